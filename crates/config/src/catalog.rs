@@ -1,0 +1,229 @@
+//! The one field catalog. Checks, flags, help and the reference all come from the config structs.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use schemars::generate::SchemaSettings;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+
+use crate::model::{PipelineOptions, Settings};
+
+/// A value that the config holds only as `${NAME}`, and that is never printed.
+#[derive(Clone, Deserialize)]
+#[serde(transparent)]
+pub struct Secret(String);
+
+impl Secret {
+    pub fn expose(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Secret(..)")
+    }
+}
+
+impl JsonSchema for Secret {
+    fn schema_name() -> Cow<'static, str> {
+        "Secret".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({"type": "string", "writeOnly": true, "pattern": r"^\$\{\w+\}$"})
+    }
+}
+
+/// What a connector's entry does for a pipeline.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    DataSource,
+    DataSink,
+    DeadletterSink,
+    SchemaSink,
+}
+
+impl Role {
+    pub const ALL: [Role; 4] =
+        [Role::DataSource, Role::DataSink, Role::DeadletterSink, Role::SchemaSink];
+
+    /// The key that refers to an entry.
+    pub fn key(self) -> &'static str {
+        match self {
+            Role::DataSource => "data_source",
+            Role::DataSink => "data_sink",
+            Role::DeadletterSink => "deadletter_sink",
+            Role::SchemaSink => "schema_sink",
+        }
+    }
+
+    /// The root key under which the entries stand.
+    pub fn section(self) -> String {
+        format!("{}s", self.key())
+    }
+}
+
+/// What a key takes.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Kind {
+    Text,
+    Secret,
+    Boolean,
+    Integer {
+        min: u64,
+        max: u64,
+    },
+    Choice(Vec<String>),
+    List(Box<Kind>),
+    /// Keys of the user's choosing.
+    Map(Box<Kind>),
+    Object(Vec<FieldSpec>),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct FieldSpec {
+    pub name: String,
+    pub doc: String,
+    pub required: bool,
+    pub kind: Kind,
+}
+
+impl Kind {
+    fn of(schema: &Value) -> Self {
+        if let Some(options) = schema["anyOf"].as_array() {
+            return options.iter().find(|s| s["type"] != "null").map_or(Kind::Text, Kind::of);
+        }
+        if let Some(choices) = schema["enum"].as_array().or(schema["oneOf"].as_array()) {
+            let name =
+                |choice: &Value| choice.as_str().or(choice["const"].as_str()).map(Into::into);
+            return Kind::Choice(choices.iter().filter_map(name).collect());
+        }
+        match schema["type"].as_str().or(schema["type"][0].as_str()) {
+            Some("boolean") => Kind::Boolean,
+            Some("integer") => Kind::Integer {
+                min: schema["minimum"].as_u64().unwrap_or(0),
+                max: schema["maximum"].as_u64().unwrap_or(u64::MAX),
+            },
+            Some("array") => Kind::List(Box::new(Kind::of(&schema["items"]))),
+            Some("object") if schema["additionalProperties"].is_object() => {
+                Kind::Map(Box::new(Kind::of(&schema["additionalProperties"])))
+            }
+            Some("object") => Kind::Object(fields_of(schema)),
+            _ if schema["writeOnly"] == true => Kind::Secret,
+            _ => Kind::Text,
+        }
+    }
+
+    /// What a key of an object or a map takes.
+    pub(crate) fn member(&self, key: &str) -> Option<&Kind> {
+        match self {
+            Kind::Map(value) => Some(value),
+            _ => self.fields().iter().find(|field| field.name == key).map(|field| &field.kind),
+        }
+    }
+
+    pub fn fields(&self) -> &[FieldSpec] {
+        match self {
+            Kind::Object(fields) => fields,
+            _ => &[],
+        }
+    }
+}
+
+fn fields_of(object: &Value) -> Vec<FieldSpec> {
+    let field = |(name, schema): (&String, &Value)| FieldSpec {
+        name: name.clone(),
+        doc: doc_of(schema),
+        required: object["required"].as_array().is_some_and(|all| all.contains(&json!(name))),
+        kind: Kind::of(schema),
+    };
+    object["properties"].as_object().into_iter().flatten().map(field).collect()
+}
+
+fn doc_of(schema: &Value) -> String {
+    schema["description"].as_str().unwrap_or_default().replace('\n', " ")
+}
+
+fn schema_of<T: JsonSchema>() -> Value {
+    let settings = SchemaSettings::draft07().with(|settings| {
+        settings.inline_subschemas = true;
+        settings.meta_schema = None;
+    });
+    let mut schema = settings.into_generator().into_root_schema_for::<T>().to_value();
+    refuse_unknown_keys(&mut schema);
+    schema
+}
+
+/// serde cannot say this of a struct with flattened parts, so it is said of all of them here.
+fn refuse_unknown_keys(schema: &mut Value) {
+    let Some(object) = schema.as_object_mut() else { return };
+    if object.get("properties").is_some_and(Value::is_object) {
+        object.insert("additionalProperties".into(), false.into());
+    }
+    object.values_mut().for_each(refuse_unknown_keys);
+}
+
+#[derive(Clone, Debug)]
+pub struct ConnectorSpec {
+    role: Role,
+    /// The key that picks this connector in YAML, such as `File`.
+    pub tag: &'static str,
+    pub doc: String,
+    pub fields: Vec<FieldSpec>,
+    schema: Value,
+}
+
+impl ConnectorSpec {
+    pub fn of<T: JsonSchema>(role: Role, tag: &'static str) -> Self {
+        let mut schema = schema_of::<T>();
+        schema["type"] = json!(["object", "null"]);
+        Self { role, tag, doc: doc_of(&schema), fields: fields_of(&schema), schema }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Catalog {
+    connectors: Vec<ConnectorSpec>,
+}
+
+impl Catalog {
+    pub fn new(connectors: Vec<ConnectorSpec>) -> Self {
+        Self { connectors }
+    }
+
+    pub fn connectors(&self, role: Role) -> impl Iterator<Item = &ConnectorSpec> {
+        let role = if role == Role::DeadletterSink { Role::DataSink } else { role };
+        self.connectors.iter().filter(move |connector| connector.role == role)
+    }
+
+    /// The JSON Schema of the whole file.
+    pub fn json_schema(&self) -> Value {
+        let map_of =
+            |value: Value| json!({"type": ["object", "null"], "additionalProperties": value});
+        let object =
+            |keys| json!({"type": "object", "properties": keys, "additionalProperties": false});
+        let mut root = Map::new();
+        root.insert("skippr".into(), schema_of::<Settings>());
+        root.insert("pipelines".into(), map_of(schema_of::<PipelineOptions>()));
+        for role in Role::ALL {
+            let tagged = |spec: &ConnectorSpec| (spec.tag.to_owned(), spec.schema.clone());
+            let mut entry: Map<_, _> = self.connectors(role).map(tagged).collect();
+            if role == Role::DataSink {
+                entry.insert(Role::SchemaSink.key().into(), json!({"type": "string"}));
+            }
+            root.insert(role.section(), map_of(object(entry)));
+        }
+        let mut schema = object(root);
+        schema["$schema"] = "http://json-schema.org/draft-07/schema#".into();
+        schema["title"] = "skippr.yml".into();
+        schema
+    }
+
+    /// What the whole file takes.
+    pub fn root(&self) -> Kind {
+        Kind::of(&self.json_schema())
+    }
+}

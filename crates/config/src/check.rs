@@ -1,0 +1,151 @@
+//! Checks YAML against the catalog and turns it into typed values.
+//!
+//! No message here quotes a value, which may have come from a secret.
+
+use serde_json::{Map, Value};
+use skippr_error::{Error, Result, suggest};
+
+use crate::catalog::Kind;
+use crate::env::{Env, split_reference};
+use crate::yaml::Node;
+
+pub(crate) struct Checker<'a> {
+    pub file: &'a str,
+    /// Absent while the whole file is checked: only the pipeline that runs must be complete.
+    pub env: Option<&'a Env>,
+}
+
+/// A key's dotted path and its line. A value that is not in the file yet has line 0.
+#[derive(Clone, Copy)]
+pub(crate) struct Place<'a> {
+    pub path: &'a str,
+    pub line: usize,
+}
+
+impl Checker<'_> {
+    pub fn error(&self, line: usize, problem: impl std::fmt::Display) -> Error {
+        match line {
+            0 => Error::config(problem.to_string()),
+            _ => Error::config(format!("{}:{line}: {problem}", self.file)),
+        }
+    }
+
+    pub fn value(&self, node: &Node, kind: &Kind, place: Place) -> Result<Value> {
+        match (node, kind) {
+            (Node::Map(_) | Node::Null, Kind::Object(_) | Kind::Map(_)) => {
+                self.map(node, kind, place)
+            }
+            (Node::List(items), Kind::List(kind)) => {
+                items.iter().map(|item| self.value(item, kind, place)).collect()
+            }
+            (Node::Scalar(text), Kind::List(kind)) => {
+                split_list(text).map(|item| self.scalar(item, kind, place)).collect()
+            }
+            (Node::Scalar(text), _) => self.scalar(text, kind, place),
+            _ => Err(self.mismatch(kind, place)),
+        }
+    }
+
+    fn map(&self, node: &Node, kind: &Kind, place: Place) -> Result<Value> {
+        let mut values = Map::new();
+        for entry in node.entries() {
+            let Some(member) = kind.member(&entry.key) else {
+                let within = if place.path.is_empty() { "at the top level" } else { "in " };
+                let problem = format!("unknown key \"{}\" {within}{}", entry.key, place.path);
+                let fix = suggest(&entry.key, kind.fields().iter().map(|field| &field.name));
+                return Err(self.error(entry.line, problem).fix(fix));
+            };
+            let is_unset = entry.value == Node::Null && matches!(kind, Kind::Object(_));
+            if !is_unset || matches!(member, Kind::Object(_)) {
+                let path = format!("{}.{}", place.path, entry.key);
+                let place = Place { path: path.trim_start_matches('.'), line: entry.line };
+                values.insert(entry.key.clone(), self.value(&entry.value, member, place)?);
+            }
+        }
+        let missing = kind.fields().iter().find(|f| f.required && !values.contains_key(&f.name));
+        match missing.filter(|_| self.env.is_some()) {
+            Some(field) => Err(self
+                .error(place.line, format!("{} has no \"{}\"", place.path, field.name))
+                .fix(format!("add \"{}\": {}", field.name, field.doc))),
+            None => Ok(Value::Object(values)),
+        }
+    }
+
+    fn scalar(&self, text: &str, kind: &Kind, place: Place) -> Result<Value> {
+        let reference = split_reference(text);
+        if *kind == Kind::Secret && !matches!(reference, Some(("", _, ""))) {
+            return Err(self
+                .error(place.line, format!("{} is a secret, and cannot be plain text", place.path))
+                .fix("give it as ${NAME}, in single quotes in a shell, and set NAME in the environment or in .env"));
+        }
+        let text = match self.env {
+            Some(env) => env.expand(text).map_err(|name| self.unset(name, place))?,
+            None if reference.is_some() && !matches!(kind, Kind::Object(_) | Kind::Map(_)) => {
+                return Ok(text.into());
+            }
+            None => text.into(),
+        };
+        let value = match kind {
+            Kind::Text | Kind::Secret => Some(text.into()),
+            Kind::Boolean => match &*text.to_lowercase() {
+                "true" | "yes" | "on" => Some(true.into()),
+                "false" | "no" | "off" => Some(false.into()),
+                _ => None,
+            },
+            Kind::Integer { min, max } => {
+                let number = text.replace('_', "").parse::<u64>().ok();
+                number.filter(|number| (min..=max).contains(&number)).map(Into::into)
+            }
+            Kind::Choice(choices) => {
+                let text = if matches!(&*text, "\t" | "\\t") { "tab" } else { &text };
+                choices
+                    .iter()
+                    .find(|choice| choice.eq_ignore_ascii_case(text))
+                    .cloned()
+                    .map(Into::into)
+            }
+            Kind::List(_) | Kind::Map(_) | Kind::Object(_) => None,
+        };
+        value.ok_or_else(|| self.mismatch(kind, place))
+    }
+
+    fn unset(&self, name: &str, place: Place) -> Error {
+        let problem = format!(
+            "{} references ${{{name}}} but that environment variable is not set",
+            place.path
+        );
+        let fix = format!("export {name}=..., or add it to a .env file next to {}", self.file);
+        self.error(place.line, problem).fix(fix)
+    }
+
+    fn mismatch(&self, kind: &Kind, place: Place) -> Error {
+        let fix = match kind {
+            Kind::Text | Kind::Secret => "write one piece of text, in quotes if need be".into(),
+            Kind::Boolean => "write true or false".into(),
+            Kind::Integer { min, max: u64::MAX } => format!("write a whole number from {min} up"),
+            Kind::Integer { min, max } => format!("write a whole number from {min} to {max}"),
+            Kind::Choice(choices) => format!("use one of: {}", choices.join("  ")),
+            Kind::List(_) => "write a list, or text with commas between the items".into(),
+            Kind::Map(_) => "write NAME: … entries, indented on the lines below".into(),
+            Kind::Object(fields) => {
+                let names: Vec<&str> = fields.iter().map(|field| &*field.name).collect();
+                format!(
+                    "write KEY: … entries, indented on the lines below; keys: {}",
+                    names.join(", ")
+                )
+            }
+        };
+        let subject = if place.path.is_empty() { "the file" } else { place.path };
+        self.error(place.line, format!("{subject} has a value that it cannot take")).fix(fix)
+    }
+}
+
+/// Splits at commas, but not inside the braces of a pattern such as `*.{csv,tsv}`.
+fn split_list(text: &str) -> impl Iterator<Item = &str> {
+    let mut depth = 0;
+    let is_separator = move |letter: char| {
+        depth += i32::from(letter == '{') - i32::from(letter == '}');
+        letter == ',' && depth <= 0
+    };
+    text.split(is_separator).map(str::trim).filter(|item| !item.is_empty())
+}

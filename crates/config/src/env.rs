@@ -1,0 +1,131 @@
+//! `${NAME}`: from the environment, then from the `.env` beside the config.
+
+use std::collections::HashMap;
+use std::path::Path;
+
+use skippr_error::{Error, Result};
+
+use crate::file::read_text;
+
+#[derive(Default)]
+pub(crate) struct Env {
+    from_file: HashMap<String, String>,
+}
+
+impl Env {
+    pub fn load(folder: &Path) -> Result<Self> {
+        let path = folder.join(".env");
+        // A Python virtual environment often has this name.
+        if !path.is_file() {
+            return Ok(Self::default());
+        }
+        let from_file = parse(&read_text(&path)?).map_err(|line| {
+            Error::config(format!("{}:{line} is not a setting", path.display()))
+                .fix("write NAME=value, and close any quote")
+        })?;
+        Ok(Self { from_file })
+    }
+
+    /// `text` with its references filled in. The error is the name of one that has no value.
+    pub fn expand<'a>(&self, mut text: &'a str) -> Result<String, &'a str> {
+        let mut expanded = String::new();
+        while let Some((before, name, after)) = split_reference(text) {
+            let value = std::env::var(name).ok().or_else(|| self.from_file.get(name).cloned());
+            expanded += before;
+            expanded += &value.ok_or(name)?;
+            text = after;
+        }
+        Ok(expanded + text)
+    }
+}
+
+/// The text before the first `${NAME}`, the name, and the text after.
+pub(crate) fn split_reference(text: &str) -> Option<(&str, &str, &str)> {
+    text.match_indices("${").find_map(|(at, _)| {
+        let (name, after) = text[at + 2..].split_once('}')?;
+        is_name(name).then_some((&text[..at], name, after))
+    })
+}
+
+fn is_name(text: &str) -> bool {
+    !text.is_empty() && text.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_')
+}
+
+/// Unlike the usual readers, this never expands `$`, which would change passwords in silence.
+/// The error is a line number: the line itself may hold a secret.
+fn parse(text: &str) -> Result<HashMap<String, String>, usize> {
+    let mut values = HashMap::new();
+    let mut lines = text.lines().zip(1usize..);
+    while let Some((line, number)) = lines.next() {
+        let line = line.trim_start();
+        if line.trim().is_empty() || line.starts_with('#') {
+            continue;
+        }
+        let (name, value) = line.split_once('=').ok_or(number)?;
+        let name = name.strip_prefix("export ").unwrap_or(name).trim();
+        let value = match value.trim_start().chars().next() {
+            Some(quote @ ('"' | '\'')) => {
+                let more = lines.by_ref().map(|(line, _)| line);
+                quoted(&value.trim_start()[1..], quote, more).ok_or(number)?
+            }
+            _ => {
+                let comment = [" #", "\t#"].iter().filter_map(|mark| value.find(mark)).min();
+                value[..comment.unwrap_or(value.len())].trim().to_owned()
+            }
+        };
+        values.insert(name.to_owned(), value);
+    }
+    Ok(values)
+}
+
+fn quoted<'a>(first: &'a str, quote: char, more: impl Iterator<Item = &'a str>) -> Option<String> {
+    let mut value = String::new();
+    for line in [first].into_iter().chain(more) {
+        let mut letters = line.chars().peekable();
+        while let Some(letter) = letters.next() {
+            match letter {
+                '\\' if quote == '"' => match letters.next_if(|next| "\"\\n".contains(*next)) {
+                    Some('n') => value.push('\n'),
+                    escaped => value.push(escaped.unwrap_or('\\')),
+                },
+                _ if letter == quote => {
+                    let rest: String = letters.collect();
+                    return (rest.trim().is_empty() || rest.trim().starts_with('#'))
+                        .then_some(value);
+                }
+                _ => value.push(letter),
+            }
+        }
+        value.push('\n');
+    }
+    None
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn values_are_taken_as_typed() {
+        let text =
+            "# note\nexport A = pa$$w#rd # why\nB='x \\n y'\nC=\"one\\n\\\"two\nthree\"\nD=\n";
+        let values = parse(text).unwrap();
+        assert_eq!(values["A"], "pa$$w#rd");
+        assert_eq!(values["B"], "x \\n y");
+        assert_eq!(values["C"], "one\n\"two\nthree");
+        assert_eq!(values["D"], "");
+    }
+
+    #[test]
+    fn broken_line_is_named_by_number_alone() {
+        assert_eq!(parse("A=1\nhunter2\n"), Err(2));
+        assert_eq!(parse("A=\"open\n"), Err(1));
+    }
+
+    #[test]
+    fn value_is_not_expanded_twice() {
+        let env = Env { from_file: [("SKIPPR_TEST_A".into(), "${B}".into())].into() };
+        assert_eq!(env.expand("x${SKIPPR_TEST_A}/$y${"), Ok("x${B}/$y${".into()));
+        assert_eq!(env.expand("${SKIPPR_TEST_UNSET}"), Err("SKIPPR_TEST_UNSET"));
+    }
+}

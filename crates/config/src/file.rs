@@ -1,0 +1,211 @@
+//! A loaded `skippr.yml`.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use skippr_error::{Error, Result, suggest};
+
+use crate::catalog::{Catalog, Kind, Role};
+use crate::check::{Checker, Place};
+use crate::env::Env;
+use crate::model::{PipelineOptions, Settings};
+use crate::yaml::{self, Node};
+
+/// The config to use: the given one, else `skippr.yml`, else a `skippr.yaml` that exists.
+pub fn locate(given: Option<&Path>) -> PathBuf {
+    let usual = ["skippr.yml", "skippr.yaml"].map(Path::new);
+    given.or(usual.into_iter().find(|path| path.exists())).unwrap_or(usual[0]).into()
+}
+
+pub struct Config {
+    path: PathBuf,
+    name: String,
+    pub(crate) root: Node,
+    kind: Kind,
+}
+
+/// One pipeline with its variables filled in.
+#[derive(Clone)]
+pub struct PipelineConfig {
+    pub name: String,
+    pub options: PipelineOptions,
+    pub source: Connector,
+    pub sink: Option<Connector>,
+    pub deadletter_sink: Option<Connector>,
+}
+
+/// Not `Debug`: its options hold secrets.
+#[derive(Clone)]
+pub struct Connector {
+    pub tag: String,
+    /// The file and line of its entry.
+    pub place: String,
+    options: Value,
+}
+
+impl Connector {
+    pub fn options<T: DeserializeOwned>(&self) -> Result<T> {
+        typed(self.options.clone(), &self.place)
+    }
+}
+
+fn typed<T: DeserializeOwned>(checked: Value, place: &str) -> Result<T> {
+    // serde's message would quote the value.
+    serde_json::from_value(checked)
+        .map_err(|_| Error::config(format!("{place}: a value here is out of range")))
+}
+
+impl Config {
+    pub fn load(path: &Path, catalog: &Catalog) -> Result<Self> {
+        if !path.exists() {
+            return Err(Error::config(format!("there is no {}", path.display())).fix(
+                "create it with `skipprd connect data-source file --pipeline NAME --name NAME \
+                 --path FOLDER`, or name one with --config",
+            ));
+        }
+        Self::parse(&read_text(path)?, path, catalog)
+    }
+
+    /// Checks every key and value that needs no variable.
+    pub fn parse(text: &str, path: &Path, catalog: &Catalog) -> Result<Self> {
+        let name = path.display().to_string();
+        let root = yaml::parse(text).map_err(|(line, cause)| {
+            Error::config(format!("{name}:{line}: this is not valid YAML"))
+                .cause(cause)
+                .fix(syntax_fix(text.lines().nth(line.saturating_sub(1)).unwrap_or_default()))
+        })?;
+        let config = Self { path: path.into(), name, root, kind: catalog.root() };
+        config.checker(None).value(&config.root, &config.kind, Place { path: "", line: 1 })?;
+        Ok(config)
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Where relative paths start.
+    pub fn folder(&self) -> &Path {
+        folder_of(&self.path)
+    }
+
+    pub fn pipeline_names(&self) -> Vec<&str> {
+        self.names_in("pipelines")
+    }
+
+    /// The file and line of a key, or of the nearest one above it.
+    pub fn place(&self, path: &[&str]) -> String {
+        let entry = (1..=path.len()).rev().find_map(|length| self.root.find(&path[..length]));
+        entry.map_or(self.name.clone(), |entry| format!("{}:{}", self.name, entry.line))
+    }
+
+    pub fn settings(&self) -> Result<Settings> {
+        let values = self.resolve(&["skippr"], &Env::load(self.folder())?)?;
+        values.map_or(Ok(Settings::default()), |values| typed(values, &self.place(&["skippr"])))
+    }
+
+    pub fn pipeline(&self, name: &str) -> Result<PipelineConfig> {
+        let env = Env::load(self.folder())?;
+        let values = self.resolve(&["pipelines", name], &env)?.ok_or_else(|| {
+            Error::config(format!("{} has no pipeline \"{name}\"", self.name))
+                .fix(suggest(name, self.pipeline_names()))
+        })?;
+        let options: PipelineOptions = typed(values, &self.place(&["pipelines", name]))?;
+        let connector = |role: Role, reference: &String| {
+            self.connector(role, reference, &self.place(&["pipelines", name, role.key()]), &env)
+        };
+        let optional = |role, reference: &Option<String>| {
+            reference.as_ref().map(|reference| connector(role, reference)).transpose()
+        };
+        Ok(PipelineConfig {
+            name: name.into(),
+            source: connector(Role::DataSource, &options.data_source)?,
+            sink: optional(Role::DataSink, &options.data_sink)?,
+            deadletter_sink: optional(Role::DeadletterSink, &options.deadletter_sink)?,
+            options,
+        })
+    }
+
+    fn connector(
+        &self,
+        role: Role,
+        reference: &str,
+        used_at: &str,
+        env: &Env,
+    ) -> Result<Connector> {
+        let section = role.section();
+        let name = entry_name(role, reference);
+        let Some(Value::Object(mut entry)) = self.resolve(&[&section, name], env)? else {
+            let known = self.names_in(&section).into_iter().map(|name| format!("{section}.{name}"));
+            return Err(Error::config(format!("{used_at}: there is no {section}.{name}"))
+                .fix(suggest(&format!("{section}.{name}"), known)));
+        };
+        let place = self.place(&[&section, name]);
+        if let Some(Value::String(reference)) = entry.remove(Role::SchemaSink.key()) {
+            self.connector(Role::SchemaSink, &reference, &place, env)?;
+        }
+        let mut connectors = entry.into_iter();
+        match (connectors.next(), connectors.next()) {
+            (Some((tag, options)), None) => Ok(Connector { tag, place, options }),
+            _ => Err(Error::config(format!("{place}: {section}.{name} must name one connector"))
+                .fix("give it one key such as `File:`, with its settings indented below")),
+        }
+    }
+
+    fn resolve(&self, path: &[&str], env: &Env) -> Result<Option<Value>> {
+        let kind = path.iter().try_fold(&self.kind, |kind, key| kind.member(key));
+        let Some((entry, kind)) = self.root.find(path).zip(kind) else { return Ok(None) };
+        let place = Place { path: &path.join("."), line: entry.line };
+        self.checker(Some(env)).value(&entry.value, kind, place).map(Some)
+    }
+
+    fn names_in(&self, section: &str) -> Vec<&str> {
+        let entries = self.root.find(&[section]).map_or(&[][..], |entry| entry.value.entries());
+        entries.iter().map(|entry| &*entry.key).collect()
+    }
+
+    pub(crate) fn checker<'a>(&'a self, env: Option<&'a Env>) -> Checker<'a> {
+        Checker { file: &self.name, env }
+    }
+}
+
+/// The entry that `data_sinks.lake`, or just `lake`, refers to.
+pub(crate) fn entry_name(role: Role, reference: &str) -> &str {
+    reference.strip_prefix(&format!("{}.", role.section())).unwrap_or(reference)
+}
+
+pub(crate) fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+fn syntax_fix(line: &str) -> &'static str {
+    if line.contains('\t') {
+        "indent with spaces, not tabs"
+    } else if line.contains('"') && line.contains('\\') {
+        "put text that holds a backslash in single quotes"
+    } else if line.contains(['*', '@', '{', '%']) {
+        "put a value that starts with *, @ or %, or holds braces, in quotes"
+    } else {
+        "check the indentation, colons and quotes on this line and the one above"
+    }
+}
+
+/// The text of a file as editors and shells save it: UTF-8 or UTF-16, with any line ends.
+pub(crate) fn read_text(path: &Path) -> Result<String> {
+    let failure = || format!("cannot read {}", path.display());
+    let bytes = fs::read(path).map_err(|error| Error::config(failure()).cause(error))?;
+    let utf16 = |body: &[u8], unit: fn([u8; 2]) -> u16| {
+        let units: Vec<u16> = body.as_chunks().0.iter().map(|&pair| unit(pair)).collect();
+        String::from_utf16(&units).ok()
+    };
+    let text = match &bytes[..] {
+        [0xFF, 0xFE, body @ ..] => utf16(body, u16::from_le_bytes),
+        [0xFE, 0xFF, body @ ..] => utf16(body, u16::from_be_bytes),
+        [0xEF, 0xBB, 0xBF, body @ ..] | body => String::from_utf8(body.to_vec()).ok(),
+    };
+    let text = text.ok_or_else(|| {
+        Error::config(failure()).cause("it is neither UTF-8 nor UTF-16").fix("save it as UTF-8")
+    })?;
+    Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
+}

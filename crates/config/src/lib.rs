@@ -1,0 +1,18 @@
+//! `skippr.yml`: load it, check it against the field catalog, fill in `${ENV}`, merge and save.
+
+mod catalog;
+mod check;
+mod connect;
+mod edit;
+mod env;
+mod file;
+mod model;
+mod yaml;
+
+pub use catalog::{Catalog, ConnectorSpec, FieldSpec, Kind, Role, Secret};
+pub use connect::{Connection, connect};
+pub use file::{Config, Connector, PipelineConfig, locate};
+pub use model::{
+    LimitOptions, NamespaceOptions, OnSchemaChange, PipelineOptions, Settings, StorageMode,
+    StoreSettings, StoreType,
+};

@@ -1,0 +1,108 @@
+//! The keys of `skippr.yml` that belong to no connector. Their doc comments are the manual's text.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+pub struct Settings {
+    /// Keeps the state of these pipelines apart from others of the same name. Default: `default`.
+    pub workspace: Option<String>,
+    /// Where state is kept. Only `local`, the default, can run.
+    pub skipprd_el_storage_mode: Option<StorageMode>,
+    /// The bucket for state, with storage mode `s3`.
+    pub skippr_s3_bucket: Option<String>,
+    /// The bucket for the WAL, with `--wal-storage s3`.
+    pub wal_s3_bucket: Option<String>,
+    /// Where commits are kept.
+    pub store: Option<StoreSettings>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum StorageMode {
+    Local,
+    S3,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+pub struct StoreSettings {
+    /// Only `sled`, the default, can run. It means the embedded local store.
+    #[serde(rename = "type")]
+    pub kind: Option<StoreType>,
+    /// The store's table.
+    pub name: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum StoreType {
+    Sled,
+    Dynamodb,
+    CloudTables,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+pub struct PipelineOptions {
+    /// The source, as `data_sources.NAME`.
+    pub data_source: String,
+    /// The sink, as `data_sinks.NAME`. Without one, the WAL is the dataset.
+    pub data_sink: Option<String>,
+    /// A sink for dead letters, as `deadletter_sinks.NAME`. Without one, the WAL keeps them.
+    pub deadletter_sink: Option<String>,
+    /// The time between two looks at the source, without `--once`. Default: 900.
+    #[schemars(range(min = 1, max = 31_536_000))]
+    pub sync_frequency_seconds: Option<u64>,
+    /// After the first load, commit at this much input; deliver at this much backlog. Default: 128 MiB.
+    #[schemars(range(min = 1))]
+    pub buffer_threshold_bytes: Option<u64>,
+    /// Commit a stream's rows, and deliver any rows, when they have waited this long. Default: 60.
+    #[schemars(range(max = 31_536_000))]
+    pub buffer_threshold_seconds: Option<u64>,
+    #[serde(flatten)]
+    pub defaults: NamespaceOptions,
+    /// Settings for single namespaces, in place of the pipeline's.
+    #[serde(default)]
+    pub namespaces: BTreeMap<String, NamespaceOptions>,
+    /// Bounds on the input. A record past one is a dead letter.
+    #[serde(default)]
+    pub limits: LimitOptions,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+pub struct NamespaceOptions {
+    /// Pinned types by field, such as `amount: decimal(18,2)` or `rider.id: string`.
+    #[serde(default)]
+    pub columns: BTreeMap<String, String>,
+    /// What a new field, or a value that needs a sibling column, does after the first load. Default: `evolve`.
+    pub on_schema_change: Option<OnSchemaChange>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum OnSchemaChange {
+    #[default]
+    Evolve,
+    DeadLetter,
+    Fail,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+pub struct LimitOptions {
+    /// The size of one record. Default: 64 MiB.
+    #[schemars(range(min = 1, max = 268_435_456))]
+    pub record_bytes: Option<usize>,
+    /// Levels of nesting in one record. Default: 128.
+    #[schemars(range(min = 1, max = 1000))]
+    pub depth: Option<usize>,
+    /// Columns in one namespace, counting nested ones. Default: 1,500.
+    #[schemars(range(min = 1, max = 100_000))]
+    pub columns: Option<usize>,
+    /// Namespaces in the pipeline. Default: 1,000.
+    #[schemars(range(min = 1))]
+    pub namespaces: Option<usize>,
+    /// How much input settles the types. Default: 1 GiB.
+    #[schemars(range(min = 1))]
+    pub first_load_bytes: Option<u64>,
+}

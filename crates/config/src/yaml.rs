@@ -1,0 +1,170 @@
+//! YAML as a tree that remembers its lines.
+
+use std::collections::HashMap;
+
+use saphyr_parser::{Event, Parser, ScalarStyle, ScanError, Span, StrInput};
+
+/// Aliases can multiply a small file into a huge tree.
+const MAX_NODES: usize = 1_000_000;
+const MAX_DEPTH: usize = 64;
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Node {
+    Null,
+    /// Types come from the catalog, so `no` and `1.10` stay as they were typed.
+    Scalar(String),
+    List(Vec<Node>),
+    Map(Vec<Entry>),
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Entry {
+    pub key: String,
+    pub value: Node,
+    /// From 1.
+    pub line: usize,
+    /// From 0.
+    pub column: usize,
+}
+
+impl PartialEq for Entry {
+    fn eq(&self, other: &Self) -> bool {
+        self.key == other.key && self.value == other.value
+    }
+}
+
+impl Entry {
+    pub fn new(key: &str, value: Node) -> Self {
+        Self { key: key.into(), value, line: 0, column: 0 }
+    }
+}
+
+impl Node {
+    pub fn entries(&self) -> &[Entry] {
+        match self {
+            Node::Map(entries) => entries,
+            _ => &[],
+        }
+    }
+
+    pub fn find(&self, path: &[&str]) -> Option<&Entry> {
+        let (first, rest) = path.split_first()?;
+        let entry = self.entries().iter().find(|entry| entry.key == *first)?;
+        if rest.is_empty() { Some(entry) } else { entry.value.find(rest) }
+    }
+
+    /// Puts `value` at `path`, making maps on the way.
+    pub fn set(&mut self, path: &[&str], value: Node) {
+        let Some((first, rest)) = path.split_first() else { return *self = value };
+        let mut entries = self.entries().to_vec();
+        let at = entries.iter().position(|entry| entry.key == *first).unwrap_or(entries.len());
+        if at == entries.len() {
+            entries.push(Entry::new(first, Node::Null));
+        }
+        entries[at].value.set(rest, value);
+        *self = Node::Map(entries);
+    }
+}
+
+/// A line, and what is wrong there.
+pub(crate) type Problem = (usize, String);
+
+pub(crate) fn parse(text: &str) -> Result<Node, Problem> {
+    let mut tree = Tree { parser: Parser::new_from_str(text), anchors: HashMap::new(), nodes: 0 };
+    let mut root = Node::Null;
+    loop {
+        match tree.next()? {
+            (Event::StreamEnd, _) => return Ok(root),
+            (Event::StreamStart | Event::DocumentStart(_) | Event::DocumentEnd, _) => {}
+            (event, span) => match tree.node(event, span, 0)? {
+                Node::Null => {}
+                node if root == Node::Null => root = node,
+                _ => return Err((span.start.line(), "a second document starts here".into())),
+            },
+        }
+    }
+}
+
+struct Tree<'a> {
+    parser: Parser<'a, StrInput<'a>>,
+    /// Each with its count of nodes.
+    anchors: HashMap<usize, (Node, usize)>,
+    nodes: usize,
+}
+
+impl<'a> Tree<'a> {
+    fn next(&mut self) -> Result<(Event<'a>, Span), Problem> {
+        let problem = |error: ScanError| (error.marker().line(), error.info().to_owned());
+        self.parser.next_event().unwrap_or(Ok((Event::StreamEnd, Span::default()))).map_err(problem)
+    }
+
+    fn node(&mut self, event: Event, span: Span, depth: usize) -> Result<Node, Problem> {
+        let (line, before) = (span.start.line(), self.nodes);
+        self.nodes += 1;
+        if self.nodes > MAX_NODES || depth > MAX_DEPTH {
+            return Err((line, "it is too large or nests too deeply".into()));
+        }
+        let (node, anchor) = match event {
+            Event::Scalar(text, ScalarStyle::Plain, anchor, _) if is_null(&text) => {
+                (Node::Null, anchor)
+            }
+            Event::Scalar(text, _, anchor, _) => (Node::Scalar(text.into_owned()), anchor),
+            Event::SequenceStart(anchor, _) => (self.list(depth)?, anchor),
+            Event::MappingStart(anchor, _) => (self.map(depth)?, anchor),
+            Event::Alias(anchor) if self.anchors.contains_key(&anchor) => {
+                let (node, nodes) = self.anchors[&anchor].clone();
+                self.nodes += nodes;
+                (node, 0)
+            }
+            _ => return Err((line, "a value is missing".into())),
+        };
+        if anchor != 0 {
+            self.anchors.insert(anchor, (node.clone(), self.nodes - before));
+        }
+        Ok(node)
+    }
+
+    fn list(&mut self, depth: usize) -> Result<Node, Problem> {
+        let mut items = Vec::new();
+        loop {
+            match self.next()? {
+                (Event::SequenceEnd, _) => return Ok(Node::List(items)),
+                (event, span) => items.push(self.node(event, span, depth + 1)?),
+            }
+        }
+    }
+
+    fn map(&mut self, depth: usize) -> Result<Node, Problem> {
+        let (mut entries, mut inherited) = (Vec::<Entry>::new(), Vec::new());
+        loop {
+            let (key, start) = match self.next()? {
+                (Event::MappingEnd, _) => break,
+                (Event::Scalar(key, ..), span) => (key.into_owned(), span.start),
+                (_, span) => return Err((span.start.line(), "a key must be text".into())),
+            };
+            let (event, span) = self.next()?;
+            let value = self.node(event, span, depth + 1)?;
+            if let Some(first) = entries.iter().find(|entry| entry.key == key) {
+                let problem = format!("\"{key}\" is already set on line {}", first.line);
+                return Err((start.line(), problem));
+            }
+            match value {
+                Node::List(maps) if key == "<<" => inherited.extend(maps),
+                map if key == "<<" => inherited.push(map),
+                value => {
+                    entries.push(Entry { key, value, line: start.line(), column: start.col() })
+                }
+            }
+        }
+        for entry in inherited.iter().flat_map(Node::entries) {
+            if entries.iter().all(|own| own.key != entry.key) {
+                entries.push(entry.clone());
+            }
+        }
+        Ok(Node::Map(entries))
+    }
+}
+
+fn is_null(plain: &str) -> bool {
+    matches!(plain, "" | "~" | "null" | "Null" | "NULL")
+}

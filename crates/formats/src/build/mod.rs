@@ -1,0 +1,174 @@
+//! Fills Arrow columns from a shred.
+//!
+//! Every value goes to its column, or to a sibling, or else its record is rejected. The builder
+//! checks that itself, so no fault in inference can drop a value.
+
+mod route;
+mod scalars;
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use ahash::AHashMap;
+use arrow_array::{ArrayRef, ListArray, RecordBatch, RecordBatchOptions, StructArray};
+use arrow_buffer::{BooleanBuffer, NullBuffer, OffsetBuffer};
+use arrow_schema::{ArrowError, Fields};
+use skippr_schema::{Field, Key, Type};
+
+use crate::arrow::{self, Columns};
+use crate::options::Limits;
+use crate::reject::{Reason, Reject};
+use crate::shred::{Cell, Node, NodeId, ROOT, Shred};
+
+pub struct Built {
+    pub rows: RecordBatch,
+    /// In input order.
+    pub rejects: Vec<Reject>,
+}
+
+/// `contract` says that a value with no column breaks `on_schema_change`, not the column limit.
+pub fn build(
+    text: &[u8],
+    shred: &Shred,
+    columns: &Columns,
+    contract: bool,
+    limits: &Limits,
+) -> Result<Built, ArrowError> {
+    let mut builder = Builder { text, nodes: &shred.nodes, contract, limits, refusals: Vec::new() };
+    let fields = &columns.stored.fields;
+    let mut records = Cow::Borrowed(&shred.nodes[ROOT].cells[..]);
+    let mut rejects = shred.rejects.clone();
+    builder.refuse_unknown_keys(fields);
+    loop {
+        let arrays = builder.fields(fields, &columns.arrow.fields, &records, &[ROOT])?;
+        let mut refusals = std::mem::take(&mut builder.refusals);
+        if refusals.is_empty() {
+            rejects.sort_by_key(|reject| reject.range.start);
+            let options = RecordBatchOptions::new().with_row_count(Some(records.len()));
+            let rows = RecordBatch::try_new_with_options(columns.arrow.clone(), arrays, &options)?;
+            return Ok(Built { rows, rejects });
+        }
+        refusals.sort_by_key(|&(position, _)| position);
+        records.to_mut().retain(|record| {
+            let first = refusals.partition_point(|&(position, _)| position < record.start);
+            let refusal = refusals.get(first).filter(|(at, _)| record.contains(*at));
+            rejects.extend(refusal.map(|(_, reason)| Reject::new(record.span(), reason.clone())));
+            refusal.is_none()
+        });
+    }
+}
+
+struct Builder<'a> {
+    text: &'a [u8],
+    nodes: &'a [Node],
+    contract: bool,
+    limits: &'a Limits,
+    /// Positions of values that no column takes. Their records are left out of the next attempt.
+    refusals: Vec<(u32, Reason)>,
+}
+
+/// The members of some nodes, by key. One column may be fed by several spellings' nodes.
+type Members<'a> = AHashMap<&'a Key, Vec<NodeId>>;
+
+impl<'a> Builder<'a> {
+    fn members(&self, sources: &[NodeId]) -> Members<'a> {
+        let mut members = Members::new();
+        for &id in sources.iter().flat_map(|&source| &self.nodes[source].members) {
+            members.entry(&self.nodes[id].key).or_default().push(id);
+        }
+        members
+    }
+
+    /// One array per field, each with one slot per cell of `parents`.
+    fn fields(
+        &mut self,
+        fields: &[Field],
+        targets: &Fields,
+        parents: &[Cell],
+        sources: &[NodeId],
+    ) -> Result<Vec<ArrayRef>, ArrowError> {
+        let members = self.members(sources);
+        let mut arrays: Vec<Option<ArrayRef>> = vec![None; fields.len()];
+        for (index, field) in fields.iter().enumerate() {
+            let sources: Vec<NodeId> =
+                field.keys.iter().filter_map(|key| members.get(key)).flatten().copied().collect();
+            if sources.is_empty() {
+                continue;
+            }
+            let mut cells = self.gather(field, fields, &members, parents);
+            for (sibling, cells) in self.divert(field, fields, &mut cells, &sources) {
+                arrays[sibling] = Some(self.array(&fields[sibling], None, &cells, &[])?);
+            }
+            arrays[index] = Some(self.array(field, None, &cells, &sources)?);
+        }
+        let or_nulls = |(array, target): (Option<ArrayRef>, &Arc<arrow_schema::Field>)| {
+            array.unwrap_or_else(|| arrow_array::new_null_array(target.data_type(), parents.len()))
+        };
+        Ok(arrays.into_iter().zip(targets).map(or_nulls).collect())
+    }
+
+    /// The array of `field`, or of its elements if their type is given. Every cell fits.
+    fn array(
+        &mut self,
+        field: &Field,
+        element: Option<&Type>,
+        cells: &[Cell],
+        sources: &[NodeId],
+    ) -> Result<ArrayRef, ArrowError> {
+        let nulls = || {
+            let valid = BooleanBuffer::collect_bool(cells.len(), |at| !cells[at].is_null());
+            Some(NullBuffer::new(valid)).filter(|nulls| nulls.null_count() > 0)
+        };
+        Ok(match element.unwrap_or(&field.ty) {
+            Type::Struct(fields) => {
+                let targets = arrow::fields(fields);
+                let children = self.fields(fields, &targets, cells, sources)?;
+                Arc::new(StructArray::try_new(targets, children, nulls())?)
+            }
+            Type::Array(element) => {
+                let sources = self.item_nodes(sources);
+                let (items, offsets) = self.items(cells, &sources);
+                let values = self.array(field, Some(element), &items, &sources)?;
+                let offsets = OffsetBuffer::new(offsets.into());
+                Arc::new(ListArray::try_new(arrow::element(element), offsets, values, nulls())?)
+            }
+            scalar => {
+                let source = scalars::Source { text: self.text, cells, declared: field.declared };
+                source.array(scalar, nulls, self.limits)?
+            }
+        })
+    }
+
+    fn item_nodes(&self, sources: &[NodeId]) -> Vec<NodeId> {
+        sources.iter().filter_map(|&id| self.nodes[id].items).collect()
+    }
+
+    /// The cells of these nodes, in the order of the text.
+    fn cells_of(&self, sources: &[NodeId]) -> Cow<'a, [Cell]> {
+        if let &[only] = sources {
+            return Cow::Borrowed(&self.nodes[only].cells);
+        }
+        let mut cells: Vec<Cell> =
+            sources.iter().flat_map(|&id| &self.nodes[id].cells).copied().collect();
+        cells.sort_by_key(|cell| cell.start);
+        Cow::Owned(cells)
+    }
+
+    /// The elements of `arrays`, and where each array's elements start among them.
+    fn items(&self, arrays: &[Cell], sources: &[NodeId]) -> (Vec<Cell>, Vec<i32>) {
+        let all = self.cells_of(sources);
+        let mut items = Vec::with_capacity(all.len());
+        let mut offsets = Vec::with_capacity(arrays.len() + 1);
+        let mut waiting = all.iter().peekable();
+        offsets.push(0);
+        for array in arrays {
+            while let Some(item) = waiting.next_if(|item| item.start < array.end) {
+                if item.start > array.start {
+                    items.push(*item);
+                }
+            }
+            offsets.push(items.len() as i32);
+        }
+        (items, offsets)
+    }
+}

@@ -1,0 +1,173 @@
+//! Decides which column takes each cell.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+
+use ahash::AHashSet;
+use skippr_schema::{Field, Key, Shape, Type};
+
+use super::{Builder, Members};
+use crate::reject::Reason;
+use crate::shred::{Cell, Detail, NodeId, ROOT, Token};
+
+impl<'a> Builder<'a> {
+    /// The cell that each of `parents` gives to `field`, one of `fields`.
+    pub(super) fn gather(
+        &mut self,
+        field: &Field,
+        fields: &[Field],
+        members: &Members,
+        parents: &[Cell],
+    ) -> Cow<'a, [Cell]> {
+        let aligned = |builder: &Self, key: &Key| {
+            members.get(key).map(|sources| align(builder.cells_of(sources), parents))
+        };
+        let mut chosen: Option<Cow<[Cell]>> = None;
+        for key in &field.keys {
+            let Some(cells) = aligned(self, key) else { continue };
+            let Some(chosen) = &mut chosen else {
+                chosen = Some(cells);
+                continue;
+            };
+            let has_overflow =
+                fields.iter().any(|f| !f.displaced_by.is_empty() && f.keys[0] == *key);
+            for (slot, cell) in chosen.to_mut().iter_mut().zip(cells.iter()) {
+                if slot.token == Token::Absent {
+                    *slot = *cell;
+                } else if !cell.is_null() && !has_overflow {
+                    self.refusals.push((cell.start, self.no_column(&key.text)));
+                }
+            }
+        }
+        let mut chosen = chosen.unwrap_or_default();
+        if !field.displaced_by.is_empty() {
+            let rivals: Vec<_> =
+                field.displaced_by.iter().filter_map(|k| aligned(self, k)).collect();
+            for (at, slot) in chosen.to_mut().iter_mut().enumerate() {
+                if rivals.iter().all(|rival| rival[at].token == Token::Absent) {
+                    *slot = Cell::ABSENT;
+                }
+            }
+        }
+        chosen
+    }
+
+    /// Takes the cells that do not fit `field` out of `cells`, and returns them per sibling.
+    pub(super) fn divert(
+        &mut self,
+        field: &Field,
+        fields: &[Field],
+        cells: &mut Cow<[Cell]>,
+        sources: &[NodeId],
+    ) -> BTreeMap<usize, Vec<Cell>> {
+        let mut diverted = BTreeMap::new();
+        let misfits = self.misfits(&field.ty, field.declared, cells, sources);
+        if misfits.is_empty() {
+            return diverted;
+        }
+        let is_sibling = |at: &usize| fields[*at].sibling_of.as_ref() == Some(&field.name);
+        let siblings: Vec<usize> = (0..fields.len()).filter(is_sibling).collect();
+        let mut scratch = Vec::new();
+        for at in misfits {
+            let cell = std::mem::replace(&mut cells.to_mut()[at], Cell::ABSENT);
+            let shape = cell.shape(self.text, &mut scratch);
+            if field.pinned {
+                let (field, ty) = (field.name.clone(), field.ty.to_string());
+                self.refusals.push((cell.start, Reason::PinnedType { field, ty }));
+            } else if let Some(sibling) = sibling_for(shape, &siblings, fields) {
+                let nulls = || vec![Cell::ABSENT; cells.len()];
+                diverted.entry(sibling).or_insert_with(nulls)[at] = cell;
+            } else {
+                self.refusals.push((cell.start, self.no_column(&field.name)));
+            }
+        }
+        diverted
+    }
+
+    /// A record has no sibling to go to, so a top-level key without a column refuses it.
+    pub(super) fn refuse_unknown_keys(&mut self, fields: &[Field]) {
+        for id in self.unknown_members(fields, &[ROOT]) {
+            let node = &self.nodes[id];
+            for cell in node.cells.iter().filter(|cell| !cell.is_null()) {
+                self.refusals.push((cell.start, self.no_column(&node.key.text)));
+            }
+        }
+    }
+
+    fn no_column(&self, field: &str) -> Reason {
+        match self.contract {
+            true => Reason::SchemaChange { field: field.into() },
+            false => Reason::TooManyColumns(self.limits.columns),
+        }
+    }
+
+    fn unknown_members(&self, fields: &[Field], sources: &[NodeId]) -> Vec<NodeId> {
+        let known: AHashSet<&Key> = fields.iter().flat_map(|field| &field.keys).collect();
+        let members = sources.iter().flat_map(|&source| &self.nodes[source].members);
+        members.copied().filter(|&id| !known.contains(&self.nodes[id].key)).collect()
+    }
+
+    /// The indices of the cells that `ty` cannot hold.
+    fn misfits(&self, ty: &Type, declared: bool, cells: &[Cell], sources: &[NodeId]) -> Vec<usize> {
+        let (container, strays) = match ty {
+            Type::Json => return Vec::new(),
+            Type::String if declared => return Vec::new(),
+            Type::Struct(fields) => {
+                let unknown = self.cells_of(&self.unknown_members(fields, sources));
+                let values = unknown.iter().filter(|cell| !cell.is_null());
+                (Token::Object, values.map(|cell| cell.start).collect())
+            }
+            Type::Array(element) => {
+                let sources = self.item_nodes(sources);
+                let items = self.cells_of(&sources);
+                let misfits = self.misfits(element, declared, &items, &sources);
+                (Token::Array, misfits.into_iter().map(|at| items[at].start).collect())
+            }
+            _ => (Token::Absent, Vec::new()),
+        };
+        let all_fit = sources.iter().map(|&id| &self.nodes[id].summary).all(|seen| {
+            seen.shapes.iter().all(|shape| shape.fits(ty, declared))
+                && (seen.objects == 0 || container == Token::Object)
+                && (seen.arrays == 0 || container == Token::Array)
+                && !seen.partial
+        });
+        if all_fit && strays.is_empty() {
+            return Vec::new();
+        }
+        let mut scratch = Vec::new();
+        let mut fits = |cell: Cell| match cell.shape(self.text, &mut scratch) {
+            Some(shape) => shape.fits(ty, declared),
+            None if cell.is_null() => true,
+            None => {
+                let stray = strays.get(strays.partition_point(|&start| start <= cell.start));
+                cell.token == container
+                    && cell.detail != Detail::Partial
+                    && stray.is_none_or(|&start| start >= cell.end)
+            }
+        };
+        (0..cells.len()).filter(|&at| !fits(cells[at])).collect()
+    }
+}
+
+/// Lines `cells` up with the objects that contain them.
+fn align<'a>(cells: Cow<'a, [Cell]>, parents: &[Cell]) -> Cow<'a, [Cell]> {
+    let paired = |(parent, cell): (&Cell, &Cell)| parent.contains(cell.start);
+    if cells.len() == parents.len() && parents.iter().zip(cells.iter()).all(paired) {
+        return cells;
+    }
+    let mut waiting = cells.iter().peekable();
+    let take = |parent: &Cell| {
+        while waiting.next_if(|cell| cell.start < parent.start).is_some() {}
+        waiting.next_if(|cell| parent.contains(cell.start)).copied().unwrap_or(Cell::ABSENT)
+    };
+    parents.iter().map(take).collect()
+}
+
+/// The sibling of a value's own type or else the `string` one; for a container, the `json` one.
+fn sibling_for(shape: Option<Shape>, siblings: &[usize], fields: &[Field]) -> Option<usize> {
+    let labelled =
+        |ty: Type| siblings.iter().copied().find(|&at| fields[at].ty.label() == ty.label());
+    let Some(shape) = shape else { return labelled(Type::Json) };
+    let own = labelled(shape.own_type()).filter(|&at| shape.fits(&fields[at].ty, false));
+    own.or_else(|| labelled(Type::String))
+}

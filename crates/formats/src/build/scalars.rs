@@ -1,0 +1,157 @@
+//! One Arrow array from cells that are known to fit its type.
+
+use std::sync::Arc;
+
+use arrow_array::types::{
+    Date32Type, Decimal128Type, Float64Type, Int64Type, TimestampMicrosecondType,
+};
+use arrow_array::{
+    ArrayRef, ArrowPrimitiveType, BooleanArray, NullArray, PrimitiveArray, StringArray,
+};
+use arrow_buffer::{BooleanBuffer, NullBuffer, OffsetBuffer};
+use arrow_schema::ArrowError;
+use skippr_schema::temporal::{self, Temporal};
+use skippr_schema::{Form, Type, number};
+
+use crate::json;
+use crate::options::Limits;
+use crate::output::write_json_string;
+use crate::shred::{Cell, Token};
+
+pub(super) struct Source<'a> {
+    pub text: &'a [u8],
+    pub cells: &'a [Cell],
+    pub declared: bool,
+}
+
+impl Source<'_> {
+    /// `nulls` marks the cells that are null.
+    pub fn array(
+        &self,
+        ty: &Type,
+        nulls: impl Fn() -> Option<NullBuffer>,
+        limits: &Limits,
+    ) -> Result<ArrayRef, ArrowError> {
+        let micros = |text: &[u8]| {
+            temporal::parse(text).map(Temporal::micros).or_else(|| temporal::parse_epoch(text))
+        };
+        let days = |text: &[u8]| match temporal::parse(text)? {
+            Temporal::Date(days) => Some(days),
+            _ => None,
+        };
+        Ok(match *ty {
+            Type::Long => Arc::new(self.primitive::<Int64Type>(nulls(), number::to_long)?),
+            Type::Double => Arc::new(self.primitive::<Float64Type>(nulls(), number::to_double)?),
+            Type::Decimal { precision, scale } => Arc::new(
+                self.primitive::<Decimal128Type>(nulls(), |text| number::to_decimal(text, scale))?
+                    .with_precision_and_scale(precision, scale as i8)?,
+            ),
+            Type::Date => Arc::new(self.primitive::<Date32Type>(nulls(), days)?),
+            Type::Timestamp | Type::TimestampNtz => Arc::new(
+                self.primitive::<TimestampMicrosecondType>(nulls(), micros)?
+                    .with_data_type(crate::arrow::data_type(ty)),
+            ),
+            Type::Boolean => {
+                let (values, nulls) = self.parse(nulls(), boolean)?;
+                Arc::new(BooleanArray::new(BooleanBuffer::from(values), nulls))
+            }
+            Type::String => self.strings(nulls(), |cell, out| self.append_text(cell, out))?,
+            Type::Json => self.strings(nulls(), |cell, out| self.append_json(cell, out, limits))?,
+            Type::Null | Type::Struct(_) | Type::Array(_) => {
+                Arc::new(NullArray::new(self.cells.len()))
+            }
+        })
+    }
+
+    fn primitive<T: ArrowPrimitiveType>(
+        &self,
+        nulls: Option<NullBuffer>,
+        parse: impl Fn(&[u8]) -> Option<T::Native>,
+    ) -> Result<PrimitiveArray<T>, ArrowError> {
+        let (values, nulls) = self.parse(nulls, parse)?;
+        PrimitiveArray::try_new(values.into(), nulls)
+    }
+
+    #[inline]
+    fn parse<T: Default>(
+        &self,
+        nulls: Option<NullBuffer>,
+        parse: impl Fn(&[u8]) -> Option<T>,
+    ) -> Result<(Vec<T>, Option<NullBuffer>), ArrowError> {
+        let mut scratch = Vec::new();
+        let mut unread = Vec::new();
+        let read = |(at, cell): (usize, &Cell)| match cell.is_null() {
+            true => T::default(),
+            false => parse(cell.value(self.text, &mut scratch).trim_ascii()).unwrap_or_else(|| {
+                unread.push(at);
+                T::default()
+            }),
+        };
+        let values = self.cells.iter().enumerate().map(read).collect();
+        Ok((values, if unread.is_empty() { nulls } else { Some(self.with_null_words(&unread)?) }))
+    }
+
+    /// Only `NA` and its like may fail to parse. Anything else must not turn into a null.
+    fn with_null_words(&self, unread: &[usize]) -> Result<NullBuffer, ArrowError> {
+        let mut valid: Vec<bool> = self.cells.iter().map(|cell| !cell.is_null()).collect();
+        for &at in unread {
+            let shape = self.cells[at].shape(self.text, &mut Vec::new());
+            if shape.is_none_or(|shape| shape.form != Form::NullWord) {
+                return Err(ArrowError::ParseError(format!(
+                    "a value of {shape:?} did not convert"
+                )));
+            }
+            valid[at] = false;
+        }
+        Ok(valid.into())
+    }
+
+    #[inline]
+    fn strings(
+        &self,
+        nulls: Option<NullBuffer>,
+        append: impl Fn(Cell, &mut Vec<u8>),
+    ) -> Result<ArrayRef, ArrowError> {
+        let mut bytes = Vec::with_capacity(self.cells.iter().map(|cell| cell.span().len()).sum());
+        let mut offsets = Vec::with_capacity(self.cells.len() + 1);
+        offsets.push(0);
+        for &cell in self.cells {
+            if !cell.is_null() {
+                append(cell, &mut bytes);
+            }
+            offsets.push(bytes.len() as i32);
+        }
+        Ok(Arc::new(StringArray::try_new(OffsetBuffer::new(offsets.into()), bytes.into(), nulls)?))
+    }
+
+    #[inline]
+    fn append_text(&self, cell: Cell, out: &mut Vec<u8>) {
+        match cell.is_container() {
+            true => json::minify(&self.text[cell.span()], out),
+            false => cell.append_value(self.text, out),
+        }
+    }
+
+    fn append_json(&self, cell: Cell, out: &mut Vec<u8>, limits: &Limits) {
+        let span = cell.span();
+        match cell.token {
+            Token::String => out.extend_from_slice(&self.text[span.start - 1..=span.end]),
+            Token::Untyped => match cell.value(self.text, &mut Vec::new()) {
+                text if self.declared && json::is_valid(text, limits.depth) => {
+                    json::minify(text, out)
+                }
+                text => write_json_string(&String::from_utf8_lossy(text), out),
+            },
+            _ => json::minify(&self.text[span], out),
+        }
+    }
+}
+
+#[inline]
+fn boolean(text: &[u8]) -> Option<bool> {
+    match text.first()? {
+        b't' | b'T' => Some(true),
+        b'f' | b'F' => Some(false),
+        _ => None,
+    }
+}

@@ -1,0 +1,47 @@
+//! The unit of parallel work.
+
+use std::sync::Arc;
+
+use crate::delimited::Table;
+use crate::reject::Reason;
+
+/// Whole records, as UTF-8 text, with all that is needed to parse them on their own.
+#[derive(Clone, Debug)]
+pub struct Chunk {
+    pub text: Vec<u8>,
+    /// Where the text starts in its input, after decompression and conversion to UTF-8.
+    pub offset: u64,
+    /// The line on which the text starts, from 1.
+    pub line: u64,
+    pub(crate) layout: Layout,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Layout {
+    Json {
+        in_array: bool,
+    },
+    Delimited(Arc<Table>),
+    /// One record that the reader already knows to be unusable.
+    Rejected(Reason),
+}
+
+impl Chunk {
+    /// This chunk with other text: none to remember it cheaply, the same to bring it back.
+    #[must_use]
+    pub fn with_text(&self, text: Vec<u8>) -> Self {
+        Self { text, offset: self.offset, line: self.line, layout: self.layout.clone() }
+    }
+
+    /// The number of line ends in a part of the text.
+    pub fn lines_in(&self, range: std::ops::Range<usize>) -> u64 {
+        self.layout.count_lines(&self.text[range])
+    }
+}
+
+impl Layout {
+    pub(crate) fn count_lines(&self, text: &[u8]) -> u64 {
+        let by_return = matches!(self, Layout::Delimited(table) if table.dialect.return_ends_row);
+        memchr::memchr_iter(if by_return { b'\r' } else { b'\n' }, text).count() as u64
+    }
+}

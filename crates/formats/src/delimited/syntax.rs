@@ -1,0 +1,156 @@
+//! Cells and rows. Cutting and shredding share [`closing_quote`], so they agree on where rows end.
+
+use serde::{Deserialize, Serialize};
+
+use crate::scan::{self, equal};
+use crate::shred::{Cell, Detail, Token};
+
+const QUOTE: u8 = b'"';
+
+/// Saved with a file's position, so that the rest of the file is read as its start was.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Dialect {
+    pub(crate) delimiter: u8,
+    /// A space after a delimiter is not part of the next cell.
+    pub(crate) spaced: bool,
+    /// A carriage return on its own ends a row. Elsewhere it is text.
+    pub(crate) return_ends_row: bool,
+}
+
+/// A quote that opens a cell and is not closed where a cell can end.
+pub(crate) struct StrayQuote;
+
+impl Dialect {
+    #[inline(always)]
+    fn other_row_end(self) -> u8 {
+        if self.return_ends_row { b'\r' } else { b'\n' }
+    }
+
+    #[inline(always)]
+    pub(crate) fn ends_row(self, byte: u8) -> bool {
+        byte == b'\n' || byte == self.other_row_end()
+    }
+
+    pub(crate) fn line_end(self, text: &[u8], at: usize) -> usize {
+        memchr::memchr2(b'\n', self.other_row_end(), &text[at..]).map_or(text.len(), |end| at + end)
+    }
+
+    /// The cell at `at`, and the position of the delimiter or line end after it.
+    #[inline(always)]
+    pub(crate) fn cell(self, text: &[u8], at: usize) -> Result<(Cell, usize), StrayQuote> {
+        if text.get(at) == Some(&QUOTE) {
+            return match closing_quote(text, at, self) {
+                Closing::At { quote, stop, detail } => {
+                    Ok((Cell::new(at + 1..quote, Token::Untyped, detail), stop))
+                }
+                Closing::Stray | Closing::Missing => Err(StrayQuote),
+            };
+        }
+        let stop = scan::find(text, at, |word| {
+            equal(word, self.delimiter) | equal(word, b'\n') | equal(word, self.other_row_end())
+        });
+        let mut end = stop;
+        while end > at && text[end - 1] == b'\r' && text.get(stop) != Some(&self.delimiter) {
+            end -= 1;
+        }
+        let token = if end == at { Token::Null } else { Token::Untyped };
+        Ok((Cell::new(at..end, token, Detail::Plain), stop))
+    }
+
+    /// Calls `take` with each cell of the row at `at`. Returns where the row's line end is, or
+    /// as an error the end of the line on which a stray quote stands.
+    #[inline(always)]
+    pub(crate) fn row(
+        self,
+        text: &[u8],
+        mut at: usize,
+        mut take: impl FnMut(Cell),
+    ) -> Result<usize, usize> {
+        loop {
+            let (cell, stop) = self.cell(text, at).map_err(|StrayQuote| self.line_end(text, at))?;
+            take(cell);
+            if text.get(stop) != Some(&self.delimiter) {
+                return Ok(stop);
+            }
+            at = stop + 1 + usize::from(self.spaced && text.get(stop + 1) == Some(&b' '));
+        }
+    }
+
+    /// Looks for the end of a row that comes in pieces, going by the count of quotes alone.
+    pub(crate) fn pass_row(self, piece: &[u8], quoted: &mut bool) -> Option<usize> {
+        let is_end = |&byte: &u8| {
+            *quoted ^= byte == QUOTE;
+            !*quoted && self.ends_row(byte)
+        };
+        piece.iter().position(is_end).map(|end| end + 1)
+    }
+
+    fn starts_cell(self, before: &[u8]) -> bool {
+        match *before {
+            [] => true,
+            [.., delimiter, b' '] if self.spaced => delimiter == self.delimiter,
+            [.., last] => last == self.delimiter || self.ends_row(last),
+        }
+    }
+}
+
+enum Closing {
+    At { quote: usize, stop: usize, detail: Detail },
+    Stray,
+    Missing,
+}
+
+#[inline]
+fn closing_quote(text: &[u8], opening: usize, dialect: Dialect) -> Closing {
+    let (mut at, mut detail) = (opening + 1, Detail::Plain);
+    loop {
+        let quote = scan::find(text, at, |word| equal(word, QUOTE));
+        if quote == text.len() {
+            return Closing::Missing;
+        }
+        if text.get(quote + 1) == Some(&QUOTE) {
+            (at, detail) = (quote + 2, Detail::DoubledQuotes);
+            continue;
+        }
+        let is_padding = |byte: u8| byte == b' ' || (byte == b'\r' && !dialect.return_ends_row);
+        let stop = quote + 1 + text[quote + 1..].iter().take_while(|&&b| is_padding(b)).count();
+        return match text.get(stop) {
+            Some(&byte) if byte != dialect.delimiter && !dialect.ends_row(byte) => Closing::Stray,
+            _ => Closing::At { quote, stop, detail },
+        };
+    }
+}
+
+pub(crate) fn unescape(raw: &[u8], out: &mut Vec<u8>) {
+    let mut at = 0;
+    while at < raw.len() {
+        let end = raw.len().min(scan::find(raw, at, |word| equal(word, QUOTE)) + 1);
+        out.extend_from_slice(&raw[at..end]);
+        at = end + 1;
+    }
+}
+
+/// The position after the last line end that ends a row.
+///
+/// A quote with no closing one is taken as stray if `give_up` says so for the rest of the text.
+pub(crate) fn cut(text: &[u8], dialect: Dialect, give_up: impl Fn(&[u8]) -> bool) -> usize {
+    let (mut at, mut rows_end) = (0, 0);
+    loop {
+        let quote = memchr::memchr(QUOTE, &text[at..]).map_or(text.len(), |found| at + found);
+        if let Some(end) = memchr::memrchr2(b'\n', dialect.other_row_end(), &text[at..quote]) {
+            rows_end = at + end + 1;
+        }
+        if quote == text.len() {
+            return rows_end;
+        }
+        at = if !dialect.starts_cell(&text[..quote]) {
+            quote + 1
+        } else {
+            match closing_quote(text, quote, dialect) {
+                Closing::At { stop, .. } => stop,
+                Closing::Missing if !give_up(&text[quote..]) => return rows_end,
+                Closing::Stray | Closing::Missing => dialect.line_end(text, quote),
+            }
+        };
+    }
+}

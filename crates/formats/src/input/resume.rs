@@ -1,0 +1,92 @@
+//! How far an input has been read, and picking up from there.
+
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::Xxh3Default;
+
+use super::ReadError;
+use super::reader::{ChunkReader, Ending};
+use crate::chunk::Layout;
+use crate::delimited::{self, Dialect};
+
+const STEP_BYTES: u64 = 1 << 20;
+
+/// Stored in checkpoints. Offsets count the text after decompression and conversion to UTF-8, so
+/// a compressed file that gains a member has simply been appended to.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Position {
+    pub offset: u64,
+    /// XXH3-128 of all the text before `offset`.
+    hash: String,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    in_array: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    dialect: Option<Dialect>,
+    pub ending: Ending,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Resumed {
+    /// What was read before is unchanged. Reading goes on after it.
+    After,
+    /// The last row has grown. Reading goes on from its start.
+    AtGrownRow,
+    /// What was read before has changed. This reader is spent.
+    Rewritten,
+}
+
+impl ChunkReader {
+    /// The position after the last chunk.
+    pub fn position(&self) -> Position {
+        Position {
+            offset: self.offset,
+            hash: digest(&self.hasher),
+            in_array: matches!(self.layout, Some(Layout::Json { in_array: true })),
+            dialect: match &self.layout {
+                Some(Layout::Delimited(table)) => Some(table.dialect),
+                _ => None,
+            },
+            ending: self.ending,
+        }
+    }
+
+    /// Passes over what was read before, checking that it is still the same. Call it first.
+    pub fn resume(&mut self, saved: &Position) -> Result<Resumed, ReadError> {
+        if saved.offset == 0 {
+            return Ok(Resumed::After);
+        }
+        match saved.dialect.map(|dialect| self.sniff(Some(dialect))) {
+            None => self.layout = Some(Layout::Json { in_array: saved.in_array }),
+            Some(Ok(true)) => {}
+            Some(Ok(false) | Err(ReadError::Refused { .. })) => return Ok(Resumed::Rewritten),
+            Some(Err(error)) => return Err(error),
+        }
+        let closed = if let Ending::OpenRow(start) = saved.ending { start } else { saved.offset };
+        while self.offset < closed && !(self.exhausted && self.buffer.is_empty()) {
+            let length = STEP_BYTES.min(closed - self.offset) as usize;
+            self.fill(length)?;
+            self.take(length.min(self.buffer.len()));
+        }
+        let open = saved.offset.saturating_sub(closed) as usize;
+        self.fill(open + 2)?;
+        let mut hasher = self.hasher.clone();
+        hasher.update(&self.buffer[..open.min(self.buffer.len())]);
+        if self.offset != closed || digest(&hasher) != saved.hash {
+            return Ok(Resumed::Rewritten);
+        }
+        let Some(dialect) = saved.dialect.filter(|_| open > 0) else { return Ok(Resumed::After) };
+        let added = &self.buffer[open..self.buffer.len().min(open + 2)];
+        if matches!(added, [] | [b'\r']) {
+            self.ending = saved.ending;
+        } else if !matches!(added[0], b'\r' | b'\n')
+            || delimited::cut(&self.buffer[..open + added.len()], dialect, |_| false) <= open
+        {
+            return Ok(Resumed::AtGrownRow);
+        }
+        self.take(open);
+        Ok(Resumed::After)
+    }
+}
+
+fn digest(hasher: &Xxh3Default) -> String {
+    format!("{:032x}", hasher.digest128())
+}

@@ -1,0 +1,240 @@
+//! Parses JSON records into cells.
+
+use ahash::AHashMap;
+use skippr_schema::{Key, MAX_TYPE_DEPTH};
+
+use super::records::{Found, Records};
+use super::syntax::{self, Fault, Parsed, entries, skip_space, skip_value};
+use crate::options::Limits;
+use crate::reject::Reason;
+use crate::shred::{Cell, Detail, MAX_RECORDS, Node, NodeId, ROOT, Shred, Token, Vetting};
+
+pub(crate) fn shred(text: &[u8], in_array: bool, limits: &Limits) -> Vec<Shred> {
+    let vetting = Vetting::new(text, limits);
+    let mut records = Records::new(text, in_array, false, limits);
+    let mut shreds = Vec::new();
+    let mut shredder = Shredder::new(text, limits);
+    loop {
+        if shredder.is_full() {
+            shreds.push(std::mem::replace(&mut shredder, Shredder::new(text, limits)).shred);
+        }
+        match records.next(|at| shredder.object(ROOT, at, 0)) {
+            Found::Record(record) => {
+                let too_wide = shredder.keys_in_record > limits.columns;
+                let too_wide = too_wide.then_some(Reason::TooManyColumns(limits.columns));
+                if let Some(reason) = vetting.objection(record.clone()).or(too_wide) {
+                    shredder.shred.reject(record, reason);
+                }
+            }
+            Found::Broken(record, reason) => {
+                let reason = vetting.objection(record.clone()).unwrap_or(reason);
+                shredder.shred.reject(record, reason);
+            }
+            Found::Nothing => break,
+        }
+    }
+    shreds.push(shredder.shred);
+    shreds
+}
+
+/// The root is nobody's member, so its id stands for "none".
+const NONE: NodeId = ROOT;
+
+/// What speeds up finding a node. Kept beside [`Shred::nodes`], index for index.
+#[derive(Default)]
+struct Guide {
+    /// The key as it was written, from its opening quote through its colon.
+    opening: Opening,
+    /// The member that came first in the last object.
+    first: NodeId,
+    /// The keys that followed this one lately, the latest first.
+    next: [NodeId; 2],
+    /// The node for a second use of this key in one object.
+    repeat: NodeId,
+    by_key: AHashMap<Box<[u8]>, NodeId>,
+}
+
+#[derive(Default)]
+struct Opening {
+    text: Box<[u8]>,
+    /// The first 16 bytes, which for most keys is all of them, to compare in one step.
+    head: u128,
+    mask: u128,
+}
+
+impl Opening {
+    fn new(text: &[u8]) -> Self {
+        let (mut head, mut mask) = ([0; 16], [0; 16]);
+        let length = text.len().min(16);
+        head[..length].copy_from_slice(&text[..length]);
+        mask[..length].fill(0xFF);
+        Self { text: text.into(), head: u128::from_le_bytes(head), mask: u128::from_le_bytes(mask) }
+    }
+
+    #[inline(always)]
+    fn starts(&self, text: &[u8]) -> bool {
+        match text.first_chunk() {
+            Some(&head) if u128::from_le_bytes(head) & self.mask != self.head => false,
+            Some(_) if self.text.len() <= 16 => true,
+            _ => text.starts_with(&self.text),
+        }
+    }
+}
+
+struct Shredder<'a> {
+    text: &'a [u8],
+    limits: &'a Limits,
+    shred: Shred,
+    guides: Vec<Guide>,
+    keys_in_record: usize,
+    scratch: Vec<u8>,
+}
+
+impl<'a> Shredder<'a> {
+    fn new(text: &'a [u8], limits: &'a Limits) -> Self {
+        let guides = vec![Guide::default()];
+        Self { text, limits, shred: Shred::new(), guides, keys_in_record: 0, scratch: Vec::new() }
+    }
+
+    fn is_full(&self) -> bool {
+        self.shred.records() >= MAX_RECORDS
+            || self.shred.nodes[ROOT].members.len() > self.limits.columns
+    }
+
+    /// `depth` counts the containers around the value.
+    #[inline(always)]
+    fn value(&mut self, id: NodeId, at: usize, depth: usize) -> Parsed<usize> {
+        match self.text.get(at) {
+            Some(b'{' | b'[') => self.container(id, at, depth),
+            _ => {
+                let (cell, end) = syntax::scalar(self.text, at)?;
+                self.shred.nodes[id].cells.push(cell);
+                Ok(end)
+            }
+        }
+    }
+
+    fn container(&mut self, id: NodeId, at: usize, depth: usize) -> Parsed<usize> {
+        let is_object = self.text[at] == b'{';
+        if depth >= self.limits.depth {
+            Err(Fault::TooDeep)
+        } else if depth >= MAX_TYPE_DEPTH {
+            let end = skip_value(self.text, at, self.limits.depth - depth)?;
+            let token = if is_object { Token::Object } else { Token::Array };
+            self.shred.nodes[id].cells.push(Cell::new(at..end, token, Detail::Partial));
+            Ok(end)
+        } else if is_object {
+            self.object(id, at, depth)
+        } else {
+            self.array(id, at, depth)
+        }
+    }
+
+    fn array(&mut self, id: NodeId, start: usize, depth: usize) -> Parsed<usize> {
+        let items = self.shred.nodes[id].items.unwrap_or_else(|| self.add_node(Key::new(""), 0));
+        self.shred.nodes[id].items = Some(items);
+        let end = entries(self.text, start, b']', |at| self.value(items, at, depth + 1))?;
+        self.shred.nodes[id].cells.push(Cell::new(start..end, Token::Array, Detail::Plain));
+        Ok(end)
+    }
+
+    fn object(&mut self, id: NodeId, start: usize, depth: usize) -> Parsed<usize> {
+        let text = self.text;
+        let (mut previous, mut place, mut detail) = (NONE, 0, Detail::Plain);
+        let end = entries(text, start, b'}', |at| {
+            place += 1;
+            let (mut member, after_key) = self.member(id, previous, at, place)?;
+            let at = skip_space(text, after_key);
+            if member != NONE {
+                previous = member;
+                if self.is_used_since(member, start) {
+                    member = self.repeat(id, member, start, place);
+                }
+            }
+            if member == NONE {
+                detail = Detail::Partial;
+                return skip_value(text, at, self.limits.depth - depth - 1);
+            }
+            self.value(member, at, depth + 1)
+        })?;
+        self.keys_in_record = place as usize;
+        self.shred.nodes[id].cells.push(Cell::new(start..end, Token::Object, detail));
+        Ok(end)
+    }
+
+    /// The node of the key at `at`, or [`NONE`] if its object has too many.
+    #[inline(always)]
+    fn member(
+        &mut self,
+        id: NodeId,
+        previous: NodeId,
+        at: usize,
+        place: u32,
+    ) -> Parsed<(NodeId, usize)> {
+        let guesses = match previous {
+            NONE => [self.guides[id].first, NONE],
+            _ => self.guides[previous].next,
+        };
+        for guess in guesses {
+            let opening = &self.guides[guess].opening;
+            if guess != NONE && opening.starts(&self.text[at..]) {
+                return Ok((guess, at + opening.text.len()));
+            }
+        }
+        let (member, after_key) = self.look_up(id, at, place)?;
+        match previous {
+            NONE => self.guides[id].first = member,
+            _ => self.guides[previous].next = [member, guesses[0]],
+        }
+        Ok((member, after_key))
+    }
+
+    #[inline(never)]
+    fn look_up(&mut self, id: NodeId, at: usize, place: u32) -> Parsed<(NodeId, usize)> {
+        let (cell, after_key) = syntax::key(self.text, at)?;
+        let key = cell.value(self.text, &mut self.scratch);
+        if let Some(&member) = self.guides[id].by_key.get(key) {
+            return Ok((member, after_key));
+        }
+        if !self.has_room(id) {
+            return Ok((NONE, after_key));
+        }
+        let key: Box<[u8]> = cell.value(self.text, &mut self.scratch).into();
+        let member = self.add_node(Key::new(String::from_utf8_lossy(&key)), place);
+        self.shred.nodes[id].members.push(member);
+        self.guides[member].opening = Opening::new(&self.text[at..after_key]);
+        self.guides[id].by_key.insert(key, member);
+        Ok((member, after_key))
+    }
+
+    #[inline(always)]
+    fn is_used_since(&self, member: NodeId, start: usize) -> bool {
+        self.shred.nodes[member].cells.last().is_some_and(|cell| cell.start as usize > start)
+    }
+
+    /// The node for one more use of `member`'s key in the object at `start`.
+    #[cold]
+    fn repeat(&mut self, id: NodeId, mut member: NodeId, start: usize, place: u32) -> NodeId {
+        while member != NONE && self.is_used_since(member, start) {
+            if self.guides[member].repeat == NONE && self.has_room(id) {
+                let key = &self.shred.nodes[member].key;
+                let added = self.add_node(Key { repeat: key.repeat + 1, ..key.clone() }, place);
+                self.shred.nodes[id].members.push(added);
+                self.guides[member].repeat = added;
+            }
+            member = self.guides[member].repeat;
+        }
+        member
+    }
+
+    /// A shred ends once its root is past the limit, so any record within the limit finds room.
+    fn has_room(&self, id: NodeId) -> bool {
+        self.shred.nodes[id].members.len() < self.limits.columns * if id == ROOT { 2 } else { 1 }
+    }
+
+    fn add_node(&mut self, key: Key, place: u32) -> NodeId {
+        self.shred.nodes.push(Node::new(key, place));
+        self.guides.push(Guide::default());
+        self.guides.len() - 1
+    }
+}

@@ -1,0 +1,196 @@
+//! Strict JSON, token by token. Each function takes a position and returns the one after.
+
+use crate::scan::{self, below, equal};
+use crate::shred::{Cell, Detail, Token};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Fault {
+    /// Something else was expected at this position. At the end of the text, it may yet come.
+    Expected(&'static &'static str, usize),
+    TooDeep,
+}
+
+pub(crate) type Parsed<T> = Result<T, Fault>;
+
+#[inline(always)]
+pub(crate) fn skip_space(text: &[u8], mut at: usize) -> usize {
+    while matches!(text.get(at), Some(b' ' | b'\n' | b'\r' | b'\t')) {
+        at += 1;
+    }
+    at
+}
+
+/// A string whose opening quote is at `at`. The position after it is `cell.end + 1`.
+#[inline(always)]
+pub(crate) fn string(text: &[u8], at: usize) -> Parsed<Cell> {
+    let (mut end, mut detail) = (at + 1, Detail::Plain);
+    loop {
+        end =
+            scan::find(text, end, |word| equal(word, b'"') | equal(word, b'\\') | below(word, 32));
+        match text.get(end) {
+            Some(b'"') => return Ok(Cell::new(at + 1..end, Token::String, detail)),
+            Some(b'\\') => (end, detail) = (escape(text, end)?.1, Detail::Backslashes),
+            _ => return Err(Fault::Expected(&"a closing quote", end)),
+        }
+    }
+}
+
+/// The character that the escape at `at` stands for.
+pub(crate) fn escape(text: &[u8], at: usize) -> Parsed<(char, usize)> {
+    let letter = match text.get(at + 1) {
+        Some(&same @ (b'"' | b'\\' | b'/')) => same as char,
+        Some(b'n') => '\n',
+        Some(b't') => '\t',
+        Some(b'r') => '\r',
+        Some(b'b') => '\u{8}',
+        Some(b'f') => '\u{c}',
+        Some(b'u') => return unicode_escape(text, at),
+        _ => return Err(Fault::Expected(&"a valid escape", at + 1)),
+    };
+    Ok((letter, at + 2))
+}
+
+fn unicode_escape(text: &[u8], at: usize) -> Parsed<(char, usize)> {
+    let unit = |at: usize| {
+        (at + 2..at + 6).try_fold(0, |sum, at| {
+            let digit = text.get(at).and_then(|&digit| (digit as char).to_digit(16));
+            Ok(sum * 16 + digit.ok_or(Fault::Expected(&"a hex digit", at))? as u16)
+        })
+    };
+    const PAIR: &&str = &"the other half of a surrogate pair";
+    let first = unit(at)?;
+    if let Some(letter) = char::from_u32(first.into()) {
+        return Ok((letter, at + 6));
+    }
+    word(text, at + 6, b"\\u", PAIR)?;
+    match char::decode_utf16([first, unit(at + 6)?]).next() {
+        Some(Ok(letter)) => Ok((letter, at + 12)),
+        _ => Err(Fault::Expected(PAIR, at)),
+    }
+}
+
+/// Appends the value of a string that has passed [`string`].
+pub(crate) fn unescape(raw: &[u8], out: &mut Vec<u8>) {
+    let mut at = 0;
+    loop {
+        let next = scan::find(raw, at, |word| equal(word, b'\\'));
+        out.extend_from_slice(&raw[at..next]);
+        let Ok((letter, after)) = escape(raw, next) else { return };
+        out.extend_from_slice(letter.encode_utf8(&mut [0; 4]).as_bytes());
+        at = after;
+    }
+}
+
+#[inline(always)]
+fn digits(text: &[u8], start: usize) -> Parsed<usize> {
+    let mut at = start;
+    while text.get(at).is_some_and(u8::is_ascii_digit) {
+        at += 1;
+    }
+    if at > start { Ok(at) } else { Err(Fault::Expected(&"a digit", at)) }
+}
+
+#[inline(always)]
+pub(crate) fn number(text: &[u8], start: usize) -> Parsed<usize> {
+    let mut at = start + usize::from(text[start] == b'-');
+    at = if text.get(at) == Some(&b'0') { at + 1 } else { digits(text, at)? };
+    if text.get(at) == Some(&b'.') {
+        at = digits(text, at + 1)?;
+    }
+    if matches!(text.get(at), Some(b'e' | b'E')) {
+        at = digits(text, at + 1 + usize::from(matches!(text.get(at + 1), Some(b'+' | b'-'))))?;
+    }
+    Ok(at)
+}
+
+#[inline(always)]
+fn word<const N: usize>(
+    text: &[u8],
+    at: usize,
+    word: &[u8; N],
+    name: &'static &'static str,
+) -> Parsed<usize> {
+    match text[at..].first_chunk() {
+        Some(found) if found == word => Ok(at + N),
+        None if word.starts_with(&text[at..]) => Err(Fault::Expected(name, text.len())),
+        _ => Err(Fault::Expected(name, at)),
+    }
+}
+
+/// Any value but an object or an array.
+#[inline(always)]
+pub(crate) fn scalar(text: &[u8], at: usize) -> Parsed<(Cell, usize)> {
+    const VALUE: &&str = &"a value";
+    let (end, token) = match text.get(at) {
+        Some(b'"') => return string(text, at).map(|cell| (cell, cell.end as usize + 1)),
+        Some(b'-' | b'0'..=b'9') => (number(text, at)?, Token::Number),
+        Some(b't') => (word(text, at, b"true", VALUE)?, Token::Boolean),
+        Some(b'f') => (word(text, at, b"false", VALUE)?, Token::Boolean),
+        Some(b'n') => (word(text, at, b"null", VALUE)?, Token::Null),
+        _ => return Err(Fault::Expected(VALUE, at)),
+    };
+    Ok((Cell::new(at..end, token, Detail::Plain), end))
+}
+
+/// A key and its colon.
+#[inline]
+pub(crate) fn key(text: &[u8], at: usize) -> Parsed<(Cell, usize)> {
+    if text.get(at) != Some(&b'"') {
+        return Err(Fault::Expected(&"a quoted key", at));
+    }
+    let key = string(text, at)?;
+    Ok((key, word(text, skip_space(text, key.end as usize + 1), b":", &"a colon")?))
+}
+
+/// Calls `entry` at the start of each entry of the container that opens at `at`.
+#[inline(always)]
+pub(crate) fn entries(
+    text: &[u8],
+    at: usize,
+    close: u8,
+    mut entry: impl FnMut(usize) -> Parsed<usize>,
+) -> Parsed<usize> {
+    let mut at = skip_space(text, at + 1);
+    if text.get(at) == Some(&close) {
+        return Ok(at + 1);
+    }
+    loop {
+        at = skip_space(text, entry(at)?);
+        match text.get(at) {
+            Some(b',') => at = skip_space(text, at + 1),
+            Some(&byte) if byte == close => return Ok(at + 1),
+            _ => return Err(Fault::Expected(&"a comma or a closing bracket", at)),
+        }
+    }
+}
+
+/// Checks a value that may nest `levels` deep, and keeps nothing of it.
+pub(crate) fn skip_value(text: &[u8], at: usize, levels: usize) -> Parsed<usize> {
+    match text.get(at) {
+        Some(b'{' | b'[') if levels == 0 => Err(Fault::TooDeep),
+        Some(b'{') => entries(text, at, b'}', |at| {
+            skip_value(text, skip_space(text, key(text, at)?.1), levels - 1)
+        }),
+        Some(b'[') => entries(text, at, b']', |at| skip_value(text, at, levels - 1)),
+        _ => Ok(scalar(text, at)?.1),
+    }
+}
+
+pub(crate) fn is_valid(text: &[u8], levels: usize) -> bool {
+    skip_value(text, skip_space(text, 0), levels)
+        .is_ok_and(|end| skip_space(text, end) == text.len())
+}
+
+/// Appends valid JSON without the space between its tokens.
+pub(crate) fn minify(json: &[u8], out: &mut Vec<u8>) {
+    let mut at = 0;
+    while at < json.len() {
+        let stop = scan::find(json, at, |word| equal(word, b'"') | below(word, b' ' + 1));
+        let end = match json.get(stop) {
+            Some(b'"') => string(json, stop).map_or(json.len(), |cell| cell.end as usize + 1),
+            _ => stop,
+        };
+        out.extend_from_slice(&json[at..end]);
+        at = skip_space(json, end);
+    }
+}

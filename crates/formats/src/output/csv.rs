@@ -1,0 +1,67 @@
+//! Rows as CSV. A null is an empty cell and empty text is `""`.
+
+use arrow_array::RecordBatch;
+use arrow_schema::{ArrowError, Schema};
+
+use super::values::Printer;
+
+/// What to do with text that a spreadsheet would run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Formulas {
+    /// Put `'` before it, which spreadsheets take to mean text.
+    Escape,
+    Raw,
+}
+
+pub fn write_csv_header(schema: &Schema, out: &mut Vec<u8>) {
+    for (index, field) in schema.fields().iter().enumerate() {
+        if index > 0 {
+            out.push(b',');
+        }
+        write_cell(field.name().as_bytes(), out);
+    }
+    out.push(b'\n');
+}
+
+pub fn write_csv_rows(
+    batch: &RecordBatch,
+    formulas: Formulas,
+    out: &mut Vec<u8>,
+) -> Result<(), ArrowError> {
+    let printers = Printer::of_columns(batch)?;
+    let mut cell = Vec::new();
+    for at in 0..batch.num_rows() {
+        for (index, printer) in printers.iter().enumerate() {
+            if index > 0 {
+                out.push(b',');
+            }
+            if printer.is_null(at) {
+                continue;
+            }
+            cell.clear();
+            printer.text(at, &mut cell);
+            let runs = matches!(cell.first(), Some(b'=' | b'+' | b'-' | b'@' | b'\t' | b'\r'));
+            if runs && printer.is_text() && formulas == Formulas::Escape {
+                cell.insert(0, b'\'');
+            }
+            write_cell(&cell, out);
+        }
+        out.push(b'\n');
+    }
+    Ok(())
+}
+
+fn write_cell(text: &[u8], out: &mut Vec<u8>) {
+    // Spreadsheets in many countries split on `;`, which could lay a formula bare.
+    if !text.is_empty() && !text.iter().any(|byte| b",;\t\"\r\n".contains(byte)) {
+        return out.extend_from_slice(text);
+    }
+    out.push(b'"');
+    for &byte in text {
+        if byte == b'"' {
+            out.push(b'"');
+        }
+        out.push(byte);
+    }
+    out.push(b'"');
+}

@@ -1,0 +1,96 @@
+//! Why a record becomes a dead letter.
+
+use std::fmt;
+use std::ops::Range;
+
+/// How much of an oversized record its dead letter keeps.
+pub(crate) const KEPT_START_BYTES: usize = 4096;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Reject {
+    /// The record's place in its chunk.
+    pub range: Range<usize>,
+    pub reason: Reason,
+}
+
+impl Reject {
+    pub(crate) fn new(range: Range<usize>, reason: Reason) -> Self {
+        let kept =
+            if matches!(reason, Reason::TooLarge(_)) { KEPT_START_BYTES } else { range.len() };
+        Self { range: range.start..range.end.min(range.start + kept), reason }
+    }
+}
+
+/// A reason names fields and limits but never quotes a value, so it is safe to log.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Reason {
+    Syntax { expected: &'static str, at: usize },
+    Unfinished,
+    NotAnObject,
+    NotUtf8,
+    StrayQuote,
+    SurplusCells { header: usize },
+    TooLarge(usize),
+    TooDeep(usize),
+    TooManyColumns(usize),
+    TooManyNamespaces(usize),
+    PinnedType { field: String, ty: String },
+    SchemaChange { field: String },
+}
+
+impl Reason {
+    /// The stable name that goes in `failure_code`.
+    pub fn code(&self) -> &'static str {
+        match self {
+            Reason::Syntax { .. } => "invalid_json",
+            Reason::Unfinished => "unfinished_record",
+            Reason::NotAnObject => "not_an_object",
+            Reason::NotUtf8 => "invalid_encoding",
+            Reason::StrayQuote => "stray_quote",
+            Reason::SurplusCells { .. } => "surplus_cells",
+            Reason::TooLarge(_) => "record_too_large",
+            Reason::TooDeep(_) => "too_deep",
+            Reason::TooManyColumns(_) => "too_many_columns",
+            Reason::TooManyNamespaces(_) => "too_many_namespaces",
+            Reason::PinnedType { .. } => "type_mismatch",
+            Reason::SchemaChange { .. } => "schema_change",
+        }
+    }
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Reason::Syntax { expected, at } => {
+                write!(f, "invalid JSON: expected {expected} at byte {at} of the record")
+            }
+            Reason::Unfinished => write!(f, "the record is cut off"),
+            Reason::NotAnObject => write!(f, "a record must be a JSON object"),
+            Reason::NotUtf8 => write!(f, "the record is not valid in the input's encoding"),
+            Reason::StrayQuote => write!(f, "a quoted cell is not closed where the cell ends"),
+            Reason::SurplusCells { header } => {
+                write!(f, "the row has more values than the header's {header}")
+            }
+            Reason::TooLarge(limit) => write!(
+                f,
+                "the record is over {limit} bytes (limits.record_bytes); only its start is kept"
+            ),
+            Reason::TooDeep(limit) => {
+                write!(f, "the record nests more than {limit} levels (limits.depth)")
+            }
+            Reason::TooManyColumns(limit) => {
+                write!(f, "the namespace would have more than {limit} columns (limits.columns)")
+            }
+            Reason::TooManyNamespaces(limit) => write!(
+                f,
+                "the pipeline would have more than {limit} namespaces (limits.namespaces)"
+            ),
+            Reason::PinnedType { field, ty } => {
+                write!(f, "the value of \"{field}\" does not fit its pinned type {ty}")
+            }
+            Reason::SchemaChange { field } => {
+                write!(f, "\"{field}\" would change the schema, which on_schema_change forbids")
+            }
+        }
+    }
+}

@@ -1,0 +1,57 @@
+//! How one schema differs from another.
+
+use std::collections::{BTreeMap, HashMap};
+
+use crate::types::{Field, Schema, Type};
+
+/// Dotted paths of the fields that differ.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Changes {
+    pub added: Vec<String>,
+    pub retyped: Vec<String>,
+    pub removed: Vec<String>,
+}
+
+impl Changes {
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+}
+
+pub fn changes(old: &Schema, new: &Schema) -> Changes {
+    let mut before = BTreeMap::new();
+    old.visit(|path, field| drop(before.insert(path.to_owned(), field.ty.to_string())));
+    let mut changes = Changes::default();
+    new.visit(|path, field| match before.remove(path) {
+        None => changes.added.push(path.into()),
+        Some(ty) if ty != field.ty.to_string() => changes.retyped.push(path.into()),
+        Some(_) => {}
+    });
+    changes.removed = before.into_keys().collect();
+    changes
+}
+
+/// Whether rows written under `old` are right under `new` once they get nulls for what is new.
+pub fn only_adds(old: &Schema, new: &Schema) -> bool {
+    fields_only_add(&old.fields, &new.fields)
+}
+
+fn fields_only_add(old: &[Field], new: &[Field]) -> bool {
+    let new: HashMap<&str, &Field> = new.iter().map(|field| (&*field.name, field)).collect();
+    old.iter().all(|old| {
+        new.get(&*old.name).is_some_and(|new| {
+            new.keys.starts_with(&old.keys)
+                && new.sibling_of == old.sibling_of
+                && type_only_adds(&old.ty, &new.ty)
+        })
+    })
+}
+
+fn type_only_adds(old: &Type, new: &Type) -> bool {
+    match (old, new) {
+        (Type::Null, _) => true,
+        (Type::Struct(old), Type::Struct(new)) => fields_only_add(old, new),
+        (Type::Array(old), Type::Array(new)) => type_only_adds(old, new),
+        _ => old == new,
+    }
+}

@@ -1,0 +1,226 @@
+//! From the saved schema and what a load has shown to the schema that the load is written with.
+//!
+//! A first load is no special case: a column is open until rows are committed with it, and an open
+//! column takes its type from every value of the load.
+
+use std::collections::HashSet;
+
+use crate::columns::{assign_keys, unlisted};
+use crate::data_keys::are_data;
+use crate::infer::{has_mixed_kinds, missing_siblings, scalar_type};
+use crate::names::{claim, normalize};
+use crate::profile::{Kind, Profile};
+use crate::shape::Shape;
+use crate::types::{Field, Schema, Type, join_path};
+
+/// Deeper values are kept as `json`, since few Parquet readers and warehouses nest further.
+pub const MAX_TYPE_DEPTH: usize = 32;
+
+/// A type that the config fixes.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Pin {
+    /// As the config spells it.
+    pub field: String,
+    pub ty: Type,
+    path: String,
+}
+
+impl Pin {
+    pub fn new(field: &str, ty: Type) -> Self {
+        let path = field.split('.').map(normalize).collect::<Vec<_>>().join(".");
+        Self { field: field.into(), ty, path }
+    }
+
+    /// A pin names a column by its dotted path, or a top-level one by its source spelling.
+    pub fn names(&self, path: &str, field: &Field) -> bool {
+        let spelled = path == field.name && field.keys.iter().any(|key| key.text == self.field);
+        field.sibling_of.is_none() && (self.path == path || spelled)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Rules {
+    pub pins: Vec<Pin>,
+    /// Once settled, the schema gains nothing.
+    pub contract: bool,
+    /// A type that `discover` saved stays, if it holds every value: someone may have reviewed it.
+    pub keep_discovered: bool,
+    /// Whether delimited cells may be anything but text.
+    pub infer_cell_types: bool,
+    pub max_columns: usize,
+}
+
+pub fn evolve(saved: &Schema, seen: &Profile, rules: &Rules) -> Schema {
+    let frozen = rules.contract && saved.is_settled();
+    let evolution = Evolution { rules, frozen };
+    let mut schema = Schema { fields: evolution.fields(&saved.fields, seen, "", 1, !frozen) };
+    let surplus = schema.width().saturating_sub(rules.max_columns);
+    if surplus > 0 {
+        drop_latest_columns(&mut schema, seen, surplus);
+    }
+    schema
+}
+
+struct Evolution<'a> {
+    rules: &'a Rules,
+    frozen: bool,
+}
+
+impl Evolution<'_> {
+    fn fields(
+        &self,
+        saved: &[Field],
+        seen: &Profile,
+        parent: &str,
+        depth: usize,
+        may_add: bool,
+    ) -> Vec<Field> {
+        // An open sibling is only a forecast, which this load replaces.
+        let keep = |field: &&Field| field.sibling_of.is_none() || !field.is_open();
+        let mut fields: Vec<Field> = saved.iter().filter(keep).cloned().collect();
+        assign_keys(&mut fields, seen, may_add);
+        let mut taken: HashSet<String> = fields.iter().map(|field| field.name.clone()).collect();
+        let kept_siblings: Vec<&Field> =
+            saved.iter().filter(|field| field.sibling_of.is_some() && keep(field)).collect();
+
+        let mut new_siblings = Vec::new();
+        for field in &mut fields {
+            let path = join_path(parent, &field.name);
+            let pin = self.rules.pins.iter().find(|pin| pin.names(&path, field));
+            field.pinned = pin.is_some();
+            if let Some(pin) = pin {
+                (field.ty, field.declared) = (pin.ty.clone(), true);
+                continue;
+            }
+            let Some(values) = seen.member(&field.keys) else { continue };
+            field.ty = self.type_of(field, &values, &path, depth);
+            if self.frozen {
+                continue;
+            }
+            let own = kept_siblings.iter().filter(|s| s.sibling_of.as_ref() == Some(&field.name));
+            for ty in siblings_to_add(field, &values, &own.map(|s| &s.ty).collect::<Vec<_>>()) {
+                let name = claim(&format!("{}_{}", field.name, ty.label()), &mut taken);
+                let sibling_of = Some(field.name.clone());
+                new_siblings.push(Field { sibling_of, ..Field::new(name, ty) });
+            }
+        }
+        fields.extend(new_siblings);
+        fields
+    }
+
+    fn type_of(&self, field: &Field, seen: &Profile, path: &str, depth: usize) -> Type {
+        if !field.is_open() || self.frozen || has_fixed_fields(&field.ty) {
+            return self.grow(&field.ty, seen, path, depth);
+        }
+        if !seen.has_values() {
+            return field.ty.clone();
+        }
+        if self.rules.keep_discovered && field.ty != Type::Null {
+            let grown = self.grow(&field.ty, seen, path, depth);
+            if holds_all(&grown, seen, false) {
+                return grown;
+            }
+        }
+        self.infer(seen, path, depth)
+    }
+
+    /// The type that these values call for, given a free choice.
+    fn infer(&self, seen: &Profile, path: &str, depth: usize) -> Type {
+        match seen.leading_kind() {
+            None if !seen.has_values() => Type::Null,
+            None if !self.rules.infer_cell_types => Type::String,
+            Some(Kind::Object | Kind::Array) if depth >= MAX_TYPE_DEPTH => Type::Json,
+            Some(Kind::Object) if seen.members.is_empty() || has_data_keys(&[], seen) => Type::Json,
+            Some(Kind::Object) => Type::Struct(self.fields(&[], seen, path, depth + 1, true)),
+            Some(Kind::Array) => match seen.items.as_deref() {
+                Some(items) if has_mixed_kinds(items) => Type::Json,
+                Some(items) => Type::Array(Box::new(self.infer(items, path, depth + 1))),
+                None => Type::Array(Box::new(Type::Null)),
+            },
+            kind => scalar_type(seen, kind),
+        }
+    }
+
+    /// `ty` with the additions that these values call for. What it already says stays.
+    fn grow(&self, ty: &Type, seen: &Profile, path: &str, depth: usize) -> Type {
+        match (ty, seen.items.as_deref()) {
+            (Type::Null, _) if !self.frozen => self.infer(seen, path, depth),
+            (Type::Struct(fields), _) => {
+                let may_add = !self.frozen && !has_data_keys(fields, seen);
+                Type::Struct(self.fields(fields, seen, path, depth + 1, may_add))
+            }
+            (Type::Array(element), Some(items)) => {
+                Type::Array(Box::new(self.grow(element, items, path, depth + 1)))
+            }
+            _ => ty.clone(),
+        }
+    }
+}
+
+fn has_fixed_fields(ty: &Type) -> bool {
+    ty.fields().iter().any(|field| !field.is_open() || has_fixed_fields(&field.ty))
+}
+
+fn has_data_keys(fields: &[Field], seen: &Profile) -> bool {
+    seen.overflowed || are_data(&unlisted(fields, seen), seen.objects)
+}
+
+fn siblings_to_add(field: &Field, seen: &Profile, existing: &[&Type]) -> Vec<Type> {
+    let misfits = seen.shapes.iter().filter(|shape| !shape.fits(&field.ty, field.declared));
+    let mut missing = missing_siblings(&misfits.copied().collect::<Vec<Shape>>(), existing);
+    if !holds_containers(&field.ty, seen, field.declared) && !existing.contains(&&Type::Json) {
+        missing.push(Type::Json);
+    }
+    missing
+}
+
+fn holds_all(ty: &Type, seen: &Profile, declared: bool) -> bool {
+    seen.shapes.iter().all(|shape| shape.fits(ty, declared)) && holds_containers(ty, seen, declared)
+}
+
+fn holds_containers(ty: &Type, seen: &Profile, declared: bool) -> bool {
+    match ty {
+        Type::Json => true,
+        Type::String if declared => true,
+        Type::Struct(fields) => {
+            let homeless = unlisted(fields, seen).iter().any(|(_, member)| member.has_values());
+            seen.arrays == 0 && !seen.overflowed && !homeless
+        }
+        Type::Array(element) => {
+            seen.objects == 0 && seen.items.iter().all(|items| holds_all(element, items, declared))
+        }
+        _ => seen.objects == 0 && seen.arrays == 0,
+    }
+}
+
+/// Takes out the `surplus` open columns that appeared last. Records that use them are rejected.
+fn drop_latest_columns(schema: &mut Schema, seen: &Profile, surplus: usize) {
+    fn list(fields: &[Field], seen: &Profile, parent: &str, leaves: &mut Vec<(u64, String)>) {
+        for field in fields {
+            let path = join_path(parent, &field.name);
+            let values = seen.member(&field.keys);
+            if !field.ty.fields().is_empty() {
+                let (mut ty, mut inner) = (&field.ty, values.as_deref());
+                while let Type::Array(element) = ty {
+                    (ty, inner) = (element, inner.and_then(|profile| profile.items.as_deref()));
+                }
+                list(ty.fields(), inner.unwrap_or(&Profile::default()), &path, leaves);
+            } else if field.is_open() {
+                leaves.push((values.map_or(u64::MAX, |values| values.first_seen), path));
+            }
+        }
+    }
+    fn remove(fields: &mut Vec<Field>, parent: &str, dropped: &HashSet<String>) {
+        fields.retain_mut(|field| {
+            let path = join_path(parent, &field.name);
+            let Some(children) = field.ty.fields_mut() else { return !dropped.contains(&path) };
+            remove(children, &path, dropped);
+            !children.is_empty()
+        });
+    }
+    let mut leaves = Vec::new();
+    list(&schema.fields, seen, "", &mut leaves);
+    leaves.sort_by_key(|&(first_seen, _)| first_seen);
+    let dropped = leaves.into_iter().rev().take(surplus).map(|(_, path)| path).collect();
+    remove(&mut schema.fields, "", &dropped);
+}

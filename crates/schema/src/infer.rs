@@ -1,0 +1,109 @@
+//! The narrowest scalar type that holds a set of values, and the siblings for those it does not.
+
+use std::collections::BTreeMap;
+
+use crate::number::MAX_DIGITS;
+use crate::profile::{Kind, Profile};
+use crate::shape::{Form, Origin, Shape};
+use crate::types::Type;
+
+/// The type of a field's values of one kind, along with its delimited cells, which have no kind.
+pub(crate) fn scalar_type(seen: &Profile, kind: Option<Kind>) -> Type {
+    let counts = |shape: &Shape| kind_of(*shape).is_none_or(|own| Some(own) == kind);
+    let shapes: Vec<Shape> = seen.shapes.iter().copied().filter(counts).collect();
+    common_type(&shapes)
+}
+
+/// Whether the values are of more than one of JSON's kinds.
+pub(crate) fn has_mixed_kinds(seen: &Profile) -> bool {
+    let containers = [(seen.objects, Kind::Object), (seen.arrays, Kind::Array)];
+    let containers = containers.into_iter().filter(|&(count, _)| count > 0).map(|(_, kind)| kind);
+    let mut kinds = seen.shapes.iter().filter_map(|&shape| kind_of(shape)).chain(containers);
+    kinds.next().is_some_and(|first| kinds.any(|kind| kind != first))
+}
+
+/// The types of the siblings to add so that every scalar in `misfits` has a column.
+///
+/// A misfit goes to the sibling of its own type or, failing that, to the `string` one.
+pub(crate) fn missing_siblings(misfits: &[Shape], existing: &[&Type]) -> Vec<Type> {
+    let mut groups: BTreeMap<&str, Vec<Shape>> = BTreeMap::new();
+    for &shape in misfits {
+        groups.entry(shape.own_type().label()).or_default().push(shape);
+    }
+    let mut missing: Vec<Type> = Vec::new();
+    for (label, shapes) in groups {
+        let needed = match existing.iter().find(|ty| ty.label() == label) {
+            Some(ty) if shapes.iter().all(|shape| shape.fits(ty, false)) => continue,
+            Some(_) => Type::String,
+            None => common_type(&shapes),
+        };
+        if !existing.contains(&&needed) && !missing.contains(&needed) {
+            missing.push(needed);
+        }
+    }
+    missing
+}
+
+fn kind_of(shape: Shape) -> Option<Kind> {
+    match (shape.origin, shape.form) {
+        (Origin::Cell, _) => None,
+        (Origin::Quoted, _) => Some(Kind::String),
+        (Origin::Literal, Form::Boolean) => Some(Kind::Boolean),
+        (Origin::Literal, _) => Some(Kind::Number),
+    }
+}
+
+fn common_type(shapes: &[Shape]) -> Type {
+    let values = || shapes.iter().filter(|shape| shape.form != Form::NullWord);
+    let own: Vec<Type> = values().map(|shape| shape.own_type()).collect();
+    let is_number = |ty: &Type| matches!(ty, Type::Long | Type::Double | Type::Decimal { .. });
+    let scale =
+        |shape: &Shape| if let Form::Number(digits) = shape.form { digits.scale } else { 0 };
+    let mut candidates = Vec::new();
+    if own.iter().all(|ty| *ty == own[0]) {
+        candidates.extend(own.first().cloned());
+    } else if own.iter().all(is_number) {
+        candidates.extend(own.iter().find(|&ty| *ty == Type::Double).cloned());
+        let scale = values().map(scale).max().unwrap_or(0).min(MAX_DIGITS);
+        candidates.push(Type::Decimal { precision: MAX_DIGITS, scale });
+    }
+    let holds_all = |ty: &Type| values().all(|shape| shape.fits(ty, false));
+    candidates.into_iter().find(holds_all).unwrap_or(Type::String)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn type_of(cells: &[&str]) -> String {
+        let shapes: Vec<_> = cells.iter().map(|c| Shape::of(c.as_bytes(), Origin::Cell)).collect();
+        common_type(&shapes).to_string()
+    }
+
+    #[test]
+    fn numbers_widen_only_as_far_as_they_must() {
+        assert_eq!(type_of(&["1", "-20"]), "long");
+        assert_eq!(type_of(&["1", "2.0"]), "double");
+        assert_eq!(type_of(&["1", "70000000000000000001"]), "decimal(38,0)");
+        assert_eq!(type_of(&["9007199254740993", "0.25"]), "decimal(38,2)");
+        assert_eq!(type_of(&["9007199254740993", "1e-30"]), "string");
+        assert_eq!(type_of(&["1e300", "1e-300"]), "double");
+        assert_eq!(type_of(&[&"9".repeat(39)]), "string");
+    }
+
+    #[test]
+    fn cells_that_disagree_are_text() {
+        assert_eq!(type_of(&["1", "A7"]), "string");
+        assert_eq!(type_of(&["1", "0042"]), "string");
+        assert_eq!(type_of(&["1", "+44"]), "string");
+        assert_eq!(type_of(&["1", "true"]), "string");
+        assert_eq!(type_of(&["2026-01-01", "2026-01-01 10:00:00"]), "string");
+        assert_eq!(type_of(&["2026-01-01T10:00:00Z", "2026-01-01 10:00:00"]), "string");
+    }
+
+    #[test]
+    fn null_words_count_only_when_alone() {
+        assert_eq!(type_of(&["1", "NA", "\\N"]), "long");
+        assert_eq!(type_of(&["NA"]), "string");
+    }
+}

@@ -1,0 +1,24 @@
+//! What a value is, which column it belongs in, and how a schema grows. No I/O.
+//!
+//! Decoders sum up what they saw in a [`Profile`]. [`evolve`] is a pure function of the saved
+//! schema and that profile, which is why the result cannot depend on threads or timing.
+
+mod columns;
+mod data_keys;
+mod declare;
+mod diff;
+mod evolve;
+mod infer;
+pub mod names;
+pub mod number;
+mod profile;
+mod shape;
+pub mod temporal;
+mod types;
+
+pub use declare::{Declaration, declare};
+pub use diff::{Changes, changes, only_adds};
+pub use evolve::{MAX_TYPE_DEPTH, Pin, Rules, evolve};
+pub use profile::{Kind, Profile, VOTERS};
+pub use shape::{Form, Origin, Shape};
+pub use types::{Field, Key, Schema, Type};

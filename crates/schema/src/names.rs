@@ -1,0 +1,78 @@
+//! The one naming rule, shared by every destination.
+
+use std::collections::HashSet;
+
+use unicode_normalization::UnicodeNormalization;
+use unicode_normalization::char::is_combining_mark;
+
+/// Lower-cases `spelling` and joins its runs of letters and digits with `_`. May be empty.
+pub fn normalize(spelling: &str) -> String {
+    let mut name = String::with_capacity(spelling.len());
+    let mut in_word = false;
+    for letter in spelling.nfc().flat_map(char::to_lowercase) {
+        // Many scripts write vowels and tones as marks, which belong to the letter before them.
+        let belongs = letter.is_alphanumeric() || (in_word && is_combining_mark(letter));
+        if belongs {
+            if !in_word && !name.is_empty() {
+                name.push('_');
+            }
+            name.push(letter);
+        }
+        in_word = belongs;
+    }
+    name
+}
+
+/// Takes `wanted`, or else the first free one of `wanted_2`, `wanted_3`, and so on.
+pub(crate) fn claim(wanted: &str, taken: &mut HashSet<String>) -> String {
+    let mut name = wanted.to_owned();
+    let mut suffix = 1;
+    while !taken.insert(name.clone()) {
+        suffix += 1;
+        name = format!("{wanted}_{suffix}");
+    }
+    name
+}
+
+/// Spells a name as one path component that is not hidden and differs for different names.
+pub fn path_component(name: &str) -> String {
+    let mut component = String::new();
+    for letter in name.chars() {
+        let inner = !component.is_empty() && letter == '.';
+        if letter.is_alphanumeric() || matches!(letter, '_' | '-') || inner {
+            component.push(letter);
+        } else {
+            for byte in letter.encode_utf8(&mut [0; 4]).bytes() {
+                component.push_str(&format!("%{byte:02X}"));
+            }
+        }
+    }
+    if component.is_empty() { "%".into() } else { component }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_keep_letters_and_digits_of_any_script() {
+        for (spelling, name) in [
+            (" Unit Price ($) ", "unit_price"),
+            ("__id__", "id"),
+            ("a.b--c", "a_b_c"),
+            ("GRÖSSE", "grösse"),
+            ("Cafe\u{301}", "café"),
+            ("हिन्दी नाम", "हिन्दी_नाम"),
+            ("%", ""),
+        ] {
+            assert_eq!(normalize(spelling), name);
+        }
+    }
+
+    #[test]
+    fn name_never_leaves_its_folder() {
+        assert_eq!(path_component("../a/b"), "%2E.%2Fa%2Fb");
+        assert_eq!(path_component("sqs.orders"), "sqs.orders");
+        assert_eq!(path_component(""), "%");
+    }
+}

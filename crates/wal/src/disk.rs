@@ -1,0 +1,65 @@
+//! Local files that survive a power cut and never appear in part.
+
+use std::fs::{self, File};
+use std::io;
+use std::path::Path;
+
+use tempfile::NamedTempFile;
+
+/// Creates a folder and any missing parents, and makes their names durable.
+pub fn create_folder(path: &Path) -> io::Result<()> {
+    if path.is_dir() {
+        return Ok(());
+    }
+    let parent = parent(path);
+    if !parent.exists() {
+        create_folder(parent)?;
+    }
+    match fs::create_dir(path) {
+        Err(error) if !path.is_dir() => Err(error),
+        _ => sync_folder(parent),
+    }
+}
+
+/// A hidden file in `folder` that goes when dropped, with the permissions of any new file.
+pub fn scratch_file(folder: &Path) -> io::Result<NamedTempFile> {
+    let create = |path: &Path| File::options().read(true).write(true).create_new(true).open(path);
+    tempfile::Builder::new().make_in(folder, create)
+}
+
+/// Gives a finished file its name, in place of any file that has it.
+pub fn publish(file: &File, from: &Path, to: &Path) -> io::Result<()> {
+    file.sync_all()?;
+    fs::rename(from, to)?;
+    sync_folder(parent(to))
+}
+
+/// Gives a finished file its name, unless that is taken.
+pub(crate) fn publish_new(file: NamedTempFile, to: &Path) -> io::Result<bool> {
+    file.as_file().sync_all()?;
+    match file.persist_noclobber(to) {
+        Ok(_) => sync_folder(parent(to)).map(|()| true),
+        Err(refusal) if refusal.error.kind() == io::ErrorKind::AlreadyExists => Ok(false),
+        Err(refusal) => Err(refusal.error),
+    }
+}
+
+pub fn sync_folder(path: &Path) -> io::Result<()> {
+    File::open(path)?.sync_all()
+}
+
+/// The names in a folder, sorted. A missing folder has none.
+pub fn names_in(folder: &Path) -> io::Result<Vec<String>> {
+    let entries = match fs::read_dir(folder) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
+        entries => entries?,
+    };
+    let names = entries.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()));
+    let mut names = names.collect::<io::Result<Vec<_>>>()?;
+    names.sort();
+    Ok(names)
+}
+
+fn parent(path: &Path) -> &Path {
+    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}

@@ -1,0 +1,201 @@
+//! The writer's side of the protocol.
+
+use std::collections::HashSet;
+use std::fs::File;
+use std::io;
+use std::sync::Arc;
+
+use skippr_error::{Context, Error, Result};
+use tempfile::NamedTempFile;
+
+use crate::record::{Commit, Record, Snapshot, damaged};
+use crate::replay::{Replayed, latest_snapshot, numbers, replay};
+use crate::state::{Change, Move, Segment, State};
+use crate::store::Store;
+
+const SEGMENTS: &str = "segments";
+const MIN_BACKLOG_BYTES: usize = 128 << 10;
+
+/// Source positions whose rows are in a durable commit. Only [`Log::commit`] makes one, so a source
+/// cannot be told to let go of what has merely been received.
+pub struct Durable(Vec<Move>);
+
+impl Durable {
+    pub fn moves(&self) -> &[Move] {
+        &self.0
+    }
+}
+
+pub struct Log {
+    store: Arc<dyn Store>,
+    writer: String,
+    replayed: Replayed,
+    segments_made: u64,
+    /// A commit failed. It may be in the store or not, and only a new replay can tell.
+    in_doubt: bool,
+}
+
+impl Log {
+    /// Reads the log and takes it over. Any earlier writer fails at its next commit.
+    pub fn claim(store: Arc<dyn Store>) -> Result<Self> {
+        let replayed = replay(&*store)?;
+        let claim = Change::Claim { epoch: replayed.state.epoch + 1 };
+        let changes = match replayed.number {
+            0 => vec![Change::Begin { id: random_id()? }, claim],
+            _ => vec![claim],
+        };
+        let writer = random_id()?;
+        let mut log = Self { store, writer, replayed, segments_made: 0, in_doubt: false };
+        log.commit(changes)?;
+        Ok(log)
+    }
+
+    pub fn state(&self) -> &State {
+        &self.replayed.state
+    }
+
+    pub fn store(&self) -> &dyn Store {
+        &*self.store
+    }
+
+    /// Whether [`Log::state`] may be ahead of the store. The log must then be claimed again.
+    pub fn is_in_doubt(&self) -> bool {
+        self.in_doubt
+    }
+
+    /// Makes a Parquet file durable. It counts only once a commit names it.
+    pub fn put_segment(&mut self, file: NamedTempFile, rows: u64) -> Result<Segment> {
+        self.segments_made += 1;
+        let name = format!("{:08}-{:06}.parquet", self.state().epoch, self.segments_made);
+        let key = segment_key(&name);
+        let failure = || format!("cannot write {}", self.store.locate(&key));
+        let bytes = file.as_file().metadata().context(failure)?.len();
+        match self.store.put_file_if_absent(&key, file).context(failure)? {
+            true => Ok(Segment { name, rows, bytes }),
+            false => Err(damaged(&self.store.locate(&key), "its name was taken")),
+        }
+    }
+
+    /// Makes all of `changes` durable, or none.
+    pub fn commit(&mut self, changes: Vec<Change>) -> Result<Durable> {
+        self.require_certainty()?;
+        let moved = |change: &Change| match change {
+            Change::Move(moved) => Some(moved.clone()),
+            _ => None,
+        };
+        let moves = changes.iter().filter_map(moved).collect();
+        let number = self.replayed.number + 1;
+        let commit = Commit { number, writer: self.writer.clone(), changes };
+        let bytes = Record::Commit.encode(&commit)?;
+
+        self.in_doubt = true;
+        self.replayed.apply(commit, bytes.len()).map_err(|rule| {
+            Error::state("a commit was refused before it was written").cause(rule)
+        })?;
+        // A number that a snapshot has reclaimed looks free, but nobody will read it.
+        if !self.put(&Record::Commit.key(number), &bytes)?
+            || latest_snapshot(&*self.store)? >= number
+        {
+            return Err(Error::state("another writer has taken over this pipeline")
+                .cause(format!("commit {number} was not this writer's to make"))
+                .fix("let the other writer run, or stop it and run the command again"));
+        }
+        self.in_doubt = false;
+        log::debug!("commit {number} is durable ({} bytes)", bytes.len());
+        Ok(Durable(moves))
+    }
+
+    /// Writes a snapshot once replaying costs as much as reading one, and lets older records go.
+    /// That rule keeps the cost per commit flat however large the state grows.
+    pub fn snapshot_if_due(&mut self) -> Result<()> {
+        if self.replayed.backlog < self.replayed.snapshot_bytes.max(MIN_BACKLOG_BYTES) {
+            return Ok(());
+        }
+        self.snapshot()
+    }
+
+    pub fn snapshot(&mut self) -> Result<()> {
+        self.require_certainty()?;
+        let number = self.replayed.number;
+        let bytes = Record::Snapshot.encode(&Snapshot { number, state: self.state() })?;
+        self.put(&Record::Snapshot.key(number), &bytes)?;
+        (self.replayed.snapshot_bytes, self.replayed.backlog) = (bytes.len(), 0);
+        for (kind, keep_from) in [(Record::Commit, number + 1), (Record::Snapshot, number)] {
+            for old in numbers(&*self.store, kind)?.into_iter().filter(|&old| old < keep_from) {
+                self.delete(&kind.key(old))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Deletes the segments that the state does not name: delivered, replaced or never committed.
+    ///
+    /// No reader may be at an earlier commit, and no segment of this writer may await its commit.
+    pub fn sweep(&self) -> Result<()> {
+        self.require_certainty()?;
+        let tables = self.state().tables();
+        let live: HashSet<&String> =
+            tables.flat_map(|(_, t)| &t.segments).map(|s| &s.name).collect();
+        let names = self.store.list(SEGMENTS);
+        for name in names.context(|| format!("cannot list {}", self.store.locate(SEGMENTS)))? {
+            // A later epoch's segments belong to a writer whose commits this one has not seen.
+            let epoch = name.split('-').next().and_then(|epoch| epoch.parse::<u64>().ok());
+            if epoch.is_some_and(|epoch| epoch <= self.state().epoch) && !live.contains(&name) {
+                self.delete(&segment_key(&name))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether `key` now holds `bytes`. A put that timed out or was repeated may have succeeded.
+    fn put(&self, key: &str, bytes: &[u8]) -> Result<bool> {
+        let is_there = || Ok(self.store.get(key)?.is_some_and(|found| found == bytes));
+        match self.store.put_if_absent(key, bytes) {
+            Ok(false) => is_there(),
+            Err(error) if error.kind() == io::ErrorKind::TimedOut => {
+                is_there().and_then(|there| if there { Ok(true) } else { Err(error) })
+            }
+            other => other,
+        }
+        .context(|| format!("cannot write {}", self.store.locate(key)))
+    }
+
+    fn delete(&self, key: &str) -> Result<()> {
+        self.store.delete(key).context(|| format!("cannot delete {}", self.store.locate(key)))
+    }
+
+    fn require_certainty(&self) -> Result<()> {
+        match self.in_doubt {
+            true => Err(Error::state("the last commit is in doubt").fix("run the command again")),
+            false => Ok(()),
+        }
+    }
+}
+
+impl Segment {
+    pub fn open(&self, store: &dyn Store) -> Result<File> {
+        let key = segment_key(&self.name);
+        let opened = store.open(&key).and_then(|file| Ok((file.metadata()?.len(), file)));
+        match opened {
+            Ok((bytes, file)) if bytes == self.bytes => Ok(file),
+            Ok(_) => Err(damaged(&self.locate(store), "its size is not the one committed")),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                Err(damaged(&self.locate(store), "it is missing"))
+            }
+            Err(error) => Err(Error::io(format!("cannot read {}", self.locate(store)), &error)),
+        }
+    }
+
+    pub fn locate(&self, store: &dyn Store) -> String {
+        store.locate(&segment_key(&self.name))
+    }
+}
+
+fn segment_key(name: &str) -> String {
+    format!("{SEGMENTS}/{name}")
+}
+
+pub fn random_id() -> Result<String> {
+    let id = getrandom::u64().map_err(|error| Error::state("cannot make an id").cause(error))?;
+    Ok(format!("{id:016x}"))
+}

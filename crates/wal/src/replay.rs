@@ -1,0 +1,85 @@
+//! Reads the state: the latest snapshot, and the commits after it.
+
+use skippr_error::{Context, Error, ErrorKind, Result};
+
+use crate::record::{Commit, Record, Snapshot, damaged};
+use crate::state::State;
+use crate::store::Store;
+
+/// A reader loses this race only when a whole snapshot is written while it reads.
+const ATTEMPTS: usize = 20;
+
+#[derive(Default)]
+pub(crate) struct Replayed {
+    pub state: State,
+    /// The last commit in `state`.
+    pub number: u64,
+    pub snapshot_bytes: usize,
+    /// What the commits after the snapshot cost to read, in bytes.
+    pub backlog: usize,
+}
+
+impl Replayed {
+    /// Fetching a commit costs about this many bytes' worth, however small it is.
+    const FETCH_BYTES: usize = 4096;
+
+    pub fn apply(&mut self, commit: Commit, bytes: usize) -> Result<(), &'static str> {
+        if commit.number != self.number + 1 {
+            return Err("it has the wrong number");
+        }
+        commit.changes.into_iter().try_for_each(|change| self.state.apply(change))?;
+        self.number = commit.number;
+        self.backlog += bytes + Self::FETCH_BYTES;
+        Ok(())
+    }
+}
+
+/// The state at one commit. Takes no lock and changes nothing.
+pub fn read_state(store: &dyn Store) -> Result<State> {
+    replay(store).map(|replayed| replayed.state)
+}
+
+pub(crate) fn replay(store: &dyn Store) -> Result<Replayed> {
+    for _ in 0..ATTEMPTS {
+        let snapshot = latest_snapshot(store)?;
+        let replayed = replay_from(store, snapshot);
+        // A newer snapshot lets commits go, and lets a stale writer put others in their place.
+        if latest_snapshot(store)? == snapshot {
+            return replayed;
+        }
+    }
+    Err(Error::new(ErrorKind::Retry, "the log changes faster than it can be read")
+        .fix("run the command again"))
+}
+
+fn replay_from(store: &dyn Store, snapshot: u64) -> Result<Replayed> {
+    let fetch = |kind: Record, number: u64| {
+        let place = store.locate(&kind.key(number));
+        let bytes = store.get(&kind.key(number)).context(|| format!("cannot read {place}"))?;
+        bytes.ok_or_else(|| damaged(&place, "it is missing")).map(|bytes| (bytes, place))
+    };
+    let mut replayed = Replayed::default();
+    if snapshot > 0 {
+        let (bytes, place) = fetch(Record::Snapshot, snapshot)?;
+        let Snapshot { number, state } = Record::Snapshot.decode(&bytes, &place)?;
+        replayed = Replayed { state, number, snapshot_bytes: bytes.len(), backlog: 0 };
+    }
+    let last = numbers(store, Record::Commit)?.last().copied().unwrap_or(0);
+    for number in snapshot + 1..=last {
+        let (bytes, place) = fetch(Record::Commit, number)?;
+        let commit = Record::Commit.decode(&bytes, &place)?;
+        replayed.apply(commit, bytes.len()).map_err(|rule| damaged(&place, rule))?;
+    }
+    Ok(replayed)
+}
+
+/// Zero if there is none.
+pub(crate) fn latest_snapshot(store: &dyn Store) -> Result<u64> {
+    Ok(numbers(store, Record::Snapshot)?.last().copied().unwrap_or(0))
+}
+
+pub(crate) fn numbers(store: &dyn Store, kind: Record) -> Result<Vec<u64>> {
+    let names = store.list(kind.folder());
+    let names = names.context(|| format!("cannot list {}", store.locate(kind.folder())))?;
+    Ok(names.iter().filter_map(|name| name.parse().ok()).collect())
+}

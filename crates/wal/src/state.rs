@@ -1,0 +1,267 @@
+//! What the log adds up to, and the changes that a commit can make to it.
+
+use std::collections::BTreeMap;
+
+use chrono::{DateTime, Utc};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use skippr_error::{Error, Result};
+use skippr_schema::Schema;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct State {
+    /// Random, and new after a reset, so that no sink takes a new load for an old one.
+    pub id: String,
+    /// Raised by each writer that takes over.
+    pub epoch: u64,
+    pub namespaces: BTreeMap<String, Namespace>,
+    pub dead_letters: Table,
+    /// Where each role's loads go.
+    pub destinations: BTreeMap<Role, String>,
+    pub last_run: Option<LastRun>,
+    pub checkpoints: BTreeMap<String, Checkpoint>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Namespace {
+    pub schema: Schema,
+    pub rows: Table,
+}
+
+/// A sequence of rows, of which a sink has the first and the WAL the rest.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Table {
+    pub finished_loads: u64,
+    /// The rows of the finished loads that went to the present destination.
+    pub delivered_rows: u64,
+    /// How many of the first segments make up the load that is planned but not finished.
+    pub loading: usize,
+    pub segments: Vec<Segment>,
+}
+
+impl Table {
+    pub fn rows_in_wal(&self) -> u64 {
+        self.segments.iter().map(|segment| segment.rows).sum()
+    }
+
+    pub fn bytes_in_wal(&self) -> u64 {
+        self.segments.iter().map(|segment| segment.bytes).sum()
+    }
+
+    pub fn rows(&self) -> u64 {
+        self.delivered_rows + self.rows_in_wal()
+    }
+
+    /// Whether a sink has, or may have, some of the rows.
+    pub fn has_reached_a_sink(&self) -> bool {
+        self.delivered_rows > 0 || self.loading > 0
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum TableId {
+    Rows(String),
+    DeadLetters,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Role {
+    Rows,
+    DeadLetters,
+}
+
+impl TableId {
+    pub fn role(&self) -> Role {
+        match self {
+            TableId::Rows(_) => Role::Rows,
+            TableId::DeadLetters => Role::DeadLetters,
+        }
+    }
+}
+
+/// An immutable Parquet file.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Segment {
+    pub name: String,
+    pub rows: u64,
+    pub bytes: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct LastRun {
+    pub finished_at: DateTime<Utc>,
+    pub rows: u64,
+    pub dead_letters: u64,
+    /// Why it failed, if it did.
+    pub error: Option<String>,
+}
+
+/// A source position. The log compares and keeps it, and does not look inside.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Checkpoint(Box<RawValue>);
+
+impl Checkpoint {
+    pub fn new(position: &impl Serialize) -> Result<Self> {
+        let raw = serde_json::value::to_raw_value(position);
+        raw.map(Self).map_err(|error| Error::state("cannot save a checkpoint").cause(error))
+    }
+
+    pub fn read<T: DeserializeOwned>(&self) -> Result<T> {
+        serde_json::from_str(self.0.get()).map_err(|error| {
+            Error::state("a checkpoint was not made by this kind of source")
+                .cause(error)
+                .fix("restore the pipeline's data_source, or run `skipprd reset`")
+        })
+    }
+}
+
+impl PartialEq for Checkpoint {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.get() == other.0.get()
+    }
+}
+
+/// Naming where a position moved from keeps the same input from being committed twice.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Move {
+    pub key: String,
+    pub from: Option<Checkpoint>,
+    pub to: Option<Checkpoint>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Change {
+    /// Starts from nothing.
+    Begin {
+        id: String,
+    },
+    Claim {
+        epoch: u64,
+    },
+    Schema {
+        namespace: String,
+        schema: Schema,
+    },
+    Append {
+        table: TableId,
+        segment: Segment,
+    },
+    Move(Move),
+    /// Puts `new` in the place of the adjacent segments `old`, which hold the same rows.
+    Replace {
+        table: TableId,
+        old: Vec<String>,
+        new: Vec<Segment>,
+    },
+    /// Sends later loads elsewhere, or with no destination, nowhere.
+    Bind {
+        role: Role,
+        destination: Option<String>,
+    },
+    /// Fixes the next load as the first `segments` segments, before its sink is touched.
+    PlanLoad {
+        table: TableId,
+        segments: usize,
+    },
+    FinishLoad {
+        table: TableId,
+    },
+    Run(LastRun),
+}
+
+impl State {
+    pub fn tables(&self) -> impl Iterator<Item = (TableId, &Table)> {
+        let rows =
+            self.namespaces.iter().map(|(name, own)| (TableId::Rows(name.clone()), &own.rows));
+        rows.chain([(TableId::DeadLetters, &self.dead_letters)])
+    }
+
+    pub fn table(&self, id: &TableId) -> Option<&Table> {
+        match id {
+            TableId::Rows(name) => self.namespaces.get(name).map(|namespace| &namespace.rows),
+            TableId::DeadLetters => Some(&self.dead_letters),
+        }
+    }
+
+    fn table_mut(&mut self, id: &TableId) -> Result<&mut Table, &'static str> {
+        match id {
+            TableId::Rows(name) => {
+                self.namespaces.get_mut(name).map(|own| &mut own.rows).ok_or("no such namespace")
+            }
+            TableId::DeadLetters => Ok(&mut self.dead_letters),
+        }
+    }
+
+    /// The error says which rule of the protocol the change breaks.
+    pub(crate) fn apply(&mut self, change: Change) -> Result<(), &'static str> {
+        let require = |holds: bool, rule: &'static str| if holds { Ok(()) } else { Err(rule) };
+        match change {
+            Change::Begin { id } => *self = State { id, epoch: self.epoch, ..State::default() },
+            Change::Claim { epoch } => {
+                require(epoch > self.epoch, "an epoch went back")?;
+                self.epoch = epoch;
+            }
+            Change::Schema { namespace, schema } => {
+                self.namespaces.entry(namespace).or_default().schema = schema;
+            }
+            Change::Append { table, segment } => self.table_mut(&table)?.segments.push(segment),
+            Change::Move(Move { key, from, to }) => {
+                let previous = match to {
+                    Some(to) => self.checkpoints.insert(key, to),
+                    None => self.checkpoints.remove(&key),
+                };
+                require(previous == from, "a position moved from where it did not stand")?;
+            }
+            Change::Replace { table, old, new } => self.table_mut(&table)?.replace(&old, new)?,
+            Change::Bind { role, destination } => self.bind(role, destination),
+            Change::PlanLoad { table, segments } => {
+                let table = self.table_mut(&table)?;
+                require(table.loading == 0, "a load was planned before the last one finished")?;
+                require(segments <= table.segments.len(), "a load names unknown segments")?;
+                table.loading = segments;
+            }
+            Change::FinishLoad { table } => {
+                let table = self.table_mut(&table)?;
+                require(table.loading > 0, "a load finished that was not planned")?;
+                let delivered = table.segments.drain(..std::mem::take(&mut table.loading));
+                table.delivered_rows += delivered.map(|segment| segment.rows).sum::<u64>();
+                table.finished_loads += 1;
+            }
+            Change::Run(run) => self.last_run = Some(run),
+        }
+        Ok(())
+    }
+
+    fn bind(&mut self, role: Role, destination: Option<String>) {
+        let tables = match role {
+            Role::Rows => self.namespaces.values_mut().map(|own| &mut own.rows).collect(),
+            Role::DeadLetters => vec![&mut self.dead_letters],
+        };
+        for table in tables {
+            // The old destination may have part of a planned load, so its number is not used again.
+            table.finished_loads += u64::from(table.loading > 0);
+            (table.delivered_rows, table.loading) = (0, 0);
+        }
+        match destination {
+            Some(destination) => self.destinations.insert(role, destination),
+            None => self.destinations.remove(&role),
+        };
+    }
+}
+
+impl Table {
+    fn replace(&mut self, old: &[String], new: Vec<Segment>) -> Result<(), &'static str> {
+        let is_old = |run: &[Segment]| run.iter().map(|segment| &segment.name).eq(old);
+        let start = self.segments.windows(old.len().max(1)).position(is_old);
+        let start = start.filter(|&start| start >= self.loading);
+        let start = start.ok_or("segments were replaced that are unknown or in a load")?;
+        let rows = self.rows_in_wal();
+        self.segments.splice(start..start + old.len(), new);
+        if self.rows_in_wal() == rows { Ok(()) } else { Err("a replacement lost or gained rows") }
+    }
+}
