@@ -1,1 +1,63 @@
-fn main() {}
+//! `skipprd`: parses the command line, calls the engine and renders what it reports.
+
+mod args;
+mod connect;
+mod df;
+mod doctor;
+mod logging;
+mod run;
+mod screen;
+mod state;
+mod table;
+mod terminal;
+
+use std::process::ExitCode;
+
+use clap::{CommandFactory, FromArgMatches};
+use skippr_error::Result;
+
+use args::{Args, Verb};
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+fn main() -> ExitCode {
+    let command = Args::command().mut_subcommand("connect", connect::with_connectors);
+    let matches = command.clone().get_matches_from(args::with_log_level(std::env::args_os()));
+    let args = Args::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    logging::start(args.global.log);
+    match dispatch(args, &matches, command) {
+        Ok(true) => ExitCode::SUCCESS,
+        Ok(false) => ExitCode::FAILURE,
+        Err(error) => {
+            terminal::report(&error);
+            ExitCode::FAILURE
+        }
+    }
+}
+
+/// `Ok(false)` is a failure that has been reported already.
+fn dispatch(args: Args, matches: &clap::ArgMatches, mut command: clap::Command) -> Result<bool> {
+    let global = &args.global;
+    match args.verb {
+        Verb::Discover(args) => return run::discover(global, &args),
+        Verb::Sync(args) => return run::sync(global, &args),
+        Verb::Doctor(args) => return doctor::run(global, &args),
+        Verb::Reset(args) => return state::reset(global, &args),
+        Verb::Connect => connect::run(global, matches),
+        Verb::Df(args) => df::run(global, &args),
+        Verb::Metadata(args::Metadata::Show(choice)) => state::show(global, &choice),
+        Verb::Metadata(args::Metadata::Apply(args)) => state::apply(global, &args),
+        Verb::Schema(choice) => state::schema(global, &choice),
+        Verb::Status(args) => state::status(global, &args),
+        Verb::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut command, "skipprd", &mut script);
+            terminal::write(&script).map(drop)
+        }
+        Verb::ConfigSchema => {
+            terminal::line(format!("{:#}", skippr_connectors::catalog().json_schema()))
+        }
+    }
+    .map(|()| true)
+}

@@ -94,6 +94,11 @@ impl Config {
         self.names_in("pipelines")
     }
 
+    pub fn has_sink(&self, pipeline: &str) -> bool {
+        let entry = self.root.find(&["pipelines", pipeline, Role::DataSink.key()]);
+        entry.is_some_and(|entry| entry.value != Node::Null)
+    }
+
     /// The file and line of a key, or of the nearest one above it.
     pub fn place(&self, path: &[&str]) -> String {
         let entry = (1..=path.len()).rev().find_map(|length| self.root.find(&path[..length]));

@@ -1,1 +1,9 @@
+//! Sources and sinks, a folder per system, and the one place where a config becomes a pipeline.
 
+mod file;
+mod project;
+mod registry;
+mod stdin;
+
+pub use project::{Overrides, Project, WalStorage};
+pub use registry::catalog;

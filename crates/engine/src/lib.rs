@@ -1,1 +1,31 @@
+//! Discover, sync, deliver and read, over any [`Source`] and [`Sink`].
+//!
+//! The engine prints nothing. It reports [`Event`]s, which each front renders in its own way.
 
+mod compact;
+mod dead_letters;
+mod deliver;
+mod discover;
+mod doctor;
+mod draft;
+mod events;
+mod home;
+mod intake;
+mod metadata;
+mod pass;
+mod pipeline;
+mod read;
+mod sink;
+mod source;
+mod sync;
+
+pub use discover::discover;
+pub use doctor::{Check, Severity, doctor};
+pub use events::{Event, Reporter, SyncSummary};
+pub use home::Home;
+pub use metadata::{apply, reset};
+pub use pipeline::Pipeline;
+pub use read::{Dataset, Rows};
+pub use sink::{Batches, Load, LoadId, Sink};
+pub use source::{Feed, Listing, Object, Opener, Source, Stream};
+pub use sync::{Stop, SyncOptions, sync};

@@ -63,3 +63,12 @@ pub fn names_in(folder: &Path) -> io::Result<Vec<String>> {
 fn parent(path: &Path) -> &Path {
     path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
+
+/// Whether files could be made in `folder`, once it is created. Writes nothing.
+pub fn check_writable(folder: &Path) -> io::Result<()> {
+    let nearest = folder.ancestors().find(|path| path.exists()).unwrap_or(Path::new("."));
+    if !nearest.is_dir() {
+        return Err(io::ErrorKind::NotADirectory.into());
+    }
+    Ok(rustix::fs::access(nearest, rustix::fs::Access::WRITE_OK | rustix::fs::Access::EXEC_OK)?)
+}

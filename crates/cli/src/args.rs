@@ -1,0 +1,344 @@
+//! The command line. Doc comments here are the help text.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::{Parser, Subcommand, ValueEnum};
+use log::LevelFilter;
+use skippr_config::{StorageMode, StoreType};
+use skippr_connectors::{Overrides, Project, WalStorage};
+use skippr_error::{Error, Result};
+
+/// Loads files into Parquet: infers the schema, commits to a write-ahead log, lands each row once.
+#[derive(Parser)]
+#[command(name = "skipprd", version, max_term_width = 100)]
+pub struct Args {
+    #[command(subcommand)]
+    pub verb: Verb,
+    #[command(flatten, next_help_heading = "Global options")]
+    pub global: Global,
+}
+
+#[derive(clap::Args)]
+pub struct Global {
+    /// The config file [default: skippr.yml or skippr.yaml]
+    #[arg(long, global = true, env = "SKIPPR_CONFIG_FILE", value_name = "PATH")]
+    config: Option<PathBuf>,
+    /// Print logs to stderr, at this level or else info
+    #[arg(long, global = true, value_name = "LEVEL", num_args = 0..=1, default_missing_value = "info",
+        ignore_case = true, value_parser = PossibleValuesParser::new(LOG_LEVELS).try_map(|level| level.parse::<LevelFilter>()))]
+    pub log: Option<LevelFilter>,
+    /// Keeps the state apart from that of other pipelines of the same name
+    #[arg(long, global = true, value_name = "NAME")]
+    workspace: Option<String>,
+    /// Where state is kept
+    #[arg(long, global = true, value_name = "MODE", value_parser = ["local", "s3"])]
+    storage_mode: Option<String>,
+    /// The bucket for state
+    #[arg(long, global = true, env = "SKIPPR_S3_BUCKET", value_name = "BUCKET")]
+    skippr_s3_bucket: Option<String>,
+    /// Where the WAL is kept
+    #[arg(long, global = true, env = "WAL_STORAGE", value_name = "MODE", value_parser = ["disk", "s3", "clustered"])]
+    wal_storage: Option<String>,
+    /// The bucket for the WAL
+    #[arg(long, global = true, env = "SKIPPR_WAL_S3_BUCKET", value_name = "BUCKET")]
+    wal_s3_bucket: Option<String>,
+    /// Where commits are kept
+    #[arg(long, global = true, env = "SKIPPR_STORE_TYPE", value_name = "TYPE", value_parser = ["sled", "dynamodb", "cloud-tables"])]
+    store_type: Option<String>,
+    /// The store's table
+    #[arg(long, global = true, env = "SKIPPR_STORE_NAME", value_name = "NAME")]
+    store_name: Option<String>,
+}
+
+const LOG_LEVELS: [&str; 6] = ["off", "error", "warn", "info", "debug", "trace"];
+
+/// Gives a bare `--log` its level, so that in `--log sync` the verb is not taken for one.
+pub fn with_log_level(words: impl Iterator<Item = OsString>) -> Vec<OsString> {
+    let mut words: Vec<OsString> = words.collect();
+    for at in 1..words.len() {
+        if words[at - 1] == "--log" && words[at].to_str().is_some_and(Verb::has_subcommand) {
+            words[at - 1] = "--log=info".into();
+        }
+    }
+    words
+}
+
+impl Global {
+    pub fn config_path(&self) -> PathBuf {
+        skippr_config::locate(self.config.as_deref())
+    }
+
+    pub fn wal_storage(&self) -> WalStorage {
+        match self.wal_storage.as_deref() {
+            Some("s3") => WalStorage::S3,
+            Some("clustered") => WalStorage::Clustered,
+            _ => WalStorage::Disk,
+        }
+    }
+
+    pub fn project(&self) -> Result<Project> {
+        let parsed = |flag: &Option<String>| serde_json::Value::from(flag.clone());
+        let overrides = Overrides {
+            workspace: self.workspace.clone(),
+            storage_mode: serde_json::from_value::<StorageMode>(parsed(&self.storage_mode)).ok(),
+            store_type: serde_json::from_value::<StoreType>(parsed(&self.store_type)).ok(),
+            wal_storage: self.wal_storage(),
+            data_dir: std::env::var_os("DATA_DIR").filter(|dir| !dir.is_empty()).map(Into::into),
+        };
+        Project::open(&self.config_path(), &overrides)
+    }
+
+    /// The flags that `connect` saves, each with its path under `skippr:`.
+    pub fn settings(&self) -> [(&'static str, &'static [&'static str], Option<&String>); 6] {
+        [
+            ("workspace", &["workspace"], self.workspace.as_ref()),
+            ("storage_mode", &["skipprd_el_storage_mode"], self.storage_mode.as_ref()),
+            ("skippr_s3_bucket", &["skippr_s3_bucket"], self.skippr_s3_bucket.as_ref()),
+            ("wal_s3_bucket", &["wal_s3_bucket"], self.wal_s3_bucket.as_ref()),
+            ("store_type", &["store", "type"], self.store_type.as_ref()),
+            ("store_name", &["store", "name"], self.store_name.as_ref()),
+        ]
+    }
+}
+
+#[derive(Subcommand)]
+pub enum Verb {
+    /// Add a source or a sink to the config, or change one
+    Connect,
+    /// Check the config, and reach each source and sink without changing anything
+    Doctor(Doctor),
+    /// Infer the schema and save it, without loading a row
+    Discover(Discover),
+    /// Load what is new in the source
+    Sync(Sync),
+    /// Show the rows that have landed
+    Df(Df),
+    /// Show the last run, the rows landed, the backlog and the dead letters
+    Status(Status),
+    /// Show the saved schema as a tree
+    Schema(Choice),
+    /// Show or correct the saved schema, as JSON
+    #[command(subcommand)]
+    Metadata(Metadata),
+    /// Forget a pipeline's progress and schema. The sink is not touched
+    Reset(Reset),
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
+    /// Print the JSON Schema of skippr.yml, for editors
+    ConfigSchema,
+}
+
+#[derive(clap::Args)]
+pub struct Choice {
+    /// The pipeline
+    #[arg(short, long, env = "PIPELINE_NAME", value_name = "NAME")]
+    pipeline: Option<String>,
+}
+
+impl Choice {
+    pub fn named(&self) -> Option<&str> {
+        self.pipeline.as_deref().filter(|name| !name.is_empty())
+    }
+
+    /// The named pipeline, or else every one.
+    pub fn all<'a>(&'a self, project: &'a Project) -> Result<Vec<&'a str>> {
+        match self.named().map_or_else(|| project.config.pipeline_names(), |name| vec![name]) {
+            none if none.is_empty() => {
+                Err(Error::config(format!("{} has no pipeline", project.config.path().display()))
+                    .fix("add one with `skipprd connect data-source`"))
+            }
+            names => Ok(names),
+        }
+    }
+
+    /// The named pipeline, or else the only one.
+    pub fn one<'a>(&'a self, project: &'a Project) -> Result<&'a str> {
+        match self.all(project)?[..] {
+            [only] => Ok(only),
+            ref names => Err(Error::config("there are several pipelines")
+                .fix(format!("choose one with --pipeline: {}", names.join(", ")))),
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum EventStyle {
+    Progress,
+    Text,
+    Json,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum ReportStyle {
+    Text,
+    Json,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum RowStyle {
+    Table,
+    Jsonl,
+    Csv,
+    Parquet,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum FailOn {
+    DeadLetters,
+    Siblings,
+}
+
+#[derive(clap::Args)]
+pub struct Doctor {
+    #[command(flatten)]
+    pub choice: Choice,
+    /// Check the config and the state only
+    #[arg(long)]
+    pub offline: bool,
+    /// How to print the checks
+    #[arg(long, value_name = "MODE", default_value = "text")]
+    pub output: ReportStyle,
+}
+
+#[derive(clap::Args)]
+pub struct Discover {
+    #[command(flatten)]
+    pub choice: Choice,
+    /// A live display on a terminal, a line per event, or a JSON object per event
+    #[arg(long, value_name = "MODE", default_value = "progress")]
+    pub output: EventStyle,
+}
+
+#[derive(clap::Args)]
+pub struct Sync {
+    #[command(flatten)]
+    pub choice: Choice,
+    /// Load what is there and exit, rather than look again every sync_frequency_seconds
+    #[arg(long)]
+    pub once: bool,
+    /// Stop cleanly after this long, such as 90s, 15m or 1h30m
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    pub max_runtime: Option<Duration>,
+    /// Exit 1 if the run adds any of these
+    #[arg(long, value_name = "WHAT", value_delimiter = ',')]
+    pub fail_on: Vec<FailOn>,
+    /// Go on although the destination has changed. Earlier rows stay where they are
+    #[arg(long)]
+    pub accept_new_sink: bool,
+    /// Load into a sink that already holds rows from before the state was reset or lost
+    #[arg(long)]
+    pub append_anyway: bool,
+    /// A live display on a terminal, a line per event, or a JSON object per event
+    #[arg(long, value_name = "MODE", default_value = "progress")]
+    pub output: EventStyle,
+}
+
+#[derive(clap::Args)]
+pub struct Df {
+    #[command(flatten)]
+    pub choice: Choice,
+    /// The namespace, where the pipeline has several
+    #[arg(long, value_name = "NAME")]
+    pub namespace: Option<String>,
+    /// Show the records that could not land, with the reasons
+    #[arg(long)]
+    pub deadletters: bool,
+    /// Show at most this many rows [default: 20 in a table, else all]
+    #[arg(long, value_name = "N")]
+    pub limit: Option<u64>,
+    /// How to print the rows
+    #[arg(long, value_name = "FORMAT", default_value = "table")]
+    pub output: RowStyle,
+    /// Print {"header": […], "rows": [[…]]} with every value as text
+    #[arg(long, conflicts_with = "output")]
+    pub plain: bool,
+    /// In CSV, put no ' before text that a spreadsheet would run as a formula
+    #[arg(long)]
+    pub raw: bool,
+}
+
+#[derive(clap::Args)]
+pub struct Status {
+    #[command(flatten)]
+    pub choice: Choice,
+    /// How to print the status
+    #[arg(long, value_name = "MODE", default_value = "text")]
+    pub output: ReportStyle,
+}
+
+#[derive(Subcommand)]
+pub enum Metadata {
+    /// Print the saved schema
+    Show(Choice),
+    /// Set the types of the fields that it names
+    Apply(Apply),
+}
+
+#[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("fields").required(true))]
+pub struct Apply {
+    #[command(flatten)]
+    pub choice: Choice,
+    /// The namespace
+    #[arg(long, value_name = "NAME")]
+    pub namespace: String,
+    /// A file with {"fields": [{"name": …, "field_type": …}]} or the bare list; - for stdin
+    #[arg(long, value_name = "FILE", group = "fields")]
+    pub schema: Option<PathBuf>,
+    /// The same JSON, given here
+    #[arg(long, value_name = "JSON", group = "fields")]
+    pub schema_json: Option<String>,
+}
+
+#[derive(clap::Args)]
+pub struct Reset {
+    /// The pipeline
+    #[arg(short, long, env = "PIPELINE_NAME", value_name = "NAME")]
+    pub pipeline: String,
+    /// Do not ask
+    #[arg(long)]
+    pub yes: bool,
+}
+
+fn duration(text: &str) -> Result<Duration, &'static str> {
+    const FORM: &str = "write it like 90s, 15m or 1h30m";
+    let (mut rest, mut seconds) = (text.trim(), 0.0);
+    loop {
+        let split = |text: &str, digits: bool| {
+            text.find(|letter: char| letter.is_alphabetic() == digits).unwrap_or(text.len())
+        };
+        let (number, after) = rest.split_at(split(rest, true));
+        let (unit, after) = after.split_at(split(after, false));
+        let size = match unit {
+            "ms" => 0.001,
+            "" | "s" => 1.0,
+            "m" => 60.0,
+            "h" => 3600.0,
+            "d" => 86_400.0,
+            _ => return Err(FORM),
+        };
+        seconds += size * number.trim().parse::<f64>().map_err(|_| FORM)?;
+        rest = after;
+        if rest.is_empty() {
+            return Duration::try_from_secs_f64(seconds).map_err(|_| FORM);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn durations_add_up_their_units() {
+        assert_eq!(duration("1h30m"), Ok(Duration::from_secs(5400)));
+        assert_eq!(duration("90"), Ok(Duration::from_secs(90)));
+        assert_eq!(duration("250ms"), Ok(Duration::from_millis(250)));
+        for wrong in ["", "soon", "5 weeks", "-1s"] {
+            assert!(duration(wrong).is_err(), "{wrong}");
+        }
+    }
+}

@@ -1,0 +1,74 @@
+//! `discover` and `sync`.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::time::Instant;
+
+use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
+use signal_hook::flag;
+use skippr_connectors::WalStorage;
+use skippr_engine::{Pipeline, Stop, SyncOptions};
+use skippr_error::{Context, Error, Result};
+
+use crate::args::{self, FailOn, Global};
+use crate::screen::Screen;
+use crate::{logging, terminal};
+
+pub fn discover(global: &Global, args: &args::Discover) -> Result<bool> {
+    if global.wal_storage() == WalStorage::Clustered {
+        return Err(Error::config("WAL_STORAGE=clustered does not support discover")
+            .fix("run discover without --wal-storage clustered, and unset WAL_STORAGE"));
+    }
+    let Some(name) = args.choice.named() else {
+        terminal::note(
+            "No pipeline was named, so nothing was done. Pass --pipeline or set PIPELINE_NAME.",
+        );
+        if let Ok(project) = global.project() {
+            terminal::note(format!("Pipelines: {}", project.config.pipeline_names().join(", ")));
+        }
+        return Ok(true);
+    };
+    let project = global.project()?;
+    let pipeline = project.pipeline(name)?;
+    logging::also_to(project.log_folder());
+    let screen = Screen::new(args.output, global.log.is_some());
+    Ok(skippr_engine::discover(&pipeline, &screen.reporter(name), &stop_on_signals()?))
+}
+
+pub fn sync(global: &Global, args: &args::Sync) -> Result<bool> {
+    let project = global.project()?;
+    let names = args.choice.all(&project)?;
+    let pipelines = names.iter().map(|name| project.pipeline(name)).collect::<Result<Vec<_>>>()?;
+    logging::also_to(project.log_folder());
+    let deadline = args.max_runtime.and_then(|runtime| Instant::now().checked_add(runtime));
+    let options = SyncOptions {
+        once: args.once,
+        accept_new_sink: args.accept_new_sink,
+        append_anyway: args.append_anyway,
+        fail_on_dead_letters: args.fail_on.contains(&FailOn::DeadLetters),
+        fail_on_siblings: args.fail_on.contains(&FailOn::Siblings),
+        stop: Stop { deadline, ..stop_on_signals()? },
+    };
+    let screen = Screen::new(args.output, global.log.is_some());
+    let run = |pipeline: &Pipeline| {
+        skippr_engine::sync(pipeline, &options, &screen.reporter(&pipeline.name)).ok
+    };
+    Ok(std::thread::scope(|scope| {
+        let runs: Vec<_> = pipelines.iter().map(|pipeline| scope.spawn(|| run(pipeline))).collect();
+        let outcomes: Vec<bool> = runs.into_iter().map(|run| run.join().unwrap_or(false)).collect();
+        outcomes.into_iter().all(|ok| ok)
+    }))
+}
+
+/// The first signal asks for a clean stop. A second Ctrl-C ends the process, which is as safe.
+fn stop_on_signals() -> Result<Stop> {
+    let (stop, interrupted) = (Stop::default(), Arc::new(AtomicBool::new(false)));
+    flag::register_conditional_shutdown(SIGINT, 130, interrupted.clone())
+        .and_then(|_| flag::register(SIGINT, interrupted))
+        .and_then(|_| flag::register(SIGINT, stop.flag.clone()))
+        .and_then(|_| flag::register(SIGTERM, stop.flag.clone()))
+        // Handled, a file size limit is an error with a message and not a core dump.
+        .and_then(|_| flag::register(SIGXFSZ, Arc::default()))
+        .context(|| "cannot listen for signals")?;
+    Ok(stop)
+}

@@ -1,0 +1,166 @@
+//! Renders a run's events as a live display, as lines of text or as JSON.
+
+use std::collections::BTreeMap;
+use std::io::IsTerminal;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressStyle};
+use skippr_engine::{Event, Reporter, SyncSummary};
+
+use crate::args::EventStyle;
+use crate::terminal::{self, count, printable};
+
+pub struct Screen {
+    style: EventStyle,
+    bars: MultiProgress,
+    is_live: bool,
+}
+
+impl Screen {
+    pub fn new(style: EventStyle, has_logs: bool) -> Self {
+        let is_live = style == EventStyle::Progress && !has_logs && std::io::stderr().is_terminal();
+        let target =
+            if is_live { ProgressDrawTarget::stderr() } else { ProgressDrawTarget::hidden() };
+        Self { style, bars: MultiProgress::with_draw_target(target), is_live }
+    }
+
+    pub fn reporter(&self, pipeline: &str) -> Reporter<'_> {
+        let bar =
+            self.bars.add(ProgressBar::no_length()).with_prefix(printable(pipeline).into_owned());
+        set_style(&bar, "{spinner} {prefix} {elapsed}");
+        if self.is_live {
+            bar.enable_steady_tick(Duration::from_millis(100));
+        }
+        let is_discovering = AtomicBool::new(false);
+        Reporter::new(pipeline, move |reporter, event| {
+            if let Event::Progress { bytes, total_bytes, records } = *event {
+                return show_progress(&bar, bytes, total_bytes, records);
+            }
+            if matches!(event, Event::SyncComplete(_) | Event::DiscoverComplete { .. }) {
+                bar.finish_and_clear();
+            }
+            self.bars.suspend(|| self.show(reporter, event, &is_discovering));
+        })
+    }
+
+    fn show(&self, reporter: &Reporter, event: &Event, is_discovering: &AtomicBool) {
+        let pipeline = reporter.pipeline();
+        let mut lines = lines(pipeline, event);
+        // The spec's `[done]` line is not an event, and comes before the first result.
+        let is_result = matches!(
+            event,
+            Event::NamespaceDiscovered { .. } | Event::DiscoverComplete { ok: true, .. }
+        );
+        if matches!(event, Event::DiscoverStart) {
+            is_discovering.store(true, Ordering::Relaxed);
+        } else if is_result && is_discovering.swap(false, Ordering::Relaxed) {
+            lines.insert(0, "[done]  Discovering".into());
+        }
+        match event {
+            Event::Warning { message } => {
+                log::warn!("{pipeline}: {message}");
+                terminal::note(format!("warning: {message}"));
+            }
+            Event::SyncError(error) | Event::DiscoverError(error) => {
+                log::error!("{pipeline}: {}", error.summary());
+                terminal::report(error);
+            }
+            Event::SyncStatus { .. } => lines.iter().for_each(|line| log::debug!("{line}")),
+            _ => lines.iter().for_each(|line| log::info!("{line}")),
+        }
+        // The load matters more than its commentary, so a broken stdout does not stop it.
+        let _ = match (self.style, event) {
+            (EventStyle::Json, _) => terminal::line(reporter.to_json(event).to_string()),
+            (_, Event::SyncStart | Event::DiscoverStart | Event::SyncStatus { .. })
+                if self.is_live =>
+            {
+                Ok(())
+            }
+            (EventStyle::Progress, Event::SyncComplete(summary)) if self.is_live => {
+                let seconds = summary.elapsed_ms as f64 / 1000.0;
+                let outcome = if summary.ok { "landed" } else { "failed, with" };
+                let headline = format!(
+                    "{pipeline}: {outcome} {} in {seconds:.1} s",
+                    count(summary.total_rows, "new row")
+                );
+                [headline].iter().chain(&lines[1..]).try_for_each(terminal::text)
+            }
+            _ => lines
+                .iter()
+                .filter(|line| !(self.is_live && line.starts_with("[done]")))
+                .try_for_each(terminal::text),
+        };
+    }
+}
+
+fn set_style(bar: &ProgressBar, template: &str) {
+    if let Ok(style) = ProgressStyle::with_template(template) {
+        bar.set_style(style.progress_chars("━╸ "));
+    }
+}
+
+fn show_progress(bar: &ProgressBar, bytes: u64, total_bytes: Option<u64>, records: u64) {
+    match total_bytes.filter(|&total| total > bytes) {
+        Some(total) => {
+            set_style(
+                bar,
+                "{spinner} {prefix} {bar:30} {bytes} of {total_bytes}, {msg}, {eta} left",
+            );
+            bar.set_length(total);
+        }
+        None => set_style(bar, "{spinner} {prefix} {bytes}, {msg}, {elapsed}"),
+    }
+    bar.set_position(bytes);
+    bar.set_message(count(records, "record"));
+}
+
+fn lines(pipeline: &str, event: &Event) -> Vec<String> {
+    match event {
+        Event::DiscoverStart => {
+            vec![format!("Discover started: pipeline={pipeline}"), "[start] Discovering".into()]
+        }
+        Event::DiscoverComplete { ok: true, namespaces_discovered, total_fields, elapsed_ms } => {
+            vec![format!(
+                "Discover complete: pipeline={pipeline} namespaces={namespaces_discovered} fields={total_fields} elapsed={elapsed_ms}ms"
+            )]
+        }
+        Event::SyncStart => vec![format!("Sync started: pipeline={pipeline}")],
+        Event::SyncStatus { total_rows, dead_letters, undelivered_rows, .. } => vec![format!(
+            "Sync status: pipeline={pipeline} rows={total_rows} dead_letters={dead_letters} undelivered={undelivered_rows}"
+        )],
+        Event::SyncComplete(summary) => summary_lines(pipeline, summary),
+        Event::NamespaceDiscovered { namespace, field_count } => {
+            vec![format!("Namespace discovered: {namespace} ({field_count} fields)")]
+        }
+        Event::SchemaEvolved { namespace, .. } => vec![format!("Schema evolved: {namespace}")],
+        _ => Vec::new(),
+    }
+}
+
+fn summary_lines(pipeline: &str, summary: &SyncSummary) -> Vec<String> {
+    let SyncSummary { namespaces_synced, total_rows, dead_letters, repairs, elapsed_ms, .. } =
+        summary;
+    let outcome = if summary.ok { "complete" } else { "failed" };
+    let mut lines = vec![format!(
+        "Sync {outcome}: pipeline={pipeline} namespaces={namespaces_synced} rows={total_rows} \
+         dead_letters={dead_letters} repairs={repairs} elapsed={elapsed_ms}ms"
+    )];
+    let by_kind = |counts: &BTreeMap<&str, u64>| {
+        let kinds =
+            counts.iter().map(|(kind, count)| format!("{count} {}", kind.replace('_', " ")));
+        kinds.collect::<Vec<_>>().join(", ")
+    };
+    if *repairs > 0 {
+        lines.push(format!("  repaired: {}", by_kind(&summary.repairs_by_kind)));
+    }
+    if *dead_letters > 0 {
+        let kinds = by_kind(&summary.dead_letters_by_code);
+        lines.push(format!("  rejected: {kinds}; see `skipprd df -p {pipeline} --deadletters`"));
+    }
+    if summary.undelivered_rows > 0 {
+        let rows = count(summary.undelivered_rows, "row");
+        lines.push(format!("  waiting:  {rows} in the WAL, for the next run to deliver"));
+    }
+    lines
+}

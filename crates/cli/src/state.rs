@@ -1,0 +1,167 @@
+//! The verbs that show or change a pipeline's state: `metadata`, `schema`, `status` and `reset`.
+
+use std::io::{self, IsTerminal};
+use std::path::Path;
+
+use serde_json::{Value, json};
+use skippr_error::{Context, Error, Result};
+use skippr_schema::{Declaration, Field};
+use skippr_wal::{Role, State, Table};
+
+use crate::args::{self, Choice, Global, ReportStyle};
+use crate::terminal::{self, count, printable};
+
+pub fn show(global: &Global, choice: &Choice) -> Result<()> {
+    let project = global.project()?;
+    let pipeline = choice.one(&project)?;
+    let state = project.home(pipeline)?.state()?;
+    let namespaces = state.namespaces.iter().map(|(name, namespace)| {
+        let fields: Vec<_> = namespace.schema.fields.iter().map(Declaration::from).collect();
+        json!({"namespace": name, "fields": fields})
+    });
+    let namespaces: Vec<Value> = namespaces.collect();
+    terminal::line(format!(
+        "{:#}",
+        json!({"ok": true, "pipeline": pipeline, "namespaces": namespaces})
+    ))
+}
+
+pub fn apply(global: &Global, args: &args::Apply) -> Result<()> {
+    let project = global.project()?;
+    let pipeline = project.pipeline(args.choice.one(&project)?)?;
+    let text = match args.schema.as_deref() {
+        None => args.schema_json.clone().unwrap_or_default(),
+        Some(path) if path == Path::new("-") => {
+            io::read_to_string(io::stdin()).context(|| "cannot read stdin")?
+        }
+        Some(path) => {
+            std::fs::read_to_string(path).context(|| format!("cannot read {}", path.display()))?
+        }
+    };
+    let declarations =
+        serde_json::from_str(text.trim_start_matches('\u{FEFF}')).and_then(|json: Value| {
+            serde_json::from_value(json.get("fields").unwrap_or(&json).clone())
+        });
+    let declarations: Vec<Declaration> = declarations.map_err(|error| {
+        Error::data("the schema is not a list of fields")
+            .cause(error)
+            .fix(r#"write {"fields": [{"name": "amount", "field_type": "decimal(18,2)"}]}"#)
+    })?;
+    let changes = skippr_engine::apply(&pipeline, &args.namespace, &declarations)?;
+    let outcome = json!({
+        "ok": true,
+        "pipeline": pipeline.name,
+        "namespace": args.namespace,
+        "fields_added": changes.added,
+        "fields_changed": changes.retyped,
+    });
+    terminal::line(outcome.to_string())
+}
+
+pub fn schema(global: &Global, choice: &Choice) -> Result<()> {
+    let project = global.project()?;
+    let pipeline = choice.one(&project)?;
+    let state = project.home(pipeline)?.state()?;
+    if state.namespaces.is_empty() {
+        terminal::note(format!("No schema yet. Run `skipprd discover -p {pipeline}`."));
+    }
+    for (name, namespace) in &state.namespaces {
+        terminal::text(name)?;
+        tree(&namespace.schema.fields, "")?;
+    }
+    Ok(())
+}
+
+fn tree(fields: &[Field], indent: &str) -> Result<()> {
+    for (index, field) in fields.iter().enumerate() {
+        let (branch, below) =
+            if index + 1 == fields.len() { ("└─", "   ") } else { ("├─", "│  ") };
+        let respelled = field.keys.iter().filter(|key| key.text != field.name);
+        let mut notes: Vec<String> =
+            respelled.map(|key| format!("from \"{}\"", key.text)).collect();
+        notes.extend(field.sibling_of.iter().map(|main| format!("what does not fit {main}")));
+        notes.extend(field.pinned.then(|| "pinned".into()));
+        let notes =
+            if notes.is_empty() { String::new() } else { format!("  ({})", notes.join(", ")) };
+        terminal::text(format!("{indent}{branch} {}: {}{notes}", field.name, field.ty))?;
+        tree(field.ty.fields(), &format!("{indent}{below}"))?;
+    }
+    Ok(())
+}
+
+fn sum(state: &State, rows: fn(&Table) -> u64) -> u64 {
+    state.namespaces.values().map(|namespace| rows(&namespace.rows)).sum()
+}
+
+pub fn status(global: &Global, args: &args::Status) -> Result<()> {
+    let project = global.project()?;
+    let mut reports = Vec::new();
+    for name in args.choice.all(&project)? {
+        let state = project.home(name)?.state()?;
+        let (rows, dead_letters) = (sum(&state, Table::rows), state.dead_letters.rows());
+        let backlog =
+            if project.config.has_sink(name) { sum(&state, Table::rows_in_wal) } else { 0 };
+        if args.output == ReportStyle::Json {
+            let mut last_run = json!(state.last_run);
+            state.last_run.iter().for_each(|run| last_run["ok"] = run.error.is_none().into());
+            reports.push(json!({
+                "pipeline": name,
+                "last_run": last_run,
+                "total_rows": rows,
+                "undelivered_rows": backlog,
+                "dead_letters": dead_letters,
+            }));
+            continue;
+        }
+        let last_run = state.last_run.as_ref().map_or("none".into(), |run| {
+            let outcome = match &run.error {
+                Some(error) => format!("failed: {error}"),
+                None => format!("ok, {}", count(run.rows, "new row")),
+            };
+            format!("{} UTC, {outcome}", run.finished_at.format("%Y-%m-%d %H:%M:%S"))
+        });
+        let place = state.destinations.get(&Role::Rows).map_or("the WAL", String::as_str);
+        terminal::text(name)?;
+        terminal::text(format!("  last run:     {last_run}"))?;
+        terminal::text(format!("  landed:       {} in {place}", count(rows - backlog, "row")))?;
+        terminal::text(format!("  undelivered:  {}", count(backlog, "row")))?;
+        terminal::text(format!("  dead letters: {dead_letters}"))?;
+    }
+    match args.output {
+        ReportStyle::Json => terminal::line(json!({"pipelines": reports}).to_string()),
+        ReportStyle::Text => Ok(()),
+    }
+}
+
+pub fn reset(global: &Global, args: &args::Reset) -> Result<bool> {
+    let home = global.project()?.home(&args.pipeline)?;
+    let state = home.state()?;
+    terminal::note(format!("Resetting \"{}\" loses:", args.pipeline));
+    for loss in [
+        format!("the schema of {}", count(state.namespaces.len() as u64, "namespace")),
+        format!("the progress through {}", count(state.checkpoints.len() as u64, "input")),
+        format!("{} that only the WAL holds", count(sum(&state, Table::rows_in_wal), "row")),
+        count(state.dead_letters.rows_in_wal(), "dead letter"),
+    ] {
+        terminal::note(format!("  - {loss}"));
+    }
+    if let Some(sink) = state.destinations.get(&Role::Rows) {
+        terminal::note(format!("The rows in {sink} stay as they are."));
+    }
+    if !args.yes && !confirm()? {
+        terminal::note("Nothing was changed.");
+        return Ok(false);
+    }
+    skippr_engine::reset(&args.pipeline, &home)?;
+    terminal::line(format!("Reset \"{}\".", printable(&args.pipeline))).map(|()| true)
+}
+
+fn confirm() -> Result<bool> {
+    if !io::stdin().is_terminal() {
+        return Err(Error::state("reset was not confirmed, and changed nothing").fix("add --yes"));
+    }
+    terminal::note("Go on? [y/N]");
+    let mut answer = String::new();
+    io::stdin().read_line(&mut answer).context(|| "cannot read the answer")?;
+    Ok(matches!(&*answer.trim().to_lowercase(), "y" | "yes"))
+}

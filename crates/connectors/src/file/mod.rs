@@ -1,0 +1,9 @@
+//! Local files.
+
+mod listing;
+mod paths;
+mod sink;
+mod source;
+
+pub(crate) use sink::SinkConfig;
+pub(crate) use source::SourceConfig;

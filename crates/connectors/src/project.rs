@@ -1,0 +1,99 @@
+//! A config file and the state beside it.
+
+use std::path::{Path, PathBuf};
+
+use skippr_config::{Config, StorageMode, StoreType};
+use skippr_engine::{Home, Pipeline};
+use skippr_error::{Context, Error, Result, suggest};
+use skippr_schema::names::path_component;
+
+use crate::registry::{self, Surroundings, catalog};
+
+const DEFAULT_WORKSPACE: &str = "default";
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum WalStorage {
+    #[default]
+    Disk,
+    S3,
+    Clustered,
+}
+
+/// Settings from flags and the environment, which win over the config's.
+#[derive(Clone, Debug, Default)]
+pub struct Overrides {
+    pub workspace: Option<String>,
+    pub storage_mode: Option<StorageMode>,
+    pub store_type: Option<StoreType>,
+    pub wal_storage: WalStorage,
+    pub data_dir: Option<PathBuf>,
+}
+
+pub struct Project {
+    pub config: Config,
+    workspace: String,
+    data_dir: PathBuf,
+}
+
+impl Project {
+    pub fn open(config_path: &Path, overrides: &Overrides) -> Result<Self> {
+        let config = Config::load(config_path, &catalog())?;
+        let settings = config.settings()?;
+        let store_type = overrides.store_type.or(settings.store.and_then(|store| store.kind));
+        if overrides.storage_mode.or(settings.skipprd_el_storage_mode) == Some(StorageMode::S3)
+            || store_type.is_some_and(|kind| kind != StoreType::Sled)
+            || overrides.wal_storage != WalStorage::Disk
+        {
+            return Err(Error::config("this version keeps state and the WAL on local disk only")
+                .fix("use --storage-mode local, --wal-storage disk and --store-type sled, the defaults"));
+        }
+        let workspace = overrides.workspace.clone().or(settings.workspace);
+        let data_dir = overrides.data_dir.clone().unwrap_or_else(|| beside(&config, ".skippr"));
+        Ok(Self { workspace: workspace.unwrap_or(DEFAULT_WORKSPACE.into()), data_dir, config })
+    }
+
+    pub fn log_folder(&self) -> PathBuf {
+        beside(&self.config, "logs")
+    }
+
+    /// A pipeline's state, which needs none of its variables.
+    pub fn home(&self, pipeline: &str) -> Result<Home> {
+        let known = self.config.pipeline_names();
+        if !known.contains(&pipeline) {
+            let file = self.config.path().display();
+            let error = Error::config(format!("{file} has no pipeline \"{pipeline}\""));
+            return Err(error.fix(suggest(pipeline, known)));
+        }
+        let folder =
+            self.data_dir.join(path_component(&self.workspace)).join(path_component(pipeline));
+        Ok(Home::local(folder))
+    }
+
+    pub fn pipeline(&self, name: &str) -> Result<Pipeline> {
+        let home = self.home(name)?;
+        let entry = self.config.pipeline(name)?;
+        let absolute = |path: &Path| {
+            std::path::absolute(path).context(|| format!("cannot find {}", path.display()))
+        };
+        let folder = absolute(self.config.folder())?;
+        let mut own_paths = vec![absolute(self.config.path())?, absolute(&self.data_dir)?];
+        let sinks = entry.sink.iter().chain(&entry.deadletter_sink);
+        own_paths.extend(sinks.filter_map(registry::output_folder).map(|dir| folder.join(dir)));
+        let around = Surroundings { folder, own_paths };
+
+        let source = registry::source(&entry.source, &around)?;
+        let place = |keys: &[&str]| self.config.place(&[&["pipelines", name], keys].concat());
+        let mut pipeline = Pipeline::new(name, entry.options, source, home, place)?;
+        let sink = |entry: Option<_>| entry.map(|sink| registry::sink(&sink, &around)).transpose();
+        (pipeline.sink, pipeline.deadletter_sink) =
+            (sink(entry.sink)?, sink(entry.deadletter_sink)?);
+        if self.workspace != DEFAULT_WORKSPACE {
+            pipeline.label = format!("{}.{name}", self.workspace);
+        }
+        Ok(pipeline)
+    }
+}
+
+fn beside(config: &Config, name: &str) -> PathBuf {
+    config.path().with_file_name(name)
+}

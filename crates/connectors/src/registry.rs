@@ -1,0 +1,81 @@
+//! Every connector. A new one is a folder and a line here.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use schemars::JsonSchema;
+use serde::de::DeserializeOwned;
+use skippr_config::{Catalog, Connector, ConnectorSpec, Role};
+use skippr_engine::{Sink, Source};
+use skippr_error::{Error, Result};
+
+use crate::{file, stdin};
+
+fn sources() -> Vec<Entry<dyn Source>> {
+    vec![
+        Entry::of::<file::SourceConfig>(Role::DataSource, "File"),
+        Entry::of::<stdin::SourceConfig>(Role::DataSource, "Stdin"),
+    ]
+}
+
+fn sinks() -> Vec<Entry<dyn Sink>> {
+    vec![Entry::of::<file::SinkConfig>(Role::DataSink, "File")]
+}
+
+/// What a connector knows of the project around it.
+pub(crate) struct Surroundings {
+    /// Absolute. Relative paths start here.
+    pub folder: PathBuf,
+    /// Files and folders that are skipprd's own, and so never input.
+    pub own_paths: Vec<PathBuf>,
+}
+
+/// A connector's config struct, which is its entry in the field catalog.
+pub(crate) trait Connect<T: ?Sized>: JsonSchema + DeserializeOwned {
+    /// Must not reach the system yet. `place` is the entry's file and line, for messages.
+    fn connect(self, place: &str, surroundings: &Surroundings) -> Result<Arc<T>>;
+
+    /// The local folder that it writes to, if any.
+    fn output_folder(&self) -> Option<&str> {
+        None
+    }
+}
+
+struct Entry<T: ?Sized> {
+    spec: ConnectorSpec,
+    connect: fn(&Connector, &Surroundings) -> Result<Arc<T>>,
+    output_folder: fn(&Connector) -> Option<String>,
+}
+
+impl<T: ?Sized> Entry<T> {
+    fn of<C: Connect<T>>(role: Role, tag: &'static str) -> Self {
+        Self {
+            spec: ConnectorSpec::of::<C>(role, tag),
+            connect: |entry, around| entry.options::<C>()?.connect(&entry.place, around),
+            output_folder: |entry| entry.options::<C>().ok()?.output_folder().map(Into::into),
+        }
+    }
+
+    fn find(entries: Vec<Self>, connector: &Connector) -> Result<Self> {
+        let Connector { tag, place, .. } = connector;
+        let found = entries.into_iter().find(|entry| entry.spec.tag == tag);
+        found.ok_or_else(|| Error::config(format!("{place}: there is no connector \"{tag}\"")))
+    }
+}
+
+pub fn catalog() -> Catalog {
+    let sources = sources().into_iter().map(|entry| entry.spec);
+    Catalog::new(sources.chain(sinks().into_iter().map(|entry| entry.spec)).collect())
+}
+
+pub(crate) fn source(connector: &Connector, around: &Surroundings) -> Result<Arc<dyn Source>> {
+    (Entry::find(sources(), connector)?.connect)(connector, around)
+}
+
+pub(crate) fn sink(connector: &Connector, around: &Surroundings) -> Result<Arc<dyn Sink>> {
+    (Entry::find(sinks(), connector)?.connect)(connector, around)
+}
+
+pub(crate) fn output_folder(sink: &Connector) -> Option<String> {
+    (Entry::find(sinks(), sink).ok()?.output_folder)(sink)
+}

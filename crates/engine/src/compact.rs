@@ -1,0 +1,93 @@
+//! Merges the small segments of a table that has no sink, where the WAL is the dataset.
+
+use arrow_array::RecordBatch;
+use skippr_error::{Context, Result};
+use skippr_formats::arrow::Columns;
+use skippr_formats::parquet::Writer;
+use skippr_wal::{Change, Log, Segment};
+
+use crate::deliver::schema_of;
+use crate::home::Home;
+use crate::pipeline::Pipeline;
+use crate::sink::read_segment;
+
+const MIN_SEGMENTS: usize = 8;
+/// A segment of this size is left alone.
+const LARGE_BYTES: u64 = 32 << 20;
+/// Below this size, a segment is cheap to write again however often.
+const TINY_BYTES: u64 = 1 << 20;
+
+pub(crate) fn compact(pipeline: &Pipeline, log: &mut Log) -> Result<()> {
+    let kept = log.state().tables().filter(|(id, _)| pipeline.sink_for(id.role()).is_none());
+    let runs =
+        kept.map(|(id, table)| (id, run_to_merge(&table.segments[table.loading..]).to_vec()));
+    for (table, run) in runs.filter(|(_, run)| !run.is_empty()).collect::<Vec<_>>() {
+        let columns = Columns::of(schema_of(log.state(), &table));
+        let store = pipeline.home.store();
+        let batches = run.iter().flat_map(|segment| {
+            read_segment(segment, store, &columns.stored)
+                .unwrap_or_else(|error| Box::new(std::iter::once(Err(error))))
+        });
+        let new = vec![write_segment(batches, &columns, &pipeline.home, log)?];
+        let old = run.into_iter().map(|segment| segment.name).collect();
+        log.commit(vec![Change::Replace { table, old, new }])?;
+    }
+    Ok(())
+}
+
+/// The last segments, as far back as each is no larger than those after it together. So a row is
+/// written again only when its file doubles.
+fn run_to_merge(segments: &[Segment]) -> &[Segment] {
+    let mut later_bytes = 0;
+    let joins = |segment: &&Segment| {
+        let fits = segment.bytes < LARGE_BYTES && later_bytes < MIN_SEGMENTS as u64 * LARGE_BYTES;
+        let is_peer = later_bytes == 0 || segment.bytes <= (later_bytes * 2).max(TINY_BYTES);
+        later_bytes += segment.bytes;
+        fits && is_peer
+    };
+    match segments.iter().rev().take_while(joins).count() {
+        count @ MIN_SEGMENTS.. => &segments[segments.len() - count..],
+        _ => &[],
+    }
+}
+
+/// Stores rows as one segment that no commit names yet.
+pub(crate) fn write_segment(
+    batches: impl Iterator<Item = Result<RecordBatch>>,
+    columns: &Columns,
+    home: &Home,
+    log: &mut Log,
+) -> Result<Segment> {
+    let failure = || home.write_failure();
+    let file = home.scratch_file()?;
+    let mut writer = Writer::new(file.as_file(), &columns.arrow).context(failure)?;
+    let mut rows = 0;
+    for batch in batches {
+        let batch = batch?;
+        rows += batch.num_rows() as u64;
+        writer.write(&[batch]).context(failure)?;
+    }
+    writer.finish().context(failure)?;
+    log.put_segment(file, rows)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn files_stay_few_and_rows_are_rewritten_a_bounded_number_of_times() {
+        const COMMIT_BYTES: u64 = 300 << 10;
+        let segment = |bytes| Segment { name: String::new(), rows: 1, bytes };
+        let (mut segments, mut rewritten) = (Vec::new(), 0);
+        for _ in 0..2000 {
+            segments.push(segment(COMMIT_BYTES));
+            let run = run_to_merge(&segments).to_vec();
+            let bytes = run.iter().map(|segment| segment.bytes).sum();
+            segments.splice(segments.len() - run.len().., run.first().map(|_| segment(bytes)));
+            rewritten += bytes;
+        }
+        assert!(segments.len() < 40, "{} files", segments.len());
+        assert!(rewritten < 5 * 2000 * COMMIT_BYTES, "{rewritten} bytes");
+    }
+}

@@ -1,0 +1,118 @@
+//! The table of records that could not land.
+
+use std::sync::{Arc, LazyLock};
+
+use arrow_array::builder::{ArrayBuilder, Int64Builder, StringBuilder};
+use arrow_array::cast::AsArray;
+use arrow_array::{ArrayRef, BooleanArray, RecordBatch, StringArray, TimestampMicrosecondArray};
+use arrow_schema::ArrowError;
+use arrow_select::filter::filter_record_batch;
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use skippr_error::Error;
+use skippr_formats::Reject;
+use skippr_formats::arrow::Columns;
+use skippr_schema::{Field, Schema, Type};
+use xxhash_rust::xxh3::xxh3_128;
+
+use crate::intake::Piece;
+
+/// The namespace under which a sink gets them.
+pub(crate) const NAMESPACE: &str = "deadletters";
+pub(crate) const WIDTH: usize = 10;
+
+const FIELDS: [(&str, Type); WIDTH] = [
+    ("id", Type::String),
+    ("namespace", Type::String),
+    ("record", Type::String),
+    ("error", Type::String),
+    ("failure_code", Type::String),
+    ("source_uri", Type::String),
+    ("line", Type::Long),
+    ("position", Type::Long),
+    ("time", Type::Timestamp),
+    ("record_base64", Type::String),
+];
+
+pub(crate) fn columns() -> &'static Columns {
+    static COLUMNS: LazyLock<Columns> = LazyLock::new(|| {
+        Columns::of(&Schema { fields: FIELDS.map(|(name, ty)| Field::new(name, ty)).into() })
+    });
+    &COLUMNS
+}
+
+pub(crate) fn of_namespace(letters: &RecordBatch, namespace: &str) -> Result<RecordBatch, Error> {
+    let own =
+        BooleanArray::from_unary(letters["namespace"].as_string::<i32>(), |name| name == namespace);
+    filter_record_batch(letters, &own)
+        .map_err(|error| Error::state("cannot read the dead letters").cause(error))
+}
+
+/// The dead letters of one piece.
+pub(crate) struct DeadLetters<'a> {
+    piece: &'a Piece,
+    /// A place in the chunk, and its line.
+    counted: (usize, u64),
+    time: i64,
+    /// `id`, `record`, `error`, `failure_code` and `record_base64`.
+    texts: [StringBuilder; 5],
+    lines: Int64Builder,
+    positions: Int64Builder,
+}
+
+impl<'a> DeadLetters<'a> {
+    pub fn new(piece: &'a Piece) -> Self {
+        Self {
+            piece,
+            counted: (0, piece.chunk.line),
+            time: chrono::Utc::now().timestamp_micros(),
+            texts: std::array::from_fn(|_| StringBuilder::with_capacity(0, 0)),
+            lines: Int64Builder::with_capacity(0),
+            positions: Int64Builder::with_capacity(0),
+        }
+    }
+
+    /// Rejects come in input order. Returns the line on which this one starts.
+    pub fn push(&mut self, reject: &Reject) -> u64 {
+        let Piece { input, chunk } = self.piece;
+        let line = self.counted.1 + chunk.lines_in(self.counted.0..reject.range.start);
+        self.counted = (reject.range.start, line);
+        let position = chunk.offset + reject.range.start as u64;
+        let raw = &chunk.text[reject.range.clone()];
+        let unique = format!("{}\n{position}\n{}", input.name, self.time);
+
+        let [id, record, error, code, base64] = &mut self.texts;
+        id.append_value(format!("{:032x}", xxh3_128(unique.as_bytes())));
+        record.append_value(String::from_utf8_lossy(raw));
+        error.append_value(reject.reason.to_string());
+        code.append_value(reject.reason.code());
+        // Text cannot hold these bytes, and they must not be lost.
+        base64.append_option(str::from_utf8(raw).is_err().then(|| BASE64_STANDARD.encode(raw)));
+        self.lines.append_value(line as i64);
+        self.positions.append_value(position as i64);
+        line
+    }
+
+    pub fn finish(mut self) -> Result<Option<RecordBatch>, ArrowError> {
+        let (count, input) = (self.lines.len(), &self.piece.input);
+        if count == 0 {
+            return Ok(None);
+        }
+        let repeated = |text: &str| Arc::new(StringArray::new_repeated(text, count)) as ArrayRef;
+        let [id, record, error, code, base64] =
+            self.texts.map(|mut text| ArrayBuilder::finish(&mut text));
+        let arrays = vec![
+            id,
+            repeated(&input.namespace),
+            record,
+            error,
+            code,
+            repeated(&input.name),
+            Arc::new(self.lines.finish()),
+            Arc::new(self.positions.finish()),
+            Arc::new(TimestampMicrosecondArray::from_value(self.time, count).with_timezone("UTC")),
+            base64,
+        ];
+        RecordBatch::try_new(columns().arrow.clone(), arrays).map(Some)
+    }
+}

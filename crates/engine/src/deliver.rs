@@ -1,0 +1,211 @@
+//! Takes committed segments to the sinks: plan the load in the log, deliver it, mark it finished.
+
+use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
+
+use skippr_error::{Error, ErrorKind, Result};
+use skippr_schema::Schema;
+use skippr_wal::{Change, Log, Role, State, Table, TableId};
+
+use crate::dead_letters;
+use crate::events::Reporter;
+use crate::pipeline::Pipeline;
+use crate::sink::{Load, LoadId, Sink};
+use crate::sync::SyncOptions;
+
+/// Pauses that double from a second to a minute.
+#[derive(Default)]
+pub(crate) struct Backoff {
+    failures: u32,
+}
+
+impl Backoff {
+    pub fn next_pause(&mut self) -> Duration {
+        self.failures += 1;
+        Duration::from_secs((1 << (self.failures - 1).min(6)).min(60))
+    }
+}
+
+pub(crate) struct Delivery<'a> {
+    pipeline: &'a Pipeline,
+    options: &'a SyncOptions,
+    reporter: &'a Reporter<'a>,
+    /// The roles whose destination is known to be the one in the log.
+    bound: BTreeSet<Role>,
+    /// When the oldest undelivered rows will have waited long enough.
+    due_at: Option<Instant>,
+    /// Set while a sink is failing.
+    retry_at: Option<Instant>,
+    backoff: Backoff,
+}
+
+/// The tables that have a sink and rows for it.
+pub(crate) fn undelivered<'s>(
+    pipeline: &Pipeline,
+    state: &'s State,
+) -> impl Iterator<Item = (TableId, &'s Table)> {
+    state
+        .tables()
+        .filter(|(id, t)| pipeline.sink_for(id.role()).is_some() && !t.segments.is_empty())
+}
+
+pub(crate) fn load_id(
+    pipeline: &Pipeline,
+    state: &State,
+    table: &TableId,
+    sequence: u64,
+) -> LoadId {
+    // A namespace may be called "deadletters" too, and share the sink.
+    let (suffix, namespace) = match table {
+        TableId::Rows(name) => ("", &**name),
+        TableId::DeadLetters => (".rejected", dead_letters::NAMESPACE),
+    };
+    let pipeline = format!("{}{suffix}", pipeline.label);
+    LoadId { pipeline, state: state.id.clone(), namespace: namespace.into(), sequence }
+}
+
+pub(crate) fn schema_of<'s>(state: &'s State, table: &TableId) -> &'s Schema {
+    match table {
+        TableId::Rows(name) => &state.namespaces[name].schema,
+        TableId::DeadLetters => &dead_letters::columns().stored,
+    }
+}
+
+impl<'a> Delivery<'a> {
+    pub fn new(pipeline: &'a Pipeline, options: &'a SyncOptions, reporter: &'a Reporter) -> Self {
+        let (bound, backoff) = (BTreeSet::new(), Backoff::default());
+        Self { pipeline, options, reporter, bound, due_at: None, retry_at: None, backoff }
+    }
+
+    pub fn is_failing(&self) -> bool {
+        self.retry_at.is_some()
+    }
+
+    /// Refuses a wrong destination before anything is read. A sink that is down does not stop that.
+    pub fn begin(&mut self, log: &mut Log) -> Result<()> {
+        for role in [Role::Rows, Role::DeadLetters] {
+            match self.bind(role, log) {
+                Err(error) if error.kind != ErrorKind::Retry || log.is_in_doubt() => {
+                    return Err(error);
+                }
+                _ => {}
+            }
+        }
+        self.note_commit(true);
+        Ok(())
+    }
+
+    pub fn note_commit(&mut self, has_waited: bool) {
+        let due_at =
+            Instant::now() + if has_waited { Duration::ZERO } else { self.pipeline.buffer_time() };
+        self.due_at = Some(self.due_at.map_or(due_at, |earlier| earlier.min(due_at)));
+    }
+
+    /// A sink that may recover gets a warning and a pause. Meanwhile the WAL takes the backlog.
+    pub fn deliver_if_due(&mut self, log: &mut Log) -> Result<()> {
+        let backlog: u64 =
+            undelivered(self.pipeline, log.state()).map(|(_, t)| t.bytes_in_wal()).sum();
+        let has_passed = |at: Instant| Instant::now() >= at;
+        let is_due = backlog >= self.pipeline.buffer_bytes() || self.due_at.is_some_and(has_passed);
+        if !self.retry_at.map_or(is_due, has_passed) {
+            return Ok(());
+        }
+        match self.deliver(log) {
+            Err(error) if error.kind == ErrorKind::Retry && !log.is_in_doubt() => {
+                self.reporter.warn(format!("{}; the rows wait in the WAL", error.summary()));
+                Ok(())
+            }
+            delivered => delivered,
+        }
+    }
+
+    pub fn deliver(&mut self, log: &mut Log) -> Result<()> {
+        let delivered = self.deliver_all(log);
+        self.retry_at = delivered.is_err().then(|| Instant::now() + self.backoff.next_pause());
+        if delivered.is_ok() {
+            (self.due_at, self.backoff) = (None, Backoff::default());
+        }
+        delivered
+    }
+
+    fn deliver_all(&mut self, log: &mut Log) -> Result<()> {
+        let mut has_delivered = false;
+        loop {
+            let next = undelivered(self.pipeline, log.state()).next();
+            let Some((table, sink)) =
+                next.and_then(|(id, _)| Some((id.clone(), self.pipeline.sink_for(id.role())?)))
+            else {
+                return if has_delivered { self.pipeline.home.tidy(log) } else { Ok(()) };
+            };
+            self.bind(table.role(), log)?;
+            self.deliver_one(table, sink, log)?;
+            has_delivered = true;
+        }
+    }
+
+    fn deliver_one(&self, id: TableId, sink: &dyn Sink, log: &mut Log) -> Result<()> {
+        let mut table = log.state().table(&id).cloned().unwrap_or_default();
+        if table.loading == 0 {
+            table.loading = table.segments.len();
+            log.commit(vec![Change::PlanLoad { table: id.clone(), segments: table.loading }])?;
+        }
+        let load = Load {
+            id: load_id(self.pipeline, log.state(), &id, table.finished_loads + 1),
+            schema: schema_of(log.state(), &id),
+            segments: &table.segments[..table.loading],
+            store: log.store(),
+        };
+        sink.deliver(&load)?;
+        log::info!(
+            "{}: delivered load {} of {}",
+            self.pipeline.name,
+            load.id.sequence,
+            load.id.namespace
+        );
+        log.commit(vec![Change::FinishLoad { table: id }]).map(drop)
+    }
+
+    /// Records where a role's rows go, unless that would end in wrong totals.
+    fn bind(&mut self, role: Role, log: &mut Log) -> Result<()> {
+        if self.bound.contains(&role) {
+            return Ok(());
+        }
+        let (state, name) = (log.state(), &self.pipeline.name);
+        let sink = self.pipeline.sink_for(role);
+        let (destination, former) = (sink.map(Sink::destination), state.destinations.get(&role));
+        if destination.as_ref() != former {
+            let has_rows =
+                state.tables().any(|(id, t)| id.role() == role && t.has_reached_a_sink());
+            if let Some(former) = former.filter(|_| has_rows && !self.options.accept_new_sink) {
+                let now = destination.as_deref().unwrap_or("no sink");
+                return Err(Error::config(format!("the destination of \"{name}\" has changed"))
+                    .cause(format!("earlier rows went to {former}, and the config now names {now}"))
+                    .fix(format!(
+                        "restore the old sink; or add --accept-new-sink to send only new rows there; \
+                         or run `skipprd reset -p {name}` to load everything again"
+                    )));
+            }
+            if let Some(sink) = sink.filter(|_| role == Role::Rows) {
+                self.refuse_doubling(sink, state)?;
+            }
+            log.commit(vec![Change::Bind { role, destination }])?;
+        }
+        self.bound.insert(role);
+        Ok(())
+    }
+
+    fn refuse_doubling(&self, sink: &dyn Sink, state: &State) -> Result<()> {
+        let Pipeline { name, label, source, .. } = self.pipeline;
+        if self.options.append_anyway
+            || !source.keeps_its_input()
+            || !sink.has_loads_of_another_state(label, &state.id)?
+        {
+            return Ok(());
+        }
+        Err(Error::config(format!("{} already holds rows of \"{name}\"", sink.destination()))
+            .cause("the pipeline's state is new, so its source would be loaded there a second time")
+            .fix(
+                "empty the sink; or restore the state folder; or add --append-anyway to keep both",
+            ))
+    }
+}

@@ -1,0 +1,80 @@
+//! Checks that a pipeline could run, and changes nothing.
+
+use serde::Serialize;
+use skippr_error::{Error, Result};
+use skippr_wal::{Role, disk};
+
+use crate::pipeline::Pipeline;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Severity {
+    Info,
+    Warning,
+    Error,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Check {
+    pub ok: bool,
+    pub severity: Severity,
+    pub message: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fix: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub suggested_fix_command: Option<String>,
+}
+
+impl Check {
+    pub fn of(subject: &str, outcome: Result<String>) -> Self {
+        let ok = outcome.is_ok();
+        let (severity, found, fix) = match outcome {
+            Ok(found) => (Severity::Info, found, None),
+            Err(error) => (Severity::Error, error.summary(), error.fix),
+        };
+        // A fix puts the command that it names between backticks.
+        let quoted = fix.as_ref().and_then(|fix| fix.split('`').nth(1));
+        let is_command = |text: &&str| text.starts_with("skipprd ") || text.starts_with("mkdir ");
+        let suggested_fix_command = quoted.filter(is_command).map(Into::into);
+        Self { ok, severity, message: format!("{subject}: {found}"), fix, suggested_fix_command }
+    }
+}
+
+/// `offline` leaves the source and the sinks alone.
+pub fn doctor(pipeline: &Pipeline, offline: bool) -> Vec<Check> {
+    let subject = |part: &str| format!("{} {part}", pipeline.name);
+    let mut checks = vec![Check::of(&subject("state"), check_state(pipeline))];
+    if !offline {
+        checks.push(Check::of(&subject("source"), pipeline.source.check()));
+    }
+    let state = pipeline.home.state().unwrap_or_default();
+    for (role, part) in [(Role::Rows, "sink"), (Role::DeadLetters, "dead-letter sink")] {
+        let sink = pipeline.sink_for(role);
+        checks
+            .extend(sink.filter(|_| !offline).map(|sink| Check::of(&subject(part), sink.check())));
+        let has_rows =
+            state.tables().any(|(id, table)| id.role() == role && table.has_reached_a_sink());
+        if let Some(former) = state.destinations.get(&role).filter(|_| has_rows)
+            && sink.is_none_or(|sink| sink.destination() != *former)
+        {
+            let changed = Error::config(format!("it has changed; earlier rows went to {former}"))
+                .fix(format!(
+                    "restore it, or run `skipprd sync -p {} --accept-new-sink`",
+                    pipeline.name
+                ));
+            checks.push(Check {
+                severity: Severity::Warning,
+                ..Check::of(&subject(part), Err(changed))
+            });
+        }
+    }
+    checks
+}
+
+fn check_state(pipeline: &Pipeline) -> Result<String> {
+    let folder = pipeline.home.folder();
+    disk::check_writable(folder)
+        .map_err(|error| Error::io(format!("cannot write to {}", folder.display()), &error))?;
+    pipeline.check_pins(&pipeline.home.state()?)?;
+    Ok(format!("kept in {}", folder.display()))
+}

@@ -1,0 +1,118 @@
+//! What a run tells its front.
+
+use std::collections::BTreeMap;
+
+use chrono::{SecondsFormat, Utc};
+use serde::Serialize;
+use serde_json::Value;
+use skippr_error::{Error, Result};
+
+#[derive(Clone, Debug, Serialize)]
+#[serde(tag = "event", rename_all = "snake_case")]
+pub enum Event {
+    DiscoverStart,
+    DiscoverComplete {
+        ok: bool,
+        namespaces_discovered: usize,
+        total_fields: usize,
+        elapsed_ms: u64,
+    },
+    SyncStart,
+    SyncStatus {
+        total_rows: u64,
+        dead_letters: u64,
+        undelivered_rows: u64,
+        elapsed_ms: u64,
+    },
+    SyncComplete(SyncSummary),
+    NamespaceDiscovered {
+        namespace: String,
+        field_count: usize,
+    },
+    SchemaEvolved {
+        namespace: String,
+        fields_added: Vec<String>,
+        fields_changed: Vec<String>,
+        fields_removed: Vec<String>,
+    },
+    Warning {
+        message: String,
+    },
+    DiscoverError(#[serde(serialize_with = "error_fields")] Error),
+    SyncError(#[serde(serialize_with = "error_fields")] Error),
+    /// For a live display only: too frequent for a log.
+    Progress {
+        bytes: u64,
+        total_bytes: Option<u64>,
+        records: u64,
+    },
+}
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct SyncSummary {
+    pub ok: bool,
+    pub namespaces_synced: usize,
+    pub total_rows: u64,
+    pub dead_letters: u64,
+    pub dead_letters_by_code: BTreeMap<&'static str, u64>,
+    pub repairs: u64,
+    pub repairs_by_kind: BTreeMap<&'static str, u64>,
+    /// Sibling columns that this run added, as `namespace.column`.
+    pub siblings: Vec<String>,
+    pub undelivered_rows: u64,
+    pub elapsed_ms: u64,
+}
+
+fn error_fields<S: serde::Serializer>(error: &Error, out: S) -> Result<S::Ok, S::Error> {
+    serde_json::json!({"error": error.summary(), "fix": error.fix}).serialize(out)
+}
+
+impl Event {
+    fn phase(&self) -> &'static str {
+        match self {
+            Event::DiscoverStart | Event::SyncStart => "start",
+            Event::DiscoverComplete { .. } | Event::SyncComplete(_) => "complete",
+            Event::NamespaceDiscovered { .. } | Event::SchemaEvolved { .. } => "schema",
+            Event::DiscoverError(_) | Event::SyncError(_) => "error",
+            Event::SyncStatus { .. } | Event::Warning { .. } | Event::Progress { .. } => "running",
+        }
+    }
+}
+
+/// Carries the events of one run of one pipeline to a front.
+pub struct Reporter<'a> {
+    pipeline: String,
+    run_id: String,
+    listener: Box<Listener<'a>>,
+}
+
+type Listener<'a> = dyn Fn(&Reporter, &Event) + Send + Sync + 'a;
+
+impl<'a> Reporter<'a> {
+    pub fn new(pipeline: &str, listener: impl Fn(&Reporter, &Event) + Send + Sync + 'a) -> Self {
+        let run_id = skippr_wal::random_id().unwrap_or_default();
+        Self { pipeline: pipeline.into(), run_id, listener: Box::new(listener) }
+    }
+
+    pub fn pipeline(&self) -> &str {
+        &self.pipeline
+    }
+
+    pub fn emit(&self, event: Event) {
+        (self.listener)(self, &event);
+    }
+
+    pub(crate) fn warn(&self, message: impl Into<String>) {
+        self.emit(Event::Warning { message: message.into() });
+    }
+
+    /// The event with the fields that all events have.
+    pub fn to_json(&self, event: &Event) -> Value {
+        let mut json = serde_json::to_value(event).unwrap_or_default();
+        json["phase"] = event.phase().into();
+        json["pipeline"] = self.pipeline.clone().into();
+        json["run_id"] = self.run_id.clone().into();
+        json["timestamp"] = Utc::now().to_rfc3339_opts(SecondsFormat::Micros, false).into();
+        json
+    }
+}

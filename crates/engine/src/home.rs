@@ -1,0 +1,136 @@
+//! A pipeline's local folder: its locks, its scratch files and the readable copy of its state.
+
+use std::fs::{self, File, TryLockError};
+use std::io::{BufWriter, Write};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use serde::Serialize;
+use skippr_error::{Context, Error, Result};
+use skippr_wal::{FORMAT_VERSION, LocalStore, Log, State, Store, disk};
+use tempfile::NamedTempFile;
+
+const SCRATCH: &str = "scratch";
+const WRITER_LOCK: &str = "writer.lock";
+const READERS_LOCK: &str = "readers.lock";
+const STATE_COPY: &str = "skippr-state.json";
+
+#[derive(Clone)]
+pub struct Home {
+    folder: PathBuf,
+    store: Arc<dyn Store>,
+}
+
+/// The right to write. The kernel holds the lock, so it goes with the process, however that ends.
+pub(crate) struct Writer {
+    pub log: Log,
+    _lock: File,
+}
+
+impl Home {
+    pub fn local(folder: PathBuf) -> Self {
+        let store = Arc::new(LocalStore::new(folder.clone(), folder.join(SCRATCH)));
+        Self::with_store(folder, store)
+    }
+
+    pub fn with_store(folder: PathBuf, store: Arc<dyn Store>) -> Self {
+        Self { folder, store }
+    }
+
+    pub fn folder(&self) -> &Path {
+        &self.folder
+    }
+
+    /// The state as it is now. Empty if nothing has run.
+    pub fn state(&self) -> Result<State> {
+        skippr_wal::read_state(&*self.store)
+    }
+
+    pub(crate) fn store(&self) -> &dyn Store {
+        &*self.store
+    }
+
+    pub(crate) fn claim(&self, pipeline: &str) -> Result<Writer> {
+        let failure = || format!("cannot write to {}", self.folder.display());
+        let scratch = self.folder.join(SCRATCH);
+        disk::create_folder(&scratch).context(failure)?;
+        let mut lock = self.lock_file(WRITER_LOCK).context(failure)?;
+        match lock.try_lock() {
+            Ok(()) => {}
+            Err(TryLockError::WouldBlock) => return Err(self.busy(pipeline)),
+            Err(TryLockError::Error(error)) => return Err(Error::io(failure(), &error)),
+        }
+        // Clear first: on a full disk, what a killed run left may be all the room there is.
+        for name in disk::names_in(&scratch).context(failure)? {
+            fs::remove_file(scratch.join(name)).context(failure)?;
+        }
+        lock.set_len(0).and_then(|()| write!(lock, "{}", std::process::id())).context(failure)?;
+        self.lock_file(READERS_LOCK).context(failure)?;
+        Ok(Writer { log: Log::claim(self.store.clone())?, _lock: lock })
+    }
+
+    pub(crate) fn claim_again(&self, writer: &mut Writer) -> Result<()> {
+        writer.log = Log::claim(self.store.clone())?;
+        Ok(())
+    }
+
+    fn busy(&self, pipeline: &str) -> Error {
+        let holder = fs::read_to_string(self.folder.join(WRITER_LOCK)).unwrap_or_default();
+        Error::state(format!("pipeline \"{pipeline}\" is already running"))
+            .cause(format!(
+                "another process (id {holder}) holds the lock in {}",
+                self.folder.display()
+            ))
+            .fix("wait for it to finish, or stop it; df and status work meanwhile")
+    }
+
+    fn lock_file(&self, name: &str) -> std::io::Result<File> {
+        File::options().write(true).create(true).truncate(false).open(self.folder.join(name))
+    }
+
+    /// Keeps every segment in place for as long as the file is held.
+    pub(crate) fn pin_segments(&self) -> Result<Option<File>> {
+        let Ok(file) = File::open(self.folder.join(READERS_LOCK)) else { return Ok(None) };
+        file.lock_shared().context(|| format!("cannot lock {}", self.folder.display()))?;
+        Ok(Some(file))
+    }
+
+    /// Lets go of what the state no longer needs. A reader that starts later sees this state.
+    pub(crate) fn tidy(&self, log: &mut Log) -> Result<()> {
+        let has_readers =
+            self.lock_file(READERS_LOCK).map_or(true, |lock| lock.try_lock().is_err());
+        if !has_readers {
+            log.sweep()?;
+        }
+        log.snapshot_if_due()
+    }
+
+    pub(crate) fn scratch_file(&self) -> Result<NamedTempFile> {
+        disk::scratch_file(&self.folder.join(SCRATCH)).context(|| self.write_failure())
+    }
+
+    pub(crate) fn write_failure(&self) -> String {
+        format!("cannot write to the WAL in {}", self.folder.display())
+    }
+
+    pub(crate) fn free_bytes(&self) -> Option<u64> {
+        rustix::fs::statvfs(&self.folder).ok().map(|disk| disk.f_bavail * disk.f_frsize)
+    }
+
+    /// For people and scripts. The engine never reads it.
+    pub(crate) fn write_state_copy(&self, state: &State) -> Result<()> {
+        #[derive(Serialize)]
+        struct Copy<'a> {
+            version: u32,
+            #[serde(flatten)]
+            state: &'a State,
+        }
+        let scratch = self.scratch_file()?;
+        let mut out = BufWriter::new(scratch.as_file());
+        serde_json::to_writer_pretty(&mut out, &Copy { version: FORMAT_VERSION, state })
+            .map_err(Into::into)
+            .and_then(|()| out.flush())
+            .and_then(|()| fs::rename(scratch.path(), self.folder.join(STATE_COPY)))
+            .context(|| self.write_failure())
+    }
+}

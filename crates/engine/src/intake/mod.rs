@@ -1,0 +1,157 @@
+//! Reads a source on a thread of its own, one window ahead of the decoders.
+
+mod objects;
+mod replay;
+mod stream;
+
+use std::sync::Arc;
+use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel};
+use std::time::Duration;
+
+use skippr_error::{Context, Error, Result};
+use skippr_formats::{Chunk, ChunkReader, Limits, ReadError, ReadOptions, Text};
+use skippr_wal::Move;
+
+pub(crate) use objects::{Pending, pending, renames};
+pub(crate) use replay::Journal;
+
+use crate::pipeline::Pipeline;
+use crate::source::{Opener, Stream};
+use crate::sync::Stop;
+
+/// Large enough to keep the cores busy between two steps, and the main bound on memory.
+const WINDOW_BYTES: u64 = 16 << 20;
+/// A chunk costs about this much to decode, however little it holds.
+const MIN_CHUNK_WEIGHT: u64 = 8 << 10;
+
+/// One object or stream.
+pub(crate) struct Input {
+    pub name: String,
+    pub namespace: String,
+    /// A stream has none.
+    pub open: Option<Opener>,
+}
+
+pub(crate) struct Piece {
+    pub input: Arc<Input>,
+    pub chunk: Chunk,
+}
+
+/// Input that is decoded together. For objects, its bounds depend on the input alone.
+#[derive(Default)]
+pub(crate) struct Window {
+    pub pieces: Vec<Piece>,
+    /// The positions that hold once the pieces are committed.
+    pub moves: Vec<Move>,
+    pub warnings: Vec<String>,
+    /// Inputs that could not be read, by key.
+    pub failures: Vec<(String, Error)>,
+    /// An input failed after earlier windows had some of it. They must not be committed.
+    pub spoils_earlier: bool,
+    /// A stream's rows have waited long enough.
+    pub is_due: bool,
+    pub is_last: bool,
+    /// Of the source, before decompression.
+    pub bytes_read: u64,
+}
+
+pub(crate) struct Intake {
+    windows: Receiver<Window>,
+}
+
+impl Intake {
+    pub fn of_objects(pipeline: &Pipeline, objects: Vec<Pending>) -> Result<Self> {
+        Self::start(pipeline, move |filler| objects::read(objects, filler))
+    }
+
+    pub fn of_stream(pipeline: &Pipeline, stream: Stream, stop: Stop) -> Result<Self> {
+        let patience = pipeline.buffer_time();
+        Self::start(pipeline, move |filler| stream::read(stream, patience, stop, filler))
+    }
+
+    fn start(
+        pipeline: &Pipeline,
+        read: impl FnOnce(&mut Filler) -> Result<(), Abandoned> + Send + 'static,
+    ) -> Result<Self> {
+        let (sender, windows) = sync_channel(0);
+        let mut filler = Filler {
+            sender,
+            window: Window::default(),
+            weight: 0,
+            window_bytes: WINDOW_BYTES
+                .min(pipeline.buffer_bytes())
+                .min(pipeline.first_load_bytes()),
+            namespace: pipeline.name.clone(),
+            options: pipeline.source.read_options().clone(),
+            limits: pipeline.limits(),
+        };
+        let run = move || {
+            read(&mut filler)?;
+            filler.window.is_last = true;
+            filler.send()
+        };
+        std::thread::Builder::new()
+            .name("intake".into())
+            .spawn(run)
+            .context(|| "cannot start a thread")?;
+        Ok(Self { windows })
+    }
+
+    /// `None` if no window is ready within `patience`.
+    pub fn next(&self, patience: Duration) -> Result<Option<Window>> {
+        match self.windows.recv_timeout(patience) {
+            Ok(window) => Ok(Some(window)),
+            Err(RecvTimeoutError::Timeout) => Ok(None),
+            Err(RecvTimeoutError::Disconnected) => {
+                Err(Error::state("reading stopped before the end of the input")
+                    .fix("report this as a bug; nothing that was committed is lost"))
+            }
+        }
+    }
+}
+
+/// Nobody waits for more windows.
+struct Abandoned;
+
+/// The reading thread's end of an [`Intake`].
+struct Filler {
+    sender: SyncSender<Window>,
+    window: Window,
+    weight: u64,
+    window_bytes: u64,
+    namespace: String,
+    options: ReadOptions,
+    limits: Limits,
+}
+
+impl Filler {
+    fn reader(&self, text: Text, name: &str) -> ChunkReader {
+        let reader = ChunkReader::new(text, name, &self.options, &self.limits);
+        reader.chunks_up_to(self.window_bytes as usize)
+    }
+
+    fn is_full(&self) -> bool {
+        self.weight >= self.window_bytes
+    }
+
+    fn push(&mut self, input: &Arc<Input>, chunk: Chunk) {
+        self.weight += (chunk.text.len() as u64).max(MIN_CHUNK_WEIGHT);
+        self.window.pieces.push(Piece { input: input.clone(), chunk });
+    }
+
+    fn send(&mut self) -> Result<(), Abandoned> {
+        self.weight = 0;
+        self.sender.send(std::mem::take(&mut self.window)).map_err(|_| Abandoned)
+    }
+}
+
+fn unreadable(name: &str, error: ReadError) -> Error {
+    let what = format!("cannot read {name}");
+    match error {
+        ReadError::Refused { cause, fix } => Error::data(what).cause(cause).fix(fix),
+        ReadError::Io(error) if error.raw_os_error().is_some() => Error::io(what, &error),
+        ReadError::Io(error) => Error::data(what)
+            .cause(format!("it is cut off or damaged ({error})"))
+            .fix("replace it with a whole copy, which the next run will load"),
+    }
+}

@@ -1,0 +1,193 @@
+//! One pass over a source, cut into drafts. `sync` commits each; `discover` looks at the first.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use skippr_error::{Error, Result};
+use skippr_schema::{Schema, changes};
+use skippr_wal::{Move, State};
+
+use crate::draft::{Draft, Finished, Purpose};
+use crate::events::{Event, Reporter};
+use crate::intake::{self, Intake, Window};
+use crate::pipeline::Pipeline;
+use crate::source::{Feed, Object};
+use crate::sync::Stop;
+
+const TICK: Duration = Duration::from_millis(100);
+
+pub(crate) enum Outcome {
+    /// Still at it. The caller may do its chores.
+    Working,
+    /// `is_due` if a stream's rows have waited as long as they may.
+    Drafted { finished: Finished, is_due: bool },
+    /// An input that cannot be read. The pass goes on without it.
+    Failed(Error),
+    /// `is_whole` unless it was stopped with input left.
+    Ended { is_whole: bool },
+}
+
+pub(crate) struct Pass<'a> {
+    pipeline: &'a Pipeline,
+    reporter: &'a Reporter<'a>,
+    stop: &'a Stop,
+    purpose: Purpose,
+    /// `None` for a stream.
+    objects: Option<Vec<Object>>,
+    intake: Option<Intake>,
+    draft: Draft<'a>,
+    failed: HashSet<String>,
+    unreported: Vec<Error>,
+    warned: HashSet<String>,
+    ended: Option<bool>,
+    progress: (u64, Option<u64>, u64),
+}
+
+impl<'a> Pass<'a> {
+    pub fn open(
+        pipeline: &'a Pipeline,
+        reporter: &'a Reporter,
+        stop: &'a Stop,
+        purpose: Purpose,
+    ) -> Result<Self> {
+        let (objects, intake, unreported) = match pipeline.source.open()? {
+            Feed::Objects(listing) => (Some(listing.objects), None, listing.failures),
+            Feed::Stream(stream) => {
+                (None, Some(Intake::of_stream(pipeline, stream, stop.clone())?), Vec::new())
+            }
+        };
+        Ok(Self {
+            pipeline,
+            reporter,
+            stop,
+            purpose,
+            objects,
+            intake,
+            draft: Draft::new(pipeline, purpose),
+            failed: HashSet::new(),
+            unreported,
+            warned: HashSet::new(),
+            ended: None,
+            progress: (0, None, 0),
+        })
+    }
+
+    pub fn is_stream(&self) -> bool {
+        self.objects.is_none()
+    }
+
+    /// The moves that must be in the state before the first [`Pass::step`].
+    pub fn renames(&self, state: &State) -> Result<Vec<Move>> {
+        let objects = self.objects.as_deref().unwrap_or_default();
+        intake::renames(objects, &state.checkpoints)
+    }
+
+    /// `state` must hold every draft that this pass has handed out.
+    pub fn step(&mut self, state: &State) -> Result<Outcome> {
+        if let Some(error) = self.unreported.pop() {
+            return Ok(Outcome::Failed(error));
+        }
+        if let Some(is_whole) = self.ended {
+            return Ok(Outcome::Ended { is_whole });
+        }
+        // A stream stops by itself, once it has handed over all that it took in.
+        if self.stop.is_requested() && !self.is_stream() {
+            self.ended = Some(false);
+            // Part of a first load would settle the types from part of the values.
+            return if self.draft.is_first_load() { Ok(Outcome::Working) } else { self.cut(false) };
+        }
+        let intake = match &self.intake {
+            Some(intake) => intake,
+            None => return self.start_at(state).map(|()| Outcome::Working),
+        };
+        intake.next(TICK)?.map_or(Ok(Outcome::Working), |window| self.take(window, state))
+    }
+
+    fn start_at(&mut self, state: &State) -> Result<()> {
+        let (objects, mut warnings) = (self.objects.as_deref().unwrap_or_default(), Vec::new());
+        let pending =
+            intake::pending(objects, &state.checkpoints, &self.failed, |w| warnings.push(w))?;
+        self.progress = (0, Some(pending.iter().map(|pending| pending.object.bytes).sum()), 0);
+        log::info!("{}: {} of {} inputs to read", self.pipeline.name, pending.len(), objects.len());
+        self.intake = Some(Intake::of_objects(self.pipeline, pending)?);
+        self.warn(warnings);
+        Ok(())
+    }
+
+    fn take(&mut self, window: Window, state: &State) -> Result<Outcome> {
+        self.warn(window.warnings);
+        for (key, error) in window.failures.into_iter().rev() {
+            self.failed.insert(key);
+            self.unreported.push(error);
+        }
+        if window.spoils_earlier {
+            (self.draft, self.intake) = (Draft::new(self.pipeline, self.purpose), None);
+            return Ok(Outcome::Working);
+        }
+        let (bytes, total_bytes, records) = &mut self.progress;
+        *records += self.draft.add(&window.pieces, window.moves, state)? as u64;
+        *bytes += window.bytes_read;
+        drop(window.pieces);
+        let (bytes, total_bytes, records) = (*bytes, *total_bytes, *records);
+        self.reporter.emit(Event::Progress { bytes, total_bytes, records });
+
+        let is_ready = window.is_last || window.is_due || self.draft.is_full();
+        if window.is_last || (is_ready && self.purpose == Purpose::Discover) {
+            self.ended = Some(true);
+        }
+        if is_ready { self.cut(window.is_due) } else { Ok(Outcome::Working) }
+    }
+
+    fn cut(&mut self, is_due: bool) -> Result<Outcome> {
+        let draft = std::mem::replace(&mut self.draft, Draft::new(self.pipeline, self.purpose));
+        Ok(Outcome::Drafted { finished: draft.finish()?, is_due })
+    }
+
+    /// A pass that starts over does not repeat itself.
+    fn warn(&mut self, warnings: Vec<String>) {
+        for warning in warnings.into_iter().filter(|warning| self.warned.insert(warning.clone())) {
+            self.reporter.warn(warning);
+        }
+    }
+}
+
+/// Reports how a namespace's schema has changed.
+pub(crate) fn report_evolution(reporter: &Reporter, namespace: &str, old: &Schema, new: &Schema) {
+    let changes = changes(old, new);
+    if !changes.is_empty() {
+        reporter.emit(Event::SchemaEvolved {
+            namespace: namespace.into(),
+            fields_added: changes.added,
+            fields_changed: changes.retyped,
+            fields_removed: changes.removed,
+        });
+    }
+}
+
+/// Warns of what a person would not expect in a schema. Returns the siblings that are new in it.
+pub(crate) fn review(
+    pipeline: &Pipeline,
+    reporter: &Reporter,
+    namespace: &str,
+    old: &Schema,
+    new: &Schema,
+) -> Vec<String> {
+    let (mut loaded, mut paths, mut siblings) = (HashSet::new(), Vec::new(), Vec::new());
+    let mut unused_pins = if old.is_settled() { Vec::new() } else { pipeline.pins(namespace) };
+    old.visit(|path, field| loaded.extend(field.loaded.then(|| path.to_owned())));
+    new.visit(|path, field| {
+        unused_pins.retain(|pin| !pin.names(path, field));
+        paths.push(path.to_owned());
+        if let Some(main) = field.sibling_of.as_ref().filter(|_| !loaded.contains(path)) {
+            siblings.push(format!("{namespace}.{path}"));
+            reporter.warn(format!(
+                "{namespace}: some values of \"{main}\" do not fit its type, and go to \"{path}\""
+            ));
+        }
+    });
+    for pin in unused_pins {
+        let nearest = skippr_error::suggest(&pin.field, &paths);
+        reporter.warn(format!("{namespace} has no field \"{}\" to pin; {nearest}", pin.field));
+    }
+    siblings
+}

@@ -1,0 +1,113 @@
+//! Reads back what has landed, each row once, while a sync may be running.
+
+use std::cell::Cell;
+use std::fs::File;
+use std::rc::Rc;
+
+use skippr_error::{Error, Result};
+use skippr_schema::Schema;
+use skippr_wal::{State, TableId};
+
+use crate::dead_letters;
+use crate::deliver::{load_id, schema_of};
+use crate::events::Reporter;
+use crate::pipeline::Pipeline;
+use crate::sink::{Batches, read_segment};
+
+/// A pipeline's rows as of one commit.
+pub struct Dataset<'a> {
+    pipeline: &'a Pipeline,
+    state: State,
+    _pin: Option<File>,
+}
+
+pub struct Rows<'a> {
+    pub schema: &'a Schema,
+    /// By the log's count.
+    pub total: u64,
+    pub batches: Batches<'a>,
+}
+
+impl<'a> Dataset<'a> {
+    pub fn open(pipeline: &'a Pipeline) -> Result<Self> {
+        let pin = pipeline.home.pin_segments()?;
+        Ok(Self { pipeline, state: pipeline.home.state()?, _pin: pin })
+    }
+
+    pub fn namespaces(&self) -> Vec<&str> {
+        self.state.namespaces.keys().map(String::as_str).collect()
+    }
+
+    /// The dead letters of one namespace, which may have no row to its name.
+    pub fn dead_letters_of<'r>(
+        &'r self,
+        namespace: &str,
+        reporter: &'r Reporter,
+    ) -> Result<Rows<'r>> {
+        let own = || -> Result<Batches<'r>> {
+            let (namespace, all) =
+                (namespace.to_owned(), self.rows(&TableId::DeadLetters, reporter)?);
+            Ok(Box::new(
+                all.batches.map(move |batch| dead_letters::of_namespace(&batch?, &namespace)),
+            ))
+        };
+        let total = own()?.map(|batch| Ok(batch?.num_rows() as u64)).sum::<Result<u64>>()?;
+        Ok(Rows { schema: &dead_letters::columns().stored, total, batches: own()? })
+    }
+
+    /// Finished loads come from the sink and all else from the WAL, so a load that is half
+    /// delivered is read from one side only.
+    pub fn rows<'r>(&'r self, id: &TableId, reporter: &'r Reporter) -> Result<Rows<'r>> {
+        let table = self.state.table(id).ok_or_else(|| {
+            let name = if let TableId::Rows(name) = id { name } else { "" };
+            Error::config(format!(
+                "pipeline \"{}\" has no namespace \"{name}\"",
+                self.pipeline.name
+            ))
+            .fix(skippr_error::suggest(name, self.namespaces()))
+        })?;
+        let schema = schema_of(&self.state, id);
+        let delivered = match table.delivered_rows {
+            0 => Box::new(std::iter::empty()),
+            rows => self.delivered(id, table.finished_loads, rows, reporter)?,
+        };
+        let waiting = table.segments.iter().flat_map(|segment| {
+            read_segment(segment, self.pipeline.home.store(), schema)
+                .unwrap_or_else(|error| Box::new(std::iter::once(Err(error))))
+        });
+        Ok(Rows { schema, total: table.rows(), batches: Box::new(delivered.chain(waiting)) })
+    }
+
+    fn delivered<'r>(
+        &'r self,
+        id: &TableId,
+        loads: u64,
+        expected: u64,
+        reporter: &'r Reporter,
+    ) -> Result<Batches<'r>> {
+        let destination = self.state.destinations.get(&id.role()).map_or("a sink", String::as_str);
+        let sink =
+            self.pipeline.sink_for(id.role()).filter(|sink| sink.destination() == destination);
+        let sink = sink.ok_or_else(|| {
+            Error::config(format!(
+                "the rows went to {destination}, which the config no longer names"
+            ))
+            .fix("restore that sink, or run `skipprd sync --accept-new-sink` to move on")
+        })?;
+        let last = load_id(self.pipeline, &self.state, id, loads);
+        let found = Rc::new(Cell::new(0));
+        let counter = found.clone();
+        let batches = sink.read(&last, schema_of(&self.state, id))?.inspect(move |batch| {
+            counter.set(counter.get() + batch.as_ref().map_or(0, |rows| rows.num_rows() as u64));
+        });
+        let compare = std::iter::once(()).filter_map(move |()| {
+            if found.get() != expected {
+                let found = found.get();
+                reporter
+                    .warn(format!("{expected} rows went to {destination}, which now has {found}"));
+            }
+            None
+        });
+        Ok(Box::new(batches.chain(compare)))
+    }
+}

@@ -1,0 +1,73 @@
+//! Where rows go.
+
+use std::fs::File;
+
+use arrow_array::RecordBatch;
+use skippr_error::{Context, Result};
+use skippr_formats::{arrow, parquet};
+use skippr_schema::Schema;
+use skippr_wal::{Segment, Store};
+
+pub type Batches<'a> = Box<dyn Iterator<Item = Result<RecordBatch>> + 'a>;
+
+/// A sink takes numbered loads and knows nothing of sources.
+///
+/// The engine fixes each load in the log first, and repeats it until the log says it is finished.
+/// Exactly-once delivery therefore asks one thing of a sink: that a repeated load changes nothing.
+pub trait Sink: Send + Sync {
+    /// Where the rows go, without credentials. If this changes, earlier rows are somewhere else.
+    fn destination(&self) -> String;
+
+    /// Reaches the sink without changing it, and says what it found.
+    fn check(&self) -> Result<String>;
+
+    /// Returns once all of the load is durable. Any part of it may be there from an earlier try.
+    fn deliver(&self, load: &Load) -> Result<()>;
+
+    /// The rows of this state's loads of a namespace, through `last`, under `schema`.
+    fn read<'a>(&'a self, last: &LoadId, schema: &Schema) -> Result<Batches<'a>>;
+
+    /// Whether it holds loads that `pipeline` made with a state other than `state`.
+    fn has_loads_of_another_state(&self, pipeline: &str, state: &str) -> Result<bool>;
+}
+
+/// The same on every try of a load, and different for any other.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct LoadId {
+    pub pipeline: String,
+    pub state: String,
+    pub namespace: String,
+    /// From 1. A namespace's loads come one at a time, in order.
+    pub sequence: u64,
+}
+
+pub struct Load<'a> {
+    pub id: LoadId,
+    /// May have grown since the segments were written, and between two tries.
+    pub schema: &'a Schema,
+    pub segments: &'a [Segment],
+    pub(crate) store: &'a dyn Store,
+}
+
+impl Load<'_> {
+    /// A segment as it is stored: zstd Parquet, ready to copy.
+    pub fn parquet(&self, segment: &Segment) -> Result<File> {
+        segment.open(self.store)
+    }
+
+    /// A segment's rows, with every column that has a type.
+    pub fn batches(&self, segment: &Segment) -> Result<Batches<'static>> {
+        read_segment(segment, self.store, &arrow::Columns::of(self.schema).stored)
+    }
+}
+
+pub(crate) fn read_segment(
+    segment: &Segment,
+    store: &dyn Store,
+    schema: &Schema,
+) -> Result<Batches<'static>> {
+    let failure = format!("cannot read {}", segment.locate(store));
+    let batches =
+        parquet::read(segment.open(store)?, arrow::schema(schema)).context(|| &failure)?;
+    Ok(Box::new(batches.map(move |batch| batch.context(|| &failure))))
+}

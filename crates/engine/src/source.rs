@@ -1,0 +1,72 @@
+//! Where input comes from.
+
+use std::io;
+use std::sync::Arc;
+
+use skippr_error::{Error, Result};
+use skippr_formats::{ReadOptions, Text};
+use skippr_wal::Durable;
+
+/// A source says what there is and hands over bytes. Formats, schemas and checkpoints are the
+/// engine's, so every source keeps the same promises about them.
+///
+/// Methods block. A source with an async client runs it on a runtime of its own.
+pub trait Source: Send + Sync {
+    /// Names the source for people. Holds no secret.
+    fn describe(&self) -> String;
+
+    fn read_options(&self) -> &ReadOptions;
+
+    /// Whether input that was loaded stays there, so that a pipeline with no state reads it again.
+    fn keeps_its_input(&self) -> bool;
+
+    /// Reaches the source without changing it, and says what it found.
+    fn check(&self) -> Result<String>;
+
+    /// Starts one pass over the input.
+    fn open(&self) -> Result<Feed>;
+
+    /// These positions are in the WAL, so a queue may let go of them. `discover` never calls this.
+    fn acknowledge(&self, _durable: &Durable) -> Result<()> {
+        Ok(())
+    }
+}
+
+pub enum Feed {
+    Objects(Listing),
+    Stream(Stream),
+}
+
+#[derive(Default)]
+pub struct Listing {
+    /// In an order that depends only on their keys.
+    pub objects: Vec<Object>,
+    /// What could not be listed. The rest still loads.
+    pub failures: Vec<Error>,
+}
+
+/// Opens an object at its start. It is called again if a type widens late in a load.
+pub type Opener = Arc<dyn Fn() -> io::Result<Text> + Send + Sync>;
+
+/// A file, or anything like one: it has a name and can be read more than once.
+#[derive(Clone)]
+pub struct Object {
+    /// Names the object in checkpoints, messages and dead letters.
+    pub key: String,
+    /// Defaults to the pipeline's name.
+    pub namespace: Option<String>,
+    /// Changes whenever the content may have. While it stays the same, nothing is read.
+    pub version: String,
+    /// Stays the same when the object is renamed, where the source can tell.
+    pub identity: Option<String>,
+    pub bytes: u64,
+    /// Someone may still be appending to it.
+    pub may_grow: bool,
+    pub open: Opener,
+}
+
+/// Bytes that can be read once, with no position to come back to.
+pub struct Stream {
+    pub name: String,
+    pub bytes: Text,
+}
