@@ -35,8 +35,10 @@ fn edit_block(
         let last = before.entries().iter().max_by_key(|entry| entry.line);
         let column = last.map_or(0, |entry| entry.column);
         let mut added = render(new, kind, column);
-        let at = last.filter(|_| column > 0).map_or(lines.len(), |entry| end_of(entry, lines));
-        if column == 0 && lines.last().is_some_and(|line| !line.trim().is_empty()) {
+        let document_end =
+            lines.iter().position(|line| code_of(line) == "...").unwrap_or(lines.len());
+        let at = last.filter(|_| column > 0).map_or(document_end, |entry| end_of(entry, lines));
+        if column == 0 && lines[..at].last().is_some_and(|line| !line.trim().is_empty()) {
             added.insert(0, String::new());
         }
         lines.splice(at..at, added);

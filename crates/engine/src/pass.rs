@@ -117,6 +117,12 @@ impl<'a> Pass<'a> {
     fn take(&mut self, window: Window, state: &State) -> Result<Outcome> {
         self.warn(window.warnings);
         for (key, error) in window.failures.into_iter().rev() {
+            if intake::is_partly_loaded(&key, &state.checkpoints) {
+                self.reporter.warn(format!(
+                    "the start of {key} landed before its fault was found; if a whole copy \
+                     differs there, those rows are wrong and all of it will land again"
+                ));
+            }
             self.failed.insert(key);
             self.unreported.push(error);
         }
@@ -179,9 +185,10 @@ pub(crate) fn review(
         unused_pins.retain(|pin| !pin.names(path, field));
         paths.push(path.to_owned());
         if let Some(main) = field.sibling_of.as_ref().filter(|_| !loaded.contains(path)) {
+            let parent = &path[..path.len() - field.name.len()];
             siblings.push(format!("{namespace}.{path}"));
             reporter.warn(format!(
-                "{namespace}: some values of \"{main}\" do not fit its type, and go to \"{path}\""
+                "{namespace}: values that do not fit the type of \"{parent}{main}\" go to \"{path}\""
             ));
         }
     });

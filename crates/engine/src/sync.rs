@@ -184,8 +184,11 @@ impl<'a> Run<'a> {
     /// The protocol's one critical step: segments, then the commit, then the acknowledgement.
     fn commit(&mut self, finished: Finished) -> Result<()> {
         let Finished { mut schemas, moves, written } = finished;
-        if let Some(breach) = written.tally.breach {
-            return Err(breach);
+        match written.tally.breach.clone() {
+            // A stream cannot be read again, so the offenders are kept as dead letters.
+            Some(breach) if self.is_stream => self.fail(breach),
+            Some(breach) => return Err(breach),
+            None => {}
         }
         let (log, home) = (&mut self.writer.log, &self.pipeline.home);
         schemas.retain(|namespace, _| written.tally.rows.contains_key(namespace));

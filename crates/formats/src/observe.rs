@@ -2,7 +2,7 @@
 
 use ahash::AHashMap;
 use skippr_schema::names::normalize;
-use skippr_schema::{Form, Kind, Profile, Shape, VOTERS};
+use skippr_schema::{Kind, Profile, Shape, VOTERS};
 
 use crate::options::Limits;
 use crate::shred::{Cell, Detail, Node, NodeId, ROOT, Shred, Token};
@@ -31,7 +31,7 @@ fn summarize(cells: &[Cell], text: &[u8]) -> Summary {
     let mut summary = Summary::default();
     let mut scratch = Vec::new();
     // Nearly every value repeats a recent shape. Finding that without a search keeps the loop tight.
-    let mut recent: [Option<Shape>; 64] = [None; 64];
+    let mut recent = [u32::MAX; 256];
     for &cell in cells {
         let Some(shape) = cell.shape(text, &mut scratch) else {
             summary.objects += usize::from(cell.token == Token::Object);
@@ -39,12 +39,10 @@ fn summarize(cells: &[Cell], text: &[u8]) -> Summary {
             summary.partial |= cell.detail == Detail::Partial;
             continue;
         };
-        let slot = match shape.form {
-            Form::Number(digits) => (1 + digits.integer as usize * 9 + digits.scale as usize) % 64,
-            _ => 0,
-        };
-        if recent[slot] != Some(shape) {
-            recent[slot] = Some(shape);
+        let code = shape.code();
+        let slot = &mut recent[(code.wrapping_mul(0x9E37_79B1) >> 24) as usize];
+        if *slot != code {
+            *slot = code;
             if !summary.shapes.contains(&shape) {
                 summary.shapes.push(shape);
             }

@@ -89,7 +89,10 @@ impl fmt::Display for Reason {
                 write!(f, "the value of \"{field}\" does not fit its pinned type {ty}")
             }
             Reason::SchemaChange { field } => {
-                write!(f, "\"{field}\" would change the schema, which on_schema_change forbids")
+                write!(
+                    f,
+                    "the value of \"{field}\" needs a new column, which on_schema_change forbids"
+                )
             }
         }
     }

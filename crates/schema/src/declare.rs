@@ -61,6 +61,9 @@ fn declare_in(
         if name.is_empty() || path.matches('.').count() >= MAX_TYPE_DEPTH {
             return Err(refuse("name a field as `metadata show` does"));
         }
+        if !declaration.nullable {
+            return Err(refuse("leave out \"nullable\": every column may hold nulls"));
+        }
         let index = fields.iter().position(|field| field.name == name).unwrap_or(fields.len());
         if index == fields.len() {
             if declaration.name.contains('.') {

@@ -36,7 +36,7 @@ struct Parts<'a> {
 }
 
 impl<'a> Parts<'a> {
-    #[inline]
+    #[inline(always)]
     fn of(text: &'a [u8]) -> Option<Self> {
         let (negative, unsigned) = split_sign(text);
         let (integer, rest) = split_digits(unsigned);
@@ -83,7 +83,7 @@ impl<'a> Parts<'a> {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn split_sign(text: &[u8]) -> (bool, &[u8]) {
     match text {
         [sign @ (b'-' | b'+'), rest @ ..] => (*sign == b'-', rest),
@@ -91,7 +91,7 @@ fn split_sign(text: &[u8]) -> (bool, &[u8]) {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn split_digits(text: &[u8]) -> (&[u8], &[u8]) {
     text.split_at(text.iter().position(|byte| !byte.is_ascii_digit()).unwrap_or(text.len()))
 }
@@ -106,7 +106,7 @@ fn exponent(text: &[u8]) -> Option<i32> {
 }
 
 /// Measures `text`, if it is a number.
-#[inline]
+#[inline(always)]
 pub fn measure(text: &[u8]) -> Option<Digits> {
     let parts = Parts::of(text)?;
     let padded = text[0] == b'+' || matches!(parts.integer, [b'0', _, ..]);
@@ -131,7 +131,9 @@ fn measure_unusual(text: &[u8], parts: &Parts, whole: bool, padded: bool) -> Dig
         if whole {
             exact == Some(value as i128) && shortest()
         } else {
-            shortest() || (count <= 17 && parts.same_number_as(&format!("{value:.16e}")))
+            // Printers break a tie in the last digit in different ways.
+            let others = || [format!("{value:.16e}"), format!("{value:e}")];
+            shortest() || (count <= 17 && others().iter().any(|text| parts.same_number_as(text)))
         }
     });
     Digits {
@@ -144,7 +146,7 @@ fn measure_unusual(text: &[u8], parts: &Parts, whole: bool, padded: bool) -> Dig
     }
 }
 
-#[inline]
+#[inline(always)]
 pub fn to_long(text: &[u8]) -> Option<i64> {
     let (negative, digits) = split_sign(text);
     if (1..=18).contains(&digits.len()) {
@@ -159,7 +161,7 @@ pub fn to_long(text: &[u8]) -> Option<i64> {
 }
 
 /// The nearest double. [`measure`] tells whether that is the same number.
-#[inline]
+#[inline(always)]
 pub fn to_double(text: &[u8]) -> Option<f64> {
     fast_float2::parse(text).ok()
 }

@@ -38,7 +38,7 @@ pub struct Shape {
 }
 
 impl Shape {
-    #[inline]
+    #[inline(always)]
     pub fn of(text: &[u8], origin: Origin) -> Self {
         let text = if origin == Origin::Cell { text.trim_ascii() } else { text };
         let form = match text {
@@ -59,6 +59,25 @@ impl Shape {
             _ => Form::Text,
         };
         Self { origin, form }
+    }
+
+    /// A number that differs for different shapes, and is cheaper to compare than they are.
+    #[inline(always)]
+    pub fn code(self) -> u32 {
+        let form = match self.form {
+            Form::Text => 0,
+            Form::NullWord => 1,
+            Form::Boolean => 2,
+            Form::Date => 3,
+            Form::Timestamp => 4,
+            Form::TimestampNtz => 5,
+            Form::Number(Digits { integer, scale, whole, padded, fits_long, fits_double }) => {
+                let flags = [whole, padded, fits_long, fits_double].map(u32::from);
+                let flags = flags[0] | flags[1] << 1 | flags[2] << 2 | flags[3] << 3;
+                8 | flags << 4 | u32::from(integer) << 8 | u32::from(scale) << 16
+            }
+        };
+        form << 2 | self.origin as u32
     }
 
     /// Whether a column of type `ty` holds the value without loss.

@@ -26,7 +26,7 @@ impl Temporal {
     }
 }
 
-#[inline]
+#[inline(always)]
 pub fn parse(text: &[u8]) -> Option<Temporal> {
     let (&[y0, y1, y2, y3, b'-', m0, m1, b'-', d0, d1], rest) = text.split_first_chunk()? else {
         return None;
@@ -47,12 +47,12 @@ pub fn parse(text: &[u8]) -> Option<Temporal> {
 
 /// How many decimals turn a number of this many digits since 1970 into microseconds.
 ///
-/// Up to 11 digits count seconds, up to 14 milliseconds, and up to 17 microseconds.
+/// Only sizes that mean 1973 to 2286 count, so that `20240101` is not taken for a day in 1970.
 pub(crate) fn epoch_scale(integer_digits: u8) -> Option<u8> {
     match integer_digits {
-        0..=11 => Some(6),
-        12..=14 => Some(3),
-        15..=17 => Some(0),
+        9 | 10 => Some(6),
+        12 | 13 => Some(3),
+        15 | 16 => Some(0),
         _ => None,
     }
 }
@@ -62,13 +62,13 @@ pub fn parse_epoch(text: &[u8]) -> Option<i64> {
     number::to_decimal(text, epoch_scale(number::measure(text)?.integer)?)?.try_into().ok()
 }
 
-#[inline]
+#[inline(always)]
 fn pair(tens: u8, ones: u8) -> Option<u32> {
     let (tens, ones) = (tens.wrapping_sub(b'0'), ones.wrapping_sub(b'0'));
     (tens < 10 && ones < 10).then(|| u32::from(tens) * 10 + u32::from(ones))
 }
 
-#[inline]
+#[inline(always)]
 fn days_since_1970(year: u32, month: u32, day: u32) -> Option<i32> {
     const BEFORE_MONTH: [u32; 13] = [0, 31, 59, 90, 120, 151, 181, 212, 243, 273, 304, 334, 365];
     if year == 0 || !(1..=12).contains(&month) {
@@ -84,7 +84,7 @@ fn days_since_1970(year: u32, month: u32, day: u32) -> Option<i32> {
     Some(days as i32 + DAYS.start as i32)
 }
 
-#[inline]
+#[inline(always)]
 fn time_of_day(text: &[u8]) -> Option<(i64, &[u8])> {
     let &[h0, h1, b':', m0, m1, ref rest @ ..] = text else { return None };
     let (second, (micros, rest)) = match *rest {
@@ -97,7 +97,7 @@ fn time_of_day(text: &[u8]) -> Option<(i64, &[u8])> {
     (hour < 24 && minute < 60 && second < 60).then(|| (seconds * MICROS_PER_SECOND + micros, rest))
 }
 
-#[inline]
+#[inline(always)]
 fn fraction(text: &[u8]) -> Option<(i64, &[u8])> {
     let (digits, rest) = text.split_at(text.iter().take_while(|b| b.is_ascii_digit()).count());
     let (kept, finer) = digits.split_at(digits.len().min(6));
@@ -108,7 +108,7 @@ fn fraction(text: &[u8]) -> Option<(i64, &[u8])> {
     Some((value * [100_000, 10_000, 1_000, 100, 10, 1][kept.len() - 1], rest))
 }
 
-#[inline]
+#[inline(always)]
 fn offset_seconds(zone: &[u8]) -> Option<i64> {
     let (sign, hours, minutes) = match *zone {
         [b'Z' | b'z'] => return Some(0),

@@ -12,7 +12,7 @@ use skippr_error::{Context, Error, Result};
 use skippr_formats::{Chunk, ChunkReader, Limits, ReadError, ReadOptions, Text};
 use skippr_wal::Move;
 
-pub(crate) use objects::{Pending, pending, renames};
+pub(crate) use objects::{Pending, is_partly_loaded, pending, renames};
 pub(crate) use replay::Journal;
 
 use crate::pipeline::Pipeline;

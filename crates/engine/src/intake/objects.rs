@@ -81,6 +81,12 @@ pub(crate) fn pending(
     Ok(pending)
 }
 
+/// Whether a commit holds the start of the object but not its end.
+pub(crate) fn is_partly_loaded(key: &str, checkpoints: &Checkpoints) -> bool {
+    let saved = checkpoints.get(key).and_then(|checkpoint| checkpoint.read::<Progress>().ok());
+    saved.is_some_and(|saved| saved.version.is_none())
+}
+
 fn ending_warning(key: &str, ending: Ending) -> Option<String> {
     match ending {
         Ending::HeldBack => Some(format!(

@@ -34,6 +34,7 @@ pub(super) fn read(
     let timed = Timed { blocks, block: Cursor::default(), waited: Duration::ZERO };
     let mut reader = filler.reader(Box::new(timed), &input.name);
     let mut waiting_since: Option<Instant> = None;
+    let mut failure = None;
     loop {
         match reader.step() {
             Ok(Step::Chunk(chunk)) => {
@@ -41,14 +42,15 @@ pub(super) fn read(
                 filler.window.bytes_read += chunk.text.len() as u64;
                 filler.push(&input, chunk);
             }
-            Ok(Step::Idle) if !stop.is_requested() => {}
+            Ok(Step::Idle) if !stop.is_requested() && failure.is_none() => {}
             Ok(Step::End) => return Ok(()),
+            // The stream is idle from here on, which brings out the whole records before the fault.
+            Err(error @ ReadError::Io(_)) if failure.is_none() => failure = Some(error),
             ended => {
                 // The bytes cannot be read again, so half a record is kept as a dead letter.
                 reader.abandon().into_iter().for_each(|chunk| filler.push(&input, chunk));
-                let failure =
-                    |error: ReadError| (input.name.clone(), unreadable(&input.name, error));
-                filler.window.failures.extend(ended.err().map(failure));
+                let named = |error| (input.name.clone(), unreadable(&input.name, error));
+                filler.window.failures.extend(failure.or(ended.err()).map(named));
                 return Ok(());
             }
         }

@@ -9,7 +9,8 @@ use crate::input::ReadError;
 use crate::options::{Format, ReadOptions};
 use crate::shred::Cell;
 
-const DELIMITERS: [u8; 4] = [b',', b';', b'\t', b'|'];
+/// On a tie the last wins: text and numbers hold commas far more often than the others.
+const DELIMITERS: [u8; 4] = [b',', b'|', b';', b'\t'];
 const SAMPLE_ROWS: usize = 100;
 
 #[derive(Debug)]
@@ -19,11 +20,11 @@ pub(crate) struct Table {
 }
 
 impl Table {
-    /// Whether the line after an unclosed quote is a whole row, so that the quote was a slip.
+    /// Whether a whole row comes soon after an unclosed quote, so that the quote was a slip.
     pub fn row_follows(&self, from_quote: &[u8]) -> bool {
         let next = self.dialect.line_end(from_quote, 0) + 1;
-        let row = rows(from_quote, next, self.dialect).next();
-        row.is_some_and(|row| row.cells.len() == self.header.len())
+        let mut rows = rows(from_quote, next, self.dialect).enumerate();
+        rows.any(|(index, row)| row.cells.len() == self.header.len() || index == SAMPLE_ROWS)
     }
 }
 
@@ -97,7 +98,11 @@ fn guess(head: &[u8], delimiter: Option<u8>) -> Dialect {
         let spaced = Dialect { delimiter, spaced: true, return_ends_row };
         Dialect { spaced: is_spaced(head, spaced), ..spaced }
     };
-    let best = || DELIMITERS.into_iter().rev().max_by_key(|&d| score(head, dialect_for(d)));
+    let scores =
+        DELIMITERS.into_iter().map(|delimiter| (delimiter, score(head, dialect_for(delimiter))));
+    let best = || {
+        scores.filter(|(_, score)| score.1 > 1).max_by_key(|&(_, score)| score).map(|best| best.0)
+    };
     dialect_for(delimiter.or_else(best).unwrap_or(b','))
 }
 
@@ -123,11 +128,9 @@ fn is_spaced(head: &[u8], spaced: Dialect) -> bool {
 }
 
 /// The right delimiter splits the header, and splits the other rows the same way.
-fn score(head: &[u8], dialect: Dialect) -> (bool, usize, usize) {
+fn score(head: &[u8], dialect: Dialect) -> (usize, usize) {
     let width = |row: Row| if row.stray_quote { 0 } else { row.cells.len() };
     let mut widths = rows(head, 0, dialect).take(SAMPLE_ROWS).map(width);
-    match widths.next() {
-        Some(header @ 2..) => (true, widths.filter(|&width| width == header).count(), header),
-        header => (false, 0, header.unwrap_or(0)),
-    }
+    let header = widths.next().unwrap_or(0);
+    (widths.filter(|&width| width == header).count(), header)
 }

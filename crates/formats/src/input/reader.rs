@@ -127,7 +127,7 @@ impl ChunkReader {
             return Some(record.start);
         }
         let is_gap = self.buffer.iter().all(|b| b.is_ascii_whitespace() || b",]".contains(b));
-        (!is_gap).then(|| self.reject(self.buffer.len(), Reason::Unfinished))
+        (!is_gap).then(|| self.reject_rest())
     }
 
     /// Reads until `wanted` bytes are buffered or the input ends. False if the input went idle.
@@ -215,16 +215,15 @@ impl ChunkReader {
     /// Stops at the end of the last record, so that an array can gain elements as lines can.
     fn last_json(&mut self, in_array: bool) -> Option<Chunk> {
         let (cut, tail) = json::cut_last(&self.buffer, in_array, false, &self.limits);
-        let end = match tail {
-            Tail::OpenRecord if !self.may_grow => self.buffer.len(),
-            _ => cut.end,
-        };
+        if tail == Tail::OpenRecord && !self.may_grow && cut.end == 0 {
+            return Some(self.reject_rest());
+        }
         self.ending = match tail {
             Tail::OpenRecord if self.may_grow => Ending::HeldBack,
             Tail::OpenArray => Ending::OpenArray,
             _ => Ending::Clean,
         };
-        let chunk = (end > 0).then(|| self.take(end))?;
+        let chunk = (cut.end > 0).then(|| self.take(cut.end))?;
         self.layout = Some(Layout::Json { in_array: cut.in_array });
         Some(chunk)
     }
@@ -242,7 +241,7 @@ impl ChunkReader {
             self.ending = Ending::OpenRow(self.offset + rows_end as u64);
         }
         match is_unclosed {
-            true => Some(self.reject(length, Reason::Unfinished)),
+            true => Some(self.reject_rest()),
             false => (length > 0).then(|| self.take(length)),
         }
     }
@@ -272,8 +271,13 @@ impl ChunkReader {
         self.oversized.take_if(|_| end.is_some() || self.exhausted).map(|record| record.start)
     }
 
-    fn reject(&mut self, length: usize, reason: Reason) -> Chunk {
-        Chunk { layout: Layout::Rejected(reason), ..self.take(length) }
+    /// The rest of the buffer as one record that is cut off.
+    fn reject_rest(&mut self) -> Chunk {
+        let is_gap = |byte: &&u8| byte.is_ascii_whitespace();
+        self.take(self.buffer.iter().take_while(is_gap).count());
+        let mut chunk = self.take(self.buffer.len());
+        chunk.text.truncate(chunk.text.trim_ascii_end().len());
+        Chunk { layout: Layout::Rejected(Reason::Unfinished), ..chunk }
     }
 
     /// Hands out the first `length` bytes and moves the position past them.

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::recover::{broken_end, opens_a_block};
+use super::recover::{broken_end, indent_at, is_block};
 use super::syntax::{Fault, Parsed, scalar, skip_space, skip_value};
 use crate::options::Limits;
 use crate::reject::Reason;
@@ -23,11 +23,13 @@ pub(crate) struct Records<'a> {
     at: usize,
     /// The walk is inside a top-level array, whose elements are the records.
     pub in_array: bool,
+    /// The last broken record was valid all the way to the end of the text.
+    ran_out: bool,
 }
 
 impl<'a> Records<'a> {
     pub fn new(text: &'a [u8], in_array: bool, more: bool, limits: &Limits) -> Self {
-        Self { text, more, depth: limits.depth, at: 0, in_array }
+        Self { text, more, depth: limits.depth, at: 0, in_array, ran_out: false }
     }
 
     /// Moves past the next record. `parse` reads the object at a position and returns its end.
@@ -37,7 +39,7 @@ impl<'a> Records<'a> {
         let is_object = self.text[start] == b'{';
         let parsed =
             if is_object { parse(start) } else { skip_value(self.text, start, self.depth) };
-        let fault = match parsed.map(|end| (end, self.ends_record(end))) {
+        let fault = match parsed.map(|end| (end, self.ends_record(start, end))) {
             Ok((_, None)) => return Found::Nothing,
             Ok((end, Some(true))) => {
                 self.at = end;
@@ -54,9 +56,14 @@ impl<'a> Records<'a> {
 
     #[cold]
     fn broken(&mut self, start: usize, fault: Fault) -> Found {
-        let ran_out = matches!(fault, Fault::Expected(_, at) if at >= self.text.len());
-        let end = broken_end(self.text, start, self.in_array, self.more);
-        let Some(end) = end.filter(|_| !(ran_out && self.more)) else { return Found::Nothing };
+        let fault_at = if let Fault::Expected(_, at) = fault { at } else { start };
+        self.ran_out = fault_at >= self.text.len();
+        if self.ran_out && self.more {
+            return Found::Nothing;
+        }
+        let Some(end) = broken_end(self.text, start, fault_at, self.in_array, self.more) else {
+            return Found::Nothing;
+        };
         let end = start + self.text[start..end].trim_ascii_end().len().max(1);
         self.at = end;
         let reason = match fault {
@@ -115,7 +122,17 @@ impl<'a> Records<'a> {
 
     /// Whether what follows lets a record end here. Half of `{"a":1},"b":2}` must not land.
     #[inline]
-    fn ends_record(&self, end: usize) -> Option<bool> {
+    fn ends_record(&self, start: usize, end: usize) -> Option<bool> {
+        let text = self.text;
+        if is_block(text, start) && indent_at(text, end - 1) != indent_at(text, start).or(Some(0)) {
+            let next =
+                text[end..].iter().find(|&&byte| byte != b',' && !byte.is_ascii_whitespace());
+            match next {
+                Some(b'"' | b'}') => return Some(false),
+                None if self.more => return None,
+                _ => {}
+            }
+        }
         let mut comma = false;
         for &byte in &self.text[end..] {
             match byte {
@@ -123,7 +140,8 @@ impl<'a> Records<'a> {
                 b',' if self.in_array => return Some(true),
                 b',' if !comma => comma = true,
                 b']' => return Some(self.in_array || self.line_is_over(end)),
-                b'\n' | b'\r' | b'{' | b'[' => return Some(true),
+                b'\n' | b'\r' => return Some(true),
+                b'{' | b'[' => return Some(!comma),
                 _ => return Some(false),
             }
         }
@@ -188,8 +206,9 @@ fn walk(text: &[u8], in_array: bool, more: bool, limits: &Limits) -> (Cut, Tail)
         let end = match records.next(|at| skip_value(text, at, limits.depth)) {
             Found::Nothing if records.in_array => return (cut, Tail::OpenArray),
             Found::Nothing => return (cut, Tail::Nothing),
-            Found::Broken(record, Reason::Unfinished)
-                if !more && may_grow(text, &record, records.in_array) =>
+            Found::Broken(record, _)
+                if records.ran_out
+                    && is_one_open_record(&text[record.start..], records.in_array) =>
             {
                 return (cut, Tail::OpenRecord);
             }
@@ -199,9 +218,13 @@ fn walk(text: &[u8], in_array: bool, more: bool, limits: &Limits) -> (Cut, Tail)
     }
 }
 
-/// A line that has its newline is over, unless its record is written over many lines.
-fn may_grow(text: &[u8], record: &Range<usize>, in_array: bool) -> bool {
-    let after = &text[record.end..];
-    after.trim_ascii().is_empty()
-        && (!after.contains(&b'\n') || in_array || opens_a_block(text, record.start))
+/// Whether `rest`, valid as far as it goes, is a record being written and not a line that is over.
+fn is_one_open_record(rest: &[u8], in_array: bool) -> bool {
+    let (first, later) = rest.split_at(line_end(rest, 0));
+    if in_array || later.is_empty() || first.trim_ascii() == b"{" {
+        return true;
+    }
+    let later = later.trim_ascii_end();
+    let last_line = memchr::memrchr(b'\n', later).map(|at| &later[at + 1..]);
+    last_line.is_some_and(|line| !line.starts_with(b"{") || line.ends_with(b","))
 }

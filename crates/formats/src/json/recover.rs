@@ -3,19 +3,33 @@
 
 use memchr::memmem;
 
-use super::syntax::{key, skip_space};
+use super::syntax::{Fault, skip_space, skip_value};
 use crate::scan::line_end;
 
 /// Bounds the search through lines that each leave a bracket open.
 const MAX_OPEN_LINES: usize = 64;
 
+/// A run of valid objects this long is taken for records, not for a list inside the broken one.
+const CONVINCING_BYTES: usize = 64 << 10;
+const LEVELS: usize = 128;
+
 /// `None` if that depends on text still to come.
-pub(crate) fn broken_end(text: &[u8], start: usize, in_array: bool, more: bool) -> Option<usize> {
+pub(crate) fn broken_end(
+    text: &[u8],
+    start: usize,
+    fault_at: usize,
+    in_array: bool,
+    more: bool,
+) -> Option<usize> {
     let found = match text[start] {
-        b'{' | b'[' => match balanced_end(text, start, in_array) {
-            Balance::At(end) => Some(end),
-            Balance::RanOut if more => None,
-            _ => next_element(text, start, in_array).or_else(|| next_line(text, start, in_array)),
+        b'{' if is_block(text, start) => block_end(text, start),
+        b'{' | b'[' => match next_on_line(text, start, fault_at, in_array, more)? {
+            Some(end) => Some(end),
+            None => match balanced_end(text, start, in_array) {
+                Balance::At(end) => Some(end),
+                Balance::RanOut if more => None,
+                _ => next_line(text, start, in_array, more),
+            },
         },
         _ => {
             let end = line_end(text, start);
@@ -24,6 +38,34 @@ pub(crate) fn broken_end(text: &[u8], start: usize, in_array: bool, more: bool) 
         }
     };
     found.or((!more).then_some(text.len()))
+}
+
+/// The space before `at` on its line, if there is nothing else.
+pub(crate) fn indent_at(text: &[u8], at: usize) -> Option<usize> {
+    let indent = text[..at].iter().rev().take_while(|&&byte| byte == b' ' || byte == b'\t').count();
+    (indent == at || text[at - indent - 1] == b'\n').then_some(indent)
+}
+
+/// Whether the record is pretty-printed: a brace on its own, with an indented key below.
+pub(crate) fn is_block(text: &[u8], start: usize) -> bool {
+    let first = skip_space(text, start + 1);
+    first > start + 1
+        && text.get(first) == Some(&b'"')
+        && indent_at(text, first) > indent_at(text, start).or(Some(0))
+}
+
+/// Indentation outlives a lost bracket or quote, so it says where a pretty-printed record ends.
+fn block_end(text: &[u8], start: usize) -> Option<usize> {
+    let inner = indent_at(text, skip_space(text, start + 1))?;
+    let mut end = line_end(text, start);
+    loop {
+        let first = skip_space(text, end);
+        match (*text.get(first)?, indent_at(text, first).is_some_and(|own| own < inner)) {
+            (b'}', true) => return Some(first + 1),
+            (b'{' | b'[' | b']', true) => return Some(end),
+            _ => end = line_end(text, first),
+        }
+    }
 }
 
 enum Balance {
@@ -43,8 +85,8 @@ fn balanced_end(text: &[u8], start: usize, in_array: bool) -> Balance {
     let mut rest = text[end..].iter().filter(|byte| !matches!(byte, b' ' | b'\t' | b'\r'));
     match (rest.next(), rest.next()) {
         (None, _) | (Some(b','), None) => Balance::RanOut,
-        (Some(b'\n' | b'{'), _) | (Some(b','), Some(b'\n' | b'{')) => Balance::At(end),
-        (Some(b']'), _) if in_array => Balance::At(end),
+        (Some(b'\n' | b'{'), _) | (Some(b','), Some(b'\n')) => Balance::At(end),
+        (Some(b']'), _) | (Some(b','), Some(b'{')) if in_array => Balance::At(end),
         _ => Balance::Never,
     }
 }
@@ -97,28 +139,56 @@ impl Skipper {
     }
 }
 
-/// In an array on one line, the next element is the next object that starts with the same key.
-fn next_element(text: &[u8], start: usize, in_array: bool) -> Option<usize> {
-    let (_, opening_end) = key(text, skip_space(text, start + 1)).ok().filter(|_| in_array)?;
+/// Where records share a line, the broken one ends before the first run of valid objects that no
+/// bracket of its own closes. Quotes cannot be trusted here: one too few turns them all around.
+fn next_on_line(
+    text: &[u8],
+    start: usize,
+    fault_at: usize,
+    in_array: bool,
+    more: bool,
+) -> Option<Option<usize>> {
     let line = &text[..line_end(text, start)];
-    memmem::find_iter(line.get(opening_end..)?, &text[start..opening_end]).find_map(|at| {
-        let before = text[..opening_end + at].trim_ascii_end();
-        before.ends_with(b",").then(|| before.len() - 1)
-    })
-}
-
-/// Whether the record's first line leaves its contents to the lines below.
-pub(crate) fn opens_a_block(text: &[u8], start: usize) -> bool {
-    text[start..line_end(text, start)].trim_ascii() == b"{"
+    let is_open = more && line.len() == text.len();
+    // A string that lacks its closing quote ends at the next record's first quote.
+    let last_quote = line.get(start..fault_at).map(|valid| memchr::memrchr(b'"', valid));
+    let Some(last_quote) = last_quote else { return Some(None) };
+    let mut from = start + last_quote.map_or(1, |at| at.max(2) - 1);
+    while let Some(found) = line.get(from..).and_then(|rest| memmem::find(rest, b"{\"")) {
+        let (candidate, mut at) = (from + found, from + found);
+        let before = line[..candidate].trim_ascii_end();
+        let before = if in_array { before.strip_suffix(b",") } else { Some(before) };
+        from = candidate + 1;
+        let Some(before) = before.filter(|before| before.trim_ascii_end().ends_with(b"}")) else {
+            continue;
+        };
+        while line.get(at) == Some(&b'{') && at - candidate < CONVINCING_BYTES {
+            match skip_value(line, at, LEVELS) {
+                Ok(end) => at = skip_space(line, end),
+                Err(Fault::Expected(_, stop)) if stop >= line.len() && is_open => return None,
+                Err(_) => break,
+            }
+            if in_array && line.get(at) == Some(&b',') {
+                at = skip_space(line, at + 1);
+            }
+        }
+        let after = skip_space(line, at + usize::from(in_array && line.get(at) == Some(&b']')));
+        match line.get(after) {
+            None if is_open => return None,
+            None | Some(b'{') if at > candidate => return Some(Some(before.len())),
+            _ => from = from.max(at),
+        }
+    }
+    (!is_open).then_some(None)
 }
 
 /// The end of the line before the next one that starts a record.
-fn next_line(text: &[u8], start: usize, in_array: bool) -> Option<usize> {
+fn next_line(text: &[u8], start: usize, in_array: bool, more: bool) -> Option<usize> {
     let mut end = line_end(text, start);
     let first_line = text[start..end].trim_ascii_end();
     let spans_lines = matches!(first_line.last(), Some(b'{' | b'[' | b','));
     let wraps_a_list = first_line.ends_with(b"[") && !in_array;
-    let indent = text[..start].iter().rev().take_while(|&&b| b == b' ' || b == b'\t').count();
+    let indent = indent_at(text, start).unwrap_or(0);
     while end < text.len() {
         let next_end = line_end(text, end + 1);
         let line = &text[end + 1..next_end];
@@ -126,7 +196,7 @@ fn next_line(text: &[u8], start: usize, in_array: bool) -> Option<usize> {
         let own_indent = line.len() - content.len();
         let starts_record = match content.first() {
             Some(b'{') if own_indent == 0 && text[..end].trim_ascii_end().ends_with(b"}") => true,
-            Some(b'{') if wraps_a_list && is_list_item(text, next_end)? => false,
+            Some(b'{') if wraps_a_list && is_list_item(text, next_end, more)? => false,
             Some(b'{' | b'[') => !spans_lines || own_indent <= indent,
             Some(b']') => in_array && (own_indent < indent || own_indent == 0),
             _ => false,
@@ -139,9 +209,9 @@ fn next_line(text: &[u8], start: usize, in_array: bool) -> Option<usize> {
     None
 }
 
-/// Whether the line that ends here is followed by more of a list. `None` at the end of the text.
-fn is_list_item(text: &[u8], line_end: usize) -> Option<bool> {
+/// Whether the line that ends here is followed by more of a list. `None` if that is to come.
+fn is_list_item(text: &[u8], line_end: usize, more: bool) -> Option<bool> {
     let next = text.get(skip_space(text, line_end));
     let has_comma = text[..line_end].trim_ascii_end().ends_with(b",");
-    (line_end < text.len()).then_some(has_comma || next == Some(&b']'))
+    (next.is_some() || !more).then_some(has_comma || next == Some(&b']'))
 }

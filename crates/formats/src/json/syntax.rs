@@ -112,8 +112,10 @@ fn word<const N: usize>(
 ) -> Parsed<usize> {
     match text[at..].first_chunk() {
         Some(found) if found == word => Ok(at + N),
-        None if word.starts_with(&text[at..]) => Err(Fault::Expected(name, text.len())),
-        _ => Err(Fault::Expected(name, at)),
+        _ => {
+            let same = text[at..].iter().zip(word).take_while(|(found, wanted)| found == wanted);
+            Err(Fault::Expected(name, at + same.count()))
+        }
     }
 }
 

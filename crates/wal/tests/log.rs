@@ -1,0 +1,113 @@
+//! The commit protocol on a real disk: takeovers, snapshots and damage.
+
+use std::fs;
+use std::io::Write;
+use std::sync::Arc;
+
+use skippr_wal::{Change, Checkpoint, LocalStore, Log, Move, Store, TableId, disk, read_state};
+use tempfile::TempDir;
+
+fn store() -> (TempDir, Arc<LocalStore>) {
+    let folder = TempDir::new().unwrap();
+    let store = LocalStore::new(folder.path().into(), folder.path().into());
+    (folder, Arc::new(store))
+}
+
+fn step(from: u64) -> Vec<Change> {
+    let at = |position: u64| (position > 0).then(|| Checkpoint::new(&position).unwrap());
+    vec![Change::Move(Move { key: "input".into(), from: at(from), to: at(from + 1) })]
+}
+
+fn position(store: &dyn Store) -> u64 {
+    read_state(store).unwrap().checkpoints["input"].read().unwrap()
+}
+
+#[test]
+fn put_has_one_winner_and_never_overwrites() {
+    let (_folder, store) = store();
+    let winners: Vec<u8> = std::thread::scope(|scope| {
+        let store = &store;
+        let put =
+            |n: u8| scope.spawn(move || store.put_if_absent("a/k", &[n]).unwrap().then_some(n));
+        let racers: Vec<_> = (0..8).map(put).collect();
+        racers.into_iter().filter_map(|racer| racer.join().unwrap()).collect()
+    });
+    assert_eq!(store.get("a/k").unwrap(), Some(winners));
+    assert_eq!(store.list("a").unwrap(), ["k"]);
+}
+
+#[test]
+fn writer_that_was_taken_over_cannot_commit() {
+    let (_folder, store) = store();
+    let mut stale = Log::claim(store.clone()).unwrap();
+    Log::claim(store.clone()).unwrap().commit(step(0)).unwrap();
+    assert!(stale.commit(step(0)).err().unwrap().what.contains("another writer"));
+    assert!(stale.sweep().is_err());
+}
+
+#[test]
+fn writer_that_slept_through_a_snapshot_cannot_commit() {
+    let (_folder, store) = store();
+    let mut stale = Log::claim(store.clone()).unwrap();
+    let mut fresh = Log::claim(store.clone()).unwrap();
+    (0..3).for_each(|from| drop(fresh.commit(step(from)).unwrap()));
+    fresh.snapshot().unwrap();
+    assert!(stale.commit(step(0)).err().unwrap().what.contains("another writer"));
+    assert_eq!(position(&*store), 3);
+}
+
+#[test]
+fn same_input_cannot_be_committed_twice() {
+    let (_folder, store) = store();
+    let mut log = Log::claim(store.clone()).unwrap();
+    log.commit(step(0)).unwrap();
+    assert!(log.commit(step(0)).is_err());
+    assert_eq!(position(&*store), 1);
+}
+
+#[test]
+fn snapshots_keep_the_log_short() {
+    let (_folder, store) = store();
+    let mut log = Log::claim(store.clone()).unwrap();
+    for from in 0..100 {
+        log.commit(step(from)).unwrap();
+        log.snapshot_if_due().unwrap();
+    }
+    assert!(store.list("commits").unwrap().len() <= 32);
+    assert_eq!(store.list("snapshots").unwrap().len(), 1);
+    assert_eq!(&read_state(&*store).unwrap(), log.state());
+}
+
+#[test]
+fn sweep_takes_only_what_no_commit_can_name() {
+    let (folder, store) = store();
+    let put = |log: &mut Log| {
+        let mut file = disk::scratch_file(folder.path()).unwrap();
+        file.write_all(b"rows").unwrap();
+        log.put_segment(file, 1).unwrap()
+    };
+    let mut old = Log::claim(store.clone()).unwrap();
+    let (kept, _orphan) = (put(&mut old), put(&mut old));
+    old.commit(vec![Change::Append { table: TableId::DeadLetters, segment: kept.clone() }])
+        .unwrap();
+    let awaiting_commit = put(&mut Log::claim(store.clone()).unwrap());
+    old.sweep().unwrap();
+    assert_eq!(store.list("segments").unwrap(), [kept.name, awaiting_commit.name]);
+}
+
+#[test]
+fn damaged_missing_or_newer_commit_stops_the_reader_and_is_named() {
+    let (folder, store) = store();
+    let mut log = Log::claim(store.clone()).unwrap();
+    (0..2).for_each(|from| drop(log.commit(step(from)).unwrap()));
+    let path = folder.path().join("commits/00000000000000000002");
+    let good = fs::read_to_string(&path).unwrap();
+    let complaint = || read_state(&*store).unwrap_err().to_string();
+
+    fs::write(&path, good.replace("input", "inpux")).unwrap();
+    assert!(complaint().contains("00000000000000000002") && complaint().contains("checksum"));
+    fs::write(&path, good.replace("skippr-commit 1", "skippr-commit 2")).unwrap();
+    assert!(complaint().contains("newer skipprd"));
+    fs::remove_file(&path).unwrap();
+    assert!(complaint().contains("missing"));
+}

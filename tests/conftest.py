@@ -1,0 +1,123 @@
+"""Runs the real binary in a scratch project."""
+
+import json
+import os
+import subprocess
+import time
+from decimal import Decimal
+from pathlib import Path
+
+import duckdb
+import pytest
+import yaml
+
+ROOT = Path(__file__).parent.parent
+BINARY = Path(os.environ.get("SKIPPRD", ROOT / "target/debug/skipprd")).resolve()
+# Makes a few records span many chunks, windows and commits.
+TINY_STEPS = {"buffer_threshold_bytes": 64}
+
+
+def lines(*records):
+    return "".join(json.dumps(record) + "\n" for record in records)
+
+
+def ids(*numbers):
+    return lines(*({"id": number} for number in numbers))
+
+
+def without_nulls(value):
+    if isinstance(value, dict):
+        return {key: without_nulls(item) for key, item in value.items() if item is not None}
+    return [without_nulls(item) for item in value] if isinstance(value, list) else value
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.05)
+
+
+class Project:
+    """A folder with one pipeline `p` that reads `in/`."""
+
+    def __init__(self, root):
+        self.root = root
+        self.processes = []
+        self.env = {"PATH": f"{BINARY.parent}:{os.environ['PATH']}"}
+        (root / "in").mkdir()
+        self.configure()
+
+    def configure(self, source=None, sink=None, connector="File", **pipeline):
+        source = {"path": "in", **(source or {})} if connector == "File" else source
+        config = {
+            "pipelines": {"p": {"data_source": "data_sources.s", **pipeline}},
+            "data_sources": {"s": {connector: source}},
+        }
+        if sink is not None:
+            config["pipelines"]["p"]["data_sink"] = "data_sinks.o"
+            config["data_sinks"] = {"o": {"File": {"output_dir": "out", **sink}}}
+        if "deadletter_sink" in pipeline:
+            config["deadletter_sinks"] = {"d": {"File": {"output_dir": "dead"}}}
+        (self.root / "skippr.yml").write_text(yaml.safe_dump(config))
+
+    def write(self, name, body, mode="wb"):
+        path = self.root / "in" / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open(mode) as file:
+            file.write(body.encode() if isinstance(body, str) else body)
+        return path
+
+    def append(self, name, body):
+        self.write(name, body, "ab")
+
+    def run(self, *args, code=0, env=None, **options):
+        options = {"text": True, "timeout": 120, "input": "", "cwd": self.root, **options}
+        env = {**self.env, **(env or {})}
+        done = subprocess.run([BINARY, *args], env=env, capture_output=True, **options)
+        assert done.returncode == code, done.stderr
+        assert "panicked" not in str(done.stderr)
+        return done
+
+    def start(self, *args, **options):
+        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+        options = {"cwd": self.root, "env": self.env, **quiet, **options}
+        self.processes.append(subprocess.Popen([BINARY, *args], **options))
+        return self.processes[-1]
+
+    def sync(self, *args, **options):
+        """Returns the warnings and errors."""
+        return self.run("sync", "--once", *args, **options).stderr
+
+    def load(self, name, body):
+        self.write(name, body)
+        return self.sync()
+
+    def rows(self, *args):
+        text = self.run("df", "--output", "jsonl", *args).stdout
+        rows = (json.loads(line, parse_float=Decimal) for line in text.split("\n") if line)
+        return [without_nulls(row) for row in rows]
+
+    def ids(self):
+        return [row["id"] for row in self.rows()]
+
+    def dead_letters(self):
+        return self.rows("--deadletters")
+
+    def types(self):
+        (namespace,) = json.loads(self.run("metadata", "show").stdout)["namespaces"]
+        return {field["name"]: field["field_type"] for field in namespace["fields"]}
+
+    def duckdb(self, query):
+        """Reads the sink without skipprd."""
+        files = f"read_parquet('{self.root}/out/p/*.parquet', union_by_name = true)"
+        return duckdb.sql(query.format(sink=files)).fetchall()
+
+
+@pytest.fixture
+def project(tmp_path):
+    project = Project(tmp_path)
+    yield project
+    for process in project.processes:
+        process.kill()
+        process.wait()
