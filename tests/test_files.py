@@ -71,7 +71,11 @@ def test_copied_project_loads_nothing_again(project, tmp_path_factory):
 
 @pytest.mark.parametrize(
     "text",
-    ['{"id":1,"s":"é"}\n{"id":22}\n', '[{"id":1,"l":[{"id":7},{"id":8}]},{"id":22}]', '[\n {\n  "id": 1\n },\n {\n  "id": 22\n }\n]\n'],
+    [
+        '{"id":1,"s":"é"}\n{"id":22}\n',
+        '[{"id":1,"l":[{"id":7},{"id":8}]},{"id":22}]',
+        '[\n {\n  "id": 1\n },\n {\n  "id": 22\n }\n]\n',
+    ],
     ids=["lines", "array", "pretty array"],
 )
 def test_json_written_a_byte_at_a_time_lands_whole(project, text):

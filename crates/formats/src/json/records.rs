@@ -99,7 +99,7 @@ impl<'a> Records<'a> {
     /// Whether the bracket at `at` opens an array of records, rather than `[1,2]` or `[INFO]`.
     fn opens_records(&self, mut at: usize) -> Option<bool> {
         let first = skip_space(self.text, at + 1);
-        if matches!(self.text.get(first), Some(b']')) {
+        if self.text.get(first).map_or(!self.more, |&byte| byte == b']') {
             return Some(true);
         }
         loop {

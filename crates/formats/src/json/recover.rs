@@ -25,7 +25,7 @@ pub(crate) fn broken_end(
         b'{' if is_block(text, start) => block_end(text, start),
         b'{' | b'[' => match next_on_line(text, start, fault_at, in_array, more)? {
             Some(end) => Some(end),
-            None => match balanced_end(text, start, in_array) {
+            None => match balanced_end(text, start, in_array, more) {
                 Balance::At(end) => Some(end),
                 Balance::RanOut if more => None,
                 _ => next_line(text, start, in_array, more),
@@ -75,7 +75,7 @@ enum Balance {
 }
 
 /// Most broken records still close their brackets.
-fn balanced_end(text: &[u8], start: usize, in_array: bool) -> Balance {
+fn balanced_end(text: &[u8], start: usize, in_array: bool, more: bool) -> Balance {
     let mut skipper = Skipper::default();
     let Some(length) = skipper.feed(&text[start..]) else { return Balance::RanOut };
     let end = start + length;
@@ -84,7 +84,8 @@ fn balanced_end(text: &[u8], start: usize, in_array: bool) -> Balance {
     }
     let mut rest = text[end..].iter().filter(|byte| !matches!(byte, b' ' | b'\t' | b'\r'));
     match (rest.next(), rest.next()) {
-        (None, _) | (Some(b','), None) => Balance::RanOut,
+        (None, _) | (Some(b','), None) if more => Balance::RanOut,
+        (None, _) | (Some(b','), None) => Balance::At(end),
         (Some(b'\n' | b'{'), _) | (Some(b','), Some(b'\n')) => Balance::At(end),
         (Some(b']'), _) | (Some(b','), Some(b'{')) if in_array => Balance::At(end),
         _ => Balance::Never,
