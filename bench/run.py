@@ -38,7 +38,7 @@ duckdb.sql(sys.argv[1])
 print(time.perf_counter() - start)
 """
 COUNT = (
-    "import duckdb; print(duckdb.sql(\"SELECT count(*) FROM 'out/**/*.parquet'\").fetchone()[0])"
+    "import duckdb; print(duckdb.sql(\"SELECT count(*) FROM 'out/**/*.parquet'\").fetchall()[0][0])"
 )
 
 
