@@ -82,6 +82,9 @@ impl Project {
         let around = Surroundings { folder, own_paths };
 
         let source = registry::source(&entry.source, &around)?;
+        source.read_options().check().map_err(|(problem, fix)| {
+            Error::config(format!("{}: {problem}", entry.source.place)).fix(fix)
+        })?;
         let place = |keys: &[&str]| self.config.place(&[&["pipelines", name], keys].concat());
         let mut pipeline = Pipeline::new(name, entry.options, source, home, place)?;
         let sink = |entry: Option<_>| entry.map(|sink| registry::sink(&sink, &around)).transpose();

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use skippr_error::{Error, Result};
-use skippr_schema::{Schema, changes};
+use skippr_schema::{Reading, Schema, Type, changes};
 use skippr_wal::{Move, State};
 
 use crate::draft::{Draft, Finished, Purpose};
@@ -184,6 +184,9 @@ pub(crate) fn review(
     new.visit(|path, field| {
         unused_pins.retain(|pin| !pin.names(path, field));
         paths.push(path.to_owned());
+if let Some(doubt) = doubt_about(field.reading).filter(|_| field.ty == Type::String && !loaded.contains(path)) {
+reporter.warn(format!("{namespace}: \"{path}\" stays text, since {doubt}"));
+}
         if let Some(main) = field.sibling_of.as_ref().filter(|_| !loaded.contains(path)) {
             let parent = &path[..path.len() - field.name.len()];
             siblings.push(format!("{namespace}.{path}"));
@@ -197,4 +200,16 @@ pub(crate) fn review(
         reporter.warn(format!("{namespace} has no field \"{}\" to pin; {nearest}", pin.field));
     }
     siblings
+}
+
+fn doubt_about(reading: Reading) -> Option<&'static str> {
+    match reading {
+        Reading::UndecidedDate => {
+            Some("its dates can be read day first or month first; date_format decides")
+        }
+        Reading::UndecidedNumber => Some(
+            "its numbers can be read with either separator as the point; decimal_separator decides",
+        ),
+        _ => None,
+    }
 }

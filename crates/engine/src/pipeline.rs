@@ -106,6 +106,8 @@ impl Pipeline {
             contract: self.on_schema_change(namespace) != OnSchemaChange::Evolve,
             keep_discovered,
             infer_cell_types: self.source.read_options().infer_types.unwrap_or(true),
+            numbers: self.source.read_options().numbers(),
+            dates: self.source.read_options().dates(),
             max_columns: self.limits().columns,
         }
     }

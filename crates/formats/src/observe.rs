@@ -5,6 +5,7 @@ use skippr_schema::names::normalize;
 use skippr_schema::{Kind, Profile, Shape, VOTERS};
 
 use crate::options::Limits;
+use crate::outline::{Outline, Outlines};
 use crate::shred::{Cell, Detail, Node, NodeId, ROOT, Shred, Token};
 
 #[derive(Debug, Default)]
@@ -30,22 +31,24 @@ impl Shred {
 fn summarize(cells: &[Cell], text: &[u8]) -> Summary {
     let mut summary = Summary::default();
     let mut scratch = Vec::new();
-    // Nearly every value repeats a recent shape. Finding that without a search keeps the loop tight.
-    let mut recent = [u32::MAX; 256];
+    let (mut outlines, mut last_code) = (Outlines::default(), u32::MAX);
     for &cell in cells {
+        let outline = Outline::of(cell, text);
+        if outline.is_some_and(|outline| outlines.contains(outline)) {
+            continue;
+        }
         let Some(shape) = cell.shape(text, &mut scratch) else {
             summary.objects += usize::from(cell.token == Token::Object);
             summary.arrays += usize::from(cell.token == Token::Array);
             summary.partial |= cell.detail == Detail::Partial;
             continue;
         };
+        if let Some(outline) = outline {
+            outlines.remember(outline, shape, &text[cell.span()]);
+        }
         let code = shape.code();
-        let slot = &mut recent[(code.wrapping_mul(0x9E37_79B1) >> 24) as usize];
-        if *slot != code {
-            *slot = code;
-            if !summary.shapes.contains(&shape) {
-                summary.shapes.push(shape);
-            }
+        if std::mem::replace(&mut last_code, code) != code && !summary.shapes.contains(&shape) {
+            summary.shapes.push(shape);
         }
     }
     summary
@@ -73,15 +76,17 @@ fn clashes(nodes: &[Node], parent: &Node) -> Vec<(NodeId, NodeId)> {
     pairs
 }
 
-/// Adds a shred to `profile`. Shreds come in input order; `base` is their chunk's place in the load.
+/// Adds a shred to `profile`. Shreds come in input order; `base` orders their chunks in the load.
 pub fn observe(profile: &mut Profile, shred: &Shred, base: u64, limits: &Limits) {
-    Observer { nodes: &shred.nodes, base, limits }.observe(profile, ROOT);
+    let favours_decimal_commas = shred.favours_decimal_commas;
+    Observer { nodes: &shred.nodes, base, limits, favours_decimal_commas }.observe(profile, ROOT);
 }
 
 struct Observer<'a> {
     nodes: &'a [Node],
     base: u64,
     limits: &'a Limits,
+    favours_decimal_commas: bool,
 }
 
 impl Observer<'_> {
@@ -95,6 +100,7 @@ impl Observer<'_> {
         profile.objects += node.summary.objects as u64;
         profile.arrays += node.summary.arrays as u64;
         profile.overflowed |= node.summary.partial;
+        profile.favours_decimal_commas |= self.favours_decimal_commas;
         profile.shapes.extend(&node.summary.shapes);
         if first.token != Token::Untyped {
             let vote = |cell: &Cell| Some((self.base + u64::from(cell.start), kind(cell.token)?));

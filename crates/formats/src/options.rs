@@ -1,7 +1,11 @@
 //! The settings that every source of bytes shares. Their doc comments are the manual's text.
 
+use encoding_rs::Encoding;
 use schemars::JsonSchema;
 use serde::Deserialize;
+use skippr_schema::Reading;
+
+use crate::delimited::NO_BYTE;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
@@ -35,14 +39,102 @@ impl Delimiter {
     }
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Quote {
+    #[serde(rename = "\"")]
+    Double,
+    #[serde(rename = "'")]
+    Single,
+    None,
+}
+
+impl Quote {
+    pub(crate) fn byte(self) -> u8 {
+        match self {
+            Quote::Double => b'"',
+            Quote::Single => b'\'',
+            Quote::None => NO_BYTE,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+pub enum DecimalSeparator {
+    #[serde(rename = ".")]
+    Point,
+    #[serde(rename = ",")]
+    Comma,
+}
+
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 pub struct ReadOptions {
     /// How to read every input. By default each one's content decides, with its name as a hint.
     pub format: Option<Format>,
+    /// The text's encoding, such as `shift_jis`. By default UTF-8, UTF-16 or else Windows-1252.
+    pub encoding: Option<String>,
+    /// `false` makes a broken record a dead letter, without trying to repair it. Default: `true`.
+    pub repair: Option<bool>,
     /// What separates the cells of delimited text. Guessed per file by default.
     pub delimiter: Option<Delimiter>,
     /// `false` keeps every delimited cell as text. Default: `true`.
     pub infer_types: Option<bool>,
+    /// What stands around a delimited cell. Guessed per file by default.
+    pub quote: Option<Quote>,
+    /// How many lines stand above the table. Title rows are guessed per file by default.
+    pub skip_rows: Option<usize>,
+    /// Whether the table's first row names its columns. Guessed per file by default.
+    pub header: Option<bool>,
+    /// What stands before the decimals in delimited cells. Guessed per column by default.
+    pub decimal_separator: Option<DecimalSeparator>,
+    /// The order of day and month in delimited cells, such as `dmy` or `%m/%d/%Y`. Guessed per column by default.
+    pub date_format: Option<String>,
+}
+
+impl ReadOptions {
+    /// The error says what is wrong with an option that takes free text, and the fix.
+    pub fn check(&self) -> Result<(), (&'static str, &'static str)> {
+        if self.encoding.is_some() && self.chosen_encoding().is_none() {
+            return Err((
+                "the encoding is not known",
+                "use a name such as utf-8, windows-1251 or shift_jis",
+            ));
+        }
+        if self.date_format.is_some() && self.dates().is_none() {
+            return Err((
+                "date_format names no day and month",
+                "write dmy or mdy, or a pattern such as %d/%m/%Y",
+            ));
+        }
+        Ok(())
+    }
+
+    pub(crate) fn chosen_encoding(&self) -> Option<&'static Encoding> {
+        Encoding::for_label_no_replacement(
+            self.encoding.as_ref()?.replace("latin-1", "latin1").as_bytes(),
+        )
+    }
+
+    pub fn repairs(&self) -> bool {
+        self.repair.unwrap_or(true)
+    }
+
+    pub fn numbers(&self) -> Option<Reading> {
+        self.decimal_separator.map(|separator| match separator {
+            DecimalSeparator::Point => Reading::DecimalPoint,
+            DecimalSeparator::Comma => Reading::DecimalComma,
+        })
+    }
+
+    pub fn dates(&self) -> Option<Reading> {
+        let format = self.date_format.as_ref()?.to_lowercase();
+        let (day, month) = (format.find('d')?, format.find(['m', 'b'])?);
+        Some(match format.find('y') {
+            Some(year) if year < day.min(month) => Reading::ClearDates,
+            _ if day < month => Reading::DayFirst,
+            _ => Reading::MonthFirst,
+        })
+    }
 }
 
 /// Bounds on one record, which keep bad input from taking all memory.

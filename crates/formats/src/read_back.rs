@@ -41,6 +41,6 @@ pub fn read_json_lines(
                 None => conform(&built.rows, &target).map_err(|error| invalid(error.to_string())),
             }
         };
-        shred(&chunk, &LIMITS).into_iter().map(batch).collect()
+        shred(&chunk, &LIMITS, false).into_iter().map(batch).collect()
     })
 }

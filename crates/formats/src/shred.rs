@@ -4,6 +4,7 @@
 //! or array whose span contains it. So a bad record is undone by cutting the lists short.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use skippr_schema::{Form, Key, Origin, Shape};
 
@@ -11,6 +12,7 @@ use crate::chunk::{Chunk, Layout};
 use crate::observe::Summary;
 use crate::options::Limits;
 use crate::reject::{Reason, Reject};
+use crate::repair::{Patched, Repair, Repairs};
 use crate::{delimited, json};
 
 /// Bounds the Arrow batch of a shred, however sparse and wide its records are.
@@ -59,6 +61,16 @@ impl Cell {
         Self { start: span.start as u32, end: span.end as u32, token, detail }
     }
 
+    /// The cell in a text where `shift` more bytes, wrapping, stand before it.
+    #[inline(always)]
+    pub fn shifted(self, shift: usize) -> Self {
+        Self {
+            start: self.start.wrapping_add(shift as u32),
+            end: self.end.wrapping_add(shift as u32),
+            ..self
+        }
+    }
+
     #[inline(always)]
     pub fn span(self) -> Range<usize> {
         self.start as usize..self.end as usize
@@ -85,7 +97,7 @@ impl Cell {
         let raw = &text[self.span()];
         match self.detail {
             Detail::Backslashes => json::unescape(raw, out),
-            Detail::DoubledQuotes => delimited::unescape(raw, out),
+            Detail::DoubledQuotes => delimited::unescape(raw, text[self.end as usize], out),
             Detail::Plain | Detail::Partial => out.extend_from_slice(raw),
         }
     }
@@ -143,13 +155,23 @@ impl Node {
 #[derive(Debug)]
 pub struct Shred {
     pub(crate) nodes: Vec<Node>,
+    /// By their place in the chunk as it was read.
     pub(crate) rejects: Vec<Reject>,
-    pub(crate) short_rows: usize,
+    pub(crate) favours_decimal_commas: bool,
+    repairs: Repairs,
+    patched: Option<Arc<Patched>>,
 }
 
 impl Shred {
     pub(crate) fn new() -> Self {
-        Self { nodes: vec![Node::new(Key::new(""), 0)], rejects: Vec::new(), short_rows: 0 }
+        let nodes = vec![Node::new(Key::new(""), 0)];
+        Self {
+            nodes,
+            rejects: Vec::new(),
+            favours_decimal_commas: false,
+            repairs: Repairs::new(),
+            patched: None,
+        }
     }
 
     /// Records that parsed and records that did not.
@@ -157,16 +179,31 @@ impl Shred {
         self.nodes[ROOT].cells.len() + self.rejects.len()
     }
 
-    /// Delimited rows that were padded with nulls.
-    pub fn short_rows(&self) -> usize {
-        self.short_rows
+    pub fn repairs(&self) -> &Repairs {
+        &self.repairs
+    }
+
+    pub(crate) fn count_repairs(&mut self, kinds: impl IntoIterator<Item = Repair>) {
+        kinds.into_iter().for_each(|kind| *self.repairs.entry(kind).or_default() += 1);
+    }
+
+    /// The text that the cells point into, given the chunk's.
+    pub(crate) fn text<'a>(&'a self, original: &'a [u8]) -> &'a [u8] {
+        self.patched.as_ref().map_or(original, |patched| &patched.text)
+    }
+
+    /// The reject for a record that parsed.
+    pub(crate) fn reject_of(&self, record: Cell, reason: Reason) -> Reject {
+        let original = self.patched.as_ref().map(|patched| patched.original(record.span()));
+        Reject::new(original.unwrap_or(record.span()), reason)
     }
 
     /// Turns every record into a reject.
     pub fn reject_all(&mut self, reason: &Reason) {
-        let rows = std::mem::take(&mut self.nodes[ROOT].cells);
-        self.rejects.extend(rows.iter().map(|row| Reject::new(row.span(), reason.clone())));
-        self.nodes = Self::new().nodes;
+        for record in std::mem::replace(&mut self.nodes, Self::new().nodes).swap_remove(ROOT).cells
+        {
+            self.rejects.push(self.reject_of(record, reason.clone()));
+        }
     }
 
     /// Forgets every cell from `start` on.
@@ -177,7 +214,6 @@ impl Shred {
     }
 
     pub(crate) fn reject(&mut self, range: Range<usize>, reason: Reason) {
-        self.roll_back(range.start);
         self.rejects.push(Reject::new(range, reason));
     }
 }
@@ -208,17 +244,22 @@ impl<'a> Vetting<'a> {
 }
 
 /// Parses a chunk. Every record in it ends up in one of the shreds, as cells or as a reject.
-pub fn shred(chunk: &Chunk, limits: &Limits) -> Vec<Shred> {
+pub fn shred(chunk: &Chunk, limits: &Limits, repairs: bool) -> Vec<Shred> {
+    let mut patched = repairs.then(Patched::default);
     let mut shreds = match &chunk.layout {
-        Layout::Json { in_array } => json::shred(&chunk.text, *in_array, limits),
-        Layout::Delimited(table) => delimited::shred(&chunk.text, table, limits),
+        Layout::Json { in_array } => json::shred(&chunk.text, *in_array, limits, patched.as_mut()),
+        Layout::Delimited(table) => delimited::shred(&chunk.text, table, limits, patched.as_mut()),
         Layout::Rejected(reason) => {
             let mut shred = Shred::new();
             shred.reject(0..chunk.text.len(), reason.clone());
             vec![shred]
         }
     };
-    shreds.retain(|shred| shred.records() > 0);
-    shreds.iter_mut().for_each(|shred| shred.summarize(&chunk.text));
+    let patched = patched.and_then(|patched| patched.finish(&chunk.text)).map(Arc::new);
+    shreds.retain(|shred| shred.records() > 0 || !shred.repairs.is_empty());
+    for shred in &mut shreds {
+        shred.summarize(patched.as_ref().map_or(&chunk.text, |patched| &patched.text));
+        shred.patched = patched.clone();
+    }
     shreds
 }

@@ -7,10 +7,11 @@ use std::collections::HashSet;
 
 use crate::columns::{assign_keys, unlisted};
 use crate::data_keys::are_data;
-use crate::infer::{has_mixed_kinds, missing_siblings, scalar_type};
+use crate::infer::{has_mixed_kinds, missing_siblings, reading_of, scalar_type};
+use crate::locale::Reading;
 use crate::names::{claim, normalize};
 use crate::profile::{Kind, Profile};
-use crate::shape::Shape;
+use crate::shape::{Form, Origin, Shape};
 use crate::types::{Field, Schema, Type, join_path};
 
 /// Deeper values are kept as `json`, since few Parquet readers and warehouses nest further.
@@ -47,6 +48,10 @@ pub struct Rules {
     pub keep_discovered: bool,
     /// Whether delimited cells may be anything but text.
     pub infer_cell_types: bool,
+    /// The reading of cells that are numbers, if a person has chosen it.
+    pub numbers: Option<Reading>,
+    /// The reading of cells that are dates, if a person has chosen it.
+    pub dates: Option<Reading>,
     pub max_columns: usize,
 }
 
@@ -87,12 +92,19 @@ impl Evolution<'_> {
         for field in &mut fields {
             let path = join_path(parent, &field.name);
             let pin = self.rules.pins.iter().find(|pin| pin.names(&path, field));
+            let mut values = seen.member(&field.keys);
+            if let Some(values) = &mut values {
+                field.reading = self.reading(field, values);
+                if field.reading != Reading::Plain {
+                    values.to_mut().read_as(field.reading);
+                }
+            }
             field.pinned = pin.is_some();
             if let Some(pin) = pin {
                 (field.ty, field.declared) = (pin.ty.clone(), true);
                 continue;
             }
-            let Some(values) = seen.member(&field.keys) else { continue };
+            let Some(values) = values else { continue };
             field.ty = self.type_of(field, &values, &path, depth);
             if self.frozen {
                 continue;
@@ -106,6 +118,22 @@ impl Evolution<'_> {
         }
         fields.extend(new_siblings);
         fields
+    }
+
+    /// Like a type, a guessed reading is settled by the first rows.
+    fn reading(&self, field: &Field, seen: &Profile) -> Reading {
+        let cells = || {
+            seen.shapes.iter().filter(|shape| shape.origin == Origin::Cell).map(|shape| shape.form)
+        };
+        let has_dates = cells().any(|form| matches!(form, Form::Dated { .. }));
+        let has_numbers =
+            cells().any(|form| matches!(form, Form::Number(_) | Form::Separated { .. }));
+        let chosen =
+            self.rules.dates.filter(|_| has_dates).or(self.rules.numbers.filter(|_| has_numbers));
+        let is_guessed = !field.loaded && (self.rules.infer_cell_types || field.declared);
+        chosen.unwrap_or_else(|| {
+            if is_guessed && cells().next().is_some() { reading_of(seen) } else { field.reading }
+        })
     }
 
     fn type_of(&self, field: &Field, seen: &Profile, path: &str, depth: usize) -> Type {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use crate::locale::{Allows, Reading};
 use crate::number::MAX_DIGITS;
 use crate::profile::{Kind, Profile};
 use crate::shape::{Form, Origin, Shape};
@@ -12,6 +13,48 @@ pub(crate) fn scalar_type(seen: &Profile, kind: Option<Kind>) -> Type {
     let counts = |shape: &Shape| kind_of(*shape).is_none_or(|own| Some(own) == kind);
     let shapes: Vec<Shape> = seen.shapes.iter().copied().filter(counts).collect();
     common_type(&shapes)
+}
+
+/// The one reading under which all of a field's cells are numbers, or all are dates.
+pub(crate) fn reading_of(seen: &Profile) -> Reading {
+    let cells = || seen.shapes.iter().filter(|shape| shape.origin == Origin::Cell);
+    let any = |test: fn(Form) -> bool| cells().any(|shape| test(shape.form));
+    let fits = |reading| {
+        common_type(&cells().map(|shape| shape.read_as(reading)).collect::<Vec<_>>())
+            != Type::String
+    };
+    let choose = |first, second, clear, undecided, differ: bool| match (fits(first), fits(second)) {
+        (true, true) => {
+            if differ {
+                undecided
+            } else {
+                clear
+            }
+        }
+        (true, false) => first,
+        (false, true) => second,
+        (false, false) => Reading::Plain,
+    };
+    let grouped = any(|form| matches!(form, Form::Number(digits) if digits.looks_grouped));
+    if any(|form| matches!(form, Form::Dated { .. })) {
+        let differ = any(|form| matches!(form, Form::Dated { allows: Allows::Either, .. }));
+        choose(
+            Reading::DayFirst,
+            Reading::MonthFirst,
+            Reading::ClearDates,
+            Reading::UndecidedDate,
+            differ,
+        )
+    } else if any(|form| matches!(form, Form::Separated { .. })) {
+        let differ =
+            grouped || any(|form| matches!(form, Form::Separated { allows: Allows::Either, .. }));
+        let point = Reading::DecimalPoint;
+        choose(point, Reading::DecimalComma, point, Reading::UndecidedNumber, differ)
+    } else if grouped && seen.favours_decimal_commas && fits(Reading::DecimalComma) {
+        Reading::UndecidedNumber
+    } else {
+        Reading::Plain
+    }
 }
 
 /// Whether the values are of more than one of JSON's kinds.

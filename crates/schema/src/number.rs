@@ -17,11 +17,23 @@ pub struct Digits {
     pub whole: bool,
     /// Written with a leading `+` or zero, which a number would lose.
     pub padded: bool,
+    /// Written like `1.234`, whose point separates thousands in some countries.
+    pub looks_grouped: bool,
     pub fits_long: bool,
     pub fits_double: bool,
 }
 
 impl Digits {
+    /// `NaN` or an infinity, which only a double holds.
+    pub(crate) const NOT_FINITE: Digits = Digits {
+        integer: MAX_DIGITS + 1,
+        scale: 0,
+        whole: false,
+        padded: false,
+        looks_grouped: false,
+        fits_long: false,
+        fits_double: true,
+    };
     pub fn fits_decimal(self, precision: u8, scale: u8) -> bool {
         self.scale <= scale && self.integer <= precision - scale
     }
@@ -118,7 +130,16 @@ pub fn measure(text: &[u8]) -> Option<Digits> {
     let integer = if parts.integer == b"0" { 0 } else { parts.integer.len() as u8 };
     let scale = parts.fraction.iter().rposition(|&digit| digit != b'0').map_or(0, |at| at + 1);
     let scale = scale as u8;
-    Some(Digits { integer, scale, whole, padded, fits_long: scale == 0, fits_double: true })
+    let looks_grouped = parts.fraction.len() == 3 && (1..=3).contains(&integer);
+    Some(Digits {
+        integer,
+        scale,
+        whole,
+        padded,
+        looks_grouped,
+        fits_long: scale == 0,
+        fits_double: true,
+    })
 }
 
 fn measure_unusual(text: &[u8], parts: &Parts, whole: bool, padded: bool) -> Digits {
@@ -141,6 +162,7 @@ fn measure_unusual(text: &[u8], parts: &Parts, whole: bool, padded: bool) -> Dig
         scale: capped(count as i64 - point),
         whole,
         padded,
+        looks_grouped: false,
         fits_long: exact.is_some_and(|value| i64::try_from(value).is_ok()),
         fits_double,
     }
@@ -221,7 +243,8 @@ mod tests {
             let size = 10i64.pow(random.u32(1..8));
             let text = format!("{}.{:03}", random.i64(-size..size), random.u32(..20) * 50);
             let parts = Parts::of(text.as_bytes()).unwrap();
-            assert_eq!(digits(&text), measure_unusual(text.as_bytes(), &parts, false, false));
+            let short_cut = Digits { looks_grouped: false, ..digits(&text) };
+            assert_eq!(short_cut, measure_unusual(text.as_bytes(), &parts, false, false));
         }
     }
 

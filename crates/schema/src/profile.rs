@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 
+use crate::locale::Reading;
 use crate::shape::Shape;
 use crate::types::Key;
 
@@ -30,6 +31,8 @@ pub struct Profile {
     /// The place in the load and the kind of the first [`VOTERS`] values that have a kind.
     pub votes: Vec<(u64, Kind)>,
     pub shapes: BTreeSet<Shape>,
+    /// Some cells come from a file with `;` between them, as is usual where `,` is the point.
+    pub favours_decimal_commas: bool,
     pub objects: u64,
     pub arrays: u64,
     /// The fields of its objects.
@@ -60,6 +63,10 @@ impl Profile {
         Some(merged)
     }
 
+    pub(crate) fn read_as(&mut self, reading: Reading) {
+        self.shapes = self.shapes.iter().map(|shape| shape.read_as(reading)).collect();
+    }
+
     /// The commonest kind among the first values, the earliest on a tie.
     pub(crate) fn leading_kind(&self) -> Option<Kind> {
         let mut tally = [0; 5];
@@ -76,6 +83,7 @@ impl Profile {
         self.objects += other.objects;
         self.arrays += other.arrays;
         self.overflowed |= other.overflowed;
+        self.favours_decimal_commas |= other.favours_decimal_commas;
         self.votes.extend(&other.votes);
         self.votes.sort_unstable();
         self.votes.truncate(VOTERS);

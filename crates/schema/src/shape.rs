@@ -3,6 +3,7 @@
 //! A column has few distinct shapes however many values it has. Inference and decoding both ask
 //! [`Shape::fits`], so they cannot disagree on where a value goes.
 
+use crate::locale::{self, Allows, Reading};
 use crate::number::{self, Digits, MAX_DIGITS};
 use crate::temporal::{self, Temporal};
 use crate::types::Type;
@@ -29,6 +30,16 @@ pub enum Form {
     Date,
     Timestamp,
     TimestampNtz,
+    /// A cell such as `1.234,5`, with the digits of the first reading that it allows. Text until its column has one.
+    Separated {
+        allows: Allows,
+        digits: Digits,
+    },
+    /// A cell such as `25/12/2026`. Text until its column has a reading.
+    Dated {
+        allows: Allows,
+        has_time: bool,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -41,16 +52,19 @@ impl Shape {
     #[inline(always)]
     pub fn of(text: &[u8], origin: Origin) -> Self {
         let text = if origin == Origin::Cell { text.trim_ascii() } else { text };
+        let other = || if origin == Origin::Cell { locale::form_of(text) } else { Form::Text };
         let form = match text {
             [b'0'..=b'9', _, _, _, b'-', _, _, b'-', ..] => match temporal::parse(text) {
                 Some(Temporal::Date(_)) => Form::Date,
                 Some(Temporal::Instant(_)) => Form::Timestamp,
                 Some(Temporal::Local(_)) => Form::TimestampNtz,
-                None => Form::Text,
+                None => other(),
             },
+            b"NaN" | b"Infinity" | b"-Infinity" => Form::Number(Digits::NOT_FINITE),
             [b'0'..=b'9' | b'-' | b'+' | b'.', ..] => {
-                number::measure(text).map_or(Form::Text, Form::Number)
+                number::measure(text).map_or_else(other, Form::Number)
             }
+            _ if origin == Origin::Cell && locale::may_start_with_month(text) => other(),
             _ if text.len() > 5 => Form::Text,
             b"" | b"NA" | b"N/A" | b"NULL" | b"\\N" if origin == Origin::Cell => Form::NullWord,
             _ if text.eq_ignore_ascii_case(b"true") || text.eq_ignore_ascii_case(b"false") => {
@@ -64,6 +78,11 @@ impl Shape {
     /// A number that differs for different shapes, and is cheaper to compare than they are.
     #[inline(always)]
     pub fn code(self) -> u32 {
+        let of_digits = |own: Digits| {
+            let flags = [own.whole, own.padded, own.looks_grouped, own.fits_long, own.fits_double];
+            let flags = flags.into_iter().fold(0, |all, flag| all << 1 | u32::from(flag));
+            flags << 6 | u32::from(own.integer) << 11 | u32::from(own.scale) << 19
+        };
         let form = match self.form {
             Form::Text => 0,
             Form::NullWord => 1,
@@ -71,13 +90,21 @@ impl Shape {
             Form::Date => 3,
             Form::Timestamp => 4,
             Form::TimestampNtz => 5,
-            Form::Number(Digits { integer, scale, whole, padded, fits_long, fits_double }) => {
-                let flags = [whole, padded, fits_long, fits_double].map(u32::from);
-                let flags = flags[0] | flags[1] << 1 | flags[2] << 2 | flags[3] << 3;
-                8 | flags << 4 | u32::from(integer) << 8 | u32::from(scale) << 16
-            }
+            Form::Number(digits) => 6 | of_digits(digits),
+            Form::Separated { allows, digits } => 7 | (allows as u32) << 4 | of_digits(digits),
+            Form::Dated { allows, has_time } => 8 | (allows as u32) << 4 | u32::from(has_time) << 6,
         };
         form << 2 | self.origin as u32
+    }
+
+    /// The shape that the value has in a column with this reading.
+    #[must_use]
+    pub fn read_as(self, reading: Reading) -> Self {
+        if self.origin == Origin::Cell {
+            Self { form: self.form.read_as(reading), ..self }
+        } else {
+            self
+        }
     }
 
     /// Whether a column of type `ty` holds the value without loss.

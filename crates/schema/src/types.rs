@@ -5,6 +5,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
+use crate::locale::Reading;
 use crate::number::MAX_DIGITS;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -146,6 +147,8 @@ pub struct Field {
     /// The column whose misfits this one holds.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sibling_of: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub reading: Reading,
     /// A person chose the type.
     #[serde(default, skip_serializing_if = "is_default")]
     pub declared: bool,
@@ -165,6 +168,7 @@ impl Field {
             keys: Vec::new(),
             displaced_by: Vec::new(),
             sibling_of: None,
+            reading: Reading::Plain,
             declared: false,
             pinned: false,
             loaded: false,

@@ -1,7 +1,8 @@
 //! Local files that survive a power cut and never appear in part.
 
 use std::fs::{self, File};
-use std::io;
+use std::io::{self, Write};
+use std::num::NonZeroU64;
 use std::path::Path;
 
 use tempfile::NamedTempFile;
@@ -25,6 +26,40 @@ pub fn create_folder(path: &Path) -> io::Result<()> {
 pub fn scratch_file(folder: &Path) -> io::Result<NamedTempFile> {
     let create = |path: &Path| File::options().read(true).write(true).create_new(true).open(path);
     tempfile::Builder::new().make_in(folder, create)
+}
+
+/// A file whose bytes start for the disk while more are made, so that its `fsync` has little to do.
+pub struct EagerFile {
+    file: File,
+    written: u64,
+    started: u64,
+}
+
+impl EagerFile {
+    const STEP_BYTES: u64 = 2 << 20;
+
+    pub fn new(file: File) -> Self {
+        Self { file, written: 0, started: 0 }
+    }
+}
+
+impl Write for EagerFile {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let count = self.file.write(bytes)?;
+        self.written += count as u64;
+        if self.written - self.started >= Self::STEP_BYTES {
+            // This hint starts the write-back without waiting, and leaves any error for `fsync` to report.
+            let length = NonZeroU64::new(self.written - self.started);
+            let _ =
+                rustix::fs::fadvise(&self.file, self.started, length, rustix::fs::Advice::DontNeed);
+            self.started = self.written;
+        }
+        Ok(count)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
 }
 
 /// Gives a finished file its name, in place of any file that has it.

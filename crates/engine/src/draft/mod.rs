@@ -44,6 +44,7 @@ pub(crate) struct Draft<'a> {
     new_namespaces: usize,
     moves: BTreeMap<String, Move>,
     bytes: u64,
+    chunks: u64,
     output: Output,
     journal: Journal,
     /// How many of the first windows were written under a schema that has widened since.
@@ -66,6 +67,7 @@ impl<'a> Draft<'a> {
             new_namespaces: 0,
             moves: BTreeMap::new(),
             bytes: 0,
+            chunks: 0,
             output: Output::default(),
             journal: Journal::default(),
             stale_windows: 0,
@@ -90,23 +92,34 @@ impl<'a> Draft<'a> {
                 moved.to.clone();
         }
         pieces.iter().for_each(|piece| self.admit(&piece.input.namespace, state));
-        let shreds = self.shred(pieces);
+
+        let (encoded, shreds) = rayon::join(
+            || self.output.encode(&self.pipeline.home),
+            || shred_all(pieces, &self.namespaces, self.pipeline),
+        );
+        encoded?;
         let widened = self.learn(pieces, &shreds);
         if self.purpose == Purpose::Sync {
             if widened {
                 (self.output, self.stale_windows) = (Output::default(), self.journal.len());
             }
-            self.journal.record(pieces, &self.pipeline.home)?;
-            self.output.write(pieces, &shreds, &self.namespaces, self.pipeline)?;
+            let (recorded, written) = rayon::join(
+                || self.journal.record(pieces, &self.pipeline.home),
+                || self.output.write(pieces, &shreds, &self.namespaces, self.pipeline),
+            );
+            recorded.and(written)?;
         }
         Ok(shreds.iter().flatten().map(Shred::records).sum())
     }
 
     pub fn finish(self) -> Result<Finished> {
         let mut redone = Output::default();
-        for pieces in self.journal.replay().take(self.stale_windows) {
+        for pieces in
+            self.journal.replay(self.pipeline.source.read_options()).take(self.stale_windows)
+        {
             let pieces = pieces?;
-            redone.write(&pieces, &self.shred(&pieces), &self.namespaces, self.pipeline)?;
+            let shreds = shred_all(&pieces, &self.namespaces, self.pipeline);
+            redone.write(&pieces, &shreds, &self.namespaces, self.pipeline)?;
         }
         let written = redone.finish_with(self.output, &self.namespaces, self.pipeline)?;
         let with_records = self.namespaces.into_iter().filter(|(_, own)| own.seen.count > 0);
@@ -133,28 +146,16 @@ impl<'a> Draft<'a> {
         self.namespaces.insert(name.into(), growing);
     }
 
-    fn shred(&self, pieces: &[Piece]) -> Vec<Vec<Shred>> {
-        let (limits, namespaces) = (self.pipeline.limits(), &self.namespaces);
-        let too_many = Reason::TooManyNamespaces(self.pipeline.max_namespaces());
-        let shred_piece = |piece: &Piece| {
-            let mut shreds = shred(&piece.chunk, &limits);
-            if !namespaces.contains_key(&piece.input.namespace) {
-                shreds.iter_mut().for_each(|shred| shred.reject_all(&too_many));
-            }
-            shreds
-        };
-        pieces.par_iter().with_max_len(1).map(shred_piece).collect()
-    }
-
     /// Updates the schemas. True if rows that were already written no longer fit them.
     fn learn(&mut self, pieces: &[Piece], shreds: &[Vec<Shred>]) -> bool {
         let limits = self.pipeline.limits();
         for (piece, shreds) in pieces.iter().zip(shreds) {
             if let Some(namespace) = self.namespaces.get_mut(&piece.input.namespace) {
                 for shred in shreds {
-                    observe(&mut namespace.seen, shred, self.bytes, &limits);
+                    observe(&mut namespace.seen, shred, self.chunks << 32, &limits);
                 }
             }
+            self.chunks += 1;
             self.bytes += piece.chunk.text.len() as u64;
         }
         let touched: BTreeSet<&String> =
@@ -169,4 +170,21 @@ impl<'a> Draft<'a> {
         }
         widened
     }
+}
+
+fn shred_all(
+    pieces: &[Piece],
+    namespaces: &BTreeMap<String, Growing>,
+    pipeline: &Pipeline,
+) -> Vec<Vec<Shred>> {
+    let (limits, repairs) = (pipeline.limits(), pipeline.source.read_options().repairs());
+    let too_many = Reason::TooManyNamespaces(pipeline.max_namespaces());
+    let shred_piece = |piece: &Piece| {
+        let mut shreds = shred(&piece.chunk, &limits, repairs);
+        if !namespaces.contains_key(&piece.input.namespace) {
+            shreds.iter_mut().for_each(|shred| shred.reject_all(&too_many));
+        }
+        shreds
+    };
+    pieces.par_iter().with_max_len(1).map(shred_piece).collect()
 }

@@ -14,6 +14,7 @@ use skippr_wal::TableId;
 use super::Growing;
 use super::parts::{Part, Parts};
 use crate::dead_letters::{self, DeadLetters};
+use crate::home::Home;
 use crate::intake::Piece;
 use crate::pipeline::Pipeline;
 
@@ -55,6 +56,8 @@ pub(crate) struct Written {
 #[derive(Default)]
 pub(super) struct Output {
     tables: BTreeMap<TableId, Parts>,
+    /// The last step's batches, kept back so that they are encoded while the next window is parsed.
+    unencoded: Vec<(TableId, Vec<RecordBatch>)>,
     tally: Tally,
 }
 
@@ -76,14 +79,6 @@ impl Output {
             let name = &run[0].0.input.namespace;
             let columns = namespaces.get(name).map_or(&no_columns, |own| &own.columns);
             let table = TableId::Rows(name.clone());
-            // One open file at a time, however many namespaces there are.
-            for (_, parts) in self
-                .tables
-                .iter_mut()
-                .filter(|(id, _)| ![&table, &TableId::DeadLetters].contains(id))
-            {
-                parts.close(&pipeline.home)?;
-            }
             let widest = run.iter().map(|(_, shred)| shred.records()).max().unwrap_or(1);
             let cells = widest * columns.stored.width().max(dead_letters::WIDTH);
             for step in run.chunks((CELLS_PER_STEP / cells).max(2)) {
@@ -100,6 +95,7 @@ impl Output {
         columns: &Columns,
         pipeline: &Pipeline,
     ) -> Result<()> {
+        self.encode(&pipeline.home)?;
         let decode = |&(piece, shred): &(&Piece, &Shred)| decode(piece, shred, columns, pipeline);
         let decoded: Vec<Decoded> =
             jobs.par_iter().with_max_len(1).map(decode).collect::<Result<_>>()?;
@@ -109,16 +105,20 @@ impl Output {
             letters.extend(one.dead_letters);
             self.tally.add(one.tally);
         }
-        let both =
-            [(table, columns, rows), (&TableId::DeadLetters, dead_letters::columns(), letters)];
-        for (table, columns, batches) in
-            both.into_iter().filter(|(.., batches)| !batches.is_empty())
-        {
-            self.tables.entry(table.clone()).or_default().write(
-                &batches,
-                columns,
-                &pipeline.home,
-            )?;
+        self.unencoded = vec![(table.clone(), rows), (TableId::DeadLetters, letters)];
+        Ok(())
+    }
+
+    pub fn encode(&mut self, home: &Home) -> Result<()> {
+        let unencoded = std::mem::take(&mut self.unencoded);
+        // One open file of rows at a time, however many namespaces there are.
+        let is_done =
+            |id: &TableId| !unencoded.is_empty() && unencoded.iter().all(|(table, _)| table != id);
+        for (_, parts) in self.tables.iter_mut().filter(|(id, _)| is_done(id)) {
+            parts.close(home)?;
+        }
+        for (table, batches) in unencoded.into_iter().filter(|(_, batches)| !batches.is_empty()) {
+            self.tables.entry(table).or_default().write(&batches, home)?;
         }
         Ok(())
     }
@@ -126,10 +126,12 @@ impl Output {
     /// The files of this output and then of `later`, under the final schemas.
     pub fn finish_with(
         mut self,
-        later: Output,
+        mut later: Output,
         namespaces: &Namespaces,
         pipeline: &Pipeline,
     ) -> Result<Written> {
+        self.encode(&pipeline.home)?;
+        later.encode(&pipeline.home)?;
         for (table, parts) in later.tables {
             self.tables.entry(table).or_default().append(parts, &pipeline.home)?;
         }
@@ -166,7 +168,7 @@ fn decode(piece: &Piece, shred: &Shred, columns: &Columns, pipeline: &Pipeline) 
 
     let mut tally = Tally::default();
     tally.rows.insert(input.namespace.clone(), built.rows.num_rows() as u64);
-    tally.repairs.insert("short_row", shred.short_rows() as u64);
+    tally.repairs.extend(shred.repairs().iter().map(|(kind, &count)| (kind.code(), count)));
     let mut letters = DeadLetters::new(piece);
     for reject in &built.rejects {
         let line = letters.push(reject);

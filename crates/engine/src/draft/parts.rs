@@ -7,6 +7,7 @@ use arrow_schema::SchemaRef;
 use skippr_error::{Context, Result};
 use skippr_formats::arrow::Columns;
 use skippr_formats::parquet::{Writer, stitch};
+use skippr_wal::disk::EagerFile;
 use tempfile::TempPath;
 
 use crate::home::Home;
@@ -25,12 +26,13 @@ pub(crate) struct Part {
 #[derive(Default)]
 pub(super) struct Parts {
     closed: Vec<Part>,
-    open: Option<(Part, Writer<File>)>,
+    open: Option<(Part, Writer<EagerFile>)>,
 }
 
 impl Parts {
-    pub fn write(&mut self, batches: &[RecordBatch], columns: &Columns, home: &Home) -> Result<()> {
-        let goes_on = |part: &Part| part.schema == columns.arrow && part.bytes < FILE_BYTES;
+    pub fn write(&mut self, batches: &[RecordBatch], home: &Home) -> Result<()> {
+        let Some(schema) = batches.first().map(RecordBatch::schema) else { return Ok(()) };
+        let goes_on = |part: &Part| part.schema == schema && part.bytes < FILE_BYTES;
         if self.open.as_ref().is_some_and(|(part, _)| !goes_on(part)) {
             self.close(home)?;
         }
@@ -38,11 +40,9 @@ impl Parts {
             Some(open) => open,
             none => {
                 let (file, path) = home.scratch_file()?.into_parts();
-                let writer = Writer::new(file, &columns.arrow).context(|| home.write_failure())?;
-                none.insert((
-                    Part { path, rows: 0, bytes: 0, schema: columns.arrow.clone() },
-                    writer,
-                ))
+                let writer =
+                    Writer::new(EagerFile::new(file), &schema).context(|| home.write_failure())?;
+                none.insert((Part { path, rows: 0, bytes: 0, schema }, writer))
             }
         };
         writer.write(batches).context(|| home.write_failure())?;
@@ -91,7 +91,9 @@ fn join(mut parts: Vec<Part>, schema: &SchemaRef, home: &Home) -> Result<Part> {
     let (file, path) = home.scratch_file()?.into_parts();
     let files: std::io::Result<Vec<File>> =
         parts.iter().map(|part| File::open(&part.path)).collect();
-    files.and_then(|files| stitch(&files, schema, file)).context(|| home.write_failure())?;
+    files
+        .and_then(|files| stitch(&files, schema, EagerFile::new(file)))
+        .context(|| home.write_failure())?;
     let (rows, bytes) =
         parts.iter().fold((0, 0), |sum, part| (sum.0 + part.rows, sum.1 + part.bytes));
     Ok(Part { path, rows, bytes, schema: schema.clone() })

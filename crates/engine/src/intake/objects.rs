@@ -144,6 +144,7 @@ impl<'a> Reading<'a> {
                 self.has_sent_pieces = self.has_pieces;
                 self.filler.send().map_err(|Abandoned| Interrupted::Abandoned)?;
             }
+            self.filler.window.warnings.extend(reader.take_guesses());
             self.filler.push(&input, chunk);
             self.has_pieces = true;
             self.advance(reader.position(), None)?;
@@ -155,7 +156,10 @@ impl<'a> Reading<'a> {
     fn open(&self) -> io::Result<ChunkReader> {
         let object = &self.pending.object;
         let counted = Counted { bytes: (object.open)()?, count: self.bytes_read.clone() };
-        Ok(self.filler.reader(open_text(Box::new(counted))?, &object.key).may_grow(object.may_grow))
+        Ok(self
+            .filler
+            .reader(open_text(Box::new(counted), &self.filler.options)?, &object.key)
+            .may_grow(object.may_grow))
     }
 
     fn open_at_checkpoint(&mut self) -> Result<ChunkReader, ReadError> {

@@ -25,9 +25,11 @@ pub(super) fn read(
     let Stream { name, bytes } = stream;
     let input = Arc::new(Input { name, namespace: filler.namespace.clone(), open: None });
     let (sender, blocks) = sync_channel(BLOCKS_AHEAD);
-    let pump_stop = stop.clone();
+    let (pump_stop, options) = (stop.clone(), filler.options.clone());
     std::thread::spawn(move || {
-        if let Err(error) = pump(bytes, &sender, &pump_stop) {
+        if let Err(error) =
+            open_text(bytes, &options).and_then(|text| pump(text, &sender, &pump_stop))
+        {
             let _ = sender.send(Err(error));
         }
     });
@@ -40,6 +42,7 @@ pub(super) fn read(
             Ok(Step::Chunk(chunk)) => {
                 waiting_since.get_or_insert_with(Instant::now);
                 filler.window.bytes_read += chunk.text.len() as u64;
+                filler.window.warnings.extend(reader.take_guesses());
                 filler.push(&input, chunk);
             }
             Ok(Step::Idle) if !stop.is_requested() && failure.is_none() => {}
@@ -62,8 +65,7 @@ pub(super) fn read(
 }
 
 /// Does the reads that cannot be interrupted. An empty block marks the end of the stream.
-fn pump(bytes: Text, blocks: &SyncSender<io::Result<Vec<u8>>>, stop: &Stop) -> io::Result<()> {
-    let mut text = open_text(bytes)?;
+fn pump(mut text: Text, blocks: &SyncSender<io::Result<Vec<u8>>>, stop: &Stop) -> io::Result<()> {
     let mut buffer = vec![0; BLOCK_BYTES];
     while !stop.is_requested() {
         let read = match text.read(&mut buffer) {

@@ -34,6 +34,7 @@ pub fn build(
     contract: bool,
     limits: &Limits,
 ) -> Result<Built, ArrowError> {
+    let text = shred.text(text);
     let mut builder = Builder { text, nodes: &shred.nodes, contract, limits, refusals: Vec::new() };
     let fields = &columns.stored.fields;
     let mut records = Cow::Borrowed(&shred.nodes[ROOT].cells[..]);
@@ -52,7 +53,7 @@ pub fn build(
         records.to_mut().retain(|record| {
             let first = refusals.partition_point(|&(position, _)| position < record.start);
             let refusal = refusals.get(first).filter(|(at, _)| record.contains(*at));
-            rejects.extend(refusal.map(|(_, reason)| Reject::new(record.span(), reason.clone())));
+            rejects.extend(refusal.map(|(_, reason)| shred.reject_of(*record, reason.clone())));
             refusal.is_none()
         });
     }
@@ -97,7 +98,8 @@ impl<'a> Builder<'a> {
             }
             let mut cells = self.gather(field, fields, &members, parents);
             for (sibling, cells) in self.divert(field, fields, &mut cells, &sources) {
-                arrays[sibling] = Some(self.array(&fields[sibling], None, &cells, &[])?);
+                let own = Field { reading: field.reading, ..fields[sibling].clone() };
+                arrays[sibling] = Some(self.array(&own, None, &cells, &[])?);
             }
             arrays[index] = Some(self.array(field, None, &cells, &sources)?);
         }
@@ -133,7 +135,7 @@ impl<'a> Builder<'a> {
                 Arc::new(ListArray::try_new(arrow::element(element), offsets, values, nulls())?)
             }
             scalar => {
-                let source = scalars::Source { text: self.text, cells, declared: field.declared };
+                let source = scalars::Source { text: self.text, cells, field };
                 source.array(scalar, nulls, self.limits)?
             }
         })

@@ -61,7 +61,7 @@ impl<'a> Builder<'a> {
         sources: &[NodeId],
     ) -> BTreeMap<usize, Vec<Cell>> {
         let mut diverted = BTreeMap::new();
-        let misfits = self.misfits(&field.ty, field.declared, cells, sources);
+        let misfits = self.misfits(&field.ty, field, cells, sources);
         if misfits.is_empty() {
             return diverted;
         }
@@ -70,7 +70,8 @@ impl<'a> Builder<'a> {
         let mut scratch = Vec::new();
         for at in misfits {
             let cell = std::mem::replace(&mut cells.to_mut()[at], Cell::ABSENT);
-            let shape = cell.shape(self.text, &mut scratch);
+            let shape =
+                cell.shape(self.text, &mut scratch).map(|shape| shape.read_as(field.reading));
             if field.pinned {
                 let (field, ty) = (field.name.clone(), field.ty.to_string());
                 self.refusals.push((cell.start, Reason::PinnedType { field, ty }));
@@ -107,11 +108,11 @@ impl<'a> Builder<'a> {
         members.copied().filter(|&id| !known.contains(&self.nodes[id].key)).collect()
     }
 
-    /// The indices of the cells that `ty` cannot hold.
-    fn misfits(&self, ty: &Type, declared: bool, cells: &[Cell], sources: &[NodeId]) -> Vec<usize> {
+    /// The indices of the cells that `ty`, the type of `field` or of its elements, cannot hold.
+    fn misfits(&self, ty: &Type, field: &Field, cells: &[Cell], sources: &[NodeId]) -> Vec<usize> {
         let (container, strays) = match ty {
             Type::Json => return Vec::new(),
-            Type::String if declared => return Vec::new(),
+            Type::String if field.declared => return Vec::new(),
             Type::Struct(fields) => {
                 let unknown = self.cells_of(&self.unknown_members(fields, sources));
                 let values = unknown.iter().filter(|cell| !cell.is_null());
@@ -120,13 +121,14 @@ impl<'a> Builder<'a> {
             Type::Array(element) => {
                 let sources = self.item_nodes(sources);
                 let items = self.cells_of(&sources);
-                let misfits = self.misfits(element, declared, &items, &sources);
+                let misfits = self.misfits(element, field, &items, &sources);
                 (Token::Array, misfits.into_iter().map(|at| items[at].start).collect())
             }
             _ => (Token::Absent, Vec::new()),
         };
+        let holds = |shape: Shape| shape.read_as(field.reading).fits(ty, field.declared);
         let all_fit = sources.iter().map(|&id| &self.nodes[id].summary).all(|seen| {
-            seen.shapes.iter().all(|shape| shape.fits(ty, declared))
+            seen.shapes.iter().all(|&shape| holds(shape))
                 && (seen.objects == 0 || container == Token::Object)
                 && (seen.arrays == 0 || container == Token::Array)
                 && !seen.partial
@@ -136,7 +138,7 @@ impl<'a> Builder<'a> {
         }
         let mut scratch = Vec::new();
         let mut fits = |cell: Cell| match cell.shape(self.text, &mut scratch) {
-            Some(shape) => shape.fits(ty, declared),
+            Some(shape) => holds(shape),
             None if cell.is_null() => true,
             None => {
                 let stray = strays.get(strays.partition_point(|&start| start <= cell.start));

@@ -11,7 +11,7 @@ use arrow_array::{
 use arrow_buffer::{BooleanBuffer, NullBuffer, OffsetBuffer};
 use arrow_schema::ArrowError;
 use skippr_schema::temporal::{self, Temporal};
-use skippr_schema::{Form, Type, number};
+use skippr_schema::{Field, Form, Reading, Type, locale, number};
 
 use crate::json;
 use crate::options::Limits;
@@ -21,7 +21,7 @@ use crate::shred::{Cell, Token};
 pub(super) struct Source<'a> {
     pub text: &'a [u8],
     pub cells: &'a [Cell],
-    pub declared: bool,
+    pub field: &'a Field,
 }
 
 impl Source<'_> {
@@ -78,14 +78,19 @@ impl Source<'_> {
         nulls: Option<NullBuffer>,
         parse: impl Fn(&[u8]) -> Option<T>,
     ) -> Result<(Vec<T>, Option<NullBuffer>), ArrowError> {
-        let mut scratch = Vec::new();
-        let mut unread = Vec::new();
-        let read = |(at, cell): (usize, &Cell)| match cell.is_null() {
-            true => T::default(),
-            false => parse(cell.value(self.text, &mut scratch).trim_ascii()).unwrap_or_else(|| {
+        let (mut scratch, mut plain, mut unread) = (Vec::new(), Vec::new(), Vec::new());
+        let read = |(at, cell): (usize, &Cell)| {
+            if cell.is_null() {
+                return T::default();
+            }
+            let mut text = cell.value(self.text, &mut scratch).trim_ascii();
+            if self.field.reading != Reading::Plain && cell.token == Token::Untyped {
+                text = locale::to_plain(text, self.field.reading, &mut plain).unwrap_or(text);
+            }
+            parse(text).unwrap_or_else(|| {
                 unread.push(at);
                 T::default()
-            }),
+            })
         };
         let values = self.cells.iter().enumerate().map(read).collect();
         Ok((values, if unread.is_empty() { nulls } else { Some(self.with_null_words(&unread)?) }))
@@ -137,7 +142,7 @@ impl Source<'_> {
         match cell.token {
             Token::String => out.extend_from_slice(&self.text[span.start - 1..=span.end]),
             Token::Untyped => match cell.value(self.text, &mut Vec::new()) {
-                text if self.declared && json::is_valid(text, limits.depth) => {
+                text if self.field.declared && json::is_valid(text, limits.depth) => {
                     json::minify(text, out)
                 }
                 text => write_json_string(&String::from_utf8_lossy(text), out),

@@ -1,37 +1,44 @@
 //! Parses delimited rows into cells.
 
+use std::ops::Range;
+
+use super::repair::repair;
 use super::sniff::Table;
 use crate::options::Limits;
 use crate::reject::Reason;
+use crate::repair::{Patched, Repair};
 use crate::shred::{Cell, Detail, MAX_RECORDS, Node, ROOT, Shred, Token, Vetting};
 
-pub(crate) fn shred(text: &[u8], table: &Table, limits: &Limits) -> Vec<Shred> {
+/// With `patched`, broken rows are repaired into it.
+pub(crate) fn shred(
+    text: &[u8],
+    table: &Table,
+    limits: &Limits,
+    mut patched: Option<&mut Patched>,
+) -> Vec<Shred> {
     let vetting = Vetting::new(text, limits);
     let too_wide = table.header.len() > limits.columns;
     let too_wide = too_wide.then_some(Reason::TooManyColumns(limits.columns));
-    let mut shreds = Vec::new();
-    let mut at = 0;
+    let (mut shreds, mut at, mut shift) = (Vec::new(), 0, 0);
     while at < text.len() {
         let mut shred = with_columns(table);
         while at < text.len() && shred.records() < MAX_RECORDS {
-            let row = read_row(text, at, table, &mut shred.nodes[ROOT + 1..]);
-            let span = at..row.end - usize::from(row.end > at && text[row.end - 1] == b'\r');
-            at = row.end + 1;
-            if row.is_empty {
-                shred.roll_back(span.start);
-            } else if let Some(reason) =
-                vetting.objection(span.clone()).or(row.fault).or_else(|| too_wide.clone())
-            {
-                shred.reject(span, reason);
-            } else {
-                shred.short_rows += usize::from(row.cells < table.header.len());
-                let padding = Cell::new(span.end..span.end, Token::Null, Detail::Plain);
-                shred
-                    .nodes
-                    .iter_mut()
-                    .skip(1 + row.cells)
-                    .for_each(|node| node.cells.push(padding));
-                shred.nodes[ROOT].cells.push(Cell::new(span, Token::Object, Detail::Plain));
+            let row = Row::read(text, at, shift, table, &mut shred);
+            let (span, start) = (row.span.clone(), at.wrapping_add(shift));
+            at = row.next;
+            let objection = || vetting.objection(span.clone()).or(row.fault.clone());
+            match too_wide.clone().or_else(objection) {
+                _ if row.is_empty => shred.roll_back(start),
+                None => row.keep(shift, table, &mut shred),
+                Some(reason) => {
+                    shred.roll_back(start);
+                    let is_repairable = matches!(reason, Reason::NotUtf8 | Reason::StrayQuote);
+                    let mend = |patched: &mut Patched| row.mend(text, table, &mut shred, patched);
+                    match patched.as_deref_mut().filter(|_| is_repairable).and_then(mend) {
+                        Some(new_shift) => shift = new_shift,
+                        None => shred.reject(span, reason),
+                    }
+                }
             }
         }
         shreds.push(shred);
@@ -44,34 +51,83 @@ fn with_columns(table: &Table) -> Shred {
     let columns = table.header.iter().zip(1..).map(|(key, place)| Node::new(key.clone(), place));
     shred.nodes.extend(columns);
     shred.nodes[ROOT].members = (ROOT + 1..shred.nodes.len()).collect();
+    shred.favours_decimal_commas = table.dialect.delimiter == b';';
     shred
 }
 
 struct Row {
-    end: usize,
+    span: Range<usize>,
+    next: usize,
     cells: usize,
     is_empty: bool,
     fault: Option<Reason>,
 }
 
-#[inline]
-fn read_row(text: &[u8], at: usize, table: &Table, columns: &mut [Node]) -> Row {
-    let (mut cells, mut filled, mut surplus) = (0, false, false);
-    let parsed = table.dialect.row(text, at, |cell| {
-        filled |= cell.start != cell.end;
-        match columns.get_mut(cells) {
-            Some(column) => column.cells.push(cell),
-            None => surplus |= cell.start != cell.end,
+impl Row {
+    /// Adds the row's cells to their columns, moved by `shift`.
+    #[inline(always)]
+    fn read(text: &[u8], at: usize, shift: usize, table: &Table, shred: &mut Shred) -> Self {
+        let columns = &mut shred.nodes[ROOT + 1..];
+        let (mut cells, mut filled, mut surplus) = (0, false, false);
+        let parsed = table.dialect.row(text, at, |cell| {
+            filled |= cell.start != cell.end;
+            match columns.get_mut(cells) {
+                Some(column) => column.cells.push(cell.shifted(shift)),
+                None => surplus |= cell.start != cell.end,
+            }
+            cells += 1;
+        });
+        let (Ok(end) | Err(end)) = parsed;
+        let fault = match parsed {
+            Err(_) => Some(Reason::StrayQuote),
+            Ok(_) => surplus.then_some(Reason::SurplusCells { header: columns.len() }),
+        };
+        // In a table of one column, `""` is the only way to write a row of empty text.
+        let is_value = columns.len() == 1 && cells == 1 && text[at] == table.dialect.quote;
+        let is_filler = |byte: &u8| byte.is_ascii_whitespace() || matches!(byte, 0 | 0x1A);
+        let is_blank = !filled || (cells == 1 && text[at..end].iter().all(is_filler));
+        let span = at..end - usize::from(end > at && text[end - 1] == b'\r');
+        Self {
+            span,
+            next: end + 1,
+            cells,
+            is_empty: is_blank && !is_value && fault.is_none(),
+            fault,
         }
-        cells += 1;
-    });
-    let (Ok(end) | Err(end)) = parsed;
-    let fault = match parsed {
-        Err(_) => Some(Reason::StrayQuote),
-        Ok(_) => surplus.then_some(Reason::SurplusCells { header: columns.len() }),
-    };
-    // In a table of one column, `""` is the only way to write a row of empty text.
-    let is_value = columns.len() == 1 && cells == 1 && text[at] == b'"';
-    let is_blank = !filled || (cells == 1 && text[at..end].trim_ascii().is_empty());
-    Row { end, cells, is_empty: is_blank && !is_value && fault.is_none(), fault }
+    }
+
+    #[inline(always)]
+    fn keep(&self, shift: usize, table: &Table, shred: &mut Shred) {
+        if self.cells < table.header.len() {
+            let padding = Cell::new(self.span.end..self.span.end, Token::Null, Detail::Plain);
+            let missing = shred.nodes.iter_mut().skip(1 + self.cells);
+            missing.for_each(|column| column.cells.push(padding.shifted(shift)));
+            shred.count_repairs([Repair::ShortRow]);
+        }
+        let row = Cell::new(self.span.clone(), Token::Object, Detail::Plain);
+        shred.nodes[ROOT].cells.push(row.shifted(shift));
+    }
+
+    /// Keeps the row as repaired, if it can be. Returns the shift of the rows after it.
+    #[cold]
+    fn mend(
+        &self,
+        text: &[u8],
+        table: &Table,
+        shred: &mut Shred,
+        patched: &mut Patched,
+    ) -> Option<usize> {
+        let has_stray_quote = self.fault == Some(Reason::StrayQuote);
+        let (repaired, kinds) = repair(&text[self.span.clone()], table, has_stray_quote)?;
+        let start = self.span.start.wrapping_add(patched.shift());
+        let row = Row::read(&repaired, 0, start, table, shred);
+        if row.fault.is_some() || row.next <= repaired.len() {
+            shred.roll_back(start);
+            return None;
+        }
+        row.keep(start, table, shred);
+        shred.count_repairs(kinds);
+        patched.patch(text, self.span.clone(), &repaired);
+        Some(patched.shift())
+    }
 }

@@ -1,17 +1,20 @@
-//! Works out a file's dialect and header from its start.
+//! Works out a file's dialect, title rows and header from its start.
 
 use std::collections::HashMap;
 
 use skippr_schema::Key;
 
-use super::syntax::Dialect;
+use super::header::{has_header, title_rows};
+use super::syntax::{Dialect, NO_BYTE};
 use crate::input::ReadError;
 use crate::options::{Format, ReadOptions};
+use crate::repair::from_windows_1252;
 use crate::shred::Cell;
 
 /// On a tie the last wins: text and numbers hold commas far more often than the others.
 const DELIMITERS: [u8; 4] = [b',', b'|', b';', b'\t'];
 const SAMPLE_ROWS: usize = 100;
+const QUOTED_TITLE_LETTERS: usize = 200;
 
 #[derive(Debug)]
 pub(crate) struct Table {
@@ -28,82 +31,159 @@ impl Table {
     }
 }
 
-/// The table, and where its header ends. `None` if `head` holds no whole header yet.
+pub(crate) struct Sniffed {
+    pub table: Table,
+    /// Where the rows start. Past the end of the text if the header has no line end.
+    pub body: usize,
+    /// Guesses that a person should hear of, each to follow the file's name.
+    pub guesses: Vec<String>,
+}
+
+/// `None` if `head` holds no whole first row yet.
 pub(crate) fn sniff(
     head: &[u8],
     is_whole: bool,
     options: &ReadOptions,
     saved: Option<Dialect>,
-) -> Result<Option<(Table, usize)>, ReadError> {
-    let (announced, start) = match head {
-        [b's' | b'S', b'e' | b'E', b'p' | b'P', b'=', delimiter, b'\r' | b'\n', ..] => {
-            (Some(*delimiter), 6)
-        }
-        _ => (None, 0),
-    };
+) -> Result<Option<Sniffed>, ReadError> {
+    let (announced, start) = announcement(head);
     let chosen = options.delimiter.map(|delimiter| delimiter.byte());
     let chosen = chosen.or((options.format == Some(Format::Tsv)).then_some(b'\t')).or(announced);
-    let dialect = saved
-        .filter(|saved| chosen.is_none_or(|delimiter| delimiter == saved.delimiter))
-        .unwrap_or_else(|| guess(&head[start..], chosen));
-    let Some(header) = rows(head, start, dialect).next() else { return Ok(None) };
-    if header.end == head.len() && !is_whole {
+    let mut guesses = Vec::new();
+    let dialect = match saved {
+        Some(saved) => Dialect { delimiter: chosen.unwrap_or(saved.delimiter), ..saved },
+        None => guess(head, start, chosen, options, &mut guesses),
+    };
+    let start = start.max(dialect.title_bytes);
+    let Some(first) = rows(head, start, dialect).next() else { return Ok(None) };
+    if first.end == head.len() && !is_whole {
         return Ok(None);
     }
+    let (header, body) = match dialect.headerless {
+        true => (
+            (1..=first.cells.len()).map(|place| Key::new(format!("column_{place}"))).collect(),
+            start,
+        ),
+        false => (keys(head, &first)?, first.end + 1),
+    };
+    Ok(Some(Sniffed { table: Table { dialect, header }, body, guesses }))
+}
+
+/// The delimiter that a first line of `sep=;` names, and where that line ends.
+fn announcement(head: &[u8]) -> (Option<u8>, usize) {
+    let length = head.iter().position(|byte| matches!(byte, b'\r' | b'\n')).unwrap_or(0);
+    match head[..length].to_ascii_lowercase()[..] {
+        [b's', b'e', b'p', b'=', delimiter] | [b'"', b's', b'e', b'p', b'=', delimiter, b'"'] => {
+            (Some(delimiter), length + 1)
+        }
+        _ => (None, 0),
+    }
+}
+
+fn decode(bytes: &[u8]) -> Option<String> {
+    String::from_utf8(bytes.into()).ok().or_else(|| from_windows_1252(bytes))
+}
+
+fn keys(head: &[u8], header: &Row) -> Result<Vec<Key>, ReadError> {
     let refuse =
         |cause: &str, fix: &str| ReadError::Refused { cause: cause.into(), fix: fix.into() };
     if header.stray_quote {
-        return Err(refuse("a quote in its header is not closed", "correct the header"));
+        return Err(refuse(
+            "a quote in its header is not closed",
+            "correct the header, or set `quote`",
+        ));
     }
-    if std::str::from_utf8(&head[..header.end]).is_err() {
-        return Err(refuse("its header is neither UTF-8 nor UTF-16", "save the file as UTF-8"));
-    }
-    Ok(Some((Table { dialect, header: keys(head, &header.cells) }, header.end)))
-}
-
-fn keys(head: &[u8], cells: &[Cell]) -> Vec<Key> {
     let mut uses: HashMap<String, u32> = HashMap::new();
     let key = |(index, cell): (usize, &Cell)| {
-        let mut text = String::from_utf8_lossy(cell.value(head, &mut Vec::new())).into_owned();
+        let mut text = decode(cell.value(head, &mut Vec::new())).ok_or_else(|| {
+            refuse("its header is in an unknown encoding", "name it with `encoding`")
+        })?;
         if text.trim().is_empty() {
             text = format!("column_{}", index + 1);
         }
         let repeat = *uses.entry(text.clone()).and_modify(|count| *count += 1).or_default();
-        Key { text, repeat }
+        Ok(Key { text, repeat })
     };
-    cells.iter().enumerate().map(key).collect()
+    header.cells.iter().enumerate().map(key).collect()
 }
 
-struct Row {
-    cells: Vec<Cell>,
-    end: usize,
-    stray_quote: bool,
+pub(super) struct Row {
+    pub cells: Vec<Cell>,
+    pub start: usize,
+    pub end: usize,
+    pub stray_quote: bool,
 }
 
 /// The rows that are not empty.
 fn rows(text: &[u8], mut at: usize, dialect: Dialect) -> impl Iterator<Item = Row> {
     let all = std::iter::from_fn(move || {
-        let mut cells = Vec::new();
+        let (mut cells, start) = (Vec::new(), at);
         let parsed = (at < text.len()).then(|| dialect.row(text, at, |cell| cells.push(cell)))?;
         let (Ok(end) | Err(end)) = parsed;
         at = end + 1;
-        Some(Row { cells, end, stray_quote: parsed.is_err() })
+        Some(Row { cells, start, end, stray_quote: parsed.is_err() })
     });
-    all.filter(|row| row.stray_quote || row.cells.iter().any(|cell| !cell.span().is_empty()))
+    all.filter(|row| {
+        row.stray_quote || row.cells.iter().any(|cell| !text[cell.span()].trim_ascii().is_empty())
+    })
 }
 
-fn guess(head: &[u8], delimiter: Option<u8>) -> Dialect {
-    let return_ends_row = returns_end_rows(head);
-    let dialect_for = |delimiter| {
-        let spaced = Dialect { delimiter, spaced: true, return_ends_row };
-        Dialect { spaced: is_spaced(head, spaced), ..spaced }
+fn guess(
+    head: &[u8],
+    mut start: usize,
+    delimiter: Option<u8>,
+    options: &ReadOptions,
+    guesses: &mut Vec<String>,
+) -> Dialect {
+    let quote = options.quote.map_or_else(|| guess_quote(&head[start..]), |quote| quote.byte());
+    let base = Dialect { quote, return_ends_row: returns_end_rows(head), ..Dialect::default() };
+    for _ in 0..options.skip_rows.unwrap_or(0).min(head.len()) {
+        let end = base.line_end(head, start);
+        start = head.len().min(end + if head[end..].starts_with(b"\r\n") { 2 } else { 1 });
+    }
+    let sample =
+        |dialect: Dialect| rows(head, start, dialect).take(SAMPLE_ROWS).collect::<Vec<Row>>();
+    let split_by = |delimiter: u8| {
+        let spaced = Dialect { delimiter, spaced: true, ..base };
+        Dialect { spaced: is_spaced(head, &sample(spaced)), ..spaced }
     };
-    let scores =
-        DELIMITERS.into_iter().map(|delimiter| (delimiter, score(head, dialect_for(delimiter))));
-    let best = || {
-        scores.filter(|(_, score)| score.1 > 1).max_by_key(|&(_, score)| score).map(|best| best.0)
-    };
-    dialect_for(delimiter.or_else(best).unwrap_or(b','))
+    let scored = DELIMITERS.into_iter().filter_map(|own| {
+        let dialect = split_by(own);
+        Some((score(&sample(dialect), dialect)?, own))
+    });
+    let best = || scored.max_by_key(|&(score, _)| score).map(|(_, delimiter)| delimiter);
+    let dialect = split_by(delimiter.or_else(best).unwrap_or(NO_BYTE));
+
+    let sample = sample(dialect);
+    let titles = if options.skip_rows.is_some() { 0 } else { title_rows(head, &sample) };
+    if titles > 0 {
+        let text = |row: &Row| {
+            let filled =
+                row.cells.iter().map(|cell| &head[cell.span()]).filter(|cell| !cell.is_empty());
+            filled.filter_map(decode).collect::<Vec<_>>().join(" ")
+        };
+        let quoted = sample[..titles].iter().map(text).collect::<Vec<_>>().join(" / ");
+        let quoted: String = quoted.chars().take(QUOTED_TITLE_LETTERS).collect();
+        guesses.push(format!(
+            "starts with a title, which was skipped: \"{quoted}\" (skip_rows overrides this)"
+        ));
+        start = sample[titles].start;
+    }
+    let headerless = !options.header.unwrap_or_else(|| has_header(head, &sample[titles..]));
+    if headerless && options.header.is_none() {
+        guesses.push(
+            "seems to have no header, so its columns are numbered (header overrides this)".into(),
+        );
+    }
+    Dialect { title_bytes: start, headerless, ..dialect }
+}
+
+/// Single quotes count only if they stand around the first line's first and last cell.
+fn guess_quote(text: &[u8]) -> u8 {
+    match text.split(|byte| matches!(byte, b'\r' | b'\n')).next() {
+        Some([b'\'', .., b'\'']) => b'\'',
+        _ => b'"',
+    }
 }
 
 /// Whether the first line end outside quotes is a carriage return on its own.
@@ -113,24 +193,31 @@ fn returns_end_rows(head: &[u8]) -> bool {
         quoted ^= byte == b'"';
         !quoted && matches!(byte, b'\r' | b'\n')
     });
-    first.is_some_and(|at| head[at..].iter().find(|&&b| b != b'\r').is_some_and(|&b| b != b'\n'))
+    let is_alone = |at: usize| head[at..].iter().find(|&&byte| byte != b'\r') != Some(&b'\n');
+    first.is_some_and(is_alone)
 }
 
-/// Whether a space follows every delimiter of the header.
-fn is_spaced(head: &[u8], spaced: Dialect) -> bool {
-    rows(head, 0, spaced).next().is_some_and(|header| {
-        let after_space = |cell: &Cell| {
-            let before = &head[..cell.start as usize];
-            before.strip_suffix(b"\"").unwrap_or(before).ends_with(b" ")
-        };
-        header.cells.len() > 1 && header.cells[1..].iter().all(after_space)
-    })
+/// Whether a space follows every delimiter of the first row that has any.
+fn is_spaced(head: &[u8], sample: &[Row]) -> bool {
+    let after_space =
+        |cell: &Cell| matches!(head[..cell.start as usize], [.., b' '] | [.., b' ', b'"' | b'\'']);
+    let widest = sample.iter().rev().max_by_key(|row| row.cells.len());
+    let first = sample
+        .iter()
+        .find(|row| widest.is_some_and(|widest| row.cells.len() * 2 > widest.cells.len()));
+    first.is_some_and(|row| row.cells.len() > 1 && row.cells[1..].iter().all(after_space))
 }
 
-/// The right delimiter splits the header, and splits the other rows the same way.
-fn score(head: &[u8], dialect: Dialect) -> (usize, usize) {
-    let width = |row: Row| if row.stray_quote { 0 } else { row.cells.len() };
-    let mut widths = rows(head, 0, dialect).take(SAMPLE_ROWS).map(width);
-    let header = widths.next().unwrap_or(0);
-    (widths.filter(|&width| width == header).count(), header)
+/// The right delimiter splits most rows the same way. `None` if this one does not make a table.
+fn score(sample: &[Row], dialect: Dialect) -> Option<(usize, bool, usize)> {
+    let widths: Vec<usize> =
+        sample.iter().map(|row| if row.stray_quote { 0 } else { row.cells.len() }).collect();
+    let share = |width: usize| widths.iter().filter(|&&other| other == width).count();
+    let width =
+        widths.iter().copied().filter(|&width| width > 1).max_by_key(|&width| share(width))?;
+    let splits_first = widths[0] > 1;
+    // Under a one-word header, `Smith, Jo` is one cell, however many rows are like it.
+    let is_prose = dialect.spaced && dialect.delimiter == b',' && width == 2;
+    let under_title = share(width) >= 2 && share(width) * 2 >= widths.len() && !is_prose;
+    (splits_first || under_title).then_some((share(width), widths[0] == width, width))
 }

@@ -5,16 +5,35 @@ use serde::{Deserialize, Serialize};
 use crate::scan::{self, equal};
 use crate::shred::{Cell, Detail, Token};
 
-const QUOTE: u8 = b'"';
+/// Stands for no delimiter or no quote. It is ASCII's unit separator, which text does not hold.
+pub(crate) const NO_BYTE: u8 = 0x1F;
 
 /// Saved with a file's position, so that the rest of the file is read as its start was.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Dialect {
     pub(crate) delimiter: u8,
     /// A space after a delimiter is not part of the next cell.
     pub(crate) spaced: bool,
     /// A carriage return on its own ends a row. Elsewhere it is text.
     pub(crate) return_ends_row: bool,
+    pub(crate) quote: u8,
+    /// Where the table starts, below any title.
+    pub(crate) title_bytes: usize,
+    pub(crate) headerless: bool,
+}
+
+impl Default for Dialect {
+    fn default() -> Self {
+        Self {
+            delimiter: b',',
+            spaced: false,
+            return_ends_row: false,
+            quote: b'"',
+            title_bytes: 0,
+            headerless: false,
+        }
+    }
 }
 
 /// A quote that opens a cell and is not closed where a cell can end.
@@ -38,7 +57,7 @@ impl Dialect {
     /// The cell at `at`, and the position of the delimiter or line end after it.
     #[inline(always)]
     pub(crate) fn cell(self, text: &[u8], at: usize) -> Result<(Cell, usize), StrayQuote> {
-        if text.get(at) == Some(&QUOTE) {
+        if text.get(at) == Some(&self.quote) {
             return match closing_quote(text, at, self) {
                 Closing::At { quote, stop, detail } => {
                     Ok((Cell::new(at + 1..quote, Token::Untyped, detail), stop))
@@ -79,7 +98,7 @@ impl Dialect {
     /// Looks for the end of a row that comes in pieces, going by the count of quotes alone.
     pub(crate) fn pass_row(self, piece: &[u8], quoted: &mut bool) -> Option<usize> {
         let is_end = |&byte: &u8| {
-            *quoted ^= byte == QUOTE;
+            *quoted ^= byte == self.quote;
             !*quoted && self.ends_row(byte)
         };
         piece.iter().position(is_end).map(|end| end + 1)
@@ -104,11 +123,11 @@ enum Closing {
 fn closing_quote(text: &[u8], opening: usize, dialect: Dialect) -> Closing {
     let (mut at, mut detail) = (opening + 1, Detail::Plain);
     loop {
-        let quote = scan::find(text, at, |word| equal(word, QUOTE));
+        let quote = scan::find(text, at, |word| equal(word, dialect.quote));
         if quote == text.len() {
             return Closing::Missing;
         }
-        if text.get(quote + 1) == Some(&QUOTE) {
+        if text.get(quote + 1) == Some(&dialect.quote) {
             (at, detail) = (quote + 2, Detail::DoubledQuotes);
             continue;
         }
@@ -121,10 +140,10 @@ fn closing_quote(text: &[u8], opening: usize, dialect: Dialect) -> Closing {
     }
 }
 
-pub(crate) fn unescape(raw: &[u8], out: &mut Vec<u8>) {
+pub(crate) fn unescape(raw: &[u8], quote: u8, out: &mut Vec<u8>) {
     let mut at = 0;
     while at < raw.len() {
-        let end = raw.len().min(scan::find(raw, at, |word| equal(word, QUOTE)) + 1);
+        let end = raw.len().min(scan::find(raw, at, |word| equal(word, quote)) + 1);
         out.extend_from_slice(&raw[at..end]);
         at = end + 1;
     }
@@ -136,7 +155,8 @@ pub(crate) fn unescape(raw: &[u8], out: &mut Vec<u8>) {
 pub(crate) fn cut(text: &[u8], dialect: Dialect, give_up: impl Fn(&[u8]) -> bool) -> usize {
     let (mut at, mut rows_end) = (0, 0);
     loop {
-        let quote = memchr::memchr(QUOTE, &text[at..]).map_or(text.len(), |found| at + found);
+        let quote =
+            memchr::memchr(dialect.quote, &text[at..]).map_or(text.len(), |found| at + found);
         if let Some(end) = memchr::memrchr2(b'\n', dialect.other_row_end(), &text[at..quote]) {
             rows_end = at + end + 1;
         }

@@ -3,7 +3,7 @@
 use super::ReadError;
 use crate::options::Format;
 
-const OTHER_FORMATS: [(&[u8], &str); 11] = [
+const OTHER_FORMATS: [(&[u8], &str); 12] = [
     (b"PAR1", "a Parquet file"),
     (b"Obj\x01", "an Avro file"),
     (b"ARROW1", "an Arrow file"),
@@ -15,6 +15,7 @@ const OTHER_FORMATS: [(&[u8], &str); 11] = [
     (b"\xFF\xD8\xFF", "an image"),
     (b"SQLite format 3", "an SQLite database"),
     (b"<?xml", "XML"),
+    (b"BZh91AY&SY", "compressed with bzip2"),
 ];
 
 pub(crate) fn is_json(head: &[u8], name: &str, chosen: Option<Format>) -> Result<bool, ReadError> {
@@ -28,11 +29,15 @@ pub(crate) fn is_json(head: &[u8], name: &str, chosen: Option<Format>) -> Result
     if let Some(format) = chosen {
         return Ok(matches!(format, Format::Json | Format::Jsonl));
     }
+    let start = head.trim_ascii_start();
+    if start.starts_with(b"<") && memchr::memmem::find(start, b"</").is_some() {
+        return Err(refuse("XML or HTML"));
+    }
     let name = name.to_lowercase();
     let named = |endings: &[&str]| name.split('.').skip(1).any(|part| endings.contains(&part));
     let lines =
         || head.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii).filter(|l| !l.is_empty());
-    let records = lines().filter(|line| line.starts_with(b"{\"")).count();
+    let records = lines().filter(|line| starts_record(line)).count();
     if starts_as_json(head) || records * 2 > lines().count() {
         return Ok(true);
     }
@@ -55,5 +60,15 @@ fn starts_as_json(head: &[u8]) -> bool {
     matches!(
         (tokens.next(), tokens.next()),
         (Some(b'{'), None | Some(b'"' | b'}')) | (Some(b'['), None | Some(b'{' | b'[' | b']'))
-    )
+    ) || head.starts_with(b"\"{\\\"")
+}
+
+/// Whether the line is an object, perhaps after a few bytes of framing.
+fn starts_record(line: &[u8]) -> bool {
+    let framing = if line[0].is_ascii_control() {
+        line.iter().take(8).position(|&byte| byte == b'{')
+    } else {
+        None
+    };
+    matches!(line[framing.unwrap_or(0)..], [b'{', b'"' | b'\'', ..])
 }

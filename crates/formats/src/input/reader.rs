@@ -7,7 +7,7 @@ use xxhash_rust::xxh3::Xxh3Default;
 
 use super::{ReadError, Text, detect};
 use crate::chunk::{Chunk, Layout};
-use crate::delimited::{self, Dialect, Table};
+use crate::delimited::{self, Dialect, Sniffed, Table};
 use crate::json::{self, Skipper, Tail};
 use crate::options::{Limits, ReadOptions};
 use crate::reject::{KEPT_START_BYTES, Reason};
@@ -51,6 +51,7 @@ pub struct ChunkReader {
     pub(super) ending: Ending,
     line: u64,
     oversized: Option<Oversized>,
+    guesses: Vec<String>,
 }
 
 /// A record over the limit, while its rest is being passed over.
@@ -77,6 +78,7 @@ impl ChunkReader {
             ending: Ending::Clean,
             line: 1,
             oversized: None,
+            guesses: Vec::new(),
         }
     }
 
@@ -121,6 +123,11 @@ impl ChunkReader {
         }
     }
 
+    /// What was guessed of the input's layout since the last call, for a person to check.
+    pub fn take_guesses(&mut self) -> impl Iterator<Item = String> {
+        self.guesses.drain(..).map(|guess| format!("{} {guess}", self.name))
+    }
+
     /// Gives up on the input. What was read of an unfinished record comes back as a reject.
     pub fn abandon(&mut self) -> Option<Chunk> {
         if let Some(record) = self.oversized.take() {
@@ -159,15 +166,16 @@ impl ChunkReader {
                 self.layout = Some(Layout::Json { in_array: false });
                 return Ok(true);
             }
-            if let Some((table, end)) =
+            if let Some(Sniffed { table, body, guesses }) =
                 delimited::sniff(head, self.exhausted, &self.options, saved)?
             {
                 // A header with no line end may itself still grow, and has no rows to lose.
-                if end == head.len() {
+                if body > head.len() {
                     return Ok(false);
                 }
                 self.layout = Some(Layout::Delimited(Arc::new(table)));
-                self.take(end + 1);
+                self.guesses = guesses;
+                self.take(body);
                 return Ok(true);
             }
             if idle || self.exhausted {

@@ -1,8 +1,10 @@
-//! Undoes compression and UTF-16, both told from the content.
+//! Undoes compression and encodings other than UTF-8.
 
 use std::io::{self, BufRead, BufReader, Cursor, Read};
 
-use encoding_rs::{Decoder, DecoderResult, Encoding, UTF_16BE, UTF_16LE};
+use encoding_rs::{Decoder, DecoderResult, Encoding, UTF_8, UTF_16BE, UTF_16LE};
+
+use crate::options::ReadOptions;
 
 pub type Text = Box<dyn Read + Send>;
 
@@ -11,7 +13,7 @@ const MAX_LAYERS: usize = 3;
 const BUFFER_BYTES: usize = 64 << 10;
 
 /// The text of `raw` as UTF-8, without a byte order mark.
-pub fn open_text(mut raw: Text) -> io::Result<Text> {
+pub fn open_text(mut raw: Text, options: &ReadOptions) -> io::Result<Text> {
     let mut head = take_head(&mut raw)?;
     for _ in 0..MAX_LAYERS {
         let is_gzip = match head[..] {
@@ -31,6 +33,9 @@ pub fn open_text(mut raw: Text) -> io::Result<Text> {
         [0xEF, 0xBB, 0xBF, ..] => (None, 3),
         [0xFF, 0xFE, ..] => (Some(UTF_16LE), 2),
         [0xFE, 0xFF, ..] => (Some(UTF_16BE), 2),
+        _ if options.encoding.is_some() => {
+            (options.chosen_encoding().filter(|&own| own != UTF_8), 0)
+        }
         [b'\t'..=b'~', 0, 1..=255, 0] => (Some(UTF_16LE), 0),
         [0, b'\t'..=b'~', 0, 1..=255] => (Some(UTF_16BE), 0),
         _ => (None, 0),
@@ -56,8 +61,8 @@ struct Transcoder {
 }
 
 impl Transcoder {
-    /// Stands for what cannot be decoded. It is never valid UTF-8, so its record is not let through.
-    const UNDECODABLE: u8 = 0xFF;
+    /// Stands for what cannot be decoded. Neither UTF-8 nor Windows-1252 has it, so its record is rejected.
+    const UNDECODABLE: u8 = 0x81;
 
     fn new(input: Text, encoding: &'static Encoding) -> Self {
         let input = BufReader::with_capacity(BUFFER_BYTES, input);

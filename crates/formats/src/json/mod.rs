@@ -2,6 +2,7 @@
 
 mod records;
 mod recover;
+mod repair;
 mod shredder;
 mod syntax;
 

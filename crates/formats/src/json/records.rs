@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::recover::{broken_end, indent_at, is_block};
+use super::repair::{Beyond, repair};
 use super::syntax::{Fault, Parsed, scalar, skip_space, skip_value};
 use crate::options::Limits;
 use crate::reject::Reason;
@@ -209,6 +210,16 @@ fn walk(text: &[u8], in_array: bool, more: bool, limits: &Limits) -> (Cut, Tail)
             Found::Broken(record, _)
                 if records.ran_out
                     && is_one_open_record(&text[record.start..], records.in_array) =>
+            {
+                return (cut, Tail::OpenRecord);
+            }
+            // Its writer's dialect is not strict JSON, and it has no newline yet.
+            Found::Broken(record, _)
+                if record.end == text.len()
+                    && text[record.start] == b'{'
+                    && repair(&text[record.clone()], limits.depth).err()
+                        == Some(Beyond::RanOut)
+                    && !text[record.clone()].contains(&b'\n') =>
             {
                 return (cut, Tail::OpenRecord);
             }

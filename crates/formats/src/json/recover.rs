@@ -3,6 +3,7 @@
 
 use memchr::memmem;
 
+use super::repair::length_on_line;
 use super::syntax::{Fault, skip_space, skip_value};
 use crate::scan::line_end;
 
@@ -23,6 +24,7 @@ pub(crate) fn broken_end(
 ) -> Option<usize> {
     let found = match text[start] {
         b'{' if is_block(text, start) => block_end(text, start),
+        b'{' if let Some(end) = repairable_end(text, start, in_array, more) => Some(end),
         b'{' | b'[' => match next_on_line(text, start, fault_at, in_array, more)? {
             Some(end) => Some(end),
             None => match balanced_end(text, start, in_array, more) {
@@ -31,6 +33,7 @@ pub(crate) fn broken_end(
                 _ => next_line(text, start, in_array, more),
             },
         },
+        b'/' | b'#' => comment_end(text, start, more),
         _ => {
             let end = line_end(text, start);
             let element = memchr::memchr(b'{', &text[start..end]).filter(|_| in_array);
@@ -38,6 +41,32 @@ pub(crate) fn broken_end(
         }
     };
     found.or((!more).then_some(text.len()))
+}
+
+/// Where a record in a loose dialect ends, if what follows it may follow a record.
+fn repairable_end(text: &[u8], start: usize, in_array: bool, more: bool) -> Option<usize> {
+    let end = start + length_on_line(&text[start..], LEVELS)?;
+    let next = skip_space(text, end);
+    let fits = match text.get(next) {
+        None => !more,
+        Some(b',' | b']') => in_array,
+        Some(byte) => *byte == b'{',
+    };
+    fits.then_some(end)
+}
+
+/// A block comment ends where it is closed, unless a line that starts a record comes first.
+fn comment_end(text: &[u8], start: usize, more: bool) -> Option<usize> {
+    let (rest, line_end) =
+        (&text[start..], Some(line_end(text, start)).filter(|&end| end < text.len()));
+    if !rest.starts_with(b"/*") {
+        return line_end;
+    }
+    let record = memmem::find(rest, b"\n{");
+    match memmem::find(&rest[..record.unwrap_or(rest.len())], b"*/") {
+        Some(close) => Some(start + close + 2),
+        None => line_end.filter(|_| record.is_some() || !more),
+    }
 }
 
 /// The space before `at` on its line, if there is nothing else.

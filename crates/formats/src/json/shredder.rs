@@ -1,36 +1,50 @@
 //! Parses JSON records into cells.
 
+use std::ops::Range;
+
 use ahash::AHashMap;
 use skippr_schema::{Key, MAX_TYPE_DEPTH};
 
 use super::records::{Found, Records};
+use super::repair::repair;
 use super::syntax::{self, Fault, Parsed, entries, skip_space, skip_value};
 use crate::options::Limits;
 use crate::reject::Reason;
+use crate::repair::Patched;
 use crate::shred::{Cell, Detail, MAX_RECORDS, Node, NodeId, ROOT, Shred, Token, Vetting};
 
-pub(crate) fn shred(text: &[u8], in_array: bool, limits: &Limits) -> Vec<Shred> {
+/// With `patched`, broken records are repaired into it.
+pub(crate) fn shred(
+    text: &[u8],
+    in_array: bool,
+    limits: &Limits,
+    mut patched: Option<&mut Patched>,
+) -> Vec<Shred> {
     let vetting = Vetting::new(text, limits);
     let mut records = Records::new(text, in_array, false, limits);
     let mut shreds = Vec::new();
     let mut shredder = Shredder::new(text, limits);
     loop {
         if shredder.is_full() {
-            shreds.push(std::mem::replace(&mut shredder, Shredder::new(text, limits)).shred);
+            let next = Shredder { shift: shredder.shift, ..Shredder::new(text, limits) };
+            shreds.push(std::mem::replace(&mut shredder, next).shred);
         }
-        match records.next(|at| shredder.object(ROOT, at, 0)) {
+        let (record, reason) = match records.next(|at| shredder.object(ROOT, at, 0)) {
             Found::Record(record) => {
-                let too_wide = shredder.keys_in_record > limits.columns;
-                let too_wide = too_wide.then_some(Reason::TooManyColumns(limits.columns));
-                if let Some(reason) = vetting.objection(record.clone()).or(too_wide) {
-                    shredder.shred.reject(record, reason);
-                }
+                let too_wide =
+                    shredder.is_too_wide().then_some(Reason::TooManyColumns(limits.columns));
+                let Some(reason) = vetting.objection(record.clone()).or(too_wide) else { continue };
+                (record, reason)
             }
             Found::Broken(record, reason) => {
-                let reason = vetting.objection(record.clone()).unwrap_or(reason);
-                shredder.shred.reject(record, reason);
+                (record.clone(), vetting.objection(record).unwrap_or(reason))
             }
             Found::Nothing => break,
+        };
+        shredder.shred.roll_back(record.start.wrapping_add(shredder.shift));
+        let patched = patched.as_deref_mut().filter(|_| !matches!(reason, Reason::TooLarge(_)));
+        if patched.and_then(|patched| shredder.mend(record.clone(), patched)).is_none() {
+            shredder.shred.reject(record, reason);
         }
     }
     shreds.push(shredder.shred);
@@ -87,18 +101,70 @@ struct Shredder<'a> {
     shred: Shred,
     guides: Vec<Guide>,
     keys_in_record: usize,
+    /// How far the cells of `text` lie from where they will stand in the patched text.
+    shift: usize,
+    is_repaired: bool,
     scratch: Vec<u8>,
 }
 
 impl<'a> Shredder<'a> {
     fn new(text: &'a [u8], limits: &'a Limits) -> Self {
         let guides = vec![Guide::default()];
-        Self { text, limits, shred: Shred::new(), guides, keys_in_record: 0, scratch: Vec::new() }
+        Self {
+            text,
+            limits,
+            shred: Shred::new(),
+            guides,
+            keys_in_record: 0,
+            shift: 0,
+            is_repaired: false,
+            scratch: Vec::new(),
+        }
     }
 
     fn is_full(&self) -> bool {
         self.shred.records() >= MAX_RECORDS
             || self.shred.nodes[ROOT].members.len() > self.limits.columns
+    }
+
+    fn is_too_wide(&self) -> bool {
+        self.keys_in_record > self.limits.columns
+    }
+
+    /// Takes in a broken record as repaired, if it can be.
+    #[cold]
+    fn mend(&mut self, record: Range<usize>, patched: &mut Patched) -> Option<()> {
+        let repaired = repair(&self.text[record.clone()], self.limits.depth).ok()?;
+        let start = record.start.wrapping_add(self.shift);
+        let mut inner = Shredder {
+            shift: start,
+            is_repaired: true,
+            ..Shredder::new(&repaired.json, self.limits)
+        };
+        self.trade_nodes(&mut inner);
+        let mut end = Some(0);
+        while let Some(at) = end.filter(|&at| at < repaired.json.len()) {
+            end = inner.object(ROOT, at, 0).ok().filter(|_| !inner.is_too_wide());
+        }
+        self.trade_nodes(&mut inner);
+        if end.is_none() {
+            self.shred.roll_back(start);
+            return None;
+        }
+        self.shred.count_repairs(repaired.kinds);
+        patched.patch(self.text, record, &repaired.json);
+        self.shift = patched.shift();
+        Some(())
+    }
+
+    fn trade_nodes(&mut self, other: &mut Shredder) {
+        std::mem::swap(&mut self.shred, &mut other.shred);
+        std::mem::swap(&mut self.guides, &mut other.guides);
+    }
+
+    #[inline(always)]
+    fn push(&mut self, id: NodeId, cell: Cell) {
+        self.shred.nodes[id].cells.push(cell.shifted(self.shift));
     }
 
     /// `depth` counts the containers around the value.
@@ -107,8 +173,10 @@ impl<'a> Shredder<'a> {
         match self.text.get(at) {
             Some(b'{' | b'[') => self.container(id, at, depth),
             _ => {
-                let (cell, end) = syntax::scalar(self.text, at)?;
-                self.shred.nodes[id].cells.push(cell);
+                let (cell, end) = syntax::scalar(self.text, at).or_else(|fault| {
+                    syntax::not_finite(self.text, at).filter(|_| self.is_repaired).ok_or(fault)
+                })?;
+                self.push(id, cell);
                 Ok(end)
             }
         }
@@ -121,7 +189,7 @@ impl<'a> Shredder<'a> {
         } else if depth >= MAX_TYPE_DEPTH {
             let end = skip_value(self.text, at, self.limits.depth - depth)?;
             let token = if is_object { Token::Object } else { Token::Array };
-            self.shred.nodes[id].cells.push(Cell::new(at..end, token, Detail::Partial));
+            self.push(id, Cell::new(at..end, token, Detail::Partial));
             Ok(end)
         } else if is_object {
             self.object(id, at, depth)
@@ -134,7 +202,7 @@ impl<'a> Shredder<'a> {
         let items = self.shred.nodes[id].items.unwrap_or_else(|| self.add_node(Key::new(""), 0));
         self.shred.nodes[id].items = Some(items);
         let end = entries(self.text, start, b']', |at| self.value(items, at, depth + 1))?;
-        self.shred.nodes[id].cells.push(Cell::new(start..end, Token::Array, Detail::Plain));
+        self.push(id, Cell::new(start..end, Token::Array, Detail::Plain));
         Ok(end)
     }
 
@@ -158,7 +226,7 @@ impl<'a> Shredder<'a> {
             self.value(member, at, depth + 1)
         })?;
         self.keys_in_record = place as usize;
-        self.shred.nodes[id].cells.push(Cell::new(start..end, Token::Object, detail));
+        self.push(id, Cell::new(start..end, Token::Object, detail));
         Ok(end)
     }
 
@@ -209,7 +277,10 @@ impl<'a> Shredder<'a> {
 
     #[inline(always)]
     fn is_used_since(&self, member: NodeId, start: usize) -> bool {
-        self.shred.nodes[member].cells.last().is_some_and(|cell| cell.start as usize > start)
+        self.shred.nodes[member]
+            .cells
+            .last()
+            .is_some_and(|cell| cell.start as usize > start.wrapping_add(self.shift))
     }
 
     /// The node for one more use of `member`'s key in the object at `start`.

@@ -134,6 +134,14 @@ pub(crate) fn scalar(text: &[u8], at: usize) -> Parsed<(Cell, usize)> {
     Ok((Cell::new(at..end, token, Detail::Plain), end))
 }
 
+/// `NaN` or an infinity, which only a repaired record holds.
+pub(crate) fn not_finite(text: &[u8], at: usize) -> Option<(Cell, usize)> {
+    let word = ["NaN", "Infinity", "-Infinity"]
+        .into_iter()
+        .find(|word| text[at..].starts_with(word.as_bytes()))?;
+    Some((Cell::new(at..at + word.len(), Token::Number, Detail::Plain), at + word.len()))
+}
+
 /// A key and its colon.
 #[inline]
 pub(crate) fn key(text: &[u8], at: usize) -> Parsed<(Cell, usize)> {
@@ -183,16 +191,19 @@ pub(crate) fn is_valid(text: &[u8], levels: usize) -> bool {
         .is_ok_and(|end| skip_space(text, end) == text.len())
 }
 
-/// Appends valid JSON without the space between its tokens.
+/// Appends JSON without the space between its tokens. What is not finite becomes a string.
 pub(crate) fn minify(json: &[u8], out: &mut Vec<u8>) {
-    let mut at = 0;
+    let mut at = skip_space(json, 0);
     while at < json.len() {
-        let stop = scan::find(json, at, |word| equal(word, b'"') | below(word, b' ' + 1));
-        let end = match json.get(stop) {
-            Some(b'"') => string(json, stop).map_or(json.len(), |cell| cell.end as usize + 1),
-            _ => stop,
+        let unquoted =
+            matches!(json[at], b'N' | b'I' | b'-').then(|| not_finite(json, at)).flatten();
+        let end = match json[at] {
+            b'"' => string(json, at).map_or(json.len(), |cell| cell.end as usize + 1),
+            _ => unquoted.map_or(at + 1, |(_, end)| end),
         };
+        out.extend(unquoted.map(|_| b'"'));
         out.extend_from_slice(&json[at..end]);
+        out.extend(unquoted.map(|_| b'"'));
         at = skip_space(json, end);
     }
 }

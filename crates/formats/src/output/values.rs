@@ -25,6 +25,8 @@ enum Style<'a> {
     /// In quotes in JSON, and never in need of escapes.
     Quoted(Print<'a>),
     Text(&'a arrow_array::StringArray),
+    /// JSON has no `NaN` or infinity, so there they are strings.
+    Double(&'a arrow_array::Float64Array),
 }
 
 impl<'a> Printer<'a> {
@@ -52,7 +54,7 @@ impl<'a> Printer<'a> {
             }
             DataType::Float64 => {
                 let values = array.as_primitive::<Float64Type>();
-                bare(Box::new(|at, out| put(out, zmij::Buffer::new().format(values.value(at)))))
+                Style::Double(values)
             }
             DataType::Decimal128(..) => {
                 let values = array.as_primitive::<Decimal128Type>();
@@ -103,6 +105,8 @@ impl<'a> Printer<'a> {
                 print(at, out);
                 out.push(b'"');
             }
+            Style::Double(values) if values.value(at).is_finite() => self.text(at, out),
+            Style::Double(_) => write_json_string(&self.string(at), out),
             Style::Text(values) => write_json_string(values.value(at), out),
         }
     }
@@ -112,6 +116,11 @@ impl<'a> Printer<'a> {
         match &self.style {
             _ if self.is_null(at) => {}
             Style::Bare(print) | Style::Quoted(print) => print(at, out),
+            Style::Double(values) => match values.value(at) {
+                f64::INFINITY => put(out, "Infinity"),
+                f64::NEG_INFINITY => put(out, "-Infinity"),
+                value => put(out, zmij::Buffer::new().format(value)),
+            },
             Style::Text(values) => put(out, values.value(at)),
         }
     }

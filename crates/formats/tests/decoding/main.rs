@@ -25,8 +25,8 @@ fn decode(text: &[u8], name: &str, options: &ReadOptions, chunk_bytes: usize) ->
     let mut reader = ChunkReader::new(input, name, options, &limits).chunks_up_to(chunk_bytes);
     let (mut pieces, mut seen) = (Vec::new(), Profile::default());
     while let Ok(Step::Chunk(chunk)) = reader.step() {
-        let shreds = shred(&chunk, &limits);
-        shreds.iter().for_each(|shred| observe(&mut seen, shred, chunk.offset, &limits));
+        let shreds = shred(&chunk, &limits, options.repairs());
+        shreds.iter().for_each(|shred| observe(&mut seen, shred, chunk.offset << 32, &limits));
         pieces.push((chunk, shreds));
     }
     let rules = Rules {
@@ -34,6 +34,8 @@ fn decode(text: &[u8], name: &str, options: &ReadOptions, chunk_bytes: usize) ->
         contract: false,
         keep_discovered: false,
         infer_cell_types: options.infer_types.unwrap_or(true),
+        numbers: None,
+        dates: None,
         max_columns: limits.columns,
     };
     let schema = evolve(&Schema::default(), &seen, &rules);

@@ -1,0 +1,102 @@
+//! What the repairs of all formats share: their kinds, and where repaired text stands in a chunk.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+
+use encoding_rs::WINDOWS_1252;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Repair {
+    BadEscape,
+    Comma,
+    Comment,
+    ControlCharacter,
+    EncodedTwice,
+    Encoding,
+    LoneSurrogate,
+    NotFinite,
+    Padding,
+    PythonLiteral,
+    Quotes,
+    ShortRow,
+    StrayQuote,
+}
+
+impl Repair {
+    /// The stable name in a run's summary.
+    pub fn code(self) -> &'static str {
+        match self {
+            Repair::BadEscape => "bad_escape",
+            Repair::Comma => "comma",
+            Repair::Comment => "comment",
+            Repair::ControlCharacter => "control_character",
+            Repair::EncodedTwice => "encoded_twice",
+            Repair::Encoding => "windows_1252",
+            Repair::LoneSurrogate => "lone_surrogate",
+            Repair::NotFinite => "nan_or_infinity",
+            Repair::Padding => "padding",
+            Repair::PythonLiteral => "python_literal",
+            Repair::Quotes => "quotes",
+            Repair::ShortRow => "short_row",
+            Repair::StrayQuote => "stray_quote",
+        }
+    }
+}
+
+pub(crate) type Kinds = BTreeSet<Repair>;
+
+/// How many records needed each kind of repair.
+pub type Repairs = BTreeMap<Repair, u64>;
+
+/// `record` read as Windows-1252. `None` if it is more likely UTF-8 that is damaged.
+pub(crate) fn from_windows_1252(record: &[u8]) -> Option<String> {
+    let has_utf8 = record.utf8_chunks().any(|part| !part.valid().is_ascii());
+    let has_undefined = record.iter().any(|byte| [0x81, 0x8D, 0x8F, 0x90, 0x9D].contains(byte));
+    (!has_utf8 && !has_undefined).then(|| WINDOWS_1252.decode_without_bom_handling(record).0.into())
+}
+
+/// A chunk's text with its repaired records in the place of the broken ones.
+///
+/// Cells point into this text, so they stay in input order. Dead letters quote the original.
+#[derive(Debug, Default)]
+pub(crate) struct Patched {
+    pub text: Vec<u8>,
+    /// Where each patch stands here, and what it replaces in the original.
+    patches: Vec<(Range<usize>, Range<usize>)>,
+}
+
+impl Patched {
+    /// What to add, wrapping, to a position in the original that lies after every patch so far.
+    pub fn shift(&self) -> usize {
+        self.patches.last().map_or(0, |(new, old)| new.end.wrapping_sub(old.end))
+    }
+
+    pub fn patch(&mut self, original: &[u8], old: Range<usize>, repaired: &[u8]) {
+        self.copy_up_to(original, old.start);
+        self.patches.push((self.text.len()..self.text.len() + repaired.len(), old));
+        self.text.extend_from_slice(repaired);
+    }
+
+    /// `None` if nothing was repaired.
+    pub fn finish(mut self, original: &[u8]) -> Option<Self> {
+        self.patches.last()?;
+        self.copy_up_to(original, original.len());
+        Some(self)
+    }
+
+    fn copy_up_to(&mut self, original: &[u8], end: usize) {
+        let copied = self.patches.last().map_or(0, |(_, old)| old.end);
+        self.text.reserve(original.len() - copied);
+        self.text.extend_from_slice(&original[copied..end]);
+    }
+
+    /// Where a record of this text stands in the original.
+    pub fn original(&self, record: Range<usize>) -> Range<usize> {
+        let before = self.patches.partition_point(|(new, _)| new.start <= record.start);
+        match self.patches[..before].last() {
+            None => record,
+            Some((new, old)) if record.start < new.end => old.clone(),
+            Some((new, old)) => record.start - new.end + old.end..record.end - new.end + old.end,
+        }
+    }
+}
