@@ -100,3 +100,10 @@ def test_other_encoding_can_be_named(project):
     assert project.rows() == [{"市": "東京", "n": 1}]
     project.configure({"encoding": "klingon"})
     assert "skippr.yml:2: the encoding is not known" in project.sync(code=1)
+
+
+def test_layout_is_not_settled_by_a_file_without_rows(project):
+    project.load("a.csv", "Sales\n")
+    project.append("a.csv", "id,s\n1,a\n2,b\n")
+    assert "rewritten" not in project.sync()
+    assert project.ids() == [1, 2]

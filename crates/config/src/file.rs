@@ -187,6 +187,8 @@ pub(crate) fn folder_of(path: &Path) -> &Path {
 fn syntax_fix(line: &str) -> &'static str {
     if line.contains('\t') {
         "indent with spaces, not tabs"
+    } else if line.contains('\u{A0}') {
+        "replace the no-break space with an ordinary one"
     } else if line.contains('"') && line.contains('\\') {
         "put text that holds a backslash in single quotes"
     } else if line.contains(['*', '@', '{', '%']) {

@@ -49,6 +49,8 @@ pub struct ChunkReader {
     pub(super) offset: u64,
     pub(super) hasher: Xxh3Default,
     pub(super) ending: Ending,
+    /// Where the first record may start, below any title and header.
+    pub(super) body: u64,
     line: u64,
     oversized: Option<Oversized>,
     guesses: Vec<String>,
@@ -76,6 +78,7 @@ impl ChunkReader {
             offset: 0,
             hasher: Xxh3Default::new(),
             ending: Ending::Clean,
+            body: 0,
             line: 1,
             oversized: None,
             guesses: Vec::new(),
@@ -176,6 +179,7 @@ impl ChunkReader {
                 self.layout = Some(Layout::Delimited(Arc::new(table)));
                 self.guesses = guesses;
                 self.take(body);
+                self.body = self.offset;
                 return Ok(true);
             }
             if idle || self.exhausted {

@@ -38,7 +38,8 @@ impl ChunkReader {
     /// The position after the last chunk.
     pub fn position(&self) -> Position {
         Position {
-            offset: self.offset,
+            // With no row read, the layout is better guessed again once the file has some.
+            offset: if self.offset == self.body { 0 } else { self.offset },
             hash: digest(&self.hasher),
             in_array: matches!(self.layout, Some(Layout::Json { in_array: true })),
             dialect: match &self.layout {
