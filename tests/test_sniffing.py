@@ -28,7 +28,8 @@ def column(project, cells, delimiter=";", **options):
     ],
 )
 def test_column_is_read_in_the_one_way_that_fits_all_of_it(project, cells, values):
-    assert column(project, cells) == (values, "")
+    landed, said = column(project, cells)
+    assert landed == values and "stays text" not in said
 
 
 @pytest.mark.parametrize(
@@ -75,6 +76,11 @@ def test_title_is_skipped_quoted_and_remembered(project, title):
         ("1,2\n3,4\n", {"header": True}, {"1": 3, "2": 4}),
         ("land,2025,2026\nNO,5,6\n", {}, {"land": "NO", "2025": 5, "2026": 6}),
         (",v\nx,y\nz,w\n", {}, {"column_1": "x", "v": "y"}),
+        ("Al,2000\nBo,800\n", {}, {"column_1": "Al", "column_2": 2000}),
+        ("# by Jo, today\nid,s\n1,a\n", {}, {"id": 1, "s": "a"}),
+        ("# x,y\n1,2\n", {}, {"x": 1, "y": 2}),
+        ("a,b,c\nx,y|z\nx,y|z\nx,y|z,w\n", {}, {"a": "x", "b": "y|z"}),
+        ("tags\na;b\nc;d\ne\n", {}, {"tags": "a;b"}),
         ("a,b\nc,d\ne,f\n", {"skip_rows": 1}, {"c": "e", "d": "f"}),
         ("name\nLee, Jo\nRoe, Al\n", {}, {"name": "Lee, Jo"}),
         ("name;price, EUR\na;1,5\n", {}, {"name": "a", "price_eur": Decimal("1.5")}),
@@ -107,3 +113,14 @@ def test_layout_is_not_settled_by_a_file_without_rows(project):
     project.append("a.csv", "id,s\n1,a\n2,b\n")
     assert "rewritten" not in project.sync()
     assert project.ids() == [1, 2]
+
+
+def test_guessed_separator_is_announced(project):
+    assert "numbers like 1.234,5" in column(project, ["0,5"])[1]
+
+
+@pytest.mark.parametrize("cell", ['"1,234"', "1.234"])
+def test_file_of_semicolons_does_not_vouch_for_one_of_commas(project, cell):
+    project.write("a.csv", "id;v\n1;1,5\n")
+    assert "decimal_separator" in project.load("b.csv", f"id,v\n2,{cell}\n")
+    assert [row["v"] for row in project.rows()] == ["1,5", cell.strip('"')]

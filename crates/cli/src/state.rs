@@ -5,7 +5,7 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 use skippr_error::{Context, Error, Result};
-use skippr_schema::{Declaration, Field, Reading, Type};
+use skippr_schema::{Declaration, Field, Type};
 use skippr_wal::{Role, State, Table};
 
 use crate::args::{self, Choice, Global, ReportStyle};
@@ -81,7 +81,9 @@ fn tree(fields: &[Field], indent: &str) -> Result<()> {
             respelled.map(|key| format!("from \"{}\"", key.text)).collect();
         notes.extend(field.sibling_of.iter().map(|main| format!("what does not fit {main}")));
         notes.extend(
-            spelling(field.reading)
+            field
+                .reading
+                .example()
                 .filter(|_| field.ty != Type::String)
                 .map(|like| format!("written like {like}")),
         );
@@ -92,16 +94,6 @@ fn tree(fields: &[Field], indent: &str) -> Result<()> {
         tree(field.ty.fields(), &format!("{indent}{below}"))?;
     }
     Ok(())
-}
-
-fn spelling(reading: Reading) -> Option<&'static str> {
-    match reading {
-        Reading::DecimalPoint => Some("1,234.5"),
-        Reading::DecimalComma => Some("1.234,5"),
-        Reading::DayFirst => Some("31/12/2026"),
-        Reading::MonthFirst => Some("12/31/2026"),
-        _ => None,
-    }
 }
 
 fn sum(state: &State, rows: fn(&Table) -> u64) -> u64 {

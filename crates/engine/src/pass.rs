@@ -187,7 +187,12 @@ pub(crate) fn review(
 if let Some(doubt) = doubt_about(field.reading).filter(|_| field.ty == Type::String && !loaded.contains(path)) {
 reporter.warn(format!("{namespace}: \"{path}\" stays text, since {doubt}"));
 }
-        if let Some(main) = field.sibling_of.as_ref().filter(|_| !loaded.contains(path)) {
+        let is_guessed = pipeline.source.read_options().decimal_separator.is_none() && !loaded.contains(path);
+let has_separators = matches!(field.reading, Reading::DecimalPoint | Reading::DecimalComma);
+if let Some(like) = field.reading.example().filter(|_| is_guessed && has_separators) {
+reporter.warn(format!("{namespace}: \"{path}\" was read as numbers like {like}; decimal_separator or a pinned type overrides this"));
+}
+if let Some(main) = field.sibling_of.as_ref().filter(|_| !loaded.contains(path)) {
             let parent = &path[..path.len() - field.name.len()];
             siblings.push(format!("{namespace}.{path}"));
             reporter.warn(format!(

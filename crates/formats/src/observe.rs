@@ -2,7 +2,7 @@
 
 use ahash::AHashMap;
 use skippr_schema::names::normalize;
-use skippr_schema::{Kind, Profile, Shape, VOTERS};
+use skippr_schema::{Kind, Origin, Profile, Shape, VOTERS};
 
 use crate::options::Limits;
 use crate::outline::{Outline, Outlines};
@@ -78,15 +78,15 @@ fn clashes(nodes: &[Node], parent: &Node) -> Vec<(NodeId, NodeId)> {
 
 /// Adds a shred to `profile`. Shreds come in input order; `base` orders their chunks in the load.
 pub fn observe(profile: &mut Profile, shred: &Shred, base: u64, limits: &Limits) {
-    let favours_decimal_commas = shred.favours_decimal_commas;
-    Observer { nodes: &shred.nodes, base, limits, favours_decimal_commas }.observe(profile, ROOT);
+    let has_semicolons = shred.has_semicolons;
+    Observer { nodes: &shred.nodes, base, limits, has_semicolons }.observe(profile, ROOT);
 }
 
 struct Observer<'a> {
     nodes: &'a [Node],
     base: u64,
     limits: &'a Limits,
-    favours_decimal_commas: bool,
+    has_semicolons: bool,
 }
 
 impl Observer<'_> {
@@ -100,7 +100,12 @@ impl Observer<'_> {
         profile.objects += node.summary.objects as u64;
         profile.arrays += node.summary.arrays as u64;
         profile.overflowed |= node.summary.partial;
-        profile.favours_decimal_commas |= self.favours_decimal_commas;
+        let cells = if self.has_semicolons {
+            &mut profile.semicolon_cells
+        } else {
+            &mut profile.other_cells
+        };
+        cells.extend(node.summary.shapes.iter().filter(|shape| shape.origin == Origin::Cell));
         profile.shapes.extend(&node.summary.shapes);
         if first.token != Token::Untyped {
             let vote = |cell: &Cell| Some((self.base + u64::from(cell.start), kind(cell.token)?));

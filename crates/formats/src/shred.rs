@@ -157,7 +157,7 @@ pub struct Shred {
     pub(crate) nodes: Vec<Node>,
     /// By their place in the chunk as it was read.
     pub(crate) rejects: Vec<Reject>,
-    pub(crate) favours_decimal_commas: bool,
+    pub(crate) has_semicolons: bool,
     repairs: Repairs,
     patched: Option<Arc<Patched>>,
 }
@@ -168,7 +168,7 @@ impl Shred {
         Self {
             nodes,
             rejects: Vec::new(),
-            favours_decimal_commas: false,
+            has_semicolons: false,
             repairs: Repairs::new(),
             patched: None,
         }

@@ -1,6 +1,6 @@
 //! The narrowest scalar type that holds a set of values, and the siblings for those it does not.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::locale::{Allows, Reading};
 use crate::number::MAX_DIGITS;
@@ -17,7 +17,32 @@ pub(crate) fn scalar_type(seen: &Profile, kind: Option<Kind>) -> Type {
 
 /// The one reading under which all of a field's cells are numbers, or all are dates.
 pub(crate) fn reading_of(seen: &Profile) -> Reading {
-    let cells = || seen.shapes.iter().filter(|shape| shape.origin == Origin::Cell);
+    let (semicolon, other) = (&seen.semicolon_cells, &seen.other_cells);
+    let reading = reading_of_cells(&(semicolon | other), other.is_empty());
+    // Files with different delimiters come from different programs, so one cannot vouch for another.
+    let is_in_doubt =
+        |cells: &BTreeSet<Shape>, has_semicolons| match reading_of_cells(cells, has_semicolons) {
+            Reading::UndecidedNumber => true,
+            Reading::Plain => {
+                reading == Reading::DecimalComma
+                    && cells.iter().any(|shape| looks_grouped(shape.form))
+            }
+            _ => false,
+        };
+    let is_mixed = !semicolon.is_empty() && !other.is_empty();
+    if is_mixed && (is_in_doubt(semicolon, true) || is_in_doubt(other, false)) {
+        Reading::UndecidedNumber
+    } else {
+        reading
+    }
+}
+
+fn looks_grouped(form: Form) -> bool {
+    matches!(form, Form::Number(digits) if digits.looks_grouped)
+}
+
+fn reading_of_cells(cells: &BTreeSet<Shape>, has_semicolons: bool) -> Reading {
+    let cells = || cells.iter();
     let any = |test: fn(Form) -> bool| cells().any(|shape| test(shape.form));
     let fits = |reading| {
         common_type(&cells().map(|shape| shape.read_as(reading)).collect::<Vec<_>>())
@@ -35,7 +60,7 @@ pub(crate) fn reading_of(seen: &Profile) -> Reading {
         (false, true) => second,
         (false, false) => Reading::Plain,
     };
-    let grouped = any(|form| matches!(form, Form::Number(digits) if digits.looks_grouped));
+    let grouped = any(looks_grouped);
     if any(|form| matches!(form, Form::Dated { .. })) {
         let differ = any(|form| matches!(form, Form::Dated { allows: Allows::Either, .. }));
         choose(
@@ -50,7 +75,7 @@ pub(crate) fn reading_of(seen: &Profile) -> Reading {
             grouped || any(|form| matches!(form, Form::Separated { allows: Allows::Either, .. }));
         let point = Reading::DecimalPoint;
         choose(point, Reading::DecimalComma, point, Reading::UndecidedNumber, differ)
-    } else if grouped && seen.favours_decimal_commas && fits(Reading::DecimalComma) {
+    } else if grouped && has_semicolons && fits(Reading::DecimalComma) {
         Reading::UndecidedNumber
     } else {
         Reading::Plain

@@ -28,6 +28,19 @@ pub enum Reading {
     UndecidedDate,
 }
 
+impl Reading {
+    /// A value as this reading spells it, where that is not the plain way.
+    pub fn example(self) -> Option<&'static str> {
+        match self {
+            Reading::DecimalPoint => Some("1,234.5"),
+            Reading::DecimalComma => Some("1.234,5"),
+            Reading::DayFirst => Some("31/12/2026"),
+            Reading::MonthFirst => Some("12/31/2026"),
+            _ => None,
+        }
+    }
+}
+
 /// Which of two rival readings a cell allows: point or comma, day first or month first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Allows {

@@ -31,8 +31,9 @@ pub struct Profile {
     /// The place in the load and the kind of the first [`VOTERS`] values that have a kind.
     pub votes: Vec<(u64, Kind)>,
     pub shapes: BTreeSet<Shape>,
-    /// Some cells come from a file with `;` between them, as is usual where `,` is the point.
-    pub favours_decimal_commas: bool,
+    /// The shapes of the cells from files with `;` between them, where `,` is often the point.
+    pub semicolon_cells: BTreeSet<Shape>,
+    pub other_cells: BTreeSet<Shape>,
     pub objects: u64,
     pub arrays: u64,
     /// The fields of its objects.
@@ -83,7 +84,8 @@ impl Profile {
         self.objects += other.objects;
         self.arrays += other.arrays;
         self.overflowed |= other.overflowed;
-        self.favours_decimal_commas |= other.favours_decimal_commas;
+        self.semicolon_cells.extend(&other.semicolon_cells);
+        self.other_cells.extend(&other.other_cells);
         self.votes.extend(&other.votes);
         self.votes.sort_unstable();
         self.votes.truncate(VOTERS);

@@ -28,7 +28,12 @@ pub(super) fn title_rows(head: &[u8], rows: &[Row]) -> usize {
             // A header that leaves names out, as in `,value`, is as wide as its table.
             let is_narrow = row.cells.len() < first.cells.len() && filled(row) == 1;
             let has_lead = row.cells.first().is_none_or(|cell| is_typed(head, cell).is_some());
-            filled(row) * 2 <= filled(first) && (is_narrow || (is_all_text && has_lead))
+            let is_comment = head[row.start..].starts_with(b"# ")
+                && is_all_text
+                && row.cells.len() <= first.cells.len()
+                && has_header_by_types(head, first, below);
+            is_comment
+                || (filled(row) * 2 <= filled(first) && (is_narrow || (is_all_text && has_lead)))
         };
         let alike = below.iter().filter(|row| row.cells.len() == first.cells.len()).count();
         filled(first) > 1 && alike * 2 > below.len() && titles.iter().all(is_title)
@@ -36,33 +41,46 @@ pub(super) fn title_rows(head: &[u8], rows: &[Row]) -> usize {
     (1..rows.len().min(MAX_TITLE_ROWS + 1)).find(starts_table).unwrap_or(0)
 }
 
+/// Whether all of a column's values are typed. `None` if it has none.
+fn is_typed_column(head: &[u8], rows: &[Row], column: usize) -> Option<bool> {
+    let mut values =
+        rows.iter().filter_map(|row| is_typed(head, row.cells.get(column)?)).peekable();
+    values.peek().is_some().then(|| values.all(|typed| typed))
+}
+
+/// Text above a column of numbers or dates can only be its name.
+fn has_header_by_types(head: &[u8], first: &Row, below: &[Row]) -> bool {
+    let mut cells = first.cells.iter().enumerate();
+    cells.any(|(column, cell)| {
+        is_typed(head, cell) == Some(false) && is_typed_column(head, below, column) == Some(true)
+    })
+}
+
 /// A first row is data only if it has typed cells, and is like the rows below in every column.
 pub(super) fn has_header(head: &[u8], rows: &[Row]) -> bool {
     let Some((first, below)) = rows.split_first() else { return true };
-    let mut typed = Vec::new();
-    for (column, cell) in first.cells.iter().enumerate() {
-        let mut values =
-            below.iter().filter_map(|row| is_typed(head, row.cells.get(column)?)).peekable();
-        let is_typed_below = values.peek().is_some().then(|| values.all(|typed| typed));
-        match (is_typed(head, cell), is_typed_below) {
-            (Some(false), Some(true)) => return true,
-            (Some(true), Some(true) | None) => typed.push(text_of(head, cell)),
-            _ => {}
-        }
-    }
-    typed.is_empty() || are_periods(&typed, below, head)
+    let is_like_below = |&(column, cell): &(usize, &Cell)| {
+        is_typed(head, cell) == Some(true) && is_typed_column(head, below, column) != Some(false)
+    };
+    let typed: Vec<&[u8]> = first
+        .cells
+        .iter()
+        .enumerate()
+        .filter(is_like_below)
+        .map(|(_, cell)| text_of(head, cell))
+        .collect();
+    typed.is_empty() || has_header_by_types(head, first, below) || are_periods(&typed, below, head)
 }
 
 /// `country,2025,2026` is a header, though each year is a number above numbers.
 fn are_periods(cells: &[&[u8]], below: &[Row], head: &[u8]) -> bool {
-    let is_period = |text: &[u8]| {
-        let is_year = matches!(text, [b'1', b'9', _, _] | [b'2', b'0', _, _]);
-        let form = Shape::of(text, Origin::Cell).form;
-        (is_year && matches!(form, Form::Number(_)))
-            || matches!(form, Form::Date | Form::Dated { .. })
+    let is_year = |text: &[u8]| matches!(text, [b'1', b'9', _, _] | [b'2', b'0', _, _]);
+    let is_date =
+        |text: &[u8]| matches!(Shape::of(text, Origin::Cell).form, Form::Date | Form::Dated { .. });
+    let heads_columns = |is_period: &dyn Fn(&[u8]) -> bool| {
+        let has_none = |row: &&Row| !row.cells.iter().any(|cell| is_period(text_of(head, cell)));
+        cells.iter().all(|cell| is_period(cell))
+            && below.iter().filter(has_none).count() * 2 > below.len()
     };
-    let periods_in =
-        |row: &Row| row.cells.iter().filter(|cell| is_period(text_of(head, cell))).count();
-    cells.iter().all(|cell| is_period(cell))
-        && below.first().is_none_or(|row| periods_in(row) < cells.len())
+    cells.len() > 1 && (heads_columns(&is_year) || heads_columns(&is_date))
 }

@@ -51,7 +51,7 @@ fn with_columns(table: &Table) -> Shred {
     let columns = table.header.iter().zip(1..).map(|(key, place)| Node::new(key.clone(), place));
     shred.nodes.extend(columns);
     shred.nodes[ROOT].members = (ROOT + 1..shred.nodes.len()).collect();
-    shred.favours_decimal_commas = table.dialect.delimiter == b';';
+    shred.has_semicolons = table.dialect.delimiter == b';';
     shred
 }
 

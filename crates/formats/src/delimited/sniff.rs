@@ -11,7 +11,6 @@ use crate::options::{Format, ReadOptions};
 use crate::repair::from_windows_1252;
 use crate::shred::Cell;
 
-/// On a tie the last wins: text and numbers hold commas far more often than the others.
 const DELIMITERS: [u8; 4] = [b',', b'|', b';', b'\t'];
 const SAMPLE_ROWS: usize = 100;
 const QUOTED_TITLE_LETTERS: usize = 200;
@@ -156,6 +155,20 @@ fn guess(
 
     let sample = sample(dialect);
     let titles = if options.skip_rows.is_some() { 0 } else { title_rows(head, &sample) };
+    if titles == 0
+        && delimiter.is_none()
+        && dialect.delimiter != NO_BYTE
+        && sample.first().is_some_and(|row| row.cells.len() == 1)
+    {
+        // What looked like a title is the header of a single column.
+        return guess(
+            head,
+            start,
+            Some(NO_BYTE),
+            &ReadOptions { skip_rows: Some(0), ..options.clone() },
+            guesses,
+        );
+    }
     if titles > 0 {
         let text = |row: &Row| {
             let filled =
@@ -219,5 +232,11 @@ fn score(sample: &[Row], dialect: Dialect) -> Option<(usize, bool, usize)> {
     // Under a one-word header, `Smith, Jo` is one cell, however many rows are like it.
     let is_prose = dialect.spaced && dialect.delimiter == b',' && width == 2;
     let under_title = share(width) >= 2 && share(width) * 2 >= widths.len() && !is_prose;
-    (splits_first || under_title).then_some((share(width), widths[0] == width, width))
+    let within_header = widths.iter().filter(|&&own| 1 < own && own <= widths[0]).count();
+    // Text and numbers hold commas far more often than the other delimiters, so a comma loses a tie.
+    (splits_first || under_title).then_some((
+        share(width).max(within_header),
+        dialect.delimiter != b',',
+        width,
+    ))
 }

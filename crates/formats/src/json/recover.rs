@@ -55,14 +55,15 @@ fn repairable_end(text: &[u8], start: usize, in_array: bool, more: bool) -> Opti
     fits.then_some(end)
 }
 
-/// A block comment ends where it is closed, unless a line that starts a record comes first.
+/// A block comment ends where it is closed, unless it holds a place where a chunk may be cut.
 fn comment_end(text: &[u8], start: usize, more: bool) -> Option<usize> {
     let (rest, line_end) =
         (&text[start..], Some(line_end(text, start)).filter(|&end| end < text.len()));
     if !rest.starts_with(b"/*") {
         return line_end;
     }
-    let record = memmem::find(rest, b"\n{");
+    let record =
+        memmem::find_iter(rest, b"\n{").find(|&at| rest[..at].trim_ascii_end().ends_with(b"}"));
     match memmem::find(&rest[..record.unwrap_or(rest.len())], b"*/") {
         Some(close) => Some(start + close + 2),
         None => line_end.filter(|_| record.is_some() || !more),

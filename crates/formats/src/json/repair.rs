@@ -11,10 +11,13 @@ use crate::scan::line_end;
 const LONGEST_PREFIX: usize = 16;
 const MAX_ENCODINGS: usize = 3;
 
+#[derive(Default)]
 pub(crate) struct Repaired {
     /// Any number of objects, back to back. `NaN` and the infinities stand in it as numbers.
     pub json: Vec<u8>,
     pub kinds: Kinds,
+    /// Some backslash starts no escape, so its writer escaped none.
+    has_raw_backslashes: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,7 +30,7 @@ pub(crate) enum Beyond {
 type Step<T = ()> = Result<T, Beyond>;
 
 pub(crate) fn repair(record: &[u8], levels: usize) -> Step<Repaired> {
-    let mut repaired = Repaired { json: Vec::new(), kinds: Kinds::new() };
+    let mut repaired = Repaired::default();
     let is_binary = |byte: &u8| byte.is_ascii_control() && !byte.is_ascii_whitespace();
     let prefix = record.iter().take(LONGEST_PREFIX).position(|&byte| byte == b'{').unwrap_or(0);
     let is_magic =
@@ -43,6 +46,11 @@ pub(crate) fn repair(record: &[u8], levels: usize) -> Step<Repaired> {
         }
     };
     Rewriter { rest: &text, out: &mut repaired }.records(levels, MAX_ENCODINGS)?;
+    if repaired.has_raw_backslashes && !repaired.kinds.contains(&Repair::EncodedTwice) {
+        // The strings before that backslash were read without knowing it.
+        repaired.json.clear();
+        Rewriter { rest: &text, out: &mut repaired }.records(levels, MAX_ENCODINGS)?;
+    }
     Ok(repaired)
 }
 
@@ -53,7 +61,7 @@ pub(crate) fn length_on_line(text: &[u8], levels: usize) -> Option<usize> {
     loop {
         let seen = &text[..text.len().min(window)];
         let line = seen[..line_end(seen, 0)].utf8_chunks().next()?.valid();
-        let mut out = Repaired { json: Vec::new(), kinds: Kinds::new() };
+        let mut out = Repaired::default();
         let mut rewriter = Rewriter { rest: line, out: &mut out };
         match rewriter.value(levels) {
             Ok(()) => return Some(line.len() - rewriter.rest.len()),
@@ -113,7 +121,7 @@ impl Rewriter<'_> {
     fn skip_filler(&mut self) -> Step {
         loop {
             self.rest = self.rest.trim_ascii_start();
-            if self.rest.starts_with("//") || self.rest.starts_with("# ") {
+            if self.rest.starts_with("//") || self.rest.starts_with('#') {
                 self.pass(self.rest.find(['\n', '\r']).unwrap_or(self.rest.len()), Repair::Comment);
             } else if let Some(comment) = self.rest.strip_prefix("/*") {
                 self.pass(comment.find("*/").ok_or(Beyond::RanOut)? + 4, Repair::Comment);
@@ -191,7 +199,7 @@ impl Rewriter<'_> {
     }
 
     fn bare_value(&mut self) -> Step {
-        let stop = |letter: char| ",:{}[]()\"'“”‘’/\n\r\0".contains(letter);
+        let stop = |letter: char| ",:{}[]()\"'“”‘’/#\n\r\0".contains(letter);
         let word = self.rest[..self.rest.find(stop).ok_or(Beyond::RanOut)?].trim_end();
         self.rest = &self.rest[word.len()..];
         let is_number = !word.is_empty() && number(word.as_bytes(), 0) == Ok(word.len());
@@ -216,7 +224,7 @@ impl Rewriter<'_> {
             ["true", "false", "null", "undefined"].iter().any(|own| own.starts_with(word));
         let is_whole = word.ends_with(char::is_alphanumeric) && !self.rest.starts_with('/');
         // Before a quote, the word may be the start of text whose opening quote is lost.
-        if may_be_cut || !is_whole || self.rest.trim_start().starts_with(['"', '\'']) {
+        if may_be_cut || !is_whole || self.rest.trim_start().starts_with(['"', '\'', '#']) {
             return Err(Beyond::Invalid);
         }
         self.out.kinds.insert(Repair::Quotes);
@@ -252,7 +260,9 @@ impl Rewriter<'_> {
         let raw = &self.rest[..self.rest.find(is_end).ok_or(Beyond::RanOut)?];
         self.rest = &self.rest[raw.len() + close.len_utf8()..];
         self.out.kinds.extend(raw.contains(|l: char| l < ' ').then_some(Repair::ControlCharacter));
-        Ok(unescape(raw, open == '\'', &mut self.out.kinds).unwrap_or_else(|| {
+        let unescaped = unescape(raw, open == '\'', &mut self.out.kinds);
+        Ok(unescaped.filter(|_| !self.out.has_raw_backslashes).unwrap_or_else(|| {
+            self.out.has_raw_backslashes = true;
             // Whoever wrote `C:\data\new` escaped nothing, so its `\n` is no line break either.
             self.out.kinds.insert(Repair::BadEscape);
             raw.replace(&format!("\\{close}"), &close.to_string())
@@ -309,6 +319,8 @@ mod tests {
             (b"\0\0\0\x01\xF4{\"a\":1}\0", r#"{"a":1}"#, Repair::Padding),
             (br#""[{\"a\":1},{\"a\":2}]""#, r#"{"a":1}{"a":2}"#, Repair::EncodedTwice),
             (b"{\"a\":\"\xE9\x80\"}", r#"{"a":"é€"}"#, Repair::Encoding),
+            (b"{\"a\": 1 #x\n}", r#"{"a":1}"#, Repair::Comment),
+            (br#"{"p":"C:\new","q":"C:\d"}"#, r#"{"p":"C:\\new","q":"C:\\d"}"#, Repair::BadEscape),
             (b"{\"a\":-inf}", r#"{"a":-Infinity}"#, Repair::NotFinite),
         ] {
             let repaired = repair(broken, 8).unwrap_or_else(|_| panic!("{json}"));
@@ -325,6 +337,7 @@ mod tests {
             br#"{"a":}"#,
             br#"{"a":tru}"#,
             br#"{"a":1.}"#,
+            b"{a: Room #5\n}",
             br#"{"a":[1,,2]}"#,
             br#"{"a":1,234}"#,
             br#"{"a":"5" x"}"#,
