@@ -9,7 +9,7 @@ use skippr_wal::{Change, Log, Segment};
 use crate::deliver::schema_of;
 use crate::home::Home;
 use crate::pipeline::Pipeline;
-use crate::sink::read_segment;
+use crate::sink::read_segments;
 
 const MIN_SEGMENTS: usize = 8;
 /// A segment of this size is left alone.
@@ -23,11 +23,7 @@ pub(crate) fn compact(pipeline: &Pipeline, log: &mut Log) -> Result<()> {
         kept.map(|(id, table)| (id, run_to_merge(&table.segments[table.loading..]).to_vec()));
     for (table, run) in runs.filter(|(_, run)| !run.is_empty()).collect::<Vec<_>>() {
         let columns = Columns::of(schema_of(log.state(), &table));
-        let store = pipeline.home.store();
-        let batches = run.iter().flat_map(|segment| {
-            read_segment(segment, store, &columns.stored)
-                .unwrap_or_else(|error| Box::new(std::iter::once(Err(error))))
-        });
+        let batches = read_segments(&run, pipeline.home.store(), &columns.stored);
         let new = vec![write_segment(batches, &columns, &pipeline.home, log)?];
         let old = run.into_iter().map(|segment| segment.name).collect();
         log.commit(vec![Change::Replace { table, old, new }])?;
@@ -35,8 +31,8 @@ pub(crate) fn compact(pipeline: &Pipeline, log: &mut Log) -> Result<()> {
     Ok(())
 }
 
-/// The last segments, as far back as each is no larger than those after it together. So a row is
-/// written again only when its file doubles.
+/// The last segments, as far back as each is at most twice the size of those after it together.
+/// So, past the tiny ones, a row is written again only when its file grows by half.
 fn run_to_merge(segments: &[Segment]) -> &[Segment] {
     let mut later_bytes = 0;
     let joins = |segment: &&Segment| {

@@ -174,9 +174,9 @@ impl<'a> Delivery<'a> {
         let sink = self.pipeline.sink_for(role);
         let (destination, former) = (sink.map(Sink::destination), state.destinations.get(&role));
         if destination.as_ref() != former {
-            let has_rows =
-                state.tables().any(|(id, t)| id.role() == role && t.has_reached_a_sink());
-            if let Some(former) = former.filter(|_| has_rows && !self.options.accept_new_sink) {
+            if let Some(former) =
+                state.destination_with_rows(role).filter(|_| !self.options.accept_new_sink)
+            {
                 let now = destination.as_deref().unwrap_or("no sink");
                 return Err(Error::config(format!("the destination of \"{name}\" has changed"))
                     .cause(format!("earlier rows went to {former}, and the config now names {now}"))

@@ -34,7 +34,7 @@ impl Check {
         };
         // A fix puts the command that it names between backticks.
         let quoted = fix.as_ref().and_then(|fix| fix.split('`').nth(1));
-        let is_command = |text: &&str| text.starts_with("skipprd ") || text.starts_with("mkdir ");
+        let is_command = |text: &&str| text.starts_with("skipprd ");
         let suggested_fix_command = quoted.filter(is_command).map(Into::into);
         Self { ok, severity, message: format!("{subject}: {found}"), fix, suggested_fix_command }
     }
@@ -52,9 +52,8 @@ pub fn doctor(pipeline: &Pipeline, offline: bool) -> Vec<Check> {
         let sink = pipeline.sink_for(role);
         checks
             .extend(sink.filter(|_| !offline).map(|sink| Check::of(&subject(part), sink.check())));
-        let has_rows =
-            state.tables().any(|(id, table)| id.role() == role && table.has_reached_a_sink());
-        if let Some(former) = state.destinations.get(&role).filter(|_| has_rows)
+
+        if let Some(former) = state.destination_with_rows(role)
             && sink.is_none_or(|sink| sink.destination() != *former)
         {
             let changed = Error::config(format!("it has changed; earlier rows went to {former}"))

@@ -12,7 +12,7 @@ use crate::dead_letters;
 use crate::deliver::{load_id, schema_of};
 use crate::events::Reporter;
 use crate::pipeline::Pipeline;
-use crate::sink::{Batches, read_segment};
+use crate::sink::{Batches, read_segments};
 
 /// A pipeline's rows as of one commit.
 pub struct Dataset<'a> {
@@ -71,10 +71,7 @@ impl<'a> Dataset<'a> {
             0 => Box::new(std::iter::empty()),
             rows => self.delivered(id, table.finished_loads, rows, reporter)?,
         };
-        let waiting = table.segments.iter().flat_map(|segment| {
-            read_segment(segment, self.pipeline.home.store(), schema)
-                .unwrap_or_else(|error| Box::new(std::iter::once(Err(error))))
-        });
+        let waiting = read_segments(&table.segments, self.pipeline.home.store(), schema);
         Ok(Rows { schema, total: table.rows(), batches: Box::new(delivered.chain(waiting)) })
     }
 

@@ -61,6 +61,18 @@ impl Load<'_> {
     }
 }
 
+/// The rows of `segments` in order. Each is opened only when its turn comes.
+pub(crate) fn read_segments<'a>(
+    segments: &'a [Segment],
+    store: &'a dyn Store,
+    schema: &'a Schema,
+) -> impl Iterator<Item = Result<RecordBatch>> + 'a {
+    segments.iter().flat_map(move |segment| {
+        read_segment(segment, store, schema)
+            .unwrap_or_else(|error| Box::new(std::iter::once(Err(error))))
+    })
+}
+
 pub(crate) fn read_segment(
     segment: &Segment,
     store: &dyn Store,

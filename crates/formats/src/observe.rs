@@ -1,7 +1,7 @@
 //! From cells to the profile that inference reads: summed up per shred in parallel, then merged.
 
 use ahash::AHashMap;
-use skippr_schema::names::normalize;
+use skippr_schema::names::stem;
 use skippr_schema::{Kind, Origin, Profile, Shape, VOTERS};
 
 use crate::options::Limits;
@@ -57,9 +57,7 @@ fn summarize(cells: &[Cell], text: &[u8]) -> Summary {
 fn clashes(nodes: &[Node], parent: &Node) -> Vec<(NodeId, NodeId)> {
     let mut namesakes: AHashMap<String, Vec<NodeId>> = AHashMap::new();
     for &id in &parent.members {
-        let key = &nodes[id].key.text;
-        let name = Some(normalize(key)).filter(|name| !name.is_empty());
-        namesakes.entry(name.unwrap_or_else(|| key.clone())).or_default().push(id);
+        namesakes.entry(stem(&nodes[id].key.text)).or_default().push(id);
     }
     let mut pairs = Vec::new();
     for group in namesakes.values().filter(|group| group.len() > 1) {

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use crate::names::{claim, normalize};
+use crate::names::{claim, normalize, stem};
 use crate::profile::Profile;
 use crate::types::{Field, Key, Type};
 
@@ -20,12 +20,12 @@ pub(crate) fn assign_keys(fields: &mut Vec<Field>, seen: &Profile, may_add: bool
     let mut by_stem: HashMap<String, Vec<usize>> = HashMap::new();
     for (index, field) in fields.iter().enumerate() {
         if field.sibling_of.is_none() && field.displaced_by.is_empty() {
-            let stem = field.keys.first().map_or_else(|| field.name.clone(), stem);
+            let stem = field.keys.first().map_or_else(|| field.name.clone(), |key| stem(&key.text));
             by_stem.entry(stem).or_default().push(index);
         }
     }
     for (key, member) in unlisted(fields, seen) {
-        let namesakes = by_stem.entry(stem(key)).or_default();
+        let namesakes = by_stem.entry(stem(&key.text)).or_default();
         let shares = |&&index: &&usize| fields[index].keys.iter().all(|own| !seen.clash(own, key));
         if let Some(&index) = namesakes.iter().find(shares) {
             fields[index].keys.push(key.clone());
@@ -39,11 +39,6 @@ pub(crate) fn assign_keys(fields: &mut Vec<Field>, seen: &Profile, may_add: bool
         fields.extend(displaced);
     }
     make_names_distinct(fields, saved);
-}
-
-/// Spellings with one stem give one name. Keys such as `%` and `#` give none, and stay apart.
-fn stem(key: &Key) -> String {
-    Some(normalize(&key.text)).filter(|name| !name.is_empty()).unwrap_or_else(|| key.text.clone())
 }
 
 fn new_field(key: &Key, member: &Profile) -> Field {

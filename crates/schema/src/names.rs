@@ -23,6 +23,11 @@ pub fn normalize(spelling: &str) -> String {
     name
 }
 
+/// Spellings with one stem give one name. Keys such as `%` and `#` give none, and stay apart.
+pub fn stem(spelling: &str) -> String {
+    Some(normalize(spelling)).filter(|name| !name.is_empty()).unwrap_or_else(|| spelling.into())
+}
+
 /// Takes `wanted`, or else the first free one of `wanted_2`, `wanted_3`, and so on.
 pub(crate) fn claim(wanted: &str, taken: &mut HashSet<String>) -> String {
     let mut name = wanted.to_owned();

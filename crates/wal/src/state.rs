@@ -181,6 +181,13 @@ impl State {
         rows.chain([(TableId::DeadLetters, &self.dead_letters)])
     }
 
+    /// A role's destination, if it has, or may have, any rows.
+    pub fn destination_with_rows(&self, role: Role) -> Option<&String> {
+        let has_rows =
+            self.tables().any(|(id, table)| id.role() == role && table.has_reached_a_sink());
+        self.destinations.get(&role).filter(|_| has_rows)
+    }
+
     pub fn table(&self, id: &TableId) -> Option<&Table> {
         match id {
             TableId::Rows(name) => self.namespaces.get(name).map(|namespace| &namespace.rows),
