@@ -1,13 +1,18 @@
 """Runs the real binary in a scratch project."""
 
+import io
 import json
 import os
 import subprocess
 import time
+import zipfile
 from decimal import Decimal
 from pathlib import Path
 
 import duckdb
+import fastavro
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import yaml
 
@@ -23,6 +28,27 @@ def lines(*records):
 
 def ids(*numbers):
     return lines(*({"id": number} for number in numbers))
+
+
+def parquet(columns, **options):
+    out = io.BytesIO()
+    pq.write_table(pa.table(columns), out, **options)
+    return out.getvalue()
+
+
+def avro(fields, records, **options):
+    out = io.BytesIO()
+    fields = [{"name": name, "type": kind} for name, kind in fields.items()]
+    fastavro.writer(out, {"type": "record", "name": "row", "fields": fields}, records, **options)
+    return out.getvalue()
+
+
+def zipped(files, method=zipfile.ZIP_DEFLATED):
+    out = io.BytesIO()
+    with zipfile.ZipFile(out, "w", method) as archive:
+        for name, body in files.items():
+            archive.writestr(name, body)
+    return out.getvalue()
 
 
 def without_nulls(value):

@@ -52,7 +52,7 @@ def test_connect_reuses_skippr_yaml_and_keeps_what_is_there(project):
         ("path: in", "path: in\n      path: b", r"skippr.yml:5: .*already set on line 4"),
         ("      path", "\tpath", r"skippr.yml:4: "),
         ("data_sources.s", "data_sources.t", r'skippr.yml:7: .*did you mean "data_sources.s"'),
-        ("sources.s", "sources.s\n    columns: {a: int}", r"skippr.yml:8: .*use one of: boolean"),
+        ("sources.s", "sources.s\n    columns: {a: int}", r"skippr.yml:8: .*use one of: string"),
         ("path: in", "path: nowhere", r"does not exist.*skippr.yml:2"),
         (
             "path: in",

@@ -1,10 +1,12 @@
 """What reaches a sink, as independent clients read it."""
 
+import csv
 import json
 import shutil
 from datetime import UTC, date, datetime
 from decimal import Decimal
 
+import fastavro
 import pyarrow.parquet
 import pytest
 from conftest import TINY_STEPS, ids, lines
@@ -116,3 +118,47 @@ def test_wal_without_a_sink_is_compacted_in_order(project):
         project.load(f"{number}.jsonl", lines({"id": number, f"f{number}": 1}))
     assert project.ids() == list(range(20))
     assert len(list(project.root.glob(".skippr/*/p/segments/*"))) < 8
+
+
+@pytest.mark.parametrize("raw", [False, True])
+def test_csv_keeps_formulas_as_text_unless_raw(project, raw):
+    texts = ["=1+1", "+1", "-x", "@a", "\tb", "'=c", "'d", "", 'e,"f"\n', None]
+    project.configure(sink={"format": "csv", "raw": raw})
+    project.load("a.jsonl", lines(*({"s": text, "n": -1} for text in texts)))
+    with files(project)[0].open(newline="") as file:
+        header, *rows = csv.reader(file)
+    escaped = [("" if raw else "'") + text for text in texts[:6]]
+    assert (header, rows) == (["s", "n"], [[s, "-1"] for s in [*escaped, *texts[6:-1], ""]])
+    assert [row.get("s") for row in project.rows()] == texts
+
+
+def test_avro_is_read_by_fastavro_and_keeps_names_that_it_does_not_allow(project):
+    record = {"größe": 1, "1st": {"a": [True, None]}, "at": "2026-01-01T00:00:00Z", "d": -(10**20)}
+    project.configure(sink={"format": "avro"})
+    project.load("a.jsonl", lines(record))
+    with files(project)[0].open("rb") as file:
+        assert list(fastavro.reader(file)) == [
+            {
+                "grU00F6U00DFe": 1,
+                "_1st": {"a": [True, None]},
+                "at": datetime(2026, 1, 1, tzinfo=UTC),
+                "d": -(10**20),
+            }
+        ]
+    assert project.rows() == [record]
+
+
+def test_arrow_is_read_by_pyarrow(project):
+    records = [{"id": 1, "o": {"tags": ["a"]}}, {"id": 2, "o": None}]
+    project.configure(sink={"format": "arrow"})
+    project.load("a.jsonl", lines(*records))
+    assert pyarrow.ipc.open_file(files(project)[0]).read_all().to_pylist() == records
+
+
+@pytest.mark.parametrize("format", ["csv", "avro", "arrow"])
+def test_old_files_read_back_under_a_schema_that_has_grown(project, format):
+    records = [{"o": {"a": 1}}, {}, {"o": {"a": 2, "b": "x"}, "n": 3}]
+    project.configure(sink={"format": format})
+    project.load("a.jsonl", lines(*records[:2]))
+    project.load("b.jsonl", lines(records[2]))
+    assert project.rows() == records

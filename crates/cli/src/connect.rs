@@ -50,7 +50,7 @@ fn flags(fields: &[FieldSpec], prefix: &str) -> Vec<Arg> {
         let flag = Arg::new(&id).long(&id).help(format!("{}{required}", field.doc));
         vec![match &field.kind {
             Kind::Object(fields) => return flags(fields, &format!("{id}-")),
-            Kind::Text => flag.value_name("TEXT"),
+            Kind::Text | Kind::Literal => flag.value_name("TEXT"),
             Kind::Secret => flag.value_name("'${NAME}'").allow_hyphen_values(true),
             Kind::Integer { .. } => flag.value_name("N"),
             Kind::Boolean => flag.value_name("BOOL").num_args(0..=1).default_missing_value("true"),

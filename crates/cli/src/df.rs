@@ -28,11 +28,8 @@ pub fn run(global: &Global, args: &args::Df) -> Result<()> {
     let is_table = args.output == RowStyle::Table && !args.plain;
     let rows_of = |namespace: &str| dataset.rows(&TableId::Rows(namespace.into()), &reporter);
     match (args.namespace.as_deref(), &dataset.namespaces()[..]) {
-        (Some(namespace), _) if args.deadletters => {
-            print("dead letters", dataset.dead_letters_of(namespace, &reporter)?, args)
-        }
-        (None, _) if args.deadletters => {
-            print("dead letters", dataset.rows(&TableId::DeadLetters, &reporter)?, args)
+        (namespace, _) if args.deadletters => {
+            print("dead letters", dataset.dead_letters(namespace, &reporter)?, args)
         }
         (Some(namespace), _) | (None, &[namespace]) => print(namespace, rows_of(namespace)?, args),
         (None, []) => {

@@ -154,6 +154,18 @@ fn summary_lines(pipeline: &str, summary: &SyncSummary) -> Vec<String> {
     if *repairs > 0 {
         lines.push(format!("  repaired: {}", by_kind(&summary.repairs_by_kind)));
     }
+    if !summary.guesses_by_kind.is_empty() {
+        let kinds = by_kind(&summary.guesses_by_kind);
+        lines.push(format!(
+            "  guessed:  {kinds}; see any warnings above, and `skipprd schema -p {pipeline}`"
+        ));
+    }
+    if !summary.siblings.is_empty() {
+        let columns = count(summary.siblings.len() as u64, "sibling column");
+        lines.push(format!(
+            "  added:    {columns} for values of another type; see `skipprd schema -p {pipeline}`"
+        ));
+    }
     if *dead_letters > 0 {
         let kinds = by_kind(&summary.dead_letters_by_code);
         lines.push(format!("  rejected: {kinds}; see `skipprd df -p {pipeline} --deadletters`"));

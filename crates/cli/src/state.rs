@@ -105,7 +105,8 @@ pub fn status(global: &Global, args: &args::Status) -> Result<()> {
     let mut reports = Vec::new();
     for name in args.choice.all(&project)? {
         let state = project.home(name)?.state()?;
-        let (rows, dead_letters) = (sum(&state, Table::rows), state.dead_letters.rows());
+        let (rows, dead_letters) =
+            (sum(&state, Table::rows), state.dead_letters.rows() + state.withheld.rows());
         let backlog =
             if project.config.has_sink(name) { sum(&state, Table::rows_in_wal) } else { 0 };
         if args.output == ReportStyle::Json {
@@ -148,7 +149,7 @@ pub fn reset(global: &Global, args: &args::Reset) -> Result<bool> {
         format!("the schema of {}", count(state.namespaces.len() as u64, "namespace")),
         format!("the progress through {}", count(state.checkpoints.len() as u64, "input")),
         format!("{} that only the WAL holds", count(sum(&state, Table::rows_in_wal), "row")),
-        count(state.dead_letters.rows_in_wal(), "dead letter"),
+        count(state.dead_letters.rows_in_wal() + state.withheld.rows(), "dead letter"),
     ] {
         terminal::note(format!("  - {loss}"));
     }

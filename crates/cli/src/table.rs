@@ -1,7 +1,7 @@
 //! Rows as a table for people.
 
 use skippr_error::Result;
-use skippr_schema::{Field, Schema, Type};
+use skippr_schema::{Field, Schema};
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 use crate::terminal::{self, count, printable};
@@ -25,11 +25,7 @@ pub fn print(title: &str, schema: &Schema, rows: &[Vec<Option<String>>], total: 
         let cells: Vec<String> =
             [field.name.clone(), field.ty.to_string()].into_iter().chain(values).collect();
         let width = cells.iter().map(|cell| cell.width()).max().unwrap_or(0).min(WIDEST);
-        Column {
-            cells,
-            width,
-            is_number: matches!(field.ty, Type::Long | Type::Double | Type::Decimal { .. }),
-        }
+        Column { cells, width, is_number: field.ty.is_number() }
     };
     let mut columns: Vec<Column> = schema.fields.iter().enumerate().map(column).collect();
     if let Some((screen, _)) = terminal_size::terminal_size_of(std::io::stdout()) {

@@ -37,6 +37,19 @@ impl JsonSchema for Secret {
     }
 }
 
+/// Stands in a schema for text, a number or a boolean, as YAML reads it.
+pub(crate) struct Literal;
+
+impl JsonSchema for Literal {
+    fn schema_name() -> Cow<'static, str> {
+        "Literal".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({"type": ["string", "number", "boolean"]})
+    }
+}
+
 /// What a connector's entry does for a pipeline.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
@@ -70,6 +83,8 @@ impl Role {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Kind {
     Text,
+    /// A number or a boolean if it reads as one and has no quotes, and else text.
+    Literal,
     Secret,
     Boolean,
     Integer {
@@ -112,6 +127,7 @@ impl Kind {
                 Kind::Map(Box::new(Kind::of(&schema["additionalProperties"])))
             }
             Some("object") => Kind::Object(fields_of(schema)),
+            _ if schema["type"][1] == "number" => Kind::Literal,
             _ if schema["writeOnly"] == true => Kind::Secret,
             _ => Kind::Text,
         }

@@ -7,7 +7,7 @@ use skippr_error::{Error, Result, suggest};
 
 use crate::catalog::Kind;
 use crate::env::{Env, split_reference};
-use crate::yaml::Node;
+use crate::yaml::{Entry, Node};
 
 pub(crate) struct Checker<'a> {
     pub file: &'a str,
@@ -59,7 +59,9 @@ impl Checker<'_> {
             if !is_unset || matches!(member, Kind::Object(_)) {
                 let path = format!("{}.{}", place.path, entry.key);
                 let place = Place { path: path.trim_start_matches('.'), line: entry.line };
-                values.insert(entry.key.clone(), self.value(&entry.value, member, place)?);
+                let literal = literal(entry).filter(|_| *member == Kind::Literal);
+                let value = literal.map_or_else(|| self.value(&entry.value, member, place), Ok)?;
+                values.insert(entry.key.clone(), value);
             }
         }
         let missing = kind.fields().iter().find(|f| f.required && !values.contains_key(&f.name));
@@ -86,7 +88,7 @@ impl Checker<'_> {
             None => text.into(),
         };
         let value = match kind {
-            Kind::Text | Kind::Secret => Some(text.into()),
+            Kind::Text | Kind::Literal | Kind::Secret => Some(text.into()),
             Kind::Boolean => match &*text.to_lowercase() {
                 "true" | "yes" | "on" => Some(true.into()),
                 "false" | "no" | "off" => Some(false.into()),
@@ -121,6 +123,7 @@ impl Checker<'_> {
     fn mismatch(&self, kind: &Kind, place: Place) -> Error {
         let fix = match kind {
             Kind::Text | Kind::Secret => "write one piece of text, in quotes if need be".into(),
+            Kind::Literal => "write text, a number, true or false".into(),
             Kind::Boolean => "write true or false".into(),
             Kind::Integer { min, max: u64::MAX } => format!("write a whole number from {min} up"),
             Kind::Integer { min, max } => format!("write a whole number from {min} to {max}"),
@@ -138,6 +141,14 @@ impl Checker<'_> {
         let subject = if place.path.is_empty() { "the file" } else { place.path };
         self.error(place.line, format!("{subject} has a value that it cannot take")).fix(fix)
     }
+}
+
+/// A number or a boolean that prints back as it was typed. So `1.10` and `007` stay text.
+fn literal(entry: &Entry) -> Option<Value> {
+    let Node::Scalar(text) = &entry.value else { return None };
+    let value: Value = serde_json::from_str(text).ok().filter(|_| entry.is_plain)?;
+    let printed = value.to_string();
+    ((value.is_number() || value.is_boolean()) && printed == *text).then_some(value)
 }
 
 /// Splits at commas, but not inside the braces of a pattern such as `*.{csv,tsv}`.

@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
+
+use crate::catalog::{Literal, Secret};
 
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 pub struct Settings {
@@ -60,6 +62,11 @@ pub struct PipelineOptions {
     /// Commit a stream's rows, and deliver any rows, when they have waited this long. Default: 60.
     #[schemars(range(max = 31_536_000))]
     pub buffer_threshold_seconds: Option<u64>,
+    /// Adds the columns `_skippr_source` and `_skippr_loaded_at`. Default: `false`.
+    pub lineage: Option<bool>,
+    /// Changes to each record, before its types are inferred.
+    #[serde(default)]
+    pub transform: TransformOptions,
     #[serde(flatten)]
     pub defaults: NamespaceOptions,
     /// Settings for single namespaces, in place of the pipeline's.
@@ -68,6 +75,51 @@ pub struct PipelineOptions {
     /// Bounds on the input. A record past one is a dead letter.
     #[serde(default)]
     pub limits: LimitOptions,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct TransformOptions {
+    /// The field that holds the records, such as `data.items`. The rest of its document is not kept.
+    pub record_field_path: Option<String>,
+    /// Fields to leave out, such as `user.password`.
+    pub drop_fields: Vec<String>,
+    /// Fields to replace by their HMAC-SHA256, in hex.
+    pub hash_fields: Vec<String>,
+    /// The key for `hash_fields`. With another key, the same value has another hash.
+    pub hash_key: Option<Secret>,
+    /// New names by field, such as `user.mail: email`.
+    pub rename_fields: BTreeMap<String, String>,
+    /// Constants to add to each record, such as `region: eu`.
+    #[serde(deserialize_with = "in_order")]
+    #[schemars(with = "BTreeMap<String, Literal>")]
+    pub inject_fields: Vec<(String, serde_json::Value)>,
+    /// Makes each nested field a column of its own: `a.b` gives `a_b`. Default: `false`.
+    pub flatten_events: Option<bool>,
+    /// Fields whose values, joined by `_`, name each record's namespace.
+    pub namespace_fields: Vec<String>,
+    /// Columns by whose values a sink of files makes folders, such as `country=FR`.
+    pub batch_partition_fields: Vec<String>,
+    /// Columns of which the first with a time makes folders, such as `year=2026/month=12`.
+    pub batch_time_fields: Vec<String>,
+    /// The smallest folder of time. Default: `day`.
+    pub batch_time_unit: Option<TimeUnit>,
+}
+
+fn in_order<'de, D: Deserializer<'de>>(
+    map: D,
+) -> Result<Vec<(String, serde_json::Value)>, D::Error> {
+    serde_json::Map::deserialize(map).map(|map| map.into_iter().collect())
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum TimeUnit {
+    Year,
+    Month,
+    Day,
+    Hour,
+    Minute,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]

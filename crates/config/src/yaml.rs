@@ -25,6 +25,8 @@ pub(crate) struct Entry {
     pub line: usize,
     /// From 0.
     pub column: usize,
+    /// The value is a scalar without quotes.
+    pub is_plain: bool,
 }
 
 impl PartialEq for Entry {
@@ -35,7 +37,7 @@ impl PartialEq for Entry {
 
 impl Entry {
     pub fn new(key: &str, value: Node) -> Self {
-        Self { key: key.into(), value, line: 0, column: 0 }
+        Self { key: key.into(), value, line: 0, column: 0, is_plain: false }
     }
 }
 
@@ -143,6 +145,7 @@ impl<'a> Tree<'a> {
                 (_, span) => return Err((span.start.line(), "a key must be text".into())),
             };
             let (event, span) = self.next()?;
+            let is_plain = matches!(event, Event::Scalar(_, ScalarStyle::Plain, ..));
             let value = self.node(event, span, depth + 1)?;
             if let Some(first) = entries.iter().find(|entry| entry.key == key) {
                 let problem = format!("\"{key}\" is already set on line {}", first.line);
@@ -151,9 +154,13 @@ impl<'a> Tree<'a> {
             match value {
                 Node::List(maps) if key == "<<" => inherited.extend(maps),
                 map if key == "<<" => inherited.push(map),
-                value => {
-                    entries.push(Entry { key, value, line: start.line(), column: start.col() })
-                }
+                value => entries.push(Entry {
+                    key,
+                    value,
+                    line: start.line(),
+                    column: start.col(),
+                    is_plain,
+                }),
             }
         }
         for entry in inherited.iter().flat_map(Node::entries) {

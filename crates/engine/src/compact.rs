@@ -18,7 +18,7 @@ const LARGE_BYTES: u64 = 32 << 20;
 const TINY_BYTES: u64 = 1 << 20;
 
 pub(crate) fn compact(pipeline: &Pipeline, log: &mut Log) -> Result<()> {
-    let kept = log.state().tables().filter(|(id, _)| pipeline.sink_for(id.role()).is_none());
+    let kept = log.state().tables().filter(|(id, _)| pipeline.sink_of(id).is_none());
     let runs =
         kept.map(|(id, table)| (id, run_to_merge(&table.segments[table.loading..]).to_vec()));
     for (table, run) in runs.filter(|(_, run)| !run.is_empty()).collect::<Vec<_>>() {

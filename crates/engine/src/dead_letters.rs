@@ -1,5 +1,6 @@
 //! The table of records that could not land.
 
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, LazyLock};
 
 use arrow_array::builder::{ArrayBuilder, Int64Builder, StringBuilder};
@@ -51,6 +52,7 @@ pub(crate) fn of_namespace(letters: &RecordBatch, namespace: &str) -> Result<Rec
 /// The dead letters of one piece.
 pub(crate) struct DeadLetters<'a> {
     piece: &'a Piece,
+    namespace: &'a str,
     /// A place in the chunk, and its line.
     counted: (usize, u64),
     time: i64,
@@ -61,9 +63,10 @@ pub(crate) struct DeadLetters<'a> {
 }
 
 impl<'a> DeadLetters<'a> {
-    pub fn new(piece: &'a Piece) -> Self {
+    pub fn new(piece: &'a Piece, namespace: &'a str) -> Self {
         Self {
             piece,
+            namespace,
             counted: (0, piece.chunk.line),
             time: chrono::Utc::now().timestamp_micros(),
             texts: std::array::from_fn(|_| StringBuilder::with_capacity(0, 0)),
@@ -78,8 +81,15 @@ impl<'a> DeadLetters<'a> {
         let line = self.counted.1 + chunk.lines_in(self.counted.0..reject.range.start);
         self.counted = (reject.range.start, line);
         let position = chunk.offset + reject.range.start as u64;
-        let raw = &chunk.text[reject.range.clone()];
-        let unique = format!("{}\n{position}\n{}", input.name, self.time);
+        let raw = &*reject.record(chunk);
+        // The records of one envelope share its position.
+        static SERIAL: AtomicU64 = AtomicU64::new(0);
+        let unique = format!(
+            "{}\n{position}\n{}\n{}",
+            input.name,
+            self.time,
+            SERIAL.fetch_add(1, Ordering::Relaxed)
+        );
 
         let [id, record, error, code, base64] = &mut self.texts;
         id.append_value(format!("{:032x}", xxh3_128(unique.as_bytes())));
@@ -103,7 +113,7 @@ impl<'a> DeadLetters<'a> {
             self.texts.map(|mut text| ArrayBuilder::finish(&mut text));
         let arrays = vec![
             id,
-            repeated(&input.namespace),
+            repeated(self.namespace),
             record,
             error,
             code,

@@ -44,9 +44,7 @@ pub(crate) fn undelivered<'s>(
     pipeline: &Pipeline,
     state: &'s State,
 ) -> impl Iterator<Item = (TableId, &'s Table)> {
-    state
-        .tables()
-        .filter(|(id, t)| pipeline.sink_for(id.role()).is_some() && !t.segments.is_empty())
+    state.tables().filter(|(id, t)| pipeline.sink_of(id).is_some() && !t.segments.is_empty())
 }
 
 pub(crate) fn load_id(
@@ -58,7 +56,7 @@ pub(crate) fn load_id(
     // A namespace may be called "deadletters" too, and share the sink.
     let (suffix, namespace) = match table {
         TableId::Rows(name) => ("", &**name),
-        TableId::DeadLetters => (".rejected", dead_letters::NAMESPACE),
+        TableId::DeadLetters | TableId::Withheld => (".rejected", dead_letters::NAMESPACE),
     };
     let pipeline = format!("{}{suffix}", pipeline.label);
     LoadId { pipeline, state: state.id.clone(), namespace: namespace.into(), sequence }
@@ -67,7 +65,7 @@ pub(crate) fn load_id(
 pub(crate) fn schema_of<'s>(state: &'s State, table: &TableId) -> &'s Schema {
     match table {
         TableId::Rows(name) => &state.namespaces[name].schema,
-        TableId::DeadLetters => &dead_letters::columns().stored,
+        TableId::DeadLetters | TableId::Withheld => &dead_letters::columns().stored,
     }
 }
 
@@ -132,12 +130,12 @@ impl<'a> Delivery<'a> {
         let mut has_delivered = false;
         loop {
             let next = undelivered(self.pipeline, log.state()).next();
-            let Some((table, sink)) =
-                next.and_then(|(id, _)| Some((id.clone(), self.pipeline.sink_for(id.role())?)))
+            let Some((role, sink, table)) =
+                next.and_then(|(id, _)| Some((id.role()?, self.pipeline.sink_of(&id)?, id)))
             else {
                 return if has_delivered { self.pipeline.home.tidy(log) } else { Ok(()) };
             };
-            self.bind(table.role(), log)?;
+            self.bind(role, log)?;
             self.deliver_one(table, sink, log)?;
             has_delivered = true;
         }
@@ -153,7 +151,9 @@ impl<'a> Delivery<'a> {
             id: load_id(self.pipeline, log.state(), &id, table.finished_loads + 1),
             schema: schema_of(log.state(), &id),
             segments: &table.segments[..table.loading],
-            store: log.store(),
+            partitioning: Some(&self.pipeline.partitioning)
+                .filter(|own| !own.is_empty() && id.role() == Some(Role::Rows)),
+            home: &self.pipeline.home,
         };
         sink.deliver(&load)?;
         log::info!(
@@ -172,7 +172,8 @@ impl<'a> Delivery<'a> {
         }
         let (state, name) = (log.state(), &self.pipeline.name);
         let sink = self.pipeline.sink_for(role);
-        let (destination, former) = (sink.map(Sink::destination), state.destinations.get(&role));
+        let (destination, former) =
+            (self.pipeline.destination(role), state.destinations.get(&role));
         if destination.as_ref() != former {
             if let Some(former) =
                 state.destination_with_rows(role).filter(|_| !self.options.accept_new_sink)

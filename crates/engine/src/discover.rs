@@ -9,8 +9,9 @@ use skippr_wal::Change;
 
 use crate::draft::Purpose;
 use crate::events::{Event, Reporter};
-use crate::pass::{Outcome, Pass, report_evolution, review};
+use crate::pass::{Outcome, Pass};
 use crate::pipeline::Pipeline;
+use crate::review::{report_evolution, review};
 use crate::sync::Stop;
 
 /// Returns whether all of the input could be read. Failures are reported as events.

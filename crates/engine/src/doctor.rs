@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 use skippr_error::{Error, Result};
-use skippr_wal::{Role, disk};
+use skippr_wal::{Role, State, disk};
 
 use crate::pipeline::Pipeline;
 
@@ -43,18 +43,19 @@ impl Check {
 /// `offline` leaves the source and the sinks alone.
 pub fn doctor(pipeline: &Pipeline, offline: bool) -> Vec<Check> {
     let subject = |part: &str| format!("{} {part}", pipeline.name);
-    let mut checks = vec![Check::of(&subject("state"), check_state(pipeline))];
+    let state = pipeline.home.state();
+    let mut checks = vec![Check::of(&subject("state"), check_state(pipeline, &state))];
     if !offline {
         checks.push(Check::of(&subject("source"), pipeline.source.check()));
     }
-    let state = pipeline.home.state().unwrap_or_default();
+    let state = state.unwrap_or_default();
     for (role, part) in [(Role::Rows, "sink"), (Role::DeadLetters, "dead-letter sink")] {
         let sink = pipeline.sink_for(role);
         checks
             .extend(sink.filter(|_| !offline).map(|sink| Check::of(&subject(part), sink.check())));
 
         if let Some(former) = state.destination_with_rows(role)
-            && sink.is_none_or(|sink| sink.destination() != *former)
+            && pipeline.destination(role).as_ref() != Some(former)
         {
             let changed = Error::config(format!("it has changed; earlier rows went to {former}"))
                 .fix(format!(
@@ -70,10 +71,10 @@ pub fn doctor(pipeline: &Pipeline, offline: bool) -> Vec<Check> {
     checks
 }
 
-fn check_state(pipeline: &Pipeline) -> Result<String> {
+fn check_state(pipeline: &Pipeline, state: &Result<State>) -> Result<String> {
     let folder = pipeline.home.folder();
     disk::check_writable(folder)
         .map_err(|error| Error::io(format!("cannot write to {}", folder.display()), &error))?;
-    pipeline.check_pins(&pipeline.home.state()?)?;
+    pipeline.check_pins(state.as_ref().map_err(Error::clone)?)?;
     Ok(format!("kept in {}", folder.display()))
 }

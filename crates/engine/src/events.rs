@@ -57,6 +57,8 @@ pub struct SyncSummary {
     pub dead_letters_by_code: BTreeMap<&'static str, u64>,
     pub repairs: u64,
     pub repairs_by_kind: BTreeMap<&'static str, u64>,
+    /// Files whose layout, and columns whose reading, had to be guessed.
+    pub guesses_by_kind: BTreeMap<&'static str, u64>,
     /// Sibling columns that this run added, as `namespace.column`.
     pub siblings: Vec<String>,
     pub undelivered_rows: u64,

@@ -52,7 +52,7 @@ impl Home {
 
     pub(crate) fn claim(&self, pipeline: &str) -> Result<Writer> {
         let failure = || format!("cannot write to {}", self.folder.display());
-        let scratch = self.folder.join(SCRATCH);
+        let scratch = self.scratch_folder();
         disk::create_folder(&scratch).context(failure)?;
         let mut lock = self.lock_file(WRITER_LOCK).context(failure)?;
         match lock.try_lock() {
@@ -106,7 +106,11 @@ impl Home {
     }
 
     pub(crate) fn scratch_file(&self) -> Result<NamedTempFile> {
-        disk::scratch_file(&self.folder.join(SCRATCH)).context(|| self.write_failure())
+        disk::scratch_file(&self.scratch_folder()).context(|| self.write_failure())
+    }
+
+    pub(crate) fn scratch_folder(&self) -> PathBuf {
+        self.folder.join(SCRATCH)
     }
 
     pub(crate) fn write_failure(&self) -> String {

@@ -4,12 +4,12 @@ use std::io::Cursor;
 
 use skippr_error::{Error, Result};
 use skippr_formats::arrow::Columns;
-use skippr_formats::output::write_json_lines;
-use skippr_formats::read_json_lines;
+use skippr_formats::output::{read_json_lines, write_json_lines};
 use skippr_schema::{Changes, Declaration, Schema, changes, declare};
 use skippr_wal::{Change, Log, Segment, TableId, random_id};
 
 use crate::compact::write_segment;
+use crate::draft::is_lineage;
 use crate::home::Home;
 use crate::pipeline::Pipeline;
 use crate::sink::read_segment;
@@ -24,13 +24,17 @@ pub fn apply(
     let mut writer = pipeline.home.claim(name)?;
     let namespaces = &writer.log.state().namespaces;
     if !namespaces.contains_key(namespace) && !namespaces.is_empty() {
-        return Err(Error::config(format!("pipeline \"{name}\" has no namespace \"{namespace}\""))
-            .fix(skippr_error::suggest(namespace, namespaces.keys())));
+        return Err(pipeline.no_namespace(namespace, writer.log.state()));
     }
     let saved = namespaces.get(namespace).cloned().unwrap_or_default();
     let schema = declare(&saved.schema, declarations)
         .map_err(|(field, fix)| Error::config(format!("cannot declare \"{field}\"")).fix(fix))?;
     let changes = changes(&saved.schema, &schema);
+
+    if let Some(own) = changes.retyped.iter().find(|path| is_lineage(path)) {
+        return Err(Error::config(format!("cannot declare \"{own}\""))
+            .fix("leave it out: its type is fixed"));
+    }
 
     let mut with_rows = Vec::new();
     saved.schema.visit(|path, field| {
@@ -74,7 +78,7 @@ fn convert(
     let batches = read_segment(segment, home.store(), old)?.flat_map(|batch| {
         let mut text = Vec::new();
         match batch.and_then(|rows| write_json_lines(&rows, &mut text).map_err(|_| lossy.clone())) {
-            Ok(()) => read_json_lines(Box::new(Cursor::new(text)), &columns.stored)
+            Ok(()) => read_json_lines(Box::new(Cursor::new(text)), old, &columns.stored)
                 .map(|converted| converted.map_err(|_| lossy.clone()))
                 .collect(),
             Err(error) => vec![Err(error)],

@@ -1,10 +1,10 @@
 //! One pass over a source, cut into drafts. `sync` commits each; `discover` looks at the first.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::time::Duration;
 
 use skippr_error::{Error, Result};
-use skippr_schema::{Reading, Schema, Type, changes};
+use skippr_formats::Transform;
 use skippr_wal::{Move, State};
 
 use crate::draft::{Draft, Finished, Purpose};
@@ -39,6 +39,9 @@ pub(crate) struct Pass<'a> {
     failed: HashSet<String>,
     unreported: Vec<Error>,
     warned: HashSet<String>,
+    /// Since the last draft, by kind.
+    guesses: BTreeMap<&'static str, u64>,
+    has_records: bool,
     ended: Option<bool>,
     progress: (u64, Option<u64>, u64),
 }
@@ -67,6 +70,8 @@ impl<'a> Pass<'a> {
             failed: HashSet::new(),
             unreported,
             warned: HashSet::new(),
+            guesses: BTreeMap::new(),
+            has_records: false,
             ended: None,
             progress: (0, None, 0),
         })
@@ -109,13 +114,19 @@ impl<'a> Pass<'a> {
             intake::pending(objects, &state.checkpoints, &self.failed, |w| warnings.push(w))?;
         self.progress = (0, Some(pending.iter().map(|pending| pending.object.bytes).sum()), 0);
         log::info!("{}: {} of {} inputs to read", self.pipeline.name, pending.len(), objects.len());
-        self.intake = Some(Intake::of_objects(self.pipeline, pending)?);
+        self.intake = Some(Intake::of_objects(self.pipeline, pending, self.failed.clone())?);
         self.warn(warnings);
         Ok(())
     }
 
     fn take(&mut self, window: Window, state: &State) -> Result<Outcome> {
         self.warn(window.warnings);
+        for guess in
+            window.guesses.into_iter().filter(|guess| self.warned.insert(guess.warning.clone()))
+        {
+            *self.guesses.entry(guess.kind).or_default() += 1;
+            self.reporter.warn(guess.warning);
+        }
         for (key, error) in window.failures.into_iter().rev() {
             if intake::is_partly_loaded(&key, &state.checkpoints) {
                 self.reporter.warn(format!(
@@ -135,6 +146,7 @@ impl<'a> Pass<'a> {
         *bytes += window.bytes_read;
         drop(window.pieces);
         let (bytes, total_bytes, records) = (*bytes, *total_bytes, *records);
+        self.has_records |= records > 0;
         self.reporter.emit(Event::Progress { bytes, total_bytes, records });
 
         let is_ready = window.is_last || window.is_due || self.draft.is_full();
@@ -146,7 +158,15 @@ impl<'a> Pass<'a> {
 
     fn cut(&mut self, is_due: bool) -> Result<Outcome> {
         let draft = std::mem::replace(&mut self.draft, Draft::new(self.pipeline, self.purpose));
-        Ok(Outcome::Drafted { finished: draft.finish()?, is_due })
+        let mut finished = draft.finish()?;
+        finished.written.tally.guesses = std::mem::take(&mut self.guesses);
+        let unmatched = self.pipeline.transform.iter().flat_map(Transform::warnings);
+        for (problem, nearest) in
+            unmatched.filter(|(problem, _)| self.has_records && self.warned.insert(problem.clone()))
+        {
+            self.reporter.warn(format!("{problem}; {nearest}"));
+        }
+        Ok(Outcome::Drafted { finished, is_due })
     }
 
     /// A pass that starts over does not repeat itself.
@@ -154,67 +174,5 @@ impl<'a> Pass<'a> {
         for warning in warnings.into_iter().filter(|warning| self.warned.insert(warning.clone())) {
             self.reporter.warn(warning);
         }
-    }
-}
-
-/// Reports how a namespace's schema has changed.
-pub(crate) fn report_evolution(reporter: &Reporter, namespace: &str, old: &Schema, new: &Schema) {
-    let changes = changes(old, new);
-    if !changes.is_empty() {
-        reporter.emit(Event::SchemaEvolved {
-            namespace: namespace.into(),
-            fields_added: changes.added,
-            fields_changed: changes.retyped,
-            fields_removed: changes.removed,
-        });
-    }
-}
-
-/// Warns of what a person would not expect in a schema. Returns the siblings that are new in it.
-pub(crate) fn review(
-    pipeline: &Pipeline,
-    reporter: &Reporter,
-    namespace: &str,
-    old: &Schema,
-    new: &Schema,
-) -> Vec<String> {
-    let (mut loaded, mut paths, mut siblings) = (HashSet::new(), Vec::new(), Vec::new());
-    let mut unused_pins = if old.is_settled() { Vec::new() } else { pipeline.pins(namespace) };
-    old.visit(|path, field| loaded.extend(field.loaded.then(|| path.to_owned())));
-    new.visit(|path, field| {
-        unused_pins.retain(|pin| !pin.names(path, field));
-        paths.push(path.to_owned());
-if let Some(doubt) = doubt_about(field.reading).filter(|_| field.ty == Type::String && !loaded.contains(path)) {
-reporter.warn(format!("{namespace}: \"{path}\" stays text, since {doubt}"));
-}
-        let is_guessed = pipeline.source.read_options().decimal_separator.is_none() && !loaded.contains(path);
-let has_separators = matches!(field.reading, Reading::DecimalPoint | Reading::DecimalComma);
-if let Some(like) = field.reading.example().filter(|_| is_guessed && has_separators) {
-reporter.warn(format!("{namespace}: \"{path}\" was read as numbers like {like}; decimal_separator or a pinned type overrides this"));
-}
-if let Some(main) = field.sibling_of.as_ref().filter(|_| !loaded.contains(path)) {
-            let parent = &path[..path.len() - field.name.len()];
-            siblings.push(format!("{namespace}.{path}"));
-            reporter.warn(format!(
-                "{namespace}: values that do not fit the type of \"{parent}{main}\" go to \"{path}\""
-            ));
-        }
-    });
-    for pin in unused_pins {
-        let nearest = skippr_error::suggest(&pin.field, &paths);
-        reporter.warn(format!("{namespace} has no field \"{}\" to pin; {nearest}", pin.field));
-    }
-    siblings
-}
-
-fn doubt_about(reading: Reading) -> Option<&'static str> {
-    match reading {
-        Reading::UndecidedDate => {
-            Some("its dates can be read day first or month first; date_format decides")
-        }
-        Reading::UndecidedNumber => Some(
-            "its numbers can be read with either separator as the point; decimal_separator decides",
-        ),
-        _ => None,
     }
 }

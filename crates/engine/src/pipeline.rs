@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use skippr_config::{NamespaceOptions, OnSchemaChange, PipelineOptions};
+use skippr_config::{NamespaceOptions, OnSchemaChange, PipelineOptions, Secret, TransformOptions};
 use skippr_error::{Error, Result};
-use skippr_formats::Limits;
+use skippr_formats::{Limits, RuleError, Transform, TransformRules, Unpacker};
 use skippr_schema::{Pin, Rules};
-use skippr_wal::{Role, State};
+use skippr_wal::{Role, State, TableId};
 
 use crate::home::Home;
+use crate::partition::Partitioning;
 use crate::sink::Sink;
 use crate::source::Source;
 
@@ -22,6 +23,8 @@ pub struct Pipeline {
     pub sink: Option<Arc<dyn Sink>>,
     pub deadletter_sink: Option<Arc<dyn Sink>>,
     pub home: Home,
+    pub(crate) transform: Option<Transform>,
+    pub(crate) partitioning: Partitioning,
     options: PipelineOptions,
     /// By namespace. `None` has those of the whole pipeline.
     pins: BTreeMap<Option<String>, Vec<Pin>>,
@@ -50,7 +53,57 @@ impl Pipeline {
             pins.insert(Some(namespace.clone()), pins_of(own, &["namespaces", namespace])?);
         }
         let (name, label) = (name.to_owned(), name.to_owned());
-        Ok(Self { name, label, source, sink: None, deadletter_sink: None, home, options, pins })
+        let transform =
+            transform(&options.transform).map_err(|RuleError { option, problem, fix }| {
+                Error::config(format!("{}: {option} {problem}", place(&["transform", option])))
+                    .fix(fix)
+            })?;
+        let partitioning = Partitioning::new(&options.transform);
+        Ok(Self {
+            name,
+            label,
+            source,
+            sink: None,
+            deadletter_sink: None,
+            home,
+            transform,
+            partitioning,
+            options,
+            pins,
+        })
+    }
+
+    pub(crate) fn sink_of(&self, table: &TableId) -> Option<&dyn Sink> {
+        self.sink_for(table.role()?)
+    }
+
+    /// Where a role's rows go, as the log records it.
+    pub(crate) fn destination(&self, role: Role) -> Option<String> {
+        let sink = self.sink_for(role)?;
+        Some(
+            match self
+                .partitioning
+                .describe()
+                .filter(|_| role == Role::Rows && sink.has_partitions())
+            {
+                Some(keys) => format!("{} by {keys}", sink.destination()),
+                None => sink.destination(),
+            },
+        )
+    }
+
+    pub(crate) fn no_namespace(&self, name: &str, state: &State) -> Error {
+        Error::config(format!("pipeline \"{}\" has no namespace \"{name}\"", self.name))
+            .fix(skippr_error::suggest(name, state.namespaces.keys()))
+    }
+
+    pub(crate) fn has_lineage(&self) -> bool {
+        self.options.lineage.unwrap_or(false)
+    }
+
+    pub(crate) fn unpacker(&self) -> Unpacker {
+        let options = self.source.read_options().clone();
+        Unpacker { options, limits: self.limits(), scratch: self.home.scratch_folder() }
     }
 
     pub(crate) fn sink_for(&self, role: Role) -> Option<&dyn Sink> {
@@ -135,4 +188,26 @@ impl Pipeline {
         }
         conflict.map_or(Ok(()), Err)
     }
+}
+
+fn transform(options: &TransformOptions) -> Result<Option<Transform>, RuleError> {
+    if options.batch_time_unit.is_some() && options.batch_time_fields.is_empty() {
+        let (problem, fix) = ("has no time to go by".into(), "name a column in batch_time_fields");
+        return Err(RuleError { option: "batch_time_unit", problem, fix });
+    }
+    let partition_fields = options.batch_partition_fields.iter().chain(&options.batch_time_fields);
+    Transform::new(&TransformRules {
+        record_field_path: options
+            .record_field_path
+            .as_deref()
+            .filter(|path| !path.trim().is_empty()),
+        drop_fields: &options.drop_fields,
+        hash_fields: &options.hash_fields,
+        hash_key: options.hash_key.as_ref().map(Secret::expose),
+        rename_fields: options.rename_fields.iter().map(|(from, to)| (&**from, &**to)).collect(),
+        inject_fields: options.inject_fields.iter().map(|(name, value)| (&**name, value)).collect(),
+        flatten_events: options.flatten_events.unwrap_or(false),
+        namespace_fields: &options.namespace_fields,
+        partition_fields: partition_fields.map(String::as_str).collect(),
+    })
 }

@@ -38,17 +38,27 @@ impl<'a> Dataset<'a> {
         self.state.namespaces.keys().map(String::as_str).collect()
     }
 
-    /// The dead letters of one namespace, which may have no row to its name.
-    pub fn dead_letters_of<'r>(
+    /// All dead letters, or those of one namespace, which may have no row to its name.
+    pub fn dead_letters<'r>(
         &'r self,
-        namespace: &str,
+        namespace: Option<&'r str>,
         reporter: &'r Reporter,
     ) -> Result<Rows<'r>> {
+        let all = || -> Result<Rows<'r>> {
+            let (shared, withheld) = (
+                self.rows(&TableId::DeadLetters, reporter)?,
+                self.rows(&TableId::Withheld, reporter)?,
+            );
+            Ok(Rows {
+                total: shared.total + withheld.total,
+                batches: Box::new(shared.batches.chain(withheld.batches)),
+                ..shared
+            })
+        };
+        let Some(namespace) = namespace else { return all() };
         let own = || -> Result<Batches<'r>> {
-            let (namespace, all) =
-                (namespace.to_owned(), self.rows(&TableId::DeadLetters, reporter)?);
             Ok(Box::new(
-                all.batches.map(move |batch| dead_letters::of_namespace(&batch?, &namespace)),
+                all()?.batches.map(move |batch| dead_letters::of_namespace(&batch?, namespace)),
             ))
         };
         let total = own()?.map(|batch| Ok(batch?.num_rows() as u64)).sum::<Result<u64>>()?;
@@ -60,11 +70,7 @@ impl<'a> Dataset<'a> {
     pub fn rows<'r>(&'r self, id: &TableId, reporter: &'r Reporter) -> Result<Rows<'r>> {
         let table = self.state.table(id).ok_or_else(|| {
             let name = if let TableId::Rows(name) = id { name } else { "" };
-            Error::config(format!(
-                "pipeline \"{}\" has no namespace \"{name}\"",
-                self.pipeline.name
-            ))
-            .fix(skippr_error::suggest(name, self.namespaces()))
+            self.pipeline.no_namespace(name, &self.state)
         })?;
         let schema = schema_of(&self.state, id);
         let delivered = match table.delivered_rows {
@@ -82,9 +88,10 @@ impl<'a> Dataset<'a> {
         expected: u64,
         reporter: &'r Reporter,
     ) -> Result<Batches<'r>> {
-        let destination = self.state.destinations.get(&id.role()).map_or("a sink", String::as_str);
-        let sink =
-            self.pipeline.sink_for(id.role()).filter(|sink| sink.destination() == destination);
+        let former = id.role().and_then(|role| self.state.destinations.get(&role));
+        let destination = former.map_or("a sink", String::as_str);
+        let now = id.role().and_then(|role| self.pipeline.destination(role));
+        let sink = self.pipeline.sink_of(id).filter(|_| now.as_ref() == former);
         let sink = sink.ok_or_else(|| {
             Error::config(format!(
                 "the rows went to {destination}, which the config no longer names"

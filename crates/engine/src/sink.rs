@@ -8,6 +8,9 @@ use skippr_formats::{arrow, parquet};
 use skippr_schema::Schema;
 use skippr_wal::{Segment, Store};
 
+use crate::home::Home;
+use crate::partition::{Partitioning, split};
+
 pub type Batches<'a> = Box<dyn Iterator<Item = Result<RecordBatch>> + 'a>;
 
 /// A sink takes numbered loads and knows nothing of sources.
@@ -17,6 +20,11 @@ pub type Batches<'a> = Box<dyn Iterator<Item = Result<RecordBatch>> + 'a>;
 pub trait Sink: Send + Sync {
     /// Where the rows go, without credentials. If this changes, earlier rows are somewhere else.
     fn destination(&self) -> String;
+
+    /// Whether it lays rows out in the pipeline's partitions.
+    fn has_partitions(&self) -> bool {
+        false
+    }
 
     /// Reaches the sink without changing it, and says what it found.
     fn check(&self) -> Result<String>;
@@ -46,18 +54,44 @@ pub struct Load<'a> {
     /// May have grown since the segments were written, and between two tries.
     pub schema: &'a Schema,
     pub segments: &'a [Segment],
-    pub(crate) store: &'a dyn Store,
+    pub(crate) partitioning: Option<&'a Partitioning>,
+    pub(crate) home: &'a Home,
 }
 
 impl Load<'_> {
     /// A segment as it is stored: zstd Parquet, ready to copy.
     pub fn parquet(&self, segment: &Segment) -> Result<File> {
-        segment.open(self.store)
+        segment.open(self.home.store())
     }
 
     /// A segment's rows, with every column that has a type.
     pub fn batches(&self, segment: &Segment) -> Result<Batches<'static>> {
-        read_segment(segment, self.store, &arrow::Columns::of(self.schema).stored)
+        read_segment(segment, self.home.store(), &self.columns())
+    }
+
+    /// The schema of the batches.
+    pub fn columns(&self) -> Schema {
+        arrow::Columns::of(self.schema).stored
+    }
+
+    pub fn is_partitioned(&self) -> bool {
+        self.partitioning.is_some()
+    }
+
+    /// Calls `write` once with the path and the rows of each of a segment's partitions. The paths
+    /// are the same on every try. Without partitions there is one, which is empty.
+    pub fn each_partition(
+        &self,
+        segment: &Segment,
+        mut write: impl FnMut(&str, Batches) -> Result<()>,
+    ) -> Result<()> {
+        let Some(partitioning) = self.partitioning else {
+            return write("", self.batches(segment)?);
+        };
+        // Paths depend on the columns, and the segment's own do not grow between two tries.
+        let failure = || format!("cannot read {}", segment.locate(self.home.store()));
+        let own = parquet::column_names(self.parquet(segment)?).context(failure)?;
+        split(self.batches(segment)?, &self.columns(), &partitioning.beside(&own), self.home, write)
     }
 }
 

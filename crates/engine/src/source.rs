@@ -4,7 +4,7 @@ use std::io;
 use std::sync::Arc;
 
 use skippr_error::{Error, Result};
-use skippr_formats::{ReadOptions, Text};
+use skippr_formats::{Raw, ReadOptions, Text};
 use skippr_wal::Durable;
 
 /// A source says what there is and hands over bytes. Formats, schemas and checkpoints are the
@@ -26,6 +26,15 @@ pub trait Source: Send + Sync {
     /// Starts one pass over the input.
     fn open(&self) -> Result<Feed>;
 
+    /// Whether to read the file at `path` in an archive.
+    fn wants_member(&self, _path: &str) -> bool {
+        true
+    }
+
+    fn member_namespace(&self, archive: &Object, _path: &str) -> Option<String> {
+        archive.namespace.clone()
+    }
+
     /// These positions are in the WAL, so a queue may let go of them. `discover` never calls this.
     fn acknowledge(&self, _durable: &Durable) -> Result<()> {
         Ok(())
@@ -46,7 +55,7 @@ pub struct Listing {
 }
 
 /// Opens an object at its start. It is called again if a type widens late in a load.
-pub type Opener = Arc<dyn Fn() -> io::Result<Text> + Send + Sync>;
+pub type Opener = Arc<dyn Fn() -> io::Result<Raw> + Send + Sync>;
 
 /// A file, or anything like one: it has a name and can be read more than once.
 #[derive(Clone)]
@@ -69,4 +78,15 @@ pub struct Object {
 pub struct Stream {
     pub name: String,
     pub bytes: Text,
+}
+
+/// Hidden files, markers, unfinished downloads, and what editors, systems and skipprd leave behind.
+pub fn is_by_product(name: &str) -> bool {
+    const NAMES: [&str; 5] = ["_SUCCESS", "_temporary", "__MACOSX", "Thumbs.db", "desktop.ini"];
+    let is_our_log = name.starts_with("skipprd.") && name.ends_with(".log");
+    name.starts_with('.')
+        || name.starts_with("~$")
+        || name.ends_with(".crdownload")
+        || NAMES.contains(&name)
+        || is_our_log
 }

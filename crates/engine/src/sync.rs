@@ -14,8 +14,9 @@ use crate::deliver::{Backoff, Delivery, undelivered};
 use crate::draft::{Finished, Purpose, Tally};
 use crate::events::{Event, Reporter, SyncSummary};
 use crate::home::Writer;
-use crate::pass::{Outcome, Pass, report_evolution, review};
+use crate::pass::{Outcome, Pass};
 use crate::pipeline::Pipeline;
+use crate::review::{report_evolution, review};
 
 const STATUS_INTERVAL: Duration = Duration::from_secs(10);
 const NAP: Duration = Duration::from_millis(50);
@@ -221,7 +222,12 @@ impl<'a> Run<'a> {
             }
             let old = old.unwrap_or_default();
             report_evolution(self.reporter, &namespace, &old, &new);
-            self.siblings.extend(review(self.pipeline, self.reporter, &namespace, &old, &new));
+            let findings = review(self.pipeline, self.reporter, &namespace, &old, &new);
+            self.siblings.extend(findings.siblings);
+            findings
+                .guesses
+                .into_iter()
+                .for_each(|kind| *self.tally.guesses.entry(kind).or_default() += 1);
         }
         if let Some(first) = &written.tally.first_dead_letter {
             self.reporter.warn(match written.tally.dead_letters.values().sum::<u64>() {
@@ -332,6 +338,7 @@ impl<'a> Run<'a> {
             dead_letters_by_code: self.tally.dead_letters.clone(),
             repairs: self.tally.repairs.values().sum(),
             repairs_by_kind: self.tally.repairs.clone(),
+            guesses_by_kind: self.tally.guesses.clone(),
             siblings: self.siblings.clone(),
             undelivered_rows: undelivered(self.pipeline, self.writer.log.state())
                 .map(|(_, t)| t.rows_in_wal())

@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
 use arrow_array::{
-    Array, ArrayRef, ListArray, RecordBatch, RecordBatchOptions, StructArray, new_null_array,
+    Array, ArrayRef, ListArray, MapArray, RecordBatch, RecordBatchOptions, StructArray,
+    new_null_array,
 };
-use arrow_schema::extension::{ExtensionType, Json};
+use arrow_schema::extension::{ExtensionType, Json, Uuid};
 use arrow_schema::{ArrowError, DataType, FieldRef, Fields, SchemaRef, TimeUnit};
 use skippr_schema::{Field, Schema, Type};
 
@@ -57,9 +58,27 @@ pub(crate) fn element(ty: &Type) -> FieldRef {
     field("element", ty)
 }
 
+/// The names are those of Parquet's own layout, so a map reads back as it was written.
+pub(crate) fn entry_fields(key: &Type, value: &Type) -> Fields {
+    [Arc::new(field("key", key).as_ref().clone().with_nullable(false)), field("value", value)]
+        .into()
+}
+
+pub(crate) fn entries(fields: Fields) -> FieldRef {
+    Arc::new(arrow_schema::Field::new("key_value", DataType::Struct(fields), false))
+}
+
 fn field(name: &str, ty: &Type) -> FieldRef {
     let field = arrow_schema::Field::new(name, data_type(ty), true);
-    Arc::new(if *ty == Type::Json { field.with_extension_type(Json::default()) } else { field })
+    Arc::new(match ty {
+        Type::Json => field.with_extension_type(Json::default()),
+        Type::Uuid => field.with_extension_type(Uuid),
+        _ => field,
+    })
+}
+
+pub(crate) fn is_uuid(field: &arrow_schema::Field) -> bool {
+    field.extension_type_name() == Some(Uuid::NAME)
 }
 
 pub(crate) fn is_json(field: &arrow_schema::Field) -> bool {
@@ -79,6 +98,17 @@ pub(crate) fn data_type(ty: &Type) -> DataType {
         Type::TimestampNtz => DataType::Timestamp(TimeUnit::Microsecond, None),
         Type::Struct(children) => DataType::Struct(fields(children)),
         Type::Array(ty) => DataType::List(element(ty)),
+        Type::Byte => DataType::Int8,
+        Type::Short => DataType::Int16,
+        Type::Integer => DataType::Int32,
+        Type::Float => DataType::Float32,
+        Type::Time => DataType::Time64(TimeUnit::Microsecond),
+        Type::TimeNs => DataType::Time64(TimeUnit::Nanosecond),
+        Type::TimestampNs => DataType::Timestamp(TimeUnit::Nanosecond, Some("UTC".into())),
+        Type::TimestampNtzNs => DataType::Timestamp(TimeUnit::Nanosecond, None),
+        Type::Binary => DataType::Binary,
+        Type::Uuid => DataType::FixedSizeBinary(16),
+        Type::Map(key, value) => DataType::Map(entries(entry_fields(key, value)), false),
     }
 }
 
@@ -116,6 +146,17 @@ fn conform_array(array: &ArrayRef, target: &FieldRef) -> Result<ArrayRef, ArrowE
             let (_, offsets, values, nulls) = array.as_list::<i32>().clone().into_parts();
             let values = conform_array(&values, element)?;
             Arc::new(ListArray::try_new(element.clone(), offsets, values, nulls)?)
+        }
+        (DataType::Map(..), DataType::Map(entry, _)) => {
+            let (_, offsets, entries, nulls, _) = array.as_map().clone().into_parts();
+            let entries = conform_array(&(Arc::new(entries) as ArrayRef), entry)?;
+            Arc::new(MapArray::try_new(
+                entry.clone(),
+                offsets,
+                entries.as_struct().clone(),
+                nulls,
+                false,
+            )?)
         }
         (found, wanted) => {
             let name = target.name();

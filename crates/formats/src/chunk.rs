@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use crate::delimited::Table;
 use crate::reject::Reason;
+use crate::xml;
 
 /// Whole records, as UTF-8 text, with all that is needed to parse them on their own.
 #[derive(Clone, Debug)]
@@ -11,7 +12,7 @@ pub struct Chunk {
     pub text: Vec<u8>,
     /// Where the text starts in its input, after decompression and conversion to UTF-8.
     pub offset: u64,
-    /// The line on which the text starts, from 1.
+    /// The line on which the text starts, from 1. In a typed input, the row.
     pub line: u64,
     pub(crate) layout: Layout,
 }
@@ -22,6 +23,9 @@ pub(crate) enum Layout {
         in_array: bool,
     },
     Delimited(Arc<Table>),
+    Xml(Arc<xml::Records>),
+    /// The tagged lines of a typed input. The first of them is a sample, and no row.
+    Typed,
     /// One record that the reader already knows to be unusable.
     Rejected(Reason),
 }
@@ -31,6 +35,11 @@ impl Chunk {
     #[must_use]
     pub fn with_text(&self, text: Vec<u8>) -> Self {
         Self { text, offset: self.offset, line: self.line, layout: self.layout.clone() }
+    }
+
+    /// What [`Chunk::line`] counts, for messages.
+    pub fn unit(&self) -> &'static str {
+        if matches!(self.layout, Layout::Typed) { "row" } else { "line" }
     }
 
     /// The number of line ends in a part of the text.

@@ -2,12 +2,15 @@
 //!
 //! Decoding has three steps, of which only the first is sequential:
 //!
-//! 1. [`ChunkReader`] cuts a stream into [`Chunk`]s of whole records.
+//! 1. [`Unpacker`] turns any input into text, and [`ChunkReader`] cuts that into [`Chunk`]s of whole records.
 //! 2. [`shred`] parses a chunk once and notes, per field, where its values lie. It needs no schema.
+//!    A [`Transform`] does the same, and rewrites the records on the way.
 //! 3. [`build`] fills Arrow columns from those notes, under the schema that they led to.
 
 pub mod arrow;
+mod avro;
 mod build;
+mod cell;
 mod chunk;
 mod delimited;
 mod input;
@@ -17,18 +20,24 @@ mod options;
 mod outline;
 pub mod output;
 pub mod parquet;
-mod read_back;
 mod reject;
 mod repair;
 mod scan;
 mod shred;
+mod tagged;
+mod transform;
+mod typed;
+mod xml;
 
 pub use build::{Built, build};
 pub use chunk::Chunk;
-pub use input::{ChunkReader, Ending, Position, ReadError, Resumed, Step, Text, open_text};
+pub use input::{
+    ChunkReader, Content, Ending, Guess, Opened, Position, Raw, ReadError, Resumed, Step, Text,
+    Unpacker, zip,
+};
 pub use observe::observe;
 pub use options::{DecimalSeparator, Delimiter, Format, Limits, Quote, ReadOptions};
-pub use read_back::read_json_lines;
 pub use reject::{Reason, Reject};
 pub use repair::{Repair, Repairs};
 pub use shred::{Shred, shred};
+pub use transform::{Rewritten, RuleError, Transform, TransformRules};

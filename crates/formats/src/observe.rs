@@ -1,18 +1,21 @@
 //! From cells to the profile that inference reads: summed up per shred in parallel, then merged.
 
-use ahash::AHashMap;
+use ahash::{AHashMap, AHashSet};
 use skippr_schema::names::stem;
 use skippr_schema::{Kind, Origin, Profile, Shape, VOTERS};
 
+use crate::cell::{Cell, Detail, Token};
+use crate::chunk::Chunk;
 use crate::options::Limits;
 use crate::outline::{Outline, Outlines};
-use crate::shred::{Cell, Detail, Node, NodeId, ROOT, Shred, Token};
+use crate::shred::{Node, NodeId, Provenance, ROOT, Shred};
 
 #[derive(Debug, Default)]
 pub(crate) struct Summary {
     pub shapes: Vec<Shape>,
     pub objects: usize,
     pub arrays: usize,
+    pub maps: usize,
     /// Some container's contents were not all noted.
     pub partial: bool,
     /// Members that give one name and stand in one object.
@@ -20,27 +23,49 @@ pub(crate) struct Summary {
 }
 
 impl Shred {
-    pub(crate) fn summarize(&mut self, text: &[u8]) {
-        for id in 0..self.nodes.len() {
-            let clashes = clashes(&self.nodes, &self.nodes[id]);
-            self.nodes[id].summary = Summary { clashes, ..summarize(&self.nodes[id].cells, text) };
+    pub(crate) fn summarize(&mut self, chunk_text: &[u8], examines: bool) {
+        let summary = |node: &Node| {
+            let (cells, text) = (&node.cells, self.text(chunk_text));
+            let summary = if examines || self.is_typed {
+                examine(cells, text)
+            } else {
+                summarize(cells, text)
+            };
+            Summary { clashes: clashes(&self.nodes, node), ..summary }
+        };
+        let summaries: Vec<Summary> = self.nodes.iter().map(summary).collect();
+        self.nodes.iter_mut().zip(summaries).for_each(|(node, summary)| node.summary = summary);
+    }
+
+    /// Takes the second look at each value that columns from typed inputs call for.
+    pub fn examine(&mut self, chunk: &Chunk) {
+        if !self.is_typed {
+            self.summarize(&chunk.text, true);
         }
+    }
+}
+
+impl Summary {
+    #[inline(always)]
+    fn count_container(&mut self, cell: Cell) {
+        self.objects += usize::from(cell.token == Token::Object);
+        self.arrays += usize::from(cell.token == Token::Array);
+        self.maps += usize::from(cell.token == Token::Map);
+        self.partial |= cell.detail == Detail::Partial;
     }
 }
 
 fn summarize(cells: &[Cell], text: &[u8]) -> Summary {
     let mut summary = Summary::default();
     let mut scratch = Vec::new();
-    let (mut outlines, mut last_code) = (Outlines::default(), u32::MAX);
+    let (mut outlines, mut last_code) = (Outlines::default(), u64::MAX);
     for &cell in cells {
         let outline = Outline::of(cell, text);
         if outline.is_some_and(|outline| outlines.contains(outline)) {
             continue;
         }
         let Some(shape) = cell.shape(text, &mut scratch) else {
-            summary.objects += usize::from(cell.token == Token::Object);
-            summary.arrays += usize::from(cell.token == Token::Array);
-            summary.partial |= cell.detail == Detail::Partial;
+            summary.count_container(cell);
             continue;
         };
         if let Some(outline) = outline {
@@ -49,6 +74,17 @@ fn summarize(cells: &[Cell], text: &[u8]) -> Summary {
         let code = shape.code();
         if std::mem::replace(&mut last_code, code) != code && !summary.shapes.contains(&shape) {
             summary.shapes.push(shape);
+        }
+    }
+    summary
+}
+
+fn examine(cells: &[Cell], text: &[u8]) -> Summary {
+    let (mut summary, mut scratch, mut codes) = (Summary::default(), Vec::new(), AHashSet::new());
+    for &cell in cells {
+        match cell.examined_shape(text, &mut scratch) {
+            Some(shape) => summary.shapes.extend(codes.insert(shape.code()).then_some(shape)),
+            None => summary.count_container(cell),
         }
     }
     summary
@@ -76,15 +112,15 @@ fn clashes(nodes: &[Node], parent: &Node) -> Vec<(NodeId, NodeId)> {
 
 /// Adds a shred to `profile`. Shreds come in input order; `base` orders their chunks in the load.
 pub fn observe(profile: &mut Profile, shred: &Shred, base: u64, limits: &Limits) {
-    let has_semicolons = shred.has_semicolons;
-    Observer { nodes: &shred.nodes, base, limits, has_semicolons }.observe(profile, ROOT);
+    Observer { nodes: &shred.nodes, base, limits, provenance: shred.provenance }
+        .observe(profile, ROOT);
 }
 
 struct Observer<'a> {
     nodes: &'a [Node],
     base: u64,
     limits: &'a Limits,
-    has_semicolons: bool,
+    provenance: Provenance,
 }
 
 impl Observer<'_> {
@@ -97,21 +133,29 @@ impl Observer<'_> {
         profile.count += node.cells.len() as u64;
         profile.objects += node.summary.objects as u64;
         profile.arrays += node.summary.arrays as u64;
+        profile.maps += node.summary.maps as u64;
+        profile.is_xml |= self.provenance.is_xml;
         profile.overflowed |= node.summary.partial;
-        let cells = if self.has_semicolons {
+        let cells = if self.provenance.has_semicolons {
             &mut profile.semicolon_cells
         } else {
             &mut profile.other_cells
         };
         cells.extend(node.summary.shapes.iter().filter(|shape| shape.origin == Origin::Cell));
         profile.shapes.extend(&node.summary.shapes);
-        if first.token != Token::Untyped {
-            let vote = |cell: &Cell| Some((self.base + u64::from(cell.start), kind(cell.token)?));
+        let Summary { shapes, objects, arrays, maps, .. } = &node.summary;
+        let has_kinds =
+            objects + arrays + maps > 0 || shapes.iter().any(|shape| shape.origin != Origin::Cell);
+        if has_kinds {
+            let vote = |cell: &Cell| Some((self.base + u64::from(cell.start), kind(*cell)?));
             let room = VOTERS - profile.votes.len();
             profile.votes.extend(node.cells.iter().filter_map(vote).take(room));
         }
         if let Some(items) = node.items {
             self.observe(profile.items.get_or_insert_default(), items);
+        }
+        if let Some(keys) = node.map_keys {
+            self.observe(profile.map_keys.get_or_insert_default(), keys);
         }
         self.observe_members(profile, id);
     }
@@ -136,8 +180,10 @@ impl Observer<'_> {
     }
 }
 
-fn kind(token: Token) -> Option<Kind> {
-    match token {
+fn kind(cell: Cell) -> Option<Kind> {
+    match cell.token {
+        Token::Typed => (cell.detail != Detail::Missing).then(|| Kind::of_scalar(&cell.tag.ty())),
+        Token::Map => Some(Kind::Map),
         Token::Boolean => Some(Kind::Boolean),
         Token::Number => Some(Kind::Number),
         Token::String => Some(Kind::String),

@@ -6,6 +6,10 @@ use serde::Deserialize;
 use skippr_schema::Reading;
 
 use crate::delimited::NO_BYTE;
+use crate::xml;
+
+/// No record may nest deeper, whatever `limits.depth` says.
+pub(crate) const DEEPEST: usize = 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
@@ -14,6 +18,10 @@ pub enum Format {
     Jsonl,
     Csv,
     Tsv,
+    Xml,
+    Avro,
+    Parquet,
+    Arrow,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
@@ -77,7 +85,7 @@ pub struct ReadOptions {
     pub repair: Option<bool>,
     /// What separates the cells of delimited text. Guessed per file by default.
     pub delimiter: Option<Delimiter>,
-    /// `false` keeps every delimited cell as text. Default: `true`.
+    /// `false` keeps every delimited cell and XML value as text. Default: `true`.
     pub infer_types: Option<bool>,
     /// What stands around a delimited cell. Guessed per file by default.
     pub quote: Option<Quote>,
@@ -89,6 +97,8 @@ pub struct ReadOptions {
     pub decimal_separator: Option<DecimalSeparator>,
     /// The order of day and month in delimited cells, such as `dmy` or `%m/%d/%Y`. Guessed per column by default.
     pub date_format: Option<String>,
+    /// The XML elements that are the records, such as `orders/order`. By default the root's repeated children.
+    pub record_path: Option<String>,
 }
 
 impl ReadOptions {
@@ -104,6 +114,12 @@ impl ReadOptions {
             return Err((
                 "date_format names no day and month",
                 "write dmy or mdy, or a pattern such as %d/%m/%Y",
+            ));
+        }
+        if self.record_path.as_ref().is_some_and(|path| xml::steps(path).is_none()) {
+            return Err((
+                "record_path is not a path of element names",
+                "write names with / between them, such as orders/order",
             ));
         }
         Ok(())

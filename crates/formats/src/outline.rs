@@ -5,7 +5,7 @@
 
 use skippr_schema::{Form, Shape};
 
-use crate::shred::{Cell, Detail};
+use crate::cell::{Cell, Detail};
 
 const ONES: u128 = u128::from_ne_bytes([1; 16]);
 const LONGEST: usize = 15;
@@ -87,7 +87,7 @@ mod tests {
     use std::collections::HashMap;
 
     use super::*;
-    use crate::shred::Token;
+    use crate::cell::Token;
 
     #[test]
     fn values_with_a_remembered_outline_have_one_shape() {

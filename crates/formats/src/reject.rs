@@ -1,7 +1,11 @@
 //! Why a record becomes a dead letter.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::ops::Range;
+
+use crate::chunk::{Chunk, Layout};
+use crate::json;
 
 /// How much of an oversized record its dead letter keeps.
 pub(crate) const KEPT_START_BYTES: usize = 4096;
@@ -11,13 +15,30 @@ pub struct Reject {
     /// The record's place in its chunk.
     pub range: Range<usize>,
     pub reason: Reason,
+    /// The record as a transform left it, where the original must not be quoted.
+    pub rewritten: Option<Vec<u8>>,
 }
 
 impl Reject {
     pub(crate) fn new(range: Range<usize>, reason: Reason) -> Self {
         let kept =
             if matches!(reason, Reason::TooLarge(_)) { KEPT_START_BYTES } else { range.len() };
-        Self { range: range.start..range.end.min(range.start + kept), reason }
+        Self { range: range.start..range.end.min(range.start + kept), reason, rewritten: None }
+    }
+
+    /// The record as its dead letter keeps it. A row of a typed input is kept as JSON.
+    pub fn record<'a>(&'a self, chunk: &'a Chunk) -> Cow<'a, [u8]> {
+        let raw = &chunk.text[self.range.clone()];
+        match (&self.rewritten, &chunk.layout) {
+            (Some(rewritten), _) => Cow::Borrowed(rewritten),
+            (None, Layout::Typed) => Cow::Owned(json::minified(raw)),
+            (None, _) => Cow::Borrowed(raw),
+        }
+    }
+
+    /// Whether the rules that drop and hash fields have seen the record in the shape they expect.
+    pub fn is_transformed(&self) -> bool {
+        self.rewritten.is_some() && self.reason != Reason::NoRecords
     }
 }
 
@@ -25,8 +46,10 @@ impl Reject {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Reason {
     Syntax { expected: &'static str, at: usize },
+    Xml(&'static str),
     Unfinished,
     NotAnObject,
+    NoRecords,
     NotUtf8,
     StrayQuote,
     SurplusCells { header: usize },
@@ -43,6 +66,8 @@ impl Reason {
     pub fn code(&self) -> &'static str {
         match self {
             Reason::Syntax { .. } => "invalid_json",
+            Reason::Xml(_) => "invalid_xml",
+            Reason::NoRecords => "no_record_field",
             Reason::Unfinished => "unfinished_record",
             Reason::NotAnObject => "not_an_object",
             Reason::NotUtf8 => "invalid_encoding",
@@ -64,6 +89,8 @@ impl fmt::Display for Reason {
             Reason::Syntax { expected, at } => {
                 write!(f, "invalid JSON: expected {expected} at byte {at} of the record")
             }
+            Reason::Xml(problem) => write!(f, "invalid XML: {problem}"),
+            Reason::NoRecords => write!(f, "the record has nothing at record_field_path"),
             Reason::Unfinished => write!(f, "the record is cut off"),
             Reason::NotAnObject => write!(f, "a record must be a JSON object"),
             Reason::NotUtf8 => write!(f, "the record is not valid in the input's encoding"),

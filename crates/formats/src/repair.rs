@@ -5,8 +5,12 @@ use std::ops::Range;
 
 use encoding_rs::WINDOWS_1252;
 
+use crate::json;
+use crate::reject::{Reason, Reject};
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Repair {
+    Ampersand,
     BadEscape,
     Comma,
     Comment,
@@ -26,6 +30,7 @@ impl Repair {
     /// The stable name in a run's summary.
     pub fn code(self) -> &'static str {
         match self {
+            Repair::Ampersand => "bare_ampersand",
             Repair::BadEscape => "bad_escape",
             Repair::Comma => "comma",
             Repair::Comment => "comment",
@@ -57,15 +62,42 @@ pub(crate) fn from_windows_1252(record: &[u8]) -> Option<String> {
 
 /// A chunk's text with its repaired records in the place of the broken ones.
 ///
-/// Cells point into this text, so they stay in input order. Dead letters quote the original.
+/// Cells point into this text, so they stay in input order. It may also be made of nothing but
+/// patches: the tagged lines that XML or a transform gives.
 #[derive(Debug, Default)]
 pub(crate) struct Patched {
     pub text: Vec<u8>,
     /// Where each patch stands here, and what it replaces in the original.
     patches: Vec<(Range<usize>, Range<usize>)>,
+    /// Dead letters quote this text, and not the original.
+    pub is_quoted: bool,
 }
 
 impl Patched {
+    /// Makes the text since the last line a line that stands for `old`.
+    pub fn end_line(&mut self, old: Range<usize>) {
+        self.patches.push((self.line_start()..self.text.len(), old));
+        self.text.push(b'\n');
+    }
+
+    pub fn drop_open_line(&mut self) {
+        self.text.truncate(self.line_start());
+    }
+
+    fn line_start(&self) -> usize {
+        self.patches.last().map_or(0, |(new, _)| new.end + 1)
+    }
+
+    pub fn reject_all(&self, reason: &Reason) -> impl Iterator<Item = Reject> {
+        self.patches.iter().map(|(line, _)| self.reject(line.clone(), reason.clone()))
+    }
+
+    /// The reject for a record of this text.
+    pub fn reject(&self, record: Range<usize>, reason: Reason) -> Reject {
+        let rewritten = self.is_quoted.then(|| json::minified(&self.text[record.clone()]));
+        Reject { rewritten, ..Reject::new(self.original(record), reason) }
+    }
+
     /// What to add, wrapping, to a position in the original that lies after every patch so far.
     pub fn shift(&self) -> usize {
         self.patches.last().map_or(0, |(new, old)| new.end.wrapping_sub(old.end))

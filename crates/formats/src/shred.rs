@@ -6,127 +6,19 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use skippr_schema::{Form, Key, Origin, Shape};
+use skippr_schema::Key;
 
+use crate::cell::{Cell, Detail};
 use crate::chunk::{Chunk, Layout};
 use crate::observe::Summary;
 use crate::options::Limits;
 use crate::reject::{Reason, Reject};
 use crate::repair::{Patched, Repair, Repairs};
-use crate::{delimited, json};
+use crate::scan::line_end;
+use crate::{delimited, json, xml};
 
 /// Bounds the Arrow batch of a shred, however sparse and wide its records are.
 pub(crate) const MAX_RECORDS: usize = 4096;
-
-/// No number or time is written longer, so longer text need not be unescaped to know its shape.
-const LONGEST_TYPED_TEXT: usize = 1024;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Token {
-    /// The record has no such key.
-    Absent,
-    Null,
-    Boolean,
-    Number,
-    String,
-    /// A delimited cell.
-    Untyped,
-    Object,
-    Array,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Detail {
-    Plain,
-    Backslashes,
-    DoubledQuotes,
-    /// A container whose contents were not all noted. Only a `json` column can take it.
-    Partial,
-}
-
-/// One value. The span of a string leaves out its quotes.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Cell {
-    pub start: u32,
-    pub end: u32,
-    pub token: Token,
-    pub detail: Detail,
-}
-
-impl Cell {
-    pub const ABSENT: Cell = Cell { start: 0, end: 0, token: Token::Absent, detail: Detail::Plain };
-
-    #[inline(always)]
-    pub fn new(span: Range<usize>, token: Token, detail: Detail) -> Self {
-        Self { start: span.start as u32, end: span.end as u32, token, detail }
-    }
-
-    /// The cell in a text where `shift` more bytes, wrapping, stand before it.
-    #[inline(always)]
-    pub fn shifted(self, shift: usize) -> Self {
-        Self {
-            start: self.start.wrapping_add(shift as u32),
-            end: self.end.wrapping_add(shift as u32),
-            ..self
-        }
-    }
-
-    #[inline(always)]
-    pub fn span(self) -> Range<usize> {
-        self.start as usize..self.end as usize
-    }
-
-    #[inline(always)]
-    pub fn is_null(self) -> bool {
-        matches!(self.token, Token::Absent | Token::Null)
-    }
-
-    #[inline(always)]
-    pub fn is_container(self) -> bool {
-        matches!(self.token, Token::Object | Token::Array)
-    }
-
-    /// The end counts, because an empty last cell starts where its row ends.
-    #[inline(always)]
-    pub fn contains(self, position: u32) -> bool {
-        self.is_container() && self.start <= position && position <= self.end
-    }
-
-    #[inline(always)]
-    pub fn append_value(self, text: &[u8], out: &mut Vec<u8>) {
-        let raw = &text[self.span()];
-        match self.detail {
-            Detail::Backslashes => json::unescape(raw, out),
-            Detail::DoubledQuotes => delimited::unescape(raw, text[self.end as usize], out),
-            Detail::Plain | Detail::Partial => out.extend_from_slice(raw),
-        }
-    }
-
-    #[inline(always)]
-    pub fn value<'a>(self, text: &'a [u8], scratch: &'a mut Vec<u8>) -> &'a [u8] {
-        if self.detail == Detail::Plain {
-            return &text[self.span()];
-        }
-        scratch.clear();
-        self.append_value(text, scratch);
-        scratch
-    }
-
-    /// The shape of a scalar. Nulls and containers have none.
-    #[inline(always)]
-    pub fn shape(self, text: &[u8], scratch: &mut Vec<u8>) -> Option<Shape> {
-        let origin = match self.token {
-            Token::Boolean | Token::Number => Origin::Literal,
-            Token::String => Origin::Quoted,
-            Token::Untyped => Origin::Cell,
-            Token::Absent | Token::Null | Token::Object | Token::Array => return None,
-        };
-        if self.detail != Detail::Plain && self.span().len() > LONGEST_TYPED_TEXT {
-            return Some(Shape { origin, form: Form::Text });
-        }
-        Some(Shape::of(self.value(text, scratch), origin))
-    }
-}
 
 pub(crate) type NodeId = usize;
 pub(crate) const ROOT: NodeId = 0;
@@ -140,14 +32,17 @@ pub(crate) struct Node {
     /// In the order of the text.
     pub cells: Vec<Cell>,
     pub members: Vec<NodeId>,
+    /// The elements of its arrays, and the values of its maps.
     pub items: Option<NodeId>,
+    pub map_keys: Option<NodeId>,
     pub summary: Summary,
 }
 
 impl Node {
     pub fn new(key: Key, place: u32) -> Self {
         let summary = Summary::default();
-        Self { key, place, cells: Vec::new(), members: Vec::new(), items: None, summary }
+        let (cells, members) = (Vec::new(), Vec::new());
+        Self { key, place, cells, members, items: None, map_keys: None, summary }
     }
 }
 
@@ -157,18 +52,32 @@ pub struct Shred {
     pub(crate) nodes: Vec<Node>,
     /// By their place in the chunk as it was read.
     pub(crate) rejects: Vec<Reject>,
-    pub(crate) has_semicolons: bool,
-    repairs: Repairs,
+    pub(crate) provenance: Provenance,
+    /// Some cells have a type of their own.
+    pub(crate) is_typed: bool,
+    /// The namespace that the records' own fields name, if they do.
+    pub(crate) namespace: Option<String>,
+    pub(crate) repairs: Repairs,
     patched: Option<Arc<Patched>>,
+}
+
+/// What inference needs to know of where records came from. It outlasts a transform.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Provenance {
+    pub has_semicolons: bool,
+    pub is_xml: bool,
+    /// The one record shows a typed input's types. It is no row.
+    pub is_sample: bool,
 }
 
 impl Shred {
     pub(crate) fn new() -> Self {
-        let nodes = vec![Node::new(Key::new(""), 0)];
         Self {
-            nodes,
+            nodes: vec![Node::new(Key::new(""), 0)],
             rejects: Vec::new(),
-            has_semicolons: false,
+            provenance: Provenance::default(),
+            is_typed: false,
+            namespace: None,
             repairs: Repairs::new(),
             patched: None,
         }
@@ -176,7 +85,20 @@ impl Shred {
 
     /// Records that parsed and records that did not.
     pub fn records(&self) -> usize {
-        self.nodes[ROOT].cells.len() + self.rejects.len()
+        if self.provenance.is_sample {
+            0
+        } else {
+            self.nodes[ROOT].cells.len() + self.rejects.len()
+        }
+    }
+
+    /// Whether there is anything to build or to count.
+    pub fn has_output(&self) -> bool {
+        self.records() > 0 || !self.repairs.is_empty()
+    }
+
+    pub fn namespace(&self) -> Option<&str> {
+        self.namespace.as_deref()
     }
 
     pub fn repairs(&self) -> &Repairs {
@@ -192,17 +114,41 @@ impl Shred {
         self.patched.as_ref().map_or(original, |patched| &patched.text)
     }
 
+    /// Where a record of this shred stands in the chunk as it was read.
+    pub(crate) fn original(&self, record: Range<usize>) -> Range<usize> {
+        self.patched.as_ref().map_or(record.clone(), |patched| patched.original(record))
+    }
+
     /// The reject for a record that parsed.
-    pub(crate) fn reject_of(&self, record: Cell, reason: Reason) -> Reject {
-        let original = self.patched.as_ref().map(|patched| patched.original(record.span()));
-        Reject::new(original.unwrap_or(record.span()), reason)
+    pub(crate) fn reject_of(&self, record: Range<usize>, reason: Reason) -> Reject {
+        match &self.patched {
+            Some(patched) => patched.reject(record, reason),
+            None => Reject::new(record, reason),
+        }
     }
 
     /// Turns every record into a reject.
     pub fn reject_all(&mut self, reason: &Reason) {
         for record in std::mem::replace(&mut self.nodes, Self::new().nodes).swap_remove(ROOT).cells
         {
-            self.rejects.push(self.reject_of(record, reason.clone()));
+            self.rejects.push(self.reject_of(record.span(), reason.clone()));
+        }
+    }
+
+    /// Takes the rejects and the count of repairs from `other`.
+    pub(crate) fn take_over(&mut self, other: &mut Shred) {
+        self.rejects.append(&mut other.rejects);
+        for (kind, count) in std::mem::take(&mut other.repairs) {
+            *self.repairs.entry(kind).or_default() += count;
+        }
+    }
+
+    /// The keys of a sample's maps stand for their type alone.
+    fn become_sample(&mut self) {
+        self.provenance.is_sample = true;
+        self.rejects.clear();
+        for keys in self.nodes.iter().filter_map(|node| node.map_keys).collect::<Vec<_>>() {
+            self.nodes[keys].cells.iter_mut().for_each(|key| key.detail = Detail::Missing);
         }
     }
 
@@ -245,10 +191,28 @@ impl<'a> Vetting<'a> {
 
 /// Parses a chunk. Every record in it ends up in one of the shreds, as cells or as a reject.
 pub fn shred(chunk: &Chunk, limits: &Limits, repairs: bool) -> Vec<Shred> {
+    let mut shreds = parse(chunk, limits, repairs);
+    shreds.iter_mut().for_each(|shred| shred.summarize(&chunk.text, false));
+    shreds
+}
+
+/// Shreds that are not summed up yet.
+pub(crate) fn parse(chunk: &Chunk, limits: &Limits, repairs: bool) -> Vec<Shred> {
     let mut patched = repairs.then(Patched::default);
     let mut shreds = match &chunk.layout {
         Layout::Json { in_array } => json::shred(&chunk.text, *in_array, limits, patched.as_mut()),
         Layout::Delimited(table) => delimited::shred(&chunk.text, table, limits, patched.as_mut()),
+        Layout::Typed => parse_typed(chunk, limits),
+        Layout::Xml(records) => {
+            let (converted, mut rest) = xml::convert(&chunk.text, records, limits, repairs);
+            let provenance = Provenance { is_xml: true, ..Provenance::default() };
+            let mut shreds = parse_generated(converted, provenance, limits);
+            match shreds.first_mut() {
+                Some(first) => first.take_over(&mut rest),
+                None => shreds.extend(Some(rest).filter(Shred::has_output)),
+            }
+            return shreds;
+        }
         Layout::Rejected(reason) => {
             let mut shred = Shred::new();
             shred.reject(0..chunk.text.len(), reason.clone());
@@ -256,10 +220,42 @@ pub fn shred(chunk: &Chunk, limits: &Limits, repairs: bool) -> Vec<Shred> {
         }
     };
     let patched = patched.and_then(|patched| patched.finish(&chunk.text)).map(Arc::new);
-    shreds.retain(|shred| shred.records() > 0 || !shred.repairs.is_empty());
+    shreds.retain(|shred| shred.has_output() || shred.provenance.is_sample);
+    shreds.iter_mut().for_each(|shred| shred.patched = patched.clone());
+    shreds
+}
+
+fn parse_typed(chunk: &Chunk, limits: &Limits) -> Vec<Shred> {
+    let text = &chunk.text;
+    let rows = if chunk.offset == 0 { text.len().min(line_end(text, 0) + 1) } else { 0 };
+    let mut shreds = json::shred_tagged(text, 0..rows, limits);
+    for sample in &mut shreds {
+        sample.become_sample();
+    }
+    shreds.retain(|sample| !sample.nodes[ROOT].cells.is_empty());
+    shreds.extend(json::shred_tagged(text, rows..text.len(), limits));
+    shreds
+}
+
+/// Shreds tagged lines that were made from a chunk's records.
+pub(crate) fn parse_generated(
+    lines: Patched,
+    provenance: Provenance,
+    limits: &Limits,
+) -> Vec<Shred> {
+    // The records have passed this limit in the form in which they came.
+    let limits = Limits { record_bytes: usize::MAX, ..*limits };
+    let mut shreds = json::shred_tagged(&lines.text, 0..lines.text.len(), &limits);
+    shreds.retain(Shred::has_output);
+    let lines = Arc::new(lines);
     for shred in &mut shreds {
-        shred.summarize(patched.as_ref().map_or(&chunk.text, |patched| &patched.text));
-        shred.patched = patched.clone();
+        for reject in &mut shred.rejects {
+            *reject = lines.reject(reject.range.clone(), reject.reason.clone());
+        }
+        (shred.provenance, shred.patched) = (provenance, Some(lines.clone()));
+        if provenance.is_sample {
+            shred.become_sample();
+        }
     }
     shreds
 }

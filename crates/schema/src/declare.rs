@@ -55,7 +55,8 @@ fn declare_in(
     parent: &str,
 ) -> Result<(), (String, String)> {
     for declaration in declarations {
-        let name = normalize(&declaration.name);
+        let is_exact = fields.iter().any(|field| field.name == declaration.name);
+        let name = if is_exact { declaration.name.clone() } else { normalize(&declaration.name) };
         let path = join_path(parent, &name);
         let refuse = |fix: &str| (join_path(parent, &declaration.name), fix.to_owned());
         if name.is_empty() || path.matches('.').count() >= MAX_TYPE_DEPTH {

@@ -53,6 +53,9 @@ fn type_only_adds(old: &Type, new: &Type) -> bool {
         (Type::Null, _) => true,
         (Type::Struct(old), Type::Struct(new)) => fields_only_add(old, new),
         (Type::Array(old), Type::Array(new)) => type_only_adds(old, new),
+        (Type::Map(old_key, old), Type::Map(new_key, new)) => {
+            old_key == new_key && type_only_adds(old, new)
+        }
         _ => old == new,
     }
 }

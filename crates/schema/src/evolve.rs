@@ -3,6 +3,7 @@
 //! A first load is no special case: a column is open until rows are committed with it, and an open
 //! column takes its type from every value of the load.
 
+use std::borrow::Cow;
 use std::collections::HashSet;
 
 use crate::columns::{assign_keys, unlisted};
@@ -94,7 +95,12 @@ impl Evolution<'_> {
             let pin = self.rules.pins.iter().find(|pin| pin.names(&path, field));
             let mut values = seen.member(&field.keys);
             if let Some(values) = &mut values {
-                field.reading = self.reading(field, values);
+                field.repeats = repeats(field, pin, values);
+                if field.repeats {
+                    *values = Cow::Owned(values.all_arrays());
+                }
+                let cells = values.items.as_deref().filter(|_| field.repeats).unwrap_or(values);
+                field.reading = self.reading(field, cells);
                 if field.reading != Reading::Plain {
                     values.to_mut().read_as(field.reading);
                 }
@@ -156,15 +162,30 @@ impl Evolution<'_> {
     fn infer(&self, seen: &Profile, path: &str, depth: usize) -> Type {
         match seen.leading_kind() {
             None if !seen.has_values() => Type::Null,
-            None if !self.rules.infer_cell_types => Type::String,
-            Some(Kind::Object | Kind::Array) if depth >= MAX_TYPE_DEPTH => Type::Json,
+            None if !self.rules.infer_cell_types && has_cells(seen) => Type::String,
+            Some(Kind::Object | Kind::Array | Kind::Map) if depth >= MAX_TYPE_DEPTH => Type::Json,
             Some(Kind::Object) if seen.members.is_empty() || has_data_keys(&[], seen) => Type::Json,
             Some(Kind::Object) => Type::Struct(self.fields(&[], seen, path, depth + 1, true)),
-            Some(Kind::Array) => match seen.items.as_deref() {
-                Some(items) if has_mixed_kinds(items) => Type::Json,
-                Some(items) => Type::Array(Box::new(self.infer(items, path, depth + 1))),
-                None => Type::Array(Box::new(Type::Null)),
-            },
+            Some(kind @ (Kind::Array | Kind::Map)) => {
+                let inner = |own: &Option<Box<Profile>>| {
+                    Box::new(
+                        own.as_ref().map_or(Type::Null, |own| self.infer(own, path, depth + 1)),
+                    )
+                };
+                match kind {
+                    _ if seen
+                        .items
+                        .iter()
+                        .chain(&seen.map_keys)
+                        .any(|own| has_mixed_kinds(own)) =>
+                    {
+                        Type::Json
+                    }
+                    Kind::Array => Type::Array(inner(&seen.items)),
+                    _ if seen.map_keys.is_none() => Type::Json,
+                    _ => Type::Map(inner(&seen.map_keys), inner(&seen.items)),
+                }
+            }
             kind => scalar_type(seen, kind),
         }
     }
@@ -180,9 +201,23 @@ impl Evolution<'_> {
             (Type::Array(element), Some(items)) => {
                 Type::Array(Box::new(self.grow(element, items, path, depth + 1)))
             }
+            (Type::Map(key, value), Some(items)) => {
+                Type::Map(key.clone(), Box::new(self.grow(value, items, path, depth + 1)))
+            }
             _ => ty.clone(),
         }
     }
+}
+
+/// Whether the field is an XML element whose column is, or may still become, an array.
+fn repeats(field: &Field, pin: Option<&Pin>, seen: &Profile) -> bool {
+    let is_array = matches!(pin.map_or(&field.ty, |pin| &pin.ty), Type::Array(_));
+    let is_open = pin.is_none() && field.is_open() && !has_fixed_fields(&field.ty);
+    (is_array && (field.repeats || seen.is_xml)) || (is_open && seen.is_xml && seen.arrays > 0)
+}
+
+fn has_cells(seen: &Profile) -> bool {
+    seen.shapes.iter().any(|shape| shape.origin == Origin::Cell)
 }
 
 fn has_fixed_fields(ty: &Type) -> bool {
@@ -196,7 +231,8 @@ fn has_data_keys(fields: &[Field], seen: &Profile) -> bool {
 fn siblings_to_add(field: &Field, seen: &Profile, existing: &[&Type]) -> Vec<Type> {
     let misfits = seen.shapes.iter().filter(|shape| !shape.fits(&field.ty, field.declared));
     let mut missing = missing_siblings(&misfits.copied().collect::<Vec<Shape>>(), existing);
-    if !holds_containers(&field.ty, seen, field.declared) && !existing.contains(&&Type::Json) {
+    let has_json = existing.contains(&&Type::Json) || missing.contains(&Type::Json);
+    if !holds_containers(&field.ty, seen, field.declared) && !has_json {
         missing.push(Type::Json);
     }
     missing
@@ -207,17 +243,22 @@ fn holds_all(ty: &Type, seen: &Profile, declared: bool) -> bool {
 }
 
 fn holds_containers(ty: &Type, seen: &Profile, declared: bool) -> bool {
+    let holds =
+        |ty, inner: &Option<Box<Profile>>| inner.iter().all(|own| holds_all(ty, own, declared));
     match ty {
         Type::Json => true,
         Type::String if declared => true,
         Type::Struct(fields) => {
             let homeless = unlisted(fields, seen).iter().any(|(_, member)| member.has_values());
-            seen.arrays == 0 && !seen.overflowed && !homeless
+            seen.arrays + seen.maps == 0 && !seen.overflowed && !homeless
         }
-        Type::Array(element) => {
-            seen.objects == 0 && seen.items.iter().all(|items| holds_all(element, items, declared))
+        Type::Array(element) => seen.objects + seen.maps == 0 && holds(element, &seen.items),
+        Type::Map(key, value) => {
+            seen.objects + seen.arrays == 0
+                && holds(key, &seen.map_keys)
+                && holds(value, &seen.items)
         }
-        _ => seen.objects == 0 && seen.arrays == 0,
+        _ => seen.objects + seen.arrays + seen.maps == 0,
     }
 }
 
@@ -229,7 +270,7 @@ fn drop_latest_columns(schema: &mut Schema, seen: &Profile, surplus: usize) {
             let values = seen.member(&field.keys);
             if !field.ty.fields().is_empty() {
                 let (mut ty, mut inner) = (&field.ty, values.as_deref());
-                while let Type::Array(element) = ty {
+                while let Type::Array(element) | Type::Map(_, element) = ty {
                     (ty, inner) = (element, inner.and_then(|profile| profile.items.as_deref()));
                 }
                 list(ty.fields(), inner.unwrap_or(&Profile::default()), &path, leaves);

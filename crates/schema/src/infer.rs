@@ -84,10 +84,14 @@ fn reading_of_cells(cells: &BTreeSet<Shape>, has_semicolons: bool) -> Reading {
 
 /// Whether the values are of more than one of JSON's kinds.
 pub(crate) fn has_mixed_kinds(seen: &Profile) -> bool {
-    let containers = [(seen.objects, Kind::Object), (seen.arrays, Kind::Array)];
+    let containers =
+        [(seen.objects, Kind::Object), (seen.arrays, Kind::Array), (seen.maps, Kind::Map)];
     let containers = containers.into_iter().filter(|&(count, _)| count > 0).map(|(_, kind)| kind);
+    // A cell has no kind of its own, but is no container.
+    let is_cell = |shape: &Shape| shape.origin == Origin::Cell && shape.form != Form::NullWord;
+    let has_both = containers.clone().next().is_some() && seen.shapes.iter().any(is_cell);
     let mut kinds = seen.shapes.iter().filter_map(|&shape| kind_of(shape)).chain(containers);
-    kinds.next().is_some_and(|first| kinds.any(|kind| kind != first))
+    has_both || kinds.next().is_some_and(|first| kinds.any(|kind| kind != first))
 }
 
 /// The types of the siblings to add so that every scalar in `misfits` has a column.
@@ -114,7 +118,8 @@ pub(crate) fn missing_siblings(misfits: &[Shape], existing: &[&Type]) -> Vec<Typ
 
 fn kind_of(shape: Shape) -> Option<Kind> {
     match (shape.origin, shape.form) {
-        (Origin::Cell, _) => None,
+        (Origin::Cell, _) | (Origin::Typed, Form::NullWord) => None,
+        (Origin::Typed, _) => Some(Kind::of_scalar(&shape.tag.ty())),
         (Origin::Quoted, _) => Some(Kind::String),
         (Origin::Literal, Form::Boolean) => Some(Kind::Boolean),
         (Origin::Literal, _) => Some(Kind::Number),
@@ -123,20 +128,34 @@ fn kind_of(shape: Shape) -> Option<Kind> {
 
 fn common_type(shapes: &[Shape]) -> Type {
     let values = || shapes.iter().filter(|shape| shape.form != Form::NullWord);
-    let own: Vec<Type> = values().map(|shape| shape.own_type()).collect();
-    let is_number = |ty: &Type| matches!(ty, Type::Long | Type::Double | Type::Decimal { .. });
-    let scale =
-        |shape: &Shape| if let Form::Number(digits) = shape.form { digits.scale } else { 0 };
-    let mut candidates = Vec::new();
-    if own.iter().all(|ty| *ty == own[0]) {
-        candidates.extend(own.first().cloned());
-    } else if own.iter().all(is_number) {
-        candidates.extend(own.iter().find(|&ty| *ty == Type::Double).cloned());
-        let scale = values().map(scale).max().unwrap_or(0).min(MAX_DIGITS);
-        candidates.push(Type::Decimal { precision: MAX_DIGITS, scale });
+    let mut own: Vec<Type> = values().map(|shape| shape.own_type()).collect();
+    if own.is_empty() {
+        own.extend(shapes.iter().map(|shape| shape.own_type()));
     }
+    own.dedup();
+    let candidates = if own.len() > 1 && own.iter().all(Type::is_number) {
+        wider_numbers(&own, shapes)
+    } else {
+        // Text stays text, and nanoseconds go before microseconds.
+        own.sort_by_key(|ty| (*ty != Type::String, !ty.needs_examining()));
+        own
+    };
     let holds_all = |ty: &Type| values().all(|shape| shape.fits(ty, false));
     candidates.into_iter().find(holds_all).unwrap_or(Type::String)
+}
+
+/// The types to try, in order, for numbers whose own types differ.
+fn wider_numbers(own: &[Type], shapes: &[Shape]) -> Vec<Type> {
+    if own.iter().all(|ty| ty.integer_bits().is_some()) {
+        return own.iter().max_by_key(|ty| ty.integer_bits()).into_iter().cloned().collect();
+    }
+    let has_floats = own.iter().any(|ty| matches!(ty, Type::Float | Type::Double));
+    let used = |shape: &Shape| if let Form::Number(digits) = shape.form { digits.scale } else { 0 };
+    let stated = |ty: &Type| if let Type::Decimal { scale, .. } = *ty { scale } else { 0 };
+    let used = shapes.iter().map(used).max().unwrap_or(0).min(MAX_DIGITS);
+    let scales = [own.iter().map(stated).fold(used, u8::max), used];
+    let decimals = scales.map(|scale| Type::Decimal { precision: MAX_DIGITS, scale });
+    has_floats.then_some(Type::Double).into_iter().chain(decimals).collect()
 }
 
 #[cfg(test)]

@@ -3,17 +3,20 @@
 //! Decoders sum up what they saw in a [`Profile`]. [`evolve`] is a pure function of the saved
 //! schema and that profile, which is why the result cannot depend on threads or timing.
 
+pub mod calendar;
 mod columns;
 mod data_keys;
 mod declare;
 mod diff;
 mod evolve;
+pub mod holders;
 mod infer;
 pub mod locale;
 pub mod names;
 pub mod number;
 mod profile;
 mod shape;
+mod tag;
 pub mod temporal;
 mod types;
 
@@ -23,4 +26,5 @@ pub use evolve::{MAX_TYPE_DEPTH, Pin, Rules, evolve};
 pub use locale::Reading;
 pub use profile::{Kind, Profile, VOTERS};
 pub use shape::{Form, Origin, Shape};
+pub use tag::Tag;
 pub use types::{Field, Key, Schema, Type};

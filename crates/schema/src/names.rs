@@ -4,6 +4,7 @@ use std::collections::HashSet;
 
 use unicode_normalization::UnicodeNormalization;
 use unicode_normalization::char::is_combining_mark;
+use xxhash_rust::xxh3::xxh3_64;
 
 /// Lower-cases `spelling` and joins its runs of letters and digits with `_`. May be empty.
 pub fn normalize(spelling: &str) -> String {
@@ -35,6 +36,16 @@ pub(crate) fn claim(wanted: &str, taken: &mut HashSet<String>) -> String {
     while !taken.insert(name.clone()) {
         suffix += 1;
         name = format!("{wanted}_{suffix}");
+    }
+    name
+}
+
+/// `name` in at most `bytes` bytes. One that is cut ends in a hash of the whole, and so stays distinct.
+pub fn shortened(mut name: String, bytes: usize) -> String {
+    if name.len() > bytes {
+        let hash = format!("_{:016x}", xxh3_64(name.as_bytes()));
+        name.truncate(name.floor_char_boundary(bytes - hash.len()));
+        name += &hash;
     }
     name
 }

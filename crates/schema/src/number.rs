@@ -1,10 +1,13 @@
 //! Reads numbers from text and tells which types hold them exactly.
 
+use crate::types::Type;
+
 /// The widest decimal that every destination has.
 pub const MAX_DIGITS: u8 = 38;
 
 /// Any number of this many digits survives the trip through a double.
 const SAFE_DOUBLE_DIGITS: usize = 15;
+const SAFE_FLOAT_DIGITS: u8 = 6;
 
 /// What decides the type of a number. Digit counts stop at one past [`MAX_DIGITS`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -34,6 +37,18 @@ impl Digits {
         fits_long: false,
         fits_double: true,
     };
+
+    /// Whether a narrow type holds every number of these digits.
+    pub(crate) fn surely_fits(self, ty: &Type) -> bool {
+        match ty {
+            Type::Byte => self.fits_decimal(2, 0),
+            Type::Short => self.fits_decimal(4, 0),
+            Type::Integer => self.fits_decimal(9, 0),
+            Type::Float => self.integer + self.scale <= SAFE_FLOAT_DIGITS,
+            _ => false,
+        }
+    }
+
     pub fn fits_decimal(self, precision: u8, scale: u8) -> bool {
         self.scale <= scale && self.integer <= precision - scale
     }
@@ -186,6 +201,20 @@ pub fn to_long(text: &[u8]) -> Option<i64> {
 #[inline(always)]
 pub fn to_double(text: &[u8]) -> Option<f64> {
     fast_float2::parse(text).ok()
+}
+
+pub fn to_float(text: &[u8]) -> Option<f32> {
+    fast_float2::parse(text).ok()
+}
+
+/// Whether a 32-bit float prints back as the same number.
+pub(crate) fn fits_float(text: &[u8], digits: Digits) -> bool {
+    let prints_back = |value: f32| {
+        let is_exact = !digits.whole || to_decimal(text, 0) == Some(value as i128);
+        let mut printer = zmij::Buffer::new();
+        is_exact && Parts::of(text).is_none_or(|parts| parts.same_number_as(printer.format(value)))
+    };
+    digits.surely_fits(&Type::Float) || to_float(text).is_some_and(prints_back)
 }
 
 /// The unscaled value of a decimal of this scale, if no digit is lost.

@@ -5,12 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::locale::Reading;
 use crate::shape::Shape;
-use crate::types::Key;
+use crate::types::{Key, Type};
 
 /// How many of a field's first values decide which kind keeps its name.
 pub const VOTERS: usize = 1000;
 
-/// JSON's own kinds of value.
+/// JSON's own kinds of value, and the maps of typed inputs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
     Boolean,
@@ -18,6 +18,17 @@ pub enum Kind {
     String,
     Object,
     Array,
+    Map,
+}
+
+impl Kind {
+    pub fn of_scalar(ty: &Type) -> Self {
+        match ty {
+            Type::Boolean => Kind::Boolean,
+            _ if ty.is_number() => Kind::Number,
+            _ => Kind::String,
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default)]
@@ -36,19 +47,23 @@ pub struct Profile {
     pub other_cells: BTreeSet<Shape>,
     pub objects: u64,
     pub arrays: u64,
+    pub maps: u64,
+    /// It was seen in XML, where an element that stands once may be an array of one.
+    pub is_xml: bool,
     /// The fields of its objects.
     pub members: BTreeMap<Key, Profile>,
     /// Pairs of members that give one name and stood in one object.
     pub clashes: BTreeSet<(Key, Key)>,
     /// Its objects have more keys than `members` lists.
     pub overflowed: bool,
-    /// The elements of its arrays.
+    /// The elements of its arrays, and the values of its maps.
     pub items: Option<Box<Profile>>,
+    pub map_keys: Option<Box<Profile>>,
 }
 
 impl Profile {
     pub(crate) fn has_values(&self) -> bool {
-        !self.shapes.is_empty() || self.objects > 0 || self.arrays > 0
+        !self.shapes.is_empty() || self.objects + self.arrays + self.maps > 0
     }
 
     pub(crate) fn clash(&self, a: &Key, b: &Key) -> bool {
@@ -66,11 +81,22 @@ impl Profile {
 
     pub(crate) fn read_as(&mut self, reading: Reading) {
         self.shapes = self.shapes.iter().map(|shape| shape.read_as(reading)).collect();
+        self.items.iter_mut().for_each(|items| items.read_as(reading));
+    }
+
+    /// The profile with each value that is no array taken as an array of one.
+    pub(crate) fn all_arrays(&self) -> Profile {
+        let mut items = Profile { arrays: 0, items: None, ..self.clone() };
+        items.votes.retain(|&(_, kind)| kind != Kind::Array);
+        self.items.iter().for_each(|own| items.merge(own));
+        let Profile { first_seen, place, count, .. } = *self;
+        let (votes, items) = (vec![(first_seen, Kind::Array)], Some(Box::new(items)));
+        Profile { first_seen, place, count, arrays: count, votes, items, ..Profile::default() }
     }
 
     /// The commonest kind among the first values, the earliest on a tie.
     pub(crate) fn leading_kind(&self) -> Option<Kind> {
-        let mut tally = [0; 5];
+        let mut tally = [0; 6];
         self.votes.iter().for_each(|&(_, kind)| tally[kind as usize] += 1);
         let most = tally.into_iter().max()?;
         self.votes.iter().map(|&(_, kind)| kind).find(|&kind| tally[kind as usize] == most)
@@ -83,6 +109,8 @@ impl Profile {
         self.count += other.count;
         self.objects += other.objects;
         self.arrays += other.arrays;
+        self.maps += other.maps;
+        self.is_xml |= other.is_xml;
         self.overflowed |= other.overflowed;
         self.semicolon_cells.extend(&other.semicolon_cells);
         self.other_cells.extend(&other.other_cells);
@@ -96,6 +124,9 @@ impl Profile {
         }
         if let Some(items) = &other.items {
             self.items.get_or_insert_default().merge(items);
+        }
+        if let Some(keys) = &other.map_keys {
+            self.map_keys.get_or_insert_default().merge(keys);
         }
     }
 }

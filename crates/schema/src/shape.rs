@@ -3,8 +3,10 @@
 //! A column has few distinct shapes however many values it has. Inference and decoding both ask
 //! [`Shape::fits`], so they cannot disagree on where a value goes.
 
+use crate::holders::Holders;
 use crate::locale::{self, Allows, Reading};
 use crate::number::{self, Digits, MAX_DIGITS};
+use crate::tag::Tag;
 use crate::temporal::{self, Temporal};
 use crate::types::Type;
 
@@ -17,13 +19,15 @@ pub enum Origin {
     Quoted,
     /// A delimited cell, which has no type of its own.
     Cell,
+    /// A value of a typed input.
+    Typed,
 }
 
 /// What a value's text reads as.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Form {
     Text,
-    /// `NA` and its like in a cell: text in a text column, null in any other.
+    /// `NA` and its like in a cell: text in a text column, null in any other. Also a typed null.
     NullWord,
     Boolean,
     Number(Digits),
@@ -46,6 +50,10 @@ pub enum Form {
 pub struct Shape {
     pub origin: Origin,
     pub form: Form,
+    /// The type that a typed input gives the value.
+    pub tag: Tag,
+    /// Empty until the shape is examined.
+    holders: Holders,
 }
 
 impl Shape {
@@ -72,12 +80,34 @@ impl Shape {
             }
             _ => Form::Text,
         };
-        Self { origin, form }
+        Self::new(origin, form)
+    }
+
+    #[inline(always)]
+    pub fn new(origin: Origin, form: Form) -> Self {
+        Self { origin, form, tag: Tag::UNTYPED, holders: Holders::default() }
+    }
+
+    /// A value of a typed input, or one of its nulls.
+    pub fn typed(text: Option<&[u8]>, tag: Tag) -> Self {
+        let blank = |form| Self { tag, ..Self::new(Origin::Typed, form) };
+        match text {
+            None => blank(Form::NullWord),
+            Some(text) if tag == Tag::BINARY => blank(Form::Text).examined(text),
+            Some(text) => blank(Self::of(text, Origin::Typed).form).examined(text),
+        }
+    }
+
+    /// The shape of `text`, this shape's value, with all that a second look tells.
+    #[must_use]
+    pub fn examined(self, text: &[u8]) -> Self {
+        let text = if self.origin == Origin::Cell { text.trim_ascii() } else { text };
+        Self { holders: Holders::of(text, self.form, self.tag), ..self }
     }
 
     /// A number that differs for different shapes, and is cheaper to compare than they are.
     #[inline(always)]
-    pub fn code(self) -> u32 {
+    pub fn code(self) -> u64 {
         let of_digits = |own: Digits| {
             let flags = [own.whole, own.padded, own.looks_grouped, own.fits_long, own.fits_double];
             let flags = flags.into_iter().fold(0, |all, flag| all << 1 | u32::from(flag));
@@ -94,17 +124,15 @@ impl Shape {
             Form::Separated { allows, digits } => 7 | (allows as u32) << 4 | of_digits(digits),
             Form::Dated { allows, has_time } => 8 | (allows as u32) << 4 | u32::from(has_time) << 6,
         };
-        form << 2 | self.origin as u32
+        let typed = u32::from(u16::from_ne_bytes(self.tag.0)) << 16 | u32::from(self.holders.0);
+        u64::from(typed) << 32 | u64::from(form << 2 | self.origin as u32)
     }
 
     /// The shape that the value has in a column with this reading.
     #[must_use]
     pub fn read_as(self, reading: Reading) -> Self {
-        if self.origin == Origin::Cell {
-            Self { form: self.form.read_as(reading), ..self }
-        } else {
-            self
-        }
+        let form = if self.origin == Origin::Cell { self.form.read_as(reading) } else { self.form };
+        if form == self.form { self } else { Self::new(self.origin, form) }
     }
 
     /// Whether a column of type `ty` holds the value without loss.
@@ -113,10 +141,24 @@ impl Shape {
     /// number as a timestamp, a date as its midnight.
     pub fn fits(self, ty: &Type, declared: bool) -> bool {
         match (self.form, ty) {
+            (Form::Text, Type::String) if self.tag == Tag::BINARY => self.holders.has(ty),
             (_, Type::String | Type::Json) => true,
             (_, Type::Null) => false,
             (Form::NullWord, _) => true,
             (Form::Number(digits), _) if digits.padded && !declared => false,
+            // Base64, and years outside 1 to 9999, are taken on the word of a type or a person.
+            (_, Type::Binary | Type::Date | Type::Timestamp | Type::TimestampNtz)
+                if self.holders.has(ty) && (declared || self.origin == Origin::Typed) =>
+            {
+                true
+            }
+            (_, Type::Binary) => false,
+            (Form::Number(digits), _)
+                if self.holders == Holders::default() && ty.needs_examining() =>
+            {
+                digits.surely_fits(ty)
+            }
+            _ if ty.needs_examining() => self.holders.has(ty),
             (Form::Number(digits), Type::Long) => digits.fits_long,
             (Form::Number(digits), Type::Double) => digits.fits_double,
             (Form::Number(digits), &Type::Decimal { precision, scale }) => {
@@ -136,6 +178,9 @@ impl Shape {
 
     /// The type of a column that holds this value alone.
     pub fn own_type(self) -> Type {
+        if self.origin == Origin::Typed && self.fits(&self.tag.ty(), false) {
+            return self.tag.ty();
+        }
         match self.form {
             Form::Date => Type::Date,
             Form::Timestamp => Type::Timestamp,

@@ -85,7 +85,7 @@ fn days_since_1970(year: u32, month: u32, day: u32) -> Option<i32> {
 }
 
 #[inline(always)]
-fn time_of_day(text: &[u8]) -> Option<(i64, &[u8])> {
+pub(crate) fn time_of_day(text: &[u8]) -> Option<(i64, &[u8])> {
     let &[h0, h1, b':', m0, m1, ref rest @ ..] = text else { return None };
     let (second, (micros, rest)) = match *rest {
         [b':', s0, s1, b'.', ref rest @ ..] => (pair(s0, s1)?, fraction(rest)?),

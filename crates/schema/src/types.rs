@@ -29,18 +29,42 @@ pub enum Type {
     Json,
     Struct(Vec<Field>),
     Array(Box<Type>),
+    // The rest are never inferred: they come from typed inputs, or a person declares them.
+    Byte,
+    Short,
+    Integer,
+    Float,
+    /// A time of day, in microseconds.
+    Time,
+    TimeNs,
+    TimestampNs,
+    TimestampNtzNs,
+    Binary,
+    Uuid,
+    /// Scalar keys, and values.
+    Map(Box<Type>, Box<Type>),
 }
 
 impl Type {
-    const SIMPLE: [Type; 8] = [
-        Type::Boolean,
-        Type::Long,
-        Type::Double,
+    pub(crate) const SIMPLE: [Type; 18] = [
         Type::String,
-        Type::Date,
-        Type::Timestamp,
-        Type::TimestampNtz,
         Type::Json,
+        Type::Binary,
+        Type::Uuid,
+        Type::Boolean,
+        Type::Byte,
+        Type::Short,
+        Type::Integer,
+        Type::Long,
+        Type::Float,
+        Type::Double,
+        Type::Date,
+        Type::Time,
+        Type::TimeNs,
+        Type::Timestamp,
+        Type::TimestampNs,
+        Type::TimestampNtz,
+        Type::TimestampNtzNs,
     ];
 
     /// The type's name without its parameters, as in a sibling column's suffix.
@@ -58,14 +82,57 @@ impl Type {
             Type::Json => "json",
             Type::Struct(_) => "struct",
             Type::Array(_) => "array",
+            Type::Byte => "byte",
+            Type::Short => "short",
+            Type::Integer => "integer",
+            Type::Float => "float",
+            Type::Time => "time",
+            Type::TimeNs => "time_ns",
+            Type::TimestampNs => "timestamp_ns",
+            Type::TimestampNtzNs => "timestamp_ntz_ns",
+            Type::Binary => "binary",
+            Type::Uuid => "uuid",
+            Type::Map(..) => "map",
         }
     }
 
-    /// The fields of a struct, or of the structs inside an array.
+    pub(crate) fn integer_bits(&self) -> Option<u8> {
+        match self {
+            Type::Byte => Some(8),
+            Type::Short => Some(16),
+            Type::Integer => Some(32),
+            Type::Long => Some(64),
+            _ => None,
+        }
+    }
+
+    pub fn is_number(&self) -> bool {
+        self.integer_bits().is_some()
+            || matches!(self, Type::Float | Type::Double | Type::Decimal { .. })
+    }
+
+    /// Whether only an examined shape tells if a value fits this scalar type.
+    pub fn needs_examining(&self) -> bool {
+        use Type::*;
+        matches!(self, Byte | Short | Integer | Float | Binary | Uuid)
+            || matches!(self, Time | TimeNs | TimestampNs | TimestampNtzNs)
+    }
+
+    /// Whether this type, or one inside it, passes `test`.
+    pub fn contains(&self, test: fn(&Type) -> bool) -> bool {
+        test(self)
+            || match self {
+                Type::Struct(fields) => fields.iter().any(|field| field.ty.contains(test)),
+                Type::Array(inner) | Type::Map(_, inner) => inner.contains(test),
+                _ => false,
+            }
+    }
+
+    /// The fields of a struct, or of the structs inside an array or a map.
     pub fn fields(&self) -> &[Field] {
         match self {
             Type::Struct(fields) => fields,
-            Type::Array(element) => element.fields(),
+            Type::Array(inner) | Type::Map(_, inner) => inner.fields(),
             _ => &[],
         }
     }
@@ -73,7 +140,7 @@ impl Type {
     pub fn fields_mut(&mut self) -> Option<&mut Vec<Field>> {
         match self {
             Type::Struct(fields) => Some(fields),
-            Type::Array(element) => element.fields_mut(),
+            Type::Array(inner) | Type::Map(_, inner) => inner.fields_mut(),
             _ => None,
         }
     }
@@ -84,6 +151,7 @@ impl fmt::Display for Type {
         match self {
             Type::Decimal { precision, scale } => write!(f, "decimal({precision},{scale})"),
             Type::Array(element) => write!(f, "array<{element}>"),
+            Type::Map(key, value) => write!(f, "map<{key},{value}>"),
             other => f.write_str(other.label()),
         }
     }
@@ -149,6 +217,9 @@ pub struct Field {
     pub sibling_of: Option<String>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub reading: Reading,
+    /// An XML element that repeats: where it stands once, it is an array of one.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub repeats: bool,
     /// A person chose the type.
     #[serde(default, skip_serializing_if = "is_default")]
     pub declared: bool,
@@ -169,6 +240,7 @@ impl Field {
             displaced_by: Vec::new(),
             sibling_of: None,
             reading: Reading::Plain,
+            repeats: false,
             declared: false,
             pinned: false,
             loaded: false,

@@ -17,6 +17,8 @@ pub struct State {
     pub epoch: u64,
     pub namespaces: BTreeMap<String, Namespace>,
     pub dead_letters: Table,
+    #[serde(default)]
+    pub withheld: Table,
     /// Where each role's loads go.
     pub destinations: BTreeMap<Role, String>,
     pub last_run: Option<LastRun>,
@@ -64,6 +66,8 @@ impl Table {
 pub enum TableId {
     Rows(String),
     DeadLetters,
+    /// Dead letters that may hold values which were to be dropped or hashed. They go to no sink.
+    Withheld,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -74,10 +78,12 @@ pub enum Role {
 }
 
 impl TableId {
-    pub fn role(&self) -> Role {
+    /// Whose sink takes the table.
+    pub fn role(&self) -> Option<Role> {
         match self {
-            TableId::Rows(_) => Role::Rows,
-            TableId::DeadLetters => Role::DeadLetters,
+            TableId::Rows(_) => Some(Role::Rows),
+            TableId::DeadLetters => Some(Role::DeadLetters),
+            TableId::Withheld => None,
         }
     }
 }
@@ -178,13 +184,16 @@ impl State {
     pub fn tables(&self) -> impl Iterator<Item = (TableId, &Table)> {
         let rows =
             self.namespaces.iter().map(|(name, own)| (TableId::Rows(name.clone()), &own.rows));
-        rows.chain([(TableId::DeadLetters, &self.dead_letters)])
+        rows.chain([
+            (TableId::DeadLetters, &self.dead_letters),
+            (TableId::Withheld, &self.withheld),
+        ])
     }
 
     /// A role's destination, if it has, or may have, any rows.
     pub fn destination_with_rows(&self, role: Role) -> Option<&String> {
         let has_rows =
-            self.tables().any(|(id, table)| id.role() == role && table.has_reached_a_sink());
+            self.tables().any(|(id, table)| id.role() == Some(role) && table.has_reached_a_sink());
         self.destinations.get(&role).filter(|_| has_rows)
     }
 
@@ -192,6 +201,7 @@ impl State {
         match id {
             TableId::Rows(name) => self.namespaces.get(name).map(|namespace| &namespace.rows),
             TableId::DeadLetters => Some(&self.dead_letters),
+            TableId::Withheld => Some(&self.withheld),
         }
     }
 
@@ -201,6 +211,7 @@ impl State {
                 self.namespaces.get_mut(name).map(|own| &mut own.rows).ok_or("no such namespace")
             }
             TableId::DeadLetters => Ok(&mut self.dead_letters),
+            TableId::Withheld => Ok(&mut self.withheld),
         }
     }
 

@@ -9,9 +9,9 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use globset::GlobSet;
-use skippr_engine::{Listing, Object};
+use skippr_engine::{Listing, Object, is_by_product};
 use skippr_error::{Error, ErrorKind, Result};
-use skippr_formats::Text;
+use skippr_formats::Raw;
 use walkdir::{DirEntry, WalkDir};
 
 use super::paths::spell;
@@ -138,31 +138,26 @@ impl FileSource {
 }
 
 /// Ends where the file ends now, so that a busy writer cannot keep a run going for ever.
-fn open(path: &Path) -> io::Result<Text> {
+fn open(path: &Path) -> io::Result<Raw> {
     let file = File::open(path)?;
     let length = file.metadata()?.len();
-    Ok(Box::new(file.take(length)))
+    Ok(Raw { bytes: Box::new(file.try_clone()?.take(length)), file: Some(file) })
 }
 
 /// A glob that matches a folder matches all that is in it.
-fn matches(globs: &GlobSet, path: &Path) -> bool {
+pub(super) fn matches(globs: &GlobSet, path: &Path) -> bool {
     path.ancestors().any(|part| !part.as_os_str().is_empty() && globs.is_match(part))
 }
 
-/// Hidden files, markers, unfinished downloads, and what editors, systems and skipprd leave behind.
-fn is_by_product(name: &str) -> bool {
-    const NAMES: [&str; 5] = ["_SUCCESS", "_temporary", "__MACOSX", "Thumbs.db", "desktop.ini"];
-    let is_our_log = name.starts_with("skipprd.") && name.ends_with(".log");
-    name.starts_with('.')
-        || name.starts_with("~$")
-        || name.ends_with(".crdownload")
-        || NAMES.contains(&name)
-        || is_our_log
-}
-
-fn without_endings(name: &str) -> String {
-    const PACKED: [&str; 3] = ["gz", "zst", "zstd"];
+pub(super) fn without_endings(name: &str) -> String {
+    const PACKED: [&str; 7] = ["gz", "zst", "zstd", "bz2", "xz", "zip", "snappy"];
     match name.rsplit_once('.') {
+        Some((stem, "parquet" | "avro"))
+            if let Some((stem, codec)) = stem.rsplit_once('.')
+                && PACKED.contains(&codec) =>
+        {
+            stem.into()
+        }
         Some((stem, ending)) if PACKED.contains(&&*ending.to_lowercase()) => without_endings(stem),
         Some((stem, _)) if !stem.is_empty() => stem.into(),
         _ => name.into(),

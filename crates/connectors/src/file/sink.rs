@@ -1,7 +1,7 @@
 //! The `File` sink. A file's name is fixed by its load, so a repeated load writes nothing new.
 
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -9,11 +9,11 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use skippr_engine::{Batches, Load, LoadId, Sink};
 use skippr_error::{Context, Error, Result};
-use skippr_formats::output::write_json_lines;
-use skippr_formats::{arrow, parquet, read_json_lines};
+use skippr_formats::output::{FileFormat, Formulas};
 use skippr_schema::Schema;
 use skippr_schema::names::path_component;
-use skippr_wal::{Segment, disk};
+use skippr_wal::disk;
+use walkdir::WalkDir;
 
 use super::paths::{resolve, spell};
 use crate::registry::{Connect, Surroundings};
@@ -25,6 +25,8 @@ pub(crate) struct SinkConfig {
     output_dir: String,
     /// Default: `parquet`, compressed with zstd.
     format: Option<Format>,
+    /// In CSV, `true` writes text as it is, even where a spreadsheet would run it as a formula. Default: `false`.
+    raw: Option<bool>,
 }
 
 #[derive(Clone, Copy, Deserialize, JsonSchema)]
@@ -32,22 +34,16 @@ pub(crate) struct SinkConfig {
 enum Format {
     Parquet,
     Jsonl,
-}
-
-impl Format {
-    fn ending(self) -> &'static str {
-        match self {
-            Format::Parquet => "parquet",
-            Format::Jsonl => "jsonl",
-        }
-    }
+    Csv,
+    Avro,
+    Arrow,
 }
 
 struct FileSink {
     folder: PathBuf,
     /// The folder as messages and the log spell it.
     name: String,
-    format: Format,
+    format: FileFormat,
 }
 
 impl Connect<dyn Sink> for SinkConfig {
@@ -57,7 +53,15 @@ impl Connect<dyn Sink> for SinkConfig {
         }
         let folder = resolve(&around.folder, &self.output_dir);
         let name = spell(&resolve(&around.folder, "."), &folder);
-        Ok(Arc::new(FileSink { folder, name, format: self.format.unwrap_or(Format::Parquet) }))
+        let format = match self.format.unwrap_or(Format::Parquet) {
+            Format::Parquet => FileFormat::Parquet,
+            Format::Jsonl => FileFormat::Jsonl,
+            Format::Csv if self.raw == Some(true) => FileFormat::Csv(Formulas::Raw),
+            Format::Csv => FileFormat::Csv(Formulas::Escape),
+            Format::Avro => FileFormat::Avro,
+            Format::Arrow => FileFormat::Arrow,
+        };
+        Ok(Arc::new(FileSink { folder, name, format }))
     }
 
     fn output_folder(&self) -> Option<&str> {
@@ -93,47 +97,67 @@ impl FileSink {
         format!("cannot write to the sink's folder {}", self.name)
     }
 
-    fn write(&self, load: &Load, segment: &Segment, aside: &Path, path: &Path) -> Result<()> {
-        let failure = || self.failure();
-        let mut file = File::create(aside).context(failure)?;
-        match self.format {
-            Format::Parquet => {
-                io::copy(&mut load.parquet(segment)?, &mut file).context(failure)?;
+    /// Writes the file, unless an earlier try has.
+    fn put(
+        &self,
+        folder: &Path,
+        name: &str,
+        write: impl FnOnce(&File) -> io::Result<()>,
+    ) -> Result<()> {
+        // Hidden from readers, and named so that the next try writes over what a crash left.
+        let (aside, path) = (folder.join(format!(".{name}.partial")), folder.join(name));
+        let put = || {
+            disk::create_folder(folder)?;
+            if path.exists() {
+                // Its name may not be durable yet.
+                return disk::sync_folder(folder);
             }
-            Format::Jsonl => {
-                for batch in load.batches(segment)? {
-                    let mut text = Vec::new();
-                    write_json_lines(&batch?, &mut text)
-                        .map_err(io::Error::other)
-                        .context(failure)?;
-                    file.write_all(&text).context(failure)?;
-                }
-            }
-        }
-        disk::publish(&file, aside, path).context(failure)
+            let file = File::create(&aside)?;
+            write(&file).and_then(|()| disk::publish(&file, &aside, &path))
+        };
+        put().map_err(|error| {
+            let _ = fs::remove_file(&aside);
+            error.downcast().unwrap_or_else(|error| Error::io(self.failure(), &error))
+        })
     }
 
     fn read_file(&self, path: &Path, schema: &Schema) -> Batches<'static> {
         let failure = format!("cannot read {}", path.display());
-        let batches =
-            File::open(path).and_then(|file| -> io::Result<Box<dyn Iterator<Item = _>>> {
-                Ok(match self.format {
-                    Format::Parquet => Box::new(parquet::read(file, arrow::schema(schema))?),
-                    Format::Jsonl => Box::new(read_json_lines(Box::new(file), schema)),
-                })
-            });
+        let batches = File::open(path).and_then(|file| self.format.read(file, schema));
         let batches = batches.unwrap_or_else(|error| Box::new(std::iter::once(Err(error))));
         Box::new(batches.map(move |batch| batch.context(|| &failure)))
     }
 
-    fn names_in(&self, folder: &Path) -> Result<Vec<String>> {
-        disk::names_in(folder).context(|| format!("cannot use the sink's folder {}", self.name))
+    fn unusable(&self) -> String {
+        format!("cannot use the sink's folder {}", self.name)
     }
+}
+
+/// The files in a namespace's folder and its partitions.
+fn files_in(folder: &Path) -> impl Iterator<Item = io::Result<PathBuf>> {
+    let may_be_ours = |entry: &walkdir::DirEntry| {
+        entry.depth() == 0
+            || !entry.file_type().is_dir()
+            || entry.file_name().to_string_lossy().contains('=')
+    };
+    let entries = WalkDir::new(folder).into_iter().filter_entry(may_be_ours);
+    let paths =
+        entries.map(|entry| entry.map(walkdir::DirEntry::into_path).map_err(io::Error::from));
+    paths.filter(|path| !path.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::NotFound))
+}
+
+fn load_file(path: &Path) -> Option<LoadFile<'_>> {
+    LoadFile::parse(path.file_name()?.to_str()?)
 }
 
 impl Sink for FileSink {
     fn destination(&self) -> String {
-        format!("{} ({} files)", self.name, self.format.ending())
+        let raw = if self.format == FileFormat::Csv(Formulas::Raw) { "raw " } else { "" };
+        format!("{} ({raw}{} files)", self.name, self.format.ending())
+    }
+
+    fn has_partitions(&self) -> bool {
+        true
     }
 
     fn check(&self) -> Result<String> {
@@ -144,46 +168,47 @@ impl Sink for FileSink {
     fn deliver(&self, load: &Load) -> Result<()> {
         let (folder, LoadId { pipeline, state, sequence, .. }) =
             (self.folder_of(&load.id), &load.id);
-        disk::create_folder(&folder).context(|| self.failure())?;
-        let (pipeline, ending) = (path_component(pipeline), self.format.ending());
+        let (pipeline, ending, columns) =
+            (path_component(pipeline), self.format.ending(), load.columns());
         for (part, segment) in load.segments.iter().enumerate() {
             let name = format!("{pipeline}-{state}-{sequence:08}-{part:04}.{ending}");
-            // Hidden from readers, and named so that the next try writes over what a crash left.
-            let (aside, path) = (folder.join(format!(".{name}.partial")), folder.join(name));
-            if !path.exists() {
-                self.write(load, segment, &aside, &path)
-                    .inspect_err(|_| drop(fs::remove_file(&aside)))?;
+            if self.format == FileFormat::Parquet && !load.is_partitioned() {
+                let mut stored = load.parquet(segment)?;
+                self.put(&folder, &name, |mut file| io::copy(&mut stored, &mut file).map(drop))?;
+                continue;
             }
+            load.each_partition(segment, |partition, rows| {
+                let rows = rows.map(|batch| batch.map_err(io::Error::other));
+                self.put(&folder.join(partition), &name, |file| {
+                    self.format.write(&columns, rows, file)
+                })
+            })?;
         }
-        // A file that an earlier try left may not have a durable name yet.
-        disk::sync_folder(&folder).context(|| self.failure())
+        Ok(())
     }
 
     fn read<'a>(&'a self, last: &LoadId, schema: &Schema) -> Result<Batches<'a>> {
-        let (folder, pipeline, schema) =
-            (self.folder_of(last), path_component(&last.pipeline), schema.clone());
-        let own = |name: &String| {
-            let file = LoadFile::parse(name)?;
+        let (pipeline, schema) = (path_component(&last.pipeline), schema.clone());
+        let own = |path: &PathBuf| {
+            let file = load_file(path)?;
             let is_own = (file.pipeline, file.state, file.ending)
                 == (&*pipeline, &*last.state, self.format.ending());
             (is_own && file.sequence <= last.sequence)
-                .then(|| (file.sequence, file.part, folder.join(name)))
+                .then(|| (file.sequence, file.part, path.clone()))
         };
-        let mut files: Vec<_> = self.names_in(&folder)?.iter().filter_map(own).collect();
+        let all: io::Result<Vec<PathBuf>> = files_in(&self.folder_of(last)).collect();
+        let mut files: Vec<_> = all.context(|| self.unusable())?.iter().filter_map(own).collect();
         files.sort();
         Ok(Box::new(files.into_iter().flat_map(move |(.., path)| self.read_file(&path, &schema))))
     }
 
     fn has_loads_of_another_state(&self, pipeline: &str, state: &str) -> Result<bool> {
         let pipeline = path_component(pipeline);
-        let is_other = |file: LoadFile| file.pipeline == pipeline && file.state != state;
-        for namespace in self.names_in(&self.folder)? {
-            // What else lies there, such as `lost+found`, is not ours to read.
-            let names = disk::names_in(&self.folder.join(namespace)).unwrap_or_default();
-            if names.iter().filter_map(|name| LoadFile::parse(name)).any(is_other) {
-                return Ok(true);
-            }
-        }
-        Ok(false)
+        let is_other = |path: PathBuf| {
+            load_file(&path).is_some_and(|file| file.pipeline == pipeline && file.state != state)
+        };
+        let namespaces = disk::names_in(&self.folder).context(|| self.unusable())?;
+        // What cannot be read there, such as `lost+found`, is not ours.
+        Ok(namespaces.iter().any(|name| files_in(&self.folder.join(name)).flatten().any(is_other)))
     }
 }

@@ -1,19 +1,20 @@
 //! The `File` source.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use globset::{GlobBuilder, GlobSet};
 use schemars::JsonSchema;
 use serde::Deserialize;
-use skippr_engine::{Feed, Source};
+use skippr_engine::{Feed, Object, Source};
 use skippr_error::{Context, Error, Result};
 use skippr_formats::ReadOptions;
 
+use super::listing::{matches, without_endings};
 use super::paths::{resolve, spell};
 use crate::registry::{Connect, Surroundings};
 
-/// Files on this machine: JSON or delimited text, plain or compressed.
+/// Files on this machine: JSON, delimited text, XML, Parquet, Avro or Arrow, plain or compressed.
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct SourceConfig {
     /// A file, a folder (with all below it) or a glob such as `exports/**/*.csv`.
@@ -21,7 +22,7 @@ pub(crate) struct SourceConfig {
     /// Read only files that match one of these globs. One with no `/` matches a name at any depth.
     #[serde(default)]
     include: Vec<String>,
-    /// Leave out files and folders that match one of these globs.
+    /// Leave out files and folders that match one of these globs, within zip archives too.
     #[serde(default)]
     exclude: Vec<String>,
     /// One namespace for the pipeline (the default), one per file name, or one per top folder.
@@ -127,5 +128,19 @@ impl Source for FileSource {
 
     fn open(&self) -> Result<Feed> {
         self.list().map(Feed::Objects)
+    }
+
+    fn wants_member(&self, path: &str) -> bool {
+        !matches(&self.exclude, Path::new(path))
+    }
+
+    fn member_namespace(&self, archive: &Object, path: &str) -> Option<String> {
+        match self.namespace_by {
+            NamespaceBy::File => path.rsplit('/').next().map(without_endings),
+            NamespaceBy::Folder => {
+                archive.namespace.clone().or(path.split_once('/').map(|(top, _)| top.into()))
+            }
+            NamespaceBy::Pipeline => None,
+        }
     }
 }

@@ -7,14 +7,14 @@ use rayon::prelude::*;
 use skippr_config::OnSchemaChange;
 use skippr_error::{Error, Result};
 use skippr_formats::arrow::Columns;
-use skippr_formats::{Reason, Shred, build};
+use skippr_formats::{Reason, Shred, Transform, build};
 use skippr_schema::Schema;
 use skippr_wal::TableId;
 
-use super::Growing;
+use super::lineage;
+use super::namespaces::{Namespaces, namespace_of};
 use super::parts::{Part, Parts};
 use crate::dead_letters::{self, DeadLetters};
-use crate::home::Home;
 use crate::intake::Piece;
 use crate::pipeline::Pipeline;
 
@@ -26,6 +26,7 @@ pub(crate) struct Tally {
     pub rows: BTreeMap<String, u64>,
     pub dead_letters: BTreeMap<&'static str, u64>,
     pub repairs: BTreeMap<&'static str, u64>,
+    pub guesses: BTreeMap<&'static str, u64>,
     /// The place and the reason of the first dead letter.
     pub first_dead_letter: Option<String>,
     /// The first record that breaks `on_schema_change: fail`.
@@ -42,6 +43,7 @@ impl Tally {
         sum(&mut self.rows, later.rows);
         sum(&mut self.dead_letters, later.dead_letters);
         sum(&mut self.repairs, later.repairs);
+        sum(&mut self.guesses, later.guesses);
         self.first_dead_letter = self.first_dead_letter.take().or(later.first_dead_letter);
         self.breach = self.breach.take().or(later.breach);
     }
@@ -53,36 +55,51 @@ pub(crate) struct Written {
     pub tally: Tally,
 }
 
-#[derive(Default)]
-pub(super) struct Output {
+pub(super) struct Output<'a> {
+    pipeline: &'a Pipeline,
+    /// In microseconds. All rows of a commit have the same.
+    loaded_at: i64,
     tables: BTreeMap<TableId, Parts>,
     /// The last step's batches, kept back so that they are encoded while the next window is parsed.
     unencoded: Vec<(TableId, Vec<RecordBatch>)>,
     tally: Tally,
 }
 
-type Namespaces = BTreeMap<String, Growing>;
+impl<'a> Output<'a> {
+    pub fn new(pipeline: &'a Pipeline) -> Self {
+        let (tables, unencoded, tally) = Default::default();
+        Self {
+            pipeline,
+            loaded_at: chrono::Utc::now().timestamp_micros(),
+            tables,
+            unencoded,
+            tally,
+        }
+    }
 
-impl Output {
+    pub fn emptied(&self) -> Self {
+        Self { loaded_at: self.loaded_at, ..Self::new(self.pipeline) }
+    }
+
     pub fn write(
         &mut self,
         pieces: &[Piece],
         shreds: &[Vec<Shred>],
         namespaces: &Namespaces,
-        pipeline: &Pipeline,
     ) -> Result<()> {
-        let jobs: Vec<(&Piece, &Shred)> = (pieces.iter().zip(shreds))
+        let mut jobs: Vec<(&Piece, &Shred)> = (pieces.iter().zip(shreds))
             .flat_map(|(piece, shreds)| shreds.iter().map(move |shred| (piece, shred)))
+            .filter(|(_, shred)| shred.has_output())
             .collect();
+        jobs.sort_by_key(|&(piece, shred)| namespace_of(piece, shred));
         let no_columns = Columns::of(&Schema::default());
-        for run in jobs.chunk_by(|a, b| a.0.input.namespace == b.0.input.namespace) {
-            let name = &run[0].0.input.namespace;
-            let columns = namespaces.get(name).map_or(&no_columns, |own| &own.columns);
-            let table = TableId::Rows(name.clone());
-            let widest = run.iter().map(|(_, shred)| shred.records()).max().unwrap_or(1);
+        for run in jobs.chunk_by(|a, b| namespace_of(a.0, a.1) == namespace_of(b.0, b.1)) {
+            let name = namespace_of(run[0].0, run[0].1);
+            let columns = namespaces.columns(name).unwrap_or(&no_columns);
+            let widest = run.iter().map(|(_, shred)| shred.records()).fold(1, usize::max);
             let cells = widest * columns.stored.width().max(dead_letters::WIDTH);
             for step in run.chunks((CELLS_PER_STEP / cells).max(2)) {
-                self.write_step(step, &table, columns, pipeline)?;
+                self.write_step(step, name, columns)?;
             }
         }
         Ok(())
@@ -91,29 +108,29 @@ impl Output {
     fn write_step(
         &mut self,
         jobs: &[(&Piece, &Shred)],
-        table: &TableId,
+        namespace: &str,
         columns: &Columns,
-        pipeline: &Pipeline,
     ) -> Result<()> {
-        self.encode(&pipeline.home)?;
-        let decode = |&(piece, shred): &(&Piece, &Shred)| decode(piece, shred, columns, pipeline);
+        self.encode()?;
+        let (pipeline, loaded_at) = (self.pipeline, self.loaded_at);
+        let decode =
+            |&(piece, shred): &(&Piece, &Shred)| decode(piece, shred, columns, pipeline, loaded_at);
         let decoded: Vec<Decoded> =
             jobs.par_iter().with_max_len(1).map(decode).collect::<Result<_>>()?;
-        let (mut rows, mut letters) = (Vec::new(), Vec::new());
-        for one in decoded {
-            rows.extend(Some(one.rows).filter(|rows| rows.num_rows() > 0));
-            letters.extend(one.dead_letters);
-            self.tally.add(one.tally);
+        let tables = [TableId::Rows(namespace.into()), TableId::DeadLetters, TableId::Withheld];
+        self.unencoded = tables.map(|table| (table, Vec::new())).into();
+        for Decoded { batches, tally } in decoded {
+            self.unencoded.iter_mut().zip(batches).for_each(|((_, all), own)| all.extend(own));
+            self.tally.add(tally);
         }
-        self.unencoded = vec![(table.clone(), rows), (TableId::DeadLetters, letters)];
         Ok(())
     }
 
-    pub fn encode(&mut self, home: &Home) -> Result<()> {
-        let unencoded = std::mem::take(&mut self.unencoded);
+    pub fn encode(&mut self) -> Result<()> {
+        let (unencoded, home) = (std::mem::take(&mut self.unencoded), &self.pipeline.home);
         // One open file of rows at a time, however many namespaces there are.
-        let is_done =
-            |id: &TableId| !unencoded.is_empty() && unencoded.iter().all(|(table, _)| table != id);
+        let has_rows = unencoded.first().is_some_and(|(_, rows)| !rows.is_empty());
+        let is_done = |id: &TableId| has_rows && unencoded.iter().all(|(table, _)| table != id);
         for (_, parts) in self.tables.iter_mut().filter(|(id, _)| is_done(id)) {
             parts.close(home)?;
         }
@@ -124,25 +141,19 @@ impl Output {
     }
 
     /// The files of this output and then of `later`, under the final schemas.
-    pub fn finish_with(
-        mut self,
-        mut later: Output,
-        namespaces: &Namespaces,
-        pipeline: &Pipeline,
-    ) -> Result<Written> {
-        self.encode(&pipeline.home)?;
-        later.encode(&pipeline.home)?;
+    pub fn finish_with(mut self, mut later: Output, namespaces: &Namespaces) -> Result<Written> {
+        let home = &self.pipeline.home;
+        self.encode()?;
+        later.encode()?;
         for (table, parts) in later.tables {
-            self.tables.entry(table).or_default().append(parts, &pipeline.home)?;
+            self.tables.entry(table).or_default().append(parts, home)?;
         }
         self.tally.add(later.tally);
         let mut files = Vec::new();
         for (table, parts) in self.tables {
-            let columns = match &table {
-                TableId::Rows(name) => &namespaces[name].columns,
-                TableId::DeadLetters => dead_letters::columns(),
-            };
-            let finished = parts.finish(columns, &pipeline.home)?;
+            let own =
+                if let TableId::Rows(name) = &table { namespaces.columns(name) } else { None };
+            let finished = parts.finish(own.unwrap_or(dead_letters::columns()), home)?;
             files.extend(finished.into_iter().map(|part| (table.clone(), part)));
         }
         Ok(Written { files, tally: self.tally })
@@ -150,38 +161,50 @@ impl Output {
 }
 
 struct Decoded {
-    rows: RecordBatch,
-    dead_letters: Option<RecordBatch>,
+    /// The rows, the dead letters, and the dead letters that are withheld from sinks.
+    batches: [Option<RecordBatch>; 3],
     tally: Tally,
 }
 
-fn decode(piece: &Piece, shred: &Shred, columns: &Columns, pipeline: &Pipeline) -> Result<Decoded> {
-    let Piece { input, chunk } = piece;
+fn decode(
+    piece: &Piece,
+    shred: &Shred,
+    columns: &Columns,
+    pipeline: &Pipeline,
+    loaded_at: i64,
+) -> Result<Decoded> {
+    let (Piece { input, chunk }, namespace) = (piece, namespace_of(piece, shred));
     let bug = |cause| {
         Error::state(format!("cannot decode {}", input.name))
             .cause(cause)
             .fix("report this as a bug; nothing of this load was committed")
     };
-    let policy = pipeline.on_schema_change(&input.namespace);
+    let policy = pipeline.on_schema_change(namespace);
     let contract = policy != OnSchemaChange::Evolve;
     let built = build(&chunk.text, shred, columns, contract, &pipeline.limits()).map_err(bug)?;
 
     let mut tally = Tally::default();
-    tally.rows.insert(input.namespace.clone(), built.rows.num_rows() as u64);
+    tally.rows.insert(namespace.into(), built.rows.num_rows() as u64);
     tally.repairs.extend(shred.repairs().iter().map(|(kind, &count)| (kind.code(), count)));
-    let mut letters = DeadLetters::new(piece);
+    let conceals = pipeline.transform.as_ref().is_some_and(Transform::conceals);
+    let mut letters = [(); 2].map(|()| DeadLetters::new(piece, namespace));
     for reject in &built.rejects {
-        let line = letters.push(reject);
-        let describe = || format!("{} line {line}: {}", input.name, reject.reason);
+        let line = letters[usize::from(conceals && !reject.is_transformed())].push(reject);
+        let describe = || format!("{} {} {line}: {}", input.name, chunk.unit(), reject.reason);
         *tally.dead_letters.entry(reject.reason.code()).or_default() += 1;
         tally.first_dead_letter.get_or_insert_with(describe);
         if policy == OnSchemaChange::Fail && matches!(reject.reason, Reason::SchemaChange { .. }) {
             tally.breach.get_or_insert_with(|| {
-                Error::data(format!("the schema of {} would change", input.namespace))
+                Error::data(format!("the schema of {namespace} would change"))
                     .cause(describe())
                     .fix("correct the input, declare the field with `skipprd metadata apply`, or set on_schema_change")
             });
         }
     }
-    Ok(Decoded { rows: built.rows, dead_letters: letters.finish().map_err(bug)?, tally })
+    let rows = Some(built.rows).filter(|rows| rows.num_rows() > 0);
+    let rows = rows.map(|rows| {
+        if pipeline.has_lineage() { lineage::fill(rows, &input.name, loaded_at) } else { Ok(rows) }
+    });
+    let [shared, withheld] = letters.map(|own| own.finish().map_err(bug));
+    Ok(Decoded { batches: [rows.transpose().map_err(bug)?, shared?, withheld?], tally })
 }

@@ -1,28 +1,34 @@
 //! Reads a source on a thread of its own, one window ahead of the decoders.
 
+mod archive;
 mod objects;
+mod progress;
 mod replay;
 mod stream;
 
+use std::collections::HashSet;
+use std::io;
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel};
 use std::time::Duration;
 
 use skippr_error::{Context, Error, Result};
-use skippr_formats::{Chunk, ChunkReader, Limits, ReadError, ReadOptions, Text};
+use skippr_formats::{Chunk, ChunkReader, Content, Guess, ReadError, Unpacker};
 use skippr_wal::Move;
 
-pub(crate) use objects::{Pending, is_partly_loaded, pending, renames};
+pub(crate) use progress::{Pending, is_partly_loaded, pending, renames};
 pub(crate) use replay::Journal;
 
 use crate::pipeline::Pipeline;
-use crate::source::{Opener, Stream};
+use crate::source::{Opener, Source, Stream};
 use crate::sync::Stop;
 
 /// Large enough to keep the cores busy between two steps, and the main bound on memory.
 const WINDOW_BYTES: u64 = 16 << 20;
 /// A chunk costs about this much to decode, however little it holds.
 const MIN_CHUNK_WEIGHT: u64 = 8 << 10;
+/// Enough to follow the deepest record that a typed input may have.
+const STACK_BYTES: usize = 32 << 20;
 
 /// One object or stream.
 pub(crate) struct Input {
@@ -44,6 +50,7 @@ pub(crate) struct Window {
     /// The positions that hold once the pieces are committed.
     pub moves: Vec<Move>,
     pub warnings: Vec<String>,
+    pub guesses: Vec<Guess>,
     /// Inputs that could not be read, by key.
     pub failures: Vec<(String, Error)>,
     /// An input failed after earlier windows had some of it. They must not be committed.
@@ -60,8 +67,12 @@ pub(crate) struct Intake {
 }
 
 impl Intake {
-    pub fn of_objects(pipeline: &Pipeline, objects: Vec<Pending>) -> Result<Self> {
-        Self::start(pipeline, move |filler| objects::read(objects, filler))
+    pub fn of_objects(
+        pipeline: &Pipeline,
+        objects: Vec<Pending>,
+        failed: HashSet<String>,
+    ) -> Result<Self> {
+        Self::start(pipeline, move |filler| objects::read(objects, &failed, filler).map(drop))
     }
 
     pub fn of_stream(pipeline: &Pipeline, stream: Stream, stop: Stop) -> Result<Self> {
@@ -82,19 +93,16 @@ impl Intake {
                 .min(pipeline.buffer_bytes())
                 .min(pipeline.first_load_bytes()),
             namespace: pipeline.name.clone(),
-            options: pipeline.source.read_options().clone(),
-            limits: pipeline.limits(),
+            byte_weight: 1.0,
+            source: pipeline.source.clone(),
+            unpacker: pipeline.unpacker(),
         };
         let run = move || {
             read(&mut filler)?;
             filler.window.is_last = true;
             filler.send()
         };
-        std::thread::Builder::new()
-            .name("intake".into())
-            .spawn(run)
-            .context(|| "cannot start a thread")?;
-        Ok(Self { windows })
+        spawn("intake", run).map(|()| Self { windows })
     }
 
     /// `None` if no window is ready within `patience`.
@@ -110,6 +118,11 @@ impl Intake {
     }
 }
 
+fn spawn<T: Send + 'static>(name: &str, run: impl FnOnce() -> T + Send + 'static) -> Result<()> {
+    let thread = std::thread::Builder::new().name(name.into()).stack_size(STACK_BYTES);
+    thread.spawn(run).map(drop).context(|| "cannot start a thread")
+}
+
 /// Nobody waits for more windows.
 struct Abandoned;
 
@@ -120,13 +133,15 @@ struct Filler {
     weight: u64,
     window_bytes: u64,
     namespace: String,
-    options: ReadOptions,
-    limits: Limits,
+    /// What a byte that is read counts towards progress: less inside an archive.
+    byte_weight: f64,
+    source: Arc<dyn Source>,
+    unpacker: Unpacker,
 }
 
 impl Filler {
-    fn reader(&self, text: Text, name: &str) -> ChunkReader {
-        let reader = ChunkReader::new(text, name, &self.options, &self.limits);
+    fn reader(&self, content: Content, name: &str) -> ChunkReader {
+        let reader = ChunkReader::new(content, name, &self.unpacker.options, &self.unpacker.limits);
         reader.chunks_up_to(self.window_bytes as usize)
     }
 
@@ -150,6 +165,9 @@ fn unreadable(name: &str, error: ReadError) -> Error {
     match error {
         ReadError::Refused { cause, fix } => Error::data(what).cause(cause).fix(fix),
         ReadError::Io(error) if error.raw_os_error().is_some() => Error::io(what, &error),
+        ReadError::Io(error) if error.kind() == io::ErrorKind::Unsupported => {
+            Error::data(what).cause(error).fix("unpack it first, or leave it out with `exclude`")
+        }
         ReadError::Io(error) => Error::data(what)
             .cause(format!("it is cut off or damaged ({error})"))
             .fix("replace it with a whole copy, which the next run will load"),

@@ -1,119 +1,40 @@
-//! Progress through files and objects: what is new, and reading just that.
+//! Reads what is new in files and objects.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::HashSet;
+use std::fs::File;
 use std::io::{self, Read};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use serde::{Deserialize, Serialize};
-use skippr_error::{Error, Result};
-use skippr_formats::{ChunkReader, Ending, Position, ReadError, Resumed, Step, Text, open_text};
+use skippr_error::Error;
+use skippr_formats::{ChunkReader, Content, Opened, Position, Raw, ReadError, Resumed, Step, Text};
 use skippr_wal::{Checkpoint, Move};
 
-use super::{Abandoned, Filler, Input, unreadable};
+use super::progress::{Pending, Progress, ending_warning, pending};
+use super::{Abandoned, Filler, Input, archive, unreadable};
 use crate::source::Object;
-
-type Checkpoints = BTreeMap<String, Checkpoint>;
-
-/// An object's checkpoint. Part of the state format.
-#[derive(Serialize, Deserialize)]
-struct Progress {
-    /// Set once the object has been read to its end.
-    version: Option<String>,
-    identity: Option<String>,
-    position: Position,
-}
-
-/// An object that may hold something new.
-pub(crate) struct Pending {
-    pub object: Object,
-    checkpoint: Option<Checkpoint>,
-    position: Option<Position>,
-}
-
-/// Moves the checkpoints of renamed objects to their new keys, as log rotation needs.
-///
-/// This only says where to look: the hash still decides whether the content is the same.
-pub(crate) fn renames(objects: &[Object], checkpoints: &Checkpoints) -> Result<Vec<Move>> {
-    let mut keys = HashMap::new();
-    for (key, checkpoint) in checkpoints {
-        keys.extend(checkpoint.read::<Progress>()?.identity.map(|identity| (identity, key)));
-    }
-    let present: HashMap<&String, &Option<String>> =
-        objects.iter().map(|object| (&object.key, &object.identity)).collect();
-    let mut targets: BTreeMap<&String, Option<&Checkpoint>> = BTreeMap::new();
-    for object in objects {
-        let former = object.identity.as_ref().and_then(|identity| keys.get(identity));
-        if let Some(&former) = former.filter(|&key| present.get(key) != Some(&&object.identity)) {
-            targets.insert(&object.key, checkpoints.get(former));
-            targets.entry(former).or_default();
-        }
-    }
-    let moved = |(key, to): (&String, Option<&Checkpoint>)| Move {
-        key: key.clone(),
-        from: checkpoints.get(key).cloned(),
-        to: to.cloned(),
-    };
-    Ok(targets.into_iter().map(moved).collect())
-}
-
-/// The objects to read. `warn` hears of unchanged ones that still end in mid-record.
-pub(crate) fn pending(
-    objects: &[Object],
-    checkpoints: &Checkpoints,
-    failed: &HashSet<String>,
-    mut warn: impl FnMut(String),
-) -> Result<Vec<Pending>> {
-    let mut pending = Vec::new();
-    for object in objects.iter().filter(|object| !failed.contains(&object.key)) {
-        let checkpoint = checkpoints.get(&object.key);
-        match checkpoint.map(Checkpoint::read::<Progress>).transpose()? {
-            Some(saved) if saved.version.as_ref() == Some(&object.version) => {
-                ending_warning(&object.key, saved.position.ending).into_iter().for_each(&mut warn);
-            }
-            saved => pending.push(Pending {
-                object: object.clone(),
-                checkpoint: checkpoint.cloned(),
-                position: saved.map(|saved| saved.position),
-            }),
-        }
-    }
-    Ok(pending)
-}
-
-/// Whether a commit holds the start of the object but not its end.
-pub(crate) fn is_partly_loaded(key: &str, checkpoints: &Checkpoints) -> bool {
-    let saved = checkpoints.get(key).and_then(|checkpoint| checkpoint.read::<Progress>().ok());
-    saved.is_some_and(|saved| saved.version.is_none())
-}
-
-fn ending_warning(key: &str, ending: Ending) -> Option<String> {
-    match ending {
-        Ending::HeldBack => Some(format!(
-            "{key} ends in an unfinished record, which is held back until the file grows"
-        )),
-        Ending::OpenArray => {
-            Some(format!("{key} ends before its array is closed, so it may be incomplete"))
-        }
-        Ending::Clean | Ending::OpenRow(_) => None,
-    }
-}
 
 enum Interrupted {
     Abandoned,
     Failed(Error),
 }
 
-pub(super) fn read(objects: Vec<Pending>, filler: &mut Filler) -> Result<(), Abandoned> {
+/// Returns whether all were read to their ends. `failed` has the keys that are not to be tried again.
+pub(super) fn read(
+    objects: Vec<Pending>,
+    failed: &HashSet<String>,
+    filler: &mut Filler,
+) -> Result<bool, Abandoned> {
+    let mut is_whole = true;
     for pending in objects {
         let mut reading = Reading::new(pending, filler);
-        match reading.run() {
-            Ok(()) => {}
+        is_whole &= match reading.run(failed) {
+            Ok(is_whole) => is_whole,
             Err(Interrupted::Abandoned) => return Err(Abandoned),
-            Err(Interrupted::Failed(error)) => reading.withdraw(error)?,
-        }
+            Err(Interrupted::Failed(error)) => reading.withdraw(error).map(|()| false)?,
+        };
     }
-    Ok(())
+    Ok(is_whole)
 }
 
 /// One object on its way into windows.
@@ -122,6 +43,7 @@ struct Reading<'a> {
     input: Arc<Input>,
     filler: &'a mut Filler,
     bytes_read: Arc<AtomicU64>,
+    bytes_reported: u64,
     has_pieces: bool,
     has_sent_pieces: bool,
 }
@@ -132,38 +54,90 @@ impl<'a> Reading<'a> {
         let namespace = namespace.as_ref().unwrap_or(&filler.namespace).clone();
         let input = Arc::new(Input { name: key.clone(), namespace, open: Some(open.clone()) });
         let bytes_read = Arc::default();
-        Self { pending, input, filler, bytes_read, has_pieces: false, has_sent_pieces: false }
+        Self {
+            pending,
+            input,
+            filler,
+            bytes_read,
+            bytes_reported: 0,
+            has_pieces: false,
+            has_sent_pieces: false,
+        }
     }
 
-    fn run(&mut self) -> Result<(), Interrupted> {
-        let input = self.input.clone();
-        let failed = |error| Interrupted::Failed(unreadable(&input.name, error));
-        let mut reader = self.open_at_checkpoint().map_err(failed)?;
-        while let Step::Chunk(chunk) = reader.step().map_err(failed)? {
+    fn unreadable(&self, error: ReadError) -> Interrupted {
+        Interrupted::Failed(unreadable(&self.input.name, error))
+    }
+
+    fn run(&mut self, failed: &HashSet<String>) -> Result<bool, Interrupted> {
+        match self.open().map_err(|error| self.unreadable(error))? {
+            Opened::Content(content) => self.read_records(content),
+            Opened::Zip(file) => self.read_members(Arc::new(file), failed),
+        }
+    }
+
+    fn open(&self) -> Result<Opened, ReadError> {
+        let Raw { bytes, file } = (self.pending.object.open)()?;
+        let bytes = Box::new(Counted { bytes, count: self.bytes_read.clone() });
+        self.filler.unpacker.open(Raw { bytes, file })
+    }
+
+    fn read_records(&mut self, content: Content) -> Result<bool, Interrupted> {
+        let mut reader = self.at_checkpoint(content).map_err(|error| self.unreadable(error))?;
+        while let Step::Chunk(chunk) = reader.step().map_err(|error| self.unreadable(error))? {
             if self.filler.is_full() {
                 self.has_sent_pieces = self.has_pieces;
                 self.filler.send().map_err(|Abandoned| Interrupted::Abandoned)?;
             }
-            self.filler.window.warnings.extend(reader.take_guesses());
-            self.filler.push(&input, chunk);
+            self.filler.push(&self.input, chunk);
+            self.filler.window.guesses.extend(reader.take_guesses());
             self.has_pieces = true;
-            self.advance(reader.position(), None)?;
+            self.advance(reader.position(), false)?;
         }
-        self.filler.window.warnings.extend(ending_warning(&input.name, reader.position().ending));
-        self.advance(reader.position(), Some(self.pending.object.version.clone()))
+        if reader.has_missed_its_records() {
+            self.filler.window.warnings.extend(reader.take_guesses().map(|guess| guess.warning));
+            return Ok(false);
+        }
+        self.filler.window.guesses.extend(reader.take_guesses().filter(|_| self.has_pieces));
+        self.filler
+            .window
+            .warnings
+            .extend(ending_warning(&self.input.name, reader.position().ending));
+        self.advance(reader.position(), true).map(|()| true)
     }
 
-    fn open(&self) -> io::Result<ChunkReader> {
-        let object = &self.pending.object;
-        let counted = Counted { bytes: (object.open)()?, count: self.bytes_read.clone() };
-        Ok(self
-            .filler
-            .reader(open_text(Box::new(counted), &self.filler.options)?, &object.key)
-            .may_grow(object.may_grow))
+    /// The archive counts as read only once all of its members are.
+    fn read_members(
+        &mut self,
+        file: Arc<File>,
+        failed: &HashSet<String>,
+    ) -> Result<bool, Interrupted> {
+        let Filler { source, unpacker, window, .. } = &mut *self.filler;
+        let members = archive::members(&self.pending.object, &file, &**source, unpacker);
+        let members =
+            members.map_err(|error| Interrupted::Failed(unreadable(&self.input.name, error)))?;
+        let new = pending(&members, &self.pending.members, failed, |warning| {
+            window.warnings.push(warning)
+        });
+        let new = new.map_err(Interrupted::Failed)?;
+        // Its identity is saved first, so that its members follow it if it is renamed.
+        self.advance(Position::default(), false)?;
+        let unpacked: u64 = new.iter().map(|member| member.object.bytes).sum();
+        let outer = self.filler.byte_weight;
+        self.filler.byte_weight *= self.pending.object.bytes as f64 / unpacked.max(1) as f64;
+        let is_whole =
+            read(new, failed, self.filler).map_err(|Abandoned| Interrupted::Abandoned)?;
+        (self.filler.byte_weight, self.bytes_reported) = (outer, self.pending.object.bytes);
+        let is_whole = is_whole && members.iter().all(|member| !failed.contains(&member.key));
+        self.advance(Position::default(), is_whole).map(|()| is_whole)
     }
 
-    fn open_at_checkpoint(&mut self) -> Result<ChunkReader, ReadError> {
-        let (mut reader, key) = (self.open()?, &self.input.name);
+    fn reader(&self, content: Content) -> ChunkReader {
+        self.filler.reader(content, &self.input.name).may_grow(self.pending.object.may_grow)
+    }
+
+    fn at_checkpoint(&mut self, content: Content) -> Result<ChunkReader, ReadError> {
+        let (mut reader, key) = (self.reader(content), &self.input.name);
         let Some(position) = &self.pending.position else { return Ok(reader) };
         let warning = match reader.resume(position)? {
             Resumed::After => return Ok(reader),
@@ -171,7 +145,7 @@ impl<'a> Reading<'a> {
                 "the last row of {key} has grown since it was loaded, so it lands again, whole"
             ),
             Resumed::Rewritten => {
-                reader = self.open()?;
+                reader = self.reader(self.open()?.content()?);
                 format!(
                     "{key} was rewritten, so all of it lands again beside its earlier rows \
                      (replacing them takes write_mode: replace_file, which needs a SQL sink)"
@@ -182,13 +156,22 @@ impl<'a> Reading<'a> {
         Ok(reader)
     }
 
-    fn advance(&mut self, position: Position, version: Option<String>) -> Result<(), Interrupted> {
-        let Object { key, identity, .. } = &self.pending.object;
-        let progress = Progress { version, identity: identity.clone(), position };
+    fn advance(&mut self, position: Position, is_done: bool) -> Result<(), Interrupted> {
+        let Object { key, identity, version, bytes, .. } = &self.pending.object;
+        let progress = Progress {
+            version: is_done.then(|| version.clone()),
+            identity: identity.clone(),
+            position,
+        };
         let to = Checkpoint::new(&progress).map_err(Interrupted::Failed)?;
         let from = self.pending.checkpoint.replace(to.clone());
         self.filler.window.moves.push(Move { key: key.clone(), from, to: Some(to) });
-        self.filler.window.bytes_read += self.bytes_read.swap(0, Ordering::Relaxed);
+        // Formats that are read from their end bypass the count.
+        let read =
+            if is_done { *bytes } else { self.bytes_read.load(Ordering::Relaxed).min(*bytes) };
+        let news = read.saturating_sub(self.bytes_reported);
+        self.bytes_reported += news;
+        self.filler.window.bytes_read += (news as f64 * self.filler.byte_weight) as u64;
         Ok(())
     }
 

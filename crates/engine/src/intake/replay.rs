@@ -6,7 +6,7 @@ use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
 use skippr_error::{Context, Error, ErrorKind, Result};
-use skippr_formats::{ReadOptions, Text, open_text};
+use skippr_formats::{Text, Unpacker};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::{Input, Piece};
@@ -49,17 +49,14 @@ impl Journal {
     }
 
     /// The recorded windows, from the first.
-    pub fn replay<'a>(
-        &'a self,
-        options: &'a ReadOptions,
-    ) -> impl Iterator<Item = Result<Vec<Piece>>> {
-        let mut cursor = Cursor { options, spool: self.spool.as_ref(), spooled: 0, open: None };
+    pub fn replay(&self, unpacker: Unpacker) -> impl Iterator<Item = Result<Vec<Piece>>> {
+        let mut cursor = Cursor { unpacker, spool: self.spool.as_ref(), spooled: 0, open: None };
         self.windows.iter().map(move |entries| entries.iter().map(|e| cursor.fetch(e)).collect())
     }
 }
 
 struct Cursor<'a> {
-    options: &'a ReadOptions,
+    unpacker: Unpacker,
     spool: Option<&'a File>,
     spooled: u64,
     /// The input being read, and how far.
@@ -93,7 +90,7 @@ impl Cursor<'_> {
         };
         let (_, text, at) = match &mut self.open {
             Some(current) if Arc::ptr_eq(&current.0, input) => current,
-            other => other.insert((input.clone(), open_text(open()?, self.options)?, 0)),
+            other => other.insert((input.clone(), self.unpacker.open(open()?)?.content()?.text, 0)),
         };
         io::copy(&mut text.take(offset - *at), &mut io::sink())?;
         *at = offset + out.len() as u64;

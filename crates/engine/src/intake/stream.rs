@@ -5,10 +5,10 @@ use std::sync::Arc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel};
 use std::time::{Duration, Instant};
 
-use skippr_formats::{ReadError, Step, Text, open_text};
+use skippr_formats::{Content, Opened, Raw, ReadError, Step, Text, Unpacker};
 
-use super::{Abandoned, Filler, Input, unreadable};
-use crate::source::Stream;
+use super::{Abandoned, Filler, Input, archive, spawn, unreadable};
+use crate::source::{Object, Source, Stream};
 use crate::sync::Stop;
 
 const BLOCK_BYTES: usize = 64 << 10;
@@ -16,33 +16,62 @@ const BLOCKS_AHEAD: usize = 16;
 /// How long a read waits in all before it reports that the stream is idle.
 const PAUSE: Duration = Duration::from_millis(100);
 
+/// The stream by name, or one file of the archive that it is.
+type Part = (String, Result<Content, ReadError>);
+
 pub(super) fn read(
     stream: Stream,
     patience: Duration,
     stop: Stop,
     filler: &mut Filler,
 ) -> Result<(), Abandoned> {
-    let Stream { name, bytes } = stream;
-    let input = Arc::new(Input { name, namespace: filler.namespace.clone(), open: None });
-    let (sender, blocks) = sync_channel(BLOCKS_AHEAD);
-    let (pump_stop, options) = (stop.clone(), filler.options.clone());
-    std::thread::spawn(move || {
-        if let Err(error) =
-            open_text(bytes, &options).and_then(|text| pump(text, &sender, &pump_stop))
-        {
-            let _ = sender.send(Err(error));
+    let (sender, parts) = sync_channel(0);
+    let pump = Pump {
+        parts: sender,
+        stop: stop.clone(),
+        source: filler.source.clone(),
+        unpacker: filler.unpacker.clone(),
+    };
+    let name = stream.name.clone();
+    if let Err(error) = spawn("pump", move || pump.run(stream.name, Ok(stream.bytes.into()))) {
+        filler.window.failures.push((name, error));
+    }
+    let mut waiting = Waiting { since: None, patience };
+    loop {
+        match parts.recv_timeout(PAUSE) {
+            Ok((name, Ok(content))) => read_part(name, content, &mut waiting, &stop, filler)?,
+            Ok((name, Err(error))) => {
+                filler.window.failures.push((name.clone(), unreadable(&name, error)))
+            }
+            Err(RecvTimeoutError::Timeout) if !stop.is_requested() => {}
+            Err(_) => return Ok(()),
         }
-    });
-    let timed = Timed { blocks, block: Cursor::default(), waited: Duration::ZERO };
-    let mut reader = filler.reader(Box::new(timed), &input.name);
-    let mut waiting_since: Option<Instant> = None;
+    }
+}
+
+/// How long the oldest rows that are not sent yet have waited, and may.
+struct Waiting {
+    since: Option<Instant>,
+    patience: Duration,
+}
+
+fn read_part(
+    name: String,
+    content: Content,
+    waiting: &mut Waiting,
+    stop: &Stop,
+    filler: &mut Filler,
+) -> Result<(), Abandoned> {
+    let input = Arc::new(Input { name, namespace: filler.namespace.clone(), open: None });
+    let mut reader = filler.reader(content, &input.name);
     let mut failure = None;
     loop {
-        match reader.step() {
+        let step = reader.step();
+        filler.window.guesses.extend(reader.take_guesses());
+        match step {
             Ok(Step::Chunk(chunk)) => {
-                waiting_since.get_or_insert_with(Instant::now);
+                waiting.since.get_or_insert_with(Instant::now);
                 filler.window.bytes_read += chunk.text.len() as u64;
-                filler.window.warnings.extend(reader.take_guesses());
                 filler.push(&input, chunk);
             }
             Ok(Step::Idle) if !stop.is_requested() && failure.is_none() => {}
@@ -57,26 +86,77 @@ pub(super) fn read(
                 return Ok(());
             }
         }
-        filler.window.is_due = waiting_since.take_if(|since| since.elapsed() >= patience).is_some();
+        filler.window.is_due =
+            waiting.since.take_if(|since| since.elapsed() >= waiting.patience).is_some();
         if filler.window.is_due || filler.is_full() {
             filler.send()?;
         }
     }
 }
 
-/// Does the reads that cannot be interrupted. An empty block marks the end of the stream.
-fn pump(mut text: Text, blocks: &SyncSender<io::Result<Vec<u8>>>, stop: &Stop) -> io::Result<()> {
-    let mut buffer = vec![0; BLOCK_BYTES];
-    while !stop.is_requested() {
-        let read = match text.read(&mut buffer) {
-            Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
-            read => read?,
-        };
-        if blocks.send(Ok(buffer[..read].to_vec())).is_err() || read == 0 {
-            break;
+/// Does the reads that cannot be interrupted.
+struct Pump {
+    parts: SyncSender<Part>,
+    stop: Stop,
+    source: Arc<dyn Source>,
+    unpacker: Unpacker,
+}
+
+impl Pump {
+    fn run(&self, name: String, raw: io::Result<Raw>) {
+        if let Err(error) = self.unpack(&name, raw) {
+            let _ = self.parts.send((name, Err(error)));
         }
     }
-    Ok(())
+
+    fn unpack(&self, name: &str, raw: io::Result<Raw>) -> Result<(), ReadError> {
+        let file = match self.unpacker.open(raw?)? {
+            Opened::Zip(file) => Arc::new(file),
+            Opened::Content(Content { text, is_typed }) => {
+                let (sender, blocks) = sync_channel(BLOCKS_AHEAD);
+                let timed = Box::new(Timed {
+                    blocks,
+                    block: Cursor::default(),
+                    waited: Duration::ZERO,
+                    has_ended: false,
+                });
+                if self.parts.send((name.into(), Ok(Content { text: timed, is_typed }))).is_ok() {
+                    let _ = self.pump(text, &sender).map_err(|error| sender.send(Err(error)));
+                }
+                return Ok(());
+            }
+        };
+        let archive = Object {
+            key: name.into(),
+            namespace: None,
+            version: String::new(),
+            identity: None,
+            bytes: 0,
+            may_grow: false,
+            // The file is held here until the last member has been read.
+            open: Arc::new(|| Err(io::ErrorKind::NotSeekable.into())),
+        };
+        let members = archive::members(&archive, &file, &*self.source, &self.unpacker)?;
+        for member in members.into_iter().take_while(|_| !self.stop.is_requested()) {
+            self.run(member.key, (member.open)());
+        }
+        Ok(())
+    }
+
+    /// An empty block marks the end of the text.
+    fn pump(&self, mut text: Text, blocks: &SyncSender<io::Result<Vec<u8>>>) -> io::Result<()> {
+        let mut buffer = vec![0; BLOCK_BYTES];
+        while !self.stop.is_requested() {
+            let read = match text.read(&mut buffer) {
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
+                read => read?,
+            };
+            if blocks.send(Ok(buffer[..read].to_vec())).is_err() || read == 0 {
+                break;
+            }
+        }
+        Ok(())
+    }
 }
 
 /// The pump's blocks as a reader that answers `WouldBlock` when they are slow to come.
@@ -84,11 +164,12 @@ struct Timed {
     blocks: Receiver<io::Result<Vec<u8>>>,
     block: Cursor<Vec<u8>>,
     waited: Duration,
+    has_ended: bool,
 }
 
 impl Read for Timed {
     fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
-        if self.block.fill_buf()?.is_empty() {
+        if self.block.fill_buf()?.is_empty() && !self.has_ended {
             let start = Instant::now();
             let block = self.blocks.recv_timeout(PAUSE.saturating_sub(self.waited));
             self.waited += start.elapsed();
@@ -100,6 +181,7 @@ impl Read for Timed {
                     return Err(io::ErrorKind::WouldBlock.into());
                 }
             }
+            self.has_ended = self.block.get_ref().is_empty();
         }
         self.block.read(out)
     }

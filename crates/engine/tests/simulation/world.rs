@@ -60,7 +60,7 @@ impl Source for Files {
             identity: Some(identity),
             bytes: text.len() as u64,
             may_grow: true,
-            open: Arc::new(move || Ok(Box::new(Cursor::new(text.clone())) as Text)),
+            open: Arc::new(move || Ok((Box::new(Cursor::new(text.clone())) as Text).into())),
         };
         let objects = self.files.lock().unwrap().clone().into_iter().map(object).collect();
         Ok(Feed::Objects(Listing { objects, failures: Vec::new() }))

@@ -10,15 +10,16 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use ahash::AHashMap;
-use arrow_array::{ArrayRef, ListArray, RecordBatch, RecordBatchOptions, StructArray};
+use arrow_array::{ArrayRef, ListArray, MapArray, RecordBatch, RecordBatchOptions, StructArray};
 use arrow_buffer::{BooleanBuffer, NullBuffer, OffsetBuffer};
 use arrow_schema::{ArrowError, Fields};
 use skippr_schema::{Field, Key, Type};
 
 use crate::arrow::{self, Columns};
+use crate::cell::{Cell, Token};
 use crate::options::Limits;
 use crate::reject::{Reason, Reject};
-use crate::shred::{Cell, Node, NodeId, ROOT, Shred};
+use crate::shred::{Node, NodeId, ROOT, Shred};
 
 pub struct Built {
     pub rows: RecordBatch,
@@ -53,7 +54,8 @@ pub fn build(
         records.to_mut().retain(|record| {
             let first = refusals.partition_point(|&(position, _)| position < record.start);
             let refusal = refusals.get(first).filter(|(at, _)| record.contains(*at));
-            rejects.extend(refusal.map(|(_, reason)| shred.reject_of(*record, reason.clone())));
+            rejects
+                .extend(refusal.map(|(_, reason)| shred.reject_of(record.span(), reason.clone())));
             refusal.is_none()
         });
     }
@@ -127,22 +129,36 @@ impl<'a> Builder<'a> {
                 let children = self.fields(fields, &targets, cells, sources)?;
                 Arc::new(StructArray::try_new(targets, children, nulls())?)
             }
-            Type::Array(element) => {
-                let sources = self.item_nodes(sources);
-                let (items, offsets) = self.items(cells, &sources);
-                let values = self.array(field, Some(element), &items, &sources)?;
+            Type::Array(inner) => {
+                let Items { cells, offsets, sources } =
+                    self.elements(field.repeats && element.is_none(), cells, sources);
+                let values = self.array(field, Some(inner), &cells, &sources)?;
                 let offsets = OffsetBuffer::new(offsets.into());
-                Arc::new(ListArray::try_new(arrow::element(element), offsets, values, nulls())?)
+                Arc::new(ListArray::try_new(arrow::element(inner), offsets, values, nulls())?)
+            }
+            Type::Map(key, value) => {
+                let (keys, values) =
+                    (self.map_keys(cells, sources), self.elements(false, cells, sources));
+                let children = vec![
+                    self.array(field, Some(key), &keys.cells, &keys.sources)?,
+                    self.array(field, Some(value), &values.cells, &values.sources)?,
+                ];
+                let fields = arrow::entry_fields(key, value);
+                let entries = StructArray::try_new(fields.clone(), children, None)?;
+                let offsets = OffsetBuffer::new(keys.offsets.into());
+                Arc::new(MapArray::try_new(
+                    arrow::entries(fields),
+                    offsets,
+                    entries,
+                    nulls(),
+                    false,
+                )?)
             }
             scalar => {
                 let source = scalars::Source { text: self.text, cells, field };
                 source.array(scalar, nulls, self.limits)?
             }
         })
-    }
-
-    fn item_nodes(&self, sources: &[NodeId]) -> Vec<NodeId> {
-        sources.iter().filter_map(|&id| self.nodes[id].items).collect()
     }
 
     /// The cells of these nodes, in the order of the text.
@@ -156,21 +172,44 @@ impl<'a> Builder<'a> {
         Cow::Owned(cells)
     }
 
-    /// The elements of `arrays`, and where each array's elements start among them.
-    fn items(&self, arrays: &[Cell], sources: &[NodeId]) -> (Vec<Cell>, Vec<i32>) {
-        let all = self.cells_of(sources);
-        let mut items = Vec::with_capacity(all.len());
-        let mut offsets = Vec::with_capacity(arrays.len() + 1);
+    /// The elements of arrays, or the values of maps. With `repeats`, any other value is its own.
+    fn elements(&self, repeats: bool, containers: &[Cell], sources: &[NodeId]) -> Items {
+        let inner = sources.iter().filter_map(|&id| self.nodes[id].items).collect();
+        let mut items = self.items(containers, inner, repeats);
+        items.sources.extend(sources.iter().filter(|_| repeats));
+        items
+    }
+
+    fn map_keys(&self, maps: &[Cell], sources: &[NodeId]) -> Items {
+        self.items(maps, sources.iter().filter_map(|&id| self.nodes[id].map_keys).collect(), false)
+    }
+
+    fn items(&self, containers: &[Cell], sources: Vec<NodeId>, repeats: bool) -> Items {
+        let all = self.cells_of(&sources);
+        let mut cells = Vec::with_capacity(all.len());
+        let mut offsets = Vec::with_capacity(containers.len() + 1);
         let mut waiting = all.iter().peekable();
         offsets.push(0);
-        for array in arrays {
-            while let Some(item) = waiting.next_if(|item| item.start < array.end) {
-                if item.start > array.start {
-                    items.push(*item);
+        for container in containers {
+            if repeats && container.token != Token::Array && !container.is_null() {
+                cells.push(*container);
+            } else {
+                while let Some(item) = waiting.next_if(|item| item.start < container.end) {
+                    if item.start > container.start {
+                        cells.push(*item);
+                    }
                 }
             }
-            offsets.push(items.len() as i32);
+            offsets.push(cells.len() as i32);
         }
-        (items, offsets)
+        Items { cells, offsets, sources }
     }
+}
+
+/// What some containers hold.
+struct Items {
+    cells: Vec<Cell>,
+    /// Where each container's cells start.
+    offsets: Vec<i32>,
+    sources: Vec<NodeId>,
 }

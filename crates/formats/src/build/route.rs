@@ -6,9 +6,10 @@ use std::collections::BTreeMap;
 use ahash::AHashSet;
 use skippr_schema::{Field, Key, Shape, Type};
 
-use super::{Builder, Members};
+use super::{Builder, Items, Members};
+use crate::cell::{Cell, Detail, Token};
 use crate::reject::Reason;
-use crate::shred::{Cell, Detail, NodeId, ROOT, Token};
+use crate::shred::{NodeId, ROOT};
 
 impl<'a> Builder<'a> {
     /// The cell that each of `parents` gives to `field`, one of `fields`.
@@ -118,11 +119,23 @@ impl<'a> Builder<'a> {
                 let values = unknown.iter().filter(|cell| !cell.is_null());
                 (Token::Object, values.map(|cell| cell.start).collect())
             }
+            Type::Array(element) if field.repeats && std::ptr::eq(ty, &field.ty) => {
+                let items = self.elements(true, cells, sources);
+                let owner =
+                    |item| items.offsets.partition_point(|&start| start as usize <= item) - 1;
+                let misfits = self.misfits(element, field, &items.cells, &items.sources);
+                let mut owners: Vec<usize> = misfits.into_iter().map(owner).collect();
+                owners.dedup();
+                return owners;
+            }
             Type::Array(element) => {
-                let sources = self.item_nodes(sources);
-                let items = self.cells_of(&sources);
-                let misfits = self.misfits(element, field, &items, &sources);
-                (Token::Array, misfits.into_iter().map(|at| items[at].start).collect())
+                (Token::Array, self.strays(element, field, self.elements(false, cells, sources)))
+            }
+            Type::Map(key, value) => {
+                let mut strays = self.strays(key, field, self.map_keys(cells, sources));
+                strays.extend(self.strays(value, field, self.elements(false, cells, sources)));
+                strays.sort_unstable();
+                (Token::Map, strays)
             }
             _ => (Token::Absent, Vec::new()),
         };
@@ -131,14 +144,19 @@ impl<'a> Builder<'a> {
             seen.shapes.iter().all(|&shape| holds(shape))
                 && (seen.objects == 0 || container == Token::Object)
                 && (seen.arrays == 0 || container == Token::Array)
+                && (seen.maps == 0 || container == Token::Map)
                 && !seen.partial
         });
         if all_fit && strays.is_empty() {
             return Vec::new();
         }
         let mut scratch = Vec::new();
+        let examines = ty.needs_examining() || field.declared;
         let mut fits = |cell: Cell| match cell.shape(self.text, &mut scratch) {
-            Some(shape) => holds(shape),
+            Some(shape) => {
+                holds(shape)
+                    || (examines && cell.examined_shape(self.text, &mut scratch).is_some_and(holds))
+            }
             None if cell.is_null() => true,
             None => {
                 let stray = strays.get(strays.partition_point(|&start| start <= cell.start));
@@ -148,6 +166,12 @@ impl<'a> Builder<'a> {
             }
         };
         (0..cells.len()).filter(|&at| !fits(cells[at])).collect()
+    }
+
+    /// Where the items stand that `ty` cannot hold.
+    fn strays(&self, ty: &Type, field: &Field, items: Items) -> Vec<u32> {
+        let misfits = self.misfits(ty, field, &items.cells, &items.sources);
+        misfits.into_iter().map(|at| items.cells[at].start).collect()
     }
 }
 
@@ -170,6 +194,6 @@ fn sibling_for(shape: Option<Shape>, siblings: &[usize], fields: &[Field]) -> Op
     let labelled =
         |ty: Type| siblings.iter().copied().find(|&at| fields[at].ty.label() == ty.label());
     let Some(shape) = shape else { return labelled(Type::Json) };
-    let own = labelled(shape.own_type()).filter(|&at| shape.fits(&fields[at].ty, false));
-    own.or_else(|| labelled(Type::String))
+    let holder = |ty| labelled(ty).filter(|&at| shape.fits(&fields[at].ty, false));
+    holder(shape.own_type()).or_else(|| holder(Type::String))
 }

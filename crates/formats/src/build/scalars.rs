@@ -3,20 +3,22 @@
 use std::sync::Arc;
 
 use arrow_array::types::{
-    Date32Type, Decimal128Type, Float64Type, Int64Type, TimestampMicrosecondType,
+    Date32Type, Decimal128Type, Float32Type, Float64Type, Int8Type, Int16Type, Int32Type,
+    Int64Type, Time64MicrosecondType, Time64NanosecondType, TimestampMicrosecondType,
+    TimestampNanosecondType,
 };
 use arrow_array::{
-    ArrayRef, ArrowPrimitiveType, BooleanArray, NullArray, PrimitiveArray, StringArray,
+    ArrayRef, ArrowPrimitiveType, BinaryArray, BooleanArray, FixedSizeBinaryArray, NullArray,
+    PrimitiveArray, StringArray,
 };
 use arrow_buffer::{BooleanBuffer, NullBuffer, OffsetBuffer};
 use arrow_schema::ArrowError;
 use skippr_schema::temporal::{self, Temporal};
-use skippr_schema::{Field, Form, Reading, Type, locale, number};
+use skippr_schema::{Field, Form, Reading, Tag, Type, calendar, holders, locale, number};
 
+use crate::cell::{Cell, Token};
 use crate::json;
 use crate::options::Limits;
-use crate::output::write_json_string;
-use crate::shred::{Cell, Token};
 
 pub(super) struct Source<'a> {
     pub text: &'a [u8],
@@ -33,12 +35,16 @@ impl Source<'_> {
         limits: &Limits,
     ) -> Result<ArrayRef, ArrowError> {
         let micros = |text: &[u8]| {
-            temporal::parse(text).map(Temporal::micros).or_else(|| temporal::parse_epoch(text))
+            let unusual =
+                || temporal::parse_epoch(text).or_else(|| calendar::parse(text)?.micros());
+            temporal::parse(text).map(Temporal::micros).or_else(unusual)
         };
-        let days = |text: &[u8]| match temporal::parse(text)? {
-            Temporal::Date(days) => Some(days),
-            _ => None,
+        let days = |text: &[u8]| match temporal::parse(text) {
+            Some(Temporal::Date(days)) => Some(days),
+            _ => calendar::parse(text)?.days(),
         };
+        let nanos = |text: &[u8]| calendar::parse(text)?.nanos();
+        let micros_of_day = |text: &[u8]| Some(calendar::parse_time(text)? / 1000);
         Ok(match *ty {
             Type::Long => Arc::new(self.primitive::<Int64Type>(nulls(), number::to_long)?),
             Type::Double => Arc::new(self.primitive::<Float64Type>(nulls(), number::to_double)?),
@@ -51,13 +57,36 @@ impl Source<'_> {
                 self.primitive::<TimestampMicrosecondType>(nulls(), micros)?
                     .with_data_type(crate::arrow::data_type(ty)),
             ),
+            Type::Byte => Arc::new(self.primitive::<Int8Type>(nulls(), narrow)?),
+            Type::Short => Arc::new(self.primitive::<Int16Type>(nulls(), narrow)?),
+            Type::Integer => Arc::new(self.primitive::<Int32Type>(nulls(), narrow)?),
+            Type::Float => Arc::new(self.primitive::<Float32Type>(nulls(), number::to_float)?),
+            Type::Time => {
+                Arc::new(self.primitive::<Time64MicrosecondType>(nulls(), micros_of_day)?)
+            }
+            Type::TimeNs => {
+                Arc::new(self.primitive::<Time64NanosecondType>(nulls(), calendar::parse_time)?)
+            }
+            Type::TimestampNs | Type::TimestampNtzNs => Arc::new(
+                self.primitive::<TimestampNanosecondType>(nulls(), nanos)?
+                    .with_data_type(crate::arrow::data_type(ty)),
+            ),
+            Type::Uuid => {
+                let (values, nulls) = self.parse(nulls(), holders::to_uuid)?;
+                Arc::new(FixedSizeBinaryArray::try_new(16, values.into_flattened().into(), nulls)?)
+            }
+            Type::Binary => {
+                let (values, nulls) = self.parse(nulls(), holders::to_bytes)?;
+                let offsets = OffsetBuffer::from_lengths(values.iter().map(Vec::len));
+                Arc::new(BinaryArray::try_new(offsets, values.concat().into(), nulls)?)
+            }
             Type::Boolean => {
                 let (values, nulls) = self.parse(nulls(), boolean)?;
                 Arc::new(BooleanArray::new(BooleanBuffer::from(values), nulls))
             }
             Type::String => self.strings(nulls(), |cell, out| self.append_text(cell, out))?,
             Type::Json => self.strings(nulls(), |cell, out| self.append_json(cell, out, limits))?,
-            Type::Null | Type::Struct(_) | Type::Array(_) => {
+            Type::Null | Type::Struct(_) | Type::Array(_) | Type::Map(..) => {
                 Arc::new(NullArray::new(self.cells.len()))
             }
         })
@@ -131,25 +160,37 @@ impl Source<'_> {
 
     #[inline]
     fn append_text(&self, cell: Cell, out: &mut Vec<u8>) {
-        match cell.is_container() {
-            true => json::minify(&self.text[cell.span()], out),
-            false => cell.append_value(self.text, out),
+        if cell.is_container() {
+            json::minify(&self.text[cell.span()], out);
+        } else if cell.tag == Tag::BINARY {
+            out.extend(holders::to_bytes(&self.text[cell.span()]).unwrap_or_default());
+        } else {
+            cell.append_value(self.text, out);
         }
     }
 
     fn append_json(&self, cell: Cell, out: &mut Vec<u8>, limits: &Limits) {
         let span = cell.span();
         match cell.token {
-            Token::String => out.extend_from_slice(&self.text[span.start - 1..=span.end]),
+            Token::Typed if self.text[span.start - 1] != b'"' => {
+                json::minify(&self.text[span], out)
+            }
+            Token::String | Token::Typed => {
+                out.extend_from_slice(&self.text[span.start - 1..=span.end])
+            }
             Token::Untyped => match cell.value(self.text, &mut Vec::new()) {
                 text if self.field.declared && json::is_valid(text, limits.depth) => {
                     json::minify(text, out)
                 }
-                text => write_json_string(&String::from_utf8_lossy(text), out),
+                text => json::write_string(text, out),
             },
             _ => json::minify(&self.text[span], out),
         }
     }
+}
+
+fn narrow<T: TryFrom<i64>>(text: &[u8]) -> Option<T> {
+    number::to_long(text)?.try_into().ok()
 }
 
 #[inline]

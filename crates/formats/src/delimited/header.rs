@@ -3,7 +3,7 @@
 use skippr_schema::{Form, Origin, Shape};
 
 use super::sniff::Row;
-use crate::shred::Cell;
+use crate::cell::Cell;
 
 const MAX_TITLE_ROWS: usize = 20;
 

@@ -1,11 +1,13 @@
 //! CSV and its relatives.
 
+mod as_json;
 mod header;
 mod repair;
 mod shredder;
 mod sniff;
 mod syntax;
 
+pub(crate) use as_json::RowWriter;
 pub(crate) use shredder::shred;
 pub(crate) use sniff::{Sniffed, Table, sniff};
 pub(crate) use syntax::{Dialect, NO_BYTE, cut, unescape};

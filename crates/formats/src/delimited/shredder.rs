@@ -4,10 +4,11 @@ use std::ops::Range;
 
 use super::repair::repair;
 use super::sniff::Table;
+use crate::cell::{Cell, Detail, Token};
 use crate::options::Limits;
 use crate::reject::Reason;
 use crate::repair::{Patched, Repair};
-use crate::shred::{Cell, Detail, MAX_RECORDS, Node, ROOT, Shred, Token, Vetting};
+use crate::shred::{MAX_RECORDS, Node, ROOT, Shred, Vetting};
 
 /// With `patched`, broken rows are repaired into it.
 pub(crate) fn shred(
@@ -51,7 +52,7 @@ fn with_columns(table: &Table) -> Shred {
     let columns = table.header.iter().zip(1..).map(|(key, place)| Node::new(key.clone(), place));
     shred.nodes.extend(columns);
     shred.nodes[ROOT].members = (ROOT + 1..shred.nodes.len()).collect();
-    shred.has_semicolons = table.dialect.delimiter == b';';
+    shred.provenance.has_semicolons = table.dialect.delimiter == b';';
     shred
 }
 
@@ -100,7 +101,9 @@ impl Row {
     fn keep(&self, shift: usize, table: &Table, shred: &mut Shred) {
         if self.cells < table.header.len() {
             let padding = Cell::new(self.span.end..self.span.end, Token::Null, Detail::Plain);
-            let missing = shred.nodes.iter_mut().skip(1 + self.cells);
+            // One null shows that a column exists. More would take memory that the text does not bound.
+            let is_first = shred.nodes[ROOT].cells.is_empty();
+            let missing = shred.nodes.iter_mut().skip(1 + self.cells).take_while(|_| is_first);
             missing.for_each(|column| column.cells.push(padding.shifted(shift)));
             shred.count_repairs([Repair::ShortRow]);
         }

@@ -6,10 +6,10 @@ use skippr_schema::Key;
 
 use super::header::{has_header, title_rows};
 use super::syntax::{Dialect, NO_BYTE};
-use crate::input::ReadError;
+use crate::cell::Cell;
+use crate::input::{Guess, ReadError};
 use crate::options::{Format, ReadOptions};
 use crate::repair::from_windows_1252;
-use crate::shred::Cell;
 
 const DELIMITERS: [u8; 4] = [b',', b'|', b';', b'\t'];
 const SAMPLE_ROWS: usize = 100;
@@ -35,7 +35,7 @@ pub(crate) struct Sniffed {
     /// Where the rows start. Past the end of the text if the header has no line end.
     pub body: usize,
     /// Guesses that a person should hear of, each to follow the file's name.
-    pub guesses: Vec<String>,
+    pub guesses: Vec<Guess>,
 }
 
 /// `None` if `head` holds no whole first row yet.
@@ -132,7 +132,7 @@ fn guess(
     mut start: usize,
     delimiter: Option<u8>,
     options: &ReadOptions,
-    guesses: &mut Vec<String>,
+    guesses: &mut Vec<Guess>,
 ) -> Dialect {
     let quote = options.quote.map_or_else(|| guess_quote(&head[start..]), |quote| quote.byte());
     let base = Dialect { quote, return_ends_row: returns_end_rows(head), ..Dialect::default() };
@@ -177,16 +177,17 @@ fn guess(
         };
         let quoted = sample[..titles].iter().map(text).collect::<Vec<_>>().join(" / ");
         let quoted: String = quoted.chars().take(QUOTED_TITLE_LETTERS).collect();
-        guesses.push(format!(
+        let warning = format!(
             "starts with a title, which was skipped: \"{quoted}\" (skip_rows overrides this)"
-        ));
+        );
+        guesses.push(Guess { kind: "title", warning });
         start = sample[titles].start;
     }
     let headerless = !options.header.unwrap_or_else(|| has_header(head, &sample[titles..]));
     if headerless && options.header.is_none() {
-        guesses.push(
-            "seems to have no header, so its columns are numbered (header overrides this)".into(),
-        );
+        let warning =
+            "seems to have no header, so its columns are numbered (header overrides this)".into();
+        guesses.push(Guess { kind: "no_header", warning });
     }
     Dialect { title_bytes: start, headerless, ..dialect }
 }

@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::cell::{Cell, Detail, Token};
 use crate::scan::{self, equal};
-use crate::shred::{Cell, Detail, Token};
 
 /// Stands for no delimiter or no quote. It is ASCII's unit separator, which text does not hold.
 pub(crate) const NO_BYTE: u8 = 0x1F;

@@ -3,36 +3,84 @@
 use super::ReadError;
 use crate::options::Format;
 
-const OTHER_FORMATS: [(&[u8], &str); 12] = [
-    (b"PAR1", "a Parquet file"),
-    (b"Obj\x01", "an Avro file"),
-    (b"ARROW1", "an Arrow file"),
-    (b"PK\x03\x04", "a zip archive or a workbook"),
-    (b"\xD0\xCF\x11\xE0", "an old Office document"),
+const OTHER_FORMATS: [(&[u8], &str); 14] = [
+    (b"\xD0\xCF\x11\xE0", "an old Office document, such as an .xls workbook"),
     (b"%PDF-", "a PDF"),
-    (b"\xFD7zXZ", "compressed with xz"),
+    (b"{\\rtf", "a rich text document"),
     (b"\x89PNG", "an image"),
     (b"\xFF\xD8\xFF", "an image"),
+    (b"GIF89a", "an image"),
     (b"SQLite format 3", "an SQLite database"),
-    (b"<?xml", "XML"),
-    (b"BZh91AY&SY", "compressed with bzip2"),
+    (b"ORC\n", "an ORC file"),
+    (b"ORC\x11", "an ORC file"),
+    (b"PARE\0", "an encrypted Parquet file"),
+    (b"FEA1\0", "a Feather file of version 1"),
+    (b"7z\xBC\xAF", "a 7z archive"),
+    (b"Rar!\x1A", "a RAR archive"),
+    (b"\x04\x22\x4D\x18", "compressed with LZ4"),
 ];
 
-pub(crate) fn is_json(head: &[u8], name: &str, chosen: Option<Format>) -> Result<bool, ReadError> {
-    let refuse = |what: &str| ReadError::Refused {
-        cause: format!("it is {what}, and only JSON and delimited text can be read"),
-        fix: "convert it, or leave it out with `exclude`".into(),
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Syntax {
+    Json,
+    Delimited,
+    Xml,
+}
+
+pub(super) fn refuse(what: &str) -> ReadError {
+    ReadError::Refused {
+        cause: format!("it is {what}, which is not a format that skipprd reads"),
+        fix: "save it as CSV, JSON, XML, Parquet, Avro or Arrow, or leave it out with `exclude`"
+            .into(),
+    }
+}
+
+pub(super) fn syntax(head: &[u8], name: &str, chosen: Option<Format>) -> Result<Syntax, ReadError> {
+    let has_control =
+        head.iter().take(1024).any(|&byte| byte < b' ' && !byte.is_ascii_whitespace());
+    let is_other = |(magic, _): &&(&[u8], _)| {
+        head.starts_with(magic) && (has_control || !magic.starts_with(b"ORC"))
     };
-    if let Some((_, what)) = OTHER_FORMATS.iter().find(|(magic, _)| head.starts_with(magic)) {
+    if let Some((_, what)) = OTHER_FORMATS.iter().find(is_other) {
         return Err(refuse(what));
     }
-    if let Some(format) = chosen {
-        return Ok(matches!(format, Format::Json | Format::Jsonl));
+    if has_control && head.get(257..262) == Some(b"ustar") {
+        return Err(refuse("a tar archive"));
     }
+    Ok(match chosen {
+        Some(Format::Json | Format::Jsonl) => Syntax::Json,
+        Some(Format::Xml) => Syntax::Xml,
+        Some(_) => Syntax::Delimited,
+        None if is_xml(head, name)? => Syntax::Xml,
+        None if is_json(head, name)? => Syntax::Json,
+        None => Syntax::Delimited,
+    })
+}
+
+/// A header such as `<TICKER>,<DATE>` starts with a bracket too.
+fn is_xml(head: &[u8], name: &str) -> Result<bool, ReadError> {
     let start = head.trim_ascii_start();
-    if start.starts_with(b"<") && memchr::memmem::find(start, b"</").is_some() {
-        return Err(refuse("XML or HTML"));
+    let has = |text: &[u8], part: &[u8]| memchr::memmem::find(text, part).is_some();
+    let is_marked_up =
+        has(start, b"</") || has(start, b"/>") || name.to_lowercase().contains(".xml");
+    if !(start.starts_with(b"<?xml") || start.starts_with(b"<") && is_marked_up) {
+        return Ok(false);
     }
+    let opening = start[..start.len().min(1024)].to_ascii_lowercase();
+    let mut tags = opening.split(|&byte| byte == b'<').skip(1);
+    let root =
+        tags.find(|tag| tag.first().is_some_and(u8::is_ascii_alphabetic)).unwrap_or_default();
+    if has(&opening, b"<!doctype html") || root.starts_with(b"html>") || root.starts_with(b"html ")
+    {
+        return Err(refuse("a web page"));
+    }
+    if has(root, b"urn:schemas-microsoft-com:office:spreadsheet") {
+        return Err(refuse("an Excel 2003 XML workbook"));
+    }
+    Ok(true)
+}
+
+fn is_json(head: &[u8], name: &str) -> Result<bool, ReadError> {
     let name = name.to_lowercase();
     let named = |endings: &[&str]| name.split('.').skip(1).any(|part| endings.contains(&part));
     let lines =

@@ -1,15 +1,30 @@
 //! From a source's bytes to chunks of whole records.
 
+mod codec;
 mod detect;
+mod encoding;
+mod open;
 mod reader;
 mod resume;
-mod text;
+mod xml;
+pub mod zip;
 
-use std::io;
+use std::io::{self, Read};
 
+pub(crate) use codec::Codec;
+pub use open::{Content, Opened, Raw, Unpacker};
 pub use reader::{ChunkReader, Ending, Step};
 pub use resume::{Position, Resumed};
-pub use text::{Text, open_text};
+
+pub type Text = Box<dyn Read + Send>;
+
+/// Something about an input's layout that was not said and not obvious.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Guess {
+    /// The stable name in a run's summary.
+    pub kind: &'static str,
+    pub warning: String,
+}
 
 /// Why an input as a whole cannot be read.
 #[derive(Debug)]
@@ -21,5 +36,14 @@ pub enum ReadError {
 impl From<io::Error> for ReadError {
     fn from(error: io::Error) -> Self {
         Self::Io(error)
+    }
+}
+
+impl From<ReadError> for io::Error {
+    fn from(error: ReadError) -> Self {
+        match error {
+            ReadError::Io(error) => error,
+            ReadError::Refused { cause, .. } => io::Error::new(io::ErrorKind::InvalidData, cause),
+        }
     }
 }

@@ -5,12 +5,14 @@ use std::sync::Arc;
 
 use xxhash_rust::xxh3::Xxh3Default;
 
-use super::{ReadError, Text, detect};
+use super::detect::{self, Syntax};
+use super::{Content, Guess, ReadError, Text};
 use crate::chunk::{Chunk, Layout};
 use crate::delimited::{self, Dialect, Sniffed, Table};
 use crate::json::{self, Skipper, Tail};
 use crate::options::{Limits, ReadOptions};
 use crate::reject::{KEPT_START_BYTES, Reason};
+use crate::xml::Cutter;
 
 const HEAD_BYTES: usize = 64 << 10;
 
@@ -38,9 +40,9 @@ pub enum Ending {
 pub struct ChunkReader {
     input: Text,
     name: String,
-    options: ReadOptions,
-    limits: Limits,
-    chunk_bytes: usize,
+    pub(super) options: ReadOptions,
+    pub(super) limits: Limits,
+    pub(super) chunk_bytes: usize,
     may_grow: bool,
     /// Read but not yet handed out. Starts at `offset`.
     pub(super) buffer: Vec<u8>,
@@ -53,7 +55,8 @@ pub struct ChunkReader {
     pub(super) body: u64,
     line: u64,
     oversized: Option<Oversized>,
-    guesses: Vec<String>,
+    pub(super) xml: Option<Cutter>,
+    pub(super) guesses: Vec<Guess>,
 }
 
 /// A record over the limit, while its rest is being passed over.
@@ -64,9 +67,9 @@ struct Oversized {
 }
 
 impl ChunkReader {
-    pub fn new(input: Text, name: &str, options: &ReadOptions, limits: &Limits) -> Self {
+    pub fn new(content: Content, name: &str, options: &ReadOptions, limits: &Limits) -> Self {
         Self {
-            input,
+            input: content.text,
             name: name.into(),
             options: options.clone(),
             limits: *limits,
@@ -74,13 +77,15 @@ impl ChunkReader {
             may_grow: false,
             buffer: Vec::new(),
             exhausted: false,
-            layout: None,
+            layout: content.is_typed.then_some(Layout::Typed),
             offset: 0,
             hasher: Xxh3Default::new(),
             ending: Ending::Clean,
             body: 0,
-            line: 1,
+            // A typed input's sample is line 0, so that its lines are its rows.
+            line: u64::from(!content.is_typed),
             oversized: None,
+            xml: None,
             guesses: Vec::new(),
         }
     }
@@ -102,6 +107,9 @@ impl ChunkReader {
     pub fn step(&mut self) -> Result<Step, ReadError> {
         if self.layout.is_none() && !self.sniff(None)? {
             return Ok(if self.exhausted { Step::End } else { Step::Idle });
+        }
+        if self.xml.is_some() {
+            return self.step_xml(u64::MAX);
         }
         let mut wanted = self.chunk_bytes;
         loop {
@@ -127,8 +135,10 @@ impl ChunkReader {
     }
 
     /// What was guessed of the input's layout since the last call, for a person to check.
-    pub fn take_guesses(&mut self) -> impl Iterator<Item = String> {
-        self.guesses.drain(..).map(|guess| format!("{} {guess}", self.name))
+    pub fn take_guesses(&mut self) -> impl Iterator<Item = Guess> {
+        self.guesses
+            .drain(..)
+            .map(|guess| Guess { warning: format!("{} {}", self.name, guess.warning), ..guess })
     }
 
     /// Gives up on the input. What was read of an unfinished record comes back as a reject.
@@ -165,10 +175,20 @@ impl ChunkReader {
             if (idle && !has_a_line) || (self.exhausted && head.trim_ascii().is_empty()) {
                 return Ok(false);
             }
-            if saved.is_none() && detect::is_json(head, &self.name, self.options.format)? {
-                self.layout = Some(Layout::Json { in_array: false });
+            let detected = || detect::syntax(head, &self.name, self.options.format);
+            match saved.map_or_else(detected, |_| Ok(Syntax::Delimited))? {
+                Syntax::Json => self.layout = Some(Layout::Json { in_array: false }),
+                Syntax::Xml => self.begin_xml(),
+                // All that a stream has sent so far may be an opening tag.
+                Syntax::Delimited if idle && head.starts_with(b"<") && head.len() < 1024 => {
+                    return Ok(false);
+                }
+                Syntax::Delimited => {}
+            }
+            if self.layout.is_some() {
                 return Ok(true);
             }
+            let head = &self.buffer[..];
             if let Some(Sniffed { table, body, guesses }) =
                 delimited::sniff(head, self.exhausted, &self.options, saved)?
             {
@@ -209,7 +229,8 @@ impl ChunkReader {
                     |rest: &[u8]| length > self.limits.record_bytes && table.row_follows(rest);
                 (delimited::cut(text, table.dialect, give_up), Layout::Delimited(table.clone()))
             }
-            Layout::Rejected(_) => return None,
+            Layout::Typed => (memchr::memrchr(b'\n', text).map_or(0, |end| end + 1), Layout::Typed),
+            Layout::Xml(_) | Layout::Rejected(_) => return None,
         };
         let chunk = (end > 0).then(|| self.take(end))?;
         self.layout = Some(next);
@@ -220,7 +241,8 @@ impl ChunkReader {
         match self.layout.clone()? {
             Layout::Json { in_array } => self.last_json(in_array),
             Layout::Delimited(table) => self.last_rows(&table),
-            Layout::Rejected(_) => None,
+            Layout::Typed => self.cut(self.buffer.len(), false),
+            Layout::Xml(_) | Layout::Rejected(_) => None,
         }
     }
 

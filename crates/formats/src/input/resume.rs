@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::Xxh3Default;
 
 use super::ReadError;
-use super::reader::{ChunkReader, Ending};
+use super::reader::{ChunkReader, Ending, Step};
 use crate::chunk::Layout;
 use crate::delimited::{self, Dialect};
 
@@ -12,7 +12,7 @@ const STEP_BYTES: u64 = 1 << 20;
 
 /// Stored in checkpoints. Offsets count the text after decompression and conversion to UTF-8, so
 /// a compressed file that gains a member has simply been appended to.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Position {
     pub offset: u64,
     /// XXH3-128 of all the text before `offset`.
@@ -21,6 +21,8 @@ pub struct Position {
     in_array: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     dialect: Option<Dialect>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    is_xml: bool,
     pub ending: Ending,
 }
 
@@ -46,6 +48,7 @@ impl ChunkReader {
                 Some(Layout::Delimited(table)) => Some(table.dialect),
                 _ => None,
             },
+            is_xml: self.xml.is_some(),
             ending: self.ending,
         }
     }
@@ -55,8 +58,14 @@ impl ChunkReader {
         if saved.offset == 0 {
             return Ok(Resumed::After);
         }
+        if self.layout.is_some() && (saved.is_xml || saved.dialect.is_some()) {
+            return Ok(Resumed::Rewritten);
+        }
+        if saved.is_xml {
+            return self.resume_xml(saved);
+        }
         match saved.dialect.map(|dialect| self.sniff(Some(dialect))) {
-            None => self.layout = Some(Layout::Json { in_array: saved.in_array }),
+            None => drop(self.layout.get_or_insert(Layout::Json { in_array: saved.in_array })),
             Some(Ok(true)) => {}
             Some(Ok(false) | Err(ReadError::Refused { .. })) => return Ok(Resumed::Rewritten),
             Some(Err(error)) => return Err(error),
@@ -85,6 +94,23 @@ impl ChunkReader {
         }
         self.take(open);
         Ok(Resumed::After)
+    }
+
+    /// What counts as a record depends on all that came before, so the walk is made again.
+    fn resume_xml(&mut self, saved: &Position) -> Result<Resumed, ReadError> {
+        self.begin_xml();
+        while self.offset < saved.offset {
+            match self.step_xml(saved.offset) {
+                Ok(Step::Chunk(_)) => {}
+                Err(ReadError::Io(error)) if error.raw_os_error().is_some() => {
+                    return Err(error.into());
+                }
+                _ => break,
+            }
+        }
+        self.guesses.clear();
+        let is_same = self.offset == saved.offset && digest(&self.hasher) == saved.hash;
+        Ok(if is_same { Resumed::After } else { Resumed::Rewritten })
     }
 }
 

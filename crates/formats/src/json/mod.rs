@@ -4,9 +4,9 @@ mod records;
 mod recover;
 mod repair;
 mod shredder;
-mod syntax;
+pub(crate) mod syntax;
 
 pub(crate) use records::{Tail, cut, cut_last};
-pub(crate) use recover::Skipper;
-pub(crate) use shredder::shred;
-pub(crate) use syntax::{is_valid, minify, unescape};
+pub(crate) use recover::{Skipper, indent_at};
+pub(crate) use shredder::{shred, shred_tagged};
+pub(crate) use syntax::{is_valid, minified, minify, unescape, write_string};

@@ -3,15 +3,18 @@
 use std::ops::Range;
 
 use ahash::AHashMap;
-use skippr_schema::{Key, MAX_TYPE_DEPTH};
+use skippr_schema::{Key, MAX_TYPE_DEPTH, Tag};
 
 use super::records::{Found, Records};
 use super::repair::repair;
-use super::syntax::{self, Fault, Parsed, entries, skip_space, skip_value};
+use super::syntax::{self, Fault, Parsed, entries, skip_own_value, skip_space, skip_value};
+use crate::cell::{Cell, Detail, Token};
 use crate::options::Limits;
 use crate::reject::Reason;
 use crate::repair::Patched;
-use crate::shred::{Cell, Detail, MAX_RECORDS, Node, NodeId, ROOT, Shred, Token, Vetting};
+use crate::scan::line_end;
+use crate::shred::{MAX_RECORDS, Node, NodeId, ROOT, Shred, Vetting};
+use crate::tagged::{self, tag_at};
 
 /// With `patched`, broken records are repaired into it.
 pub(crate) fn shred(
@@ -45,6 +48,36 @@ pub(crate) fn shred(
         let patched = patched.as_deref_mut().filter(|_| !matches!(reason, Reason::TooLarge(_)));
         if patched.and_then(|patched| shredder.mend(record.clone(), patched)).is_none() {
             shredder.shred.reject(record, reason);
+        }
+    }
+    shreds.push(shredder.shred);
+    shreds
+}
+
+/// Shreds the tagged lines in a part of `text`.
+pub(crate) fn shred_tagged(text: &[u8], part: Range<usize>, limits: &Limits) -> Vec<Shred> {
+    let text = &text[..part.end];
+    let vetting = Vetting::new(text, limits);
+    let fresh = || Shredder { is_own_text: true, ..Shredder::new(text, limits) };
+    let (mut shreds, mut shredder, mut at) = (Vec::new(), fresh(), part.start);
+    while at < text.len() {
+        if shredder.is_full() {
+            shreds.push(std::mem::replace(&mut shredder, fresh()).shred);
+        }
+        let line = at..line_end(text, at);
+        at = line.end + 1;
+        let objection = vetting.objection(line.clone()).or_else(|| {
+            match shredder.object(ROOT, line.start, 0) {
+                Ok(_) => shredder.is_too_wide().then_some(Reason::TooManyColumns(limits.columns)),
+                Err(Fault::TooDeep) => Some(Reason::TooDeep(limits.depth)),
+                Err(Fault::Expected(expected, at)) => {
+                    Some(Reason::Syntax { expected, at: at - line.start + 1 })
+                }
+            }
+        });
+        if let Some(reason) = objection {
+            shredder.shred.roll_back(line.start);
+            shredder.shred.reject(line, reason);
         }
     }
     shreds.push(shredder.shred);
@@ -103,7 +136,8 @@ struct Shredder<'a> {
     keys_in_record: usize,
     /// How far the cells of `text` lie from where they will stand in the patched text.
     shift: usize,
-    is_repaired: bool,
+    /// The text is repaired or tagged, and may hold more than strict JSON.
+    is_own_text: bool,
     scratch: Vec<u8>,
 }
 
@@ -117,7 +151,7 @@ impl<'a> Shredder<'a> {
             guides,
             keys_in_record: 0,
             shift: 0,
-            is_repaired: false,
+            is_own_text: false,
             scratch: Vec::new(),
         }
     }
@@ -138,7 +172,7 @@ impl<'a> Shredder<'a> {
         let start = record.start.wrapping_add(self.shift);
         let mut inner = Shredder {
             shift: start,
-            is_repaired: true,
+            is_own_text: true,
             ..Shredder::new(&repaired.json, self.limits)
         };
         self.trade_nodes(&mut inner);
@@ -172,14 +206,72 @@ impl<'a> Shredder<'a> {
     fn value(&mut self, id: NodeId, at: usize, depth: usize) -> Parsed<usize> {
         match self.text.get(at) {
             Some(b'{' | b'[') => self.container(id, at, depth),
-            _ => {
-                let (cell, end) = syntax::scalar(self.text, at).or_else(|fault| {
-                    syntax::not_finite(self.text, at).filter(|_| self.is_repaired).ok_or(fault)
-                })?;
-                self.push(id, cell);
-                Ok(end)
-            }
+            _ => match syntax::scalar(self.text, at) {
+                Ok((cell, end)) => {
+                    self.push(id, cell);
+                    Ok(end)
+                }
+                Err(fault) if self.is_own_text => self.own_value(id, at, depth, fault),
+                Err(fault) => Err(fault),
+            },
         }
+    }
+
+    #[inline(never)]
+    fn own_value(&mut self, id: NodeId, at: usize, depth: usize, fault: Fault) -> Parsed<usize> {
+        let start = at + tagged::LENGTH;
+        let (cell, end) = match tag_at(self.text, at) {
+            None => syntax::not_finite(self.text, at).ok_or(fault)?,
+            Some((tagged::MAP, key)) => return self.map(id, start, key, depth),
+            Some((_, Tag::UNTYPED)) => {
+                let (cell, end) = syntax::scalar(self.text, start)?;
+                (Cell { token: Token::Untyped, ..cell }, end)
+            }
+            Some((_, tag @ Tag::JSON)) if !self.text[start..].starts_with(b"null") => {
+                let end = self.skip(start, depth)?;
+                (self.typed(Cell::new(start..end, Token::Typed, Detail::Plain), tag), end)
+            }
+            Some((_, tag)) => {
+                let (cell, end) = syntax::scalar(self.text, start)?;
+                (self.typed(cell, tag), end)
+            }
+        };
+        self.push(id, cell);
+        Ok(end)
+    }
+
+    fn typed(&mut self, cell: Cell, tag: Tag) -> Cell {
+        self.shred.is_typed = true;
+        let detail = if cell.token == Token::Null { Detail::Missing } else { cell.detail };
+        Cell { token: Token::Typed, detail, tag, ..cell }
+    }
+
+    fn map(&mut self, id: NodeId, start: usize, key_tag: Tag, depth: usize) -> Parsed<usize> {
+        if depth >= self.limits.depth.min(MAX_TYPE_DEPTH) {
+            return self.container(id, start, depth);
+        }
+        let (text, items) = (self.text, self.items_of(id));
+        let keys = self.shred.nodes[id].map_keys.unwrap_or_else(|| self.add_node(Key::new(""), 0));
+        self.shred.nodes[id].map_keys = Some(keys);
+        let end = entries(text, start, b'}', |at| {
+            let (key, after) = syntax::key(text, at)?;
+            let key = self.typed(key, key_tag);
+            self.push(keys, key);
+            self.value(items, after, depth + 1)
+        })?;
+        self.push(id, Cell::new(start..end, Token::Map, Detail::Plain));
+        Ok(end)
+    }
+
+    fn skip(&self, at: usize, depth: usize) -> Parsed<usize> {
+        let skip = if self.is_own_text { skip_own_value } else { skip_value };
+        skip(self.text, at, self.limits.depth.saturating_sub(depth))
+    }
+
+    fn items_of(&mut self, id: NodeId) -> NodeId {
+        let items = self.shred.nodes[id].items.unwrap_or_else(|| self.add_node(Key::new(""), 0));
+        self.shred.nodes[id].items = Some(items);
+        items
     }
 
     fn container(&mut self, id: NodeId, at: usize, depth: usize) -> Parsed<usize> {
@@ -187,7 +279,7 @@ impl<'a> Shredder<'a> {
         if depth >= self.limits.depth {
             Err(Fault::TooDeep)
         } else if depth >= MAX_TYPE_DEPTH {
-            let end = skip_value(self.text, at, self.limits.depth - depth)?;
+            let end = self.skip(at, depth)?;
             let token = if is_object { Token::Object } else { Token::Array };
             self.push(id, Cell::new(at..end, token, Detail::Partial));
             Ok(end)
@@ -199,8 +291,7 @@ impl<'a> Shredder<'a> {
     }
 
     fn array(&mut self, id: NodeId, start: usize, depth: usize) -> Parsed<usize> {
-        let items = self.shred.nodes[id].items.unwrap_or_else(|| self.add_node(Key::new(""), 0));
-        self.shred.nodes[id].items = Some(items);
+        let items = self.items_of(id);
         let end = entries(self.text, start, b']', |at| self.value(items, at, depth + 1))?;
         self.push(id, Cell::new(start..end, Token::Array, Detail::Plain));
         Ok(end)
@@ -221,7 +312,7 @@ impl<'a> Shredder<'a> {
             }
             if member == NONE {
                 detail = Detail::Partial;
-                return skip_value(text, at, self.limits.depth - depth - 1);
+                return self.skip(at, depth + 1);
             }
             self.value(member, at, depth + 1)
         })?;

@@ -1,7 +1,8 @@
 //! Strict JSON, token by token. Each function takes a position and returns the one after.
 
+use crate::cell::{Cell, Detail, Token};
 use crate::scan::{self, below, equal};
-use crate::shred::{Cell, Detail, Token};
+use crate::tagged::{self, tag_at};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Fault {
@@ -138,7 +139,7 @@ pub(crate) fn scalar(text: &[u8], at: usize) -> Parsed<(Cell, usize)> {
 pub(crate) fn not_finite(text: &[u8], at: usize) -> Option<(Cell, usize)> {
     let word = ["NaN", "Infinity", "-Infinity"]
         .into_iter()
-        .find(|word| text[at..].starts_with(word.as_bytes()))?;
+        .find(|word| text.get(at..).is_some_and(|rest| rest.starts_with(word.as_bytes())))?;
     Some((Cell::new(at..at + word.len(), Token::Number, Detail::Plain), at + word.len()))
 }
 
@@ -176,13 +177,27 @@ pub(crate) fn entries(
 
 /// Checks a value that may nest `levels` deep, and keeps nothing of it.
 pub(crate) fn skip_value(text: &[u8], at: usize, levels: usize) -> Parsed<usize> {
+    skip::<false>(text, at, levels)
+}
+
+/// As [`skip_value`], in text that we made: it may hold tags, and numbers that are not finite.
+pub(crate) fn skip_own_value(text: &[u8], at: usize, levels: usize) -> Parsed<usize> {
+    skip::<true>(text, at, levels)
+}
+
+fn skip<const IS_OWN: bool>(text: &[u8], mut at: usize, levels: usize) -> Parsed<usize> {
+    if IS_OWN && tag_at(text, at).is_some() {
+        at += tagged::LENGTH;
+    }
     match text.get(at) {
         Some(b'{' | b'[') if levels == 0 => Err(Fault::TooDeep),
         Some(b'{') => entries(text, at, b'}', |at| {
-            skip_value(text, skip_space(text, key(text, at)?.1), levels - 1)
+            skip::<IS_OWN>(text, skip_space(text, key(text, at)?.1), levels - 1)
         }),
-        Some(b'[') => entries(text, at, b']', |at| skip_value(text, at, levels - 1)),
-        _ => Ok(scalar(text, at)?.1),
+        Some(b'[') => entries(text, at, b']', |at| skip::<IS_OWN>(text, at, levels - 1)),
+        _ => Ok(scalar(text, at)
+            .or_else(|fault| not_finite(text, at).filter(|_| IS_OWN).ok_or(fault))?
+            .1),
     }
 }
 
@@ -191,19 +206,67 @@ pub(crate) fn is_valid(text: &[u8], levels: usize) -> bool {
         .is_ok_and(|end| skip_space(text, end) == text.len())
 }
 
-/// Appends JSON without the space between its tokens. What is not finite becomes a string.
+/// Appends JSON without tags or the space between its tokens. What is not finite becomes a string.
 pub(crate) fn minify(json: &[u8], out: &mut Vec<u8>) {
     let mut at = skip_space(json, 0);
     while at < json.len() {
+        if tag_at(json, at).is_some() {
+            at += tagged::LENGTH;
+            continue;
+        }
         let unquoted =
             matches!(json[at], b'N' | b'I' | b'-').then(|| not_finite(json, at)).flatten();
-        let end = match json[at] {
-            b'"' => string(json, at).map_or(json.len(), |cell| cell.end as usize + 1),
-            _ => unquoted.map_or(at + 1, |(_, end)| end),
-        };
+        let end = unquoted.map_or_else(|| token_end(json, at), |(_, end)| end);
         out.extend(unquoted.map(|_| b'"'));
         out.extend_from_slice(&json[at..end]);
         out.extend(unquoted.map(|_| b'"'));
         at = skip_space(json, end);
+    }
+}
+
+pub(crate) fn minified(json: &[u8]) -> Vec<u8> {
+    let mut out = Vec::with_capacity(json.len());
+    minify(json, &mut out);
+    out
+}
+
+/// Appends JSON as it is, but on one line.
+pub(crate) fn compact(json: &[u8], out: &mut Vec<u8>) {
+    if memchr::memchr(b'\n', json).is_none() {
+        return out.extend_from_slice(json);
+    }
+    let mut at = skip_space(json, 0);
+    while at < json.len() {
+        let end = token_end(json, at);
+        out.extend_from_slice(&json[at..end]);
+        at = skip_space(json, end);
+    }
+}
+
+fn token_end(json: &[u8], at: usize) -> usize {
+    match json[at] {
+        b'"' => string(json, at).map_or(json.len(), |cell| cell.end as usize + 1),
+        _ => at + 1,
+    }
+}
+
+/// Appends `text` in quotes. Bytes that are not UTF-8 stay as they are, for their record's dead letter.
+#[inline]
+pub(crate) fn write_string(text: &[u8], out: &mut Vec<u8>) {
+    out.push(b'"');
+    let mut at = 0;
+    loop {
+        let next =
+            scan::find(text, at, |word| equal(word, b'"') | equal(word, b'\\') | below(word, 32));
+        out.extend_from_slice(&text[at..next]);
+        match text.get(next) {
+            None => return out.push(b'"'),
+            Some(&same @ (b'"' | b'\\')) => out.extend([b'\\', same]),
+            Some(&control @ (8..=10 | 12 | 13)) => {
+                out.extend([b'\\', b"btn fr"[usize::from(control - 8)]])
+            }
+            Some(control) => out.extend(format!("\\u{control:04x}").bytes()),
+        }
+        at = next + 1;
     }
 }

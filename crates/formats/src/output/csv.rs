@@ -40,8 +40,7 @@ pub fn write_csv_rows(
             }
             cell.clear();
             printer.text(at, &mut cell);
-            let runs = matches!(cell.first(), Some(b'=' | b'+' | b'-' | b'@' | b'\t' | b'\r'));
-            if runs && printer.is_text() && formulas == Formulas::Escape {
+            if formulas == Formulas::Escape && printer.is_text() && needs_escape(&cell) {
                 cell.insert(0, b'\'');
             }
             write_cell(&cell, out);
@@ -49,6 +48,15 @@ pub fn write_csv_rows(
         out.push(b'\n');
     }
     Ok(())
+}
+
+/// Text that looks escaped already gets one more mark, so that taking one off always restores it.
+fn needs_escape(text: &[u8]) -> bool {
+    text.iter().find(|&&byte| byte != b'\'').is_some_and(|first| b"=+-@\t\r".contains(first))
+}
+
+pub(super) fn is_escaped(cell: &[u8]) -> bool {
+    cell.starts_with(b"'") && needs_escape(cell)
 }
 
 fn write_cell(text: &[u8], out: &mut Vec<u8>) {

@@ -1,12 +1,18 @@
-//! Rows as text.
+//! Rows as text and as files.
 
 mod csv;
+mod files;
+mod read_back;
+pub(crate) mod scalars;
+pub(crate) mod spelling;
 mod values;
 
 use arrow_array::RecordBatch;
 use arrow_schema::ArrowError;
 
 pub use csv::{Formulas, write_csv_header, write_csv_rows};
+pub use files::{FileFormat, to_io};
+pub use read_back::read_json_lines;
 pub use values::{Printer, write_json_string};
 
 /// Appends one JSON object per row, with every column in it.

@@ -1,17 +1,16 @@
-//! Prints Arrow values exactly, as JSON or as plain text.
+//! Prints Arrow values exactly: as JSON, as tagged JSON or as plain text.
 
-use std::io::Write;
+use std::ops::Range;
 
 use arrow_array::cast::AsArray;
-use arrow_array::temporal_conversions::{date32_to_datetime, timestamp_us_to_datetime};
-use arrow_array::types::{
-    Date32Type, Decimal128Type, Float64Type, Int64Type, TimestampMicrosecondType,
-};
-use arrow_array::{ArrayRef, RecordBatch};
+use arrow_array::types::{Int16Type, Int32Type, Int64Type, RunEndIndexType};
+use arrow_array::{Array, ArrayRef, OffsetSizeTrait, RecordBatch};
 use arrow_buffer::NullBuffer;
-use arrow_schema::{ArrowError, DataType, Field, Fields, TimeUnit};
+use arrow_schema::{ArrowError, DataType, Field, Fields};
 
-type Print<'a> = Box<dyn Fn(usize, &mut Vec<u8>) + 'a>;
+use super::scalars::Scalar;
+use crate::json::write_string;
+use crate::tagged::{close, push_map_tag, push_tag};
 
 /// Prints the values of one column.
 pub struct Printer<'a> {
@@ -19,14 +18,17 @@ pub struct Printer<'a> {
     style: Style<'a>,
 }
 
+type Spans<'a> = Box<dyn Fn(usize) -> Range<usize> + 'a>;
+
 enum Style<'a> {
-    /// The same in JSON and in text.
-    Bare(Print<'a>),
-    /// In quotes in JSON, and never in need of escapes.
-    Quoted(Print<'a>),
-    Text(&'a arrow_array::StringArray),
-    /// JSON has no `NaN` or infinity, so there they are strings.
-    Double(&'a arrow_array::Float64Array),
+    Null,
+    Scalar(Scalar<'a>),
+    /// Each member with its key and colon.
+    Object(Vec<(Vec<u8>, Printer<'a>)>),
+    List(Spans<'a>, Box<Printer<'a>>),
+    Map(Spans<'a>, Box<[Printer<'a>; 2]>),
+    /// A value stands in another array: which of these, and where.
+    Elsewhere(Box<dyn Fn(usize) -> (usize, usize) + 'a>, Vec<Printer<'a>>),
 }
 
 impl<'a> Printer<'a> {
@@ -40,74 +42,147 @@ impl<'a> Printer<'a> {
         Ok(Self { nulls: None, style: object(batch.schema_ref().fields(), batch.columns())? })
     }
 
-    fn new(field: &Field, array: &'a ArrayRef) -> Result<Self, ArrowError> {
-        let bare = |print: Print<'a>| Style::Bare(print);
-        let style = match field.data_type() {
-            DataType::Null => bare(Box::new(|_, _| {})),
-            DataType::Boolean => {
-                let values = array.as_boolean();
-                bare(Box::new(|at, out| put(out, if values.value(at) { "true" } else { "false" })))
-            }
-            DataType::Int64 => {
-                let values = array.as_primitive::<Int64Type>();
-                bare(Box::new(|at, out| put(out, itoa::Buffer::new().format(values.value(at)))))
-            }
-            DataType::Float64 => {
-                let values = array.as_primitive::<Float64Type>();
-                Style::Double(values)
-            }
-            DataType::Decimal128(..) => {
-                let values = array.as_primitive::<Decimal128Type>();
-                bare(Box::new(|at, out| put(out, &values.value_as_string(at))))
-            }
-            DataType::Utf8 if crate::arrow::is_json(field) => {
-                let values = array.as_string::<i32>();
-                bare(Box::new(|at, out| put(out, values.value(at))))
-            }
-            DataType::Utf8 => Style::Text(array.as_string()),
-            DataType::Date32 => {
-                let values = array.as_primitive::<Date32Type>();
-                Style::Quoted(Box::new(|at, out| {
-                    let date = date32_to_datetime(values.value(at)).unwrap_or_default().date();
-                    let _ = write!(out, "{date}");
-                }))
-            }
-            DataType::Timestamp(TimeUnit::Microsecond, zone) => {
-                let values = array.as_primitive::<TimestampMicrosecondType>();
-                let zone = if zone.is_some() { "Z" } else { "" };
-                Style::Quoted(Box::new(move |at, out| {
-                    let time = timestamp_us_to_datetime(values.value(at)).unwrap_or_default();
-                    let _ = write!(out, "{}T{}{zone}", time.date(), time.time());
-                }))
-            }
-            DataType::Struct(fields) => object(fields, array.as_struct().columns())?,
-            DataType::List(element) => list(element, array.as_list())?,
-            other => return Err(ArrowError::NotYetImplemented(format!("printing {other}"))),
+    pub fn new(field: &Field, array: &'a dyn Array) -> Result<Self, ArrowError> {
+        let list = |spans, element: &Field, values: &'a ArrayRef| {
+            Self::new(element, values).map(|printer| Style::List(spans, Box::new(printer)))
         };
-        Ok(Self { nulls: array.logical_nulls(), style })
+        let style = match array.data_type() {
+            DataType::Null => Style::Null,
+            DataType::Struct(fields) => object(fields, array.as_struct().columns())?,
+            DataType::List(element) => {
+                let lists = array.as_list::<i32>();
+                list(between(lists.offsets()), element, lists.values())?
+            }
+            DataType::LargeList(element) => {
+                let lists = array.as_list::<i64>();
+                list(between(lists.offsets()), element, lists.values())?
+            }
+            DataType::ListView(element) => {
+                let lists = array.as_list_view::<i32>();
+                list(sized(lists.offsets(), lists.sizes()), element, lists.values())?
+            }
+            DataType::LargeListView(element) => {
+                let lists = array.as_list_view::<i64>();
+                list(sized(lists.offsets(), lists.sizes()), element, lists.values())?
+            }
+            &DataType::FixedSizeList(ref element, size) => {
+                let spans = move |at| at * size as usize..(at + 1) * size as usize;
+                list(Box::new(spans), element, array.as_fixed_size_list().values())?
+            }
+            DataType::Map(..) => map(array.as_map())?,
+            DataType::Dictionary(..) => {
+                let words = array.as_any_dictionary();
+                let keys =
+                    if words.values().is_empty() { Vec::new() } else { words.normalized_keys() };
+                Style::Elsewhere(
+                    Box::new(move |at| (0, keys[at])),
+                    vec![Self::new(field, words.values())?],
+                )
+            }
+            DataType::RunEndEncoded(ends, _) => match ends.data_type() {
+                DataType::Int16 => runs::<Int16Type>(field, array)?,
+                DataType::Int32 => runs::<Int32Type>(field, array)?,
+                _ => runs::<Int64Type>(field, array)?,
+            },
+            DataType::Union(branches, _) => {
+                let values = array.as_union();
+                let printers =
+                    branches.iter().map(|(id, field)| Self::new(field, values.child(id)));
+                let branch = |at| branches.iter().position(|(id, _)| id == values.type_id(at));
+                let place = move |at| (branch(at).unwrap_or(0), values.value_offset(at));
+                Style::Elsewhere(Box::new(place), printers.collect::<Result<_, _>>()?)
+            }
+            _ => Style::Scalar(Scalar::new(field, array)?),
+        };
+        let nulls = array.logical_nulls().filter(|_| !matches!(style, Style::Null));
+        Ok(Self { nulls, style })
     }
 
     pub fn is_null(&self, at: usize) -> bool {
-        self.nulls.as_ref().is_some_and(|nulls| nulls.is_null(at))
+        matches!(self.style, Style::Null)
+            || self.nulls.as_ref().is_some_and(|nulls| nulls.is_null(at))
     }
 
     /// Whether the values are free text, which a terminal or spreadsheet might act on.
     pub fn is_text(&self) -> bool {
-        matches!(self.style, Style::Text(_))
+        self.scalar().is_some_and(Scalar::is_text)
+    }
+
+    fn scalar(&self) -> Option<&Scalar<'a>> {
+        match &self.style {
+            Style::Scalar(scalar) => Some(scalar),
+            Style::Elsewhere(_, printers) if printers.len() == 1 => printers[0].scalar(),
+            _ => None,
+        }
     }
 
     pub fn json(&self, at: usize, out: &mut Vec<u8>) {
+        self.write::<false>(at, out);
+    }
+
+    pub(crate) fn tagged(&self, at: usize, out: &mut Vec<u8>) {
+        self.write::<true>(at, out);
+    }
+
+    fn write<const IS_TAGGED: bool>(&self, at: usize, out: &mut Vec<u8>) {
         match &self.style {
-            _ if self.is_null(at) => put(out, "null"),
-            Style::Bare(print) => print(at, out),
-            Style::Quoted(print) => {
-                out.push(b'"');
-                print(at, out);
-                out.push(b'"');
+            _ if self.is_null(at) => out.extend_from_slice(b"null"),
+            Style::Null => {}
+            Style::Scalar(scalar) if IS_TAGGED => scalar.tagged(at, out),
+            Style::Scalar(scalar) => scalar.json(at, out),
+            Style::Object(members) => {
+                write_members(members, out, |member, out| member.write::<IS_TAGGED>(at, out));
             }
-            Style::Double(values) if values.value(at).is_finite() => self.text(at, out),
-            Style::Double(_) => write_json_string(&self.string(at), out),
-            Style::Text(values) => write_json_string(values.value(at), out),
+            Style::List(spans, items) => {
+                out.push(b'[');
+                for item in spans(at) {
+                    items.write::<IS_TAGGED>(item, out);
+                    out.push(b',');
+                }
+                close(b']', out);
+            }
+            Style::Map(spans, entries) => {
+                let ([keys, values], mut key) = (&**entries, Vec::new());
+                keys.scalar().filter(|_| IS_TAGGED).inspect(|keys| push_map_tag(keys.tag, out));
+                out.push(b'{');
+                for entry in spans(at) {
+                    key.clear();
+                    keys.text(entry, &mut key);
+                    write_string(&key, out);
+                    out.push(b':');
+                    values.write::<IS_TAGGED>(entry, out);
+                    out.push(b',');
+                }
+                close(b'}', out);
+            }
+            Style::Elsewhere(place, printers) => {
+                let (printer, at) = place(at);
+                printers[printer].write::<IS_TAGGED>(at, out);
+            }
+        }
+    }
+
+    /// A tagged value that shows the type and holds nothing.
+    pub(crate) fn sample(&self, out: &mut Vec<u8>) {
+        match &self.style {
+            Style::Scalar(scalar) => {
+                push_tag(scalar.tag, out);
+                out.extend_from_slice(b"null");
+            }
+            Style::Object(members) => write_members(members, out, Self::sample),
+            Style::List(_, items) => {
+                out.push(b'[');
+                items.sample(out);
+                out.push(b']');
+            }
+            Style::Map(_, entries) => {
+                entries[0].scalar().inspect(|keys| push_map_tag(keys.tag, out));
+                out.extend_from_slice(b"{\"\":");
+                entries[1].sample(out);
+                out.push(b'}');
+            }
+            Style::Elsewhere(_, printers) if printers.len() == 1 => printers[0].sample(out),
+            Style::Null | Style::Elsewhere(..) => out.extend_from_slice(b"null"),
         }
     }
 
@@ -115,13 +190,12 @@ impl<'a> Printer<'a> {
     pub fn text(&self, at: usize, out: &mut Vec<u8>) {
         match &self.style {
             _ if self.is_null(at) => {}
-            Style::Bare(print) | Style::Quoted(print) => print(at, out),
-            Style::Double(values) => match values.value(at) {
-                f64::INFINITY => put(out, "Infinity"),
-                f64::NEG_INFINITY => put(out, "-Infinity"),
-                value => put(out, zmij::Buffer::new().format(value)),
-            },
-            Style::Text(values) => put(out, values.value(at)),
+            Style::Scalar(scalar) => scalar.text(at, out),
+            Style::Elsewhere(place, printers) => {
+                let (printer, at) = place(at);
+                printers[printer].text(at, out);
+            }
+            _ => self.json(at, out),
         }
     }
 
@@ -132,44 +206,59 @@ impl<'a> Printer<'a> {
     }
 }
 
+fn write_members<'a>(
+    members: &[(Vec<u8>, Printer<'a>)],
+    out: &mut Vec<u8>,
+    write: impl Fn(&Printer<'a>, &mut Vec<u8>),
+) {
+    out.push(b'{');
+    for (opening, member) in members {
+        out.extend_from_slice(opening);
+        write(member, out);
+    }
+    out.push(b'}');
+}
+
 fn object<'a>(fields: &Fields, arrays: &'a [ArrayRef]) -> Result<Style<'a>, ArrowError> {
     let mut members = Vec::new();
     for (field, array) in fields.iter().zip(arrays) {
         let mut opening = if members.is_empty() { Vec::new() } else { vec![b','] };
-        write_json_string(field.name(), &mut opening);
+        write_string(field.name().as_bytes(), &mut opening);
         opening.push(b':');
         members.push((opening, Printer::new(field, array)?));
     }
-    Ok(Style::Bare(Box::new(move |at, out| {
-        out.push(b'{');
-        for (opening, printer) in &members {
-            out.extend_from_slice(opening);
-            printer.json(at, out);
-        }
-        out.push(b'}');
-    })))
+    Ok(Style::Object(members))
 }
 
-fn list<'a>(element: &Field, lists: &'a arrow_array::ListArray) -> Result<Style<'a>, ArrowError> {
-    let printer = Printer::new(element, lists.values())?;
-    Ok(Style::Bare(Box::new(move |at, out| {
-        let (start, end) = (lists.offsets()[at], lists.offsets()[at + 1]);
-        out.push(b'[');
-        for item in start..end {
-            if item > start {
-                out.push(b',');
-            }
-            printer.json(item as usize, out);
-        }
-        out.push(b']');
-    })))
+/// Keys that are no scalars cannot be an object's, so their map is a list of entries.
+fn map(maps: &arrow_array::MapArray) -> Result<Style<'_>, ArrowError> {
+    let (spans, entries) = (between(maps.offsets()), maps.entries());
+    let part = |at: usize| Printer::new(&entries.fields()[at], entries.column(at));
+    let keys = part(0)?;
+    if keys.scalar().is_some() && maps.keys().logical_null_count() == 0 {
+        return Ok(Style::Map(spans, Box::new([keys, part(1)?])));
+    }
+    let style = object(entries.fields(), entries.columns())?;
+    Ok(Style::List(spans, Box::new(Printer { nulls: None, style })))
+}
+
+fn runs<'a, R: RunEndIndexType>(
+    field: &Field,
+    array: &'a dyn Array,
+) -> Result<Style<'a>, ArrowError> {
+    let runs = array.as_run::<R>();
+    let place = |at| (0, runs.get_physical_index(at));
+    Ok(Style::Elsewhere(Box::new(place), vec![Printer::new(field, runs.values())?]))
+}
+
+fn between<O: OffsetSizeTrait>(offsets: &[O]) -> Spans<'_> {
+    Box::new(|at| offsets[at].as_usize()..offsets[at + 1].as_usize())
+}
+
+fn sized<'a, O: OffsetSizeTrait>(starts: &'a [O], sizes: &'a [O]) -> Spans<'a> {
+    Box::new(|at| starts[at].as_usize()..starts[at].as_usize() + sizes[at].as_usize())
 }
 
 pub fn write_json_string(text: &str, out: &mut Vec<u8>) {
-    // Writing text to a vector cannot fail.
-    let _ = serde_json::to_writer(out, text);
-}
-
-fn put(out: &mut Vec<u8>, text: &str) {
-    out.extend_from_slice(text.as_bytes());
+    write_string(text.as_bytes(), out);
 }

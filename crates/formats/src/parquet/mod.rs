@@ -7,14 +7,16 @@ use std::fs::File;
 use std::io;
 
 use arrow_array::RecordBatch;
-use arrow_schema::{ArrowError, SchemaRef};
+use arrow_schema::SchemaRef;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 use parquet::errors::ParquetError;
+use parquet::file::metadata::ParquetMetaData;
 
 pub use stitch::stitch;
 pub use writer::Writer;
 
 use crate::arrow::conform;
+use crate::typed::damaged;
 
 const BATCH_ROWS: usize = 4096;
 const BATCH_BYTES: i64 = 16 << 20;
@@ -25,24 +27,29 @@ pub fn read(
     schema: SchemaRef,
 ) -> io::Result<impl Iterator<Item = io::Result<RecordBatch>>> {
     let builder = ParquetRecordBatchReaderBuilder::try_new(file).map_err(to_io)?;
-    let groups = builder.metadata().row_groups().iter();
-    let row_bytes = groups.map(|group| group.total_byte_size() / group.num_rows().max(1)).max();
-    let rows = (BATCH_BYTES / row_bytes.unwrap_or(1).max(1)) as usize;
-    let batches = builder.with_batch_size(rows.clamp(1, BATCH_ROWS)).build().map_err(to_io)?;
-    Ok(batches.map(move |batch| batch.and_then(|rows| conform(&rows, &schema)).map_err(invalid)))
+    let rows = batch_rows(builder.metadata());
+    let batches = builder.with_batch_size(rows).build().map_err(to_io)?;
+    Ok(batches.map(move |batch| batch.and_then(|rows| conform(&rows, &schema)).map_err(damaged)))
 }
 
-fn invalid(error: ArrowError) -> io::Error {
-    io::Error::new(io::ErrorKind::InvalidData, error)
+pub fn column_names(file: File) -> io::Result<Vec<String>> {
+    let builder = ParquetRecordBatchReaderBuilder::try_new(file).map_err(to_io)?;
+    Ok(builder.schema().fields().iter().map(|field| field.name().clone()).collect())
+}
+
+pub(crate) fn batch_rows(file: &ParquetMetaData) -> usize {
+    let groups = file.row_groups().iter();
+    let row_bytes = groups.map(|group| group.total_byte_size() / group.num_rows().max(1)).max();
+    ((BATCH_BYTES / row_bytes.unwrap_or(1).max(1)) as usize).clamp(1, BATCH_ROWS)
 }
 
 /// Digs out the operating system's error, so that a full disk is reported as one.
-fn to_io(error: ParquetError) -> io::Error {
+pub(crate) fn to_io(error: ParquetError) -> io::Error {
     match error {
         ParquetError::External(inner) => match inner.downcast::<io::Error>() {
             Ok(error) => *error,
             Err(other) => io::Error::other(other),
         },
-        other => io::Error::new(io::ErrorKind::InvalidData, other),
+        other => damaged(other),
     }
 }

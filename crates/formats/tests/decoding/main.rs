@@ -8,7 +8,7 @@ use std::io::Cursor;
 use serde_json::Value;
 use skippr_formats::arrow::Columns;
 use skippr_formats::output::write_json_lines;
-use skippr_formats::{ChunkReader, Limits, ReadOptions, Step, build, observe, shred};
+use skippr_formats::{ChunkReader, Content, Limits, ReadOptions, Step, build, observe, shred};
 use skippr_schema::{Profile, Rules, Schema, evolve};
 
 #[derive(Debug, PartialEq)]
@@ -21,7 +21,7 @@ struct Decoded {
 
 fn decode(text: &[u8], name: &str, options: &ReadOptions, chunk_bytes: usize) -> Decoded {
     let limits = Limits::default();
-    let input = Box::new(Cursor::new(text.to_vec()));
+    let input = Content { text: Box::new(Cursor::new(text.to_vec())), is_typed: false };
     let mut reader = ChunkReader::new(input, name, options, &limits).chunks_up_to(chunk_bytes);
     let (mut pieces, mut seen) = (Vec::new(), Profile::default());
     while let Ok(Step::Chunk(chunk)) = reader.step() {

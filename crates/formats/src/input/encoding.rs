@@ -1,34 +1,17 @@
-//! Undoes compression and encodings other than UTF-8.
+//! Undoes encodings other than UTF-8.
 
 use std::io::{self, BufRead, BufReader, Cursor, Read};
 
 use encoding_rs::{Decoder, DecoderResult, Encoding, UTF_8, UTF_16BE, UTF_16LE};
 
+use super::Text;
 use crate::options::ReadOptions;
 
-pub type Text = Box<dyn Read + Send>;
-
-/// Files do get compressed twice, but one that unpacks to itself must not loop.
-const MAX_LAYERS: usize = 3;
 const BUFFER_BYTES: usize = 64 << 10;
+const LONGEST_DECLARATION: usize = 256;
 
-/// The text of `raw` as UTF-8, without a byte order mark.
-pub fn open_text(mut raw: Text, options: &ReadOptions) -> io::Result<Text> {
-    let mut head = take_head(&mut raw)?;
-    for _ in 0..MAX_LAYERS {
-        let is_gzip = match head[..] {
-            [0x1F, 0x8B, ..] => true,
-            [0x28, 0xB5, 0x2F, 0xFD] | [0x50..=0x5F, 0x2A, 0x4D, 0x18] => false,
-            _ => break,
-        };
-        let packed = BufReader::with_capacity(BUFFER_BYTES, Cursor::new(head).chain(raw));
-        raw = if is_gzip {
-            Box::new(flate2::bufread::MultiGzDecoder::new(packed))
-        } else {
-            Box::new(zstd::Decoder::with_buffer(packed)?)
-        };
-        head = take_head(&mut raw)?;
-    }
+/// `head` and then `raw` as UTF-8, without a byte order mark.
+pub(super) fn as_utf8(mut head: Vec<u8>, mut raw: Text, options: &ReadOptions) -> io::Result<Text> {
     let (encoding, mark) = match head[..] {
         [0xEF, 0xBB, 0xBF, ..] => (None, 3),
         [0xFF, 0xFE, ..] => (Some(UTF_16LE), 2),
@@ -36,8 +19,9 @@ pub fn open_text(mut raw: Text, options: &ReadOptions) -> io::Result<Text> {
         _ if options.encoding.is_some() => {
             (options.chosen_encoding().filter(|&own| own != UTF_8), 0)
         }
-        [b'\t'..=b'~', 0, 1..=255, 0] => (Some(UTF_16LE), 0),
-        [0, b'\t'..=b'~', 0, 1..=255] => (Some(UTF_16BE), 0),
+        [b'\t'..=b'~', 0, 1..=255, 0, ..] => (Some(UTF_16LE), 0),
+        [0, b'\t'..=b'~', 0, 1..=255, ..] => (Some(UTF_16BE), 0),
+        [b'<', b'?', b'x', b'm'] => (declared(&mut head, &mut raw)?, 0),
         _ => (None, 0),
     };
     let body = Box::new(Cursor::new(head.split_off(mark)).chain(raw));
@@ -47,10 +31,20 @@ pub fn open_text(mut raw: Text, options: &ReadOptions) -> io::Result<Text> {
     })
 }
 
-fn take_head(input: &mut Text) -> io::Result<Vec<u8>> {
-    let mut head = Vec::new();
-    input.take(4).read_to_end(&mut head)?;
-    Ok(head)
+/// Reads an XML declaration into `head`. One that says UTF-16 in single bytes is wrong, and common.
+fn declared(head: &mut Vec<u8>, raw: &mut Text) -> io::Result<Option<&'static Encoding>> {
+    while head.len() < LONGEST_DECLARATION
+        && !head.ends_with(b">")
+        && raw.take(1).read_to_end(head)? > 0
+    {}
+    let mut parts = head.split(|byte| b"\"'".contains(byte));
+    let label =
+        parts.find(|part| part.trim_ascii_start().starts_with(b"encoding")).and(parts.next());
+    // Most that say ASCII and hold more are UTF-8, and the others are repaired.
+    let label = label.filter(|label| !label.to_ascii_lowercase().ends_with(b"ascii"));
+    Ok(label
+        .and_then(Encoding::for_label_no_replacement)
+        .filter(|own| ![UTF_8, UTF_16LE, UTF_16BE].contains(own)))
 }
 
 struct Transcoder {

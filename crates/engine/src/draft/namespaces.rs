@@ -1,0 +1,154 @@
+//! The namespaces of a draft, and the shredding that sorts records into them.
+
+use std::collections::BTreeMap;
+
+use rayon::prelude::*;
+use skippr_formats::arrow::Columns;
+use skippr_formats::{Reason, Shred, observe, shred};
+use skippr_schema::{Field, Profile, Rules, Schema, Type, evolve, only_adds};
+use skippr_wal::State;
+
+use super::{Purpose, lineage};
+use crate::intake::Piece;
+use crate::pipeline::Pipeline;
+
+/// One namespace's schema as it grows.
+pub(super) struct Growing {
+    saved: Schema,
+    lineage: Vec<Field>,
+    rules: Rules,
+    /// Some column's type is one that only an examined value is known to fit.
+    examines: bool,
+    seen: Profile,
+    has_news: bool,
+    schema: Schema,
+    pub columns: Columns,
+}
+
+pub(super) struct Namespaces<'a> {
+    pipeline: &'a Pipeline,
+    purpose: Purpose,
+    growing: BTreeMap<String, Growing>,
+    /// How many of them the state does not have.
+    new: usize,
+    chunks: u64,
+}
+
+pub(super) fn namespace_of<'a>(piece: &'a Piece, shred: &'a Shred) -> &'a str {
+    shred.namespace().unwrap_or(&piece.input.namespace)
+}
+
+impl<'a> Namespaces<'a> {
+    pub fn new(pipeline: &'a Pipeline, purpose: Purpose) -> Self {
+        Self { pipeline, purpose, growing: BTreeMap::new(), new: 0, chunks: 0 }
+    }
+
+    pub fn columns(&self, name: &str) -> Option<&Columns> {
+        self.growing.get(name).map(|own| &own.columns)
+    }
+
+    pub fn has_unsettled(&self) -> bool {
+        self.growing.values().any(|own| !own.saved.is_settled())
+    }
+
+    /// Of the namespaces that had a record.
+    pub fn into_schemas(self) -> BTreeMap<String, Schema> {
+        let with_records = self.growing.into_iter().filter(|(_, own)| own.seen.count > 0);
+        with_records.map(|(name, own)| (name, own.schema)).collect()
+    }
+
+    /// The shreds of each piece. Without `state`, as in a replay, no further namespace is admitted.
+    pub fn shred(&mut self, pieces: &[Piece], state: Option<&State>) -> Vec<Vec<Shred>> {
+        let pipeline = self.pipeline;
+        let (limits, repairs) = (pipeline.limits(), pipeline.source.read_options().repairs());
+        let each = pieces.par_iter().with_max_len(1);
+        let Some(transform) = &pipeline.transform else {
+            pieces.iter().for_each(|piece| self.admit(&piece.input.namespace, state));
+            let shred_piece = |piece: &Piece| {
+                let mut shreds = shred(&piece.chunk, &limits, repairs);
+                if let Some(reason) = self.refusal(&piece.input.namespace) {
+                    shreds.iter_mut().for_each(|shred| shred.reject_all(&reason));
+                }
+                self.examine(piece, shreds)
+            };
+            return each.map(shred_piece).collect();
+        };
+        let rewritten: Vec<_> =
+            each.clone().map(|piece| transform.apply(&piece.chunk, &limits, repairs)).collect();
+        for (piece, own) in pieces.iter().zip(&rewritten) {
+            own.namespaces()
+                .for_each(|name| self.admit(name.unwrap_or(&piece.input.namespace), state));
+        }
+        let shred_piece = |(piece, own): (&Piece, _)| {
+            let refusal = |name: Option<&str>| self.refusal(name.unwrap_or(&piece.input.namespace));
+            self.examine(piece, transform.shred(own, &limits, refusal))
+        };
+        each.zip(rewritten).map(shred_piece).collect()
+    }
+
+    fn refusal(&self, name: &str) -> Option<Reason> {
+        (!self.growing.contains_key(name))
+            .then(|| Reason::TooManyNamespaces(self.pipeline.max_namespaces()))
+    }
+
+    fn examine(&self, piece: &Piece, mut shreds: Vec<Shred>) -> Vec<Shred> {
+        for shred in &mut shreds {
+            if self.growing.get(namespace_of(piece, shred)).is_some_and(|own| own.examines) {
+                shred.examine(&piece.chunk);
+            }
+        }
+        shreds
+    }
+
+    /// Starts on a namespace, unless it is one too many.
+    fn admit(&mut self, name: &str, state: Option<&State>) {
+        let Some(state) = state.filter(|_| !self.growing.contains_key(name)) else { return };
+        let saved = state.namespaces.get(name).map(|namespace| &namespace.schema);
+        if saved.is_none() && state.namespaces.len() + self.new >= self.pipeline.max_namespaces() {
+            return;
+        }
+        self.new += usize::from(saved.is_none());
+        let mut saved = saved.cloned().unwrap_or_default();
+        let rules = self.pipeline.rules(name, self.purpose == Purpose::Sync);
+        let mut types =
+            saved.fields.iter().map(|field| &field.ty).chain(rules.pins.iter().map(|pin| &pin.ty));
+        let growing = Growing {
+            examines: types.any(|ty| ty.contains(Type::needs_examining)),
+            lineage: lineage::set_aside(&mut saved, self.pipeline.has_lineage()),
+            saved,
+            rules,
+            seen: Profile::default(),
+            has_news: false,
+            schema: Schema::default(),
+            columns: Columns::of(&Schema::default()),
+        };
+        self.growing.insert(name.into(), growing);
+    }
+
+    /// Updates the schemas. True if rows that were already written no longer fit them.
+    pub fn learn(&mut self, pieces: &[Piece], shreds: &[Vec<Shred>]) -> bool {
+        let limits = self.pipeline.limits();
+        for (piece, shreds) in pieces.iter().zip(shreds) {
+            for shred in shreds {
+                if let Some(own) = self.growing.get_mut(namespace_of(piece, shred)) {
+                    observe(&mut own.seen, shred, self.chunks << 32, &limits);
+                    own.has_news = true;
+                }
+                // A typed input's sample and its rows may each have a text of their own.
+                self.chunks += u64::from(!shred.has_output());
+            }
+            self.chunks += 1;
+        }
+        let mut widened = false;
+        for own in self.growing.values_mut().filter(|own| own.has_news) {
+            let mut schema = evolve(&own.saved, &own.seen, &own.rules);
+            schema.fields.extend(own.lineage.iter().cloned());
+            own.has_news = false;
+            if schema != own.schema {
+                widened |= !only_adds(&own.schema, &schema);
+                (own.columns, own.schema) = (Columns::of(&schema), schema);
+            }
+        }
+        widened
+    }
+}

@@ -1,0 +1,116 @@
+//! What of a source's objects is new, by their checkpoints.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use serde::{Deserialize, Serialize};
+use skippr_error::Result;
+use skippr_formats::{Ending, Position};
+use skippr_wal::{Checkpoint, Move};
+
+use super::archive::SEPARATOR;
+use crate::source::Object;
+
+pub(super) type Checkpoints = BTreeMap<String, Checkpoint>;
+
+/// An object's checkpoint. Part of the state format.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Progress {
+    /// Set once the object has been read to its end.
+    pub version: Option<String>,
+    pub identity: Option<String>,
+    pub position: Position,
+}
+
+/// An object that may hold something new.
+pub(crate) struct Pending {
+    pub object: Object,
+    pub(super) checkpoint: Option<Checkpoint>,
+    pub(super) position: Option<Position>,
+    /// If it is an archive, the checkpoints of the files in it.
+    pub(super) members: Checkpoints,
+}
+
+/// The checkpoint under `key`, and those of the files within it.
+fn family<'a>(
+    key: &str,
+    checkpoints: &'a Checkpoints,
+) -> impl Iterator<Item = (&'a String, &'a Checkpoint)> {
+    let prefix = format!("{key}{SEPARATOR}");
+    let members =
+        checkpoints.range(prefix.clone()..).take_while(move |(own, _)| own.starts_with(&prefix));
+    checkpoints.get_key_value(key).into_iter().chain(members)
+}
+
+/// Moves the checkpoints of renamed objects to their new keys, as log rotation needs.
+///
+/// This only says where to look: the hash still decides whether the content is the same.
+pub(crate) fn renames(objects: &[Object], checkpoints: &Checkpoints) -> Result<Vec<Move>> {
+    let mut keys = HashMap::new();
+    for (key, checkpoint) in checkpoints {
+        keys.extend(checkpoint.read::<Progress>()?.identity.map(|identity| (identity, key)));
+    }
+    let present: HashMap<&String, &Option<String>> =
+        objects.iter().map(|object| (&object.key, &object.identity)).collect();
+    let mut targets: BTreeMap<String, Option<&Checkpoint>> = BTreeMap::new();
+    for object in objects {
+        let former = object.identity.as_ref().and_then(|identity| keys.get(identity));
+        if let Some(&former) = former.filter(|&key| present.get(key) != Some(&&object.identity)) {
+            for (key, checkpoint) in family(former, checkpoints) {
+                targets.insert(format!("{}{}", object.key, &key[former.len()..]), Some(checkpoint));
+                targets.entry(key.clone()).or_default();
+            }
+        }
+    }
+    let moved = |(key, to): (String, Option<&Checkpoint>)| Move {
+        from: checkpoints.get(&key).cloned(),
+        to: to.cloned(),
+        key,
+    };
+    Ok(targets.into_iter().map(moved).collect())
+}
+
+/// The objects to read. `warn` hears of unchanged ones that still end in mid-record.
+pub(crate) fn pending(
+    objects: &[Object],
+    checkpoints: &Checkpoints,
+    failed: &HashSet<String>,
+    mut warn: impl FnMut(String),
+) -> Result<Vec<Pending>> {
+    let mut pending = Vec::new();
+    for object in objects.iter().filter(|object| !failed.contains(&object.key)) {
+        let checkpoint = checkpoints.get(&object.key);
+        match checkpoint.map(Checkpoint::read::<Progress>).transpose()? {
+            Some(saved) if saved.version.as_ref() == Some(&object.version) => {
+                ending_warning(&object.key, saved.position.ending).into_iter().for_each(&mut warn);
+            }
+            saved => pending.push(Pending {
+                object: object.clone(),
+                checkpoint: checkpoint.cloned(),
+                position: saved.map(|saved| saved.position),
+                members: family(&object.key, checkpoints)
+                    .filter(|(key, _)| **key != object.key)
+                    .map(|(key, own)| (key.clone(), own.clone()))
+                    .collect(),
+            }),
+        }
+    }
+    Ok(pending)
+}
+
+/// Whether a commit holds the start of the object but not its end.
+pub(crate) fn is_partly_loaded(key: &str, checkpoints: &Checkpoints) -> bool {
+    let saved = checkpoints.get(key).and_then(|checkpoint| checkpoint.read::<Progress>().ok());
+    saved.is_some_and(|saved| saved.version.is_none() && saved.position.offset > 0)
+}
+
+pub(super) fn ending_warning(key: &str, ending: Ending) -> Option<String> {
+    match ending {
+        Ending::HeldBack => Some(format!(
+            "{key} ends in an unfinished record, which is held back until the file grows"
+        )),
+        Ending::OpenArray => {
+            Some(format!("{key} ends before its array is closed, so it may be incomplete"))
+        }
+        Ending::Clean | Ending::OpenRow(_) => None,
+    }
+}

@@ -1,0 +1,231 @@
+//! Hive-style partitions: which folder each row belongs in.
+
+mod split;
+
+use std::io::Write;
+
+use arrow_array::cast::AsArray;
+use arrow_array::{Array, ArrayRef, RecordBatch};
+use arrow_schema::{ArrowError, FieldRef};
+use skippr_config::{TimeUnit, TransformOptions};
+use skippr_error::suggest;
+use skippr_formats::output::Printer;
+use skippr_schema::calendar::{self, Clock, Moment};
+use skippr_schema::names::{normalize, shortened};
+use skippr_schema::{Field, Schema, Type, temporal};
+
+pub(crate) use split::split;
+
+const NULL: &str = "__HIVE_DEFAULT_PARTITION__";
+const UNITS: [&str; 5] = ["year", "month", "day", "hour", "minute"];
+/// A file system takes 255 bytes for a folder's name, which is a key, `=` and a value.
+const LONGEST_KEY: usize = 100;
+const LONGEST_VALUE: usize = 150;
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Partitioning {
+    fields: Vec<String>,
+    time_fields: Vec<String>,
+    /// How many of [`UNITS`] a time gives.
+    units: usize,
+    time_prefix: String,
+}
+
+impl Partitioning {
+    pub fn new(options: &TransformOptions) -> Self {
+        Self {
+            fields: options.batch_partition_fields.clone(),
+            time_fields: options.batch_time_fields.clone(),
+            units: options.batch_time_unit.unwrap_or(TimeUnit::Day) as usize + 1,
+            time_prefix: String::new(),
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.fields.is_empty() && self.time_fields.is_empty()
+    }
+
+    /// Part of a sink's destination, since a folder with two layouts cannot be read as one table.
+    pub fn describe(&self) -> Option<String> {
+        let times: Vec<String> = self.time_fields.iter().map(|field| normalize(field)).collect();
+        let time =
+            times.first().map(|_| format!("{} of {}", UNITS[self.units - 1], times.join(" or ")));
+        let keys: Vec<String> =
+            self.fields.iter().map(|field| normalize(field)).chain(time).collect();
+        (!keys.is_empty()).then(|| keys.join(", "))
+    }
+
+    /// About fields that `schema` lacks, or that cannot give a time.
+    pub fn warnings(&self, schema: &Schema) -> impl Iterator<Item = String> {
+        let missing = |option: &str, name: &String| {
+            let mut paths = Vec::new();
+            schema.visit(|path, _| paths.push(path.to_owned()));
+            format!(
+                "{option} names \"{name}\", which is no column, so rows go to {NULL}; {}",
+                suggest(name, paths)
+            )
+        };
+        let mut warnings: Vec<String> = (self.fields.iter())
+            .filter(|name| locate(&schema.fields, name).is_none())
+            .map(|name| missing("batch_partition_fields", name))
+            .collect();
+        let times: Vec<_> = self
+            .time_fields
+            .iter()
+            .filter_map(|name| locate(&schema.fields, name)?.pop())
+            .collect();
+        let may_be_time = |field: &&Field| {
+            use Type::*;
+            matches!(
+                field.ty,
+                Null | Date | Timestamp | TimestampNs | TimestampNtz | TimestampNtzNs
+            ) || field.ty.is_number()
+        };
+        match &times[..] {
+            [] => warnings
+                .extend(self.time_fields.first().map(|name| missing("batch_time_fields", name))),
+            [first, ..] if !times.iter().any(may_be_time) => warnings.push(format!(
+                "\"{}\" is {}, so rows where it is no ISO 8601 time go to {NULL}",
+                first.name, first.ty
+            )),
+            _ => {}
+        }
+        warnings.into_iter()
+    }
+
+    /// Calls `take` with each row's folders, such as `country=US/year=2026`.
+    fn each_path(
+        &self,
+        schema: &Schema,
+        rows: &RecordBatch,
+        mut take: impl FnMut(&[u8]),
+    ) -> Result<(), ArrowError> {
+        let column = |name: &String| Column::find(schema, rows, name);
+        let fields: Vec<_> = self.fields.iter().map(column).collect::<Result<_, _>>()?;
+        let times: Vec<_> = self.time_fields.iter().map(column).collect::<Result<_, _>>()?;
+        let keys: Vec<String> =
+            self.fields.iter().map(|name| shortened(normalize(name), LONGEST_KEY)).collect();
+        let units = UNITS[..self.units].iter().filter(|_| !times.is_empty());
+        let time_keys: Vec<String> =
+            units.map(|unit| format!("{}{unit}", self.time_prefix)).collect();
+        let (mut path, mut value) = (Vec::new(), Vec::new());
+        for at in 0..rows.num_rows() {
+            path.clear();
+            for (key, column) in keys.iter().zip(&fields) {
+                let _ = write!(path, "/{key}=");
+                escape(column.as_ref().and_then(|own| own.text(at, &mut value)), &mut path);
+            }
+            let time = times
+                .iter()
+                .flatten()
+                .find_map(|own| moment(own.text(at, &mut value)?))
+                .map(Moment::civil);
+            for (unit, key) in time_keys.iter().enumerate() {
+                let _ = match time {
+                    Some(parts) => write!(
+                        path,
+                        "/{key}={:0width$}",
+                        parts[unit],
+                        width = if unit == 0 { 4 } else { 2 }
+                    ),
+                    None => write!(path, "/{key}={NULL}"),
+                };
+            }
+            take(&path[1..]);
+        }
+        Ok(())
+    }
+
+    /// Readers let a folder's key hide a column of its name, so beside a `day` the keys get longer.
+    pub fn beside(&self, columns: &[String]) -> Self {
+        let is_taken = columns.iter().any(|name| UNITS[..self.units].contains(&&**name));
+        let field = self.time_fields.first().filter(|_| is_taken);
+        let prefix = field.map(|name| shortened(normalize(name), LONGEST_KEY) + "_");
+        Self { time_prefix: prefix.unwrap_or_default(), ..self.clone() }
+    }
+}
+
+/// The fields from the top down to the one that `path` names, as it is or flattened.
+fn locate<'s>(fields: &'s [Field], path: &str) -> Option<Vec<&'s Field>> {
+    let named = |name: &str| {
+        fields.iter().find(|field| field.name == name || field.name == normalize(name))
+    };
+    let nested = || {
+        let (first, rest) = path.split_once('.')?;
+        let parent = named(first)?;
+        let Type::Struct(children) = &parent.ty else { return None };
+        Some([vec![parent], locate(children, rest)?].concat())
+    };
+    nested().or_else(|| Some(vec![named(path)?]))
+}
+
+/// A field's values, with those that went to its siblings.
+struct Column<'a> {
+    parents: Vec<&'a ArrayRef>,
+    printers: Vec<Printer<'a>>,
+}
+
+impl<'a> Column<'a> {
+    fn find(
+        schema: &Schema,
+        rows: &'a RecordBatch,
+        path: &str,
+    ) -> Result<Option<Self>, ArrowError> {
+        let Some(mut chain) = locate(&schema.fields, path) else { return Ok(None) };
+        let Some(own) = chain.pop() else { return Ok(None) };
+        let (mut fields, mut targets, mut arrays): (_, &[FieldRef], _) =
+            (&schema.fields[..], rows.schema_ref().fields(), rows.columns());
+        let mut parents = Vec::new();
+        for parent in chain {
+            let array =
+                &arrays[fields.iter().position(|field| field.name == parent.name).unwrap_or(0)];
+            (fields, targets, arrays) =
+                (parent.ty.fields(), array.as_struct().fields(), array.as_struct().columns());
+            parents.push(array);
+        }
+        let holds_it = |&at: &usize| {
+            fields[at].name == own.name || fields[at].sibling_of.as_ref() == Some(&own.name)
+        };
+        let printers =
+            (0..fields.len()).filter(holds_it).map(|at| Printer::new(&targets[at], &arrays[at]));
+        Ok(Some(Self { parents, printers: printers.collect::<Result<_, _>>()? }))
+    }
+
+    fn text<'v>(&self, at: usize, value: &'v mut Vec<u8>) -> Option<&'v [u8]> {
+        let printer = self.printers.iter().find(|own| !own.is_null(at))?;
+        value.clear();
+        printer.text(at, value);
+        self.parents.iter().all(|parent| parent.is_valid(at)).then_some(value)
+    }
+}
+
+/// An instant is taken in UTC, and a number as seconds, milliseconds or microseconds since 1970.
+fn moment(text: &[u8]) -> Option<Moment> {
+    let micros =
+        temporal::parse(text).map(|time| time.micros()).or_else(|| temporal::parse_epoch(text));
+    micros
+        .map(|micros| Moment { nanos: i128::from(micros) * 1000, clock: Clock::Utc })
+        .or_else(|| calendar::parse(text))
+}
+
+/// Percent-encodes all that a path, a URL or a reader of partitions could take for something else.
+fn escape(value: Option<&[u8]>, out: &mut Vec<u8>) {
+    let Some(value) = value else { return out.extend(NULL.bytes()) };
+    let looks_null = value.eq_ignore_ascii_case(b"null") || value == NULL.as_bytes();
+    let start = out.len();
+    for (at, &byte) in value.iter().enumerate() {
+        let is_plain = byte.is_ascii_alphanumeric()
+            || matches!(byte, b'-' | b'_')
+            || (byte == b'.' && at + 1 < value.len());
+        match is_plain && !(looks_null && at == 0) {
+            true => out.push(byte),
+            false => drop(write!(out, "%{byte:02X}")),
+        }
+    }
+    if out.len() - start > LONGEST_VALUE {
+        out.truncate(start);
+        let text = String::from_utf8_lossy(value).into_owned();
+        // Escaping may triple each byte.
+        escape(Some(shortened(text, LONGEST_VALUE / 3).as_bytes()), out);
+    }
+}

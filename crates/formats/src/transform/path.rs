@@ -1,0 +1,85 @@
+//! Fields as a config names them: dotted, and compared by the name rule.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use skippr_schema::names::stem;
+
+use crate::json::write_string;
+
+/// One key of a record.
+pub(super) struct Name {
+    pub text: String,
+    pub quoted: Vec<u8>,
+    pub stem: String,
+    /// Differs from the stem for a key with dots in it, which a path may spell as it is.
+    dotted: String,
+}
+
+impl Name {
+    pub fn new(text: &str) -> Self {
+        let mut quoted = Vec::new();
+        write_string(text.as_bytes(), &mut quoted);
+        Self { text: text.into(), quoted, stem: stem(text), dotted: dotted(text) }
+    }
+
+    /// What is left of `path` after this key: nothing, or the path within its value.
+    pub fn strip<'p>(&self, path: &'p str, is_flat: bool) -> Option<&'p str> {
+        [&self.stem, &self.dotted].into_iter().find_map(|own| match path.strip_prefix(own)? {
+            "" => Some(""),
+            rest => rest.strip_prefix('.').or(rest.strip_prefix('_').filter(|_| is_flat)),
+        })
+    }
+}
+
+pub(super) fn dotted(text: &str) -> String {
+    let steps = text.trim_start_matches("$.").split('.').filter(|step| !step.is_empty());
+    steps.map(stem).collect::<Vec<_>>().join(".")
+}
+
+pub(super) struct Path {
+    /// The option that names it.
+    pub option: &'static str,
+    pub spelled: String,
+    /// The ways in which it can be meant.
+    pub readings: Vec<String>,
+    has_matched: AtomicBool,
+}
+
+impl Path {
+    pub fn new(option: &'static str, spelled: &str) -> Self {
+        let readings = vec![dotted(spelled)];
+        Self { option, spelled: spelled.into(), readings, has_matched: AtomicBool::new(false) }
+    }
+
+    pub fn has_matched(&self) -> bool {
+        self.has_matched.load(Ordering::Relaxed)
+    }
+
+    pub fn note_match(&self) {
+        // Most calls only read, so the cores do not fight over the flag.
+        if !self.has_matched() {
+            self.has_matched.store(true, Ordering::Relaxed);
+        }
+    }
+
+    /// Adds the reading in which `outer`, a field that it is or lies in, stands for `meant`.
+    pub fn also_read(&mut self, outer: &str, meant: &str) {
+        let other = |reading: &String| {
+            let rest = reading
+                .strip_prefix(outer)
+                .filter(|rest| rest.is_empty() || rest.starts_with('.'))?;
+            Some(format!("{meant}{rest}").trim_start_matches('.').to_owned())
+                .filter(|own| !own.is_empty())
+        };
+        let others: Vec<String> = self.readings.iter().filter_map(other).collect();
+        self.readings.extend(others);
+    }
+
+    /// Whether `inner` is this field, or lies within it.
+    pub fn covers(&self, inner: &Path) -> bool {
+        let within = |outer: &String, inner: &String| {
+            inner.strip_prefix(outer).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+        };
+        self.readings.iter().any(|outer| inner.readings.iter().any(|inner| within(outer, inner)))
+    }
+}

@@ -1,0 +1,150 @@
+//! What a transform does to one record.
+
+use std::ops::Range;
+
+use hmac::Mac;
+use skippr_schema::names::{normalize, shortened};
+
+use super::record::{Finder, Member, Value};
+use super::{Rewritten, Transform};
+use crate::json::minified;
+use crate::reject::{Reason, Reject};
+use crate::shred::Provenance;
+use crate::tagged::close;
+
+const LONGEST_NAMESPACE: usize = 60;
+
+pub(super) struct Rewriter<'t> {
+    transform: &'t Transform,
+    finder: Finder,
+}
+
+impl<'t> Rewriter<'t> {
+    pub fn new(transform: &'t Transform) -> Self {
+        Self { transform, finder: Finder::new(transform.is_flat) }
+    }
+
+    /// `place` is where the record stands in its chunk.
+    pub fn rewrite<'a>(
+        &mut self,
+        json: &'a [u8],
+        place: Range<usize>,
+        provenance: Provenance,
+        out: &mut Rewritten,
+    ) where
+        't: 'a,
+    {
+        let transform = self.transform;
+        // A sample names no namespace, and so has none to show its types to.
+        let is_wanted = !provenance.is_sample || transform.namespaces.is_empty();
+        let mut whole = Value::Raw(json);
+        let (records, reason) = match self.records_in(&mut whole) {
+            Some(records) => (records, Reason::NotAnObject),
+            None => (vec![whole], Reason::NoRecords),
+        };
+        for mut record in records.into_iter().filter(|_| is_wanted) {
+            self.conceal(&mut record, provenance.is_sample);
+            if reason != Reason::NoRecords
+                && matches!(self.finder.open(&mut record), Value::Object(..))
+            {
+                let namespace = self.reshape(&mut record);
+                let lines = out.lines(namespace, provenance);
+                self.write(record, &mut lines.text);
+                lines.end_line(place.clone());
+            } else if !provenance.is_sample {
+                let mut text = Vec::new();
+                record.write(&mut text);
+                let rewritten = Some(minified(&text));
+                out.rest
+                    .rejects
+                    .push(Reject { rewritten, ..Reject::new(place.clone(), reason.clone()) });
+            }
+        }
+    }
+
+    /// What stands at `record_field_path`, or else the record itself.
+    fn records_in<'a>(&mut self, whole: &mut Value<'a>) -> Option<Vec<Value<'a>>> {
+        let take = |value: &mut Value<'a>| std::mem::replace(value, Value::Dropped);
+        let Some(path) = &self.transform.records else { return Some(vec![take(whole)]) };
+        let mut records: Option<Vec<Value>> = None;
+        self.finder.each(whole, path, &mut |member, finder| match finder.open(&mut member.value) {
+            Value::Array(_, items) => records.get_or_insert_default().append(items),
+            value if value.is_null() => {}
+            value => records.get_or_insert_default().push(take(value)),
+        });
+        records
+    }
+
+    fn conceal(&mut self, record: &mut Value, is_sample: bool) {
+        let transform = self.transform;
+        for path in &transform.drops {
+            self.finder.each(record, path, &mut |member, _| member.value = Value::Dropped);
+        }
+        for path in &transform.hashes {
+            self.finder.each(record, path, &mut |member, finder| {
+                hash(transform, &mut member.value, is_sample, finder)
+            });
+        }
+    }
+
+    /// Renames and injects. Returns the namespace that the record's fields name.
+    fn reshape<'a>(&mut self, record: &mut Value<'a>) -> Option<String>
+    where
+        't: 'a,
+    {
+        let transform = self.transform;
+        for (path, name) in &transform.renames {
+            self.finder.each(record, path, &mut |member, _| member.new_name = Some(name));
+        }
+        let Value::Object(_, members) = record else { return None };
+        for (key, value) in &transform.injected {
+            // The injected field keeps its name, so one that the record has already comes after it.
+            let name = self.finder.name(key);
+            let namesakes: Vec<Member> =
+                members.extract_if(.., |own| own.final_name().stem == name.stem).collect();
+            members.push(Member { name, new_name: None, value: Value::Raw(value.as_bytes()) });
+            members.extend(namesakes);
+        }
+        let mut parts = Vec::new();
+        for path in &transform.namespaces {
+            let mut part = None;
+            self.finder.each(record, path, &mut |member, _| {
+                part = part.take().or_else(|| member.value.text())
+            });
+            parts.extend(part.unwrap_or_default());
+            parts.push(b' ');
+        }
+        let name = normalize(&String::from_utf8_lossy(&parts));
+        (!name.is_empty()).then(|| shortened(name, LONGEST_NAMESPACE))
+    }
+
+    fn write(&mut self, record: Value, out: &mut Vec<u8>) {
+        match record {
+            Value::Object(_, mut members) if self.transform.is_flat => {
+                out.push(b'{');
+                self.finder.write_flat(&mut members, "", out);
+                close(b'}', out);
+            }
+            // A map or a `json` value that is a record has fields like any other.
+            Value::Object(_, members) => Value::Object(&[], members).write(out),
+            _ => {}
+        }
+    }
+}
+
+/// An array stays one, so that its elements can still be joined on.
+fn hash(transform: &Transform, value: &mut Value, is_sample: bool, finder: &mut Finder) {
+    match finder.open(value) {
+        Value::Hashed(_) | Value::Dropped => {}
+        Value::Array(_, items) => {
+            items.iter_mut().for_each(|item| hash(transform, item, is_sample, finder))
+        }
+        value if is_sample => *value = Value::missing_string(),
+        value => {
+            let Some((text, hasher)) = value.text().zip(transform.hasher.clone()) else { return };
+            let digest = hasher.chain_update(text).finalize().into_bytes();
+            let digits = digest.into_iter().flat_map(crate::output::spelling::hex);
+            *value = Value::Hashed([b'"'].into_iter().chain(digits).chain([b'"']).collect());
+        }
+    }
+}

@@ -1,0 +1,199 @@
+//! A pipeline's transform, checked and ready to run.
+
+use std::collections::BTreeSet;
+use std::sync::Mutex;
+
+use hmac::{Hmac, KeyInit};
+use sha2::Sha256;
+use skippr_error::suggest;
+
+use super::path::{Name, Path, dotted};
+use super::record::NewName;
+
+/// The options as the config gives them.
+#[derive(Default)]
+pub struct TransformRules<'a> {
+    pub record_field_path: Option<&'a str>,
+    pub drop_fields: &'a [String],
+    pub hash_fields: &'a [String],
+    pub hash_key: Option<&'a str>,
+    pub rename_fields: Vec<(&'a str, &'a str)>,
+    pub inject_fields: Vec<(&'a str, &'a serde_json::Value)>,
+    pub flatten_events: bool,
+    pub namespace_fields: &'a [String],
+    /// Not used here, but must not be dropped.
+    pub partition_fields: Vec<&'a str>,
+}
+
+/// An option that cannot work as it is.
+pub struct RuleError {
+    pub option: &'static str,
+    pub problem: String,
+    pub fix: &'static str,
+}
+
+pub struct Transform {
+    pub(super) records: Option<Path>,
+    pub(super) drops: Vec<Path>,
+    pub(super) hashes: Vec<Path>,
+    pub(super) hasher: Option<Hmac<Sha256>>,
+    pub(super) renames: Vec<(Path, NewName)>,
+    /// Each key as JSON writes it, without its quotes, and its value.
+    pub(super) injected: Vec<(Vec<u8>, String)>,
+    pub(super) is_flat: bool,
+    pub(super) namespaces: Vec<Path>,
+    /// Fields that records have had, kept while some path has matched none.
+    pub(super) seen: Mutex<BTreeSet<String>>,
+}
+
+impl Transform {
+    /// `None` if the rules leave every record as it is.
+    pub fn new(rules: &TransformRules) -> Result<Option<Self>, RuleError> {
+        let path = |option, spelled: &str| {
+            let mut path = Path::new(option, spelled);
+            // A field may be named as it lies in the envelope.
+            rules.record_field_path.inspect(|envelope| path.also_read(&dotted(envelope), ""));
+            match path.readings[0].is_empty() {
+                true => Err(RuleError {
+                    option,
+                    problem: "names no field".into(),
+                    fix: "write a field's name",
+                }),
+                false => Ok(path),
+            }
+        };
+        let rename = |&(from, to): &(&str, &str)| {
+            let from = path("rename_fields", from)?;
+            new_name(&from, to).map(|name| (from, name))
+        };
+        let renames = rules.rename_fields.iter().map(rename).collect::<Result<Vec<_>, _>>()?;
+        let by_either_name = |option, spelled: &str| {
+            let mut path = path(option, spelled)?;
+            for (from, to) in &renames {
+                let old = from.readings.last().map_or("", String::as_str);
+                let parent =
+                    old.rsplit_once('.').filter(|_| !(rules.flatten_events && to.is_whole));
+                path.also_read(
+                    &dotted(&format!("{}.{}", parent.map_or("", |own| own.0), to.name.text)),
+                    old,
+                );
+            }
+            Ok(path)
+        };
+        let all = |option, names: &[String]| {
+            names.iter().map(|name| by_either_name(option, name)).collect::<Result<Vec<_>, _>>()
+        };
+        let inject = |&(name, value): &(&str, &serde_json::Value)| {
+            let quoted = Name::new(name).quoted;
+            (quoted[1..quoted.len() - 1].to_vec(), value.to_string())
+        };
+        let transform = Self {
+            records: rules.record_field_path.map(|spelled| Path::new("record_field_path", spelled)),
+            drops: rules
+                .drop_fields
+                .iter()
+                .map(|name| path("drop_fields", name))
+                .collect::<Result<_, _>>()?,
+            hashes: all("hash_fields", rules.hash_fields)?,
+            hasher: hasher(rules)?,
+            injected: rules.inject_fields.iter().map(inject).collect(),
+            is_flat: rules.flatten_events,
+            namespaces: all("namespace_fields", rules.namespace_fields)?,
+            seen: Mutex::default(),
+            renames: Vec::new(),
+        };
+        let partitions =
+            rules.partition_fields.iter().map(|name| by_either_name("a partition", name));
+        let partitions = partitions.collect::<Result<Vec<_>, _>>()?;
+        let transform = Self { renames, ..transform };
+        transform.refuse_dropping(transform.namespaces.iter().chain(&partitions))?;
+        let does_nothing = transform.paths().next().is_none()
+            && transform.injected.is_empty()
+            && !transform.is_flat;
+        Ok((!does_nothing).then_some(transform))
+    }
+
+    fn refuse_dropping<'a>(
+        &self,
+        mut needed: impl Iterator<Item = &'a Path>,
+    ) -> Result<(), RuleError> {
+        let is_injected = |path: &Path| {
+            self.injected
+                .iter()
+                .any(|(key, _)| dotted(&String::from_utf8_lossy(key)) == path.readings[0])
+        };
+        match needed
+            .find(|path| !is_injected(path) && self.drops.iter().any(|drop| drop.covers(path)))
+        {
+            None => Ok(()),
+            Some(path) => Err(RuleError {
+                option: "drop_fields",
+                problem: format!("drops \"{}\", which {} needs", path.spelled, path.option),
+                fix: "keep the field or hash it: its values would show in the names of tables or folders",
+            }),
+        }
+    }
+
+    /// Whether some values must reach no sink as they came.
+    pub fn conceals(&self) -> bool {
+        !self.drops.is_empty() || !self.hashes.is_empty()
+    }
+
+    fn paths(&self) -> impl Iterator<Item = &Path> {
+        let renamed = self.renames.iter().map(|(path, _)| path);
+        self.records
+            .iter()
+            .chain(&self.drops)
+            .chain(&self.hashes)
+            .chain(renamed)
+            .chain(&self.namespaces)
+    }
+
+    pub(super) fn unmatched(&self) -> impl Iterator<Item = &Path> {
+        // Without its records, no other path has had a chance.
+        let count = if self.records.as_ref().is_some_and(|path| !path.has_matched()) {
+            1
+        } else {
+            usize::MAX
+        };
+        self.paths().take(count).filter(|path| !path.has_matched())
+    }
+
+    /// One for each path that has matched no field so far.
+    pub fn warnings(&self) -> Vec<(String, String)> {
+        let seen = self.seen.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
+        let warning = |path: &Path| {
+            let problem =
+                format!("{} names \"{}\", which no record has", path.option, path.spelled);
+            (problem, suggest(&path.spelled, &*seen))
+        };
+        self.unmatched().filter(|_| !seen.is_empty()).map(warning).collect()
+    }
+}
+
+/// A field keeps its place, so the new name may repeat its parents but not name others.
+fn new_name(from: &Path, to: &str) -> Result<NewName, RuleError> {
+    let (parents, name) =
+        to.rsplit_once('.').map_or((None, to), |(parents, name)| (Some(dotted(parents)), name));
+    let is_in_place = |old: &String| old.rsplit_once('.').map(|own| own.0) == parents.as_deref();
+    if name.trim().is_empty() || (parents.is_some() && !from.readings.iter().any(is_in_place)) {
+        return Err(RuleError {
+            option: "rename_fields",
+            problem: format!("cannot give \"{}\" the name \"{to}\"", from.spelled),
+            fix: "write the new name without dots: a field stays in its object",
+        });
+    }
+    Ok(NewName { name: Name::new(name), is_whole: parents.is_none() })
+}
+
+fn hasher(rules: &TransformRules) -> Result<Option<Hmac<Sha256>>, RuleError> {
+    let key = rules.hash_key.filter(|key| !key.is_empty());
+    match key.and_then(|key| Hmac::new_from_slice(key.as_bytes()).ok()) {
+        None if !rules.hash_fields.is_empty() => Err(RuleError {
+            option: "hash_fields",
+            problem: "needs a hash_key that is not empty".into(),
+            fix: "add `hash_key: ${HASH_KEY}`, and set that to a long random text that you keep",
+        }),
+        hasher => Ok(hasher),
+    }
+}

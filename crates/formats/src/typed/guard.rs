@@ -1,0 +1,27 @@
+//! The Parquet and Arrow libraries panic on some damaged files. Here that is an error like any other.
+
+use std::cell::Cell;
+use std::io;
+use std::panic::{self, AssertUnwindSafe};
+use std::sync::Once;
+
+use super::damaged;
+
+thread_local!(static IS_GUARDED: Cell<bool> = const { Cell::new(false) });
+
+/// Whatever `read` has touched must be dropped after an error.
+pub(super) fn guard<T>(read: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
+    static HOOK: Once = Once::new();
+    HOOK.call_once(|| {
+        let usual = panic::take_hook();
+        panic::set_hook(Box::new(move |info| {
+            if !IS_GUARDED.get() {
+                usual(info);
+            }
+        }));
+    });
+    let was_guarded = IS_GUARDED.replace(true);
+    let result = panic::catch_unwind(AssertUnwindSafe(read));
+    IS_GUARDED.set(was_guarded);
+    result.unwrap_or_else(|_| Err(damaged("its parts contradict each other")))
+}

@@ -1,0 +1,106 @@
+//! Reads Parquet that anyone wrote, without the losses of the library's usual types.
+
+use std::fs::File;
+use std::io;
+use std::sync::Arc;
+
+use arrow_schema::{DataType, FieldRef, Schema};
+use parquet::arrow::arrow_reader::{
+    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder,
+};
+use parquet::basic::{ConvertedType, Type as Physical};
+use parquet::errors::Result;
+use parquet::file::metadata::{ParquetMetaDataReader, ParquetStatisticsPolicy};
+use parquet::schema::types::{ColumnDescPtr, SchemaDescriptor, Type, TypePtr};
+
+use super::{Batches, damaged};
+use crate::output::scalars::{INT96, INTERVAL, PARQUET_TYPE};
+use crate::parquet::{batch_rows, to_io};
+
+pub(crate) fn read_parquet(file: File) -> io::Result<Batches> {
+    let metadata = metadata(&file).map_err(to_io)?;
+    let (schema, rows) = (metadata.schema().clone(), batch_rows(metadata.metadata()));
+    let groups = metadata.metadata().row_groups().iter();
+    let mut left = groups.map(|group| group.num_rows()).fold(0, i64::saturating_add);
+    let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(file, metadata);
+    let mut batches = builder.with_batch_size(rows).build().map_err(to_io)?;
+    let counted = std::iter::from_fn(move || match batches.next() {
+        Some(batch) => Some(batch.inspect(|rows| left -= rows.num_rows() as i64).map_err(damaged)),
+        None => (std::mem::take(&mut left) != 0)
+            .then(|| Err(damaged("its rows and their count differ"))),
+    });
+    Ok(Batches { schema, rows: Box::new(counted) })
+}
+
+fn metadata(file: &File) -> Result<ArrowReaderMetadata> {
+    let options =
+        ArrowReaderOptions::new().with_column_stats_policy(ParquetStatisticsPolicy::SkipAll);
+    let reader = ParquetMetaDataReader::new()
+        .with_metadata_options(Some(options.metadata_options().clone()));
+    let stored = reader.parse_and_finish(file)?.file_metadata().schema_descr_ptr();
+    let plain = SchemaDescriptor::new(plainly(&stored.root_schema_ptr())?);
+    let found = ArrowReaderMetadata::load(file, options.with_parquet_schema(Arc::new(plain)))?;
+    let mut leaves = stored.columns().iter();
+    let fields: Vec<_> =
+        found.schema().fields().iter().map(|field| hint(field, &mut leaves)).collect();
+    let hinted = ArrowReaderOptions::new().with_schema(Arc::new(Schema::new(fields)));
+    ArrowReaderMetadata::try_new(found.metadata().clone(), hinted)
+}
+
+/// The library wraps INT96 times after 2262 and drops an interval's months, so those are read as
+/// the 12 bytes that they are.
+fn twelve_bytes(ty: &Type) -> Option<&'static str> {
+    match (ty.get_physical_type(), ty.get_basic_info().converted_type()) {
+        (Physical::INT96, _) => Some(INT96),
+        (_, ConvertedType::INTERVAL) => Some(INTERVAL),
+        _ => None,
+    }
+}
+
+fn plainly(ty: &TypePtr) -> Result<TypePtr> {
+    let info = ty.get_basic_info();
+    let leaf = |physical| {
+        Type::primitive_type_builder(ty.name(), physical).with_repetition(info.repetition())
+    };
+    Ok(Arc::new(match &**ty {
+        Type::GroupType { basic_info, fields } => Type::GroupType {
+            basic_info: basic_info.clone(),
+            fields: fields.iter().map(plainly).collect::<Result<_>>()?,
+        },
+        _ if twelve_bytes(ty).is_some() => {
+            leaf(Physical::FIXED_LEN_BYTE_ARRAY).with_length(12).build()?
+        }
+        _ if info.converted_type() == ConvertedType::ENUM => {
+            leaf(Physical::BYTE_ARRAY).with_converted_type(ConvertedType::UTF8).build()?
+        }
+        _ => return Ok(ty.clone()),
+    }))
+}
+
+/// Asks for text as views, so that a long value which repeats is held once, and marks the 12 bytes.
+fn hint(field: &FieldRef, leaves: &mut std::slice::Iter<ColumnDescPtr>) -> FieldRef {
+    let mut hinted = field.as_ref().clone();
+    let ty = match field.data_type() {
+        DataType::Struct(fields) => {
+            DataType::Struct(fields.iter().map(|own| hint(own, leaves)).collect())
+        }
+        DataType::List(element) => DataType::List(hint(element, leaves)),
+        DataType::LargeList(element) => DataType::LargeList(hint(element, leaves)),
+        DataType::ListView(element) => DataType::ListView(hint(element, leaves)),
+        DataType::LargeListView(element) => DataType::LargeListView(hint(element, leaves)),
+        DataType::FixedSizeList(element, size) => {
+            DataType::FixedSizeList(hint(element, leaves), *size)
+        }
+        DataType::Map(entries, is_sorted) => DataType::Map(hint(entries, leaves), *is_sorted),
+        scalar => {
+            let name = leaves.next().and_then(|leaf| twelve_bytes(leaf.self_type()));
+            hinted.metadata_mut().extend(name.map(|name| (PARQUET_TYPE.into(), name.into())));
+            match scalar {
+                DataType::Utf8 | DataType::LargeUtf8 => DataType::Utf8View,
+                DataType::Binary | DataType::LargeBinary => DataType::BinaryView,
+                other => other.clone(),
+            }
+        }
+    };
+    Arc::new(hinted.with_data_type(ty))
+}
