@@ -3,12 +3,15 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 use skippr_formats::{Format, ReadOptions};
 
-use crate::{Decoded, damage, text};
+use crate::properties::{self, Decoded, check_cuts, check_repair, check_transform};
+use crate::{damage, text};
+
+fn options() -> ReadOptions {
+    ReadOptions { format: Some(Format::Csv), infer_types: Some(false), ..ReadOptions::default() }
+}
 
 fn decode(text: &[u8], chunk_bytes: usize) -> Decoded {
-    let (format, infer_types) = (Some(Format::Csv), Some(false));
-    let options = ReadOptions { format, infer_types, ..ReadOptions::default() };
-    crate::decode(text, "", &options, chunk_bytes)
+    properties::decode(text, &options(), chunk_bytes)
 }
 
 fn table(random: &mut Rng) -> (Vec<u8>, Vec<Value>) {
@@ -34,7 +37,7 @@ fn what_the_csv_crate_writes_lands_cell_for_cell_however_it_is_cut() {
         let random = &mut Rng::with_seed(seed);
         let (bytes, rows) = table(random);
         let decoded = decode(&bytes, random.usize(1..300));
-        assert_eq!((decoded.rows, decoded.rejects), (rows, Vec::new()), "seed {seed}");
+        assert_eq!((decoded.rows(), decoded.rejects), (rows, Vec::new()), "seed {seed}");
     }
 }
 
@@ -44,8 +47,9 @@ fn damaged_table_gives_the_same_result_however_it_is_cut() {
         let random = &mut Rng::with_seed(seed);
         let (mut bytes, _) = table(random);
         damage(&mut bytes, random);
-        let (cut, whole) = (decode(&bytes, random.usize(1..100)), decode(&bytes, usize::MAX));
-        assert_eq!((cut.rejects, cut.rows), (whole.rejects, whole.rows), "seed {seed}");
+        check_cuts(&bytes, &options(), random.usize(1..100));
+        check_repair(&bytes, &options());
+        check_transform(&bytes, &options());
     }
 }
 
@@ -53,7 +57,7 @@ fn damaged_table_gives_the_same_result_however_it_is_cut() {
 fn unclosed_quote_costs_only_its_own_row() {
     for table in ["a,b\n1,x\n2,\"open\n3,y\n", "a,b\n1,x\n2,\"open\n3,\"y\"\n"] {
         let decoded = decode(table.as_bytes(), usize::MAX);
-        assert_eq!(decoded.rows, [json!({"a": "1", "b": "x"}), json!({"a": "3", "b": "y"})]);
+        assert_eq!(decoded.rows(), [json!({"a": "1", "b": "x"}), json!({"a": "3", "b": "y"})]);
         assert_eq!(decoded.rejects, [("2,\"open".into(), "stray_quote")]);
     }
 }

@@ -2,15 +2,19 @@ use fastrand::Rng;
 use serde_json::{Map, Value, json};
 use skippr_formats::{Format, ReadOptions};
 
-use crate::{Decoded, damage, text};
+use crate::properties::{self, Decoded, check_cuts, check_repair, check_transform};
+use crate::{damage, text};
+
+fn options() -> ReadOptions {
+    ReadOptions { format: Some(Format::Json), ..ReadOptions::default() }
+}
 
 fn decode(text: impl AsRef<[u8]>, chunk_bytes: usize) -> Decoded {
-    let options = ReadOptions { format: Some(Format::Json), ..ReadOptions::default() };
-    crate::decode(text.as_ref(), "", &options, chunk_bytes)
+    properties::decode(text.as_ref(), &options(), chunk_bytes)
 }
 
 /// Each key keeps to one kind of value, so no sibling is needed.
-fn object(random: &mut Rng, depth: usize) -> Value {
+pub fn object(random: &mut Rng, depth: usize) -> Value {
     let mut members: Vec<(String, Value)> = vec![
         ("id".into(), random.i64(..).into()),
         ("ratio".into(), (f64::from(random.i32(..)) / 8.0 + 0.0625).into()),
@@ -55,8 +59,8 @@ fn without_nulls(value: &Value) -> Value {
     }
 }
 
-fn rows(decoded: &Decoded) -> Vec<Value> {
-    decoded.rows.iter().map(without_nulls).collect()
+pub fn rows(decoded: &Decoded) -> Vec<Value> {
+    decoded.rows().iter().map(without_nulls).collect()
 }
 
 #[test]
@@ -65,7 +69,7 @@ fn valid_json_lands_unchanged_however_it_is_arranged_and_cut() {
         let random = &mut Rng::with_seed(seed);
         let records: Vec<Value> = (0..random.usize(1..20)).map(|_| object(random, 2)).collect();
         let decoded = decode(arrange(&records, seed), random.usize(1..2000));
-        assert_eq!(decoded.rejects, [], "seed {seed}");
+        assert_eq!((decoded.rejects.len(), decoded.repairs), (0, 0), "seed {seed}");
         assert_eq!(rows(&decoded), records, "seed {seed}");
     }
 }
@@ -93,8 +97,28 @@ fn damaged_json_gives_the_same_result_however_it_is_cut() {
         let records: Vec<Value> = (0..6).map(|_| object(random, 1)).collect();
         let mut bytes = arrange(&records, seed).into_bytes();
         damage(&mut bytes, random);
-        let (cut, whole) = (decode(&bytes, random.usize(1..600)), decode(&bytes, usize::MAX));
-        assert_eq!((cut.rejects, cut.rows), (whole.rejects, whole.rows), "seed {seed}");
+        check_cuts(&bytes, &options(), random.usize(1..600));
+        check_repair(&bytes, &options());
+        check_transform(&bytes, &options());
+    }
+}
+
+#[test]
+fn damaged_line_is_one_row_or_is_all_in_dead_letters() {
+    for seed in 0..3000 {
+        let random = &mut Rng::with_seed(seed);
+        let mut inside = object(random, 1).to_string().into_bytes().split_off(1);
+        damage(&mut inside, random);
+        let line = format!("{{{}", String::from_utf8_lossy(&inside)).replace(['\r', '\n'], "");
+        let decoded = decode(format!("{{\"k\":1}}\n{line}\n{{\"k\":2}}\n"), random.usize(1..600));
+        let rows = rows(&decoded);
+        assert_eq!([&rows[0], &rows[rows.len() - 1]], [&json!({"k": 1}), &json!({"k": 2})]);
+        let bare = |text: &str| text.replace([' ', ',', ']'], "");
+        let kept: String = decoded.rejects.iter().map(|(record, _)| bare(record)).collect();
+        assert!(
+            (rows.len(), &*kept) == (3, "") || (rows.len(), &kept) == (2, &bare(&line)),
+            "{line}\n{decoded:?}"
+        );
     }
 }
 
@@ -117,7 +141,7 @@ fn broken_record_leaves_no_piece_of_itself_as_a_row() {
         "[{\"k\":1},{\"k\":2},{\"k\":7,\"l\":[{\"k\":8},{\"k\":9},",
     ] {
         let decoded = decode(broken, usize::MAX);
-        assert_eq!(decoded.rows, [json!({"k": 1}), json!({"k": 2})], "{broken}");
+        assert_eq!(decoded.rows(), [json!({"k": 1}), json!({"k": 2})], "{broken}");
         assert_eq!(decoded.rejects.len(), 1, "{broken}");
     }
 }

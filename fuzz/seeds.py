@@ -1,0 +1,67 @@
+"""Write a few valid inputs for each fuzz target, in a folder per target under the given one."""
+
+import io
+import sys
+from decimal import Decimal
+from pathlib import Path
+from typing import Any
+
+import fastavro
+import pyarrow as pa
+
+JSON = [
+    '{"id":1,"a":[1.5,null],"inner":{"id":"2026-01-01T00:00:00Z"}}\n{"b":"\\u00e9\\n"}\n',
+    "[\n {\n  \"a\": 1\n },\n {'b': None, c: NaN, /* d */}\n]\n",
+]
+DELIMITED = ['id,a,b\n1,"x ""y""\nz",2026-01-01\n', "Title\r\n\r\nid;a\r\n1.234,5;25/12/2026\r\n"]
+XML = [
+    '<?xml version="1.0"?><!DOCTYPE r [<!ENTITY e "x">]><r><m/>\n<o id="1"><a>&e;&#65;</a></o>\n'
+    "<o><a><![CDATA[<]]></a><a>2</a><!-- c --><b>t <o>u</o></b></o></r>",
+    '<o id="1"><a>1</a></o><o id="2"/>',
+]
+
+
+def avro(codec: str) -> bytes:
+    columns: dict[str, tuple[Any, Any]] = {
+        "a": (["null", "string", "double"], "x"),
+        "b": ({"type": "map", "values": {"type": "array", "items": "int"}}, {"k": [1, 2]}),
+        "c": ({"type": "bytes", "logicalType": "decimal", "precision": 9}, Decimal(5)),
+        "d": ({"type": "long", "logicalType": "timestamp-millis"}, 0),
+        "e": ({"type": "fixed", "name": "f", "size": 12, "logicalType": "duration"}, bytes(12)),
+        "n": (["null", "r"], None),
+    }
+    fields = [{"name": name, "type": kind} for name, (kind, _) in columns.items()]
+    record, out = {name: value for name, (_, value) in columns.items()}, io.BytesIO()
+    schema = {"type": "record", "name": "r", "fields": fields}
+    fastavro.writer(out, schema, [record, {**record, "n": record}], codec=codec)
+    return out.getvalue()
+
+
+def arrow(compression: str | None) -> bytes:
+    columns = {
+        "a": pa.array(["x", None]).dictionary_encode(),
+        "b": pa.array([[("k", 1.5)], []], pa.map_(pa.string(), pa.float32())),
+        "c": pa.array([[{"t": 1}], None], pa.list_(pa.struct([("t", pa.timestamp("ms"))]))),
+        "d": pa.array([Decimal("1.5"), None]),
+    }
+    table, out = pa.table(columns), io.BytesIO()
+    options = pa.ipc.IpcWriteOptions(compression=compression)
+    with pa.ipc.new_stream(out, table.schema, options=options) as writer:
+        writer.write_table(table)
+    return out.getvalue()
+
+
+def main() -> None:
+    texts = {"json": JSON, "delimited": DELIMITED, "xml": XML}
+    seeds = {target: [text.encode() for text in own] for target, own in texts.items()}
+    seeds["avro"] = [avro(codec) for codec in ["null", "snappy", "deflate"]]
+    seeds["arrow"] = [arrow(None), arrow("lz4")]
+    for target, own in seeds.items():
+        folder = Path(sys.argv[1], target)
+        folder.mkdir(parents=True, exist_ok=True)
+        for number, seed in enumerate(own):
+            (folder / f"seed-{number}").write_bytes(b"\x11" + seed)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,5 @@
+#![no_main]
+
+use skippr_formats::Format;
+
+libfuzzer_sys::fuzz_target!(|input: &[u8]| skippr_fuzz::typed(input, Format::Arrow));
