@@ -14,7 +14,13 @@ from pathlib import Path
 
 from workloads import WRITERS
 
-ROWS = {"events": 1_000_000, "trips": 2_000_000, "small": 1_000_000, "drift": 1_000_000}
+ROWS = {
+    "events": 1_000_000,
+    "trips": 2_000_000,
+    "small": 1_000_000,
+    "drift": 1_000_000,
+    "typed": 2_000_000,
+}
 CONFIG = """\
 pipelines:
   bench:
@@ -94,7 +100,7 @@ def measure(command: list[str], data: Path, rows: int, times_itself: bool) -> Re
 
 def duckdb_command(data: Path) -> list[str]:
     suffix = "".join(next(data.iterdir()).suffixes)
-    reader = "read_csv" if suffix == ".csv" else "read_json"
+    reader = {".csv": "read_csv", ".parquet": "read_parquet"}.get(suffix, "read_json")
     source = f"{reader}('../{data.name}/*{suffix}')"
     copy = f"COPY (FROM {source}) TO 'out/rows.parquet' (COMPRESSION zstd)"
     return [sys.executable, "-c", DUCKDB, copy]

@@ -111,3 +111,10 @@ def test_other_formats_are_refused_by_name(project, body, what):
 def test_header_that_starts_like_another_format_is_a_header(project, header):
     project.load("a.csv", f"{header},n\nx,1\n")
     assert project.rows() == [{header.lower().strip("<>"): "x", "n": 1}]
+
+
+def test_member_lands_once_it_is_no_longer_left_out(project):
+    project.configure({"exclude": "b.jsonl"})
+    project.load("x.zip", zipped({"a.jsonl": ids(1), "b.jsonl": ids(2)}))
+    project.configure()
+    assert (project.sync(), project.ids()) == ("", [1, 2])

@@ -100,3 +100,10 @@ def test_kills_during_delivery_give_each_row_once(project):
     assert duckdb.sql(f"SELECT count(*), count(DISTINCT id) FROM {files}").fetchall() == [
         (4000, 4000)
     ]
+
+
+def test_later_column_with_a_folders_name_is_named_and_changes_no_layout(project):
+    project.configure(sink={}, transform={"batch_time_fields": "on", "batch_time_unit": "year"})
+    project.load("a.csv", "on,n\n2026-01-01,1\n")
+    assert 'the column "year"' in project.load("b.csv", "on,year\n2026-01-01,1999\n")
+    assert folders(project) == ["year=2026"]

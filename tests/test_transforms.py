@@ -202,8 +202,45 @@ def test_lineage_can_be_turned_on_later_under_a_contract(project):
     old, new = project.rows()
     assert (old, new["_skippr_source"]) == ({"id": 1}, "in/b.jsonl")
     assert datetime.fromisoformat(new["_skippr_loaded_at"]).tzinfo is not None
-    shown = json.loads(project.run("metadata", "show").stdout)["namespaces"][0]
-    project.run(
-        "metadata", "apply", "--namespace", "p", "--schema-json", json.dumps(shown["fields"])
-    )
+    shown = project.run("metadata", "show").stdout
+    project.run("metadata", "apply", "--namespace", "p", "--schema", "-", input=shown)
     assert list(project.types()) == ["id", "_skippr_source", "_skippr_loaded_at"]
+
+
+def test_fields_that_flatten_to_one_column_are_hashed_alike(project):
+    project.configure(transform={"flatten_events": True, "hash_fields": "a.b.c", **KEY})
+    project.load("a.jsonl", lines({"a": {"b": {"c": "x"}}}, {"a_b": {"c": "x"}}, {"A B C": "x"}))
+    assert project.rows() == [{"a_b_c": digest("x")}] * 3
+
+
+def test_field_that_is_out_of_reach_keeps_its_record_from_every_sink(project):
+    transform = {"drop_fields": "pin,user.pin", "record_field_path": "items"}
+    project.configure(sink={}, deadletter_sink="deadletter_sinks.d", transform=transform)
+    items = [{"user": '{"pin":"PIN"}'}, '{"pin":"PIN"}', {"user": "none"}]
+    project.write("a.jsonl", lines({"items": items}))
+    mixed = "<items>a<pin>PIN</pin></items><items><user>b<pin>PIN</pin></user></items>"
+    project.load("b.xml", f"<r><o>{mixed}</o><o><items/><items/></o></r>")
+    assert project.rows() == [{"user": "none"}]
+    assert "embedded_field" in {letter["failure_code"] for letter in project.dead_letters()}
+    assert not (project.root / "dead").exists()
+
+
+def test_renamed_field_wins_its_name_in_any_order(project):
+    project.configure(transform={"rename_fields": {"k": "id"}})
+    project.load("a.jsonl", lines({"id": 1, "k": 9}, {"k": 9, "id": 2}))
+    assert project.rows() == [{"id": 9, "id_2": 1}, {"id": 9, "id_2": 2}]
+
+
+def test_transform_added_after_discover_leaves_no_column_behind(project):
+    project.write("a.jsonl", lines(USER))
+    project.run("discover", "-p", "p")
+    project.configure(transform={"drop_fields": "user", "rename_fields": {"id": "key"}})
+    project.sync()
+    assert sorted(project.types()) == ["items", "key"]
+
+
+def test_settings_for_an_unknown_namespace_are_named(project):
+    project.configure(
+        transform={"namespace_fields": "k"}, namespaces={"Clicks": {"columns": {"n": "string"}}}
+    )
+    assert 'did you mean "clicks"' in project.load("a.jsonl", lines({"k": "Clicks", "n": 1}))

@@ -11,7 +11,7 @@ import duckdb
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from conftest import TINY_STEPS, avro, lines, parquet
+from conftest import TINY_STEPS, avro, lines, parquet, zipped
 
 ID = uuid.UUID("0191e3a4-7c1b-7def-8000-00000000abcd")
 EVERY_TYPE = {
@@ -262,3 +262,31 @@ def test_damaged_files_never_crash(project):
     errors = project.sync(code=1)
     assert "cut off or damaged" in errors and "bug" not in errors
     assert len(project.run("df", "--output", "csv").stdout) > 0
+
+
+def test_float_is_widened_exactly_and_takes_no_double_that_it_would_round(project):
+    floats = pa.array([123456792.0, 0.1], "f4")
+    project.configure(sink={})
+    project.write("a.parquet", parquet({"wide": floats, "narrow": floats}))
+    project.load("b.parquet", parquet({"wide": [0.123456789012]}))
+    project.load("c.parquet", parquet({"narrow": [0.5, 19.99]}))
+    assert project.duckdb("SELECT wide FROM {sink} LIMIT 2") == [(n,) for n in floats.to_pylist()]
+    assert project.rows()[3:] == [{"narrow": 0.5}, {"narrow_double": Decimal("19.99")}]
+
+
+def test_decimal_stays_one_beside_text(project):
+    project.write("a.parquet", parquet({"price": [Decimal("1.50")]}))
+    project.load("b.csv", "price\n2.25\n")
+    assert project.types() == {"price": "decimal(38,2)"}
+
+
+@pytest.mark.parametrize("write", [parquet, ipc, lambda own: zipped({"a": parquet(own)})])
+def test_files_joined_in_a_pipe_are_refused(project, write):
+    project.configure(connector="Stdin")
+    joined = write({"id": [1, 2]}) + write({"id": [3, 4]})
+    assert b"several files joined" in project.sync(input=joined, text=False, code=1)
+
+
+def test_column_that_only_folders_hold_is_named_and_sidecars_are_skipped(project):
+    project.write("_metadata", b"PAR1\x15")
+    assert '"yr" stands only in' in project.load("yr=2020/a.parquet", parquet({"id": [1]}))

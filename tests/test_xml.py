@@ -144,3 +144,27 @@ def test_records_of_an_open_stream_land_before_it_ends(project):
     wait_for(lambda: project.ids() == [1, 2])
     sync.communicate(b'<o id="3"/></r>')
     assert (sync.returncode, project.ids()) == (0, [1, 2, 3])
+
+
+@pytest.mark.parametrize("steps", [{}, TINY_STEPS])
+def test_element_that_ever_has_attributes_is_a_struct_everywhere(project, steps):
+    project.configure(**steps)
+    plain = "<o><p>1</p><q>a</q></o>" * 10
+    project.load("a.xml", f'<r>{plain}<o><p c="EUR">2.5</p><q k="1"/><q>b</q></o></r>')
+    assert project.load("b.xml", f"<r>{plain}</r>") == ""
+    rows = [{"p": {"text": 1}, "q": [{"text": "a"}]}] * 10
+    full = {"p": {"c": "EUR", "text": 2.5}, "q": [{"k": 1}, {"text": "b"}]}
+    assert project.rows() == [*rows, full, *rows]
+
+
+def test_text_is_dropped_with_or_without_attributes(project):
+    project.configure(transform={"drop_fields": "mail.text"})
+    project.load("a.xml", '<r><o><mail k="w">x</mail></o><o><mail>y</mail></o></r>')
+    assert project.rows() == [{"mail": {"k": "w"}}, {"mail": {}}]
+
+
+def test_attributes_of_the_root_and_a_second_kind_of_record_are_named(project):
+    project.write("a.xml", '<r on="x"><a id="1"/><a id="2"/><b id="3"/><b id="4"/></r>')
+    done = project.run("sync", "--once")
+    assert "attributes on its root" in done.stderr and "<a> and of <b>" in done.stderr
+    assert "guessed:  2 xml records" in done.stdout

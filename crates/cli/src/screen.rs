@@ -159,6 +159,7 @@ fn summary_lines(pipeline: &str, summary: &SyncSummary) -> Vec<String> {
         lines.push(format!(
             "  guessed:  {kinds}; see any warnings above, and `skipprd schema -p {pipeline}`"
         ));
+        lines.push(format!("            to read those files again with other options, `skipprd reset -p {pipeline}`"));
     }
     if !summary.siblings.is_empty() {
         let columns = count(summary.siblings.len() as u64, "sibling column");

@@ -40,7 +40,9 @@ pub fn apply(global: &Global, args: &args::Apply) -> Result<()> {
     };
     let declarations =
         serde_json::from_str(text.trim_start_matches('\u{FEFF}')).and_then(|json: Value| {
-            serde_json::from_value(json.get("fields").unwrap_or(&json).clone())
+            let mut shown = json["namespaces"].as_array().into_iter().flatten();
+            let own = shown.find(|own| own["namespace"] == *args.namespace).unwrap_or(&json);
+            serde_json::from_value(own.get("fields").unwrap_or(own).clone())
         });
     let declarations: Vec<Declaration> = declarations.map_err(|error| {
         Error::data("the schema is not a list of fields")

@@ -73,8 +73,11 @@ impl Config {
         let name = path.display().to_string();
         let root = yaml::parse(text).map_err(|(line, cause)| {
             Error::config(format!("{name}:{line}: this is not valid YAML"))
+                .fix(syntax_fix(
+                    &cause,
+                    text.lines().nth(line.saturating_sub(1)).unwrap_or_default(),
+                ))
                 .cause(cause)
-                .fix(syntax_fix(text.lines().nth(line.saturating_sub(1)).unwrap_or_default()))
         })?;
         let config = Self { path: path.into(), name, root, kind: catalog.root() };
         config.checker(None).value(&config.root, &config.kind, Place { path: "", line: 1 })?;
@@ -184,8 +187,10 @@ pub(crate) fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
-fn syntax_fix(line: &str) -> &'static str {
-    if line.contains('\t') {
+fn syntax_fix(cause: &str, line: &str) -> &'static str {
+    if cause.contains("is already set") {
+        "keep one of the two"
+    } else if line.contains('\t') {
         "indent with spaces, not tabs"
     } else if line.contains('\u{A0}') {
         "replace the no-break space with an ordinary one"

@@ -11,6 +11,7 @@ use crate::draft::{Draft, Finished, Purpose};
 use crate::events::{Event, Reporter};
 use crate::intake::{self, Intake, Window};
 use crate::pipeline::Pipeline;
+use crate::review::unread_folder_keys;
 use crate::source::{Feed, Object};
 use crate::sync::Stop;
 
@@ -125,7 +126,13 @@ impl<'a> Pass<'a> {
             window.guesses.into_iter().filter(|guess| self.warned.insert(guess.warning.clone()))
         {
             *self.guesses.entry(guess.kind).or_default() += 1;
-            self.reporter.warn(guess.warning);
+            let conceals = self.pipeline.transform.as_ref().is_some_and(Transform::conceals);
+            let caution = if conceals && guess.kind == "no_header" {
+                "; no field is dropped or hashed by name there"
+            } else {
+                ""
+            };
+            self.reporter.warn(guess.warning + caution);
         }
         for (key, error) in window.failures.into_iter().rev() {
             if intake::is_partly_loaded(&key, &state.checkpoints) {
@@ -160,6 +167,8 @@ impl<'a> Pass<'a> {
         let draft = std::mem::replace(&mut self.draft, Draft::new(self.pipeline, self.purpose));
         let mut finished = draft.finish()?;
         finished.written.tally.guesses = std::mem::take(&mut self.guesses);
+        let objects = self.objects.as_deref().unwrap_or_default();
+        self.warn(unread_folder_keys(objects, &finished.schemas).into_iter().collect());
         let unmatched = self.pipeline.transform.iter().flat_map(Transform::warnings);
         for (problem, nearest) in
             unmatched.filter(|(problem, _)| self.has_records && self.warned.insert(problem.clone()))

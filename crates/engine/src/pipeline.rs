@@ -97,6 +97,16 @@ impl Pipeline {
             .fix(skippr_error::suggest(name, state.namespaces.keys()))
     }
 
+    /// About entries under `namespaces:` that apply to nothing so far.
+    pub(crate) fn unused_namespaces(&self, state: &State) -> impl Iterator<Item = String> {
+        let unused =
+            self.options.namespaces.keys().filter(|name| !state.namespaces.contains_key(*name));
+        unused.map(|name| {
+            let nearest = skippr_error::suggest(name, state.namespaces.keys());
+            format!("`namespaces` has settings for \"{name}\", which has had no record; {nearest}")
+        })
+    }
+
     pub(crate) fn has_lineage(&self) -> bool {
         self.options.lineage.unwrap_or(false)
     }
@@ -158,6 +168,7 @@ impl Pipeline {
             pins: self.pins(namespace),
             contract: self.on_schema_change(namespace) != OnSchemaChange::Evolve,
             keep_discovered,
+            forgets_unseen: self.transform.is_some(),
             infer_cell_types: self.source.read_options().infer_types.unwrap_or(true),
             numbers: self.source.read_options().numbers(),
             dates: self.source.read_options().dates(),

@@ -1,12 +1,15 @@
 //! Tells a person how a schema has changed, and what in it they might not expect.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 
 use skippr_error::suggest;
+use skippr_schema::names::normalize;
 use skippr_schema::{Field, Reading, Schema, Type, changes};
 
+use crate::draft::is_lineage;
 use crate::events::{Event, Reporter};
 use crate::pipeline::Pipeline;
+use crate::source::Object;
 
 pub(crate) fn report_evolution(reporter: &Reporter, namespace: &str, old: &Schema, new: &Schema) {
     let changes = changes(old, new);
@@ -96,4 +99,24 @@ fn remark_about(field: &Field, is_guessed: bool) -> Option<String> {
         )),
         _ => None,
     }
+}
+
+/// Writers of partitioned Parquet keep a column in the folders' names alone. Said with a first load.
+pub(crate) fn unread_folder_keys(
+    objects: &[Object],
+    schemas: &BTreeMap<String, Schema>,
+) -> Option<String> {
+    let new = || schemas.values().filter(|schema| !schema.is_settled());
+    new().next()?;
+    let is_column = |key: &str| {
+        new()
+            .flat_map(|schema| &schema.fields)
+            .any(|field| field.name == normalize(key) || is_lineage(&field.name))
+    };
+    let folders = objects.first()?.key.strip_suffix(".parquet")?.split('/').rev().skip(1);
+    let (key, _) =
+        folders.filter_map(|folder| folder.split_once('=')).find(|(key, _)| !is_column(key))?;
+    Some(format!(
+        "\"{key}\" stands only in the names of folders, and is no column; `lineage: true` keeps each row's path"
+    ))
 }

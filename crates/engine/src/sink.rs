@@ -88,10 +88,7 @@ impl Load<'_> {
         let Some(partitioning) = self.partitioning else {
             return write("", self.batches(segment)?);
         };
-        // Paths depend on the columns, and the segment's own do not grow between two tries.
-        let failure = || format!("cannot read {}", segment.locate(self.home.store()));
-        let own = parquet::column_names(self.parquet(segment)?).context(failure)?;
-        split(self.batches(segment)?, &self.columns(), &partitioning.beside(&own), self.home, write)
+        split(self.batches(segment)?, &self.columns(), partitioning, self.home, write)
     }
 }
 

@@ -82,10 +82,18 @@ pub struct Stream {
 
 /// Hidden files, markers, unfinished downloads, and what editors, systems and skipprd leave behind.
 pub fn is_by_product(name: &str) -> bool {
-    const NAMES: [&str; 5] = ["_SUCCESS", "_temporary", "__MACOSX", "Thumbs.db", "desktop.ini"];
+    const NAMES: [&str; 8] = [
+        "_SUCCESS",
+        "_temporary",
+        "_metadata",
+        "_common_metadata",
+        "_delta_log",
+        "__MACOSX",
+        "Thumbs.db",
+        "desktop.ini",
+    ];
     let is_our_log = name.starts_with("skipprd.") && name.ends_with(".log");
-    name.starts_with('.')
-        || name.starts_with("~$")
+    [".", "~$", "_committed_", "_started_"].iter().any(|start| name.starts_with(start))
         || name.ends_with(".crdownload")
         || NAMES.contains(&name)
         || is_our_log

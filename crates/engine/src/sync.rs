@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use skippr_error::{Context, Error, ErrorKind, Result};
+use skippr_schema::Schema;
 use skippr_wal::{Change, LastRun};
 use tempfile::NamedTempFile;
 
@@ -215,6 +216,11 @@ impl<'a> Run<'a> {
         }
         let durable = log.commit(changes)?;
 
+        if evolved.iter().any(|(_, old, _)| !old.as_ref().is_some_and(Schema::is_settled)) {
+            self.pipeline
+                .unused_namespaces(log.state())
+                .for_each(|warning| self.reporter.warn(warning));
+        }
         for (namespace, old, new) in evolved {
             if old.is_none() {
                 let (namespace, field_count) = (namespace.clone(), new.fields.len());

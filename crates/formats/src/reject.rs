@@ -38,7 +38,8 @@ impl Reject {
 
     /// Whether the rules that drop and hash fields have seen the record in the shape they expect.
     pub fn is_transformed(&self) -> bool {
-        self.rewritten.is_some() && self.reason != Reason::NoRecords
+        self.rewritten.is_some()
+            && !matches!(self.reason, Reason::NoRecords | Reason::NotAnObject | Reason::Embedded)
     }
 }
 
@@ -50,6 +51,7 @@ pub enum Reason {
     Unfinished,
     NotAnObject,
     NoRecords,
+    Embedded,
     NotUtf8,
     StrayQuote,
     SurplusCells { header: usize },
@@ -67,6 +69,7 @@ impl Reason {
         match self {
             Reason::Syntax { .. } => "invalid_json",
             Reason::Xml(_) => "invalid_xml",
+            Reason::Embedded => "embedded_field",
             Reason::NoRecords => "no_record_field",
             Reason::Unfinished => "unfinished_record",
             Reason::NotAnObject => "not_an_object",
@@ -90,6 +93,10 @@ impl fmt::Display for Reason {
                 write!(f, "invalid JSON: expected {expected} at byte {at} of the record")
             }
             Reason::Xml(problem) => write!(f, "invalid XML: {problem}"),
+            Reason::Embedded => write!(
+                f,
+                "a field to drop or hash stands inside text; drop or hash that text whole"
+            ),
             Reason::NoRecords => write!(f, "the record has nothing at record_field_path"),
             Reason::Unfinished => write!(f, "the record is cut off"),
             Reason::NotAnObject => write!(f, "a record must be a JSON object"),

@@ -3,7 +3,6 @@
 //! A first load is no special case: a column is open until rows are committed with it, and an open
 //! column takes its type from every value of the load.
 
-use std::borrow::Cow;
 use std::collections::HashSet;
 
 use crate::columns::{assign_keys, unlisted};
@@ -14,6 +13,7 @@ use crate::names::{claim, normalize};
 use crate::profile::{Kind, Profile};
 use crate::shape::{Form, Origin, Shape};
 use crate::types::{Field, Schema, Type, join_path};
+use crate::xml::unify_xml;
 
 /// Deeper values are kept as `json`, since few Parquet readers and warehouses nest further.
 pub const MAX_TYPE_DEPTH: usize = 32;
@@ -47,6 +47,8 @@ pub struct Rules {
     pub contract: bool,
     /// A type that `discover` saved stays, if it holds every value: someone may have reviewed it.
     pub keep_discovered: bool,
+    /// A first load drops what `discover` saved and it does not have, as a new transform calls for.
+    pub forgets_unseen: bool,
     /// Whether delimited cells may be anything but text.
     pub infer_cell_types: bool,
     /// The reading of cells that are numbers, if a person has chosen it.
@@ -58,7 +60,8 @@ pub struct Rules {
 
 pub fn evolve(saved: &Schema, seen: &Profile, rules: &Rules) -> Schema {
     let frozen = rules.contract && saved.is_settled();
-    let evolution = Evolution { rules, frozen };
+    let evolution =
+        Evolution { rules, frozen, forgets: rules.forgets_unseen && !saved.is_settled() };
     let mut schema = Schema { fields: evolution.fields(&saved.fields, seen, "", 1, !frozen) };
     let surplus = schema.width().saturating_sub(rules.max_columns);
     if surplus > 0 {
@@ -70,6 +73,7 @@ pub fn evolve(saved: &Schema, seen: &Profile, rules: &Rules) -> Schema {
 struct Evolution<'a> {
     rules: &'a Rules,
     frozen: bool,
+    forgets: bool,
 }
 
 impl Evolution<'_> {
@@ -82,7 +86,11 @@ impl Evolution<'_> {
         may_add: bool,
     ) -> Vec<Field> {
         // An open sibling is only a forecast, which this load replaces.
-        let keep = |field: &&Field| field.sibling_of.is_none() || !field.is_open();
+        let is_seen = |field: &Field| field.keys.iter().any(|key| seen.members.contains_key(key));
+        let keep = |field: &&Field| {
+            let is_forecast = field.sibling_of.is_some() || (self.forgets && !is_seen(field));
+            !is_forecast || !field.is_open() || has_fixed_fields(&field.ty)
+        };
         let mut fields: Vec<Field> = saved.iter().filter(keep).cloned().collect();
         assign_keys(&mut fields, seen, may_add);
         let mut taken: HashSet<String> = fields.iter().map(|field| field.name.clone()).collect();
@@ -95,10 +103,7 @@ impl Evolution<'_> {
             let pin = self.rules.pins.iter().find(|pin| pin.names(&path, field));
             let mut values = seen.member(&field.keys);
             if let Some(values) = &mut values {
-                field.repeats = repeats(field, pin, values);
-                if field.repeats {
-                    *values = Cow::Owned(values.all_arrays());
-                }
+                unify_xml(field, pin.map(|pin| &pin.ty), values);
                 let cells = values.items.as_deref().filter(|_| field.repeats).unwrap_or(values);
                 field.reading = self.reading(field, cells);
                 if field.reading != Reading::Plain {
@@ -162,7 +167,7 @@ impl Evolution<'_> {
     fn infer(&self, seen: &Profile, path: &str, depth: usize) -> Type {
         match seen.leading_kind() {
             None if !seen.has_values() => Type::Null,
-            None if !self.rules.infer_cell_types && has_cells(seen) => Type::String,
+            None if !self.rules.infer_cell_types && seen.has_cells() => Type::String,
             Some(Kind::Object | Kind::Array | Kind::Map) if depth >= MAX_TYPE_DEPTH => Type::Json,
             Some(Kind::Object) if seen.members.is_empty() || has_data_keys(&[], seen) => Type::Json,
             Some(Kind::Object) => Type::Struct(self.fields(&[], seen, path, depth + 1, true)),
@@ -209,18 +214,7 @@ impl Evolution<'_> {
     }
 }
 
-/// Whether the field is an XML element whose column is, or may still become, an array.
-fn repeats(field: &Field, pin: Option<&Pin>, seen: &Profile) -> bool {
-    let is_array = matches!(pin.map_or(&field.ty, |pin| &pin.ty), Type::Array(_));
-    let is_open = pin.is_none() && field.is_open() && !has_fixed_fields(&field.ty);
-    (is_array && (field.repeats || seen.is_xml)) || (is_open && seen.is_xml && seen.arrays > 0)
-}
-
-fn has_cells(seen: &Profile) -> bool {
-    seen.shapes.iter().any(|shape| shape.origin == Origin::Cell)
-}
-
-fn has_fixed_fields(ty: &Type) -> bool {
+pub(crate) fn has_fixed_fields(ty: &Type) -> bool {
     ty.fields().iter().any(|field| !field.is_open() || has_fixed_fields(&field.ty))
 }
 

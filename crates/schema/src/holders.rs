@@ -31,7 +31,11 @@ impl Holders {
                     holders.add(&Type::Short, i16::try_from(value).is_ok());
                     holders.add(&Type::Integer, i32::try_from(value).is_ok());
                 }
-                holders.add(&Type::Float, digits.fits_double && number::fits_float(text, digits));
+                // Text means what it says, but a double means its bits.
+                let is_exact = |value: f64| value.is_nan() || f64::from(value as f32) == value;
+                let fits = number::to_double(text).is_some_and(is_exact)
+                    || (tag != Tag::DOUBLE && number::fits_float(text, digits));
+                holders.add(&Type::Float, digits.fits_double && fits);
             }
             _ => {
                 holders.add_times(text);

@@ -87,11 +87,8 @@ pub(crate) fn has_mixed_kinds(seen: &Profile) -> bool {
     let containers =
         [(seen.objects, Kind::Object), (seen.arrays, Kind::Array), (seen.maps, Kind::Map)];
     let containers = containers.into_iter().filter(|&(count, _)| count > 0).map(|(_, kind)| kind);
-    // A cell has no kind of its own, but is no container.
-    let is_cell = |shape: &Shape| shape.origin == Origin::Cell && shape.form != Form::NullWord;
-    let has_both = containers.clone().next().is_some() && seen.shapes.iter().any(is_cell);
     let mut kinds = seen.shapes.iter().filter_map(|&shape| kind_of(shape)).chain(containers);
-    has_both || kinds.next().is_some_and(|first| kinds.any(|kind| kind != first))
+    kinds.next().is_some_and(|first| kinds.any(|kind| kind != first))
 }
 
 /// The types of the siblings to add so that every scalar in `misfits` has a column.
@@ -155,7 +152,18 @@ fn wider_numbers(own: &[Type], shapes: &[Shape]) -> Vec<Type> {
     let used = shapes.iter().map(used).max().unwrap_or(0).min(MAX_DIGITS);
     let scales = [own.iter().map(stated).fold(used, u8::max), used];
     let decimals = scales.map(|scale| Type::Decimal { precision: MAX_DIGITS, scale });
-    has_floats.then_some(Type::Double).into_iter().chain(decimals).collect()
+    let mut candidates: Vec<Type> =
+        has_floats.then_some(Type::Double).into_iter().chain(decimals).collect();
+    // An input that says its numbers are exact keeps them so beside text.
+    let has_tag = |test: fn(Type) -> bool| {
+        shapes.iter().any(|shape| shape.origin == Origin::Typed && test(shape.tag.ty()))
+    };
+    if has_tag(|ty| matches!(ty, Type::Decimal { .. }))
+        && !has_tag(|ty| matches!(ty, Type::Float | Type::Double))
+    {
+        candidates.sort_by_key(|ty| *ty == Type::Double);
+    }
+    candidates
 }
 
 #[cfg(test)]
@@ -183,6 +191,7 @@ mod tests {
         assert_eq!(type_of(&["1", "A7"]), "string");
         assert_eq!(type_of(&["1", "0042"]), "string");
         assert_eq!(type_of(&["1", "+44"]), "string");
+        assert_eq!(type_of(&["1", "12E3"]), "string");
         assert_eq!(type_of(&["1", "true"]), "string");
         assert_eq!(type_of(&["2026-01-01", "2026-01-01 10:00:00"]), "string");
         assert_eq!(type_of(&["2026-01-01T10:00:00Z", "2026-01-01 10:00:00"]), "string");

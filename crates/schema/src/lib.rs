@@ -19,6 +19,7 @@ mod shape;
 mod tag;
 pub mod temporal;
 mod types;
+mod xml;
 
 pub use declare::{Declaration, declare};
 pub use diff::{Changes, changes, only_adds};

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::locale::Reading;
-use crate::shape::Shape;
+use crate::shape::{Origin, Shape};
 use crate::types::{Key, Type};
 
 /// How many of a field's first values decide which kind keeps its name.
@@ -82,6 +82,22 @@ impl Profile {
     pub(crate) fn read_as(&mut self, reading: Reading) {
         self.shapes = self.shapes.iter().map(|shape| shape.read_as(reading)).collect();
         self.items.iter_mut().for_each(|items| items.read_as(reading));
+    }
+
+    pub(crate) fn has_cells(&self) -> bool {
+        self.shapes.iter().any(|shape| shape.origin == Origin::Cell)
+    }
+
+    /// Takes each plain XML element as one with attributes, whose text is a member.
+    pub(crate) fn make_text_a_member(&mut self) {
+        let text = Profile {
+            first_seen: self.first_seen,
+            count: self.count - self.objects,
+            shapes: self.shapes.extract_if(.., |shape| shape.origin == Origin::Cell).collect(),
+            other_cells: std::mem::take(&mut self.other_cells),
+            ..Profile::default()
+        };
+        self.members.entry(Key::new(Key::XML_TEXT)).or_default().merge(&text);
     }
 
     /// The profile with each value that is no array taken as an array of one.

@@ -69,9 +69,17 @@ impl Shape {
                 None => other(),
             },
             b"NaN" | b"Infinity" | b"-Infinity" => Form::Number(Digits::NOT_FINITE),
-            [b'0'..=b'9' | b'-' | b'+' | b'.', ..] => {
-                number::measure(text).map_or_else(other, Form::Number)
-            }
+            [b'0'..=b'9' | b'-' | b'+' | b'.', ..] => match number::measure(text) {
+                Some(digits)
+                    if origin == Origin::Cell
+                        && !digits.whole
+                        && digits.scale == 0
+                        && looks_like_a_code(text) =>
+                {
+                    Form::Number(Digits { padded: true, ..digits })
+                }
+                measured => measured.map_or_else(other, Form::Number),
+            },
             _ if origin == Origin::Cell && locale::may_start_with_month(text) => other(),
             _ if text.len() > 5 => Form::Text,
             b"" | b"NA" | b"N/A" | b"NULL" | b"\\N" if origin == Origin::Cell => Form::NullWord,
@@ -94,7 +102,15 @@ impl Shape {
         match text {
             None => blank(Form::NullWord),
             Some(text) if tag == Tag::BINARY => blank(Form::Text).examined(text),
-            Some(text) => blank(Self::of(text, Origin::Typed).form).examined(text),
+            Some(text) => match Self::of(text, Origin::Typed).form {
+                // The shortest digits of so large a float are not the whole number that it is.
+                Form::Number(digits)
+                    if [Tag::FLOAT, Tag::DOUBLE].contains(&tag) && digits.integer > 15 =>
+                {
+                    blank(Form::Number(Digits::NOT_FINITE)).examined(text)
+                }
+                form => blank(form).examined(text),
+            },
         }
     }
 
@@ -154,7 +170,9 @@ impl Shape {
             }
             (_, Type::Binary) => false,
             (Form::Number(digits), _)
-                if self.holders == Holders::default() && ty.needs_examining() =>
+                if self.origin != Origin::Typed
+                    && self.holders == Holders::default()
+                    && ty.needs_examining() =>
             {
                 digits.surely_fits(ty)
             }
@@ -196,4 +214,10 @@ impl Shape {
             _ => Type::String,
         }
     }
+}
+
+/// Programs write an exponent with a point or a sign. `12E3` is more often a part number.
+#[cold]
+fn looks_like_a_code(text: &[u8]) -> bool {
+    text.iter().all(|byte| byte.is_ascii_digit() || *byte == b'E')
 }

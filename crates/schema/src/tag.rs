@@ -12,6 +12,8 @@ impl Tag {
     pub const STRING: Tag = Tag::simple(0);
     pub const JSON: Tag = Tag::simple(1);
     pub const BINARY: Tag = Tag::simple(2);
+    pub const FLOAT: Tag = Tag::simple(9);
+    pub const DOUBLE: Tag = Tag::simple(10);
 
     const fn simple(index: usize) -> Self {
         Tag([b't', b'a' + index as u8])
@@ -49,7 +51,7 @@ mod tests {
         for ty in Type::SIMPLE.into_iter().chain(decimals) {
             assert_eq!(Tag::of(&ty).ty(), ty);
         }
-        let named = [Tag::STRING, Tag::JSON, Tag::BINARY].map(Tag::ty);
-        assert_eq!(named, [Type::String, Type::Json, Type::Binary]);
+        let named = [Tag::STRING, Tag::JSON, Tag::BINARY, Tag::FLOAT, Tag::DOUBLE].map(Tag::ty);
+        assert_eq!(named, [Type::String, Type::Json, Type::Binary, Type::Float, Type::Double]);
     }
 }

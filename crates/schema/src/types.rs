@@ -196,6 +196,9 @@ pub struct Key {
 }
 
 impl Key {
+    /// The text of an XML element that has attributes too.
+    pub const XML_TEXT: &str = "#text";
+
     pub fn new(text: impl Into<String>) -> Self {
         Self { text: text.into(), repeat: 0 }
     }
@@ -245,6 +248,10 @@ impl Field {
             pinned: false,
             loaded: false,
         }
+    }
+
+    pub fn is_xml_text(&self) -> bool {
+        self.keys.iter().any(|key| key.text == Key::XML_TEXT)
     }
 
     /// Whether the values of the next load may still decide the type.

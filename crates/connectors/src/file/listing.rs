@@ -114,10 +114,15 @@ impl FileSource {
         let born = metadata.created().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
         let (bytes, inode, owned) = (metadata.len(), metadata.ino(), path.to_owned());
         let modified = format!("{}.{}", metadata.mtime(), metadata.mtime_nsec());
+        let is_archive = path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("zip"));
+        let choice = if is_archive { format!(":{}", self.exclude_text) } else { String::new() };
         Object {
             key: spell(&self.folder, path),
             namespace: self.namespace(path),
-            version: format!("{bytes}:{inode}:{modified}:{}", changed_at(metadata).as_nanos()),
+            version: format!(
+                "{bytes}:{inode}:{modified}:{}{choice}",
+                changed_at(metadata).as_nanos()
+            ),
             identity: born.map(|born| format!("{inode}:{}", born.as_nanos())),
             bytes,
             may_grow: true,

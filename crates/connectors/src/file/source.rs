@@ -48,6 +48,8 @@ pub(super) struct FileSource {
     pub pattern: Option<(GlobSet, usize)>,
     pub include: GlobSet,
     pub exclude: GlobSet,
+    /// Part of an archive's version, since it decides which of its files are read.
+    pub exclude_text: String,
     pub namespace_by: NamespaceBy,
     pub own_paths: Vec<PathBuf>,
     pub place: String,
@@ -84,6 +86,7 @@ impl Connect<dyn Source> for SourceConfig {
             },
             include: anywhere(&self.include)?,
             exclude: anywhere(&self.exclude)?,
+            exclude_text: self.exclude.join(","),
             namespace_by: self.namespace_by.unwrap_or(NamespaceBy::Pipeline),
             own_paths: around.own_paths.clone(),
             place: place.into(),

@@ -165,9 +165,9 @@ fn unreadable(name: &str, error: ReadError) -> Error {
     match error {
         ReadError::Refused { cause, fix } => Error::data(what).cause(cause).fix(fix),
         ReadError::Io(error) if error.raw_os_error().is_some() => Error::io(what, &error),
-        ReadError::Io(error) if error.kind() == io::ErrorKind::Unsupported => {
-            Error::data(what).cause(error).fix("unpack it first, or leave it out with `exclude`")
-        }
+        ReadError::Io(error) if error.kind() == io::ErrorKind::Unsupported => Error::data(what)
+            .cause(error)
+            .fix("give it as plain files, one by one, or leave it out with `exclude`"),
         ReadError::Io(error) => Error::data(what)
             .cause(format!("it is cut off or damaged ({error})"))
             .fix("replace it with a whole copy, which the next run will load"),

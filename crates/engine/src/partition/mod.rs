@@ -22,23 +22,36 @@ const UNITS: [&str; 5] = ["year", "month", "day", "hour", "minute"];
 const LONGEST_KEY: usize = 100;
 const LONGEST_VALUE: usize = 150;
 
-#[derive(Clone, Debug, Default)]
 pub(crate) struct Partitioning {
-    fields: Vec<String>,
+    /// Each with the key of its folders.
+    fields: Vec<(String, String)>,
     time_fields: Vec<String>,
-    /// How many of [`UNITS`] a time gives.
-    units: usize,
-    time_prefix: String,
+    time_keys: Vec<String>,
 }
 
 impl Partitioning {
+    /// The layout follows from the config alone, so that it is the same for every load.
     pub fn new(options: &TransformOptions) -> Self {
-        Self {
-            fields: options.batch_partition_fields.clone(),
-            time_fields: options.batch_time_fields.clone(),
-            units: options.batch_time_unit.unwrap_or(TimeUnit::Day) as usize + 1,
-            time_prefix: String::new(),
+        let key = |name: &String| shortened(normalize(name), LONGEST_KEY);
+        let mut fields: Vec<(String, String)> = Vec::new();
+        for name in &options.batch_partition_fields {
+            let is_new = fields.iter().all(|(_, own)| *own != key(name));
+            fields.extend(is_new.then(|| (name.clone(), key(name))));
         }
+        let time_fields = options.batch_time_fields.clone();
+        let units = &UNITS[..=options.batch_time_unit.unwrap_or(TimeUnit::Day) as usize];
+        // Readers let a folder's key hide a column of its name.
+        let is_taken = options
+            .batch_partition_fields
+            .iter()
+            .chain(&time_fields)
+            .any(|name| units.contains(&&*key(name)));
+        let time_key = |unit: &&str| {
+            time_fields.first().map(|first| {
+                if is_taken { format!("{}_{unit}", key(first)) } else { (*unit).into() }
+            })
+        };
+        Self { fields, time_keys: units.iter().filter_map(time_key).collect(), time_fields }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -48,10 +61,9 @@ impl Partitioning {
     /// Part of a sink's destination, since a folder with two layouts cannot be read as one table.
     pub fn describe(&self) -> Option<String> {
         let times: Vec<String> = self.time_fields.iter().map(|field| normalize(field)).collect();
-        let time =
-            times.first().map(|_| format!("{} of {}", UNITS[self.units - 1], times.join(" or ")));
+        let time = self.time_keys.last().map(|unit| format!("{unit} of {}", times.join(" or ")));
         let keys: Vec<String> =
-            self.fields.iter().map(|field| normalize(field)).chain(time).collect();
+            self.fields.iter().map(|(_, key)| key.clone()).chain(time).collect();
         (!keys.is_empty()).then(|| keys.join(", "))
     }
 
@@ -65,7 +77,7 @@ impl Partitioning {
                 suggest(name, paths)
             )
         };
-        let mut warnings: Vec<String> = (self.fields.iter())
+        let mut warnings: Vec<String> = (self.fields.iter().map(|(name, _)| name))
             .filter(|name| locate(&schema.fields, name).is_none())
             .map(|name| missing("batch_partition_fields", name))
             .collect();
@@ -90,6 +102,13 @@ impl Partitioning {
             )),
             _ => {}
         }
+        let hidden = self
+            .time_keys
+            .iter()
+            .filter(|key| schema.fields.iter().any(|field| field.name == **key));
+        warnings.extend(hidden.map(|key| {
+            format!("readers of partitions will show the folder {key}= in place of the column \"{key}\"; rename_fields can move it")
+        }));
         warnings.into_iter()
     }
 
@@ -101,17 +120,13 @@ impl Partitioning {
         mut take: impl FnMut(&[u8]),
     ) -> Result<(), ArrowError> {
         let column = |name: &String| Column::find(schema, rows, name);
-        let fields: Vec<_> = self.fields.iter().map(column).collect::<Result<_, _>>()?;
+        let fields: Vec<_> =
+            self.fields.iter().map(|(name, _)| column(name)).collect::<Result<_, _>>()?;
         let times: Vec<_> = self.time_fields.iter().map(column).collect::<Result<_, _>>()?;
-        let keys: Vec<String> =
-            self.fields.iter().map(|name| shortened(normalize(name), LONGEST_KEY)).collect();
-        let units = UNITS[..self.units].iter().filter(|_| !times.is_empty());
-        let time_keys: Vec<String> =
-            units.map(|unit| format!("{}{unit}", self.time_prefix)).collect();
         let (mut path, mut value) = (Vec::new(), Vec::new());
         for at in 0..rows.num_rows() {
             path.clear();
-            for (key, column) in keys.iter().zip(&fields) {
+            for ((_, key), column) in self.fields.iter().zip(&fields) {
                 let _ = write!(path, "/{key}=");
                 escape(column.as_ref().and_then(|own| own.text(at, &mut value)), &mut path);
             }
@@ -120,7 +135,7 @@ impl Partitioning {
                 .flatten()
                 .find_map(|own| moment(own.text(at, &mut value)?))
                 .map(Moment::civil);
-            for (unit, key) in time_keys.iter().enumerate() {
+            for (unit, key) in self.time_keys.iter().enumerate() {
                 let _ = match time {
                     Some(parts) => write!(
                         path,
@@ -134,14 +149,6 @@ impl Partitioning {
             take(&path[1..]);
         }
         Ok(())
-    }
-
-    /// Readers let a folder's key hide a column of its name, so beside a `day` the keys get longer.
-    pub fn beside(&self, columns: &[String]) -> Self {
-        let is_taken = columns.iter().any(|name| UNITS[..self.units].contains(&&**name));
-        let field = self.time_fields.first().filter(|_| is_taken);
-        let prefix = field.map(|name| shortened(normalize(name), LONGEST_KEY) + "_");
-        Self { time_prefix: prefix.unwrap_or_default(), ..self.clone() }
     }
 }
 

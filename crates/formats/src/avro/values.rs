@@ -160,7 +160,6 @@ impl<R: BufRead> Decoder<'_, R> {
             };
         }
         push_tag(tag, self.out);
-        let start = self.out.len();
         match *scalar {
             Scalar::Boolean => {
                 let word =
@@ -169,8 +168,10 @@ impl<R: BufRead> Decoder<'_, R> {
                     .extend(word.ok_or_else(|| damaged("a boolean is neither true nor false"))?);
             }
             Scalar::Integer => spelling::integer(self.long()?, self.out),
-            Scalar::Float => spelling::float(f32::from_le_bytes(self.fixed()?), self.out),
-            Scalar::Double => spelling::float(f64::from_le_bytes(self.fixed()?), self.out),
+            Scalar::Float => {
+                spelling::exact_float(f32::from_le_bytes(self.fixed()?).into(), self.out)
+            }
+            Scalar::Double => spelling::exact_float(f64::from_le_bytes(self.fixed()?), self.out),
             Scalar::Enum(ref symbols) => write_string(self.choice(symbols)?.as_bytes(), self.out),
             Scalar::Moment(unit, clock) => {
                 let nanos = i128::from(self.long()?) * unit;
@@ -181,9 +182,6 @@ impl<R: BufRead> Decoder<'_, R> {
                 quoted(self.out, |out| calendar::write_time(nanos, out));
             }
             Scalar::Bytes(..) => {}
-        }
-        if matches!(scalar, Scalar::Float | Scalar::Double) {
-            spelling::quote_if_not_finite(start, self.out);
         }
         Ok(())
     }

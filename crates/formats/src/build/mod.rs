@@ -7,6 +7,7 @@ mod route;
 mod scalars;
 
 use std::borrow::Cow;
+use std::ops::Range;
 use std::sync::Arc;
 
 use ahash::AHashMap;
@@ -93,12 +94,23 @@ impl<'a> Builder<'a> {
         let members = self.members(sources);
         let mut arrays: Vec<Option<ArrayRef>> = vec![None; fields.len()];
         for (index, field) in fields.iter().enumerate() {
-            let sources: Vec<NodeId> =
-                field.keys.iter().filter_map(|key| members.get(key)).flatten().copied().collect();
+            // An XML element with no attribute is its own text.
+            let is_plain = |parent: &Cell| parent.token == Token::Untyped;
+            let plain =
+                if field.is_xml_text() && parents.iter().any(is_plain) { sources } else { &[] };
+            let own = field.keys.iter().filter_map(|key| members.get(key)).flatten();
+            let sources: Vec<NodeId> = own.chain(plain).copied().collect();
             if sources.is_empty() {
                 continue;
             }
             let mut cells = self.gather(field, fields, &members, parents);
+            if !plain.is_empty() {
+                let or_own = |(at, parent): (usize, &Cell)| match is_plain(parent) {
+                    true => *parent,
+                    false => cells.get(at).copied().unwrap_or(Cell::ABSENT),
+                };
+                cells = parents.iter().enumerate().map(or_own).collect();
+            }
             for (sibling, cells) in self.divert(field, fields, &mut cells, &sources) {
                 let own = Field { reading: field.reading, ..fields[sibling].clone() };
                 arrays[sibling] = Some(self.array(&own, None, &cells, &[])?);
@@ -133,7 +145,6 @@ impl<'a> Builder<'a> {
                 let Items { cells, offsets, sources } =
                     self.elements(field.repeats && element.is_none(), cells, sources);
                 let values = self.array(field, Some(inner), &cells, &sources)?;
-                let offsets = OffsetBuffer::new(offsets.into());
                 Arc::new(ListArray::try_new(arrow::element(inner), offsets, values, nulls())?)
             }
             Type::Map(key, value) => {
@@ -145,7 +156,7 @@ impl<'a> Builder<'a> {
                 ];
                 let fields = arrow::entry_fields(key, value);
                 let entries = StructArray::try_new(fields.clone(), children, None)?;
-                let offsets = OffsetBuffer::new(keys.offsets.into());
+                let offsets = keys.offsets;
                 Arc::new(MapArray::try_new(
                     arrow::entries(fields),
                     offsets,
@@ -173,43 +184,47 @@ impl<'a> Builder<'a> {
     }
 
     /// The elements of arrays, or the values of maps. With `repeats`, any other value is its own.
-    fn elements(&self, repeats: bool, containers: &[Cell], sources: &[NodeId]) -> Items {
+    fn elements(&self, repeats: bool, containers: &[Cell], sources: &[NodeId]) -> Items<'a> {
         let inner = sources.iter().filter_map(|&id| self.nodes[id].items).collect();
         let mut items = self.items(containers, inner, repeats);
         items.sources.extend(sources.iter().filter(|_| repeats));
         items
     }
 
-    fn map_keys(&self, maps: &[Cell], sources: &[NodeId]) -> Items {
+    fn map_keys(&self, maps: &[Cell], sources: &[NodeId]) -> Items<'a> {
         self.items(maps, sources.iter().filter_map(|&id| self.nodes[id].map_keys).collect(), false)
     }
 
-    fn items(&self, containers: &[Cell], sources: Vec<NodeId>, repeats: bool) -> Items {
+    fn items(&self, containers: &[Cell], sources: Vec<NodeId>, repeats: bool) -> Items<'a> {
         let all = self.cells_of(&sources);
-        let mut cells = Vec::with_capacity(all.len());
-        let mut offsets = Vec::with_capacity(containers.len() + 1);
-        let mut waiting = all.iter().peekable();
-        offsets.push(0);
-        for container in containers {
-            if repeats && container.token != Token::Array && !container.is_null() {
-                cells.push(*container);
+        let is_own_item = |cell: &Cell| repeats && cell.token != Token::Array && !cell.is_null();
+        let mut next = 0;
+        let mut pass = |position: u32| {
+            next += all[next..].iter().take_while(|item| item.start < position).count();
+            next
+        };
+        let spans: Vec<Range<usize>> =
+            containers.iter().map(|own| pass(own.start)..pass(own.end)).collect();
+        let held = |at: usize| {
+            if is_own_item(&containers[at]) {
+                &containers[at..=at]
             } else {
-                while let Some(item) = waiting.next_if(|item| item.start < container.end) {
-                    if item.start > container.start {
-                        cells.push(*item);
-                    }
-                }
+                &all[spans[at].clone()]
             }
-            offsets.push(cells.len() as i32);
-        }
+        };
+        let offsets = OffsetBuffer::from_lengths((0..containers.len()).map(|at| held(at).len()));
+        // As a rule every item has its container here, and none need be copied.
+        let is_all = !repeats && offsets.last() == Some(&(all.len() as i32));
+        let cells =
+            if is_all { all } else { (0..containers.len()).flat_map(held).copied().collect() };
         Items { cells, offsets, sources }
     }
 }
 
 /// What some containers hold.
-struct Items {
-    cells: Vec<Cell>,
+struct Items<'a> {
+    cells: Cow<'a, [Cell]>,
     /// Where each container's cells start.
-    offsets: Vec<i32>,
+    offsets: OffsetBuffer<i32>,
     sources: Vec<NodeId>,
 }

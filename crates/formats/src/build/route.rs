@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use ahash::AHashSet;
-use skippr_schema::{Field, Key, Shape, Type};
+use skippr_schema::{Field, Key, Origin, Shape, Type};
 
 use super::{Builder, Items, Members};
 use crate::cell::{Cell, Detail, Token};
@@ -139,7 +139,11 @@ impl<'a> Builder<'a> {
             }
             _ => (Token::Absent, Vec::new()),
         };
-        let holds = |shape: Shape| shape.read_as(field.reading).fits(ty, field.declared);
+        let has_text = container == Token::Object && ty.fields().iter().any(Field::is_xml_text);
+        let holds = |shape: Shape| {
+            (has_text && shape.origin == Origin::Cell)
+                || shape.read_as(field.reading).fits(ty, field.declared)
+        };
         let all_fit = sources.iter().map(|&id| &self.nodes[id].summary).all(|seen| {
             seen.shapes.iter().all(|&shape| holds(shape))
                 && (seen.objects == 0 || container == Token::Object)

@@ -10,7 +10,7 @@ use zip::{CompressionMethod, ZipArchive};
 
 use super::codec::Codec;
 use super::{ReadError, Text, detect};
-use crate::typed::damaged;
+use crate::typed::{damaged, joined};
 
 /// Documents are zip archives too. Each kind is told by one of its parts.
 const DOCUMENTS: [(&str, &str); 6] = [
@@ -40,6 +40,9 @@ pub fn members(archive: &File) -> Result<Vec<Member>, ReadError> {
         DOCUMENTS.iter().find(|(part, _)| archive.index_for_name(part).is_some())
     {
         return Err(detect::refuse(what));
+    }
+    if archive.offset() > 0 {
+        return Err(joined().into());
     }
     if archive.has_duplicate_names() {
         let cause = "two files in it have one name".into();

@@ -70,10 +70,10 @@ fn comment_end(text: &[u8], start: usize, more: bool) -> Option<usize> {
     }
 }
 
-/// The space before `at` on its line, if there is nothing else.
+/// The space before `at` on its line, if there is nothing else. A chunk may start in mid-line.
 pub(crate) fn indent_at(text: &[u8], at: usize) -> Option<usize> {
     let indent = text[..at].iter().rev().take_while(|&&byte| byte == b' ' || byte == b'\t').count();
-    (indent == at || text[at - indent - 1] == b'\n').then_some(indent)
+    text[..at - indent].ends_with(b"\n").then_some(indent)
 }
 
 /// Whether the record is pretty-printed: a brace on its own, with an indented key below.

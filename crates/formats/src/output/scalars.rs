@@ -33,7 +33,7 @@ enum Style<'a> {
     /// In quotes in JSON, and never in need of escapes.
     Quoted(Print<'a>),
     /// JSON has no `NaN` or infinity, so there they are strings.
-    Float(Print<'a>),
+    Float(Box<dyn Fn(usize) -> f64 + 'a>),
     Text(Box<dyn Fn(usize) -> &'a [u8] + 'a>),
 }
 
@@ -58,19 +58,17 @@ impl<'a> Scalar<'a> {
                 Self::integer::<UInt64Type>(array, Type::Decimal { precision: 20, scale: 0 })
             }
             D::Float16 => {
-                let print = primitive::<Float16Type>(array, |value, out| {
-                    spelling::float(value.to_f32(), out)
-                });
-                Self::of(Type::Float, Style::Float(print))
+                let values = array.as_primitive::<Float16Type>();
+                Self::of(Type::Float, Style::Float(Box::new(|at| values.value(at).to_f64())))
             }
-            D::Float32 => Self::of(
-                Type::Float,
-                Style::Float(primitive::<Float32Type>(array, spelling::float)),
-            ),
-            D::Float64 => Self::of(
-                Type::Double,
-                Style::Float(primitive::<Float64Type>(array, spelling::float)),
-            ),
+            D::Float32 => {
+                let values = array.as_primitive::<Float32Type>();
+                Self::of(Type::Float, Style::Float(Box::new(|at| values.value(at).into())))
+            }
+            D::Float64 => {
+                let values = array.as_primitive::<Float64Type>();
+                Self::of(Type::Double, Style::Float(Box::new(|at| values.value(at))))
+            }
             D::Decimal32(precision, scale) => {
                 Self::decimal::<Decimal32Type>(array, precision, scale)
             }
@@ -214,7 +212,9 @@ impl<'a> Scalar<'a> {
 
     pub fn text(&self, at: usize, out: &mut Vec<u8>) {
         match &self.style {
-            Style::Bare(print) | Style::Quoted(print) | Style::Float(print) => print(at, out),
+            Style::Bare(print) | Style::Quoted(print) => print(at, out),
+            Style::Float(value) if self.tag == Tag::FLOAT => spelling::float(value(at) as f32, out),
+            Style::Float(value) => spelling::float(value(at), out),
             Style::Text(value) => out.extend_from_slice(value(at)),
         }
     }
@@ -227,9 +227,9 @@ impl<'a> Scalar<'a> {
                 print(at, out);
                 out.push(b'"');
             }
-            Style::Float(print) => {
+            Style::Float(_) => {
                 let start = out.len();
-                print(at, out);
+                self.text(at, out);
                 spelling::quote_if_not_finite(start, out);
             }
             Style::Text(value) if self.tag == Tag::JSON => out.extend_from_slice(value(at)),
@@ -240,6 +240,10 @@ impl<'a> Scalar<'a> {
     pub fn tagged(&self, at: usize, out: &mut Vec<u8>) {
         match &self.style {
             Style::Text(value) if self.tag == Tag::JSON => write_tagged_json(value(at), out),
+            Style::Float(value) => {
+                push_tag(self.tag, out);
+                spelling::exact_float(value(at), out);
+            }
             _ => {
                 push_tag(self.tag, out);
                 self.json(at, out);

@@ -23,6 +23,13 @@ pub(crate) fn float(value: impl zmij::Float, out: &mut Vec<u8>) {
     });
 }
 
+/// A float of either width as the double that it is, so that a wider column gets the same number.
+pub(crate) fn exact_float(value: f64, out: &mut Vec<u8>) {
+    let start = out.len();
+    float(value, out);
+    quote_if_not_finite(start, out);
+}
+
 /// Puts quotes around the float that was spelled from `start` on, if JSON has no such number.
 #[inline]
 pub(crate) fn quote_if_not_finite(start: usize, out: &mut Vec<u8>) {

@@ -32,11 +32,6 @@ pub fn read(
     Ok(batches.map(move |batch| batch.and_then(|rows| conform(&rows, &schema)).map_err(damaged)))
 }
 
-pub fn column_names(file: File) -> io::Result<Vec<String>> {
-    let builder = ParquetRecordBatchReaderBuilder::try_new(file).map_err(to_io)?;
-    Ok(builder.schema().fields().iter().map(|field| field.name().clone()).collect())
-}
-
 pub(crate) fn batch_rows(file: &ParquetMetaData) -> usize {
     let groups = file.row_groups().iter();
     let row_bytes = groups.map(|group| group.total_byte_size() / group.num_rows().max(1)).max();

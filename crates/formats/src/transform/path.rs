@@ -24,10 +24,15 @@ impl Name {
 
     /// What is left of `path` after this key: nothing, or the path within its value.
     pub fn strip<'p>(&self, path: &'p str, is_flat: bool) -> Option<&'p str> {
-        [&self.stem, &self.dotted].into_iter().find_map(|own| match path.strip_prefix(own)? {
+        let (head, rest) = path.split_at_checked(self.stem.len())?;
+        // Fields that flatten to one column are one field.
+        let is_alike =
+            |(step, own): (u8, u8)| step == own || (is_flat && step == b'.' && own == b'_');
+        (head == self.dotted || head.bytes().zip(self.stem.bytes()).all(is_alike)).then_some(())?;
+        match rest {
             "" => Some(""),
-            rest => rest.strip_prefix('.').or(rest.strip_prefix('_').filter(|_| is_flat)),
-        })
+            _ => rest.strip_prefix('.').or(rest.strip_prefix('_').filter(|_| is_flat)),
+        }
     }
 }
 

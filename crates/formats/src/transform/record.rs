@@ -3,7 +3,8 @@
 use std::rc::Rc;
 
 use ahash::AHashMap;
-use skippr_schema::Tag;
+use skippr_schema::names::normalize;
+use skippr_schema::{Key, Tag};
 
 use super::path::{Name, Path};
 use crate::json::syntax::{self, compact, entries, skip_own_value, skip_space};
@@ -37,7 +38,9 @@ pub(super) struct NewName {
 /// Finds paths in records.
 #[derive(Default)]
 pub(super) struct Finder {
-    pub is_flat: bool,
+    is_flat: bool,
+    /// A path has led into text that seems to hold its field, as JSON or XML.
+    pub has_met_embedded: bool,
     /// By the key as it is written.
     names: AHashMap<Box<[u8]>, Rc<Name>>,
 }
@@ -93,7 +96,21 @@ impl Finder {
                     }
                 }
             }
-            _ => {}
+            // An XML element with no attribute is its own text.
+            &mut Value::Raw(raw)
+                if path == "text" && tag_at(raw, 0).is_some_and(|own| own.1 == Tag::UNTYPED) =>
+            {
+                let mut text = Member {
+                    name: self.name(Key::XML_TEXT.as_bytes()),
+                    new_name: None,
+                    value: Value::Raw(raw),
+                };
+                visit(&mut text, self);
+                *value = Value::Object(&[], vec![text]);
+            }
+            scalar => {
+                self.has_met_embedded |= scalar.text().is_some_and(|text| embeds(&text, path))
+            }
         }
     }
 
@@ -143,6 +160,12 @@ impl Finder {
     }
 }
 
+fn embeds(text: &[u8], path: &str) -> bool {
+    let field = path.rsplit('.').next().unwrap_or(path);
+    memchr::memchr2(b'{', b'<', text).is_some()
+        && normalize(&String::from_utf8_lossy(text)).contains(field)
+}
+
 fn split_tag(raw: &[u8]) -> (&[u8], &[u8]) {
     raw.split_at(tag_at(raw, 0).map_or(0, |_| tagged::LENGTH))
 }
@@ -154,6 +177,21 @@ impl Member<'_> {
 }
 
 impl Value<'_> {
+    /// A renamed field keeps its new name, so a field that has that name already comes after it.
+    pub fn put_renamed_first(&mut self) {
+        match self {
+            Value::Array(_, items) => items.iter_mut().for_each(Self::put_renamed_first),
+            Value::Object(_, members) => {
+                members.iter_mut().for_each(|member| member.value.put_renamed_first());
+                let taken: Vec<&str> =
+                    members.iter().filter_map(|own| Some(&*own.new_name?.name.stem)).collect();
+                members
+                    .sort_by_key(|own| own.new_name.is_none() && taken.contains(&&*own.name.stem));
+            }
+            _ => {}
+        }
+    }
+
     pub fn is_null(&self) -> bool {
         matches!(self, Value::Raw(raw) if split_tag(raw).1 == b"null")
     }

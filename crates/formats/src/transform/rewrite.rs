@@ -38,27 +38,29 @@ impl<'t> Rewriter<'t> {
         // A sample names no namespace, and so has none to show its types to.
         let is_wanted = !provenance.is_sample || transform.namespaces.is_empty();
         let mut whole = Value::Raw(json);
-        let (records, reason) = match self.records_in(&mut whole) {
-            Some(records) => (records, Reason::NotAnObject),
-            None => (vec![whole], Reason::NoRecords),
+        let (records, is_found) = match self.records_in(&mut whole) {
+            Some(records) => (records, true),
+            None => (vec![whole], false),
         };
         for mut record in records.into_iter().filter(|_| is_wanted) {
-            self.conceal(&mut record, provenance.is_sample);
-            if reason != Reason::NoRecords
-                && matches!(self.finder.open(&mut record), Value::Object(..))
-            {
-                let namespace = self.reshape(&mut record);
-                let lines = out.lines(namespace, provenance);
-                self.write(record, &mut lines.text);
-                lines.end_line(place.clone());
-            } else if !provenance.is_sample {
-                let mut text = Vec::new();
-                record.write(&mut text);
-                let rewritten = Some(minified(&text));
-                out.rest
-                    .rejects
-                    .push(Reject { rewritten, ..Reject::new(place.clone(), reason.clone()) });
-            }
+            let is_concealed = self.conceal(&mut record, provenance.is_sample);
+            let reason = match self.finder.open(&mut record) {
+                _ if !is_found => Reason::NoRecords,
+                Value::Object(..) if is_concealed => {
+                    let namespace = self.reshape(&mut record);
+                    let lines = out.lines(namespace, provenance);
+                    self.write(record, &mut lines.text);
+                    lines.end_line(place.clone());
+                    continue;
+                }
+                Value::Object(..) => Reason::Embedded,
+                _ => Reason::NotAnObject,
+            };
+            let mut text = Vec::new();
+            record.write(&mut text);
+            let reject =
+                Reject { rewritten: Some(minified(&text)), ..Reject::new(place.clone(), reason) };
+            out.rest.rejects.extend((!provenance.is_sample).then_some(reject));
         }
     }
 
@@ -75,8 +77,10 @@ impl<'t> Rewriter<'t> {
         records
     }
 
-    fn conceal(&mut self, record: &mut Value, is_sample: bool) {
+    /// False if a field may be left, out of reach.
+    fn conceal(&mut self, record: &mut Value, is_sample: bool) -> bool {
         let transform = self.transform;
+        self.finder.has_met_embedded = false;
         for path in &transform.drops {
             self.finder.each(record, path, &mut |member, _| member.value = Value::Dropped);
         }
@@ -85,6 +89,7 @@ impl<'t> Rewriter<'t> {
                 hash(transform, &mut member.value, is_sample, finder)
             });
         }
+        !self.finder.has_met_embedded
     }
 
     /// Renames and injects. Returns the namespace that the record's fields name.
@@ -95,6 +100,9 @@ impl<'t> Rewriter<'t> {
         let transform = self.transform;
         for (path, name) in &transform.renames {
             self.finder.each(record, path, &mut |member, _| member.new_name = Some(name));
+        }
+        if !transform.renames.is_empty() {
+            record.put_renamed_first();
         }
         let Value::Object(_, members) = record else { return None };
         for (key, value) in &transform.injected {

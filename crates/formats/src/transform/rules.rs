@@ -165,7 +165,11 @@ impl Transform {
         let warning = |path: &Path| {
             let problem =
                 format!("{} names \"{}\", which no record has", path.option, path.spelled);
-            (problem, suggest(&path.spelled, &*seen))
+            let renamed = self.renames.iter().find(|(_, to)| to.name.stem == path.readings[0]);
+            let hint = renamed.map(|(from, _)| {
+                format!("before it is renamed, that field is \"{}\"", from.spelled)
+            });
+            (problem, hint.unwrap_or_else(|| suggest(&path.spelled, &*seen)))
         };
         self.unmatched().filter(|_| !seen.is_empty()).map(warning).collect()
     }

@@ -23,5 +23,7 @@ pub(super) fn guard<T>(read: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
     let was_guarded = IS_GUARDED.replace(true);
     let result = panic::catch_unwind(AssertUnwindSafe(read));
     IS_GUARDED.set(was_guarded);
-    result.unwrap_or_else(|_| Err(damaged("its parts contradict each other")))
+    result.unwrap_or_else(|_| {
+        Err(damaged("its parts contradict each other, or a type is not one of Arrow's"))
+    })
 }

@@ -13,7 +13,7 @@ use arrow_ipc::reader::FileDecoder;
 use arrow_ipc::{Block, MessageHeader, MetadataVersion, root_as_footer, root_as_message};
 use arrow_schema::SchemaRef;
 
-use super::{Batches, damaged, read_bytes};
+use super::{Batches, damaged, joined, read_bytes, refuse_joined};
 use crate::input::Text;
 
 pub(crate) const FILE_MAGIC: &[u8] = b"ARROW1";
@@ -34,7 +34,7 @@ pub(crate) fn read_stream(input: Text) -> io::Result<Batches> {
         // Streams that were written one after another must not end at the first.
         match input.read(&mut [0])? {
             0 => Ok(None),
-            _ => Err(damaged("more follows the end of its stream")),
+            _ => Err(joined()),
         }
     };
     Ok(Batches { schema, rows: Box::new(std::iter::from_fn(move || next().transpose())) })
@@ -50,13 +50,20 @@ pub(crate) fn read_file(mut file: File) -> io::Result<Batches> {
     read_bytes(&mut file, length, &mut footer)?;
     let footer = root_as_footer(&footer).map_err(|_| damaged("its footer is not valid"))?;
     let (schema, mut decoder) = decoder_for(footer.schema())?;
-    let blocks = [footer.dictionaries(), footer.recordBatches()].into_iter().flatten().flatten();
-    let starts: Vec<u64> = blocks.map(|block| block.offset() as u64).collect();
+    let blocks: Vec<Block> = [footer.dictionaries(), footer.recordBatches()]
+        .into_iter()
+        .flatten()
+        .flatten()
+        .copied()
+        .collect();
+    let data_end =
+        blocks.iter().map(|block| block.offset().saturating_add(block.bodyLength()) as u64).max();
+    refuse_joined(&file, data_end.unwrap_or(0).min(end), b"\0ARROW1ARROW1")?;
     let mut read = move |start: u64| {
         file.seek(SeekFrom::Start(start.min(end)))?;
         Message::read(&mut file)?.ok_or_else(|| damaged("a batch is missing"))?.decode(&mut decoder)
     };
-    let rows = starts.into_iter().filter_map(move |start| read(start).transpose());
+    let rows = blocks.into_iter().filter_map(move |block| read(block.offset() as u64).transpose());
     Ok(Batches { schema, rows: Box::new(rows) })
 }
 

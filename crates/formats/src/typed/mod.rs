@@ -8,7 +8,8 @@ mod guard;
 pub(crate) mod ipc;
 mod parquet;
 
-use std::io::{self, BufRead, Cursor, Read};
+use std::fs::File;
+use std::io::{self, BufRead, Cursor, Read, Seek, SeekFrom};
 
 pub(crate) use batches::{BatchLines, Batches};
 pub(crate) use parquet::read_parquet;
@@ -65,4 +66,22 @@ pub(crate) fn damaged(cause: impl Into<Box<dyn std::error::Error + Send + Sync>>
 pub(crate) fn read_bytes(input: impl Read, length: u64, out: &mut Vec<u8>) -> io::Result<()> {
     let is_whole = input.take(length).read_to_end(out)? as u64 == length;
     if is_whole { Ok(()) } else { Err(io::ErrorKind::UnexpectedEof.into()) }
+}
+
+/// Files that were joined end in the last one's footer, which would pass for that of the first.
+/// `seam` is what stands between two of them, and is looked for from `from` on.
+fn refuse_joined(mut file: &File, from: u64, seam: &[u8]) -> io::Result<()> {
+    file.seek(SeekFrom::Start(from))?;
+    let mut window = Vec::new();
+    while file.take(STEP_BYTES as u64).read_to_end(&mut window)? > 0 {
+        if memchr::memmem::find(&window, seam).is_some() {
+            return Err(joined());
+        }
+        window.drain(..window.len().saturating_sub(seam.len()));
+    }
+    Ok(())
+}
+
+pub(crate) fn joined() -> io::Error {
+    io::Error::new(io::ErrorKind::Unsupported, "it is several files joined into one")
 }

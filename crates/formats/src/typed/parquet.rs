@@ -13,7 +13,7 @@ use parquet::errors::Result;
 use parquet::file::metadata::{ParquetMetaDataReader, ParquetStatisticsPolicy};
 use parquet::schema::types::{ColumnDescPtr, SchemaDescriptor, Type, TypePtr};
 
-use super::{Batches, damaged};
+use super::{Batches, damaged, refuse_joined};
 use crate::output::scalars::{INT96, INTERVAL, PARQUET_TYPE};
 use crate::parquet::{batch_rows, to_io};
 
@@ -21,6 +21,10 @@ pub(crate) fn read_parquet(file: File) -> io::Result<Batches> {
     let metadata = metadata(&file).map_err(to_io)?;
     let (schema, rows) = (metadata.schema().clone(), batch_rows(metadata.metadata()));
     let groups = metadata.metadata().row_groups().iter();
+    let columns = groups.clone().flat_map(|group| group.columns());
+    let data_end =
+        columns.map(|column| column.byte_range()).map(|(start, length)| start + length).max();
+    refuse_joined(&file, data_end.unwrap_or(0), b"\0PAR1PAR1")?;
     let mut left = groups.map(|group| group.num_rows()).fold(0, i64::saturating_add);
     let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(file, metadata);
     let mut batches = builder.with_batch_size(rows).build().map_err(to_io)?;

@@ -33,6 +33,7 @@ pub(super) struct Chooser {
     first_uses: AHashMap<Name, u64>,
     surveyed: u64,
     record_names: AHashSet<Name>,
+    first_record: Option<String>,
     /// Until it matches, the elements that `record_path` might have meant.
     other_paths: BTreeSet<String>,
     has_matched: bool,
@@ -74,7 +75,14 @@ impl Chooser {
     ) -> Result<Option<Role>, ReadError> {
         match around.first() {
             _ if self.has_path() => Ok(Some(self.by_path(around, open))),
-            None => self.of_root(view, open),
+            None => {
+                let role = self.of_root(view, open)?;
+                if matches!(role, Some(Role::Parent)) && open.has_attributes(view.text) {
+                    let name = String::from_utf8_lossy(open.name);
+                    self.warn(format!("has attributes on its root, which are in no record (`record_path: {name}` makes the root one)"));
+                }
+                Ok(role)
+            }
             Some(root) => Ok(self.of_child(view, root, open)),
         }
     }
@@ -188,7 +196,7 @@ impl Chooser {
         match &survey.children[..] {
             [] => {
                 let close = memchr::memrchr(b'<', text).unwrap_or(root.end);
-                root.has_attributes(text) || !is_blank(&text[root.end..close])
+                (has_twin && root.has_attributes(text)) || !is_blank(&text[root.end..close])
             }
             [only] if only.has_parts && !has_twin => {
                 self.record_names.insert(only.open.name.into());
@@ -215,10 +223,17 @@ impl Chooser {
                 return None;
             }
         }
+        let name = String::from_utf8_lossy(child.name);
         if self.record_names.contains(child.name) {
+            let first = self.first_record.get_or_insert_with(|| name.to_string());
+            if *first != name && self.warned.len() < MAX_WARNINGS {
+                let warning = format!(
+                    "has records of <{first}> and of <{name}>, which share a table (record_path picks one)"
+                );
+                self.warn(warning);
+            }
             return Some(Role::Record);
         }
-        let name = String::from_utf8_lossy(child.name);
         self.warn(format!(
             "has a <{name}> that does not repeat, so it is no record and was not read (record_path overrides this)"
         ));

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use quick_xml::Reader;
 use quick_xml::errors::{Error, IllFormedError};
 use quick_xml::events::{BytesStart, Event};
-use skippr_schema::Tag;
+use skippr_schema::{Key, Tag};
 
 use super::Records;
 use super::entities::Unescaper;
@@ -220,8 +220,8 @@ impl Element<'_> {
         if self.has_text() {
             let is_plain_record =
                 is_record && self.attributes.is_empty() && self.children.is_empty();
-            key(if is_plain_record { self.name } else { "#text" }, out);
-            write_value(self.value(), out);
+            key(if is_plain_record { self.name } else { Key::XML_TEXT }, out);
+            write_value(if shows_children { &self.text } else { self.value() }, out);
         }
         close(b'}', out);
         Ok(())

@@ -73,6 +73,7 @@ fn decode_with(
         pins: Vec::new(),
         contract: false,
         keep_discovered: false,
+        forgets_unseen: false,
         infer_cell_types: options.infer_types.unwrap_or(true),
         numbers: None,
         dates: None,
@@ -134,7 +135,7 @@ pub fn check_transform(bytes: &[u8], options: &ReadOptions) {
         decode(bytes, options, usize::MAX),
         decode_with(bytes, options, usize::MAX, transform.as_ref()),
     );
-    let count = |own: &Decoded| (own.lines.lines().count(), own.rejects.len());
+    let count = |own: &Decoded| own.lines.lines().count() + own.rejects.len();
     assert_eq!(count(&transformed), count(&plain));
     assert!(
         transformed.schema.fields.iter().flat_map(|field| &field.keys).all(|key| key.text != "id")
