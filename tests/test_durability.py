@@ -145,3 +145,18 @@ def test_stdin_keeps_what_it_read_when_the_run_fails(project):
     assert (project.ids(), len(project.dead_letters())) == ([1, 2, 3], 1)
     project.sync(input=gzip.compress(ids(4, 5).encode())[:-4], text=False, code=1)
     assert project.ids() == [1, 2, 3, 4, 5]
+
+
+def test_state_of_format_2_opens_whole_and_knows_its_inputs_again(project):
+    shutil.copytree(ROOT / "tests/fixtures/state-2", project.root, dirs_exist_ok=True)
+    project.env["KEY"] = "fixture"
+    rows = project.rows()
+    assert [(row["id"], row["_skippr_source"]) for row in rows] == [
+        *[(1, "in/a.parquet"), (2, "in/b.avro"), (3, "in/c.xml"), (4, "in/d.zip!/e.jsonl")]
+    ]
+    assert (rows[0]["counts"], rows[2]["tag"]) == ({"k": 1}, ["a", "b"])
+    assert len(project.dead_letters()) == 1
+    # The copies are new files to the state, so each is hashed and must match its checkpoint.
+    assert project.load("f.xml", '<r><o id="5" mail="x"><tag>c</tag></o></r>') == ""
+    assert project.rows()[:4] == rows
+    assert [(row["id"], row["tag"]) for row in project.rows()[4:]] == [(5, ["c"])]

@@ -140,7 +140,8 @@ impl<'a> Records<'a> {
                 b' ' | b'\t' => {}
                 b',' if self.in_array => return Some(true),
                 b',' if !comma => comma = true,
-                b']' => return Some(self.in_array || self.line_is_over(end)),
+                b']' if self.in_array => return Some(true),
+                b']' => return self.line_is_over(end),
                 b'\n' | b'\r' => return Some(true),
                 b'{' | b'[' => return Some(!comma),
                 _ => return Some(false),
@@ -149,9 +150,12 @@ impl<'a> Records<'a> {
         (!self.more).then_some(true)
     }
 
-    fn line_is_over(&self, at: usize) -> bool {
-        let rest = &self.text[at..line_end(self.text, at)];
-        rest.iter().all(|byte| byte.is_ascii_whitespace() || b",]".contains(byte))
+    fn line_is_over(&self, at: usize) -> Option<bool> {
+        let end = line_end(self.text, at);
+        let is_blank = self.text[at..end]
+            .iter()
+            .all(|byte| byte.is_ascii_whitespace() || b",]".contains(byte));
+        (!is_blank || end < self.text.len() || !self.more).then_some(is_blank)
     }
 }
 

@@ -79,7 +79,8 @@ pub(crate) fn indent_at(text: &[u8], at: usize) -> Option<usize> {
 /// Whether the record is pretty-printed: a brace on its own, with an indented key below.
 pub(crate) fn is_block(text: &[u8], start: usize) -> bool {
     let first = skip_space(text, start + 1);
-    first > start + 1
+    text[start] == b'{'
+        && first > start + 1
         && text.get(first) == Some(&b'"')
         && indent_at(text, first) > indent_at(text, start).or(Some(0))
 }

@@ -39,6 +39,8 @@ pub(crate) fn shred(
                 let Some(reason) = vetting.objection(record.clone()).or(too_wide) else { continue };
                 (record, reason)
             }
+            // At the end of a chunk it would open an array, and it holds no value.
+            Found::Broken(record, _) if text[record.clone()] == *b"[" => continue,
             Found::Broken(record, reason) => {
                 (record.clone(), vetting.objection(record).unwrap_or(reason))
             }

@@ -123,6 +123,15 @@ fn damaged_line_is_one_row_or_is_all_in_dead_letters() {
 }
 
 #[test]
+fn what_follows_a_record_is_seen_wherever_the_cut_falls() {
+    for text in
+        ["{\"k\":7}],\"x\":8}\n", "[\n[}}\n", "4\n  \"a\": 1\n }\n", "[1,x {\n  \"a\"\n {\"k\":1}]"]
+    {
+        (1..text.len()).for_each(|cut| check_cuts(text.as_bytes(), &options(), cut));
+    }
+}
+
+#[test]
 fn broken_record_leaves_no_piece_of_itself_as_a_row() {
     for broken in [
         "{\"k\":1}\n{\"k\":7},\"x\":8}\n{\"k\":2}\n",
