@@ -48,6 +48,6 @@ fn damaged_file_gives_the_same_result_however_it_is_cut() {
         let random = &mut Rng::with_seed(seed);
         let (mut bytes, _) = file(random);
         damage(&mut bytes, random);
-        check_cuts(&bytes, &ReadOptions::default(), random.usize(1..600));
+        assert!(check_cuts(&bytes, &ReadOptions::default(), random.usize(1..600)), "seed {seed}");
     }
 }

@@ -97,7 +97,7 @@ fn damaged_json_gives_the_same_result_however_it_is_cut() {
         let records: Vec<Value> = (0..6).map(|_| object(random, 1)).collect();
         let mut bytes = arrange(&records, seed).into_bytes();
         damage(&mut bytes, random);
-        check_cuts(&bytes, &options(), random.usize(1..600));
+        assert!(check_cuts(&bytes, &options(), random.usize(1..600)), "seed {seed}");
         check_repair(&bytes, &options());
         check_transform(&bytes, &options());
     }
@@ -127,7 +127,7 @@ fn what_follows_a_record_is_seen_wherever_the_cut_falls() {
     for text in
         ["{\"k\":7}],\"x\":8}\n", "[\n[}}\n", "4\n  \"a\": 1\n }\n", "[1,x {\n  \"a\"\n {\"k\":1}]"]
     {
-        (1..text.len()).for_each(|cut| check_cuts(text.as_bytes(), &options(), cut));
+        (1..text.len()).for_each(|cut| assert!(check_cuts(text.as_bytes(), &options(), cut)));
     }
 }
 

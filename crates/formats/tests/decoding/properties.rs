@@ -99,15 +99,23 @@ fn decode_with(
     Decoded { lines: String::from_utf8(lines).unwrap(), ..decoded }
 }
 
-/// Any cut gives the same result, and inference finds a column for every value.
-pub fn check_cuts(bytes: &[u8], options: &ReadOptions, chunk_bytes: usize) {
+/// Any cut gives the same rows, and dead letters with the same text. Inference finds a column for
+/// every value. Returns whether that text is also parted into the same dead letters.
+pub fn check_cuts(bytes: &[u8], options: &ReadOptions, chunk_bytes: usize) -> bool {
     let (cut, whole) = (decode(bytes, options, chunk_bytes), decode(bytes, options, usize::MAX));
+    let rejected = |own: &Decoded| {
+        let letters = own.rejects.iter().flat_map(|(record, _)| record.chars());
+        letters
+            .filter(|letter| !letter.is_ascii_whitespace() && !"[],".contains(*letter))
+            .collect::<String>()
+    };
     assert_eq!(cut.is_whole, whole.is_whole);
     if whole.is_whole {
-        assert_eq!((&cut.rejects, &cut.lines), (&whole.rejects, &whole.lines));
+        assert_eq!((rejected(&cut), &cut.lines), (rejected(&whole), &whole.lines));
     }
     let is_narrow = whole.schema.width() < LIMITS.columns / 2 && bytes.len() < LIMITS.columns;
     assert!(!is_narrow || whole.rejects.iter().all(|(_, code)| *code != "too_many_columns"));
+    !whole.is_whole || cut.rejects == whole.rejects
 }
 
 /// What parses without repair is not changed by it.

@@ -64,7 +64,7 @@ fn damaged_document_gives_the_same_result_however_it_is_cut() {
         let random = &mut Rng::with_seed(seed);
         let (mut bytes, _) = document(random);
         damage(&mut bytes, random);
-        check_cuts(&bytes, &options(), random.usize(1..600));
+        assert!(check_cuts(&bytes, &options(), random.usize(1..600)), "seed {seed}");
         check_repair(&bytes, &options());
         check_transform(&bytes, &options());
     }
