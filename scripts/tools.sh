@@ -20,3 +20,18 @@ use_python_tools() {
     fi
     PATH="$PWD/.venv/bin:$PATH"
 }
+
+# Sets POSTGRES_BIN to the folder with the server's programs, and installs them if need be.
+use_postgres() {
+    need openssl "install OpenSSL 3, which makes the test server's certificates"
+    local folder
+    for folder in "${POSTGRES_BIN:-}" "$(pg_config --bindir 2>/dev/null)" "$target/postgres/bin"; do
+        if [[ -x $folder/initdb ]]; then
+            export POSTGRES_BIN=$folder
+            return
+        fi
+    done
+    need micromamba "install it, or PostgreSQL 14 or later with its pg_config"
+    micromamba create --quiet --yes --prefix "$target/postgres" --channel conda-forge postgresql=18
+    export POSTGRES_BIN=$target/postgres/bin
+}

@@ -1,5 +1,7 @@
 """Runs the real binary in a scratch project."""
 
+import contextlib
+import fcntl
 import io
 import json
 import os
@@ -15,6 +17,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import yaml
+from postgres import Database, Server
 
 ROOT = Path(__file__).parent.parent
 BINARY = Path(os.environ.get("SKIPPRD", ROOT / "target/debug/skipprd")).resolve()
@@ -74,7 +77,9 @@ class Project:
         (root / "in").mkdir()
         self.configure()
 
-    def configure(self, source=None, sink=None, connector="File", **pipeline):
+    def configure(
+        self, source=None, sink=None, connector="File", sink_connector="File", **pipeline
+    ):
         source = {"path": "in", **(source or {})} if connector == "File" else source
         config = {
             "pipelines": {"p": {"data_source": "data_sources.s", **pipeline}},
@@ -82,7 +87,8 @@ class Project:
         }
         if sink is not None:
             config["pipelines"]["p"]["data_sink"] = "data_sinks.o"
-            config["data_sinks"] = {"o": {"File": {"output_dir": "out", **sink}}}
+            sink = {"output_dir": "out", **sink} if sink_connector == "File" else sink
+            config["data_sinks"] = {"o": {sink_connector: sink}}
         if "deadletter_sink" in pipeline:
             config["deadletter_sinks"] = {"d": {"File": {"output_dir": "dead"}}}
         (self.root / "skippr.yml").write_text(yaml.safe_dump(config))
@@ -134,6 +140,13 @@ class Project:
         (namespace,) = json.loads(self.run("metadata", "show").stdout)["namespaces"]
         return {field["name"]: field["field_type"] for field in namespace["fields"]}
 
+    @contextlib.contextmanager
+    def holding_segments(self):
+        """As a reader does, so that none is deleted."""
+        with (self.root / ".skippr/default/p/readers.lock").open() as lock:
+            fcntl.flock(lock, fcntl.LOCK_SH)
+            yield
+
     def duckdb(self, query):
         """Reads the sink without skipprd."""
         files = f"read_parquet('{self.root}/out/p/*.parquet', union_by_name = true)"
@@ -147,3 +160,15 @@ def project(tmp_path):
     for process in project.processes:
         process.kill()
         process.wait()
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    server = Server()
+    yield server
+    server.remove()
+
+
+@pytest.fixture
+def database(postgres, project):
+    return Database(postgres, project)

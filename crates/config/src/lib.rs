@@ -14,5 +14,5 @@ pub use connect::{Connection, connect};
 pub use file::{Config, Connector, PipelineConfig, locate};
 pub use model::{
     LimitOptions, NamespaceOptions, OnSchemaChange, PipelineOptions, Settings, StorageMode,
-    StoreSettings, StoreType, TimeUnit, TransformOptions,
+    StoreSettings, StoreType, TimeUnit, TransformOptions, WriteModeName,
 };

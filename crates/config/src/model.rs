@@ -124,11 +124,29 @@ pub enum TimeUnit {
 
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 pub struct NamespaceOptions {
+    /// What new rows do to those in the sink. All but `append`, the default, need a SQL sink.
+    pub write_mode: Option<WriteModeName>,
+    /// In a merge, the top-level columns that tell rows apart.
+    #[serde(default)]
+    pub primary_key: Vec<String>,
+    /// In a merge, the columns whose greatest values win. By default the last record does.
+    #[serde(default)]
+    pub order_by: Vec<String>,
     /// Pinned types by field, such as `amount: decimal(18,2)` or `rider.id: string`.
     #[serde(default)]
     pub columns: BTreeMap<String, String>,
     /// What a new field, or a value that needs a sibling column, does after the first load. Default: `evolve`.
     pub on_schema_change: Option<OnSchemaChange>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum WriteModeName {
+    #[default]
+    Append,
+    Merge,
+    Replace,
+    ReplaceFile,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]

@@ -1,8 +1,10 @@
 //! Sources and sinks, a folder per system, and the one place where a config becomes a pipeline.
 
 mod file;
+mod postgres;
 mod project;
 mod registry;
+mod sql;
 mod stdin;
 
 pub use project::{Overrides, Project, WalStorage};

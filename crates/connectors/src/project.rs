@@ -90,6 +90,10 @@ impl Project {
         let sink = |entry: Option<_>| entry.map(|sink| registry::sink(&sink, &around)).transpose();
         (pipeline.sink, pipeline.deadletter_sink) =
             (sink(entry.sink)?, sink(entry.deadletter_sink)?);
+        pipeline.check_modes().map_err(|error| Error {
+            what: format!("{}: {}", place(&["write_mode"]), error.what),
+            ..error
+        })?;
         if self.workspace != DEFAULT_WORKSPACE {
             pipeline.label = format!("{}.{name}", self.workspace);
         }

@@ -9,7 +9,7 @@ use skippr_config::{Catalog, Connector, ConnectorSpec, Role};
 use skippr_engine::{Sink, Source};
 use skippr_error::{Error, Result};
 
-use crate::{file, stdin};
+use crate::{file, postgres, stdin};
 
 fn sources() -> Vec<Entry<dyn Source>> {
     vec![
@@ -19,7 +19,10 @@ fn sources() -> Vec<Entry<dyn Source>> {
 }
 
 fn sinks() -> Vec<Entry<dyn Sink>> {
-    vec![Entry::of::<file::SinkConfig>(Role::DataSink, "File")]
+    vec![
+        Entry::of::<file::SinkConfig>(Role::DataSink, "File"),
+        Entry::of::<postgres::SinkConfig>(Role::DataSink, "Postgres"),
+    ]
 }
 
 /// What a connector knows of the project around it.

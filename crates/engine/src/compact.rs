@@ -36,7 +36,9 @@ pub(crate) fn compact(pipeline: &Pipeline, log: &mut Log) -> Result<()> {
 fn run_to_merge(segments: &[Segment]) -> &[Segment] {
     let mut later_bytes = 0;
     let joins = |segment: &&Segment| {
-        let fits = segment.bytes < LARGE_BYTES && later_bytes < MIN_SEGMENTS as u64 * LARGE_BYTES;
+        let fits = segment.replaces.is_none()
+            && segment.bytes < LARGE_BYTES
+            && later_bytes < MIN_SEGMENTS as u64 * LARGE_BYTES;
         let is_peer = later_bytes == 0 || segment.bytes <= (later_bytes * 2).max(TINY_BYTES);
         later_bytes += segment.bytes;
         fits && is_peer
@@ -74,7 +76,7 @@ mod tests {
     #[test]
     fn files_stay_few_and_rows_are_rewritten_a_bounded_number_of_times() {
         const COMMIT_BYTES: u64 = 300 << 10;
-        let segment = |bytes| Segment { name: String::new(), rows: 1, bytes };
+        let segment = |bytes| Segment { name: String::new(), rows: 1, bytes, replaces: None };
         let (mut segments, mut rewritten) = (Vec::new(), 0);
         for _ in 0..2000 {
             segments.push(segment(COMMIT_BYTES));

@@ -12,14 +12,17 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use skippr_error::Error;
 use skippr_formats::Reject;
-use skippr_formats::arrow::Columns;
+use skippr_formats::arrow::{Columns, conform};
+use skippr_formats::output::Printer;
 use skippr_schema::{Field, Schema, Type};
 use xxhash_rust::xxh3::xxh3_128;
 
+use crate::draft::LINEAGE_SOURCE;
 use crate::intake::Piece;
 
 /// The namespace under which a sink gets them.
 pub(crate) const NAMESPACE: &str = "deadletters";
+pub(crate) const REFUSED: &str = "refused_by_sink";
 pub(crate) const WIDTH: usize = 10;
 
 const FIELDS: [(&str, Type); WIDTH] = [
@@ -47,6 +50,33 @@ pub(crate) fn of_namespace(letters: &RecordBatch, namespace: &str) -> Result<Rec
         BooleanArray::from_unary(letters["namespace"].as_string::<i32>(), |name| name == namespace);
     filter_record_batch(letters, &own)
         .map_err(|error| Error::state("cannot read the dead letters").cause(error))
+}
+
+fn new_id(input: &str, time: i64) -> String {
+    static SERIAL: AtomicU64 = AtomicU64::new(0);
+    let unique = format!("{input}\n{time}\n{}", SERIAL.fetch_add(1, Ordering::Relaxed));
+    format!("{:032x}", xxh3_128(unique.as_bytes()))
+}
+
+/// The dead letter for one row that a sink refused. Only `lineage` still knows where it came from.
+pub(crate) fn of_refused(
+    row: &RecordBatch,
+    namespace: &str,
+    cause: &str,
+) -> Result<RecordBatch, ArrowError> {
+    let time = chrono::Utc::now().timestamp_micros();
+    let text = |text: &str| Arc::new(StringArray::from(vec![text])) as ArrayRef;
+    let known = [
+        ("id", text(&new_id(namespace, time))),
+        ("namespace", text(namespace)),
+        ("record", text(&Printer::of_rows(row)?.string(0))),
+        ("error", text(cause)),
+        ("failure_code", text(REFUSED)),
+        ("time", Arc::new(TimestampMicrosecondArray::from_value(time, 1).with_timezone("UTC"))),
+    ];
+    let source =
+        row.column_by_name(LINEAGE_SOURCE).map(|source| ("source_uri", source.slice(0, 1)));
+    conform(&RecordBatch::try_from_iter(known.into_iter().chain(source))?, &columns().arrow)
 }
 
 /// The dead letters of one piece.
@@ -82,17 +112,9 @@ impl<'a> DeadLetters<'a> {
         self.counted = (reject.range.start, line);
         let position = chunk.offset + reject.range.start as u64;
         let raw = &*reject.record(chunk);
-        // The records of one envelope share its position.
-        static SERIAL: AtomicU64 = AtomicU64::new(0);
-        let unique = format!(
-            "{}\n{position}\n{}\n{}",
-            input.name,
-            self.time,
-            SERIAL.fetch_add(1, Ordering::Relaxed)
-        );
 
         let [id, record, error, code, base64] = &mut self.texts;
-        id.append_value(format!("{:032x}", xxh3_128(unique.as_bytes())));
+        id.append_value(new_id(&input.name, self.time));
         record.append_value(String::from_utf8_lossy(raw));
         error.append_value(reject.reason.to_string());
         code.append_value(reject.reason.code());

@@ -8,10 +8,13 @@ use skippr_schema::Schema;
 use skippr_wal::{Change, Log, Role, State, Table, TableId};
 
 use crate::dead_letters;
+use crate::draft::Tally;
 use crate::events::Reporter;
+use crate::modes::WriteMode;
 use crate::pipeline::Pipeline;
-use crate::sink::{Load, LoadId, Sink};
+use crate::sink::{Load, LoadId, Receipt, Sink};
 use crate::sync::SyncOptions;
+use crate::withdraw::withdraw;
 
 /// Pauses that double from a second to a minute.
 #[derive(Default)]
@@ -37,6 +40,8 @@ pub(crate) struct Delivery<'a> {
     /// Set while a sink is failing.
     retry_at: Option<Instant>,
     backoff: Backoff,
+    /// What sinks have refused or had to change.
+    pub tally: Tally,
 }
 
 /// The tables that have a sink and rows for it.
@@ -44,7 +49,7 @@ pub(crate) fn undelivered<'s>(
     pipeline: &Pipeline,
     state: &'s State,
 ) -> impl Iterator<Item = (TableId, &'s Table)> {
-    state.tables().filter(|(id, t)| pipeline.sink_of(id).is_some() && !t.segments.is_empty())
+    state.tables().filter(|(id, t)| pipeline.sink_of(id).is_some() && t.next_load() > 0)
 }
 
 pub(crate) fn load_id(
@@ -72,7 +77,20 @@ pub(crate) fn schema_of<'s>(state: &'s State, table: &TableId) -> &'s Schema {
 impl<'a> Delivery<'a> {
     pub fn new(pipeline: &'a Pipeline, options: &'a SyncOptions, reporter: &'a Reporter) -> Self {
         let (bound, backoff) = (BTreeSet::new(), Backoff::default());
-        Self { pipeline, options, reporter, bound, due_at: None, retry_at: None, backoff }
+        Self {
+            pipeline,
+            options,
+            reporter,
+            bound,
+            due_at: None,
+            retry_at: None,
+            backoff,
+            tally: Tally::default(),
+        }
+    }
+
+    pub fn refused_rows(&self) -> u64 {
+        self.tally.dead_letters.values().sum()
     }
 
     pub fn is_failing(&self) -> bool {
@@ -141,10 +159,10 @@ impl<'a> Delivery<'a> {
         }
     }
 
-    fn deliver_one(&self, id: TableId, sink: &dyn Sink, log: &mut Log) -> Result<()> {
+    fn deliver_one(&mut self, id: TableId, sink: &dyn Sink, log: &mut Log) -> Result<()> {
         let mut table = log.state().table(&id).cloned().unwrap_or_default();
         if table.loading == 0 {
-            table.loading = table.segments.len();
+            table.loading = table.next_load();
             log.commit(vec![Change::PlanLoad { table: id.clone(), segments: table.loading }])?;
         }
         let load = Load {
@@ -153,9 +171,26 @@ impl<'a> Delivery<'a> {
             segments: &table.segments[..table.loading],
             partitioning: Some(&self.pipeline.partitioning)
                 .filter(|own| !own.is_empty() && id.role() == Some(Role::Rows)),
+            mode: if let TableId::Rows(name) = &id {
+                self.pipeline.modes.of(name).clone()
+            } else {
+                WriteMode::Append
+            },
             home: &self.pipeline.home,
         };
-        sink.deliver(&load)?;
+        let Receipt { refusals, lost_nuls } = sink.deliver(&load)?;
+        let (namespace, count) = (load.id.namespace.clone(), refusals.len() as u64);
+        if count > 0 {
+            withdraw(&id, &table.segments, &refusals, self.pipeline, log)?;
+            let own = if id == TableId::DeadLetters { 0 } else { count };
+            *self.tally.dead_letters.entry(dead_letters::REFUSED).or_default() += own;
+            self.reporter.warn(format!("{namespace}: the sink cannot hold {count} of the rows, which are kept as dead letters"));
+            return Ok(());
+        }
+        if lost_nuls > 0 {
+            *self.tally.repairs.entry("nul_replaced").or_default() += lost_nuls;
+            self.reporter.warn(format!("{namespace}: the sink stores no NUL, so U+FFFD stands for it in {lost_nuls} of the values"));
+        }
         log::info!(
             "{}: delivered load {} of {}",
             self.pipeline.name,
@@ -198,6 +233,10 @@ impl<'a> Delivery<'a> {
     fn refuse_doubling(&self, sink: &dyn Sink, state: &State) -> Result<()> {
         let Pipeline { name, label, source, .. } = self.pipeline;
         if self.options.append_anyway
+            || !self
+                .pipeline
+                .modes
+                .any(|mode| matches!(mode, WriteMode::Append | WriteMode::ReplaceFile))
             || !source.keeps_its_input()
             || !sink.has_loads_of_another_state(label, &state.id)?
         {

@@ -53,7 +53,7 @@ pub fn apply(
         if saved.rows.has_reached_a_sink() {
             return Err(refusal("rows with the old type have been delivered"));
         }
-        for segment in &saved.rows.segments {
+        for segment in saved.rows.segments.iter().filter(|segment| segment.rows > 0) {
             let lossy = refusal("a value that has landed does not fit the new type");
             let new =
                 convert(segment, &saved.schema, &schema, lossy, &pipeline.home, &mut writer.log)?;

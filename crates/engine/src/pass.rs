@@ -10,6 +10,7 @@ use skippr_wal::{Move, State};
 use crate::draft::{Draft, Finished, Purpose};
 use crate::events::{Event, Reporter};
 use crate::intake::{self, Intake, Window};
+use crate::modes::WriteMode;
 use crate::pipeline::Pipeline;
 use crate::review::unread_folder_keys;
 use crate::source::{Feed, Object};
@@ -85,7 +86,11 @@ impl<'a> Pass<'a> {
     /// The moves that must be in the state before the first [`Pass::step`].
     pub fn renames(&self, state: &State) -> Result<Vec<Move>> {
         let objects = self.objects.as_deref().unwrap_or_default();
-        intake::renames(objects, &state.checkpoints)
+        intake::renames(
+            objects,
+            &state.checkpoints,
+            self.pipeline.modes.has(&WriteMode::ReplaceFile),
+        )
     }
 
     /// `state` must hold every draft that this pass has handed out.
@@ -111,8 +116,13 @@ impl<'a> Pass<'a> {
 
     fn start_at(&mut self, state: &State) -> Result<()> {
         let (objects, mut warnings) = (self.objects.as_deref().unwrap_or_default(), Vec::new());
+        let Pipeline { name, modes, .. } = self.pipeline;
+        let is_always_read =
+            |object: &Object| intake::is_replaced(object, name, modes, &state.checkpoints);
         let pending =
-            intake::pending(objects, &state.checkpoints, &self.failed, |w| warnings.push(w))?;
+            intake::pending(objects, &state.checkpoints, &self.failed, is_always_read, |w| {
+                warnings.push(w)
+            })?;
         self.progress = (0, Some(pending.iter().map(|pending| pending.object.bytes).sum()), 0);
         log::info!("{}: {} of {} inputs to read", self.pipeline.name, pending.len(), objects.len());
         self.intake = Some(Intake::of_objects(self.pipeline, pending, self.failed.clone())?);
@@ -147,6 +157,13 @@ impl<'a> Pass<'a> {
         if window.spoils_earlier {
             (self.draft, self.intake) = (Draft::new(self.pipeline, self.purpose), None);
             return Ok(Outcome::Working);
+        }
+        for input in window.rewritten {
+            self.draft
+                .rewritten
+                .entry(input.namespace.clone())
+                .or_default()
+                .push(input.name.clone());
         }
         let (bytes, total_bytes, records) = &mut self.progress;
         *records += self.draft.add(&window.pieces, window.moves, state)? as u64;

@@ -11,6 +11,7 @@ use skippr_schema::{Pin, Rules};
 use skippr_wal::{Role, State, TableId};
 
 use crate::home::Home;
+use crate::modes::{Modes, WriteMode};
 use crate::partition::Partitioning;
 use crate::sink::Sink;
 use crate::source::Source;
@@ -25,6 +26,7 @@ pub struct Pipeline {
     pub home: Home,
     pub(crate) transform: Option<Transform>,
     pub(crate) partitioning: Partitioning,
+    pub(crate) modes: Modes,
     options: PipelineOptions,
     /// By namespace. `None` has those of the whole pipeline.
     pins: BTreeMap<Option<String>, Vec<Pin>>,
@@ -68,6 +70,7 @@ impl Pipeline {
             home,
             transform,
             partitioning,
+            modes: Modes::new(&options, place)?,
             options,
             pins,
         })
@@ -108,7 +111,36 @@ impl Pipeline {
     }
 
     pub(crate) fn has_lineage(&self) -> bool {
-        self.options.lineage.unwrap_or(false)
+        self.options.lineage.unwrap_or(false) || self.modes.has(&WriteMode::ReplaceFile)
+    }
+
+    /// Whether a record's fields, and not its input, name its namespace.
+    pub(crate) fn sorts_records(&self) -> bool {
+        !self.options.transform.namespace_fields.is_empty()
+    }
+
+    /// Call it once the sinks are set.
+    pub fn check_modes(&self) -> Result<()> {
+        let can_change_rows = self.sink.as_ref().is_some_and(|sink| sink.can_change_rows());
+        if !can_change_rows && self.modes.any(|mode| *mode != WriteMode::Append) {
+            return Err(Error::config("this write_mode needs a SQL sink")
+                .fix("use one such as Postgres, or write_mode: append"));
+        }
+        if !self.source.keeps_its_input() && self.modes.has(&WriteMode::ReplaceFile) {
+            return Err(Error::config("replace_file needs a source of files")
+                .fix("use write_mode: replace or merge"));
+        }
+        Ok(())
+    }
+
+    /// The columns that a merge matches rows by, and those with the ones that it orders them by.
+    pub(crate) fn merge_columns(&self, namespace: &str) -> (Vec<String>, Vec<String>) {
+        match self.modes.of(namespace) {
+            WriteMode::Merge { primary_key, order_by } => {
+                (primary_key.clone(), [&primary_key[..], order_by].concat())
+            }
+            _ => Default::default(),
+        }
     }
 
     pub(crate) fn unpacker(&self) -> Unpacker {
@@ -172,6 +204,7 @@ impl Pipeline {
             infer_cell_types: self.source.read_options().infer_types.unwrap_or(true),
             numbers: self.source.read_options().numbers(),
             dates: self.source.read_options().dates(),
+            unsplit: self.merge_columns(namespace).1,
             max_columns: self.limits().columns,
         }
     }

@@ -6,13 +6,13 @@ use std::rc::Rc;
 
 use skippr_error::{Error, Result};
 use skippr_schema::Schema;
-use skippr_wal::{State, TableId};
+use skippr_wal::{Replaced, State, TableId};
 
 use crate::dead_letters;
 use crate::deliver::{load_id, schema_of};
 use crate::events::Reporter;
 use crate::pipeline::Pipeline;
-use crate::sink::{Batches, read_segments};
+use crate::sink::{Batches, Held, read_segments};
 
 /// A pipeline's rows as of one commit.
 pub struct Dataset<'a> {
@@ -23,7 +23,6 @@ pub struct Dataset<'a> {
 
 pub struct Rows<'a> {
     pub schema: &'a Schema,
-    /// By the log's count.
     pub total: u64,
     pub batches: Batches<'a>,
 }
@@ -73,12 +72,26 @@ impl<'a> Dataset<'a> {
             self.pipeline.no_namespace(name, &self.state)
         })?;
         let schema = schema_of(&self.state, id);
-        let delivered = match table.delivered_rows {
-            0 => Box::new(std::iter::empty()),
-            rows => self.delivered(id, table.finished_loads, rows, reporter)?,
-        };
-        let waiting = read_segments(&table.segments, self.pipeline.home.store(), schema);
-        Ok(Rows { schema, total: table.rows(), batches: Box::new(delivered.chain(waiting)) })
+        let mut waiting =
+            &table.segments[..if table.is_unsealed { table.loading } else { table.segments.len() }];
+        let mut held = Held { batches: Box::new(std::iter::empty()), last_load: 0, rows: None };
+        if table.delivered_rows > 0 {
+            held = self.delivered(id, table.finished_loads, table.delivered_rows, reporter)?;
+        }
+        // The sink may have taken loads that this state does not show as finished.
+        match held.last_load.saturating_sub(table.finished_loads) {
+            0 => {}
+            1 if table.loading > 0 => waiting = &waiting[table.loading..],
+            _ => waiting = &[],
+        }
+        if let Some(start) = waiting.iter().rposition(|own| own.replaces == Some(Replaced::All)) {
+            (waiting, held.batches, held.rows) =
+                (&waiting[start..], Box::new(std::iter::empty()), Some(0));
+        }
+        let total = held.rows.unwrap_or(table.delivered_rows)
+            + waiting.iter().map(|own| own.rows).sum::<u64>();
+        let waiting = read_segments(waiting, self.pipeline.home.store(), schema);
+        Ok(Rows { schema, total, batches: Box::new(held.batches.chain(waiting)) })
     }
 
     fn delivered<'r>(
@@ -87,7 +100,7 @@ impl<'a> Dataset<'a> {
         loads: u64,
         expected: u64,
         reporter: &'r Reporter,
-    ) -> Result<Batches<'r>> {
+    ) -> Result<Held<'r>> {
         let former = id.role().and_then(|role| self.state.destinations.get(&role));
         let destination = former.map_or("a sink", String::as_str);
         let now = id.role().and_then(|role| self.pipeline.destination(role));
@@ -99,9 +112,13 @@ impl<'a> Dataset<'a> {
             .fix("restore that sink, or run `skipprd sync --accept-new-sink` to move on")
         })?;
         let last = load_id(self.pipeline, &self.state, id, loads);
+        let held = sink.read(&last, schema_of(&self.state, id))?;
+        if held.rows.is_some() {
+            return Ok(held);
+        }
         let found = Rc::new(Cell::new(0));
         let counter = found.clone();
-        let batches = sink.read(&last, schema_of(&self.state, id))?.inspect(move |batch| {
+        let batches = held.batches.inspect(move |batch| {
             counter.set(counter.get() + batch.as_ref().map_or(0, |rows| rows.num_rows() as u64));
         });
         let compare = std::iter::once(()).filter_map(move |()| {
@@ -112,6 +129,6 @@ impl<'a> Dataset<'a> {
             }
             None
         });
-        Ok(Box::new(batches.chain(compare)))
+        Ok(Held { batches: Box::new(batches.chain(compare)), ..held })
     }
 }

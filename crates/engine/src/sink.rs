@@ -6,9 +6,10 @@ use arrow_array::RecordBatch;
 use skippr_error::{Context, Result};
 use skippr_formats::{arrow, parquet};
 use skippr_schema::Schema;
-use skippr_wal::{Segment, Store};
+use skippr_wal::{Replaced, Segment, Store};
 
 use crate::home::Home;
+use crate::modes::WriteMode;
 use crate::partition::{Partitioning, split};
 
 pub type Batches<'a> = Box<dyn Iterator<Item = Result<RecordBatch>> + 'a>;
@@ -26,17 +27,47 @@ pub trait Sink: Send + Sync {
         false
     }
 
+    /// Whether it can merge and replace rows, as well as append them.
+    fn can_change_rows(&self) -> bool {
+        false
+    }
+
     /// Reaches the sink without changing it, and says what it found.
     fn check(&self) -> Result<String>;
 
     /// Returns once all of the load is durable. Any part of it may be there from an earlier try.
-    fn deliver(&self, load: &Load) -> Result<()>;
+    fn deliver(&self, load: &Load) -> Result<Receipt>;
 
-    /// The rows of this state's loads of a namespace, through `last`, under `schema`.
-    fn read<'a>(&'a self, last: &LoadId, schema: &Schema) -> Result<Batches<'a>>;
+    /// A namespace's rows under `schema`: through `last`, if the sink can tell its loads apart.
+    fn read<'a>(&'a self, last: &LoadId, schema: &Schema) -> Result<Held<'a>>;
 
     /// Whether it holds loads that `pipeline` made with a state other than `state`.
     fn has_loads_of_another_state(&self, pipeline: &str, state: &str) -> Result<bool>;
+}
+
+#[derive(Default)]
+pub struct Receipt {
+    /// If there are any, the sink has taken nothing. The load comes again without these rows.
+    pub refusals: Vec<Refusal>,
+    /// Values in which a NUL became U+FFFD.
+    pub lost_nuls: u64,
+}
+
+/// A row that the sink cannot hold.
+pub struct Refusal {
+    /// Its segment's place in the load, and its own in the segment.
+    pub segment: usize,
+    pub row: usize,
+    pub cause: String,
+}
+
+/// What a sink has of a namespace at one moment.
+pub struct Held<'a> {
+    pub batches: Batches<'a>,
+    /// The last load that the rows include. The log may not know yet that it is finished.
+    pub last_load: u64,
+    /// Their count, from a sink where it need not be the log's.
+    pub rows: Option<u64>,
 }
 
 /// The same on every try of a load, and different for any other.
@@ -54,6 +85,7 @@ pub struct Load<'a> {
     /// May have grown since the segments were written, and between two tries.
     pub schema: &'a Schema,
     pub segments: &'a [Segment],
+    pub mode: WriteMode,
     pub(crate) partitioning: Option<&'a Partitioning>,
     pub(crate) home: &'a Home,
 }
@@ -67,6 +99,19 @@ impl Load<'_> {
     /// A segment's rows, with every column that has a type.
     pub fn batches(&self, segment: &Segment) -> Result<Batches<'static>> {
         read_segment(segment, self.home.store(), &self.columns())
+    }
+
+    /// The rows of all segments, in order.
+    pub fn all_batches(&self) -> Batches<'_> {
+        let batches_of = |segment| {
+            self.batches(segment).unwrap_or_else(|error| Box::new(std::iter::once(Err(error))))
+        };
+        Box::new(self.segments.iter().flat_map(batches_of))
+    }
+
+    /// The rows to delete, in one step with adding these.
+    pub fn replaces(&self) -> Option<&Replaced> {
+        self.segments.first()?.replaces.as_ref()
     }
 
     /// The schema of the batches.

@@ -15,6 +15,7 @@ use crate::deliver::{Backoff, Delivery, undelivered};
 use crate::draft::{Finished, Purpose, Tally};
 use crate::events::{Event, Reporter, SyncSummary};
 use crate::home::Writer;
+use crate::modes::{Replacing, WriteMode};
 use crate::pass::{Outcome, Pass};
 use crate::pipeline::Pipeline;
 use crate::review::{report_evolution, review};
@@ -141,6 +142,7 @@ impl<'a> Run<'a> {
             pipeline.home.claim_again(&mut self.writer)?;
         }
         pipeline.check_pins(self.writer.log.state())?;
+        pipeline.modes.check(&pipeline.name, self.writer.log.state())?;
         pipeline.home.tidy(&mut self.writer.log)?;
         self.delivery.begin(&mut self.writer.log)?;
         let read = Pass::open(pipeline, self.reporter, &options.stop, Purpose::Sync)
@@ -160,16 +162,18 @@ impl<'a> Run<'a> {
         if !renames.is_empty() {
             self.writer.log.commit(renames.into_iter().map(Change::Move).collect())?;
         }
+        let mut replacing = Replacing::default();
         loop {
             match pass.step(self.writer.log.state())? {
                 Outcome::Working => {}
                 Outcome::Drafted { finished, is_due } => {
-                    self.commit(finished)?;
+                    self.commit(finished, &mut replacing)?;
                     self.delivery.note_commit(is_due);
                     self.maintain()?;
                 }
                 Outcome::Failed(error) => self.fail(error),
-                Outcome::Ended { is_whole } if is_whole || !self.options.once => return Ok(()),
+                Outcome::Ended { is_whole: true } => return self.seal(replacing),
+                Outcome::Ended { .. } if !self.options.once => return Ok(()),
                 Outcome::Ended { .. } => {
                     return Err(Error::new(
                         ErrorKind::Retry,
@@ -183,9 +187,22 @@ impl<'a> Run<'a> {
         }
     }
 
+    /// A stream that was stopped has not been read to its end.
+    fn seal(&mut self, replacing: Replacing) -> Result<()> {
+        if self.failure.is_none() && !(self.is_stream && self.options.stop.is_requested()) {
+            return replacing.seal(self.pipeline, &mut self.writer.log);
+        }
+        if self.pipeline.modes.has(&WriteMode::Replace) {
+            self.reporter.warn(
+                "not all of the source was read, so the rows to be replaced stay as they were",
+            );
+        }
+        Ok(())
+    }
+
     /// The protocol's one critical step: segments, then the commit, then the acknowledgement.
-    fn commit(&mut self, finished: Finished) -> Result<()> {
-        let Finished { mut schemas, moves, written } = finished;
+    fn commit(&mut self, finished: Finished, replacing: &mut Replacing) -> Result<()> {
+        let Finished { mut schemas, moves, rewritten, written } = finished;
         match written.tally.breach.clone() {
             // A stream cannot be read again, so the offenders are kept as dead letters.
             Some(breach) if self.is_stream => self.fail(breach),
@@ -194,6 +211,7 @@ impl<'a> Run<'a> {
         }
         let (log, home) = (&mut self.writer.log, &self.pipeline.home);
         schemas.retain(|namespace, _| written.tally.rows.contains_key(namespace));
+        let deletions = replacing.before_rows(&schemas, rewritten, self.pipeline, log)?;
         let mut changes = Vec::new();
         let mut evolved = Vec::new();
         for (namespace, schema) in schemas {
@@ -205,6 +223,7 @@ impl<'a> Run<'a> {
                 evolved.push((namespace, old, schema));
             }
         }
+        changes.extend(deletions);
         for (table, part) in written.files {
             let file = File::open(&part.path).context(|| home.write_failure())?;
             let segment = log.put_segment(NamedTempFile::from_parts(file, part.path), part.rows)?;
@@ -312,7 +331,7 @@ impl<'a> Run<'a> {
 
     fn enforce_fail_on(&mut self) {
         let name = &self.pipeline.name;
-        if self.options.fail_on_dead_letters && !self.tally.dead_letters.is_empty() {
+        if self.options.fail_on_dead_letters && self.summary().dead_letters > 0 {
             let fix = format!("see them with `skipprd df -p {name} --deadletters`");
             self.fail(Error::data("there were dead letters, and --fail-on names them").fix(fix));
         }
@@ -336,15 +355,21 @@ impl<'a> Run<'a> {
     }
 
     fn summary(&self) -> SyncSummary {
+        let mut tally = self.tally.clone();
+        tally.add(self.delivery.tally.clone());
         SyncSummary {
             ok: self.failure.is_none(),
-            namespaces_synced: self.tally.rows.len(),
-            total_rows: self.tally.rows.values().sum(),
-            dead_letters: self.tally.dead_letters.values().sum(),
-            dead_letters_by_code: self.tally.dead_letters.clone(),
-            repairs: self.tally.repairs.values().sum(),
-            repairs_by_kind: self.tally.repairs.clone(),
-            guesses_by_kind: self.tally.guesses.clone(),
+            namespaces_synced: tally.rows.len(),
+            total_rows: tally
+                .rows
+                .values()
+                .sum::<u64>()
+                .saturating_sub(self.delivery.refused_rows()),
+            dead_letters: tally.dead_letters.values().sum(),
+            dead_letters_by_code: tally.dead_letters.clone(),
+            repairs: tally.repairs.values().sum(),
+            repairs_by_kind: tally.repairs.clone(),
+            guesses_by_kind: tally.guesses.clone(),
             siblings: self.siblings.clone(),
             undelivered_rows: undelivered(self.pipeline, self.writer.log.state())
                 .map(|(_, t)| t.rows_in_wal())

@@ -21,6 +21,10 @@ pub struct Columns {
     /// The schema without the fields that have no type yet.
     pub stored: Schema,
     pub arrow: SchemaRef,
+    /// Top-level columns that every row must have a value in.
+    pub required: Vec<String>,
+    /// Top-level columns whose misfits go to no sibling.
+    pub unsplit: Vec<String>,
 }
 
 impl Columns {
@@ -30,7 +34,7 @@ impl Columns {
             fields.push(Field::new(PLACEHOLDER, Type::Null));
         }
         let stored = Schema { fields };
-        Self { arrow: self::schema(&stored), stored }
+        Self { arrow: self::schema(&stored), stored, required: Vec::new(), unsplit: Vec::new() }
     }
 }
 

@@ -60,6 +60,8 @@ pub enum Reason {
     TooManyColumns(usize),
     TooManyNamespaces(usize),
     PinnedType { field: String, ty: String },
+    KeyType { field: String, ty: String },
+    NullKey { field: String },
     SchemaChange { field: String },
 }
 
@@ -80,7 +82,8 @@ impl Reason {
             Reason::TooDeep(_) => "too_deep",
             Reason::TooManyColumns(_) => "too_many_columns",
             Reason::TooManyNamespaces(_) => "too_many_namespaces",
-            Reason::PinnedType { .. } => "type_mismatch",
+            Reason::PinnedType { .. } | Reason::KeyType { .. } => "type_mismatch",
+            Reason::NullKey { .. } => "null_key",
             Reason::SchemaChange { .. } => "schema_change",
         }
     }
@@ -121,6 +124,12 @@ impl fmt::Display for Reason {
             ),
             Reason::PinnedType { field, ty } => {
                 write!(f, "the value of \"{field}\" does not fit its pinned type {ty}")
+            }
+            Reason::KeyType { field, ty } => {
+                write!(f, "the value of \"{field}\", which a merge goes by, is no {ty}")
+            }
+            Reason::NullKey { field } => {
+                write!(f, "the record has no value for its key \"{field}\"")
             }
             Reason::SchemaChange { field } => {
                 write!(

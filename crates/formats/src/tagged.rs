@@ -48,8 +48,10 @@ pub(crate) fn retag(json: &[u8], at: usize, ty: &Type, out: &mut Vec<u8>) -> Par
             Ok(end)
         }
         (_, first) => {
-            if *ty == Type::Binary && first == Some(&b'"') {
-                push_tag(Tag::BINARY, out);
+            if matches!(ty, Type::Binary | Type::Double)
+                && !matches!(first, Some(b'n' | b'{' | b'['))
+            {
+                push_tag(Tag::of(ty), out);
             }
             let end = skip_value(json, at, crate::options::DEEPEST)?;
             syntax::compact(&json[at..end], out);

@@ -55,6 +55,8 @@ pub struct Rules {
     pub numbers: Option<Reading>,
     /// The reading of cells that are dates, if a person has chosen it.
     pub dates: Option<Reading>,
+    /// Top-level columns that rows are matched or ordered by. They get no sibling.
+    pub unsplit: Vec<String>,
     pub max_columns: usize,
 }
 
@@ -117,7 +119,7 @@ impl Evolution<'_> {
             }
             let Some(values) = values else { continue };
             field.ty = self.type_of(field, &values, &path, depth);
-            if self.frozen {
+            if self.frozen || self.rules.unsplit.contains(&path) {
                 continue;
             }
             let own = kept_siblings.iter().filter(|s| s.sibling_of.as_ref() == Some(&field.name));

@@ -14,6 +14,6 @@ pub use log::{Durable, Log, random_id};
 pub use record::FORMAT_VERSION;
 pub use replay::read_state;
 pub use state::{
-    Change, Checkpoint, LastRun, Move, Namespace, Role, Segment, State, Table, TableId,
+    Change, Checkpoint, LastRun, Move, Namespace, Replaced, Role, Segment, State, Table, TableId,
 };
 pub use store::{LocalStore, Store};

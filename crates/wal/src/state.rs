@@ -40,6 +40,9 @@ pub struct Table {
     /// How many of the first segments make up the load that is planned but not finished.
     pub loading: usize,
     pub segments: Vec<Segment>,
+    /// The segments after the planned load replace all rows, and are not all there yet.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_unsealed: bool,
 }
 
 impl Table {
@@ -53,6 +56,15 @@ impl Table {
 
     pub fn rows(&self) -> u64 {
         self.delivered_rows + self.rows_in_wal()
+    }
+
+    /// How many of the first segments the next load has. A deletion can only start a load.
+    pub fn next_load(&self) -> usize {
+        match self.loading {
+            0 if self.is_unsealed || self.segments.is_empty() => 0,
+            0 => 1 + self.segments[1..].iter().take_while(|own| own.replaces.is_none()).count(),
+            planned => planned,
+        }
     }
 
     /// Whether a sink has, or may have, some of the rows.
@@ -94,6 +106,17 @@ pub struct Segment {
     pub name: String,
     pub rows: u64,
     pub bytes: u64,
+    /// Earlier rows that go when this segment is delivered.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub replaces: Option<Replaced>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Replaced {
+    All,
+    /// The rows that came from the inputs of these names.
+    Files(Vec<String>),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -163,6 +186,23 @@ pub enum Change {
         table: TableId,
         old: Vec<String>,
         new: Vec<Segment>,
+    },
+    /// Forgets the rows that no load has, and begins a generation that will replace all others.
+    StartOver {
+        table: TableId,
+        segment: Segment,
+    },
+    /// The generation is whole, and may be delivered.
+    Seal {
+        table: TableId,
+    },
+    /// Parts the rows of `old`, which a sink has refused, into `new` in its place and `segment` in `to`.
+    Withdraw {
+        table: TableId,
+        old: String,
+        new: Segment,
+        to: TableId,
+        segment: Segment,
     },
     /// Sends later loads elsewhere, or with no destination, nowhere.
     Bind {
@@ -236,6 +276,18 @@ impl State {
                 require(previous == from, "a position moved from where it did not stand")?;
             }
             Change::Replace { table, old, new } => self.table_mut(&table)?.replace(&old, new)?,
+            Change::StartOver { table, segment } => {
+                let table = self.table_mut(&table)?;
+                table.segments.splice(table.loading.., [segment]);
+                table.is_unsealed = true;
+            }
+            Change::Seal { table } => self.table_mut(&table)?.is_unsealed = false,
+            Change::Withdraw { table, old, new, to, segment } => {
+                let old = self.table_mut(&table)?.segments.iter_mut().find(|own| own.name == old);
+                let old = old.filter(|old| old.rows == new.rows + segment.rows);
+                *old.ok_or("a withdrawal lost or gained rows")? = new;
+                self.table_mut(&to)?.segments.push(segment);
+            }
             Change::Bind { role, destination } => self.bind(role, destination),
             Change::PlanLoad { table, segments } => {
                 let table = self.table_mut(&table)?;
@@ -246,6 +298,9 @@ impl State {
             Change::FinishLoad { table } => {
                 let table = self.table_mut(&table)?;
                 require(table.loading > 0, "a load finished that was not planned")?;
+                if table.segments[0].replaces == Some(Replaced::All) {
+                    table.delivered_rows = 0;
+                }
                 let delivered = table.segments.drain(..std::mem::take(&mut table.loading));
                 table.delivered_rows += delivered.map(|segment| segment.rows).sum::<u64>();
                 table.finished_loads += 1;

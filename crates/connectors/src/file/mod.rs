@@ -5,5 +5,6 @@ mod paths;
 mod sink;
 mod source;
 
+pub(crate) use paths::resolve;
 pub(crate) use sink::SinkConfig;
 pub(crate) use source::SourceConfig;

@@ -4,7 +4,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 
 /// `path` from the absolute `folder`, with `~`, `.` and `..` worked out. Links are not followed.
-pub(super) fn resolve(folder: &Path, path: &str) -> PathBuf {
+pub(crate) fn resolve(folder: &Path, path: &str) -> PathBuf {
     let from_home = path.strip_prefix("~/").and_then(|rest| Some(std::env::home_dir()?.join(rest)));
     let mut resolved = PathBuf::new();
     for component in from_home.unwrap_or_else(|| folder.join(path)).components() {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
-use skippr_engine::{Batches, Load, LoadId, Sink};
+use skippr_engine::{Batches, Held, Load, LoadId, Receipt, Sink};
 use skippr_error::{Context, Error, Result};
 use skippr_formats::output::{FileFormat, Formulas};
 use skippr_schema::Schema;
@@ -165,7 +165,7 @@ impl Sink for FileSink {
         Ok(format!("can write to {}", self.destination()))
     }
 
-    fn deliver(&self, load: &Load) -> Result<()> {
+    fn deliver(&self, load: &Load) -> Result<Receipt> {
         let (folder, LoadId { pipeline, state, sequence, .. }) =
             (self.folder_of(&load.id), &load.id);
         let (pipeline, ending, columns) =
@@ -184,10 +184,10 @@ impl Sink for FileSink {
                 })
             })?;
         }
-        Ok(())
+        Ok(Receipt::default())
     }
 
-    fn read<'a>(&'a self, last: &LoadId, schema: &Schema) -> Result<Batches<'a>> {
+    fn read<'a>(&'a self, last: &LoadId, schema: &Schema) -> Result<Held<'a>> {
         let (pipeline, schema) = (path_component(&last.pipeline), schema.clone());
         let own = |path: &PathBuf| {
             let file = load_file(path)?;
@@ -199,7 +199,8 @@ impl Sink for FileSink {
         let all: io::Result<Vec<PathBuf>> = files_in(&self.folder_of(last)).collect();
         let mut files: Vec<_> = all.context(|| self.unusable())?.iter().filter_map(own).collect();
         files.sort();
-        Ok(Box::new(files.into_iter().flat_map(move |(.., path)| self.read_file(&path, &schema))))
+        let batches = files.into_iter().flat_map(move |(.., path)| self.read_file(&path, &schema));
+        Ok(Held { batches: Box::new(batches), last_load: last.sequence, rows: None })
     }
 
     fn has_loads_of_another_state(&self, pipeline: &str, state: &str) -> Result<bool> {

@@ -18,6 +18,7 @@ use skippr_wal::{Move, State};
 
 use crate::intake::{Journal, Piece};
 use crate::pipeline::Pipeline;
+pub use lineage::SOURCE as LINEAGE_SOURCE;
 pub(crate) use lineage::is_lineage;
 use namespaces::Namespaces;
 use output::Output;
@@ -35,6 +36,7 @@ pub(crate) struct Draft<'a> {
     purpose: Purpose,
     namespaces: Namespaces<'a>,
     moves: BTreeMap<String, Move>,
+    pub rewritten: BTreeMap<String, Vec<String>>,
     bytes: u64,
     output: Output<'a>,
     journal: Journal,
@@ -46,6 +48,8 @@ pub(crate) struct Finished {
     /// Of the namespaces that had a record.
     pub schemas: BTreeMap<String, Schema>,
     pub moves: Vec<Move>,
+    /// Inputs whose earlier rows these replace, by namespace.
+    pub rewritten: BTreeMap<String, Vec<String>>,
     pub written: Written,
 }
 
@@ -56,6 +60,7 @@ impl<'a> Draft<'a> {
             purpose,
             namespaces: Namespaces::new(pipeline, purpose),
             moves: BTreeMap::new(),
+            rewritten: BTreeMap::new(),
             bytes: 0,
             output: Output::new(pipeline),
             journal: Journal::default(),
@@ -105,10 +110,13 @@ impl<'a> Draft<'a> {
             let shreds = self.namespaces.shred(&pieces, None);
             redone.write(&pieces, &shreds, &self.namespaces)?;
         }
-        let written = redone.finish_with(self.output, &self.namespaces)?;
+        let mut written = redone.finish_with(self.output, &self.namespaces)?;
+        written.tally.breach =
+            written.tally.breach.or_else(|| self.namespaces.unknown_merge_column());
         Ok(Finished {
             schemas: self.namespaces.into_schemas(),
             moves: self.moves.into_values().collect(),
+            rewritten: self.rewritten,
             written,
         })
     }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use rayon::prelude::*;
+use skippr_error::{Error, suggest};
 use skippr_formats::arrow::Columns;
 use skippr_formats::{Reason, Shred, observe, shred};
 use skippr_schema::{Field, Profile, Rules, Schema, Type, evolve, only_adds};
@@ -49,6 +50,23 @@ impl<'a> Namespaces<'a> {
 
     pub fn has_unsettled(&self) -> bool {
         self.growing.values().any(|own| !own.saved.is_settled())
+    }
+
+    /// A misspelt key would make every record of a first load a dead letter.
+    pub fn unknown_merge_column(&self) -> Option<Error> {
+        let mut first_loads =
+            self.growing.iter().filter(|(_, own)| !own.saved.is_settled() && own.seen.count > 0);
+        first_loads.find_map(|(namespace, own)| {
+            let names = || own.schema.fields.iter().map(|field| &field.name);
+            let unknown =
+                own.columns.unsplit.iter().find(|name| names().all(|known| known != *name))?;
+            Some(
+                Error::config(format!(
+                    "{namespace} has no top-level column \"{unknown}\" to merge by"
+                ))
+                .fix(suggest(unknown, names())),
+            )
+        })
     }
 
     /// Of the namespaces that had a record.
@@ -140,7 +158,7 @@ impl<'a> Namespaces<'a> {
             self.chunks += 1;
         }
         let mut widened = false;
-        for own in self.growing.values_mut().filter(|own| own.has_news) {
+        for (name, own) in self.growing.iter_mut().filter(|(_, own)| own.has_news) {
             let mut schema = evolve(&own.saved, &own.seen, &own.rules);
             schema.fields.extend(own.lineage.iter().cloned());
             own.has_news = false;
@@ -148,6 +166,7 @@ impl<'a> Namespaces<'a> {
                 widened |= !only_adds(&own.schema, &schema);
                 (own.columns, own.schema) = (Columns::of(&schema), schema);
             }
+            (own.columns.required, own.columns.unsplit) = self.pipeline.merge_columns(name);
         }
         widened
     }

@@ -29,7 +29,7 @@ pub(crate) struct Tally {
     pub guesses: BTreeMap<&'static str, u64>,
     /// The place and the reason of the first dead letter.
     pub first_dead_letter: Option<String>,
-    /// The first record that breaks `on_schema_change: fail`.
+    /// Why these rows must not be committed, such as a record that breaks `on_schema_change: fail`.
     pub breach: Option<Error>,
 }
 

@@ -16,9 +16,10 @@ use skippr_error::{Context, Error, Result};
 use skippr_formats::{Chunk, ChunkReader, Content, Guess, ReadError, Unpacker};
 use skippr_wal::Move;
 
-pub(crate) use progress::{Pending, is_partly_loaded, pending, renames};
+pub(crate) use progress::{Pending, is_partly_loaded, is_replaced, pending, renames};
 pub(crate) use replay::Journal;
 
+use crate::modes::Modes;
 use crate::pipeline::Pipeline;
 use crate::source::{Opener, Source, Stream};
 use crate::sync::Stop;
@@ -51,6 +52,8 @@ pub(crate) struct Window {
     pub moves: Vec<Move>,
     pub warnings: Vec<String>,
     pub guesses: Vec<Guess>,
+    /// Inputs whose earlier rows go once the moves are committed.
+    pub rewritten: Vec<Arc<Input>>,
     /// Inputs that could not be read, by key.
     pub failures: Vec<(String, Error)>,
     /// An input failed after earlier windows had some of it. They must not be committed.
@@ -93,6 +96,7 @@ impl Intake {
                 .min(pipeline.buffer_bytes())
                 .min(pipeline.first_load_bytes()),
             namespace: pipeline.name.clone(),
+            modes: pipeline.modes.clone(),
             byte_weight: 1.0,
             source: pipeline.source.clone(),
             unpacker: pipeline.unpacker(),
@@ -133,6 +137,7 @@ struct Filler {
     weight: u64,
     window_bytes: u64,
     namespace: String,
+    modes: Modes,
     /// What a byte that is read counts towards progress: less inside an archive.
     byte_weight: f64,
     source: Arc<dyn Source>,

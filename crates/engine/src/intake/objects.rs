@@ -10,8 +10,9 @@ use skippr_error::Error;
 use skippr_formats::{ChunkReader, Content, Opened, Position, Raw, ReadError, Resumed, Step, Text};
 use skippr_wal::{Checkpoint, Move};
 
-use super::progress::{Pending, Progress, ending_warning, pending};
+use super::progress::{Pending, Progress, ending_warning, is_replaced, pending};
 use super::{Abandoned, Filler, Input, archive, unreadable};
+use crate::modes::WriteMode;
 use crate::source::Object;
 
 enum Interrupted {
@@ -44,6 +45,8 @@ struct Reading<'a> {
     filler: &'a mut Filler,
     bytes_read: Arc<AtomicU64>,
     bytes_reported: u64,
+    /// Its earlier rows are to go, which its first move brings about.
+    is_rewritten: bool,
     has_pieces: bool,
     has_sent_pieces: bool,
 }
@@ -60,6 +63,7 @@ impl<'a> Reading<'a> {
             filler,
             bytes_read,
             bytes_reported: 0,
+            is_rewritten: false,
             has_pieces: false,
             has_sent_pieces: false,
         }
@@ -96,6 +100,11 @@ impl<'a> Reading<'a> {
         }
         if reader.has_missed_its_records() {
             self.filler.window.warnings.extend(reader.take_guesses().map(|guess| guess.warning));
+            if *self.filler.modes.of(&self.input.namespace) == WriteMode::Replace {
+                let (cause, fix) =
+                    ("record_path matches nothing in it".into(), "correct record_path".into());
+                return Err(self.unreadable(ReadError::Refused { cause, fix }));
+            }
             return Ok(false);
         }
         self.filler.window.guesses.extend(reader.take_guesses().filter(|_| self.has_pieces));
@@ -112,11 +121,13 @@ impl<'a> Reading<'a> {
         file: Arc<File>,
         failed: &HashSet<String>,
     ) -> Result<bool, Interrupted> {
-        let Filler { source, unpacker, window, .. } = &mut *self.filler;
+        let Filler { source, unpacker, window, namespace, modes, .. } = &mut *self.filler;
         let members = archive::members(&self.pending.object, &file, &**source, unpacker);
         let members =
             members.map_err(|error| Interrupted::Failed(unreadable(&self.input.name, error)))?;
-        let new = pending(&members, &self.pending.members, failed, |warning| {
+        let is_always_read =
+            |member: &Object| is_replaced(member, namespace, modes, &self.pending.members);
+        let new = pending(&members, &self.pending.members, failed, is_always_read, |warning| {
             window.warnings.push(warning)
         });
         let new = new.map_err(Interrupted::Failed)?;
@@ -138,9 +149,17 @@ impl<'a> Reading<'a> {
 
     fn at_checkpoint(&mut self, content: Content) -> Result<ChunkReader, ReadError> {
         let (mut reader, key) = (self.reader(content), &self.input.name);
-        let Some(position) = &self.pending.position else { return Ok(reader) };
+        let mode = self.filler.modes.of(&self.input.namespace);
+        let Some(position) = self.pending.position.as_ref().filter(|_| *mode != WriteMode::Replace)
+        else {
+            return Ok(reader);
+        };
         let warning = match reader.resume(position)? {
             Resumed::After => return Ok(reader),
+            _ if *mode == WriteMode::ReplaceFile => {
+                self.is_rewritten = true;
+                return Ok(self.reader(self.open()?.content()?));
+            }
             Resumed::AtGrownRow => format!(
                 "the last row of {key} has grown since it was loaded, so it lands again, whole"
             ),
@@ -166,6 +185,10 @@ impl<'a> Reading<'a> {
         let to = Checkpoint::new(&progress).map_err(Interrupted::Failed)?;
         let from = self.pending.checkpoint.replace(to.clone());
         self.filler.window.moves.push(Move { key: key.clone(), from, to: Some(to) });
+        self.filler
+            .window
+            .rewritten
+            .extend(std::mem::take(&mut self.is_rewritten).then(|| self.input.clone()));
         // Formats that are read from their end bypass the count.
         let read =
             if is_done { *bytes } else { self.bytes_read.load(Ordering::Relaxed).min(*bytes) };
@@ -180,6 +203,7 @@ impl<'a> Reading<'a> {
         let (window, key) = (&mut self.filler.window, &self.input.name);
         while window.pieces.pop_if(|piece| Arc::ptr_eq(&piece.input, &self.input)).is_some() {}
         while window.moves.pop_if(|moved| moved.key == *key).is_some() {}
+        window.rewritten.retain(|input| !Arc::ptr_eq(input, &self.input));
         window.failures.push((key.clone(), error));
         window.spoils_earlier = self.has_sent_pieces;
         if self.has_sent_pieces { self.filler.send() } else { Ok(()) }

@@ -8,6 +8,7 @@ use skippr_formats::{Ending, Position};
 use skippr_wal::{Checkpoint, Move};
 
 use super::archive::SEPARATOR;
+use crate::modes::{Modes, WriteMode};
 use crate::source::Object;
 
 pub(super) type Checkpoints = BTreeMap<String, Checkpoint>;
@@ -44,7 +45,12 @@ fn family<'a>(
 /// Moves the checkpoints of renamed objects to their new keys, as log rotation needs.
 ///
 /// This only says where to look: the hash still decides whether the content is the same.
-pub(crate) fn renames(objects: &[Object], checkpoints: &Checkpoints) -> Result<Vec<Move>> {
+/// With `goes_by_name`, a key that is still there keeps its checkpoint: its file was saved anew.
+pub(crate) fn renames(
+    objects: &[Object],
+    checkpoints: &Checkpoints,
+    goes_by_name: bool,
+) -> Result<Vec<Move>> {
     let mut keys = HashMap::new();
     for (key, checkpoint) in checkpoints {
         keys.extend(checkpoint.read::<Progress>()?.identity.map(|identity| (identity, key)));
@@ -54,7 +60,10 @@ pub(crate) fn renames(objects: &[Object], checkpoints: &Checkpoints) -> Result<V
     let mut targets: BTreeMap<String, Option<&Checkpoint>> = BTreeMap::new();
     for object in objects {
         let former = object.identity.as_ref().and_then(|identity| keys.get(identity));
-        if let Some(&former) = former.filter(|&key| present.get(key) != Some(&&object.identity)) {
+        let has_left = |key: &&&String| {
+            present.get(*key).is_none_or(|own| **own != object.identity && !goes_by_name)
+        };
+        if let Some(&former) = former.filter(has_left) {
             for (key, checkpoint) in family(former, checkpoints) {
                 targets.insert(format!("{}{}", object.key, &key[former.len()..]), Some(checkpoint));
                 targets.entry(key.clone()).or_default();
@@ -69,18 +78,22 @@ pub(crate) fn renames(objects: &[Object], checkpoints: &Checkpoints) -> Result<V
     Ok(targets.into_iter().map(moved).collect())
 }
 
-/// The objects to read. `warn` hears of unchanged ones that still end in mid-record.
+/// The objects to read: those that have changed, and those that `is_always_read` picks.
+/// `warn` hears of unchanged ones that still end in mid-record.
 pub(crate) fn pending(
     objects: &[Object],
     checkpoints: &Checkpoints,
     failed: &HashSet<String>,
+    is_always_read: impl Fn(&Object) -> bool,
     mut warn: impl FnMut(String),
 ) -> Result<Vec<Pending>> {
     let mut pending = Vec::new();
     for object in objects.iter().filter(|object| !failed.contains(&object.key)) {
         let checkpoint = checkpoints.get(&object.key);
         match checkpoint.map(Checkpoint::read::<Progress>).transpose()? {
-            Some(saved) if saved.version.as_ref() == Some(&object.version) => {
+            Some(saved)
+                if saved.version.as_ref() == Some(&object.version) && !is_always_read(object) =>
+            {
                 ending_warning(&object.key, saved.position.ending).into_iter().for_each(&mut warn);
             }
             saved => pending.push(Pending {
@@ -95,6 +108,17 @@ pub(crate) fn pending(
         }
     }
     Ok(pending)
+}
+
+/// Whether `replace` needs the object read whole. An archive may hold a member that it does.
+pub(crate) fn is_replaced(
+    object: &Object,
+    pipeline: &str,
+    modes: &Modes,
+    checkpoints: &Checkpoints,
+) -> bool {
+    *modes.of(object.namespace.as_deref().unwrap_or(pipeline)) == WriteMode::Replace
+        || (modes.has(&WriteMode::Replace) && family(&object.key, checkpoints).nth(1).is_some())
 }
 
 /// Whether a commit holds the start of the object but not its end.

@@ -9,8 +9,8 @@ use arrow_array::cast::AsArray;
 use arrow_array::types::Int64Type;
 use skippr_config::{LimitOptions, PipelineOptions};
 use skippr_engine::{
-    Batches, Dataset, Feed, Home, Listing, Load, LoadId, Object, Pipeline, Reporter, Sink, Source,
-    SyncOptions, sync,
+    Dataset, Feed, Held, Home, Listing, Load, LoadId, Object, Pipeline, Receipt, Reporter, Sink,
+    Source, SyncOptions, sync,
 };
 use skippr_error::{Context, Result};
 use skippr_formats::{ReadOptions, Text};
@@ -88,7 +88,7 @@ impl Sink for Shelf {
         Ok(self.destination())
     }
 
-    fn deliver(&self, load: &Load) -> Result<()> {
+    fn deliver(&self, load: &Load) -> Result<Receipt> {
         for (part, segment) in load.segments.iter().enumerate() {
             let batches = load.batches(segment)?.collect::<Result<_>>()?;
             let mut parts = self.parts.lock().unwrap();
@@ -97,13 +97,14 @@ impl Sink for Shelf {
                 self.faults.step(put).context(|| "cannot write to the shelf")?;
             }
         }
-        Ok(())
+        Ok(Receipt::default())
     }
 
-    fn read<'a>(&'a self, last: &LoadId, _: &Schema) -> Result<Batches<'a>> {
+    fn read<'a>(&'a self, last: &LoadId, _: &Schema) -> Result<Held<'a>> {
         let mut parts = self.parts.lock().unwrap().clone();
         parts.retain(|(id, ..)| id.sequence <= last.sequence);
-        Ok(Box::new(parts.into_iter().flat_map(|(.., batches)| batches).map(Ok)))
+        let batches = Box::new(parts.into_iter().flat_map(|(.., batches)| batches).map(Ok));
+        Ok(Held { batches, last_load: last.sequence, rows: None })
     }
 
     fn has_loads_of_another_state(&self, _: &str, state: &str) -> Result<bool> {

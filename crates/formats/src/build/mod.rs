@@ -37,13 +37,17 @@ pub fn build(
     limits: &Limits,
 ) -> Result<Built, ArrowError> {
     let text = shred.text(text);
-    let mut builder = Builder { text, nodes: &shred.nodes, contract, limits, refusals: Vec::new() };
+    let mut builder =
+        Builder { text, nodes: &shred.nodes, columns, contract, limits, refusals: Vec::new() };
     let fields = &columns.stored.fields;
     let mut records = Cow::Borrowed(&shred.nodes[ROOT].cells[..]);
     let mut rejects = shred.rejects.clone();
     builder.refuse_unknown_keys(fields);
     loop {
         let arrays = builder.fields(fields, &columns.arrow.fields, &records, &[ROOT])?;
+        if builder.refusals.is_empty() {
+            builder.refuse_missing_keys(&arrays, &records);
+        }
         let mut refusals = std::mem::take(&mut builder.refusals);
         if refusals.is_empty() {
             rejects.sort_by_key(|reject| reject.range.start);
@@ -65,6 +69,7 @@ pub fn build(
 struct Builder<'a> {
     text: &'a [u8],
     nodes: &'a [Node],
+    columns: &'a Columns,
     contract: bool,
     limits: &'a Limits,
     /// Positions of values that no column takes. Their records are left out of the next attempt.

@@ -4,6 +4,8 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use ahash::AHashSet;
+use arrow_array::ArrayRef;
+use arrow_buffer::NullBuffer;
 use skippr_schema::{Field, Key, Origin, Shape, Type};
 
 use super::{Builder, Items, Members};
@@ -73,7 +75,11 @@ impl<'a> Builder<'a> {
             let cell = std::mem::replace(&mut cells.to_mut()[at], Cell::ABSENT);
             let shape =
                 cell.shape(self.text, &mut scratch).map(|shape| shape.read_as(field.reading));
-            if field.pinned {
+            let is_top = std::ptr::eq(fields, &self.columns.stored.fields[..]);
+            if is_top && self.columns.unsplit.contains(&field.name) {
+                let (field, ty) = (field.name.clone(), field.ty.to_string());
+                self.refusals.push((cell.start, Reason::KeyType { field, ty }));
+            } else if field.pinned {
                 let (field, ty) = (field.name.clone(), field.ty.to_string());
                 self.refusals.push((cell.start, Reason::PinnedType { field, ty }));
             } else if let Some(sibling) = sibling_for(shape, &siblings, fields) {
@@ -92,6 +98,22 @@ impl<'a> Builder<'a> {
             let node = &self.nodes[id];
             for cell in node.cells.iter().filter(|cell| !cell.is_null()) {
                 self.refusals.push((cell.start, self.no_column(&node.key.text)));
+            }
+        }
+    }
+
+    /// `arrays` are the top-level columns of `records`.
+    pub(super) fn refuse_missing_keys(&mut self, arrays: &[ArrayRef], records: &[Cell]) {
+        for name in &self.columns.required {
+            let array = self.columns.arrow.index_of(name).ok().map(|index| &arrays[index]);
+            let nulls = array.map_or_else(
+                || Some(NullBuffer::new_null(records.len())),
+                |own| own.logical_nulls(),
+            );
+            for (record, _) in
+                records.iter().zip(nulls.iter().flatten()).filter(|(_, is_valid)| !is_valid)
+            {
+                self.refusals.push((record.start, Reason::NullKey { field: name.clone() }));
             }
         }
     }

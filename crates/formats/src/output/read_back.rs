@@ -31,8 +31,11 @@ pub fn read_json_lines(
     written: &Schema,
     schema: &Schema,
 ) -> impl Iterator<Item = io::Result<RecordBatch>> + use<> {
-    let needs_tags =
-        |field: &Field| field.ty.contains(|ty| matches!(ty, Type::Map(..) | Type::Binary));
+    // A warehouse may spell a large double inside JSON as a whole number.
+    let needs_tags = |field: &Field| {
+        field.ty != Type::Double
+            && field.ty.contains(|ty| matches!(ty, Type::Map(..) | Type::Binary | Type::Double))
+    };
     let content = match written.fields.iter().any(needs_tags) {
         true => tagged(JsonLines { text: BufReader::new(text), schema: written.clone() }),
         false => Content { text, is_typed: false },

@@ -77,6 +77,7 @@ fn decode_with(
         infer_cell_types: options.infer_types.unwrap_or(true),
         numbers: None,
         dates: None,
+        unsplit: Vec::new(),
         max_columns: LIMITS.columns,
     };
     let mut decoded = Decoded {

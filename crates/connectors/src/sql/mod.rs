@@ -1,0 +1,122 @@
+//! What all SQL sinks share: plan the DDL, stage, and commit along with the load's id.
+//!
+//! A warehouse adds its dialect, as a [`Warehouse`], and its bulk loader, as a [`Session`].
+
+mod ledger;
+mod plan;
+mod probe;
+mod sink;
+mod write;
+
+use skippr_engine::Batches;
+use skippr_error::Result;
+use skippr_schema::{Field, Schema, Type};
+
+pub(crate) use sink::SqlSink;
+
+pub(crate) trait Warehouse: Send + Sync {
+    /// Says where the rows go, without credentials.
+    fn destination(&self) -> String;
+
+    /// The schema that the tables are in.
+    fn schema(&self) -> &str;
+
+    fn connect(&self) -> Result<Box<dyn Session>>;
+
+    /// The name that stands for one of ours. Different names must stay different.
+    fn identifier(&self, name: &str) -> String;
+
+    /// A type that holds every value of `ty`, spelled as [`Session::columns`] spells it.
+    fn column_type(&self, ty: &Type) -> String;
+}
+
+/// One connection. An error of the kind `Data` says that some row's value was refused.
+pub(crate) trait Session {
+    /// Runs one statement, with `$1` and so on standing for `texts`. Its columns must be text.
+    fn run(&mut self, sql: &str, texts: &[&str]) -> Result<Vec<Vec<String>>>;
+
+    /// Starts a transaction, once no other that names `lock` is open.
+    fn begin(&mut self, lock: &str) -> Result<()>;
+
+    /// Starts a transaction that only reads, and sees no commit that comes later.
+    fn begin_snapshot(&mut self) -> Result<()>;
+
+    /// `None` if there is no such table.
+    fn columns(&mut self, table: &Table) -> Result<Option<Vec<Column>>>;
+
+    fn has_schema(&mut self, schema: &str) -> Result<bool>;
+
+    /// Fails unless this user can create and fill tables in `schema`.
+    fn check_privileges(&mut self, schema: &str) -> Result<()>;
+
+    /// Loads batches whose arrays are `columns`, into a table that has their own types.
+    /// Returns the count of values that lost a NUL.
+    fn copy(&mut self, table: &str, columns: &[Mapped], rows: Batches) -> Result<u64>;
+
+    /// Streams these columns of a table as rows of `schema`.
+    fn select(
+        self: Box<Self>,
+        table: &Table,
+        columns: &[Mapped],
+        schema: &Schema,
+    ) -> Result<Batches<'static>>;
+}
+
+pub(crate) struct Table {
+    pub schema: String,
+    pub name: String,
+}
+
+impl Table {
+    pub fn quoted(&self) -> String {
+        format!("{}.{}", quote(&self.schema), quote(&self.name))
+    }
+}
+
+impl std::fmt::Display for Table {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}.{}", self.schema, self.name)
+    }
+}
+
+/// A column as the warehouse has it.
+pub(crate) struct Column {
+    pub name: String,
+    pub ty: String,
+    /// It takes no null, and has no default.
+    pub is_required: bool,
+}
+
+/// One of our columns on its way into a table.
+#[derive(Clone)]
+pub(crate) struct Mapped {
+    pub field: Field,
+    pub name: String,
+    /// The warehouse's type for the field's.
+    pub ty: String,
+    /// The column's type in a table that someone else made, where that is another.
+    pub foreign_type: Option<String>,
+}
+
+impl Mapped {
+    pub fn new(field: &Field, warehouse: &dyn Warehouse) -> Self {
+        let (name, ty) = (warehouse.identifier(&field.name), warehouse.column_type(&field.ty));
+        Self { field: field.clone(), name, ty, foreign_type: None }
+    }
+
+    pub fn quoted(&self) -> String {
+        quote(&self.name)
+    }
+
+    pub fn definition(&self) -> String {
+        format!("{} {}", self.quoted(), self.ty)
+    }
+}
+
+pub(crate) fn quote(name: &str) -> String {
+    format!("\"{}\"", name.replace('"', "\"\""))
+}
+
+pub(crate) fn list<T>(items: impl IntoIterator<Item = T>, spell: impl Fn(T) -> String) -> String {
+    items.into_iter().map(spell).collect::<Vec<_>>().join(", ")
+}

@@ -1,0 +1,105 @@
+//! Brings a table in line with a load's columns.
+
+use skippr_engine::WriteMode;
+use skippr_error::{Error, ErrorKind, Result};
+use skippr_schema::{Field, Schema, Type};
+
+use super::{Column, Mapped, Session, Table, Warehouse, list};
+
+pub(super) struct Plan {
+    pub table: Table,
+    pub columns: Vec<Mapped>,
+    /// A new table is created along with its first rows, so that nobody sees it empty.
+    is_new: bool,
+}
+
+/// The fields that have a type. Rows with none still need a column to exist.
+pub(super) fn mapped(schema: &Schema, warehouse: &dyn Warehouse) -> Vec<Mapped> {
+    let typed = schema.fields.iter().filter(|field| field.ty != Type::Null);
+    let mut columns: Vec<Mapped> = typed.map(|field| Mapped::new(field, warehouse)).collect();
+    if columns.is_empty() {
+        columns.push(Mapped::new(&Field::new("_skippr_empty", Type::Boolean), warehouse));
+    }
+    columns
+}
+
+impl Plan {
+    /// Adds columns in a transaction of their own, since that locks readers out.
+    pub fn make(session: &mut dyn Session, table: Table, mut columns: Vec<Mapped>) -> Result<Self> {
+        let Some(existing) = session.columns(&table)? else {
+            return Ok(Self { table, columns, is_new: true });
+        };
+        let is_ours = |own: &Column| columns.iter().any(|column| column.name == own.name);
+        if let Some(Column { name, .. }) =
+            existing.iter().find(|own| own.is_required && !is_ours(own))
+        {
+            return Err(Error::config(format!("cannot load into {table}"))
+                .cause(format!("its column \"{name}\" takes no null, and the rows have no such field"))
+                .fix("give that column a default, or fill it with inject_fields or rename_fields and reset"));
+        }
+        let mut missing = Vec::new();
+        for column in &mut columns {
+            match existing.iter().find(|own| own.name == column.name) {
+                None => missing.push(column.definition()),
+                Some(own) if own.ty == column.ty => {}
+                Some(own) => column.foreign_type = Some(convertible(session, &table, column, own)?),
+            }
+        }
+        if !missing.is_empty() {
+            let additions = list(missing, |column| format!("ADD COLUMN IF NOT EXISTS {column}"));
+            session
+                .run(&format!("ALTER TABLE {} {additions}", table.quoted()), &[])
+                .map_err(not_about_a_value)?;
+        }
+        Ok(Self { table, columns, is_new: false })
+    }
+
+    pub fn create_table(&self, session: &mut dyn Session, mode: &WriteMode) -> Result<()> {
+        if self.is_new {
+            let key = match mode {
+                WriteMode::Merge { primary_key, .. } => self.named(primary_key),
+                _ => Vec::new(),
+            };
+            let key =
+                (!key.is_empty()).then(|| format!("PRIMARY KEY ({})", list(key, Mapped::quoted)));
+            let parts = list(self.columns.iter().map(Mapped::definition).chain(key), |part| part);
+            session
+                .run(&format!("CREATE TABLE {} ({parts})", self.table.quoted()), &[])
+                .map_err(not_about_a_value)?;
+        }
+        Ok(())
+    }
+
+    /// The columns of those of these fields that have one.
+    pub fn named(&self, fields: &[String]) -> Vec<&Mapped> {
+        fields
+            .iter()
+            .filter_map(|name| self.columns.iter().find(|own| own.field.name == *name))
+            .collect()
+    }
+}
+
+/// Their type, if values convert to it and back. Whether each comes back the same is checked per row.
+fn convertible(
+    session: &mut dyn Session,
+    table: &Table,
+    ours: &Mapped,
+    theirs: &Column,
+) -> Result<String> {
+    let (name, ty) = (&theirs.name, &theirs.ty);
+    match session.run(
+        &format!("SELECT CAST(CAST(CAST(CAST(NULL AS {0}) AS {ty}) AS {0}) AS text)", ours.ty),
+        &[],
+    ) {
+        Ok(_) => Ok(ty.clone()),
+        Err(error) if error.kind == ErrorKind::Retry => Err(error),
+        Err(_) => Err(Error::config(format!("cannot load into {table}"))
+            .cause(format!("its column \"{name}\" is {ty}, and the rows have {} there", ours.ty))
+            .fix("change that column's type; or pin the field's type under `columns:` and reset")),
+    }
+}
+
+/// A limit of the table must not be taken for a fault of some row.
+fn not_about_a_value(error: Error) -> Error {
+    if error.kind == ErrorKind::Data { Error { kind: ErrorKind::Config, ..error } } else { error }
+}

@@ -1,0 +1,126 @@
+//! A warehouse as a sink: each load is one transaction.
+
+use std::time::Duration;
+
+use skippr_engine::{Held, Load, LoadId, Receipt, Sink};
+use skippr_error::{ErrorKind, Result};
+use skippr_schema::Schema;
+use skippr_schema::names::stem;
+
+use super::ledger::Ledger;
+use super::plan::{Plan, mapped};
+use super::write::Writer;
+use super::{Session, Table, Warehouse, probe};
+
+/// After a connection is lost in mid-load. A longer outage is the engine's to wait out.
+const PAUSES_MS: [u64; 5] = [100, 500, 1000, 2000, 4000];
+
+pub(crate) struct SqlSink<W>(pub W);
+
+impl<W: Warehouse> SqlSink<W> {
+    fn table(&self, id: &LoadId) -> Table {
+        Table { schema: self.0.schema().into(), name: self.0.identifier(&stem(&id.namespace)) }
+    }
+
+    fn ledger(&self) -> Ledger {
+        Ledger::in_schema(self.0.schema())
+    }
+
+    fn try_to_deliver(&self, session: &mut dyn Session, load: &Load) -> Result<Receipt> {
+        let ledger = self.ledger();
+        ledger.create(session)?;
+        let plan = Plan::make(session, self.table(&load.id), mapped(&load.columns(), &self.0))?;
+        let writer = Writer { warehouse: &self.0, plan: &plan, load };
+        // The lock also waits out the transaction of a writer that was killed while it committed.
+        let is_new = |session: &mut dyn Session| {
+            session.begin(&plan.table.quoted())?;
+            ledger.last_load(session, &load.id, &plan.table).map(|last| last < load.id.sequence)
+        };
+        if !is_new(session)? {
+            return Ok(Receipt::default());
+        }
+        writer.prepare(session)?;
+        let lost_nuls = match writer.write(session, load.all_batches()) {
+            Err(error) if error.kind == ErrorKind::Data => {
+                session.run("ROLLBACK", &[])?;
+                if !is_new(session)? {
+                    return Ok(Receipt::default());
+                }
+                let refusals = probe::refusals(&writer, session)?;
+                return if refusals.is_empty() {
+                    Err(error)
+                } else {
+                    Ok(Receipt { refusals, lost_nuls: 0 })
+                };
+            }
+            written => written?,
+        };
+        ledger.record(session, &load.id, &plan.table)?;
+        session.run("COMMIT", &[]).map(|_| Receipt { lost_nuls, refusals: Vec::new() })
+    }
+}
+
+impl<W: Warehouse> Sink for SqlSink<W> {
+    fn destination(&self) -> String {
+        self.0.destination()
+    }
+
+    fn can_change_rows(&self) -> bool {
+        true
+    }
+
+    fn check(&self) -> Result<String> {
+        self.0.connect()?.check_privileges(self.0.schema())?;
+        Ok(format!("can create tables in {}", self.destination()))
+    }
+
+    fn deliver(&self, load: &Load) -> Result<Receipt> {
+        let mut delivered = self.try_to_deliver(&mut *self.0.connect()?, load);
+        for pause in PAUSES_MS {
+            let Some(error) =
+                delivered.as_ref().err().filter(|error| error.kind == ErrorKind::Retry)
+            else {
+                break;
+            };
+            log::warn!("{}; trying again", error.summary());
+            std::thread::sleep(Duration::from_millis(pause));
+            delivered =
+                self.0.connect().and_then(|mut session| self.try_to_deliver(&mut *session, load));
+        }
+        delivered
+    }
+
+    fn read<'a>(&'a self, last: &LoadId, schema: &Schema) -> Result<Held<'a>> {
+        let (mut session, table, ledger) = (self.0.connect()?, self.table(last), self.ledger());
+        session.begin_snapshot()?;
+        let last_load = if ledger.exists(&mut *session)? {
+            ledger.last_load(&mut *session, last, &table)?
+        } else {
+            0
+        };
+        let Some(existing) = session.columns(&table)? else {
+            return Ok(Held { batches: Box::new(std::iter::empty()), last_load, rows: Some(0) });
+        };
+        let count =
+            session.run(&format!("SELECT CAST(count(*) AS text) FROM {}", table.quoted()), &[])?;
+        let rows = count.into_iter().flatten().next().and_then(|count| count.parse().ok());
+        let mut columns = mapped(schema, &self.0);
+        columns.retain(|column| existing.iter().any(|own| own.name == column.name));
+        Ok(Held { batches: session.select(&table, &columns, schema)?, last_load, rows })
+    }
+
+    fn has_loads_of_another_state(&self, pipeline: &str, state: &str) -> Result<bool> {
+        let (session, ledger) = (&mut *self.0.connect()?, self.ledger());
+        if !ledger.exists(session)? {
+            return Ok(false);
+        }
+        // A table that was dropped or emptied holds them no more.
+        for table in ledger.tables_of_other_states(session, pipeline, state)? {
+            let any_row = format!("SELECT 'row' FROM {} LIMIT 1", table.quoted());
+            if session.columns(&table)?.is_some() && !session.run(&any_row, &[])?.is_empty() {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+}

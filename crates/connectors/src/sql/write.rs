@@ -1,0 +1,185 @@
+//! The statements that put rows into a table, in each write mode.
+
+use std::sync::Arc;
+
+use arrow_array::{ArrayRef, Int64Array, RecordBatch, new_null_array};
+use skippr_engine::{Batches, LINEAGE_SOURCE, Load, WriteMode};
+use skippr_error::{Error, Result};
+use skippr_schema::{Field, Type};
+use skippr_wal::Replaced;
+
+use super::plan::Plan;
+use super::{Mapped, Session, Warehouse, list};
+
+const STAGE: &str = "_skippr_stage";
+const WINNERS: &str = "_skippr_winners";
+/// A row's place in the log. No field can have this name.
+const PLACE: &str = "_skippr_place";
+
+pub(super) struct Writer<'a> {
+    pub warehouse: &'a dyn Warehouse,
+    pub plan: &'a Plan,
+    pub load: &'a Load<'a>,
+}
+
+impl Writer<'_> {
+    /// Creates the table if need be, and deletes what the load replaces.
+    ///
+    /// Deleting in the load's transaction shows readers the old rows until the commit, and leaves
+    /// views and grants as they are.
+    pub fn prepare(&self, session: &mut dyn Session) -> Result<()> {
+        self.plan.create_table(session, &self.load.mode)?;
+        let delete = format!("DELETE FROM {}", self.plan.table.quoted());
+        match (self.load.replaces(), &self.plan.named(&[LINEAGE_SOURCE.into()])[..]) {
+            (Some(Replaced::All), _) => session.run(&delete, &[]).map(drop),
+            (Some(Replaced::Files(names)), [source]) => names.chunks(1000).try_for_each(|names| {
+                let marks = list(1..=names.len(), |number| format!("${number}"));
+                let names: Vec<&str> = names.iter().map(String::as_str).collect();
+                session
+                    .run(&format!("{delete} WHERE {} IN ({marks})", source.quoted()), &names)
+                    .map(drop)
+            }),
+            _ => Ok(()),
+        }
+    }
+
+    /// Returns the count of values that lost a NUL.
+    pub fn write(&self, session: &mut dyn Session, rows: Batches) -> Result<u64> {
+        let Plan { table, columns, .. } = self.plan;
+        let merge = match &self.load.mode {
+            WriteMode::Merge { primary_key, order_by } => Some((primary_key, order_by)),
+            _ => None,
+        };
+        if merge.is_none() && columns.iter().all(|column| column.foreign_type.is_none()) {
+            return session.copy(&table.quoted(), columns, arranged(rows, columns));
+        }
+        let staged =
+            [&columns[..], &[Mapped::new(&Field::new(PLACE, Type::Long), self.warehouse)]].concat();
+        session.run(
+            &format!("CREATE TEMPORARY TABLE {STAGE} ({})", list(&staged, Mapped::definition)),
+            &[],
+        )?;
+        let mended = session.copy(STAGE, &staged, arranged(rows, &staged))?;
+        self.refuse_changes(session)?;
+        match merge {
+            Some((primary_key, order_by)) => self.merge(session, primary_key, order_by)?,
+            None => {
+                let (names, values) = (list(columns, Mapped::quoted), list(columns, converted));
+                session.run(
+                    &format!(
+                        "INSERT INTO {} ({names}) SELECT {values} FROM {STAGE}",
+                        table.quoted()
+                    ),
+                    &[],
+                )?;
+            }
+        }
+        session.run(&format!("DROP TABLE {STAGE}"), &[]).map(|_| mended)
+    }
+
+    /// A cast rounds and cuts without a word, so each value must come back from it as it was.
+    fn refuse_changes(&self, session: &mut dyn Session) -> Result<()> {
+        for column in &self.plan.columns {
+            let Some(theirs) = &column.foreign_type else { continue };
+            let (back, name) =
+                (format!("CAST({} AS {})", converted(column), column.ty), column.quoted());
+            let changed = format!(
+                "SELECT 'changed' FROM {STAGE} WHERE {back} IS DISTINCT FROM {name} LIMIT 1"
+            );
+            let misfit = format!(
+                "the value of \"{}\" does not fit its column's type, {theirs}",
+                column.name
+            );
+            match session.run(&changed, &[]) {
+                Ok(rows) if rows.is_empty() => {}
+                Err(error) if error.kind != skippr_error::ErrorKind::Data => return Err(error),
+                _ => {
+                    return Err(
+                        Error::data(format!("{} refuses a row", self.plan.table)).cause(misfit)
+                    );
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Updating, not deleting, keeps the table's other columns and what refers to its rows.
+    fn merge(
+        &self,
+        session: &mut dyn Session,
+        primary_key: &[String],
+        order_by: &[String],
+    ) -> Result<()> {
+        let (table, columns) = (self.plan.table.quoted(), &self.plan.columns);
+        let (key, order) = (self.plan.named(primary_key), self.plan.named(order_by));
+        if key.len() < primary_key.len() {
+            return Err(Error::config(format!("cannot merge into {}", self.plan.table))
+                .cause("the rows in the WAL lack a column of primary_key")
+                .fix("correct primary_key, or deliver them with write_mode: append first"));
+        }
+        let names = list(columns, Mapped::quoted);
+        let latest_first: String =
+            order.iter().map(|own| format!("{} DESC NULLS LAST, ", own.quoted())).collect();
+        let rank = format!(
+            "row_number() OVER (PARTITION BY {} ORDER BY {latest_first}{PLACE} DESC)",
+            list(&key, |own| converted(own))
+        );
+        let values = list(columns, |own| format!("{} AS {}", converted(own), own.quoted()));
+        let ranked = format!("SELECT {values}, {rank} AS {PLACE} FROM {STAGE}");
+        let same_key = key.iter().map(|own| format!("stored.{0} = winner.{0}", own.quoted()));
+        let same_key = same_key.collect::<Vec<_>>().join(" AND ");
+        // The first column that differs decides, and a null is the least.
+        let is_no_older = order.iter().rev().fold("TRUE".to_owned(), |on_a_tie, own| {
+            format!(
+                "(winner.{0} > stored.{0} OR (stored.{0} IS NULL AND winner.{0} IS NOT NULL) \
+                 OR (winner.{0} IS NOT DISTINCT FROM stored.{0} AND {on_a_tie}))",
+                own.quoted()
+            )
+        });
+        let others: Vec<&Mapped> =
+            columns.iter().filter(|own| !primary_key.contains(&own.field.name)).collect();
+        let changes = list(&others, |own| format!("{0} = winner.{0}", own.quoted()));
+        let update = format!(
+            "UPDATE {table} AS stored SET {changes} FROM {WINNERS} AS winner WHERE {same_key} AND {is_no_older}"
+        );
+        let statements = [
+            Some(format!(
+                "CREATE TEMPORARY TABLE {WINNERS} AS SELECT {names} FROM ({ranked}) AS ranked WHERE {PLACE} = 1"
+            )),
+            (!others.is_empty()).then_some(update),
+            Some(format!(
+                "INSERT INTO {table} ({names}) SELECT {names} FROM {WINNERS} AS winner \
+                 WHERE NOT EXISTS (SELECT 1 FROM {table} AS stored WHERE {same_key})"
+            )),
+            Some(format!("DROP TABLE {WINNERS}")),
+        ];
+        statements.into_iter().flatten().try_for_each(|sql| session.run(&sql, &[]).map(drop))
+    }
+}
+
+fn converted(column: &Mapped) -> String {
+    match &column.foreign_type {
+        Some(ty) => format!("CAST({} AS {ty})", column.quoted()),
+        None => column.quoted(),
+    }
+}
+
+/// The batches with exactly these columns.
+fn arranged<'a>(rows: Batches<'a>, columns: &'a [Mapped]) -> Batches<'a> {
+    let fields = columns.iter().map(|column| column.field.clone()).collect();
+    let (schema, mut place) = (skippr_formats::arrow::schema(&skippr_schema::Schema { fields }), 0);
+    Box::new(rows.map(move |batch| {
+        let batch = batch?;
+        let places = place..place + batch.num_rows() as i64;
+        place = places.end;
+        let arrays = schema.fields().iter().map(|field| match batch.column_by_name(field.name()) {
+            Some(array) if array.data_type() == field.data_type() => array.clone(),
+            _ if field.name() == PLACE => {
+                Arc::new(Int64Array::from_iter_values(places.clone())) as ArrayRef
+            }
+            _ => new_null_array(field.data_type(), batch.num_rows()),
+        });
+        RecordBatch::try_new(schema.clone(), arrays.collect())
+            .map_err(|cause| Error::state("cannot arrange the rows").cause(cause))
+    }))
+}

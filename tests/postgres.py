@@ -1,0 +1,88 @@
+"""A real PostgreSQL server on loopback, with TLS from an authority of its own."""
+
+import os
+import pwd
+import shutil
+import socket
+import subprocess
+import tempfile
+from pathlib import Path
+
+import psycopg
+
+PASSWORD = "p@ss 'word\" é"
+
+
+class Server:
+    def __init__(self):
+        programs = os.environ.get("POSTGRES_BIN")
+        assert programs, "set POSTGRES_BIN to the folder with initdb, as scripts/test does"
+        self.programs, self.folder, self.databases = Path(programs), Path(tempfile.mkdtemp()), 0
+        # The server refuses to run as root.
+        self.owner = pwd.getpwnam("nobody") if os.geteuid() == 0 else None
+        if self.owner:
+            os.chown(self.folder, self.owner.pw_uid, self.owner.pw_gid)
+        with socket.socket() as probe:
+            probe.bind(("127.0.0.1", 0))
+            self.port = probe.getsockname()[1]
+        (self.folder / "password").write_text(PASSWORD)
+        login = ["-U", "admin", "-A", "scram-sha-256", "--pwfile", "password"]
+        self.run(self.programs / "initdb", "data", "-E", "UTF8", "--no-locale", "-N", *login)
+        self.certify("authority", "/CN=authority")
+        self.certify("stranger", "/CN=stranger")
+        signed = ["-CA", "authority.crt", "-CAkey", "authority.key"]
+        leaf = ["-addext", "subjectAltName=DNS:localhost", "-addext", "basicConstraints=CA:FALSE"]
+        self.certify("data/server", "/CN=localhost", *signed, *leaf)
+        self.start()
+
+    def run(self, *command):
+        owner = self.owner and {"user": self.owner.pw_uid, "group": self.owner.pw_gid}
+        quiet = {"stdout": subprocess.DEVNULL, "stdin": subprocess.DEVNULL}
+        subprocess.run(command, cwd=self.folder, check=True, **quiet, **(owner or {}))
+
+    def certify(self, name, subject, *options):
+        key = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-noenc"]
+        files = ["-keyout", f"{name}.key", "-out", f"{name}.crt"]
+        self.run("openssl", "req", "-x509", "-subj", subject, *key, *files, *options)
+
+    def start(self):
+        settings = f"-p {self.port} -h 127.0.0.1 -k '' -c ssl=on -c fsync=off"
+        self.run(self.programs / "pg_ctl", "start", "-D", "data", "-l", "log", "-o", settings)
+
+    def stop(self):
+        self.run(self.programs / "pg_ctl", "stop", "-D", "data", "-m", "immediate")
+
+    def remove(self):
+        self.stop()
+        shutil.rmtree(self.folder)
+
+    def connect(self, database):
+        login = {"user": "admin", "password": PASSWORD, "dbname": database}
+        return psycopg.connect(host="127.0.0.1", port=self.port, autocommit=True, **login)
+
+
+class Database:
+    """A new database as the project's sink, read with psycopg."""
+
+    def __init__(self, server, project):
+        server.databases += 1
+        self.server, self.project, self.name = server, project, f"test_{server.databases}"
+        with server.connect("postgres") as connection:
+            connection.execute(f"CREATE DATABASE {self.name}")
+        project.env["PASSWORD"] = PASSWORD
+        self.configure()
+
+    def configure(self, source=None, sink=None, **pipeline):
+        address = {"host": "127.0.0.1", "port": self.server.port, "database": self.name}
+        sink = {**address, "user": "admin", "password": "${PASSWORD}", **(sink or {})}
+        self.project.configure(source, sink, sink_connector="Postgres", **pipeline)
+
+    def sql(self, statement):
+        with self.server.connect(self.name) as connection:
+            cursor = connection.execute(statement)
+            return cursor.fetchall() if cursor.description else None
+
+    def rows(self):
+        with self.server.connect(self.name) as connection:
+            connection.row_factory = psycopg.rows.dict_row
+            return connection.execute("SELECT * FROM p ORDER BY 1").fetchall()
