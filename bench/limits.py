@@ -18,7 +18,8 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-MEMORY_CAP_BYTES = 2 << 30
+# It counts address space that is reserved, which is well above what is used.
+MEMORY_CAP_BYTES = 4 << 30
 CPU_CAP_SECONDS = 120
 MIB = 1 << 20
 CONFIG = """\

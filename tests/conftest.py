@@ -17,6 +17,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import yaml
+from duck_file import DuckFile
 from postgres import Database, Server
 
 ROOT = Path(__file__).parent.parent
@@ -172,3 +173,13 @@ def postgres():
 @pytest.fixture
 def database(postgres, project):
     return Database(postgres, project)
+
+
+@pytest.fixture
+def duck_file(project):
+    return DuckFile(project)
+
+
+@pytest.fixture(params=["database", "duck_file"])
+def warehouse(request):
+    return request.getfixturevalue(request.param)

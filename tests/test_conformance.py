@@ -25,9 +25,9 @@ class Files:
         return [row for path in paths for row in pq.read_table(path).to_pylist()]
 
 
-@pytest.fixture(params=["File", "Postgres"])
+@pytest.fixture(params=["files", "database", "duck_file"])
 def sink(request, project):
-    return Files(project) if request.param == "File" else request.getfixturevalue("database")
+    return Files(project) if request.param == "files" else request.getfixturevalue(request.param)
 
 
 def test_values_arrive_as_they_are(project, sink):

@@ -116,6 +116,8 @@ pub enum Verb {
     Sync(Sync),
     /// Show the rows that have landed
     Df(Df),
+    /// Run DuckDB SQL over the rows that have landed
+    Query(Query),
     /// Show the last run, the rows landed, the backlog and the dead letters
     Status(Status),
     /// Show the saved schema as a tree
@@ -246,6 +248,21 @@ pub struct Df {
     /// Show the records that could not land, with the reasons
     #[arg(long)]
     pub deadletters: bool,
+    #[command(flatten)]
+    pub rows: RowOptions,
+}
+
+#[derive(clap::Args)]
+pub struct Query {
+    /// Tables are PIPELINE.NAMESPACE, or PIPELINE where it has one [default: read from a prompt]
+    #[arg(short, long, value_name = "SQL", allow_hyphen_values = true)]
+    pub sql: Option<String>,
+    #[command(flatten)]
+    pub rows: RowOptions,
+}
+
+#[derive(clap::Args)]
+pub struct RowOptions {
     /// Show at most this many rows [default: 20 in a table, else all]
     #[arg(long, value_name = "N")]
     pub limit: Option<u64>,

@@ -5,6 +5,8 @@ mod connect;
 mod df;
 mod doctor;
 mod logging;
+mod query;
+mod rows;
 mod run;
 mod screen;
 mod state;
@@ -44,6 +46,7 @@ fn dispatch(args: Args, matches: &clap::ArgMatches, mut command: clap::Command) 
         Verb::Sync(args) => return run::sync(global, &args),
         Verb::Doctor(args) => return doctor::run(global, &args),
         Verb::Reset(args) => return state::reset(global, &args),
+        Verb::Query(args) => query::run(global, &args),
         Verb::Connect => connect::run(global, matches),
         Verb::Df(args) => df::run(global, &args),
         Verb::Metadata(args::Metadata::Show(choice)) => state::show(global, &choice),

@@ -1,7 +1,6 @@
 //! Rows as a table for people.
 
 use skippr_error::Result;
-use skippr_schema::{Field, Schema};
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 use crate::terminal::{self, count, printable};
@@ -11,6 +10,12 @@ const WIDEST: usize = 80;
 const NARROWEST: usize = 20;
 const GAP: &str = "  ";
 
+pub struct Heading {
+    pub name: String,
+    pub ty: String,
+    pub is_number: bool,
+}
+
 struct Column {
     /// The name, the type, and then the values.
     cells: Vec<String>,
@@ -18,16 +23,24 @@ struct Column {
     is_number: bool,
 }
 
-pub fn print(title: &str, schema: &Schema, rows: &[Vec<Option<String>>], total: u64) -> Result<()> {
-    let column = |(index, field): (usize, &Field)| {
+pub fn print(
+    title: &str,
+    headings: Vec<Heading>,
+    rows: &[Vec<Option<String>>],
+    total: u64,
+) -> Result<()> {
+    let column = |(index, heading): (usize, &Heading)| {
         let values =
             rows.iter().map(|row| printable(row[index].as_deref().unwrap_or("null")).into());
-        let cells: Vec<String> =
-            [field.name.clone(), field.ty.to_string()].into_iter().chain(values).collect();
+        let cells: Vec<String> = [&heading.name, &heading.ty]
+            .map(|text| printable(text).into())
+            .into_iter()
+            .chain(values)
+            .collect();
         let width = cells.iter().map(|cell| cell.width()).max().unwrap_or(0).min(WIDEST);
-        Column { cells, width, is_number: field.ty.is_number() }
+        Column { cells, width, is_number: heading.is_number }
     };
-    let mut columns: Vec<Column> = schema.fields.iter().enumerate().map(column).collect();
+    let mut columns: Vec<Column> = headings.iter().enumerate().map(column).collect();
     if let Some((screen, _)) = terminal_size::terminal_size_of(std::io::stdout()) {
         fit(&mut columns, screen.0.into());
     }
@@ -47,8 +60,8 @@ pub fn print(title: &str, schema: &Schema, rows: &[Vec<Option<String>>], total: 
             indicatif::HumanCount(total - rows.len() as u64)
         );
     }
-    if columns.len() < schema.fields.len() {
-        let hidden = count((schema.fields.len() - columns.len()) as u64, "column");
+    if columns.len() < headings.len() {
+        let hidden = count((headings.len() - columns.len()) as u64, "column");
         footer += &format!(", {hidden} not shown (--output jsonl)");
     }
     terminal::text(footer)

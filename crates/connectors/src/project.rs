@@ -78,7 +78,7 @@ impl Project {
         let folder = absolute(self.config.folder())?;
         let mut own_paths = vec![absolute(self.config.path())?, absolute(&self.data_dir)?];
         let sinks = entry.sink.iter().chain(&entry.deadletter_sink);
-        own_paths.extend(sinks.filter_map(registry::output_folder).map(|dir| folder.join(dir)));
+        own_paths.extend(sinks.flat_map(registry::outputs).map(|dir| folder.join(dir)));
         let around = Surroundings { folder, own_paths };
 
         let source = registry::source(&entry.source, &around)?;

@@ -9,7 +9,7 @@ use skippr_config::{Catalog, Connector, ConnectorSpec, Role};
 use skippr_engine::{Sink, Source};
 use skippr_error::{Error, Result};
 
-use crate::{file, postgres, stdin};
+use crate::{duckdb, file, postgres, stdin};
 
 fn sources() -> Vec<Entry<dyn Source>> {
     vec![
@@ -22,6 +22,7 @@ fn sinks() -> Vec<Entry<dyn Sink>> {
     vec![
         Entry::of::<file::SinkConfig>(Role::DataSink, "File"),
         Entry::of::<postgres::SinkConfig>(Role::DataSink, "Postgres"),
+        Entry::of::<duckdb::SinkConfig>(Role::DataSink, "Duckdb"),
     ]
 }
 
@@ -38,16 +39,16 @@ pub(crate) trait Connect<T: ?Sized>: JsonSchema + DeserializeOwned {
     /// Must not reach the system yet. `place` is the entry's file and line, for messages.
     fn connect(self, place: &str, surroundings: &Surroundings) -> Result<Arc<T>>;
 
-    /// The local folder that it writes to, if any.
-    fn output_folder(&self) -> Option<&str> {
-        None
+    /// The local files and folders that it writes to.
+    fn outputs(&self) -> Vec<String> {
+        Vec::new()
     }
 }
 
 struct Entry<T: ?Sized> {
     spec: ConnectorSpec,
     connect: fn(&Connector, &Surroundings) -> Result<Arc<T>>,
-    output_folder: fn(&Connector) -> Option<String>,
+    outputs: fn(&Connector) -> Vec<String>,
 }
 
 impl<T: ?Sized> Entry<T> {
@@ -55,7 +56,7 @@ impl<T: ?Sized> Entry<T> {
         Self {
             spec: ConnectorSpec::of::<C>(role, tag),
             connect: |entry, around| entry.options::<C>()?.connect(&entry.place, around),
-            output_folder: |entry| entry.options::<C>().ok()?.output_folder().map(Into::into),
+            outputs: |entry| entry.options::<C>().map(|own| own.outputs()).unwrap_or_default(),
         }
     }
 
@@ -79,6 +80,6 @@ pub(crate) fn sink(connector: &Connector, around: &Surroundings) -> Result<Arc<d
     (Entry::find(sinks(), connector)?.connect)(connector, around)
 }
 
-pub(crate) fn output_folder(sink: &Connector) -> Option<String> {
-    (Entry::find(sinks(), sink).ok()?.output_folder)(sink)
+pub(crate) fn outputs(sink: &Connector) -> Vec<String> {
+    Entry::find(sinks(), sink).map(|entry| (entry.outputs)(sink)).unwrap_or_default()
 }

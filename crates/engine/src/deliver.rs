@@ -12,7 +12,7 @@ use crate::draft::Tally;
 use crate::events::Reporter;
 use crate::modes::WriteMode;
 use crate::pipeline::Pipeline;
-use crate::sink::{Load, LoadId, Receipt, Sink};
+use crate::sink::{Load, LoadId, Receipt, Sink, wait_while_busy};
 use crate::sync::SyncOptions;
 use crate::withdraw::withdraw;
 
@@ -178,7 +178,8 @@ impl<'a> Delivery<'a> {
             },
             home: &self.pipeline.home,
         };
-        let Receipt { refusals, lost_nuls } = sink.deliver(&load)?;
+        let Receipt { refusals, lost_nuls } =
+            wait_while_busy(self.reporter, &self.options.stop, || sink.deliver(&load))?;
         let (namespace, count) = (load.id.namespace.clone(), refusals.len() as u64);
         if count > 0 {
             withdraw(&id, &table.segments, &refusals, self.pipeline, log)?;
@@ -238,7 +239,9 @@ impl<'a> Delivery<'a> {
                 .modes
                 .any(|mode| matches!(mode, WriteMode::Append | WriteMode::ReplaceFile))
             || !source.keeps_its_input()
-            || !sink.has_loads_of_another_state(label, &state.id)?
+            || !wait_while_busy(self.reporter, &self.options.stop, || {
+                sink.has_loads_of_another_state(label, &state.id)
+            })?
         {
             return Ok(());
         }

@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::fs::File;
+use std::path::PathBuf;
 use std::rc::Rc;
 
 use skippr_error::{Error, Result};
@@ -12,25 +13,33 @@ use crate::dead_letters;
 use crate::deliver::{load_id, schema_of};
 use crate::events::Reporter;
 use crate::pipeline::Pipeline;
-use crate::sink::{Batches, Held, read_segments};
+use crate::sink::{Batches, Held, read_segments, wait_while_busy};
+use crate::sync::Stop;
 
 /// A pipeline's rows as of one commit.
 pub struct Dataset<'a> {
     pipeline: &'a Pipeline,
     state: State,
-    _pin: Option<File>,
+    pin: Option<File>,
 }
 
 pub struct Rows<'a> {
     pub schema: &'a Schema,
     pub total: u64,
     pub batches: Batches<'a>,
+    /// The same rows, if they all lie in local Parquet files. Those stay while the dataset is open.
+    pub parquet_files: Option<Vec<PathBuf>>,
 }
 
 impl<'a> Dataset<'a> {
     pub fn open(pipeline: &'a Pipeline) -> Result<Self> {
         let pin = pipeline.home.pin_segments()?;
-        Ok(Self { pipeline, state: pipeline.home.state()?, _pin: pin })
+        Ok(Self { pipeline, state: pipeline.home.state()?, pin })
+    }
+
+    /// Keeps this dataset's segments in place for as long as it is held.
+    pub fn into_pin(self) -> Option<File> {
+        self.pin
     }
 
     pub fn namespaces(&self) -> Vec<&str> {
@@ -51,6 +60,7 @@ impl<'a> Dataset<'a> {
             Ok(Rows {
                 total: shared.total + withheld.total,
                 batches: Box::new(shared.batches.chain(withheld.batches)),
+                parquet_files: None,
                 ..shared
             })
         };
@@ -61,7 +71,12 @@ impl<'a> Dataset<'a> {
             ))
         };
         let total = own()?.map(|batch| Ok(batch?.num_rows() as u64)).sum::<Result<u64>>()?;
-        Ok(Rows { schema: &dead_letters::columns().stored, total, batches: own()? })
+        Ok(Rows {
+            schema: &dead_letters::columns().stored,
+            total,
+            parquet_files: None,
+            batches: own()?,
+        })
     }
 
     /// Finished loads come from the sink and all else from the WAL, so a load that is half
@@ -74,7 +89,7 @@ impl<'a> Dataset<'a> {
         let schema = schema_of(&self.state, id);
         let mut waiting =
             &table.segments[..if table.is_unsealed { table.loading } else { table.segments.len() }];
-        let mut held = Held { batches: Box::new(std::iter::empty()), last_load: 0, rows: None };
+        let mut held = Held::nothing(0);
         if table.delivered_rows > 0 {
             held = self.delivered(id, table.finished_loads, table.delivered_rows, reporter)?;
         }
@@ -85,13 +100,17 @@ impl<'a> Dataset<'a> {
             _ => waiting = &[],
         }
         if let Some(start) = waiting.iter().rposition(|own| own.replaces == Some(Replaced::All)) {
-            (waiting, held.batches, held.rows) =
-                (&waiting[start..], Box::new(std::iter::empty()), Some(0));
+            (waiting, held) = (&waiting[start..], Held::nothing(0));
         }
         let total = held.rows.unwrap_or(table.delivered_rows)
             + waiting.iter().map(|own| own.rows).sum::<u64>();
-        let waiting = read_segments(waiting, self.pipeline.home.store(), schema);
-        Ok(Rows { schema, total, batches: Box::new(held.batches.chain(waiting)) })
+        let store = self.pipeline.home.store();
+        let own_files: Option<Vec<PathBuf>> =
+            waiting.iter().filter(|own| own.rows > 0).map(|own| own.local_path(store)).collect();
+        let parquet_files =
+            held.parquet_files.zip(own_files).map(|(delivered, own)| [delivered, own].concat());
+        let waiting = read_segments(waiting, store, schema);
+        Ok(Rows { schema, total, parquet_files, batches: Box::new(held.batches.chain(waiting)) })
     }
 
     fn delivered<'r>(
@@ -112,7 +131,9 @@ impl<'a> Dataset<'a> {
             .fix("restore that sink, or run `skipprd sync --accept-new-sink` to move on")
         })?;
         let last = load_id(self.pipeline, &self.state, id, loads);
-        let held = sink.read(&last, schema_of(&self.state, id))?;
+        let held = wait_while_busy(reporter, &Stop::default(), || {
+            sink.read(&last, schema_of(&self.state, id))
+        })?;
         if held.rows.is_some() {
             return Ok(held);
         }

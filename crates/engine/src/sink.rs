@@ -1,16 +1,20 @@
 //! Where rows go.
 
 use std::fs::File;
+use std::path::PathBuf;
+use std::time::Duration;
 
 use arrow_array::RecordBatch;
-use skippr_error::{Context, Result};
+use skippr_error::{Context, Error, ErrorKind, Result};
 use skippr_formats::{arrow, parquet};
 use skippr_schema::Schema;
 use skippr_wal::{Replaced, Segment, Store};
 
+use crate::events::Reporter;
 use crate::home::Home;
 use crate::modes::WriteMode;
 use crate::partition::{Partitioning, split};
+use crate::sync::Stop;
 
 pub type Batches<'a> = Box<dyn Iterator<Item = Result<RecordBatch>> + 'a>;
 
@@ -68,6 +72,42 @@ pub struct Held<'a> {
     pub last_load: u64,
     /// Their count, from a sink where it need not be the log's.
     pub rows: Option<u64>,
+    /// The same rows, if they lie in local Parquet files.
+    pub parquet_files: Option<Vec<PathBuf>>,
+}
+
+impl Held<'_> {
+    pub fn nothing(last_load: u64) -> Self {
+        Self {
+            batches: Box::new(std::iter::empty()),
+            last_load,
+            rows: Some(0),
+            parquet_files: Some(Vec::new()),
+        }
+    }
+}
+
+/// Repeats `step` for as long as someone else has the sink, and says so once.
+pub(crate) fn wait_while_busy<T>(
+    reporter: &Reporter,
+    stop: &Stop,
+    mut step: impl FnMut() -> Result<T>,
+) -> Result<T> {
+    let mut has_warned = false;
+    loop {
+        match step() {
+            Err(error) if error.kind == ErrorKind::Busy && stop.is_requested() => {
+                return Err(Error { kind: ErrorKind::Retry, ..error });
+            }
+            Err(error) if error.kind == ErrorKind::Busy => {
+                if !std::mem::replace(&mut has_warned, true) {
+                    reporter.warn(format!("{}; waiting until it is free", error.summary()));
+                }
+                std::thread::sleep(Duration::from_millis(200));
+            }
+            done => return done,
+        }
+    }
 }
 
 /// The same on every try of a load, and different for any other.

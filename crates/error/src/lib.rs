@@ -10,6 +10,8 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub enum ErrorKind {
     /// The machine or a service is in the way. The same step may succeed later.
     Retry,
+    /// Someone else is using it. The step is worth waiting for.
+    Busy,
     /// The config or the command must change.
     Config,
     /// The input must change.

@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::fs::File;
 use std::io;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use skippr_error::{Context, Error, Result};
@@ -184,6 +185,10 @@ impl Segment {
             }
             Err(error) => Err(Error::io(format!("cannot read {}", self.locate(store)), &error)),
         }
+    }
+
+    pub fn local_path(&self, store: &dyn Store) -> Option<PathBuf> {
+        store.local_path(&segment_key(&self.name))
     }
 
     pub fn locate(&self, store: &dyn Store) -> String {

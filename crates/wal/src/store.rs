@@ -32,6 +32,11 @@ pub trait Store: Send + Sync {
 
     /// Where a person finds the object.
     fn locate(&self, key: &str) -> String;
+
+    /// Where another program on this machine can read an object.
+    fn local_path(&self, _key: &str) -> Option<PathBuf> {
+        None
+    }
 }
 
 pub struct LocalStore {
@@ -83,5 +88,9 @@ impl Store for LocalStore {
 
     fn locate(&self, key: &str) -> String {
         self.root.join(key).display().to_string()
+    }
+
+    fn local_path(&self, key: &str) -> Option<PathBuf> {
+        Some(self.root.join(key))
     }
 }

@@ -5,6 +5,6 @@ mod paths;
 mod sink;
 mod source;
 
-pub(crate) use paths::resolve;
+pub(crate) use paths::{resolve, spell};
 pub(crate) use sink::SinkConfig;
 pub(crate) use source::SourceConfig;

@@ -18,7 +18,7 @@ pub(crate) fn resolve(folder: &Path, path: &str) -> PathBuf {
 }
 
 /// Relative to `folder` if it lies within it, so that a project can be moved as a whole.
-pub(super) fn spell(folder: &Path, path: &Path) -> String {
+pub(crate) fn spell(folder: &Path, path: &Path) -> String {
     let mut text = String::new();
     for part in path.strip_prefix(folder).unwrap_or(path).as_os_str().as_bytes().utf8_chunks() {
         text += part.valid();

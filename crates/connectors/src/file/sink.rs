@@ -64,8 +64,8 @@ impl Connect<dyn Sink> for SinkConfig {
         Ok(Arc::new(FileSink { folder, name, format }))
     }
 
-    fn output_folder(&self) -> Option<&str> {
-        Some(&self.output_dir)
+    fn outputs(&self) -> Vec<String> {
+        vec![self.output_dir.clone()]
     }
 }
 
@@ -199,8 +199,10 @@ impl Sink for FileSink {
         let all: io::Result<Vec<PathBuf>> = files_in(&self.folder_of(last)).collect();
         let mut files: Vec<_> = all.context(|| self.unusable())?.iter().filter_map(own).collect();
         files.sort();
+        let parquet_files = (self.format == FileFormat::Parquet)
+            .then(|| files.iter().map(|(.., path)| path.clone()).collect());
         let batches = files.into_iter().flat_map(move |(.., path)| self.read_file(&path, &schema));
-        Ok(Held { batches: Box::new(batches), last_load: last.sequence, rows: None })
+        Ok(Held { batches: Box::new(batches), last_load: last.sequence, rows: None, parquet_files })
     }
 
     fn has_loads_of_another_state(&self, pipeline: &str, state: &str) -> Result<bool> {

@@ -19,7 +19,7 @@ use skippr_schema::Type;
 use skippr_schema::names::shortened;
 
 use crate::registry::{Connect, Surroundings};
-use crate::sql::{Session, SqlSink, Warehouse};
+use crate::sql::{Access, Session, SqlSink, Warehouse};
 use errors::Errors;
 use session::Connection;
 use tls::SslMode;
@@ -89,7 +89,15 @@ impl Warehouse for Postgres {
         self.config.schema.as_deref().unwrap_or("public")
     }
 
-    fn connect(&self) -> Result<Box<dyn Session>> {
+    fn indexes_keys(&self) -> bool {
+        true
+    }
+
+    fn has_savepoints(&self) -> bool {
+        true
+    }
+
+    fn connect(&self, _: Access) -> Result<Box<dyn Session>> {
         let (own, mut config) = (&self.config, postgres::Config::new());
         let mode = own.sslmode.unwrap_or(SslMode::Prefer);
         config.host(&own.host).port(own.port()).user(&own.user).dbname(&own.database);

@@ -81,12 +81,7 @@ impl Session for Connection {
     }
 
     fn columns(&mut self, table: &Table) -> Result<Option<Vec<Column>>> {
-        let column = |row: Vec<String>| {
-            let [name, ty, is_required] = row.try_into().ok()?;
-            Some(Column { name, ty, is_required: is_required == "true" })
-        };
-        let rows = self.run(COLUMNS, &[&table.schema, &table.name])?;
-        Ok((!rows.is_empty()).then(|| rows.into_iter().filter_map(column).collect()))
+        self.run(COLUMNS, &[&table.schema, &table.name]).map(Column::all_of)
     }
 
     fn has_schema(&mut self, schema: &str) -> Result<bool> {

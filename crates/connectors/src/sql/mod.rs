@@ -8,6 +8,7 @@ mod probe;
 mod sink;
 mod write;
 
+use skippr_drivers::quote;
 use skippr_engine::Batches;
 use skippr_error::Result;
 use skippr_schema::{Field, Schema, Type};
@@ -21,13 +22,24 @@ pub(crate) trait Warehouse: Send + Sync {
     /// The schema that the tables are in.
     fn schema(&self) -> &str;
 
-    fn connect(&self) -> Result<Box<dyn Session>>;
+    fn connect(&self, access: Access) -> Result<Box<dyn Session>>;
+
+    /// Whether a table that is merged into needs an index on its key to be fast.
+    fn indexes_keys(&self) -> bool;
+
+    fn has_savepoints(&self) -> bool;
 
     /// The name that stands for one of ours. Different names must stay different.
     fn identifier(&self, name: &str) -> String;
 
     /// A type that holds every value of `ty`, spelled as [`Session::columns`] spells it.
     fn column_type(&self, ty: &Type) -> String;
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Access {
+    Read,
+    Write,
 }
 
 /// One connection. An error of the kind `Data` says that some row's value was refused.
@@ -43,6 +55,11 @@ pub(crate) trait Session {
 
     /// `None` if there is no such table.
     fn columns(&mut self, table: &Table) -> Result<Option<Vec<Column>>>;
+
+    /// Whether a column whose type is spelled otherwise now has ours, as a struct may by growing.
+    fn grow(&mut self, _table: &Table, _ours: &Mapped, _theirs: &Column) -> Result<bool> {
+        Ok(false)
+    }
 
     fn has_schema(&mut self, schema: &str) -> Result<bool>;
 
@@ -87,6 +104,17 @@ pub(crate) struct Column {
     pub is_required: bool,
 }
 
+impl Column {
+    /// From a catalog's rows, each with the three fields as text. `None` if there are none.
+    pub fn all_of(rows: Vec<Vec<String>>) -> Option<Vec<Self>> {
+        let column = |row: Vec<String>| {
+            let [name, ty, is_required] = row.try_into().ok()?;
+            Some(Self { name, ty, is_required: is_required == "true" })
+        };
+        (!rows.is_empty()).then(|| rows.into_iter().filter_map(column).collect())
+    }
+}
+
 /// One of our columns on its way into a table.
 #[derive(Clone)]
 pub(crate) struct Mapped {
@@ -111,10 +139,6 @@ impl Mapped {
     pub fn definition(&self) -> String {
         format!("{} {}", self.quoted(), self.ty)
     }
-}
-
-pub(crate) fn quote(name: &str) -> String {
-    format!("\"{}\"", name.replace('"', "\"\""))
 }
 
 pub(crate) fn list<T>(items: impl IntoIterator<Item = T>, spell: impl Fn(T) -> String) -> String {

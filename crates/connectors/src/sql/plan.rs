@@ -1,6 +1,5 @@
 //! Brings a table in line with a load's columns.
 
-use skippr_engine::WriteMode;
 use skippr_error::{Error, ErrorKind, Result};
 use skippr_schema::{Field, Schema, Type};
 
@@ -41,25 +40,20 @@ impl Plan {
         for column in &mut columns {
             match existing.iter().find(|own| own.name == column.name) {
                 None => missing.push(column.definition()),
-                Some(own) if own.ty == column.ty => {}
+                Some(own) if own.ty == column.ty || session.grow(&table, column, own)? => {}
                 Some(own) => column.foreign_type = Some(convertible(session, &table, column, own)?),
             }
         }
-        if !missing.is_empty() {
-            let additions = list(missing, |column| format!("ADD COLUMN IF NOT EXISTS {column}"));
-            session
-                .run(&format!("ALTER TABLE {} {additions}", table.quoted()), &[])
-                .map_err(not_about_a_value)?;
+        for column in missing {
+            let add = format!("ALTER TABLE {} ADD COLUMN IF NOT EXISTS {column}", table.quoted());
+            session.run(&add, &[]).map_err(not_about_a_value)?;
         }
         Ok(Self { table, columns, is_new: false })
     }
 
-    pub fn create_table(&self, session: &mut dyn Session, mode: &WriteMode) -> Result<()> {
+    pub fn create_table(&self, session: &mut dyn Session, primary_key: &[String]) -> Result<()> {
         if self.is_new {
-            let key = match mode {
-                WriteMode::Merge { primary_key, .. } => self.named(primary_key),
-                _ => Vec::new(),
-            };
+            let key = self.named(primary_key);
             let key =
                 (!key.is_empty()).then(|| format!("PRIMARY KEY ({})", list(key, Mapped::quoted)));
             let parts = list(self.columns.iter().map(Mapped::definition).chain(key), |part| part);
@@ -93,10 +87,14 @@ fn convertible(
     ) {
         Ok(_) => Ok(ty.clone()),
         Err(error) if error.kind == ErrorKind::Retry => Err(error),
-        Err(_) => Err(Error::config(format!("cannot load into {table}"))
-            .cause(format!("its column \"{name}\" is {ty}, and the rows have {} there", ours.ty))
-            .fix("change that column's type; or pin the field's type under `columns:` and reset")),
+        Err(_) => Err(no_conversion(table, name, ty, &ours.ty)),
     }
+}
+
+pub(super) fn no_conversion(table: &Table, column: &str, theirs: &str, ours: &str) -> Error {
+    Error::config(format!("cannot load into {table}"))
+        .cause(format!("its column \"{column}\" is {theirs}, and the rows have {ours} there"))
+        .fix("change that column's type; or pin the field's type under `columns:` and reset")
 }
 
 /// A limit of the table must not be taken for a fault of some row.

@@ -17,8 +17,8 @@ struct Probe<'a> {
     has_taken_rows: bool,
 }
 
-/// Must run in a transaction that is then rolled back. Rows that are taken stay in it meanwhile,
-/// so that a later row which clashes with one of them is found too.
+/// Must run in a transaction that is then rolled back. Where there are savepoints, rows that are
+/// taken stay meanwhile, so that a later row which clashes with one of them is found too.
 pub(super) fn refusals(writer: &Writer, session: &mut dyn Session) -> Result<Vec<Refusal>> {
     writer.prepare(session)?;
     let mut probe = Probe { writer, session, refusals: Vec::new(), has_taken_rows: false };
@@ -34,16 +34,31 @@ pub(super) fn refusals(writer: &Writer, session: &mut dyn Session) -> Result<Vec
 }
 
 impl Probe<'_> {
+    /// The reason, if the table refuses one of the rows.
+    fn attempt(&mut self, rows: &RecordBatch) -> Result<Option<Error>> {
+        let (session, has_savepoints) =
+            (&mut *self.session, self.writer.warehouse.has_savepoints());
+        if has_savepoints {
+            session.run("SAVEPOINT probe", &[])?;
+        }
+        let refused = match self.writer.write(session, Box::new(std::iter::once(Ok(rows.clone()))))
+        {
+            Err(error) if error.kind == ErrorKind::Data => Some(error),
+            written => written.map(|_| None)?,
+        };
+        if has_savepoints {
+            refused.iter().try_for_each(|_| session.run("ROLLBACK TO probe", &[]).map(drop))?;
+            session.run("RELEASE probe", &[])?;
+        } else if refused.is_some() {
+            session.run("ROLLBACK", &[])?;
+            session.begin(&self.writer.plan.table.quoted())?;
+            self.writer.prepare(session)?;
+        }
+        Ok(refused)
+    }
+
     fn try_rows(&mut self, rows: &RecordBatch, segment: usize, first: usize) -> Result<()> {
-        self.session.run("SAVEPOINT probe", &[])?;
-        let refused =
-            match self.writer.write(self.session, Box::new(std::iter::once(Ok(rows.clone())))) {
-                Err(error) if error.kind == ErrorKind::Data => {
-                    self.session.run("ROLLBACK TO probe", &[]).map(|_| Some(error))?
-                }
-                written => written.map(|_| None)?,
-            };
-        self.session.run("RELEASE probe", &[])?;
+        let refused = self.attempt(rows)?;
         let half = rows.num_rows() / 2;
         match refused {
             None => self.has_taken_rows = true,

@@ -10,7 +10,7 @@ use skippr_schema::names::stem;
 use super::ledger::Ledger;
 use super::plan::{Plan, mapped};
 use super::write::Writer;
-use super::{Session, Table, Warehouse, probe};
+use super::{Access, Session, Table, Warehouse, probe};
 
 /// After a connection is lost in mid-load. A longer outage is the engine's to wait out.
 const PAUSES_MS: [u64; 5] = [100, 500, 1000, 2000, 4000];
@@ -70,12 +70,12 @@ impl<W: Warehouse> Sink for SqlSink<W> {
     }
 
     fn check(&self) -> Result<String> {
-        self.0.connect()?.check_privileges(self.0.schema())?;
+        self.0.connect(Access::Read)?.check_privileges(self.0.schema())?;
         Ok(format!("can create tables in {}", self.destination()))
     }
 
     fn deliver(&self, load: &Load) -> Result<Receipt> {
-        let mut delivered = self.try_to_deliver(&mut *self.0.connect()?, load);
+        let mut delivered = self.try_to_deliver(&mut *self.0.connect(Access::Write)?, load);
         for pause in PAUSES_MS {
             let Some(error) =
                 delivered.as_ref().err().filter(|error| error.kind == ErrorKind::Retry)
@@ -84,14 +84,17 @@ impl<W: Warehouse> Sink for SqlSink<W> {
             };
             log::warn!("{}; trying again", error.summary());
             std::thread::sleep(Duration::from_millis(pause));
-            delivered =
-                self.0.connect().and_then(|mut session| self.try_to_deliver(&mut *session, load));
+            delivered = self
+                .0
+                .connect(Access::Write)
+                .and_then(|mut session| self.try_to_deliver(&mut *session, load));
         }
         delivered
     }
 
     fn read<'a>(&'a self, last: &LoadId, schema: &Schema) -> Result<Held<'a>> {
-        let (mut session, table, ledger) = (self.0.connect()?, self.table(last), self.ledger());
+        let (mut session, table, ledger) =
+            (self.0.connect(Access::Read)?, self.table(last), self.ledger());
         session.begin_snapshot()?;
         let last_load = if ledger.exists(&mut *session)? {
             ledger.last_load(&mut *session, last, &table)?
@@ -99,18 +102,23 @@ impl<W: Warehouse> Sink for SqlSink<W> {
             0
         };
         let Some(existing) = session.columns(&table)? else {
-            return Ok(Held { batches: Box::new(std::iter::empty()), last_load, rows: Some(0) });
+            return Ok(Held::nothing(last_load));
         };
         let count =
             session.run(&format!("SELECT CAST(count(*) AS text) FROM {}", table.quoted()), &[])?;
         let rows = count.into_iter().flatten().next().and_then(|count| count.parse().ok());
         let mut columns = mapped(schema, &self.0);
         columns.retain(|column| existing.iter().any(|own| own.name == column.name));
-        Ok(Held { batches: session.select(&table, &columns, schema)?, last_load, rows })
+        Ok(Held {
+            batches: session.select(&table, &columns, schema)?,
+            last_load,
+            rows,
+            parquet_files: None,
+        })
     }
 
     fn has_loads_of_another_state(&self, pipeline: &str, state: &str) -> Result<bool> {
-        let (session, ledger) = (&mut *self.0.connect()?, self.ledger());
+        let (session, ledger) = (&mut *self.0.connect(Access::Read)?, self.ledger());
         if !ledger.exists(session)? {
             return Ok(false);
         }

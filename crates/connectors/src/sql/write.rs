@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use arrow_array::{ArrayRef, Int64Array, RecordBatch, new_null_array};
 use skippr_engine::{Batches, LINEAGE_SOURCE, Load, WriteMode};
-use skippr_error::{Error, Result};
+use skippr_error::{Error, ErrorKind, Result};
 use skippr_schema::{Field, Type};
 use skippr_wal::Replaced;
 
-use super::plan::Plan;
+use super::plan::{Plan, no_conversion};
 use super::{Mapped, Session, Warehouse, list};
 
 const STAGE: &str = "_skippr_stage";
@@ -28,7 +28,13 @@ impl Writer<'_> {
     /// Deleting in the load's transaction shows readers the old rows until the commit, and leaves
     /// views and grants as they are.
     pub fn prepare(&self, session: &mut dyn Session) -> Result<()> {
-        self.plan.create_table(session, &self.load.mode)?;
+        let indexed = match &self.load.mode {
+            WriteMode::Merge { primary_key, .. } if self.warehouse.indexes_keys() => {
+                &primary_key[..]
+            }
+            _ => &[],
+        };
+        self.plan.create_table(session, indexed)?;
         let delete = format!("DELETE FROM {}", self.plan.table.quoted());
         match (self.load.replaces(), &self.plan.named(&[LINEAGE_SOURCE.into()])[..]) {
             (Some(Replaced::All), _) => session.run(&delete, &[]).map(drop),
@@ -92,7 +98,10 @@ impl Writer<'_> {
             );
             match session.run(&changed, &[]) {
                 Ok(rows) if rows.is_empty() => {}
-                Err(error) if error.kind != skippr_error::ErrorKind::Data => return Err(error),
+                Err(error) if error.kind == ErrorKind::Config => {
+                    return Err(no_conversion(&self.plan.table, &column.name, theirs, &column.ty));
+                }
+                Err(error) if error.kind != ErrorKind::Data => return Err(error),
                 _ => {
                     return Err(
                         Error::data(format!("{} refuses a row", self.plan.table)).cause(misfit)

@@ -104,7 +104,7 @@ impl Sink for Shelf {
         let mut parts = self.parts.lock().unwrap().clone();
         parts.retain(|(id, ..)| id.sequence <= last.sequence);
         let batches = Box::new(parts.into_iter().flat_map(|(.., batches)| batches).map(Ok));
-        Ok(Held { batches, last_load: last.sequence, rows: None })
+        Ok(Held { batches, last_load: last.sequence, rows: None, parquet_files: None })
     }
 
     fn has_loads_of_another_state(&self, _: &str, state: &str) -> Result<bool> {

@@ -12,7 +12,7 @@ use arrow_schema::ArrowError;
 
 pub use csv::{Formulas, write_csv_header, write_csv_rows};
 pub use files::{FileFormat, to_io};
-pub use read_back::read_json_lines;
+pub use read_back::{read_foreign_parquet, read_json_lines};
 pub use values::{Printer, write_json_string};
 
 /// Appends one JSON object per row, with every column in it.

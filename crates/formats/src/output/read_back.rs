@@ -1,5 +1,6 @@
 //! Reads rows that we wrote as text or Avro, under a schema that is already known.
 
+use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
 
 use arrow_array::RecordBatch;
@@ -13,7 +14,7 @@ use crate::input::{ChunkReader, Content, Step, Text};
 use crate::json::write_string;
 use crate::options::{DEEPEST, Format, Limits, ReadOptions};
 use crate::tagged::{close, push_tag, retag, retag_fields};
-use crate::typed::{Lines, STEP_BYTES, damaged};
+use crate::typed::{BatchLines, Lines, STEP_BYTES, damaged, read_parquet};
 use crate::{build, shred};
 
 /// These rows passed the limits on their way in.
@@ -41,6 +42,15 @@ pub fn read_json_lines(
         false => Content { text, is_typed: false },
     };
     decode(content, schema)
+}
+
+/// Rows that someone else wrote as Parquet, with types that may differ from those of `schema`.
+pub fn read_foreign_parquet(
+    file: File,
+    schema: &Schema,
+) -> io::Result<impl Iterator<Item = io::Result<RecordBatch>> + use<>> {
+    let text = BatchLines::open(|| read_parquet(file), LIMITS.record_bytes)?.into_text();
+    Ok(decode(Content { text, is_typed: true }, schema))
 }
 
 pub(super) fn read_csv(

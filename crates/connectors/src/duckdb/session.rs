@@ -1,0 +1,196 @@
+//! The file while it is attached. Rows go in and out as Parquet.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::AsRawFd;
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use skippr_drivers::{DuckDb, Failure, literal};
+use skippr_engine::Batches;
+use skippr_error::{Context, Error, ErrorKind, Result};
+use skippr_formats::output::{FileFormat, read_foreign_parquet};
+use skippr_schema::{Schema, Type};
+use skippr_wal::disk;
+
+use super::DuckDbFile;
+use crate::sql::{Access, Column, Mapped, Session, Table, list};
+
+/// DuckDB's lock keeps out other processes, but not the other pipelines of this one. There is one
+/// for all files, since two paths may name the same, and a load uses every core anyway.
+static TURN: Mutex<()> = Mutex::new(());
+
+const COLUMNS: &str = "SELECT lower(column_name), data_type, CAST(NOT is_nullable AND column_default IS NULL AS text) \
+    FROM duckdb_columns() WHERE database_name = current_database() \
+    AND lower(schema_name) = lower($1) AND lower(table_name) = lower($2) ORDER BY column_index";
+
+pub(super) struct Attached {
+    duckdb: DuckDb,
+    file: DuckDbFile,
+    /// Fields are dropped in order, so this outlasts the database.
+    _turn: MutexGuard<'static, ()>,
+}
+
+impl Attached {
+    /// To a reader, a file that is not there is an empty database.
+    pub fn open(file: DuckDbFile, access: Access) -> Result<Self> {
+        let turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+        let duckdb = DuckDb::start(&PathBuf::from(format!("{}.tmp", file.path.display())))?;
+        let (path, mut attached) =
+            (literal(&file.path.to_string_lossy()), Self { duckdb, file, _turn: turn });
+        let options = match access {
+            Access::Read if !attached.file.path.exists() => return Ok(attached),
+            Access::Read => "TYPE duckdb, READ_ONLY",
+            Access::Write => disk::create_folder(attached.folder())
+                .map(|()| "TYPE duckdb")
+                .context(|| attached.failure())?,
+        };
+        // Under its own name, a file called like its schema would make each table's name ambiguous.
+        attached.run(&format!("ATTACH {path} AS _skippr_file ({options})"), &[])?;
+        attached.run("USE _skippr_file", &[]).map(|_| attached)
+    }
+
+    fn folder(&self) -> &Path {
+        self.file.path.parent().unwrap_or(Path::new("/"))
+    }
+
+    fn failure(&self) -> String {
+        format!("cannot use {}", self.file.name)
+    }
+
+    /// Goes by the kind of error that the message starts with.
+    fn explain(&self, failure: &Failure) -> Error {
+        let cause = failure.cause();
+        let (kind, fix) = match cause.split(" Error").next().unwrap_or_default() {
+            _ if cause.contains("Could not set lock") => {
+                (ErrorKind::Busy, "close the program that has it open")
+            }
+            _ if cause.contains("not a valid DuckDB database") => {
+                (ErrorKind::Config, "name another path")
+            }
+            _ if cause.contains("Unimplemented type for cast") => {
+                (ErrorKind::Config, "change the table's types")
+            }
+            "Conversion" | "Constraint" | "Out of Range" => {
+                (ErrorKind::Data, "change the table so that it takes these rows")
+            }
+            "IO" | "Out of Memory" | "TransactionContext" | "FATAL" => {
+                (ErrorKind::Retry, "remove the cause and run the command again")
+            }
+            _ => {
+                (ErrorKind::Config, "correct the database or the config, and run the command again")
+            }
+        };
+        Error::new(kind, self.failure()).cause(cause).fix(fix)
+    }
+}
+
+/// A scratch file has no name, so that not even a kill leaves it behind.
+fn path_of(scratch: &File) -> String {
+    literal(&format!("/proc/self/fd/{}", scratch.as_raw_fd()))
+}
+
+impl Session for Attached {
+    fn run(&mut self, sql: &str, texts: &[&str]) -> Result<Vec<Vec<String>>> {
+        self.duckdb.texts(sql, texts).map_err(|failure| self.explain(&failure))
+    }
+
+    fn begin(&mut self, _lock: &str) -> Result<()> {
+        self.begin_snapshot()
+    }
+
+    fn begin_snapshot(&mut self) -> Result<()> {
+        self.run("BEGIN", &[]).map(drop)
+    }
+
+    fn columns(&mut self, table: &Table) -> Result<Option<Vec<Column>>> {
+        self.run(COLUMNS, &[&table.schema, &table.name]).map(Column::all_of)
+    }
+
+    /// A nested column is retyped only if each stored value comes back from the new type as it was.
+    fn grow(&mut self, table: &Table, ours: &Mapped, theirs: &Column) -> Result<bool> {
+        let (name, new, old) = (ours.quoted(), &ours.ty, &theirs.ty);
+        let is_nested = matches!(ours.field.ty, Type::Struct(_) | Type::Array(_) | Type::Map(..));
+        if !is_nested || !old.ends_with([')', ']']) {
+            return Ok(false);
+        }
+        if self.run(&format!("SELECT typeof(CAST(NULL AS {new}))"), &[])?.concat() == [old.as_str()]
+        {
+            return Ok(true);
+        }
+        let back = format!("TRY_CAST(TRY_CAST({name} AS {new}) AS {old})");
+        match self.run(
+            &format!(
+                "SELECT 'changed' FROM {} WHERE {back} IS DISTINCT FROM {name} LIMIT 1",
+                table.quoted()
+            ),
+            &[],
+        ) {
+            Ok(changed) if changed.is_empty() => self
+                .run(&format!("ALTER TABLE {} ALTER {name} TYPE {new}", table.quoted()), &[])
+                .map(|_| true),
+            Err(error) if error.kind == ErrorKind::Retry => Err(error),
+            _ => Ok(false),
+        }
+    }
+
+    fn has_schema(&mut self, schema: &str) -> Result<bool> {
+        let sql = "SELECT 'schema' FROM duckdb_schemas() WHERE database_name = current_database() AND lower(schema_name) = lower($1)";
+        self.run(sql, &[schema]).map(|rows| !rows.is_empty())
+    }
+
+    fn check_privileges(&mut self, _schema: &str) -> Result<()> {
+        let opened = match File::options().append(true).open(&self.file.path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+            opened => opened.map(drop),
+        };
+        opened.and_then(|()| disk::check_writable(self.folder())).context(|| self.failure())
+    }
+
+    fn copy(&mut self, table: &str, columns: &[Mapped], rows: Batches) -> Result<u64> {
+        let schema = Schema { fields: columns.iter().map(|column| column.field.clone()).collect() };
+        let scratch = tempfile::tempfile_in(self.folder()).context(|| self.failure())?;
+        let written = FileFormat::Parquet.write(
+            &schema,
+            rows.map(|batch| batch.map_err(io::Error::other)),
+            &scratch,
+        );
+        written.map_err(|error| {
+            error.downcast().unwrap_or_else(|error| Error::io(self.failure(), &error))
+        })?;
+        // Each scratch file may have the path of the last.
+        self.run("SET enable_external_file_cache = false", &[])?;
+        let names = list(columns, Mapped::quoted);
+        self.run(
+            &format!(
+                "INSERT INTO {table} ({names}) SELECT * FROM read_parquet({})",
+                path_of(&scratch)
+            ),
+            &[],
+        )
+        .map(|_| 0)
+    }
+
+    /// Copies the rows out first, so that a slow reader does not keep writers waiting.
+    fn select(
+        mut self: Box<Self>,
+        table: &Table,
+        columns: &[Mapped],
+        schema: &Schema,
+    ) -> Result<Batches<'static>> {
+        let failure = format!("cannot read {table} of {}", self.file.name);
+        let scratch = tempfile::tempfile().context(|| &failure)?;
+        let values = list(columns, |own| format!("CAST({0} AS {1}) AS {0}", own.quoted(), own.ty));
+        let options = "FORMAT parquet, USE_TMP_FILE false";
+        self.run(
+            &format!(
+                "COPY (SELECT {values} FROM {}) TO {} ({options})",
+                table.quoted(),
+                path_of(&scratch)
+            ),
+            &[],
+        )?;
+        let batches = read_foreign_parquet(scratch, schema).context(|| &failure)?;
+        Ok(Box::new(batches.map(move |rows| rows.context(|| &failure))))
+    }
+}
