@@ -157,10 +157,8 @@ def run(case: Case, binary: Path, work: Path) -> bool:
     found = (status, last.get("total_rows"), last.get("dead_letters"))
     is_right = found == (0, case.rows, case.dead_letters)
     outcome = "" if is_right else f" wrong: {found}"
-    print(
-        f"| {case.name} | {size / 1e6:.1f} MB | {seconds:.1f} s | {usage.ru_maxrss / 1e3:.0f} MB |{outcome}",
-        flush=True,
-    )
+    figures = f"{size / 1e6:.2f} MB | {seconds:.1f} s | {usage.ru_maxrss * 1024 / 1e6:.0f} MB"
+    print(f"| {case.name} | {figures} |{outcome}", flush=True)
     shutil.rmtree(work)
     return is_right
 

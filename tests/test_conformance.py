@@ -32,7 +32,8 @@ def sink(request, project):
 
 def test_values_arrive_as_they_are(project, sink):
     decimals = ["0", "-0.00001", "10000", "9" * 33 + ".99999", "0.1"]
-    record = '{"id":%d,"ok":true,"f":0.1,"d":%s,"s":"é","on":"1999-12-31","at":"2027-01-02T03:04:05.000006Z","o":{"t":["x"]}}\n'
+    record = '{"id":%d,"ok":true,"f":0.1,"d":%s,"s":"é","on":"1999-12-31",'
+    record += '"at":"2027-01-02T03:04:05.000006Z","o":{"t":["x"]}}\n'
     project.load("a.jsonl", "".join(record % pair for pair in enumerate(decimals)))
     instant = datetime(2027, 1, 2, 3, 4, 5, 6, UTC)
     rest = {
@@ -118,3 +119,12 @@ def test_lost_state_stops_before_it_doubles_the_rows(project, sink):
     assert "--append-anyway" in project.sync(code=1)
     project.sync("--append-anyway")
     assert [row["id"] for row in sink.rows()] == [1, 1]
+
+
+@pytest.mark.parametrize(
+    ("column", "value"), [("timestamptz", "2026-01-01T00:00:00"), ("json", "123"), ("boolean", 1)]
+)
+def test_column_that_would_give_a_value_another_meaning_is_named(project, warehouse, column, value):
+    warehouse.sql(f"CREATE TABLE p (v {column})")
+    project.write("a.jsonl", lines({"v": value}))
+    assert 'its column "v"' in project.sync(code=1)

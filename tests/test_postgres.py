@@ -11,7 +11,8 @@ from test_typed import EVERY_TYPE, ID
 
 def test_columns_have_the_servers_own_types(project, database):
     assert "U+FFFD stands for it in 1 of" in project.load("a.parquet", parquet(EVERY_TYPE))
-    types = "SELECT attname, format_type(atttypid, atttypmod) FROM pg_attribute WHERE attrelid = 'p'::regclass"
+    types = "SELECT attname, format_type(atttypid, atttypmod) FROM pg_attribute"
+    types += " WHERE attrelid = 'p'::regclass"
     expected = {
         "byte": "smallint",
         "float": "real",

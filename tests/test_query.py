@@ -106,3 +106,8 @@ def test_statements_from_standard_input_share_a_session(project):
 def test_failed_statement_gives_its_cause(project, sql, message):
     project.load("a.jsonl", ids(1))
     assert message in project.run("query", "-s", sql, code=1).stderr
+
+
+def test_types_that_arrow_lacks_are_shown_as_text(project):
+    sql = f"SELECT {2**128 - 1}::UHUGEINT AS n, TIMETZ '10:00:00+02' AS t, 1 AS plain -- note"
+    assert query(project, sql) == [{"n": str(2**128 - 1), "t": "10:00:00+02", "plain": 1}]

@@ -158,3 +158,56 @@ def test_mode_that_cannot_work_is_refused_with_its_line(project, options, messag
     project.configure(sink={}, **options)
     error = project.sync(code=1)
     assert message in error and "skippr.yml:" in error
+
+
+@pytest.mark.parametrize("mode", ["replace", "replace_file"])
+def test_cut_off_file_replaces_nothing(project, database, mode):
+    database.configure(write_mode=mode)
+    project.load("a.json", '[{"id":1},{"id":2}]')
+    project.write("a.json", '[{"id":3},{"id')
+    assert "ends before its JSON does" in project.sync(code=1)
+    assert database.sql("SELECT id FROM p") == [(1,), (2,)]
+
+
+def test_replace_whose_records_are_all_rejected_leaves_the_rows_and_recovers(project, warehouse):
+    warehouse.sql("CREATE TABLE p (id bigint CHECK (id < 10))")
+    warehouse.configure(write_mode="replace", on_schema_change="dead_letter")
+    project.load("a.jsonl", ids(1))
+    for rejected in [lines({"id": 2, "new": 1}), ids(11, 12)]:
+        project.write("a.jsonl", rejected)
+        assert "were not replaced" in project.sync(code=1)
+        assert warehouse.rows() == [{"id": 1}]
+    project.load("a.jsonl", ids(3))
+    assert warehouse.rows() == [{"id": 3}]
+
+
+def test_replace_deletes_nothing_through_a_foreign_key(project, database):
+    database.sql("CREATE TABLE p (id bigint PRIMARY KEY); INSERT INTO p VALUES (1)")
+    database.sql("CREATE TABLE child (id bigint REFERENCES p ON DELETE CASCADE)")
+    database.sql("INSERT INTO child VALUES (1)")
+    database.configure(write_mode="replace")
+    project.write("a.jsonl", ids(1))
+    assert "foreign key of child" in project.sync(code=1)
+    assert database.sql("SELECT id FROM child") == [(1,)]
+
+
+def test_rows_follow_their_file_to_its_new_name(project, warehouse):
+    warehouse.configure(write_mode="replace_file")
+    project.write("b.jsonl", ids(0))
+    path = project.write("a.jsonl", ids(1))
+    project.sync()
+    path.rename(path.with_name("b.jsonl"))
+    project.sync()
+    project.load("a.jsonl", ids(2))
+    project.load("a.jsonl", ids(3))
+    found = warehouse.sql("SELECT id, _skippr_source FROM p ORDER BY id")
+    assert found == [(1, "in/b.jsonl"), (3, "in/a.jsonl")]
+
+
+def test_merge_finds_a_tables_own_spellings_and_orders_by_our_type(project, warehouse):
+    warehouse.sql('CREATE TABLE p ("ID" bigint, "Version No" text)')
+    warehouse.configure(write_mode="merge", primary_key="id", order_by="version_no")
+    for version in [9, 10, 2]:
+        project.load(f"{version}.jsonl", lines({"ID": 1, "Version No": version}))
+    assert warehouse.sql("SELECT * FROM p") == [(1, "10")]
+    assert project.rows() == [{"id": 1, "version_no": 10}]

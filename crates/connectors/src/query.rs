@@ -72,13 +72,11 @@ impl<'a> Queries<'a> {
         // With a second statement after it, `DESCRIBE` would run that.
         let described =
             (!sql.contains(';')).then(|| self.duckdb.texts(&format!("DESCRIBE {sql}"), &[]).ok());
-        let types: Vec<String> = described
-            .flatten()
-            .into_iter()
-            .flatten()
-            .filter_map(|row| row.into_iter().nth(1))
-            .collect();
-        let (schema, batches) = self.duckdb.stream(sql, &[]).map_err(&refused)?;
+        let columns = described.flatten().unwrap_or_default();
+        let types: Vec<String> = columns.iter().filter_map(|row| row.get(1).cloned()).collect();
+        let exact = with_odd_types_as_text(sql, &columns);
+        let (schema, batches) =
+            self.duckdb.stream(exact.as_deref().unwrap_or(sql), &[]).map_err(&refused)?;
         let schema = with_json_marked(&schema, &types);
         let marked = schema.clone();
         let mark =
@@ -165,6 +163,23 @@ fn pattern(path: &Path) -> String {
     let plain =
         |letter: char| if "*?[".contains(letter) { format!("[{letter}]") } else { letter.into() };
     literal(&absolute.to_string_lossy().chars().map(plain).collect::<String>())
+}
+
+/// Arrow has no such types, and DuckDB would hand over other values in their place.
+fn with_odd_types_as_text(sql: &str, columns: &[Vec<String>]) -> Option<String> {
+    const ODD: [&str; 4] = ["UHUGEINT", "BIGNUM", "BIT", "TIME WITH TIME ZONE"];
+    let is_odd = |column: &Vec<String>| column.get(1).is_some_and(|ty| ODD.contains(&&**ty));
+    let value = |(column, place): (&Vec<String>, usize)| {
+        format!(
+            "#{place}{} AS {}",
+            if is_odd(column) { "::VARCHAR" } else { "" },
+            quote(&column[0])
+        )
+    };
+    columns
+        .iter()
+        .any(is_odd)
+        .then(|| format!("SELECT {} FROM (\n{sql}\n)", list(columns.iter().zip(1..), value)))
 }
 
 /// DuckDB hands over JSON as plain text.

@@ -53,7 +53,7 @@ fn run(
     let mut state = writer.log.state().clone();
     pipeline.check_pins(&state)?;
     let mut pass = Pass::open(pipeline, reporter, stop, Purpose::Discover)?;
-    for moved in pass.renames(&state)? {
+    for moved in pass.renames(&state)?.moves {
         state.checkpoints.remove(&moved.key);
         state.checkpoints.extend(moved.to.map(|to| (moved.key, to)));
     }

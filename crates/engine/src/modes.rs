@@ -10,6 +10,7 @@ use skippr_schema::names::normalize;
 use skippr_wal::{Change, Log, Replaced, Segment, State, TableId};
 
 use crate::compact::write_segment;
+use crate::events::Reporter;
 use crate::pipeline::Pipeline;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -122,9 +123,38 @@ impl Modes {
 #[derive(Default)]
 pub(crate) struct Replacing {
     begun: BTreeSet<String>,
+    with_rows: BTreeSet<String>,
+    pub has_dead_letters: bool,
 }
 
 impl Replacing {
+    /// Rows that still wait to replace others are about to be read again, perhaps corrected.
+    pub fn start(pipeline: &Pipeline, log: &mut Log) -> Result<Self> {
+        let (mut replacing, mut changes) = (Self::default(), Vec::new());
+        for name in loaded(log.state(), pipeline, &WriteMode::Replace) {
+            if pipeline.source.keeps_its_input()
+                && !log.state().namespaces[&name].rows.segments.is_empty()
+            {
+                changes.extend(replacing.begin(&name, pipeline, log)?);
+            }
+        }
+        if changes.is_empty() { Ok(replacing) } else { log.commit(changes).map(|_| replacing) }
+    }
+
+    /// Rows are replaced by the name of their file, so they must follow it to its new one.
+    pub fn follow(
+        renamed: &[(String, String)],
+        pipeline: &Pipeline,
+        log: &mut Log,
+    ) -> Result<Vec<Change>> {
+        let namespaces = loaded(log.state(), pipeline, &WriteMode::ReplaceFile);
+        let moved = |name| {
+            let segment = marker(Replaced::Moved(renamed.into()), pipeline, log)?;
+            Ok(Change::Append { table: TableId::Rows(name), segment })
+        };
+        namespaces.into_iter().map(moved).collect()
+    }
+
     /// What must stand in the log before a commit's rows.
     ///
     /// `rewritten` has the names of files that changed, by the namespace of their input.
@@ -138,6 +168,7 @@ impl Replacing {
         let mut changes = Vec::new();
         for name in with_rows.keys().filter(|name| *pipeline.modes.of(name) == WriteMode::Replace) {
             changes.extend(self.begin(name, pipeline, log)?);
+            self.with_rows.insert(name.clone());
         }
         for name in loaded(log.state(), pipeline, &WriteMode::ReplaceFile) {
             let own =
@@ -154,9 +185,20 @@ impl Replacing {
     }
 
     /// Once the whole source has been read. A namespace that had no record is replaced by no rows.
-    pub fn seal(mut self, pipeline: &Pipeline, log: &mut Log) -> Result<()> {
+    pub fn seal(mut self, pipeline: &Pipeline, reporter: &Reporter, log: &mut Log) -> Result<()> {
         let mut changes = Vec::new();
         for name in loaded(log.state(), pipeline, &WriteMode::Replace) {
+            if !self.with_rows.contains(&name) && self.has_dead_letters {
+                return Err(Error::data(format!(
+                    "no record of {name} could land, so its rows were not replaced"
+                ))
+                .fix(format!("see why with `skipprd df -p {} --deadletters`", pipeline.name)));
+            }
+            if !self.with_rows.contains(&name) {
+                reporter.warn(format!(
+                    "the source has no record of {name}, so `replace` leaves its table empty"
+                ));
+            }
             changes.extend(self.begin(&name, pipeline, log)?);
             changes.push(Change::Seal { table: TableId::Rows(name) });
         }

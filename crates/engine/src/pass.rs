@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use skippr_error::{Error, Result};
 use skippr_formats::Transform;
-use skippr_wal::{Move, State};
+use skippr_wal::State;
 
 use crate::draft::{Draft, Finished, Purpose};
 use crate::events::{Event, Reporter};
@@ -22,7 +22,7 @@ pub(crate) enum Outcome {
     /// Still at it. The caller may do its chores.
     Working,
     /// `is_due` if a stream's rows have waited as long as they may.
-    Drafted { finished: Finished, is_due: bool },
+    Drafted { finished: Box<Finished>, is_due: bool },
     /// An input that cannot be read. The pass goes on without it.
     Failed(Error),
     /// `is_whole` unless it was stopped with input left.
@@ -84,7 +84,7 @@ impl<'a> Pass<'a> {
     }
 
     /// The moves that must be in the state before the first [`Pass::step`].
-    pub fn renames(&self, state: &State) -> Result<Vec<Move>> {
+    pub fn renames(&self, state: &State) -> Result<intake::Renames> {
         let objects = self.objects.as_deref().unwrap_or_default();
         intake::renames(
             objects,
@@ -192,7 +192,7 @@ impl<'a> Pass<'a> {
         {
             self.reporter.warn(format!("{problem}; {nearest}"));
         }
-        Ok(Outcome::Drafted { finished, is_due })
+        Ok(Outcome::Drafted { finished: Box::new(finished), is_due })
     }
 
     /// A pass that starts over does not repeat itself.

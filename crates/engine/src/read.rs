@@ -87,8 +87,7 @@ impl<'a> Dataset<'a> {
             self.pipeline.no_namespace(name, &self.state)
         })?;
         let schema = schema_of(&self.state, id);
-        let mut waiting =
-            &table.segments[..if table.is_unsealed { table.loading } else { table.segments.len() }];
+        let mut waiting = if table.is_unsealed { &[] } else { &table.segments[..] };
         let mut held = Held::nothing(0);
         if table.delivered_rows > 0 {
             held = self.delivered(id, table.finished_loads, table.delivered_rows, reporter)?;

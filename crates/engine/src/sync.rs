@@ -15,6 +15,7 @@ use crate::deliver::{Backoff, Delivery, undelivered};
 use crate::draft::{Finished, Purpose, Tally};
 use crate::events::{Event, Reporter, SyncSummary};
 use crate::home::Writer;
+use crate::intake::Renames;
 use crate::modes::{Replacing, WriteMode};
 use crate::pass::{Outcome, Pass};
 use crate::pipeline::Pipeline;
@@ -158,16 +159,18 @@ impl<'a> Run<'a> {
 
     fn read(&mut self, mut pass: Pass) -> Result<()> {
         self.is_stream = pass.is_stream();
-        let renames = pass.renames(self.writer.log.state())?;
-        if !renames.is_empty() {
-            self.writer.log.commit(renames.into_iter().map(Change::Move).collect())?;
+        let (pipeline, log) = (self.pipeline, &mut self.writer.log);
+        let Renames { moves, keys } = pass.renames(log.state())?;
+        if !moves.is_empty() {
+            let followers = Replacing::follow(&keys, pipeline, log)?;
+            log.commit(moves.into_iter().map(Change::Move).chain(followers).collect())?;
         }
-        let mut replacing = Replacing::default();
+        let mut replacing = Replacing::start(pipeline, log)?;
         loop {
             match pass.step(self.writer.log.state())? {
                 Outcome::Working => {}
                 Outcome::Drafted { finished, is_due } => {
-                    self.commit(finished, &mut replacing)?;
+                    self.commit(*finished, &mut replacing)?;
                     self.delivery.note_commit(is_due);
                     self.maintain()?;
                 }
@@ -190,7 +193,7 @@ impl<'a> Run<'a> {
     /// A stream that was stopped has not been read to its end.
     fn seal(&mut self, replacing: Replacing) -> Result<()> {
         if self.failure.is_none() && !(self.is_stream && self.options.stop.is_requested()) {
-            return replacing.seal(self.pipeline, &mut self.writer.log);
+            return replacing.seal(self.pipeline, self.reporter, &mut self.writer.log);
         }
         if self.pipeline.modes.has(&WriteMode::Replace) {
             self.reporter.warn(
@@ -211,6 +214,7 @@ impl<'a> Run<'a> {
         }
         let (log, home) = (&mut self.writer.log, &self.pipeline.home);
         schemas.retain(|namespace, _| written.tally.rows.contains_key(namespace));
+        replacing.has_dead_letters |= !written.tally.dead_letters.is_empty();
         let deletions = replacing.before_rows(&schemas, rewritten, self.pipeline, log)?;
         let mut changes = Vec::new();
         let mut evolved = Vec::new();

@@ -40,7 +40,7 @@ pub struct Table {
     /// How many of the first segments make up the load that is planned but not finished.
     pub loading: usize,
     pub segments: Vec<Segment>,
-    /// The segments after the planned load replace all rows, and are not all there yet.
+    /// The segments replace all rows, and are not all there yet.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_unsealed: bool,
 }
@@ -117,6 +117,8 @@ pub enum Replaced {
     All,
     /// The rows that came from the inputs of these names.
     Files(Vec<String>),
+    /// Each input has moved from its first name to its second, in place of any that had that.
+    Moved(Vec<(String, String)>),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -187,7 +189,7 @@ pub enum Change {
         old: Vec<String>,
         new: Vec<Segment>,
     },
-    /// Forgets the rows that no load has, and begins a generation that will replace all others.
+    /// Forgets the rows in the WAL, and begins a generation that will replace all others.
     StartOver {
         table: TableId,
         segment: Segment,
@@ -196,7 +198,7 @@ pub enum Change {
     Seal {
         table: TableId,
     },
-    /// Parts the rows of `old`, which a sink has refused, into `new` in its place and `segment` in `to`.
+    /// Parts `old` into `new` in its place and `segment`, the rows that a sink refused, in `to`.
     Withdraw {
         table: TableId,
         old: String,
@@ -278,8 +280,8 @@ impl State {
             Change::Replace { table, old, new } => self.table_mut(&table)?.replace(&old, new)?,
             Change::StartOver { table, segment } => {
                 let table = self.table_mut(&table)?;
-                table.segments.splice(table.loading.., [segment]);
-                table.is_unsealed = true;
+                table.abandon_load();
+                (table.segments, table.is_unsealed) = (vec![segment], true);
             }
             Change::Seal { table } => self.table_mut(&table)?.is_unsealed = false,
             Change::Withdraw { table, old, new, to, segment } => {
@@ -316,9 +318,8 @@ impl State {
             Role::DeadLetters => vec![&mut self.dead_letters],
         };
         for table in tables {
-            // The old destination may have part of a planned load, so its number is not used again.
-            table.finished_loads += u64::from(table.loading > 0);
-            (table.delivered_rows, table.loading) = (0, 0);
+            table.abandon_load();
+            table.delivered_rows = 0;
         }
         match destination {
             Some(destination) => self.destinations.insert(role, destination),
@@ -328,6 +329,11 @@ impl State {
 }
 
 impl Table {
+    /// The sink may have part or all of a planned load, so its number is not used again.
+    fn abandon_load(&mut self) {
+        self.finished_loads += u64::from(std::mem::take(&mut self.loading) > 0);
+    }
+
     fn replace(&mut self, old: &[String], new: Vec<Segment>) -> Result<(), &'static str> {
         let is_old = |run: &[Segment]| run.iter().map(|segment| &segment.name).eq(old);
         let start = self.segments.windows(old.len().max(1)).position(is_old);

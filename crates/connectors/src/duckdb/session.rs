@@ -6,7 +6,7 @@ use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use skippr_drivers::{DuckDb, Failure, literal};
+use skippr_drivers::{DuckDb, Failure, literal, quote};
 use skippr_engine::Batches;
 use skippr_error::{Context, Error, ErrorKind, Result};
 use skippr_formats::output::{FileFormat, read_foreign_parquet};
@@ -180,7 +180,9 @@ impl Session for Attached {
     ) -> Result<Batches<'static>> {
         let failure = format!("cannot read {table} of {}", self.file.name);
         let scratch = tempfile::tempfile().context(|| &failure)?;
-        let values = list(columns, |own| format!("CAST({0} AS {1}) AS {0}", own.quoted(), own.ty));
+        let values = list(columns, |own| {
+            format!("CAST({} AS {}) AS {}", own.quoted(), own.ty, quote(&own.field.name))
+        });
         let options = "FORMAT parquet, USE_TMP_FILE false";
         self.run(
             &format!(

@@ -84,6 +84,12 @@ impl Session for Connection {
         self.run(COLUMNS, &[&table.schema, &table.name]).map(Column::all_of)
     }
 
+    fn dependant(&mut self, table: &Table) -> Result<Option<String>> {
+        let sql = "SELECT conrelid::regclass::text FROM pg_constraint \
+            WHERE confrelid = to_regclass($1) AND conrelid <> confrelid";
+        Ok(self.run(sql, &[&table.quoted()])?.concat().pop())
+    }
+
     fn has_schema(&mut self, schema: &str) -> Result<bool> {
         self.run("SELECT 'schema' FROM pg_namespace WHERE nspname = $1", &[schema])
             .map(|rows| !rows.is_empty())

@@ -11,6 +11,7 @@ mod write;
 use skippr_drivers::quote;
 use skippr_engine::Batches;
 use skippr_error::Result;
+use skippr_schema::names::normalize;
 use skippr_schema::{Field, Schema, Type};
 
 pub(crate) use sink::SqlSink;
@@ -59,6 +60,11 @@ pub(crate) trait Session {
     /// Whether a column whose type is spelled otherwise now has ours, as a struct may by growing.
     fn grow(&mut self, _table: &Table, _ours: &Mapped, _theirs: &Column) -> Result<bool> {
         Ok(false)
+    }
+
+    /// Another table whose rows would be deleted or changed along with this one's.
+    fn dependant(&mut self, _table: &Table) -> Result<Option<String>> {
+        Ok(None)
     }
 
     fn has_schema(&mut self, schema: &str) -> Result<bool>;
@@ -134,6 +140,15 @@ impl Mapped {
 
     pub fn quoted(&self) -> String {
         quote(&self.name)
+    }
+
+    /// Takes the table's own spelling of the column, such as `Full Name`, if it has one.
+    pub fn find_in<'a>(&mut self, existing: &'a [Column]) -> Option<&'a Column> {
+        let exact = existing.iter().find(|own| own.name == self.name);
+        let found = exact
+            .or_else(|| existing.iter().find(|own| normalize(&own.name) == self.field.name))?;
+        self.name.clone_from(&found.name);
+        Some(found)
     }
 
     pub fn definition(&self) -> String {

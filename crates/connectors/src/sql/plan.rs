@@ -28,6 +28,7 @@ impl Plan {
         let Some(existing) = session.columns(&table)? else {
             return Ok(Self { table, columns, is_new: true });
         };
+        let found: Vec<_> = columns.iter_mut().map(|column| column.find_in(&existing)).collect();
         let is_ours = |own: &Column| columns.iter().any(|column| column.name == own.name);
         if let Some(Column { name, .. }) =
             existing.iter().find(|own| own.is_required && !is_ours(own))
@@ -37,8 +38,8 @@ impl Plan {
                 .fix("give that column a default, or fill it with inject_fields or rename_fields and reset"));
         }
         let mut missing = Vec::new();
-        for column in &mut columns {
-            match existing.iter().find(|own| own.name == column.name) {
+        for (column, found) in columns.iter_mut().zip(found) {
+            match found {
                 None => missing.push(column.definition()),
                 Some(own) if own.ty == column.ty || session.grow(&table, column, own)? => {}
                 Some(own) => column.foreign_type = Some(convertible(session, &table, column, own)?),
@@ -81,6 +82,9 @@ fn convertible(
     theirs: &Column,
 ) -> Result<String> {
     let (name, ty) = (&theirs.name, &theirs.ty);
+    if changes_meaning(&ours.field.ty, &ty.to_lowercase()) {
+        return Err(no_conversion(table, name, ty, &ours.ty));
+    }
     match session.run(
         &format!("SELECT CAST(CAST(CAST(CAST(NULL AS {0}) AS {ty}) AS {0}) AS text)", ours.ty),
         &[],
@@ -88,6 +92,20 @@ fn convertible(
         Ok(_) => Ok(ty.clone()),
         Err(error) if error.kind == ErrorKind::Retry => Err(error),
         Err(_) => Err(no_conversion(table, name, ty, &ours.ty)),
+    }
+}
+
+/// These casts can be undone, and yet invent a zone or another kind of value.
+fn changes_meaning(ours: &Type, theirs: &str) -> bool {
+    match ours {
+        Type::Date | Type::Time | Type::TimestampNtz | Type::TimestampNtzNs => {
+            theirs.contains("with time zone") || theirs.contains("tz")
+        }
+        Type::String => theirs.starts_with("json"),
+        Type::Boolean => {
+            !["text", "varchar", "character", "json"].iter().any(|own| theirs.starts_with(own))
+        }
+        _ => ours.is_number() && theirs == "boolean",
     }
 }
 

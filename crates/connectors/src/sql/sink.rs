@@ -3,9 +3,10 @@
 use std::time::Duration;
 
 use skippr_engine::{Held, Load, LoadId, Receipt, Sink};
-use skippr_error::{ErrorKind, Result};
+use skippr_error::{Error, ErrorKind, Result};
 use skippr_schema::Schema;
 use skippr_schema::names::stem;
+use skippr_wal::Replaced;
 
 use super::ledger::Ledger;
 use super::plan::{Plan, mapped};
@@ -47,6 +48,14 @@ impl<W: Warehouse> SqlSink<W> {
                     return Ok(Receipt::default());
                 }
                 let refusals = probe::refusals(&writer, session)?;
+                let rows: u64 = load.segments.iter().map(|segment| segment.rows).sum();
+                if load.replaces() == Some(&Replaced::All) && refusals.len() as u64 == rows {
+                    let what = format!(
+                        "{} refuses every new row, so its rows were not replaced",
+                        plan.table
+                    );
+                    return Err(Error { what, ..error });
+                }
                 return if refusals.is_empty() {
                     Err(error)
                 } else {
@@ -108,7 +117,7 @@ impl<W: Warehouse> Sink for SqlSink<W> {
             session.run(&format!("SELECT CAST(count(*) AS text) FROM {}", table.quoted()), &[])?;
         let rows = count.into_iter().flatten().next().and_then(|count| count.parse().ok());
         let mut columns = mapped(schema, &self.0);
-        columns.retain(|column| existing.iter().any(|own| own.name == column.name));
+        columns.retain_mut(|column| column.find_in(&existing).is_some());
         Ok(Held {
             batches: session.select(&table, &columns, schema)?,
             last_load,

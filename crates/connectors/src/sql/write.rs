@@ -37,6 +37,25 @@ impl Writer<'_> {
         self.plan.create_table(session, indexed)?;
         let delete = format!("DELETE FROM {}", self.plan.table.quoted());
         match (self.load.replaces(), &self.plan.named(&[LINEAGE_SOURCE.into()])[..]) {
+            (Some(Replaced::All | Replaced::Files(_)), _)
+                if let Some(other) = session.dependant(&self.plan.table)? =>
+            {
+                Err(Error::config(format!("cannot replace rows of {}", self.plan.table))
+                    .cause(format!("a foreign key of {other} refers to them"))
+                    .fix("drop that key; or run `skipprd reset`, and use write_mode: merge"))
+            }
+            (Some(Replaced::Moved(renamed)), [source]) => {
+                renamed.iter().try_for_each(|(old, new)| {
+                    let (table, source) = (self.plan.table.quoted(), source.quoted());
+                    session.run(&format!("{delete} WHERE {source} = $1"), &[new])?;
+                    session
+                        .run(
+                            &format!("UPDATE {table} SET {source} = $1 WHERE {source} = $2"),
+                            &[new, old],
+                        )
+                        .map(drop)
+                })
+            }
             (Some(Replaced::All), _) => session.run(&delete, &[]).map(drop),
             (Some(Replaced::Files(names)), [source]) => names.chunks(1000).try_for_each(|names| {
                 let marks = list(1..=names.len(), |number| format!("${number}"));
@@ -139,11 +158,10 @@ impl Writer<'_> {
         let same_key = same_key.collect::<Vec<_>>().join(" AND ");
         // The first column that differs decides, and a null is the least.
         let is_no_older = order.iter().rev().fold("TRUE".to_owned(), |on_a_tie, own| {
-            format!(
-                "(winner.{0} > stored.{0} OR (stored.{0} IS NULL AND winner.{0} IS NOT NULL) \
-                 OR (winner.{0} IS NOT DISTINCT FROM stored.{0} AND {on_a_tie}))",
-                own.quoted()
-            )
+            let [new, old] = ["winner", "stored"]
+                .map(|row| format!("CAST({row}.{} AS {})", own.quoted(), own.ty));
+            let is_greater = format!("{new} > {old} OR ({old} IS NULL AND {new} IS NOT NULL)");
+            format!("({is_greater} OR ({new} IS NOT DISTINCT FROM {old} AND {on_a_tie}))")
         });
         let others: Vec<&Mapped> =
             columns.iter().filter(|own| !primary_key.contains(&own.field.name)).collect();

@@ -52,11 +52,10 @@ impl<'a> Namespaces<'a> {
         self.growing.values().any(|own| !own.saved.is_settled())
     }
 
-    /// A misspelt key would make every record of a first load a dead letter.
+    /// A misspelt key would make every record a dead letter.
     pub fn unknown_merge_column(&self) -> Option<Error> {
-        let mut first_loads =
-            self.growing.iter().filter(|(_, own)| !own.saved.is_settled() && own.seen.count > 0);
-        first_loads.find_map(|(namespace, own)| {
+        let mut with_records = self.growing.iter().filter(|(_, own)| own.seen.count > 0);
+        with_records.find_map(|(namespace, own)| {
             let names = || own.schema.fields.iter().map(|field| &field.name);
             let unknown =
                 own.columns.unsplit.iter().find(|name| names().all(|known| known != *name))?;

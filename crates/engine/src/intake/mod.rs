@@ -16,7 +16,7 @@ use skippr_error::{Context, Error, Result};
 use skippr_formats::{Chunk, ChunkReader, Content, Guess, ReadError, Unpacker};
 use skippr_wal::Move;
 
-pub(crate) use progress::{Pending, is_partly_loaded, is_replaced, pending, renames};
+pub(crate) use progress::{Pending, Renames, is_partly_loaded, is_replaced, pending, renames};
 pub(crate) use replay::Journal;
 
 use crate::modes::Modes;

@@ -7,7 +7,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use skippr_error::Error;
-use skippr_formats::{ChunkReader, Content, Opened, Position, Raw, ReadError, Resumed, Step, Text};
+use skippr_formats::{
+    ChunkReader, Content, Ending, Opened, Position, Raw, ReadError, Resumed, Step, Text,
+};
 use skippr_wal::{Checkpoint, Move};
 
 use super::progress::{Pending, Progress, ending_warning, is_replaced, pending};
@@ -88,6 +90,8 @@ impl<'a> Reading<'a> {
 
     fn read_records(&mut self, content: Content) -> Result<bool, Interrupted> {
         let mut reader = self.at_checkpoint(content).map_err(|error| self.unreadable(error))?;
+        let replaces =
+            self.is_rewritten || *self.filler.modes.of(&self.input.namespace) == WriteMode::Replace;
         while let Step::Chunk(chunk) = reader.step().map_err(|error| self.unreadable(error))? {
             if self.filler.is_full() {
                 self.has_sent_pieces = self.has_pieces;
@@ -98,13 +102,18 @@ impl<'a> Reading<'a> {
             self.has_pieces = true;
             self.advance(reader.position(), false)?;
         }
+        let is_open = matches!(reader.position().ending, Ending::HeldBack | Ending::OpenArray);
+        if replaces && (is_open || reader.has_missed_its_records()) {
+            let cause = if is_open {
+                "it ends before its JSON does"
+            } else {
+                "record_path matches nothing in it"
+            };
+            let fix = "correct that; rows are replaced only by a whole file".into();
+            return Err(self.unreadable(ReadError::Refused { cause: cause.into(), fix }));
+        }
         if reader.has_missed_its_records() {
             self.filler.window.warnings.extend(reader.take_guesses().map(|guess| guess.warning));
-            if *self.filler.modes.of(&self.input.namespace) == WriteMode::Replace {
-                let (cause, fix) =
-                    ("record_path matches nothing in it".into(), "correct record_path".into());
-                return Err(self.unreadable(ReadError::Refused { cause, fix }));
-            }
             return Ok(false);
         }
         self.filler.window.guesses.extend(reader.take_guesses().filter(|_| self.has_pieces));

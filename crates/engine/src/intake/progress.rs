@@ -42,6 +42,12 @@ fn family<'a>(
     checkpoints.get_key_value(key).into_iter().chain(members)
 }
 
+pub(crate) struct Renames {
+    pub moves: Vec<Move>,
+    /// Each old key with its new one.
+    pub keys: Vec<(String, String)>,
+}
+
 /// Moves the checkpoints of renamed objects to their new keys, as log rotation needs.
 ///
 /// This only says where to look: the hash still decides whether the content is the same.
@@ -50,7 +56,7 @@ pub(crate) fn renames(
     objects: &[Object],
     checkpoints: &Checkpoints,
     goes_by_name: bool,
-) -> Result<Vec<Move>> {
+) -> Result<Renames> {
     let mut keys = HashMap::new();
     for (key, checkpoint) in checkpoints {
         keys.extend(checkpoint.read::<Progress>()?.identity.map(|identity| (identity, key)));
@@ -58,6 +64,7 @@ pub(crate) fn renames(
     let present: HashMap<&String, &Option<String>> =
         objects.iter().map(|object| (&object.key, &object.identity)).collect();
     let mut targets: BTreeMap<String, Option<&Checkpoint>> = BTreeMap::new();
+    let mut renamed = Vec::new();
     for object in objects {
         let former = object.identity.as_ref().and_then(|identity| keys.get(identity));
         let has_left = |key: &&&String| {
@@ -65,7 +72,9 @@ pub(crate) fn renames(
         };
         if let Some(&former) = former.filter(has_left) {
             for (key, checkpoint) in family(former, checkpoints) {
-                targets.insert(format!("{}{}", object.key, &key[former.len()..]), Some(checkpoint));
+                let new_key = format!("{}{}", object.key, &key[former.len()..]);
+                renamed.push((key.clone(), new_key.clone()));
+                targets.insert(new_key, Some(checkpoint));
                 targets.entry(key.clone()).or_default();
             }
         }
@@ -75,7 +84,7 @@ pub(crate) fn renames(
         to: to.cloned(),
         key,
     };
-    Ok(targets.into_iter().map(moved).collect())
+    Ok(Renames { moves: targets.into_iter().map(moved).collect(), keys: renamed })
 }
 
 /// The objects to read: those that have changed, and those that `is_always_read` picks.
