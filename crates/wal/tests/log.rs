@@ -4,7 +4,7 @@ use std::fs;
 use std::io::Write;
 use std::sync::Arc;
 
-use skippr_wal::{Change, Checkpoint, LocalStore, Log, Move, Store, TableId, disk, read_state};
+use skippr_wal::{Change, Checkpoint, FORMAT_VERSION, LocalStore, Log, Move, Store, TableId, disk, read_state};
 use tempfile::TempDir;
 
 fn store() -> (TempDir, Arc<LocalStore>) {
@@ -106,7 +106,8 @@ fn damaged_missing_or_newer_commit_stops_the_reader_and_is_named() {
 
     fs::write(&path, good.replace("input", "inpux")).unwrap();
     assert!(complaint().contains("00000000000000000002") && complaint().contains("checksum"));
-    fs::write(&path, good.replace("skippr-commit 1", "skippr-commit 2")).unwrap();
+    let [now, next] = [0, 1].map(|later| format!("skippr-commit {}", FORMAT_VERSION + later));
+    fs::write(&path, good.replace(&now, &next)).unwrap();
     assert!(complaint().contains("newer skipprd"));
     fs::remove_file(&path).unwrap();
     assert!(complaint().contains("missing"));
