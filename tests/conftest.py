@@ -19,6 +19,8 @@ import pytest
 import yaml
 from duck_file import DuckFile
 from postgres import Database, Server
+from servers import Proxy
+from snowflake_account import Account, Emulator
 
 ROOT = Path(__file__).parent.parent
 BINARY = Path(os.environ.get("SKIPPRD", ROOT / "target/debug/skipprd")).resolve()
@@ -180,6 +182,25 @@ def duck_file(project):
     return DuckFile(project)
 
 
-@pytest.fixture(params=["database", "duck_file"])
+@pytest.fixture(scope="session")
+def snowflake():
+    emulator = Emulator()
+    yield emulator
+    emulator.process.kill()
+    emulator.process.wait()
+
+
+@pytest.fixture
+def account(snowflake, project):
+    return Account(snowflake, project)
+
+
+@pytest.fixture
+def proxy_to():
+    with contextlib.ExitStack() as proxies:
+        yield lambda port: proxies.enter_context(contextlib.closing(Proxy(port)))
+
+
+@pytest.fixture(params=["database", "duck_file", "account"])
 def warehouse(request):
     return request.getfixturevalue(request.param)

@@ -3,12 +3,12 @@
 import os
 import pwd
 import shutil
-import socket
 import subprocess
 import tempfile
 from pathlib import Path
 
 import psycopg
+from servers import free_port
 
 PASSWORD = "p@ss 'word\" é"
 
@@ -22,9 +22,7 @@ class Server:
         self.owner = pwd.getpwnam("nobody") if os.geteuid() == 0 else None
         if self.owner:
             os.chown(self.folder, self.owner.pw_uid, self.owner.pw_gid)
-        with socket.socket() as probe:
-            probe.bind(("127.0.0.1", 0))
-            self.port = probe.getsockname()[1]
+        self.port = free_port()
         (self.folder / "password").write_text(PASSWORD)
         login = ["-U", "admin", "-A", "scram-sha-256", "--pwfile", "password"]
         self.run(self.programs / "initdb", "data", "-E", "UTF8", "--no-locale", "-N", *login)

@@ -25,7 +25,7 @@ class Files:
         return [row for path in paths for row in pq.read_table(path).to_pylist()]
 
 
-@pytest.fixture(params=["files", "database", "duck_file"])
+@pytest.fixture(params=["files", "database", "duck_file", "account"])
 def sink(request, project):
     return Files(project) if request.param == "files" else request.getfixturevalue(request.param)
 
@@ -49,9 +49,8 @@ def test_values_arrive_as_they_are(project, sink):
 
 def test_every_type_reads_back_as_it_stood_in_the_wal(project, sink):
     project.configure()
-    project.write(
-        "a.parquet", parquet({name: own for name, own in EVERY_TYPE.items() if name != "string"})
-    )
+    columns = {name: own for name, own in EVERY_TYPE.items() if name != "string"}
+    project.write("a.parquet", parquet(columns | getattr(sink, "within_its_range", {})))
     project.load("b.jsonl", '{"big":{"n":1e300},"nan":NaN}\n')
     from_wal = project.rows()
     sink.configure()
@@ -127,4 +126,4 @@ def test_lost_state_stops_before_it_doubles_the_rows(project, sink):
 def test_column_that_would_give_a_value_another_meaning_is_named(project, warehouse, column, value):
     warehouse.sql(f"CREATE TABLE p (v {column})")
     project.write("a.jsonl", lines({"v": value}))
-    assert 'its column "v"' in project.sync(code=1)
+    assert 'its column "v"' in project.sync(code=1).lower()

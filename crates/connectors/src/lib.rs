@@ -6,6 +6,7 @@ mod postgres;
 mod project;
 mod query;
 mod registry;
+mod snowflake;
 mod sql;
 mod stdin;
 

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use arrow_array::RecordBatch;
 use arrow_schema::extension::Json;
 use arrow_schema::{DataType, Field, Schema, SchemaRef};
-use skippr_drivers::{DuckDb, Failure, literal, quote};
+use skippr_drivers::{Connection, Failure, literal, quote, start_duckdb};
 use skippr_engine::{Batches, Dataset, Reporter, Rows};
 use skippr_error::{Context, Error, Result};
 use skippr_formats::arrow::{Columns, conform};
@@ -28,7 +28,7 @@ const LISTING_WORDS: [&str; 3] = ["show ", "information_schema", "duckdb_"];
 /// A table shows the rows that it had when a statement first named it.
 pub struct Queries<'a> {
     project: &'a Project,
-    duckdb: DuckDb,
+    duckdb: Connection,
     /// By pipeline and namespace.
     views: HashSet<(String, String)>,
     /// Keep the segments that the views read.
@@ -47,7 +47,7 @@ impl<'a> Queries<'a> {
     pub fn new(project: &'a Project) -> Result<Self> {
         let scratch =
             TempDir::with_prefix("skippr-query-").context(|| "cannot make a temporary folder")?;
-        let duckdb = DuckDb::start(&scratch.path().join("spill"))?;
+        let duckdb = start_duckdb(&scratch.path().join("spill"))?;
         Ok(Self { project, duckdb, views: HashSet::new(), pins: Vec::new(), scratch })
     }
 
@@ -67,7 +67,7 @@ impl<'a> Queries<'a> {
         );
         let refused = move |failure: Failure| {
             let error = Error::data("the statement failed").cause(failure.cause());
-            if failure.0.starts_with("Catalog") { error.fix(&fix) } else { error }
+            if failure.message.starts_with("Catalog") { error.fix(&fix) } else { error }
         };
         // With a second statement after it, `DESCRIBE` would run that.
         let described =

@@ -9,7 +9,7 @@ use skippr_config::{Catalog, Connector, ConnectorSpec, Role};
 use skippr_engine::{Sink, Source};
 use skippr_error::{Error, Result};
 
-use crate::{duckdb, file, postgres, stdin};
+use crate::{duckdb, file, postgres, snowflake, stdin};
 
 fn sources() -> Vec<Entry<dyn Source>> {
     vec![
@@ -23,6 +23,7 @@ fn sinks() -> Vec<Entry<dyn Sink>> {
         Entry::of::<file::SinkConfig>(Role::DataSink, "File"),
         Entry::of::<postgres::SinkConfig>(Role::DataSink, "Postgres"),
         Entry::of::<duckdb::SinkConfig>(Role::DataSink, "Duckdb"),
+        Entry::of::<snowflake::SinkConfig>(Role::DataSink, "Snowflake"),
     ]
 }
 

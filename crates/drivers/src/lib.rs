@@ -1,6 +1,10 @@
 //! Database libraries that load at run time, through ADBC. A binary without them still syncs files.
 
+mod connection;
 mod duckdb;
 mod library;
+mod snowflake;
 
-pub use duckdb::{DuckDb, Failure, literal, quote};
+pub use connection::{Connection, Failure, quote};
+pub use duckdb::{literal, start_duckdb};
+pub use snowflake::log_in_to_snowflake;

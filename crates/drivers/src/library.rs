@@ -11,8 +11,9 @@ use skippr_error::{Error, Result};
 pub(crate) struct Library {
     /// As people write it.
     pub title: &'static str,
-    /// That of its ADBC manifest, and of its file between `lib` and `.so`.
+    /// That of its ADBC manifest and of its install script.
     pub name: &'static str,
+    pub file: &'static str,
     pub variable: &'static str,
     pub entry_point: &'static [u8],
     /// It stays loaded, since its threads may outlive a connection.
@@ -26,10 +27,9 @@ impl Library {
 
     /// By its variable, beside the executable, by ADBC manifest, or on the library path.
     fn load(&self) -> Result<ManagedDriver> {
-        let Self { title, name, variable, .. } = self;
+        let Self { title, name, file, variable, .. } = self;
         let (entry_point, version) = (Some(self.entry_point), AdbcVersion::V100);
-        let beside =
-            std::env::current_exe().ok().map(|own| own.with_file_name(format!("lib{name}.so")));
+        let beside = std::env::current_exe().ok().map(|own| own.with_file_name(file));
         let chosen = std::env::var_os(variable).filter(|path| !path.is_empty()).map(PathBuf::from);
         let (loaded, what) = match chosen.or(beside.filter(|path| path.exists())) {
             Some(path) => (
@@ -43,7 +43,7 @@ impl Library {
         };
         loaded.map_err(|error| {
             Error::config(what).cause(error.message.lines().next().unwrap_or_default()).fix(format!(
-                "run `scripts/install-{name}` in skipprd's source folder, or set {variable} to a lib{name}.so"
+                "run `scripts/install-{name}` in skipprd's source folder, or set {variable} to a {file}"
             ))
         })
     }

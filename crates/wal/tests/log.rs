@@ -4,7 +4,9 @@ use std::fs;
 use std::io::Write;
 use std::sync::Arc;
 
-use skippr_wal::{Change, Checkpoint, FORMAT_VERSION, LocalStore, Log, Move, Store, TableId, disk, read_state};
+use skippr_wal::{
+    Change, Checkpoint, FORMAT_VERSION, LocalStore, Log, Move, Store, TableId, disk, read_state,
+};
 use tempfile::TempDir;
 
 fn store() -> (TempDir, Arc<LocalStore>) {

@@ -14,7 +14,7 @@ use skippr_schema::Type;
 
 use crate::file::{resolve, spell};
 use crate::registry::{Connect, Surroundings};
-use crate::sql::{Access, Session, SqlSink, Warehouse, list};
+use crate::sql::{Access, Session, SqlSink, Traits, Warehouse, list};
 
 /// A DuckDB file, with a table per namespace. It needs the DuckDB library.
 #[derive(Deserialize, JsonSchema)]
@@ -63,12 +63,13 @@ impl Warehouse for DuckDbFile {
         Ok(Box::new(session::Attached::open(self.clone(), access)?))
     }
 
-    fn indexes_keys(&self) -> bool {
-        false
-    }
-
-    fn has_savepoints(&self) -> bool {
-        false
+    fn traits(&self) -> Traits {
+        Traits {
+            indexes_keys: false,
+            has_savepoints: false,
+            has_transactional_ddl: true,
+            has_snapshots: true,
+        }
     }
 
     fn identifier(&self, name: &str) -> String {

@@ -2,19 +2,18 @@
 
 use std::fs::File;
 use std::io;
-use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use skippr_drivers::{DuckDb, Failure, literal, quote};
+use skippr_drivers::{Connection, Failure, literal, quote, start_duckdb};
 use skippr_engine::Batches;
 use skippr_error::{Context, Error, ErrorKind, Result};
-use skippr_formats::output::{FileFormat, read_foreign_parquet};
+use skippr_formats::output::read_foreign_parquet;
 use skippr_schema::{Schema, Type};
 use skippr_wal::disk;
 
 use super::DuckDbFile;
-use crate::sql::{Access, Column, Mapped, Session, Table, list};
+use crate::sql::{Access, Column, Mapped, Scratch, Session, Table, list};
 
 /// DuckDB's lock keeps out other processes, but not the other pipelines of this one. There is one
 /// for all files, since two paths may name the same, and a load uses every core anyway.
@@ -25,7 +24,7 @@ const COLUMNS: &str = "SELECT lower(column_name), data_type, CAST(NOT is_nullabl
     AND lower(schema_name) = lower($1) AND lower(table_name) = lower($2) ORDER BY column_index";
 
 pub(super) struct Attached {
-    duckdb: DuckDb,
+    duckdb: Connection,
     file: DuckDbFile,
     /// Fields are dropped in order, so this outlasts the database.
     _turn: MutexGuard<'static, ()>,
@@ -35,7 +34,7 @@ impl Attached {
     /// To a reader, a file that is not there is an empty database.
     pub fn open(file: DuckDbFile, access: Access) -> Result<Self> {
         let turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
-        let duckdb = DuckDb::start(&PathBuf::from(format!("{}.tmp", file.path.display())))?;
+        let duckdb = start_duckdb(&PathBuf::from(format!("{}.tmp", file.path.display())))?;
         let (path, mut attached) =
             (literal(&file.path.to_string_lossy()), Self { duckdb, file, _turn: turn });
         let options = match access {
@@ -83,11 +82,6 @@ impl Attached {
         };
         Error::new(kind, self.failure()).cause(cause).fix(fix)
     }
-}
-
-/// A scratch file has no name, so that not even a kill leaves it behind.
-fn path_of(scratch: &File) -> String {
-    literal(&format!("/proc/self/fd/{}", scratch.as_raw_fd()))
 }
 
 impl Session for Attached {
@@ -149,22 +143,14 @@ impl Session for Attached {
 
     fn copy(&mut self, table: &str, columns: &[Mapped], rows: Batches) -> Result<u64> {
         let schema = Schema { fields: columns.iter().map(|column| column.field.clone()).collect() };
-        let scratch = tempfile::tempfile_in(self.folder()).context(|| self.failure())?;
-        let written = FileFormat::Parquet.write(
-            &schema,
-            rows.map(|batch| batch.map_err(io::Error::other)),
-            &scratch,
-        );
-        written.map_err(|error| {
-            error.downcast().unwrap_or_else(|error| Error::io(self.failure(), &error))
-        })?;
+        let scratch = Scratch::of_rows(self.folder(), &schema, rows)?;
         // Each scratch file may have the path of the last.
         self.run("SET enable_external_file_cache = false", &[])?;
         let names = list(columns, Mapped::quoted);
         self.run(
             &format!(
                 "INSERT INTO {table} ({names}) SELECT * FROM read_parquet({})",
-                path_of(&scratch)
+                literal(&scratch.path())
             ),
             &[],
         )
@@ -179,7 +165,7 @@ impl Session for Attached {
         schema: &Schema,
     ) -> Result<Batches<'static>> {
         let failure = format!("cannot read {table} of {}", self.file.name);
-        let scratch = tempfile::tempfile().context(|| &failure)?;
+        let scratch = Scratch(tempfile::tempfile().context(|| &failure)?);
         let values = list(columns, |own| {
             format!("CAST({} AS {}) AS {}", own.quoted(), own.ty, quote(&own.field.name))
         });
@@ -188,11 +174,11 @@ impl Session for Attached {
             &format!(
                 "COPY (SELECT {values} FROM {}) TO {} ({options})",
                 table.quoted(),
-                path_of(&scratch)
+                literal(&scratch.path())
             ),
             &[],
         )?;
-        let batches = read_foreign_parquet(scratch, schema).context(|| &failure)?;
+        let batches = read_foreign_parquet(scratch.0, schema).context(|| &failure)?;
         Ok(Box::new(batches.map(move |rows| rows.context(|| &failure))))
     }
 }

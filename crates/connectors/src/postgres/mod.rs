@@ -19,7 +19,7 @@ use skippr_schema::Type;
 use skippr_schema::names::shortened;
 
 use crate::registry::{Connect, Surroundings};
-use crate::sql::{Access, Session, SqlSink, Warehouse};
+use crate::sql::{Access, Session, SqlSink, Traits, Warehouse};
 use errors::Errors;
 use session::Connection;
 use tls::SslMode;
@@ -89,12 +89,13 @@ impl Warehouse for Postgres {
         self.config.schema.as_deref().unwrap_or("public")
     }
 
-    fn indexes_keys(&self) -> bool {
-        true
-    }
-
-    fn has_savepoints(&self) -> bool {
-        true
+    fn traits(&self) -> Traits {
+        Traits {
+            indexes_keys: true,
+            has_savepoints: true,
+            has_transactional_ddl: true,
+            has_snapshots: true,
+        }
     }
 
     fn connect(&self, _: Access) -> Result<Box<dyn Session>> {

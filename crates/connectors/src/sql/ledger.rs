@@ -5,7 +5,7 @@
 use skippr_engine::LoadId;
 use skippr_error::{Error, Result};
 
-use super::{Session, Table, quote};
+use super::{Session, Table, Traits, Warehouse, quote};
 
 const NAME: &str = "_skippr_loads";
 const VERSION: u32 = 1;
@@ -13,8 +13,8 @@ const VERSION: u32 = 1;
 pub(super) struct Ledger(Table);
 
 impl Ledger {
-    pub fn in_schema(schema: &str) -> Self {
-        Self(Table { schema: schema.into(), name: NAME.into() })
+    pub fn of(warehouse: &dyn Warehouse) -> Self {
+        Self(Table { schema: warehouse.schema().into(), name: warehouse.identifier(NAME) })
     }
 
     pub fn exists(&self, session: &mut dyn Session) -> Result<bool> {
@@ -22,11 +22,13 @@ impl Ledger {
     }
 
     /// Asks for no privilege that is not needed.
-    pub fn create(&self, session: &mut dyn Session) -> Result<()> {
+    pub fn create(&self, session: &mut dyn Session, traits: &Traits) -> Result<()> {
         if self.exists(session)? {
             return Ok(());
         }
-        session.begin(&self.0.quoted())?;
+        if traits.has_transactional_ddl {
+            session.begin(&self.0.quoted())?;
+        }
         if !session.has_schema(&self.0.schema)? {
             session.run(&format!("CREATE SCHEMA IF NOT EXISTS {}", quote(&self.0.schema)), &[])?;
         }
@@ -35,6 +37,16 @@ impl Ledger {
                        loaded_at timestamptz NOT NULL, PRIMARY KEY (pipeline, state_id, namespace)";
         session.run(&format!("CREATE TABLE IF NOT EXISTS {} ({columns})", self.0.quoted()), &[])?;
         session.run("COMMIT", &[]).map(drop)
+    }
+
+    /// As [`Ledger::last_load`], for a reader, who may come before the ledger does.
+    pub fn last_load_if_any(
+        &self,
+        session: &mut dyn Session,
+        id: &LoadId,
+        table: &Table,
+    ) -> Result<u64> {
+        if self.exists(session)? { self.last_load(session, id, table) } else { Ok(0) }
     }
 
     /// 0 before the first.
@@ -63,19 +75,21 @@ impl Ledger {
         })
     }
 
-    pub fn record(&self, session: &mut dyn Session, id: &LoadId, table: &Table) -> Result<()> {
-        let (ledger, key) = (self.0.quoted(), [&*id.pipeline, &id.state, &id.namespace]);
-        session.run(
-            &format!(
-                "DELETE FROM {ledger} WHERE pipeline = $1 AND state_id = $2 AND namespace = $3"
-            ),
-            &key,
-        )?;
+    /// False if another writer has committed this load meanwhile. That needs no unique key, which
+    /// not every warehouse enforces.
+    pub fn record(&self, session: &mut dyn Session, id: &LoadId, table: &Table) -> Result<bool> {
+        let (ledger, number) = (self.0.quoted(), id.sequence);
+        let key = [&*id.pipeline, &id.state, &id.namespace];
+        let own = "pipeline = $1 AND state_id = $2 AND namespace = $3";
+        session.run(&format!("DELETE FROM {ledger} WHERE {own} AND last_load < {number}"), &key)?;
         let insert = format!(
-            "INSERT INTO {ledger} VALUES ($1, $2, $3, $4, {}, {VERSION}, CURRENT_TIMESTAMP)",
-            id.sequence
+            "INSERT INTO {ledger} SELECT $1, $2, $3, $4, {number}, {VERSION}, CURRENT_TIMESTAMP"
         );
-        session.run(&insert, &[&key[..], &[&table.name]].concat()).map(drop)
+        session.run(&insert, &[&key[..], &[&table.name]].concat())?;
+        // Where only changes take a lock, this one waits for any writer that has got as far.
+        session
+            .run(&format!("UPDATE {ledger} SET loaded_at = CURRENT_TIMESTAMP WHERE {own}"), &key)?;
+        Ok(session.run(&format!("SELECT 'row' FROM {ledger} WHERE {own}"), &key)?.len() == 1)
     }
 
     /// The tables that `pipeline` has loaded with a state other than `state`.

@@ -3,8 +3,10 @@
 //! A warehouse adds its dialect, as a [`Warehouse`], and its bulk loader, as a [`Session`].
 
 mod ledger;
+pub(crate) mod lines;
 mod plan;
 mod probe;
+mod scratch;
 mod sink;
 mod write;
 
@@ -14,6 +16,7 @@ use skippr_error::Result;
 use skippr_schema::names::normalize;
 use skippr_schema::{Field, Schema, Type};
 
+pub(crate) use scratch::Scratch;
 pub(crate) use sink::SqlSink;
 
 pub(crate) trait Warehouse: Send + Sync {
@@ -25,16 +28,24 @@ pub(crate) trait Warehouse: Send + Sync {
 
     fn connect(&self, access: Access) -> Result<Box<dyn Session>>;
 
-    /// Whether a table that is merged into needs an index on its key to be fast.
-    fn indexes_keys(&self) -> bool;
-
-    fn has_savepoints(&self) -> bool;
+    fn traits(&self) -> Traits;
 
     /// The name that stands for one of ours. Different names must stay different.
     fn identifier(&self, name: &str) -> String;
 
     /// A type that holds every value of `ty`, spelled as [`Session::columns`] spells it.
     fn column_type(&self, ty: &Type) -> String;
+}
+
+/// Where warehouses differ in more than spelling.
+pub(crate) struct Traits {
+    /// A table that is merged into needs an index on its key to be fast.
+    pub indexes_keys: bool,
+    pub has_savepoints: bool,
+    /// Otherwise `CREATE` commits the open transaction.
+    pub has_transactional_ddl: bool,
+    /// Otherwise each statement of a transaction sees the latest commit.
+    pub has_snapshots: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -48,10 +59,10 @@ pub(crate) trait Session {
     /// Runs one statement, with `$1` and so on standing for `texts`. Its columns must be text.
     fn run(&mut self, sql: &str, texts: &[&str]) -> Result<Vec<Vec<String>>>;
 
-    /// Starts a transaction, once no other that names `lock` is open.
+    /// Starts a transaction. If the warehouse can, it first waits for any other that names `lock`.
     fn begin(&mut self, lock: &str) -> Result<()>;
 
-    /// Starts a transaction that only reads, and sees no commit that comes later.
+    /// Starts a transaction that only reads, and if the warehouse can, sees no later commit.
     fn begin_snapshot(&mut self) -> Result<()>;
 
     /// `None` if there is no such table.
@@ -71,6 +82,11 @@ pub(crate) trait Session {
 
     /// Fails unless this user can create and fill tables in `schema`.
     fn check_privileges(&mut self, schema: &str) -> Result<()>;
+
+    /// Creates what [`Session::copy`] and temporary tables need. The schema exists by then.
+    fn prepare_to_copy(&mut self) -> Result<()> {
+        Ok(())
+    }
 
     /// Loads batches whose arrays are `columns`, into a table that has their own types.
     /// Returns the count of values that lost a NUL.

@@ -99,12 +99,15 @@ fn convertible(
 fn changes_meaning(ours: &Type, theirs: &str) -> bool {
     match ours {
         Type::Date | Type::Time | Type::TimestampNtz | Type::TimestampNtzNs => {
-            theirs.contains("with time zone") || theirs.contains("tz")
+            theirs.contains("with time zone")
+                || ["_tz", "_ltz", "ptz", "etz"].iter().any(|own| theirs.contains(own))
         }
-        Type::String => theirs.starts_with("json"),
-        Type::Boolean => {
-            !["text", "varchar", "character", "json"].iter().any(|own| theirs.starts_with(own))
+        Type::String => {
+            ["json", "variant", "object", "array"].iter().any(|own| theirs.starts_with(own))
         }
+        Type::Boolean => !["text", "varchar", "character", "json", "variant"]
+            .iter()
+            .any(|own| theirs.starts_with(own)),
         _ => ours.is_number() && theirs == "boolean",
     }
 }

@@ -37,7 +37,7 @@ impl Probe<'_> {
     /// The reason, if the table refuses one of the rows.
     fn attempt(&mut self, rows: &RecordBatch) -> Result<Option<Error>> {
         let (session, has_savepoints) =
-            (&mut *self.session, self.writer.warehouse.has_savepoints());
+            (&mut *self.session, self.writer.warehouse.traits().has_savepoints);
         if has_savepoints {
             session.run("SAVEPOINT probe", &[])?;
         }

@@ -24,14 +24,15 @@ impl<W: Warehouse> SqlSink<W> {
     }
 
     fn ledger(&self) -> Ledger {
-        Ledger::in_schema(self.0.schema())
+        Ledger::of(&self.0)
     }
 
     fn try_to_deliver(&self, session: &mut dyn Session, load: &Load) -> Result<Receipt> {
         let ledger = self.ledger();
-        ledger.create(session)?;
+        ledger.create(session, &self.0.traits())?;
         let plan = Plan::make(session, self.table(&load.id), mapped(&load.columns(), &self.0))?;
         let writer = Writer { warehouse: &self.0, plan: &plan, load };
+        writer.prepare_early(session)?;
         // The lock also waits out the transaction of a writer that was killed while it committed.
         let is_new = |session: &mut dyn Session| {
             session.begin(&plan.table.quoted())?;
@@ -64,8 +65,30 @@ impl<W: Warehouse> SqlSink<W> {
             }
             written => written?,
         };
-        ledger.record(session, &load.id, &plan.table)?;
-        session.run("COMMIT", &[]).map(|_| Receipt { lost_nuls, refusals: Vec::new() })
+        let end =
+            if ledger.record(session, &load.id, &plan.table)? { "COMMIT" } else { "ROLLBACK" };
+        session.run(end, &[]).map(|_| Receipt { lost_nuls, refusals: Vec::new() })
+    }
+
+    fn try_to_read(&self, last: &LoadId, schema: &Schema) -> Result<Held<'static>> {
+        let (mut session, table, ledger) =
+            (self.0.connect(Access::Read)?, self.table(last), self.ledger());
+        session.begin_snapshot()?;
+        let last_load = ledger.last_load_if_any(&mut *session, last, &table)?;
+        let Some(existing) = session.columns(&table)? else {
+            return Ok(Held::nothing(last_load));
+        };
+        let count =
+            session.run(&format!("SELECT CAST(count(*) AS text) FROM {}", table.quoted()), &[])?;
+        let rows = count.into_iter().flatten().next().and_then(|count| count.parse().ok());
+        let mut columns = mapped(schema, &self.0);
+        columns.retain_mut(|column| column.find_in(&existing).is_some());
+        Ok(Held {
+            batches: session.select(&table, &columns, schema)?,
+            last_load,
+            rows,
+            parquet_files: None,
+        })
     }
 }
 
@@ -102,28 +125,18 @@ impl<W: Warehouse> Sink for SqlSink<W> {
     }
 
     fn read<'a>(&'a self, last: &LoadId, schema: &Schema) -> Result<Held<'a>> {
-        let (mut session, table, ledger) =
-            (self.0.connect(Access::Read)?, self.table(last), self.ledger());
-        session.begin_snapshot()?;
-        let last_load = if ledger.exists(&mut *session)? {
-            ledger.last_load(&mut *session, last, &table)?
-        } else {
-            0
-        };
-        let Some(existing) = session.columns(&table)? else {
-            return Ok(Held::nothing(last_load));
-        };
-        let count =
-            session.run(&format!("SELECT CAST(count(*) AS text) FROM {}", table.quoted()), &[])?;
-        let rows = count.into_iter().flatten().next().and_then(|count| count.parse().ok());
-        let mut columns = mapped(schema, &self.0);
-        columns.retain_mut(|column| column.find_in(&existing).is_some());
-        Ok(Held {
-            batches: session.select(&table, &columns, schema)?,
-            last_load,
-            rows,
-            parquet_files: None,
-        })
+        let held = self.try_to_read(last, schema)?;
+        if self.0.traits().has_snapshots {
+            return Ok(held);
+        }
+        // A query's result is fixed once it runs, so it is of that load if no other has come since.
+        let session = &mut *self.0.connect(Access::Read)?;
+        match self.ledger().last_load_if_any(session, last, &self.table(last))? == held.last_load {
+            true => Ok(held),
+            false => {
+                Err(Error::new(ErrorKind::Busy, format!("{} is being loaded", self.table(last))))
+            }
+        }
     }
 
     fn has_loads_of_another_state(&self, pipeline: &str, state: &str) -> Result<bool> {

@@ -23,18 +23,63 @@ pub(super) struct Writer<'a> {
 }
 
 impl Writer<'_> {
-    /// Creates the table if need be, and deletes what the load replaces.
-    ///
+    /// Creates the tables where that cannot be part of the load's transaction.
+    pub fn prepare_early(&self, session: &mut dyn Session) -> Result<()> {
+        if self.warehouse.traits().has_transactional_ddl {
+            Ok(())
+        } else {
+            self.create_tables(session)
+        }
+    }
+
+    /// The first step of the load's transaction.
+    pub fn prepare(&self, session: &mut dyn Session) -> Result<()> {
+        if self.warehouse.traits().has_transactional_ddl {
+            self.create_tables(session)?;
+        }
+        self.delete_replaced(session)
+    }
+
+    fn create_tables(&self, session: &mut dyn Session) -> Result<()> {
+        let indexed = self.merging().filter(|_| self.warehouse.traits().indexes_keys);
+        self.plan.create_table(session, indexed.map_or(&[], |(primary_key, _)| primary_key))?;
+        session.prepare_to_copy()?;
+        if let Some(staged) = self.staged() {
+            session.run(
+                &format!("CREATE TEMPORARY TABLE {STAGE} ({})", list(&staged, Mapped::definition)),
+                &[],
+            )?;
+        }
+        if self.merging().is_some() {
+            let typed = |own: &Mapped| {
+                format!("{} {}", own.quoted(), own.foreign_type.as_ref().unwrap_or(&own.ty))
+            };
+            session.run(
+                &format!("CREATE TEMPORARY TABLE {WINNERS} ({})", list(&self.plan.columns, typed)),
+                &[],
+            )?;
+        }
+        Ok(())
+    }
+
+    /// `primary_key` and `order_by`.
+    fn merging(&self) -> Option<(&[String], &[String])> {
+        match &self.load.mode {
+            WriteMode::Merge { primary_key, order_by } => Some((primary_key, order_by)),
+            _ => None,
+        }
+    }
+
+    /// The columns of the stage, unless rows go straight into the table.
+    fn staged(&self) -> Option<Vec<Mapped>> {
+        let (columns, place) = (&self.plan.columns, Field::new(PLACE, Type::Long));
+        (self.merging().is_some() || columns.iter().any(|column| column.foreign_type.is_some()))
+            .then(|| [&columns[..], &[Mapped::new(&place, self.warehouse)]].concat())
+    }
+
     /// Deleting in the load's transaction shows readers the old rows until the commit, and leaves
     /// views and grants as they are.
-    pub fn prepare(&self, session: &mut dyn Session) -> Result<()> {
-        let indexed = match &self.load.mode {
-            WriteMode::Merge { primary_key, .. } if self.warehouse.indexes_keys() => {
-                &primary_key[..]
-            }
-            _ => &[],
-        };
-        self.plan.create_table(session, indexed)?;
+    fn delete_replaced(&self, session: &mut dyn Session) -> Result<()> {
         let delete = format!("DELETE FROM {}", self.plan.table.quoted());
         match (self.load.replaces(), &self.plan.named(&[LINEAGE_SOURCE.into()])[..]) {
             (Some(Replaced::All | Replaced::Files(_)), _)
@@ -71,35 +116,20 @@ impl Writer<'_> {
     /// Returns the count of values that lost a NUL.
     pub fn write(&self, session: &mut dyn Session, rows: Batches) -> Result<u64> {
         let Plan { table, columns, .. } = self.plan;
-        let merge = match &self.load.mode {
-            WriteMode::Merge { primary_key, order_by } => Some((primary_key, order_by)),
-            _ => None,
-        };
-        if merge.is_none() && columns.iter().all(|column| column.foreign_type.is_none()) {
+        let Some(staged) = self.staged() else {
             return session.copy(&table.quoted(), columns, arranged(rows, columns));
-        }
-        let staged =
-            [&columns[..], &[Mapped::new(&Field::new(PLACE, Type::Long), self.warehouse)]].concat();
-        session.run(
-            &format!("CREATE TEMPORARY TABLE {STAGE} ({})", list(&staged, Mapped::definition)),
-            &[],
-        )?;
-        let mended = session.copy(STAGE, &staged, arranged(rows, &staged))?;
+        };
+        session.run(&format!("TRUNCATE TABLE {STAGE}"), &[])?;
+        let lost_nuls = session.copy(STAGE, &staged, arranged(rows, &staged))?;
         self.refuse_changes(session)?;
-        match merge {
-            Some((primary_key, order_by)) => self.merge(session, primary_key, order_by)?,
-            None => {
-                let (names, values) = (list(columns, Mapped::quoted), list(columns, converted));
-                session.run(
-                    &format!(
-                        "INSERT INTO {} ({names}) SELECT {values} FROM {STAGE}",
-                        table.quoted()
-                    ),
-                    &[],
-                )?;
-            }
+        if let Some((primary_key, order_by)) = self.merging() {
+            return self.merge(session, primary_key, order_by).map(|()| lost_nuls);
         }
-        session.run(&format!("DROP TABLE {STAGE}"), &[]).map(|_| mended)
+        let (table, names, values) =
+            (table.quoted(), list(columns, Mapped::quoted), list(columns, converted));
+        session
+            .run(&format!("INSERT INTO {table} ({names}) SELECT {values} FROM {STAGE}"), &[])
+            .map(|_| lost_nuls)
     }
 
     /// A cast rounds and cuts without a word, so each value must come back from it as it was.
@@ -170,15 +200,15 @@ impl Writer<'_> {
             "UPDATE {table} AS stored SET {changes} FROM {WINNERS} AS winner WHERE {same_key} AND {is_no_older}"
         );
         let statements = [
+            Some(format!("TRUNCATE TABLE {WINNERS}")),
             Some(format!(
-                "CREATE TEMPORARY TABLE {WINNERS} AS SELECT {names} FROM ({ranked}) AS ranked WHERE {PLACE} = 1"
+                "INSERT INTO {WINNERS} SELECT {names} FROM ({ranked}) AS ranked WHERE {PLACE} = 1"
             )),
             (!others.is_empty()).then_some(update),
             Some(format!(
                 "INSERT INTO {table} ({names}) SELECT {names} FROM {WINNERS} AS winner \
                  WHERE NOT EXISTS (SELECT 1 FROM {table} AS stored WHERE {same_key})"
             )),
-            Some(format!("DROP TABLE {WINNERS}")),
         ];
         statements.into_iter().flatten().try_for_each(|sql| session.run(&sql, &[]).map(drop))
     }

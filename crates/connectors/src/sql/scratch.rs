@@ -1,0 +1,39 @@
+//! A file for a driver in this process to read or write.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::AsRawFd;
+use std::path::Path;
+
+use arrow_array::RecordBatch;
+use skippr_error::{Context, Error, Result};
+use skippr_formats::output::FileFormat;
+use skippr_schema::Schema;
+
+/// It has no name, so that not even a kill leaves it behind.
+pub(crate) struct Scratch(pub File);
+
+impl Scratch {
+    /// As Parquet, on the file system of `folder`.
+    pub fn of_rows(
+        folder: &Path,
+        schema: &Schema,
+        rows: impl Iterator<Item = Result<RecordBatch>>,
+    ) -> Result<Self> {
+        let failure = || format!("cannot write a scratch file in {}", folder.display());
+        let file = tempfile::tempfile_in(folder).context(failure)?;
+        let written = FileFormat::Parquet.write(
+            schema,
+            rows.map(|batch| batch.map_err(io::Error::other)),
+            &file,
+        );
+        written.map_err(|error| {
+            error.downcast().unwrap_or_else(|error| Error::io(failure(), &error))
+        })?;
+        Ok(Self(file))
+    }
+
+    pub fn path(&self) -> String {
+        format!("/proc/self/fd/{}", self.0.as_raw_fd())
+    }
+}
