@@ -31,7 +31,22 @@ use_postgres() {
             return
         fi
     done
-    need micromamba "install it, or PostgreSQL 14 or later with its pg_config"
-    micromamba create --quiet --yes --prefix "$target/postgres" --channel conda-forge postgresql=18
+    from_conda_forge postgres bin/initdb postgresql=18
     export POSTGRES_BIN=$target/postgres/bin
+}
+
+# Installs conda-forge's packages under $target/$1, unless its program $2 is there.
+from_conda_forge() {
+    local folder=$target/$1 program=$2
+    shift 2
+    [[ -e $folder/$program ]] && return
+    need micromamba "install it, since it fetches $1"
+    micromamba create --quiet --yes --prefix "$folder" --channel conda-forge "$@"
+}
+
+# Sets MINIO to the server's program, and installs it if need be.
+use_minio() {
+    [[ -x ${MINIO:-} ]] && return
+    from_conda_forge minio bin/minio minio-server=2025.01.20.14.49.07
+    export MINIO=$target/minio/bin/minio
 }

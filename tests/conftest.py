@@ -5,6 +5,7 @@ import fcntl
 import io
 import json
 import os
+import random
 import subprocess
 import time
 import zipfile
@@ -17,6 +18,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import yaml
+from aws import Bucket, Lake, Minio, Ministack, Queue
 from duck_file import DuckFile
 from postgres import Database, Server
 from servers import Proxy
@@ -77,6 +79,9 @@ class Project:
         self.root = root
         self.processes = []
         self.env = {"PATH": f"{BINARY.parent}:{os.environ['PATH']}"}
+        # Whatever goes wrong, no request leaves this machine.
+        self.env |= {"AWS_EC2_METADATA_DISABLED": "true", "HOME": str(root)}
+        self.env |= {"HTTPS_PROXY": "http://127.0.0.1:1", "NO_PROXY": "127.0.0.1,localhost"}
         (root / "in").mkdir()
         self.configure()
 
@@ -124,6 +129,15 @@ class Project:
         """Returns the warnings and errors."""
         return self.run("sync", "--once", *args, **options).stderr
 
+    def kill_syncs(self, times, longest):
+        """Yields after each kill."""
+        rng = random.Random(1)
+        for _ in range(times):
+            sync = self.start("sync", "--once")
+            time.sleep(rng.uniform(0.02, longest))
+            sync.kill()
+            yield sync.wait()
+
     def load(self, name, body):
         self.write(name, body)
         return self.sync()
@@ -135,6 +149,13 @@ class Project:
 
     def ids(self):
         return [row["id"] for row in self.rows()]
+
+    def wait_for_rows(self, count):
+        def landed():
+            (own,) = json.loads(self.run("status", "--output", "json").stdout)["pipelines"]
+            return own["total_rows"]
+
+        wait_for(lambda: landed() >= count)
 
     def dead_letters(self):
         return self.rows("--deadletters")
@@ -204,3 +225,34 @@ def proxy_to():
 @pytest.fixture(params=["database", "duck_file", "account"])
 def warehouse(request):
     return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(scope="session")
+def minio(tmp_path_factory):
+    server = Minio(tmp_path_factory.mktemp("minio"))
+    yield server
+    server.stop()
+
+
+@pytest.fixture(scope="session")
+def ministack(tmp_path_factory):
+    server = Ministack(tmp_path_factory.mktemp("ministack"))
+    yield server
+    server.stop()
+
+
+@pytest.fixture
+def bucket(minio, project, proxy_to):
+    own = Bucket(minio, project, proxy_to(minio.port))
+    own.configure()
+    return own
+
+
+@pytest.fixture
+def lake(bucket, ministack, proxy_to):
+    return Lake(bucket, ministack, proxy_to(ministack.port))
+
+
+@pytest.fixture
+def queue(ministack, project, proxy_to):
+    return Queue(ministack, project, proxy_to(ministack.port))

@@ -1,6 +1,8 @@
 """Test servers on loopback, and a proxy that puts faults between them and a client."""
 
 import contextlib
+import json
+import random
 import socket
 import subprocess
 import threading
@@ -26,17 +28,25 @@ def launch(command, port, **options):
         time.sleep(0.05)
 
 
+class Listener(ThreadingHTTPServer):
+    request_queue_size = 128
+
+
 class Proxy:
     """Passes HTTP on to a port. `fault(request)` may answer "before" or "after" to drop the
     connection on that side of the server's work, "half" to drop it in mid-reply, "hang" to say
-    nothing, or a status with or without a body."""
+    nothing, or a status with or without a body and headers."""
 
     def __init__(self, port):
         self.upstream, self.requests, self.fault = port, [], lambda request: None
-        self.server = ThreadingHTTPServer(("127.0.0.1", 0), Relay)
+        self.server = Listener(("127.0.0.1", 0), Relay)
         self.server.proxy, self.server.handle_error = self, lambda *_: None
         self.url = f"http://127.0.0.1:{self.server.server_port}"
         threading.Thread(target=self.server.serve_forever, args=[0.02], daemon=True).start()
+
+    def storm(self, *faults, share=0.2):
+        rng = random.Random(1)
+        self.fault = lambda _: rng.choice(faults) if rng.random() < share else None
 
     def close(self):
         self.server.shutdown()
@@ -65,8 +75,9 @@ class Relay(BaseHTTPRequestHandler):
         self.action = target or self.command
         fault = proxy.fault(self)
         if isinstance(fault, int | tuple):
-            status, body = fault if isinstance(fault, tuple) else (fault, b"")
-            return self.answer(status, [("Content-Length", len(body))], body)
+            status, body, *headers = fault if isinstance(fault, tuple) else (fault, b"")
+            body = json.dumps(body).encode() if isinstance(body, dict) else body
+            return self.answer(status, [("Content-Length", len(body)), *headers], body)
         if fault == "hang":
             self.rfile.read(1)
         if fault in ("before", "hang"):

@@ -1,8 +1,6 @@
 """The promises that every sink keeps, as an independent client sees them."""
 
-import random
 import shutil
-import time
 from datetime import UTC, date, datetime
 from decimal import Decimal
 
@@ -25,7 +23,7 @@ class Files:
         return [row for path in paths for row in pq.read_table(path).to_pylist()]
 
 
-@pytest.fixture(params=["files", "database", "duck_file", "account"])
+@pytest.fixture(params=["files", "bucket", "lake", "database", "duck_file", "account"])
 def sink(request, project):
     return Files(project) if request.param == "files" else request.getfixturevalue(request.param)
 
@@ -85,12 +83,7 @@ def test_kills_at_random_moments_give_each_row_once(project, sink):
         buffer_threshold_bytes=2000, buffer_threshold_seconds=0, limits={"first_load_bytes": 2000}
     )
     project.write("a.jsonl", ids(*range(6000)))
-    rng = random.Random(1)
-    for _ in range(15):
-        sync = project.start("sync", "--once")
-        time.sleep(rng.uniform(0.02, 0.3))
-        sync.kill()
-        sync.wait()
+    for _ in project.kill_syncs(15, 0.3):
         landed = sorted(project.ids())
         assert landed == list(range(len(landed)))
     project.sync()

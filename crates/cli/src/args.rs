@@ -11,7 +11,7 @@ use skippr_config::{StorageMode, StoreType};
 use skippr_connectors::{Overrides, Project, WalStorage};
 use skippr_error::{Error, Result};
 
-/// Loads files into Parquet: infers the schema, commits to a write-ahead log, lands each row once.
+/// Loads files and queues into Parquet or a warehouse: infers the schema, commits to a write-ahead log, lands each row once.
 #[derive(Parser)]
 #[command(name = "skipprd", version, max_term_width = 100)]
 pub struct Args {
@@ -85,7 +85,10 @@ impl Global {
             workspace: self.workspace.clone(),
             storage_mode: serde_json::from_value::<StorageMode>(parsed(&self.storage_mode)).ok(),
             store_type: serde_json::from_value::<StoreType>(parsed(&self.store_type)).ok(),
+            store_name: self.store_name.clone(),
+            state_bucket: self.skippr_s3_bucket.clone(),
             wal_storage: self.wal_storage(),
+            wal_bucket: self.wal_s3_bucket.clone(),
             data_dir: std::env::var_os("DATA_DIR").filter(|dir| !dir.is_empty()).map(Into::into),
         };
         Project::open(&self.config_path(), &overrides)

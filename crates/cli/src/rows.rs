@@ -57,7 +57,9 @@ pub fn print(rows: Printable, options: &RowOptions) -> Result<()> {
             for batch in batches {
                 cells.extend(texts(&batch?)?);
             }
-            let count = || all.try_fold(seen, |sum, batch| Ok(sum + batch?.num_rows() as u64));
+            let count = || -> Result<u64> {
+                all.try_fold(seen, |sum, batch| Ok(sum + batch?.num_rows() as u64))
+            };
             let heading = |(at, field): (usize, &arrow_schema::FieldRef)| Heading {
                 name: field.name().clone(),
                 ty: types.get(at).cloned().unwrap_or_default(),

@@ -42,6 +42,8 @@ pub struct Connector {
     pub tag: String,
     /// The file and line of its entry.
     pub place: String,
+    /// The catalog that a data sink keeps in step.
+    pub schema_sink: Option<Box<Connector>>,
     options: Value,
 }
 
@@ -150,12 +152,15 @@ impl Config {
                 .fix(suggest(&format!("{section}.{name}"), known)));
         };
         let place = self.place(&[&section, name]);
-        if let Some(Value::String(reference)) = entry.remove(Role::SchemaSink.key()) {
-            self.connector(Role::SchemaSink, &reference, &place, env)?;
-        }
+        let schema_sink = match entry.remove(Role::SchemaSink.key()) {
+            Some(Value::String(reference)) => {
+                Some(Box::new(self.connector(Role::SchemaSink, &reference, &place, env)?))
+            }
+            _ => None,
+        };
         let mut connectors = entry.into_iter();
         match (connectors.next(), connectors.next()) {
-            (Some((tag, options)), None) => Ok(Connector { tag, place, options }),
+            (Some((tag, options)), None) => Ok(Connector { tag, place, schema_sink, options }),
             _ => Err(Error::config(format!("{place}: {section}.{name} must name one connector"))
                 .fix("give it one key such as `File:`, with its settings indented below")),
         }

@@ -11,11 +11,11 @@ use crate::catalog::{Literal, Secret};
 pub struct Settings {
     /// Keeps the state of these pipelines apart from others of the same name. Default: `default`.
     pub workspace: Option<String>,
-    /// Where state is kept. Only `local`, the default, can run.
+    /// Where state is kept. Default: `local`.
     pub skipprd_el_storage_mode: Option<StorageMode>,
     /// The bucket for state, with storage mode `s3`.
     pub skippr_s3_bucket: Option<String>,
-    /// The bucket for the WAL, with `--wal-storage s3`.
+    /// The bucket for the WAL, with `--wal-storage s3`. Default: the bucket for state.
     pub wal_s3_bucket: Option<String>,
     /// Where commits are kept.
     pub store: Option<StoreSettings>,
@@ -30,10 +30,10 @@ pub enum StorageMode {
 
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 pub struct StoreSettings {
-    /// Only `sled`, the default, can run. It means the embedded local store.
+    /// `sled`, the default, keeps commits with the rest of the state. `cloud-tables` keeps them in the bucket for state.
     #[serde(rename = "type")]
     pub kind: Option<StoreType>,
-    /// The store's table.
+    /// The DynamoDB table, or the folder for `cloud-tables`.
     pub name: Option<String>,
 }
 

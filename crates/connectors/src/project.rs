@@ -8,6 +8,7 @@ use skippr_error::{Context, Error, Result, suggest};
 use skippr_schema::names::path_component;
 
 use crate::registry::{self, Surroundings, catalog};
+use crate::stores::Storage;
 
 const DEFAULT_WORKSPACE: &str = "default";
 
@@ -25,7 +26,10 @@ pub struct Overrides {
     pub workspace: Option<String>,
     pub storage_mode: Option<StorageMode>,
     pub store_type: Option<StoreType>,
+    pub store_name: Option<String>,
+    pub state_bucket: Option<String>,
     pub wal_storage: WalStorage,
+    pub wal_bucket: Option<String>,
     pub data_dir: Option<PathBuf>,
 }
 
@@ -33,23 +37,22 @@ pub struct Project {
     pub config: Config,
     workspace: String,
     data_dir: PathBuf,
+    storage: Storage,
 }
 
 impl Project {
     pub fn open(config_path: &Path, overrides: &Overrides) -> Result<Self> {
         let config = Config::load(config_path, &catalog())?;
         let settings = config.settings()?;
-        let store_type = overrides.store_type.or(settings.store.and_then(|store| store.kind));
-        if overrides.storage_mode.or(settings.skipprd_el_storage_mode) == Some(StorageMode::S3)
-            || store_type.is_some_and(|kind| kind != StoreType::Sled)
-            || overrides.wal_storage != WalStorage::Disk
-        {
-            return Err(Error::config("this version keeps state and the WAL on local disk only")
-                .fix("use --storage-mode local, --wal-storage disk and --store-type sled, the defaults"));
-        }
-        let workspace = overrides.workspace.clone().or(settings.workspace);
+        let workspace = overrides.workspace.clone().or(settings.workspace.clone());
+        let storage = Storage::new(settings, overrides.clone(), config.place(&["skippr"]))?;
         let data_dir = overrides.data_dir.clone().unwrap_or_else(|| beside(&config, ".skippr"));
-        Ok(Self { workspace: workspace.unwrap_or(DEFAULT_WORKSPACE.into()), data_dir, config })
+        Ok(Self {
+            workspace: workspace.unwrap_or(DEFAULT_WORKSPACE.into()),
+            data_dir,
+            storage,
+            config,
+        })
     }
 
     pub fn log_folder(&self) -> PathBuf {
@@ -64,9 +67,8 @@ impl Project {
             let error = Error::config(format!("{file} has no pipeline \"{pipeline}\""));
             return Err(error.fix(suggest(pipeline, known)));
         }
-        let folder =
-            self.data_dir.join(path_component(&self.workspace)).join(path_component(pipeline));
-        Ok(Home::local(folder))
+        let path = format!("{}/{}", path_component(&self.workspace), path_component(pipeline));
+        self.storage.home(self.data_dir.join(&path), &path)
     }
 
     pub fn pipeline(&self, name: &str) -> Result<Pipeline> {
@@ -78,8 +80,16 @@ impl Project {
         let folder = absolute(self.config.folder())?;
         let mut own_paths = vec![absolute(self.config.path())?, absolute(&self.data_dir)?];
         let sinks = entry.sink.iter().chain(&entry.deadletter_sink);
-        own_paths.extend(sinks.flat_map(registry::outputs).map(|dir| folder.join(dir)));
-        let around = Surroundings { folder, own_paths };
+        let (output_uris, paths): (Vec<_>, Vec<_>) =
+            sinks.flat_map(registry::outputs).partition(|own| own.starts_with("s3://"));
+        own_paths.extend(paths.iter().map(|path| folder.join(path)));
+        let around = Surroundings {
+            folder,
+            own_paths,
+            output_uris,
+            state_uris: self.storage.uris(),
+            schema_sink: None,
+        };
 
         let source = registry::source(&entry.source, &around)?;
         source.read_options().check().map_err(|(problem, fix)| {

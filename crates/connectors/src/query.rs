@@ -11,7 +11,7 @@ use arrow_array::RecordBatch;
 use arrow_schema::extension::Json;
 use arrow_schema::{DataType, Field, Schema, SchemaRef};
 use skippr_drivers::{Connection, Failure, literal, quote, start_duckdb};
-use skippr_engine::{Batches, Dataset, Reporter, Rows};
+use skippr_engine::{Batches, Dataset, Pin, Reporter, Rows};
 use skippr_error::{Context, Error, Result};
 use skippr_formats::arrow::{Columns, conform};
 use skippr_formats::output::FileFormat;
@@ -32,7 +32,7 @@ pub struct Queries<'a> {
     /// By pipeline and namespace.
     views: HashSet<(String, String)>,
     /// Keep the segments that the views read.
-    pins: Vec<File>,
+    pins: Vec<Pin>,
     scratch: TempDir,
 }
 
@@ -123,7 +123,7 @@ impl<'a> Queries<'a> {
             }
             self.views.insert((name.into(), namespace.into()));
         }
-        self.pins.extend(dataset.into_pin().filter(|_| self.views.len() > views_before));
+        self.pins.extend((self.views.len() > views_before).then(|| dataset.into_pin()));
         Ok(())
     }
 
@@ -140,11 +140,7 @@ impl<'a> Queries<'a> {
         });
         let written = File::create(&first)
             .and_then(|file| FileFormat::Parquet.write(&columns.stored, batches, file));
-        written.map_err(|error| {
-            error.downcast().unwrap_or_else(|error| {
-                Error::io(format!("cannot write {}", first.display()), &error)
-            })
-        })?;
+        written.context(|| format!("cannot write {}", first.display()))?;
         Ok([first].into_iter().chain(parquet_files.into_iter().flatten()).collect())
     }
 }

@@ -1,10 +1,10 @@
-//! Merges the small segments of a table that has no sink, where the WAL is the dataset.
+//! Merges the small segments of a table that has no sink, and those that a queue's commits make.
 
 use arrow_array::RecordBatch;
 use skippr_error::{Context, Result};
 use skippr_formats::arrow::Columns;
 use skippr_formats::parquet::Writer;
-use skippr_wal::{Change, Log, Segment};
+use skippr_wal::{Change, Log, Segment, TableId};
 
 use crate::deliver::schema_of;
 use crate::home::Home;
@@ -18,17 +18,34 @@ const LARGE_BYTES: u64 = 32 << 20;
 const TINY_BYTES: u64 = 1 << 20;
 
 pub(crate) fn compact(pipeline: &Pipeline, log: &mut Log) -> Result<()> {
-    let kept = log.state().tables().filter(|(id, _)| pipeline.sink_of(id).is_none());
+    let is_due = |id: &TableId| pipeline.sink_of(id).is_none() || pipeline.source.is_queue();
+    let runs = log.state().tables().filter(|(id, _)| is_due(id));
     let runs =
-        kept.map(|(id, table)| (id, run_to_merge(&table.segments[table.loading..]).to_vec()));
-    for (table, run) in runs.filter(|(_, run)| !run.is_empty()).collect::<Vec<_>>() {
-        let columns = Columns::of(schema_of(log.state(), &table));
-        let batches = read_segments(&run, pipeline.home.store(), &columns.stored);
-        let new = vec![write_segment(batches, &columns, &pipeline.home, log)?];
-        let old = run.into_iter().map(|segment| segment.name).collect();
-        log.commit(vec![Change::Replace { table, old, new }])?;
+        runs.map(|(id, table)| (id, run_to_merge(&table.segments[table.loading..]).to_vec()));
+    runs.collect::<Vec<_>>()
+        .into_iter()
+        .try_for_each(|(table, run)| merge(table, run, &pipeline.home, log))
+}
+
+/// Spares a sink a small file for each of a queue's commits.
+pub(crate) fn before_load(id: &TableId, pipeline: &Pipeline, log: &mut Log) -> Result<()> {
+    let table =
+        log.state().table(id).filter(|table| table.loading == 0 && pipeline.source.is_queue());
+    let segments = table.map_or(&[][..], |table| &table.segments);
+    let small =
+        segments.iter().rev().take_while(|own| own.replaces.is_none() && own.bytes < LARGE_BYTES);
+    merge(id.clone(), segments[segments.len() - small.count()..].to_vec(), &pipeline.home, log)
+}
+
+fn merge(table: TableId, run: Vec<Segment>, home: &Home, log: &mut Log) -> Result<()> {
+    if run.len() < 2 {
+        return Ok(());
     }
-    Ok(())
+    let columns = Columns::of(schema_of(log.state(), &table));
+    let batches = read_segments(&run, home.store(), &columns.stored);
+    let new = vec![write_segment(batches, &columns, home, log)?];
+    let old = run.into_iter().map(|segment| segment.name).collect();
+    log.commit(vec![Change::Replace { table, old, new }]).map(drop)
 }
 
 /// The last segments, as far back as each is at most twice the size of those after it together.

@@ -7,6 +7,7 @@ use skippr_error::{Error, ErrorKind, Result};
 use skippr_schema::Schema;
 use skippr_wal::{Change, Log, Role, State, Table, TableId};
 
+use crate::compact;
 use crate::dead_letters;
 use crate::draft::Tally;
 use crate::events::Reporter;
@@ -160,6 +161,7 @@ impl<'a> Delivery<'a> {
     }
 
     fn deliver_one(&mut self, id: TableId, sink: &dyn Sink, log: &mut Log) -> Result<()> {
+        compact::before_load(&id, self.pipeline, log)?;
         let mut table = log.state().table(&id).cloned().unwrap_or_default();
         if table.loading == 0 {
             table.loading = table.next_load();

@@ -7,11 +7,11 @@ use skippr_error::{Error, ErrorKind, Result};
 use skippr_schema::Schema;
 use skippr_wal::Change;
 
-use crate::draft::Purpose;
 use crate::events::{Event, Reporter};
 use crate::pass::{Outcome, Pass};
 use crate::pipeline::Pipeline;
 use crate::review::{report_evolution, review};
+use crate::source::Visit;
 use crate::sync::Stop;
 
 /// Returns whether all of the input could be read. Failures are reported as events.
@@ -52,7 +52,7 @@ fn run(
     let mut writer = pipeline.home.claim(&pipeline.name)?;
     let mut state = writer.log.state().clone();
     pipeline.check_pins(&state)?;
-    let mut pass = Pass::open(pipeline, reporter, stop, Purpose::Discover)?;
+    let mut pass = Pass::open(pipeline, reporter, stop, Visit::Peek)?;
     for moved in pass.renames(&state)?.moves {
         state.checkpoints.remove(&moved.key);
         state.checkpoints.extend(moved.to.map(|to| (moved.key, to)));

@@ -26,6 +26,10 @@ pub struct Check {
 }
 
 impl Check {
+    fn warning(subject: &str, about: Error) -> Self {
+        Self { severity: Severity::Warning, ..Self::of(subject, Err(about)) }
+    }
+
     pub fn of(subject: &str, outcome: Result<String>) -> Self {
         let ok = outcome.is_ok();
         let (severity, found, fix) = match outcome {
@@ -43,8 +47,11 @@ impl Check {
 /// `offline` leaves the source and the sinks alone.
 pub fn doctor(pipeline: &Pipeline, offline: bool) -> Vec<Check> {
     let subject = |part: &str| format!("{} {part}", pipeline.name);
-    let state = pipeline.home.state();
+    let is_out_of_reach = offline && pipeline.home.is_remote();
+    let state = if is_out_of_reach { Ok(State::default()) } else { pipeline.home.state() };
     let mut checks = vec![Check::of(&subject("state"), check_state(pipeline, &state))];
+    checks
+        .extend(pipeline.home.caution().map(|caution| Check::warning(&subject("state"), caution)));
     if !offline {
         checks.push(Check::of(&subject("source"), pipeline.source.check()));
     }
@@ -62,10 +69,7 @@ pub fn doctor(pipeline: &Pipeline, offline: bool) -> Vec<Check> {
                     "restore it, or run `skipprd sync -p {} --accept-new-sink`",
                     pipeline.name
                 ));
-            checks.push(Check {
-                severity: Severity::Warning,
-                ..Check::of(&subject(part), Err(changed))
-            });
+            checks.push(Check::warning(&subject(part), changed));
         }
     }
     checks
@@ -75,6 +79,8 @@ fn check_state(pipeline: &Pipeline, state: &Result<State>) -> Result<String> {
     let folder = pipeline.home.folder();
     disk::check_writable(folder)
         .map_err(|error| Error::io(format!("cannot write to {}", folder.display()), &error))?;
-    pipeline.check_pins(state.as_ref().map_err(Error::clone)?)?;
-    Ok(format!("kept in {}", folder.display()))
+    let state = state.as_ref().map_err(Error::clone)?;
+    pipeline.check_pins(state)?;
+    pipeline.home.require_segments(state, &pipeline.name)?;
+    Ok(format!("kept in {}", pipeline.home.describe()))
 }

@@ -27,11 +27,13 @@ pub use discover::discover;
 pub use doctor::{Check, Severity, doctor};
 pub use draft::LINEAGE_SOURCE;
 pub use events::{Event, Reporter, SyncSummary};
-pub use home::Home;
+pub use home::{Home, Pin, Remote};
 pub use metadata::{apply, reset};
 pub use modes::WriteMode;
 pub use pipeline::Pipeline;
 pub use read::{Dataset, Rows};
 pub use sink::{Batches, Held, Load, LoadId, Receipt, Refusal, Sink};
-pub use source::{Feed, Listing, Object, Opener, Source, Stream, is_by_product};
+pub use source::{
+    Feed, Listing, Message, Object, Opener, Queue, Source, Stream, Visit, is_by_product,
+};
 pub use sync::{Stop, SyncOptions, sync};

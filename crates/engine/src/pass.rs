@@ -5,18 +5,20 @@ use std::time::Duration;
 
 use skippr_error::{Error, Result};
 use skippr_formats::Transform;
-use skippr_wal::State;
+use skippr_wal::{Durable, State};
 
 use crate::draft::{Draft, Finished, Purpose};
 use crate::events::{Event, Reporter};
-use crate::intake::{self, Intake, Window};
+use crate::intake::{self, Inbox, Intake, Window};
 use crate::modes::WriteMode;
 use crate::pipeline::Pipeline;
 use crate::review::unread_folder_keys;
-use crate::source::{Feed, Object};
+use crate::source::{Feed, Object, Visit};
 use crate::sync::Stop;
 
 const TICK: Duration = Duration::from_millis(100);
+/// Bounds the memory of a pass that has no end.
+const MAX_REMEMBERED_WARNINGS: usize = 10_000;
 
 pub(crate) enum Outcome {
     /// Still at it. The caller may do its chores.
@@ -34,9 +36,10 @@ pub(crate) struct Pass<'a> {
     reporter: &'a Reporter<'a>,
     stop: &'a Stop,
     purpose: Purpose,
-    /// `None` for a stream.
+    /// `None` for a stream or a queue.
     objects: Option<Vec<Object>>,
     intake: Option<Intake>,
+    inbox: Option<Inbox>,
     draft: Draft<'a>,
     failed: HashSet<String>,
     unreported: Vec<Error>,
@@ -53,14 +56,19 @@ impl<'a> Pass<'a> {
         pipeline: &'a Pipeline,
         reporter: &'a Reporter,
         stop: &'a Stop,
-        purpose: Purpose,
+        visit: Visit,
     ) -> Result<Self> {
-        let (objects, intake, unreported) = match pipeline.source.open()? {
-            Feed::Objects(listing) => (Some(listing.objects), None, listing.failures),
-            Feed::Stream(stream) => {
-                (None, Some(Intake::of_stream(pipeline, stream, stop.clone())?), Vec::new())
+        let purpose = if visit == Visit::Peek { Purpose::Discover } else { Purpose::Sync };
+        let (mut objects, mut intake, mut inbox, mut unreported) = (None, None, None, Vec::new());
+        match pipeline.source.open(visit)? {
+            Feed::Objects(listing) => {
+                (objects, unreported) = (Some(listing.objects), listing.failures)
             }
-        };
+            Feed::Stream(stream) => {
+                intake = Some(Intake::of_stream(pipeline, stream, stop.clone())?)
+            }
+            Feed::Queue(queue) => inbox = Some(Inbox::new(queue, pipeline)),
+        }
         Ok(Self {
             pipeline,
             reporter,
@@ -68,6 +76,7 @@ impl<'a> Pass<'a> {
             purpose,
             objects,
             intake,
+            inbox,
             draft: Draft::new(pipeline, purpose),
             failed: HashSet::new(),
             unreported,
@@ -80,7 +89,13 @@ impl<'a> Pass<'a> {
     }
 
     pub fn is_stream(&self) -> bool {
-        self.objects.is_none()
+        self.objects.is_none() && self.inbox.is_none()
+    }
+
+    /// Call it with the commit of each draft, before the next step.
+    pub fn acknowledge(&mut self, durable: &Durable) -> Result<()> {
+        self.pipeline.source.acknowledge(durable)?;
+        self.inbox.as_mut().map_or(Ok(()), |inbox| inbox.acknowledge(durable))
     }
 
     /// The moves that must be in the state before the first [`Pass::step`].
@@ -100,6 +115,10 @@ impl<'a> Pass<'a> {
         }
         if let Some(is_whole) = self.ended {
             return Ok(Outcome::Ended { is_whole });
+        }
+        if let Some(inbox) = &mut self.inbox {
+            let window = inbox.next(TICK, self.stop, state)?;
+            return window.map_or(Ok(Outcome::Working), |window| self.take(window, state));
         }
         // A stream stops by itself, once it has handed over all that it took in.
         if self.stop.is_requested() && !self.is_stream() {
@@ -131,6 +150,9 @@ impl<'a> Pass<'a> {
     }
 
     fn take(&mut self, window: Window, state: &State) -> Result<Outcome> {
+        if self.warned.len() > MAX_REMEMBERED_WARNINGS && self.objects.is_none() {
+            self.warned.clear();
+        }
         self.warn(window.warnings);
         for guess in
             window.guesses.into_iter().filter(|guess| self.warned.insert(guess.warning.clone()))
@@ -173,7 +195,7 @@ impl<'a> Pass<'a> {
         self.has_records |= records > 0;
         self.reporter.emit(Event::Progress { bytes, total_bytes, records });
 
-        let is_ready = window.is_last || window.is_due || self.draft.is_full();
+        let is_ready = window.is_last || window.is_due || window.ends_draft || self.draft.is_full();
         if window.is_last || (is_ready && self.purpose == Purpose::Discover) {
             self.ended = Some(true);
         }

@@ -126,6 +126,12 @@ impl Pipeline {
             return Err(Error::config("this write_mode needs a SQL sink")
                 .fix("use one such as Postgres, or write_mode: append"));
         }
+        let replaces =
+            |mode: &WriteMode| matches!(mode, WriteMode::Replace | WriteMode::ReplaceFile);
+        if self.source.is_queue() && self.modes.any(replaces) {
+            return Err(Error::config("a queue never holds all rows, so it cannot replace them")
+                .fix("use write_mode: append or merge"));
+        }
         if !self.source.keeps_its_input() && self.modes.has(&WriteMode::ReplaceFile) {
             return Err(Error::config("replace_file needs a source of files")
                 .fix("use write_mode: replace or merge"));

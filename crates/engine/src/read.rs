@@ -1,7 +1,6 @@
 //! Reads back what has landed, each row once, while a sync may be running.
 
 use std::cell::Cell;
-use std::fs::File;
 use std::path::PathBuf;
 use std::rc::Rc;
 
@@ -12,6 +11,7 @@ use skippr_wal::{Replaced, State, TableId};
 use crate::dead_letters;
 use crate::deliver::{load_id, schema_of};
 use crate::events::Reporter;
+use crate::home::Pin;
 use crate::pipeline::Pipeline;
 use crate::sink::{Batches, Held, read_segments, wait_while_busy};
 use crate::sync::Stop;
@@ -20,7 +20,7 @@ use crate::sync::Stop;
 pub struct Dataset<'a> {
     pipeline: &'a Pipeline,
     state: State,
-    pin: Option<File>,
+    pin: Pin,
 }
 
 pub struct Rows<'a> {
@@ -34,11 +34,13 @@ pub struct Rows<'a> {
 impl<'a> Dataset<'a> {
     pub fn open(pipeline: &'a Pipeline) -> Result<Self> {
         let pin = pipeline.home.pin_segments()?;
-        Ok(Self { pipeline, state: pipeline.home.state()?, pin })
+        let state = pipeline.home.state()?;
+        pipeline.home.require_segments(&state, &pipeline.name)?;
+        Ok(Self { pipeline, state, pin })
     }
 
     /// Keeps this dataset's segments in place for as long as it is held.
-    pub fn into_pin(self) -> Option<File> {
+    pub fn into_pin(self) -> Pin {
         self.pin
     }
 

@@ -159,8 +159,14 @@ impl Load<'_> {
         arrow::Columns::of(self.schema).stored
     }
 
-    pub fn is_partitioned(&self) -> bool {
-        self.partitioning.is_some()
+    /// The keys of its partitions' folders, from the top.
+    pub fn partition_keys(&self) -> Vec<&str> {
+        self.partitioning.map(Partitioning::keys).unwrap_or_default()
+    }
+
+    /// A local file that goes when it is dropped.
+    pub fn scratch_file(&self) -> Result<File> {
+        self.home.scratch_file().map(tempfile::NamedTempFile::into_file)
     }
 
     /// Calls `write` once with the path and the rows of each of a segment's partitions. The paths

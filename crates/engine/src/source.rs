@@ -2,6 +2,7 @@
 
 use std::io;
 use std::sync::Arc;
+use std::time::Duration;
 
 use skippr_error::{Error, Result};
 use skippr_formats::{Raw, ReadOptions, Text};
@@ -20,11 +21,16 @@ pub trait Source: Send + Sync {
     /// Whether input that was loaded stays there, so that a pipeline with no state reads it again.
     fn keeps_its_input(&self) -> bool;
 
+    /// Whether its input comes as messages, in many small commits and with no end.
+    fn is_queue(&self) -> bool {
+        false
+    }
+
     /// Reaches the source without changing it, and says what it found.
     fn check(&self) -> Result<String>;
 
     /// Starts one pass over the input.
-    fn open(&self) -> Result<Feed>;
+    fn open(&self, visit: Visit) -> Result<Feed>;
 
     /// Whether to read the file at `path` in an archive.
     fn wants_member(&self, _path: &str) -> bool {
@@ -41,9 +47,47 @@ pub trait Source: Send + Sync {
     }
 }
 
+/// How long a pass may last.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Visit {
+    /// A look that leaves the input as it was.
+    Peek,
+    /// Until the input runs dry.
+    Once,
+    /// For as long as the source likes.
+    Stay,
+}
+
 pub enum Feed {
     Objects(Listing),
     Stream(Stream),
+    Queue(Box<dyn Queue>),
+}
+
+/// Messages that come again until they are deleted. Dropping it gives back the ones that were not.
+pub trait Queue: Send {
+    fn namespace(&self) -> &str;
+
+    /// A commit is made at this many bytes, if not before.
+    fn batch_bytes(&self) -> u64;
+
+    /// What comes within `patience`, which may be nothing. `None` once no more will.
+    fn receive(&mut self, patience: Duration) -> Result<Option<Vec<Message>>>;
+
+    /// Returns whether all are gone for sure. Only a commit makes the proof.
+    fn delete(&mut self, handles: &[String], proof: &Durable) -> Result<bool>;
+
+    fn take_warnings(&mut self) -> Vec<String>;
+}
+
+pub struct Message {
+    /// The same whenever this message comes again.
+    pub id: String,
+    /// What deletes it. With the source's name, it stands for the message in dead letters.
+    pub handle: String,
+    pub body: Vec<u8>,
+    /// Why it is a dead letter whatever its body holds.
+    pub fault: Option<&'static str>,
 }
 
 #[derive(Default)]
@@ -71,6 +115,8 @@ pub struct Object {
     pub bytes: u64,
     /// Someone may still be appending to it.
     pub may_grow: bool,
+    /// Opening it returns at once and starts a download, so it is opened ahead of its turn.
+    pub is_remote: bool,
     pub open: Opener,
 }
 

@@ -7,12 +7,12 @@ use std::time::{Duration, Instant};
 
 use skippr_error::{Context, Error, ErrorKind, Result};
 use skippr_schema::Schema;
-use skippr_wal::{Change, LastRun};
+use skippr_wal::{Change, Durable, LastRun};
 use tempfile::NamedTempFile;
 
 use crate::compact::compact;
 use crate::deliver::{Backoff, Delivery, undelivered};
-use crate::draft::{Finished, Purpose, Tally};
+use crate::draft::{Finished, Tally};
 use crate::events::{Event, Reporter, SyncSummary};
 use crate::home::Writer;
 use crate::intake::Renames;
@@ -20,6 +20,7 @@ use crate::modes::{Replacing, WriteMode};
 use crate::pass::{Outcome, Pass};
 use crate::pipeline::Pipeline;
 use crate::review::{report_evolution, review};
+use crate::source::Visit;
 
 const STATUS_INTERVAL: Duration = Duration::from_secs(10);
 const NAP: Duration = Duration::from_millis(50);
@@ -104,6 +105,9 @@ impl<'a> Run<'a> {
     }
 
     fn run(mut self) -> SyncSummary {
+        if let Some(Error { what, fix: Some(fix), .. }) = self.pipeline.home.caution() {
+            self.reporter.warn(format!("{what}; {fix}"));
+        }
         let mut backoff = Backoff::default();
         loop {
             self.failure = None;
@@ -142,11 +146,13 @@ impl<'a> Run<'a> {
         if self.writer.log.is_in_doubt() {
             pipeline.home.claim_again(&mut self.writer)?;
         }
+        pipeline.home.require_segments(self.writer.log.state(), &pipeline.name)?;
         pipeline.check_pins(self.writer.log.state())?;
         pipeline.modes.check(&pipeline.name, self.writer.log.state())?;
         pipeline.home.tidy(&mut self.writer.log)?;
         self.delivery.begin(&mut self.writer.log)?;
-        let read = Pass::open(pipeline, self.reporter, &options.stop, Purpose::Sync)
+        let visit = if options.once { Visit::Once } else { Visit::Stay };
+        let read = Pass::open(pipeline, self.reporter, &options.stop, visit)
             .and_then(|pass| self.read(pass));
         if self.writer.log.is_in_doubt() {
             return read;
@@ -170,8 +176,9 @@ impl<'a> Run<'a> {
             match pass.step(self.writer.log.state())? {
                 Outcome::Working => {}
                 Outcome::Drafted { finished, is_due } => {
-                    self.commit(*finished, &mut replacing)?;
+                    let durable = self.commit(*finished, &mut replacing)?;
                     self.delivery.note_commit(is_due);
+                    pass.acknowledge(&durable)?;
                     self.maintain()?;
                 }
                 Outcome::Failed(error) => self.fail(error),
@@ -204,7 +211,7 @@ impl<'a> Run<'a> {
     }
 
     /// The protocol's one critical step: segments, then the commit, then the acknowledgement.
-    fn commit(&mut self, finished: Finished, replacing: &mut Replacing) -> Result<()> {
+    fn commit(&mut self, finished: Finished, replacing: &mut Replacing) -> Result<Durable> {
         let Finished { mut schemas, moves, rewritten, written } = finished;
         match written.tally.breach.clone() {
             // A stream cannot be read again, so the offenders are kept as dead letters.
@@ -235,7 +242,7 @@ impl<'a> Run<'a> {
         }
         changes.extend(moves.into_iter().map(Change::Move));
         if changes.is_empty() {
-            return Ok(());
+            return log.commit(changes);
         }
         let durable = log.commit(changes)?;
 
@@ -270,7 +277,7 @@ impl<'a> Run<'a> {
             written.tally.rows.values().sum::<u64>()
         );
         self.tally.add(written.tally);
-        self.pipeline.source.acknowledge(&durable)
+        Ok(durable)
     }
 
     fn maintain(&mut self) -> Result<()> {
@@ -290,7 +297,7 @@ impl<'a> Run<'a> {
                 elapsed_ms,
             });
             // A stream's pass may last for weeks.
-            if self.is_stream {
+            if self.is_stream || self.pipeline.source.is_queue() {
                 self.pipeline.home.write_state_copy(self.writer.log.state())?;
             }
         }

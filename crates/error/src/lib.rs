@@ -48,6 +48,9 @@ impl Error {
     /// An operating system failure, with the fix that its kind calls for.
     pub fn io(what: impl Into<String>, cause: &io::Error) -> Self {
         use io::ErrorKind::*;
+        if let Some(own) = Self::within(cause) {
+            return own.clone();
+        }
         let fix = match cause.kind() {
             StorageFull | QuotaExceeded => "free some disk space and run the command again",
             FileTooLarge => "raise the file size limit (ulimit -f) and run the command again",
@@ -58,6 +61,11 @@ impl Error {
             _ => "remove the cause and run the command again",
         };
         Self::new(ErrorKind::Retry, what).cause(cause).fix(fix)
+    }
+
+    /// One of ours that has come through `Read` or another interface of `std::io`.
+    pub fn within(error: &io::Error) -> Option<&Self> {
+        error.get_ref()?.downcast_ref()
     }
 
     #[must_use]
@@ -95,6 +103,11 @@ impl fmt::Display for Error {
 }
 
 impl std::error::Error for Error {}
+
+/// Whether the machine or a service failed, and not the bytes that were being read.
+pub fn is_outside_fault(error: &io::Error) -> bool {
+    error.raw_os_error().is_some() || Error::within(error).is_some()
+}
 
 /// Says which step an I/O failure belongs to.
 pub trait Context<T> {

@@ -12,6 +12,8 @@ use arrow_schema::extension::{ExtensionType, Json, Uuid};
 use arrow_schema::{ArrowError, DataType, FieldRef, Fields, SchemaRef, TimeUnit};
 use skippr_schema::{Field, Schema, Type};
 
+use crate::hive;
+
 /// Parquet counts rows by their columns, so rows without any need one to exist.
 const PLACEHOLDER: &str = "_skippr_empty";
 
@@ -131,7 +133,10 @@ fn by_name(
     rows: usize,
 ) -> Result<Vec<ArrayRef>, ArrowError> {
     let arrays: HashMap<&String, &ArrayRef> = fields.iter().map(|f| f.name()).zip(arrays).collect();
-    let conformed = |target: &FieldRef| match arrays.get(target.name()) {
+    let conformed = |target: &FieldRef| match arrays
+        .get(target.name())
+        .or_else(|| arrays.get(&hive::other_name(target.name())))
+    {
         Some(array) => conform_array(array, target),
         None => Ok(new_null_array(target.data_type(), rows)),
     };
@@ -142,6 +147,12 @@ fn conform_array(array: &ArrayRef, target: &FieldRef) -> Result<ArrayRef, ArrowE
     Ok(match (array.data_type(), target.data_type()) {
         (found, wanted) if found == wanted => array.clone(),
         (DataType::Null, wanted) => new_null_array(wanted, array.len()),
+        (DataType::Time64(_) | DataType::FixedSizeBinary(16), DataType::Utf8) => {
+            hive::to_text(array)?
+        }
+        (DataType::Utf8, wanted @ (DataType::Time64(_) | DataType::FixedSizeBinary(16))) => {
+            hive::from_text(array, wanted)?
+        }
         (DataType::Struct(fields), DataType::Struct(targets)) => {
             let children = by_name(fields, array.as_struct().columns(), targets, array.len())?;
             Arc::new(StructArray::try_new(targets.clone(), children, array.nulls().cloned())?)

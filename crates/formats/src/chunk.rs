@@ -31,6 +31,11 @@ pub(crate) enum Layout {
 }
 
 impl Chunk {
+    /// A whole input that is to be one dead letter.
+    pub fn rejected(text: Vec<u8>, reason: Reason) -> Self {
+        Self { text, offset: 0, line: 1, layout: Layout::Rejected(reason) }
+    }
+
     /// This chunk with other text: none to remember it cheaply, the same to bring it back.
     #[must_use]
     pub fn with_text(&self, text: Vec<u8>) -> Self {

@@ -13,6 +13,7 @@ mod build;
 mod cell;
 mod chunk;
 mod delimited;
+pub mod hive;
 mod input;
 mod json;
 mod observe;

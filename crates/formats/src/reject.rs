@@ -48,6 +48,7 @@ impl Reject {
 pub enum Reason {
     Syntax { expected: &'static str, at: usize },
     Xml(&'static str),
+    Message(String),
     Unfinished,
     NotAnObject,
     NoRecords,
@@ -71,6 +72,7 @@ impl Reason {
         match self {
             Reason::Syntax { .. } => "invalid_json",
             Reason::Xml(_) => "invalid_xml",
+            Reason::Message(_) => "unreadable_message",
             Reason::Embedded => "embedded_field",
             Reason::NoRecords => "no_record_field",
             Reason::Unfinished => "unfinished_record",
@@ -96,6 +98,7 @@ impl fmt::Display for Reason {
                 write!(f, "invalid JSON: expected {expected} at byte {at} of the record")
             }
             Reason::Xml(problem) => write!(f, "invalid XML: {problem}"),
+            Reason::Message(cause) => write!(f, "the message cannot be read: {cause}"),
             Reason::Embedded => write!(
                 f,
                 "a field to drop or hash stands inside text; drop or hash that text whole"

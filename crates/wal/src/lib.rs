@@ -10,7 +10,7 @@ mod replay;
 mod state;
 mod store;
 
-pub use log::{Durable, Log, random_id};
+pub use log::{Durable, Log, SEGMENTS, random_id, segment_names};
 pub use record::FORMAT_VERSION;
 pub use replay::read_state;
 pub use state::{

@@ -14,7 +14,7 @@ use crate::replay::{Replayed, latest_snapshot, numbers, replay};
 use crate::state::{Change, Move, Segment, State};
 use crate::store::Store;
 
-const SEGMENTS: &str = "segments";
+pub const SEGMENTS: &str = "segments";
 const MIN_BACKLOG_BYTES: usize = 128 << 10;
 
 /// Source positions whose rows are in a durable commit. Only [`Log::commit`] makes one, so a source
@@ -34,6 +34,8 @@ pub struct Log {
     segments_made: u64,
     /// A commit failed. It may be in the store or not, and only a new replay can tell.
     in_doubt: bool,
+    /// Spares a listing after the commits that only add.
+    may_have_garbage: bool,
 }
 
 impl Log {
@@ -46,7 +48,14 @@ impl Log {
             _ => vec![claim],
         };
         let writer = random_id()?;
-        let mut log = Self { store, writer, replayed, segments_made: 0, in_doubt: false };
+        let mut log = Self {
+            store,
+            writer,
+            replayed,
+            segments_made: 0,
+            in_doubt: false,
+            may_have_garbage: true,
+        };
         log.commit(changes)?;
         Ok(log)
     }
@@ -80,6 +89,9 @@ impl Log {
     /// Makes all of `changes` durable, or none.
     pub fn commit(&mut self, changes: Vec<Change>) -> Result<Durable> {
         self.require_certainty()?;
+        if changes.is_empty() {
+            return Ok(Durable(Vec::new()));
+        }
         let moved = |change: &Change| match change {
             Change::Move(moved) => Some(moved.clone()),
             _ => None,
@@ -90,6 +102,7 @@ impl Log {
         let bytes = Record::Commit.encode(&commit)?;
 
         self.in_doubt = true;
+        self.may_have_garbage |= commit.changes.iter().any(Change::drops_segments);
         self.replayed.apply(commit, bytes.len()).map_err(|rule| {
             Error::state("a commit was refused before it was written").cause(rule)
         })?;
@@ -129,22 +142,26 @@ impl Log {
         Ok(())
     }
 
+    pub fn may_have_garbage(&self) -> bool {
+        self.may_have_garbage
+    }
+
     /// Deletes the segments that the state does not name: delivered, replaced or never committed.
     ///
     /// No reader may be at an earlier commit, and no segment of this writer may await its commit.
-    pub fn sweep(&self) -> Result<()> {
+    pub fn sweep(&mut self) -> Result<()> {
         self.require_certainty()?;
         let tables = self.state().tables();
         let live: HashSet<&String> =
             tables.flat_map(|(_, t)| &t.segments).map(|s| &s.name).collect();
-        let names = self.store.list(SEGMENTS);
-        for name in names.context(|| format!("cannot list {}", self.store.locate(SEGMENTS)))? {
+        for name in segment_names(&*self.store)? {
             // A later epoch's segments belong to a writer whose commits this one has not seen.
             let epoch = name.split('-').next().and_then(|epoch| epoch.parse::<u64>().ok());
             if epoch.is_some_and(|epoch| epoch <= self.state().epoch) && !live.contains(&name) {
                 self.delete(&segment_key(&name))?;
             }
         }
+        self.may_have_garbage = false;
         Ok(())
     }
 
@@ -194,6 +211,11 @@ impl Segment {
     pub fn locate(&self, store: &dyn Store) -> String {
         store.locate(&segment_key(&self.name))
     }
+}
+
+/// Sorted.
+pub fn segment_names(store: &dyn Store) -> Result<Vec<String>> {
+    store.list(SEGMENTS).context(|| format!("cannot list {}", store.locate(SEGMENTS)))
 }
 
 fn segment_key(name: &str) -> String {

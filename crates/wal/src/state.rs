@@ -222,7 +222,22 @@ pub enum Change {
     Run(LastRun),
 }
 
+impl Change {
+    pub(crate) fn drops_segments(&self) -> bool {
+        use Change::*;
+        matches!(
+            self,
+            Begin { .. } | Replace { .. } | StartOver { .. } | Withdraw { .. } | FinishLoad { .. }
+        )
+    }
+}
+
 impl State {
+    /// Whether it holds more than `discover` leaves.
+    pub fn has_progress(&self) -> bool {
+        !self.checkpoints.is_empty() || self.tables().any(|(_, table)| table.rows() > 0)
+    }
+
     pub fn tables(&self) -> impl Iterator<Item = (TableId, &Table)> {
         let rows =
             self.namespaces.iter().map(|(name, own)| (TableId::Rows(name.clone()), &own.rows));

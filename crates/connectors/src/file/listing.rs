@@ -8,15 +8,15 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use globset::GlobSet;
 use skippr_engine::{Listing, Object, is_by_product};
 use skippr_error::{Error, ErrorKind, Result};
 use skippr_formats::Raw;
 use walkdir::{DirEntry, WalkDir};
 
+use super::layout::LoadFile;
 use super::paths::spell;
-use super::sink::LoadFile;
-use super::source::{FileSource, NamespaceBy};
+use super::selection::matches;
+use super::source::FileSource;
 
 /// File times come from a coarse clock. A write within one tick of the last leaves them the same.
 const CLOCK_TICK: Duration = Duration::from_millis(20);
@@ -81,7 +81,7 @@ impl FileSource {
 
     fn may_hold_input(&self, entry: &DirEntry, own: &HashSet<(u64, u64)>) -> bool {
         let name = entry.file_name().to_string_lossy();
-        if is_by_product(&name) || self.exclude.is_match(self.below_root(entry.path())) {
+        if is_by_product(&name) || self.selection.excludes(self.below_root(entry.path())) {
             return false;
         }
         let is_beyond_glob = self.pattern.as_ref().is_some_and(|(glob, depth)| {
@@ -99,7 +99,7 @@ impl FileSource {
         file.depth() == 0
             || (!is_output
                 && self.pattern.as_ref().is_none_or(|(glob, _)| matches(glob, path))
-                && (self.include.is_empty() || matches(&self.include, path)))
+                && self.selection.includes(path))
     }
 
     /// A link that loops or leads nowhere, or a file that has just gone, holds no rows to miss.
@@ -114,11 +114,11 @@ impl FileSource {
         let born = metadata.created().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
         let (bytes, inode, owned) = (metadata.len(), metadata.ino(), path.to_owned());
         let modified = format!("{}.{}", metadata.mtime(), metadata.mtime_nsec());
-        let is_archive = path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("zip"));
-        let choice = if is_archive { format!(":{}", self.exclude_text) } else { String::new() };
+        let choice = self.selection.version_suffix(path);
+        let own_name = path.file_name().filter(|_| path == self.root).map(Path::new);
         Object {
             key: spell(&self.folder, path),
-            namespace: self.namespace(path),
+            namespace: self.selection.namespace(own_name.unwrap_or(self.below_root(path))),
             version: format!(
                 "{bytes}:{inode}:{modified}:{}{choice}",
                 changed_at(metadata).as_nanos()
@@ -126,18 +126,8 @@ impl FileSource {
             identity: born.map(|born| format!("{inode}:{}", born.as_nanos())),
             bytes,
             may_grow: true,
+            is_remote: false,
             open: Arc::new(move || open(&owned)),
-        }
-    }
-
-    fn namespace(&self, path: &Path) -> Option<String> {
-        match self.namespace_by {
-            NamespaceBy::Pipeline => None,
-            NamespaceBy::File => Some(without_endings(&path.file_name()?.to_string_lossy())),
-            NamespaceBy::Folder => {
-                let top = self.below_root(path).parent()?.components().next()?;
-                Some(top.as_os_str().to_string_lossy().into_owned())
-            }
         }
     }
 }
@@ -147,26 +137,6 @@ fn open(path: &Path) -> io::Result<Raw> {
     let file = File::open(path)?;
     let length = file.metadata()?.len();
     Ok(Raw { bytes: Box::new(file.try_clone()?.take(length)), file: Some(file) })
-}
-
-/// A glob that matches a folder matches all that is in it.
-pub(super) fn matches(globs: &GlobSet, path: &Path) -> bool {
-    path.ancestors().any(|part| !part.as_os_str().is_empty() && globs.is_match(part))
-}
-
-pub(super) fn without_endings(name: &str) -> String {
-    const PACKED: [&str; 7] = ["gz", "zst", "zstd", "bz2", "xz", "zip", "snappy"];
-    match name.rsplit_once('.') {
-        Some((stem, "parquet" | "avro"))
-            if let Some((stem, codec)) = stem.rsplit_once('.')
-                && PACKED.contains(&codec) =>
-        {
-            stem.into()
-        }
-        Some((stem, ending)) if PACKED.contains(&&*ending.to_lowercase()) => without_endings(stem),
-        Some((stem, _)) if !stem.is_empty() => stem.into(),
-        _ => name.into(),
-    }
 }
 
 fn inode(metadata: &Metadata) -> (u64, u64) {

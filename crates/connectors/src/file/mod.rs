@@ -1,10 +1,14 @@
 //! Local files.
 
+mod layout;
 mod listing;
 mod paths;
+mod selection;
 mod sink;
 mod source;
 
+pub(crate) use layout::{Layout, LayoutConfig, LoadFile};
 pub(crate) use paths::{resolve, spell};
+pub(crate) use selection::{Selection, SelectionConfig};
 pub(crate) use sink::SinkConfig;
 pub(crate) use source::SourceConfig;

@@ -3,15 +3,15 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use globset::{GlobBuilder, GlobSet};
+use globset::GlobSet;
 use schemars::JsonSchema;
 use serde::Deserialize;
-use skippr_engine::{Feed, Object, Source};
+use skippr_engine::{Feed, Object, Source, Visit};
 use skippr_error::{Context, Error, Result};
 use skippr_formats::ReadOptions;
 
-use super::listing::{matches, without_endings};
 use super::paths::{resolve, spell};
+use super::selection::{Selection, SelectionConfig, globs};
 use crate::registry::{Connect, Surroundings};
 
 /// Files on this machine: JSON, delimited text, XML, Parquet, Avro or Arrow, plain or compressed.
@@ -19,24 +19,10 @@ use crate::registry::{Connect, Surroundings};
 pub(crate) struct SourceConfig {
     /// A file, a folder (with all below it) or a glob such as `exports/**/*.csv`.
     path: String,
-    /// Read only files that match one of these globs. One with no `/` matches a name at any depth.
-    #[serde(default)]
-    include: Vec<String>,
-    /// Leave out files and folders that match one of these globs, within zip archives too.
-    #[serde(default)]
-    exclude: Vec<String>,
-    /// One namespace for the pipeline (the default), one per file name, or one per top folder.
-    namespace_by: Option<NamespaceBy>,
+    #[serde(flatten)]
+    selection: SelectionConfig,
     #[serde(flatten)]
     read: ReadOptions,
-}
-
-#[derive(Clone, Copy, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub(super) enum NamespaceBy {
-    Pipeline,
-    File,
-    Folder,
 }
 
 pub(super) struct FileSource {
@@ -46,11 +32,7 @@ pub(super) struct FileSource {
     pub root: PathBuf,
     /// What `path` asks for below the root, and how deep that can be.
     pub pattern: Option<(GlobSet, usize)>,
-    pub include: GlobSet,
-    pub exclude: GlobSet,
-    /// Part of an archive's version, since it decides which of its files are read.
-    pub exclude_text: String,
-    pub namespace_by: NamespaceBy,
+    pub selection: Selection,
     pub own_paths: Vec<PathBuf>,
     pub place: String,
     read: ReadOptions,
@@ -71,39 +53,19 @@ impl Connect<dyn Source> for SourceConfig {
         let (literal, glob) =
             parts.split_at(first_glob.filter(|_| !is_literal).unwrap_or(parts.len()));
         let depth = if self.path.contains("**") { usize::MAX } else { glob.len() };
-        let anywhere = |patterns: &[String]| {
-            let widen = |pattern: &String| match pattern.trim_end_matches('/') {
-                name if !name.contains('/') => format!("**/{name}"),
-                path => path.trim_start_matches("./").to_owned(),
-            };
-            globs(patterns.iter().map(widen), place)
-        };
         Ok(Arc::new(FileSource {
             root: resolve(&folder, &literal.concat()),
             pattern: match glob.concat().trim_end_matches('/') {
                 "" => None,
                 glob => Some((globs([glob.to_owned()], place)?, depth)),
             },
-            include: anywhere(&self.include)?,
-            exclude: anywhere(&self.exclude)?,
-            exclude_text: self.exclude.join(","),
-            namespace_by: self.namespace_by.unwrap_or(NamespaceBy::Pipeline),
+            selection: Selection::new(self.selection, place)?,
             own_paths: around.own_paths.clone(),
             place: place.into(),
             read: self.read,
             folder,
         }))
     }
-}
-
-fn globs(patterns: impl IntoIterator<Item = String>, place: &str) -> Result<GlobSet> {
-    let glob = |pattern: String| GlobBuilder::new(&pattern).literal_separator(true).build();
-    let globs: Result<Vec<_>, _> = patterns.into_iter().map(glob).collect();
-    globs.and_then(GlobSet::new).map_err(|error| {
-        Error::config(format!("{place}: a glob is not valid"))
-            .cause(error)
-            .fix("close each [ and {, or put a backslash before it")
-    })
 }
 
 impl Source for FileSource {
@@ -129,21 +91,15 @@ impl Source for FileSource {
         Ok(format!("{count} file{} in {}", if count == 1 { "" } else { "s" }, self.describe()))
     }
 
-    fn open(&self) -> Result<Feed> {
+    fn open(&self, _: Visit) -> Result<Feed> {
         self.list().map(Feed::Objects)
     }
 
     fn wants_member(&self, path: &str) -> bool {
-        !matches(&self.exclude, Path::new(path))
+        !self.selection.excludes(Path::new(path))
     }
 
     fn member_namespace(&self, archive: &Object, path: &str) -> Option<String> {
-        match self.namespace_by {
-            NamespaceBy::File => path.rsplit('/').next().map(without_endings),
-            NamespaceBy::Folder => {
-                archive.namespace.clone().or(path.split_once('/').map(|(top, _)| top.into()))
-            }
-            NamespaceBy::Pipeline => None,
-        }
+        self.selection.member_namespace(archive, path)
     }
 }

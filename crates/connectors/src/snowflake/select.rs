@@ -47,11 +47,8 @@ pub(super) fn select(
 
 /// Whether the text of [`expression`] is a JSON value or a count since 1970.
 fn comes_as_json(ty: &Type) -> bool {
-    match ty {
-        Type::Boolean | Type::Float | Type::Double | Type::Date => false,
-        Type::String | Type::Uuid | Type::Binary | Type::Time | Type::TimeNs => false,
-        _ => true,
-    }
+    use Type::*;
+    !matches!(ty, Boolean | Float | Double | Date | String | Uuid | Binary | Time | TimeNs)
 }
 
 /// Its name, and its length in nanoseconds.

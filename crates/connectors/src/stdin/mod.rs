@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use schemars::JsonSchema;
 use serde::Deserialize;
-use skippr_engine::{Feed, Source, Stream};
+use skippr_engine::{Feed, Source, Stream, Visit};
 use skippr_error::{Error, Result};
 use skippr_formats::ReadOptions;
 
@@ -42,7 +42,7 @@ impl Source for SourceConfig {
         Ok("reads standard input".into())
     }
 
-    fn open(&self) -> Result<Feed> {
+    fn open(&self, _: Visit) -> Result<Feed> {
         static TAKEN: AtomicBool = AtomicBool::new(false);
         if TAKEN.swap(true, Ordering::Relaxed) {
             return Err(Error::config("two pipelines would share standard input")

@@ -38,6 +38,7 @@ pub(super) fn members(
             identity: None,
             bytes: member.bytes,
             may_grow: false,
+            is_remote: false,
             open: Arc::new(move || Ok(member.open(shared.file()?)?.into())),
         }
     };

@@ -1,9 +1,12 @@
 //! Reads a source on a thread of its own, one window ahead of the decoders.
 
+mod ahead;
 mod archive;
+mod inbox;
 mod objects;
 mod progress;
 mod replay;
+mod seen;
 mod stream;
 
 use std::collections::HashSet;
@@ -12,10 +15,11 @@ use std::sync::Arc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel};
 use std::time::Duration;
 
-use skippr_error::{Context, Error, Result};
+use skippr_error::{Context, Error, Result, is_outside_fault};
 use skippr_formats::{Chunk, ChunkReader, Content, Guess, ReadError, Unpacker};
 use skippr_wal::Move;
 
+pub(crate) use inbox::Inbox;
 pub(crate) use progress::{Pending, Renames, is_partly_loaded, is_replaced, pending, renames};
 pub(crate) use replay::Journal;
 
@@ -60,6 +64,8 @@ pub(crate) struct Window {
     pub spoils_earlier: bool,
     /// A stream's rows have waited long enough.
     pub is_due: bool,
+    /// Messages wait for their commit.
+    pub ends_draft: bool,
     pub is_last: bool,
     /// Of the source, before decompression.
     pub bytes_read: u64,
@@ -169,7 +175,7 @@ fn unreadable(name: &str, error: ReadError) -> Error {
     let what = format!("cannot read {name}");
     match error {
         ReadError::Refused { cause, fix } => Error::data(what).cause(cause).fix(fix),
-        ReadError::Io(error) if error.raw_os_error().is_some() => Error::io(what, &error),
+        ReadError::Io(error) if is_outside_fault(&error) => Error::io(what, &error),
         ReadError::Io(error) if error.kind() == io::ErrorKind::Unsupported => Error::data(what)
             .cause(error)
             .fix("give it as plain files, one by one, or leave it out with `exclude`"),

@@ -6,16 +6,19 @@ use std::io::{self, Read};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use skippr_error::Error;
+use skippr_error::{Error, ErrorKind};
 use skippr_formats::{
     ChunkReader, Content, Ending, Opened, Position, Raw, ReadError, Resumed, Step, Text,
 };
 use skippr_wal::{Checkpoint, Move};
 
 use super::progress::{Pending, Progress, ending_warning, is_replaced, pending};
-use super::{Abandoned, Filler, Input, archive, unreadable};
+use super::{Abandoned, Filler, Input, ahead, archive, unreadable};
 use crate::modes::WriteMode;
 use crate::source::Object;
+
+/// Past this many, the fault is the network's or the policy's, and the same for all the rest.
+const MAX_FAULTS_IN_A_ROW: usize = 8;
 
 enum Interrupted {
     Abandoned,
@@ -28,14 +31,26 @@ pub(super) fn read(
     failed: &HashSet<String>,
     filler: &mut Filler,
 ) -> Result<bool, Abandoned> {
-    let mut is_whole = true;
-    for pending in objects {
-        let mut reading = Reading::new(pending, filler);
-        is_whole &= match reading.run(failed) {
-            Ok(is_whole) => is_whole,
+    let (mut is_whole, mut left, mut faults_in_a_row) = (true, objects.len(), 0);
+    for (pending, raw) in ahead::opened(objects) {
+        if faults_in_a_row == MAX_FAULTS_IN_A_ROW {
+            let error = Error::new(ErrorKind::Retry, format!("{left} more objects were not tried"))
+                .cause(format!("the {MAX_FAULTS_IN_A_ROW} before them all failed"))
+                .fix("mend that and run again, or leave those out with `exclude`");
+            filler.window.failures.push((pending.object.key, error));
+            return Ok(false);
+        }
+        let (is_remote, mut reading) = (pending.object.is_remote, Reading::new(pending, filler));
+        left -= 1;
+        match reading.run(raw, failed) {
+            Ok(has_ended) => (is_whole, faults_in_a_row) = (is_whole && has_ended, 0),
             Err(Interrupted::Abandoned) => return Err(Abandoned),
-            Err(Interrupted::Failed(error)) => reading.withdraw(error).map(|()| false)?,
-        };
+            Err(Interrupted::Failed(error)) => {
+                faults_in_a_row += usize::from(is_remote && error.kind != ErrorKind::Data);
+                is_whole = false;
+                reading.withdraw(error)?;
+            }
+        }
     }
     Ok(is_whole)
 }
@@ -75,15 +90,19 @@ impl<'a> Reading<'a> {
         Interrupted::Failed(unreadable(&self.input.name, error))
     }
 
-    fn run(&mut self, failed: &HashSet<String>) -> Result<bool, Interrupted> {
-        match self.open().map_err(|error| self.unreadable(error))? {
+    fn run(
+        &mut self,
+        raw: Option<io::Result<Raw>>,
+        failed: &HashSet<String>,
+    ) -> Result<bool, Interrupted> {
+        match self.open(raw).map_err(|error| self.unreadable(error))? {
             Opened::Content(content) => self.read_records(content),
             Opened::Zip(file) => self.read_members(Arc::new(file), failed),
         }
     }
 
-    fn open(&self) -> Result<Opened, ReadError> {
-        let Raw { bytes, file } = (self.pending.object.open)()?;
+    fn open(&self, raw: Option<io::Result<Raw>>) -> Result<Opened, ReadError> {
+        let Raw { bytes, file } = raw.unwrap_or_else(|| (self.pending.object.open)())?;
         let bytes = Box::new(Counted { bytes, count: self.bytes_read.clone() });
         self.filler.unpacker.open(Raw { bytes, file })
     }
@@ -167,13 +186,13 @@ impl<'a> Reading<'a> {
             Resumed::After => return Ok(reader),
             _ if *mode == WriteMode::ReplaceFile => {
                 self.is_rewritten = true;
-                return Ok(self.reader(self.open()?.content()?));
+                return Ok(self.reader(self.open(None)?.content()?));
             }
             Resumed::AtGrownRow => format!(
                 "the last row of {key} has grown since it was loaded, so it lands again, whole"
             ),
             Resumed::Rewritten => {
-                reader = self.reader(self.open()?.content()?);
+                reader = self.reader(self.open(None)?.content()?);
                 format!(
                     "{key} was rewritten, so all of it lands again beside its earlier rows \
                      (replacing them takes write_mode: replace_file, which needs a SQL sink)"

@@ -8,6 +8,7 @@ use skippr_formats::{Ending, Position};
 use skippr_wal::{Checkpoint, Move};
 
 use super::archive::SEPARATOR;
+use super::seen;
 use crate::modes::{Modes, WriteMode};
 use crate::source::Object;
 
@@ -58,7 +59,7 @@ pub(crate) fn renames(
     goes_by_name: bool,
 ) -> Result<Renames> {
     let mut keys = HashMap::new();
-    for (key, checkpoint) in checkpoints {
+    for (key, checkpoint) in checkpoints.iter().filter(|(key, _)| !seen::is_own(key)) {
         keys.extend(checkpoint.read::<Progress>()?.identity.map(|identity| (identity, key)));
     }
     let present: HashMap<&String, &Option<String>> =

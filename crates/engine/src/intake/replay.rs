@@ -5,7 +5,7 @@ use std::io::{self, Read, Write};
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
-use skippr_error::{Context, Error, ErrorKind, Result};
+use skippr_error::{Context, Error, ErrorKind, Result, is_outside_fault};
 use skippr_formats::{Text, Unpacker};
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -71,7 +71,7 @@ impl Cursor<'_> {
             Ok(()) if xxh3_64(&text) == entry.hash => {
                 Ok(Piece { input: input.clone(), chunk: chunk.with_text(text) })
             }
-            Err(error) if error.raw_os_error().is_some() => {
+            Err(error) if is_outside_fault(&error) => {
                 Err(Error::io(format!("cannot read {} again", input.name), &error))
             }
             _ => Err(Error::new(

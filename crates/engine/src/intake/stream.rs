@@ -133,6 +133,7 @@ impl Pump {
             identity: None,
             bytes: 0,
             may_grow: false,
+            is_remote: false,
             // The file is held here until the last member has been read.
             open: Arc::new(|| Err(io::ErrorKind::NotSeekable.into())),
         };

@@ -58,6 +58,10 @@ impl Partitioning {
         self.fields.is_empty() && self.time_fields.is_empty()
     }
 
+    pub fn keys(&self) -> Vec<&str> {
+        self.fields.iter().map(|(_, key)| key).chain(&self.time_keys).map(String::as_str).collect()
+    }
+
     /// Part of a sink's destination, since a folder with two layouts cannot be read as one table.
     pub fn describe(&self) -> Option<String> {
         let times: Vec<String> = self.time_fields.iter().map(|field| normalize(field)).collect();

@@ -52,7 +52,7 @@ impl Source for Files {
         Ok(self.describe())
     }
 
-    fn open(&self) -> Result<Feed> {
+    fn open(&self, _: skippr_engine::Visit) -> Result<Feed> {
         let object = |(key, (identity, text)): (String, (String, String))| Object {
             key,
             namespace: None,
@@ -60,6 +60,7 @@ impl Source for Files {
             identity: Some(identity),
             bytes: text.len() as u64,
             may_grow: true,
+            is_remote: false,
             open: Arc::new(move || Ok((Box::new(Cursor::new(text.clone())) as Text).into())),
         };
         let objects = self.files.lock().unwrap().clone().into_iter().map(object).collect();

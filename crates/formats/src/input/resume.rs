@@ -102,7 +102,7 @@ impl ChunkReader {
         while self.offset < saved.offset {
             match self.step_xml(saved.offset) {
                 Ok(Step::Chunk(_)) => {}
-                Err(ReadError::Io(error)) if error.raw_os_error().is_some() => {
+                Err(ReadError::Io(error)) if skippr_error::is_outside_fault(&error) => {
                     return Err(error.into());
                 }
                 _ => break,

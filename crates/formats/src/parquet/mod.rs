@@ -32,6 +32,12 @@ pub fn read(
     Ok(batches.map(move |batch| batch.and_then(|rows| conform(&rows, &schema)).map_err(damaged)))
 }
 
+/// Whether `file` has just these columns.
+pub fn has_columns(file: &File, schema: &SchemaRef) -> io::Result<bool> {
+    let builder = ParquetRecordBatchReaderBuilder::try_new(file.try_clone()?).map_err(to_io)?;
+    Ok(builder.schema().fields() == schema.fields())
+}
+
 pub(crate) fn batch_rows(file: &ParquetMetaData) -> usize {
     let groups = file.row_groups().iter();
     let row_bytes = groups.map(|group| group.total_byte_size() / group.num_rows().max(1)).max();

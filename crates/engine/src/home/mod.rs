@@ -1,5 +1,8 @@
 //! A pipeline's local folder: its locks, its scratch files and the readable copy of its state.
 
+mod readers;
+mod remote;
+
 use std::fs::{self, File, TryLockError};
 use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
@@ -10,15 +13,18 @@ use skippr_error::{Context, Error, Result};
 use skippr_wal::{FORMAT_VERSION, LocalStore, Log, State, Store, disk};
 use tempfile::NamedTempFile;
 
+pub use readers::Pin;
+pub use remote::Remote;
+
 const SCRATCH: &str = "scratch";
 const WRITER_LOCK: &str = "writer.lock";
-const READERS_LOCK: &str = "readers.lock";
 const STATE_COPY: &str = "skippr-state.json";
 
 #[derive(Clone)]
 pub struct Home {
     folder: PathBuf,
     store: Arc<dyn Store>,
+    remote: Option<Remote>,
 }
 
 /// The right to write. The kernel holds the lock, so it goes with the process, however that ends.
@@ -27,14 +33,23 @@ pub(crate) struct Writer {
     _lock: File,
 }
 
+fn local_store(folder: &Path) -> LocalStore {
+    LocalStore::new(folder.into(), folder.join(SCRATCH))
+}
+
 impl Home {
+    /// Where a store for the home in `folder` may keep files while the process lives.
+    pub fn scratch_in(folder: &Path) -> PathBuf {
+        folder.join(SCRATCH)
+    }
+
     pub fn local(folder: PathBuf) -> Self {
-        let store = Arc::new(LocalStore::new(folder.clone(), folder.join(SCRATCH)));
+        let store = Arc::new(local_store(&folder));
         Self::with_store(folder, store)
     }
 
     pub fn with_store(folder: PathBuf, store: Arc<dyn Store>) -> Self {
-        Self { folder, store }
+        Self { folder, store, remote: None }
     }
 
     pub fn folder(&self) -> &Path {
@@ -43,6 +58,7 @@ impl Home {
 
     /// The state as it is now. Empty if nothing has run.
     pub fn state(&self) -> Result<State> {
+        self.check_place()?;
         skippr_wal::read_state(&*self.store)
     }
 
@@ -65,8 +81,11 @@ impl Home {
             fs::remove_file(scratch.join(name)).context(failure)?;
         }
         lock.set_len(0).and_then(|()| write!(lock, "{}", std::process::id())).context(failure)?;
-        self.lock_file(READERS_LOCK).context(failure)?;
-        Ok(Writer { log: Log::claim(self.store.clone())?, _lock: lock })
+        self.lock_file(readers::LOCK).context(failure)?;
+        self.check_place()?;
+        let mut log = Log::claim(self.store.clone())?;
+        self.settle_place(&mut log)?;
+        Ok(Writer { log, _lock: lock })
     }
 
     pub(crate) fn claim_again(&self, writer: &mut Writer) -> Result<()> {
@@ -88,18 +107,9 @@ impl Home {
         File::options().write(true).create(true).truncate(false).open(self.folder.join(name))
     }
 
-    /// Keeps every segment in place for as long as the file is held.
-    pub(crate) fn pin_segments(&self) -> Result<Option<File>> {
-        let Ok(file) = File::open(self.folder.join(READERS_LOCK)) else { return Ok(None) };
-        file.lock_shared().context(|| format!("cannot lock {}", self.folder.display()))?;
-        Ok(Some(file))
-    }
-
     /// Lets go of what the state no longer needs. A reader that starts later sees this state.
     pub(crate) fn tidy(&self, log: &mut Log) -> Result<()> {
-        let has_readers =
-            self.lock_file(READERS_LOCK).map_or(true, |lock| lock.try_lock().is_err());
-        if !has_readers {
+        if log.may_have_garbage() && !self.has_readers() {
             log.sweep()?;
         }
         log.snapshot_if_due()
@@ -135,6 +145,7 @@ impl Home {
             .map_err(Into::into)
             .and_then(|()| out.flush())
             .and_then(|()| fs::rename(scratch.path(), self.folder.join(STATE_COPY)))
-            .context(|| self.write_failure())
+            .context(|| self.write_failure())?;
+        self.share_state_copy()
     }
 }

@@ -1,0 +1,171 @@
+//! What a refusal means, and what to do about it.
+
+use serde_json::Value;
+use skippr_error::{Error, ErrorKind};
+
+use crate::http::{Reply, header};
+use crate::s3::Element;
+use crate::session::Request;
+
+pub type Outcome<T> = Result<T, Failure>;
+
+const PASSING: [&str; 13] = [
+    "ConditionalRequestConflict",
+    "InternalError",
+    "InternalServiceException",
+    "KmsThrottled",
+    "OperationAborted",
+    "OperationTimeoutException",
+    "ProvisionedThroughputExceededException",
+    "RequestLimitExceeded",
+    "RequestThrottled",
+    "RequestTimeout",
+    "SlowDown",
+    "ThrottlingException",
+    "TooManyRequestsException",
+];
+const EXPIRED: [&str; 3] = ["ExpiredToken", "ExpiredTokenException", "TokenRefreshRequired"];
+const WRONG_KEYS: [&str; 7] = [
+    "InvalidAccessKeyId",
+    "InvalidClientTokenId",
+    "InvalidSecurity",
+    "InvalidSignatureException",
+    "InvalidToken",
+    "SignatureDoesNotMatch",
+    "UnrecognizedClientException",
+];
+
+#[derive(Debug)]
+pub struct Failure {
+    /// The service's name for it. Empty if no service answered.
+    pub code: String,
+    pub status: u16,
+    pub error: Box<Error>,
+}
+
+impl From<Failure> for Error {
+    fn from(failure: Failure) -> Self {
+        *failure.error
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self { code: String::new(), status: 0, error: Box::new(error) }
+    }
+}
+
+impl From<Failure> for std::io::Error {
+    fn from(failure: Failure) -> Self {
+        Self::other(*failure.error)
+    }
+}
+
+impl Failure {
+    /// The caller is known, and may not do this.
+    pub fn is_denial(&self) -> bool {
+        matches!(&*self.code, "AccessDenied" | "AccessDeniedException" | "Forbidden")
+    }
+
+    pub fn may_pass(&self) -> bool {
+        self.error.kind == ErrorKind::Retry
+    }
+
+    pub(crate) fn has_expired(&self) -> bool {
+        EXPIRED.contains(&&*self.code)
+    }
+
+    pub(crate) fn unanswered(request: &Request, endpoint: &str, cause: &ureq::Error) -> Self {
+        let text = cause.to_string();
+        let (kind, fix) = match cause {
+            _ if text.contains("certificate") => (
+                ErrorKind::Config,
+                "check the endpoint, or set AWS_CA_BUNDLE to its authority's PEM file",
+            ),
+            ureq::Error::Http(_) | ureq::Error::BadUri(_) => {
+                (ErrorKind::Config, "check the region and the endpoint")
+            }
+            _ => (
+                ErrorKind::Retry,
+                "check the network, the region and the endpoint, and run the command again",
+            ),
+        };
+        let cause = format!("no answer from {endpoint} ({})", text.trim_start_matches("io: "));
+        Error::new(kind, &request.what).cause(cause).fix(fix).into()
+    }
+
+    /// `place` is where the settings stand.
+    pub(crate) fn refused(
+        request: &Request,
+        reply: &Reply,
+        region: &str,
+        is_signed: bool,
+        place: &str,
+    ) -> Self {
+        use ErrorKind::{Config, Data, Retry};
+        let ((code, message), status) = (code_and_message(reply), reply.status().as_u16());
+        let Request { action, resource, .. } = request;
+        let (kind, fix) = match &*code {
+            _ if PASSING.contains(&&*code) || status == 429 || (status >= 500 && status != 501) => {
+                (Retry, "the service is busy or failing; run the command again".into())
+            }
+            _ if EXPIRED.contains(&&*code) => {
+                (Retry, "renew the AWS credentials; for SSO, run `aws sso login`".into())
+            }
+            _ if code == "RequestTimeTooSkewed" || message.starts_with("Signature expired") => {
+                (Config, "set this machine's clock".into())
+            }
+            _ if message.contains("valid region") || status == 301 => {
+                (Config, format!("set the right region at {place}; it is not {region}"))
+            }
+            _ if WRONG_KEYS.contains(&&*code) => (
+                Config,
+                "check the access key and its secret, or the profile that AWS_PROFILE names".into(),
+            ),
+            _ if code.to_lowercase().starts_with("kms") || message.contains("kms:") => (
+                Config,
+                format!(
+                    "allow kms:Decrypt, and to write kms:GenerateDataKey, on the key of {resource}"
+                ),
+            ),
+            "InvalidObjectState" => {
+                (Data, "restore it from its archive, or leave it out with `exclude`".into())
+            }
+            "NoSuchBucket" | "QueueDoesNotExist" | "AWS.SimpleQueueService.NonExistentQueue" => {
+                (Config, format!("create it, or correct its name or region ({region}) at {place}"))
+            }
+            _ if status == 403 && !is_signed => (
+                Config,
+                format!(
+                    "the request had no credentials, and {resource} is not public; {NO_CREDENTIALS}"
+                ),
+            ),
+            _ if status == 403 || code.starts_with("AccessDenied") => {
+                (Config, format!("allow {action} on {resource}"))
+            }
+            _ => (Config, format!("check the settings at {place}")),
+        };
+        // Some of these messages repeat the request's headers, with the session token.
+        let is_safe = !message.is_empty() && !WRONG_KEYS.contains(&&*code);
+        let cause = if is_safe { format!("{code}: {message}") } else { code.clone() };
+        Self {
+            error: Box::new(Error::new(kind, &request.what).cause(cause).fix(fix)),
+            code,
+            status,
+        }
+    }
+}
+
+pub(crate) const NO_CREDENTIALS: &str = "export AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or give this machine a role";
+
+fn code_and_message(reply: &Reply) -> (String, String) {
+    let json: Value = serde_json::from_slice(reply.body()).unwrap_or_default();
+    let xml = Element::parse(reply.body()).unwrap_or_default();
+    let xml = xml.child("Error").unwrap_or(&xml);
+    let code = (json["__type"].as_str().and_then(|name| name.rsplit('#').next()))
+        .or(header(reply, "x-amzn-errortype").and_then(|name| name.split(':').next()))
+        .or(xml.text_of("Code"))
+        .or(reply.status().canonical_reason());
+    let message = json["message"].as_str().or(json["Message"].as_str()).or(xml.text_of("Message"));
+    (code.unwrap_or(reply.status().as_str()).into(), message.unwrap_or_default().into())
+}

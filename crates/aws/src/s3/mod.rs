@@ -1,0 +1,103 @@
+//! One bucket, of S3 or of a store that speaks its protocol.
+
+mod download;
+mod list;
+mod upload;
+mod xml;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use skippr_error::{Error, ErrorKind, Result};
+
+pub use download::Download;
+pub use list::{Entry, Page};
+pub use upload::Overwrite;
+pub(crate) use xml::Element;
+
+use crate::failure::{Failure, Outcome};
+use crate::session::{Request, S3, Session, Settings};
+
+const IN_QUERY: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+const IN_PATH: &AsciiSet = &IN_QUERY.remove(b'/');
+
+#[derive(Clone)]
+pub struct Bucket {
+    session: Arc<Session>,
+    name: String,
+}
+
+impl Bucket {
+    pub fn new(name: &str, settings: Settings) -> Result<Self> {
+        if name.is_empty()
+            || !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte))
+        {
+            return Err(Error::config(format!("{}: \"{name}\" is no bucket name", settings.place))
+                .fix("give the name alone, with no s3:// before it and no folder after it"));
+        }
+        Ok(Self { session: Arc::new(Session::new(S3, settings)?), name: name.into() })
+    }
+
+    pub fn uri(&self, key: &str) -> String {
+        format!("s3://{}/{key}", self.name)
+    }
+
+    /// A small object, if it is there.
+    pub fn get(&self, key: &str) -> Outcome<Option<Vec<u8>>> {
+        match self.session.send(&self.request("GET", key, &[])) {
+            Err(failure) if failure.code == "NoSuchKey" => Ok(None),
+            reply => Ok(Some(reply?.into_body())),
+        }
+    }
+
+    pub fn delete(&self, key: &str) -> Outcome<()> {
+        match self.session.send(&self.request("DELETE", key, &[])) {
+            Err(failure) if failure.code != "NoSuchKey" => Err(failure),
+            _ => Ok(()),
+        }
+    }
+
+    fn request<'a>(
+        &'a self,
+        method: &'static str,
+        key: &str,
+        query: &[(&str, &str)],
+    ) -> Request<'a> {
+        let (verb, action) = match method {
+            "GET" | "HEAD" => ("read", "s3:GetObject"),
+            "DELETE" => ("delete", "s3:DeleteObject"),
+            _ => ("write", "s3:PutObject"),
+        };
+        let mut path = format!("/{}", utf8_percent_encode(key, IN_PATH));
+        for (at, (name, value)) in query.iter().enumerate() {
+            path += &format!(
+                "{}{name}={}",
+                if at == 0 { '?' } else { '&' },
+                utf8_percent_encode(value, IN_QUERY)
+            );
+        }
+        Request {
+            method,
+            path,
+            bucket: Some(&self.name),
+            headers: Vec::new(),
+            body: &[],
+            wait: Duration::ZERO,
+            what: format!("cannot {verb} {}", self.uri(key)),
+            action: action.into(),
+            resource: format!("the objects of the bucket {}", self.name),
+        }
+    }
+
+    fn document(&self, request: &Request, root: &str) -> Outcome<Element> {
+        let document = Element::parse(self.session.send(request)?.body());
+        document.filter(|own| own.name == root).ok_or_else(|| self.garbled(request))
+    }
+
+    fn garbled(&self, request: &Request) -> Failure {
+        let error =
+            Error::new(ErrorKind::Retry, &request.what).cause("the answer is not one of S3's");
+        error.fix(format!("check the endpoint at {}", self.session.place())).into()
+    }
+}

@@ -1,0 +1,310 @@
+//! Where requests go and who signs them. Nothing is looked up before the first request.
+
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::time::{Duration, SystemTime};
+
+use aws_credential_types::Credentials;
+use aws_sigv4::http_request::{
+    PayloadChecksumKind, PercentEncodingMode, SignableBody, SignableRequest, SigningSettings,
+    UriPathNormalizationMode, sign,
+};
+use aws_sigv4::sign::v4::SigningParams;
+use sha2::{Digest, Sha256};
+use skippr_error::{Error, Result};
+use ureq::http::Uri;
+
+use crate::chain;
+use crate::failure::{Failure, NO_CREDENTIALS, Outcome};
+use crate::http::{Reply, SILENCE, exchange, header, positive_variable};
+
+const ATTEMPTS: u32 = 8;
+const FIRST_REGION: &str = "us-east-1";
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Service {
+    /// In hosts, signatures and IAM actions.
+    pub(crate) name: &'static str,
+    pub(crate) target: &'static str,
+    pub(crate) json_version: &'static str,
+}
+
+pub const SQS: Service = Service { name: "sqs", target: "AmazonSQS", json_version: "1.0" };
+pub const GLUE: Service = Service { name: "glue", target: "AWSGlue", json_version: "1.1" };
+pub const ATHENA: Service = Service { name: "athena", target: "AmazonAthena", json_version: "1.1" };
+pub const DYNAMODB: Service =
+    Service { name: "dynamodb", target: "DynamoDB_20120810", json_version: "1.0" };
+pub(crate) const S3: Service = Service { name: "s3", target: "", json_version: "" };
+
+/// Not `Debug`: it may hold a secret.
+#[derive(Clone, Default)]
+pub enum Login {
+    #[default]
+    Chain,
+    ChainOrAnonymous,
+    Anonymous,
+    Keys {
+        id: String,
+        secret: String,
+    },
+}
+
+#[derive(Clone, Default)]
+pub struct Settings {
+    pub region: Option<String>,
+    pub endpoint_url: Option<String>,
+    /// The endpoint if neither the settings nor the environment name one.
+    pub usual_endpoint: Option<String>,
+    pub login: Login,
+    pub path_style: Option<bool>,
+    /// Where these settings stand, for messages.
+    pub place: String,
+}
+
+pub(crate) struct Request<'a> {
+    pub method: &'static str,
+    /// With its query, and encoded.
+    pub path: String,
+    pub bucket: Option<&'a str>,
+    pub headers: Vec<(&'static str, String)>,
+    pub body: &'a [u8],
+    /// How long the server is asked to hold its answer.
+    pub wait: Duration,
+    /// What a failure is called, the IAM action, and what that is on.
+    pub what: String,
+    pub action: String,
+    pub resource: String,
+}
+
+pub struct Session {
+    settings: Settings,
+    service: Service,
+    /// A bucket may correct it.
+    region: Mutex<Option<String>>,
+    endpoint: OnceLock<Result<Option<String>>>,
+    /// With the time to renew them.
+    credentials: Mutex<Option<(Option<Credentials>, SystemTime)>>,
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn is_region(name: &str) -> bool {
+    !name.is_empty()
+        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
+}
+
+fn checked_endpoint(url: &str, place: &str) -> Result<String> {
+    let is_web =
+        |uri: Uri| matches!(uri.scheme_str(), Some("http" | "https")) && uri.query().is_none();
+    match url.parse().is_ok_and(is_web) && !url.contains('@') {
+        true => Ok(url.trim_end_matches('/').into()),
+        false => Err(Error::config(format!("{place}: the endpoint is not a plain URL"))
+            .fix("write it like http://localhost:4566, with no user or password")),
+    }
+}
+
+impl Session {
+    pub(crate) fn new(service: Service, settings: Settings) -> Result<Self> {
+        let Settings { region, endpoint_url, place, .. } = &settings;
+        if region.as_ref().is_some_and(|name| !is_region(name)) {
+            return Err(
+                Error::config(format!("{place}: that is no region")).fix("write it like us-east-1")
+            );
+        }
+        let endpoint = match endpoint_url {
+            Some(url) => OnceLock::from(Ok(Some(checked_endpoint(url, place)?))),
+            None => OnceLock::new(),
+        };
+        Ok(Self {
+            region: Mutex::new(region.clone()),
+            endpoint,
+            credentials: Mutex::default(),
+            service,
+            settings,
+        })
+    }
+
+    pub fn place(&self) -> &str {
+        &self.settings.place
+    }
+
+    /// Pauses before a further attempt, for a time that doubles. False once they are used up.
+    pub fn pause_after(attempts: u32) -> bool {
+        let goes_on = attempts < positive_variable("AWS_MAX_ATTEMPTS").unwrap_or(ATTEMPTS);
+        if goes_on {
+            let longest = 50 << attempts.min(7);
+            std::thread::sleep(Duration::from_millis(fastrand::u64(longest / 2..=longest)));
+        }
+        goes_on
+    }
+
+    /// Every request may arrive twice, since a reply can be lost.
+    pub(crate) fn send(&self, request: &Request) -> Outcome<Reply> {
+        let (mut attempts, mut has_moved) = (0, false);
+        loop {
+            let (region, credentials) = (self.region()?, self.credentials()?);
+            let origin = self.origin(request.bucket, &region)?;
+            let signed = self.signed(request, &origin, &region, credentials.as_ref())?;
+            let failure = match exchange(signed, *SILENCE + request.wait) {
+                Ok(reply) if is_success(request, &reply) => return Ok(reply),
+                Ok(reply) => {
+                    let elsewhere = header(&reply, "x-amz-bucket-region")
+                        .filter(|own| *own != region && is_region(own));
+                    if elsewhere.is_some() && !std::mem::replace(&mut has_moved, true) {
+                        *lock(&self.region) = elsewhere.map(Into::into);
+                        continue;
+                    }
+                    Failure::refused(request, &reply, &region, credentials.is_some(), self.place())
+                }
+                Err(cause) => Failure::unanswered(request, &origin, &cause),
+            };
+            if failure.has_expired() {
+                *lock(&self.credentials) = None;
+            }
+            attempts += 1;
+            log::debug!("attempt {attempts}: {}", failure.error.summary());
+            if !failure.may_pass() || !Self::pause_after(attempts) {
+                return Err(failure);
+            }
+        }
+    }
+
+    fn region(&self) -> Result<String> {
+        let mut known = lock(&self.region);
+        if known.is_none() {
+            // A bucket says where it is, and an emulator does not care.
+            let may_guess = self.service == S3 || self.endpoint()?.is_some();
+            *known = chain::region(!may_guess)?.or(may_guess.then(|| FIRST_REGION.into()));
+        }
+        known.clone().ok_or_else(|| {
+            Error::config(format!("no AWS region is set for {}", self.service.name))
+                .fix(format!("set AWS_REGION, or the region at {}", self.place()))
+        })
+    }
+
+    fn endpoint(&self) -> Result<Option<String>> {
+        let look_up = || {
+            let chosen = chain::endpoint(self.service.name, FIRST_REGION)?;
+            let chosen =
+                chosen.map(|url| checked_endpoint(&url, "AWS_ENDPOINT_URL")).transpose()?;
+            Ok(chosen.or(self.settings.usual_endpoint.clone()))
+        };
+        self.endpoint.get_or_init(look_up).clone()
+    }
+
+    fn origin(&self, bucket: Option<&str>, region: &str) -> Result<String> {
+        let (chosen, name) = (self.endpoint()?, self.service.name);
+        let is_label = |bucket: &str| {
+            bucket.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
+        };
+        let path_style = self.settings.path_style.unwrap_or(chosen.is_some());
+        let domain = if region.starts_with("cn-") { "amazonaws.com.cn" } else { "amazonaws.com" };
+        let endpoint = chosen.unwrap_or_else(|| format!("https://{name}.{region}.{domain}"));
+        Ok(match bucket {
+            None => endpoint,
+            Some(bucket) if path_style || !is_label(bucket) => format!("{endpoint}/{bucket}"),
+            Some(bucket) => endpoint.replacen("://", &format!("://{bucket}."), 1),
+        })
+    }
+
+    fn credentials(&self) -> Result<Option<Credentials>> {
+        match &self.settings.login {
+            Login::Anonymous => return Ok(None),
+            Login::Keys { id, secret } => {
+                return Ok(Some(Credentials::new(id, secret, None, None, "config")));
+            }
+            Login::Chain | Login::ChainOrAnonymous => {}
+        }
+        let (mut cached, now) = (lock(&self.credentials), SystemTime::now());
+        if let Some((credentials, _)) = cached.as_ref().filter(|(_, renewal)| now < *renewal) {
+            return Ok(credentials.clone());
+        }
+        let old = cached.take().and_then(|(old, _)| old);
+        let old = old.filter(|old| old.expiry().is_some_and(|end| now < end));
+        let credentials = match chain::credentials(&self.region()?) {
+            Ok(None) | Err(_) if old.is_some() => old,
+            Ok(None) if matches!(self.settings.login, Login::Chain) => {
+                return Err(Error::config("no AWS credentials were found").fix(NO_CREDENTIALS));
+            }
+            fresh => fresh?,
+        };
+        *cached = Some((credentials.clone(), chain::renewal(credentials.as_ref())));
+        Ok(credentials)
+    }
+
+    fn signed<'a>(
+        &self,
+        request: &Request<'a>,
+        origin: &str,
+        region: &str,
+        credentials: Option<&Credentials>,
+    ) -> Result<ureq::http::Request<&'a [u8]>> {
+        let malformed = || {
+            Error::config(&request.what).cause("the request cannot be formed").fix(format!(
+                "look for stray characters in the AWS credentials, and at {}",
+                self.place()
+            ))
+        };
+        let url = format!("{origin}{}", request.path);
+        let mut http = ureq::http::Request::builder().method(request.method).uri(&url);
+        for (name, value) in &request.headers {
+            http = http.header(*name, value);
+        }
+        if let Some(credentials) = credentials {
+            if credentials.session_token().unwrap_or_default().contains(char::is_control) {
+                return Err(malformed());
+            }
+            let mut settings = SigningSettings::default();
+            if self.service == S3 {
+                settings.percent_encoding_mode = PercentEncodingMode::Single;
+                settings.uri_path_normalization_mode = UriPathNormalizationMode::Disabled;
+                settings.payload_checksum_kind = PayloadChecksumKind::XAmzSha256;
+            }
+            let identity = credentials.clone().into();
+            let signer =
+                SigningParams::builder().identity(&identity).region(region).name(self.service.name);
+            let signer = signer
+                .time(SystemTime::now())
+                .settings(settings)
+                .build()
+                .map_err(|_| malformed())?;
+            let digest =
+                Sha256::digest(request.body).iter().map(|byte| format!("{byte:02x}")).collect();
+            let headers = request.headers.iter().map(|(name, value)| (*name, &**value));
+            let signature = SignableRequest::new(
+                request.method,
+                &url,
+                headers,
+                SignableBody::Precomputed(digest),
+            )
+            .and_then(|signable| sign(signable, &signer.into()))
+            .map_err(|_| malformed())?;
+            for (name, value) in signature.output().headers() {
+                http = http.header(name, value);
+            }
+        }
+        http.body(request.body).map_err(|_| malformed())
+    }
+}
+
+/// S3 begins its answer to a slow POST before it knows the outcome.
+fn is_success(request: &Request, reply: &Reply) -> bool {
+    let is_late_error = || reply.body().windows(7).any(|word| word == b"<Error>");
+    reply.status().is_success()
+        && !(request.bucket.is_some() && request.method == "POST" && is_late_error())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn bucket_goes_in_the_host_unless_a_certificate_would_not_match() {
+        let session = Session::new(S3, Settings::default()).unwrap();
+        session.endpoint.set(Ok(None)).unwrap();
+        let origin = |bucket, region| session.origin(Some(bucket), region).unwrap();
+        assert_eq!(origin("a-1", "eu-west-1"), "https://a-1.s3.eu-west-1.amazonaws.com");
+        assert_eq!(origin("a.b", "cn-north-1"), "https://s3.cn-north-1.amazonaws.com.cn/a.b");
+    }
+}

@@ -1,0 +1,156 @@
+//! The files that a load becomes, on a disk or in a bucket. Their names are fixed by the load.
+
+use std::fs::File;
+use std::io::{self, Seek};
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use skippr_engine::{Batches, Load, LoadId};
+use skippr_error::{Context, Result};
+use skippr_formats::arrow::{self, conform};
+use skippr_formats::output::{FileFormat, Formulas};
+use skippr_formats::{hive, parquet};
+use skippr_schema::Schema;
+use skippr_schema::names::path_component;
+
+#[derive(Deserialize, JsonSchema)]
+pub(crate) struct LayoutConfig {
+    /// Default: `parquet`, compressed with zstd.
+    format: Option<Format>,
+    /// In CSV, `true` writes text as it is, even where a spreadsheet would run it as a formula. Default: `false`.
+    raw: Option<bool>,
+}
+
+#[derive(Clone, Copy, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum Format {
+    Parquet,
+    Jsonl,
+    Csv,
+    Avro,
+    Arrow,
+}
+
+/// The parts of `<pipeline>-<state>-<load>-<part>.<format>`.
+pub(crate) struct LoadFile<'a> {
+    pipeline: &'a str,
+    state: &'a str,
+    sequence: u64,
+    part: u64,
+    ending: &'a str,
+}
+
+impl<'a> LoadFile<'a> {
+    /// Of a name, or of the last part of a key.
+    pub fn parse(path: &'a str) -> Option<Self> {
+        let (stem, ending) = path.rsplit('/').next()?.rsplit_once('.')?;
+        let mut parts = stem.rsplitn(4, '-');
+        let (part, sequence) = (parts.next()?.parse().ok()?, parts.next()?.parse().ok()?);
+        let state = parts.next().filter(|state| state.len() == 16)?;
+        Some(Self { pipeline: parts.next()?, state, sequence, part, ending })
+    }
+
+    pub fn is_of_another_state(&self, pipeline: &str, state: &str) -> bool {
+        self.state != state && self.pipeline == path_component(pipeline)
+    }
+}
+
+pub(crate) type Write<'a> = Box<dyn FnOnce(&File) -> io::Result<()> + 'a>;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Layout {
+    pub format: FileFormat,
+    /// The columns are those that a Hive table can have.
+    pub is_hive: bool,
+}
+
+impl From<LayoutConfig> for Layout {
+    fn from(config: LayoutConfig) -> Self {
+        let format = match config.format.unwrap_or(Format::Parquet) {
+            Format::Parquet => FileFormat::Parquet,
+            Format::Jsonl => FileFormat::Jsonl,
+            Format::Csv if config.raw == Some(true) => FileFormat::Csv(Formulas::Raw),
+            Format::Csv => FileFormat::Csv(Formulas::Escape),
+            Format::Avro => FileFormat::Avro,
+            Format::Arrow => FileFormat::Arrow,
+        };
+        Self { format, is_hive: false }
+    }
+}
+
+impl Layout {
+    pub fn destination(self, place: &str) -> String {
+        let raw = if self.format == FileFormat::Csv(Formulas::Raw) { "raw " } else { "" };
+        let reader = if self.is_hive { " for Athena" } else { "" };
+        format!("{place} ({raw}{} files{reader})", self.format.ending())
+    }
+
+    pub fn columns(self, load: &Load) -> Schema {
+        if self.is_hive { hive::stored(&load.columns()) } else { load.columns() }
+    }
+
+    /// Calls `put` with each file's partition, its name, and what writes it.
+    pub fn each_file(
+        self,
+        load: &Load,
+        mut put: impl FnMut(&str, &str, Write) -> Result<()>,
+    ) -> Result<()> {
+        let LoadId { pipeline, state, sequence, .. } = &load.id;
+        let (pipeline, ending, columns) =
+            (path_component(pipeline), self.format.ending(), self.columns(load));
+        let target = arrow::schema(&columns);
+        for (part, segment) in load.segments.iter().enumerate() {
+            let name = format!("{pipeline}-{state}-{sequence:08}-{part:04}.{ending}");
+            if self.format == FileFormat::Parquet && load.partition_keys().is_empty() {
+                let mut stored = load.parquet(segment)?;
+                if !self.is_hive
+                    || parquet::has_columns(&stored, &target)
+                        .context(|| format!("cannot read {}", segment.name))?
+                {
+                    put(
+                        "",
+                        &name,
+                        Box::new(|mut file| {
+                            stored
+                                .rewind()
+                                .and_then(|()| io::copy(&mut stored, &mut file).map(drop))
+                        }),
+                    )?;
+                    continue;
+                }
+            }
+            load.each_partition(segment, |partition, rows| {
+                let rows = rows.map(|batch| {
+                    conform(&batch.map_err(io::Error::other)?, &target).map_err(io::Error::other)
+                });
+                put(partition, &name, Box::new(|file| self.format.write(&columns, rows, file)))
+            })?;
+        }
+        Ok(())
+    }
+
+    /// Those of `all` that the loads through `last` made, in the order of their rows.
+    pub fn files_through<T>(
+        self,
+        last: &LoadId,
+        mut all: Vec<T>,
+        path: impl Fn(&T) -> &str,
+    ) -> Vec<T> {
+        let own = (&*path_component(&last.pipeline), &*last.state, self.format.ending());
+        let order = |item: &T| {
+            let file = LoadFile::parse(path(item))?;
+            ((file.pipeline, file.state, file.ending) == own && file.sequence <= last.sequence)
+                .then_some((file.sequence, file.part))
+        };
+        all.retain(|item| order(item).is_some());
+        all.sort_by_cached_key(order);
+        all
+    }
+
+    pub fn read(self, file: io::Result<File>, place: &str, schema: &Schema) -> Batches<'static> {
+        let failure = format!("cannot read {place}");
+        let batches = file.and_then(|file| self.format.read(file, schema));
+        let batches = batches.unwrap_or_else(|error| Box::new(std::iter::once(Err(error))));
+        Box::new(batches.map(move |batch| batch.context(|| &failure)))
+    }
+}

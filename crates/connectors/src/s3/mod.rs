@@ -1,0 +1,99 @@
+//! S3, and stores that speak its protocol.
+
+mod sink;
+mod source;
+
+use std::fs::File;
+use std::io::{self, Read, Seek};
+use std::path::Path;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use skippr_aws::{Login, Settings};
+use skippr_config::Secret;
+use skippr_error::{Error, Result};
+
+pub(crate) use sink::{BucketSink, SinkConfig, folder_prefix};
+pub(crate) use source::SourceConfig;
+
+/// What every AWS connector takes.
+#[derive(Clone, Deserialize, JsonSchema)]
+pub(crate) struct Reach {
+    /// Such as `us-east-1`. By default that of `AWS_REGION` or the profile.
+    pub region: Option<String>,
+    /// Another endpoint, such as `http://localhost:4566`. By default `AWS_ENDPOINT_URL`, or else AWS.
+    pub endpoint_url: Option<String>,
+}
+
+impl Reach {
+    pub fn settings(self, place: &str) -> Settings {
+        Settings {
+            region: self.region,
+            endpoint_url: self.endpoint_url,
+            place: place.into(),
+            ..Settings::default()
+        }
+    }
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct ObjectStore {
+    /// `r2` needs `endpoint`, and has the region `auto`. Default: `s3`.
+    #[serde(rename = "type")]
+    kind: Option<StoreKind>,
+    /// The store's URL.
+    endpoint: Option<String>,
+    /// The region that requests are signed for.
+    region: Option<String>,
+    /// Without it, the AWS credentials are used.
+    access_key_id: Option<String>,
+    /// The secret of that key.
+    secret_access_key: Option<Secret>,
+    /// Puts the bucket in the path, and not in the host. Default: `true` with an endpoint.
+    path_style: Option<bool>,
+}
+
+#[derive(PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum StoreKind {
+    S3,
+    R2,
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct Access {
+    #[serde(flatten)]
+    reach: Reach,
+    /// An S3-compatible store, with keys of its own.
+    object_store: Option<ObjectStore>,
+}
+
+impl Access {
+    /// `login` holds unless the store has keys.
+    fn settings(self, login: Login, place: &str) -> Result<Settings> {
+        let usual = Settings { login, ..self.reach.settings(place) };
+        let Some(store) = self.object_store else { return Ok(usual) };
+        let (is_r2, endpoint_url) =
+            (store.kind == Some(StoreKind::R2), store.endpoint.or(usual.endpoint_url));
+        if is_r2 && endpoint_url.is_none() {
+            return Err(Error::config(format!("{place}: object_store has no endpoint"))
+                .fix("add it, as in https://ACCOUNT.r2.cloudflarestorage.com"));
+        }
+        let login = match (store.access_key_id, store.secret_access_key) {
+            (Some(id), Some(secret)) => Login::Keys { id, secret: secret.expose().into() },
+            (None, None) => usual.login,
+            _ => {
+                return Err(Error::config(format!("{place}: object_store has half a key"))
+                    .fix("give both access_key_id and secret_access_key, or neither"));
+            }
+        };
+        let region = store.region.or(is_r2.then(|| "auto".into())).or(usual.region);
+        Ok(Settings { region, endpoint_url, login, path_style: store.path_style, ..usual })
+    }
+}
+
+/// A file in `folder` that has no name, for formats that are not read from start to end.
+pub(crate) fn spooled(mut bytes: impl Read, folder: &Path) -> io::Result<File> {
+    let mut file = tempfile::tempfile_in(folder)?;
+    io::copy(&mut bytes, &mut file).and_then(|_| file.rewind()).map(|()| file)
+}

@@ -1,0 +1,174 @@
+//! The `S3` sink: the files of the `File` sink, as objects.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::fs::File;
+use std::sync::Arc;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use skippr_aws::{Bucket, Login, Overwrite, side_by_side};
+use skippr_engine::{Held, Load, LoadId, Receipt, Sink};
+use skippr_error::{Context, Result};
+use skippr_schema::Schema;
+use skippr_schema::names::path_component;
+
+use super::{Access, spooled};
+use crate::file::{Layout, LayoutConfig, LoadFile};
+use crate::registry::{Connect, Surroundings};
+
+/// Bounds the scratch files that wait for their upload.
+const FILES_PER_ROUND: usize = 32;
+const SMALL_BYTES: u64 = 2 << 20;
+const SMALL_FILES_AT_ONCE: usize = 16;
+const DOWNLOADS_AHEAD: usize = 8;
+
+/// Files in a bucket, in a folder per namespace.
+#[derive(Deserialize, JsonSchema)]
+pub(crate) struct SinkConfig {
+    /// The bucket's name. It must exist.
+    s3_bucket: String,
+    /// The folder to write to.
+    s3_prefix: Option<String>,
+    #[serde(flatten)]
+    layout: LayoutConfig,
+    #[serde(flatten)]
+    access: Access,
+}
+
+pub(crate) struct BucketSink {
+    pub bucket: Bucket,
+    /// Empty, or with a `/` at its end.
+    pub prefix: String,
+    pub layout: Layout,
+}
+
+pub(crate) fn folder_prefix(given: Option<&str>) -> String {
+    given
+        .unwrap_or_default()
+        .split('/')
+        .filter(|part| !part.is_empty())
+        .map(|part| format!("{part}/"))
+        .collect()
+}
+
+impl Connect<dyn Sink> for SinkConfig {
+    fn connect(self, place: &str, _: &Surroundings) -> Result<Arc<dyn Sink>> {
+        Ok(Arc::new(BucketSink {
+            bucket: Bucket::new(&self.s3_bucket, self.access.settings(Login::Chain, place)?)?,
+            prefix: folder_prefix(self.s3_prefix.as_deref()),
+            layout: self.layout.into(),
+        }))
+    }
+
+    fn outputs(&self) -> Vec<String> {
+        vec![format!("s3://{}/{}", self.s3_bucket, folder_prefix(self.s3_prefix.as_deref()))]
+    }
+}
+
+impl BucketSink {
+    pub fn folder_of(&self, id: &LoadId) -> String {
+        format!("{}{}/", self.prefix, path_component(&id.namespace))
+    }
+
+    /// Returns the partitions that the load has files in.
+    pub fn upload(&self, load: &Load) -> Result<BTreeSet<String>> {
+        let (folder, mut round, mut partitions) =
+            (self.folder_of(&load.id), Vec::new(), BTreeSet::new());
+        self.layout.each_file(load, |partition, name, write| {
+            let key = format!("{folder}{}", format!("{partition}/{name}").trim_start_matches('/'));
+            let file = load.scratch_file()?;
+            let written = write(&file).and_then(|()| file.metadata());
+            let bytes = written
+                .context(|| format!("cannot write the local copy of {}", self.bucket.uri(&key)))?
+                .len();
+            partitions.extend((!partition.is_empty()).then(|| partition.to_owned()));
+            // A large file's parts go side by side already.
+            if bytes > SMALL_BYTES {
+                return self.put(&key, &file);
+            }
+            round.push((key, file));
+            if round.len() < FILES_PER_ROUND {
+                Ok(())
+            } else {
+                self.put_all(std::mem::take(&mut round))
+            }
+        })?;
+        self.put_all(round).map(|()| partitions)
+    }
+
+    fn put_all(&self, files: Vec<(String, File)>) -> Result<()> {
+        side_by_side(&files, SMALL_FILES_AT_ONCE, |(key, file)| self.put(key, file)).map(drop)
+    }
+
+    /// A repeat has the same rows, so the condition only spares those who watch the bucket an event.
+    fn put(&self, key: &str, file: &File) -> Result<()> {
+        match self.bucket.put_file(key, file, Overwrite::Never) {
+            Err(failure) if failure.status == 501 => {
+                self.bucket.put_file(key, file, Overwrite::Allowed)
+            }
+            put => put,
+        }?;
+        Ok(())
+    }
+}
+
+impl Sink for BucketSink {
+    fn destination(&self) -> String {
+        self.layout.destination(&self.bucket.uri(&self.prefix))
+    }
+
+    fn has_partitions(&self) -> bool {
+        true
+    }
+
+    fn check(&self) -> Result<String> {
+        self.bucket.pages(&self.prefix, Some(("max-keys", "1"))).next().transpose()?;
+        self.bucket.check_writable(&self.prefix)?;
+        Ok(format!("can write to {}", self.destination()))
+    }
+
+    fn deliver(&self, load: &Load) -> Result<Receipt> {
+        self.upload(load).map(|_| Receipt::default())
+    }
+
+    fn read<'a>(&'a self, last: &LoadId, schema: &Schema) -> Result<Held<'a>> {
+        let all = self.bucket.list(&self.folder_of(last), None)?;
+        let files = self.layout.files_through(last, all, |entry| &entry.key).into_iter();
+        let mut later =
+            files.map(|entry| (self.bucket.uri(&entry.key), self.bucket.download(entry)));
+        let (mut coming, schema) = (VecDeque::new(), schema.clone());
+        let files = std::iter::from_fn(move || {
+            coming.extend(later.by_ref().take(DOWNLOADS_AHEAD - coming.len()));
+            let (uri, download) = coming.pop_front()?;
+            Some(self.layout.read(
+                download.and_then(|bytes| spooled(bytes, &std::env::temp_dir())),
+                &uri,
+                &schema,
+            ))
+        });
+        Ok(Held {
+            batches: Box::new(files.flatten()),
+            last_load: last.sequence,
+            rows: None,
+            parquet_files: None,
+        })
+    }
+
+    fn has_loads_of_another_state(&self, pipeline: &str, state: &str) -> Result<bool> {
+        for folder in self.bucket.folders(&self.prefix)? {
+            for page in self.bucket.pages(&folder, None) {
+                let entries = page?.entries;
+                let files: Vec<_> =
+                    entries.iter().filter_map(|entry| LoadFile::parse(&entry.key)).collect();
+                if files.iter().any(|file| file.is_of_another_state(pipeline, state)) {
+                    return Ok(true);
+                }
+                // Someone else's folder may hold millions of objects.
+                if files.is_empty() {
+                    break;
+                }
+            }
+        }
+        Ok(false)
+    }
+}

@@ -1,0 +1,148 @@
+//! The `S3` source.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use skippr_aws::{Bucket, Entry, Login};
+use skippr_engine::{Feed, Listing, Object, Source, Visit, is_by_product};
+use skippr_error::Result;
+use skippr_formats::{ReadOptions, Text};
+
+use super::Access;
+use crate::file::{LoadFile, Selection, SelectionConfig};
+use crate::registry::{Connect, Surroundings};
+
+/// Objects in a bucket, in any format that a File source reads.
+#[derive(Deserialize, JsonSchema)]
+pub(crate) struct SourceConfig {
+    /// The bucket's name.
+    s3_bucket: String,
+    /// Read only keys that start with this. End it with `/` to mean one folder.
+    s3_prefix: Option<String>,
+    /// Read only keys that sort after this whole key.
+    start_after: Option<String>,
+    /// `true` sends no credentials, for a public bucket. That is assumed when none are found.
+    anonymous: Option<bool>,
+    #[serde(flatten)]
+    access: Access,
+    #[serde(flatten)]
+    selection: SelectionConfig,
+    #[serde(flatten)]
+    read: ReadOptions,
+}
+
+struct BucketSource {
+    bucket: Bucket,
+    prefix: String,
+    start_after: Option<String>,
+    selection: Selection,
+    outputs: Vec<String>,
+    states: Vec<String>,
+    read: ReadOptions,
+}
+
+impl Connect<dyn Source> for SourceConfig {
+    fn connect(self, place: &str, around: &Surroundings) -> Result<Arc<dyn Source>> {
+        let login = match self.anonymous {
+            Some(true) => Login::Anonymous,
+            Some(false) => Login::Chain,
+            None => Login::ChainOrAnonymous,
+        };
+        Ok(Arc::new(BucketSource {
+            bucket: Bucket::new(&self.s3_bucket, self.access.settings(login, place)?)?,
+            prefix: self.s3_prefix.unwrap_or_default().trim_start_matches('/').into(),
+            start_after: self.start_after,
+            selection: Selection::new(self.selection, place)?,
+            outputs: around.output_uris.clone(),
+            states: around.state_uris.clone(),
+            read: self.read,
+        }))
+    }
+}
+
+impl BucketSource {
+    /// The key from the last folder that the prefix names whole.
+    fn below_root<'a>(&self, key: &'a str) -> &'a str {
+        let last_folder = self.prefix.rfind('/').map_or(0, |at| at + 1);
+        let in_folder = key.strip_prefix(&self.prefix).and_then(|rest| rest.strip_prefix('/'));
+        in_folder.or(key.get(last_folder..)).unwrap_or(key)
+    }
+
+    fn is_input(&self, entry: &Entry) -> bool {
+        let (uri, path) = (self.bucket.uri(&entry.key), self.below_root(&entry.key));
+        let is_under = |roots: &[String]| roots.iter().any(|root| uri.starts_with(root));
+        let is_own =
+            is_under(&self.states) || (is_under(&self.outputs) && LoadFile::parse(path).is_some());
+        let is_chosen = || {
+            !path.split('/').any(is_by_product)
+                && self.selection.includes(Path::new(path))
+                && !self.selection.excludes(Path::new(path))
+        };
+        entry.bytes > 0 && !is_own && (entry.key == self.prefix || is_chosen())
+    }
+
+    fn inputs(&self) -> Result<Vec<Entry>> {
+        let mut entries = self.bucket.list(&self.prefix, self.start_after.as_deref())?;
+        entries.retain(|entry| self.is_input(entry));
+        Ok(entries)
+    }
+
+    fn object(&self, entry: Entry) -> Object {
+        let (bucket, path) = (self.bucket.clone(), Path::new(self.below_root(&entry.key)));
+        Object {
+            key: bucket.uri(&entry.key),
+            namespace: self.selection.namespace(path),
+            version: format!(
+                "{}:{}{}",
+                entry.etag,
+                entry.bytes,
+                self.selection.version_suffix(path)
+            ),
+            identity: None,
+            bytes: entry.bytes,
+            may_grow: false,
+            is_remote: true,
+            open: Arc::new(move || Ok((Box::new(bucket.download(entry.clone())?) as Text).into())),
+        }
+    }
+}
+
+impl Source for BucketSource {
+    fn describe(&self) -> String {
+        self.bucket.uri(&self.prefix)
+    }
+
+    fn read_options(&self) -> &ReadOptions {
+        &self.read
+    }
+
+    fn keeps_its_input(&self) -> bool {
+        true
+    }
+
+    fn check(&self) -> Result<String> {
+        let inputs = self.inputs()?;
+        inputs.first().map(|entry| self.bucket.range(entry, 0..1)).transpose()?;
+        Ok(format!(
+            "{} object{} in {}",
+            inputs.len(),
+            if inputs.len() == 1 { "" } else { "s" },
+            self.describe()
+        ))
+    }
+
+    fn open(&self, _: Visit) -> Result<Feed> {
+        let objects = self.inputs()?.into_iter().map(|entry| self.object(entry)).collect();
+        Ok(Feed::Objects(Listing { objects, failures: Vec::new() }))
+    }
+
+    fn wants_member(&self, path: &str) -> bool {
+        !self.selection.excludes(Path::new(path))
+    }
+
+    fn member_namespace(&self, archive: &Object, path: &str) -> Option<String> {
+        self.selection.member_namespace(archive, path)
+    }
+}

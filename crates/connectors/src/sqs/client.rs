@@ -1,0 +1,185 @@
+//! The calls on one queue.
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use skippr_aws::{Api, Outcome, SQS, Session, Settings, side_by_side};
+use skippr_error::{Error, Result};
+
+/// SQS's limit, for a receive and for a batch.
+const BATCH: usize = 10;
+const BATCHES_AT_ONCE: usize = 8;
+
+pub(super) struct Client {
+    api: Api,
+    pub url: String,
+}
+
+pub(super) struct Received {
+    pub id: String,
+    pub receipt: String,
+    pub body: String,
+}
+
+/// An entry of a batch that SQS did not carry out.
+pub(super) struct Refused {
+    pub receipt: String,
+    pub code: String,
+}
+
+impl Client {
+    pub fn new(url: &str, mut settings: Settings) -> Result<Self> {
+        let place = &settings.place;
+        let parts: Vec<&str> = url.trim_end_matches('/').split('/').collect();
+        let ([scheme @ ("http:" | "https:"), "", host, .., name], false) =
+            (&parts[..], url.contains('@'))
+        else {
+            return Err(Error::config(format!("{place}: that is no queue URL")).fix(
+                "give all of it, as in https://sqs.us-east-1.amazonaws.com/123456789012/orders",
+            ));
+        };
+        let labels: Vec<&str> = host.split('.').collect();
+        match labels[..] {
+            ["sqs", region, "amazonaws", ..]
+            | [region, "queue", "amazonaws", ..]
+            | [_, "sqs", region, "vpce", ..] => {
+                if let Some(given) =
+                    settings.region.replace(region.into()).filter(|given| given != region)
+                {
+                    return Err(Error::config(format!(
+                        "{place}: the region is {given}, and the queue is in {region}"
+                    ))
+                    .fix(format!("set region to {region}, or leave it out")));
+                }
+            }
+            _ => {}
+        }
+        settings.usual_endpoint = Some(format!("{scheme}//{host}"));
+        Ok(Self { api: Api::new(SQS, settings, format!("the queue {name}"))?, url: url.into() })
+    }
+
+    fn call(&self, operation: &str, mut input: Value) -> Outcome<Value> {
+        input["QueueUrl"] = self.url.clone().into();
+        self.api.call(operation, &input)
+    }
+
+    /// Both requests are invalid on purpose: SQS checks the right first, and no message is touched.
+    pub fn check(&self) -> Result<()> {
+        let receive =
+            json!({"MaxNumberOfMessages": BATCH + 1, "VisibilityTimeout": 0, "WaitTimeSeconds": 0});
+        for (operation, input) in
+            [("DeleteMessage", json!({"ReceiptHandle": "none"})), ("ReceiveMessage", receive)]
+        {
+            match self.call(operation, input) {
+                Err(failure)
+                    if !matches!(
+                        &*failure.code,
+                        "ReceiptHandleIsInvalid"
+                            | "InvalidParameterValue"
+                            | "InvalidParameterValueException"
+                    ) =>
+                {
+                    return Err(failure.into());
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// Without `hidden_for`, the queue's own visibility timeout holds.
+    pub fn receive(&self, wait: Duration, hidden_for: Option<Duration>) -> Outcome<Vec<Received>> {
+        let mut input = json!({"MaxNumberOfMessages": BATCH, "WaitTimeSeconds": wait.as_secs_f64().ceil() as u64});
+        hidden_for.into_iter().for_each(|time| input["VisibilityTimeout"] = time.as_secs().into());
+        // Lets a FIFO queue answer a repeat with the messages whose reply was lost.
+        if self.url.ends_with(".fifo") {
+            input["ReceiveRequestAttemptId"] = skippr_wal::random_id()?.into();
+        }
+        let received = |message: &Value| {
+            let text = |key: &str| message[key].as_str().map(String::from);
+            Some(Received {
+                id: text("MessageId")?,
+                receipt: text("ReceiptHandle")?,
+                body: text("Body")?,
+            })
+        };
+        Ok(self.call("ReceiveMessage", input)?["Messages"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .filter_map(received)
+            .collect())
+    }
+
+    pub fn visibility_timeout(&self) -> Option<Duration> {
+        let reply = self
+            .call("GetQueueAttributes", json!({"AttributeNames": ["VisibilityTimeout"]}))
+            .ok()?;
+        reply["Attributes"]["VisibilityTimeout"].as_str()?.parse().ok().map(Duration::from_secs)
+    }
+
+    pub fn delete(&self, receipts: &[String]) -> Outcome<Vec<Refused>> {
+        self.in_batches("DeleteMessageBatch", receipts, json!({}))
+    }
+
+    pub fn hide_for(&self, receipts: &[String], time: Duration) -> Outcome<()> {
+        self.in_batches(
+            "ChangeMessageVisibilityBatch",
+            receipts,
+            json!({"VisibilityTimeout": time.as_secs()}),
+        )
+        .map(drop)
+    }
+
+    fn in_batches(
+        &self,
+        operation: &str,
+        receipts: &[String],
+        entry: Value,
+    ) -> Outcome<Vec<Refused>> {
+        let batches: Vec<&[String]> = receipts.chunks(BATCH).collect();
+        let refused = side_by_side(&batches, BATCHES_AT_ONCE, |batch| {
+            self.batch(operation, batch.to_vec(), &entry)
+        })?;
+        Ok(refused.into_iter().flatten().collect())
+    }
+
+    /// SQS answers with success, and lists the entries that failed. Its own faults are tried again.
+    fn batch(
+        &self,
+        operation: &str,
+        mut receipts: Vec<String>,
+        entry: &Value,
+    ) -> Outcome<Vec<Refused>> {
+        let (mut refused, mut attempts) = (Vec::new(), 0);
+        while !receipts.is_empty() {
+            let entry = |(at, receipt): (usize, &String)| {
+                let mut entry = entry.clone();
+                (entry["Id"], entry["ReceiptHandle"]) =
+                    (at.to_string().into(), receipt.clone().into());
+                entry
+            };
+            let reply = self.call(
+                operation,
+                json!({"Entries": receipts.iter().enumerate().map(entry).collect::<Value>()}),
+            )?;
+            let failed = |own: &Value| {
+                let receipt = receipts.get(own["Id"].as_str()?.parse::<usize>().ok()?)?.clone();
+                Some((
+                    own["SenderFault"] == true,
+                    Refused { receipt, code: own["Code"].as_str().unwrap_or_default().into() },
+                ))
+            };
+            let failed: Vec<_> =
+                reply["Failed"].as_array().into_iter().flatten().filter_map(failed).collect();
+            attempts += 1;
+            let goes_on =
+                failed.iter().any(|(is_ours, _)| !is_ours) && Session::pause_after(attempts);
+            receipts.clear();
+            for (is_ours, own) in failed {
+                if goes_on && !is_ours { receipts.push(own.receipt) } else { refused.push(own) }
+            }
+        }
+        Ok(refused)
+    }
+}

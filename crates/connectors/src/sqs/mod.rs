@@ -1,0 +1,202 @@
+//! SQS queues, and the SNS topics and EventBridge buses that feed one.
+
+mod client;
+mod envelope;
+mod reader;
+mod receivers;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use skippr_engine::{Feed, Source, Visit};
+use skippr_error::{Error, Result};
+use skippr_formats::{Format, ReadOptions};
+
+use crate::registry::{Connect, Surroundings};
+use crate::s3::Reach;
+use client::Client;
+use envelope::Envelope;
+use reader::Reader;
+use receivers::Plan;
+
+/// SQS holds a receive open for this long at most.
+const LONG_POLL: Duration = Duration::from_secs(20);
+const PEEK: Duration = Duration::from_secs(2);
+const IDLE_VARIABLE: &str = "SKIPPR_RUNTIME_ONCE_IDLE_TIMEOUT_SECONDS";
+
+/// The bodies of an SQS queue's messages. Each is deleted once it is in the WAL.
+#[derive(Deserialize, JsonSchema)]
+pub(crate) struct SqsConfig {
+    /// The queue's whole URL.
+    queue_url: String,
+    #[serde(flatten)]
+    options: Options,
+}
+
+/// The messages of an SNS topic, through an SQS queue that is subscribed to it.
+#[derive(Deserialize, JsonSchema)]
+pub(crate) struct SnsConfig {
+    /// The topic, whose name gives the namespace.
+    topic_arn: String,
+    /// The queue's whole URL.
+    sqs_queue_url: String,
+    #[serde(flatten)]
+    options: Options,
+}
+
+/// The `detail` of EventBridge events, through an SQS queue that a rule targets.
+#[derive(Deserialize, JsonSchema)]
+pub(crate) struct EventbridgeConfig {
+    /// The bus, whose name gives the namespace.
+    event_bus_name: String,
+    /// The queue's whole URL.
+    sqs_queue_url: String,
+    #[serde(flatten)]
+    options: Options,
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct Options {
+    #[serde(flatten)]
+    reach: Reach,
+    /// `batch`, the default, ends once the queue has been empty for 20 seconds. `stream` keeps polling.
+    mode: Option<Mode>,
+    /// Commit and delete at this many bytes of messages, if not before. Default: 1,024,000.
+    #[schemars(range(min = 1, max = 268_435_456))]
+    batch_size_bytes: Option<u64>,
+    /// It has no effect.
+    #[expect(dead_code, reason = "the interface has the key")]
+    batch_size_seconds: Option<u64>,
+    #[serde(flatten)]
+    read: ReadOptions,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Mode {
+    Batch,
+    Stream,
+}
+
+impl Mode {
+    /// How long a pass waits for a message before it ends. `batch` is what that mode waits.
+    pub fn idle_time(self, visit: Visit, batch: Duration) -> Result<Option<Duration>> {
+        let given = std::env::var(IDLE_VARIABLE).ok().filter(|text| !text.is_empty());
+        let seconds = || {
+            given.map_or(Ok(60), |text| text.trim().parse::<u32>()).map_err(|_| {
+                Error::config(format!("{IDLE_VARIABLE} is not a whole number"))
+                    .fix("set it to seconds, such as 60")
+            })
+        };
+        Ok(match (self, visit) {
+            (_, Visit::Peek) => Some(PEEK),
+            (Mode::Batch, _) => Some(batch),
+            (Mode::Stream, Visit::Once) => Some(Duration::from_secs(seconds()?.max(1).into())),
+            (Mode::Stream, Visit::Stay) => None,
+        })
+    }
+}
+
+struct QueueSource {
+    client: Arc<Client>,
+    namespace: String,
+    envelope: Envelope,
+    mode: Mode,
+    batch_bytes: u64,
+    read: ReadOptions,
+}
+
+/// A name, from itself, its ARN or its URL.
+fn last_part(name: &str) -> &str {
+    name.trim().trim_end_matches('/').rsplit([':', '/']).next().unwrap_or_default()
+}
+
+impl Options {
+    fn source(
+        self,
+        url: &str,
+        namespace: String,
+        envelope: Envelope,
+        place: &str,
+    ) -> Result<Arc<dyn Source>> {
+        Ok(Arc::new(QueueSource {
+            client: Arc::new(Client::new(url.trim(), self.reach.settings(place))?),
+            namespace,
+            envelope,
+            mode: self.mode.unwrap_or(Mode::Batch),
+            batch_bytes: self.batch_size_bytes.unwrap_or(1_024_000),
+            read: ReadOptions { format: self.read.format.or(Some(Format::Json)), ..self.read },
+        }))
+    }
+}
+
+impl Connect<dyn Source> for SqsConfig {
+    fn connect(self, place: &str, _: &Surroundings) -> Result<Arc<dyn Source>> {
+        self.options.source(
+            &self.queue_url,
+            format!("sqs.{}", last_part(&self.queue_url)),
+            Envelope::None,
+            place,
+        )
+    }
+}
+
+impl Connect<dyn Source> for SnsConfig {
+    fn connect(self, place: &str, _: &Surroundings) -> Result<Arc<dyn Source>> {
+        let namespace = format!("sns.{}", last_part(&self.topic_arn));
+        self.options.source(
+            &self.sqs_queue_url,
+            namespace,
+            Envelope::Sns { topic: self.topic_arn },
+            place,
+        )
+    }
+}
+
+impl Connect<dyn Source> for EventbridgeConfig {
+    fn connect(self, place: &str, _: &Surroundings) -> Result<Arc<dyn Source>> {
+        let namespace = format!("eventbridge.{}", last_part(&self.event_bus_name));
+        self.options.source(&self.sqs_queue_url, namespace, Envelope::Eventbridge, place)
+    }
+}
+
+impl Source for QueueSource {
+    fn describe(&self) -> String {
+        self.client.url.clone()
+    }
+
+    fn read_options(&self) -> &ReadOptions {
+        &self.read
+    }
+
+    fn keeps_its_input(&self) -> bool {
+        false
+    }
+
+    fn is_queue(&self) -> bool {
+        true
+    }
+
+    fn check(&self) -> Result<String> {
+        self.client.check()?;
+        Ok(format!("can receive from and delete in {}", self.describe()))
+    }
+
+    fn open(&self, visit: Visit) -> Result<Feed> {
+        let plan = Plan {
+            idle_time: self.mode.idle_time(visit, LONG_POLL)?,
+            is_peek: visit == Visit::Peek,
+            outlasts_failures: self.mode == Mode::Stream && visit != Visit::Peek,
+            batch_bytes: self.batch_bytes,
+        };
+        let reader = Reader::start(
+            self.client.clone(),
+            plan,
+            self.namespace.clone(),
+            self.envelope.clone(),
+        )?;
+        Ok(Feed::Queue(Box::new(reader)))
+    }
+}

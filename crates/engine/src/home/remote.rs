@@ -1,0 +1,202 @@
+//! State off this machine, and the refusal of settings that would fork a log or lose its rows.
+
+use std::fs::{self, File};
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use skippr_error::{Context, Error, Result};
+use skippr_wal::{Change, Log, SEGMENTS, State, Store, read_state, segment_names};
+use tempfile::NamedTempFile;
+
+use super::{Home, STATE_COPY, local_store};
+
+/// Says where the log is, in every other place that a run with other settings would look.
+const MARKER: &str = "log-place";
+
+#[derive(Clone)]
+pub struct Remote {
+    /// Holds the commits and the snapshots.
+    pub log: Arc<dyn Store>,
+    /// Without it, the segments are in the local folder.
+    pub segments: Option<Arc<dyn Store>>,
+    /// Holds the readable copy.
+    pub state_bucket: Option<Arc<dyn Store>>,
+}
+
+impl Home {
+    pub fn remote(folder: PathBuf, remote: Remote) -> Self {
+        let segments = remote.segments.clone().unwrap_or_else(|| Arc::new(local_store(&folder)));
+        Self {
+            store: Arc::new(Split { log: remote.log.clone(), segments }),
+            remote: Some(remote),
+            folder,
+        }
+    }
+
+    pub(crate) fn is_remote(&self) -> bool {
+        self.remote.is_some()
+    }
+
+    /// For people.
+    pub(crate) fn describe(&self) -> String {
+        let [log, rows] = ["", SEGMENTS].map(|key| self.store.locate(key));
+        if self.remote.is_some() {
+            format!("{log}, with the WAL in {rows}")
+        } else {
+            self.folder.display().to_string()
+        }
+    }
+
+    pub(super) fn remote_segments(&self) -> Option<&Arc<dyn Store>> {
+        self.remote.as_ref()?.segments.as_ref()
+    }
+
+    /// About a log that outlives the disk which holds its rows.
+    pub(crate) fn caution(&self) -> Option<Error> {
+        self.remote.as_ref().filter(|remote| remote.segments.is_none()).map(|_| {
+            Error::config("progress is kept off this machine, but dead letters and undelivered rows only on its disk")
+                .fix("keep that disk, or add --wal-storage s3")
+        })
+    }
+
+    /// Going on would skip input whose rows are gone.
+    pub(crate) fn require_segments(&self, state: &State, pipeline: &str) -> Result<()> {
+        let live: Vec<_> = state.tables().flat_map(|(_, table)| &table.segments).collect();
+        if self.remote.is_none() || live.is_empty() {
+            return Ok(());
+        }
+        let present = segment_names(&*self.store)?;
+        let lost: Vec<_> =
+            live.iter().filter(|own| present.binary_search(&own.name).is_err()).collect();
+        if lost.is_empty() {
+            return Ok(());
+        }
+        Err(Error::state(format!("the WAL of \"{pipeline}\" is not in {}", self.store.locate(SEGMENTS)))
+            .cause(format!(
+                "{} counts its input as read, but {} of the records were kept only on another disk or in another bucket",
+                self.store.locate(""),
+                lost.iter().map(|own| own.rows).sum::<u64>()
+            ))
+            .fix(format!(
+                "use the folder and the --wal-storage of the last sync; if those records are gone, run \
+                 `skipprd reset -p {pipeline}` and load again with --wal-storage s3"
+            )))
+    }
+
+    fn marker(&self) -> String {
+        format!("skippr-place 1\n{}\n", self.store.locate(""))
+    }
+
+    fn marked_stores(&self) -> Vec<Arc<dyn Store>> {
+        let buckets =
+            self.remote.iter().flat_map(|own| own.segments.iter().chain(&own.state_bucket));
+        let mut stores = vec![Arc::new(local_store(&self.folder)) as _];
+        stores.extend(buckets.cloned());
+        stores.dedup_by_key(|store: &mut Arc<dyn Store>| store.locate(""));
+        stores
+    }
+
+    /// Two logs for one pipeline would each load everything, and delete each other's segments.
+    pub(super) fn check_place(&self) -> Result<()> {
+        let elsewhere = |there: &str, way_on: String| {
+            Error::config(format!("this pipeline's state is in {there}"))
+                .cause(format!("the settings of this run name {}", self.store.locate("")))
+                .fix(format!("use the earlier --storage-mode, --wal-storage and store; or, to leave that state behind, {way_on}"))
+        };
+        for store in self.marked_stores() {
+            let found = store.get(MARKER).or_else(|error| match error.kind() {
+                io::ErrorKind::NotADirectory => Ok(None),
+                _ => Err(Error::io(format!("cannot read {}", store.locate(MARKER)), &error)),
+            });
+            if let Some(found) = found?.filter(|found| found != self.marker().as_bytes()) {
+                let found = String::from_utf8_lossy(&found);
+                let way_on = format!("delete {} and the segments beside it", store.locate(MARKER));
+                return Err(elsewhere(found.lines().last().unwrap_or_default(), way_on));
+            }
+        }
+        if self.remote.is_some() && read_state(&local_store(&self.folder))?.has_progress() {
+            return Err(elsewhere(
+                &self.folder.display().to_string(),
+                "move the folder away".into(),
+            ));
+        }
+        Ok(())
+    }
+
+    pub(super) fn settle_place(&self, log: &mut Log) -> Result<()> {
+        if self.remote.is_none() {
+            return Ok(());
+        }
+        for store in self.marked_stores() {
+            let put = store.put_if_absent(MARKER, self.marker().as_bytes());
+            put.context(|| format!("cannot write {}", store.locate(MARKER)))?;
+        }
+        // `--wal-storage` is no key of the config, so `discover` may have run without it.
+        let discovered = read_state(&local_store(&self.folder))?.namespaces;
+        if log.state().epoch == 1 && !discovered.is_empty() {
+            let adopt = |(namespace, own): (_, skippr_wal::Namespace)| Change::Schema {
+                namespace,
+                schema: own.schema,
+            };
+            log.commit(discovered.into_iter().map(adopt).collect())?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn share_state_copy(&self) -> Result<()> {
+        let Some(bucket) = self.remote.as_ref().and_then(|own| own.state_bucket.as_ref()) else {
+            return Ok(());
+        };
+        let share = || {
+            let copy = fs::read(self.folder.join(STATE_COPY))?;
+            bucket.delete(STATE_COPY).and_then(|()| bucket.put_if_absent(STATE_COPY, &copy))
+        };
+        share().map(drop).context(|| format!("cannot write {}", bucket.locate(STATE_COPY)))
+    }
+}
+
+struct Split {
+    log: Arc<dyn Store>,
+    segments: Arc<dyn Store>,
+}
+
+impl Split {
+    fn of(&self, key: &str) -> &dyn Store {
+        if key.starts_with(SEGMENTS) { &*self.segments } else { &*self.log }
+    }
+}
+
+impl Store for Split {
+    fn put_if_absent(&self, key: &str, bytes: &[u8]) -> io::Result<bool> {
+        self.of(key).put_if_absent(key, bytes)
+    }
+
+    fn put_file_if_absent(&self, key: &str, file: NamedTempFile) -> io::Result<bool> {
+        self.of(key).put_file_if_absent(key, file)
+    }
+
+    fn get(&self, key: &str) -> io::Result<Option<Vec<u8>>> {
+        self.of(key).get(key)
+    }
+
+    fn open(&self, key: &str) -> io::Result<File> {
+        self.of(key).open(key)
+    }
+
+    fn list(&self, folder: &str) -> io::Result<Vec<String>> {
+        self.of(folder).list(folder)
+    }
+
+    fn delete(&self, key: &str) -> io::Result<()> {
+        self.of(key).delete(key)
+    }
+
+    fn locate(&self, key: &str) -> String {
+        self.of(key).locate(key)
+    }
+
+    fn local_path(&self, key: &str) -> Option<PathBuf> {
+        self.of(key).local_path(key)
+    }
+}

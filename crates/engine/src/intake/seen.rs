@@ -1,0 +1,185 @@
+//! The ids of messages that have landed. They are checkpoints, and so commit with their rows.
+
+use std::collections::{BTreeMap, HashSet};
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use serde::{Deserialize, Serialize};
+use skippr_error::{Error, Result};
+use skippr_wal::{Checkpoint, Move, random_id};
+use xxhash_rust::xxh3::xxh3_128;
+
+use super::progress::Checkpoints;
+
+/// No file's key starts so: a path is spelled with no empty part.
+const PREFIX: &str = "//messages/";
+/// As long as SQS can keep a message.
+const KEPT_SECONDS: i64 = 14 * 86_400;
+/// A message that was deleted can still come again, though rarely and soon.
+const KEPT_DELETED_IDS: usize = 100_000;
+/// Smaller blocks are joined, so that a trickle does not make a checkpoint per message.
+const BLOCK_IDS: usize = 128;
+
+type Id = [u8; 12];
+
+/// Part of the state format.
+#[derive(Serialize, Deserialize)]
+struct Stored {
+    /// In seconds since 1970.
+    at: i64,
+    is_deleted: bool,
+    /// The first 12 bytes of each id's XXH3-128, in base64.
+    ids: String,
+}
+
+struct Block {
+    at: i64,
+    is_deleted: bool,
+    ids: Vec<Id>,
+    saved: Option<Checkpoint>,
+}
+
+pub(super) fn is_own(key: &str) -> bool {
+    key.starts_with(PREFIX)
+}
+
+/// It is ahead of the log by the moves that it has handed out, so it must go if their commit fails.
+#[derive(Default)]
+pub(super) struct Seen {
+    ids: HashSet<Id>,
+    /// Their keys sort by time.
+    blocks: BTreeMap<String, Block>,
+    unsaved: Vec<Id>,
+    /// The block of the last commit, and whether its messages have been deleted since.
+    latest: Option<(String, bool)>,
+    /// The block that takes the ids of deleted messages.
+    filling: Option<String>,
+}
+
+impl Seen {
+    pub fn load(checkpoints: &Checkpoints) -> Result<Self> {
+        let mut seen = Self::default();
+        for (key, checkpoint) in checkpoints.iter().filter(|(key, _)| is_own(key)) {
+            let Stored { at, is_deleted, ids } = checkpoint.read()?;
+            let bytes = BASE64_STANDARD
+                .decode(ids)
+                .map_err(|error| Error::state(format!("{key} is damaged")).cause(error))?;
+            let ids = bytes.as_chunks().0.to_vec();
+            seen.ids.extend(&ids);
+            seen.blocks.insert(
+                key.clone(),
+                Block { at, is_deleted, ids, saved: Some(checkpoint.clone()) },
+            );
+        }
+        Ok(seen)
+    }
+
+    /// Whether the id is new.
+    pub fn insert(&mut self, id: &str) -> bool {
+        let hash = xxh3_128(id.as_bytes()).to_be_bytes();
+        let id: Id = std::array::from_fn(|at| hash[at]);
+        let is_new = self.ids.insert(id);
+        self.unsaved.extend(is_new.then_some(id));
+        is_new
+    }
+
+    pub fn note_deleted(&mut self) {
+        self.latest.iter_mut().for_each(|(_, is_deleted)| *is_deleted = true);
+    }
+
+    /// What the next commit must hold: the new ids, the last deletion, and what is too old.
+    pub fn take_moves(&mut self, now: i64) -> Result<Vec<Move>> {
+        let mut moves = Vec::new();
+        if let Some((key, true)) = self.latest.take() {
+            let mut ids = self.remove(key, &mut moves);
+            let has_room =
+                |key: &String| self.blocks.get(key).is_some_and(|own| own.ids.len() < BLOCK_IDS);
+            if let Some(key) = self.filling.take().filter(has_room) {
+                ids.extend(self.remove(key, &mut moves));
+            }
+            self.filling =
+                Some(self.add(Block { at: now, is_deleted: true, ids, saved: None }, &mut moves)?);
+        }
+        let mut newer = 0;
+        let is_spent = |(_, block): &(&String, &Block)| {
+            let is_surplus = block.is_deleted && newer >= KEPT_DELETED_IDS;
+            newer += if block.is_deleted { block.ids.len() } else { 0 };
+            is_surplus || now - block.at > KEPT_SECONDS
+        };
+        let spent: Vec<String> =
+            self.blocks.iter().rev().filter(is_spent).map(|(key, _)| key.clone()).collect();
+        for key in spent {
+            for id in self.remove(key, &mut moves) {
+                self.ids.remove(&id);
+            }
+        }
+        if !self.unsaved.is_empty() {
+            let block = Block {
+                at: now,
+                is_deleted: false,
+                ids: std::mem::take(&mut self.unsaved),
+                saved: None,
+            };
+            self.latest = Some((self.add(block, &mut moves)?, false));
+        }
+        Ok(moves)
+    }
+
+    fn add(&mut self, block: Block, moves: &mut Vec<Move>) -> Result<String> {
+        let Block { at, is_deleted, .. } = block;
+        let key = format!("{PREFIX}{at:012}-{}", random_id()?);
+        let saved = Some(Checkpoint::new(&Stored {
+            at,
+            is_deleted,
+            ids: BASE64_STANDARD.encode(block.ids.as_flattened()),
+        })?);
+        moves.push(Move { key: key.clone(), from: None, to: saved.clone() });
+        self.blocks.insert(key.clone(), Block { saved, ..block });
+        Ok(key)
+    }
+
+    fn remove(&mut self, key: String, moves: &mut Vec<Move>) -> Vec<Id> {
+        let Some(Block { ids, saved, .. }) = self.blocks.remove(&key) else { return Vec::new() };
+        moves.push(Move { key, from: saved, to: None });
+        ids
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn commit(seen: &mut Seen, now: i64, log: &mut Checkpoints) {
+        for Move { key, from, to } in seen.take_moves(now).unwrap() {
+            assert_eq!(log.remove(&key), from);
+            log.extend(to.map(|to| (key, to)));
+        }
+    }
+
+    #[test]
+    fn undeleted_id_outlasts_any_count_of_deleted_ones_but_not_two_weeks() {
+        let (mut seen, mut log) = (Seen::default(), Checkpoints::new());
+        seen.insert("undeleted");
+        commit(&mut seen, 0, &mut log);
+        for batch in 1..=120 {
+            (0..1000).for_each(|n| assert!(seen.insert(&format!("{batch}.{n}"))));
+            commit(&mut seen, batch, &mut log);
+            seen.note_deleted();
+        }
+        let mut seen = Seen::load(&log).unwrap();
+        assert_eq!(["undeleted", "21.0", "1.0"].map(|id| seen.insert(id)), [false, false, true]);
+        commit(&mut seen, KEPT_SECONDS + 1, &mut log);
+        assert!(Seen::load(&log).unwrap().insert("undeleted"));
+    }
+
+    #[test]
+    fn trickle_of_messages_makes_few_checkpoints() {
+        let (mut seen, mut log) = (Seen::default(), Checkpoints::new());
+        for n in 0..1000 {
+            seen.insert(&n.to_string());
+            commit(&mut seen, n, &mut log);
+            seen.note_deleted();
+        }
+        assert_eq!((log.len(), Seen::load(&log).unwrap().ids.len()), (9, 1000));
+    }
+}
