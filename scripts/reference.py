@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 Schema = dict[str, Any]
@@ -32,24 +32,37 @@ def rows(parent: Schema, prefix: str = "") -> Iterator[str]:
         yield "| " + " | ".join(" ".join(cell.split()).replace("|", "\\|") for cell in cells) + " |"
 
 
-def section(title: str, schema: Schema) -> str:
-    about = [" ".join(schema["description"].split()), ""] if "description" in schema else []
-    table = ["| Key | Takes | Meaning |", "|---|---|---|", *rows(schema)]
-    return "\n".join([f"## {title}", "", *about, *table, ""])
+def section(title: str, schema: Schema, shared: Collection[str] = ()) -> str:
+    """The keys in `shared` have a section of their own."""
+    about = " ".join(schema.get("description", "").split())
+    keys = schema["properties"]
+    if shared and all(key in keys for key in shared):
+        keys = {key: own for key, own in keys.items() if key not in shared}
+        about += " It takes the [reading options](#reading-options)."
+    table = ["| Key | Takes | Meaning |", "|---|---|---|", *rows({**schema, "properties": keys})]
+    return (
+        "\n\n".join(filter(None, [f"## {title}", about, "\n".join(table if keys else [])])) + "\n"
+    )
 
 
 def main() -> None:
     root = json.load(sys.stdin)["properties"]
     print("# Keys of `skippr.yml`\n")
     print("Made from the config structs; [contributing](contributing.md) has the command.\n")
+    reading = root["data_sources"]["additionalProperties"]["properties"]["Stdin"]["properties"]
     sections = [
         section("`skippr`", root["skippr"]),
         section("`pipelines.NAME`", root["pipelines"]["additionalProperties"]),
+        section("Reading options", {"properties": reading}),
     ]
-    for key, role in [("data_sources", "Source"), ("data_sinks", "Sink")]:
+    for key, role in [
+        ("data_sources", "Source"),
+        ("data_sinks", "Sink"),
+        ("schema_sinks", "Schema sink"),
+    ]:
         for tag, schema in root[key]["additionalProperties"]["properties"].items():
             if tag != "schema_sink":
-                sections.append(section(f"{role} `{tag}`", schema))
+                sections.append(section(f"{role} `{tag}`", schema, reading))
     print("\n".join(sections), end="")
 
 

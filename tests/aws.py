@@ -153,7 +153,9 @@ class Queue:
             self.sqs.send_message_batch(QueueUrl=self.url, Entries=entries)
 
     def attributes(self):
-        return self.sqs.get_queue_attributes(QueueUrl=self.url, AttributeNames=["All"])["Attributes"]
+        return self.sqs.get_queue_attributes(QueueUrl=self.url, AttributeNames=["All"])[
+            "Attributes"
+        ]
 
     def counts(self):
         """Visible, and in flight."""

@@ -15,11 +15,17 @@ def columns(owner):
 
 def test_table_and_partitions_follow_the_schema(project, lake):
     lake.configure(transform={**BY_K, "batch_time_fields": "at", "batch_time_unit": "year"})
-    project.load("a.jsonl", lines({"k": "a/b", "at": "2026-01-02T03:04:05Z", "o": {"z": 1}, "t": []}))
+    project.load(
+        "a.jsonl", lines({"k": "a/b", "at": "2026-01-02T03:04:05Z", "o": {"z": 1}, "t": []})
+    )
     assert columns(lake.table()) == {"at": "timestamp", "o": "struct<z:bigint>"}
     project.load("b.jsonl", lines({"o": {"a": [{"b": 1.5}]}, "t": ["x"]}))
     table, partitions, null = lake.table(), lake.partitions(), "__HIVE_DEFAULT_PARTITION__"
-    assert columns(table) == {"at": "timestamp", "o": "struct<z:bigint,a:array<struct<b:double>>>", "t": "array<string>"}
+    assert columns(table) == {
+        "at": "timestamp",
+        "o": "struct<z:bigint,a:array<struct<b:double>>>",
+        "t": "array<string>",
+    }
     assert [key["Name"] for key in table["PartitionKeys"]] == ["k", "year"]
     assert set(partitions) == {("a/b", "2026"), (null, null)}
     assert all(columns(own) == columns(table) for own in partitions.values())
@@ -31,7 +37,9 @@ def test_table_and_partitions_follow_the_schema(project, lake):
 def test_batches_keep_to_the_limit_and_a_dropped_table_comes_back_whole(project, lake):
     lake.configure(transform=BY_K)
     sizes = []
-    lake.proxy.fault = lambda request: sizes.extend(len(own) for own in json.loads(request.body).values() if isinstance(own, list))
+    lake.proxy.fault = lambda request: sizes.extend(
+        len(own) for own in json.loads(request.body).values() if isinstance(own, list)
+    )
     project.load("a.jsonl", lines(*({"k": k, "a": 1} for k in range(130))))
     project.load("b.jsonl", lines({"k": 0, "b": 1}))
     assert all("b" in columns(own) for own in lake.partitions().values())
@@ -45,7 +53,9 @@ def test_run_that_ends_before_the_catalog_is_whole_heals_in_the_next(project, la
     lake.configure(transform=BY_K)
     project.load("a.jsonl", lines({"k": "a", "id": 1}))
     project.write("b.jsonl", lines({"k": "b", "id": 2, "new": True}))
-    lake.proxy.fault = lambda request: refusal("AccessDeniedException") if request.action == action else None
+    lake.proxy.fault = lambda request: (
+        refusal("AccessDeniedException") if request.action == action else None
+    )
     assert f"allow glue:{action}" in project.sync(code=1)
     lake.proxy.storm(500, refusal("ThrottlingException"), "after", share=0.3)
     project.sync()
@@ -67,12 +77,19 @@ def test_change_that_someone_makes_meanwhile_is_kept(project, lake):
     assert list(columns(lake.table())) == ["id", "theirs", "ours"]
 
 
-@pytest.mark.parametrize(("folder", "kind", "cause"), [("x", "bigint", "it reads"), ("out", "date", 'column "id" is date')])
-def test_table_that_cannot_hold_the_rows_is_named_before_any_upload(project, lake, folder, kind, cause):
+@pytest.mark.parametrize(
+    ("folder", "kind", "cause"),
+    [("x", "bigint", "it reads"), ("out", "date", 'column "id" is date')],
+)
+def test_table_that_cannot_hold_the_rows_is_named_before_any_upload(
+    project, lake, folder, kind, cause
+):
     name = lake.bucket.name
     lake.glue.create_database(DatabaseInput={"Name": name})
     storage = {"Location": f"s3://{name}/{folder}/p", "Columns": [{"Name": "id", "Type": kind}]}
-    lake.glue.create_table(DatabaseName=name, TableInput={"Name": "p", "StorageDescriptor": storage})
+    lake.glue.create_table(
+        DatabaseName=name, TableInput={"Name": "p", "StorageDescriptor": storage}
+    )
     project.write("a.jsonl", ids(1))
     assert cause in project.sync(code=1)
     assert lake.bucket.keys() == []

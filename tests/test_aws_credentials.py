@@ -15,7 +15,13 @@ def after(seconds):
 
 
 def role_keys(seconds=3600):
-    return {"Code": "Success", "AccessKeyId": KEY_ID, "SecretAccessKey": SECRET, "Token": "", "Expiration": after(seconds)}
+    return {
+        "Code": "Success",
+        "AccessKeyId": KEY_ID,
+        "SecretAccessKey": SECRET,
+        "Token": "",
+        "Expiration": after(seconds),
+    }
 
 
 def write_aws_file(project, name, text):
@@ -34,12 +40,20 @@ def issuer(project, bucket, proxy_to):
 
 
 def profile(project, issuer):
-    write_aws_file(project, "credentials", f"[own]\naws_access_key_id={KEY_ID}\naws_secret_access_key={SECRET}\n")
+    write_aws_file(
+        project,
+        "credentials",
+        f"[own]\naws_access_key_id={KEY_ID}\naws_secret_access_key={SECRET}\n",
+    )
     project.env["AWS_PROFILE"] = "own"
 
 
 def process(project, issuer):
-    keys = write_aws_file(project, "keys", json.dumps({"Version": 1, "AccessKeyId": KEY_ID, "SecretAccessKey": SECRET}))
+    keys = write_aws_file(
+        project,
+        "keys",
+        json.dumps({"Version": 1, "AccessKeyId": KEY_ID, "SecretAccessKey": SECRET}),
+    )
     write_aws_file(project, "config", f"[default]\ncredential_process = cat {keys}\n")
 
 
@@ -50,15 +64,26 @@ def sso(project, issuer):
     token = json.dumps({"accessToken": "t", "expiresAt": after(3600)})
     write_aws_file(project, f"sso/cache/{hashlib.sha1(start.encode()).hexdigest()}.json", token)
     project.env["AWS_ENDPOINT_URL_SSO"] = issuer.url
-    keys = {"accessKeyId": KEY_ID, "secretAccessKey": SECRET, "sessionToken": "", "expiration": 4 * 10**12}
+    keys = {
+        "accessKeyId": KEY_ID,
+        "secretAccessKey": SECRET,
+        "sessionToken": "",
+        "expiration": 4 * 10**12,
+    }
     issuer.fault = lambda _: (200, {"roleCredentials": keys})
 
 
 def web_identity(project, issuer):
     project.env["AWS_WEB_IDENTITY_TOKEN_FILE"] = str(write_aws_file(project, "token", "jwt"))
     project.env |= {"AWS_ROLE_ARN": "arn:aws:iam::1:role/r", "AWS_ENDPOINT_URL_STS": issuer.url}
-    reply = "".join(f"<{tag}>{text}</{tag}>" for tag, text in (role_keys() | {"SessionToken": ""}).items())
-    for tag in ("Credentials", "AssumeRoleWithWebIdentityResult", "AssumeRoleWithWebIdentityResponse"):
+    reply = "".join(
+        f"<{tag}>{text}</{tag}>" for tag, text in (role_keys() | {"SessionToken": ""}).items()
+    )
+    for tag in (
+        "Credentials",
+        "AssumeRoleWithWebIdentityResult",
+        "AssumeRoleWithWebIdentityResponse",
+    ):
         reply = f"<{tag}>{reply}</{tag}>"
     issuer.fault = lambda _: (200, reply.encode())
 
@@ -69,9 +94,16 @@ def container(project, issuer):
 
 
 def instance(project, issuer):
-    project.env |= {"AWS_EC2_METADATA_SERVICE_ENDPOINT": issuer.url, "AWS_EC2_METADATA_DISABLED": "false"}
+    project.env |= {
+        "AWS_EC2_METADATA_SERVICE_ENDPOINT": issuer.url,
+        "AWS_EC2_METADATA_DISABLED": "false",
+    }
     life = ("x-aws-ec2-metadata-token-ttl-seconds", "600")
-    issuer.fault = lambda request: (200, role_keys() if request.path.endswith("/name") else b"name", life)
+    issuer.fault = lambda request: (
+        200,
+        role_keys() if request.path.endswith("/name") else b"name",
+        life,
+    )
 
 
 @pytest.mark.parametrize("link", [profile, process, sso, web_identity, container, instance])
@@ -85,7 +117,9 @@ def test_long_run_renews_its_keys_and_sends_their_token(project, bucket, issuer)
     container(project, issuer)
     issuer.fault = lambda _: (200, role_keys(2) | {"Token": f"token-{len(issuer.requests)}"})
     tokens = set()
-    bucket.proxy.fault = lambda request: tokens.add(request.headers["X-Amz-Security-Token"]) or (200, b"<ListBucketResult/>")
+    bucket.proxy.fault = lambda request: (
+        tokens.add(request.headers["X-Amz-Security-Token"]) or (200, b"<ListBucketResult/>")
+    )
     project.start("sync")
     wait_for(lambda: len(tokens) > 1)
 

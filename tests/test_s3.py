@@ -35,7 +35,9 @@ def test_awkward_keys_and_every_kind_of_file_land_once(project, bucket):
     assert project.sync() == ""
     sources = {row["id"]: row["_skippr_source"] for row in project.rows()}
     assert sorted(project.ids()) == list(range(11))
-    assert [sources[id] for id in range(8)] == [f"s3://{bucket.name}/in/{name}.json" for name in names]
+    assert [sources[id] for id in range(8)] == [
+        f"s3://{bucket.name}/in/{name}.json" for name in names
+    ]
 
 
 def test_listing_is_paged_and_a_second_sync_fetches_nothing(project, bucket):
@@ -81,7 +83,9 @@ def test_own_output_and_state_in_the_same_bucket_are_no_input(project, bucket):
 def test_large_object_goes_on_from_its_last_commit_after_a_kill(project, bucket):
     bucket.put("in/a.json", large(0, 20_000))
     bucket.as_source(buffer_threshold_bytes=1 << 20, limits={"first_load_bytes": 1 << 20})
-    bucket.proxy.fault = lambda request: "hang" if "=16777216" in request.headers.get("Range", "") else None
+    bucket.proxy.fault = lambda request: (
+        "hang" if "=16777216" in request.headers.get("Range", "") else None
+    )
     sync = project.start("sync", "--once")
     project.wait_for_rows(10_000)
     sync.kill()
@@ -113,8 +117,14 @@ def test_object_that_changes_in_mid_read_is_not_stitched(project, bucket, honour
 def test_kills_failures_and_silence_on_both_sides_give_each_row_once(project, bucket):
     for part in range(40):
         bucket.put(f"in/{part:02}.json", ids(*range(part * 50, part * 50 + 50)))
-    steps = {"buffer_threshold_bytes": 20_000, "buffer_threshold_seconds": 0, "limits": {"first_load_bytes": 1}}
-    bucket.as_source(sink={"s3_bucket": bucket.name, "s3_prefix": "out"}, sink_connector="S3", **steps)
+    steps = {
+        "buffer_threshold_bytes": 20_000,
+        "buffer_threshold_seconds": 0,
+        "limits": {"first_load_bytes": 1},
+    }
+    bucket.as_source(
+        sink={"s3_bucket": bucket.name, "s3_prefix": "out"}, sink_connector="S3", **steps
+    )
     project.env["SKIPPR_AWS_TIMEOUT_SECONDS"] = "1"
     bucket.proxy.storm(*FAULTS, "half", "hang", share=0.15)
     list(project.kill_syncs(8, 0.6))
@@ -125,11 +135,22 @@ def test_kills_failures_and_silence_on_both_sides_give_each_row_once(project, bu
 def test_public_bucket_needs_no_credentials_and_a_private_one_says_so(project, bucket):
     bucket.put("in/a.json", ids(1))
     bucket.as_source()
-    del project.env["AWS_ACCESS_KEY_ID"], project.env["AWS_SECRET_ACCESS_KEY"], project.env["AWS_REGION"]
+    del (
+        project.env["AWS_ACCESS_KEY_ID"],
+        project.env["AWS_SECRET_ACCESS_KEY"],
+        project.env["AWS_REGION"],
+    )
     assert "had no credentials" in project.sync(code=1)
     resources = [f"arn:aws:s3:::{bucket.name}{end}" for end in ("", "/*")]
-    rule = {"Effect": "Allow", "Principal": "*", "Resource": resources, "Action": ["s3:GetObject", "s3:ListBucket"]}
-    bucket.s3.put_bucket_policy(Bucket=bucket.name, Policy=json.dumps({"Version": "2012-10-17", "Statement": [rule]}))
+    rule = {
+        "Effect": "Allow",
+        "Principal": "*",
+        "Resource": resources,
+        "Action": ["s3:GetObject", "s3:ListBucket"],
+    }
+    bucket.s3.put_bucket_policy(
+        Bucket=bucket.name, Policy=json.dumps({"Version": "2012-10-17", "Statement": [rule]})
+    )
     project.sync()
     project.env |= {"AWS_ACCESS_KEY_ID": "wrong", "AWS_SECRET_ACCESS_KEY": "wrong"}
     assert "check the access key" in project.sync(code=1)
@@ -139,19 +160,28 @@ def test_public_bucket_needs_no_credentials_and_a_private_one_says_so(project, b
 
 def test_object_store_has_its_own_endpoint_and_keys(project, bucket, minio):
     bucket.put("in/a.json", ids(1))
-    store = {"type": "r2", "endpoint": minio.url, "access_key_id": KEY_ID, "secret_access_key": "${R2}"}
+    store = {
+        "type": "r2",
+        "endpoint": minio.url,
+        "access_key_id": KEY_ID,
+        "secret_access_key": "${R2}",
+    }
     bucket.as_source({"object_store": store})
     project.env |= {"AWS_SECRET_ACCESS_KEY": "wrong", "R2": SECRET}
     project.sync("--log", "trace")
     assert (project.ids(), bucket.proxy.requests) == ([1], [])
-    assert not any(SECRET.encode() in path.read_bytes() for path in project.root.rglob("*") if path.is_file())
+    assert not any(
+        SECRET.encode() in path.read_bytes() for path in project.root.rglob("*") if path.is_file()
+    )
 
 
 def test_bucket_in_another_region_is_followed(project, bucket):
     bucket.put("in/a.json", ids(1))
     bucket.as_source()
     moved = s3_refusal("PermanentRedirect", 301, ("x-amz-bucket-region", "eu-west-3"))
-    bucket.proxy.fault = lambda request: None if "/eu-west-3/" in request.headers["Authorization"] else moved
+    bucket.proxy.fault = lambda request: (
+        None if "/eu-west-3/" in request.headers["Authorization"] else moved
+    )
     assert (project.sync(), project.ids()) == ("", [1])
 
 
@@ -162,7 +192,9 @@ def test_missing_bucket_and_denied_actions_give_cause_and_fix(project, bucket):
     for id in range(30):
         bucket.put(f"in/{id}.json", ids(id))
     bucket.as_source()
-    bucket.proxy.fault = lambda request: None if "?" in request.path else s3_refusal("AccessDenied", 403)
+    bucket.proxy.fault = lambda request: (
+        None if "?" in request.path else s3_refusal("AccessDenied", 403)
+    )
     said = project.sync(code=1)
     assert "allow s3:GetObject" in said and "22 more objects were not tried" in said
     assert "allow s3:GetObject" in project.run("doctor", code=1).stdout
@@ -183,13 +215,17 @@ def test_sink_has_the_files_of_the_file_sink(project, bucket, format):
     project.run("reset", "-p", "p", "--yes")
     bucket.configure({"format": format}, transform=transform)
     project.sync()
-    assert sorted(os.path.dirname(key) for key in bucket.keys()) == sorted(str(path.parent.relative_to(project.root)) for path in local)
+    assert sorted(os.path.dirname(key) for key in bucket.keys()) == sorted(
+        str(path.parent.relative_to(project.root)) for path in local
+    )
     assert project.rows() == rows
 
 
 def test_large_file_goes_in_parts_through_lost_replies(project, bucket):
     rng, seen = random.Random(1), set()
-    project.write("a.jsonl", lines(*({"id": id, "noise": rng.randbytes(5000).hex()} for id in range(2000))))
+    project.write(
+        "a.jsonl", lines(*({"id": id, "noise": rng.randbytes(5000).hex()} for id in range(2000)))
+    )
 
     def lose_first_reply(request):
         is_first = request.path not in seen
@@ -205,8 +241,14 @@ def test_large_file_goes_in_parts_through_lost_replies(project, bucket):
 def test_rows_wait_while_the_sink_refuses_and_doctor_leaves_nothing(project, bucket):
     project.write("a.jsonl", ids(1))
     project.run("doctor")
-    assert bucket.keys() == bucket.s3.list_multipart_uploads(Bucket=bucket.name).get("Uploads", []) == []
-    bucket.proxy.fault = lambda request: None if request.command == "GET" else s3_refusal("AccessDenied", 403)
+    assert (
+        bucket.keys()
+        == bucket.s3.list_multipart_uploads(Bucket=bucket.name).get("Uploads", [])
+        == []
+    )
+    bucket.proxy.fault = lambda request: (
+        None if request.command == "GET" else s3_refusal("AccessDenied", 403)
+    )
     assert "allow s3:PutObject" in project.run("doctor", code=1).stdout
     assert "allow s3:PutObject" in project.sync(code=1)
     bucket.proxy.fault = lambda _: None

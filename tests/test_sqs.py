@@ -22,7 +22,9 @@ def deny(queue, *actions):
 
 
 def test_batch_mode_drains_the_queue_into_few_files_and_ends(project, queue):
-    queue.send('{"id": 1}', '[{"id": 2}, {"id": 3}]', ids(4, 5), "{'id': 6,}", "[]", *messages(40)[7:])
+    queue.send(
+        '{"id": 1}', '[{"id": 2}, {"id": 3}]', ids(4, 5), "{'id': 6,}", "[]", *messages(40)[7:]
+    )
     queue.configure({"mode": "batch", "batch_size_bytes": 100, "batch_size_seconds": 5}, sink={})
     deny(queue, "Get", "Change")
     assert project.sync() == ""
@@ -62,7 +64,9 @@ def test_discover_leaves_every_message_for_the_sync_after_it(project, queue, den
 def test_message_is_deleted_only_after_its_commit(project, queue):
     queue.send(*messages(3))
     landed = []
-    queue.proxy.fault = lambda request: landed.extend(project.ids()) if request.action.startswith("Delete") else None
+    queue.proxy.fault = lambda request: (
+        landed.extend(project.ids()) if request.action.startswith("Delete") else None
+    )
     project.sync()
     assert sorted(landed) == [0, 1, 2]
 
@@ -82,7 +86,9 @@ def test_failed_entry_of_a_batch_delete_is_deleted_later(project, queue, is_send
     queue.create(VisibilityTimeout="1")
     queue.send(ids(1))
     replies = [(200, {"Failed": [{"Id": "0", "SenderFault": is_senders_fault, "Code": "Oops"}]})]
-    queue.proxy.fault = lambda request: replies.pop() if replies and "Delete" in request.action else None
+    queue.proxy.fault = lambda request: (
+        replies.pop() if replies and "Delete" in request.action else None
+    )
     assert ("Oops" in project.sync()) == is_senders_fault
     assert is_senders_fault or queue.counts() == (0, 0)
     queue.drain()
@@ -94,7 +100,9 @@ def test_kills_and_failures_give_each_message_once(project, queue):
     queue.configure({"batch_size_bytes": 100}, sink={}, buffer_threshold_seconds=0)
     queue.send(*messages(600))
     project.env["SKIPPR_AWS_TIMEOUT_SECONDS"] = "1"
-    queue.proxy.storm(500, refusal("RequestThrottled"), "before", "after", "half", "hang", share=0.1)
+    queue.proxy.storm(
+        500, refusal("RequestThrottled"), "before", "after", "half", "hang", share=0.1
+    )
     list(project.kill_syncs(10, 0.4))
     queue.drain()
     assert sorted(project.ids()) == list(range(600))
@@ -112,7 +120,9 @@ def test_fifo_groups_keep_their_order_through_kills(project, queue):
 
 
 @pytest.mark.parametrize("may_extend", [True, False])
-def test_slow_commit_keeps_its_messages_hidden_or_knows_them_again(project, queue, bucket, may_extend):
+def test_slow_commit_keeps_its_messages_hidden_or_knows_them_again(
+    project, queue, bucket, may_extend
+):
     queue.create(VisibilityTimeout="2")
     queue.send(*messages(5))
     project.env |= {"WAL_STORAGE": "s3", "SKIPPR_WAL_S3_BUCKET": bucket.name}
@@ -175,7 +185,9 @@ def test_wrong_settings_give_cause_and_fix(project, queue):
 def test_sns_lands_the_message_alone(project, queue, ministack, raw):
     sns, name = ministack.client("sns"), new_name()
     topic = sns.create_topic(Name=name)["TopicArn"]
-    sns.subscribe(TopicArn=topic, Protocol="sqs", Endpoint=queue.arn, Attributes={"RawMessageDelivery": raw})
+    sns.subscribe(
+        TopicArn=topic, Protocol="sqs", Endpoint=queue.arn, Attributes={"RawMessageDelivery": raw}
+    )
     sns.publish(TopicArn=topic, Message='{"id": 1, "Message": "é"}')
     queue.configure({"topic_arn": topic}, "Sns")
     assert project.sync() == ""
@@ -187,17 +199,24 @@ def test_eventbridge_lands_the_detail_of_each_event_once(project, queue, minista
     events.create_event_bus(Name=bus)
     events.put_rule(Name="all", EventBusName=bus, EventPattern=json.dumps({"source": ["shop"]}))
     events.put_targets(Rule="all", EventBusName=bus, Targets=[{"Id": "q", "Arn": queue.arn}])
-    events.put_events(Entries=[{"EventBusName": bus, "Source": "shop", "DetailType": "t", "Detail": '{"n": 1}'}])
+    events.put_events(
+        Entries=[{"EventBusName": bus, "Source": "shop", "DetailType": "t", "Detail": '{"n": 1}'}]
+    )
     exact = "0.12345678901234567890123"
     queue.send(*[f'{{"id": "e", "detail-type": "t", "detail": {{"n": {exact}}}}}'] * 2)
     queue.configure({"event_bus_name": bus}, "Eventbridge")
     project.sync()
-    assert sorted(row["n"] for row in project.rows("--namespace", f"eventbridge.{bus}")) == [Decimal(exact), 1]
+    assert sorted(row["n"] for row in project.rows("--namespace", f"eventbridge.{bus}")) == [
+        Decimal(exact),
+        1,
+    ]
 
 
 def test_state_with_message_ids_opens_and_knows_them_again(project, queue):
     shutil.copytree(ROOT / "tests/fixtures/state-2-queue", project.root, dirs_exist_ok=True)
     queue.configure({"event_bus_name": "bus"}, "Eventbridge")
-    queue.send(*(json.dumps({"id": "e", "detail-type": "t", "detail": {"id": id}}) for id in (1, 2)))
+    queue.send(
+        *(json.dumps({"id": "e", "detail-type": "t", "detail": {"id": id}}) for id in (1, 2))
+    )
     project.sync()
     assert project.ids() == [1, 2]

@@ -9,7 +9,11 @@ from aws import new_name
 from conftest import ROOT, ids, wait_for
 
 IN_S3 = {"skipprd_el_storage_mode": "s3"}
-STEPS = {"buffer_threshold_bytes": 2000, "buffer_threshold_seconds": 0, "limits": {"first_load_bytes": 2000}}
+STEPS = {
+    "buffer_threshold_bytes": 2000,
+    "buffer_threshold_seconds": 0,
+    "limits": {"first_load_bytes": 2000},
+}
 REMOTE = ["s3", "wal-s3", "dynamodb", "cloud-tables"]
 
 
@@ -77,10 +81,14 @@ def test_reader_keeps_its_rows_through_a_reset(project, storage):
 
 @off_the_machine
 def test_sync_that_was_killed_halfway_finishes_from_another_folder(project, storage):
-    storage.configure(sink={}, **STEPS | {"buffer_threshold_bytes": 4000, "buffer_threshold_seconds": 600})
+    storage.configure(
+        sink={}, **STEPS | {"buffer_threshold_bytes": 4000, "buffer_threshold_seconds": 600}
+    )
     project.write("a.jsonl", ids(*range(6000)))
     bucket = storage.bucket
-    bucket.proxy.fault = lambda request: "hang" if request.path.endswith("-000008.parquet") else None
+    bucket.proxy.fault = lambda request: (
+        "hang" if request.path.endswith("-000008.parquet") else None
+    )
     sync = project.start("sync", "--once")
     wait_for(lambda: any(own.endswith("-000008.parquet") for own in bucket.proxy.requests))
     sync.kill()
@@ -140,7 +148,9 @@ def test_settings_that_would_start_a_second_log_are_refused(project, storage):
 def test_types_that_were_set_without_the_flag_are_kept(project, storage):
     project.write("a.jsonl", ids(1))
     fields = json.dumps([{"name": "id", "field_type": "string"}])
-    project.run("--wal-storage", "disk", "metadata", "apply", "--namespace", "p", "--schema-json", fields)
+    project.run(
+        "--wal-storage", "disk", "metadata", "apply", "--namespace", "p", "--schema-json", fields
+    )
     project.sync()
     assert project.ids() == ["1"]
 

@@ -22,7 +22,12 @@ def write_properties(path, properties):
 
 def ask(port, method, path, body=None):
     connection = HTTPConnection("127.0.0.1", port)
-    connection.request(method, path, body, {"X-Trino-User": "test", "X-Trino-Client-Capabilities": "PARAMETRIC_DATETIME"})
+    connection.request(
+        method,
+        path,
+        body,
+        {"X-Trino-User": "test", "X-Trino-Client-Capabilities": "PARAMETRIC_DATETIME"},
+    )
     return json.loads(connection.getresponse().read())
 
 
@@ -31,7 +36,11 @@ def trino(tmp_path_factory, minio, ministack):
     home, port, install = tmp_path_factory.mktemp("trino"), free_port(), Path(os.environ["TRINO"])
     (home / "plugin").mkdir()
     (home / "plugin/hive").symlink_to(install / "plugin/hive")
-    server = {"http-server.http.port": port, "discovery.uri": f"http://127.0.0.1:{port}", "node.environment": "test"}
+    server = {
+        "http-server.http.port": port,
+        "discovery.uri": f"http://127.0.0.1:{port}",
+        "node.environment": "test",
+    }
     server |= {"node.bind-ip": "127.0.0.1", "node.internal-address": "127.0.0.1"}
     write_properties(home / "etc/config.properties", server)
     glue = {"endpoint-url": ministack.url, "region": REGION, "partitions-segments": 1}
@@ -41,13 +50,26 @@ def trino(tmp_path_factory, minio, ministack):
     catalog |= {f"hive.metastore.glue.{key}": value for key, value in (glue | keys).items()}
     catalog |= {f"hive.s3.{key}": value for key, value in (s3 | keys).items()}
     write_properties(home / "etc/catalog/hive.properties", catalog)
-    java = [os.environ["TRINO_JAVA"], "-Xmx2G", "-Djdk.attach.allowAttachSelf=true", "-Dconfig=etc/config.properties"]
+    java = [
+        os.environ["TRINO_JAVA"],
+        "-Xmx2G",
+        "-Dfile.encoding=UTF-8",
+        "-Djdk.attach.allowAttachSelf=true",
+        "-Dconfig=etc/config.properties",
+    ]
     command = [*java, "-cp", f"{install}/lib/*", "io.trino.server.TrinoServer"]
     with (home / "log").open("w") as log:
-        process = launch(command, port, cwd=home, env={"AWS_EC2_METADATA_DISABLED": "true"}, stdout=log, stderr=log)
+        process = launch(
+            command,
+            port,
+            cwd=home,
+            env={"AWS_EC2_METADATA_DISABLED": "true"},
+            stdout=log,
+            stderr=log,
+        )
 
     def query(sql):
-        page, rows = ask(port, "POST", "/v1/statement", sql), []
+        page, rows = ask(port, "POST", "/v1/statement", sql.encode()), []
         while "nextUri" in page:
             page = ask(port, "GET", page["nextUri"])
             rows += page.get("data", [])
@@ -67,7 +89,12 @@ def trino(tmp_path_factory, minio, ministack):
 def test_rows_are_right_after_a_schema_change(project, lake, trino, transform):
     lake.configure(transform=transform)
     table = f"hive.{lake.bucket.name}.p"
-    project.load("a.jsonl", lines({"id": 1, "k": "a/b é", "n": 1, "o": {"z": 1, "later": None}, "t": [], "u": {"v": None}}))
+    project.load(
+        "a.jsonl",
+        lines(
+            {"id": 1, "k": "a/b é", "n": 1, "o": {"z": 1, "later": None}, "t": [], "u": {"v": None}}
+        ),
+    )
     assert trino(f"SELECT id, k, o.z FROM {table}") == [[1, "a/b é", 1]]
     later = {"n": "x", "o": {"later": "y", "z": 2}, "t": [{"b": 1.5}], "u": {"v": True}}
     project.load("b.jsonl", lines({"id": 2, "k": "a/b é", **later}, {"id": 3, **later}))
