@@ -113,3 +113,11 @@ def test_connect_wires_the_schema_sink_and_doctor_checks_workgroup_and_results(p
     assert "workgroup primary is enabled" in project.run("doctor").stdout
     project.load("a.jsonl", ids(1))
     assert lake.table()["StorageDescriptor"]["Location"] == f"s3://{name}/data/p/p/"
+
+
+def test_partition_value_is_whole_or_else_warned_of(project, lake):
+    lake.configure(transform=BY_K)
+    values = ["Московский государственный университет", "__HIVE_DEFAULT_PARTITION__", None]
+    assert project.load("a.jsonl", lines(*({"id": 1, "k": k} for k in values))) == ""
+    assert len(lake.partitions()) == 3 and (values[0],) in lake.partitions()
+    assert "shows it cut" in project.load("b.jsonl", lines({"id": 2, "k": "ü" * 200}))

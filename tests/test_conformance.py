@@ -105,6 +105,19 @@ def test_load_that_the_log_forgot_to_finish_is_neither_repeated_nor_shown_twice(
     assert [row["id"] for row in sink.rows()] == project.ids() == [1, 2]
 
 
+def test_state_from_an_older_copy_loses_no_row(project, sink):
+    project.load("a.jsonl", ids(1))
+    shutil.copytree(project.root / ".skippr", project.root / "copy")
+    project.load("b.jsonl", ids(2))
+    shutil.rmtree(project.root / ".skippr")
+    (project.root / "copy").rename(project.root / ".skippr")
+    (project.root / "in/b.jsonl").unlink()
+    project.write("c.jsonl", ids(3))
+    assert "ahead of this pipeline's state" in project.sync(code=1)
+    project.sync("--append-anyway")
+    assert [row["id"] for row in sink.rows()] == [1, 2, 3]
+
+
 def test_lost_state_stops_before_it_doubles_the_rows(project, sink):
     project.load("a.jsonl", ids(1))
     shutil.rmtree(project.root / ".skippr")

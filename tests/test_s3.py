@@ -254,3 +254,9 @@ def test_rows_wait_while_the_sink_refuses_and_doctor_leaves_nothing(project, buc
     bucket.proxy.fault = lambda _: None
     project.sync()
     assert bucket.rows() == [{"id": 1}]
+
+
+def test_another_endpoint_in_the_config_is_another_destination(project, bucket, minio):
+    project.load("a.jsonl", ids(1))
+    bucket.configure({"endpoint_url": minio.url})
+    assert "--accept-new-sink" in project.sync(code=1)

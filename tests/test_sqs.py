@@ -188,10 +188,10 @@ def test_sns_lands_the_message_alone(project, queue, ministack, raw):
     sns.subscribe(
         TopicArn=topic, Protocol="sqs", Endpoint=queue.arn, Attributes={"RawMessageDelivery": raw}
     )
-    sns.publish(TopicArn=topic, Message='{"id": 1, "Message": "é"}')
+    sns.publish(TopicArn=topic, Message='{"Type": "Notification", "Message": "é"}')
     queue.configure({"topic_arn": topic}, "Sns")
     assert project.sync() == ""
-    assert project.rows("--namespace", f"sns.{name}") == [{"id": 1, "message": "é"}]
+    assert project.rows("--namespace", f"sns.{name}") == [{"type": "Notification", "message": "é"}]
 
 
 def test_eventbridge_lands_the_detail_of_each_event_once(project, queue, ministack):

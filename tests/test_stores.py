@@ -123,7 +123,7 @@ def test_progress_whose_rows_were_on_a_lost_disk_is_refused(project, storage):
     storage.lose_folder()
     for verb in (["sync", "--once"], ["df"], ["doctor"]):
         done = project.run(*verb, code=1)
-        assert "2 of the records were kept only on another disk" in done.stdout + done.stderr
+        assert "2 of the records were kept only elsewhere" in done.stdout + done.stderr
     project.run("reset", "-p", "p", "--yes")
     project.sync()
     assert project.ids() == [1, 2]
@@ -180,3 +180,11 @@ def test_setting_without_its_bucket_or_table_is_named(project):
         ("--store-type cloud-tables --store-name t", "skippr_s3_bucket"),
     ]:
         assert key in project.sync(*flags.split(), code=1)
+
+
+@pytest.mark.parametrize("storage", ["dynamodb"], indirect=True)
+def test_table_of_the_same_name_in_another_region_is_no_fresh_start(project, storage):
+    project.load("a.jsonl", ids(1))
+    storage.lose_folder()
+    assert "another region or account" in project.sync(code=1, env={"AWS_REGION": "eu-west-1"})
+    assert project.ids() == [1]

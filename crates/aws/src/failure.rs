@@ -25,12 +25,13 @@ const PASSING: [&str; 13] = [
     "TooManyRequestsException",
 ];
 const EXPIRED: [&str; 3] = ["ExpiredToken", "ExpiredTokenException", "TokenRefreshRequired"];
-const WRONG_KEYS: [&str; 7] = [
+const WRONG_KEYS: [&str; 8] = [
     "InvalidAccessKeyId",
     "InvalidClientTokenId",
     "InvalidSecurity",
     "InvalidSignatureException",
     "InvalidToken",
+    "InvalidTokenId",
     "SignatureDoesNotMatch",
     "UnrecognizedClientException",
 ];

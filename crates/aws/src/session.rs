@@ -1,7 +1,7 @@
 //! Where requests go and who signs them. Nothing is looked up before the first request.
 
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use aws_credential_types::Credentials;
 use aws_sigv4::http_request::{
@@ -18,6 +18,8 @@ use crate::failure::{Failure, NO_CREDENTIALS, Outcome};
 use crate::http::{Reply, SILENCE, exchange, header, positive_variable};
 
 const ATTEMPTS: u32 = 8;
+/// A run cannot stop while a request lasts, so none begins another attempt after this long.
+const PATIENCE: Duration = Duration::from_secs(45);
 const FIRST_REGION: &str = "us-east-1";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -125,6 +127,10 @@ impl Session {
         })
     }
 
+    pub(crate) fn chosen_endpoint(&self) -> Option<&str> {
+        self.settings.endpoint_url.as_deref().map(|url| url.trim_end_matches('/'))
+    }
+
     pub fn place(&self) -> &str {
         &self.settings.place
     }
@@ -141,7 +147,7 @@ impl Session {
 
     /// Every request may arrive twice, since a reply can be lost.
     pub(crate) fn send(&self, request: &Request) -> Outcome<Reply> {
-        let (mut attempts, mut has_moved) = (0, false);
+        let (mut attempts, mut has_moved, start) = (0, false, Instant::now());
         loop {
             let (region, credentials) = (self.region()?, self.credentials()?);
             let origin = self.origin(request.bucket, &region)?;
@@ -164,7 +170,10 @@ impl Session {
             }
             attempts += 1;
             log::debug!("attempt {attempts}: {}", failure.error.summary());
-            if !failure.may_pass() || !Self::pause_after(attempts) {
+            if !failure.may_pass()
+                || start.elapsed() > PATIENCE + request.wait
+                || !Self::pause_after(attempts)
+            {
                 return Err(failure);
             }
         }
@@ -224,6 +233,15 @@ impl Session {
         let old = old.filter(|old| old.expiry().is_some_and(|end| now < end));
         let credentials = match chain::credentials(&self.region()?) {
             Ok(None) | Err(_) if old.is_some() => old,
+            Ok(None)
+                if let Some(name) =
+                    std::env::var("AWS_PROFILE").ok().filter(|name| !name.is_empty()) =>
+            {
+                return Err(Error::config(format!(
+                    "the AWS profile \"{name}\" is missing, or has no credentials"
+                ))
+                .fix("correct AWS_PROFILE; `aws configure list-profiles` shows the names"));
+            }
             Ok(None) if matches!(self.settings.login, Login::Chain) => {
                 return Err(Error::config("no AWS credentials were found").fix(NO_CREDENTIALS));
             }

@@ -53,6 +53,20 @@ pub struct Global {
     store_name: Option<String>,
 }
 
+/// What these global flags and the environment say, for a front with no command line.
+pub fn overrides(flags: &[String]) -> Result<Overrides> {
+    let command = <Global as clap::Args>::augment_args(clap::Command::new("").no_binary_name(true));
+    let global = command
+        .try_get_matches_from(flags)
+        .and_then(|own| <Global as clap::FromArgMatches>::from_arg_matches(&own));
+    global.map(|global| global.overrides()).map_err(|error| {
+        let text = error.to_string();
+        let words: Vec<&str> =
+            text.split("\n\n").next().unwrap_or_default().split_whitespace().skip(1).collect();
+        Error::config("a setting for the state is not valid").cause(words.join(" "))
+    })
+}
+
 const LOG_LEVELS: [&str; 6] = ["off", "error", "warn", "info", "debug", "trace"];
 
 /// Gives a bare `--log` its level, so that in `--log sync` the verb is not taken for one.
@@ -80,8 +94,12 @@ impl Global {
     }
 
     pub fn project(&self) -> Result<Project> {
+        Project::open(&self.config_path(), &self.overrides())
+    }
+
+    fn overrides(&self) -> Overrides {
         let parsed = |flag: &Option<String>| serde_json::Value::from(flag.clone());
-        let overrides = Overrides {
+        Overrides {
             workspace: self.workspace.clone(),
             storage_mode: serde_json::from_value::<StorageMode>(parsed(&self.storage_mode)).ok(),
             store_type: serde_json::from_value::<StoreType>(parsed(&self.store_type)).ok(),
@@ -90,8 +108,7 @@ impl Global {
             wal_storage: self.wal_storage(),
             wal_bucket: self.wal_s3_bucket.clone(),
             data_dir: std::env::var_os("DATA_DIR").filter(|dir| !dir.is_empty()).map(Into::into),
-        };
-        Project::open(&self.config_path(), &overrides)
+        }
     }
 
     /// The flags that `connect` saves, each with its path under `skippr:`.

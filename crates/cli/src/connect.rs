@@ -4,7 +4,7 @@ use clap::builder::PossibleValuesParser;
 use clap::parser::ValueSource;
 use clap::{Arg, ArgAction, ArgMatches, Command};
 use serde_json::{Map, Value};
-use skippr_config::{Catalog, Connection, ConnectorSpec, FieldSpec, Kind, Role};
+use skippr_config::{Catalog, ConnectorSpec, Edit, FieldSpec, Kind, Role};
 use skippr_connectors::catalog;
 use skippr_error::{Error, Result};
 
@@ -83,6 +83,14 @@ fn values(fields: &[FieldSpec], prefix: &str, matches: &ArgMatches) -> Map<Strin
     fields.iter().filter_map(|field| Some((field.name.clone(), value(field)?))).collect()
 }
 
+struct Connection {
+    role: Role,
+    tag: String,
+    name: String,
+    pipeline: String,
+    fields: Map<String, Value>,
+}
+
 fn connection(catalog: &Catalog, connect: &ArgMatches) -> Option<Connection> {
     let (role, matches) = connect.subcommand()?;
     let role = Role::ALL.into_iter().find(|known| kebab(known.key()) == role)?;
@@ -94,26 +102,32 @@ fn connection(catalog: &Catalog, connect: &ArgMatches) -> Option<Connection> {
         name: matches.get_one::<String>("name")?.clone(),
         pipeline: matches.get_one::<String>("pipeline")?.clone(),
         fields: values(&spec.fields, "", matches),
-        settings: Vec::new(),
     })
 }
 
 pub fn run(global: &Global, matches: &ArgMatches) -> Result<()> {
     let (catalog, path) = (catalog(), global.config_path());
     let connection = matches.subcommand().and_then(|(_, connect)| connection(&catalog, connect));
-    let mut connection = connection.ok_or_else(|| Error::config("connect needs a connector"))?;
-    // What comes from the environment belongs to this shell, not in the file.
-    for (id, keys, value) in global.settings() {
-        let typed = value.filter(|_| matches.value_source(id) == Some(ValueSource::CommandLine));
-        connection.settings.extend(typed.map(|value| (keys, value.clone())));
-    }
-    skippr_config::connect(&path, &catalog, &connection)?;
-    let Connection { role, name, pipeline, .. } = connection;
-    terminal::text(format!(
+    let Connection { role, tag, name, pipeline, fields } =
+        connection.ok_or_else(|| Error::config("connect needs a connector"))?;
+    let done = format!(
         "Saved {}.{name} for pipeline \"{pipeline}\" in {}",
         role.section(),
         path.display()
-    ))
+    );
+    let mut edits = Vec::new();
+    // What comes from the environment belongs to this shell, not in the file.
+    for (id, keys, value) in global.settings() {
+        let typed = value.filter(|_| matches.value_source(id) == Some(ValueSource::CommandLine));
+        let keys = ["skippr"].iter().chain(keys).map(|&key| key.into());
+        edits.extend(typed.map(|value| Edit::Set(keys.collect(), value.clone().into())));
+    }
+    edits.extend([
+        Edit::Wire { pipeline, role, name: name.clone() },
+        Edit::Entry { role, tag, name, fields },
+    ]);
+    skippr_config::save(&path, &catalog, &edits)?;
+    terminal::text(done)
 }
 
 fn kebab(name: &str) -> String {

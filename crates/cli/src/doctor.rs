@@ -28,13 +28,10 @@ pub fn run(global: &Global, args: &args::Doctor) -> Result<bool> {
 
 fn checks(global: &Global, args: &args::Doctor) -> Result<Vec<Check>> {
     let project = global.project()?;
-    let mut checks = Vec::new();
-    for name in args.choice.all(&project)? {
-        let pipeline = project.pipeline(name);
-        let found = format!("valid in {}", project.config.path().display());
-        let outcome = pipeline.as_ref().map(|_| found).map_err(Clone::clone);
-        checks.push(Check::of(&format!("{name} config"), outcome));
-        checks.extend(pipeline.iter().flat_map(|ready| skippr_engine::doctor(ready, args.offline)));
-    }
-    Ok(checks)
+    Ok(args
+        .choice
+        .all(&project)?
+        .iter()
+        .flat_map(|name| project.doctor(name, args.offline))
+        .collect())
 }

@@ -51,7 +51,8 @@ impl JsonSchema for Literal {
 }
 
 /// What a connector's entry does for a pipeline.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Role {
     DataSource,
     DataSink,

@@ -1,9 +1,10 @@
-//! Merges a connector into `skippr.yml` and saves it.
+//! Merges changes into `skippr.yml` and saves it. The command line and Python both come through here.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::Path;
 
+use serde::Deserialize;
 use serde_json::{Map, Value};
 use skippr_error::{Context, Error, Result, suggest};
 
@@ -13,79 +14,121 @@ use crate::edit;
 use crate::file::{Config, entry_name, folder_of, read_text};
 use crate::yaml::{Entry, Node};
 
-/// An entry to add or change, and the pipeline to wire it into.
-pub struct Connection {
-    pub role: Role,
-    pub tag: String,
-    pub name: String,
-    pub pipeline: String,
-    /// Each replaces the entry's field of that name, whole.
-    pub fields: Map<String, Value>,
-    /// Keys under `skippr:` to set as well, by their path.
-    pub settings: Vec<(&'static [&'static str], String)>,
+#[derive(Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Edit {
+    /// Gives the key at this path a value.
+    Set(Vec<String>, Value),
+    /// Each field replaces the entry's field of that name, whole.
+    Entry { role: Role, tag: String, name: String, fields: Map<String, Value> },
+    /// Makes a pipeline use an entry.
+    Wire { pipeline: String, role: Role, name: String },
+    /// Takes over every entry of another config's text.
+    Include(String),
 }
 
-pub fn connect(path: &Path, catalog: &Catalog, connection: &Connection) -> Result<()> {
+pub fn save(path: &Path, catalog: &Catalog, edits: &[Edit]) -> Result<()> {
     let failure = || format!("cannot write {}", path.display());
     let folder = folder_of(path);
     // Two commands at once would each save the file without the other's entry.
     let lock = fs::create_dir_all(folder).and_then(|()| File::open(folder)).context(failure)?;
     lock.lock().context(failure)?;
-    let text = if path.exists() { read_text(path)? } else { String::new() };
-    let merged = merge(&text, path, catalog, connection)?;
-    save(path, &merged).context(failure)
+    let merged = merge(&text_at(path)?, path, catalog, edits)?;
+    replace_file(path, &merged).context(failure)
 }
 
-fn merge(text: &str, path: &Path, catalog: &Catalog, connection: &Connection) -> Result<String> {
-    let Connection { role, tag, name, pipeline, .. } = connection;
-    if name.trim().is_empty() || pipeline.trim().is_empty() {
-        return Err(Error::config("a name is empty").fix("give both --pipeline and --name a value"));
-    }
-    let (config, root, section) =
-        (Config::parse(text, path, catalog)?, catalog.root(), role.section());
-    let mut edits: Vec<(Vec<&str>, Node)> = Vec::new();
-    for (keys, value) in &connection.settings {
-        edits.push(([&["skippr"], *keys].concat(), Node::Scalar(value.clone())));
-    }
-    edits.push((wiring(&config, connection)?, Node::Scalar(format!("{section}.{name}"))));
+/// Empty if there is no file.
+pub fn text_at(path: &Path) -> Result<String> {
+    if path.exists() { read_text(path) } else { Ok(String::new()) }
+}
 
-    let given = node_of(&Value::Object(connection.fields.clone()));
-    let mut merged = given.clone();
-    if let Some(saved) = config.root.find(&[&section, name, tag]) {
-        merged = saved.value.clone();
-        for Entry { key, value, .. } in given.entries() {
-            merged.set(&[key], value.clone());
-            edits.push((vec![&section, name, tag, key], value.clone()));
+pub fn merge(text: &str, path: &Path, catalog: &Catalog, edits: &[Edit]) -> Result<String> {
+    let (mut text, root) = (text.to_owned(), catalog.root());
+    let mut config = Config::parse(&text, path, catalog)?;
+    for own in edits {
+        if let (Edit::Include(whole), "") = (own, &*text) {
+            text.clone_from(whole);
         }
-    } else {
-        let mut entry = vec![Entry::new(tag, given.clone())];
-        entry.extend(config.root.find(&[&section, name, Role::SchemaSink.key()]).cloned());
-        edits.push((vec![&section, name], Node::Map(entry)));
+        for (keys, value) in settings(own, &config, catalog)? {
+            let keys: Vec<&str> = keys.iter().map(String::as_str).collect();
+            if keys.iter().any(|key| key.trim().is_empty()) {
+                return Err(
+                    Error::config("a name is empty").fix("give the pipeline and the entry a name")
+                );
+            }
+            text = edit::set(&text, &root, &keys, value).ok_or_else(|| {
+                Error::config(format!("cannot set {} in {}", keys.join("."), path.display()))
+                    .cause("the change would alter other entries, as it does through a YAML anchor")
+                    .fix("edit that entry by hand")
+            })?;
+        }
+        config = Config::parse(&text, path, catalog)?;
     }
-    let spec = catalog.connectors(*role).find(|spec| spec.tag == tag).ok_or_else(|| {
-        Error::config(format!("there is no {} \"{tag}\"", role.key()))
-            .fix(suggest(tag, catalog.connectors(*role).map(|spec| spec.tag)))
-    })?;
-    let place = Place { path: &format!("{section}.{name}.{tag}"), line: 0 };
-    config.checker(None).value(&given, &Kind::Object(spec.fields.clone()), place)?;
-    require(&spec.fields, &merged, "--")?;
-
-    let mut text = text.to_owned();
-    for (keys, value) in edits {
-        text = edit::set(&text, &root, &keys, value).ok_or_else(|| {
-            Error::config(format!("cannot set {} in {}", keys.join("."), path.display()))
-                .cause("the change would alter other entries, as it does through a YAML anchor")
-                .fix("edit that entry by hand")
-        })?;
-    }
-    Config::parse(&text, path, catalog)?;
     Ok(text)
 }
 
+/// The paths and values that an edit comes to.
+fn settings(edit: &Edit, config: &Config, catalog: &Catalog) -> Result<Vec<(Vec<String>, Node)>> {
+    let at = |keys: &[&str], value: Node| (keys.iter().map(|&key| key.to_owned()).collect(), value);
+    Ok(match edit {
+        Edit::Set(keys, value) => {
+            if let Some(kind) = keys.iter().try_fold(&catalog.root(), |kind, key| kind.member(key))
+            {
+                config.checker(None).value(
+                    &node_of(value),
+                    kind,
+                    Place { path: &keys.join("."), line: 0 },
+                )?;
+            }
+            vec![(keys.clone(), node_of(value))]
+        }
+        Edit::Wire { pipeline, role, name } => {
+            vec![at(
+                &wiring(config, pipeline, *role)?,
+                Node::Scalar(format!("{}.{name}", role.section())),
+            )]
+        }
+        Edit::Include(text) => {
+            let other = Config::parse(text, config.path(), catalog)?;
+            let entries_of = |section: &Entry| -> Vec<_> {
+                section
+                    .value
+                    .entries()
+                    .iter()
+                    .map(|own| at(&[&section.key, &own.key], own.value.clone()))
+                    .collect()
+            };
+            other.root.entries().iter().flat_map(entries_of).collect()
+        }
+        Edit::Entry { role, tag, name, fields } => {
+            let spec = catalog.connectors(*role).find(|spec| spec.tag == tag).ok_or_else(|| {
+                Error::config(format!("there is no {} \"{tag}\"", role.key()))
+                    .fix(suggest(tag, catalog.connectors(*role).map(|spec| spec.tag)))
+            })?;
+            let (section, given) = (role.section(), node_of(&Value::Object(fields.clone())));
+            let place = Place { path: &format!("{section}.{name}.{tag}"), line: 0 };
+            config.checker(None).value(&given, &Kind::Object(spec.fields.clone()), place)?;
+            let saved = config.root.find(&[&section, name, tag]);
+            let mut merged = saved.map_or(Node::Null, |saved| saved.value.clone());
+            given.entries().iter().for_each(|own| merged.set(&[&own.key], own.value.clone()));
+            require(&spec.fields, &merged, "--")?;
+            if saved.is_some() {
+                return Ok(given
+                    .entries()
+                    .iter()
+                    .map(|own| at(&[&section, name, tag, &own.key], own.value.clone()))
+                    .collect());
+            }
+            let mut entry = vec![Entry::new(tag, given)];
+            entry.extend(config.root.find(&[&section, name, Role::SchemaSink.key()]).cloned());
+            vec![at(&[&section, name], Node::Map(entry))]
+        }
+    })
+}
+
 /// The key that refers to the entry. A schema sink hangs on the pipeline's data sink.
-fn wiring<'a>(config: &'a Config, connection: &'a Connection) -> Result<Vec<&'a str>> {
-    let Connection { role, pipeline, .. } = connection;
-    if *role != Role::SchemaSink {
+fn wiring<'a>(config: &'a Config, pipeline: &'a str, role: Role) -> Result<Vec<&'a str>> {
+    if role != Role::SchemaSink {
         return Ok(vec!["pipelines", pipeline, role.key()]);
     }
     match config.root.find(&["pipelines", pipeline, Role::DataSink.key()]).map(|e| &e.value) {
@@ -115,14 +158,18 @@ fn node_of(value: &Value) -> Node {
         Value::String(text) => Node::Scalar(text.clone()),
         Value::Array(items) => Node::List(items.iter().map(node_of).collect()),
         Value::Object(map) => {
-            Node::Map(map.iter().map(|(k, v)| Entry::new(k, node_of(v))).collect())
+            let entry = |(key, own): (&String, &Value)| Entry {
+                is_plain: !own.is_string(),
+                ..Entry::new(key, node_of(own))
+            };
+            Node::Map(map.iter().map(entry).collect())
         }
         other => Node::Scalar(other.to_string()),
     }
 }
 
 /// Replaces the file in one step, and keeps its permissions, line ends and any link to it.
-fn save(path: &Path, text: &str) -> io::Result<()> {
+fn replace_file(path: &Path, text: &str) -> io::Result<()> {
     let path = fs::canonicalize(path).unwrap_or_else(|_| path.into());
     let uses_crlf = fs::read(&path).is_ok_and(|bytes| bytes.contains(&b'\r'));
     let mut file = tempfile::Builder::new().make_in(folder_of(&path), |at| File::create_new(at))?;

@@ -115,7 +115,10 @@ fn render(entry: &Entry, parent: &Kind, column: usize) -> Vec<String> {
     let mut lines = vec![head];
     match &entry.value {
         Node::Null => {}
-        Node::Scalar(text) if matches!(kind, Kind::Boolean | Kind::Integer { .. }) => {
+        Node::Scalar(text)
+            if matches!(kind, Kind::Boolean | Kind::Integer { .. })
+                || (*kind == Kind::Literal && entry.is_plain) =>
+        {
             lines[0] += &format!(" {text}");
         }
         Node::Scalar(text) => lines[0] += &format!(" {}", quote(text)),

@@ -173,7 +173,7 @@ impl Config {
         self.checker(Some(env)).value(&entry.value, kind, place).map(Some)
     }
 
-    fn names_in(&self, section: &str) -> Vec<&str> {
+    pub fn names_in(&self, section: &str) -> Vec<&str> {
         let entries = self.root.find(&[section]).map_or(&[][..], |entry| entry.value.entries());
         entries.iter().map(|entry| &*entry.key).collect()
     }

@@ -10,7 +10,7 @@ mod model;
 mod yaml;
 
 pub use catalog::{Catalog, ConnectorSpec, FieldSpec, Kind, Role, Secret};
-pub use connect::{Connection, connect};
+pub use connect::{Edit, merge, save, text_at};
 pub use file::{Config, Connector, PipelineConfig, locate};
 pub use model::{
     LimitOptions, NamespaceOptions, OnSchemaChange, PipelineOptions, Settings, StorageMode,

@@ -5,7 +5,7 @@ use std::fs;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use skippr_config::{Catalog, Config, Connection, ConnectorSpec, Role, Secret, connect};
+use skippr_config::{Catalog, Config, ConnectorSpec, Edit, Role, Secret, save};
 use skippr_error::Result;
 use tempfile::TempDir;
 
@@ -32,15 +32,10 @@ fn merged(before: &str, role: Role, fields: Value) -> Result<String> {
     let folder = TempDir::new().unwrap();
     let path = folder.path().join("skippr.yml");
     fs::write(&path, before).unwrap();
-    let connection = Connection {
-        role,
-        tag: "Server".into(),
-        name: "db".into(),
-        pipeline: "p".into(),
-        fields: fields.as_object().unwrap().clone(),
-        settings: Vec::new(),
-    };
-    let outcome = connect(&path, &catalog(), &connection);
+    let (name, fields) = ("db".to_owned(), fields.as_object().unwrap().clone());
+    let wire = Edit::Wire { pipeline: "p".into(), role, name: name.clone() };
+    let outcome =
+        save(&path, &catalog(), &[wire, Edit::Entry { role, tag: "Server".into(), name, fields }]);
     let after = fs::read_to_string(&path).unwrap();
     assert!(outcome.is_ok() || after == before, "a failed connect changed the file");
     outcome.map(|()| after)

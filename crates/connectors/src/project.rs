@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use skippr_config::{Config, StorageMode, StoreType};
-use skippr_engine::{Home, Pipeline};
+use skippr_engine::{Check, Home, Pipeline};
 use skippr_error::{Context, Error, Result, suggest};
 use skippr_schema::names::path_component;
 
@@ -42,7 +42,10 @@ pub struct Project {
 
 impl Project {
     pub fn open(config_path: &Path, overrides: &Overrides) -> Result<Self> {
-        let config = Config::load(config_path, &catalog())?;
+        Self::new(Config::load(config_path, &catalog())?, overrides)
+    }
+
+    pub fn new(config: Config, overrides: &Overrides) -> Result<Self> {
         let settings = config.settings()?;
         let workspace = overrides.workspace.clone().or(settings.workspace.clone());
         let storage = Storage::new(settings, overrides.clone(), config.place(&["skippr"]))?;
@@ -69,6 +72,14 @@ impl Project {
         }
         let path = format!("{}/{}", path_component(&self.workspace), path_component(pipeline));
         self.storage.home(self.data_dir.join(&path), &path)
+    }
+
+    pub fn doctor(&self, name: &str, offline: bool) -> Vec<Check> {
+        let pipeline = self.pipeline(name);
+        let found = pipeline.as_ref().map(|_| format!("valid in {}", self.config.path().display()));
+        let mut checks = vec![Check::of(&format!("{name} config"), found.map_err(Clone::clone))];
+        checks.extend(pipeline.iter().flat_map(|ready| skippr_engine::doctor(ready, offline)));
+        checks
     }
 
     pub fn pipeline(&self, name: &str) -> Result<Pipeline> {

@@ -12,6 +12,7 @@ static LIBRARY: Library = Library {
     title: "DuckDB",
     name: "duckdb",
     file: "libduckdb.so",
+    python_package: "duckdb",
     variable: "SKIPPR_DUCKDB_LIBRARY",
     entry_point: b"duckdb_adbc_init",
     loaded: OnceLock::new(),

@@ -7,4 +7,5 @@ mod snowflake;
 
 pub use connection::{Connection, Failure, quote};
 pub use duckdb::{literal, start_duckdb};
+pub use library::look_in_python;
 pub use snowflake::log_in_to_snowflake;

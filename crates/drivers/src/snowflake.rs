@@ -11,6 +11,7 @@ static LIBRARY: Library = Library {
     title: "Snowflake",
     name: "snowflake",
     file: "libadbc_driver_snowflake.so",
+    python_package: "adbc-driver-snowflake",
     variable: "SKIPPR_SNOWFLAKE_LIBRARY",
     entry_point: b"AdbcDriverSnowflakeInit",
     loaded: OnceLock::new(),

@@ -10,6 +10,7 @@ use crate::deliver::schema_of;
 use crate::home::Home;
 use crate::pipeline::Pipeline;
 use crate::sink::read_segments;
+use crate::source::Kind;
 
 const MIN_SEGMENTS: usize = 8;
 /// A segment of this size is left alone.
@@ -18,7 +19,8 @@ const LARGE_BYTES: u64 = 32 << 20;
 const TINY_BYTES: u64 = 1 << 20;
 
 pub(crate) fn compact(pipeline: &Pipeline, log: &mut Log) -> Result<()> {
-    let is_due = |id: &TableId| pipeline.sink_of(id).is_none() || pipeline.source.is_queue();
+    let is_due =
+        |id: &TableId| pipeline.sink_of(id).is_none() || pipeline.source.kind() == Kind::Queue;
     let runs = log.state().tables().filter(|(id, _)| is_due(id));
     let runs =
         runs.map(|(id, table)| (id, run_to_merge(&table.segments[table.loading..]).to_vec()));
@@ -29,8 +31,10 @@ pub(crate) fn compact(pipeline: &Pipeline, log: &mut Log) -> Result<()> {
 
 /// Spares a sink a small file for each of a queue's commits.
 pub(crate) fn before_load(id: &TableId, pipeline: &Pipeline, log: &mut Log) -> Result<()> {
-    let table =
-        log.state().table(id).filter(|table| table.loading == 0 && pipeline.source.is_queue());
+    let table = log
+        .state()
+        .table(id)
+        .filter(|table| table.loading == 0 && pipeline.source.kind() == Kind::Queue);
     let segments = table.map_or(&[][..], |table| &table.segments);
     let small =
         segments.iter().rev().take_while(|own| own.replaces.is_none() && own.bytes < LARGE_BYTES);

@@ -36,6 +36,8 @@ pub(crate) struct Delivery<'a> {
     reporter: &'a Reporter<'a>,
     /// The roles whose destination is known to be the one in the log.
     bound: BTreeSet<Role>,
+    /// The tables whose next load is known to be new to the sink.
+    numbered: BTreeSet<TableId>,
     /// When the oldest undelivered rows will have waited long enough.
     due_at: Option<Instant>,
     /// Set while a sink is failing.
@@ -83,6 +85,7 @@ impl<'a> Delivery<'a> {
             options,
             reporter,
             bound,
+            numbered: BTreeSet::new(),
             due_at: None,
             retry_at: None,
             backoff,
@@ -161,6 +164,7 @@ impl<'a> Delivery<'a> {
     }
 
     fn deliver_one(&mut self, id: TableId, sink: &dyn Sink, log: &mut Log) -> Result<()> {
+        self.check_numbering(&id, sink, log)?;
         compact::before_load(&id, self.pipeline, log)?;
         let mut table = log.state().table(&id).cloned().unwrap_or_default();
         if table.loading == 0 {
@@ -180,7 +184,7 @@ impl<'a> Delivery<'a> {
             },
             home: &self.pipeline.home,
         };
-        let Receipt { refusals, lost_nuls } =
+        let Receipt { refusals, lost_nuls, warnings } =
             wait_while_busy(self.reporter, &self.options.stop, || sink.deliver(&load))?;
         let (namespace, count) = (load.id.namespace.clone(), refusals.len() as u64);
         if count > 0 {
@@ -190,6 +194,7 @@ impl<'a> Delivery<'a> {
             self.reporter.warn(format!("{namespace}: the sink cannot hold {count} of the rows, which are kept as dead letters"));
             return Ok(());
         }
+        warnings.into_iter().for_each(|warning| self.reporter.warn(warning));
         if lost_nuls > 0 {
             *self.tally.repairs.entry("nul_replaced").or_default() += lost_nuls;
             self.reporter.warn(format!("{namespace}: the sink stores no NUL, so U+FFFD stands for it in {lost_nuls} of the values"));
@@ -201,6 +206,28 @@ impl<'a> Delivery<'a> {
             load.id.namespace
         );
         log.commit(vec![Change::FinishLoad { table: id }]).map(drop)
+    }
+
+    /// A state that was put back from a copy would use numbers again, and its loads would pass for repeats.
+    fn check_numbering(&mut self, id: &TableId, sink: &dyn Sink, log: &mut Log) -> Result<()> {
+        let (state, table) = (log.state(), log.state().table(id));
+        let Some(table) =
+            table.filter(|own| own.loading == 0 && state.epoch > 1 && !self.numbered.contains(id))
+        else {
+            return Ok(());
+        };
+        let own = load_id(self.pipeline, state, id, table.finished_loads);
+        let last = wait_while_busy(self.reporter, &self.options.stop, || sink.last_load(&own))?;
+        if last > own.sequence {
+            if !self.options.append_anyway {
+                return Err(Error::state(format!("{} is ahead of this pipeline's state", sink.destination()))
+                    .cause(format!("it has load {last} of {}, and the state knows of {}: it may be an older copy", own.namespace, own.sequence))
+                    .fix("restore the latest state; or add --append-anyway, which lands again what was read twice"));
+            }
+            log.commit(vec![Change::SkipLoads { table: id.clone(), last }])?;
+        }
+        self.numbered.insert(id.clone());
+        Ok(())
     }
 
     /// Records where a role's rows go, unless that would end in wrong totals.
@@ -240,7 +267,7 @@ impl<'a> Delivery<'a> {
                 .pipeline
                 .modes
                 .any(|mode| matches!(mode, WriteMode::Append | WriteMode::ReplaceFile))
-            || !source.keeps_its_input()
+            || !source.kind().keeps_its_input()
             || !wait_while_busy(self.reporter, &self.options.stop, || {
                 sink.has_loads_of_another_state(label, &state.id)
             })?

@@ -53,7 +53,10 @@ pub fn doctor(pipeline: &Pipeline, offline: bool) -> Vec<Check> {
     checks
         .extend(pipeline.home.caution().map(|caution| Check::warning(&subject("state"), caution)));
     if !offline {
-        checks.push(Check::of(&subject("source"), pipeline.source.check()));
+        checks.push(Check::of(
+            &subject("source"),
+            pipeline.modes.learn_keys(&*pipeline.source).and_then(|()| pipeline.source.check()),
+        ));
     }
     let state = state.unwrap_or_default();
     for (role, part) in [(Role::Rows, "sink"), (Role::DeadLetters, "dead-letter sink")] {

@@ -34,6 +34,7 @@ pub use pipeline::Pipeline;
 pub use read::{Dataset, Rows};
 pub use sink::{Batches, Held, Load, LoadId, Receipt, Refusal, Sink};
 pub use source::{
-    Feed, Listing, Message, Object, Opener, Queue, Source, Stream, Visit, is_by_product,
+    Extract, Feed, Kind, Listing, Message, Object, Opener, Outlet, Portion, Queue, Source, Stream,
+    Visit, is_by_product,
 };
 pub use sync::{Stop, SyncOptions, sync};

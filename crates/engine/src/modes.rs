@@ -1,6 +1,7 @@
 //! Write modes, and what replacing asks of a pass over the source.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::OnceLock;
 
 use skippr_config::{NamespaceOptions, PipelineOptions, WriteModeName};
 use skippr_error::{Error, Result};
@@ -12,6 +13,7 @@ use skippr_wal::{Change, Log, Replaced, Segment, State, TableId};
 use crate::compact::write_segment;
 use crate::events::Reporter;
 use crate::pipeline::Pipeline;
+use crate::source::Source;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum WriteMode {
@@ -31,11 +33,17 @@ pub enum WriteMode {
 pub(crate) struct Modes {
     default: WriteMode,
     own: BTreeMap<String, WriteMode>,
+    /// The merges that go by the source's primary keys.
+    learned: OnceLock<BTreeMap<String, WriteMode>>,
 }
 
 impl Modes {
     /// `place` gives the file and line of a key under the pipeline's entry.
-    pub fn new(options: &PipelineOptions, place: impl Fn(&[&str]) -> String) -> Result<Self> {
+    pub fn new(
+        options: &PipelineOptions,
+        source_has_keys: bool,
+        place: impl Fn(&[&str]) -> String,
+    ) -> Result<Self> {
         let defaults = &options.defaults;
         let of = |own: &NamespaceOptions, under: &[&str]| {
             let refuse = |problem: &str, fix: &str| {
@@ -56,7 +64,7 @@ impl Modes {
                 columns(&own.order_by, &defaults.order_by),
             );
             match own.write_mode.or(defaults.write_mode).unwrap_or_default() {
-                WriteModeName::Merge if primary_key.is_empty() => {
+                WriteModeName::Merge if primary_key.is_empty() && !source_has_keys => {
                     refuse("merge has no primary_key", "name the columns that tell rows apart")
                 }
                 WriteModeName::Merge => Ok(WriteMode::Merge { primary_key, order_by }),
@@ -73,7 +81,11 @@ impl Modes {
             .namespaces
             .iter()
             .map(|(name, own)| Ok((name.clone(), of(own, &["namespaces", name])?)));
-        let modes = Self { default: of(defaults, &[])?, own: own.collect::<Result<_>>()? };
+        let modes = Self {
+            default: of(defaults, &[])?,
+            own: own.collect::<Result<_>>()?,
+            learned: OnceLock::new(),
+        };
         let replaces =
             |mode: &WriteMode| matches!(mode, WriteMode::Replace | WriteMode::ReplaceFile);
         if !options.transform.namespace_fields.is_empty()
@@ -93,7 +105,34 @@ impl Modes {
     }
 
     pub fn of(&self, namespace: &str) -> &WriteMode {
-        self.own.get(namespace).unwrap_or(&self.default)
+        let learned = self.learned.get().and_then(|learned| learned.get(namespace));
+        learned.or(self.own.get(namespace)).unwrap_or(&self.default)
+    }
+
+    /// Asks the source for the keys that the config leaves out.
+    pub fn learn_keys(&self, source: &dyn Source) -> Result<()> {
+        let lacks_key = |mode: &WriteMode| matches!(mode, WriteMode::Merge { primary_key, .. } if primary_key.is_empty());
+        if self.learned.get().is_some() || !self.any(lacks_key) {
+            return Ok(());
+        }
+        let mut learned = BTreeMap::new();
+        for (namespace, key) in source.primary_keys()? {
+            let Some(WriteMode::Merge { order_by, .. }) =
+                Some(self.of(&namespace)).filter(|mode| lacks_key(mode))
+            else {
+                continue;
+            };
+            if key.is_empty() {
+                return Err(Error::config(format!("{namespace} has no primary key to merge by"))
+                    .fix(format!(
+                        "name its columns in `namespaces: {{{namespace}: {{primary_key: …}}}}`"
+                    )));
+            }
+            let primary_key = key.iter().map(|name| normalize(name)).collect();
+            learned.insert(namespace, WriteMode::Merge { primary_key, order_by: order_by.clone() });
+        }
+        self.learned.get_or_init(|| learned);
+        Ok(())
     }
 
     pub fn any(&self, test: impl Fn(&WriteMode) -> bool) -> bool {
@@ -132,7 +171,7 @@ impl Replacing {
     pub fn start(pipeline: &Pipeline, log: &mut Log) -> Result<Self> {
         let (mut replacing, mut changes) = (Self::default(), Vec::new());
         for name in loaded(log.state(), pipeline, &WriteMode::Replace) {
-            if pipeline.source.keeps_its_input()
+            if pipeline.source.kind().keeps_its_input()
                 && !log.state().namespaces[&name].rows.segments.is_empty()
             {
                 changes.extend(replacing.begin(&name, pipeline, log)?);
@@ -221,6 +260,7 @@ fn loaded(state: &State, pipeline: &Pipeline, mode: &WriteMode) -> Vec<String> {
     let chosen = state
         .namespaces
         .iter()
+        .filter(|(name, _)| pipeline.sorts_records() || pipeline.source.covers(name))
         .filter(|(name, own)| pipeline.modes.of(name) == mode && has_rows(own));
     chosen.map(|(name, _)| name.clone()).collect()
 }

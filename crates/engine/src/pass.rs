@@ -13,7 +13,7 @@ use crate::intake::{self, Inbox, Intake, Window};
 use crate::modes::WriteMode;
 use crate::pipeline::Pipeline;
 use crate::review::unread_folder_keys;
-use crate::source::{Feed, Object, Visit};
+use crate::source::{Extract, Feed, Object, Visit};
 use crate::sync::Stop;
 
 const TICK: Duration = Duration::from_millis(100);
@@ -36,10 +36,12 @@ pub(crate) struct Pass<'a> {
     reporter: &'a Reporter<'a>,
     stop: &'a Stop,
     purpose: Purpose,
-    /// `None` for a stream or a queue.
+    /// Of a source of objects.
     objects: Option<Vec<Object>>,
     intake: Option<Intake>,
     inbox: Option<Inbox>,
+    /// Of a source of extracts: those that are not begun.
+    extracts: Option<Vec<Extract>>,
     draft: Draft<'a>,
     failed: HashSet<String>,
     unreported: Vec<Error>,
@@ -60,7 +62,9 @@ impl<'a> Pass<'a> {
     ) -> Result<Self> {
         let purpose = if visit == Visit::Peek { Purpose::Discover } else { Purpose::Sync };
         let (mut objects, mut intake, mut inbox, mut unreported) = (None, None, None, Vec::new());
+        let mut extracts = None;
         match pipeline.source.open(visit)? {
+            Feed::Extracts(all) => extracts = Some(all),
             Feed::Objects(listing) => {
                 (objects, unreported) = (Some(listing.objects), listing.failures)
             }
@@ -77,6 +81,7 @@ impl<'a> Pass<'a> {
             objects,
             intake,
             inbox,
+            extracts,
             draft: Draft::new(pipeline, purpose),
             failed: HashSet::new(),
             unreported,
@@ -89,7 +94,7 @@ impl<'a> Pass<'a> {
     }
 
     pub fn is_stream(&self) -> bool {
-        self.objects.is_none() && self.inbox.is_none()
+        self.objects.is_none() && self.inbox.is_none() && self.extracts.is_none()
     }
 
     /// Call it with the commit of each draft, before the next step.
@@ -124,7 +129,8 @@ impl<'a> Pass<'a> {
         if self.stop.is_requested() && !self.is_stream() {
             self.ended = Some(false);
             // Part of a first load would settle the types from part of the values.
-            return if self.draft.is_first_load() { Ok(Outcome::Working) } else { self.cut(false) };
+            let is_uncut = self.draft.is_first_load() || self.extracts.is_some();
+            return if is_uncut { Ok(Outcome::Working) } else { self.cut(false) };
         }
         let intake = match &self.intake {
             Some(intake) => intake,
@@ -134,6 +140,15 @@ impl<'a> Pass<'a> {
     }
 
     fn start_at(&mut self, state: &State) -> Result<()> {
+        if let Some(all) = self.extracts.as_mut().map(std::mem::take) {
+            self.intake = Some(Intake::of_extracts(
+                self.pipeline,
+                all,
+                state,
+                self.purpose == Purpose::Discover,
+            )?);
+            return Ok(());
+        }
         let (objects, mut warnings) = (self.objects.as_deref().unwrap_or_default(), Vec::new());
         let Pipeline { name, modes, .. } = self.pipeline;
         let is_always_read =
@@ -177,7 +192,9 @@ impl<'a> Pass<'a> {
             self.unreported.push(error);
         }
         if window.spoils_earlier {
-            (self.draft, self.intake) = (Draft::new(self.pipeline, self.purpose), None);
+            self.draft = Draft::new(self.pipeline, self.purpose);
+            // Other objects' rows went with the draft, and are read again.
+            self.intake.take_if(|_| self.objects.is_some());
             return Ok(Outcome::Working);
         }
         for input in window.rewritten {
@@ -188,14 +205,16 @@ impl<'a> Pass<'a> {
                 .push(input.name.clone());
         }
         let (bytes, total_bytes, records) = &mut self.progress;
-        *records += self.draft.add(&window.pieces, window.moves, state)? as u64;
+        *records += self.draft.add(window.pieces, window.moves, window.is_uniform, state)? as u64;
         *bytes += window.bytes_read;
-        drop(window.pieces);
         let (bytes, total_bytes, records) = (*bytes, *total_bytes, *records);
         self.has_records |= records > 0;
         self.reporter.emit(Event::Progress { bytes, total_bytes, records });
 
-        let is_ready = window.is_last || window.is_due || window.ends_draft || self.draft.is_full();
+        let is_ready = window.is_last
+            || window.is_due
+            || window.ends_draft
+            || (self.draft.is_full() && !window.holds_draft);
         if window.is_last || (is_ready && self.purpose == Purpose::Discover) {
             self.ended = Some(true);
         }

@@ -14,7 +14,7 @@ use crate::home::Home;
 use crate::modes::{Modes, WriteMode};
 use crate::partition::Partitioning;
 use crate::sink::Sink;
-use crate::source::Source;
+use crate::source::{Kind, Source};
 
 pub struct Pipeline {
     pub name: String,
@@ -60,6 +60,7 @@ impl Pipeline {
                 Error::config(format!("{}: {option} {problem}", place(&["transform", option])))
                     .fix(fix)
             })?;
+        let modes = Modes::new(&options, source.kind() == Kind::Database, place)?;
         let partitioning = Partitioning::new(&options.transform);
         Ok(Self {
             name,
@@ -70,7 +71,7 @@ impl Pipeline {
             home,
             transform,
             partitioning,
-            modes: Modes::new(&options, place)?,
+            modes,
             options,
             pins,
         })
@@ -128,11 +129,11 @@ impl Pipeline {
         }
         let replaces =
             |mode: &WriteMode| matches!(mode, WriteMode::Replace | WriteMode::ReplaceFile);
-        if self.source.is_queue() && self.modes.any(replaces) {
+        if self.source.kind() == Kind::Queue && self.modes.any(replaces) {
             return Err(Error::config("a queue never holds all rows, so it cannot replace them")
                 .fix("use write_mode: append or merge"));
         }
-        if !self.source.keeps_its_input() && self.modes.has(&WriteMode::ReplaceFile) {
+        if self.source.kind() != Kind::Files && self.modes.has(&WriteMode::ReplaceFile) {
             return Err(Error::config("replace_file needs a source of files")
                 .fix("use write_mode: replace or merge"));
         }

@@ -45,6 +45,9 @@ pub trait Sink: Send + Sync {
     /// A namespace's rows under `schema`: through `last`, if the sink can tell its loads apart.
     fn read<'a>(&'a self, last: &LoadId, schema: &Schema) -> Result<Held<'a>>;
 
+    /// The highest number among the loads of `id`'s state and namespace that it has any part of.
+    fn last_load(&self, id: &LoadId) -> Result<u64>;
+
     /// Whether it holds loads that `pipeline` made with a state other than `state`.
     fn has_loads_of_another_state(&self, pipeline: &str, state: &str) -> Result<bool>;
 }
@@ -55,6 +58,7 @@ pub struct Receipt {
     pub refusals: Vec<Refusal>,
     /// Values in which a NUL became U+FFFD.
     pub lost_nuls: u64,
+    pub warnings: Vec<String>,
 }
 
 /// A row that the sink cannot hold.
@@ -171,15 +175,19 @@ impl Load<'_> {
 
     /// Calls `write` once with the path and the rows of each of a segment's partitions. The paths
     /// are the same on every try. Without partitions there is one, which is empty.
+    /// `longest_value` replaces the limit that suits a file system.
     pub fn each_partition(
         &self,
         segment: &Segment,
+        longest_value: Option<usize>,
         mut write: impl FnMut(&str, Batches) -> Result<()>,
     ) -> Result<()> {
         let Some(partitioning) = self.partitioning else {
             return write("", self.batches(segment)?);
         };
-        split(self.batches(segment)?, &self.columns(), partitioning, self.home, write)
+        let mut partitioning = partitioning.clone();
+        partitioning.longest_value = longest_value.unwrap_or(partitioning.longest_value);
+        split(self.batches(segment)?, &self.columns(), &partitioning, self.home, write)
     }
 }
 

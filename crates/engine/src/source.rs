@@ -4,9 +4,10 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use arrow_array::RecordBatch;
 use skippr_error::{Error, Result};
-use skippr_formats::{Raw, ReadOptions, Text};
-use skippr_wal::Durable;
+use skippr_formats::{Raw, ReadOptions, Records, Text};
+use skippr_wal::{Checkpoint, Durable};
 
 /// A source says what there is and hands over bytes. Formats, schemas and checkpoints are the
 /// engine's, so every source keeps the same promises about them.
@@ -18,19 +19,23 @@ pub trait Source: Send + Sync {
 
     fn read_options(&self) -> &ReadOptions;
 
-    /// Whether input that was loaded stays there, so that a pipeline with no state reads it again.
-    fn keeps_its_input(&self) -> bool;
-
-    /// Whether its input comes as messages, in many small commits and with no end.
-    fn is_queue(&self) -> bool {
-        false
-    }
+    fn kind(&self) -> Kind;
 
     /// Reaches the source without changing it, and says what it found.
     fn check(&self) -> Result<String>;
 
     /// Starts one pass over the input.
     fn open(&self, visit: Visit) -> Result<Feed>;
+
+    /// Whether a whole pass would show this namespace's records, if it had any.
+    fn covers(&self, _namespace: &str) -> bool {
+        true
+    }
+
+    /// Of a database: the primary key of each namespace, which may be empty.
+    fn primary_keys(&self) -> Result<Vec<(String, Vec<String>)>> {
+        Ok(Vec::new())
+    }
 
     /// Whether to read the file at `path` in an archive.
     fn wants_member(&self, _path: &str) -> bool {
@@ -44,6 +49,23 @@ pub trait Source: Send + Sync {
     /// These positions are in the WAL, so a queue may let go of them. `discover` never calls this.
     fn acknowledge(&self, _durable: &Durable) -> Result<()> {
         Ok(())
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Files,
+    Database,
+    /// Records that pass by once, with no position.
+    Stream,
+    /// Messages, which come in many small commits and have no end.
+    Queue,
+}
+
+impl Kind {
+    /// Whether input that was loaded stays there, so that a pipeline with no state reads it again.
+    pub(crate) fn keeps_its_input(self) -> bool {
+        matches!(self, Kind::Files | Kind::Database)
     }
 }
 
@@ -62,6 +84,28 @@ pub enum Feed {
     Objects(Listing),
     Stream(Stream),
     Queue(Box<dyn Queue>),
+    Extracts(Vec<Extract>),
+}
+
+/// Typed rows with no position between them, such as a query's. They are committed all or not at all.
+pub struct Extract {
+    /// Names it in checkpoints, messages and dead letters.
+    pub key: String,
+    pub namespace: String,
+    /// All portions are batches with the same columns.
+    pub is_uniform: bool,
+    pub read: Box<Extractor>,
+}
+
+/// Takes the last checkpoint, and returns the next. It must end when its outlet fails.
+pub type Extractor =
+    dyn FnOnce(Option<Checkpoint>, &mut Outlet) -> Result<Option<Checkpoint>> + Send;
+pub type Outlet<'a> = dyn FnMut(Portion) -> Result<()> + 'a;
+
+pub enum Portion {
+    Batch(RecordBatch),
+    Records(Records),
+    Warning(String),
 }
 
 /// Messages that come again until they are deleted. Dropping it gives back the ones that were not.

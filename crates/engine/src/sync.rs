@@ -20,7 +20,7 @@ use crate::modes::{Replacing, WriteMode};
 use crate::pass::{Outcome, Pass};
 use crate::pipeline::Pipeline;
 use crate::review::{report_evolution, review};
-use crate::source::Visit;
+use crate::source::{Kind, Visit};
 
 const STATUS_INTERVAL: Duration = Duration::from_secs(10);
 const NAP: Duration = Duration::from_millis(50);
@@ -148,6 +148,7 @@ impl<'a> Run<'a> {
         }
         pipeline.home.require_segments(self.writer.log.state(), &pipeline.name)?;
         pipeline.check_pins(self.writer.log.state())?;
+        pipeline.modes.learn_keys(&*pipeline.source)?;
         pipeline.modes.check(&pipeline.name, self.writer.log.state())?;
         pipeline.home.tidy(&mut self.writer.log)?;
         self.delivery.begin(&mut self.writer.log)?;
@@ -297,7 +298,7 @@ impl<'a> Run<'a> {
                 elapsed_ms,
             });
             // A stream's pass may last for weeks.
-            if self.is_stream || self.pipeline.source.is_queue() {
+            if self.is_stream || self.pipeline.source.kind() == Kind::Queue {
                 self.pipeline.home.write_state_copy(self.writer.log.state())?;
             }
         }

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use arrow_array::RecordBatch;
+
 use crate::delimited::Table;
 use crate::reject::Reason;
 use crate::xml;
@@ -26,6 +28,11 @@ pub(crate) enum Layout {
     Xml(Arc<xml::Records>),
     /// The tagged lines of a typed input. The first of them is a sample, and no row.
     Typed,
+    /// Rows that are not printed yet, and about their size.
+    Batch {
+        rows: RecordBatch,
+        bytes: usize,
+    },
     /// One record that the reader already knows to be unusable.
     Rejected(Reason),
 }
@@ -40,6 +47,10 @@ impl Chunk {
     #[must_use]
     pub fn with_text(&self, text: Vec<u8>) -> Self {
         Self { text, offset: self.offset, line: self.line, layout: self.layout.clone() }
+    }
+
+    pub fn bytes(&self) -> u64 {
+        (if let Layout::Batch { bytes, .. } = self.layout { bytes } else { self.text.len() }) as u64
     }
 
     /// What [`Chunk::line`] counts, for messages.

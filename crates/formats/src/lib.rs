@@ -42,3 +42,4 @@ pub use reject::{Reason, Reject};
 pub use repair::{Repair, Repairs};
 pub use shred::{Shred, shred};
 pub use transform::{Rewritten, RuleError, Transform, TransformRules};
+pub use typed::Records;

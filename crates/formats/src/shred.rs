@@ -202,7 +202,7 @@ pub(crate) fn parse(chunk: &Chunk, limits: &Limits, repairs: bool) -> Vec<Shred>
     let mut shreds = match &chunk.layout {
         Layout::Json { in_array } => json::shred(&chunk.text, *in_array, limits, patched.as_mut()),
         Layout::Delimited(table) => delimited::shred(&chunk.text, table, limits, patched.as_mut()),
-        Layout::Typed => parse_typed(chunk, limits),
+        Layout::Typed | Layout::Batch { .. } => parse_typed(chunk, limits),
         Layout::Xml(records) => {
             let (converted, mut rest) = xml::convert(&chunk.text, records, limits, repairs);
             let provenance = Provenance { is_xml: true, ..Provenance::default() };

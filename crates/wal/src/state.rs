@@ -219,6 +219,11 @@ pub enum Change {
     FinishLoad {
         table: TableId,
     },
+    /// Counts the loads through `last` as made, since the sink has them from a later state.
+    SkipLoads {
+        table: TableId,
+        last: u64,
+    },
     Run(LastRun),
 }
 
@@ -321,6 +326,14 @@ impl State {
                 let delivered = table.segments.drain(..std::mem::take(&mut table.loading));
                 table.delivered_rows += delivered.map(|segment| segment.rows).sum::<u64>();
                 table.finished_loads += 1;
+            }
+            Change::SkipLoads { table, last } => {
+                let table = self.table_mut(&table)?;
+                require(
+                    table.loading == 0 && last > table.finished_loads,
+                    "a load's number went back",
+                )?;
+                table.finished_loads = last;
             }
             Change::Run(run) => self.last_run = Some(run),
         }

@@ -43,6 +43,13 @@ impl Bucket {
         format!("s3://{}/{key}", self.name)
     }
 
+    /// With the endpoint, if the settings name one.
+    pub fn describe(&self, key: &str) -> String {
+        self.session
+            .chosen_endpoint()
+            .map_or_else(|| self.uri(key), |url| format!("{} at {url}", self.uri(key)))
+    }
+
     /// A small object, if it is there.
     pub fn get(&self, key: &str) -> Outcome<Option<Vec<u8>>> {
         match self.session.send(&self.request("GET", key, &[])) {

@@ -3,6 +3,9 @@
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use md5::{Digest, Md5};
 use quick_xml::escape::escape;
 use skippr_error::Context;
 
@@ -28,8 +31,11 @@ impl Bucket {
     /// False if the key is taken and was to be left alone.
     pub fn put(&self, key: &str, body: &[u8], overwrite: Overwrite) -> Outcome<bool> {
         let mark = new_mark();
-        let request =
-            Request { body, headers: vec![(MARK, mark.clone())], ..self.request("PUT", key, &[]) };
+        let request = Request {
+            body,
+            headers: vec![(MARK, mark.clone()), checksum(body)],
+            ..self.request("PUT", key, &[])
+        };
         self.publish(request, key, &mark, overwrite)
     }
 
@@ -104,7 +110,8 @@ impl Bucket {
     /// Returns the part's entry in the list that completes the upload.
     fn put_part(&self, key: &str, upload: &str, number: u64, body: &[u8]) -> Outcome<String> {
         let query = [("partNumber", &*number.to_string()), ("uploadId", upload)];
-        let request = Request { body, ..self.request("PUT", key, &query) };
+        let request =
+            Request { body, headers: vec![checksum(body)], ..self.request("PUT", key, &query) };
         let reply = self.session.send(&request)?;
         let etag = escape(header(&reply, "etag").ok_or_else(|| self.garbled(&request))?);
         Ok(format!("<Part><PartNumber>{number}</PartNumber><ETag>{etag}</ETag></Part>"))
@@ -126,6 +133,11 @@ impl Bucket {
             log::info!("an unfinished upload stays: {}", failure.error.summary());
         }
     }
+}
+
+/// A bucket with Object Lock takes no upload without one.
+fn checksum(body: &[u8]) -> (&'static str, String) {
+    ("content-md5", BASE64_STANDARD.encode(Md5::digest(body)))
 }
 
 fn new_mark() -> String {

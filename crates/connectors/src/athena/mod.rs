@@ -187,12 +187,24 @@ impl Sink for AthenaSink {
             .fix("rename the pipeline, or its workspace"));
         }
         let table = self.glue.prepare(load, &self.files)?;
-        self.glue.add_partitions(&table, &self.files.upload(load)?)?;
-        Ok(Receipt::default())
+        let paths = self.files.upload(load)?;
+        self.glue.add_partitions(&table, &paths)?;
+        let cut =
+            paths.iter().flat_map(|path| path.split('/')).find(|folder| partitions::is_cut(folder));
+        let warning = |folder| {
+            format!(
+                "a partition's value is too long, so the table shows it cut, as in {folder}; the files have all of it"
+            )
+        };
+        Ok(Receipt { warnings: cut.map(warning).into_iter().collect(), ..Receipt::default() })
     }
 
     fn read<'a>(&'a self, last: &LoadId, schema: &Schema) -> Result<Held<'a>> {
         self.files.read(last, schema)
+    }
+
+    fn last_load(&self, id: &LoadId) -> Result<u64> {
+        self.files.last_load(id)
     }
 
     fn has_loads_of_another_state(&self, pipeline: &str, state: &str) -> Result<bool> {

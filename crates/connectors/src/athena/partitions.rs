@@ -8,9 +8,24 @@ use skippr_aws::{Outcome, Session};
 use skippr_error::{Error, ErrorKind};
 
 use super::glue::Glue;
+use crate::file::HIVE_VALUE_BYTES;
 
 /// Glue's limit.
 const BATCH: usize = 100;
+
+/// Text that spells Hive's null stays encoded, and so has a partition of its own.
+fn decoded(value: &str) -> String {
+    let text = percent_decode_str(value).decode_utf8_lossy();
+    if text == "__HIVE_DEFAULT_PARTITION__" { value.into() } else { text.into() }
+}
+
+/// Whether a folder's value is the start of a long one, with a hash of the whole.
+pub(super) fn is_cut(folder: &str) -> bool {
+    let value = folder.split_once('=').map(|(_, value)| decoded(value)).unwrap_or_default();
+    let is_hash = |end: &str| end.len() == 16 && end.bytes().all(|byte| byte.is_ascii_hexdigit());
+    value.len() + 3 >= HIVE_VALUE_BYTES / 3
+        && value.rsplit_once('_').is_some_and(|(_, end)| is_hash(end))
+}
 
 impl Glue {
     /// Each is a path such as `year=2026/month=12`. Those that exist stay as they are.
@@ -19,8 +34,7 @@ impl Glue {
         let root = storage["Location"].as_str().unwrap_or_default().trim_end_matches('/');
         let partition = |path: &String| {
             let values = path.split('/').filter_map(|folder| folder.split_once('='));
-            let values: Vec<_> =
-                values.map(|(_, value)| percent_decode_str(value).decode_utf8_lossy()).collect();
+            let values: Vec<_> = values.map(|(_, value)| decoded(value)).collect();
             let mut storage = storage.clone();
             storage["Location"] = format!("{root}/{path}/").into();
             (Some(values.len()) == table["PartitionKeys"].as_array().map(Vec::len))

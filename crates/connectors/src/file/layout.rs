@@ -13,6 +13,9 @@ use skippr_formats::{hive, parquet};
 use skippr_schema::Schema;
 use skippr_schema::names::path_component;
 
+/// A table shows a partition's value in place of the column, so there it is cut as late as can be.
+pub(crate) const HIVE_VALUE_BYTES: usize = 240;
+
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct LayoutConfig {
     /// Default: `parquet`, compressed with zstd.
@@ -48,6 +51,12 @@ impl<'a> LoadFile<'a> {
         let (part, sequence) = (parts.next()?.parse().ok()?, parts.next()?.parse().ok()?);
         let state = parts.next().filter(|state| state.len() == 16)?;
         Some(Self { pipeline: parts.next()?, state, sequence, part, ending })
+    }
+
+    /// The number of its load, if that is of `id`'s pipeline and state.
+    pub fn sequence_in(&self, id: &LoadId) -> Option<u64> {
+        (self.state == id.state && self.pipeline == path_component(&id.pipeline))
+            .then_some(self.sequence)
     }
 
     pub fn is_of_another_state(&self, pipeline: &str, state: &str) -> bool {
@@ -119,12 +128,17 @@ impl Layout {
                     continue;
                 }
             }
-            load.each_partition(segment, |partition, rows| {
-                let rows = rows.map(|batch| {
-                    conform(&batch.map_err(io::Error::other)?, &target).map_err(io::Error::other)
-                });
-                put(partition, &name, Box::new(|file| self.format.write(&columns, rows, file)))
-            })?;
+            load.each_partition(
+                segment,
+                self.is_hive.then_some(HIVE_VALUE_BYTES),
+                |partition, rows| {
+                    let rows = rows.map(|batch| {
+                        conform(&batch.map_err(io::Error::other)?, &target)
+                            .map_err(io::Error::other)
+                    });
+                    put(partition, &name, Box::new(|file| self.format.write(&columns, rows, file)))
+                },
+            )?;
         }
         Ok(())
     }
@@ -136,11 +150,10 @@ impl Layout {
         mut all: Vec<T>,
         path: impl Fn(&T) -> &str,
     ) -> Vec<T> {
-        let own = (&*path_component(&last.pipeline), &*last.state, self.format.ending());
         let order = |item: &T| {
-            let file = LoadFile::parse(path(item))?;
-            ((file.pipeline, file.state, file.ending) == own && file.sequence <= last.sequence)
-                .then_some((file.sequence, file.part))
+            let file =
+                LoadFile::parse(path(item)).filter(|file| file.ending == self.format.ending())?;
+            Some((file.sequence_in(last).filter(|&own| own <= last.sequence)?, file.part))
         };
         all.retain(|item| order(item).is_some());
         all.sort_by_cached_key(order);

@@ -144,6 +144,14 @@ impl Sink for FileSink {
         })
     }
 
+    fn last_load(&self, id: &LoadId) -> Result<u64> {
+        Ok(files_in(&self.folder_of(id))
+            .flatten()
+            .filter_map(|path| LoadFile::parse(name_of(&path))?.sequence_in(id))
+            .max()
+            .unwrap_or(0))
+    }
+
     fn has_loads_of_another_state(&self, pipeline: &str, state: &str) -> Result<bool> {
         let is_other = |path: PathBuf| {
             LoadFile::parse(name_of(&path))

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use globset::GlobSet;
 use schemars::JsonSchema;
 use serde::Deserialize;
-use skippr_engine::{Feed, Object, Source, Visit};
+use skippr_engine::{Feed, Kind, Object, Source, Visit};
 use skippr_error::{Context, Error, Result};
 use skippr_formats::ReadOptions;
 
@@ -77,8 +77,8 @@ impl Source for FileSource {
         &self.read
     }
 
-    fn keeps_its_input(&self) -> bool {
-        true
+    fn kind(&self) -> Kind {
+        Kind::Files
     }
 
     fn check(&self) -> Result<String> {

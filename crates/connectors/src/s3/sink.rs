@@ -114,7 +114,7 @@ impl BucketSink {
 
 impl Sink for BucketSink {
     fn destination(&self) -> String {
-        self.layout.destination(&self.bucket.uri(&self.prefix))
+        self.layout.destination(&self.bucket.describe(&self.prefix))
     }
 
     fn has_partitions(&self) -> bool {
@@ -152,6 +152,15 @@ impl Sink for BucketSink {
             rows: None,
             parquet_files: None,
         })
+    }
+
+    fn last_load(&self, id: &LoadId) -> Result<u64> {
+        let entries = self.bucket.list(&self.folder_of(id), None)?;
+        Ok(entries
+            .iter()
+            .filter_map(|entry| LoadFile::parse(&entry.key)?.sequence_in(id))
+            .max()
+            .unwrap_or(0))
     }
 
     fn has_loads_of_another_state(&self, pipeline: &str, state: &str) -> Result<bool> {

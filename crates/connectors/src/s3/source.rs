@@ -6,7 +6,7 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use skippr_aws::{Bucket, Entry, Login};
-use skippr_engine::{Feed, Listing, Object, Source, Visit, is_by_product};
+use skippr_engine::{Feed, Kind, Listing, Object, Source, Visit, is_by_product};
 use skippr_error::Result;
 use skippr_formats::{ReadOptions, Text};
 
@@ -118,8 +118,8 @@ impl Source for BucketSource {
         &self.read
     }
 
-    fn keeps_its_input(&self) -> bool {
-        true
+    fn kind(&self) -> Kind {
+        Kind::Files
     }
 
     fn check(&self) -> Result<String> {

@@ -60,14 +60,14 @@ impl<W: Warehouse> SqlSink<W> {
                 return if refusals.is_empty() {
                     Err(error)
                 } else {
-                    Ok(Receipt { refusals, lost_nuls: 0 })
+                    Ok(Receipt { refusals, ..Receipt::default() })
                 };
             }
             written => written?,
         };
         let end =
             if ledger.record(session, &load.id, &plan.table)? { "COMMIT" } else { "ROLLBACK" };
-        session.run(end, &[]).map(|_| Receipt { lost_nuls, refusals: Vec::new() })
+        session.run(end, &[]).map(|_| Receipt { lost_nuls, ..Receipt::default() })
     }
 
     fn try_to_read(&self, last: &LoadId, schema: &Schema) -> Result<Held<'static>> {
@@ -137,6 +137,10 @@ impl<W: Warehouse> Sink for SqlSink<W> {
                 Err(Error::new(ErrorKind::Busy, format!("{} is being loaded", self.table(last))))
             }
         }
+    }
+
+    fn last_load(&self, id: &LoadId) -> Result<u64> {
+        self.ledger().last_load_if_any(&mut *self.0.connect(Access::Read)?, id, &self.table(id))
     }
 
     fn has_loads_of_another_state(&self, pipeline: &str, state: &str) -> Result<bool> {

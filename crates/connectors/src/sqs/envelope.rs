@@ -17,7 +17,7 @@ struct Notification {
     #[serde(rename = "Type")]
     kind: String,
     message_id: Option<String>,
-    topic_arn: Option<String>,
+    topic_arn: String,
     message: String,
 }
 
@@ -39,10 +39,10 @@ impl Envelope {
             Envelope::None => None,
             Envelope::Eventbridge => serde_json::from_str::<Event>(&body).ok().map(|event| (event.id, event.detail.get().to_owned())),
             Envelope::Sns { topic } => serde_json::from_str::<Notification>(&body).ok().and_then(|own| {
-                if own.kind.ends_with("Confirmation") && own.topic_arn.is_some() {
+                if own.kind.ends_with("Confirmation") {
                     fault = Some("it is SNS's notice about a subscription");
                 }
-                let other = own.topic_arn.filter(|own| own != topic);
+                let other = Some(own.topic_arn).filter(|own| own != topic);
                 warnings.extend(other.map(|other| format!("the queue has messages of {other} too, which land with those of {topic}")));
                 (own.kind == "Notification").then_some((own.message_id, own.message))
             }),

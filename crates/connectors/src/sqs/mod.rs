@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
-use skippr_engine::{Feed, Source, Visit};
+use skippr_engine::{Feed, Kind, Source, Visit};
 use skippr_error::{Error, Result};
 use skippr_formats::{Format, ReadOptions};
 
@@ -171,12 +171,8 @@ impl Source for QueueSource {
         &self.read
     }
 
-    fn keeps_its_input(&self) -> bool {
-        false
-    }
-
-    fn is_queue(&self) -> bool {
-        true
+    fn kind(&self) -> Kind {
+        Kind::Queue
     }
 
     fn check(&self) -> Result<String> {

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use schemars::JsonSchema;
 use serde::Deserialize;
-use skippr_engine::{Feed, Source, Stream, Visit};
+use skippr_engine::{Feed, Kind, Source, Stream, Visit};
 use skippr_error::{Error, Result};
 use skippr_formats::ReadOptions;
 
@@ -34,8 +34,8 @@ impl Source for SourceConfig {
         &self.read
     }
 
-    fn keeps_its_input(&self) -> bool {
-        false
+    fn kind(&self) -> Kind {
+        Kind::Stream
     }
 
     fn check(&self) -> Result<String> {

@@ -11,7 +11,8 @@ mod parts;
 
 use std::collections::BTreeMap;
 
-use skippr_error::Result;
+use rayon::prelude::*;
+use skippr_error::{Error, Result};
 use skippr_formats::Shred;
 use skippr_schema::Schema;
 use skippr_wal::{Move, State};
@@ -38,6 +39,8 @@ pub(crate) struct Draft<'a> {
     moves: BTreeMap<String, Move>,
     pub rewritten: BTreeMap<String, Vec<String>>,
     bytes: u64,
+    /// Rows whose types are fixed, and then those that may be decoded again.
+    kept: Output<'a>,
     output: Output<'a>,
     journal: Journal,
     /// How many of the first windows were written under a schema that has widened since.
@@ -55,6 +58,7 @@ pub(crate) struct Finished {
 
 impl<'a> Draft<'a> {
     pub fn new(pipeline: &'a Pipeline, purpose: Purpose) -> Self {
+        let kept = Output::new(pipeline);
         Self {
             pipeline,
             purpose,
@@ -62,7 +66,8 @@ impl<'a> Draft<'a> {
             moves: BTreeMap::new(),
             rewritten: BTreeMap::new(),
             bytes: 0,
-            output: Output::new(pipeline),
+            output: kept.emptied(),
+            kept,
             journal: Journal::default(),
             stale_windows: 0,
         }
@@ -80,12 +85,28 @@ impl<'a> Draft<'a> {
     }
 
     /// Takes in a window, and returns its count of records.
-    pub fn add(&mut self, pieces: &[Piece], moves: Vec<Move>, state: &State) -> Result<usize> {
+    pub fn add(
+        &mut self,
+        mut pieces: Vec<Piece>,
+        moves: Vec<Move>,
+        is_uniform: bool,
+        state: &State,
+    ) -> Result<usize> {
         for moved in moves {
             self.moves.entry(moved.key.clone()).or_insert_with(|| moved.clone()).to =
                 moved.to.clone();
         }
-        self.bytes += pieces.iter().map(|piece| piece.chunk.text.len() as u64).sum::<u64>();
+        self.bytes += pieces.iter().map(|piece| piece.chunk.bytes()).sum::<u64>();
+        if is_uniform && let Some(rows) = self.adopt(&pieces, state)? {
+            return Ok(rows);
+        }
+        let batches = pieces.par_iter_mut().filter(|piece| piece.chunk.is_batch());
+        batches.try_for_each(|Piece { input, chunk }| {
+            chunk
+                .print()
+                .map_err(|cause| Error::data(format!("cannot read {}", input.name)).cause(cause))
+        })?;
+        let pieces = &pieces[..];
         let (encoded, shreds) =
             rayon::join(|| self.output.encode(), || self.namespaces.shred(pieces, Some(state)));
         encoded?;
@@ -103,14 +124,43 @@ impl<'a> Draft<'a> {
         Ok(shreds.iter().flatten().map(Shred::records).sum())
     }
 
-    pub fn finish(mut self) -> Result<Finished> {
-        let mut redone = self.output.emptied();
-        for pieces in self.journal.replay(self.pipeline.unpacker()).take(self.stale_windows) {
+    /// Writes batches as they are, if their types are the columns'. That fixes those types.
+    fn adopt(&mut self, pieces: &[Piece], state: &State) -> Result<Option<usize>> {
+        let is_plain = self.purpose == Purpose::Sync && self.pipeline.transform.is_none();
+        let Some(first) = pieces.get(..1).filter(|_| is_plain) else { return Ok(None) };
+        // Every sample is the same, so only the first window's can teach anything.
+        let (sample, input) = (self.namespaces.shred(first, Some(state)), &first[0].input);
+        self.namespaces.learn(first, &sample);
+        let (Some(columns), limits) =
+            (self.namespaces.columns(&input.namespace), self.pipeline.limits())
+        else {
+            return Ok(None);
+        };
+        let batches: Option<Vec<_>> =
+            pieces.par_iter().map(|piece| piece.chunk.adopted(columns, &limits)).collect();
+        let count = batches.iter().flatten().map(|batch| batch.num_rows()).sum();
+        let Some(batches) = batches.filter(|_| count > 0) else { return Ok(None) };
+        self.keep_output()?;
+        self.namespaces.settle();
+        self.kept.write_batches(input, batches).map(|()| Some(count))
+    }
+
+    fn keep_output(&mut self) -> Result<()> {
+        let (journal, mut redone) = (std::mem::take(&mut self.journal), self.output.emptied());
+        for pieces in
+            journal.replay(self.pipeline.unpacker()).take(std::mem::take(&mut self.stale_windows))
+        {
             let pieces = pieces?;
             let shreds = self.namespaces.shred(&pieces, None);
             redone.write(&pieces, &shreds, &self.namespaces)?;
         }
-        let mut written = redone.finish_with(self.output, &self.namespaces)?;
+        self.kept.append(redone)?;
+        self.kept.append(std::mem::replace(&mut self.output, self.kept.emptied()))
+    }
+
+    pub fn finish(mut self) -> Result<Finished> {
+        self.keep_output()?;
+        let mut written = self.kept.finish(&self.namespaces)?;
         written.tally.breach =
             written.tally.breach.or_else(|| self.namespaces.unknown_merge_column());
         Ok(Finished {

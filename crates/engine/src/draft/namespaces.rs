@@ -11,6 +11,7 @@ use skippr_wal::State;
 
 use super::{Purpose, lineage};
 use crate::intake::Piece;
+use crate::modes::WriteMode;
 use crate::pipeline::Pipeline;
 
 /// One namespace's schema as it grows.
@@ -52,10 +53,21 @@ impl<'a> Namespaces<'a> {
         self.growing.values().any(|own| !own.saved.is_settled())
     }
 
+    /// From here on, a value that does not fit goes to a sibling.
+    pub fn settle(&mut self) {
+        for own in self.growing.values_mut() {
+            own.saved = own.schema.clone().settled();
+            lineage::set_aside(&mut own.saved, false);
+        }
+    }
+
     /// A misspelt key would make every record a dead letter.
     pub fn unknown_merge_column(&self) -> Option<Error> {
         let mut with_records = self.growing.iter().filter(|(_, own)| own.seen.count > 0);
         with_records.find_map(|(namespace, own)| {
+            if matches!(self.pipeline.modes.of(namespace), WriteMode::Merge { primary_key, .. } if primary_key.is_empty()) {
+                return Some(Error::config(format!("{namespace} has no key to merge by")).fix("set primary_key"));
+            }
             let names = || own.schema.fields.iter().map(|field| &field.name);
             let unknown =
                 own.columns.unsplit.iter().find(|name| names().all(|known| known != *name))?;

@@ -15,7 +15,7 @@ use super::lineage;
 use super::namespaces::{Namespaces, namespace_of};
 use super::parts::{Part, Parts};
 use crate::dead_letters::{self, DeadLetters};
-use crate::intake::Piece;
+use crate::intake::{Input, Piece};
 use crate::pipeline::Pipeline;
 
 /// Sparse records make far more Arrow cells than they have bytes, so a window is built in steps.
@@ -140,15 +140,34 @@ impl<'a> Output<'a> {
         Ok(())
     }
 
-    /// The files of this output and then of `later`, under the final schemas.
-    pub fn finish_with(mut self, mut later: Output, namespaces: &Namespaces) -> Result<Written> {
-        let home = &self.pipeline.home;
+    /// Rows that have their namespace's columns already.
+    pub fn write_batches(&mut self, input: &Input, mut batches: Vec<RecordBatch>) -> Result<()> {
+        if self.pipeline.has_lineage() {
+            let filled =
+                batches.into_iter().map(|rows| lineage::fill(rows, &input.name, self.loaded_at));
+            batches = filled
+                .collect::<Result<_, _>>()
+                .map_err(|cause| Error::state("cannot add the lineage").cause(cause))?;
+        }
+        *self.tally.rows.entry(input.namespace.clone()).or_default() +=
+            batches.iter().map(|own| own.num_rows() as u64).sum::<u64>();
+        self.unencoded = vec![(TableId::Rows(input.namespace.clone()), batches)];
+        self.encode()
+    }
+
+    pub fn append(&mut self, mut later: Output) -> Result<()> {
         self.encode()?;
         later.encode()?;
         for (table, parts) in later.tables {
-            self.tables.entry(table).or_default().append(parts, home)?;
+            self.tables.entry(table).or_default().append(parts, &self.pipeline.home)?;
         }
         self.tally.add(later.tally);
+        Ok(())
+    }
+
+    /// The files, under the final schemas.
+    pub fn finish(self, namespaces: &Namespaces) -> Result<Written> {
+        let home = &self.pipeline.home;
         let mut files = Vec::new();
         for (table, parts) in self.tables {
             let own =

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use skippr_error::{Context, Error, Result};
-use skippr_wal::{Change, Log, SEGMENTS, State, Store, read_state, segment_names};
+use skippr_wal::{Change, Log, SEGMENTS, State, Store, random_id, read_state, segment_names};
 use tempfile::NamedTempFile;
 
 use super::{Home, STATE_COPY, local_store};
@@ -74,18 +74,14 @@ impl Home {
         }
         Err(Error::state(format!("the WAL of \"{pipeline}\" is not in {}", self.store.locate(SEGMENTS)))
             .cause(format!(
-                "{} counts its input as read, but {} of the records were kept only on another disk or in another bucket",
+                "{} counts its input as read, but {} of the records were kept only elsewhere",
                 self.store.locate(""),
                 lost.iter().map(|own| own.rows).sum::<u64>()
             ))
             .fix(format!(
-                "use the folder and the --wal-storage of the last sync; if those records are gone, run \
+                "set WAL_STORAGE=s3 if the last sync had it, or else use its folder; if those records are gone, run \
                  `skipprd reset -p {pipeline}` and load again with --wal-storage s3"
             )))
-    }
-
-    fn marker(&self) -> String {
-        format!("skippr-place 1\n{}\n", self.store.locate(""))
     }
 
     fn marked_stores(&self) -> Vec<Arc<dyn Store>> {
@@ -102,17 +98,29 @@ impl Home {
         let elsewhere = |there: &str, way_on: String| {
             Error::config(format!("this pipeline's state is in {there}"))
                 .cause(format!("the settings of this run name {}", self.store.locate("")))
-                .fix(format!("use the earlier --storage-mode, --wal-storage and store; or, to leave that state behind, {way_on}"))
+                .fix(format!("use the earlier --storage-mode, --wal-storage, store, region and profile; or, to leave that state behind, {way_on}"))
         };
-        for store in self.marked_stores() {
-            let found = store.get(MARKER).or_else(|error| match error.kind() {
-                io::ErrorKind::NotADirectory => Ok(None),
-                _ => Err(Error::io(format!("cannot read {}", store.locate(MARKER)), &error)),
-            });
-            if let Some(found) = found?.filter(|found| found != self.marker().as_bytes()) {
-                let found = String::from_utf8_lossy(&found);
-                let way_on = format!("delete {} and the segments beside it", store.locate(MARKER));
-                return Err(elsewhere(found.lines().last().unwrap_or_default(), way_on));
+        let others: Vec<_> = self
+            .marked_stores()
+            .into_iter()
+            .map(|store| Ok((marker_in(&*store)?, store)))
+            .collect::<Result<_>>()?;
+        // Read last, since it is written first. A table of the same name in another region has another.
+        let own = self.remote.as_ref().map(|remote| marker_in(&*remote.log)).transpose()?.flatten();
+        for (found, store) in others {
+            let there = found.as_deref().and_then(|found| found.lines().last());
+            if let Some(there) =
+                there.filter(|there| found != own || *there != self.store.locate(""))
+            {
+                let there = if there == self.store.locate("") {
+                    &format!("{there} of another region or account")
+                } else {
+                    there
+                };
+                return Err(elsewhere(
+                    there,
+                    format!("delete {}, which gives up its WAL", store.locate(MARKER)),
+                ));
             }
         }
         if self.remote.is_some() && read_state(&local_store(&self.folder))?.has_progress() {
@@ -125,13 +133,19 @@ impl Home {
     }
 
     pub(super) fn settle_place(&self, log: &mut Log) -> Result<()> {
-        if self.remote.is_none() {
-            return Ok(());
-        }
-        for store in self.marked_stores() {
-            let put = store.put_if_absent(MARKER, self.marker().as_bytes());
-            put.context(|| format!("cannot write {}", store.locate(MARKER)))?;
-        }
+        let Some(remote) = &self.remote else { return Ok(()) };
+        let mark = |store: &dyn Store, text: &str| match marker_in(store)? {
+            Some(found) => Ok(found),
+            None => store
+                .put_if_absent(MARKER, text.as_bytes())
+                .map(|_| text.into())
+                .context(|| format!("cannot write {}", store.locate(MARKER))),
+        };
+        let own = mark(
+            &*remote.log,
+            &format!("skippr-place 1 {}\n{}\n", random_id()?, self.store.locate("")),
+        )?;
+        self.marked_stores().iter().try_for_each(|store| mark(&**store, &own).map(drop))?;
         // `--wal-storage` is no key of the config, so `discover` may have run without it.
         let discovered = read_state(&local_store(&self.folder))?.namespaces;
         if log.state().epoch == 1 && !discovered.is_empty() {
@@ -153,6 +167,14 @@ impl Home {
             bucket.delete(STATE_COPY).and_then(|()| bucket.put_if_absent(STATE_COPY, &copy))
         };
         share().map(drop).context(|| format!("cannot write {}", bucket.locate(STATE_COPY)))
+    }
+}
+
+fn marker_in(store: &dyn Store) -> Result<Option<String>> {
+    match store.get(MARKER) {
+        Ok(found) => Ok(found.map(|bytes| String::from_utf8_lossy(&bytes).into_owned())),
+        Err(error) if error.kind() == io::ErrorKind::NotADirectory => Ok(None),
+        Err(error) => Err(Error::io(format!("cannot read {}", store.locate(MARKER)), &error)),
     }
 }
 

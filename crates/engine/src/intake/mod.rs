@@ -2,6 +2,7 @@
 
 mod ahead;
 mod archive;
+mod extracts;
 mod inbox;
 mod objects;
 mod progress;
@@ -17,7 +18,7 @@ use std::time::Duration;
 
 use skippr_error::{Context, Error, Result, is_outside_fault};
 use skippr_formats::{Chunk, ChunkReader, Content, Guess, ReadError, Unpacker};
-use skippr_wal::Move;
+use skippr_wal::{Move, State};
 
 pub(crate) use inbox::Inbox;
 pub(crate) use progress::{Pending, Renames, is_partly_loaded, is_replaced, pending, renames};
@@ -25,7 +26,7 @@ pub(crate) use replay::Journal;
 
 use crate::modes::Modes;
 use crate::pipeline::Pipeline;
-use crate::source::{Opener, Source, Stream};
+use crate::source::{Extract, Opener, Source, Stream};
 use crate::sync::Stop;
 
 /// Large enough to keep the cores busy between two steps, and the main bound on memory.
@@ -64,8 +65,12 @@ pub(crate) struct Window {
     pub spoils_earlier: bool,
     /// A stream's rows have waited long enough.
     pub is_due: bool,
-    /// Messages wait for their commit.
+    /// Messages, or a whole extract, wait for their commit.
     pub ends_draft: bool,
+    /// No position stands after these pieces, so no commit may.
+    pub holds_draft: bool,
+    /// They are batches with the same columns as all others of their draft.
+    pub is_uniform: bool,
     pub is_last: bool,
     /// Of the source, before decompression.
     pub bytes_read: u64,
@@ -87,6 +92,19 @@ impl Intake {
     pub fn of_stream(pipeline: &Pipeline, stream: Stream, stop: Stop) -> Result<Self> {
         let patience = pipeline.buffer_time();
         Self::start(pipeline, move |filler| stream::read(stream, patience, stop, filler))
+    }
+
+    pub fn of_extracts(
+        pipeline: &Pipeline,
+        all: Vec<Extract>,
+        state: &State,
+        is_peek: bool,
+    ) -> Result<Self> {
+        let with_checkpoint = |own: Extract| (state.checkpoints.get(&own.key).cloned(), own);
+        let all: Vec<_> = all.into_iter().map(with_checkpoint).collect();
+        Self::start(pipeline, move |filler| {
+            all.into_iter().try_for_each(|(from, own)| extracts::read(own, from, is_peek, filler))
+        })
     }
 
     fn start(
@@ -161,7 +179,7 @@ impl Filler {
     }
 
     fn push(&mut self, input: &Arc<Input>, chunk: Chunk) {
-        self.weight += (chunk.text.len() as u64).max(MIN_CHUNK_WEIGHT);
+        self.weight += chunk.bytes().max(MIN_CHUNK_WEIGHT);
         self.window.pieces.push(Piece { input: input.clone(), chunk });
     }
 

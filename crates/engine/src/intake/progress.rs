@@ -8,7 +8,6 @@ use skippr_formats::{Ending, Position};
 use skippr_wal::{Checkpoint, Move};
 
 use super::archive::SEPARATOR;
-use super::seen;
 use crate::modes::{Modes, WriteMode};
 use crate::source::Object;
 
@@ -58,9 +57,17 @@ pub(crate) fn renames(
     checkpoints: &Checkpoints,
     goes_by_name: bool,
 ) -> Result<Renames> {
-    let mut keys = HashMap::new();
-    for (key, checkpoint) in checkpoints.iter().filter(|(key, _)| !seen::is_own(key)) {
-        keys.extend(checkpoint.read::<Progress>()?.identity.map(|identity| (identity, key)));
+    let (mut keys, has_identities) =
+        (HashMap::new(), objects.iter().any(|own| own.identity.is_some()));
+    for (key, checkpoint) in checkpoints.iter().filter(|_| has_identities) {
+        // Another kind of source may have left it.
+        keys.extend(
+            checkpoint
+                .read::<Progress>()
+                .ok()
+                .and_then(|own| own.identity)
+                .map(|identity| (identity, key)),
+        );
     }
     let present: HashMap<&String, &Option<String>> =
         objects.iter().map(|object| (&object.key, &object.identity)).collect();

@@ -39,7 +39,7 @@ struct Block {
     saved: Option<Checkpoint>,
 }
 
-pub(super) fn is_own(key: &str) -> bool {
+fn is_own(key: &str) -> bool {
     key.starts_with(PREFIX)
 }
 

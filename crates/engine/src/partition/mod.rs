@@ -22,11 +22,14 @@ const UNITS: [&str; 5] = ["year", "month", "day", "hour", "minute"];
 const LONGEST_KEY: usize = 100;
 const LONGEST_VALUE: usize = 150;
 
+#[derive(Clone)]
 pub(crate) struct Partitioning {
     /// Each with the key of its folders.
     fields: Vec<(String, String)>,
     time_fields: Vec<String>,
     time_keys: Vec<String>,
+    /// In bytes, as a folder spells it.
+    pub longest_value: usize,
 }
 
 impl Partitioning {
@@ -51,7 +54,12 @@ impl Partitioning {
                 if is_taken { format!("{}_{unit}", key(first)) } else { (*unit).into() }
             })
         };
-        Self { fields, time_keys: units.iter().filter_map(time_key).collect(), time_fields }
+        Self {
+            fields,
+            time_keys: units.iter().filter_map(time_key).collect(),
+            time_fields,
+            longest_value: LONGEST_VALUE,
+        }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -132,7 +140,11 @@ impl Partitioning {
             path.clear();
             for ((_, key), column) in self.fields.iter().zip(&fields) {
                 let _ = write!(path, "/{key}=");
-                escape(column.as_ref().and_then(|own| own.text(at, &mut value)), &mut path);
+                escape(
+                    column.as_ref().and_then(|own| own.text(at, &mut value)),
+                    self.longest_value,
+                    &mut path,
+                );
             }
             let time = times
                 .iter()
@@ -220,7 +232,7 @@ fn moment(text: &[u8]) -> Option<Moment> {
 }
 
 /// Percent-encodes all that a path, a URL or a reader of partitions could take for something else.
-fn escape(value: Option<&[u8]>, out: &mut Vec<u8>) {
+fn escape(value: Option<&[u8]>, longest: usize, out: &mut Vec<u8>) {
     let Some(value) = value else { return out.extend(NULL.bytes()) };
     let looks_null = value.eq_ignore_ascii_case(b"null") || value == NULL.as_bytes();
     let start = out.len();
@@ -233,10 +245,10 @@ fn escape(value: Option<&[u8]>, out: &mut Vec<u8>) {
             false => drop(write!(out, "%{byte:02X}")),
         }
     }
-    if out.len() - start > LONGEST_VALUE {
+    if out.len() - start > longest {
         out.truncate(start);
         let text = String::from_utf8_lossy(value).into_owned();
         // Escaping may triple each byte.
-        escape(Some(shortened(text, LONGEST_VALUE / 3).as_bytes()), out);
+        escape(Some(shortened(text, longest / 3).as_bytes()), longest, out);
     }
 }

@@ -9,8 +9,8 @@ use arrow_array::cast::AsArray;
 use arrow_array::types::Int64Type;
 use skippr_config::{LimitOptions, PipelineOptions};
 use skippr_engine::{
-    Dataset, Feed, Held, Home, Listing, Load, LoadId, Object, Pipeline, Receipt, Reporter, Sink,
-    Source, SyncOptions, sync,
+    Dataset, Feed, Held, Home, Kind, Listing, Load, LoadId, Object, Pipeline, Receipt, Reporter,
+    Sink, Source, SyncOptions, sync,
 };
 use skippr_error::{Context, Result};
 use skippr_formats::{ReadOptions, Text};
@@ -44,8 +44,8 @@ impl Source for Files {
         &self.options
     }
 
-    fn keeps_its_input(&self) -> bool {
-        true
+    fn kind(&self) -> Kind {
+        Kind::Files
     }
 
     fn check(&self) -> Result<String> {
@@ -106,6 +106,16 @@ impl Sink for Shelf {
         parts.retain(|(id, ..)| id.sequence <= last.sequence);
         let batches = Box::new(parts.into_iter().flat_map(|(.., batches)| batches).map(Ok));
         Ok(Held { batches, last_load: last.sequence, rows: None, parquet_files: None })
+    }
+
+    fn last_load(&self, id: &LoadId) -> Result<u64> {
+        let parts = self.parts.lock().unwrap();
+        Ok(parts
+            .iter()
+            .filter(|(own, ..)| own.state == id.state)
+            .map(|(own, ..)| own.sequence)
+            .max()
+            .unwrap_or(0))
     }
 
     fn has_loads_of_another_state(&self, _: &str, state: &str) -> Result<bool> {

@@ -230,7 +230,7 @@ impl ChunkReader {
                 (delimited::cut(text, table.dialect, give_up), Layout::Delimited(table.clone()))
             }
             Layout::Typed => (memchr::memrchr(b'\n', text).map_or(0, |end| end + 1), Layout::Typed),
-            Layout::Xml(_) | Layout::Rejected(_) => return None,
+            Layout::Xml(_) | Layout::Batch { .. } | Layout::Rejected(_) => return None,
         };
         let chunk = (end > 0).then(|| self.take(end))?;
         self.layout = Some(next);
@@ -242,7 +242,7 @@ impl ChunkReader {
             Layout::Json { in_array } => self.last_json(in_array),
             Layout::Delimited(table) => self.last_rows(&table),
             Layout::Typed => self.cut(self.buffer.len(), false),
-            Layout::Xml(_) | Layout::Rejected(_) => None,
+            Layout::Xml(_) | Layout::Batch { .. } | Layout::Rejected(_) => None,
         }
     }
 

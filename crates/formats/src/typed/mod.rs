@@ -4,15 +4,18 @@
 //! transforms, dead letters and resuming.
 
 mod batches;
+mod direct;
 mod guard;
 pub(crate) mod ipc;
 mod parquet;
+mod records;
 
 use std::fs::File;
 use std::io::{self, BufRead, Cursor, Read, Seek, SeekFrom};
 
 pub(crate) use batches::{BatchLines, Batches};
 pub(crate) use parquet::read_parquet;
+pub use records::Records;
 
 use crate::input::Text;
 

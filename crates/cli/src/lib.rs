@@ -13,27 +13,27 @@ mod state;
 mod table;
 mod terminal;
 
-use std::process::ExitCode;
+use std::ffi::OsString;
 
 use clap::{CommandFactory, FromArgMatches};
 use skippr_error::Result;
 
 use args::{Args, Verb};
 
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+pub use args::overrides;
 
-fn main() -> ExitCode {
+/// Runs the command with these words, of which the first is its name. Returns the exit code.
+pub fn skipprd(words: Vec<OsString>) -> u8 {
     let command = Args::command().mut_subcommand("connect", connect::with_connectors);
-    let matches = command.clone().get_matches_from(args::with_log_level(std::env::args_os()));
+    let matches = command.clone().get_matches_from(args::with_log_level(words.into_iter()));
     let args = Args::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     logging::start(args.global.log);
     match dispatch(args, &matches, command) {
-        Ok(true) => ExitCode::SUCCESS,
-        Ok(false) => ExitCode::FAILURE,
+        Ok(true) => 0,
+        Ok(false) => 1,
         Err(error) => {
             terminal::report(&error);
-            ExitCode::FAILURE
+            1
         }
     }
 }

@@ -1,0 +1,185 @@
+//! What a job does on its thread.
+
+use std::path::PathBuf;
+use std::sync::mpsc::{Receiver, Sender, SyncSender};
+use std::sync::{Arc, Mutex};
+
+use arrow_array::RecordBatch;
+use arrow_schema::SchemaRef;
+use serde::Deserialize;
+use serde_json::json;
+use skippr_config::Config;
+use skippr_connectors::{Answer, Project, Queries, catalog};
+use skippr_engine::{
+    Batches, Check, Dataset, Event, Portion, Reporter, Rows, Severity, Stop, SyncOptions,
+};
+use skippr_error::{Error, Result};
+use skippr_formats::arrow::{self, conform};
+use skippr_schema::Schema;
+use skippr_wal::TableId;
+
+use crate::handed::Handed;
+
+#[derive(Deserialize)]
+pub struct Request {
+    text: String,
+    path: PathBuf,
+    flags: Vec<String>,
+    data_dir: Option<PathBuf>,
+    pipeline: String,
+    verb: Verb,
+}
+
+#[derive(Deserialize)]
+#[serde(tag = "name", rename_all = "snake_case")]
+enum Verb {
+    Doctor { offline: bool },
+    Discover,
+    Sync { once: bool, accept_new_sink: bool, append_anyway: bool, fail_on: Vec<FailOn> },
+    Write { namespace: Option<String>, is_uniform: bool },
+    Rows { namespace: Option<String>, dead_letters: bool },
+    Query { sql: String },
+}
+
+#[derive(PartialEq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+enum FailOn {
+    DeadLetters,
+    Siblings,
+}
+
+pub enum Message {
+    /// As JSON.
+    Event(String),
+    Failure(Error),
+    Schema(SchemaRef),
+    /// Takes up its permit for as long as it waits.
+    Batch(RecordBatch),
+}
+
+pub struct Worker {
+    pub messages: Sender<Message>,
+    /// Bounds the batches that wait for Python.
+    pub permits: SyncSender<()>,
+    pub stop: Stop,
+}
+
+impl Worker {
+    pub fn run(&self, request: Request, portions: Receiver<Option<Portion>>) -> Result<()> {
+        let Request { text, path, flags, data_dir, pipeline: name, verb } = request;
+        let project = skippr_cli::overrides(&flags).and_then(|mut overrides| {
+            overrides.data_dir = data_dir.or(overrides.data_dir);
+            Project::new(Config::parse(&text, &path, &catalog())?, &overrides)
+        });
+        let reporter = Reporter::new(&name, |reporter, event| {
+            self.send(Message::Event(reporter.to_json(event).to_string()));
+            if let Event::SyncError(error) | Event::DiscoverError(error) = event {
+                self.send(Message::Failure(error.clone()));
+            }
+        });
+        let stop = self.stop.clone();
+        match verb {
+            Verb::Doctor { offline } => {
+                let checks = project.map_or_else(
+                    |error| vec![Check::of("config", Err(error))],
+                    |own| own.doctor(&name, offline),
+                );
+                let ok = checks.iter().all(|check| check.severity != Severity::Error);
+                self.send(Message::Event(json!({"ok": ok, "checks": checks}).to_string()));
+            }
+            Verb::Discover => {
+                skippr_engine::discover(&project?.pipeline(&name)?, &reporter, &stop);
+            }
+            Verb::Sync { once, accept_new_sink, append_anyway, fail_on } => {
+                let [fail_on_dead_letters, fail_on_siblings] =
+                    [FailOn::DeadLetters, FailOn::Siblings].map(|own| fail_on.contains(&own));
+                let options = SyncOptions {
+                    once,
+                    accept_new_sink,
+                    append_anyway,
+                    fail_on_dead_letters,
+                    fail_on_siblings,
+                    stop,
+                };
+                skippr_engine::sync(&project?.pipeline(&name)?, &options, &reporter);
+            }
+            Verb::Write { namespace, is_uniform } => {
+                let (mut pipeline, namespace) =
+                    (project?.pipeline(&name)?, namespace.unwrap_or(name.clone()));
+                pipeline.source = Arc::new(Handed {
+                    portions: Mutex::new(Some(portions)),
+                    namespace,
+                    is_uniform,
+                    options: Default::default(),
+                });
+                skippr_engine::sync(
+                    &pipeline,
+                    &SyncOptions { once: true, stop, ..Default::default() },
+                    &reporter,
+                );
+            }
+            Verb::Rows { namespace, dead_letters } => {
+                let pipeline = project?.pipeline(&name)?;
+                self.rows(
+                    &Dataset::open(&pipeline)?,
+                    namespace.as_deref(),
+                    dead_letters,
+                    &reporter,
+                )?;
+            }
+            Verb::Query { sql } => {
+                let project = project?;
+                let mut queries = Queries::new(&project)?;
+                let Answer { schema, batches, .. } = queries.run(&sql, &reporter)?;
+                self.stream(schema, batches)?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn send(&self, message: Message) {
+        let _ = self.messages.send(message);
+    }
+
+    fn rows(
+        &self,
+        dataset: &Dataset,
+        namespace: Option<&str>,
+        dead_letters: bool,
+        reporter: &Reporter,
+    ) -> Result<()> {
+        let Rows { schema, batches, .. } = match (namespace, &dataset.namespaces()[..]) {
+            _ if dead_letters => dataset.dead_letters(namespace, reporter)?,
+            (Some(name), _) | (None, &[name]) => {
+                dataset.rows(&TableId::Rows(name.into()), reporter)?
+            }
+            (None, []) => {
+                return self
+                    .stream(arrow::schema(&Schema::default()), Box::new(std::iter::empty()));
+            }
+            (None, all) => {
+                return Err(Error::data(format!(
+                    "pipeline \"{}\" has several namespaces",
+                    reporter.pipeline()
+                ))
+                .fix(format!("choose one with namespace=: {}", all.join(", "))));
+            }
+        };
+        let columns = arrow::schema(schema);
+        let conformed = |batch: Result<RecordBatch>| {
+            conform(&batch?, &columns)
+                .map_err(|cause| Error::state("cannot read the rows").cause(cause))
+        };
+        self.stream(columns.clone(), Box::new(batches.map(conformed)))
+    }
+
+    fn stream(&self, schema: SchemaRef, batches: Batches) -> Result<()> {
+        self.send(Message::Schema(schema));
+        for batch in
+            batches.take_while(|_| self.permits.send(()).is_ok() && !self.stop.is_requested())
+        {
+            self.send(Message::Batch(batch?));
+        }
+        Ok(())
+    }
+}

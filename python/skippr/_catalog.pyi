@@ -1,0 +1,672 @@
+"""Made by scripts/stubs.py from the field catalog."""
+
+from collections.abc import Mapping, Sequence
+from os import PathLike
+from typing import Literal
+
+from skippr._options import DataSink, DataSource, Options, SchemaSink
+from skippr._references import DataSinkRef, DataSourceRef, DeadletterSinkRef, EnvRef
+
+__all__ = [
+    "Pipeline",
+    "Transform",
+    "Namespace",
+    "Limits",
+    "DataSourceFile",
+    "DataSourceStdin",
+    "DataSourceS3",
+    "ObjectStore",
+    "DataSourceSqs",
+    "DataSourceSns",
+    "DataSourceEventbridge",
+    "DataSinkFile",
+    "DataSinkPostgres",
+    "DataSinkDuckdb",
+    "DataSinkSnowflake",
+    "DataSinkS3",
+    "DataSinkAthena",
+    "SchemaSinkGlue",
+]
+
+class Pipeline(Options):
+    """The options of a pipeline.
+
+    data_source: The source, as `data_sources.NAME`.
+    data_sink: The sink, as `data_sinks.NAME`. Without one, the WAL is the dataset.
+    deadletter_sink: A sink for dead letters, as `deadletter_sinks.NAME`. Without one, the
+        WAL keeps them.
+    sync_frequency_seconds: The time between two looks at the source, without `--once`.
+        Default: 900.
+    buffer_threshold_bytes: After the first load, commit at this much input; deliver at this
+        much backlog. Default: 128 MiB.
+    buffer_threshold_seconds: Commit a stream's rows, and deliver any rows, when they have
+        waited this long. Default: 60.
+    lineage: Adds the columns `_skippr_source` and `_skippr_loaded_at`. Default: `false`.
+    transform: Changes to each record, before its types are inferred.
+    write_mode: What new rows do to those in the sink. All but `append`, the default, need a
+        SQL sink.
+    primary_key: In a merge, the top-level columns that tell rows apart.
+    order_by: In a merge, the columns whose greatest values win. By default the last record
+        does.
+    columns: Pinned types by field, such as `amount: decimal(18,2)` or `rider.id: string`.
+    on_schema_change: What a new field, or a value that needs a sibling column, does after
+        the first load. Default: `evolve`.
+    namespaces: Settings for single namespaces, in place of the pipeline's.
+    limits: Bounds on the input. A record past one is a dead letter.
+    """
+    def __init__(
+        self,
+        *,
+        data_source: DataSourceRef,
+        data_sink: DataSinkRef | None = None,
+        deadletter_sink: DeadletterSinkRef | None = None,
+        sync_frequency_seconds: int | EnvRef | None = None,
+        buffer_threshold_bytes: int | EnvRef | None = None,
+        buffer_threshold_seconds: int | EnvRef | None = None,
+        lineage: bool | EnvRef | None = None,
+        transform: Transform | Mapping[str, object] | None = None,
+        write_mode: Literal["append", "merge", "replace", "replace_file"] | EnvRef | None = None,
+        primary_key: Sequence[str] | EnvRef | None = None,
+        order_by: Sequence[str] | EnvRef | None = None,
+        columns: Mapping[str, str | PathLike[str] | EnvRef] | None = None,
+        on_schema_change: Literal["evolve", "dead_letter", "fail"] | EnvRef | None = None,
+        namespaces: Mapping[str, Namespace | Mapping[str, object]] | None = None,
+        limits: Limits | Mapping[str, object] | None = None,
+    ) -> None: ...
+
+class Transform(Options):
+    """Changes to each record, before its types are inferred.
+
+    record_field_path: The field that holds the records, such as `data.items`. The rest of
+        its document is not kept.
+    drop_fields: Fields to leave out, such as `user.password`.
+    hash_fields: Fields to replace by their HMAC-SHA256, in hex.
+    hash_key: The key for `hash_fields`. With another key, the same value has another hash.
+    rename_fields: New names by field, such as `user.mail: email`.
+    inject_fields: Constants to add to each record, such as `region: eu`.
+    flatten_events: Makes each nested field a column of its own: `a.b` gives `a_b`. Default:
+        `false`.
+    namespace_fields: Fields whose values, joined by `_`, name each record's namespace.
+    batch_partition_fields: Columns by whose values a sink of files makes folders, such as
+        `country=FR`.
+    batch_time_fields: Columns of which the first with a time makes folders, such as
+        `year=2026/month=12`.
+    batch_time_unit: The smallest folder of time. Default: `day`.
+    """
+    def __init__(
+        self,
+        *,
+        record_field_path: str | PathLike[str] | EnvRef | None = None,
+        drop_fields: Sequence[str] | EnvRef | None = None,
+        hash_fields: Sequence[str] | EnvRef | None = None,
+        hash_key: EnvRef | None = None,
+        rename_fields: Mapping[str, str | PathLike[str] | EnvRef] | None = None,
+        inject_fields: Mapping[str, str | PathLike[str] | float | bool | EnvRef] | None = None,
+        flatten_events: bool | EnvRef | None = None,
+        namespace_fields: Sequence[str] | EnvRef | None = None,
+        batch_partition_fields: Sequence[str] | EnvRef | None = None,
+        batch_time_fields: Sequence[str] | EnvRef | None = None,
+        batch_time_unit: Literal["year", "month", "day", "hour", "minute"] | EnvRef | None = None,
+    ) -> None: ...
+
+class Namespace(Options):
+    """Settings for single namespaces, in place of the pipeline's.
+
+    write_mode: What new rows do to those in the sink. All but `append`, the default, need a
+        SQL sink.
+    primary_key: In a merge, the top-level columns that tell rows apart.
+    order_by: In a merge, the columns whose greatest values win. By default the last record
+        does.
+    columns: Pinned types by field, such as `amount: decimal(18,2)` or `rider.id: string`.
+    on_schema_change: What a new field, or a value that needs a sibling column, does after
+        the first load. Default: `evolve`.
+    """
+    def __init__(
+        self,
+        *,
+        write_mode: Literal["append", "merge", "replace", "replace_file"] | EnvRef | None = None,
+        primary_key: Sequence[str] | EnvRef | None = None,
+        order_by: Sequence[str] | EnvRef | None = None,
+        columns: Mapping[str, str | PathLike[str] | EnvRef] | None = None,
+        on_schema_change: Literal["evolve", "dead_letter", "fail"] | EnvRef | None = None,
+    ) -> None: ...
+
+class Limits(Options):
+    """Bounds on the input. A record past one is a dead letter.
+
+    record_bytes: The size of one record. Default: 64 MiB.
+    depth: Levels of nesting in one record. Default: 128.
+    columns: Columns in one namespace, counting nested ones. Default: 1,500.
+    namespaces: Namespaces in the pipeline. Default: 1,000.
+    first_load_bytes: How much input settles the types. Default: 1 GiB.
+    """
+    def __init__(
+        self,
+        *,
+        record_bytes: int | EnvRef | None = None,
+        depth: int | EnvRef | None = None,
+        columns: int | EnvRef | None = None,
+        namespaces: int | EnvRef | None = None,
+        first_load_bytes: int | EnvRef | None = None,
+    ) -> None: ...
+
+class DataSourceFile(DataSource):
+    """Files on this machine: JSON, delimited text, XML, Parquet, Avro or Arrow, plain or
+        compressed.
+
+    path: A file, a folder (with all below it) or a glob such as `exports/**/*.csv`.
+    include: Read only files that match one of these globs. One with no `/` matches a name
+        at any depth.
+    exclude: Leave out files and folders that match one of these globs, within zip archives
+        too.
+    namespace_by: One namespace for the pipeline (the default), one per file name, or one
+        per top folder.
+    format: How to read every input. By default each one's content decides, with its name as
+        a hint.
+    encoding: The text's encoding, such as `shift_jis`. By default UTF-8, UTF-16 or else
+        Windows-1252.
+    repair: `false` makes a broken record a dead letter, without trying to repair it.
+        Default: `true`.
+    delimiter: What separates the cells of delimited text. Guessed per file by default.
+    infer_types: `false` keeps every delimited cell and XML value as text. Default: `true`.
+    quote: What stands around a delimited cell. Guessed per file by default.
+    skip_rows: How many lines stand above the table. Title rows are guessed per file by
+        default.
+    header: Whether the table's first row names its columns. Guessed per file by default.
+    decimal_separator: What stands before the decimals in delimited cells. Guessed per
+        column by default.
+    date_format: The order of day and month in delimited cells, such as `dmy` or `%m/%d/%Y`.
+        Guessed per column by default.
+    record_path: The XML elements that are the records, such as `orders/order`. By default
+        the root's repeated children.
+    """
+    def __init__(
+        self,
+        *,
+        path: str | PathLike[str] | EnvRef,
+        include: Sequence[str] | EnvRef | None = None,
+        exclude: Sequence[str] | EnvRef | None = None,
+        namespace_by: Literal["pipeline", "file", "folder"] | EnvRef | None = None,
+        format: Literal["json", "jsonl", "csv", "tsv", "xml", "avro", "parquet", "arrow"]
+        | EnvRef
+        | None = None,
+        encoding: str | PathLike[str] | EnvRef | None = None,
+        repair: bool | EnvRef | None = None,
+        delimiter: Literal[",", ";", "|", "tab"] | EnvRef | None = None,
+        infer_types: bool | EnvRef | None = None,
+        quote: Literal['"', "'", "none"] | EnvRef | None = None,
+        skip_rows: int | EnvRef | None = None,
+        header: bool | EnvRef | None = None,
+        decimal_separator: Literal[".", ","] | EnvRef | None = None,
+        date_format: str | PathLike[str] | EnvRef | None = None,
+        record_path: str | PathLike[str] | EnvRef | None = None,
+    ) -> None: ...
+
+class DataSourceStdin(DataSource):
+    """Records piped to the command. They have no position, so whatever is piped twice lands
+        twice.
+
+    format: How to read every input. By default each one's content decides, with its name as
+        a hint.
+    encoding: The text's encoding, such as `shift_jis`. By default UTF-8, UTF-16 or else
+        Windows-1252.
+    repair: `false` makes a broken record a dead letter, without trying to repair it.
+        Default: `true`.
+    delimiter: What separates the cells of delimited text. Guessed per file by default.
+    infer_types: `false` keeps every delimited cell and XML value as text. Default: `true`.
+    quote: What stands around a delimited cell. Guessed per file by default.
+    skip_rows: How many lines stand above the table. Title rows are guessed per file by
+        default.
+    header: Whether the table's first row names its columns. Guessed per file by default.
+    decimal_separator: What stands before the decimals in delimited cells. Guessed per
+        column by default.
+    date_format: The order of day and month in delimited cells, such as `dmy` or `%m/%d/%Y`.
+        Guessed per column by default.
+    record_path: The XML elements that are the records, such as `orders/order`. By default
+        the root's repeated children.
+    """
+    def __init__(
+        self,
+        *,
+        format: Literal["json", "jsonl", "csv", "tsv", "xml", "avro", "parquet", "arrow"]
+        | EnvRef
+        | None = None,
+        encoding: str | PathLike[str] | EnvRef | None = None,
+        repair: bool | EnvRef | None = None,
+        delimiter: Literal[",", ";", "|", "tab"] | EnvRef | None = None,
+        infer_types: bool | EnvRef | None = None,
+        quote: Literal['"', "'", "none"] | EnvRef | None = None,
+        skip_rows: int | EnvRef | None = None,
+        header: bool | EnvRef | None = None,
+        decimal_separator: Literal[".", ","] | EnvRef | None = None,
+        date_format: str | PathLike[str] | EnvRef | None = None,
+        record_path: str | PathLike[str] | EnvRef | None = None,
+    ) -> None: ...
+
+class DataSourceS3(DataSource):
+    """Objects in a bucket, in any format that a File source reads.
+
+    s3_bucket: The bucket's name.
+    s3_prefix: Read only keys that start with this. End it with `/` to mean one folder.
+    start_after: Read only keys that sort after this whole key.
+    anonymous: `true` sends no credentials, for a public bucket. That is assumed when none
+        are found.
+    region: Such as `us-east-1`. By default that of `AWS_REGION` or the profile.
+    endpoint_url: Another endpoint, such as `http://localhost:4566`. By default
+        `AWS_ENDPOINT_URL`, or else AWS.
+    object_store: An S3-compatible store, with keys of its own.
+    include: Read only files that match one of these globs. One with no `/` matches a name
+        at any depth.
+    exclude: Leave out files and folders that match one of these globs, within zip archives
+        too.
+    namespace_by: One namespace for the pipeline (the default), one per file name, or one
+        per top folder.
+    format: How to read every input. By default each one's content decides, with its name as
+        a hint.
+    encoding: The text's encoding, such as `shift_jis`. By default UTF-8, UTF-16 or else
+        Windows-1252.
+    repair: `false` makes a broken record a dead letter, without trying to repair it.
+        Default: `true`.
+    delimiter: What separates the cells of delimited text. Guessed per file by default.
+    infer_types: `false` keeps every delimited cell and XML value as text. Default: `true`.
+    quote: What stands around a delimited cell. Guessed per file by default.
+    skip_rows: How many lines stand above the table. Title rows are guessed per file by
+        default.
+    header: Whether the table's first row names its columns. Guessed per file by default.
+    decimal_separator: What stands before the decimals in delimited cells. Guessed per
+        column by default.
+    date_format: The order of day and month in delimited cells, such as `dmy` or `%m/%d/%Y`.
+        Guessed per column by default.
+    record_path: The XML elements that are the records, such as `orders/order`. By default
+        the root's repeated children.
+    """
+    def __init__(
+        self,
+        *,
+        s3_bucket: str | PathLike[str] | EnvRef,
+        s3_prefix: str | PathLike[str] | EnvRef | None = None,
+        start_after: str | PathLike[str] | EnvRef | None = None,
+        anonymous: bool | EnvRef | None = None,
+        region: str | PathLike[str] | EnvRef | None = None,
+        endpoint_url: str | PathLike[str] | EnvRef | None = None,
+        object_store: ObjectStore | Mapping[str, object] | None = None,
+        include: Sequence[str] | EnvRef | None = None,
+        exclude: Sequence[str] | EnvRef | None = None,
+        namespace_by: Literal["pipeline", "file", "folder"] | EnvRef | None = None,
+        format: Literal["json", "jsonl", "csv", "tsv", "xml", "avro", "parquet", "arrow"]
+        | EnvRef
+        | None = None,
+        encoding: str | PathLike[str] | EnvRef | None = None,
+        repair: bool | EnvRef | None = None,
+        delimiter: Literal[",", ";", "|", "tab"] | EnvRef | None = None,
+        infer_types: bool | EnvRef | None = None,
+        quote: Literal['"', "'", "none"] | EnvRef | None = None,
+        skip_rows: int | EnvRef | None = None,
+        header: bool | EnvRef | None = None,
+        decimal_separator: Literal[".", ","] | EnvRef | None = None,
+        date_format: str | PathLike[str] | EnvRef | None = None,
+        record_path: str | PathLike[str] | EnvRef | None = None,
+    ) -> None: ...
+
+class ObjectStore(Options):
+    """An S3-compatible store, with keys of its own.
+
+    type: `r2` needs `endpoint`, and has the region `auto`. Default: `s3`.
+    endpoint: The store's URL.
+    region: The region that requests are signed for.
+    access_key_id: Without it, the AWS credentials are used.
+    secret_access_key: The secret of that key.
+    path_style: Puts the bucket in the path, and not in the host. Default: `true` with an
+        endpoint.
+    """
+    def __init__(
+        self,
+        *,
+        type: Literal["s3", "r2"] | EnvRef | None = None,
+        endpoint: str | PathLike[str] | EnvRef | None = None,
+        region: str | PathLike[str] | EnvRef | None = None,
+        access_key_id: str | PathLike[str] | EnvRef | None = None,
+        secret_access_key: EnvRef | None = None,
+        path_style: bool | EnvRef | None = None,
+    ) -> None: ...
+
+class DataSourceSqs(DataSource):
+    """The bodies of an SQS queue's messages. Each is deleted once it is in the WAL.
+
+    queue_url: The queue's whole URL.
+    region: Such as `us-east-1`. By default that of `AWS_REGION` or the profile.
+    endpoint_url: Another endpoint, such as `http://localhost:4566`. By default
+        `AWS_ENDPOINT_URL`, or else AWS.
+    mode: `batch`, the default, ends once the queue has been empty for 20 seconds. `stream`
+        keeps polling.
+    batch_size_bytes: Commit and delete at this many bytes of messages, if not before.
+        Default: 1,024,000.
+    batch_size_seconds: It has no effect.
+    format: How to read every input. By default each one's content decides, with its name as
+        a hint.
+    encoding: The text's encoding, such as `shift_jis`. By default UTF-8, UTF-16 or else
+        Windows-1252.
+    repair: `false` makes a broken record a dead letter, without trying to repair it.
+        Default: `true`.
+    delimiter: What separates the cells of delimited text. Guessed per file by default.
+    infer_types: `false` keeps every delimited cell and XML value as text. Default: `true`.
+    quote: What stands around a delimited cell. Guessed per file by default.
+    skip_rows: How many lines stand above the table. Title rows are guessed per file by
+        default.
+    header: Whether the table's first row names its columns. Guessed per file by default.
+    decimal_separator: What stands before the decimals in delimited cells. Guessed per
+        column by default.
+    date_format: The order of day and month in delimited cells, such as `dmy` or `%m/%d/%Y`.
+        Guessed per column by default.
+    record_path: The XML elements that are the records, such as `orders/order`. By default
+        the root's repeated children.
+    """
+    def __init__(
+        self,
+        *,
+        queue_url: str | PathLike[str] | EnvRef,
+        region: str | PathLike[str] | EnvRef | None = None,
+        endpoint_url: str | PathLike[str] | EnvRef | None = None,
+        mode: Literal["batch", "stream"] | EnvRef | None = None,
+        batch_size_bytes: int | EnvRef | None = None,
+        batch_size_seconds: int | EnvRef | None = None,
+        format: Literal["json", "jsonl", "csv", "tsv", "xml", "avro", "parquet", "arrow"]
+        | EnvRef
+        | None = None,
+        encoding: str | PathLike[str] | EnvRef | None = None,
+        repair: bool | EnvRef | None = None,
+        delimiter: Literal[",", ";", "|", "tab"] | EnvRef | None = None,
+        infer_types: bool | EnvRef | None = None,
+        quote: Literal['"', "'", "none"] | EnvRef | None = None,
+        skip_rows: int | EnvRef | None = None,
+        header: bool | EnvRef | None = None,
+        decimal_separator: Literal[".", ","] | EnvRef | None = None,
+        date_format: str | PathLike[str] | EnvRef | None = None,
+        record_path: str | PathLike[str] | EnvRef | None = None,
+    ) -> None: ...
+
+class DataSourceSns(DataSource):
+    """The messages of an SNS topic, through an SQS queue that is subscribed to it.
+
+    topic_arn: The topic, whose name gives the namespace.
+    sqs_queue_url: The queue's whole URL.
+    region: Such as `us-east-1`. By default that of `AWS_REGION` or the profile.
+    endpoint_url: Another endpoint, such as `http://localhost:4566`. By default
+        `AWS_ENDPOINT_URL`, or else AWS.
+    mode: `batch`, the default, ends once the queue has been empty for 20 seconds. `stream`
+        keeps polling.
+    batch_size_bytes: Commit and delete at this many bytes of messages, if not before.
+        Default: 1,024,000.
+    batch_size_seconds: It has no effect.
+    format: How to read every input. By default each one's content decides, with its name as
+        a hint.
+    encoding: The text's encoding, such as `shift_jis`. By default UTF-8, UTF-16 or else
+        Windows-1252.
+    repair: `false` makes a broken record a dead letter, without trying to repair it.
+        Default: `true`.
+    delimiter: What separates the cells of delimited text. Guessed per file by default.
+    infer_types: `false` keeps every delimited cell and XML value as text. Default: `true`.
+    quote: What stands around a delimited cell. Guessed per file by default.
+    skip_rows: How many lines stand above the table. Title rows are guessed per file by
+        default.
+    header: Whether the table's first row names its columns. Guessed per file by default.
+    decimal_separator: What stands before the decimals in delimited cells. Guessed per
+        column by default.
+    date_format: The order of day and month in delimited cells, such as `dmy` or `%m/%d/%Y`.
+        Guessed per column by default.
+    record_path: The XML elements that are the records, such as `orders/order`. By default
+        the root's repeated children.
+    """
+    def __init__(
+        self,
+        *,
+        topic_arn: str | PathLike[str] | EnvRef,
+        sqs_queue_url: str | PathLike[str] | EnvRef,
+        region: str | PathLike[str] | EnvRef | None = None,
+        endpoint_url: str | PathLike[str] | EnvRef | None = None,
+        mode: Literal["batch", "stream"] | EnvRef | None = None,
+        batch_size_bytes: int | EnvRef | None = None,
+        batch_size_seconds: int | EnvRef | None = None,
+        format: Literal["json", "jsonl", "csv", "tsv", "xml", "avro", "parquet", "arrow"]
+        | EnvRef
+        | None = None,
+        encoding: str | PathLike[str] | EnvRef | None = None,
+        repair: bool | EnvRef | None = None,
+        delimiter: Literal[",", ";", "|", "tab"] | EnvRef | None = None,
+        infer_types: bool | EnvRef | None = None,
+        quote: Literal['"', "'", "none"] | EnvRef | None = None,
+        skip_rows: int | EnvRef | None = None,
+        header: bool | EnvRef | None = None,
+        decimal_separator: Literal[".", ","] | EnvRef | None = None,
+        date_format: str | PathLike[str] | EnvRef | None = None,
+        record_path: str | PathLike[str] | EnvRef | None = None,
+    ) -> None: ...
+
+class DataSourceEventbridge(DataSource):
+    """The `detail` of EventBridge events, through an SQS queue that a rule targets.
+
+    event_bus_name: The bus, whose name gives the namespace.
+    sqs_queue_url: The queue's whole URL.
+    region: Such as `us-east-1`. By default that of `AWS_REGION` or the profile.
+    endpoint_url: Another endpoint, such as `http://localhost:4566`. By default
+        `AWS_ENDPOINT_URL`, or else AWS.
+    mode: `batch`, the default, ends once the queue has been empty for 20 seconds. `stream`
+        keeps polling.
+    batch_size_bytes: Commit and delete at this many bytes of messages, if not before.
+        Default: 1,024,000.
+    batch_size_seconds: It has no effect.
+    format: How to read every input. By default each one's content decides, with its name as
+        a hint.
+    encoding: The text's encoding, such as `shift_jis`. By default UTF-8, UTF-16 or else
+        Windows-1252.
+    repair: `false` makes a broken record a dead letter, without trying to repair it.
+        Default: `true`.
+    delimiter: What separates the cells of delimited text. Guessed per file by default.
+    infer_types: `false` keeps every delimited cell and XML value as text. Default: `true`.
+    quote: What stands around a delimited cell. Guessed per file by default.
+    skip_rows: How many lines stand above the table. Title rows are guessed per file by
+        default.
+    header: Whether the table's first row names its columns. Guessed per file by default.
+    decimal_separator: What stands before the decimals in delimited cells. Guessed per
+        column by default.
+    date_format: The order of day and month in delimited cells, such as `dmy` or `%m/%d/%Y`.
+        Guessed per column by default.
+    record_path: The XML elements that are the records, such as `orders/order`. By default
+        the root's repeated children.
+    """
+    def __init__(
+        self,
+        *,
+        event_bus_name: str | PathLike[str] | EnvRef,
+        sqs_queue_url: str | PathLike[str] | EnvRef,
+        region: str | PathLike[str] | EnvRef | None = None,
+        endpoint_url: str | PathLike[str] | EnvRef | None = None,
+        mode: Literal["batch", "stream"] | EnvRef | None = None,
+        batch_size_bytes: int | EnvRef | None = None,
+        batch_size_seconds: int | EnvRef | None = None,
+        format: Literal["json", "jsonl", "csv", "tsv", "xml", "avro", "parquet", "arrow"]
+        | EnvRef
+        | None = None,
+        encoding: str | PathLike[str] | EnvRef | None = None,
+        repair: bool | EnvRef | None = None,
+        delimiter: Literal[",", ";", "|", "tab"] | EnvRef | None = None,
+        infer_types: bool | EnvRef | None = None,
+        quote: Literal['"', "'", "none"] | EnvRef | None = None,
+        skip_rows: int | EnvRef | None = None,
+        header: bool | EnvRef | None = None,
+        decimal_separator: Literal[".", ","] | EnvRef | None = None,
+        date_format: str | PathLike[str] | EnvRef | None = None,
+        record_path: str | PathLike[str] | EnvRef | None = None,
+    ) -> None: ...
+
+class DataSinkFile(DataSink):
+    """Files on this machine, in a folder per namespace.
+
+    output_dir: The folder to write to. It is created if need be.
+    format: Default: `parquet`, compressed with zstd.
+    raw: In CSV, `true` writes text as it is, even where a spreadsheet would run it as a
+        formula. Default: `false`.
+    """
+    def __init__(
+        self,
+        *,
+        output_dir: str | PathLike[str] | EnvRef,
+        format: Literal["parquet", "jsonl", "csv", "avro", "arrow"] | EnvRef | None = None,
+        raw: bool | EnvRef | None = None,
+    ) -> None: ...
+
+class DataSinkPostgres(DataSink):
+    """A PostgreSQL database, version 14 or later, with a table per namespace.
+
+    host: The server's name or address, or the folder of its socket.
+    port: Default: 5432.
+    user: The role to log in as.
+    password: The role's password, if the server asks for one.
+    database: It must exist.
+    schema: It is created if need be. Default: `public`.
+    sslmode: As in libpq. Only `verify-full` proves which server answers. Default: `prefer`.
+    sslrootcert: A PEM file with the authorities to trust. By default, those of this
+        machine.
+    """
+    def __init__(
+        self,
+        *,
+        host: str | PathLike[str] | EnvRef,
+        port: int | EnvRef | None = None,
+        user: str | PathLike[str] | EnvRef,
+        password: EnvRef | None = None,
+        database: str | PathLike[str] | EnvRef,
+        schema: str | PathLike[str] | EnvRef | None = None,
+        sslmode: Literal["disable", "prefer", "require", "verify-ca", "verify-full"]
+        | EnvRef
+        | None = None,
+        sslrootcert: str | PathLike[str] | EnvRef | None = None,
+    ) -> None: ...
+
+class DataSinkDuckdb(DataSink):
+    """A DuckDB file, with a table per namespace. It needs the DuckDB library.
+
+    path: The `.duckdb` file. It is created if need be.
+    schema: It is created if need be. Default: `main`.
+    """
+    def __init__(
+        self,
+        *,
+        path: str | PathLike[str] | EnvRef,
+        schema: str | PathLike[str] | EnvRef | None = None,
+    ) -> None: ...
+
+class DataSinkSnowflake(DataSink):
+    """A Snowflake database, with a table per namespace. It needs Apache's ADBC driver.
+
+    account: Such as `myorg-myaccount`.
+    user: The login name.
+    private_key_path: The PEM file of the user's RSA key. Give this or `password`.
+    private_key_passphrase: Opens that key, if it is encrypted.
+    password: The user's password, or a programmatic access token.
+    warehouse: By default, the user's.
+    database: It must exist.
+    schema: It is created if need be. Default: `PUBLIC`.
+    role: By default, the user's.
+    stage: An internal stage for uploads, such as `@SKIPPR_STAGE`. It is created if need be.
+        By default, a temporary one.
+    endpoint_url: Replaces the account's own address, as for PrivateLink or an emulator.
+    """
+    def __init__(
+        self,
+        *,
+        account: str | PathLike[str] | EnvRef,
+        user: str | PathLike[str] | EnvRef,
+        private_key_path: str | PathLike[str] | EnvRef | None = None,
+        private_key_passphrase: EnvRef | None = None,
+        password: EnvRef | None = None,
+        warehouse: str | PathLike[str] | EnvRef | None = None,
+        database: str | PathLike[str] | EnvRef,
+        schema: str | PathLike[str] | EnvRef | None = None,
+        role: str | PathLike[str] | EnvRef | None = None,
+        stage: str | PathLike[str] | EnvRef | None = None,
+        endpoint_url: str | PathLike[str] | EnvRef | None = None,
+    ) -> None: ...
+
+class DataSinkS3(DataSink):
+    """Files in a bucket, in a folder per namespace.
+
+    s3_bucket: The bucket's name. It must exist.
+    s3_prefix: The folder to write to.
+    format: Default: `parquet`, compressed with zstd.
+    raw: In CSV, `true` writes text as it is, even where a spreadsheet would run it as a
+        formula. Default: `false`.
+    region: Such as `us-east-1`. By default that of `AWS_REGION` or the profile.
+    endpoint_url: Another endpoint, such as `http://localhost:4566`. By default
+        `AWS_ENDPOINT_URL`, or else AWS.
+    object_store: An S3-compatible store, with keys of its own.
+    """
+    def __init__(
+        self,
+        *,
+        s3_bucket: str | PathLike[str] | EnvRef,
+        s3_prefix: str | PathLike[str] | EnvRef | None = None,
+        format: Literal["parquet", "jsonl", "csv", "avro", "arrow"] | EnvRef | None = None,
+        raw: bool | EnvRef | None = None,
+        region: str | PathLike[str] | EnvRef | None = None,
+        endpoint_url: str | PathLike[str] | EnvRef | None = None,
+        object_store: ObjectStore | Mapping[str, object] | None = None,
+    ) -> None: ...
+
+class DataSinkAthena(DataSink):
+    """Parquet in a bucket, with a Glue table per namespace for Athena to read.
+
+    s3_bucket: The bucket for the rows. It must exist.
+    format: Athena reads `parquet` alone here, which is the default.
+    s3_prefix: The folder for the rows.
+    glue_database_name: The database for the tables. It is created if need be. The sink or
+        its schema sink must name it.
+    catalog: Athena's name for a Glue catalog, or the id of the account that has it.
+        Default: `AwsDataCatalog`.
+    athena_workgroup_name: A workgroup for `doctor` to check.
+    athena_results_s3_bucket: A bucket of query results for `doctor` to check.
+    region: Such as `us-east-1`. By default that of `AWS_REGION` or the profile.
+    endpoint_url: Another endpoint, such as `http://localhost:4566`. By default
+        `AWS_ENDPOINT_URL`, or else AWS.
+    """
+    def __init__(
+        self,
+        *,
+        s3_bucket: str | PathLike[str] | EnvRef,
+        format: Literal["parquet"] | EnvRef | None = None,
+        s3_prefix: str | PathLike[str] | EnvRef | None = None,
+        glue_database_name: str | PathLike[str] | EnvRef | None = None,
+        catalog: str | PathLike[str] | EnvRef | None = None,
+        athena_workgroup_name: str | PathLike[str] | EnvRef | None = None,
+        athena_results_s3_bucket: str | PathLike[str] | EnvRef | None = None,
+        region: str | PathLike[str] | EnvRef | None = None,
+        endpoint_url: str | PathLike[str] | EnvRef | None = None,
+    ) -> None: ...
+
+class SchemaSinkGlue(SchemaSink):
+    """The Glue catalog of an Athena sink. What it leaves out is as in that sink.
+
+    s3_bucket: The bucket of the rows, which must be the sink's.
+    s3_prefix: The folder for the rows.
+    glue_database_name: The database for the tables. It is created if need be. The sink or
+        its schema sink must name it.
+    catalog: Athena's name for a Glue catalog, or the id of the account that has it.
+        Default: `AwsDataCatalog`.
+    athena_workgroup_name: A workgroup for `doctor` to check.
+    athena_results_s3_bucket: A bucket of query results for `doctor` to check.
+    region: Such as `us-east-1`. By default that of `AWS_REGION` or the profile.
+    endpoint_url: Another endpoint, such as `http://localhost:4566`. By default
+        `AWS_ENDPOINT_URL`, or else AWS.
+    """
+    def __init__(
+        self,
+        *,
+        s3_bucket: str | PathLike[str] | EnvRef | None = None,
+        s3_prefix: str | PathLike[str] | EnvRef | None = None,
+        glue_database_name: str | PathLike[str] | EnvRef | None = None,
+        catalog: str | PathLike[str] | EnvRef | None = None,
+        athena_workgroup_name: str | PathLike[str] | EnvRef | None = None,
+        athena_results_s3_bucket: str | PathLike[str] | EnvRef | None = None,
+        region: str | PathLike[str] | EnvRef | None = None,
+        endpoint_url: str | PathLike[str] | EnvRef | None = None,
+    ) -> None: ...

@@ -1,0 +1,127 @@
+"""`Session`: runs one pipeline, and reads what has landed."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+from skippr import _writing
+from skippr._errors import ArgumentError
+from skippr._progress import Progress, is_watched
+from skippr._references import PipelineRef
+from skippr._run import Event, Run
+
+if TYPE_CHECKING:
+    import pyarrow as pa  # type: ignore[import-untyped, import-not-found, unused-ignore]
+
+
+class Session:
+    """A pipeline of a config, saved or not. Every call sees the config as it is then.
+
+    `wal_storage` and `data_dir` stand in for `WAL_STORAGE` and `DATA_DIR`. `progress` shows by
+    default in a terminal or a notebook. `on_event` gets each event of `--output json` as a dict.
+    """
+
+    def __init__(
+        self,
+        pipeline: PipelineRef,
+        *,
+        wal_storage: Literal["disk", "s3"] | None = None,
+        data_dir: str | os.PathLike[str] | None = None,
+        progress: bool | None = None,
+        on_event: Callable[[Event], object] | None = None,
+    ) -> None:
+        if not isinstance(pipeline, PipelineRef):
+            fix = 'pass Config.discover().get_pipeline("NAME")'
+            raise ArgumentError(f"Session cannot take a {type(pipeline).__name__}", fix=fix)
+        self.pipeline, self._progress, self._on_event = pipeline, progress, on_event
+        self._flags = [f"--wal-storage={wal_storage}"] if wal_storage else []
+        self._data_dir = None if data_dir is None else str(Path(data_dir).absolute())
+
+    def doctor(self, *, offline: bool = False) -> Event:
+        """Reaches the source and the sinks, changing nothing. Returns `ok` and the `checks`."""
+        return self._outcome(self._start("doctor", offline=offline))
+
+    def discover(self) -> Event:
+        """Infers and saves the schema, without loading a row. Returns the closing event."""
+        return self._outcome(self._start("discover"))
+
+    def sync(
+        self,
+        once: bool = False,
+        *,
+        fail_on: Sequence[Literal["dead-letters", "siblings"]] = (),
+        accept_new_sink: bool = False,
+        append_anyway: bool = False,
+    ) -> Event:
+        """Loads what is new, `once` or until Ctrl-C. Returns the closing event."""
+        choices = {"accept_new_sink": accept_new_sink, "append_anyway": append_anyway}
+        return self._outcome(self._start("sync", once=once, fail_on=fail_on, **choices))
+
+    def write(self, data: object, namespace: str | None = None) -> Event:
+        """Lands dicts, or pandas, Polars or Arrow data, and returns the closing event.
+
+        All of it is durable on return, and none of it has landed on an error. If the sink is down,
+        `undelivered_rows` says how many rows wait in the WAL for the next write or sync.
+        """
+        items = _writing.items_of(data)
+        run = self._start("write", namespace=namespace, is_uniform=_writing.is_frame(data))
+        event = run.finish(lambda run: _writing.feed(run, items))
+        # An error would invite a second try, which would land the rows twice.
+        if not (event.get("total_rows") or event.get("dead_letters")):
+            run.raise_failure()
+        return event
+
+    def df(self, namespace: str | None = None) -> "pa.Table":
+        """Everything that has landed, each row once."""
+        return self.reader(namespace).read_all()
+
+    def reader(self, namespace: str | None = None) -> "pa.RecordBatchReader":
+        """The rows of `df`, a batch at a time."""
+        return _reader(self._start("rows", namespace=namespace, dead_letters=False))
+
+    def deadletters(self, namespace: str | None = None) -> "pa.Table":
+        """The records that could not land, with the reasons."""
+        return _reader(self._start("rows", namespace=namespace, dead_letters=True)).read_all()
+
+    def query(self, sql: str) -> "pa.Table":
+        """DuckDB's SQL. Tables are `<pipeline>.<namespace>`, or `<pipeline>` where it has one."""
+        return _reader(self._start("query", sql=sql)).read_all()
+
+    def __repr__(self) -> str:
+        return f"<Session {self.pipeline.name} of {self.pipeline.config.path}>"
+
+    def _start(self, name: str, **arguments: object) -> Run:
+        config = self.pipeline.config
+        request: dict[str, object] = {
+            "text": config.to_yaml(),
+            "path": str(config.path),
+            "pipeline": self.pipeline.name,
+        }
+        request |= {
+            "flags": self._flags,
+            "data_dir": self._data_dir,
+            "verb": {"name": name, **arguments},
+        }
+        return Run(
+            request,
+            Progress(is_watched() if self._progress is None else self._progress),
+            self._on_event,
+        )
+
+    @staticmethod
+    def _outcome(run: Run) -> Event:
+        event = run.finish()
+        run.raise_failure()
+        return event
+
+
+def _reader(run: Run) -> "pa.RecordBatchReader":
+    import pyarrow as pa
+
+    def arrow() -> Iterator[object]:
+        yield from (value for kind, value in run.messages() if kind in ("schema", "batch"))
+        run.raise_failure()
+
+    schema_then_batches = arrow()
+    return pa.RecordBatchReader.from_batches(next(schema_then_batches), schema_then_batches)

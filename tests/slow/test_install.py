@@ -1,0 +1,54 @@
+"""Each way of installing gives working commands, outside the checkout."""
+
+import os
+import re
+import subprocess
+import sys
+
+import pytest
+from conftest import ROOT
+
+pytestmark = pytest.mark.xdist_group("install")
+# So that the dependencies are compiled once.
+BUILD = {"CARGO_TARGET_DIR": str(ROOT / "target"), **os.environ}
+
+
+def blocks(page, language):
+    text = (ROOT / "docs" / page).read_text().split("## Under an orchestrator")[0]
+    return "".join(re.findall(f"```{language}\n(.*?)```", text, re.DOTALL))
+
+
+def run_in(folder, programs, *command):
+    folder.mkdir()
+    env = {"PATH": f"{programs}:/usr/bin:/bin"}
+    return subprocess.check_output(command, cwd=folder, env=env, text=True)
+
+
+@pytest.mark.parametrize("origin", ["wheel", "git"])
+def test_pip_gives_the_module_and_the_commands(tmp_path, origin):
+    programs, package = tmp_path / "venv/bin", f"git+file://{ROOT}"
+    subprocess.run([sys.executable, "-m", "venv", programs.parent], check=True)
+    if origin == "wheel":
+        subprocess.run(
+            [programs / "pip", "wheel", "-q", "--no-deps", "-w", tmp_path, ROOT],
+            env=BUILD,
+            check=True,
+        )
+        (package,) = tmp_path.glob("skippr_rs-*-cp310-abi3-*.whl")
+    subprocess.run([programs / "pip", "install", "-q", package], env=BUILD, check=True)
+    assert "'rides': 3" in run_in(
+        tmp_path / "a", programs, programs / "python", "-c", blocks("python.md", "python")
+    )
+    script = (
+        blocks("tutorial.md", "sh") + "skipprd query -s 'SELECT 6 * 7' && skipprd completions bash"
+    )
+    output = run_in(tmp_path / "b", programs, "/bin/bash", "-ec", script)
+    assert "rides: 4 rows" in output and "42" in output
+
+
+def test_cargo_gives_the_commands(tmp_path):
+    install = ["cargo", "install", "-q", "--locked", "--path", "crates/cli", "--root", tmp_path]
+    subprocess.run(install, cwd=ROOT, env=BUILD, check=True)
+    assert "rides: 4 rows" in run_in(
+        tmp_path / "a", tmp_path / "bin", "/bin/bash", "-ec", blocks("tutorial.md", "sh")
+    )
