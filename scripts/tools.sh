@@ -10,6 +10,7 @@ need() {
 
 need cargo "install Rust with rustup"
 need cc "install a C compiler, such as Debian's build-essential"
+pkg-config --exists openssl || { echo "error: OpenSSL's headers are missing; install Debian's libssl-dev and pkg-config" >&2; exit 1; }
 
 use_python_tools() {
     need python3 "install Python 3.11 or later"
@@ -49,4 +50,11 @@ use_minio() {
     [[ -x ${MINIO:-} ]] && return
     from_conda_forge minio bin/minio minio-server=2025.01.20.14.49.07
     export MINIO=$target/minio/bin/minio
+}
+
+# Sets LIBLTDL to a library that Microsoft's driver needs.
+use_libltdl() {
+    [[ -e ${LIBLTDL:-} ]] && return
+    from_conda_forge libtool lib/libltdl.so.7 libtool
+    export LIBLTDL=$target/libtool/lib/libltdl.so.7
 }

@@ -22,7 +22,9 @@ from aws import Bucket, Lake, Minio, Ministack, Queue
 from duck_file import DuckFile
 from postgres import Database, Server
 from servers import Proxy
+from skiff import Repository
 from snowflake_account import Account, Emulator
+from sqlserver import SqlServer
 
 ROOT = Path(__file__).parent.parent
 BINARY = Path(os.environ.get("SKIPPRD", ROOT / "target/debug/skipprd")).resolve()
@@ -256,3 +258,15 @@ def lake(bucket, ministack, proxy_to):
 @pytest.fixture
 def queue(ministack, project, proxy_to):
     return Queue(ministack, project, proxy_to(ministack.port))
+
+
+@pytest.fixture
+def repository(project):
+    return Repository(project, BINARY.with_name("skiff"))
+
+
+@pytest.fixture
+def sqlserver(postgres):
+    """It borrows the certificates of the Postgres server."""
+    with contextlib.closing(SqlServer(postgres.folder)) as server:
+        yield server

@@ -106,7 +106,7 @@ def test_python_values_keep_their_meaning(session):
     }
     session.write([same | others, {"f": float("inf"), "d": Decimal("1.125")}])
     first, second = without_nulls(session.df().to_pylist())
-    assert first == same | {"point": {"x": 1}, "took": "PT-1.5S", "n": 3, "7": [1, 2]}
+    assert first == same | {"point": {"x": 1}, "took": "-PT1.5S", "n": 3, "7": [1, 2]}
     assert second == {"f": float("inf"), "d": Decimal("1.125")}
     assert session.write([{"s": "\ud800"}, 5])["dead_letters"] == 2
 
@@ -255,3 +255,33 @@ def test_manual_runs_as_written_and_passes_mypy(project):
     }
     said = subprocess.run(strict, **options).stdout
     assert "Found 1 error" in said and 'did you mean "s3_bucket"' in said, said
+
+
+def test_columns_of_objects_are_not_made_to_fit(session):
+    days = pd.Series([date(2026, 1, 1), datetime(2026, 1, 1, 5, 6)], dtype=object)
+    frame = pd.DataFrame({"id": [1, 2], "d": days, "v": [1.5, True]}).set_index("id", drop=False)
+    session.write(frame, "mixed")
+    assert without_nulls(session.df("mixed").to_pylist())[1] == {
+        "id": 2,
+        "d": "2026-01-01T05:06:00",
+        "v_boolean": True,
+    }
+    session.write(pd.DataFrame({"p": pd.period_range("2026-01", periods=1, freq="M")}), "period")
+    session.write(pl.DataFrame({"p": pl.Series([UUID(int=1)], dtype=pl.Object)}), "object")
+    session.write(np.array([(1,)], dtype=[("p", "M8[ns]")]), "numpy")
+    found = [session.df(name)["p"][0].as_py() for name in ("period", "object", "numpy")]
+    assert found == ["2026-01", UUID(int=1), pd.Timestamp(1)]
+
+
+def test_duckdb_file_that_this_process_has_open_is_left_alone(duck_file, session):
+    session.write({"id": 1})
+    with duck_file.connect() as own:
+        assert session.write({"id": 2})["undelivered_rows"] == 1
+        own.execute("CREATE TABLE mine (a int)")
+    session.write({"id": 3})
+    assert [row["id"] for row in duck_file.rows()] == [1, 2, 3]
+
+
+def test_write_that_has_landed_raises_no_error_of_a_listener(session):
+    listener = skippr.Session(session.pipeline, on_event=lambda event: 1 / ("ok" not in event))
+    assert listener.write({"id": 1})["total_rows"] == 1

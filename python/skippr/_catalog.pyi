@@ -19,6 +19,8 @@ __all__ = [
     "DataSourceSqs",
     "DataSourceSns",
     "DataSourceEventbridge",
+    "DataSourcePostgres",
+    "DataSourceMssql",
     "DataSinkFile",
     "DataSinkPostgres",
     "DataSinkDuckdb",
@@ -497,6 +499,92 @@ class DataSourceEventbridge(DataSource):
         decimal_separator: Literal[".", ","] | EnvRef | None = None,
         date_format: str | PathLike[str] | EnvRef | None = None,
         record_path: str | PathLike[str] | EnvRef | None = None,
+    ) -> None: ...
+
+class DataSourcePostgres(DataSource):
+    """Tables and queries of a PostgreSQL database, each as a namespace.
+
+    host: The server's name or address.
+    port: Default: the server's usual one.
+    user: The login. It needs only SELECT.
+    password: The login's password.
+    database: The database to read.
+    connection_string: All of the above in the server's own notation. A key that is set
+        beside it wins.
+    sslmode: As in libpq. Only `verify-full` proves which server answers. Default: `prefer`.
+    sslrootcert: A PEM file with the authorities to trust. By default, those of this
+        machine.
+    tables: Tables or views to read whole, such as `sales.orders`.
+    queries: A SELECT for each namespace.
+    cursor: A column that grows with each new or changed row, so that a sync reads only
+        those.
+    cursors: A cursor for single namespaces, in place of `cursor`. Empty text means none.
+    lookback: How far below the cursor's top to look for late commits: a time such as `5m`,
+        or a count. Default: 0.
+    snapshot: `true` reads all tables and queries of a sync as of one moment. Default:
+        `false`.
+    """
+    def __init__(
+        self,
+        *,
+        host: str | PathLike[str] | EnvRef | None = None,
+        port: int | EnvRef | None = None,
+        user: str | PathLike[str] | EnvRef | None = None,
+        password: EnvRef | None = None,
+        database: str | PathLike[str] | EnvRef | None = None,
+        connection_string: EnvRef | None = None,
+        sslmode: Literal["disable", "prefer", "require", "verify-ca", "verify-full"]
+        | EnvRef
+        | None = None,
+        sslrootcert: str | PathLike[str] | EnvRef | None = None,
+        tables: Sequence[str] | EnvRef | None = None,
+        queries: Mapping[str, str | PathLike[str] | EnvRef] | None = None,
+        cursor: str | PathLike[str] | EnvRef | None = None,
+        cursors: Mapping[str, str | PathLike[str] | EnvRef] | None = None,
+        lookback: str | PathLike[str] | float | bool | EnvRef | None = None,
+        snapshot: bool | EnvRef | None = None,
+    ) -> None: ...
+
+class DataSourceMssql(DataSource):
+    """Tables and queries of a SQL Server database, each as a namespace.
+
+    host: The server's name or address.
+    port: Default: the server's usual one.
+    user: The login. It needs only SELECT.
+    password: The login's password.
+    database: The database to read.
+    connection_string: All of the above in the server's own notation. A key that is set
+        beside it wins.
+    trust_cert: `true` takes any certificate, which suits only a development server.
+        Default: `false`.
+    ca_cert: A PEM file with the authorities to trust. By default, those of this machine.
+    tables: Tables or views to read whole, such as `sales.orders`.
+    queries: A SELECT for each namespace.
+    cursor: A column that grows with each new or changed row, so that a sync reads only
+        those.
+    cursors: A cursor for single namespaces, in place of `cursor`. Empty text means none.
+    lookback: How far below the cursor's top to look for late commits: a time such as `5m`,
+        or a count. Default: 0.
+    snapshot: `true` reads all tables and queries of a sync as of one moment. Default:
+        `false`.
+    """
+    def __init__(
+        self,
+        *,
+        host: str | PathLike[str] | EnvRef | None = None,
+        port: int | EnvRef | None = None,
+        user: str | PathLike[str] | EnvRef | None = None,
+        password: EnvRef | None = None,
+        database: str | PathLike[str] | EnvRef | None = None,
+        connection_string: EnvRef | None = None,
+        trust_cert: bool | EnvRef | None = None,
+        ca_cert: str | PathLike[str] | EnvRef | None = None,
+        tables: Sequence[str] | EnvRef | None = None,
+        queries: Mapping[str, str | PathLike[str] | EnvRef] | None = None,
+        cursor: str | PathLike[str] | EnvRef | None = None,
+        cursors: Mapping[str, str | PathLike[str] | EnvRef] | None = None,
+        lookback: str | PathLike[str] | float | bool | EnvRef | None = None,
+        snapshot: bool | EnvRef | None = None,
     ) -> None: ...
 
 class DataSinkFile(DataSink):

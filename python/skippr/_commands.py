@@ -17,3 +17,7 @@ def _run(command: Callable[[list[str]], int]) -> int:
 
 def skipprd() -> int:
     return _run(_native.skipprd)
+
+
+def skiff() -> int:
+    return _run(_native.skiff)

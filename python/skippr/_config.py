@@ -123,7 +123,7 @@ class Config:
                     "data_sinks",
                     name,
                     "schema_sink",
-                    value=str(self.get_schema_sink(schema_sink.name)),
+                    value=str(self._own(schema_sink)),
                 )
             ]
         return self._register(DataSinkRef(name, self), sink, DataSink, *wiring)
@@ -138,9 +138,10 @@ class Config:
 
     def pipeline(self, name: str, pipeline: Pipeline) -> PipelineRef:
         """Adds or changes a pipeline."""
+        _require(name, "name", str)
         _require(pipeline, "pipeline", Pipeline)
         for reference in pipeline._references():
-            self._get(type(reference), reference.name)
+            self._own(reference)
         self._edit(
             *(_set("pipelines", name, key, value=own) for key, own in pipeline._values.items())
         )
@@ -162,16 +163,20 @@ class Config:
         return self._get(PipelineRef, name)
 
     def to_yaml(self) -> str:
-        """The file as it is now, with the changes that are not saved yet."""
+        """What a `Session` runs: any file that was loaded or saved, with later changes."""
         return _native.merged(self._path, self._is_read, _in_order(self._edits))
 
     def save(self, path: str | os.PathLike[str] | None = None) -> Path:
-        """Merges the changes into the file in one step, and returns its path."""
+        """Merges the changes into the file in one step, and returns its path.
+
+        If the config has a file already, another path gets a copy.
+        """
         target = self._path if path is None else Path(path).expanduser().absolute()
-        is_copy = self._is_read and target != self._path
+        is_copy = self._is_read and self._path.exists() and target != self._path
         whole = [{"include": _native.merged(self._path, True, "[]")}] if is_copy else []
         _native.save(target, _in_order([*whole, *self._edits]))
-        self._path, self._is_read, self._edits = target, True, []
+        if not is_copy:
+            self._path, self._is_read, self._edits = target, True, []
         return target
 
     def __repr__(self) -> str:
@@ -187,6 +192,7 @@ class Config:
         return self
 
     def _register(self, reference: Ref, options: Options, kind: type, *more: Edit) -> Ref:
+        _require(reference.name, "name", str)
         _require(options, reference.role, kind)
         entry = {
             "role": reference.role,
@@ -196,6 +202,15 @@ class Config:
         }
         self._edit({"entry": entry}, *more)
         return reference
+
+    def _own(self, reference: Ref) -> Ref:
+        other = reference.config
+        if other is not self and not (
+            self._is_read and other._is_read and other._path == self._path
+        ):
+            fix = f"add it to this one, or use get_{reference.role}()"
+            raise ConfigError(f"{reference} belongs to another Config", fix=fix)
+        return self._get(type(reference), reference.name)
 
     def _get(self, kind: type[Ref], name: str) -> Ref:
         names = _native.names_in(self.to_yaml(), self._path, f"{kind.role}s")

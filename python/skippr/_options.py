@@ -104,6 +104,8 @@ def _plain(value: object, schema: Schema, owner: str, key: str) -> object:
             }
         case list() | tuple():
             return [_plain(item, {}, owner, key) for item in value]
+        case int() | float() if not -(2**63) <= value < 2**63:
+            return str(value)
         case str() | int() | float():
             return value
     raise ArgumentError(

@@ -17,7 +17,7 @@ class EnvRef:
     name: str
 
     def __post_init__(self) -> None:
-        if not re.fullmatch(r"\w+", self.name, re.ASCII):
+        if not (isinstance(self.name, str) and re.fullmatch(r"\w+", self.name, re.ASCII)):
             fix = 'give the name of the variable and not its value, as in EnvRef("DB_PASSWORD")'
             raise ConfigError("that is no name of an environment variable", fix=fix)
 

@@ -9,7 +9,7 @@ from skippr import _writing
 from skippr._errors import ArgumentError
 from skippr._progress import Progress, is_watched
 from skippr._references import PipelineRef
-from skippr._run import Event, Run
+from skippr._run import Event, Run, logger
 
 if TYPE_CHECKING:
     import pyarrow as pa  # type: ignore[import-untyped, import-not-found, unused-ignore]
@@ -56,7 +56,14 @@ class Session:
     ) -> Event:
         """Loads what is new, `once` or until Ctrl-C. Returns the closing event."""
         choices = {"accept_new_sink": accept_new_sink, "append_anyway": append_anyway}
-        return self._outcome(self._start("sync", once=once, fail_on=fail_on, **choices))
+        return self._outcome(
+            self._start(
+                "sync",
+                once=once,
+                fail_on=[fail_on] if isinstance(fail_on, str) else [*fail_on],
+                **choices,
+            )
+        )
 
     def write(self, data: object, namespace: str | None = None) -> Event:
         """Lands dicts, or pandas, Polars or Arrow data, and returns the closing event.
@@ -64,13 +71,19 @@ class Session:
         All of it is durable on return, and none of it has landed on an error. If the sink is down,
         `undelivered_rows` says how many rows wait in the WAL for the next write or sync.
         """
-        items = _writing.items_of(data)
-        run = self._start("write", namespace=namespace, is_uniform=_writing.is_frame(data))
-        event = run.finish(lambda run: _writing.feed(run, items))
-        # An error would invite a second try, which would land the rows twice.
-        if not (event.get("total_rows") or event.get("dead_letters")):
+        items, is_uniform = _writing.prepare(data)
+        run = self._start("write", namespace=namespace, is_uniform=is_uniform)
+        try:
+            run.finish(lambda run: _writing.feed(run, items))
             run.raise_failure()
-        return event
+        except BaseException as error:
+            if not (run.last_event.get("total_rows") or run.last_event.get("dead_letters")):
+                raise
+            # An error would invite a second try, which would land the rows twice.
+            logger.warning("the rows are committed, in spite of a %s", type(error).__name__)
+            if not isinstance(error, Exception):
+                raise
+        return run.last_event
 
     def df(self, namespace: str | None = None) -> "pa.Table":
         """Everything that has landed, each row once."""
@@ -92,6 +105,9 @@ class Session:
         return f"<Session {self.pipeline.name} of {self.pipeline.config.path}>"
 
     def _start(self, name: str, **arguments: object) -> Run:
+        for key in ("namespace", "sql"):
+            if not isinstance(arguments.get(key), str | None):
+                raise ArgumentError(f"{key} must be text", fix="pass a str")
         config = self.pipeline.config
         request: dict[str, object] = {
             "text": config.to_yaml(),

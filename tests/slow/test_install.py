@@ -40,7 +40,8 @@ def test_pip_gives_the_module_and_the_commands(tmp_path, origin):
         tmp_path / "a", programs, programs / "python", "-c", blocks("python.md", "python")
     )
     script = (
-        blocks("tutorial.md", "sh") + "skipprd query -s 'SELECT 6 * 7' && skipprd completions bash"
+        blocks("tutorial.md", "sh")
+        + "skiff init && skiff check --offline && skipprd query -s 'SELECT 6 * 7' && skipprd completions bash"
     )
     output = run_in(tmp_path / "b", programs, "/bin/bash", "-ec", script)
     assert "rides: 4 rows" in output and "42" in output
@@ -52,3 +53,4 @@ def test_cargo_gives_the_commands(tmp_path):
     assert "rides: 4 rows" in run_in(
         tmp_path / "a", tmp_path / "bin", "/bin/bash", "-ec", blocks("tutorial.md", "sh")
     )
+    assert "wrote skiff.toml" in run_in(tmp_path / "b", tmp_path / "bin", "skiff", "init")

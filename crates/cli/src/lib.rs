@@ -9,6 +9,7 @@ mod query;
 mod rows;
 mod run;
 mod screen;
+mod skiff;
 mod state;
 mod table;
 mod terminal;
@@ -21,6 +22,7 @@ use skippr_error::Result;
 use args::{Args, Verb};
 
 pub use args::overrides;
+pub use skiff::skiff;
 
 /// Runs the command with these words, of which the first is its name. Returns the exit code.
 pub fn skipprd(words: Vec<OsString>) -> u8 {

@@ -35,6 +35,10 @@ pub fn note(text: impl AsRef<str>) {
 
 pub fn report(error: &Error) {
     let label = if error.kind == ErrorKind::Config { "[skippr] config failed" } else { "error" };
+    report_as(label, error);
+}
+
+pub fn report_as(label: &str, error: &Error) {
     note(format!("{label}: {}", error.what));
     error.cause.iter().for_each(|cause| note(format!("  cause: {cause}")));
     error.fix.iter().for_each(|fix| note(format!("  fix:   {fix}")));

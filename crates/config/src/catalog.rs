@@ -38,7 +38,7 @@ impl JsonSchema for Secret {
 }
 
 /// Stands in a schema for text, a number or a boolean, as YAML reads it.
-pub(crate) struct Literal;
+pub struct Literal;
 
 impl JsonSchema for Literal {
     fn schema_name() -> Cow<'static, str> {

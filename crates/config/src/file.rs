@@ -209,7 +209,7 @@ fn syntax_fix(cause: &str, line: &str) -> &'static str {
 }
 
 /// The text of a file as editors and shells save it: UTF-8 or UTF-16, with any line ends.
-pub(crate) fn read_text(path: &Path) -> Result<String> {
+pub fn read_text(path: &Path) -> Result<String> {
     let failure = || format!("cannot read {}", path.display());
     let bytes = fs::read(path).map_err(|error| Error::config(failure()).cause(error))?;
     let utf16 = |body: &[u8], unit: fn([u8; 2]) -> u16| {

@@ -3,15 +3,17 @@
 mod catalog;
 mod check;
 mod connect;
+mod duration;
 mod edit;
 mod env;
 mod file;
 mod model;
 mod yaml;
 
-pub use catalog::{Catalog, ConnectorSpec, FieldSpec, Kind, Role, Secret};
+pub use catalog::{Catalog, ConnectorSpec, FieldSpec, Kind, Literal, Role, Secret};
 pub use connect::{Edit, merge, save, text_at};
-pub use file::{Config, Connector, PipelineConfig, locate};
+pub use duration::duration;
+pub use file::{Config, Connector, PipelineConfig, locate, read_text};
 pub use model::{
     LimitOptions, NamespaceOptions, OnSchemaChange, PipelineOptions, Settings, StorageMode,
     StoreSettings, StoreType, TimeUnit, TransformOptions, WriteModeName,

@@ -1,8 +1,10 @@
 //! Sources and sinks, a folder per system, and the one place where a config becomes a pipeline.
 
 mod athena;
+pub mod database;
 mod duckdb;
 mod file;
+mod mssql;
 mod postgres;
 mod project;
 mod query;
@@ -14,6 +16,9 @@ mod sqs;
 mod stdin;
 mod stores;
 
+pub use duckdb::column_type as duckdb_type;
+pub use mssql::SqlServer;
+pub use postgres::{PostgresServer, SslMode};
 pub use project::{Overrides, Project, WalStorage};
 pub use query::{Answer, Queries};
 pub use registry::catalog;

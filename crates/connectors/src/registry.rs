@@ -9,7 +9,7 @@ use skippr_config::{Catalog, Connector, ConnectorSpec, Role};
 use skippr_engine::{Sink, Source};
 use skippr_error::{Error, Result};
 
-use crate::{athena, duckdb, file, postgres, s3, snowflake, sqs, stdin};
+use crate::{athena, duckdb, file, mssql, postgres, s3, snowflake, sqs, stdin};
 
 fn sources() -> Vec<Entry<dyn Source>> {
     vec![
@@ -19,6 +19,8 @@ fn sources() -> Vec<Entry<dyn Source>> {
         Entry::of::<sqs::SqsConfig>(Role::DataSource, "Sqs"),
         Entry::of::<sqs::SnsConfig>(Role::DataSource, "Sns"),
         Entry::of::<sqs::EventbridgeConfig>(Role::DataSource, "Eventbridge"),
+        Entry::of::<postgres::SourceConfig>(Role::DataSource, "Postgres"),
+        Entry::of::<mssql::SourceConfig>(Role::DataSource, "Mssql"),
     ]
 }
 

@@ -9,6 +9,8 @@ use skippr_error::{Error, Result};
 use skippr_formats::{Raw, ReadOptions, Records, Text};
 use skippr_wal::{Checkpoint, Durable};
 
+use crate::modes::WriteMode;
+
 /// A source says what there is and hands over bytes. Formats, schemas and checkpoints are the
 /// engine's, so every source keeps the same promises about them.
 ///
@@ -99,7 +101,7 @@ pub struct Extract {
 
 /// Takes the last checkpoint, and returns the next. It must end when its outlet fails.
 pub type Extractor =
-    dyn FnOnce(Option<Checkpoint>, &mut Outlet) -> Result<Option<Checkpoint>> + Send;
+    dyn FnOnce(Option<Checkpoint>, &WriteMode, &mut Outlet) -> Result<Option<Checkpoint>> + Send;
 pub type Outlet<'a> = dyn FnMut(Portion) -> Result<()> + 'a;
 
 pub enum Portion {

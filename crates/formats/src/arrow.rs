@@ -17,6 +17,9 @@ use crate::hive;
 /// Parquet counts rows by their columns, so rows without any need one to exist.
 const PLACEHOLDER: &str = "_skippr_empty";
 
+/// Field metadata on text that spells decimals of no fixed scale.
+pub const ANY_SCALE: &str = "skippr.any_scale";
+
 /// The columns that rows are stored with.
 #[derive(Clone, Debug)]
 pub struct Columns {
@@ -74,7 +77,7 @@ pub(crate) fn entries(fields: Fields) -> FieldRef {
     Arc::new(arrow_schema::Field::new("key_value", DataType::Struct(fields), false))
 }
 
-fn field(name: &str, ty: &Type) -> FieldRef {
+pub fn field(name: &str, ty: &Type) -> FieldRef {
     let field = arrow_schema::Field::new(name, data_type(ty), true);
     Arc::new(match ty {
         Type::Json => field.with_extension_type(Json::default()),

@@ -3,7 +3,7 @@
 use std::sync::mpsc::Receiver;
 use std::sync::{Mutex, PoisonError};
 
-use skippr_engine::{Extract, Feed, Kind, Outlet, Portion, Source, Visit};
+use skippr_engine::{Extract, Feed, Kind, Outlet, Portion, Source, Visit, WriteMode};
 use skippr_error::{Error, Result};
 use skippr_formats::ReadOptions;
 
@@ -40,7 +40,7 @@ impl Source for Handed {
 
     fn open(&self, _: Visit) -> Result<Feed> {
         let portions = self.portions.lock().unwrap_or_else(PoisonError::into_inner).take();
-        let read = move |checkpoint, outlet: &mut Outlet| loop {
+        let read = move |checkpoint, _: &WriteMode, outlet: &mut Outlet| loop {
             match portions.as_ref().and_then(|portions| portions.recv().ok()) {
                 Some(Some(portion)) => outlet(portion)?,
                 Some(None) => return Ok(checkpoint),

@@ -25,6 +25,11 @@ fn skipprd(py: Python, words: Vec<OsString>) -> PyResult<u8> {
 }
 
 #[pyfunction]
+fn skiff(py: Python, words: Vec<OsString>) -> PyResult<u8> {
+    py.detach(|| errors::guarded(|| Ok(skippr_cli::skiff(words))))
+}
+
+#[pyfunction]
 fn use_libraries(paths: HashMap<String, PathBuf>) {
     skippr_drivers::look_in_python(Box::new(move |name| paths.get(name).cloned()));
 }
@@ -34,6 +39,7 @@ fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add("VERSION", env!("CARGO_PKG_VERSION"))?;
     module.add_class::<job::Job>()?;
     module.add_function(wrap_pyfunction!(skipprd, module)?)?;
+    module.add_function(wrap_pyfunction!(skiff, module)?)?;
     module.add_function(wrap_pyfunction!(use_libraries, module)?)?;
     module.add_function(wrap_pyfunction!(logs::take_logs, module)?)?;
     module.add_function(wrap_pyfunction!(config::config_schema, module)?)?;

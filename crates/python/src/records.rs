@@ -18,7 +18,13 @@ const DEEPEST: usize = 300;
 pub fn take(items: &Bound<PyIterator>, simplify: &Bound<PyAny>) -> PyResult<Records> {
     let mut writer = Writer { out: Records::default(), simplify };
     for item in items {
-        writer.value(&item?, 0)?;
+        let item = item?;
+        if item.is_exact_instance_of::<PyList>() {
+            let error = Error::data("a record is a list, so none of the records has landed")
+                .fix("flatten pages with itertools.chain.from_iterable");
+            return Err(exception(item.py(), error));
+        }
+        writer.value(&item, 0)?;
         writer.out.end_record();
         if writer.out.bytes() >= PORTION_BYTES {
             break;

@@ -81,7 +81,7 @@ impl Warehouse for DuckDbFile {
     }
 }
 
-fn column_type(ty: &Type) -> String {
+pub fn column_type(ty: &Type) -> String {
     match ty {
         Type::Decimal { precision, scale } => return format!("DECIMAL({precision},{scale})"),
         Type::Struct(fields) => {

@@ -1,7 +1,8 @@
 //! The file while it is attached. Rows go in and out as Parquet.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -34,6 +35,11 @@ impl Attached {
     /// To a reader, a file that is not there is an empty database.
     pub fn open(file: DuckDbFile, access: Access) -> Result<Self> {
         let turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+        if is_open_in_this_process(&file.path) {
+            return Err(Error::new(ErrorKind::Retry, format!("cannot use {}", file.name))
+                .cause("this same program has it open, and two DuckDBs on one file would undo each other's changes")
+                .fix("close that connection first; `Session.query` needs none"));
+        }
         let duckdb = start_duckdb(&PathBuf::from(format!("{}.tmp", file.path.display())))?;
         let (path, mut attached) =
             (literal(&file.path.to_string_lossy()), Self { duckdb, file, _turn: turn });
@@ -82,6 +88,14 @@ impl Attached {
         };
         Error::new(kind, self.failure()).cause(cause).fix(fix)
     }
+}
+
+/// As by `duckdb.connect` in a notebook. Waiting would not help, since its holder waits for us.
+fn is_open_in_this_process(path: &Path) -> bool {
+    let identity = |path: &Path| fs::metadata(path).ok().map(|own| (own.dev(), own.ino()));
+    let (wanted, mut open) =
+        (identity(path), fs::read_dir("/proc/self/fd").into_iter().flatten().flatten());
+    wanted.is_some() && open.any(|descriptor| identity(&descriptor.path()) == wanted)
 }
 
 impl Session for Attached {

@@ -12,8 +12,8 @@ use crate::sql::Mapped;
 /// The signature, no flags and no extension.
 pub(super) const HEADER: &[u8] = b"PGCOPY\n\xFF\r\n\0\0\0\0\0\0\0\0\0";
 pub(super) const TRAILER: [u8; 2] = [0xFF; 2];
-const DAYS_TO_2000: i32 = 10_957;
-const MICROS_TO_2000: i64 = DAYS_TO_2000 as i64 * 86_400_000_000;
+pub(super) const DAYS_TO_2000: i32 = 10_957;
+pub(super) const MICROS_TO_2000: i64 = DAYS_TO_2000 as i64 * 86_400_000_000;
 
 enum Written {
     Whole,

@@ -7,7 +7,7 @@ use skippr_error::{Error, ErrorKind};
 #[derive(Clone)]
 pub(super) struct Errors {
     pub address: String,
-    /// The sink's entry in the config.
+    /// Where its settings stand.
     pub place: String,
 }
 
@@ -30,7 +30,7 @@ impl Errors {
                 (ErrorKind::Config, format!("add `password: ${{NAME}}` at {place}"))
             }
             None if cause.contains("certificate") || cause.contains("does not support TLS") => {
-                (ErrorKind::Config, format!("check host, sslmode and sslrootcert at {place}"))
+                (ErrorKind::Config, format!("check the host and the TLS settings at {place}"))
             }
             _ => (
                 ErrorKind::Retry,

@@ -1,14 +1,15 @@
-//! PostgreSQL as a sink.
+//! PostgreSQL as a sink and as a source.
 
 mod copy;
+mod decode;
 mod errors;
+mod reader;
 mod select;
 mod session;
-mod tls;
+mod source;
+pub(crate) mod tls;
 
-use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -18,11 +19,13 @@ use skippr_error::{Error, Result};
 use skippr_schema::Type;
 use skippr_schema::names::shortened;
 
+use crate::database::Server;
 use crate::registry::{Connect, Surroundings};
 use crate::sql::{Access, Session, SqlSink, Traits, Warehouse};
-use errors::Errors;
+pub use reader::PostgresServer;
 use session::Connection;
-use tls::SslMode;
+pub(crate) use source::SourceConfig;
+pub use tls::SslMode;
 
 const LONGEST_NAME: usize = 63;
 const SYSTEM_COLUMNS: [&str; 6] = ["tableoid", "xmin", "cmin", "xmax", "cmax", "ctid"];
@@ -50,9 +53,8 @@ pub(crate) struct SinkConfig {
 }
 
 struct Postgres {
-    config: SinkConfig,
-    authorities: Option<PathBuf>,
-    errors: Errors,
+    server: PostgresServer,
+    schema: String,
 }
 
 impl Connect<dyn Sink> for SinkConfig {
@@ -61,32 +63,28 @@ impl Connect<dyn Sink> for SinkConfig {
             return Err(Error::config(format!("{place}: schema is empty or too long"))
                 .fix("use 1 to 63 bytes"));
         }
-        let errors =
-            Errors { address: format!("{}:{}", self.host, self.port()), place: place.into() };
-        let authorities =
-            self.sslrootcert.as_ref().map(|path| crate::file::resolve(&around.folder, path));
-        Ok(Arc::new(SqlSink(Postgres { config: self, authorities, errors })))
-    }
-}
-
-impl SinkConfig {
-    fn port(&self) -> u16 {
-        self.port.unwrap_or(5432)
+        let mut server = PostgresServer::new(
+            &self.host,
+            self.port.unwrap_or(5432),
+            &self.user,
+            &self.database,
+            place,
+        );
+        self.password.iter().for_each(|password| server.set_password(password.expose()));
+        server.sslmode = self.sslmode.unwrap_or(SslMode::Prefer);
+        server.authorities =
+            self.sslrootcert.map(|path| crate::file::resolve(&around.folder, &path));
+        Ok(Arc::new(SqlSink(Postgres { server, schema: self.schema.unwrap_or("public".into()) })))
     }
 }
 
 impl Warehouse for Postgres {
     fn destination(&self) -> String {
-        format!(
-            "Postgres at {}/{}, schema {}",
-            self.errors.address,
-            self.config.database,
-            self.schema()
-        )
+        format!("{}, schema {}", self.server.describe(), self.schema)
     }
 
     fn schema(&self) -> &str {
-        self.config.schema.as_deref().unwrap_or("public")
+        &self.schema
     }
 
     fn traits(&self) -> Traits {
@@ -99,17 +97,7 @@ impl Warehouse for Postgres {
     }
 
     fn connect(&self, _: Access) -> Result<Box<dyn Session>> {
-        let (own, mut config) = (&self.config, postgres::Config::new());
-        let mode = own.sslmode.unwrap_or(SslMode::Prefer);
-        config.host(&own.host).port(own.port()).user(&own.user).dbname(&own.database);
-        config.application_name("skipprd").ssl_mode(mode.negotiation(&own.host));
-        config.connect_timeout(Duration::from_secs(15)).keepalives_idle(Duration::from_secs(60));
-        if let Some(password) = &own.password {
-            config.password(password.expose());
-        }
-        let client = config.connect(tls::connector(mode, self.authorities.as_deref())?);
-        let client = client.map_err(|error| self.errors.of_login(&error))?;
-        Ok(Box::new(Connection::new(client, self.errors.clone())?))
+        Ok(Box::new(Connection::new(self.server.client()?, self.server.errors.clone())?))
     }
 
     /// No name of ours ends in `_`, so one that gets it stays distinct.

@@ -16,11 +16,10 @@ use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme
 use schemars::JsonSchema;
 use serde::Deserialize;
 use skippr_error::{Error, Result};
-use tokio_postgres_rustls::MakeRustlsConnect;
 
 #[derive(Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
-pub(super) enum SslMode {
+pub enum SslMode {
     Disable,
     Prefer,
     Require,
@@ -29,7 +28,7 @@ pub(super) enum SslMode {
 }
 
 impl SslMode {
-    pub fn negotiation(self, host: &str) -> Negotiation {
+    pub(super) fn negotiation(self, host: &str) -> Negotiation {
         match self {
             _ if host.starts_with('/') => Negotiation::Disable,
             SslMode::Disable => Negotiation::Disable,
@@ -39,7 +38,7 @@ impl SslMode {
     }
 }
 
-pub(super) fn connector(mode: SslMode, authorities: Option<&Path>) -> Result<MakeRustlsConnect> {
+pub(crate) fn client_config(mode: SslMode, authorities: Option<&Path>) -> Result<ClientConfig> {
     // As in libpq, naming authorities makes `require` check the certificate too.
     let verifies = matches!(mode, SslMode::VerifyCa | SslMode::VerifyFull)
         || (mode == SslMode::Require && authorities.is_some());
@@ -53,12 +52,10 @@ pub(super) fn connector(mode: SslMode, authorities: Option<&Path>) -> Result<Mak
     let builder = ClientConfig::builder_with_provider(Arc::new(provider))
         .with_safe_default_protocol_versions();
     let builder = builder.map_err(|cause| Error::config("cannot set up TLS").cause(cause))?;
-    Ok(MakeRustlsConnect::new(
-        builder
-            .dangerous()
-            .with_custom_certificate_verifier(Arc::new(verifier))
-            .with_no_client_auth(),
-    ))
+    Ok(builder
+        .dangerous()
+        .with_custom_certificate_verifier(Arc::new(verifier))
+        .with_no_client_auth())
 }
 
 fn roots(file: Option<&Path>) -> Result<RootCertStore> {
@@ -66,7 +63,7 @@ fn roots(file: Option<&Path>) -> Result<RootCertStore> {
         let source = file.map_or("this machine".into(), |path| path.display().to_string());
         Error::config(format!("cannot read the trusted authorities of {source}"))
             .cause(cause)
-            .fix("set sslrootcert to a PEM file with the certificate of the server's authority")
+            .fix("name a PEM file with the certificate of the server's authority")
     };
     let certificates = match file {
         Some(path) => CertificateDer::pem_file_iter(path)

@@ -97,7 +97,7 @@ impl Home {
         let holder = fs::read_to_string(self.folder.join(WRITER_LOCK)).unwrap_or_default();
         Error::state(format!("pipeline \"{pipeline}\" is already running"))
             .cause(format!(
-                "another process (id {holder}) holds the lock in {}",
+                "another run, in the process {holder}, holds the lock in {}",
                 self.folder.display()
             ))
             .fix("wait for it to finish, or stop it; df and status work meanwhile")

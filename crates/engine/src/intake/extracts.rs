@@ -17,10 +17,10 @@ pub(super) fn read(
     filler: &mut Filler,
 ) -> Result<(), Abandoned> {
     let Extract { key, namespace, is_uniform, read } = extract;
+    let mode = filler.modes.of(&namespace).clone();
     // Rows that a later run would merge or replace again do no harm.
-    let holds_draft = is_peek
-        || filler.source.kind() != Kind::Database
-        || *filler.modes.of(&namespace) == WriteMode::Append;
+    let holds_draft =
+        is_peek || filler.source.kind() != Kind::Database || mode == WriteMode::Append;
     let (input, mut rows) = (Arc::new(Input { name: key.clone(), namespace, open: None }), 0);
     let mut outlet = |portion| {
         let (count, chunks) = match portion {
@@ -47,7 +47,7 @@ pub(super) fn read(
         }
         Ok(())
     };
-    match read(from.clone(), &mut outlet) {
+    match read(from.clone(), &mode, &mut outlet) {
         Ok(to) => {
             filler.window.ends_draft = !is_peek;
             filler.window.moves.extend((to != from).then_some(Move { key, from, to }));

@@ -24,3 +24,4 @@ pub fn write_json_lines(batch: &RecordBatch, out: &mut Vec<u8>) -> Result<(), Ar
     }
     Ok(())
 }
+pub use spelling::decimal as write_decimal;

@@ -8,7 +8,7 @@ use skippr_schema::calendar::{self, Clock, Moment, NANOS_PER_DAY};
 use skippr_schema::{Tag, Type};
 
 use super::spelling;
-use crate::arrow::{is_json, is_uuid};
+use crate::arrow::{ANY_SCALE, is_json, is_uuid};
 use crate::json;
 use crate::options::DEEPEST;
 use crate::tagged::push_tag;
@@ -35,6 +35,8 @@ enum Style<'a> {
     /// JSON has no `NaN` or infinity, so there they are strings.
     Float(Box<dyn Fn(usize) -> f64 + 'a>),
     Text(Box<dyn Fn(usize) -> &'a [u8] + 'a>),
+    /// Decimals as text, each with its own scale.
+    Digits(Box<dyn Fn(usize) -> &'a [u8] + 'a>),
 }
 
 impl<'a> Scalar<'a> {
@@ -149,6 +151,10 @@ impl<'a> Scalar<'a> {
     }
 
     fn string(field: &Field, values: impl ArrayAccessor<Item = &'a str> + 'a) -> Self {
+        if field.metadata().contains_key(ANY_SCALE) {
+            let style = Style::Digits(Box::new(move |at| values.value(at).as_bytes()));
+            return Self { tag: spelling::decimal_tag(i64::MAX, 0), style };
+        }
         let ty = if is_json(field) { Type::Json } else { Type::String };
         Self::of(ty, Style::Text(Box::new(move |at| values.value(at).as_bytes())))
     }
@@ -215,7 +221,7 @@ impl<'a> Scalar<'a> {
             Style::Bare(print) | Style::Quoted(print) => print(at, out),
             Style::Float(value) if self.tag == Tag::FLOAT => spelling::float(value(at) as f32, out),
             Style::Float(value) => spelling::float(value(at), out),
-            Style::Text(value) => out.extend_from_slice(value(at)),
+            Style::Text(value) | Style::Digits(value) => out.extend_from_slice(value(at)),
         }
     }
 
@@ -234,6 +240,7 @@ impl<'a> Scalar<'a> {
             }
             Style::Text(value) if self.tag == Tag::JSON => out.extend_from_slice(value(at)),
             Style::Text(value) => json::write_string(value(at), out),
+            Style::Digits(value) => out.extend_from_slice(value(at)),
         }
     }
 
@@ -243,6 +250,11 @@ impl<'a> Scalar<'a> {
             Style::Float(value) => {
                 push_tag(self.tag, out);
                 spelling::exact_float(value(at), out);
+            }
+            Style::Digits(value) => {
+                let scale = value(at).iter().rev().position(|&byte| byte == b'.').unwrap_or(0);
+                push_tag(spelling::decimal_tag(i64::MAX, scale as i64), out);
+                self.json(at, out);
             }
             _ => {
                 push_tag(self.tag, out);

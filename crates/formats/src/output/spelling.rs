@@ -40,7 +40,7 @@ pub(crate) fn quote_if_not_finite(start: usize, out: &mut Vec<u8>) {
 }
 
 /// `unscaled`, a whole number, with its last `scale` digits after the point.
-pub(crate) fn decimal(unscaled: &str, scale: i16, out: &mut Vec<u8>) {
+pub fn decimal(unscaled: &str, scale: i16, out: &mut Vec<u8>) {
     let digits = unscaled.trim_start_matches('-');
     out.extend(unscaled.starts_with('-').then_some(b'-'));
     let _ = match usize::try_from(scale) {

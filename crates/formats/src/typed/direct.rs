@@ -8,7 +8,7 @@ use arrow_array::{Array, ArrayRef, RecordBatch, StringArray, make_array, new_nul
 use arrow_schema::{ArrowError, DataType, Field};
 use skippr_schema::Key;
 
-use crate::arrow::{Columns, is_json, is_uuid};
+use crate::arrow::{ANY_SCALE, Columns, is_json, is_uuid};
 use crate::chunk::{Chunk, Layout};
 use crate::json;
 use crate::options::Limits;
@@ -93,7 +93,10 @@ fn converted(
     limits: &Limits,
 ) -> Option<ArrayRef> {
     use DataType::*;
-    (is_json(source) == is_json(target) && is_uuid(source) == is_uuid(target)).then_some(())?;
+    (is_json(source) == is_json(target)
+        && !source.metadata().contains_key(ANY_SCALE)
+        && is_uuid(source) == is_uuid(target))
+    .then_some(())?;
     match (array.data_type(), target.data_type()) {
         (Utf8, Utf8) if is_json(target) => minified(array.as_string(), limits),
         _ if is_json(target) => None,

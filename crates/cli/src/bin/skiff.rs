@@ -1,0 +1,3 @@
+fn main() -> std::process::ExitCode {
+    skippr_cli::skiff(std::env::args_os().collect()).into()
+}

@@ -1,0 +1,54 @@
+//! Reads databases, for the `Postgres` and `Mssql` sources and for Skiff.
+
+mod batch;
+mod cursor;
+mod source;
+
+use std::time::Duration;
+
+use skippr_error::{Error, ErrorKind, Result};
+
+pub use batch::{Batch, Column};
+pub(crate) use batch::{Builder, Values};
+pub(crate) use source::{Address, DatabaseSource, Reading};
+
+/// How to reach one database.
+pub trait Server: Send + Sync {
+    /// Holds no secret.
+    fn describe(&self) -> String;
+
+    fn log_in(&self) -> Result<Box<dyn Reader>>;
+}
+
+/// A session that only reads.
+pub trait Reader: Send {
+    /// All later queries see the database as of one moment.
+    fn begin_snapshot(&mut self) -> Result<()>;
+
+    /// A query's columns, without running it.
+    fn describe(&mut self, sql: &str, timeout: Option<Duration>) -> Result<Vec<Column>>;
+
+    /// Gives `take` at least one batch. If that fails or time runs out, the server cancels the query.
+    fn read(
+        &mut self,
+        sql: &str,
+        timeout: Option<Duration>,
+        take: &mut dyn FnMut(Batch) -> Result<()>,
+    ) -> Result<()>;
+
+    fn quote(&self, name: &str) -> String;
+
+    /// As SQL, from the parts of its name.
+    fn table(&mut self, parts: &[String]) -> Result<String> {
+        Ok(parts.iter().map(|part| self.quote(part)).collect::<Vec<_>>().join("."))
+    }
+
+    /// A query for the names in the primary key of what [`Reader::table`] gave.
+    fn key_query(&self, table: &str) -> String;
+}
+
+pub(crate) fn timed_out(timeout: Option<Duration>) -> Error {
+    let seconds = timeout.unwrap_or_default().as_secs();
+    Error::new(ErrorKind::Retry, format!("the query was cancelled after {seconds} s"))
+        .fix("make it faster, or raise timeout_secs")
+}

@@ -1,0 +1,2 @@
+-- The address stays in the source.
+SELECT id, name FROM customers

@@ -1,0 +1,1 @@
+SELECT id, customer_id, placed_on, total FROM orders

@@ -1,0 +1,141 @@
+"""Skiff and the Mssql source, against a stand-in that sends exact bytes."""
+
+import time
+from datetime import date
+
+import pytest
+from pysqlbridge.tds.result import NVarChar, QueryError
+from sqlserver import DATETIME2, INT, PASSWORD, TYPES, Raw, datetime2, little, result
+
+COLUMNS = {name: own[0] for name, own in TYPES.items()}
+EVERY_TYPE = result(COLUMNS, [own[1] for own in TYPES.values()], [None] * len(TYPES))
+
+
+@pytest.fixture
+def login(project, sqlserver):
+    project.env["PASSWORD"] = PASSWORD
+    address = {"host": "localhost", "port": sqlserver.port, "database": sqlserver.database}
+    return address | {"user": "reader", "ca_cert": str(sqlserver.authority)}
+
+
+@pytest.fixture
+def repository(repository, login):
+    repository.source |= login
+    repository.configure({"t": "SELECT * FROM t"})
+    return repository
+
+
+def test_microsofts_driver_agrees_with_the_fixtures(sqlserver):
+    sqlserver.answers["FROM t"] = EVERY_TYPE
+    first, nulls = sqlserver.by_microsofts_driver("SELECT * FROM t")
+    assert dict(zip(TYPES, map(str, first), strict=True)) == {
+        name: str(own[2]) for name, own in TYPES.items()
+    }
+    assert set(nulls) == {None}
+
+
+def test_every_type_is_exact_and_an_empty_result_has_its_columns(repository, sqlserver):
+    sqlserver.answers = {"FROM t": EVERY_TYPE, "FROM none": result(COLUMNS)}
+    repository.configure({"t": "SELECT * FROM t;\nGO", "none": "SELECT * FROM none"})
+    repository.run("check")
+    assert "warning" not in repository.run("refresh")
+    assert repository.described() == {name: own[3:] for name, own in TYPES.items()}
+    assert repository.described("none") == {name: (own[3], None) for name, own in TYPES.items()}
+    assert set(repository.sql("FROM t OFFSET 1")[0]) == {None}
+    assert sqlserver.statements[-2:] == ["SELECT * FROM t", "SELECT * FROM none"]
+
+
+def test_times_past_the_range_of_nanoseconds_and_broken_text_are_kept_with_a_warning(
+    repository, sqlserver
+):
+    columns = {"far": DATETIME2, "last": DATETIME2, "text": Raw("e710000904d00034", 2)}
+    row = [datetime2(date.min, 0), datetime2(date.max, 864 * 10**9 - 1), b"\x00\xd8"]
+    sqlserver.answers["FROM t"] = result(columns, row)
+    assert repository.run("refresh").count("warning: table t") == 3
+    assert list(repository.described().values()) == [
+        ("TIMESTAMP", "0001-01-01 00:00:00"),
+        ("VARCHAR", "9999-12-31T23:59:59.999999900"),
+        ("VARCHAR", "\ufffd"),
+    ]
+
+
+def test_certificate_and_password_are_checked(repository, sqlserver):
+    sqlserver.answers["FROM t"] = result({"id": INT})
+    stranger = str(sqlserver.authority.with_name("stranger.crt"))
+    for source in [{"ca_cert": None}, {"ca_cert": stranger}, {"host": "127.0.0.1"}]:
+        repository.configure({"t": "SELECT * FROM t"}, source=source)
+        assert "name its authority in ca_cert" in repository.run("refresh", code=1)
+    assert sqlserver.statements == []
+    repository.configure({"t": "SELECT * FROM t"}, source={"ca_cert": None, "trust_cert": True})
+    repository.run("refresh")
+    repository.project.env["PASSWORD"] = "not-the-one"
+    assert "check the user and the password" in repository.run("refresh", code=1)
+
+
+def test_snapshot_is_one_transaction_and_its_refusal_is_explained(repository, sqlserver):
+    sqlserver.answers["FROM"] = result({"id": INT})
+    repository.configure(
+        {"a": "SELECT * FROM a", "b": "SELECT * FROM b"}, source={"snapshot": True}
+    )
+    repository.run("refresh")
+    assert sqlserver.statements == [
+        "SET TRANSACTION ISOLATION LEVEL SNAPSHOT",
+        "BEGIN TRANSACTION",
+        "SELECT * FROM a",
+        "SELECT * FROM b",
+    ]
+    sqlserver.answers["FROM"] = QueryError("Snapshot isolation is not allowed.", number=3952)
+    assert "SET ALLOW_SNAPSHOT_ISOLATION ON" in repository.run("refresh", code=1)
+
+
+def test_limits_and_unnamed_columns_are_errors(repository, sqlserver):
+    sqlserver.answers["FROM t"] = result({"id": INT}, *[[bytes(4)]] * 20_000)
+    repository.configure({"t": ("SELECT * FROM t", {"max_rows": 10, "timeout_secs": 1})})
+    assert "more rows than max_rows" in repository.run("refresh", code=1)
+    sqlserver.answers["FROM t"] = lambda _: time.sleep(2) or result({"id": INT})
+    assert "cancelled after 1 s" in repository.run("refresh", code=1)
+    sqlserver.answers["FROM t"] = result({"id": INT, "": INT, "ID": INT})
+    assert 'column 2 has no name, and column 3 is a duplicate of "ID"' in repository.run(
+        "refresh", code=1
+    )
+
+
+def test_source_keeps_the_types(project, sqlserver, login):
+    sqlserver.answers["[dbo].[My.Table]"] = EVERY_TYPE
+    project.env["STRING"] = (
+        f'Server=tcp:localhost,{sqlserver.port}; User Id=reader;Password="{PASSWORD}";TrustServerCertificate=True'
+    )
+    project.configure(
+        {"connection_string": "${STRING}", "tables": "dbo.[My.Table]"}, connector="Mssql"
+    )
+    project.run("doctor")
+    assert project.sync() + project.sync() == ""
+    row, nulls = project.rows("--namespace", "My.Table")
+    assert (row["money"], row["cp850"], row["datetime2"], nulls) == (
+        TYPES["money"][2],
+        "Grüße ø",
+        "2026-01-02T00:00:00.123456700",
+        {},
+    )
+    assert project.types()["money"] == "decimal(19,4)"
+
+
+def test_source_merges_by_the_primary_key_and_reads_from_its_rowversion(
+    project, sqlserver, login, duck_file
+):
+    def table(*rows):
+        columns = {"Id": INT, "V": Raw("ad0800", 2)}
+        sqlserver.answers["FROM [t]"] = result(
+            columns, *([little(id, 4), v.to_bytes(8, "big")] for id, v in rows)
+        )
+
+    sqlserver.answers["is_primary_key"] = result({"name": NVarChar(128)}, ["Id"])
+    source = login | {"password": "${PASSWORD}", "tables": "t", "cursor": "v"}
+    duck_file.configure(source, connector="Mssql", write_mode="merge")
+    for rows in [[(1, 254), (2, 255)], [(2, 255), (1, 256)]]:
+        table(*rows)
+        project.sync()
+    assert (
+        "SELECT * FROM [t] WHERE [V] >= 0x00000000000000FF OR [V] IS NULL" in sqlserver.statements
+    )
+    assert duck_file.sql("SELECT id, hex(v)[-3:] FROM t ORDER BY 1") == [(1, "100"), (2, "0FF")]
