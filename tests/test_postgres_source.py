@@ -51,7 +51,7 @@ def test_tables_and_queries_keep_their_types(project, database, read):
         }
     ]
     assert project.rows("--namespace", "sums") == [{"total": Decimal("3.75")}]
-        for kind in ["a_b: short", "d: decimal(9,2)", "total: decimal(38,2)"]:
+    for kind in ["a_b: short", "d: decimal(9,2)", "total: decimal(38,2)"]:
         assert kind in project.run("schema").stdout
 
 

@@ -3,6 +3,7 @@
 `Config` describes pipelines, as `skippr.yml` does, and `Session` runs one.
 """
 
+from skippr import ray as ray
 from skippr._catalog import *  # noqa: F403
 from skippr._config import CloudTablesStore as CloudTablesStore
 from skippr._config import Config as Config

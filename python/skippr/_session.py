@@ -26,7 +26,7 @@ class Session:
         self,
         pipeline: PipelineRef,
         *,
-        wal_storage: Literal["disk", "s3"] | None = None,
+        wal_storage: Literal["disk", "s3", "clustered"] | None = None,
         data_dir: str | os.PathLike[str] | None = None,
         progress: bool | None = None,
         on_event: Callable[[Event], object] | None = None,
@@ -53,9 +53,13 @@ class Session:
         fail_on: Sequence[Literal["dead-letters", "siblings"]] = (),
         accept_new_sink: bool = False,
         append_anyway: bool = False,
+        worker: tuple[int, int] | None = None,
     ) -> Event:
-        """Loads what is new, `once` or until Ctrl-C. Returns the closing event."""
-        choices = {"accept_new_sink": accept_new_sink, "append_anyway": append_anyway}
+        """Loads what is new, `once` or until Ctrl-C. Returns the closing event.
+
+        In clustered mode, `worker=(I, N)` is this one of N, counted from 0.
+        """
+        choices = {"worker": worker, "accept_new_sink": accept_new_sink, "append_anyway": append_anyway}
         return self._outcome(
             self._start(
                 "sync",

@@ -104,7 +104,7 @@ impl Blocking {
         let request =
             request.try_into_http1x().map_err(|error| ConnectorError::user(error.into()))?;
         let (head, body) = request.into_parts();
-        let request = ureq::http::Request::from_parts(head, body.bytes().unwrap_or_default());
+        let request = skippr_http::Request::from_parts(head, body.bytes().unwrap_or_default());
         let reply =
             exchange(request, self.silence).map_err(|error| ConnectorError::io(error.into()))?;
         reply

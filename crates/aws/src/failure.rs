@@ -76,14 +76,18 @@ impl Failure {
         EXPIRED.contains(&&*self.code)
     }
 
-    pub(crate) fn unanswered(request: &Request, endpoint: &str, cause: &ureq::Error) -> Self {
+    pub(crate) fn unanswered(
+        request: &Request,
+        endpoint: &str,
+        cause: &skippr_http::Error,
+    ) -> Self {
         let text = cause.to_string();
         let (kind, fix) = match cause {
             _ if text.contains("certificate") => (
                 ErrorKind::Config,
                 "check the endpoint, or set AWS_CA_BUNDLE to its authority's PEM file",
             ),
-            ureq::Error::Http(_) | ureq::Error::BadUri(_) => {
+            skippr_http::Error::Http(_) | skippr_http::Error::BadUri(_) => {
                 (ErrorKind::Config, "check the region and the endpoint")
             }
             _ => (

@@ -11,7 +11,7 @@ use aws_sigv4::http_request::{
 use aws_sigv4::sign::v4::SigningParams;
 use sha2::{Digest, Sha256};
 use skippr_error::{Error, Result};
-use ureq::http::Uri;
+use skippr_http::Uri;
 
 use crate::chain;
 use crate::failure::{Failure, NO_CREDENTIALS, Outcome};
@@ -257,7 +257,7 @@ impl Session {
         origin: &str,
         region: &str,
         credentials: Option<&Credentials>,
-    ) -> Result<ureq::http::Request<&'a [u8]>> {
+    ) -> Result<skippr_http::Request<&'a [u8]>> {
         let malformed = || {
             Error::config(&request.what).cause("the request cannot be formed").fix(format!(
                 "look for stray characters in the AWS credentials, and at {}",
@@ -265,7 +265,7 @@ impl Session {
             ))
         };
         let url = format!("{origin}{}", request.path);
-        let mut http = ureq::http::Request::builder().method(request.method).uri(&url);
+        let mut http = skippr_http::Request::builder().method(request.method).uri(&url);
         for (name, value) in &request.headers {
             http = http.header(*name, value);
         }

@@ -10,6 +10,7 @@ use log::LevelFilter;
 use skippr_config::{StorageMode, StoreType, duration};
 use skippr_connectors::{Overrides, Project, WalStorage};
 use skippr_error::{Error, Result};
+use skippr_wal::Worker;
 
 /// Loads files and queues into Parquet or a warehouse: infers the schema, commits to a write-ahead log, lands each row once.
 #[derive(Parser)]
@@ -85,7 +86,7 @@ impl Global {
         skippr_config::locate(self.config.as_deref())
     }
 
-    pub fn wal_storage(&self) -> WalStorage {
+    fn wal_storage(&self) -> WalStorage {
         match self.wal_storage.as_deref() {
             Some("s3") => WalStorage::S3,
             Some("clustered") => WalStorage::Clustered,
@@ -97,7 +98,7 @@ impl Global {
         Project::open(&self.config_path(), &self.overrides())
     }
 
-    fn overrides(&self) -> Overrides {
+    pub fn overrides(&self) -> Overrides {
         let parsed = |flag: &Option<String>| serde_json::Value::from(flag.clone());
         Overrides {
             workspace: self.workspace.clone(),
@@ -107,6 +108,7 @@ impl Global {
             state_bucket: self.skippr_s3_bucket.clone(),
             wal_storage: self.wal_storage(),
             wal_bucket: self.wal_s3_bucket.clone(),
+            worker: None,
             data_dir: std::env::var_os("DATA_DIR").filter(|dir| !dir.is_empty()).map(Into::into),
         }
     }
@@ -247,6 +249,12 @@ pub struct Sync {
     /// Exit 1 if the run adds any of these
     #[arg(long, value_name = "WHAT", value_delimiter = ',')]
     pub fail_on: Vec<FailOn>,
+    /// With --wal-storage clustered, be this one of N workers, counted from 0
+    #[arg(long, env = "SKIPPR_WORKER", value_name = "I/N", value_parser = worker)]
+    pub worker: Option<Worker>,
+    /// Serve /metrics, /healthz and /readyz here, such as 127.0.0.1:9464
+    #[arg(long, env = "SKIPPR_METRICS_ADDR", value_name = "HOST:PORT")]
+    pub metrics_addr: Option<String>,
     /// Go on although the destination has changed. Earlier rows stay where they are
     #[arg(long)]
     pub accept_new_sink: bool,
@@ -338,4 +346,13 @@ pub struct Reset {
     /// Do not ask
     #[arg(long)]
     pub yes: bool,
+}
+
+fn worker(text: &str) -> Result<Worker, &'static str> {
+    let parsed = text.split_once('/').and_then(|(index, count)| {
+        Some(Worker { index: index.parse().ok()?, count: count.parse().ok()? })
+    });
+    parsed
+        .filter(|own| own.index < own.count)
+        .ok_or("write it like 0/4, with the first number below the second")
 }

@@ -5,6 +5,7 @@ mod connect;
 mod df;
 mod doctor;
 mod logging;
+mod metrics;
 mod query;
 mod rows;
 mod run;

@@ -1,14 +1,17 @@
 //! Logs: to a file per day for `discover` and `sync`, and with `--log` to stderr too.
 
 use std::fs::{self, File};
-use std::io::Write;
-use std::path::PathBuf;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
-use chrono::{SecondsFormat, Utc};
+use chrono::{NaiveDate, SecondsFormat, Utc};
 use log::{LevelFilter, Metadata, Record};
 
 use crate::terminal;
+
+const FILE_BYTES: u64 = 16 << 20;
+const KEPT_DAYS: i64 = 14;
 
 static FOLDER: OnceLock<PathBuf> = OnceLock::new();
 
@@ -46,12 +49,40 @@ impl log::Log for Logger {
             terminal::note(&line);
         }
         if let Some(folder) = FOLDER.get() {
-            let path = folder.join(format!("skipprd.{}.log", now.date_naive()));
-            let line = format!("{}\n", terminal::printable(&line));
-            let file = File::options().append(true).create(true).open(path);
-            let _ = file.and_then(|mut file| file.write_all(line.as_bytes()));
+            let _ = append(folder, now.date_naive(), &format!("{}\n", terminal::printable(&line)));
         }
     }
 
     fn flush(&self) {}
+}
+
+/// A day's file that is full takes the place of that day's `.1`. A new day's clears the old days'.
+fn append(folder: &Path, day: NaiveDate, line: &str) -> io::Result<()> {
+    let path = folder.join(format!("skipprd.{day}.log"));
+    match fs::metadata(&path) {
+        Ok(own) if own.len() >= FILE_BYTES => {
+            fs::rename(&path, folder.join(format!("skipprd.{day}.1.log")))?
+        }
+        Ok(_) => {}
+        Err(_) => {
+            let day_of = |name: &str| {
+                name.strip_prefix("skipprd.")?
+                    .strip_suffix(".log")?
+                    .trim_end_matches(".1")
+                    .parse::<NaiveDate>()
+                    .ok()
+            };
+            for entry in fs::read_dir(folder)?.flatten() {
+                if entry
+                    .file_name()
+                    .to_str()
+                    .and_then(day_of)
+                    .is_some_and(|own| (day - own).num_days() >= KEPT_DAYS)
+                {
+                    let _ = fs::remove_file(entry.path());
+                }
+            }
+        }
+    }
+    File::options().append(true).create(true).open(path)?.write_all(line.as_bytes())
 }

@@ -6,19 +6,17 @@ use std::time::Instant;
 
 use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
 use signal_hook::flag;
-use skippr_connectors::WalStorage;
-use skippr_engine::{Pipeline, Stop, SyncOptions};
-use skippr_error::{Context, Error, Result};
+use skippr_connectors::Project;
+use skippr_engine::{Event, Reporter, Stop, SyncOptions, SyncSummary};
+use skippr_error::{Context, Result};
 
 use crate::args::{self, FailOn, Global};
+use crate::metrics::Monitor;
 use crate::screen::Screen;
 use crate::{logging, terminal};
 
 pub fn discover(global: &Global, args: &args::Discover) -> Result<bool> {
-    if global.wal_storage() == WalStorage::Clustered {
-        return Err(Error::config("WAL_STORAGE=clustered does not support discover")
-            .fix("run discover without --wal-storage clustered, and unset WAL_STORAGE"));
-    }
+    global.overrides().refuse_clustered("discover")?;
     let Some(name) = args.choice.named() else {
         terminal::note(
             "No pipeline was named, so nothing was done. Pass --pipeline or set PIPELINE_NAME.",
@@ -36,9 +34,14 @@ pub fn discover(global: &Global, args: &args::Discover) -> Result<bool> {
 }
 
 pub fn sync(global: &Global, args: &args::Sync) -> Result<bool> {
-    let project = global.project()?;
+    let project =
+        Project::open(&global.config_path(), &global.overrides().for_worker(args.worker)?)?;
     let names = args.choice.all(&project)?;
-    let pipelines = names.iter().map(|name| project.pipeline(name)).collect::<Result<Vec<_>>>()?;
+    if let [only] = names[..] {
+        project.pipeline(only)?;
+    }
+    let monitor =
+        args.metrics_addr.as_deref().map(|address| Monitor::serve(address, &names)).transpose()?;
     logging::also_to(project.log_folder());
     let deadline = args.max_runtime.and_then(|runtime| Instant::now().checked_add(runtime));
     let options = SyncOptions {
@@ -50,11 +53,25 @@ pub fn sync(global: &Global, args: &args::Sync) -> Result<bool> {
         stop: Stop { deadline, ..stop_on_signals()? },
     };
     let screen = Screen::new(args.output, global.log.is_some());
-    let run = |pipeline: &Pipeline| {
-        skippr_engine::sync(pipeline, &options, &screen.reporter(&pipeline.name)).ok
+    let run = |name: &str| {
+        let shown = screen.reporter(name);
+        let reporter = Reporter::new(name, |_, event| {
+            monitor.iter().for_each(|monitor| monitor.take(name, event));
+            shown.emit(event.clone());
+        });
+        // One pipeline's mistake does not keep the others from running.
+        project
+            .pipeline(name)
+            .map(|pipeline| skippr_engine::sync(&pipeline, &options, &reporter).ok)
+            .unwrap_or_else(|error| {
+                [Event::SyncError(error), Event::SyncComplete(SyncSummary::default())]
+                    .into_iter()
+                    .for_each(|event| reporter.emit(event));
+                false
+            })
     };
     Ok(std::thread::scope(|scope| {
-        let runs: Vec<_> = pipelines.iter().map(|pipeline| scope.spawn(|| run(pipeline))).collect();
+        let runs: Vec<_> = names.iter().map(|name| scope.spawn(|| run(name))).collect();
         let outcomes: Vec<bool> = runs.into_iter().map(|run| run.join().unwrap_or(false)).collect();
         outcomes.into_iter().all(|ok| ok)
     }))

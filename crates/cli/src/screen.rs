@@ -34,6 +34,9 @@ impl Screen {
         }
         let is_discovering = AtomicBool::new(false);
         Reporter::new(pipeline, move |reporter, event| {
+            if matches!(event, Event::Metrics(_)) {
+                return;
+            }
             if let Event::Progress { bytes, total_bytes, records } = *event {
                 return show_progress(&bar, bytes, total_bytes, records);
             }
@@ -170,6 +173,9 @@ fn summary_lines(pipeline: &str, summary: &SyncSummary) -> Vec<String> {
     if *dead_letters > 0 {
         let kinds = by_kind(&summary.dead_letters_by_code);
         lines.push(format!("  rejected: {kinds}; see `skipprd df -p {pipeline} --deadletters`"));
+    }
+    if summary.tombstones > 0 {
+        lines.push(format!("  skipped:  {}", count(summary.tombstones, "tombstone")));
     }
     if summary.undelivered_rows > 0 {
         let rows = count(summary.undelivered_rows, "row");

@@ -4,6 +4,7 @@ mod athena;
 pub mod database;
 mod duckdb;
 mod file;
+mod kafka;
 mod mssql;
 mod postgres;
 mod project;

@@ -6,6 +6,7 @@ use skippr_config::{Config, StorageMode, StoreType};
 use skippr_engine::{Check, Home, Pipeline};
 use skippr_error::{Context, Error, Result, suggest};
 use skippr_schema::names::path_component;
+use skippr_wal::Worker;
 
 use crate::registry::{self, Surroundings, catalog};
 use crate::stores::Storage;
@@ -30,7 +31,38 @@ pub struct Overrides {
     pub state_bucket: Option<String>,
     pub wal_storage: WalStorage,
     pub wal_bucket: Option<String>,
+    /// Of a clustered sync.
+    pub worker: Option<Worker>,
     pub data_dir: Option<PathBuf>,
+}
+
+impl Overrides {
+    /// For a sync. In clustered mode, it is the only worker unless it is told otherwise.
+    pub fn for_worker(self, worker: Option<Worker>) -> Result<Self> {
+        match (self.wal_storage, worker) {
+            (_, Some(Worker { index, count })) if index >= count => {
+                Err(Error::config(format!("there is no worker {index} of {count}"))
+                    .fix("count them from 0, as in 0/2 and 1/2"))
+            }
+            (WalStorage::Clustered, _) => {
+                Ok(Self { worker: worker.or(Some(Worker { index: 0, count: 1 })), ..self })
+            }
+            (_, None) => Ok(self),
+            (_, Some(_)) => Err(Error::config("a worker needs a log that it can share")
+                .fix("add --wal-storage clustered")),
+        }
+    }
+
+    /// For the verbs that would fence the workers. `verb` is named in the error.
+    pub fn refuse_clustered(&self, verb: &str) -> Result<()> {
+        match self.wal_storage {
+            WalStorage::Clustered => Err(Error::config(format!(
+                "WAL_STORAGE=clustered does not support {verb}"
+            ))
+            .fix(format!("run {verb} without --wal-storage clustered, and unset WAL_STORAGE"))),
+            _ => Ok(()),
+        }
+    }
 }
 
 pub struct Project {
@@ -38,6 +70,7 @@ pub struct Project {
     workspace: String,
     data_dir: PathBuf,
     storage: Storage,
+    worker: Option<Worker>,
 }
 
 impl Project {
@@ -54,6 +87,7 @@ impl Project {
             workspace: workspace.unwrap_or(DEFAULT_WORKSPACE.into()),
             data_dir,
             storage,
+            worker: overrides.worker,
             config,
         })
     }
@@ -71,7 +105,7 @@ impl Project {
             return Err(error.fix(suggest(pipeline, known)));
         }
         let path = format!("{}/{}", path_component(&self.workspace), path_component(pipeline));
-        self.storage.home(self.data_dir.join(&path), &path)
+        self.storage.home(self.data_dir.join(&path), &path).map(|home| home.of_worker(self.worker))
     }
 
     pub fn doctor(&self, name: &str, offline: bool) -> Vec<Check> {
@@ -100,6 +134,7 @@ impl Project {
             output_uris,
             state_uris: self.storage.uris(),
             schema_sink: None,
+            is_clustered: self.worker.is_some(),
         };
 
         let source = registry::source(&entry.source, &around)?;

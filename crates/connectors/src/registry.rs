@@ -9,7 +9,7 @@ use skippr_config::{Catalog, Connector, ConnectorSpec, Role};
 use skippr_engine::{Sink, Source};
 use skippr_error::{Error, Result};
 
-use crate::{athena, duckdb, file, mssql, postgres, s3, snowflake, sqs, stdin};
+use crate::{athena, duckdb, file, kafka, mssql, postgres, s3, snowflake, sqs, stdin};
 
 fn sources() -> Vec<Entry<dyn Source>> {
     vec![
@@ -19,6 +19,7 @@ fn sources() -> Vec<Entry<dyn Source>> {
         Entry::of::<sqs::SqsConfig>(Role::DataSource, "Sqs"),
         Entry::of::<sqs::SnsConfig>(Role::DataSource, "Sns"),
         Entry::of::<sqs::EventbridgeConfig>(Role::DataSource, "Eventbridge"),
+        Entry::of::<kafka::SourceConfig>(Role::DataSource, "Kafka"),
         Entry::of::<postgres::SourceConfig>(Role::DataSource, "Postgres"),
         Entry::of::<mssql::SourceConfig>(Role::DataSource, "Mssql"),
     ]
@@ -46,6 +47,8 @@ pub(crate) struct Surroundings {
     pub output_uris: Vec<String>,
     pub state_uris: Vec<String>,
     pub schema_sink: Option<Connector>,
+    /// Other workers read the same source.
+    pub is_clustered: bool,
 }
 
 /// A connector's config struct, which is its entry in the field catalog.

@@ -4,23 +4,28 @@ use arrow_array::RecordBatch;
 use skippr_error::{Context, Result};
 use skippr_formats::arrow::Columns;
 use skippr_formats::parquet::Writer;
-use skippr_wal::{Change, Log, Segment, TableId};
+use skippr_wal::{Change, Log, Segment, Table, TableId};
 
+use crate::cluster::on_table;
 use crate::deliver::schema_of;
 use crate::home::Home;
 use crate::pipeline::Pipeline;
 use crate::sink::read_segments;
-use crate::source::Kind;
 
 const MIN_SEGMENTS: usize = 8;
 /// A segment of this size is left alone.
 const LARGE_BYTES: u64 = 32 << 20;
+/// A file of this size is fit for a sink.
+const SMALL_BYTES: u64 = 8 << 20;
 /// Below this size, a segment is cheap to write again however often.
 const TINY_BYTES: u64 = 1 << 20;
 
 pub(crate) fn compact(pipeline: &Pipeline, log: &mut Log) -> Result<()> {
+    if log.worker().is_some_and(|own| own.index > 0) {
+        return Ok(());
+    }
     let is_due =
-        |id: &TableId| pipeline.sink_of(id).is_none() || pipeline.source.kind() == Kind::Queue;
+        |id: &TableId| pipeline.sink_of(id).is_none() || pipeline.source.kind().has_no_end();
     let runs = log.state().tables().filter(|(id, _)| is_due(id));
     let runs =
         runs.map(|(id, table)| (id, run_to_merge(&table.segments[table.loading..]).to_vec()));
@@ -34,22 +39,29 @@ pub(crate) fn before_load(id: &TableId, pipeline: &Pipeline, log: &mut Log) -> R
     let table = log
         .state()
         .table(id)
-        .filter(|table| table.loading == 0 && pipeline.source.kind() == Kind::Queue);
+        .filter(|table| table.loading == 0 && pipeline.source.kind().has_no_end());
     let segments = table.map_or(&[][..], |table| &table.segments);
     let small =
-        segments.iter().rev().take_while(|own| own.replaces.is_none() && own.bytes < LARGE_BYTES);
+        segments.iter().rev().take_while(|own| own.replaces.is_none() && own.bytes < SMALL_BYTES);
     merge(id.clone(), segments[segments.len() - small.count()..].to_vec(), &pipeline.home, log)
 }
 
 fn merge(table: TableId, run: Vec<Segment>, home: &Home, log: &mut Log) -> Result<()> {
-    if run.len() < 2 {
-        return Ok(());
-    }
-    let columns = Columns::of(schema_of(log.state(), &table));
-    let batches = read_segments(&run, home.store(), &columns.stored);
-    let new = vec![write_segment(batches, &columns, home, log)?];
-    let old = run.into_iter().map(|segment| segment.name).collect();
-    log.commit(vec![Change::Replace { table, old, new }]).map(drop)
+    let is_there = |own: &&Table| {
+        run.len() > 1 && own.segments[own.loading..].windows(run.len()).any(|own| own == run)
+    };
+    let Some(before) = log.state().table(&table).filter(is_there).cloned() else { return Ok(()) };
+    on_table(&table, &before, log, |log| {
+        let columns = Columns::of(schema_of(log.state(), &table));
+        let new = vec![write_segment(
+            read_segments(&run, home.store(), &columns.stored),
+            &columns,
+            home,
+            log,
+        )?];
+        let old = run.iter().map(|segment| segment.name.clone()).collect();
+        log.commit(vec![Change::Replace { table: table.clone(), old, new }]).map(drop)
+    })
 }
 
 /// The last segments, as far back as each is at most twice the size of those after it together.

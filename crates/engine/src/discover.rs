@@ -12,7 +12,7 @@ use crate::pass::{Outcome, Pass};
 use crate::pipeline::Pipeline;
 use crate::review::{report_evolution, review};
 use crate::source::Visit;
-use crate::sync::Stop;
+use crate::stop::Stop;
 
 /// Returns whether all of the input could be read. Failures are reported as events.
 pub fn discover(pipeline: &Pipeline, reporter: &Reporter, stop: &Stop) -> bool {

@@ -40,12 +40,34 @@ pub enum Event {
     },
     DiscoverError(#[serde(serialize_with = "error_fields")] Error),
     SyncError(#[serde(serialize_with = "error_fields")] Error),
+    /// For a monitor only, whenever it may have changed.
+    Metrics(Metrics),
     /// For a live display only: too frequent for a log.
     Progress {
         bytes: u64,
         total_bytes: Option<u64>,
         records: u64,
     },
+}
+
+/// Counts are of this run.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Metrics {
+    pub rows: u64,
+    pub bytes: u64,
+    pub dead_letters: u64,
+    pub repairs: u64,
+    pub tombstones: u64,
+    pub backlog_rows: u64,
+    pub backlog_bytes: u64,
+    /// Messages that a topic has beyond the last commit.
+    pub lag: Option<u64>,
+    pub commits: u64,
+    pub commit_seconds: f64,
+    /// Neither the source nor a sink is failing.
+    pub is_working: bool,
+    /// In seconds since 1970: when a pass last ended well, or one with no end was last working.
+    pub last_success: Option<i64>,
 }
 
 #[derive(Clone, Debug, Default, Serialize)]
@@ -59,6 +81,8 @@ pub struct SyncSummary {
     pub repairs_by_kind: BTreeMap<&'static str, u64>,
     /// Files whose layout, and columns whose reading, had to be guessed.
     pub guesses_by_kind: BTreeMap<&'static str, u64>,
+    /// Kafka messages with no value.
+    pub tombstones: u64,
     /// Sibling columns that this run added, as `namespace.column`.
     pub siblings: Vec<String>,
     pub undelivered_rows: u64,
@@ -76,7 +100,10 @@ impl Event {
             Event::DiscoverComplete { .. } | Event::SyncComplete(_) => "complete",
             Event::NamespaceDiscovered { .. } | Event::SchemaEvolved { .. } => "schema",
             Event::DiscoverError(_) | Event::SyncError(_) => "error",
-            Event::SyncStatus { .. } | Event::Warning { .. } | Event::Progress { .. } => "running",
+            Event::SyncStatus { .. }
+            | Event::Warning { .. }
+            | Event::Progress { .. }
+            | Event::Metrics(_) => "running",
         }
     }
 }

@@ -2,6 +2,8 @@
 //!
 //! The engine prints nothing. It reports [`Event`]s, which each front renders in its own way.
 
+mod cluster;
+mod commit;
 mod compact;
 mod dead_letters;
 mod deliver;
@@ -20,13 +22,14 @@ mod read;
 mod review;
 mod sink;
 mod source;
+mod stop;
 mod sync;
 mod withdraw;
 
 pub use discover::discover;
 pub use doctor::{Check, Severity, doctor};
 pub use draft::LINEAGE_SOURCE;
-pub use events::{Event, Reporter, SyncSummary};
+pub use events::{Event, Metrics, Reporter, SyncSummary};
 pub use home::{Home, Pin, Remote};
 pub use metadata::{apply, reset};
 pub use modes::WriteMode;
@@ -34,7 +37,8 @@ pub use pipeline::Pipeline;
 pub use read::{Dataset, Rows};
 pub use sink::{Batches, Held, Load, LoadId, Receipt, Refusal, Sink};
 pub use source::{
-    Extract, Feed, Kind, Listing, Message, Object, Opener, Outlet, Portion, Queue, Source, Stream,
-    Visit, is_by_product,
+    Body, Entry, Extract, Feed, Kind, Listing, Message, Object, Opener, Outlet, Polled, Portion,
+    Positions, Queue, Source, Stream, Topic, Visit, is_by_product,
 };
-pub use sync::{Stop, SyncOptions, sync};
+pub use stop::Stop;
+pub use sync::{SyncOptions, sync};

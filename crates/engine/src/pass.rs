@@ -5,16 +5,17 @@ use std::time::Duration;
 
 use skippr_error::{Error, Result};
 use skippr_formats::Transform;
-use skippr_wal::{Durable, State};
+use skippr_wal::{Durable, Move, State, conflict};
 
+use crate::cluster::is_share_of;
 use crate::draft::{Draft, Finished, Purpose};
 use crate::events::{Event, Reporter};
-use crate::intake::{self, Inbox, Intake, Window};
+use crate::intake::{self, Inbox, Intake, Partitions, Window};
 use crate::modes::WriteMode;
 use crate::pipeline::Pipeline;
 use crate::review::unread_folder_keys;
-use crate::source::{Extract, Feed, Object, Visit};
-use crate::sync::Stop;
+use crate::source::{Extract, Feed, IsGone, Kind, Object, Visit};
+use crate::stop::Stop;
 
 const TICK: Duration = Duration::from_millis(100);
 /// Bounds the memory of a pass that has no end.
@@ -40,6 +41,9 @@ pub(crate) struct Pass<'a> {
     objects: Option<Vec<Object>>,
     intake: Option<Intake>,
     inbox: Option<Inbox>,
+    partitions: Option<Partitions>,
+    is_gone: Option<Box<IsGone>>,
+    tombstones: u64,
     /// Of a source of extracts: those that are not begun.
     extracts: Option<Vec<Extract>>,
     draft: Draft<'a>,
@@ -62,11 +66,13 @@ impl<'a> Pass<'a> {
     ) -> Result<Self> {
         let purpose = if visit == Visit::Peek { Purpose::Discover } else { Purpose::Sync };
         let (mut objects, mut intake, mut inbox, mut unreported) = (None, None, None, Vec::new());
-        let mut extracts = None;
+        let (mut extracts, mut partitions, mut is_gone) = (None, None, None);
         match pipeline.source.open(visit)? {
+            Feed::Topic(topic) => partitions = Some(Partitions::new(topic, pipeline)),
             Feed::Extracts(all) => extracts = Some(all),
             Feed::Objects(listing) => {
-                (objects, unreported) = (Some(listing.objects), listing.failures)
+                (objects, unreported, is_gone) =
+                    (Some(listing.objects), listing.failures, listing.is_gone)
             }
             Feed::Stream(stream) => {
                 intake = Some(Intake::of_stream(pipeline, stream, stop.clone())?)
@@ -81,6 +87,9 @@ impl<'a> Pass<'a> {
             objects,
             intake,
             inbox,
+            partitions,
+            is_gone,
+            tombstones: 0,
             extracts,
             draft: Draft::new(pipeline, purpose),
             failed: HashSet::new(),
@@ -94,13 +103,40 @@ impl<'a> Pass<'a> {
     }
 
     pub fn is_stream(&self) -> bool {
-        self.objects.is_none() && self.inbox.is_none() && self.extracts.is_none()
+        self.pipeline.source.kind() == Kind::Stream && self.extracts.is_none()
     }
 
     /// Call it with the commit of each draft, before the next step.
-    pub fn acknowledge(&mut self, durable: &Durable) -> Result<()> {
+    pub fn acknowledge(&mut self, durable: &Durable, state: &State) -> Result<()> {
         self.pipeline.source.acknowledge(durable)?;
+        self.partitions.as_mut().map_or(Ok(()), |own| own.acknowledge(durable, state))?;
         self.inbox.as_mut().map_or(Ok(()), |inbox| inbox.acknowledge(durable))
+    }
+
+    /// What positions alone cannot tell of the last draft.
+    pub fn is_still_new(&self, state: &State) -> bool {
+        self.inbox.as_ref().is_none_or(|inbox| inbox.is_still_new(state))
+    }
+
+    /// After a conflict, goes back to the log's positions. False if that takes a new pass.
+    pub fn rewind(&mut self) -> bool {
+        (self.draft, self.ended, self.tombstones) =
+            (Draft::new(self.pipeline, self.purpose), None, 0);
+        self.partitions.as_mut().map(Partitions::rewind).is_some()
+    }
+
+    pub fn lag(&self, state: &State) -> Option<u64> {
+        self.partitions.as_ref()?.lag(state)
+    }
+
+    /// The moves that keep the state from growing with files that are long gone.
+    pub fn departures(&self, state: &State) -> Result<Vec<Move>> {
+        match (&self.objects, &self.is_gone, self.pipeline.forget_after_seconds()) {
+            (Some(objects), Some(is_gone), Some(seconds)) => {
+                intake::departures(objects, &**is_gone, &state.checkpoints, seconds)
+            }
+            _ => Ok(Vec::new()),
+        }
     }
 
     /// The moves that must be in the state before the first [`Pass::step`].
@@ -120,6 +156,10 @@ impl<'a> Pass<'a> {
         }
         if let Some(is_whole) = self.ended {
             return Ok(Outcome::Ended { is_whole });
+        }
+        if let Some(partitions) = &mut self.partitions {
+            let window = partitions.next(TICK, self.stop, state)?.ok_or_else(conflict)?;
+            return self.take(window, state);
         }
         if let Some(inbox) = &mut self.inbox {
             let window = inbox.next(TICK, self.stop, state)?;
@@ -149,6 +189,9 @@ impl<'a> Pass<'a> {
             )?);
             return Ok(());
         }
+        self.objects
+            .iter_mut()
+            .for_each(|all| all.retain(|own| is_share_of(self.pipeline.home.worker(), &own.key)));
         let (objects, mut warnings) = (self.objects.as_deref().unwrap_or_default(), Vec::new());
         let Pipeline { name, modes, .. } = self.pipeline;
         let is_always_read =
@@ -207,9 +250,13 @@ impl<'a> Pass<'a> {
         let (bytes, total_bytes, records) = &mut self.progress;
         *records += self.draft.add(window.pieces, window.moves, window.is_uniform, state)? as u64;
         *bytes += window.bytes_read;
+        self.tombstones += window.tombstones;
         let (bytes, total_bytes, records) = (*bytes, *total_bytes, *records);
         self.has_records |= records > 0;
         self.reporter.emit(Event::Progress { bytes, total_bytes, records });
+        if window.is_preamble && self.purpose == Purpose::Sync {
+            return self.cut(false);
+        }
 
         let is_ready = window.is_last
             || window.is_due
@@ -224,6 +271,7 @@ impl<'a> Pass<'a> {
     fn cut(&mut self, is_due: bool) -> Result<Outcome> {
         let draft = std::mem::replace(&mut self.draft, Draft::new(self.pipeline, self.purpose));
         let mut finished = draft.finish()?;
+        finished.written.tally.tombstones = std::mem::take(&mut self.tombstones);
         finished.written.tally.guesses = std::mem::take(&mut self.guesses);
         let objects = self.objects.as_deref().unwrap_or_default();
         self.warn(unread_folder_keys(objects, &finished.schemas).into_iter().collect());

@@ -129,9 +129,15 @@ impl Pipeline {
         }
         let replaces =
             |mode: &WriteMode| matches!(mode, WriteMode::Replace | WriteMode::ReplaceFile);
-        if self.source.kind() == Kind::Queue && self.modes.any(replaces) {
+        if self.source.kind().has_no_end() && self.modes.any(replaces) {
             return Err(Error::config("a queue never holds all rows, so it cannot replace them")
                 .fix("use write_mode: append or merge"));
+        }
+        if self.home.worker().is_some()
+            && (self.modes.has(&WriteMode::Replace) || self.source.kind() == Kind::Stream)
+        {
+            return Err(Error::config("workers can share neither `replace` nor standard input")
+                .fix("run this pipeline with --wal-storage s3"));
         }
         if self.source.kind() != Kind::Files && self.modes.has(&WriteMode::ReplaceFile) {
             return Err(Error::config("replace_file needs a source of files")
@@ -172,6 +178,11 @@ impl Pipeline {
 
     pub(crate) fn buffer_time(&self) -> Duration {
         Duration::from_secs(self.options.buffer_threshold_seconds.unwrap_or(60))
+    }
+
+    pub(crate) fn forget_after_seconds(&self) -> Option<i64> {
+        Some(self.options.forget_deleted_after_days.unwrap_or(30) as i64 * 86_400)
+            .filter(|&seconds| seconds > 0)
     }
 
     pub(crate) fn first_load_bytes(&self) -> u64 {

@@ -14,7 +14,7 @@ use crate::events::Reporter;
 use crate::home::Pin;
 use crate::pipeline::Pipeline;
 use crate::sink::{Batches, Held, read_segments, wait_while_busy};
-use crate::sync::Stop;
+use crate::stop::Stop;
 
 /// A pipeline's rows as of one commit.
 pub struct Dataset<'a> {

@@ -14,7 +14,7 @@ use crate::events::Reporter;
 use crate::home::Home;
 use crate::modes::WriteMode;
 use crate::partition::{Partitioning, split};
-use crate::sync::Stop;
+use crate::stop::Stop;
 
 pub type Batches<'a> = Box<dyn Iterator<Item = Result<RecordBatch>> + 'a>;
 

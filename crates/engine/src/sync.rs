@@ -1,44 +1,30 @@
 //! Source to WAL to sink, once or until stopped.
 
-use std::fs::File;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use skippr_error::{Context, Error, ErrorKind, Result};
-use skippr_schema::Schema;
-use skippr_wal::{Change, Durable, LastRun};
-use tempfile::NamedTempFile;
+use skippr_error::{Error, ErrorKind, Result};
+use skippr_wal::{Change, Durable, LastRun, is_conflict};
 
+use crate::cluster::unless_outrun;
+use crate::commit::{Committed, commit};
 use crate::compact::compact;
 use crate::deliver::{Backoff, Delivery, undelivered};
 use crate::draft::{Finished, Tally};
-use crate::events::{Event, Reporter, SyncSummary};
+use crate::events::{Event, Metrics, Reporter, SyncSummary};
 use crate::home::Writer;
 use crate::intake::Renames;
 use crate::modes::{Replacing, WriteMode};
 use crate::pass::{Outcome, Pass};
 use crate::pipeline::Pipeline;
-use crate::review::{report_evolution, review};
-use crate::source::{Kind, Visit};
+use crate::source::Visit;
+use crate::stop::Stop;
 
 const STATUS_INTERVAL: Duration = Duration::from_secs(10);
+/// How often metrics are told, and a worker looks at what the others have done.
+const BEAT: Duration = Duration::from_secs(2);
 const NAP: Duration = Duration::from_millis(50);
 /// While a sink is down, reading stops with this much disk left.
 const RESERVE_BYTES: u64 = 1 << 30;
-
-/// Asks a run to finish what is safe to finish, and return.
-#[derive(Clone, Default)]
-pub struct Stop {
-    pub flag: Arc<AtomicBool>,
-    pub deadline: Option<Instant>,
-}
-
-impl Stop {
-    pub fn is_requested(&self) -> bool {
-        self.flag.load(Ordering::Relaxed) || self.deadline.is_some_and(|at| Instant::now() >= at)
-    }
-}
 
 #[derive(Clone, Default)]
 pub struct SyncOptions {
@@ -55,7 +41,7 @@ pub fn sync(pipeline: &Pipeline, options: &SyncOptions, reporter: &Reporter) -> 
     reporter.emit(Event::SyncStart);
     let started = Instant::now();
     let summary = match pipeline.home.claim(&pipeline.name) {
-        Ok(writer) => Run::new(pipeline, options, reporter, writer).run(),
+        Ok(writer) => Run::new(pipeline, options, reporter, writer).run_and_leave(),
         Err(error) => {
             reporter.emit(Event::SyncError(error));
             SyncSummary::default()
@@ -80,6 +66,8 @@ struct Run<'a> {
     is_stream: bool,
     started: Instant,
     last_status: Instant,
+    last_beat: Instant,
+    metrics: Metrics,
 }
 
 impl<'a> Run<'a> {
@@ -101,10 +89,23 @@ impl<'a> Run<'a> {
             is_stream: false,
             started: Instant::now(),
             last_status: Instant::now(),
+            last_beat: Instant::now(),
+            metrics: Metrics::default(),
         }
     }
 
-    fn run(mut self) -> SyncSummary {
+    fn run_and_leave(mut self) -> SyncSummary {
+        let summary = self.run();
+        let log = &mut self.writer.log;
+        if log.worker().is_some()
+            && let Err(error) = log.leave().and_then(|()| self.pipeline.home.tidy(log))
+        {
+            log::warn!("{}: {}", self.pipeline.name, error.summary());
+        }
+        summary
+    }
+
+    fn run(&mut self) -> SyncSummary {
         if let Some(Error { what, fix: Some(fix), .. }) = self.pipeline.home.caution() {
             self.reporter.warn(format!("{what}; {fix}"));
         }
@@ -131,6 +132,7 @@ impl<'a> Run<'a> {
             {
                 self.fail(error);
             }
+            self.tell_metrics(true);
             if is_last {
                 return self.summary();
             }
@@ -146,6 +148,7 @@ impl<'a> Run<'a> {
         if self.writer.log.is_in_doubt() {
             pipeline.home.claim_again(&mut self.writer)?;
         }
+        self.writer.log.refresh()?;
         pipeline.home.require_segments(self.writer.log.state(), &pipeline.name)?;
         pipeline.check_pins(self.writer.log.state())?;
         pipeline.modes.learn_keys(&*pipeline.source)?;
@@ -153,13 +156,21 @@ impl<'a> Run<'a> {
         pipeline.home.tidy(&mut self.writer.log)?;
         self.delivery.begin(&mut self.writer.log)?;
         let visit = if options.once { Visit::Once } else { Visit::Stay };
-        let read = Pass::open(pipeline, self.reporter, &options.stop, visit)
-            .and_then(|pass| self.read(pass));
+        let read = loop {
+            match Pass::open(pipeline, self.reporter, &options.stop, visit)
+                .and_then(|pass| self.read(pass))
+            {
+                Err(error) if is_conflict(&error) => {
+                    log::info!("{}: {}; reading again", pipeline.name, error.what)
+                }
+                read => break read,
+            }
+        };
         if self.writer.log.is_in_doubt() {
             return read;
         }
         // What was committed goes on to the sink even if the source has failed since.
-        let delivered = self.delivery.deliver(&mut self.writer.log);
+        let delivered = self.delivery.deliver(&mut self.writer.log, options.once);
         read.and(delivered)?;
         self.maintain()
     }
@@ -172,16 +183,25 @@ impl<'a> Run<'a> {
             let followers = Replacing::follow(&keys, pipeline, log)?;
             log.commit(moves.into_iter().map(Change::Move).chain(followers).collect())?;
         }
+        if log.worker().is_none_or(|own| own.index == 0) {
+            unless_outrun(
+                log.commit(pass.departures(log.state())?.into_iter().map(Change::Move).collect()),
+            )?;
+        }
         let mut replacing = Replacing::start(pipeline, log)?;
+        self.tell_metrics(false);
         loop {
-            match pass.step(self.writer.log.state())? {
-                Outcome::Working => {}
-                Outcome::Drafted { finished, is_due } => {
-                    let durable = self.commit(*finished, &mut replacing)?;
-                    self.delivery.note_commit(is_due);
-                    pass.acknowledge(&durable)?;
-                    self.maintain()?;
+            let outcome = match self.step(&mut pass, &mut replacing) {
+                Err(error) if is_conflict(&error) && pass.rewind() => {
+                    self.writer.log.refresh().map(|()| Outcome::Working)?
                 }
+                outcome => outcome?,
+            };
+            if self.last_beat.elapsed() >= BEAT || matches!(outcome, Outcome::Ended { .. }) {
+                self.metrics.lag = pass.lag(self.writer.log.state());
+            }
+            match outcome {
+                Outcome::Working | Outcome::Drafted { .. } => {}
                 Outcome::Failed(error) => self.fail(error),
                 Outcome::Ended { is_whole: true } => return self.seal(replacing),
                 Outcome::Ended { .. } if !self.options.once => return Ok(()),
@@ -198,6 +218,46 @@ impl<'a> Run<'a> {
         }
     }
 
+    /// Commits a draft, if there is one.
+    fn step(&mut self, pass: &mut Pass, replacing: &mut Replacing) -> Result<Outcome> {
+        let (finished, is_due) = match pass.step(self.writer.log.state())? {
+            Outcome::Drafted { finished, is_due } => (finished, is_due),
+            other => return Ok(other),
+        };
+        let durable = self.commit(*finished, replacing, pass)?;
+        self.delivery.note_commit(is_due);
+        pass.acknowledge(&durable, self.writer.log.state())?;
+        self.tell_metrics(false);
+        self.maintain().map(|()| Outcome::Working)
+    }
+
+    fn tell_metrics(&mut self, has_pass_ended: bool) {
+        let summary = self.summary();
+        let is_working = self.failure.is_none() && !self.delivery.is_failing();
+        let is_success = is_working && (has_pass_ended || self.is_endless());
+        self.metrics = Metrics {
+            rows: self.tally.rows.values().sum(),
+            bytes: self.tally.bytes,
+            dead_letters: summary.dead_letters,
+            repairs: summary.repairs,
+            tombstones: summary.tombstones,
+            backlog_rows: summary.undelivered_rows,
+            backlog_bytes: undelivered(self.pipeline, self.writer.log.state())
+                .map(|(_, own)| own.bytes_in_wal())
+                .sum(),
+            is_working,
+            last_success: is_success
+                .then(|| chrono::Utc::now().timestamp())
+                .or(self.metrics.last_success),
+            ..self.metrics
+        };
+        self.reporter.emit(Event::Metrics(self.metrics.clone()));
+    }
+
+    fn is_endless(&self) -> bool {
+        self.is_stream || self.pipeline.source.kind().has_no_end()
+    }
+
     /// A stream that was stopped has not been read to its end.
     fn seal(&mut self, replacing: Replacing) -> Result<()> {
         if self.failure.is_none() && !(self.is_stream && self.options.stop.is_requested()) {
@@ -211,73 +271,25 @@ impl<'a> Run<'a> {
         Ok(())
     }
 
-    /// The protocol's one critical step: segments, then the commit, then the acknowledgement.
-    fn commit(&mut self, finished: Finished, replacing: &mut Replacing) -> Result<Durable> {
-        let Finished { mut schemas, moves, rewritten, written } = finished;
-        match written.tally.breach.clone() {
+    fn commit(
+        &mut self,
+        finished: Finished,
+        replacing: &mut Replacing,
+        pass: &Pass,
+    ) -> Result<Durable> {
+        match finished.written.tally.breach.clone() {
             // A stream cannot be read again, so the offenders are kept as dead letters.
             Some(breach) if self.is_stream => self.fail(breach),
             Some(breach) => return Err(breach),
             None => {}
         }
-        let (log, home) = (&mut self.writer.log, &self.pipeline.home);
-        schemas.retain(|namespace, _| written.tally.rows.contains_key(namespace));
-        replacing.has_dead_letters |= !written.tally.dead_letters.is_empty();
-        let deletions = replacing.before_rows(&schemas, rewritten, self.pipeline, log)?;
-        let mut changes = Vec::new();
-        let mut evolved = Vec::new();
-        for (namespace, schema) in schemas {
-            let old = log.state().namespaces.get(&namespace).map(|saved| saved.schema.clone());
-            let schema = schema.settled();
-            if old.as_ref() != Some(&schema) {
-                changes
-                    .push(Change::Schema { namespace: namespace.clone(), schema: schema.clone() });
-                evolved.push((namespace, old, schema));
-            }
-        }
-        changes.extend(deletions);
-        for (table, part) in written.files {
-            let file = File::open(&part.path).context(|| home.write_failure())?;
-            let segment = log.put_segment(NamedTempFile::from_parts(file, part.path), part.rows)?;
-            changes.push(Change::Append { table, segment });
-        }
-        changes.extend(moves.into_iter().map(Change::Move));
-        if changes.is_empty() {
-            return log.commit(changes);
-        }
-        let durable = log.commit(changes)?;
-
-        if evolved.iter().any(|(_, old, _)| !old.as_ref().is_some_and(Schema::is_settled)) {
-            self.pipeline
-                .unused_namespaces(log.state())
-                .for_each(|warning| self.reporter.warn(warning));
-        }
-        for (namespace, old, new) in evolved {
-            if old.is_none() {
-                let (namespace, field_count) = (namespace.clone(), new.fields.len());
-                self.reporter.emit(Event::NamespaceDiscovered { namespace, field_count });
-            }
-            let old = old.unwrap_or_default();
-            report_evolution(self.reporter, &namespace, &old, &new);
-            let findings = review(self.pipeline, self.reporter, &namespace, &old, &new);
-            self.siblings.extend(findings.siblings);
-            findings
-                .guesses
-                .into_iter()
-                .for_each(|kind| *self.tally.guesses.entry(kind).or_default() += 1);
-        }
-        if let Some(first) = &written.tally.first_dead_letter {
-            self.reporter.warn(match written.tally.dead_letters.values().sum::<u64>() {
-                1 => format!("1 record is a dead letter: {first}"),
-                count => format!("{count} records are dead letters; the first is {first}"),
-            });
-        }
-        log::info!(
-            "{}: committed {} rows",
-            self.pipeline.name,
-            written.tally.rows.values().sum::<u64>()
-        );
-        self.tally.add(written.tally);
+        let start = Instant::now();
+        let Committed { durable, tally, siblings } =
+            commit(finished, replacing, pass, self.pipeline, self.reporter, &mut self.writer.log)?;
+        self.metrics.commits += 1;
+        self.metrics.commit_seconds += start.elapsed().as_secs_f64();
+        self.tally.add(tally);
+        self.siblings.extend(siblings);
         Ok(durable)
     }
 
@@ -287,6 +299,11 @@ impl<'a> Run<'a> {
     }
 
     fn chores(&mut self) -> Result<()> {
+        if self.last_beat.elapsed() >= BEAT {
+            self.last_beat = Instant::now();
+            self.writer.log.refresh()?;
+            self.tell_metrics(false);
+        }
         if self.last_status.elapsed() >= STATUS_INTERVAL {
             self.last_status = Instant::now();
             let SyncSummary { total_rows, dead_letters, undelivered_rows, .. } = self.summary();
@@ -298,7 +315,7 @@ impl<'a> Run<'a> {
                 elapsed_ms,
             });
             // A stream's pass may last for weeks.
-            if self.is_stream || self.pipeline.source.kind() == Kind::Queue {
+            if self.is_endless() {
                 self.pipeline.home.write_state_copy(self.writer.log.state())?;
             }
         }
@@ -324,13 +341,18 @@ impl<'a> Run<'a> {
         Ok(())
     }
 
-    /// False if the run was asked to stop. A failure ends the wait, for the next pass to report.
+    /// False if the run is to end. Any lesser failure ends the wait, for the next pass to report.
     fn wait(&mut self, pause: Duration) -> bool {
         let until = Instant::now() + pause;
         while Instant::now() < until && !self.options.stop.is_requested() {
             std::thread::sleep(NAP);
-            if !self.writer.log.is_in_doubt() && self.chores().is_err() {
-                break;
+            match (!self.writer.log.is_in_doubt()).then(|| self.chores()) {
+                Some(Err(error)) if error.kind == ErrorKind::State => {
+                    self.fail(error);
+                    return false;
+                }
+                Some(Err(_)) => break,
+                _ => {}
             }
         }
         !self.options.stop.is_requested()
@@ -382,6 +404,7 @@ impl<'a> Run<'a> {
             repairs: tally.repairs.values().sum(),
             repairs_by_kind: tally.repairs.clone(),
             guesses_by_kind: tally.guesses.clone(),
+            tombstones: tally.tombstones,
             siblings: self.siblings.clone(),
             undelivered_rows: undelivered(self.pipeline, self.writer.log.state())
                 .map(|(_, t)| t.rows_in_wal())

@@ -43,6 +43,11 @@ impl Chunk {
         Self { text, offset: 0, line: 1, layout: Layout::Rejected(reason) }
     }
 
+    /// With no text yet.
+    pub fn of_json_lines(line: u64) -> Self {
+        Self { text: Vec::new(), offset: 0, line, layout: Layout::Json { in_array: false } }
+    }
+
     /// This chunk with other text: none to remember it cheaply, the same to bring it back.
     #[must_use]
     pub fn with_text(&self, text: Vec<u8>) -> Self {

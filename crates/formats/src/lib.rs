@@ -30,6 +30,7 @@ mod transform;
 mod typed;
 mod xml;
 
+pub use avro::AvroSchema;
 pub use build::{Built, build};
 pub use chunk::Chunk;
 pub use input::{

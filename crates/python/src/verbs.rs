@@ -33,12 +33,28 @@ pub struct Request {
 #[derive(Deserialize)]
 #[serde(tag = "name", rename_all = "snake_case")]
 enum Verb {
-    Doctor { offline: bool },
+    Doctor {
+        offline: bool,
+    },
     Discover,
-    Sync { once: bool, accept_new_sink: bool, append_anyway: bool, fail_on: Vec<FailOn> },
-    Write { namespace: Option<String>, is_uniform: bool },
-    Rows { namespace: Option<String>, dead_letters: bool },
-    Query { sql: String },
+    Sync {
+        once: bool,
+        accept_new_sink: bool,
+        append_anyway: bool,
+        fail_on: Vec<FailOn>,
+        worker: Option<(u32, u32)>,
+    },
+    Write {
+        namespace: Option<String>,
+        is_uniform: bool,
+    },
+    Rows {
+        namespace: Option<String>,
+        dead_letters: bool,
+    },
+    Query {
+        sql: String,
+    },
 }
 
 #[derive(PartialEq, Deserialize)]
@@ -69,9 +85,22 @@ impl Worker {
         let Request { text, path, flags, data_dir, pipeline: name, verb } = request;
         let project = skippr_cli::overrides(&flags).and_then(|mut overrides| {
             overrides.data_dir = data_dir.or(overrides.data_dir);
+            match verb {
+                Verb::Discover => overrides.refuse_clustered("discover")?,
+                Verb::Write { .. } => overrides.refuse_clustered("write")?,
+                Verb::Sync { worker, .. } => {
+                    overrides = overrides.for_worker(
+                        worker.map(|(index, count)| skippr_wal::Worker { index, count }),
+                    )?
+                }
+                _ => {}
+            }
             Project::new(Config::parse(&text, &path, &catalog())?, &overrides)
         });
         let reporter = Reporter::new(&name, |reporter, event| {
+            if matches!(event, Event::Metrics(_)) {
+                return;
+            }
             self.send(Message::Event(reporter.to_json(event).to_string()));
             if let Event::SyncError(error) | Event::DiscoverError(error) = event {
                 self.send(Message::Failure(error.clone()));
@@ -90,7 +119,7 @@ impl Worker {
             Verb::Discover => {
                 skippr_engine::discover(&project?.pipeline(&name)?, &reporter, &stop);
             }
-            Verb::Sync { once, accept_new_sink, append_anyway, fail_on } => {
+            Verb::Sync { once, accept_new_sink, append_anyway, fail_on, .. } => {
                 let [fail_on_dead_letters, fail_on_siblings] =
                     [FailOn::DeadLetters, FailOn::Siblings].map(|own| fail_on.contains(&own));
                 let options = SyncOptions {

@@ -3,6 +3,7 @@
 //! One commit names new segments, schema changes and source positions together, so the three
 //! cannot disagree. `docs/architecture.md` gives the protocol and the stored format.
 
+mod change;
 pub mod disk;
 mod log;
 mod record;
@@ -10,10 +11,11 @@ mod replay;
 mod state;
 mod store;
 
-pub use log::{Durable, Log, SEGMENTS, random_id, segment_names};
+pub use change::Change;
+pub use log::{Durable, Log, SEGMENTS, conflict, is_conflict, random_id, segment_names};
 pub use record::FORMAT_VERSION;
 pub use replay::read_state;
 pub use state::{
-    Change, Checkpoint, LastRun, Move, Namespace, Replaced, Role, Segment, State, Table, TableId,
+    Checkpoint, LastRun, Move, Namespace, Replaced, Role, Segment, State, Table, TableId, Worker,
 };
 pub use store::{LocalStore, Store};

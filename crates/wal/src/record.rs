@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use skippr_error::{Error, Result};
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::state::Change;
+use crate::change::Change;
 
 /// Covers commits, snapshots, checkpoints and the layout of segments.
 pub const FORMAT_VERSION: u32 = 2;

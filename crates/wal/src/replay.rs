@@ -28,6 +28,9 @@ impl Replayed {
             return Err("it has the wrong number");
         }
         commit.changes.into_iter().try_for_each(|change| self.state.apply(change))?;
+        let mut own =
+            self.state.workers.values_mut().filter(|member| member.writer == commit.writer);
+        own.next().into_iter().for_each(|member| member.last_commit = commit.number);
         self.number = commit.number;
         self.backlog += bytes + Self::FETCH_BYTES;
         Ok(())

@@ -1,4 +1,4 @@
-//! What the log adds up to, and the changes that a commit can make to it.
+//! What the log adds up to.
 
 use std::collections::BTreeMap;
 
@@ -15,6 +15,9 @@ pub struct State {
     pub id: String,
     /// Raised by each writer that takes over.
     pub epoch: u64,
+    /// The writers that share the log, by their number.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub workers: BTreeMap<u32, Member>,
     pub namespaces: BTreeMap<String, Namespace>,
     pub dead_letters: Table,
     #[serde(default)]
@@ -23,6 +26,21 @@ pub struct State {
     pub destinations: BTreeMap<Role, String>,
     pub last_run: Option<LastRun>,
     pub checkpoints: BTreeMap<String, Checkpoint>,
+}
+
+/// One of several writers: number `index`, from 0, of `count`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Worker {
+    pub index: u32,
+    pub count: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Member {
+    pub epoch: u64,
+    pub writer: String,
+    /// Tells the writer whether a snapshot includes its commit.
+    pub last_commit: u64,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -65,6 +83,17 @@ impl Table {
             0 => 1 + self.segments[1..].iter().take_while(|own| own.replaces.is_none()).count(),
             planned => planned,
         }
+    }
+
+    /// Whether it has at most gained segments since `earlier`, as far as a planned load or else all go.
+    pub fn continues(&self, earlier: &Table) -> bool {
+        let relied_on = if earlier.loading > 0 {
+            &earlier.segments[..earlier.loading]
+        } else {
+            &earlier.segments
+        };
+        (self.finished_loads, self.loading) == (earlier.finished_loads, earlier.loading)
+            && self.segments.starts_with(relied_on)
     }
 
     /// Whether a sink has, or may have, some of the rows.
@@ -141,6 +170,10 @@ impl Checkpoint {
         raw.map(Self).map_err(|error| Error::state("cannot save a checkpoint").cause(error))
     }
 
+    pub fn as_json(&self) -> &str {
+        self.0.get()
+    }
+
     pub fn read<T: DeserializeOwned>(&self) -> Result<T> {
         serde_json::from_str(self.0.get()).map_err(|error| {
             Error::state("a checkpoint was not made by this kind of source")
@@ -162,79 +195,6 @@ pub struct Move {
     pub key: String,
     pub from: Option<Checkpoint>,
     pub to: Option<Checkpoint>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Change {
-    /// Starts from nothing.
-    Begin {
-        id: String,
-    },
-    Claim {
-        epoch: u64,
-    },
-    Schema {
-        namespace: String,
-        schema: Schema,
-    },
-    Append {
-        table: TableId,
-        segment: Segment,
-    },
-    Move(Move),
-    /// Puts `new` in the place of the adjacent segments `old`, which hold the same rows.
-    Replace {
-        table: TableId,
-        old: Vec<String>,
-        new: Vec<Segment>,
-    },
-    /// Forgets the rows in the WAL, and begins a generation that will replace all others.
-    StartOver {
-        table: TableId,
-        segment: Segment,
-    },
-    /// The generation is whole, and may be delivered.
-    Seal {
-        table: TableId,
-    },
-    /// Parts `old` into `new` in its place and `segment`, the rows that a sink refused, in `to`.
-    Withdraw {
-        table: TableId,
-        old: String,
-        new: Segment,
-        to: TableId,
-        segment: Segment,
-    },
-    /// Sends later loads elsewhere, or with no destination, nowhere.
-    Bind {
-        role: Role,
-        destination: Option<String>,
-    },
-    /// Fixes the next load as the first `segments` segments, before its sink is touched.
-    PlanLoad {
-        table: TableId,
-        segments: usize,
-    },
-    FinishLoad {
-        table: TableId,
-    },
-    /// Counts the loads through `last` as made, since the sink has them from a later state.
-    SkipLoads {
-        table: TableId,
-        last: u64,
-    },
-    Run(LastRun),
-}
-
-impl Change {
-    pub(crate) fn drops_segments(&self) -> bool {
-        use Change::*;
-        matches!(
-            self,
-            Begin { .. } | Replace { .. } | StartOver { .. } | Withdraw { .. } | FinishLoad { .. }
-        )
-    }
 }
 
 impl State {
@@ -267,7 +227,7 @@ impl State {
         }
     }
 
-    fn table_mut(&mut self, id: &TableId) -> Result<&mut Table, &'static str> {
+    pub(crate) fn table_mut(&mut self, id: &TableId) -> Result<&mut Table, &'static str> {
         match id {
             TableId::Rows(name) => {
                 self.namespaces.get_mut(name).map(|own| &mut own.rows).ok_or("no such namespace")
@@ -275,100 +235,5 @@ impl State {
             TableId::DeadLetters => Ok(&mut self.dead_letters),
             TableId::Withheld => Ok(&mut self.withheld),
         }
-    }
-
-    /// The error says which rule of the protocol the change breaks.
-    pub(crate) fn apply(&mut self, change: Change) -> Result<(), &'static str> {
-        let require = |holds: bool, rule: &'static str| if holds { Ok(()) } else { Err(rule) };
-        match change {
-            Change::Begin { id } => *self = State { id, epoch: self.epoch, ..State::default() },
-            Change::Claim { epoch } => {
-                require(epoch > self.epoch, "an epoch went back")?;
-                self.epoch = epoch;
-            }
-            Change::Schema { namespace, schema } => {
-                self.namespaces.entry(namespace).or_default().schema = schema;
-            }
-            Change::Append { table, segment } => self.table_mut(&table)?.segments.push(segment),
-            Change::Move(Move { key, from, to }) => {
-                let previous = match to {
-                    Some(to) => self.checkpoints.insert(key, to),
-                    None => self.checkpoints.remove(&key),
-                };
-                require(previous == from, "a position moved from where it did not stand")?;
-            }
-            Change::Replace { table, old, new } => self.table_mut(&table)?.replace(&old, new)?,
-            Change::StartOver { table, segment } => {
-                let table = self.table_mut(&table)?;
-                table.abandon_load();
-                (table.segments, table.is_unsealed) = (vec![segment], true);
-            }
-            Change::Seal { table } => self.table_mut(&table)?.is_unsealed = false,
-            Change::Withdraw { table, old, new, to, segment } => {
-                let old = self.table_mut(&table)?.segments.iter_mut().find(|own| own.name == old);
-                let old = old.filter(|old| old.rows == new.rows + segment.rows);
-                *old.ok_or("a withdrawal lost or gained rows")? = new;
-                self.table_mut(&to)?.segments.push(segment);
-            }
-            Change::Bind { role, destination } => self.bind(role, destination),
-            Change::PlanLoad { table, segments } => {
-                let table = self.table_mut(&table)?;
-                require(table.loading == 0, "a load was planned before the last one finished")?;
-                require(segments <= table.segments.len(), "a load names unknown segments")?;
-                table.loading = segments;
-            }
-            Change::FinishLoad { table } => {
-                let table = self.table_mut(&table)?;
-                require(table.loading > 0, "a load finished that was not planned")?;
-                if table.segments[0].replaces == Some(Replaced::All) {
-                    table.delivered_rows = 0;
-                }
-                let delivered = table.segments.drain(..std::mem::take(&mut table.loading));
-                table.delivered_rows += delivered.map(|segment| segment.rows).sum::<u64>();
-                table.finished_loads += 1;
-            }
-            Change::SkipLoads { table, last } => {
-                let table = self.table_mut(&table)?;
-                require(
-                    table.loading == 0 && last > table.finished_loads,
-                    "a load's number went back",
-                )?;
-                table.finished_loads = last;
-            }
-            Change::Run(run) => self.last_run = Some(run),
-        }
-        Ok(())
-    }
-
-    fn bind(&mut self, role: Role, destination: Option<String>) {
-        let tables = match role {
-            Role::Rows => self.namespaces.values_mut().map(|own| &mut own.rows).collect(),
-            Role::DeadLetters => vec![&mut self.dead_letters],
-        };
-        for table in tables {
-            table.abandon_load();
-            table.delivered_rows = 0;
-        }
-        match destination {
-            Some(destination) => self.destinations.insert(role, destination),
-            None => self.destinations.remove(&role),
-        };
-    }
-}
-
-impl Table {
-    /// The sink may have part or all of a planned load, so its number is not used again.
-    fn abandon_load(&mut self) {
-        self.finished_loads += u64::from(std::mem::take(&mut self.loading) > 0);
-    }
-
-    fn replace(&mut self, old: &[String], new: Vec<Segment>) -> Result<(), &'static str> {
-        let is_old = |run: &[Segment]| run.iter().map(|segment| &segment.name).eq(old);
-        let start = self.segments.windows(old.len().max(1)).position(is_old);
-        let start = start.filter(|&start| start >= self.loading);
-        let start = start.ok_or("segments were replaced that are unknown or in a load")?;
-        let rows = self.rows_in_wal();
-        self.segments.splice(start..start + old.len(), new);
-        if self.rows_in_wal() == rows { Ok(()) } else { Err("a replacement lost or gained rows") }
     }
 }

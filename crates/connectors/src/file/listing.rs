@@ -55,6 +55,14 @@ impl FileSource {
         }
         listing.objects =
             found.iter().map(|(entry, metadata)| self.object(entry.path(), metadata)).collect();
+        let (folder, root) = (self.folder.clone(), self.root.clone());
+        listing.is_gone = Some(Box::new(move |key| {
+            let path = folder.join(key);
+            // A name that is no UTF-8 is spelled otherwise in its key.
+            path.starts_with(&root)
+                && !key.contains("\\x")
+                && matches!(path.try_exists(), Ok(false))
+        }));
         Ok(listing)
     }
 

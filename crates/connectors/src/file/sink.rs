@@ -74,7 +74,14 @@ impl FileSink {
                 // Its name may not be durable yet.
                 return disk::sync_folder(folder);
             }
-            let file = File::create(&aside)?;
+            // Two workers may be at one load.
+            let file = File::options().write(true).create(true).truncate(false).open(&aside)?;
+            file.lock()?;
+            if path.exists() {
+                let _ = fs::remove_file(&aside);
+                return disk::sync_folder(folder);
+            }
+            file.set_len(0)?;
             write(&file).and_then(|()| disk::publish(&file, &aside, &path))
         };
         put().map_err(|error| {

@@ -1,5 +1,6 @@
 //! The `S3` source.
 
+use std::collections::HashSet;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -134,8 +135,22 @@ impl Source for BucketSource {
     }
 
     fn open(&self, _: Visit) -> Result<Feed> {
-        let objects = self.inputs()?.into_iter().map(|entry| self.object(entry)).collect();
-        Ok(Feed::Objects(Listing { objects, failures: Vec::new() }))
+        let all = self.bucket.list(&self.prefix, self.start_after.as_deref())?;
+        let listed: HashSet<String> = all.iter().map(|entry| self.bucket.uri(&entry.key)).collect();
+        let (root, start) =
+            (self.describe(), self.bucket.uri(self.start_after.as_deref().unwrap_or_default()));
+        let is_gone =
+            move |key: &str| key.starts_with(&root) && key > &*start && !listed.contains(key);
+        let objects = all
+            .into_iter()
+            .filter(|entry| self.is_input(entry))
+            .map(|entry| self.object(entry))
+            .collect();
+        Ok(Feed::Objects(Listing {
+            objects,
+            failures: Vec::new(),
+            is_gone: Some(Box::new(is_gone)),
+        }))
     }
 
     fn wants_member(&self, path: &str) -> bool {

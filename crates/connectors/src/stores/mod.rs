@@ -36,10 +36,6 @@ pub(crate) struct Storage {
 
 impl Storage {
     pub fn new(saved: skippr_config::Settings, given: Overrides, place: String) -> Result<Self> {
-        if given.wal_storage == WalStorage::Clustered {
-            return Err(Error::config("this version has no clustered WAL")
-                .fix("use --wal-storage disk or s3"));
-        }
         let either = |given: Option<String>, saved: Option<String>| {
             given.into_iter().chain(saved).find(|own| !own.is_empty())
         };

@@ -50,6 +50,8 @@ pub(crate) struct Draft<'a> {
 pub(crate) struct Finished {
     /// Of the namespaces that had a record.
     pub schemas: BTreeMap<String, Schema>,
+    /// What the state had for each when it was first decoded.
+    pub bases: BTreeMap<String, Option<Schema>>,
     pub moves: Vec<Move>,
     /// Inputs whose earlier rows these replace, by namespace.
     pub rewritten: BTreeMap<String, Vec<String>>,
@@ -95,6 +97,9 @@ impl<'a> Draft<'a> {
         for moved in moves {
             self.moves.entry(moved.key.clone()).or_insert_with(|| moved.clone()).to =
                 moved.to.clone();
+        }
+        if pieces.is_empty() {
+            return Ok(0);
         }
         self.bytes += pieces.iter().map(|piece| piece.chunk.bytes()).sum::<u64>();
         if is_uniform && let Some(rows) = self.adopt(&pieces, state)? {
@@ -163,7 +168,9 @@ impl<'a> Draft<'a> {
         let mut written = self.kept.finish(&self.namespaces)?;
         written.tally.breach =
             written.tally.breach.or_else(|| self.namespaces.unknown_merge_column());
+        written.tally.bytes = self.bytes;
         Ok(Finished {
+            bases: std::mem::take(&mut self.namespaces.bases),
             schemas: self.namespaces.into_schemas(),
             moves: self.moves.into_values().collect(),
             rewritten: self.rewritten,

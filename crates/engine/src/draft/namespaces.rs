@@ -31,6 +31,7 @@ pub(super) struct Namespaces<'a> {
     pipeline: &'a Pipeline,
     purpose: Purpose,
     growing: BTreeMap<String, Growing>,
+    pub bases: BTreeMap<String, Option<Schema>>,
     /// How many of them the state does not have.
     new: usize,
     chunks: u64,
@@ -42,7 +43,14 @@ pub(super) fn namespace_of<'a>(piece: &'a Piece, shred: &'a Shred) -> &'a str {
 
 impl<'a> Namespaces<'a> {
     pub fn new(pipeline: &'a Pipeline, purpose: Purpose) -> Self {
-        Self { pipeline, purpose, growing: BTreeMap::new(), new: 0, chunks: 0 }
+        Self {
+            pipeline,
+            purpose,
+            growing: BTreeMap::new(),
+            bases: BTreeMap::new(),
+            new: 0,
+            chunks: 0,
+        }
     }
 
     pub fn columns(&self, name: &str) -> Option<&Columns> {
@@ -137,6 +145,7 @@ impl<'a> Namespaces<'a> {
             return;
         }
         self.new += usize::from(saved.is_none());
+        self.bases.insert(name.into(), saved.cloned());
         let mut saved = saved.cloned().unwrap_or_default();
         let rules = self.pipeline.rules(name, self.purpose == Purpose::Sync);
         let mut types =

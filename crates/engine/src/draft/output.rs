@@ -27,6 +27,9 @@ pub(crate) struct Tally {
     pub dead_letters: BTreeMap<&'static str, u64>,
     pub repairs: BTreeMap<&'static str, u64>,
     pub guesses: BTreeMap<&'static str, u64>,
+    pub tombstones: u64,
+    /// Of the records' text.
+    pub bytes: u64,
     /// The place and the reason of the first dead letter.
     pub first_dead_letter: Option<String>,
     /// Why these rows must not be committed, such as a record that breaks `on_schema_change: fail`.
@@ -44,6 +47,8 @@ impl Tally {
         sum(&mut self.dead_letters, later.dead_letters);
         sum(&mut self.repairs, later.repairs);
         sum(&mut self.guesses, later.guesses);
+        self.tombstones += later.tombstones;
+        self.bytes += later.bytes;
         self.first_dead_letter = self.first_dead_letter.take().or(later.first_dead_letter);
         self.breach = self.breach.take().or(later.breach);
     }

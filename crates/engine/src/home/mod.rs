@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use serde::Serialize;
 use skippr_error::{Context, Error, Result};
-use skippr_wal::{FORMAT_VERSION, LocalStore, Log, State, Store, disk};
+use skippr_wal::{FORMAT_VERSION, LocalStore, Log, State, Store, Worker, disk};
 use tempfile::NamedTempFile;
 
 pub use readers::Pin;
@@ -25,6 +25,7 @@ pub struct Home {
     folder: PathBuf,
     store: Arc<dyn Store>,
     remote: Option<Remote>,
+    worker: Option<Worker>,
 }
 
 /// The right to write. The kernel holds the lock, so it goes with the process, however that ends.
@@ -49,7 +50,29 @@ impl Home {
     }
 
     pub fn with_store(folder: PathBuf, store: Arc<dyn Store>) -> Self {
-        Self { folder, store, remote: None }
+        Self { folder, store, remote: None, worker: None }
+    }
+
+    /// Makes its writer one of several. They may share the folder too.
+    #[must_use]
+    pub fn of_worker(self, worker: Option<Worker>) -> Self {
+        Self { worker, ..self }
+    }
+
+    pub(crate) fn worker(&self) -> Option<Worker> {
+        self.worker
+    }
+
+    /// A file or folder that is this writer's alone.
+    fn own(&self, name: &str) -> String {
+        self.worker.map_or_else(|| name.into(), |worker| format!("{}-{name}", worker.index))
+    }
+
+    fn open_log(&self) -> Result<Log> {
+        self.worker.map_or_else(
+            || Log::claim(self.store.clone()),
+            |worker| Log::join(self.store.clone(), worker),
+        )
     }
 
     pub fn folder(&self) -> &Path {
@@ -69,8 +92,11 @@ impl Home {
     pub(crate) fn claim(&self, pipeline: &str) -> Result<Writer> {
         let failure = || format!("cannot write to {}", self.folder.display());
         let scratch = self.scratch_folder();
-        disk::create_folder(&scratch).context(failure)?;
-        let mut lock = self.lock_file(WRITER_LOCK).context(failure)?;
+        [&scratch, &self.folder.join(SCRATCH)]
+            .into_iter()
+            .try_for_each(|own| disk::create_folder(own))
+            .context(failure)?;
+        let mut lock = self.lock_file(&self.own(WRITER_LOCK)).context(failure)?;
         match lock.try_lock() {
             Ok(()) => {}
             Err(TryLockError::WouldBlock) => return Err(self.busy(pipeline)),
@@ -83,18 +109,19 @@ impl Home {
         lock.set_len(0).and_then(|()| write!(lock, "{}", std::process::id())).context(failure)?;
         self.lock_file(readers::LOCK).context(failure)?;
         self.check_place()?;
-        let mut log = Log::claim(self.store.clone())?;
+        let mut log = self.open_log()?;
         self.settle_place(&mut log)?;
         Ok(Writer { log, _lock: lock })
     }
 
     pub(crate) fn claim_again(&self, writer: &mut Writer) -> Result<()> {
-        writer.log = Log::claim(self.store.clone())?;
+        writer.log = self.open_log()?;
         Ok(())
     }
 
     fn busy(&self, pipeline: &str) -> Error {
-        let holder = fs::read_to_string(self.folder.join(WRITER_LOCK)).unwrap_or_default();
+        let holder =
+            fs::read_to_string(self.folder.join(self.own(WRITER_LOCK))).unwrap_or_default();
         Error::state(format!("pipeline \"{pipeline}\" is already running"))
             .cause(format!(
                 "another run, in the process {holder}, holds the lock in {}",
@@ -120,7 +147,7 @@ impl Home {
     }
 
     pub(crate) fn scratch_folder(&self) -> PathBuf {
-        self.folder.join(SCRATCH)
+        self.folder.join(self.own(SCRATCH))
     }
 
     pub(crate) fn write_failure(&self) -> String {

@@ -10,6 +10,7 @@ use skippr_wal::{Change, Log, SEGMENTS, State, Store, random_id, read_state, seg
 use tempfile::NamedTempFile;
 
 use super::{Home, STATE_COPY, local_store};
+use crate::cluster::unless_outrun;
 
 /// Says where the log is, in every other place that a run with other settings would look.
 const MARKER: &str = "log-place";
@@ -30,6 +31,7 @@ impl Home {
         Self {
             store: Arc::new(Split { log: remote.log.clone(), segments }),
             remote: Some(remote),
+            worker: None,
             folder,
         }
     }
@@ -67,6 +69,13 @@ impl Home {
             return Ok(());
         }
         let present = segment_names(&*self.store)?;
+        // A worker may have delivered some meanwhile.
+        let is_whole = live.iter().all(|own| present.binary_search(&own.name).is_ok());
+        let later = if is_whole { State::default() } else { read_state(&*self.store)? };
+        let live: Vec<_> = live
+            .into_iter()
+            .filter(|own| later.tables().any(|(_, table)| table.segments.contains(own)))
+            .collect();
         let lost: Vec<_> =
             live.iter().filter(|own| present.binary_search(&own.name).is_err()).collect();
         if lost.is_empty() {
@@ -134,12 +143,15 @@ impl Home {
 
     pub(super) fn settle_place(&self, log: &mut Log) -> Result<()> {
         let Some(remote) = &self.remote else { return Ok(()) };
-        let mark = |store: &dyn Store, text: &str| match marker_in(store)? {
-            Some(found) => Ok(found),
-            None => store
-                .put_if_absent(MARKER, text.as_bytes())
-                .map(|_| text.into())
-                .context(|| format!("cannot write {}", store.locate(MARKER))),
+        let mark = |store: &dyn Store, text: &str| -> Result<String> {
+            loop {
+                if let Some(found) = marker_in(store)? {
+                    return Ok(found);
+                }
+                store
+                    .put_if_absent(MARKER, text.as_bytes())
+                    .context(|| format!("cannot write {}", store.locate(MARKER)))?;
+            }
         };
         let own = mark(
             &*remote.log,
@@ -148,12 +160,13 @@ impl Home {
         self.marked_stores().iter().try_for_each(|store| mark(&**store, &own).map(drop))?;
         // `--wal-storage` is no key of the config, so `discover` may have run without it.
         let discovered = read_state(&local_store(&self.folder))?.namespaces;
-        if log.state().epoch == 1 && !discovered.is_empty() {
+        let is_new = log.state().epoch <= self.worker.map_or(1, |own| own.count.into());
+        if is_new && log.state().namespaces.is_empty() {
             let adopt = |(namespace, own): (_, skippr_wal::Namespace)| Change::Schema {
                 namespace,
                 schema: own.schema,
             };
-            log.commit(discovered.into_iter().map(adopt).collect())?;
+            unless_outrun(log.commit(discovered.into_iter().map(adopt).collect()))?;
         }
         Ok(())
     }

@@ -4,7 +4,9 @@ mod ahead;
 mod archive;
 mod extracts;
 mod inbox;
+mod message;
 mod objects;
+mod partitions;
 mod progress;
 mod replay;
 mod seen;
@@ -21,13 +23,16 @@ use skippr_formats::{Chunk, ChunkReader, Content, Guess, ReadError, Unpacker};
 use skippr_wal::{Move, State};
 
 pub(crate) use inbox::Inbox;
-pub(crate) use progress::{Pending, Renames, is_partly_loaded, is_replaced, pending, renames};
+pub(crate) use partitions::Partitions;
+pub(crate) use progress::{
+    Pending, Renames, departures, is_partly_loaded, is_replaced, pending, renames,
+};
 pub(crate) use replay::Journal;
 
 use crate::modes::Modes;
 use crate::pipeline::Pipeline;
 use crate::source::{Extract, Opener, Source, Stream};
-use crate::sync::Stop;
+use crate::stop::Stop;
 
 /// Large enough to keep the cores busy between two steps, and the main bound on memory.
 const WINDOW_BYTES: u64 = 16 << 20;
@@ -67,6 +72,9 @@ pub(crate) struct Window {
     pub is_due: bool,
     /// Messages, or a whole extract, wait for their commit.
     pub ends_draft: bool,
+    /// It has only positions, to be committed before any record is read.
+    pub is_preamble: bool,
+    pub tombstones: u64,
     /// No position stands after these pieces, so no commit may.
     pub holds_draft: bool,
     /// They are batches with the same columns as all others of their draft.
@@ -101,7 +109,13 @@ impl Intake {
         is_peek: bool,
     ) -> Result<Self> {
         let with_checkpoint = |own: Extract| (state.checkpoints.get(&own.key).cloned(), own);
-        let all: Vec<_> = all.into_iter().map(with_checkpoint).collect();
+        let is_share =
+            |at: &u32| pipeline.home.worker().is_none_or(|own| at % own.count == own.index);
+        let all: Vec<_> = (0..)
+            .zip(all)
+            .filter(|(at, _)| is_share(at))
+            .map(|(_, own)| with_checkpoint(own))
+            .collect();
         Self::start(pipeline, move |filler| {
             all.into_iter().try_for_each(|(from, own)| extracts::read(own, from, is_peek, filler))
         })

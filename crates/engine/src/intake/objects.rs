@@ -209,6 +209,7 @@ impl<'a> Reading<'a> {
             version: is_done.then(|| version.clone()),
             identity: identity.clone(),
             position,
+            gone_since: None,
         };
         let to = Checkpoint::new(&progress).map_err(Interrupted::Failed)?;
         let from = self.pending.checkpoint.replace(to.clone());

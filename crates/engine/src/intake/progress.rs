@@ -9,7 +9,7 @@ use skippr_wal::{Checkpoint, Move};
 
 use super::archive::SEPARATOR;
 use crate::modes::{Modes, WriteMode};
-use crate::source::Object;
+use crate::source::{IsGone, Object};
 
 pub(super) type Checkpoints = BTreeMap<String, Checkpoint>;
 
@@ -20,6 +20,9 @@ pub(super) struct Progress {
     pub version: Option<String>,
     pub identity: Option<String>,
     pub position: Position,
+    /// In seconds since 1970.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub gone_since: Option<i64>,
 }
 
 /// An object that may hold something new.
@@ -93,6 +96,34 @@ pub(crate) fn renames(
         key,
     };
     Ok(Renames { moves: targets.into_iter().map(moved).collect(), keys: renamed })
+}
+
+/// Notes which inputs have gone or come back, and drops those that have been gone for `seconds`.
+pub(crate) fn departures(
+    objects: &[Object],
+    is_gone: &IsGone,
+    checkpoints: &Checkpoints,
+    seconds: i64,
+) -> Result<Vec<Move>> {
+    let (present, now) = (
+        objects.iter().map(|object| &*object.key).collect::<HashSet<_>>(),
+        chrono::Utc::now().timestamp(),
+    );
+    let mut moves = Vec::new();
+    for (key, checkpoint) in checkpoints {
+        let outer = key.split(SEPARATOR).next().unwrap_or(key);
+        let has_gone =
+            !present.contains(&**key) && !present.contains(outer) && is_gone(outer) && is_gone(key);
+        let may_change = has_gone || checkpoint.as_json().contains("gone_since");
+        let Some(Ok(saved)) = may_change.then(|| checkpoint.read::<Progress>()) else { continue };
+        let to = match (has_gone, saved.gone_since) {
+            (true, Some(since)) if now - since >= seconds => None,
+            (true, Some(_)) | (false, None) => continue,
+            _ => Some(Checkpoint::new(&Progress { gone_since: has_gone.then_some(now), ..saved })?),
+        };
+        moves.push(Move { key: key.clone(), from: Some(checkpoint.clone()), to });
+    }
+    Ok(moves)
 }
 
 /// The objects to read: those that have changed, and those that `is_always_read` picks.

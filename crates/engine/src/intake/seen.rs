@@ -39,13 +39,10 @@ struct Block {
     saved: Option<Checkpoint>,
 }
 
-fn is_own(key: &str) -> bool {
-    key.starts_with(PREFIX)
-}
-
 /// It is ahead of the log by the moves that it has handed out, so it must go if their commit fails.
 #[derive(Default)]
 pub(super) struct Seen {
+    forgets: bool,
     ids: HashSet<Id>,
     /// Their keys sort by time.
     blocks: BTreeMap<String, Block>,
@@ -56,22 +53,55 @@ pub(super) struct Seen {
     filling: Option<String>,
 }
 
+impl Block {
+    fn read(checkpoint: &Checkpoint) -> Result<Self> {
+        let Stored { at, is_deleted, ids } = checkpoint.read()?;
+        let bytes = BASE64_STANDARD
+            .decode(ids)
+            .map_err(|error| Error::state("the ids of messages are damaged").cause(error))?;
+        Ok(Self {
+            at,
+            is_deleted,
+            ids: bytes.as_chunks().0.to_vec(),
+            saved: Some(checkpoint.clone()),
+        })
+    }
+}
+
 impl Seen {
-    pub fn load(checkpoints: &Checkpoints) -> Result<Self> {
-        let mut seen = Self::default();
-        for (key, checkpoint) in checkpoints.iter().filter(|(key, _)| is_own(key)) {
-            let Stored { at, is_deleted, ids } = checkpoint.read()?;
-            let bytes = BASE64_STANDARD
-                .decode(ids)
-                .map_err(|error| Error::state(format!("{key} is damaged")).cause(error))?;
-            let ids = bytes.as_chunks().0.to_vec();
-            seen.ids.extend(&ids);
-            seen.blocks.insert(
-                key.clone(),
-                Block { at, is_deleted, ids, saved: Some(checkpoint.clone()) },
-            );
+    /// Of several workers only one `forgets`, so that their commits do not clash.
+    pub fn new(forgets: bool) -> Self {
+        Self { forgets, ..Self::default() }
+    }
+
+    fn unknown<'c>(&self, checkpoints: &'c Checkpoints) -> Vec<(&'c String, &'c Checkpoint)> {
+        let own =
+            checkpoints.range(PREFIX.to_owned()..).take_while(|(key, _)| key.starts_with(PREFIX));
+        own.filter(|(key, _)| !self.blocks.contains_key(*key)).collect()
+    }
+
+    /// Takes over what the log has, from earlier runs and from other workers.
+    pub fn follow(&mut self, checkpoints: &Checkpoints) -> Result<()> {
+        for (_, gone) in self.blocks.extract_if(.., |key, _| !checkpoints.contains_key(key)) {
+            gone.ids.iter().for_each(|id| _ = self.ids.remove(id));
         }
-        Ok(seen)
+        for (key, checkpoint) in self.unknown(checkpoints) {
+            let block = Block::read(checkpoint)?;
+            self.ids.extend(&block.ids);
+            self.blocks.insert(key.clone(), block);
+        }
+        Ok(())
+    }
+
+    pub fn is_still_new(&self, checkpoints: &Checkpoints) -> bool {
+        let latest: HashSet<&Id> = self
+            .latest
+            .iter()
+            .filter_map(|(key, _)| self.blocks.get(key))
+            .flat_map(|own| &own.ids)
+            .collect();
+        let is_apart = |block: Block| !block.ids.iter().any(|id| latest.contains(id));
+        self.unknown(checkpoints).into_iter().all(|(_, own)| Block::read(own).is_ok_and(is_apart))
     }
 
     /// Whether the id is new.
@@ -104,7 +134,7 @@ impl Seen {
         let is_spent = |(_, block): &(&String, &Block)| {
             let is_surplus = block.is_deleted && newer >= KEPT_DELETED_IDS;
             newer += if block.is_deleted { block.ids.len() } else { 0 };
-            is_surplus || now - block.at > KEPT_SECONDS
+            self.forgets && (is_surplus || now - block.at > KEPT_SECONDS)
         };
         let spent: Vec<String> =
             self.blocks.iter().rev().filter(is_spent).map(|(key, _)| key.clone()).collect();
@@ -149,6 +179,12 @@ impl Seen {
 mod tests {
     use super::*;
 
+    fn loaded(log: &Checkpoints) -> Seen {
+        let mut seen = Seen::new(true);
+        seen.follow(log).unwrap();
+        seen
+    }
+
     fn commit(seen: &mut Seen, now: i64, log: &mut Checkpoints) {
         for Move { key, from, to } in seen.take_moves(now).unwrap() {
             assert_eq!(log.remove(&key), from);
@@ -158,7 +194,7 @@ mod tests {
 
     #[test]
     fn undeleted_id_outlasts_any_count_of_deleted_ones_but_not_two_weeks() {
-        let (mut seen, mut log) = (Seen::default(), Checkpoints::new());
+        let (mut seen, mut log) = (Seen::new(true), Checkpoints::new());
         seen.insert("undeleted");
         commit(&mut seen, 0, &mut log);
         for batch in 1..=120 {
@@ -166,20 +202,20 @@ mod tests {
             commit(&mut seen, batch, &mut log);
             seen.note_deleted();
         }
-        let mut seen = Seen::load(&log).unwrap();
+        let mut seen = loaded(&log);
         assert_eq!(["undeleted", "21.0", "1.0"].map(|id| seen.insert(id)), [false, false, true]);
         commit(&mut seen, KEPT_SECONDS + 1, &mut log);
-        assert!(Seen::load(&log).unwrap().insert("undeleted"));
+        assert!(loaded(&log).insert("undeleted"));
     }
 
     #[test]
     fn trickle_of_messages_makes_few_checkpoints() {
-        let (mut seen, mut log) = (Seen::default(), Checkpoints::new());
+        let (mut seen, mut log) = (Seen::new(true), Checkpoints::new());
         for n in 0..1000 {
             seen.insert(&n.to_string());
             commit(&mut seen, n, &mut log);
             seen.note_deleted();
         }
-        assert_eq!((log.len(), Seen::load(&log).unwrap().ids.len()), (9, 1000));
+        assert_eq!((log.len(), loaded(&log).ids.len()), (9, 1000));
     }
 }

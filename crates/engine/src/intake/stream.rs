@@ -9,7 +9,7 @@ use skippr_formats::{Content, Opened, Raw, ReadError, Step, Text, Unpacker};
 
 use super::{Abandoned, Filler, Input, archive, spawn, unreadable};
 use crate::source::{Object, Source, Stream};
-use crate::sync::Stop;
+use crate::stop::Stop;
 
 const BLOCK_BYTES: usize = 64 << 10;
 const BLOCKS_AHEAD: usize = 16;

@@ -64,7 +64,7 @@ impl Source for Files {
             open: Arc::new(move || Ok((Box::new(Cursor::new(text.clone())) as Text).into())),
         };
         let objects = self.files.lock().unwrap().clone().into_iter().map(object).collect();
-        Ok(Feed::Objects(Listing { objects, failures: Vec::new() }))
+        Ok(Feed::Objects(Listing { objects, ..Listing::default() }))
     }
 
     fn acknowledge(&self, durable: &Durable) -> Result<()> {

@@ -4,11 +4,13 @@
 //! follow recursive schemas, and keep to bounded memory on any input.
 
 mod container;
+mod message;
 mod schema;
 mod values;
 mod writer;
 
 pub(crate) use container::Container;
+pub use message::AvroSchema;
 pub(crate) use writer::write;
 
 pub(crate) const MAGIC: &[u8] = b"Obj\x01";

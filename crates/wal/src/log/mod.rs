@@ -1,5 +1,7 @@
 //! The writer's side of the protocol.
 
+mod shared;
+
 use std::collections::HashSet;
 use std::fs::File;
 use std::io;
@@ -9,10 +11,12 @@ use std::sync::Arc;
 use skippr_error::{Context, Error, Result};
 use tempfile::NamedTempFile;
 
+use crate::change::Change;
 use crate::record::{Commit, Record, Snapshot, damaged};
 use crate::replay::{Replayed, latest_snapshot, numbers, replay};
-use crate::state::{Change, Move, Segment, State};
+use crate::state::{Move, Segment, State, Worker};
 use crate::store::Store;
+pub use shared::{conflict, is_conflict};
 
 pub const SEGMENTS: &str = "segments";
 const MIN_BACKLOG_BYTES: usize = 128 << 10;
@@ -30,6 +34,9 @@ impl Durable {
 pub struct Log {
     store: Arc<dyn Store>,
     writer: String,
+    epoch: u64,
+    /// Set if other writers share the log.
+    worker: Option<Worker>,
     replayed: Replayed,
     segments_made: u64,
     /// A commit failed. It may be in the store or not, and only a new replay can tell.
@@ -41,23 +48,31 @@ pub struct Log {
 impl Log {
     /// Reads the log and takes it over. Any earlier writer fails at its next commit.
     pub fn claim(store: Arc<dyn Store>) -> Result<Self> {
-        let replayed = replay(&*store)?;
-        let claim = Change::Claim { epoch: replayed.state.epoch + 1 };
-        let changes = match replayed.number {
-            0 => vec![Change::Begin { id: random_id()? }, claim],
-            _ => vec![claim],
-        };
-        let writer = random_id()?;
-        let mut log = Self {
+        let mut log = Self::read(store, None)?;
+        let changes = log.opening(Change::Claim { epoch: log.epoch })?;
+        log.commit(changes).map(|_| log)
+    }
+
+    fn read(store: Arc<dyn Store>, worker: Option<Worker>) -> Result<Self> {
+        let (replayed, writer) = (replay(&*store)?, random_id()?);
+        let epoch = replayed.state.epoch + 1;
+        Ok(Self {
             store,
             writer,
+            epoch,
+            worker,
             replayed,
             segments_made: 0,
             in_doubt: false,
             may_have_garbage: true,
-        };
-        log.commit(changes)?;
-        Ok(log)
+        })
+    }
+
+    /// A writer's first commit.
+    fn opening(&self, entry: Change) -> Result<Vec<Change>> {
+        let begin =
+            (self.replayed.number == 0).then(random_id).transpose()?.map(|id| Change::Begin { id });
+        Ok(begin.into_iter().chain([entry]).collect())
     }
 
     pub fn state(&self) -> &State {
@@ -76,7 +91,7 @@ impl Log {
     /// Makes a Parquet file durable. It counts only once a commit names it.
     pub fn put_segment(&mut self, file: NamedTempFile, rows: u64) -> Result<Segment> {
         self.segments_made += 1;
-        let name = format!("{:08}-{:06}.parquet", self.state().epoch, self.segments_made);
+        let name = format!("{:08}-{:06}.parquet", self.epoch, self.segments_made);
         let key = segment_key(&name);
         let failure = || format!("cannot write {}", self.store.locate(&key));
         let bytes = file.as_file().metadata().context(failure)?.len();
@@ -88,6 +103,15 @@ impl Log {
 
     /// Makes all of `changes` durable, or none.
     pub fn commit(&mut self, changes: Vec<Change>) -> Result<Durable> {
+        self.commit_if(changes, |_| true)
+    }
+
+    /// In a shared log, that is a [`conflict`] unless `holds` is true of the state just before it.
+    pub fn commit_if(
+        &mut self,
+        changes: Vec<Change>,
+        holds: impl Fn(&State) -> bool,
+    ) -> Result<Durable> {
         self.require_certainty()?;
         if changes.is_empty() {
             return Ok(Durable(Vec::new()));
@@ -97,6 +121,9 @@ impl Log {
             _ => None,
         };
         let moves = changes.iter().filter_map(moved).collect();
+        if self.worker.is_some() {
+            return self.commit_shared(changes, holds).map(|()| Durable(moves));
+        }
         let number = self.replayed.number + 1;
         let commit = Commit { number, writer: self.writer.clone(), changes };
         let bytes = Record::Commit.encode(&commit)?;
@@ -110,9 +137,7 @@ impl Log {
         if !self.put(&Record::Commit.key(number), &bytes)?
             || latest_snapshot(&*self.store)? >= number
         {
-            return Err(Error::state("another writer has taken over this pipeline")
-                .cause(format!("commit {number} was not this writer's to make"))
-                .fix("let the other writer run, or stop it and run the command again"));
+            return Err(taken_over(number));
         }
         self.in_doubt = false;
         log::debug!("commit {number} is durable ({} bytes)", bytes.len());
@@ -155,9 +180,15 @@ impl Log {
         let live: HashSet<&String> =
             tables.flat_map(|(_, t)| &t.segments).map(|s| &s.name).collect();
         for name in segment_names(&*self.store)? {
-            // A later epoch's segments belong to a writer whose commits this one has not seen.
-            let epoch = name.split('-').next().and_then(|epoch| epoch.parse::<u64>().ok());
-            if epoch.is_some_and(|epoch| epoch <= self.state().epoch) && !live.contains(&name) {
+            // Another worker's segments, or a later epoch's, may await commits that this one has not seen.
+            let is_done = |epoch: u64| {
+                epoch == self.epoch
+                    || (epoch <= self.state().epoch
+                        && self.state().workers.values().all(|own| own.epoch != epoch))
+            };
+            if name.split('-').next().and_then(|epoch| epoch.parse().ok()).is_some_and(is_done)
+                && !live.contains(&name)
+            {
                 self.delete(&segment_key(&name))?;
             }
         }
@@ -211,6 +242,12 @@ impl Segment {
     pub fn locate(&self, store: &dyn Store) -> String {
         store.locate(&segment_key(&self.name))
     }
+}
+
+fn taken_over(number: u64) -> Error {
+    Error::state("another writer has taken over this pipeline")
+        .cause(format!("commit {number} was not this writer's to make"))
+        .fix("let the other writer run, or stop it and run the command again")
 }
 
 /// Sorted.

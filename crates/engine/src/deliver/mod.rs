@@ -1,12 +1,15 @@
 //! Takes committed segments to the sinks: plan the load in the log, deliver it, mark it finished.
 
+mod guards;
+
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
-use skippr_error::{Error, ErrorKind, Result};
+use skippr_error::{ErrorKind, Result};
 use skippr_schema::Schema;
 use skippr_wal::{Change, Log, Role, State, Table, TableId};
 
+use crate::cluster::{self, is_leased_to_another, on_table, unless_outrun};
 use crate::compact;
 use crate::dead_letters;
 use crate::draft::Tally;
@@ -130,7 +133,7 @@ impl<'a> Delivery<'a> {
         if !self.retry_at.map_or(is_due, has_passed) {
             return Ok(());
         }
-        match self.deliver(log) {
+        match self.deliver(log, false) {
             Err(error) if error.kind == ErrorKind::Retry && !log.is_in_doubt() => {
                 self.reporter.warn(format!("{}; the rows wait in the WAL", error.summary()));
                 Ok(())
@@ -139,8 +142,9 @@ impl<'a> Delivery<'a> {
         }
     }
 
-    pub fn deliver(&mut self, log: &mut Log) -> Result<()> {
-        let delivered = self.deliver_all(log);
+    /// With `waits`, a load that another worker is at counts as undelivered until that is done.
+    pub fn deliver(&mut self, log: &mut Log, waits: bool) -> Result<()> {
+        let delivered = self.deliver_all(log, waits);
         self.retry_at = delivered.is_err().then(|| Instant::now() + self.backoff.next_pause());
         if delivered.is_ok() {
             (self.due_at, self.backoff) = (None, Backoff::default());
@@ -148,29 +152,69 @@ impl<'a> Delivery<'a> {
         delivered
     }
 
-    fn deliver_all(&mut self, log: &mut Log) -> Result<()> {
+    fn deliver_all(&mut self, log: &mut Log, waits: bool) -> Result<()> {
+        log.refresh()?;
+        // Other workers keep adding rows, which are theirs to see to.
+        let goals: Vec<_> = undelivered(self.pipeline, log.state())
+            .map(|(id, own)| (id, own.rows(), own.finished_loads))
+            .collect();
+        let is_met = |id: &TableId, now: &Table| {
+            goals.iter().find(|goal| goal.0 == *id).is_none_or(|&(_, rows, loads)| {
+                now.delivered_rows >= rows && now.finished_loads > loads
+            })
+        };
         let mut has_delivered = false;
         loop {
-            let next = undelivered(self.pipeline, log.state()).next();
-            let Some((role, sink, table)) =
-                next.and_then(|(id, _)| Some((id.role()?, self.pipeline.sink_of(&id)?, id)))
-            else {
+            let open = undelivered(self.pipeline, log.state())
+                .filter(|(id, now)| log.worker().is_none() || !is_met(id, now));
+            let (leased, free): (Vec<_>, Vec<_>) =
+                open.partition(|(id, now)| is_leased_to_another(id, now, log));
+            if let Some((id, _)) = free.into_iter().next() {
+                self.take_turn(&id, log)?;
+                has_delivered = true;
+            } else if waits && !leased.is_empty() && !self.options.stop.is_requested() {
+                std::thread::sleep(Duration::from_millis(200));
+                log.refresh()?;
+            } else {
                 return if has_delivered { self.pipeline.home.tidy(log) } else { Ok(()) };
-            };
-            self.bind(role, log)?;
-            self.deliver_one(table, sink, log)?;
-            has_delivered = true;
+            }
         }
     }
 
-    fn deliver_one(&mut self, id: TableId, sink: &dyn Sink, log: &mut Log) -> Result<()> {
-        self.check_numbering(&id, sink, log)?;
-        compact::before_load(&id, self.pipeline, log)?;
-        let mut table = log.state().table(&id).cloned().unwrap_or_default();
-        if table.loading == 0 {
-            table.loading = table.next_load();
-            log.commit(vec![Change::PlanLoad { table: id.clone(), segments: table.loading }])?;
+    /// Delivers the table's next load, unless another worker gets there first.
+    fn take_turn(&mut self, id: &TableId, log: &mut Log) -> Result<()> {
+        let Some((role, sink)) = id.role().zip(self.pipeline.sink_of(id)) else { return Ok(()) };
+        let table = |log: &Log| log.state().table(id).cloned().unwrap_or_default();
+        self.bind(role, log)?;
+        on_table(id, &table(log), log, |log| self.check_numbering(id, sink, log))?;
+        compact::before_load(id, self.pipeline, log)?;
+        let mut table = table(log);
+        if table.next_load() == 0 || is_leased_to_another(id, &table, log) {
+            return Ok(());
         }
+        let lease =
+            log.worker().map(|own| cluster::lease(id, &table, log.state(), own)).transpose()?;
+        let plan = (table.loading == 0)
+            .then(|| Change::PlanLoad { table: id.clone(), segments: table.next_load() });
+        table.loading = table.next_load();
+        let is_ours = |state: &State| {
+            plan.is_some() || state.table(id).is_some_and(|now| now.continues(&table))
+        };
+        match log.commit_if(plan.iter().cloned().chain(lease).collect(), is_ours) {
+            Ok(_) => {
+                on_table(id, &table, log, |log| self.deliver_planned(id.clone(), &table, sink, log))
+            }
+            failed => unless_outrun(failed),
+        }
+    }
+
+    fn deliver_planned(
+        &mut self,
+        id: TableId,
+        table: &Table,
+        sink: &dyn Sink,
+        log: &mut Log,
+    ) -> Result<()> {
         let load = Load {
             id: load_id(self.pipeline, log.state(), &id, table.finished_loads + 1),
             schema: schema_of(log.state(), &id),
@@ -206,78 +250,5 @@ impl<'a> Delivery<'a> {
             load.id.namespace
         );
         log.commit(vec![Change::FinishLoad { table: id }]).map(drop)
-    }
-
-    /// A state that was put back from a copy would use numbers again, and its loads would pass for repeats.
-    fn check_numbering(&mut self, id: &TableId, sink: &dyn Sink, log: &mut Log) -> Result<()> {
-        let (state, table) = (log.state(), log.state().table(id));
-        let Some(table) =
-            table.filter(|own| own.loading == 0 && state.epoch > 1 && !self.numbered.contains(id))
-        else {
-            return Ok(());
-        };
-        let own = load_id(self.pipeline, state, id, table.finished_loads);
-        let last = wait_while_busy(self.reporter, &self.options.stop, || sink.last_load(&own))?;
-        if last > own.sequence {
-            if !self.options.append_anyway {
-                return Err(Error::state(format!("{} is ahead of this pipeline's state", sink.destination()))
-                    .cause(format!("it has load {last} of {}, and the state knows of {}: it may be an older copy", own.namespace, own.sequence))
-                    .fix("restore the latest state; or add --append-anyway, which lands again what was read twice"));
-            }
-            log.commit(vec![Change::SkipLoads { table: id.clone(), last }])?;
-        }
-        self.numbered.insert(id.clone());
-        Ok(())
-    }
-
-    /// Records where a role's rows go, unless that would end in wrong totals.
-    fn bind(&mut self, role: Role, log: &mut Log) -> Result<()> {
-        if self.bound.contains(&role) {
-            return Ok(());
-        }
-        let (state, name) = (log.state(), &self.pipeline.name);
-        let sink = self.pipeline.sink_for(role);
-        let (destination, former) =
-            (self.pipeline.destination(role), state.destinations.get(&role));
-        if destination.as_ref() != former {
-            if let Some(former) =
-                state.destination_with_rows(role).filter(|_| !self.options.accept_new_sink)
-            {
-                let now = destination.as_deref().unwrap_or("no sink");
-                return Err(Error::config(format!("the destination of \"{name}\" has changed"))
-                    .cause(format!("earlier rows went to {former}, and the config now names {now}"))
-                    .fix(format!(
-                        "restore the old sink; or add --accept-new-sink to send only new rows there; \
-                         or run `skipprd reset -p {name}` to load everything again"
-                    )));
-            }
-            if let Some(sink) = sink.filter(|_| role == Role::Rows) {
-                self.refuse_doubling(sink, state)?;
-            }
-            log.commit(vec![Change::Bind { role, destination }])?;
-        }
-        self.bound.insert(role);
-        Ok(())
-    }
-
-    fn refuse_doubling(&self, sink: &dyn Sink, state: &State) -> Result<()> {
-        let Pipeline { name, label, source, .. } = self.pipeline;
-        if self.options.append_anyway
-            || !self
-                .pipeline
-                .modes
-                .any(|mode| matches!(mode, WriteMode::Append | WriteMode::ReplaceFile))
-            || !source.kind().keeps_its_input()
-            || !wait_while_busy(self.reporter, &self.options.stop, || {
-                sink.has_loads_of_another_state(label, &state.id)
-            })?
-        {
-            return Ok(());
-        }
-        Err(Error::config(format!("{} already holds rows of \"{name}\"", sink.destination()))
-            .cause("the pipeline's state is new, so its source would be loaded there a second time")
-            .fix(
-                "empty the sink; or restore the state folder; or add --append-anyway to keep both",
-            ))
     }
 }

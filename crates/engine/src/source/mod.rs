@@ -1,8 +1,9 @@
 //! Where input comes from.
 
+mod messages;
+
 use std::io;
 use std::sync::Arc;
-use std::time::Duration;
 
 use arrow_array::RecordBatch;
 use skippr_error::{Error, Result};
@@ -10,6 +11,7 @@ use skippr_formats::{Raw, ReadOptions, Records, Text};
 use skippr_wal::{Checkpoint, Durable};
 
 use crate::modes::WriteMode;
+pub use messages::{Body, Entry, Message, Polled, Positions, Queue, Topic};
 
 /// A source says what there is and hands over bytes. Formats, schemas and checkpoints are the
 /// engine's, so every source keeps the same promises about them.
@@ -62,12 +64,18 @@ pub enum Kind {
     Stream,
     /// Messages, which come in many small commits and have no end.
     Queue,
+    /// As a queue, but its messages have positions, and stay.
+    Topic,
 }
 
 impl Kind {
     /// Whether input that was loaded stays there, so that a pipeline with no state reads it again.
     pub(crate) fn keeps_its_input(self) -> bool {
-        matches!(self, Kind::Files | Kind::Database)
+        matches!(self, Kind::Files | Kind::Database | Kind::Topic)
+    }
+
+    pub(crate) fn has_no_end(self) -> bool {
+        matches!(self, Kind::Queue | Kind::Topic)
     }
 }
 
@@ -86,6 +94,7 @@ pub enum Feed {
     Objects(Listing),
     Stream(Stream),
     Queue(Box<dyn Queue>),
+    Topic(Box<dyn Topic>),
     Extracts(Vec<Extract>),
 }
 
@@ -110,39 +119,17 @@ pub enum Portion {
     Warning(String),
 }
 
-/// Messages that come again until they are deleted. Dropping it gives back the ones that were not.
-pub trait Queue: Send {
-    fn namespace(&self) -> &str;
-
-    /// A commit is made at this many bytes, if not before.
-    fn batch_bytes(&self) -> u64;
-
-    /// What comes within `patience`, which may be nothing. `None` once no more will.
-    fn receive(&mut self, patience: Duration) -> Result<Option<Vec<Message>>>;
-
-    /// Returns whether all are gone for sure. Only a commit makes the proof.
-    fn delete(&mut self, handles: &[String], proof: &Durable) -> Result<bool>;
-
-    fn take_warnings(&mut self) -> Vec<String>;
-}
-
-pub struct Message {
-    /// The same whenever this message comes again.
-    pub id: String,
-    /// What deletes it. With the source's name, it stands for the message in dead letters.
-    pub handle: String,
-    pub body: Vec<u8>,
-    /// Why it is a dead letter whatever its body holds.
-    pub fault: Option<&'static str>,
-}
-
 #[derive(Default)]
 pub struct Listing {
     /// In an order that depends only on their keys.
     pub objects: Vec<Object>,
     /// What could not be listed. The rest still loads.
     pub failures: Vec<Error>,
+    /// Whether the key is one of this source's, and for sure no longer there.
+    pub is_gone: Option<Box<IsGone>>,
 }
+
+pub type IsGone = dyn Fn(&str) -> bool + Send;
 
 /// Opens an object at its start. It is called again if a type widens late in a load.
 pub type Opener = Arc<dyn Fn() -> io::Result<Raw> + Send + Sync>;

@@ -1,0 +1,284 @@
+//! One pass over a topic. A single writer takes every partition; workers are given theirs by the group.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use rdkafka::consumer::{CommitMode, Consumer};
+use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
+use rdkafka::{Message, Offset};
+use skippr_engine::{Body, Entry, Polled, Positions, Topic};
+use skippr_error::{Error, Result};
+use skippr_wal::Durable;
+
+use super::client::Client;
+use super::registry::{Registry, Schemas};
+
+/// How often the partitions and their ends are looked up again, which also shows that the brokers live.
+const SURVEY: Duration = Duration::from_secs(10);
+const MESSAGES_PER_LOOK: u32 = 1024;
+
+#[derive(Clone, Copy)]
+pub(super) struct Plan {
+    pub starts_at_end: bool,
+    pub accepts_gaps: bool,
+    pub joins_group: bool,
+    /// It ends at the offsets that were the last when it began.
+    pub ends_at_start: bool,
+    pub idle_time: Option<Duration>,
+}
+
+pub(super) struct Reader {
+    client: Client,
+    plan: Plan,
+    schemas: Option<Schemas>,
+    key: String,
+    namespace: String,
+    bounds: BTreeMap<i32, Range<i64>>,
+    /// The ends when the pass began.
+    goals: Positions,
+    /// `None` until the group has spoken.
+    own: Option<Vec<i32>>,
+    /// Of those, the ones that have more to give, or have not reached their goal.
+    unfinished: BTreeSet<i32>,
+    surveyed_at: Instant,
+    active_at: Instant,
+    messages: u32,
+    warnings: Vec<String>,
+}
+
+impl Reader {
+    pub fn new(client: Client, plan: Plan, registry: Option<Arc<Registry>>) -> Result<Self> {
+        let bounds = client.wait_until_reached().and_then(|()| client.bounds())?;
+        if plan.joins_group {
+            client.consumer.subscribe(&[&client.topic]).map_err(|error| client.explain(&error))?;
+        }
+        Ok(Self {
+            key: format!("kafka://{}", client.topic),
+            namespace: format!("kafka.{}", client.topic),
+            goals: bounds.iter().map(|(&partition, own)| (partition, own.end)).collect(),
+            schemas: registry.map(Schemas::new),
+            own: None,
+            unfinished: BTreeSet::new(),
+            surveyed_at: Instant::now(),
+            active_at: Instant::now(),
+            messages: 0,
+            warnings: Vec::new(),
+            client,
+            plan,
+            bounds,
+        })
+    }
+
+    /// Where to read a partition whose next offset by the log is `next`.
+    fn checked(&mut self, partition: i32, next: i64) -> Result<i64> {
+        let (Range { start, end }, topic) = (self.bounds[&partition].clone(), &self.client.topic);
+        if next < start {
+            let missed = format!(
+                "offsets {next} to {} of partition {partition}, {} in all",
+                start - 1,
+                start - next
+            );
+            if !self.plan.accepts_gaps {
+                return Err(Error::data(format!("retention has removed messages of {topic} that were never read"))
+                    .cause(missed)
+                    .fix("set accept_gaps: true to go on without them; then keep them longer, or sync more often"));
+            }
+            self.warnings.push(format!("{topic} has lost messages that were never read: {missed}"));
+        } else if next > end {
+            return Err(Error::data(format!(
+                "partition {partition} of {topic} ends at offset {end}, and was read up to {next}"
+            ))
+            .cause("the topic was made anew or has lost its end, or these are other brokers")
+            .fix("correct the brokers; or run `skipprd reset` to read it from its start"));
+        }
+        Ok(next.max(start))
+    }
+
+    /// What to do between messages.
+    fn look_around(&mut self, is_idle: bool) -> Result<Polled> {
+        let (assignment, failure) = {
+            let mut heard = self.client.heard();
+            (heard.assignment.take(), heard.commit_failure.take())
+        };
+        // A rebalance refuses commits as a matter of course.
+        let failure = failure.filter(|_| !self.plan.joins_group);
+        self.warnings.extend(failure.map(|error| format!("the consumer group did not take the offsets, so lag tools are behind; no row is affected ({error})")));
+        if assignment.is_some() {
+            self.own = assignment;
+            return Ok(Polled::Moved);
+        }
+        if self.surveyed_at.elapsed() >= SURVEY {
+            let count = self.bounds.len();
+            (self.bounds, self.surveyed_at) = (self.client.bounds()?, Instant::now());
+            if self.bounds.len() != count && !self.plan.joins_group && !self.plan.ends_at_start {
+                return Ok(Polled::Moved);
+            }
+        }
+        if !is_idle {
+            self.active_at = Instant::now();
+        }
+        let has_idled = self.plan.idle_time.is_some_and(|time| self.active_at.elapsed() >= time);
+        let has_ended = self.own.is_some()
+            && self.unfinished.is_empty()
+            && (self.plan.ends_at_start || has_idled);
+        Ok(if has_ended {
+            Polled::Ended
+        } else if is_idle {
+            Polled::Idle
+        } else {
+            Polled::Busy
+        })
+    }
+
+    /// The end may lie past the last message, behind the markers of transactions.
+    fn reach_end(&mut self, partition: i32, take: &mut dyn FnMut(Entry)) {
+        self.unfinished.remove(&partition);
+        let positions = self.client.consumer.position().unwrap_or_default();
+        if let Some(Offset::Offset(next @ 1..)) =
+            positions.find_partition(&self.client.topic, partition).map(|own| own.offset())
+        {
+            take(Entry { partition, offset: next - 1, body: Body::Gap });
+        }
+    }
+}
+
+impl Topic for Reader {
+    fn namespace(&self) -> &str {
+        &self.namespace
+    }
+
+    fn key(&self) -> &str {
+        &self.key
+    }
+
+    fn seek(&mut self, positions: &Positions) -> Result<Positions> {
+        (self.bounds, self.surveyed_at, self.active_at) =
+            (self.client.bounds()?, Instant::now(), Instant::now());
+        if !self.plan.joins_group {
+            self.own = Some(self.bounds.keys().copied().collect());
+        }
+        // A partition that is added later is read from its start.
+        let starts_at_end = self.plan.starts_at_end && positions.is_empty();
+        let unread = self.bounds.iter().filter(|(partition, _)| !positions.contains_key(partition));
+        let mut chosen: Positions = unread
+            .map(|(&partition, own)| (partition, if starts_at_end { own.end } else { own.start }))
+            .collect();
+        let mut starts = Positions::new();
+        for partition in self
+            .own
+            .clone()
+            .into_iter()
+            .flatten()
+            .filter(|own| self.bounds.contains_key(own))
+            .collect::<Vec<_>>()
+        {
+            let next = positions.get(&partition).or(chosen.get(&partition)).copied().unwrap_or(0);
+            let start = self.checked(partition, next)?;
+            chosen.extend((start != next).then_some((partition, start)));
+            starts.insert(partition, start);
+        }
+        self.unfinished = starts
+            .iter()
+            .filter(|(partition, start)| self.goals.get(partition) > Some(start))
+            .map(|own| *own.0)
+            .collect();
+        if self.own.is_some() {
+            let offsets = self.client.list(
+                starts.into_iter().map(|(partition, start)| (partition, Offset::Offset(start))),
+            );
+            offsets
+                .and_then(|offsets| self.client.consumer.assign(&offsets))
+                .map_err(|error| self.client.explain(&error))?;
+        }
+        Ok(chosen)
+    }
+
+    fn poll(&mut self, patience: Duration, take: &mut dyn FnMut(Entry)) -> Result<Polled> {
+        let error = match self.client.consumer.poll(patience) {
+            None => None,
+            Some(Err(error)) => Some(error),
+            Some(Ok(message)) => {
+                let (partition, offset) = (message.partition(), message.offset());
+                let body = match (message.payload(), &mut self.schemas) {
+                    (None, _) => Body::Tombstone,
+                    (Some(bytes), Some(schemas)) => schemas.open(bytes)?,
+                    (Some(bytes), None) => Body::Bytes(bytes),
+                };
+                take(Entry { partition, offset, body });
+                drop(message);
+                let is_at_goal = self.goals.get(&partition) <= Some(&(offset + 1))
+                    && self.unfinished.remove(&partition);
+                self.messages = (self.messages + 1) % MESSAGES_PER_LOOK;
+                if self.plan.idle_time.is_some() {
+                    self.active_at = Instant::now();
+                }
+                return if is_at_goal || self.messages == 0 {
+                    self.look_around(false)
+                } else {
+                    Ok(Polled::Busy)
+                };
+            }
+        };
+        match error {
+            None => {}
+            Some(KafkaError::PartitionEOF(partition)) => {
+                self.reach_end(partition, take);
+                return self
+                    .look_around(true)
+                    .map(|own| if own == Polled::Idle { Polled::Busy } else { own });
+            }
+            // The seek that follows says what is gone.
+            Some(own)
+                if matches!(
+                    own.rdkafka_error_code(),
+                    Some(Code::AutoOffsetReset | Code::OffsetOutOfRange)
+                ) =>
+            {
+                return Ok(Polled::Moved);
+            }
+            // The library connects again by itself, and the next survey fails if it cannot.
+            Some(own)
+                if matches!(
+                    own.rdkafka_error_code(),
+                    Some(
+                        Code::BrokerTransportFailure
+                            | Code::AllBrokersDown
+                            | Code::Resolve
+                            | Code::OperationTimedOut
+                            | Code::PollExceeded
+                    )
+                ) =>
+            {
+                log::debug!("kafka: {own}");
+            }
+            Some(own) => return Err(self.client.explain(&own)),
+        }
+        self.look_around(true)
+    }
+
+    fn publish(&mut self, positions: &Positions, _: &Durable) {
+        let own =
+            self.own.iter().flatten().filter_map(|partition| {
+                Some((*partition, Offset::Offset(*positions.get(partition)?)))
+            });
+        let offsets = self.client.list(own).ok().filter(|own| own.count() > 0);
+        if let Some(Err(error)) =
+            offsets.map(|offsets| self.client.consumer.commit(&offsets, CommitMode::Async))
+        {
+            self.client.heard().commit_failure = Some(error);
+        }
+    }
+
+    fn lag(&self, positions: &Positions) -> u64 {
+        let behind = |partition: &i32| {
+            Some((self.bounds.get(partition)?.end - positions.get(partition)?).max(0) as u64)
+        };
+        self.own.iter().flatten().filter_map(behind).sum()
+    }
+
+    fn take_warnings(&mut self) -> Vec<String> {
+        std::mem::take(&mut self.warnings)
+    }
+}

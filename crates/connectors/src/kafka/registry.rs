@@ -1,0 +1,150 @@
+//! A schema registry, and the framing of its messages: a zero, a schema's id, and the value.
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use serde_json::Value;
+use skippr_config::Secret;
+use skippr_engine::Body;
+use skippr_error::{Error, ErrorKind, Result};
+use skippr_formats::AvroSchema;
+use skippr_http::{Client, Request, Uri};
+
+const SILENCE: Duration = Duration::from_secs(30);
+const ATTEMPTS: u32 = 4;
+/// Bytes that only look framed can each name another id.
+const MAX_REMEMBERED: usize = 10_000;
+
+pub(super) struct Registry {
+    client: Client,
+    url: String,
+    authorization: Option<String>,
+    place: String,
+}
+
+impl Registry {
+    pub fn new(
+        url: &str,
+        login: Option<(String, Secret)>,
+        authorities: Option<PathBuf>,
+        place: &str,
+    ) -> Result<Self> {
+        if url.contains('@')
+            || !url
+                .parse::<Uri>()
+                .is_ok_and(|own| matches!(own.scheme_str(), Some("http" | "https")))
+        {
+            return Err(Error::config(format!("{place}: schema_registry_url is not a plain URL"))
+                .fix("write it like https://HOST:8081; a login goes in schema_registry_username and schema_registry_password"));
+        }
+        let authorization = login.map(|(user, password)| {
+            format!("Basic {}", BASE64_STANDARD.encode(format!("{user}:{}", password.expose())))
+        });
+        Ok(Self {
+            client: Client::new(authorities),
+            url: url.trim_end_matches('/').into(),
+            authorization,
+            place: place.into(),
+        })
+    }
+
+    pub fn check(&self) -> Result<()> {
+        self.get(1).map(drop)
+    }
+
+    /// `None` only if the registry itself says that there is no such schema.
+    fn get(&self, id: u32) -> Result<Option<Value>> {
+        let mut attempts = 0;
+        loop {
+            let mut request = Request::get(format!("{}/schemas/ids/{id}", self.url));
+            if let Some(authorization) = &self.authorization {
+                request = request.header("authorization", authorization);
+            }
+            let reply = request
+                .body(&[][..])
+                .map_err(Into::into)
+                .and_then(|request| self.client.exchange(request, SILENCE));
+            let reply = reply.map(|own| {
+                (own.status(), serde_json::from_slice::<Value>(own.body()).unwrap_or_default())
+            });
+            let (kind, cause) = match reply {
+                Ok((status, body)) if status.is_success() && body["schema"].is_string() => {
+                    return Ok(Some(body));
+                }
+                Ok((_, body)) if body["error_code"] == 40403 => return Ok(None),
+                Ok((status, _)) if status.is_server_error() || status == 429 => {
+                    (ErrorKind::Retry, status.to_string())
+                }
+                Ok((status, _)) => {
+                    (ErrorKind::Config, format!("it answers {status}, with no schema"))
+                }
+                Err(error) => (ErrorKind::Retry, error.to_string()),
+            };
+            attempts += 1;
+            if kind == ErrorKind::Config || attempts == ATTEMPTS {
+                return Err(Error::new(kind, format!("cannot get schema {id} from {}", self.url))
+                    .cause(cause)
+                    .fix(format!("check the registry, and its URL and login at {}", self.place)));
+            }
+            std::thread::sleep(Duration::from_millis(100 << attempts));
+        }
+    }
+
+    fn look_up(&self, id: u32) -> Result<Known> {
+        let Some(found) = self.get(id)? else { return Ok(Known::Missing) };
+        let unusable = |cause: String| {
+            Error::data(format!("cannot use schema {id} of {}", self.url))
+                .cause(cause)
+                .fix("write the topic as JSON, or as Avro with a schema in one piece")
+        };
+        match found["schemaType"].as_str().unwrap_or("AVRO") {
+            "JSON" => Ok(Known::Json),
+            "AVRO" => {
+                let schema = AvroSchema::parse(found["schema"].as_str().unwrap_or_default());
+                schema
+                    .map(|own| Known::Avro(Arc::new(own)))
+                    .map_err(|problem| unusable(format!("it {problem}")))
+            }
+            other => Err(unusable(format!("it is {other}"))),
+        }
+    }
+}
+
+enum Known {
+    Avro(Arc<AvroSchema>),
+    Json,
+    Missing,
+}
+
+pub(super) struct Schemas {
+    registry: Arc<Registry>,
+    known: HashMap<u32, Known>,
+}
+
+impl Schemas {
+    pub fn new(registry: Arc<Registry>) -> Self {
+        Self { registry, known: HashMap::new() }
+    }
+
+    pub fn open<'a>(&'a mut self, message: &'a [u8]) -> Result<Body<'a>> {
+        let &[0, a, b, c, d, ref value @ ..] = message else { return Ok(Body::Bytes(message)) };
+        let id = u32::from_be_bytes([a, b, c, d]);
+        if self.known.len() > MAX_REMEMBERED {
+            self.known.clear();
+        }
+        let known = match self.known.entry(id) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(new) => new.insert(self.registry.look_up(id)?),
+        };
+        Ok(match known {
+            Known::Avro(schema) => Body::Avro(schema, message),
+            Known::Json => Body::Bytes(value),
+            Known::Missing => Body::Faulty(message, format!("the registry has no schema {id}")),
+        })
+    }
+}

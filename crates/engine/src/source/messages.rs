@@ -1,0 +1,84 @@
+//! Feeds of messages: those that are deleted, and those that have positions.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use skippr_error::Result;
+use skippr_formats::AvroSchema;
+use skippr_wal::Durable;
+
+/// Messages that come again until they are deleted. Dropping it gives back the ones that were not.
+pub trait Queue: Send {
+    fn namespace(&self) -> &str;
+
+    /// A commit is made at this many bytes, if not before.
+    fn batch_bytes(&self) -> u64;
+
+    /// What comes within `patience`, which may be nothing. `None` once no more will.
+    fn receive(&mut self, patience: Duration) -> Result<Option<Vec<Message>>>;
+
+    /// Returns whether all are gone for sure. Only a commit makes the proof.
+    fn delete(&mut self, handles: &[String], proof: &Durable) -> Result<bool>;
+
+    fn take_warnings(&mut self) -> Vec<String>;
+}
+
+pub struct Message {
+    /// The same whenever this message comes again.
+    pub id: String,
+    /// What deletes it. With the source's name, it stands for the message in dead letters.
+    pub handle: String,
+    pub body: Vec<u8>,
+    /// Why it is a dead letter whatever its body holds.
+    pub fault: Option<&'static str>,
+}
+
+/// Numbered messages in partitions.
+pub trait Topic: Send {
+    fn namespace(&self) -> &str;
+
+    /// A partition's key is this, a `/` and its number.
+    fn key(&self) -> &str;
+
+    /// Goes to `positions`, the next offset by partition. Returns those that it has chosen itself.
+    fn seek(&mut self, positions: &Positions) -> Result<Positions>;
+
+    /// Hands over at most one message.
+    fn poll(&mut self, patience: Duration, take: &mut dyn FnMut(Entry)) -> Result<Polled>;
+
+    /// Tells others how far the commits have come.
+    fn publish(&mut self, positions: &Positions, proof: &Durable);
+
+    /// How many messages lie past `positions`, as far as is known.
+    fn lag(&self, positions: &Positions) -> u64;
+
+    fn take_warnings(&mut self) -> Vec<String>;
+}
+
+pub type Positions = std::collections::BTreeMap<i32, i64>;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Polled {
+    Busy,
+    Idle,
+    /// Its partitions have changed. What is not committed must go, and a seek must follow.
+    Moved,
+    Ended,
+}
+
+pub struct Entry<'a> {
+    pub partition: i32,
+    pub offset: i64,
+    pub body: Body<'a>,
+}
+
+pub enum Body<'a> {
+    Bytes(&'a [u8]),
+    /// In the registry's framing.
+    Avro(&'a Arc<AvroSchema>, &'a [u8]),
+    /// A dead letter, and why.
+    Faulty(&'a [u8], String),
+    Tombstone,
+    /// An offset that holds no message, such as the end of a transaction.
+    Gap,
+}

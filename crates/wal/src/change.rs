@@ -1,0 +1,199 @@
+//! The changes that a commit can make, and the rules that they keep. Part of the state format.
+
+use serde::{Deserialize, Serialize};
+use skippr_schema::Schema;
+
+use crate::state::{LastRun, Member, Move, Replaced, Role, Segment, State, Table, TableId, Worker};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Change {
+    /// Starts from nothing.
+    Begin {
+        id: String,
+    },
+    Claim {
+        epoch: u64,
+    },
+    /// Fences any earlier worker of this number, and those whose numbers are past the count.
+    Join {
+        worker: Worker,
+        epoch: u64,
+        writer: String,
+    },
+    Leave {
+        index: u32,
+    },
+    Schema {
+        namespace: String,
+        schema: Schema,
+    },
+    Append {
+        table: TableId,
+        segment: Segment,
+    },
+    Move(Move),
+    /// Puts `new` in the place of the adjacent segments `old`, which hold the same rows.
+    Replace {
+        table: TableId,
+        old: Vec<String>,
+        new: Vec<Segment>,
+    },
+    /// Forgets the rows in the WAL, and begins a generation that will replace all others.
+    StartOver {
+        table: TableId,
+        segment: Segment,
+    },
+    /// The generation is whole, and may be delivered.
+    Seal {
+        table: TableId,
+    },
+    /// Parts `old` into `new` in its place and `segment`, the rows that a sink refused, in `to`.
+    Withdraw {
+        table: TableId,
+        old: String,
+        new: Segment,
+        to: TableId,
+        segment: Segment,
+    },
+    /// Sends later loads elsewhere, or with no destination, nowhere.
+    Bind {
+        role: Role,
+        destination: Option<String>,
+    },
+    /// Fixes the next load as the first `segments` segments, before its sink is touched.
+    PlanLoad {
+        table: TableId,
+        segments: usize,
+    },
+    FinishLoad {
+        table: TableId,
+    },
+    /// Counts the loads through `last` as made, since the sink has them from a later state.
+    SkipLoads {
+        table: TableId,
+        last: u64,
+    },
+    Run(LastRun),
+}
+
+impl Change {
+    pub(crate) fn drops_segments(&self) -> bool {
+        use Change::*;
+        matches!(
+            self,
+            Begin { .. }
+                | Join { .. }
+                | Leave { .. }
+                | Replace { .. }
+                | StartOver { .. }
+                | Withdraw { .. }
+                | FinishLoad { .. }
+        )
+    }
+}
+
+impl State {
+    /// The error says which rule of the protocol the change breaks.
+    pub(crate) fn apply(&mut self, change: Change) -> Result<(), &'static str> {
+        let require = |holds: bool, rule: &'static str| if holds { Ok(()) } else { Err(rule) };
+        match change {
+            Change::Begin { id } => *self = State { id, epoch: self.epoch, ..State::default() },
+            Change::Claim { epoch } => {
+                require(epoch > self.epoch, "an epoch went back")?;
+                self.epoch = epoch;
+                self.workers.clear();
+            }
+            Change::Join { worker, epoch, writer } => {
+                require(epoch > self.epoch, "an epoch went back")?;
+                self.epoch = epoch;
+                self.workers.retain(|&index, _| index < worker.count);
+                self.workers.insert(worker.index, Member { epoch, writer, last_commit: 0 });
+            }
+            Change::Leave { index } => drop(self.workers.remove(&index)),
+            Change::Schema { namespace, schema } => {
+                self.namespaces.entry(namespace).or_default().schema = schema;
+            }
+            Change::Append { table, segment } => self.table_mut(&table)?.segments.push(segment),
+            Change::Move(Move { key, from, to }) => {
+                let previous = match to {
+                    Some(to) => self.checkpoints.insert(key, to),
+                    None => self.checkpoints.remove(&key),
+                };
+                require(previous == from, "a position moved from where it did not stand")?;
+            }
+            Change::Replace { table, old, new } => self.table_mut(&table)?.replace(&old, new)?,
+            Change::StartOver { table, segment } => {
+                let table = self.table_mut(&table)?;
+                table.abandon_load();
+                (table.segments, table.is_unsealed) = (vec![segment], true);
+            }
+            Change::Seal { table } => self.table_mut(&table)?.is_unsealed = false,
+            Change::Withdraw { table, old, new, to, segment } => {
+                let old = self.table_mut(&table)?.segments.iter_mut().find(|own| own.name == old);
+                let old = old.filter(|old| old.rows == new.rows + segment.rows);
+                *old.ok_or("a withdrawal lost or gained rows")? = new;
+                self.table_mut(&to)?.segments.push(segment);
+            }
+            Change::Bind { role, destination } => self.bind(role, destination),
+            Change::PlanLoad { table, segments } => {
+                let table = self.table_mut(&table)?;
+                require(table.loading == 0, "a load was planned before the last one finished")?;
+                require(segments <= table.segments.len(), "a load names unknown segments")?;
+                table.loading = segments;
+            }
+            Change::FinishLoad { table } => {
+                let table = self.table_mut(&table)?;
+                require(table.loading > 0, "a load finished that was not planned")?;
+                if table.segments[0].replaces == Some(Replaced::All) {
+                    table.delivered_rows = 0;
+                }
+                let delivered = table.segments.drain(..std::mem::take(&mut table.loading));
+                table.delivered_rows += delivered.map(|segment| segment.rows).sum::<u64>();
+                table.finished_loads += 1;
+            }
+            Change::SkipLoads { table, last } => {
+                let table = self.table_mut(&table)?;
+                require(
+                    table.loading == 0 && last > table.finished_loads,
+                    "a load's number went back",
+                )?;
+                table.finished_loads = last;
+            }
+            Change::Run(run) => self.last_run = Some(run),
+        }
+        Ok(())
+    }
+
+    fn bind(&mut self, role: Role, destination: Option<String>) {
+        let tables = match role {
+            Role::Rows => self.namespaces.values_mut().map(|own| &mut own.rows).collect(),
+            Role::DeadLetters => vec![&mut self.dead_letters],
+        };
+        for table in tables {
+            table.abandon_load();
+            table.delivered_rows = 0;
+        }
+        match destination {
+            Some(destination) => self.destinations.insert(role, destination),
+            None => self.destinations.remove(&role),
+        };
+    }
+}
+
+impl Table {
+    /// The sink may have part or all of a planned load, so its number is not used again.
+    fn abandon_load(&mut self) {
+        self.finished_loads += u64::from(std::mem::take(&mut self.loading) > 0);
+    }
+
+    fn replace(&mut self, old: &[String], new: Vec<Segment>) -> Result<(), &'static str> {
+        let is_old = |run: &[Segment]| run.iter().map(|segment| &segment.name).eq(old);
+        let start = self.segments.windows(old.len().max(1)).position(is_old);
+        let start = start.filter(|&start| start >= self.loading);
+        let start = start.ok_or("segments were replaced that are unknown or in a load")?;
+        let rows = self.rows_in_wal();
+        self.segments.splice(start..start + old.len(), new);
+        if self.rows_in_wal() == rows { Ok(()) } else { Err("a replacement lost or gained rows") }
+    }
+}
