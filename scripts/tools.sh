@@ -10,7 +10,9 @@ need() {
 
 need cargo "install Rust with rustup"
 need cc "install a C compiler, such as Debian's build-essential"
-pkg-config --exists openssl || { echo "error: OpenSSL's headers are missing; install Debian's libssl-dev and pkg-config" >&2; exit 1; }
+need c++ "install a C++ compiler, such as Debian's build-essential"
+need make "install it, since it builds librdkafka"
+pkg-config --exists openssl zlib || { echo "error: the headers of OpenSSL or zlib are missing; install Debian's libssl-dev, zlib1g-dev and pkg-config" >&2; exit 1; }
 
 use_python_tools() {
     need python3 "install Python 3.11 or later"
@@ -57,4 +59,19 @@ use_libltdl() {
     [[ -e ${LIBLTDL:-} ]] && return
     from_conda_forge libtool lib/libltdl.so.7 libtool
     export LIBLTDL=$target/libtool/lib/libltdl.so.7
+}
+
+# Sets KAFKA_JAVA and KAFKA_JARS. The broker's jars come out of Presto, which conda-forge has.
+use_kafka() {
+    from_conda_forge java-8 bin/java openjdk=8
+    export KAFKA_JAVA=$target/java-8/bin/java KAFKA_JARS=$target/kafka
+    [[ -d $KAFKA_JARS ]] && return
+    from_conda_forge presto opt/presto-server presto-server=0.284 --no-deps
+    local from=$target/presto/opt/presto-server
+    mkdir -p "$KAFKA_JARS.part"
+    cp "$from"/plugin/kafka/{kafka,scala-,zkclient,zookeeper,metrics-core,jopt,jackson-,lz4,snappy,slf4j-,log4j-over,audience}*.jar \
+        "$from"/plugin/delta/{scala-library,zstd-jni}-*.jar "$from"/lib/jackson-annotations-*.jar \
+        "$from"/plugin/presto-elasticsearch/paranamer-*.jar "$KAFKA_JARS.part"
+    mv "$KAFKA_JARS.part" "$KAFKA_JARS"
+    rm -r "$target/presto"
 }

@@ -20,6 +20,7 @@ import pytest
 import yaml
 from aws import Bucket, Lake, Minio, Ministack, Queue
 from duck_file import DuckFile
+from kafka import MockCluster, Topic
 from postgres import Database, Server
 from servers import Proxy
 from skiff import Repository
@@ -270,3 +271,13 @@ def sqlserver(postgres):
     """It borrows the certificates of the Postgres server."""
     with contextlib.closing(SqlServer(postgres.folder)) as server:
         yield server
+
+
+@pytest.fixture(scope="session")
+def kafka():
+    return MockCluster()
+
+
+@pytest.fixture
+def topic(kafka, project):
+    return Topic(kafka, project)

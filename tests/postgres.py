@@ -68,11 +68,12 @@ class Database:
         with server.connect("postgres") as connection:
             connection.execute(f"CREATE DATABASE {self.name}")
         project.env["PASSWORD"] = PASSWORD
+        self.address = {"host": "127.0.0.1", "port": server.port, "database": self.name}
+        self.address |= {"user": "admin", "password": "${PASSWORD}"}
         self.configure()
 
     def configure(self, source=None, sink=None, **pipeline):
-        address = {"host": "127.0.0.1", "port": self.server.port, "database": self.name}
-        sink = {**address, "user": "admin", "password": "${PASSWORD}", **(sink or {})}
+        sink = {**self.address, **(sink or {})}
         self.project.configure(source, sink, sink_connector="Postgres", **pipeline)
 
     def sql(self, statement):

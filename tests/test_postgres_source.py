@@ -14,19 +14,14 @@ DUCKDB = {"sink": {"path": "lake/main.duckdb"}, "sink_connector": "Duckdb"}
 @pytest.fixture
 def read(project, database):
     def configure(source, **rest):
-        login = {"host": "127.0.0.1", "port": database.server.port, "database": database.name}
-        project.configure(
-            login | {"user": "admin", "password": "${PASSWORD}", **source},
-            connector="Postgres",
-            **rest,
-        )
+        project.configure(database.address | source, connector="Postgres", **rest)
 
     return configure
 
 
 def test_tables_and_queries_keep_their_types(project, database, read):
     database.sql("""CREATE SCHEMA s; CREATE TYPE mood AS ENUM ('ok');
-        CREATE TABLE s."Mixed" AS SELECT 1::int2 AS "A b", 0.1::real AS f, -12.30::numeric(9,2) AS d, '007' AS t,
+        CREATE TABLE s."Mixed" AS SELECT 1::int2 AS "A b", 0.1::real AS f, (-12.30)::numeric(9,2) AS d, '007' AS t,
             '{"a": [1]}'::jsonb AS j, 'ok'::mood AS m, '\\xff'::bytea AS b, '0001-01-01'::date AS day;
         CREATE TABLE empty (id int)""")
     read(

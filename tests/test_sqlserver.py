@@ -103,7 +103,8 @@ def test_limits_and_unnamed_columns_are_errors(repository, sqlserver):
 def test_source_keeps_the_types(project, sqlserver, login):
     sqlserver.answers["[dbo].[My.Table]"] = EVERY_TYPE
     project.env["STRING"] = (
-        f'Server=tcp:localhost,{sqlserver.port}; User Id=reader;Password="{PASSWORD}";TrustServerCertificate=True'
+        f"Server=tcp:localhost,{sqlserver.port}; User Id=reader;"
+        f'Password="{PASSWORD}";TrustServerCertificate=True'
     )
     project.configure(
         {"connection_string": "${STRING}", "tables": "dbo.[My.Table]"}, connector="Mssql"

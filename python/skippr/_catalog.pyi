@@ -19,6 +19,7 @@ __all__ = [
     "DataSourceSqs",
     "DataSourceSns",
     "DataSourceEventbridge",
+    "DataSourceKafka",
     "DataSourcePostgres",
     "DataSourceMssql",
     "DataSinkFile",
@@ -43,6 +44,8 @@ class Pipeline(Options):
         much backlog. Default: 128 MiB.
     buffer_threshold_seconds: Commit a stream's rows, and deliver any rows, when they have
         waited this long. Default: 60.
+    forget_deleted_after_days: Drops the progress of a file that has been gone this long; if
+        it comes back then, it lands again. 0 keeps it. Default: 30.
     lineage: Adds the columns `_skippr_source` and `_skippr_loaded_at`. Default: `false`.
     transform: Changes to each record, before its types are inferred.
     write_mode: What new rows do to those in the sink. All but `append`, the default, need a
@@ -65,6 +68,7 @@ class Pipeline(Options):
         sync_frequency_seconds: int | EnvRef | None = None,
         buffer_threshold_bytes: int | EnvRef | None = None,
         buffer_threshold_seconds: int | EnvRef | None = None,
+        forget_deleted_after_days: int | EnvRef | None = None,
         lineage: bool | EnvRef | None = None,
         transform: Transform | Mapping[str, object] | None = None,
         write_mode: Literal["append", "merge", "replace", "replace_file"] | EnvRef | None = None,
@@ -486,6 +490,80 @@ class DataSourceEventbridge(DataSource):
         mode: Literal["batch", "stream"] | EnvRef | None = None,
         batch_size_bytes: int | EnvRef | None = None,
         batch_size_seconds: int | EnvRef | None = None,
+        format: Literal["json", "jsonl", "csv", "tsv", "xml", "avro", "parquet", "arrow"]
+        | EnvRef
+        | None = None,
+        encoding: str | PathLike[str] | EnvRef | None = None,
+        repair: bool | EnvRef | None = None,
+        delimiter: Literal[",", ";", "|", "tab"] | EnvRef | None = None,
+        infer_types: bool | EnvRef | None = None,
+        quote: Literal['"', "'", "none"] | EnvRef | None = None,
+        skip_rows: int | EnvRef | None = None,
+        header: bool | EnvRef | None = None,
+        decimal_separator: Literal[".", ","] | EnvRef | None = None,
+        date_format: str | PathLike[str] | EnvRef | None = None,
+        record_path: str | PathLike[str] | EnvRef | None = None,
+    ) -> None: ...
+
+class DataSourceKafka(DataSource):
+    """The values of a Kafka topic's messages. Offsets commit with their rows.
+
+    brokers: Such as `kafka-1:9092, kafka-2:9092`.
+    topic: The topic's name.
+    group_id: The consumer group that is told the offsets, and that workers join. Default:
+        `skippr-<topic>`.
+    auto_offset_reset: Where a pipeline with no state starts. Default: `earliest`.
+    mode: `stream`, the default, keeps reading. `batch` ends at the offsets that were the
+        last when it began.
+    security_protocol: Default: `plaintext`.
+    sasl_mechanism: Default: `PLAIN`.
+    sasl_username: The user, for SASL.
+    sasl_password: That user's password.
+    ca_cert: A PEM file with the authorities to trust, for the brokers and the registry. By
+        default, those of this machine.
+    schema_registry_url: A registry, for messages that start with a schema's id.
+    schema_registry_username: The user for that registry.
+    schema_registry_password: That user's password.
+    accept_gaps: `true` goes on with a warning when retention has removed messages that were
+        not read. Default: `false`.
+    format: How to read every input. By default each one's content decides, with its name as
+        a hint.
+    encoding: The text's encoding, such as `shift_jis`. By default UTF-8, UTF-16 or else
+        Windows-1252.
+    repair: `false` makes a broken record a dead letter, without trying to repair it.
+        Default: `true`.
+    delimiter: What separates the cells of delimited text. Guessed per file by default.
+    infer_types: `false` keeps every delimited cell and XML value as text. Default: `true`.
+    quote: What stands around a delimited cell. Guessed per file by default.
+    skip_rows: How many lines stand above the table. Title rows are guessed per file by
+        default.
+    header: Whether the table's first row names its columns. Guessed per file by default.
+    decimal_separator: What stands before the decimals in delimited cells. Guessed per
+        column by default.
+    date_format: The order of day and month in delimited cells, such as `dmy` or `%m/%d/%Y`.
+        Guessed per column by default.
+    record_path: The XML elements that are the records, such as `orders/order`. By default
+        the root's repeated children.
+    """
+    def __init__(
+        self,
+        *,
+        brokers: Sequence[str] | EnvRef,
+        topic: str | PathLike[str] | EnvRef,
+        group_id: str | PathLike[str] | EnvRef | None = None,
+        auto_offset_reset: Literal["earliest", "latest"] | EnvRef | None = None,
+        mode: Literal["batch", "stream"] | EnvRef | None = None,
+        security_protocol: Literal["plaintext", "ssl", "sasl_plaintext", "sasl_ssl"]
+        | EnvRef
+        | None = None,
+        sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] | EnvRef | None = None,
+        sasl_username: str | PathLike[str] | EnvRef | None = None,
+        sasl_password: EnvRef | None = None,
+        ca_cert: str | PathLike[str] | EnvRef | None = None,
+        schema_registry_url: str | PathLike[str] | EnvRef | None = None,
+        schema_registry_username: str | PathLike[str] | EnvRef | None = None,
+        schema_registry_password: EnvRef | None = None,
+        accept_gaps: bool | EnvRef | None = None,
         format: Literal["json", "jsonl", "csv", "tsv", "xml", "avro", "parquet", "arrow"]
         | EnvRef
         | None = None,

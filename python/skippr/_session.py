@@ -59,7 +59,11 @@ class Session:
 
         In clustered mode, `worker=(I, N)` is this one of N, counted from 0.
         """
-        choices = {"worker": worker, "accept_new_sink": accept_new_sink, "append_anyway": append_anyway}
+        choices = {
+            "worker": worker,
+            "accept_new_sink": accept_new_sink,
+            "append_anyway": append_anyway,
+        }
         return self._outcome(
             self._start(
                 "sync",

@@ -19,7 +19,9 @@ SHARED_VARIABLES = re.compile(
 COUNTS = ("total_rows", "dead_letters", "repairs", "tombstones")
 
 
-def sync(pipeline: PipelineRef, workers: int, *, once: bool = True, max_retries: int = 3, **options: Any) -> dict[str, Any]:
+def sync(
+    pipeline: PipelineRef, workers: int, *, once: bool = True, max_retries: int = 3, **options: Any
+) -> dict[str, Any]:
     """Returns the sums of the workers' closing events, and those events under `workers`.
 
     A worker that is killed, or meets an `UnavailableError`, starts again from its last commit, and
@@ -32,9 +34,18 @@ def sync(pipeline: PipelineRef, workers: int, *, once: bool = True, max_retries:
     if not (isinstance(workers, int) and workers > 0):
         raise ConfigError("workers must be a whole number above 0", fix="pass workers=4, say")
     text = pipeline.config.to_yaml()
-    variables = {name: value for name, value in os.environ.items() if SHARED_VARIABLES.fullmatch(name) or f"${{{name}}}" in text}
+    variables = {
+        name: value
+        for name, value in os.environ.items()
+        if SHARED_VARIABLES.fullmatch(name) or f"${{{name}}}" in text
+    }
     # A process for each attempt, so that no other task finds these variables.
-    usual = {"max_retries": max_retries, "retry_exceptions": [UnavailableError], "max_calls": 1, "scheduling_strategy": "SPREAD"}
+    usual = {
+        "max_retries": max_retries,
+        "retry_exceptions": [UnavailableError],
+        "max_calls": 1,
+        "scheduling_strategy": "SPREAD",
+    }
     task = ray.remote(**usual | options)(_work)
     job = (text, pipeline.config.path, pipeline.name, variables, once)
     attempts = [task.remote(*job, (index, workers)) for index in range(workers)]
@@ -47,14 +58,24 @@ def sync(pipeline: PipelineRef, workers: int, *, once: bool = True, max_retries:
             raise error.cause from None
         raise
     sums = {key: sum(event[key] for event in events) for key in COUNTS}
-    return {"event": "sync_complete", "ok": True, "pipeline": pipeline.name, **sums, "workers": events}
+    return {
+        "event": "sync_complete",
+        "ok": True,
+        "pipeline": pipeline.name,
+        **sums,
+        "workers": events,
+    }
 
 
-def _work(text: str, path: Path, name: str, variables: dict[str, str], once: bool, worker: tuple[int, int]) -> dict[str, Any]:
+def _work(
+    text: str, path: Path, name: str, variables: dict[str, str], once: bool, worker: tuple[int, int]
+) -> dict[str, Any]:
     os.environ.update(variables)
     config = Config()
     config._path = path
     config._edit({"include": text})
     with tempfile.TemporaryDirectory(prefix="skippr-") as scratch:
-        session = Session(config.get_pipeline(name), wal_storage="clustered", data_dir=scratch, progress=False)
+        session = Session(
+            config.get_pipeline(name), wal_storage="clustered", data_dir=scratch, progress=False
+        )
         return session.sync(once, worker=worker)

@@ -1,4 +1,4 @@
-"""Skiff against the SQL Server that SKIPPR_TEST_SQLSERVER names, as `user:password@host:port/database`.
+"""Skiff against the SQL Server that SKIPPR_TEST_SQLSERVER names: `user:password@host:port/db`.
 
 It only reads, and needs no table.
 """

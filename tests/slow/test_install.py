@@ -41,7 +41,8 @@ def test_pip_gives_the_module_and_the_commands(tmp_path, origin):
     )
     script = (
         blocks("tutorial.md", "sh")
-        + "skiff init && skiff check --offline && skipprd query -s 'SELECT 6 * 7' && skipprd completions bash"
+        + "skiff init && skiff check --offline"
+        + " && skipprd query -s 'SELECT 6 * 7' && skipprd completions bash"
     )
     output = run_in(tmp_path / "b", programs, "/bin/bash", "-ec", script)
     assert "rides: 4 rows" in output and "42" in output

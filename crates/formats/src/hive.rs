@@ -28,7 +28,7 @@ pub fn is_listed(field: &Field) -> bool {
 fn fields(fields: &[Field]) -> Vec<Field> {
     let name =
         |own: &Field| if is_untyped(&own.ty) { other_name(&own.name) } else { own.name.clone() };
-    fields.iter().map(|own| Field::new(&name(own), stored_type(&own.ty))).collect()
+    fields.iter().map(|own| Field::new(name(own), stored_type(&own.ty))).collect()
 }
 
 fn stored_type(ty: &Type) -> Type {

@@ -5,7 +5,8 @@ use std::io::Write;
 use std::sync::Arc;
 
 use skippr_wal::{
-    Change, Checkpoint, FORMAT_VERSION, LocalStore, Log, Move, Store, TableId, disk, read_state,
+    Change, Checkpoint, FORMAT_VERSION, LocalStore, Log, Move, Store, TableId, Worker, disk,
+    is_conflict, read_state,
 };
 use tempfile::TempDir;
 
@@ -113,4 +114,47 @@ fn damaged_missing_or_newer_commit_stops_the_reader_and_is_named() {
     assert!(complaint().contains("newer skipprd"));
     fs::remove_file(&path).unwrap();
     assert!(complaint().contains("missing"));
+}
+
+#[test]
+fn racing_workers_make_each_step_once_through_snapshots() {
+    let (_folder, store) = store();
+    let work = |index| {
+        let (mut log, mut won) = (Log::join(store.clone(), Worker { index, count: 4 }).unwrap(), 0);
+        loop {
+            let at = log.state().checkpoints.get("input").map_or(0, |own| own.read().unwrap());
+            if at == 200 {
+                return won;
+            }
+            match log.commit(step(at)) {
+                Ok(_) => won += 1,
+                Err(error) => assert!(is_conflict(&error), "{error}"),
+            }
+            if at % 16 == u64::from(index) {
+                log.snapshot().unwrap();
+            }
+        }
+    };
+    let wins: u64 = std::thread::scope(|scope| {
+        let workers: Vec<_> = (0..4).map(|index| scope.spawn(move || work(index))).collect();
+        workers.into_iter().map(|worker| worker.join().unwrap()).sum()
+    });
+    assert_eq!((wins, position(&*store)), (200, 200));
+}
+
+#[test]
+fn sweep_spares_the_segments_of_a_worker_until_it_has_gone() {
+    let (folder, store) = store();
+    let [mut one, mut other] =
+        [0, 1].map(|index| Log::join(store.clone(), Worker { index, count: 2 }).unwrap());
+    other.put_segment(disk::scratch_file(folder.path()).unwrap(), 1).unwrap();
+    let mut left_by_sweep = || {
+        one.refresh()
+            .and_then(|()| one.sweep())
+            .map(|()| store.list("segments").unwrap().len())
+            .unwrap()
+    };
+    assert_eq!(left_by_sweep(), 1);
+    other.leave().unwrap();
+    assert_eq!(left_by_sweep(), 0);
 }

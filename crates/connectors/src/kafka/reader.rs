@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use rdkafka::consumer::{CommitMode, Consumer};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
-use rdkafka::{Message, Offset};
+use rdkafka::{Message, Offset, TopicPartitionList};
 use skippr_engine::{Body, Entry, Polled, Positions, Topic};
 use skippr_error::{Error, Result};
 use skippr_wal::Durable;
@@ -17,6 +17,7 @@ use super::registry::{Registry, Schemas};
 
 /// How often the partitions and their ends are looked up again, which also shows that the brokers live.
 const SURVEY: Duration = Duration::from_secs(10);
+const FAREWELL: Duration = Duration::from_secs(15);
 const MESSAGES_PER_LOOK: u32 = 1024;
 
 #[derive(Clone, Copy)]
@@ -44,8 +45,11 @@ pub(super) struct Reader {
     unfinished: BTreeSet<i32>,
     surveyed_at: Instant,
     active_at: Instant,
+    has_ended: bool,
     messages: u32,
     warnings: Vec<String>,
+    /// The offsets that the group was last told.
+    published: Option<TopicPartitionList>,
 }
 
 impl Reader {
@@ -63,8 +67,10 @@ impl Reader {
             unfinished: BTreeSet::new(),
             surveyed_at: Instant::now(),
             active_at: Instant::now(),
+            has_ended: false,
             messages: 0,
             warnings: Vec::new(),
+            published: None,
             client,
             plan,
             bounds,
@@ -120,10 +126,10 @@ impl Reader {
             self.active_at = Instant::now();
         }
         let has_idled = self.plan.idle_time.is_some_and(|time| self.active_at.elapsed() >= time);
-        let has_ended = self.own.is_some()
+        self.has_ended = self.own.is_some()
             && self.unfinished.is_empty()
             && (self.plan.ends_at_start || has_idled);
-        Ok(if has_ended {
+        Ok(if self.has_ended {
             Polled::Ended
         } else if is_idle {
             Polled::Idle
@@ -265,10 +271,11 @@ impl Topic for Reader {
             });
         let offsets = self.client.list(own).ok().filter(|own| own.count() > 0);
         if let Some(Err(error)) =
-            offsets.map(|offsets| self.client.consumer.commit(&offsets, CommitMode::Async))
+            offsets.as_ref().map(|offsets| self.client.consumer.commit(offsets, CommitMode::Async))
         {
             self.client.heard().commit_failure = Some(error);
         }
+        self.published = offsets;
     }
 
     fn lag(&self, positions: &Positions) -> u64 {
@@ -280,5 +287,33 @@ impl Topic for Reader {
 
     fn take_warnings(&mut self) -> Vec<String> {
         std::mem::take(&mut self.warnings)
+    }
+}
+
+/// A worker that leaves starts a rebalance, which refuses the last offsets of those that end with it.
+impl Drop for Reader {
+    fn drop(&mut self) {
+        let Some(offsets) =
+            self.published.take().filter(|_| self.plan.joins_group && self.has_ended)
+        else {
+            return;
+        };
+        let (consumer, start) = (&self.client.consumer, Instant::now());
+        let is_rebalance = |error: KafkaError| {
+            matches!(
+                error.rdkafka_error_code(),
+                Some(
+                    Code::RebalanceInProgress
+                        | Code::IllegalGeneration
+                        | Code::UnknownMemberId
+                        | Code::AssignmentLost
+                )
+            )
+        };
+        while consumer.commit(&offsets, CommitMode::Sync).is_err_and(is_rebalance)
+            && start.elapsed() < FAREWELL
+        {
+            consumer.poll(Duration::from_millis(200));
+        }
     }
 }

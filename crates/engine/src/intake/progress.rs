@@ -186,3 +186,28 @@ pub(super) fn ending_warning(key: &str, ending: Ending) -> Option<String> {
         Ending::Clean | Ending::OpenRow(_) => None,
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn file_is_forgotten_only_after_it_has_been_gone_for_the_whole_time() {
+        let after = |gone_for: Option<i64>, is_gone: bool| {
+            let gone_since = gone_for.map(|seconds| chrono::Utc::now().timestamp() - seconds);
+            let saved = Progress {
+                version: None,
+                identity: None,
+                position: Position::default(),
+                gone_since,
+            };
+            let checkpoints = [("a".into(), Checkpoint::new(&saved).unwrap())].into();
+            let moved = departures(&[], &move |_| is_gone, &checkpoints, 1000).unwrap().pop()?;
+            Some(moved.to.map(|own| own.read::<Progress>().unwrap().gone_since.is_some()))
+        };
+        assert_eq!(after(None, true), Some(Some(true)));
+        assert_eq!(after(Some(10), true), None);
+        assert_eq!(after(Some(2000), true), Some(None));
+        assert_eq!(after(Some(2000), false), Some(Some(false)));
+    }
+}

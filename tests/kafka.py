@@ -1,0 +1,150 @@
+"""librdkafka's mock cluster, a real broker, and a topic that another client writes and reads."""
+
+import os
+import subprocess
+import uuid
+
+from confluent_kafka import Consumer, Producer, TopicPartition
+from confluent_kafka.admin import AdminClient, NewTopic
+from servers import free_port, launch
+
+PARTITIONS = 4
+PASSWORD = "kafka-secret"
+LOGIN = "org.apache.kafka.common.security.{}LoginModule required"
+
+
+class MockCluster:
+    def __init__(self):
+        self.host = Producer({"test.mock.num.brokers": 1, "log_level": 0})
+        (broker,) = self.host.list_topics(timeout=30).brokers.values()
+        self.address = f"127.0.0.1:{broker.port}"
+
+    def create(self, topic):
+        assert len(self.host.list_topics(topic, timeout=30).topics[topic].partitions) == PARTITIONS
+
+
+class Broker:
+    """With `keystore`, it also listens with TLS and SASL, for the user `reader`."""
+
+    def __init__(self, folder, keystore=None):
+        assert os.environ.get("KAFKA_JARS"), (
+            "set KAFKA_JARS and KAFKA_JAVA, as scripts/test-slow does"
+        )
+        self.folder, self.port, self.secure_port, keeper_port = (
+            folder,
+            free_port(),
+            free_port(),
+            free_port(),
+        )
+        self.address, keeper = f"127.0.0.1:{self.port}", f"127.0.0.1:{keeper_port}"
+        self.java = [os.environ["KAFKA_JAVA"], "-Xmx768m", "-cp", f"{os.environ['KAFKA_JARS']}/*"]
+        self.java.append("-Dzookeeper.jmx.log4j.disable=true")
+        self.output = dict.fromkeys(["stdout", "stderr"], (folder / "output").open("w"))
+        self.write(
+            "keeper",
+            {
+                "clientPortAddress": "127.0.0.1",
+                "clientPort": keeper_port,
+                "dataDir": folder / "keeper-data",
+            },
+        )
+        main = "org.apache.zookeeper.server.ZooKeeperServerMain"
+        self.keeper = launch([*self.java, main, folder / "keeper"], keeper_port, **self.output)
+        settings = {
+            "listeners": f"PLAINTEXT://{self.address}",
+            "zookeeper.connect": keeper,
+            "log.dirs": folder / "data",
+            "auto.create.topics.enable": "false",
+            "group.initial.rebalance.delay.ms": 0,
+            "offsets.topic.num.partitions": 1,
+            "offsets.topic.replication.factor": 1,
+            "transaction.state.log.min.isr": 1,
+            "transaction.state.log.num.partitions": 1,
+            "transaction.state.log.replication.factor": 1,
+        }
+        if keystore:
+            settings["listeners"] += f",SASL_SSL://localhost:{self.secure_port}"
+            settings |= {
+                "ssl.keystore.location": keystore,
+                "ssl.keystore.password": PASSWORD,
+                "ssl.keystore.type": "PKCS12",
+                "sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-512",
+                "listener.name.sasl_ssl.plain.sasl.jaas.config": LOGIN.format("plain.Plain")
+                + f' user_reader="{PASSWORD}";',
+                "listener.name.sasl_ssl.scram-sha-512.sasl.jaas.config": LOGIN.format("scram.Scram")
+                + ";",
+            }
+            user = ["--entity-type", "users", "--entity-name", "reader"]
+            change = ["--alter", "--add-config", f"SCRAM-SHA-512=[password={PASSWORD}]"]
+            command = [
+                *self.java,
+                "kafka.admin.ConfigCommand",
+                "--zookeeper",
+                keeper,
+                *user,
+                *change,
+            ]
+            subprocess.run(command, check=True, **self.output)
+        self.write("broker", settings)
+        self.start()
+        self.admin = AdminClient({"bootstrap.servers": self.address, "log_level": 0})
+
+    def write(self, name, settings):
+        (self.folder / name).write_text("".join(f"{key}={own}\n" for key, own in settings.items()))
+
+    def start(self):
+        self.process = launch(
+            [*self.java, "kafka.Kafka", self.folder / "broker"], self.port, **self.output
+        )
+
+    def restart(self):
+        self.process.terminate()
+        self.process.wait()
+        self.start()
+
+    def create(self, topic):
+        self.admin.create_topics([NewTopic(topic, PARTITIONS, 1)], operation_timeout=30)[
+            topic
+        ].result()
+
+    def close(self):
+        for process in (self.process, self.keeper):
+            process.kill()
+            process.wait()
+
+
+class Topic:
+    """A new topic as the project's source, in batch mode."""
+
+    def __init__(self, cluster, project):
+        self.cluster, self.project, self.name = cluster, project, f"t{uuid.uuid4().hex[:12]}"
+        self.client = {"bootstrap.servers": cluster.address, "log_level": 0}
+        cluster.create(self.name)
+        self.producer = Producer({**self.client, "enable.idempotence": True})
+        self.configure()
+
+    def configure(self, source=None, **rest):
+        source = {
+            "brokers": self.cluster.address,
+            "topic": self.name,
+            "mode": "batch",
+            **(source or {}),
+        }
+        self.project.configure(source, connector="Kafka", **rest)
+
+    def send(self, *values, producer=None):
+        producer = self.producer if producer is None else producer
+        for value in values:
+            producer.produce(self.name, value, partition=0)
+        assert producer.flush(60) == 0
+
+    def spread(self, ids):
+        for id in ids:
+            self.producer.produce(self.name, f'{{"id": {id}}}', partition=id % PARTITIONS)
+        assert self.producer.flush(60) == 0
+
+    def group_offsets(self):
+        """As a lag tool sees them."""
+        with Consumer({**self.client, "group.id": f"skippr-{self.name}"}) as consumer:
+            asked = [TopicPartition(self.name, number) for number in range(PARTITIONS)]
+            return [max(own.offset, 0) for own in consumer.committed(asked, 30)]

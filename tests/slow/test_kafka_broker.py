@@ -1,0 +1,121 @@
+"""What only a real broker shows: transactions, retention, rebalances, TLS and SASL."""
+
+import contextlib
+import random
+import subprocess
+import time
+
+import pytest
+from confluent_kafka import Producer, TopicPartition
+from confluent_kafka.admin import NewPartitions
+from conftest import wait_for
+from kafka import PASSWORD, Broker
+from test_kafka import *  # noqa: F403
+from test_kafka import STEPS
+
+pytestmark = pytest.mark.xdist_group("kafka")
+
+
+@pytest.fixture(scope="module")
+def kafka(tmp_path_factory, postgres):
+    """It borrows the certificates of the Postgres server."""
+    folder = tmp_path_factory.mktemp("kafka")
+    pair = ["-in", "data/server.crt", "-inkey", "data/server.key", "-passout", f"pass:{PASSWORD}"]
+    command = ["openssl", "pkcs12", "-export", *pair, "-out", folder / "keystore"]
+    subprocess.run(command, cwd=postgres.folder, check=True)
+    with contextlib.closing(Broker(folder, folder / "keystore")) as broker:
+        yield broker
+
+
+def test_only_committed_transactions_land(project, topic):
+    producer = Producer({**topic.client, "transactional.id": topic.name})
+    producer.init_transactions(60)
+    for id, end in enumerate([producer.commit_transaction, producer.abort_transaction] * 2):
+        producer.begin_transaction()
+        topic.send(f'{{"id": {id}}}', producer=producer)
+        end(60)
+    producer.begin_transaction()
+    topic.send('{"id": 4}', producer=producer)
+    assert (project.sync(), project.ids()) == ("", [0, 2])
+    producer.commit_transaction(60)
+    wait_for(lambda: project.sync() == "" and project.ids() == [0, 2, 4])
+
+
+def test_offsets_lost_to_retention_are_an_error_until_accepted(project, topic, kafka):
+    topic.send('{"id": 0}')
+    project.sync()
+    topic.send(*(f'{{"id": {id}}}' for id in range(1, 6)))
+    for removal in kafka.admin.delete_records([TopicPartition(topic.name, 0, 4)]).values():
+        removal.result()
+    assert "offsets 1 to 3 of partition 0, 3 in all" in project.sync(code=1)
+    topic.configure({"accept_gaps": True})
+    assert "offsets 1 to 3" in project.sync()
+    assert (project.sync(), project.ids()) == ("", [0, 4, 5])
+
+
+def test_missing_topic_and_one_made_anew_are_named(project, topic, kafka):
+    topic.spread(range(8))
+    project.sync()
+    kafka.admin.delete_topics([topic.name], operation_timeout=30)[topic.name].result()
+    assert "create the topic" in project.sync(code=1)
+    kafka.create(topic.name)
+    assert "made anew" in project.sync(code=1)
+
+
+def test_stream_outlives_a_restart_and_finds_new_partitions(project, topic, kafka):
+    topic.configure({"mode": "stream"})
+    project.start("sync")
+    topic.spread(range(4))
+    project.wait_for_rows(4)
+    kafka.restart()
+    kafka.admin.create_partitions([NewPartitions(topic.name, 5)], operation_timeout=30)[
+        topic.name
+    ].result()
+    topic.spread(range(4, 8))
+    producer = Producer(topic.client)
+    producer.produce(topic.name, '{"id": 8}', partition=4)
+    assert producer.flush(60) == 0
+    project.wait_for_rows(9)
+    assert sorted(project.ids()) == list(range(9))
+
+
+@pytest.mark.parametrize("mechanism", ["PLAIN", "SCRAM-SHA-512"])
+def test_tls_and_sasl(project, topic, kafka, postgres, mechanism):
+    topic.spread(range(4))
+    secure = {
+        "brokers": f"localhost:{kafka.secure_port}",
+        "security_protocol": "sasl_ssl",
+        "sasl_mechanism": mechanism,
+        "sasl_username": "reader",
+        "sasl_password": "${PASSWORD}",
+    }
+    topic.configure({**secure, "ca_cert": str(postgres.folder / "stranger.crt")})
+    assert "ca_cert" in project.sync(code=1, env={"PASSWORD": PASSWORD})
+    topic.configure({**secure, "ca_cert": str(postgres.folder / "authority.crt")})
+    refusal = project.sync("--log", "debug", code=1, env={"PASSWORD": "wrong-secret"})
+    assert "check the user, the password" in refusal and "wrong-secret" not in refusal
+    project.env["PASSWORD"] = PASSWORD
+    assert (project.sync(), sorted(project.ids())) == ("", [0, 1, 2, 3])
+
+
+def test_kills_and_rebalances_under_load_give_each_record_once(project, topic, bucket, database):
+    topic.configure({"mode": "stream"}, sink=database.address, sink_connector="Postgres", **STEPS)
+    project.env |= {"WAL_STORAGE": "clustered", "SKIPPR_S3_BUCKET": bucket.name}
+    workers, rng, sent = (
+        [project.start("sync", "--worker", f"{own}/3") for own in range(3)],
+        random.Random(1),
+        0,
+    )
+    for turn in range(8):
+        for _ in range(40):
+            topic.spread(range(sent, sent := sent + 50))
+            time.sleep(0.15)
+        victim = rng.randrange(3)
+        assert workers[victim].poll() is None
+        (workers[victim].kill if turn % 2 else workers[victim].terminate)()
+        workers[victim].wait()
+        workers[victim] = project.start("sync", "--worker", f"{victim}/3")
+    wait_for(lambda: sum(topic.group_offsets()) == sent)
+    query = f"SELECT count(*), count(DISTINCT id) FROM kafka_{topic.name}"
+    wait_for(lambda: database.sql(query)[0][0] >= sent)
+    assert database.sql(query) == [(sent, sent)]

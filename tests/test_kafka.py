@@ -1,0 +1,179 @@
+"""The Kafka source. The slow suite runs these against a real broker as well."""
+
+import io
+import json
+import shutil
+import struct
+from decimal import Decimal
+
+import fastavro
+import pytest
+from conftest import ROOT, wait_for
+from servers import free_port
+
+STEPS = {
+    "buffer_threshold_bytes": 2000,
+    "buffer_threshold_seconds": 0,
+    "limits": {"first_load_bytes": 2000},
+}
+PRICE = {"type": "bytes", "logicalType": "decimal", "precision": 9, "scale": 2}
+FIELDS = [{"name": "id", "type": "int"}, {"name": "price", "type": PRICE}]
+SCHEMAS = {
+    1: {"type": "record", "name": "sale", "fields": FIELDS},
+    2: {
+        "type": "record",
+        "name": "sale",
+        "fields": [*FIELDS, {"name": "note", "type": ["null", "string"]}],
+    },
+}
+
+
+def framed(schema, record):
+    out = io.BytesIO()
+    fastavro.schemaless_writer(out, SCHEMAS[schema], record)
+    return struct.pack(">bI", 0, schema) + out.getvalue()
+
+
+@pytest.fixture
+def registry(proxy_to, topic):
+    known = {id: {"schema": json.dumps(schema)} for id, schema in SCHEMAS.items()}
+    known |= {
+        3: {"schema": "{}", "schemaType": "JSON"},
+        4: {"schema": "", "schemaType": "PROTOBUF"},
+    }
+
+    def answer(request):
+        found = known.get(int(request.path.removeprefix("/schemas/ids/")))
+        return (200, found) if found else (404, {"error_code": 40403})
+
+    server = proxy_to(1)
+    server.fault = answer
+    topic.configure({"schema_registry_url": server.url})
+    return server
+
+
+def test_batch_lands_what_is_new_and_tells_the_group(project, topic):
+    assert project.sync() == ""
+    topic.spread(range(10))
+    assert "4 partitions and up to 10 messages" in project.run("doctor").stdout
+    assert project.sync() == ""
+    topic.spread(range(10, 12))
+    project.sync()
+    assert sorted(
+        project.rows("--namespace", f"kafka.{topic.name}"), key=lambda row: row["id"]
+    ) == [{"id": id} for id in range(12)]
+    assert topic.group_offsets() == [3, 3, 3, 3]
+
+
+def test_discover_moves_no_offset(project, topic):
+    topic.spread(range(10))
+    project.run("discover", "-p", "p")
+    assert (project.types(), topic.group_offsets()) == ({"id": "long"}, [0] * 4)
+    project.sync()
+    assert sorted(project.ids()) == list(range(10))
+
+
+def test_stream_keeps_reading_and_stops_cleanly(project, topic):
+    topic.configure({"mode": "stream"})
+    sync = project.start("sync")
+    for count in (5, 10):
+        topic.spread(range(count - 5, count))
+        project.wait_for_rows(count)
+    wait_for(lambda: sum(topic.group_offsets()) == 10)
+    sync.terminate()
+    assert (sync.wait(), sorted(project.ids())) == (0, list(range(10)))
+
+
+def test_latest_is_settled_by_the_first_run(project, topic):
+    topic.configure({"auto_offset_reset": "latest"})
+    topic.spread(range(4))
+    project.sync()
+    topic.spread(range(4, 8))
+    project.sync()
+    assert sorted(project.ids()) == [4, 5, 6, 7]
+
+
+def test_kills_give_each_record_once(project, topic):
+    topic.configure(sink={}, **STEPS)
+    for turn, _ in enumerate(project.kill_syncs(8, 1)):
+        topic.spread(range(turn * 1000, turn * 1000 + 1000))
+    project.sync()
+    assert sorted(project.ids()) == list(range(8000))
+
+
+def test_broken_message_spoils_no_other_and_tombstones_are_counted(project, topic):
+    topic.send(
+        '{"id": 1}',
+        None,
+        '{"id": {"a": 2}',
+        '{"id": "x}',
+        "{'id': 3,}",
+        '{\n"id": 4\n}',
+        '[{"id": 5}, {"id": 6}]',
+        b"\xff",
+        "",
+        '{"id": 7}',
+    )
+    summary = json.loads(project.run("sync", "--once", "--output", "json").stdout.splitlines()[-1])
+    assert (project.ids(), summary["tombstones"]) == ([1, 3, 4, 5, 6, 7], 1)
+    assert [(own["source_uri"], own["line"]) for own in project.dead_letters()] == [
+        (f"kafka://{topic.name}/0", offset) for offset in (2, 3, 7, 8)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("format", "message"),
+    [("csv", "id,name\n{},Ann\n"), ("xml", '<r><o id="{}"><name>Ann</name></o></r>')],
+)
+def test_each_message_is_read_as_a_file(project, topic, format, message):
+    topic.configure({"format": format})
+    topic.send(message.format(1), message.format(2))
+    project.sync()
+    assert project.rows() == [{"id": id, "name": "Ann"} for id in (1, 2)]
+
+
+def test_avro_keeps_its_types_and_evolves(project, topic, registry):
+    sales = [{"id": id, "price": Decimal("1.50")} for id in range(3)]
+    sales[2]["note"] = "new"
+    whole = [framed(1, sales[0]), framed(1, sales[1]), framed(2, sales[2])]
+    topic.send(
+        whole[0], whole[0][:-1], whole[1], b"\0\0\0\0\x09?", whole[2], b'\0\0\0\0\3{"id": 3}'
+    )
+    project.sync()
+    assert (project.rows(), project.types()["price"]) == ([*sales, {"id": 3}], "decimal(9,2)")
+    assert [own["line"] for own in project.dead_letters()] == [1, 3]
+    assert len(registry.requests) == 4
+
+
+@pytest.mark.parametrize("status", [401, 404, 500])
+def test_failing_registry_costs_no_message(project, topic, registry, status):
+    topic.send(framed(1, {"id": 1, "price": Decimal(1)}))
+    answer, registry.fault = registry.fault, lambda _: status
+    assert "cannot get schema 1" in project.sync(code=1)
+    registry.fault = answer
+    assert (project.sync(), project.ids(), project.dead_letters()) == ("", [1], [])
+
+
+def test_protobuf_is_refused_by_name(project, topic, registry):
+    topic.send(b"\0\0\0\0\4\0")
+    assert "it is PROTOBUF" in project.sync(code=1)
+
+
+def test_wrong_settings_name_their_fix(project, topic):
+    for source, words in [
+        ({"brokers": f"127.0.0.1:{free_port()}"}, "check that the brokers are running"),
+        ({"topic": "a, b"}, "one topic"),
+        ({"sasl_username": "ann"}, "SASL is half set up"),
+        ({"schema_registry_url": "http://ann:pw@127.0.0.1"}, "schema_registry_username"),
+    ]:
+        topic.configure(source)
+        assert words in project.sync(code=1)
+
+
+def test_state_with_offsets_opens_and_goes_on(project, topic):
+    shutil.copytree(ROOT / "tests/fixtures/state-2-topic", project.root, dirs_exist_ok=True)
+    topic.name = "fixture"
+    topic.cluster.create(topic.name)
+    topic.configure()
+    topic.spread(range(8))
+    assert (project.sync(), sorted(project.ids())) == ("", list(range(8)))
