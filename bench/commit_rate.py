@@ -45,9 +45,7 @@ def run(binary: Path, work: Path, count: int) -> None:
         time.perf_counter() - start,
         [log.read_text().count(": committed ") for log in logs],
     )
-    print(
-        f"{count} workers: {sum(commits) / seconds:.0f} commits a second; each made {min(commits)} to {max(commits)}"
-    )
+    print(f"{count} workers: {sum(commits) / seconds:.0f} commits a second, by worker {commits}")
 
 
 def main() -> None:

@@ -26,7 +26,8 @@ pipelines:
 data_sources:
   topic: {Kafka: {brokers: "${BROKERS}", topic: "${TOPIC}"}}
 data_sinks:
-  db: {Postgres: {host: "${PGHOST}", port: "${PGPORT}", user: "${PGUSER}", database: "${PGDATABASE}"}}
+  db:
+    Postgres: {host: "${PGHOST}", port: "${PGPORT}", user: "${PGUSER}", database: "${PGDATABASE}"}
 """
 
 

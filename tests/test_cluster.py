@@ -148,7 +148,7 @@ def test_what_workers_cannot_do_is_refused(project, workers):
     )
     assert "like 0/4" in project.sync("--worker", "2/2", code=2)
     project.configure(sink={"path": "a.duckdb"}, sink_connector="Duckdb", write_mode="replace")
-    assert "clustered" in project.sync(code=1)
+    assert "workers can share neither" in project.sync(code=1)
 
 
 def test_state_of_workers_opens_and_goes_on(project, workers, bucket):
