@@ -5,6 +5,7 @@ import random
 import shutil
 import signal
 import subprocess
+import threading
 import time
 from pathlib import Path
 
@@ -170,3 +171,59 @@ def test_command_of_each_manifest_runs(project, workers, manifest):
     for index in range(job.get("completions", 1)):
         project.run(*(own.replace("$(INDEX)", str(index)) for own in container["args"]))
     assert sorted(project.ids()) == list(range(16))
+
+
+def test_file_that_is_renamed_while_it_is_read_lands_once(project, workers, bucket):
+    project.write("app.jsonl", ids(1, 2, 3))
+    is_held, may_go = threading.Event(), threading.Event()
+
+    def hold_first_segment(request):
+        if "/segments/" in request.path and request.command == "PUT" and not is_held.is_set():
+            is_held.set()
+            may_go.wait(60)
+
+    bucket.proxy.fault = hold_first_segment
+    first = workers.start(0, 1, "--once")
+    assert is_held.wait(60)
+    (project.root / "in/app.jsonl").rename(project.root / "in/app.1.jsonl")
+    # Whatever the name's hash is, the first worker is not among these.
+    for count in range(2, 6):
+        for index in range(1, count):
+            project.sync("--worker", f"{index}/{count}")
+    assert project.ids() == [1, 2, 3]
+    may_go.set()
+    assert (first.wait(), project.ids()) == (0, [1, 2, 3])
+
+
+def test_idle_worker_delivers_what_another_has_left(project, workers, bucket):
+    bucket.configure(buffer_threshold_seconds=1)
+    workers.start(0, 2)
+    wait_for(lambda: '"ok":true' in project.run("status", "--output", "json").stdout)
+    write_files(project, range(8))
+    bucket.proxy.fault = lambda request: "hang" if request.command == "PUT" and "/out/" in request.path else None
+    other = workers.start(1, 2, "--once")
+    wait_for(lambda: any(own.startswith("PUT") and "/out/" in own for own in bucket.proxy.requests))
+    other.kill()
+    bucket.proxy.fault = lambda _: None
+    wait_for(bucket.rows)
+
+
+def test_worker_that_was_cut_off_does_not_fence_its_successor(project, workers, bucket, proxy_to):
+    project.configure(sync_frequency_seconds=1)
+    project.write("a.jsonl", ids(1))
+    project.env["AWS_MAX_ATTEMPTS"] = "1"
+    old = workers.start(0, 1)
+    project.wait_for_rows(1)
+    bucket.proxy.fault = lambda _: 503
+    assert old.stderr.readline()
+    project.env["AWS_ENDPOINT_URL_S3"] = proxy_to(bucket.proxy.upstream).url
+    project.write("b.jsonl", ids(2))
+    project.start("sync")
+    project.wait_for_rows(2)
+    bucket.proxy.fault = lambda _: None
+    assert "another writer has taken over" in old.communicate(timeout=90)[1]
+
+
+def test_merge_of_files_with_no_order_is_warned_of(project, workers, database):
+    database.configure(write_mode="merge", primary_key="id")
+    assert "set order_by" in project.sync("--worker", "0/2")

@@ -4,6 +4,7 @@ import io
 import json
 import shutil
 import struct
+import time
 from decimal import Decimal
 
 import fastavro
@@ -177,3 +178,16 @@ def test_state_with_offsets_opens_and_goes_on(project, topic):
     topic.configure()
     topic.spread(range(8))
     assert (project.sync(), sorted(project.ids())) == ("", list(range(8)))
+
+
+def test_batch_that_is_stopped_early_is_no_success(project, topic, registry):
+    topic.send(*(framed(1, {"id": id, "price": Decimal(1)}) for id in range(5000)))
+    answer, registry.fault = registry.fault, lambda request: time.sleep(2) or answer(request)
+    assert "stopped before the end" in project.sync("--max-runtime", "1s", code=1)
+    project.sync()
+    assert project.ids() == list(range(5000))
+
+
+def test_framed_message_names_the_missing_registry(project, topic):
+    topic.send(framed(1, {"id": 1, "price": Decimal(1)}))
+    assert "schema_registry_url is not set" in project.sync()

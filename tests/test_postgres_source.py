@@ -46,7 +46,7 @@ def test_tables_and_queries_keep_their_types(project, database, read):
         }
     ]
     assert project.rows("--namespace", "sums") == [{"total": Decimal("3.75")}]
-    for kind in ["a_b: short", "d: decimal(9,2)", "total: decimal(38,2)"]:
+    for kind in ["a_b: short", "d: decimal(9,2)", "total: decimal(38,9)"]:
         assert kind in project.run("schema").stdout
 
 
@@ -225,3 +225,48 @@ def test_state_with_a_cursor_opens_and_knows_its_ties(project, database, read):
     )
     read({"tables": "t", "cursor": "at"})
     assert (project.sync(), project.ids()) == ("", [1, 2, 3])
+
+
+@pytest.mark.parametrize("cursor", [{}, {"cursor": "id"}])
+def test_merge_reads_again_when_a_column_is_added(project, database, read, cursor):
+    database.sql("CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1), (2)")
+    read({"tables": "t", **cursor}, write_mode="merge", **DUCKDB)
+    project.sync()
+    database.sql("ALTER TABLE t ADD w int; UPDATE t SET w = id * 10")
+    project.sync()
+    assert sorted(row["w"] for row in project.rows()) == [10, 20]
+
+
+def test_append_warns_of_each_change_that_it_cannot_follow(project, database, read):
+    database.sql("CREATE TABLE t (id int, p numeric(5,2)); INSERT INTO t VALUES (1, 1), (2, 2)")
+    read({"queries": {"q": "SELECT * FROM t WHERE id > 1; -- why"}, "cursor": "id"})
+    project.sync()
+    for change, words in [("ADD w int", "a new column"), ("ALTER p TYPE numeric(9,3)", "another type")]:
+        database.sql(f"ALTER TABLE t {change}")
+        assert words in project.sync()
+    read({"queries": {"q": "SELECT * FROM t"}, "cursor": "id"})
+    assert "query has changed" in project.sync()
+    assert project.sync() == ""
+
+
+def test_key_that_shares_its_name_is_not_guessed(project, database, read):
+    database.sql('CREATE TABLE t ("Item %" int, "Item #" int PRIMARY KEY)')
+    read({"tables": "t"}, write_mode="merge", **DUCKDB)
+    assert "too like another column's" in project.sync(code=1)
+
+
+def test_row_from_the_future_holds_back_no_other(project, database, read):
+    database.sql("CREATE TABLE t (id int, at timestamp); INSERT INTO t VALUES (1, '2999-01-01'), (2, '2020-01-01')")
+    read({"tables": "t", "cursor": "at"})
+    project.sync()
+    database.sql("INSERT INTO t VALUES (3, '2020-01-02')")
+    assert (project.sync(), project.sync(), project.ids()) == ("", "", [1, 2, 3])
+
+
+def test_numeric_with_no_scale_stays_one_column(project, database, read):
+    database.sql("CREATE TABLE t (n numeric)")
+    read({"tables": "t"})
+    for value in (values := ["10", "19.99", "0.125"]):
+        database.sql(f"INSERT INTO t VALUES ({value})")
+        assert project.sync() == ""
+    assert project.rows() == [{"n": Decimal(value)} for value in values]

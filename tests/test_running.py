@@ -131,3 +131,14 @@ def test_command_of_the_systemd_unit_runs(project):
     project.write("a.jsonl", ids(1))
     project.run(*command.replace(":9464", ":0").split()[1:], "--once")
     assert project.ids() == [1]
+
+
+def test_source_that_fails_at_each_try_never_looks_well(project, topic, proxy_to):
+    registry = proxy_to(1)
+    registry.fault = lambda _: 500
+    topic.configure({"mode": "stream", "schema_registry_url": registry.url})
+    topic.send(b"\0\0\0\0\1\0")
+    monitor = Monitor(project)
+    # The second try has begun.
+    wait_for(lambda: len(registry.requests) > 4)
+    assert (monitor.figures()["up"], monitor.get("/readyz")[0]) == (0, 503)

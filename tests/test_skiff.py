@@ -253,3 +253,17 @@ def test_output_of_format_1_opens_and_a_newer_one_is_refused(repository):
     with duckdb.connect(repository.output) as connection:
         connection.execute("UPDATE _skiff.build SET format_version = 2")
     assert "newer Skiff" in repository.run("status", code=1, stdin=subprocess.DEVNULL)
+
+
+def test_function_cannot_write(repository, database):
+    database.sql("CREATE TABLE t AS SELECT 1 AS id; CREATE FUNCTION f() RETURNS int LANGUAGE sql AS 'DELETE FROM t RETURNING id'")
+    repository.configure({"a": "SELECT set_config('default_transaction_read_only', 'off', false) AS x", "b": "SELECT f() AS x"})
+    assert "read-only" in repository.run("refresh", code=1)
+    assert database.sql("SELECT * FROM t") == [(1,)]
+
+
+def test_new_column_is_null_in_previous_and_the_file_suits_older_readers(repository):
+    repository.run("refresh")
+    repository.configure({"t": "SELECT 1 AS id, 2 AS new"}, {"c": "FROM previous.t WHERE new IS NOT NULL OR id <> 1"})
+    repository.run("refresh")
+    assert repository.sql("SELECT tags['storage_version'] FROM duckdb_databases() WHERE NOT internal") == [("v1.2.0+",)]

@@ -25,6 +25,11 @@ SELECT * FROM t FOR SYSTEM_TIME BETWEEN '2025-01-01' AND '2026-01-01' AS h WHERE
 SELECT größe, t.key1, value, name, [user], status, type, date, ISNULL(a, 0) x, CASE WHEN a IS NULL THEN 1 ELSE 0 END AS [end] FROM t TABLESAMPLE (10 PERCENT) WHERE a LIKE '[a-c]%' ESCAPE '\\'
 SELECT PARSE(a AS date USING 'de-DE'), TRY_PARSE(b AS int), TRIM('x' FROM c), $5.25 AS price FROM t WHERE a !< 3
 (SELECT a FROM t) UNION (SELECT a FROM u)
+SELECT a, b FROM t GROUP BY GROUPING SETS ((a), (b), ()) UNION SELECT a, b FROM t GROUP BY a, b WITH ROLLUP
+SELECT a.x FROM a LEFT JOIN b INNER JOIN c ON (b.x = c.x) ON a.x = b.x JOIN d ON 1 = 1 WHERE a.x > = 1
+SELECT geography::Point(1, 2, 4326).STAsText() p, a Sort, b Limit, c start, Interval, Trim, 1e3, CASE WHEN a = 1 THEN 2END x FROM t
+WITH XMLNAMESPACES ('urn:x' AS x), c AS (SELECT * FROM CHANGETABLE(CHANGES t, 0) AS ct) SELECT a FROM c ORDER BY a OFFSET 0 ROWS FETCH NEXT (5 * 2) ROWS ONLY
+WITH XMLNAMESPACES ('urn:x' AS x) SELECT a FROM t
 """
 
 
@@ -58,7 +63,7 @@ def test_files_as_management_studio_saves_them_pass(repository, encoding):
                 "SELECT 1 SHUTDOWN",
                 "SELECT * FROM OPENQUERY(s, 'x')",
                 "SELECT NEXT VALUE FOR s",
-                "USE other",
+                "USE other", "SELECT $1DELETE FROM t", "SELECT 1eDELETE FROM t", "SELECT $$ a DELETE FROM t --$$",
                 "SELECT 'open",
                 "SELECT * FROM",
             ],

@@ -140,3 +140,17 @@ def test_source_merges_by_the_primary_key_and_reads_from_its_rowversion(
         "SELECT * FROM [t] WHERE [V] >= 0x00000000000000FF OR [V] IS NULL" in sqlserver.statements
     )
     assert duck_file.sql("SELECT id, hex(v)[-3:] FROM t ORDER BY 1") == [(1, "100"), (2, "0FF")]
+
+
+def test_times_that_become_text_have_one_spelling(repository, sqlserver):
+    rows = [datetime2(date(2026, 1, 2), 0)], [datetime2(date.max, 864 * 10**9 - 1)]
+    sqlserver.answers["FROM t"] = result({"at": DATETIME2}, *rows)
+    repository.run("refresh")
+    assert repository.sql("FROM t") == [("2026-01-02T00:00:00",), ("9999-12-31T23:59:59.999999900",)]
+
+
+def test_source_sends_no_query_that_writes(project, sqlserver, login):
+    queries = {"q": "SELECT id FROM t; DELETE FROM t"}
+    project.configure(login | {"password": "${PASSWORD}", "queries": queries}, connector="Mssql")
+    assert "DELETE is not part of a read-only SELECT" in project.sync(code=1)
+    assert sqlserver.statements == []

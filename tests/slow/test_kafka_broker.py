@@ -6,7 +6,7 @@ import subprocess
 import time
 
 import pytest
-from confluent_kafka import Producer, TopicPartition
+from confluent_kafka import Consumer, Producer, TopicPartition
 from confluent_kafka.admin import NewPartitions
 from conftest import wait_for
 from kafka import PASSWORD, Broker
@@ -119,3 +119,16 @@ def test_kills_and_rebalances_under_load_give_each_record_once(project, topic, b
     query = f"SELECT count(*), count(DISTINCT id) FROM kafka_{topic.name}"
     wait_for(lambda: database.sql(query)[0][0] >= sent)
     assert database.sql(query) == [(sent, sent)]
+
+
+def test_worker_refuses_a_group_that_has_another_consumer(project, topic, bucket):
+    project.env |= {"WAL_STORAGE": "clustered", "SKIPPR_S3_BUCKET": bucket.name}
+    topic.spread(range(8))
+    group = {"group.id": f"skippr-{topic.name}", "auto.offset.reset": "earliest"}
+    with Consumer(topic.client | group) as stranger:
+        stranger.subscribe([topic.name])
+        assert stranger.poll(60)
+        sync = project.start("sync", "--once", stderr=subprocess.PIPE, text=True)
+        while sync.poll() is None:
+            stranger.poll(0.1)
+    assert "set a group_id of its own" in sync.stderr.read()

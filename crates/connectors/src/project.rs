@@ -134,7 +134,7 @@ impl Project {
             output_uris,
             state_uris: self.storage.uris(),
             schema_sink: None,
-            is_clustered: self.worker.is_some(),
+            cluster: self.worker.map(|_| format!("{}.{name}", self.workspace)),
         };
 
         let source = registry::source(&entry.source, &around)?;

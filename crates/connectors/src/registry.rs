@@ -47,8 +47,8 @@ pub(crate) struct Surroundings {
     pub output_uris: Vec<String>,
     pub state_uris: Vec<String>,
     pub schema_sink: Option<Connector>,
-    /// Other workers read the same source.
-    pub is_clustered: bool,
+    /// If other workers read the same source, the name that they share.
+    pub cluster: Option<String>,
 }
 
 /// A connector's config struct, which is its entry in the field catalog.

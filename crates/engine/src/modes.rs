@@ -123,7 +123,7 @@ impl Modes {
                 continue;
             };
             if key.is_empty() {
-                return Err(Error::config(format!("{namespace} has no primary key to merge by"))
+                return Err(Error::config(format!("{namespace} has no primary key to merge by, or one whose name is too like another column's"))
                     .fix(format!(
                         "name its columns in `namespaces: {{{namespace}: {{primary_key: …}}}}`"
                     )));

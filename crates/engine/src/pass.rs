@@ -115,7 +115,9 @@ impl<'a> Pass<'a> {
 
     /// What positions alone cannot tell of the last draft.
     pub fn is_still_new(&self, state: &State) -> bool {
+        // A file that was renamed while it was read may have landed under its other name.
         self.inbox.as_ref().is_none_or(|inbox| inbox.is_still_new(state))
+            && self.renames(state).is_ok_and(|own| own.moves.is_empty())
     }
 
     /// After a conflict, goes back to the log's positions. False if that takes a new pass.
@@ -263,7 +265,10 @@ impl<'a> Pass<'a> {
             || window.ends_draft
             || (self.draft.is_full() && !window.holds_draft);
         if window.is_last || (is_ready && self.purpose == Purpose::Discover) {
-            self.ended = Some(true);
+            self.ended = Some(
+                !(self.stop.is_requested()
+                    && self.partitions.as_ref().is_some_and(Partitions::is_short_of_its_end)),
+            );
         }
         if is_ready { self.cut(window.is_due) } else { Ok(Outcome::Working) }
     }

@@ -16,12 +16,14 @@ use crate::intake::Renames;
 use crate::modes::{Replacing, WriteMode};
 use crate::pass::{Outcome, Pass};
 use crate::pipeline::Pipeline;
-use crate::source::Visit;
+use crate::source::{Kind, Visit};
 use crate::stop::Stop;
 
 const STATUS_INTERVAL: Duration = Duration::from_secs(10);
 /// How often metrics are told, and a worker looks at what the others have done.
 const BEAT: Duration = Duration::from_secs(2);
+/// A pass with no end counts as working again once it has gone this long.
+const PROBATION: Duration = Duration::from_secs(20);
 const NAP: Duration = Duration::from_millis(50);
 /// While a sink is down, reading stops with this much disk left.
 const RESERVE_BYTES: u64 = 1 << 30;
@@ -67,6 +69,9 @@ struct Run<'a> {
     started: Instant,
     last_status: Instant,
     last_beat: Instant,
+    pass_started: Instant,
+    /// No pass has gone well since the last failure.
+    is_recovering: bool,
     metrics: Metrics,
 }
 
@@ -90,6 +95,8 @@ impl<'a> Run<'a> {
             started: Instant::now(),
             last_status: Instant::now(),
             last_beat: Instant::now(),
+            pass_started: Instant::now(),
+            is_recovering: false,
             metrics: Metrics::default(),
         }
     }
@@ -109,8 +116,16 @@ impl<'a> Run<'a> {
         if let Some(Error { what, fix: Some(fix), .. }) = self.pipeline.home.caution() {
             self.reporter.warn(format!("{what}; {fix}"));
         }
+        let is_unordered = |mode: &WriteMode| matches!(mode, WriteMode::Merge { order_by, .. } if order_by.is_empty());
+        if self.writer.log.worker().is_some_and(|own| own.count > 1)
+            && self.pipeline.source.kind() == Kind::Files
+            && self.pipeline.modes.any(is_unordered)
+        {
+            self.reporter.warn("workers commit files in no fixed order, so a merge may keep an older record; set order_by");
+        }
         let mut backoff = Backoff::default();
         loop {
+            self.pass_started = Instant::now();
             self.failure = None;
             let passed = self.pass();
             let mut pause = self.pipeline.sync_frequency();
@@ -233,7 +248,10 @@ impl<'a> Run<'a> {
 
     fn tell_metrics(&mut self, has_pass_ended: bool) {
         let summary = self.summary();
-        let is_working = self.failure.is_none() && !self.delivery.is_failing();
+        let has_lasted = self.is_endless() && self.pass_started.elapsed() >= PROBATION;
+        self.is_recovering =
+            self.failure.is_some() || (self.is_recovering && !has_pass_ended && !has_lasted);
+        let is_working = !self.is_recovering && !self.delivery.is_failing();
         let is_success = is_working && (has_pass_ended || self.is_endless());
         self.metrics = Metrics {
             rows: self.tally.rows.values().sum(),

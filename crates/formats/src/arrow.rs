@@ -19,6 +19,8 @@ const PLACEHOLDER: &str = "_skippr_empty";
 
 /// Field metadata on text that spells decimals of no fixed scale.
 pub const ANY_SCALE: &str = "skippr.any_scale";
+/// Their column starts with this one, so that later values find room.
+pub(crate) const OPEN_SCALE: i64 = 9;
 
 /// The columns that rows are stored with.
 #[derive(Clone, Debug)]

@@ -13,6 +13,9 @@ use crate::record::CheckResult;
 
 const SHOWN_ROWS: usize = 5;
 const SHOWN_BYTES: usize = 400;
+const ADDED_COLUMNS: &str = "WITH own AS (FROM duckdb_columns() WHERE schema_name = 'main' AND lower(table_name) = lower($1)) \
+    SELECT column_name, data_type FROM own WHERE database_name = 'skiff_new' \
+    AND lower(column_name) NOT IN (SELECT lower(column_name) FROM own WHERE database_name = $2)";
 const SEALED: [&str; 4] = [
     "SET autoload_known_extensions = false",
     "SET enable_external_access = false",
@@ -51,7 +54,7 @@ pub(crate) fn require_one_select(check: &Check, duck: &mut Duck) -> Result<()> {
         .fix("write one SELECT whose rows are the failures"))
 }
 
-/// `previous` has the last output's tables, and an empty one for each that it lacks.
+/// `previous` has the last output's tables, with an empty one for each that it lacks and nulls for new columns.
 pub(crate) fn sandbox(
     manifest: &Manifest,
     workshop: &Workshop,
@@ -67,8 +70,14 @@ pub(crate) fn sandbox(
     }
     for (database, rows) in [("skiff_last", ""), ("skiff_new", " LIMIT 0")] {
         let names = duck.run("SELECT table_name FROM duckdb_tables() WHERE database_name = $1 AND schema_name = 'main'", &[database])?;
-        for name in names.concat().iter().map(|name| quote(name)) {
-            duck.run(&format!("CREATE VIEW IF NOT EXISTS previous.main.{name} AS FROM {database}.main.{name}{rows}"), &[])?;
+        for name in names.concat() {
+            let added: String = duck
+                .run(ADDED_COLUMNS, &[&name, database])?
+                .iter()
+                .map(|own| format!(", CAST(NULL AS {}) AS {}", own[1], quote(&own[0])))
+                .collect();
+            let name = quote(&name);
+            duck.run(&format!("CREATE VIEW IF NOT EXISTS previous.main.{name} AS SELECT *{added} FROM {database}.main.{name}{rows}"), &[])?;
         }
     }
     ["USE skiff_new"]
@@ -84,8 +93,13 @@ pub(crate) fn run(check: &Check, duck: &mut Duck) -> Result<CheckResult> {
         outcome = duck.lift_memory_limit().and_then(|()| failures(&check.query.sql, duck));
     }
     let (failures, sample) = outcome.map_err(|error| {
+        let fix = if error.summary().contains("_NS") {
+            "cast the column of nanoseconds first, as with `column::TIMESTAMPTZ`"
+        } else {
+            "correct it; a check can read only the new tables and those of `previous`"
+        };
         Error { what: format!("check {} ({}) cannot run", check.name, check.query.path), ..error }
-            .fix("correct it; a check can read only the new tables and those of `previous`")
+            .fix(fix)
     })?;
     Ok(CheckResult {
         name: check.name.clone(),

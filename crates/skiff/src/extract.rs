@@ -75,6 +75,9 @@ pub(crate) fn extract<'a>(
 
 fn password_of(Source { password_env: name, place, .. }: &Source) -> Result<String> {
     std::env::var(name).map_err(|_| {
+        // It may be the password itself, pasted in the wrong place.
+        let is_usual = name.bytes().all(|own| matches!(own, b'A'..=b'Z' | b'0'..=b'9' | b'_'));
+        let name = if is_usual { name } else { "<password_env>" };
         Error::config(format!("{place}: the environment variable {name} is not set"))
             .fix(format!("export {name}=…; Skiff reads no .env file"))
     })

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use sha2::{Digest, Sha256};
 use skippr_config::read_text;
+pub(crate) use skippr_connectors::database::statement::Kind;
 use skippr_error::{Error, Result, suggest};
 use toml::de::DeTable;
 
@@ -26,12 +27,6 @@ const SOURCE_KEYS: [&str; 10] = [
     "ca_cert",
     "snapshot",
 ];
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Kind {
-    SqlServer,
-    Postgres,
-}
 
 pub(crate) struct Manifest {
     pub repository: Repository,

@@ -56,11 +56,15 @@ impl Workshop {
         duck.run(MEMORY, &[]).map(|_| duck)
     }
 
-    /// DuckDB with the new file as its database.
-    pub fn builder(&self) -> Result<Duck> {
+    /// DuckDB with the new file as its database. If that is made now, `is_portable` lets DuckDB 1 open it.
+    pub fn builder(&self, is_portable: bool) -> Result<Duck> {
+        let options = if is_portable { "(STORAGE_VERSION 'v1.2.0')" } else { "" };
         let mut duck = self.duckdb()?;
         duck.run(
-            &format!("ATTACH {} AS skiff_new", literal(&self.new_file().to_string_lossy())),
+            &format!(
+                "ATTACH {} AS skiff_new {options}",
+                literal(&self.new_file().to_string_lossy())
+            ),
             &[],
         )?;
         duck.run("USE skiff_new", &[]).map(|_| duck)
@@ -138,9 +142,13 @@ impl Duck {
 }
 
 pub(crate) fn failed(failure: Failure) -> Error {
-    Error::data("DuckDB has failed")
-        .cause(failure.cause())
-        .fix("remove the cause, such as a full disk, and run the command again")
+    let cause = failure.cause().to_string();
+    let fix = if cause.contains("Conversion Error") {
+        "cast that column to text in its query"
+    } else {
+        "remove the cause, such as a full disk, and run the command again"
+    };
+    Error::data("DuckDB has failed").cause(cause).fix(fix)
 }
 
 pub(crate) fn is_out_of_memory<T>(outcome: &Result<T>) -> bool {

@@ -110,7 +110,8 @@ pub fn refresh(path: &Path) -> Report {
 }
 
 fn build_tables(staged: Vec<(&Table, Staged)>, workshop: &Workshop) -> Result<Vec<TableResult>> {
-    let (mut duck, mut results) = (workshop.builder()?, Vec::new());
+    let is_portable = staged.iter().all(|(_, own)| own.is_portable);
+    let (mut duck, mut results) = (workshop.builder(is_portable)?, Vec::new());
     for (table, Staged { select, path, rows, .. }) in staged {
         let create = format!("CREATE TABLE main.{} AS {select}", quote(&table.name));
         let mut created = duck.run(&create, &[]);
@@ -138,7 +139,7 @@ fn close(mut duck: Duck) -> Result<()> {
 
 fn publish(build: &mut Build, workshop: &Workshop, manifest: &Manifest) -> Result<()> {
     build.built_at = Some(Utc::now().to_rfc3339_opts(SecondsFormat::Secs, true));
-    let mut duck = workshop.builder()?;
+    let mut duck = workshop.builder(false)?;
     // The path is judged again, since the queries may have taken hours.
     let published = build
         .write(&mut duck)

@@ -1,124 +1,56 @@
 //! Holds a source's query to one SELECT that only reads. The login's grants are the real boundary.
 
-use skippr_error::{Error, Result};
+use skippr_connectors::database::statement::{refusal, screen, word};
+use skippr_error::Result;
 use sqlparser::ast::{self, SetExpr, Statement};
-use sqlparser::dialect::{Dialect, MsSqlDialect, PostgreSqlDialect};
 use sqlparser::parser::Parser;
-use sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer};
+use sqlparser::tokenizer::{Token, TokenWithSpan};
 
 use crate::manifest::{Kind, Query};
 
-/// T-SQL needs no semicolon between statements, so a parser can take one of these for an alias.
-/// All are reserved, and so never a name without brackets.
-const OTHER_STATEMENTS: [&str; 45] = [
-    "ALTER",
-    "BACKUP",
-    "BEGIN",
-    "BREAK",
-    "BULK",
-    "CHECKPOINT",
-    "CLOSE",
-    "COMMIT",
-    "CONTINUE",
-    "CREATE",
-    "DBCC",
-    "DEALLOCATE",
-    "DECLARE",
-    "DELETE",
-    "DENY",
-    "DROP",
-    "EXEC",
-    "EXECUTE",
-    "GOTO",
-    "GRANT",
-    "IF",
-    "INSERT",
-    "KILL",
-    "MERGE",
-    "OPEN",
-    "OPENDATASOURCE",
-    "OPENQUERY",
-    "OPENROWSET",
-    "PRINT",
-    "RAISERROR",
-    "READTEXT",
-    "RECONFIGURE",
-    "RESTORE",
-    "RETURN",
-    "REVERT",
-    "REVOKE",
-    "ROLLBACK",
-    "SET",
-    "SETUSER",
-    "SHUTDOWN",
-    "TRUNCATE",
-    "UPDATE",
-    "UPDATETEXT",
-    "WAITFOR",
-    "WRITETEXT",
+/// Plain names in T-SQL, which the parser takes for the syntax of other dialects.
+const NO_KEYWORDS: [&str; 28] = [
+    "ANALYZE",
+    "ANTI",
+    "ARRAY",
+    "CEIL",
+    "CLUSTER",
+    "CONNECT",
+    "DISTRIBUTE",
+    "EXCLUDE",
+    "EXPLAIN",
+    "EXTRACT",
+    "FLOOR",
+    "GLOBAL",
+    "INTERVAL",
+    "LATERAL",
+    "LIMIT",
+    "MINUS",
+    "NATURAL",
+    "OVERLAY",
+    "POSITION",
+    "QUALIFY",
+    "RETURNING",
+    "SAMPLE",
+    "SEMI",
+    "SETTINGS",
+    "SORT",
+    "START",
+    "SUBSTRING",
+    "TRIM",
 ];
-const ONE_SELECT: &str = "keep one read-only SELECT in the file";
 
-/// Upper case, and empty for anything but a bare word.
-fn word(token: Option<&TokenWithSpan>) -> String {
-    match token.map(|own| &own.token) {
-        Some(Token::Word(word)) if word.quote_style.is_none() => word.value.to_uppercase(),
-        _ => String::new(),
-    }
-}
-
-/// The text to send: without a closing semicolon or `GO`, and with its lines where they were.
+/// The text to send.
 pub(crate) fn one_select(query: &Query, kind: Kind, warnings: &mut Vec<String>) -> Result<String> {
-    let refusal = |line: u64, problem: &str| {
-        Error::config(format!("{}:{}: {problem}", query.path, line.max(1))).fix(ONE_SELECT)
-    };
-    let dialect: &dyn Dialect =
-        if kind == Kind::Postgres { &PostgreSqlDialect {} } else { &MsSqlDialect {} };
-    let tokens = Tokenizer::new(dialect, &query.sql).tokenize_with_location();
-    let mut tokens = tokens.map_err(|error| {
-        refusal(error.location.line, "this is not valid SQL").cause(error.message)
-    })?;
-    tokens.retain(|own| !matches!(own.token, Token::Whitespace(_)));
-    let mut end = None;
-    while let [.., before, last] = &tokens[..]
-        && (last.token == Token::SemiColon
-            || (kind == Kind::SqlServer
-                && word(Some(last)) == "GO"
-                && before.span.end.line < last.span.start.line))
-    {
-        end = tokens.pop().map(|own| own.span.start);
-    }
-    tokens.drain(
-        ..tokens
-            .iter()
-            .take_while(|own| own.token == Token::SemiColon && kind == Kind::SqlServer)
-            .count(),
-    );
-    for (at, token) in tokens.iter().enumerate() {
-        let line = token.span.start.line;
-        match (&*word(Some(token)), &*word(tokens.get(at + 1)), kind) {
-            ("MERGE", "JOIN" | "UNION", _) => {}
-            ("INTO", ..) => return Err(refusal(line, "SELECT INTO writes a table")),
-            ("FOR", "UPDATE" | "SHARE" | "NO" | "KEY", _) => return Err(refusal(line, "a locking clause is not read-only")),
-            (_, _, Kind::Postgres) => {}
-            ("NEXT", "VALUE", _) => return Err(refusal(line, "NEXT VALUE FOR changes a sequence")),
-            ("USE", "HINT" | "PLAN", _) => {}
-            (own, ..) if OTHER_STATEMENTS.contains(&own) || matches!(own, "USE" | "WHILE" | "SAVE") => {
-                return Err(refusal(line, &format!("{own} is not part of a read-only SELECT")));
-            }
-            (hint @ ("NOLOCK" | "READUNCOMMITTED"), ..) => warnings.push(format!(
-                "{}:{line}: {hint} can skip rows, read them twice, or read some that are rolled back; snapshot = true does not",
-                query.path
-            )),
-            _ => {}
-        }
-    }
+    let refusal = |line, problem| refusal(&query.path, line, problem);
+    let (sql, tokens) = screen(&query.sql, &query.path, kind, warnings)?;
     let first = tokens.first().ok_or_else(|| refusal(1, "there is no statement"))?.span.start.line;
-    let mut parser = Parser::new(dialect).with_tokens_with_locations(if kind == Kind::SqlServer {
-        for_the_parser(tokens)
-    } else {
-        tokens
-    });
+    let mut parser =
+        Parser::new(kind.dialect()).with_tokens_with_locations(if kind == Kind::SqlServer {
+            for_the_parser(tokens)
+        } else {
+            tokens
+        });
     match parser.parse_statement() {
         Ok(Statement::Query(parsed)) if only_reads(&parsed) => {}
         Ok(_) => return Err(refusal(first, "this statement is no read-only SELECT")),
@@ -137,19 +69,12 @@ pub(crate) fn one_select(query: &Query, kind: Kind, warnings: &mut Vec<String>) 
     }
     while parser.consume_token(&Token::SemiColon) {}
     match parser.peek_token() {
-        TokenWithSpan { token: Token::EOF, .. } => {
-            Ok(query.sql[..end.map_or(query.sql.len(), |end| offset_of(&query.sql, end))].into())
-        }
+        TokenWithSpan { token: Token::EOF, .. } => Ok(sql),
         further => Err(refusal(
             further.span.start.line,
             "the SELECT has ended, and a second statement or stray text follows",
         )),
     }
-}
-
-fn offset_of(text: &str, place: Location) -> usize {
-    let start: usize = text.split_inclusive('\n').take(place.line as usize - 1).map(str::len).sum();
-    start + text[start..].chars().take(place.column as usize - 1).map(char::len_utf8).sum::<usize>()
 }
 
 fn only_reads(query: &ast::Query) -> bool {
@@ -188,6 +113,33 @@ fn for_the_parser(mut tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
             ("PARSE" | "TRY_PARSE", ..) if is(1, Token::LParen) => {
                 (through_parentheses(1), Some(Token::make_keyword("NULL")))
             }
+            ("GROUPING", "SETS", _) => (through_parentheses(2), Some(Token::make_keyword("NULL"))),
+            ("WITH", "ROLLUP" | "CUBE", _) if !is(2, Token::LParen) && third != "AS" => (2, None),
+            ("WITH", "XMLNAMESPACES", _) => match through_parentheses(2) {
+                length if is(length, Token::Comma) => {
+                    (length + 1, Some(Token::make_keyword("WITH")))
+                }
+                length => (length, None),
+            },
+            ("CHANGETABLE", ..) if is(1, Token::LParen) => {
+                (through_parentheses(1), Some(Token::make_word("t", Some('['))))
+            }
+            ("NEXT" | "FIRST", ..)
+                if is(1, Token::LParen) && word(tokens.get(at.wrapping_sub(1))) == "FETCH" =>
+            {
+                (through_parentheses(1), Some(Token::make_keyword("NEXT")))
+            }
+            ("ON", ..) if ends_nested_join(&tokens[..at]) => (1, Some(Token::make_keyword("AND"))),
+            (name, ..) if NO_KEYWORDS.contains(&name) && !is(1, Token::LParen) => {
+                (1, Some(Token::make_word(name, Some('['))))
+            }
+            // A type's own method, such as `geography::Point`.
+            _ if is(1, Token::DoubleColon) => (2, None),
+            _ if (is(0, Token::Lt) || is(0, Token::Gt))
+                && (is(1, Token::Eq) || is(1, Token::Gt)) =>
+            {
+                (1, None)
+            }
             ("FOR", "SYSTEM_TIME", "ALL") => (3, None),
             ("FOR", "SYSTEM_TIME", "BETWEEN" | "FROM") => (6, None),
             ("FOR", "SYSTEM_TIME", "CONTAINED") => (through_parentheses(4), None),
@@ -209,4 +161,17 @@ fn for_the_parser(mut tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
         at += usize::from(length == 0);
     }
     tokens
+}
+
+/// Whether an `ON` after these tokens follows another, as in `a JOIN b JOIN c ON … ON …`.
+fn ends_nested_join(before: &[TokenWithSpan]) -> bool {
+    let mut depth = 0;
+    let same_level = before.iter().rev().filter(|own| {
+        depth += i32::from(own.token == Token::RParen) - i32::from(own.token == Token::LParen);
+        depth == 0
+    });
+    same_level
+        .map(|own| word(Some(own)))
+        .find(|own| own == "ON" || own == "JOIN")
+        .is_some_and(|own| own == "ON")
 }

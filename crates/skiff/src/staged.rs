@@ -24,6 +24,8 @@ pub(crate) struct Staged {
     pub path: PathBuf,
     pub rows: u64,
     pub warnings: Vec<String>,
+    /// DuckDB 1 has all of its types.
+    pub is_portable: bool,
 }
 
 /// What a column's values have shown, beyond its type.
@@ -109,9 +111,20 @@ impl Stage {
 
     pub fn finish(mut self) -> Result<Staged> {
         self.writer.finish().context(|| unwritable(&self.path))?;
-        let mut values = Vec::new();
+        let (mut values, mut is_portable) = (Vec::new(), true);
         for (at, (column, seen)) in self.columns.iter().zip(&self.seen).enumerate() {
             let (ty, is_usual) = type_of(column, seen);
+            is_portable &= !matches!(ty, Type::TimestampNs | Type::TimeNs);
+            // As its misfits are spelled.
+            let value = match (&column.ty, &ty) {
+                (Type::TimestampNtzNs, Type::String) => {
+                    format!("replace(CAST(v{at} AS text), ' ', 'T')")
+                }
+                (Type::TimestampNs, Type::String) => {
+                    format!("replace(replace(CAST(v{at} AS text), ' ', 'T'), '+00', 'Z')")
+                }
+                _ => format!("v{at}"),
+            };
             let ty = duckdb_type(&ty);
             if !is_usual {
                 self.warnings.push(format!(
@@ -120,7 +133,7 @@ impl Stage {
                 ));
             }
             values.push(format!(
-                "coalesce(CAST(v{at} AS {ty}), CAST(t{at} AS {ty})) AS {}",
+                "coalesce(CAST({value} AS {ty}), CAST(t{at} AS {ty})) AS {}",
                 quote(&column.name)
             ));
         }
@@ -136,7 +149,13 @@ impl Stage {
             values.join(", "),
             literal(&pattern)
         );
-        Ok(Staged { select, path: self.path, rows: self.rows, warnings: self.warnings })
+        Ok(Staged {
+            select,
+            path: self.path,
+            rows: self.rows,
+            warnings: self.warnings,
+            is_portable,
+        })
     }
 }
 

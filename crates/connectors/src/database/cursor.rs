@@ -21,6 +21,7 @@ use super::Column;
 /// Without a cursor, a table of more rows is not remembered row by row.
 pub(super) const MAX_COMPARED_ROWS: usize = 200_000;
 const SECOND: i128 = 1_000_000_000;
+const FURTHEST_ZONE: i128 = 14 * 3600 * SECOND;
 /// The years 1754 to 9999, which every server's types can spell.
 const SAFE_NANOS: std::ops::Range<i128> = -78_892 * NANOS_PER_DAY..2_932_896 * NANOS_PER_DAY;
 
@@ -35,11 +36,43 @@ pub(super) struct Progress {
     columns: Vec<String>,
     /// In base64, the XXH3-64 of each other row that has landed. Absent if there were too many.
     hashes: Option<String>,
+    /// Of those columns.
+    #[serde(default)]
+    types: Vec<String>,
+    /// A hash of the SQL that was read.
+    #[serde(default)]
+    query: Option<String>,
 }
 
 impl Progress {
     pub fn has_lost_track(&self) -> bool {
         self.hashes.is_none()
+    }
+
+    /// What keeps this from telling exactly which rows of `now` have landed.
+    fn doubt(&self, now: &Progress) -> Option<String> {
+        let type_in = |progress: &Progress, name: &String| {
+            progress.types.get(progress.columns.iter().position(|own| own == name)?).cloned()
+        };
+        let is_retyped = |name: &String| {
+            type_in(self, name).is_some_and(|old| type_in(now, name).is_some_and(|new| new != old))
+        };
+        if let Some(name) = self.columns.iter().find(|name| !now.columns.contains(name)) {
+            Some(format!(
+                "a column has gone, \"{name}\", so the rows that are compared cannot be known again, and land once more"
+            ))
+        } else if let Some(name) = self.columns.iter().find(|name| is_retyped(name)) {
+            Some(format!(
+                "\"{name}\" has another type now, so the rows that are compared may land once more"
+            ))
+        } else if self.floor.is_some() && self.query.is_some() && self.query != now.query {
+            Some("its table or query has changed, and rows below the saved cursor are not read; `skipprd reset` starts over".into())
+        } else {
+            let name = now.columns.iter().find(|name| !self.columns.contains(name))?;
+            Some(format!(
+                "\"{name}\" is a new column, and rows that have landed do not get its values"
+            ))
+        }
     }
 }
 
@@ -75,7 +108,11 @@ impl Cursor {
             _ => {
                 return Err(Error::config(format!(
                     "\"{name}\" cannot be a cursor, as it is {}",
-                    cursor.column.ty
+                    if cursor.column.has_any_scale {
+                        "a number with no scale".into()
+                    } else {
+                        cursor.column.ty.to_string()
+                    }
                 ))
                 .fix("choose a whole number, a date, a timestamp or a rowversion"));
             }
@@ -89,6 +126,16 @@ impl Cursor {
             Type::Timestamp | Type::TimestampNs => Some(Clock::Utc),
             Type::TimestampNtz | Type::TimestampNtzNs => Some(Clock::Local),
             _ => None,
+        }
+    }
+
+    /// A later time, such as a mistyped year, must not move the floor past rows that are yet to come.
+    fn present(&self) -> i128 {
+        let now = i128::from(chrono::Utc::now().timestamp() + 1) * SECOND;
+        match self.clock() {
+            None => i128::MAX,
+            Some(Clock::Utc) => now,
+            Some(_) => now + FURTHEST_ZONE,
         }
     }
 
@@ -147,7 +194,7 @@ pub(super) struct Sieve {
     /// How often each hash has landed, and the places of the columns that those cover.
     landed: HashMap<u64, u32>,
     landed_columns: Vec<usize>,
-    columns: Vec<String>,
+    next: Progress,
     floor: Option<i128>,
     /// The rows at or above the floor, and those with no cursor value. `None` once there are too many.
     near: Option<Vec<(Option<i128>, u64)>>,
@@ -159,11 +206,23 @@ impl Sieve {
         cursor: Option<Cursor>,
         saved: Option<Progress>,
         columns: &[Column],
+        sql: &str,
+        merges: bool,
         warn: &mut Vec<String>,
     ) -> Result<Self> {
-        let columns: Vec<String> = columns.iter().map(|own| own.name.clone()).collect();
+        let next = Progress {
+            cursor: cursor.as_ref().map(Cursor::identity),
+            columns: columns.iter().map(|own| own.name.clone()).collect(),
+            types: columns.iter().map(|own| own.ty.to_string()).collect(),
+            query: Some(format!("{:016x}", xxh3_64(sql.as_bytes()))),
+            ..Progress::default()
+        };
+        let doubt = saved.as_ref().and_then(|saved| saved.doubt(&next));
+        // A merge can read everything again at no harm.
+        let saved = saved.filter(|_| !merges || doubt.is_none());
+        warn.extend(doubt.filter(|_| !merges));
         let Progress { floor, columns: old, hashes, .. } = match saved {
-            Some(saved) if saved.cursor == cursor.as_ref().map(Cursor::identity) => saved,
+            Some(saved) if saved.cursor == next.cursor => saved,
             // Its hashes cover every row.
             Some(saved) if saved.cursor.is_none() && !saved.has_lost_track() => saved,
             Some(_) => {
@@ -184,20 +243,14 @@ impl Sieve {
             .iter()
             .for_each(|hash| *landed.entry(u64::from_be_bytes(*hash)).or_default() += 1);
         let landed_columns: Vec<usize> =
-            old.iter().filter_map(|name| columns.iter().position(|own| own == name)).collect();
-        if landed_columns.len() < old.len() && !landed.is_empty() {
-            warn.push(format!(
-                "a column has gone, so up to {} rows cannot be known again, and land once more",
-                landed.len()
-            ));
-        }
+            old.iter().filter_map(|name| next.columns.iter().position(|own| own == name)).collect();
         let floor = floor.and_then(|text| text.parse().ok());
         Ok(Self {
             cursor,
             saved_floor: floor,
             landed,
             landed_columns,
-            columns,
+            next,
             floor,
             near: Some(Vec::new()),
             pruned_at: 0,
@@ -225,9 +278,11 @@ impl Sieve {
             None => vec![None; typed.num_rows()],
         };
         let lookback = self.cursor.as_ref().map_or(0, |cursor| cursor.lookback);
-        self.floor = self.floor.max(values.iter().flatten().max().map(|top| top - lookback));
+        let present = self.cursor.as_ref().map_or(i128::MAX, Cursor::present);
+        let top = values.iter().flatten().filter(|&&value| value <= present).max();
+        self.floor = self.floor.max(top.map(|top| top - lookback));
         let (printers, all, mut text) =
-            (Printer::of_columns(&whole)?, Vec::from_iter(0..self.columns.len()), Vec::new());
+            (Printer::of_columns(&whole)?, Vec::from_iter(0..self.next.columns.len()), Vec::new());
         let mut hash = |row: usize, columns: &[usize]| {
             text.clear();
             for &column in columns {
@@ -282,11 +337,6 @@ impl Sieve {
             hashes.sort_unstable();
             BASE64_STANDARD.encode(hashes.as_flattened())
         });
-        Progress {
-            cursor: self.cursor.as_ref().map(Cursor::identity),
-            floor: self.floor.map(|own| own.to_string()),
-            columns: self.columns,
-            hashes,
-        }
+        Progress { floor: self.floor.map(|own| own.to_string()), hashes, ..self.next }
     }
 }

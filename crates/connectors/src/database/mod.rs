@@ -3,6 +3,7 @@
 mod batch;
 mod cursor;
 mod source;
+pub mod statement;
 
 use std::time::Duration;
 

@@ -13,7 +13,8 @@ use skippr_formats::ReadOptions;
 use skippr_wal::Checkpoint;
 
 use super::cursor::{Cursor, MAX_COMPARED_ROWS, Progress, Sieve};
-use super::{Batch, Column, Reader, Server};
+use super::{Batch, Column, Reader, Server, statement};
+use skippr_schema::names::normalize;
 
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct Address {
@@ -78,27 +79,33 @@ pub(crate) struct DatabaseSource {
 impl DatabaseSource {
     pub fn of(
         server: Arc<dyn Server>,
-        scheme: &'static str,
+        kind: statement::Kind,
         reading: Reading,
         place: &str,
     ) -> Result<Arc<dyn Source>> {
         let tables: Vec<Vec<String>> = reading.tables.iter().map(|name| parts_of(name)).collect();
+        let last = |parts: &Vec<String>| parts.last().map(|own| own.to_lowercase());
         let table = |parts: &Vec<String>| {
-            let is_alone = tables.iter().filter(|other| other.last() == parts.last()).count() == 1;
+            let is_alone = tables.iter().filter(|other| last(other) == last(parts)).count() == 1;
             (
                 parts[if is_alone { parts.len() - 1 } else { 0 }..].join("."),
                 Origin::Table(parts.clone()),
             )
         };
         let query = |(name, sql): (String, String)| {
-            (name, Origin::Query(sql.trim().trim_end_matches(';').into()))
+            let screened = statement::screen(
+                &sql,
+                &format!("{place}: the query {name}"),
+                kind,
+                &mut Vec::new(),
+            );
+            screened.map(|(sql, _)| (name, Origin::Query(sql)))
         };
+        let queries: Vec<_> = reading.queries.into_iter().map(query).collect::<Result<_>>()?;
         let lookback =
             reading.lookback.map(|own| own.as_str().map_or_else(|| own.to_string(), Into::into));
         let mut selections: Vec<Selection> = Vec::new();
-        for (namespace, origin) in
-            tables.iter().map(table).chain(reading.queries.into_iter().map(query))
-        {
+        for (namespace, origin) in tables.iter().map(table).chain(queries) {
             if selections.iter().any(|own| own.namespace == namespace) {
                 return Err(Error::config(format!("{place}: \"{namespace}\" is named twice"))
                     .fix("keep one, or rename the query"));
@@ -124,7 +131,7 @@ impl DatabaseSource {
         }
         Ok(Arc::new(Self {
             server,
-            scheme,
+            scheme: if kind == statement::Kind::Postgres { "postgres" } else { "mssql" },
             selections,
             snapshot: reading.snapshot.unwrap_or(false),
         }))
@@ -190,6 +197,8 @@ impl Selection {
             cursor,
             saved.filter(|_| !is_blind || *mode == WriteMode::Append),
             &columns,
+            &sql,
+            *mode != WriteMode::Append,
             &mut warnings,
         )?;
         let narrowed = self.narrowed(sql, &sieve, reader, &mut warnings)?;
@@ -273,7 +282,7 @@ impl Source for DatabaseSource {
             let (Origin::Table(parts), mut key) = (&own.origin, Vec::new()) else {
                 return Ok(Vec::new());
             };
-            own.describe(&mut *reader)?;
+            let (_, columns, _) = own.describe(&mut *reader)?;
             let table = reader.table(parts)?;
             reader.read(&reader.key_query(&table), None, &mut |batch| {
                 let names =
@@ -281,6 +290,13 @@ impl Source for DatabaseSource {
                 key.extend(names.into_iter().flatten().flatten().map(String::from));
                 Ok(())
             })?;
+            // Which of two such columns gets the plain name is the schema's choice.
+            let has_rival = |name: &String| {
+                columns.iter().filter(|own| normalize(&own.name) == normalize(name)).count() > 1
+            };
+            if key.iter().any(has_rival) {
+                key.clear();
+            }
             Ok(key)
         };
         self.selections

@@ -13,8 +13,7 @@ use rdkafka::{ClientConfig, ClientContext, Offset, TopicPartitionList};
 use skippr_error::{Error, ErrorKind, Result};
 
 const PATIENCE: Duration = Duration::from_secs(15);
-const SETTINGS: [(&str, &str); 13] = [
-    ("client.id", "skipprd"),
+const SETTINGS: [(&str, &str); 12] = [
     // The WAL says where to read, and a position that is gone must not be passed over.
     ("enable.auto.commit", "false"),
     ("enable.auto.offset.store", "false"),
@@ -85,6 +84,8 @@ pub(super) struct Client {
     pub consumer: BaseConsumer<Listener>,
     pub topic: String,
     brokers: String,
+    group: String,
+    id: String,
     place: String,
 }
 
@@ -107,6 +108,8 @@ impl Client {
             consumer,
             topic: topic.into(),
             brokers: settings.get("bootstrap.servers").unwrap_or_default().into(),
+            group: settings.get("group.id").unwrap_or_default().into(),
+            id: settings.get("client.id").unwrap_or_default().into(),
             place: place.into(),
         })
     }
@@ -166,6 +169,26 @@ impl Client {
             .zip(high.into_values())
             .map(|((partition, low), high)| (partition, low..high))
             .collect())
+    }
+
+    /// Another consumer in the group would take partitions that no worker then reads.
+    pub fn refuse_strangers(&self) -> Result<()> {
+        let Ok(found) = self.consumer.fetch_group_list(Some(&self.group), Duration::from_secs(2))
+        else {
+            return Ok(());
+        };
+        let mut members = found.groups().iter().flat_map(|group| group.members());
+        members.find(|own| own.client_id() != self.id).map_or(Ok(()), |stranger| {
+            Err(Error::config(format!(
+                "the consumer group {} is not this pipeline's alone",
+                self.group
+            ))
+            .cause(format!(
+                "{} is in it too, and takes some of the partitions",
+                stranger.client_id()
+            ))
+            .fix(format!("set a group_id of its own at {}", self.place)))
+        })
     }
 
     pub fn list(

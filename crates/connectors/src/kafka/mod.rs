@@ -109,6 +109,11 @@ impl Connect<dyn Source> for SourceConfig {
         let mut settings = ClientConfig::new();
         settings.set("bootstrap.servers", self.brokers.join(","));
         settings.set("group.id", self.group_id.unwrap_or_else(|| format!("skippr-{}", self.topic)));
+        let cluster = around
+            .cluster
+            .as_ref()
+            .map(|name| format!("skipprd-{}", skippr_schema::names::path_component(name)));
+        settings.set("client.id", cluster.as_deref().unwrap_or("skipprd"));
         let protocol = ["plaintext", "ssl", "sasl_plaintext", "sasl_ssl"]
             [self.security_protocol.unwrap_or(Protocol::Plaintext) as usize];
         settings.set("security.protocol", protocol);
@@ -141,7 +146,7 @@ impl Connect<dyn Source> for SourceConfig {
         let plan = Plan {
             starts_at_end: self.auto_offset_reset == Some(Start::Latest),
             accepts_gaps: self.accept_gaps.unwrap_or(false),
-            joins_group: around.is_clustered,
+            joins_group: around.cluster.is_some(),
             ends_at_start: false,
             idle_time: None,
         };

@@ -111,7 +111,10 @@ impl Reader {
         // A rebalance refuses commits as a matter of course.
         let failure = failure.filter(|_| !self.plan.joins_group);
         self.warnings.extend(failure.map(|error| format!("the consumer group did not take the offsets, so lag tools are behind; no row is affected ({error})")));
-        if assignment.is_some() {
+        if let Some(own) = &assignment {
+            if own.len() < self.bounds.len() {
+                self.client.refuse_strangers()?;
+            }
             self.own = assignment;
             return Ok(Polled::Moved);
         }
@@ -210,6 +213,10 @@ impl Topic for Reader {
                 let body = match (message.payload(), &mut self.schemas) {
                     (None, _) => Body::Tombstone,
                     (Some(bytes), Some(schemas)) => schemas.open(bytes)?,
+                    (Some(bytes @ [0, 0, _, _, _, ..]), None) => Body::Faulty(
+                        bytes,
+                        "it starts with a schema's id, and schema_registry_url is not set".into(),
+                    ),
                     (Some(bytes), None) => Body::Bytes(bytes),
                 };
                 take(Entry { partition, offset, body });
@@ -283,6 +290,10 @@ impl Topic for Reader {
             Some((self.bounds.get(partition)?.end - positions.get(partition)?).max(0) as u64)
         };
         self.own.iter().flatten().filter_map(behind).sum()
+    }
+
+    fn is_short_of_its_end(&self) -> bool {
+        self.plan.ends_at_start && !self.has_ended
     }
 
     fn take_warnings(&mut self) -> Vec<String> {

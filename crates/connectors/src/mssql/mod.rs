@@ -12,6 +12,7 @@ use serde::Deserialize;
 use skippr_engine::Source;
 use skippr_error::{Error, Result};
 
+use crate::database::statement::Kind;
 use crate::database::{Address, DatabaseSource, Reading};
 use crate::registry::{Connect, Surroundings};
 pub use reader::SqlServer;
@@ -65,7 +66,7 @@ impl Connect<dyn Source> for SourceConfig {
             authorities: self.ca_cert.map(|path| crate::file::resolve(&around.folder, &path)),
             place: place.into(),
         };
-        DatabaseSource::of(Arc::new(server), "mssql", self.reading, place)
+        DatabaseSource::of(Arc::new(server), Kind::SqlServer, self.reading, place)
     }
 }
 

@@ -66,7 +66,12 @@ impl Server for PostgresServer {
     }
 
     fn log_in(&self) -> Result<Box<dyn Reader>> {
-        let mut session = Session { client: self.client()?, server: self.clone(), timeout: None };
+        let mut session = Session {
+            client: self.client()?,
+            server: self.clone(),
+            timeout: None,
+            has_snapshot: false,
+        };
         session.run(SETTINGS).map(|()| Box::new(session) as _)
     }
 }
@@ -75,6 +80,7 @@ struct Session {
     client: Client,
     server: PostgresServer,
     timeout: Option<Duration>,
+    has_snapshot: bool,
 }
 
 impl Session {
@@ -151,6 +157,7 @@ fn explain(error: &postgres::Error, errors: &Errors, timeout: Option<Duration>) 
 
 impl Reader for Session {
     fn begin_snapshot(&mut self) -> Result<()> {
+        self.has_snapshot = true;
         self.run("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SELECT 1")
     }
 
@@ -178,9 +185,12 @@ impl Reader for Session {
         );
         let decoder =
             Decoder::new(plan.into_iter().map(|(column, wire, _)| (column, wire)).collect());
+        // The rollback undoes any setting that a function has changed.
+        self.run(if self.has_snapshot { "SAVEPOINT query" } else { "BEGIN READ ONLY" })?;
         self.copy(&statement, decoder, take).inspect_err(|_| {
             let _ = self.server.tls().map(|tls| self.client.cancel_token().cancel_query(tls));
-        })
+        })?;
+        self.run(if self.has_snapshot { "ROLLBACK TO query" } else { "ROLLBACK" })
     }
 
     fn quote(&self, name: &str) -> String {

@@ -10,6 +10,7 @@ use skippr_engine::Source;
 use skippr_error::{Error, Result};
 
 use super::{PostgresServer, SslMode};
+use crate::database::statement::Kind;
 use crate::database::{Address, DatabaseSource, Reading};
 use crate::registry::{Connect, Surroundings};
 
@@ -70,7 +71,7 @@ impl Connect<dyn Source> for SourceConfig {
         given.get_options().into_iter().for_each(|options| server.set_options(options));
         server.sslmode = self.sslmode.or(sslmode).unwrap_or(SslMode::Prefer);
         server.authorities = authorities.map(|path| crate::file::resolve(&around.folder, &path));
-        DatabaseSource::of(Arc::new(server), "postgres", self.reading, place)
+        DatabaseSource::of(Arc::new(server), Kind::Postgres, self.reading, place)
     }
 }
 

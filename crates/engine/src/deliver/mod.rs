@@ -20,6 +20,9 @@ use crate::sink::{Load, LoadId, Receipt, Sink, wait_while_busy};
 use crate::sync::SyncOptions;
 use crate::withdraw::withdraw;
 
+/// At a table that another worker is delivering.
+const NEXT_LOOK: Duration = Duration::from_secs(2);
+
 /// Pauses that double from a second to a minute.
 #[derive(Default)]
 pub(crate) struct Backoff {
@@ -128,8 +131,15 @@ impl<'a> Delivery<'a> {
     pub fn deliver_if_due(&mut self, log: &mut Log) -> Result<()> {
         let backlog: u64 =
             undelivered(self.pipeline, log.state()).map(|(_, t)| t.bytes_in_wal()).sum();
+        // Another worker may have died with its rows undelivered.
+        if self.due_at.is_none() && undelivered(self.pipeline, log.state()).next().is_some() {
+            self.note_commit(false);
+        }
         let has_passed = |at: Instant| Instant::now() >= at;
-        let is_due = backlog >= self.pipeline.buffer_bytes() || self.due_at.is_some_and(has_passed);
+        let is_free = undelivered(self.pipeline, log.state())
+            .any(|(id, now)| !is_leased_to_another(&id, now, log));
+        let is_due = (is_free && backlog >= self.pipeline.buffer_bytes())
+            || self.due_at.is_some_and(has_passed);
         if !self.retry_at.map_or(is_due, has_passed) {
             return Ok(());
         }
@@ -147,7 +157,10 @@ impl<'a> Delivery<'a> {
         let delivered = self.deliver_all(log, waits);
         self.retry_at = delivered.is_err().then(|| Instant::now() + self.backoff.next_pause());
         if delivered.is_ok() {
-            (self.due_at, self.backoff) = (None, Backoff::default());
+            let is_left = undelivered(self.pipeline, log.state())
+                .any(|(id, now)| is_leased_to_another(&id, now, log));
+            (self.due_at, self.backoff) =
+                (is_left.then(|| Instant::now() + NEXT_LOOK), Backoff::default());
         }
         delivered
     }

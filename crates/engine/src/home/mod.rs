@@ -115,7 +115,8 @@ impl Home {
     }
 
     pub(crate) fn claim_again(&self, writer: &mut Writer) -> Result<()> {
-        writer.log = self.open_log()?;
+        writer.log =
+            if self.worker.is_some() { writer.log.join_again()? } else { self.open_log()? };
         Ok(())
     }
 

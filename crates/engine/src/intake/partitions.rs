@@ -89,6 +89,10 @@ impl Partitions {
         self.committed(state).map(|positions| self.topic.publish(&positions, durable))
     }
 
+    pub fn is_short_of_its_end(&self) -> bool {
+        self.topic.is_short_of_its_end()
+    }
+
     pub fn lag(&self, state: &State) -> Option<u64> {
         self.committed(state).ok().map(|positions| self.topic.lag(&positions))
     }

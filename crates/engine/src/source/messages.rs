@@ -52,6 +52,9 @@ pub trait Topic: Send {
     /// How many messages lie past `positions`, as far as is known.
     fn lag(&self, positions: &Positions) -> u64;
 
+    /// Whether it has an end, and has not reached it.
+    fn is_short_of_its_end(&self) -> bool;
+
     fn take_warnings(&mut self) -> Vec<String>;
 }
 

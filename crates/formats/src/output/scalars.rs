@@ -8,7 +8,7 @@ use skippr_schema::calendar::{self, Clock, Moment, NANOS_PER_DAY};
 use skippr_schema::{Tag, Type};
 
 use super::spelling;
-use crate::arrow::{ANY_SCALE, is_json, is_uuid};
+use crate::arrow::{ANY_SCALE, OPEN_SCALE, is_json, is_uuid};
 use crate::json;
 use crate::options::DEEPEST;
 use crate::tagged::push_tag;
@@ -153,7 +153,7 @@ impl<'a> Scalar<'a> {
     fn string(field: &Field, values: impl ArrayAccessor<Item = &'a str> + 'a) -> Self {
         if field.metadata().contains_key(ANY_SCALE) {
             let style = Style::Digits(Box::new(move |at| values.value(at).as_bytes()));
-            return Self { tag: spelling::decimal_tag(i64::MAX, 0), style };
+            return Self { tag: spelling::decimal_tag(i64::MAX, OPEN_SCALE), style };
         }
         let ty = if is_json(field) { Type::Json } else { Type::String };
         Self::of(ty, Style::Text(Box::new(move |at| values.value(at).as_bytes())))

@@ -26,7 +26,21 @@ pub fn is_conflict(error: &Error) -> bool {
 impl Log {
     /// Reads the log and becomes one of its writers.
     pub fn join(store: Arc<dyn Store>, worker: Worker) -> Result<Self> {
-        let mut log = Self::read(store, Some(worker))?;
+        Self::read(store, Some(worker))?.enter(worker)
+    }
+
+    /// After a commit in doubt. A worker that has been replaced meanwhile stays out.
+    pub fn join_again(&self) -> Result<Self> {
+        let log =
+            Self { writer: self.writer.clone(), ..Self::read(self.store.clone(), self.worker)? };
+        match self.worker.filter(|_| log.last_own_commit().is_some()) {
+            Some(worker) => log.enter(worker),
+            None => Err(taken_over(log.replayed.number + 1)),
+        }
+    }
+
+    fn enter(self, worker: Worker) -> Result<Self> {
+        let mut log = self;
         loop {
             log.epoch = log.state().epoch + 1;
             let changes =
