@@ -83,7 +83,7 @@ impl Cell {
     /// The end counts, because an empty last cell starts where its row ends.
     #[inline(always)]
     pub fn contains(self, position: u32) -> bool {
-        self.is_container() && self.start <= position && position <= self.end
+        self.is_container() & (self.start <= position) & (position <= self.end)
     }
 
     #[inline(always)]

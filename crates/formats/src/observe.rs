@@ -2,17 +2,18 @@
 
 use ahash::{AHashMap, AHashSet};
 use skippr_schema::names::stem;
-use skippr_schema::{Kind, Origin, Profile, Shape, VOTERS};
+use skippr_schema::{Form, Kind, Origin, Profile, Shape, VOTERS};
 
 use crate::cell::{Cell, Detail, Token};
 use crate::chunk::Chunk;
 use crate::options::Limits;
-use crate::outline::{Outline, Outlines};
+use crate::parsed::{self, Parsed};
 use crate::shred::{Node, NodeId, Provenance, ROOT, Shred};
 
 #[derive(Debug, Default)]
 pub(crate) struct Summary {
     pub shapes: Vec<Shape>,
+    pub parsed: Parsed,
     pub objects: usize,
     pub arrays: usize,
     pub maps: usize,
@@ -46,6 +47,15 @@ impl Shred {
 }
 
 impl Summary {
+    #[inline(never)]
+    fn note(&mut self, cell: Cell, text: &[u8], scratch: &mut Vec<u8>, last_code: &mut u64) {
+        let Some(shape) = cell.shape(text, scratch) else { return self.count_container(cell) };
+        if std::mem::replace(last_code, shape.code()) != *last_code && !self.shapes.contains(&shape)
+        {
+            self.shapes.push(shape);
+        }
+    }
+
     #[inline(always)]
     fn count_container(&mut self, cell: Cell) {
         self.objects += usize::from(cell.token == Token::Object);
@@ -55,28 +65,60 @@ impl Summary {
     }
 }
 
+/// The first value says which reader is likely to take the rest.
 fn summarize(cells: &[Cell], text: &[u8]) -> Summary {
-    let mut summary = Summary::default();
-    let mut scratch = Vec::new();
-    let (mut outlines, mut last_code) = (Outlines::default(), u64::MAX);
-    for &cell in cells {
-        let outline = Outline::of(cell, text);
-        if outline.is_some_and(|outline| outlines.contains(outline)) {
-            continue;
+    let (mut summary, mut scratch, mut last_code) = (Summary::default(), Vec::new(), u64::MAX);
+    let Some(&first) = cells.iter().find(|cell| !cell.is_null()) else { return summary };
+    let (token, shape) = (first.token, first.shape(text, &mut scratch));
+    let mut note = |cell: Cell| summary.note(cell, text, &mut scratch, &mut last_code);
+    let mut parsed = Parsed::Nothing;
+    note(first);
+    let others = cells.iter().filter(|cell| (cell.token != token) & !cell.is_null());
+    match shape.map(|own| (own.origin, own.form)) {
+        Some((Origin::Literal | Origin::Cell, Form::Number(_))) => {
+            parsed = parsed::numbers(cells, text, token, note)
         }
-        let Some(shape) = cell.shape(text, &mut scratch) else {
-            summary.count_container(cell);
-            continue;
-        };
-        if let Some(outline) = outline {
-            outlines.remember(outline, shape, &text[cell.span()]);
+        Some((_, Form::Date | Form::Timestamp | Form::TimestampNtz)) => {
+            parsed = parsed::times(cells, text, token, note)
         }
-        let code = shape.code();
-        if std::mem::replace(&mut last_code, code) != code && !summary.shapes.contains(&shape) {
-            summary.shapes.push(shape);
+        Some((origin, Form::Text)) => {
+            // An escape stands for any letter.
+            let is_text = |cell: &Cell| {
+                cell.token == token
+                    && cell.detail == Detail::Plain
+                    && Shape::is_surely_text(&text[cell.span()], origin)
+            };
+            cells
+                .iter()
+                .filter(|cell| !cell.is_null() && !is_text(cell))
+                .for_each(|&cell| note(cell));
+        }
+        Some((Origin::Literal, _)) => others.for_each(|&cell| note(cell)),
+        Some((_, Form::Boolean)) => {
+            let head = |cell: &Cell| {
+                text[cell.span()].first_chunk().map(|&own| {
+                    (u32::from_le_bytes(own), text[cell.end as usize - 1], cell.span().len())
+                })
+            };
+            let [yes, no] = [(*b"true", 4), (*b"fals", 5)]
+                .map(|(word, length)| Some((u32::from_le_bytes(word), b'e', length)));
+            let is_boolean =
+                |cell: &Cell| (cell.token == token) & ((head(cell) == yes) | (head(cell) == no));
+            cells.iter().filter(|cell| !is_boolean(cell)).for_each(|&cell| note(cell));
+        }
+        Some(_) => cells.iter().for_each(|&cell| note(cell)),
+        None => {
+            summary = Summary::default();
+            for &cell in cells {
+                if cell.is_container() {
+                    summary.count_container(cell);
+                } else {
+                    summary.note(cell, text, &mut scratch, &mut last_code);
+                }
+            }
         }
     }
-    summary
+    Summary { parsed, ..summary }
 }
 
 fn examine(cells: &[Cell], text: &[u8]) -> Summary {

@@ -1,32 +1,46 @@
-//! Searches short runs of text eight bytes at a time, where a call to `memchr` would cost more.
+//! Searches short runs of text 16 bytes at a time, where a call to `memchr` would cost more.
+//!
+//! Every x86-64 and Arm processor has vectors of that size, and most values end within one.
 
-const ONES: u64 = u64::from_ne_bytes([1; 8]);
-const HIGHS: u64 = ONES << 7;
+use wide::u8x16;
 
-/// Marks the bytes of `word` below `bound`. Only the lowest mark is certain, which is the one used.
+pub(crate) type Block = u8x16;
+
 #[inline(always)]
-pub(crate) fn below(word: u64, bound: u8) -> u64 {
-    word.wrapping_sub(ONES * u64::from(bound)) & !word & HIGHS
+pub(crate) fn below(block: Block, bound: u8) -> Block {
+    block.min(Block::splat(bound - 1)).simd_eq(block)
 }
 
 #[inline(always)]
-pub(crate) fn equal(word: u64, byte: u8) -> u64 {
-    below(word ^ (ONES * u64::from(byte)), 1)
+pub(crate) fn equal(block: Block, byte: u8) -> Block {
+    block.simd_eq(Block::splat(byte))
+}
+
+#[inline(always)]
+pub(crate) fn no_digit(block: Block) -> Block {
+    !below(block - Block::splat(b'0'), 10)
 }
 
 /// The first position from `at` that `marks` marks, or the end of the text.
 #[inline(always)]
-pub(crate) fn find(text: &[u8], mut at: usize, marks: impl Fn(u64) -> u64) -> usize {
-    let first = |word: [u8; 8]| marks(u64::from_le_bytes(word)).trailing_zeros() as usize / 8;
-    while let Some(&word) = text[at..].first_chunk() {
-        match first(word) {
-            8 => at += 8,
-            found => return at + found,
+pub(crate) fn find(text: &[u8], mut at: usize, marks: impl Fn(Block) -> Block) -> usize {
+    while let Some(&block) = text.get(at..at + 16).and_then(<[u8]>::first_chunk) {
+        match marks(Block::from_array(block)).to_bitmask() {
+            0 => at += 16,
+            found => return at + found.trailing_zeros() as usize,
         }
     }
-    let mut word = [0; 8];
-    word[..text.len() - at].copy_from_slice(&text[at..]);
-    text.len().min(at + first(word))
+    text.len().min(
+        at + marks(Block::from_array(padded(&text[at..]))).to_bitmask().trailing_zeros() as usize,
+    )
+}
+
+/// The end of a text, with zeros after it.
+#[cold]
+pub(crate) fn padded<const N: usize>(rest: &[u8]) -> [u8; N] {
+    let mut block = [0; N];
+    block[..rest.len()].copy_from_slice(rest);
+    block
 }
 
 /// The position of the next line feed from `at`, or the end of the text.
@@ -42,7 +56,7 @@ mod tests {
     fn finds_what_a_plain_search_finds() {
         let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..20_000 {
-            let text: Vec<u8> = (0..random.usize(..30)).map(|_| random.u8(..)).collect();
+            let text: Vec<u8> = (0..random.usize(..50)).map(|_| random.u8(..)).collect();
             let plain = text.iter().position(|&b| b == b'"' || b < 8).unwrap_or(text.len());
             assert_eq!(find(&text, 0, |word| equal(word, b'"') | below(word, 8)), plain);
         }

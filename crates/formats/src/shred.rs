@@ -92,6 +92,11 @@ impl Shred {
         }
     }
 
+    /// How many values it holds, at every level.
+    pub fn cells(&self) -> usize {
+        self.nodes.iter().map(|node| node.cells.len()).sum()
+    }
+
     /// Whether there is anything to build or to count.
     pub fn has_output(&self) -> bool {
         self.records() > 0 || !self.repairs.is_empty()

@@ -175,7 +175,8 @@ fn month_named(word: &str) -> Option<u32> {
 /// Whether text that starts with a letter may be a date such as `Dec 25, 2026`.
 #[inline(always)]
 pub(crate) fn may_start_with_month(text: &[u8]) -> bool {
-    matches!(text, [b'A'..=b'S', .., b'0'..=b'9' | b'M']) && text.len() >= 10
+    let &[first, .., last] = text else { return false };
+    (b'A'..=b'S').contains(&first) & (last.is_ascii_digit() | (last == b'M')) & (text.len() >= 10)
 }
 
 /// A year must have four digits: the century of `25/12/26` would be a guess.

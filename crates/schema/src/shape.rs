@@ -91,6 +91,28 @@ impl Shape {
         Self::new(origin, form)
     }
 
+    /// True only of values whose form is [`Form::Text`], and of most of those. It has few branches.
+    #[inline(always)]
+    pub fn is_surely_text(text: &[u8], origin: Origin) -> bool {
+        let (Some(&first), Some(&last)) = (text.first(), text.last()) else { return false };
+        let (length, is_cell) = (text.len(), origin == Origin::Cell);
+        // Among the first eight bytes of a number or a time, the only letter is an exponent's.
+        let has_letter = |head: &[u8; 8]| {
+            head.iter().fold(false, |any, &byte| any | ((byte >= b'A') & (byte | 32 != b'e')))
+        };
+        if !is_cell && length >= 16 && text.first_chunk().is_some_and(has_letter) {
+            return true;
+        }
+        let is_word = (first >= b'A') & (first != b'\\') & (last > b' ');
+        let may_be_boolean =
+            (length <= 5) & (last | 32 == b'e') & ((first | 32 == b't') | (first | 32 == b'f'));
+        let may_be_special = ((first == b'N') & (length <= 4)) | ((first == b'I') & (length == 8));
+        is_word
+            & !may_be_boolean
+            & !may_be_special
+            & !(is_cell & locale::may_start_with_month(text))
+    }
+
     #[inline(always)]
     pub fn new(origin: Origin, form: Form) -> Self {
         Self { origin, form, tag: Tag::UNTYPED, holders: Holders::default() }
@@ -220,4 +242,48 @@ impl Shape {
 #[cold]
 fn looks_like_a_code(text: &[u8]) -> bool {
     text.iter().all(|byte| byte.is_ascii_digit() || *byte == b'E')
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_is_surely_text_is_text() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let parts = [
+            "",
+            " ",
+            "-",
+            "1",
+            "e",
+            "x",
+            "é",
+            "NaN",
+            "Infinity",
+            "NA",
+            "N/A",
+            "NULL",
+            "\\N",
+            "true",
+            "FALSE",
+            "Dec 25, 2026",
+            " 1:00 PM",
+            "2026-12-25",
+            "T10:00",
+            "12345678",
+        ];
+        let mut sure = 0;
+        for _ in 0..100_000 {
+            let text: String = (0..3).map(|_| random.choice(parts).unwrap()).collect();
+            for origin in [Origin::Quoted, Origin::Cell]
+                .into_iter()
+                .filter(|&own| Shape::is_surely_text(text.as_bytes(), own))
+            {
+                assert_eq!(Shape::of(text.as_bytes(), origin).form, Form::Text, "{text:?}");
+                sure += 1;
+            }
+        }
+        assert!(sure > 50_000);
+    }
 }

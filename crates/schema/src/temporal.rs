@@ -3,7 +3,7 @@
 use crate::number;
 
 const MICROS_PER_SECOND: i64 = 1_000_000;
-const MICROS_PER_DAY: i64 = 86_400 * MICROS_PER_SECOND;
+pub const MICROS_PER_DAY: i64 = 86_400 * MICROS_PER_SECOND;
 /// 0001-01-01 to 9999-12-31, in days since 1970.
 const DAYS: std::ops::Range<i64> = -719_162..2_932_897;
 
@@ -28,10 +28,38 @@ impl Temporal {
 
 #[inline(always)]
 pub fn parse(text: &[u8]) -> Option<Temporal> {
-    let (&[y0, y1, y2, y3, b'-', m0, m1, b'-', d0, d1], rest) = text.split_first_chunk()? else {
-        return None;
-    };
-    let days = days_since_1970(pair(y0, y1)? * 100 + pair(y2, y3)?, pair(m0, m1)?, pair(d0, d1)?)?;
+    let (date, rest) = text.split_first_chunk()?;
+    on_day(day_of(date)?, rest)
+}
+
+/// Remembers the last day, which in most columns is the next value's too.
+pub struct Reader([u8; 10], i32);
+
+impl Default for Reader {
+    fn default() -> Self {
+        Self(*b"1970-01-01", 0)
+    }
+}
+
+impl Reader {
+    #[inline(always)]
+    pub fn parse(&mut self, text: &[u8]) -> Option<Temporal> {
+        let (date, rest) = text.split_first_chunk()?;
+        if *date != self.0 {
+            *self = Self(*date, day_of(date)?);
+        }
+        on_day(self.1, rest)
+    }
+}
+
+#[inline(always)]
+fn day_of(date: &[u8; 10]) -> Option<i32> {
+    let &[y0, y1, y2, y3, b'-', m0, m1, b'-', d0, d1] = date else { return None };
+    days_since_1970(pair(y0, y1)? * 100 + pair(y2, y3)?, pair(m0, m1)?, pair(d0, d1)?)
+}
+
+#[inline(always)]
+fn on_day(days: i32, rest: &[u8]) -> Option<Temporal> {
     let (time, zone) = match rest {
         [] => return Some(Temporal::Date(days)),
         [b'T' | b't' | b' ', rest @ ..] => time_of_day(rest)?,
@@ -42,7 +70,9 @@ pub fn parse(text: &[u8]) -> Option<Temporal> {
         return Some(Temporal::Local(local));
     }
     let instant = local - offset_seconds(zone)? * MICROS_PER_SECOND;
-    DAYS.contains(&instant.div_euclid(MICROS_PER_DAY)).then_some(Temporal::Instant(instant))
+    (DAYS.start * MICROS_PER_DAY..DAYS.end * MICROS_PER_DAY)
+        .contains(&instant)
+        .then_some(Temporal::Instant(instant))
 }
 
 /// How many decimals turn a number of this many digits since 1970 into microseconds.

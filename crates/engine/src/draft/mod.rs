@@ -13,7 +13,6 @@ use std::collections::BTreeMap;
 
 use rayon::prelude::*;
 use skippr_error::{Error, Result};
-use skippr_formats::Shred;
 use skippr_schema::Schema;
 use skippr_wal::{Move, State};
 
@@ -112,8 +111,14 @@ impl<'a> Draft<'a> {
                 .map_err(|cause| Error::data(format!("cannot read {}", input.name)).cause(cause))
         })?;
         let pieces = &pieces[..];
-        let (encoded, shreds) =
-            rayon::join(|| self.output.encode(), || self.namespaces.shred(pieces, Some(state)));
+        let (guesser, is_sync) = (self.output.guesser(), self.purpose == Purpose::Sync);
+        let guess = |piece: &_, shred: &_, all: &Namespaces| {
+            is_sync.then(|| guesser(piece, shred, all)).flatten()
+        };
+        let (encoded, mut shreds) = rayon::join(
+            || self.output.encode(),
+            || self.namespaces.shred(pieces, Some(state), guess),
+        );
         encoded?;
         let widened = self.namespaces.learn(pieces, &shreds);
         if self.purpose == Purpose::Sync {
@@ -122,11 +127,11 @@ impl<'a> Draft<'a> {
             }
             let (recorded, written) = rayon::join(
                 || self.journal.record(pieces, &self.pipeline.home),
-                || self.output.write(pieces, &shreds, &self.namespaces),
+                || self.output.write(pieces, &mut shreds, &self.namespaces),
             );
             recorded.and(written)?;
         }
-        Ok(shreds.iter().flatten().map(Shred::records).sum())
+        Ok(shreds.iter().flatten().map(|own| own.shred.records()).sum())
     }
 
     /// Writes batches as they are, if their types are the columns'. That fixes those types.
@@ -134,7 +139,8 @@ impl<'a> Draft<'a> {
         let is_plain = self.purpose == Purpose::Sync && self.pipeline.transform.is_none();
         let Some(first) = pieces.get(..1).filter(|_| is_plain) else { return Ok(None) };
         // Every sample is the same, so only the first window's can teach anything.
-        let (sample, input) = (self.namespaces.shred(first, Some(state)), &first[0].input);
+        let (sample, input) =
+            (self.namespaces.shred(first, Some(state), |_, _, _| None), &first[0].input);
         self.namespaces.learn(first, &sample);
         let (Some(columns), limits) =
             (self.namespaces.columns(&input.namespace), self.pipeline.limits())
@@ -156,8 +162,8 @@ impl<'a> Draft<'a> {
             journal.replay(self.pipeline.unpacker()).take(std::mem::take(&mut self.stale_windows))
         {
             let pieces = pieces?;
-            let shreds = self.namespaces.shred(&pieces, None);
-            redone.write(&pieces, &shreds, &self.namespaces)?;
+            let mut shreds = self.namespaces.shred(&pieces, None, redone.guesser());
+            redone.write(&pieces, &mut shreds, &self.namespaces)?;
         }
         self.kept.append(redone)?;
         self.kept.append(std::mem::replace(&mut self.output, self.kept.emptied()))

@@ -9,6 +9,7 @@ use skippr_formats::{Reason, Shred, observe, shred};
 use skippr_schema::{Field, Profile, Rules, Schema, Type, evolve, only_adds};
 use skippr_wal::State;
 
+use super::output::{Guess, Shredded};
 use super::{Purpose, lineage};
 use crate::intake::Piece;
 use crate::modes::WriteMode;
@@ -25,6 +26,8 @@ pub(super) struct Growing {
     has_news: bool,
     schema: Schema,
     pub columns: Columns,
+    /// Counts the changes of the columns.
+    edition: u64,
 }
 
 pub(super) struct Namespaces<'a> {
@@ -55,6 +58,11 @@ impl<'a> Namespaces<'a> {
 
     pub fn columns(&self, name: &str) -> Option<&Columns> {
         self.growing.get(name).map(|own| &own.columns)
+    }
+
+    /// 0 until the namespace has columns.
+    pub fn edition(&self, name: &str) -> u64 {
+        self.growing.get(name).map_or(0, |own| own.edition)
     }
 
     pub fn has_unsettled(&self) -> bool {
@@ -95,7 +103,13 @@ impl<'a> Namespaces<'a> {
     }
 
     /// The shreds of each piece. Without `state`, as in a replay, no further namespace is admitted.
-    pub fn shred(&mut self, pieces: &[Piece], state: Option<&State>) -> Vec<Vec<Shred>> {
+    /// `guess` sees each shred while its text is still in the processor's cache.
+    pub fn shred(
+        &mut self,
+        pieces: &[Piece],
+        state: Option<&State>,
+        guess: impl Fn(&Piece, &Shred, &Self) -> Option<Guess> + Sync,
+    ) -> Vec<Vec<Shredded>> {
         let pipeline = self.pipeline;
         let (limits, repairs) = (pipeline.limits(), pipeline.source.read_options().repairs());
         let each = pieces.par_iter().with_max_len(1);
@@ -106,7 +120,7 @@ impl<'a> Namespaces<'a> {
                 if let Some(reason) = self.refusal(&piece.input.namespace) {
                     shreds.iter_mut().for_each(|shred| shred.reject_all(&reason));
                 }
-                self.examine(piece, shreds)
+                self.complete(piece, shreds, &guess)
             };
             return each.map(shred_piece).collect();
         };
@@ -118,7 +132,7 @@ impl<'a> Namespaces<'a> {
         }
         let shred_piece = |(piece, own): (&Piece, _)| {
             let refusal = |name: Option<&str>| self.refusal(name.unwrap_or(&piece.input.namespace));
-            self.examine(piece, transform.shred(own, &limits, refusal))
+            self.complete(piece, transform.shred(own, &limits, refusal), &guess)
         };
         each.zip(rewritten).map(shred_piece).collect()
     }
@@ -128,13 +142,19 @@ impl<'a> Namespaces<'a> {
             .then(|| Reason::TooManyNamespaces(self.pipeline.max_namespaces()))
     }
 
-    fn examine(&self, piece: &Piece, mut shreds: Vec<Shred>) -> Vec<Shred> {
-        for shred in &mut shreds {
-            if self.growing.get(namespace_of(piece, shred)).is_some_and(|own| own.examines) {
+    fn complete(
+        &self,
+        piece: &Piece,
+        shreds: Vec<Shred>,
+        guess: impl Fn(&Piece, &Shred, &Self) -> Option<Guess>,
+    ) -> Vec<Shredded> {
+        let complete = |mut shred: Shred| {
+            if self.growing.get(namespace_of(piece, &shred)).is_some_and(|own| own.examines) {
                 shred.examine(&piece.chunk);
             }
-        }
-        shreds
+            Shredded { guess: guess(piece, &shred, self), shred }
+        };
+        shreds.into_iter().map(complete).collect()
     }
 
     /// Starts on a namespace, unless it is one too many.
@@ -159,15 +179,16 @@ impl<'a> Namespaces<'a> {
             has_news: false,
             schema: Schema::default(),
             columns: Columns::of(&Schema::default()),
+            edition: 0,
         };
         self.growing.insert(name.into(), growing);
     }
 
     /// Updates the schemas. True if rows that were already written no longer fit them.
-    pub fn learn(&mut self, pieces: &[Piece], shreds: &[Vec<Shred>]) -> bool {
+    pub fn learn(&mut self, pieces: &[Piece], shreds: &[Vec<Shredded>]) -> bool {
         let limits = self.pipeline.limits();
         for (piece, shreds) in pieces.iter().zip(shreds) {
-            for shred in shreds {
+            for Shredded { shred, .. } in shreds {
                 if let Some(own) = self.growing.get_mut(namespace_of(piece, shred)) {
                     observe(&mut own.seen, shred, self.chunks << 32, &limits);
                     own.has_news = true;
@@ -184,7 +205,8 @@ impl<'a> Namespaces<'a> {
             own.has_news = false;
             if schema != own.schema {
                 widened |= !only_adds(&own.schema, &schema);
-                (own.columns, own.schema) = (Columns::of(&schema), schema);
+                (own.columns, own.schema, own.edition) =
+                    (Columns::of(&schema), schema, own.edition + 1);
             }
             (own.columns.required, own.columns.unsplit) = self.pipeline.merge_columns(name);
         }

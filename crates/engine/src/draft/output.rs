@@ -20,6 +20,7 @@ use crate::pipeline::Pipeline;
 
 /// Sparse records make far more Arrow cells than they have bytes, so a window is built in steps.
 const CELLS_PER_STEP: usize = 4 << 20;
+const MAX_GUESSED_SPARSITY: usize = 2;
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Tally {
@@ -60,6 +61,17 @@ pub(crate) struct Written {
     pub tally: Tally,
 }
 
+pub(super) struct Shredded {
+    pub shred: Shred,
+    pub guess: Option<Guess>,
+}
+
+/// A shred's rows under the columns as they were before its window, which as a rule they still are after it.
+pub(super) struct Guess {
+    decoded: Decoded,
+    edition: u64,
+}
+
 pub(super) struct Output<'a> {
     pipeline: &'a Pipeline,
     /// In microseconds. All rows of a commit have the same.
@@ -86,42 +98,63 @@ impl<'a> Output<'a> {
         Self { loaded_at: self.loaded_at, ..Self::new(self.pipeline) }
     }
 
+    pub fn guesser(
+        &self,
+    ) -> impl Fn(&Piece, &Shred, &Namespaces) -> Option<Guess> + Sync + use<'a> {
+        let (pipeline, loaded_at) = (self.pipeline, self.loaded_at);
+        move |piece, shred, namespaces| {
+            let name = namespace_of(piece, shred);
+            let (columns, edition) = (namespaces.columns(name)?, namespaces.edition(name));
+            let is_dense =
+                shred.records() * columns.stored.width() <= MAX_GUESSED_SPARSITY * shred.cells();
+            (edition > 0 && is_dense && shred.has_output()).then_some(())?;
+            decode(piece, shred, columns, pipeline, loaded_at)
+                .ok()
+                .map(|decoded| Guess { decoded, edition })
+        }
+    }
+
     pub fn write(
         &mut self,
         pieces: &[Piece],
-        shreds: &[Vec<Shred>],
+        shreds: &mut [Vec<Shredded>],
         namespaces: &Namespaces,
     ) -> Result<()> {
-        let mut jobs: Vec<(&Piece, &Shred)> = (pieces.iter().zip(shreds))
-            .flat_map(|(piece, shreds)| shreds.iter().map(move |shred| (piece, shred)))
-            .filter(|(_, shred)| shred.has_output())
+        let mut jobs: Vec<Job> = (pieces.iter().zip(shreds))
+            .flat_map(|(piece, shreds)| {
+                shreds.iter_mut().map(move |own| (piece, &own.shred, own.guess.take()))
+            })
+            .filter(|(_, shred, _)| shred.has_output())
             .collect();
-        jobs.sort_by_key(|&(piece, shred)| namespace_of(piece, shred));
+        jobs.sort_by_key(|&(piece, shred, _)| namespace_of(piece, shred));
         let no_columns = Columns::of(&Schema::default());
-        for run in jobs.chunk_by(|a, b| namespace_of(a.0, a.1) == namespace_of(b.0, b.1)) {
+        for run in jobs.chunk_by_mut(|a, b| namespace_of(a.0, a.1) == namespace_of(b.0, b.1)) {
             let name = namespace_of(run[0].0, run[0].1);
             let columns = namespaces.columns(name).unwrap_or(&no_columns);
-            let widest = run.iter().map(|(_, shred)| shred.records()).fold(1, usize::max);
+            run.iter_mut().for_each(|(.., guess)| {
+                drop(guess.take_if(|own| own.edition != namespaces.edition(name)))
+            });
+            let unbuilt = run.iter().filter(|(.., guess)| guess.is_none());
+            let widest = unbuilt.map(|(_, shred, _)| shred.records()).fold(1, usize::max);
             let cells = widest * columns.stored.width().max(dead_letters::WIDTH);
-            for step in run.chunks((CELLS_PER_STEP / cells).max(2)) {
+            for step in run.chunks_mut((CELLS_PER_STEP / cells).max(2)) {
                 self.write_step(step, name, columns)?;
             }
         }
         Ok(())
     }
 
-    fn write_step(
-        &mut self,
-        jobs: &[(&Piece, &Shred)],
-        namespace: &str,
-        columns: &Columns,
-    ) -> Result<()> {
+    fn write_step(&mut self, jobs: &mut [Job], namespace: &str, columns: &Columns) -> Result<()> {
         self.encode()?;
         let (pipeline, loaded_at) = (self.pipeline, self.loaded_at);
-        let decode =
-            |&(piece, shred): &(&Piece, &Shred)| decode(piece, shred, columns, pipeline, loaded_at);
+        let decode = |(piece, shred, guess): &mut Job| {
+            guess.take().map_or_else(
+                || decode(piece, shred, columns, pipeline, loaded_at),
+                |own| Ok(own.decoded),
+            )
+        };
         let decoded: Vec<Decoded> =
-            jobs.par_iter().with_max_len(1).map(decode).collect::<Result<_>>()?;
+            jobs.par_iter_mut().with_max_len(1).map(decode).collect::<Result<_>>()?;
         let tables = [TableId::Rows(namespace.into()), TableId::DeadLetters, TableId::Withheld];
         self.unencoded = tables.map(|table| (table, Vec::new())).into();
         for Decoded { batches, tally } in decoded {
@@ -183,6 +216,8 @@ impl<'a> Output<'a> {
         Ok(Written { files, tally: self.tally })
     }
 }
+
+type Job<'a> = (&'a Piece, &'a Shred, Option<Guess>);
 
 struct Decoded {
     /// The rows, the dead letters, and the dead letters that are withheld from sinks.

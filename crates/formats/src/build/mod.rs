@@ -171,7 +171,8 @@ impl<'a> Builder<'a> {
                 )?)
             }
             scalar => {
-                let source = scalars::Source { text: self.text, cells, field };
+                let node = if let &[only] = sources { Some(&self.nodes[only]) } else { None };
+                let source = scalars::Source { text: self.text, cells, field, node };
                 source.array(scalar, nulls, self.limits)?
             }
         })

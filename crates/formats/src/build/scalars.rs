@@ -16,14 +16,20 @@ use arrow_schema::ArrowError;
 use skippr_schema::temporal::{self, Temporal};
 use skippr_schema::{Field, Form, Reading, Tag, Type, calendar, holders, locale, number};
 
-use crate::cell::{Cell, Token};
+use crate::cell::{Cell, Detail, Token};
 use crate::json;
 use crate::options::Limits;
+use crate::parsed::{NO_TIME, Parsed};
+use crate::shred::Node;
+
+const SHORT_BYTES: usize = 48;
 
 pub(super) struct Source<'a> {
     pub text: &'a [u8],
     pub cells: &'a [Cell],
     pub field: &'a Field,
+    /// The node that has all of the cells, if one does.
+    pub node: Option<&'a Node>,
 }
 
 impl Source<'_> {
@@ -34,6 +40,9 @@ impl Source<'_> {
         nulls: impl Fn() -> Option<NullBuffer>,
         limits: &Limits,
     ) -> Result<ArrayRef, ArrowError> {
+        if let Some(array) = self.of_parsed(ty, &nulls) {
+            return Ok(array);
+        }
         let micros = |text: &[u8]| {
             let unusual =
                 || temporal::parse_epoch(text).or_else(|| calendar::parse(text)?.micros());
@@ -92,6 +101,67 @@ impl Source<'_> {
         })
     }
 
+    /// From the values that were read for their shapes, if every cell has one.
+    fn of_parsed(&self, ty: &Type, nulls: impl Fn() -> Option<NullBuffer>) -> Option<ArrayRef> {
+        let node = self.node.filter(|_| self.field.reading == Reading::Plain)?;
+        let (is_number, is_time) = (|own: f64| !own.is_nan(), |own| own != NO_TIME);
+        Some(match (&node.summary.parsed, ty) {
+            (Parsed::Numbers(all), Type::Double) => Arc::new(PrimitiveArray::<Float64Type>::new(
+                self.pick(node, all, is_number, |own| own)?.into(),
+                nulls(),
+            )),
+            (Parsed::Numbers(all), Type::Long) => Arc::new(PrimitiveArray::<Int64Type>::new(
+                self.pick(node, all, is_number, |own| own as i64)?.into(),
+                nulls(),
+            )),
+            (Parsed::Times(all), Type::Date) => Arc::new(PrimitiveArray::<Date32Type>::new(
+                self.pick(node, all, is_time, |own| (own / temporal::MICROS_PER_DAY) as i32)?
+                    .into(),
+                nulls(),
+            )),
+            (Parsed::Times(all), Type::Timestamp | Type::TimestampNtz) => Arc::new(
+                PrimitiveArray::<TimestampMicrosecondType>::new(
+                    self.pick(node, all, is_time, |own| own)?.into(),
+                    nulls(),
+                )
+                .with_data_type(crate::arrow::data_type(ty)),
+            ),
+            _ => return None,
+        })
+    }
+
+    /// `all` has a value for each of the node's cells. What a null gets is not looked at.
+    #[inline]
+    fn pick<T: Copy, U: Default>(
+        &self,
+        node: &Node,
+        all: &[T],
+        is_taken: impl Fn(T) -> bool,
+        convert: impl Fn(T) -> U,
+    ) -> Option<Vec<U>> {
+        let (mut is_whole, mut at) = (true, 0);
+        let mut take = |cell: &Cell, value: T| {
+            is_whole &= is_taken(value) | cell.is_null();
+            convert(value)
+        };
+        let values = if std::ptr::eq(self.cells, &node.cells[..]) {
+            self.cells.iter().zip(all).map(|(cell, &value)| take(cell, value)).collect()
+        } else {
+            let mut is_lost = false;
+            let find = |cell: &Cell| {
+                if cell.is_null() {
+                    return U::default();
+                }
+                at += node.cells[at..].iter().take_while(|own| own.start < cell.start).count();
+                let is_found = node.cells.get(at).is_some_and(|own| own.span() == cell.span());
+                is_lost |= !is_found;
+                if is_found { take(cell, all[at]) } else { U::default() }
+            };
+            Some(self.cells.iter().map(find).collect()).filter(|_| !is_lost)?
+        };
+        is_whole.then_some(values)
+    }
+
     fn primitive<T: ArrowPrimitiveType>(
         &self,
         nulls: Option<NullBuffer>,
@@ -146,7 +216,9 @@ impl Source<'_> {
         nulls: Option<NullBuffer>,
         append: impl Fn(Cell, &mut Vec<u8>),
     ) -> Result<ArrayRef, ArrowError> {
-        let mut bytes = Vec::with_capacity(self.cells.iter().map(|cell| cell.span().len()).sum());
+        let mut bytes = Vec::with_capacity(
+            self.cells.iter().map(|cell| cell.span().len()).sum::<usize>() + SHORT_BYTES,
+        );
         let mut offsets = Vec::with_capacity(self.cells.len() + 1);
         offsets.push(0);
         for &cell in self.cells {
@@ -158,9 +230,18 @@ impl Source<'_> {
         Ok(Arc::new(StringArray::try_new(OffsetBuffer::new(offsets.into()), bytes.into(), nulls)?))
     }
 
-    #[inline]
+    #[inline(always)]
     fn append_text(&self, cell: Cell, out: &mut Vec<u8>) {
-        if cell.is_container() {
+        let is_short = (cell.detail == Detail::Plain)
+            & matches!(cell.token, Token::String | Token::Untyped)
+            & (cell.span().len() <= SHORT_BYTES);
+        if let Some(more) =
+            self.text[cell.start as usize..].first_chunk::<SHORT_BYTES>().filter(|_| is_short)
+        {
+            // A copy of a fixed size needs no call and no branch.
+            out.extend_from_slice(more);
+            out.truncate(out.len() - SHORT_BYTES + cell.span().len());
+        } else if cell.is_container() {
             json::minify(&self.text[cell.span()], out);
         } else if cell.tag == Tag::BINARY {
             out.extend(holders::to_bytes(&self.text[cell.span()]).unwrap_or_default());
@@ -195,9 +276,6 @@ fn narrow<T: TryFrom<i64>>(text: &[u8]) -> Option<T> {
 
 #[inline]
 fn boolean(text: &[u8]) -> Option<bool> {
-    match text.first()? {
-        b't' | b'T' => Some(true),
-        b'f' | b'F' => Some(false),
-        _ => None,
-    }
+    let first = text.first()? | 32;
+    ((first == b't') | (first == b'f')).then_some(first == b't')
 }

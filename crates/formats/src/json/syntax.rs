@@ -15,7 +15,10 @@ pub(crate) type Parsed<T> = Result<T, Fault>;
 
 #[inline(always)]
 pub(crate) fn skip_space(text: &[u8], mut at: usize) -> usize {
-    while matches!(text.get(at), Some(b' ' | b'\n' | b'\r' | b'\t')) {
+    while text
+        .get(at)
+        .is_some_and(|&byte| byte <= b' ' && matches!(byte, b' ' | b'\n' | b'\r' | b'\t'))
+    {
         at += 1;
     }
     at
@@ -84,10 +87,7 @@ pub(crate) fn unescape(raw: &[u8], out: &mut Vec<u8>) {
 
 #[inline(always)]
 fn digits(text: &[u8], start: usize) -> Parsed<usize> {
-    let mut at = start;
-    while text.get(at).is_some_and(u8::is_ascii_digit) {
-        at += 1;
-    }
+    let at = scan::find(text, start, scan::no_digit);
     if at > start { Ok(at) } else { Err(Fault::Expected(&"a digit", at)) }
 }
 

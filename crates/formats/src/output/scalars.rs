@@ -253,7 +253,7 @@ impl<'a> Scalar<'a> {
             }
             Style::Digits(value) => {
                 let scale = value(at).iter().rev().position(|&byte| byte == b'.').unwrap_or(0);
-                push_tag(spelling::decimal_tag(i64::MAX, scale as i64), out);
+                push_tag(spelling::decimal_tag(i64::MAX, OPEN_SCALE.max(scale as i64)), out);
                 self.json(at, out);
             }
             _ => {

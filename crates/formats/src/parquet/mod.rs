@@ -1,5 +1,6 @@
 //! zstd Parquet, the format of segments.
 
+mod encodings;
 mod stitch;
 mod writer;
 

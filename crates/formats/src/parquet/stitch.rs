@@ -55,7 +55,7 @@ impl Part<'_> {
             let wanted = new.column(leaf);
             old_leaves.get(wanted.path()).copied().filter(|&at| old.column(at) == wanted)
         };
-        let mut encoders = writer.column_writers()?.into_iter().enumerate().peekable();
+        let mut encoders = writer.column_writers(&[])?.into_iter().enumerate().peekable();
         let mut output = writer.file.next_row_group()?;
         for (root, field) in schema.fields().iter().enumerate() {
             let is_own = |(leaf, _): &(usize, _)| new.get_column_root_idx(*leaf) == root;

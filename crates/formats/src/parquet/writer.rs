@@ -12,11 +12,11 @@ use parquet::arrow::arrow_writer::{
 };
 use parquet::basic::{Compression, ZstdLevel};
 use parquet::errors::Result;
-use parquet::file::properties::WriterProperties;
+use parquet::file::properties::{WriterProperties, WriterPropertiesBuilder};
 use parquet::file::writer::SerializedFileWriter;
 use rayon::prelude::*;
 
-use super::to_io;
+use super::{encodings, to_io};
 
 const ROW_GROUP_ROWS: usize = 256 << 10;
 const ROW_GROUP_BYTES: usize = 32 << 20;
@@ -24,7 +24,7 @@ const ZSTD_LEVEL: i32 = 1;
 
 pub struct Writer<W: Write + Send> {
     pub(super) file: SerializedFileWriter<W>,
-    factory: ArrowRowGroupWriterFactory,
+    schema: SchemaRef,
     /// One per leaf column of the row group being written.
     leaves: Vec<ArrowColumnWriter>,
     rows_in_group: usize,
@@ -32,14 +32,10 @@ pub struct Writer<W: Write + Send> {
 
 impl<W: Write + Send> Writer<W> {
     pub fn new(out: W, schema: &SchemaRef) -> io::Result<Self> {
-        let properties = WriterProperties::builder()
-            .set_compression(Compression::ZSTD(ZstdLevel::try_new(ZSTD_LEVEL).map_err(to_io)?))
-            .set_dictionary_page_size_limit(256 << 10)
-            .build();
+        let properties = usual_properties().map_err(to_io)?.build();
         let root = ArrowSchemaConverter::new().convert(schema).map_err(to_io)?.root_schema_ptr();
         let file = SerializedFileWriter::new(out, root, Arc::new(properties)).map_err(to_io)?;
-        let factory = ArrowRowGroupWriterFactory::new(&file, schema.clone());
-        Ok(Self { file, factory, leaves: Vec::new(), rows_in_group: 0 })
+        Ok(Self { file, schema: schema.clone(), leaves: Vec::new(), rows_in_group: 0 })
     }
 
     /// Takes several batches at once, so that each core gets enough to do.
@@ -66,13 +62,29 @@ impl<W: Write + Send> Writer<W> {
         self.leaves.iter().map(ArrowColumnWriter::get_estimated_total_bytes).sum()
     }
 
-    pub(super) fn column_writers(&self) -> Result<Vec<ArrowColumnWriter>> {
-        self.factory.create_column_writers(self.file.flushed_row_groups().len())
+    /// For a row group that starts with `batches`.
+    pub(super) fn column_writers(&self, batches: &[RecordBatch]) -> Result<Vec<ArrowColumnWriter>> {
+        let (leaves, mut properties) = (self.file.schema_descr(), usual_properties()?);
+        for (leaf, encoding) in leaves.columns().iter().zip(encodings::without_dictionary(batches))
+        {
+            if let Some(encoding) = encoding {
+                properties = properties
+                    .set_column_dictionary_enabled(leaf.path().clone(), false)
+                    .set_column_encoding(leaf.path().clone(), encoding);
+            }
+        }
+        // The library takes a column's settings only from a file.
+        let stand_in = SerializedFileWriter::new(
+            io::sink(),
+            leaves.root_schema_ptr(),
+            Arc::new(properties.build()),
+        )?;
+        ArrowRowGroupWriterFactory::new(&stand_in, self.schema.clone()).create_column_writers(0)
     }
 
     fn encode(&mut self, batches: &[RecordBatch]) -> Result<()> {
         if self.leaves.is_empty() {
-            self.leaves = self.column_writers()?;
+            self.leaves = self.column_writers(batches)?;
         }
         let batches = batches.par_iter().filter(|batch| batch.num_rows() > 0);
         self.rows_in_group += batches.clone().map(RecordBatch::num_rows).sum::<usize>();
@@ -92,6 +104,13 @@ impl<W: Write + Send> Writer<W> {
         chunks.into_iter().try_for_each(|chunk| chunk.append_to_row_group(&mut group))?;
         group.close().map(drop)
     }
+}
+
+fn usual_properties() -> Result<WriterPropertiesBuilder> {
+    Ok(WriterProperties::builder()
+        .set_compression(Compression::ZSTD(ZstdLevel::try_new(ZSTD_LEVEL)?))
+        .set_dictionary_page_size_limit(512 << 10)
+        .set_write_batch_size(4096))
 }
 
 pub(super) fn leaf_columns(batch: &RecordBatch) -> Result<Vec<ArrowLeafColumn>> {
