@@ -107,7 +107,7 @@ impl<'a> DeadLetters<'a> {
 
     /// Rejects come in input order. Returns the line on which this one starts.
     pub fn push(&mut self, reject: &Reject) -> u64 {
-        let Piece { input, chunk } = self.piece;
+        let Piece { input, chunk, .. } = self.piece;
         let line = self.counted.1.wrapping_add(chunk.lines_in(self.counted.0..reject.range.start));
         self.counted = (reject.range.start, line);
         let position = chunk.offset + reject.range.start as u64;

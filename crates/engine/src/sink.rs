@@ -140,6 +140,10 @@ impl Load<'_> {
         segment.open(self.home.store())
     }
 
+    pub fn local_path(&self, segment: &Segment) -> Option<std::path::PathBuf> {
+        segment.local_path(self.home.store())
+    }
+
     /// A segment's rows, with every column that has a type.
     pub fn batches(&self, segment: &Segment) -> Result<Batches<'static>> {
         read_segment(segment, self.home.store(), &self.columns())

@@ -35,6 +35,30 @@ pub(crate) fn find(text: &[u8], mut at: usize, marks: impl Fn(Block) -> Block) -
     )
 }
 
+/// Every position that `marks` marks.
+#[inline(always)]
+pub(crate) fn find_all(text: &[u8], marks: impl Fn(Block) -> Block) -> Vec<u32> {
+    let (mut found, (steps, rest)) = (Vec::with_capacity(text.len() / 6), text.as_chunks::<64>());
+    for (step, start) in steps.iter().chain([&padded(rest)]).zip((0u32..).step_by(64)) {
+        let blocks = step.as_chunks().0.iter().rev();
+        let mut bits = blocks.fold(0, |all, &block| {
+            all << 16 | u64::from(marks(Block::from_array(block)).to_bitmask())
+        });
+        let end = found.len() + bits.count_ones() as usize;
+        // Ten at a time, since a loop's end is what a processor guesses wrong.
+        while found.len() < end {
+            found.extend_from_slice(&std::array::from_fn::<u32, 10, _>(|_| {
+                let at = start + bits.trailing_zeros();
+                bits &= bits.wrapping_sub(1);
+                at
+            }));
+        }
+        found.truncate(end);
+    }
+    found.truncate(found.partition_point(|&at| (at as usize) < text.len()));
+    found
+}
+
 /// The end of a text, with zeros after it.
 #[cold]
 pub(crate) fn padded<const N: usize>(rest: &[u8]) -> [u8; N] {

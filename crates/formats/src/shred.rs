@@ -182,6 +182,10 @@ impl<'a> Vetting<'a> {
         Self { text, all_utf8, record_bytes: limits.record_bytes }
     }
 
+    pub fn passes_all(&self) -> bool {
+        self.all_utf8 && self.text.len() <= self.record_bytes
+    }
+
     #[inline]
     pub fn objection(&self, record: Range<usize>) -> Option<Reason> {
         if record.len() > self.record_bytes {

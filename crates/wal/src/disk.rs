@@ -3,7 +3,9 @@
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::num::NonZeroU64;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
+use std::time::SystemTime;
 
 use tempfile::NamedTempFile;
 
@@ -67,6 +69,25 @@ pub fn publish(file: &File, from: &Path, to: &Path) -> io::Result<()> {
     file.sync_all()?;
     fs::rename(from, to)?;
     sync_folder(parent(to))
+}
+
+/// Gives `original` the further name `to`, if it has the owner and the permissions that `fresh`, a
+/// new file in that folder, has got. False if that is not so, or the link cannot be made.
+pub fn link_in_place_of(fresh: &File, original: &Path, to: &Path) -> bool {
+    let traits = |file: &File| {
+        let has_attributes =
+            rustix::fs::flistxattr(file, &mut [0u8; 0][..]).is_ok_and(|bytes| bytes > 0);
+        file.metadata()
+            .ok()
+            .filter(|_| !has_attributes)
+            .map(|own| (own.dev(), own.uid(), own.gid(), own.mode()))
+    };
+    File::open(original).is_ok_and(|own| {
+        traits(&own).is_some_and(|found| Some(found) == traits(fresh))
+            && own.set_modified(SystemTime::now()).is_ok()
+            && fs::hard_link(original, to).is_ok()
+            && own.sync_all().is_ok()
+    })
 }
 
 /// Gives a finished file its name, unless that is taken.

@@ -110,7 +110,11 @@ impl Connect<dyn Sink> for SinkConfig {
         let files = BucketSink {
             bucket: Bucket::new(&self.s3_bucket, storage.clone())?,
             prefix: folder_prefix(self.catalog.s3_prefix.as_deref()),
-            layout: Layout { format: FileFormat::Parquet, is_hive: true },
+            layout: Layout {
+                format: FileFormat::Parquet,
+                is_hive: true,
+                encodings: Default::default(),
+            },
         };
         let (config, place) = match &around.schema_sink {
             Some(entry) => (self.with_schema_sink(entry)?, &*entry.place),

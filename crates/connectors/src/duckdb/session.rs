@@ -10,6 +10,7 @@ use skippr_drivers::{Connection, Failure, literal, quote, start_duckdb};
 use skippr_engine::Batches;
 use skippr_error::{Context, Error, ErrorKind, Result};
 use skippr_formats::output::read_foreign_parquet;
+use skippr_formats::parquet::Encodings;
 use skippr_schema::{Schema, Type};
 use skippr_wal::disk;
 
@@ -157,7 +158,7 @@ impl Session for Attached {
 
     fn copy(&mut self, table: &str, columns: &[Mapped], rows: Batches) -> Result<u64> {
         let schema = Schema { fields: columns.iter().map(|column| column.field.clone()).collect() };
-        let scratch = Scratch::of_rows(self.folder(), &schema, rows)?;
+        let scratch = Scratch::of_rows(self.folder(), &schema, Encodings::Compact, rows)?;
         // Each scratch file may have the path of the last.
         self.run("SET enable_external_file_cache = false", &[])?;
         let names = list(columns, Mapped::quoted);

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, Seek};
+use std::path::PathBuf;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -9,6 +10,7 @@ use skippr_engine::{Batches, Load, LoadId};
 use skippr_error::{Context, Result};
 use skippr_formats::arrow::{self, conform};
 use skippr_formats::output::{FileFormat, Formulas};
+use skippr_formats::parquet::Encodings;
 use skippr_formats::{hive, parquet};
 use skippr_schema::Schema;
 use skippr_schema::names::path_component;
@@ -22,6 +24,8 @@ pub(crate) struct LayoutConfig {
     format: Option<Format>,
     /// In CSV, `true` writes text as it is, even where a spreadsheet would run it as a formula. Default: `false`.
     raw: Option<bool>,
+    /// In Parquet, `basic` uses no delta encoding, which some readers lack. Default: `compact`.
+    encodings: Option<Encodings>,
 }
 
 #[derive(Clone, Copy, Deserialize, JsonSchema)]
@@ -64,13 +68,20 @@ impl<'a> LoadFile<'a> {
     }
 }
 
-pub(crate) type Write<'a> = Box<dyn FnOnce(&File) -> io::Result<()> + 'a>;
+type Write<'a> = Box<dyn FnOnce(&File) -> io::Result<()> + 'a>;
+
+pub(crate) struct Contents<'a> {
+    pub write: Write<'a>,
+    /// A durable file on this machine with the same bytes, which nobody changes.
+    pub original: Option<PathBuf>,
+}
 
 #[derive(Clone, Copy)]
 pub(crate) struct Layout {
     pub format: FileFormat,
     /// The columns are those that a Hive table can have.
     pub is_hive: bool,
+    pub encodings: Encodings,
 }
 
 impl From<LayoutConfig> for Layout {
@@ -83,7 +94,7 @@ impl From<LayoutConfig> for Layout {
             Format::Avro => FileFormat::Avro,
             Format::Arrow => FileFormat::Arrow,
         };
-        Self { format, is_hive: false }
+        Self { format, is_hive: false, encodings: config.encodings.unwrap_or_default() }
     }
 }
 
@@ -102,7 +113,7 @@ impl Layout {
     pub fn each_file(
         self,
         load: &Load,
-        mut put: impl FnMut(&str, &str, Write) -> Result<()>,
+        mut put: impl FnMut(&str, &str, Contents) -> Result<()>,
     ) -> Result<()> {
         let LoadId { pipeline, state, sequence, .. } = &load.id;
         let (pipeline, ending, columns) =
@@ -110,20 +121,22 @@ impl Layout {
         let target = arrow::schema(&columns);
         for (part, segment) in load.segments.iter().enumerate() {
             let name = format!("{pipeline}-{state}-{sequence:08}-{part:04}.{ending}");
-            if self.format == FileFormat::Parquet && load.partition_keys().is_empty() {
+            if self.format == FileFormat::Parquet
+                && self.encodings == Encodings::Compact
+                && load.partition_keys().is_empty()
+            {
                 let mut stored = load.parquet(segment)?;
                 if !self.is_hive
                     || parquet::has_columns(&stored, &target)
                         .context(|| format!("cannot read {}", segment.name))?
                 {
+                    let copy = |mut file: &File| {
+                        stored.rewind().and_then(|()| io::copy(&mut stored, &mut file).map(drop))
+                    };
                     put(
                         "",
                         &name,
-                        Box::new(|mut file| {
-                            stored
-                                .rewind()
-                                .and_then(|()| io::copy(&mut stored, &mut file).map(drop))
-                        }),
+                        Contents { write: Box::new(copy), original: load.local_path(segment) },
                     )?;
                     continue;
                 }
@@ -136,7 +149,11 @@ impl Layout {
                         conform(&batch.map_err(io::Error::other)?, &target)
                             .map_err(io::Error::other)
                     });
-                    put(partition, &name, Box::new(|file| self.format.write(&columns, rows, file)))
+                    let write = |file: &File| match self.format {
+                        FileFormat::Parquet => parquet::write(&target, rows, self.encodings, file),
+                        other => other.write(&columns, rows, file),
+                    };
+                    put(partition, &name, Contents { write: Box::new(write), original: None })
                 },
             )?;
         }

@@ -15,7 +15,7 @@ use skippr_schema::names::path_component;
 use skippr_wal::disk;
 use walkdir::WalkDir;
 
-use super::layout::{Layout, LayoutConfig, LoadFile};
+use super::layout::{Contents, Layout, LayoutConfig, LoadFile};
 use super::paths::{resolve, spell};
 use crate::registry::{Connect, Surroundings};
 
@@ -60,12 +60,7 @@ impl FileSink {
     }
 
     /// Writes the file, unless an earlier try has.
-    fn put(
-        &self,
-        folder: &Path,
-        name: &str,
-        write: impl FnOnce(&File) -> io::Result<()>,
-    ) -> Result<()> {
+    fn put(&self, folder: &Path, name: &str, contents: Contents) -> Result<()> {
         // Hidden from readers, and named so that the next try writes over what a crash left.
         let (aside, path) = (folder.join(format!(".{name}.partial")), folder.join(name));
         let put = || {
@@ -77,12 +72,14 @@ impl FileSink {
             // Two workers may be at one load.
             let file = File::options().write(true).create(true).truncate(false).open(&aside)?;
             file.lock()?;
-            if path.exists() {
+            if path.exists()
+                || contents.original.is_some_and(|own| disk::link_in_place_of(&file, &own, &path))
+            {
                 let _ = fs::remove_file(&aside);
                 return disk::sync_folder(folder);
             }
             file.set_len(0)?;
-            write(&file).and_then(|()| disk::publish(&file, &aside, &path))
+            (contents.write)(&file).and_then(|()| disk::publish(&file, &aside, &path))
         };
         put().map_err(|error| {
             let _ = fs::remove_file(&aside);
@@ -128,8 +125,8 @@ impl Sink for FileSink {
 
     fn deliver(&self, load: &Load) -> Result<Receipt> {
         let folder = self.folder_of(&load.id);
-        self.layout.each_file(load, |partition, name, write| {
-            self.put(&folder.join(partition), name, write)
+        self.layout.each_file(load, |partition, name, contents| {
+            self.put(&folder.join(partition), name, contents)
         })?;
         Ok(Receipt::default())
     }

@@ -74,10 +74,10 @@ impl BucketSink {
     pub fn upload(&self, load: &Load) -> Result<BTreeSet<String>> {
         let (folder, mut round, mut partitions) =
             (self.folder_of(&load.id), Vec::new(), BTreeSet::new());
-        self.layout.each_file(load, |partition, name, write| {
+        self.layout.each_file(load, |partition, name, contents| {
             let key = format!("{folder}{}", format!("{partition}/{name}").trim_start_matches('/'));
             let file = load.scratch_file()?;
-            let written = write(&file).and_then(|()| file.metadata());
+            let written = (contents.write)(&file).and_then(|()| file.metadata());
             let bytes = written
                 .context(|| format!("cannot write the local copy of {}", self.bucket.uri(&key)))?
                 .len();

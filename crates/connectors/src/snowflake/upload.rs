@@ -8,6 +8,7 @@ use arrow_schema::SchemaRef;
 use skippr_engine::Batches;
 use skippr_error::{Error, Result};
 use skippr_formats::output::Printer;
+use skippr_formats::parquet::Encodings;
 use skippr_schema::{Field, Schema, Type};
 
 use super::session::Login;
@@ -41,7 +42,8 @@ pub(super) fn copy(
             count += batch.as_ref().map_or(0, RecordBatch::num_rows);
             Some(batch)
         });
-        let file = Scratch::of_rows(&std::env::temp_dir(), &schema, some)?;
+        // Its usual scanner is not known to read delta encodings.
+        let file = Scratch::of_rows(&std::env::temp_dir(), &schema, Encodings::Basic, some)?;
         login.run(&format!("PUT 'file://{}' {folder} AUTO_COMPRESS = FALSE", file.path()), &[])?;
         file.0.set_len(0).map_err(|error| Error::io("cannot empty a scratch file", &error))?;
         files.push(file);

@@ -7,7 +7,8 @@ use std::path::Path;
 
 use arrow_array::RecordBatch;
 use skippr_error::{Context, Error, Result};
-use skippr_formats::output::FileFormat;
+use skippr_formats::arrow;
+use skippr_formats::parquet::{self, Encodings};
 use skippr_schema::Schema;
 
 /// It has no name, so that not even a kill leaves it behind.
@@ -18,13 +19,15 @@ impl Scratch {
     pub fn of_rows(
         folder: &Path,
         schema: &Schema,
+        encodings: Encodings,
         rows: impl Iterator<Item = Result<RecordBatch>>,
     ) -> Result<Self> {
         let failure = || format!("cannot write a scratch file in {}", folder.display());
         let file = tempfile::tempfile_in(folder).context(failure)?;
-        let written = FileFormat::Parquet.write(
-            schema,
+        let written = parquet::write(
+            &arrow::schema(schema),
             rows.map(|batch| batch.map_err(io::Error::other)),
+            encodings,
             &file,
         );
         written.map_err(|error| {

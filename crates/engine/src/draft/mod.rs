@@ -105,7 +105,7 @@ impl<'a> Draft<'a> {
             return Ok(rows);
         }
         let batches = pieces.par_iter_mut().filter(|piece| piece.chunk.is_batch());
-        batches.try_for_each(|Piece { input, chunk }| {
+        batches.try_for_each(|Piece { input, chunk, .. }| {
             chunk
                 .print()
                 .map_err(|cause| Error::data(format!("cannot read {}", input.name)).cause(cause))

@@ -232,7 +232,7 @@ fn decode(
     pipeline: &Pipeline,
     loaded_at: i64,
 ) -> Result<Decoded> {
-    let (Piece { input, chunk }, namespace) = (piece, namespace_of(piece, shred));
+    let (Piece { input, chunk, .. }, namespace) = (piece, namespace_of(piece, shred));
     let bug = |cause| {
         Error::state(format!("cannot decode {}", input.name))
             .cause(cause)

@@ -118,6 +118,6 @@ impl Inbox {
             Some(fault) => vec![Chunk::rejected(body, Reason::Message(fault.into()))],
             None => message::chunks(&body, namespace, &self.unpacker, &mut window.guesses),
         };
-        window.pieces.extend(chunks.into_iter().map(|chunk| Piece { input: input.clone(), chunk }));
+        window.pieces.extend(chunks.into_iter().map(|chunk| Piece::new(&input, chunk)));
     }
 }

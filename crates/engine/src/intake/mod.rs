@@ -52,6 +52,18 @@ pub(crate) struct Input {
 pub(crate) struct Piece {
     pub input: Arc<Input>,
     pub chunk: Chunk,
+    /// Of an object's text, taken while that is in the processor's cache.
+    hash: Option<u64>,
+}
+
+impl Piece {
+    fn new(input: &Arc<Input>, chunk: Chunk) -> Self {
+        Self {
+            hash: input.open.as_ref().map(|_| xxhash_rust::xxh3::xxh3_64(&chunk.text)),
+            input: input.clone(),
+            chunk,
+        }
+    }
 }
 
 /// Input that is decoded together. For objects, its bounds depend on the input alone.
@@ -194,7 +206,7 @@ impl Filler {
 
     fn push(&mut self, input: &Arc<Input>, chunk: Chunk) {
         self.weight += chunk.bytes().max(MIN_CHUNK_WEIGHT);
-        self.window.pieces.push(Piece { input: input.clone(), chunk });
+        self.window.pieces.push(Piece::new(input, chunk));
     }
 
     fn send(&mut self) -> Result<(), Abandoned> {

@@ -176,8 +176,7 @@ struct Gatherer {
 
 impl Lane {
     fn close(&mut self, pieces: &mut Vec<Piece>) {
-        pieces
-            .extend(self.open.take().map(|(chunk, ..)| Piece { input: self.input.clone(), chunk }));
+        pieces.extend(self.open.take().map(|(chunk, ..)| Piece::new(&self.input, chunk)));
     }
 
     /// The chunk to whose end the message at `offset` belongs.
@@ -264,7 +263,7 @@ impl Gatherer {
         for mut chunk in own_chunks {
             lane.close(pieces);
             chunk.line = offset as u64;
-            pieces.push(Piece { input: lane.input.clone(), chunk });
+            pieces.push(Piece::new(&lane.input, chunk));
         }
     }
 

@@ -39,10 +39,10 @@ impl Journal {
             };
             spool.write_all(&piece.chunk.text).context(|| home.write_failure())?;
         }
-        let entry = |Piece { input, chunk }: &Piece| Entry {
-            piece: Piece { input: input.clone(), chunk: chunk.with_text(Vec::new()) },
+        let entry = |Piece { input, chunk, hash }: &Piece| Entry {
+            piece: Piece { input: input.clone(), chunk: chunk.with_text(Vec::new()), hash: None },
             length: chunk.text.len(),
-            hash: xxh3_64(&chunk.text),
+            hash: hash.unwrap_or_else(|| xxh3_64(&chunk.text)),
         };
         self.windows.push(pieces.iter().map(entry).collect());
         Ok(())
@@ -65,11 +65,11 @@ struct Cursor<'a> {
 
 impl Cursor<'_> {
     fn fetch(&mut self, entry: &Entry) -> Result<Piece> {
-        let Piece { input, chunk } = &entry.piece;
+        let Piece { input, chunk, .. } = &entry.piece;
         let mut text = vec![0; entry.length];
         match self.read(input, chunk.offset, &mut text) {
             Ok(()) if xxh3_64(&text) == entry.hash => {
-                Ok(Piece { input: input.clone(), chunk: chunk.with_text(text) })
+                Ok(Piece { input: input.clone(), chunk: chunk.with_text(text), hash: None })
             }
             Err(error) if is_outside_fault(&error) => {
                 Err(Error::io(format!("cannot read {} again", input.name), &error))

@@ -2,6 +2,7 @@
 
 mod as_json;
 mod header;
+mod plain;
 mod repair;
 mod shredder;
 mod sniff;

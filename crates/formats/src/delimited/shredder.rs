@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::plain::PlainRows;
 use super::repair::repair;
 use super::sniff::Table;
 use crate::cell::{Cell, Detail, Token};
@@ -21,9 +22,20 @@ pub(crate) fn shred(
     let too_wide = table.header.len() > limits.columns;
     let too_wide = too_wide.then_some(Reason::TooManyColumns(limits.columns));
     let (mut shreds, mut at, mut shift) = (Vec::new(), 0, 0);
+    let mut plain =
+        (too_wide.is_none() && vetting.passes_all()).then(|| PlainRows::of(text, table)).flatten();
+    let lines = memchr::memchr_iter(b'\n', text).count() + 1;
     while at < text.len() {
-        let mut shred = with_columns(table);
+        // A text holds no more cells than bytes.
+        let mut shred =
+            with_columns(table, lines.min(MAX_RECORDS).min(text.len() / table.header.len().max(1)));
         while at < text.len() && shred.records() < MAX_RECORDS {
+            if let Some(plain) = &mut plain {
+                at = plain.take(at, MAX_RECORDS - shred.records(), shift, &mut shred);
+                if at == text.len() || shred.records() == MAX_RECORDS {
+                    break;
+                }
+            }
             let row = Row::read(text, at, shift, table, &mut shred);
             let (span, start) = (row.span.clone(), at.wrapping_add(shift));
             at = row.next;
@@ -47,10 +59,11 @@ pub(crate) fn shred(
     shreds
 }
 
-fn with_columns(table: &Table) -> Shred {
+fn with_columns(table: &Table, rows: usize) -> Shred {
     let mut shred = Shred::new();
     let columns = table.header.iter().zip(1..).map(|(key, place)| Node::new(key.clone(), place));
     shred.nodes.extend(columns);
+    shred.nodes.iter_mut().for_each(|node| node.cells.reserve_exact(rows));
     shred.nodes[ROOT].members = (ROOT + 1..shred.nodes.len()).collect();
     shred.provenance.has_semicolons = table.dialect.delimiter == b';';
     shred

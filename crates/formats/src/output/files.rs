@@ -47,9 +47,7 @@ impl FileFormat {
         let (columns, mut out, mut text) = (arrow::schema(schema), BufWriter::new(out), Vec::new());
         match self {
             FileFormat::Parquet => {
-                let mut writer = parquet::Writer::new(&mut out, &columns)?;
-                batches.try_for_each(|batch| writer.write(&[batch?]))?;
-                writer.finish()?;
+                parquet::write(&columns, batches, parquet::Encodings::Compact, &mut out)?
             }
             FileFormat::Arrow => {
                 let mut writer = FileWriter::try_new(&mut out, &columns).map_err(to_io)?;

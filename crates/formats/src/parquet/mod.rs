@@ -1,7 +1,10 @@
 //! zstd Parquet, the format of segments.
 
-mod encodings;
+mod column;
+mod levels;
+mod packing;
 mod stitch;
+mod values;
 mod writer;
 
 use std::fs::File;
@@ -14,7 +17,7 @@ use parquet::errors::ParquetError;
 use parquet::file::metadata::ParquetMetaData;
 
 pub use stitch::stitch;
-pub use writer::Writer;
+pub use writer::{Encodings, Writer};
 
 use crate::arrow::conform;
 use crate::typed::damaged;
@@ -31,6 +34,17 @@ pub fn read(
     let rows = batch_rows(builder.metadata());
     let batches = builder.with_batch_size(rows).build().map_err(to_io)?;
     Ok(batches.map(move |batch| batch.and_then(|rows| conform(&rows, &schema)).map_err(damaged)))
+}
+
+pub fn write(
+    schema: &SchemaRef,
+    mut batches: impl Iterator<Item = io::Result<RecordBatch>>,
+    encodings: Encodings,
+    out: impl io::Write + Send,
+) -> io::Result<()> {
+    let mut writer = Writer::with_encodings(out, schema, encodings)?;
+    batches.try_for_each(|batch| writer.write(&[batch?]))?;
+    writer.finish()
 }
 
 /// Whether `file` has just these columns.

@@ -13,12 +13,11 @@ use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder,
 };
-use parquet::arrow::arrow_writer::ArrowColumnWriter;
 use parquet::column::writer::ColumnCloseResult;
 use parquet::errors::Result;
 use parquet::file::metadata::PageIndexPolicy;
 
-use super::writer::{Writer, leaf_columns};
+use super::writer::{Encoder, Writer};
 use super::{BATCH_ROWS, to_io};
 use crate::arrow::conform;
 
@@ -55,22 +54,22 @@ impl Part<'_> {
             let wanted = new.column(leaf);
             old_leaves.get(wanted.path()).copied().filter(|&at| old.column(at) == wanted)
         };
-        let mut encoders = writer.column_writers(&[])?.into_iter().enumerate().peekable();
+        let (encoders, mut all_leaves) =
+            (writer.new_encoders()?, (0..new.num_columns()).peekable());
         let mut output = writer.file.next_row_group()?;
-        for (root, field) in schema.fields().iter().enumerate() {
-            let is_own = |(leaf, _): &(usize, _)| new.get_column_root_idx(*leaf) == root;
-            let (leaves, mut encoders): (Vec<usize>, Vec<_>) =
-                std::iter::from_fn(|| encoders.next_if(is_own)).unzip();
+        for ((root, field), mut encoder) in schema.fields().iter().enumerate().zip(encoders) {
+            let leaves: Vec<usize> = std::iter::from_fn(|| {
+                all_leaves.next_if(|&leaf| new.get_column_root_idx(leaf) == root)
+            })
+            .collect();
             if let Some(sources) = leaves.into_iter().map(unchanged).collect::<Option<Vec<_>>>() {
                 for leaf in sources {
                     output.append_column(self.file, self.closed_column(group, leaf))?;
                 }
                 continue;
             }
-            self.encode_again(group, &Arc::new(Schema::new([field.clone()])), &mut encoders)?;
-            for encoder in encoders {
-                encoder.close()?.append_to_row_group(&mut output)?;
-            }
+            self.encode_again(group, &Arc::new(Schema::new([field.clone()])), &mut encoder)?;
+            encoder.close()?.append_to(&mut output)?;
         }
         output.close().map(drop)
     }
@@ -83,22 +82,15 @@ impl Part<'_> {
             rows_written: file.row_group(group).num_rows() as u64,
             metadata: column.clone(),
             bloom_filter: None,
-            column_index: file.column_index().map(|index| index[group][leaf].clone()),
+            column_index: None,
             offset_index: file.offset_index().map(|index| index[group][leaf].clone()),
         }
     }
 
     /// Writes the one column of `target` from what this part has of it, which may be nothing.
-    fn encode_again(
-        &self,
-        group: usize,
-        target: &SchemaRef,
-        encoders: &mut [ArrowColumnWriter],
-    ) -> Result<()> {
-        let mut encode = |batch: &RecordBatch| {
-            let leaves = leaf_columns(&conform(batch, target)?)?;
-            encoders.iter_mut().zip(&leaves).try_for_each(|(encoder, leaf)| encoder.write(leaf))
-        };
+    fn encode_again(&self, group: usize, target: &SchemaRef, encoder: &mut Encoder) -> Result<()> {
+        let mut encode =
+            |batch: &RecordBatch| encoder.write(conform(batch, target)?.columns().iter());
         let Ok(root) = self.metadata.schema().index_of(target.field(0).name()) else {
             let rows = self.metadata.metadata().row_group(group).num_rows() as usize;
             let options = RecordBatchOptions::new().with_row_count(Some(rows));

@@ -3,39 +3,60 @@
 use std::io::{self, Write};
 use std::sync::Arc;
 
-use arrow_array::RecordBatch;
-use arrow_schema::SchemaRef;
+use arrow_array::{ArrayRef, RecordBatch};
+use arrow_schema::{DataType, FieldRef, SchemaRef};
 use parquet::arrow::ArrowSchemaConverter;
 use parquet::arrow::arrow_writer::{
-    ArrowColumnChunk, ArrowColumnWriter, ArrowLeafColumn, ArrowRowGroupWriterFactory,
-    compute_leaves,
+    ArrowColumnChunk, ArrowColumnWriter, ArrowRowGroupWriterFactory, compute_leaves,
 };
 use parquet::basic::{Compression, ZstdLevel};
 use parquet::errors::Result;
-use parquet::file::properties::{WriterProperties, WriterPropertiesBuilder};
-use parquet::file::writer::SerializedFileWriter;
+use parquet::file::properties::{EnabledStatistics, WriterProperties};
+use parquet::file::writer::{SerializedFileWriter, SerializedRowGroupWriter};
 use rayon::prelude::*;
 
-use super::{encodings, to_io};
+use super::column::{Closed, Column, ZSTD_LEVEL};
+use super::values::Kind;
+use super::{levels, to_io};
 
 const ROW_GROUP_ROWS: usize = 256 << 10;
 const ROW_GROUP_BYTES: usize = 32 << 20;
-const ZSTD_LEVEL: i32 = 1;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Deserialize, schemars::JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Encodings {
+    #[default]
+    Compact,
+    Basic,
+}
 
 pub struct Writer<W: Write + Send> {
     pub(super) file: SerializedFileWriter<W>,
     schema: SchemaRef,
-    /// One per leaf column of the row group being written.
-    leaves: Vec<ArrowColumnWriter>,
+    encodings: Encodings,
+    /// One per top-level column of the row group being written.
+    encoders: Vec<Encoder>,
     rows_in_group: usize,
 }
 
 impl<W: Write + Send> Writer<W> {
     pub fn new(out: W, schema: &SchemaRef) -> io::Result<Self> {
-        let properties = usual_properties().map_err(to_io)?.build();
+        Self::with_encodings(out, schema, Encodings::Compact)
+    }
+
+    pub(super) fn with_encodings(
+        out: W,
+        schema: &SchemaRef,
+        encodings: Encodings,
+    ) -> io::Result<Self> {
+        let properties = WriterProperties::builder()
+            .set_compression(Compression::ZSTD(ZstdLevel::try_new(ZSTD_LEVEL).map_err(to_io)?))
+            .set_dictionary_page_size_limit(256 << 10)
+            .set_statistics_enabled(EnabledStatistics::Chunk)
+            .build();
         let root = ArrowSchemaConverter::new().convert(schema).map_err(to_io)?.root_schema_ptr();
         let file = SerializedFileWriter::new(out, root, Arc::new(properties)).map_err(to_io)?;
-        Ok(Self { file, schema: schema.clone(), leaves: Vec::new(), rows_in_group: 0 })
+        Ok(Self { file, schema: schema.clone(), encodings, encoders: Vec::new(), rows_in_group: 0 })
     }
 
     /// Takes several batches at once, so that each core gets enough to do.
@@ -59,64 +80,142 @@ impl<W: Write + Send> Writer<W> {
     }
 
     fn buffered_bytes(&self) -> usize {
-        self.leaves.iter().map(ArrowColumnWriter::get_estimated_total_bytes).sum()
+        self.encoders.iter().map(Encoder::bytes).sum()
     }
 
-    /// For a row group that starts with `batches`.
-    pub(super) fn column_writers(&self, batches: &[RecordBatch]) -> Result<Vec<ArrowColumnWriter>> {
-        let (leaves, mut properties) = (self.file.schema_descr(), usual_properties()?);
-        for (leaf, encoding) in leaves.columns().iter().zip(encodings::without_dictionary(batches))
-        {
-            if let Some(encoding) = encoding {
-                properties = properties
-                    .set_column_dictionary_enabled(leaf.path().clone(), false)
-                    .set_column_encoding(leaf.path().clone(), encoding);
+    pub(super) fn new_encoders(&self) -> Result<Vec<Encoder>> {
+        let (all, mut next) = (self.file.schema_descr(), 0);
+        let encoder = |(root, field): (usize, &FieldRef)| {
+            let start = next;
+            next += (start..all.num_columns())
+                .take_while(|&leaf| all.get_column_root_idx(leaf) == root)
+                .count();
+            if let Some(kinds) = kinds(field).filter(|_| self.encodings == Encodings::Compact) {
+                return Ok(Encoder::Own(
+                    (start..next)
+                        .zip(kinds)
+                        .map(|(leaf, kind)| Column::new(all.column(leaf), kind))
+                        .collect(),
+                ));
             }
-        }
-        // The library takes a column's settings only from a file.
-        let stand_in = SerializedFileWriter::new(
-            io::sink(),
-            leaves.root_schema_ptr(),
-            Arc::new(properties.build()),
-        )?;
-        ArrowRowGroupWriterFactory::new(&stand_in, self.schema.clone()).create_column_writers(0)
+            // The library makes writers only for a whole file.
+            let alone = Arc::new(arrow_schema::Schema::new([field.clone()]));
+            let root = ArrowSchemaConverter::new().convert(&alone)?.root_schema_ptr();
+            let file = SerializedFileWriter::new(io::sink(), root, self.file.properties().clone())?;
+            Ok(Encoder::Library(
+                field.clone(),
+                ArrowRowGroupWriterFactory::new(&file, alone).create_column_writers(0)?,
+            ))
+        };
+        self.schema.fields().iter().enumerate().map(encoder).collect()
     }
 
     fn encode(&mut self, batches: &[RecordBatch]) -> Result<()> {
-        if self.leaves.is_empty() {
-            self.leaves = self.column_writers(batches)?;
+        if self.encoders.is_empty() {
+            self.encoders = self.new_encoders()?;
         }
-        let batches = batches.par_iter().filter(|batch| batch.num_rows() > 0);
-        self.rows_in_group += batches.clone().map(RecordBatch::num_rows).sum::<usize>();
-        let by_batch = batches.map(leaf_columns).collect::<Result<Vec<_>>>()?;
-        let leaves = self.leaves.par_iter_mut().with_max_len(1).enumerate();
-        leaves.try_for_each(|(at, leaf)| by_batch.iter().try_for_each(|own| leaf.write(&own[at])))
+        let batches: Vec<_> = batches.iter().filter(|batch| batch.num_rows() > 0).collect();
+        self.rows_in_group += batches.iter().map(|batch| batch.num_rows()).sum::<usize>();
+        let encoders = self.encoders.par_iter_mut().with_max_len(1).enumerate();
+        encoders
+            .try_for_each(|(at, encoder)| encoder.write(batches.iter().map(|own| own.column(at))))
     }
 
     fn close_row_group(&mut self) -> Result<()> {
-        let leaves = std::mem::take(&mut self.leaves);
+        let encoders = std::mem::take(&mut self.encoders);
         if std::mem::take(&mut self.rows_in_group) == 0 {
             return Ok(());
         }
-        let chunks: Vec<ArrowColumnChunk> =
-            leaves.into_par_iter().map(ArrowColumnWriter::close).collect::<Result<_>>()?;
+        let encoded: Vec<Encoded> =
+            encoders.into_par_iter().map(Encoder::close).collect::<Result<_>>()?;
         let mut group = self.file.next_row_group()?;
-        chunks.into_iter().try_for_each(|chunk| chunk.append_to_row_group(&mut group))?;
+        encoded.into_iter().try_for_each(|own| own.append_to(&mut group))?;
         group.close().map(drop)
     }
 }
 
-fn usual_properties() -> Result<WriterPropertiesBuilder> {
-    Ok(WriterProperties::builder()
-        .set_compression(Compression::ZSTD(ZstdLevel::try_new(ZSTD_LEVEL)?))
-        .set_dictionary_page_size_limit(512 << 10)
-        .set_write_batch_size(4096))
+/// Of each leaf, if all are ours to encode.
+fn kinds(field: &FieldRef) -> Option<Vec<Kind>> {
+    match field.data_type() {
+        _ if !field.is_nullable() => None,
+        DataType::Struct(fields) => {
+            fields.iter().map(kinds).collect::<Option<Vec<_>>>().map(|all| all.concat())
+        }
+        DataType::List(element) => kinds(element),
+        other => Kind::of(other).map(|kind| vec![kind]),
+    }
 }
 
-pub(super) fn leaf_columns(batch: &RecordBatch) -> Result<Vec<ArrowLeafColumn>> {
-    let mut leaves = Vec::new();
-    for (field, array) in batch.schema_ref().fields().iter().zip(batch.columns()) {
-        leaves.extend(compute_leaves(field, array)?);
+/// The leaves of one top-level column.
+pub(super) enum Encoder {
+    Own(Vec<Column>),
+    Library(FieldRef, Vec<ArrowColumnWriter>),
+}
+
+pub(super) enum Encoded {
+    Own(Vec<Closed>),
+    Library(Vec<ArrowColumnChunk>),
+}
+
+impl Encoder {
+    pub fn write<'a>(&mut self, mut arrays: impl Iterator<Item = &'a ArrayRef>) -> Result<()> {
+        match self {
+            Encoder::Own(columns) => {
+                let (mut shares, mut leaves) =
+                    (Vec::from_iter(columns.iter().map(|_| Vec::new())), Vec::new());
+                for array in arrays {
+                    levels::leaves(array, &mut leaves)?;
+                    shares
+                        .iter_mut()
+                        .zip(leaves.drain(..))
+                        .for_each(|(share, leaf)| share.push(leaf));
+                }
+                let each = columns.par_iter_mut().zip(shares).with_max_len(1);
+                each.try_for_each(|(column, share)| {
+                    share.into_iter().try_for_each(|leaf| column.write(leaf))
+                })
+            }
+            Encoder::Library(field, writers) => arrays.try_for_each(|array| {
+                writers
+                    .iter_mut()
+                    .zip(compute_leaves(field, array)?)
+                    .try_for_each(|(writer, leaf)| writer.write(&leaf))
+            }),
+        }
     }
-    Ok(leaves)
+
+    fn bytes(&self) -> usize {
+        match self {
+            Encoder::Own(columns) => columns.iter().map(Column::bytes).sum(),
+            Encoder::Library(_, writers) => {
+                writers.iter().map(ArrowColumnWriter::get_estimated_total_bytes).sum()
+            }
+        }
+    }
+
+    pub fn close(self) -> Result<Encoded> {
+        match self {
+            Encoder::Own(columns) => {
+                columns.into_iter().map(Column::close).collect::<Result<_>>().map(Encoded::Own)
+            }
+            Encoder::Library(_, writers) => writers
+                .into_iter()
+                .map(ArrowColumnWriter::close)
+                .collect::<Result<_>>()
+                .map(Encoded::Library),
+        }
+    }
+}
+
+impl Encoded {
+    pub fn append_to<W: Write + Send>(self, group: &mut SerializedRowGroupWriter<W>) -> Result<()> {
+        match self {
+            Encoded::Own(chunks) => chunks
+                .into_iter()
+                .try_for_each(|(bytes, closed)| group.append_column(&bytes, closed)),
+            Encoded::Library(chunks) => {
+                chunks.into_iter().try_for_each(|chunk| chunk.append_to_row_group(group))
+            }
+        }
+    }
 }

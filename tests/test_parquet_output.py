@@ -1,0 +1,56 @@
+"""Other readers take the Parquet that we encode, in each of its encodings."""
+
+import os
+import random
+
+import duckdb
+import polars
+import pyarrow.parquet as pq
+import pytest
+from conftest import ids, lines, without_nulls
+
+ROWS = 70_000
+
+
+def records():
+    rng = random.Random(1)
+    for id in range(ROWS):
+        # Few values and then many, so that a dictionary is given up halfway.
+        spread = 50 if id < ROWS / 3 else 2**63
+        tags = [rng.choice(["a", "é" * 40, None]) for _ in range(rng.randrange(3))]
+        record = {
+            "id": id,
+            "wide": rng.randrange(-spread, spread),
+            "text": f"t{rng.randrange(spread)}",
+            "hex": f"x{rng.getrandbits(64):x}",
+            "number": rng.randrange(10**6) / 8,
+            "flag": id % 3 == 0,
+            "nest": {"tags": tags, "grid": [[id], [], None][: id % 4], "late": id if id > 50_000 else None},
+        }
+        yield without_nulls({key: own for key, own in record.items() if key == "id" or rng.random() < 0.9})
+
+
+@pytest.mark.parametrize("encodings", ["compact", "basic"])
+def test_three_readers_find_the_same_rows(project, encodings):
+    expected = list(records())
+    project.configure(sink={"encodings": encodings})
+    project.load("a.jsonl", lines(*expected))
+    (path,) = project.root.glob("out/p/*.parquet")
+    for table in (pq.read_table(path), duckdb.read_parquet(str(path)).to_arrow_table(), polars.read_parquet(path).to_arrow()):
+        assert without_nulls(table.to_pylist()) == expected
+    (used,) = duckdb.sql(f"SELECT string_agg(encodings) FROM parquet_metadata('{path}')").fetchone()
+    assert ("DELTA" in used) == (encodings == "compact")
+    for column in ("wide", "text", "number"):
+        values = [own[column] for own in expected if column in own]
+        for bound in (min(values), max(values)):
+            assert project.duckdb(f"SELECT count(*) FROM {{sink}} WHERE {column} = {bound!r}") == [(values.count(bound),)]
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a folder to any group")
+def test_file_gets_the_group_of_a_shared_folder(project):
+    project.configure(sink={})
+    (project.root / "out").mkdir()
+    os.chown(project.root / "out", -1, 4321)
+    (project.root / "out").chmod(0o2775)
+    project.load("a.jsonl", ids(1))
+    assert [own.stat().st_gid for own in project.root.glob("out/p/*")] == [4321]
