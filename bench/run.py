@@ -1,4 +1,4 @@
-"""Time `skipprd sync --once` beside DuckDB's COPY, from text to zstd Parquet."""
+"""Time `skipprd sync --once` beside other loaders, from files to zstd Parquet."""
 
 import argparse
 import os
@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 
+from chart import chart
 from workloads import WRITERS
 
 ROWS = {
@@ -20,6 +21,11 @@ ROWS = {
     "small": 1_000_000,
     "drift": 1_000_000,
     "typed": 2_000_000,
+    "wide": 80_000,
+    "sparse": 1_000_000,
+    "escaped": 100_000,
+    "array": 1_000_000,
+    "packed": 1_000_000,
 }
 CONFIG = """\
 pipelines:
@@ -35,14 +41,9 @@ data_sinks:
     File:
       output_dir: out
 """
-# Prints how long the statement took, so that DuckDB is not charged for starting Python.
-DUCKDB = """
-import duckdb, sys, time
-duckdb.sql("SET enable_progress_bar = false")
-start = time.perf_counter()
-duckdb.sql(sys.argv[1])
-print(time.perf_counter() - start)
-"""
+PEERS = {"duckdb": "DuckDB", "polars": "Polars", "chdb": "ClickHouse (chdb)", "dlt": "dlt"}
+# One run of dlt takes minutes, so it gets one, on the main workloads.
+MAIN = ["events", "trips", "small"]
 COUNT = (
     "import duckdb; print(duckdb.sql(\"SELECT count(*) FROM 'out/**/*.parquet'\").fetchall()[0][0])"
 )
@@ -75,7 +76,7 @@ def make_data(folder: Path, name: str, scale: float) -> tuple[Path, int]:
 
 
 def measure(command: list[str], data: Path, rows: int, times_itself: bool) -> Result | None:
-    """One run in an empty folder. None if the loader refuses the data."""
+    """One run in an empty folder. None if the loader refuses the data, or a peer loses rows."""
     work = data.parent / "work"
     shutil.rmtree(work, ignore_errors=True)
     (work / "out").mkdir(parents=True)
@@ -88,7 +89,10 @@ def measure(command: list[str], data: Path, rows: int, times_itself: bool) -> Re
     seconds = time.perf_counter() - start
     if status != 0:
         return None
-    landed = int(subprocess.check_output([sys.executable, "-c", COUNT], cwd=work))
+    count = subprocess.run([sys.executable, "-c", COUNT], cwd=work, capture_output=True)
+    landed = int(count.stdout or 0)
+    if landed != rows and times_itself:
+        return None
     if landed != rows:
         sys.exit(f"{command[0]} landed {landed} of the {rows} rows of {data.name}")
     return Result(
@@ -96,14 +100,6 @@ def measure(command: list[str], data: Path, rows: int, times_itself: bool) -> Re
         usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6,
         sum(file.stat().st_size for file in (work / "out").rglob("*.parquet")) / 1e6,
     )
-
-
-def duckdb_command(data: Path) -> list[str]:
-    suffix = "".join(next(data.iterdir()).suffixes)
-    reader = {".csv": "read_csv", ".parquet": "read_parquet"}.get(suffix, "read_json")
-    source = f"{reader}('../{data.name}/*{suffix}')"
-    copy = f"COPY (FROM {source}) TO 'out/rows.parquet' (COMPRESSION zstd)"
-    return [sys.executable, "-c", DUCKDB, copy]
 
 
 def summarize(results: list[Result | None]) -> Result | None:
@@ -117,36 +113,57 @@ def summarize(results: list[Result | None]) -> Result | None:
     )
 
 
-def cells(result: Result | None) -> str:
+def cell(result: Result | None, ours: Result | None) -> str:
     if result is None:
         return "fails"
-    memory, size = result.peak_megabytes, result.output_megabytes
-    return f"{result.seconds:.2f} s, {memory:.0f} MB, {size:.0f} MB"
+    ratio = f" (**{result.seconds / ours.seconds:.1f}×**)" if ours and ours is not result else ""
+    return f"{result.seconds:.2f} s{ratio}, {result.peak_megabytes:.0f} MB, {result.output_megabytes:.0f} MB"
+
+
+def compare(
+    binary: Path, peers: list[str], data: Path, rows: int, runs: int
+) -> dict[str, Result | None]:
+    script = [sys.executable, str(Path(__file__).resolve().with_name("peers.py"))]
+    commands = {"skipprd": [str(binary.resolve()), "sync", "--once"]}
+    commands |= {peer: [*script, peer, str(data.resolve())] for peer in peers}
+    results: dict[str, list[Result | None]] = {name: [] for name in commands}
+    # Taking turns spreads a busy moment of the machine over all.
+    for turn in range(runs):
+        for name, command in commands.items():
+            if not (turn and (name == "dlt" or None in results[name])):
+                results[name].append(measure(command, data, rows, name in peers))
+    return {name: summarize(own) for name, own in results.items()}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", default=["events", "trips", "small"])
+    parser.add_argument("names", nargs="*", default=list(ROWS))
     parser.add_argument("--binary", type=Path, required=True)
     parser.add_argument("--folder", type=Path, required=True, help="for the data and the output")
     parser.add_argument("--scale", type=float, default=1, help="times the usual rows")
     parser.add_argument("--runs", type=int, default=5)
+    parser.add_argument("--peers", type=lambda text: text.split(","), default=list(PEERS))
+    parser.add_argument("--chart", type=Path, help="an SVG file to draw the main workloads in")
     args = parser.parse_args()
 
+    heads = [f"{PEERS[peer]} {version(peer)}" for peer in args.peers]
     print(f"{os.cpu_count()} cores. Median time, highest peak memory, output size.\n")
-    print(f"| Workload | Rows | skipprd | DuckDB {version('duckdb')} | Speed ratio |")
-    print("|---|---|---|---|---|")
+    print(f"| Workload | skipprd | {' | '.join(heads)} |\n{'|---' * (len(heads) + 2)}|")
+    drawn = {}
     for name in args.names:
-        data, rows = make_data(args.folder, name, args.scale)
-        sync = [str(args.binary.resolve()), "sync", "--once"]
-        # Taking turns spreads a busy moment of the machine over both.
-        turns = [
-            (measure(sync, data, rows, False), measure(duckdb_command(data), data, rows, True))
-            for _ in range(args.runs)
+        peers = [peer for peer in args.peers if peer != "dlt" or name in MAIN]
+        results = compare(args.binary, peers, *make_data(args.folder, name, args.scale), args.runs)
+        ours = results["skipprd"]
+        cells = [
+            cell(results[own], ours) if own in results else "" for own in ["skipprd", *args.peers]
         ]
-        ours, theirs = (summarize(list(results)) for results in zip(*turns, strict=True))
-        ratio = f"{theirs.seconds / ours.seconds:.2f}×" if ours and theirs else ""
-        print(f"| `{name}` | {rows:,} | {cells(ours)} | {cells(theirs)} | {ratio} |", flush=True)
+        print(f"| `{name}` | {' | '.join(cells)} |", flush=True)
+        if name in MAIN:
+            drawn[name] = {
+                PEERS.get(own, own): result.seconds for own, result in results.items() if result
+            }
+    if args.chart:
+        args.chart.write_text(chart(drawn))
 
 
 if __name__ == "__main__":

@@ -200,7 +200,9 @@ def test_idle_worker_delivers_what_another_has_left(project, workers, bucket):
     workers.start(0, 2)
     wait_for(lambda: '"ok":true' in project.run("status", "--output", "json").stdout)
     write_files(project, range(8))
-    bucket.proxy.fault = lambda request: "hang" if request.command == "PUT" and "/out/" in request.path else None
+    bucket.proxy.fault = lambda request: (
+        "hang" if request.command == "PUT" and "/out/" in request.path else None
+    )
     other = workers.start(1, 2, "--once")
     wait_for(lambda: any(own.startswith("PUT") and "/out/" in own for own in bucket.proxy.requests))
     other.kill()

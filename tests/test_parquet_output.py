@@ -25,9 +25,15 @@ def records():
             "hex": f"x{rng.getrandbits(64):x}",
             "number": rng.randrange(10**6) / 8,
             "flag": id % 3 == 0,
-            "nest": {"tags": tags, "grid": [[id], [], None][: id % 4], "late": id if id > 50_000 else None},
+            "nest": {
+                "tags": tags,
+                "grid": [[id], [], None][: id % 4],
+                "late": id if id > 50_000 else None,
+            },
         }
-        yield without_nulls({key: own for key, own in record.items() if key == "id" or rng.random() < 0.9})
+        yield without_nulls(
+            {key: own for key, own in record.items() if key == "id" or rng.random() < 0.9}
+        )
 
 
 @pytest.mark.parametrize("encodings", ["compact", "basic"])
@@ -36,14 +42,22 @@ def test_three_readers_find_the_same_rows(project, encodings):
     project.configure(sink={"encodings": encodings})
     project.load("a.jsonl", lines(*expected))
     (path,) = project.root.glob("out/p/*.parquet")
-    for table in (pq.read_table(path), duckdb.read_parquet(str(path)).to_arrow_table(), polars.read_parquet(path).to_arrow()):
+    for table in (
+        pq.read_table(path),
+        duckdb.read_parquet(str(path)).to_arrow_table(),
+        polars.read_parquet(path).to_arrow(),
+    ):
         assert without_nulls(table.to_pylist()) == expected
-    (used,) = duckdb.sql(f"SELECT string_agg(encodings) FROM parquet_metadata('{path}')").fetchone()
+    [(used,)] = duckdb.sql(
+        f"SELECT string_agg(encodings) FROM parquet_metadata('{path}')"
+    ).fetchall()
     assert ("DELTA" in used) == (encodings == "compact")
     for column in ("wide", "text", "number"):
         values = [own[column] for own in expected if column in own]
         for bound in (min(values), max(values)):
-            assert project.duckdb(f"SELECT count(*) FROM {{sink}} WHERE {column} = {bound!r}") == [(values.count(bound),)]
+            assert project.duckdb(f"SELECT count(*) FROM {{sink}} WHERE {column} = {bound!r}") == [
+                (values.count(bound),)
+            ]
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a folder to any group")

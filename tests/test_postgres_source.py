@@ -241,7 +241,10 @@ def test_append_warns_of_each_change_that_it_cannot_follow(project, database, re
     database.sql("CREATE TABLE t (id int, p numeric(5,2)); INSERT INTO t VALUES (1, 1), (2, 2)")
     read({"queries": {"q": "SELECT * FROM t WHERE id > 1; -- why"}, "cursor": "id"})
     project.sync()
-    for change, words in [("ADD w int", "a new column"), ("ALTER p TYPE numeric(9,3)", "another type")]:
+    for change, words in [
+        ("ADD w int", "a new column"),
+        ("ALTER p TYPE numeric(9,3)", "another type"),
+    ]:
         database.sql(f"ALTER TABLE t {change}")
         assert words in project.sync()
     read({"queries": {"q": "SELECT * FROM t"}, "cursor": "id"})
@@ -256,7 +259,9 @@ def test_key_that_shares_its_name_is_not_guessed(project, database, read):
 
 
 def test_row_from_the_future_holds_back_no_other(project, database, read):
-    database.sql("CREATE TABLE t (id int, at timestamp); INSERT INTO t VALUES (1, '2999-01-01'), (2, '2020-01-01')")
+    database.sql(
+        "CREATE TABLE t (id int, at timestamp); INSERT INTO t VALUES (1, '2999-01-01'), (2, '2020-01-01')"
+    )
     read({"tables": "t", "cursor": "at"})
     project.sync()
     database.sql("INSERT INTO t VALUES (3, '2020-01-02')")

@@ -256,14 +256,25 @@ def test_output_of_format_1_opens_and_a_newer_one_is_refused(repository):
 
 
 def test_function_cannot_write(repository, database):
-    database.sql("CREATE TABLE t AS SELECT 1 AS id; CREATE FUNCTION f() RETURNS int LANGUAGE sql AS 'DELETE FROM t RETURNING id'")
-    repository.configure({"a": "SELECT set_config('default_transaction_read_only', 'off', false) AS x", "b": "SELECT f() AS x"})
+    database.sql(
+        "CREATE TABLE t AS SELECT 1 AS id; CREATE FUNCTION f() RETURNS int LANGUAGE sql AS 'DELETE FROM t RETURNING id'"
+    )
+    repository.configure(
+        {
+            "a": "SELECT set_config('default_transaction_read_only', 'off', false) AS x",
+            "b": "SELECT f() AS x",
+        }
+    )
     assert "read-only" in repository.run("refresh", code=1)
     assert database.sql("SELECT * FROM t") == [(1,)]
 
 
 def test_new_column_is_null_in_previous_and_the_file_suits_older_readers(repository):
     repository.run("refresh")
-    repository.configure({"t": "SELECT 1 AS id, 2 AS new"}, {"c": "FROM previous.t WHERE new IS NOT NULL OR id <> 1"})
+    repository.configure(
+        {"t": "SELECT 1 AS id, 2 AS new"}, {"c": "FROM previous.t WHERE new IS NOT NULL OR id <> 1"}
+    )
     repository.run("refresh")
-    assert repository.sql("SELECT tags['storage_version'] FROM duckdb_databases() WHERE NOT internal") == [("v1.2.0+",)]
+    assert repository.sql(
+        "SELECT tags['storage_version'] FROM duckdb_databases() WHERE NOT internal"
+    ) == [("v1.2.0+",)]

@@ -146,7 +146,10 @@ def test_times_that_become_text_have_one_spelling(repository, sqlserver):
     rows = [datetime2(date(2026, 1, 2), 0)], [datetime2(date.max, 864 * 10**9 - 1)]
     sqlserver.answers["FROM t"] = result({"at": DATETIME2}, *rows)
     repository.run("refresh")
-    assert repository.sql("FROM t") == [("2026-01-02T00:00:00",), ("9999-12-31T23:59:59.999999900",)]
+    assert repository.sql("FROM t") == [
+        ("2026-01-02T00:00:00",),
+        ("9999-12-31T23:59:59.999999900",),
+    ]
 
 
 def test_source_sends_no_query_that_writes(project, sqlserver, login):

@@ -672,6 +672,8 @@ class DataSinkFile(DataSink):
     format: Default: `parquet`, compressed with zstd.
     raw: In CSV, `true` writes text as it is, even where a spreadsheet would run it as a
         formula. Default: `false`.
+    encodings: In Parquet, `basic` uses no delta encoding, which some readers lack. Default:
+        `compact`.
     """
     def __init__(
         self,
@@ -679,6 +681,7 @@ class DataSinkFile(DataSink):
         output_dir: str | PathLike[str] | EnvRef,
         format: Literal["parquet", "jsonl", "csv", "avro", "arrow"] | EnvRef | None = None,
         raw: bool | EnvRef | None = None,
+        encodings: Literal["compact", "basic"] | EnvRef | None = None,
     ) -> None: ...
 
 class DataSinkPostgres(DataSink):
@@ -762,6 +765,8 @@ class DataSinkS3(DataSink):
     format: Default: `parquet`, compressed with zstd.
     raw: In CSV, `true` writes text as it is, even where a spreadsheet would run it as a
         formula. Default: `false`.
+    encodings: In Parquet, `basic` uses no delta encoding, which some readers lack. Default:
+        `compact`.
     region: Such as `us-east-1`. By default that of `AWS_REGION` or the profile.
     endpoint_url: Another endpoint, such as `http://localhost:4566`. By default
         `AWS_ENDPOINT_URL`, or else AWS.
@@ -774,6 +779,7 @@ class DataSinkS3(DataSink):
         s3_prefix: str | PathLike[str] | EnvRef | None = None,
         format: Literal["parquet", "jsonl", "csv", "avro", "arrow"] | EnvRef | None = None,
         raw: bool | EnvRef | None = None,
+        encodings: Literal["compact", "basic"] | EnvRef | None = None,
         region: str | PathLike[str] | EnvRef | None = None,
         endpoint_url: str | PathLike[str] | EnvRef | None = None,
         object_store: ObjectStore | Mapping[str, object] | None = None,

@@ -31,7 +31,7 @@ mod typed;
 mod xml;
 
 pub use avro::AvroSchema;
-pub use build::{Built, build};
+pub use build::{Built, build, build_if_all_fit};
 pub use chunk::Chunk;
 pub use input::{
     ChunkReader, Content, Ending, Guess, Opened, Position, Raw, ReadError, Resumed, Step, Text,

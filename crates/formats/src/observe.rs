@@ -14,6 +14,10 @@ use crate::shred::{Node, NodeId, Provenance, ROOT, Shred};
 pub(crate) struct Summary {
     pub shapes: Vec<Shape>,
     pub parsed: Parsed,
+    /// False if that is not known.
+    pub has_no_null: bool,
+    /// Each cell is null, or text with no escape.
+    pub is_plain_text: bool,
     pub objects: usize,
     pub arrays: usize,
     pub maps: usize,
@@ -73,6 +77,9 @@ fn summarize(cells: &[Cell], text: &[u8]) -> Summary {
     let mut note = |cell: Cell| summary.note(cell, text, &mut scratch, &mut last_code);
     let mut parsed = Parsed::Nothing;
     note(first);
+    let is_uniform = cells
+        .iter()
+        .fold(true, |all, cell| all & (cell.token == token) & (cell.detail == Detail::Plain));
     let others = cells.iter().filter(|cell| (cell.token != token) & !cell.is_null());
     match shape.map(|own| (own.origin, own.form)) {
         Some((Origin::Literal | Origin::Cell, Form::Number(_))) => {
@@ -93,6 +100,7 @@ fn summarize(cells: &[Cell], text: &[u8]) -> Summary {
                 .filter(|cell| !cell.is_null() && !is_text(cell))
                 .for_each(|&cell| note(cell));
         }
+        Some((Origin::Literal, _)) if is_uniform => {}
         Some((Origin::Literal, _)) => others.for_each(|&cell| note(cell)),
         Some((_, Form::Boolean)) => {
             let head = |cell: &Cell| {
@@ -107,6 +115,10 @@ fn summarize(cells: &[Cell], text: &[u8]) -> Summary {
             cells.iter().filter(|cell| !is_boolean(cell)).for_each(|&cell| note(cell));
         }
         Some(_) => cells.iter().for_each(|&cell| note(cell)),
+        None if is_uniform => {
+            (summary.objects, summary.arrays, summary.maps) =
+                [summary.objects, summary.arrays, summary.maps].map(|one| one * cells.len()).into();
+        }
         None => {
             summary = Summary::default();
             for &cell in cells {
@@ -118,7 +130,12 @@ fn summarize(cells: &[Cell], text: &[u8]) -> Summary {
             }
         }
     }
-    Summary { parsed, ..summary }
+    let is_plain = |all, cell: &Cell| {
+        all & ((cell.token == token) | cell.is_null()) & (cell.detail == Detail::Plain)
+    };
+    let is_plain_text = matches!(token, Token::String | Token::Untyped)
+        && (is_uniform || cells.iter().fold(true, is_plain));
+    Summary { parsed, is_plain_text, has_no_null: is_uniform, ..summary }
 }
 
 fn examine(cells: &[Cell], text: &[u8]) -> Summary {

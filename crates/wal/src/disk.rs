@@ -1,10 +1,10 @@
 //! Local files that survive a power cut and never appear in part.
 
 use std::fs::{self, File};
-use std::io::{self, Write};
-use std::num::NonZeroU64;
+use std::io::{self, BufWriter, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
+use std::thread::{self, JoinHandle};
 use std::time::SystemTime;
 
 use tempfile::NamedTempFile;
@@ -31,36 +31,45 @@ pub fn scratch_file(folder: &Path) -> io::Result<NamedTempFile> {
 }
 
 /// A file whose bytes start for the disk while more are made, so that its `fsync` has little to do.
+///
+/// It must be flushed, since a failure is reported to only one `fsync`.
 pub struct EagerFile {
-    file: File,
-    written: u64,
-    started: u64,
+    file: BufWriter<File>,
+    unsynced: usize,
+    syncing: Option<JoinHandle<io::Result<()>>>,
 }
 
 impl EagerFile {
-    const STEP_BYTES: u64 = 2 << 20;
+    const BUFFER_BYTES: usize = 128 << 10;
+    const STEP_BYTES: usize = 4 << 20;
 
     pub fn new(file: File) -> Self {
-        Self { file, written: 0, started: 0 }
+        Self {
+            file: BufWriter::with_capacity(Self::BUFFER_BYTES, file),
+            unsynced: 0,
+            syncing: None,
+        }
     }
 }
 
 impl Write for EagerFile {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let count = self.file.write(bytes)?;
-        self.written += count as u64;
-        if self.written - self.started >= Self::STEP_BYTES {
-            // This hint starts the write-back without waiting, and leaves any error for `fsync` to report.
-            let length = NonZeroU64::new(self.written - self.started);
-            let _ =
-                rustix::fs::fadvise(&self.file, self.started, length, rustix::fs::Advice::DontNeed);
-            self.started = self.written;
+        if self.unsynced >= Self::STEP_BYTES
+            && self.syncing.as_ref().is_none_or(JoinHandle::is_finished)
+        {
+            self.flush()?;
+            let file = self.file.get_ref().try_clone()?;
+            (self.syncing, self.unsynced) =
+                (Some(thread::Builder::new().spawn(move || file.sync_data())?), 0);
         }
-        Ok(count)
+        self.file.write(bytes).inspect(|count| self.unsynced += count)
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        Ok(())
+        self.file.flush()?;
+        self.syncing
+            .take()
+            .map_or(Ok(()), |own| own.join().unwrap_or(Err(io::ErrorKind::Other.into())))
     }
 }
 

@@ -111,14 +111,8 @@ impl<'a> Draft<'a> {
                 .map_err(|cause| Error::data(format!("cannot read {}", input.name)).cause(cause))
         })?;
         let pieces = &pieces[..];
-        let (guesser, is_sync) = (self.output.guesser(), self.purpose == Purpose::Sync);
-        let guess = |piece: &_, shred: &_, all: &Namespaces| {
-            is_sync.then(|| guesser(piece, shred, all)).flatten()
-        };
-        let (encoded, mut shreds) = rayon::join(
-            || self.output.encode(),
-            || self.namespaces.shred(pieces, Some(state), guess),
-        );
+        let (encoded, mut shreds) =
+            rayon::join(|| self.output.encode(), || self.namespaces.shred(pieces, Some(state)));
         encoded?;
         let widened = self.namespaces.learn(pieces, &shreds);
         if self.purpose == Purpose::Sync {
@@ -139,8 +133,7 @@ impl<'a> Draft<'a> {
         let is_plain = self.purpose == Purpose::Sync && self.pipeline.transform.is_none();
         let Some(first) = pieces.get(..1).filter(|_| is_plain) else { return Ok(None) };
         // Every sample is the same, so only the first window's can teach anything.
-        let (sample, input) =
-            (self.namespaces.shred(first, Some(state), |_, _, _| None), &first[0].input);
+        let (sample, input) = (self.namespaces.shred(first, Some(state)), &first[0].input);
         self.namespaces.learn(first, &sample);
         let (Some(columns), limits) =
             (self.namespaces.columns(&input.namespace), self.pipeline.limits())
@@ -162,7 +155,7 @@ impl<'a> Draft<'a> {
             journal.replay(self.pipeline.unpacker()).take(std::mem::take(&mut self.stale_windows))
         {
             let pieces = pieces?;
-            let mut shreds = self.namespaces.shred(&pieces, None, redone.guesser());
+            let mut shreds = self.namespaces.shred(&pieces, None);
             redone.write(&pieces, &mut shreds, &self.namespaces)?;
         }
         self.kept.append(redone)?;

@@ -26,7 +26,7 @@ pub(super) struct Growing {
     has_news: bool,
     schema: Schema,
     pub columns: Columns,
-    /// Counts the changes of the columns.
+    /// Counts the changes after which rows must be built again.
     edition: u64,
 }
 
@@ -103,13 +103,7 @@ impl<'a> Namespaces<'a> {
     }
 
     /// The shreds of each piece. Without `state`, as in a replay, no further namespace is admitted.
-    /// `guess` sees each shred while its text is still in the processor's cache.
-    pub fn shred(
-        &mut self,
-        pieces: &[Piece],
-        state: Option<&State>,
-        guess: impl Fn(&Piece, &Shred, &Self) -> Option<Guess> + Sync,
-    ) -> Vec<Vec<Shredded>> {
+    pub fn shred(&mut self, pieces: &[Piece], state: Option<&State>) -> Vec<Vec<Shredded>> {
         let pipeline = self.pipeline;
         let (limits, repairs) = (pipeline.limits(), pipeline.source.read_options().repairs());
         let each = pieces.par_iter().with_max_len(1);
@@ -120,7 +114,7 @@ impl<'a> Namespaces<'a> {
                 if let Some(reason) = self.refusal(&piece.input.namespace) {
                     shreds.iter_mut().for_each(|shred| shred.reject_all(&reason));
                 }
-                self.complete(piece, shreds, &guess)
+                self.complete(piece, shreds)
             };
             return each.map(shred_piece).collect();
         };
@@ -132,7 +126,7 @@ impl<'a> Namespaces<'a> {
         }
         let shred_piece = |(piece, own): (&Piece, _)| {
             let refusal = |name: Option<&str>| self.refusal(name.unwrap_or(&piece.input.namespace));
-            self.complete(piece, transform.shred(own, &limits, refusal), &guess)
+            self.complete(piece, transform.shred(own, &limits, refusal))
         };
         each.zip(rewritten).map(shred_piece).collect()
     }
@@ -142,17 +136,18 @@ impl<'a> Namespaces<'a> {
             .then(|| Reason::TooManyNamespaces(self.pipeline.max_namespaces()))
     }
 
-    fn complete(
-        &self,
-        piece: &Piece,
-        shreds: Vec<Shred>,
-        guess: impl Fn(&Piece, &Shred, &Self) -> Option<Guess>,
-    ) -> Vec<Shredded> {
+    /// Does all that it can while the text is still in the processor's cache.
+    fn complete(&self, piece: &Piece, shreds: Vec<Shred>) -> Vec<Shredded> {
         let complete = |mut shred: Shred| {
             if self.growing.get(namespace_of(piece, &shred)).is_some_and(|own| own.examines) {
                 shred.examine(&piece.chunk);
             }
-            Shredded { guess: guess(piece, &shred, self), shred }
+            Shredded {
+                guess: (self.purpose == Purpose::Sync)
+                    .then(|| Guess::of(piece, &shred, self, &self.pipeline.limits()))
+                    .flatten(),
+                shred,
+            }
         };
         shreds.into_iter().map(complete).collect()
     }
@@ -204,9 +199,10 @@ impl<'a> Namespaces<'a> {
             schema.fields.extend(own.lineage.iter().cloned());
             own.has_news = false;
             if schema != own.schema {
-                widened |= !only_adds(&own.schema, &schema);
-                (own.columns, own.schema, own.edition) =
-                    (Columns::of(&schema), schema, own.edition + 1);
+                let has_widened = !only_adds(&own.schema, &schema);
+                widened |= has_widened;
+                own.edition += u64::from(has_widened || own.edition == 0);
+                (own.columns, own.schema) = (Columns::of(&schema), schema);
             }
             (own.columns.required, own.columns.unsplit) = self.pipeline.merge_columns(name);
         }

@@ -6,8 +6,8 @@ use arrow_array::RecordBatch;
 use rayon::prelude::*;
 use skippr_config::OnSchemaChange;
 use skippr_error::{Error, Result};
-use skippr_formats::arrow::Columns;
-use skippr_formats::{Reason, Shred, Transform, build};
+use skippr_formats::arrow::{Columns, conform};
+use skippr_formats::{Built, Limits, Reason, Shred, Transform, build, build_if_all_fit};
 use skippr_schema::Schema;
 use skippr_wal::TableId;
 
@@ -68,8 +68,25 @@ pub(super) struct Shredded {
 
 /// A shred's rows under the columns as they were before its window, which as a rule they still are after it.
 pub(super) struct Guess {
-    decoded: Decoded,
+    built: Built,
     edition: u64,
+}
+
+impl Guess {
+    pub fn of(
+        piece: &Piece,
+        shred: &Shred,
+        namespaces: &Namespaces,
+        limits: &Limits,
+    ) -> Option<Self> {
+        let name = namespace_of(piece, shred);
+        let (columns, edition) = (namespaces.columns(name)?, namespaces.edition(name));
+        let is_dense =
+            shred.records() * columns.stored.width() <= MAX_GUESSED_SPARSITY * shred.cells();
+        (edition > 0 && is_dense && shred.has_output()).then_some(())?;
+        build_if_all_fit(&piece.chunk.text, shred, columns, limits)
+            .map(|built| Self { built, edition })
+    }
 }
 
 pub(super) struct Output<'a> {
@@ -96,22 +113,6 @@ impl<'a> Output<'a> {
 
     pub fn emptied(&self) -> Self {
         Self { loaded_at: self.loaded_at, ..Self::new(self.pipeline) }
-    }
-
-    pub fn guesser(
-        &self,
-    ) -> impl Fn(&Piece, &Shred, &Namespaces) -> Option<Guess> + Sync + use<'a> {
-        let (pipeline, loaded_at) = (self.pipeline, self.loaded_at);
-        move |piece, shred, namespaces| {
-            let name = namespace_of(piece, shred);
-            let (columns, edition) = (namespaces.columns(name)?, namespaces.edition(name));
-            let is_dense =
-                shred.records() * columns.stored.width() <= MAX_GUESSED_SPARSITY * shred.cells();
-            (edition > 0 && is_dense && shred.has_output()).then_some(())?;
-            decode(piece, shred, columns, pipeline, loaded_at)
-                .ok()
-                .map(|decoded| Guess { decoded, edition })
-        }
     }
 
     pub fn write(
@@ -148,10 +149,7 @@ impl<'a> Output<'a> {
         self.encode()?;
         let (pipeline, loaded_at) = (self.pipeline, self.loaded_at);
         let decode = |(piece, shred, guess): &mut Job| {
-            guess.take().map_or_else(
-                || decode(piece, shred, columns, pipeline, loaded_at),
-                |own| Ok(own.decoded),
-            )
+            decode(piece, shred, guess.take(), columns, pipeline, loaded_at)
         };
         let decoded: Vec<Decoded> =
             jobs.par_iter_mut().with_max_len(1).map(decode).collect::<Result<_>>()?;
@@ -228,6 +226,7 @@ struct Decoded {
 fn decode(
     piece: &Piece,
     shred: &Shred,
+    guess: Option<Guess>,
     columns: &Columns,
     pipeline: &Pipeline,
     loaded_at: i64,
@@ -240,7 +239,13 @@ fn decode(
     };
     let policy = pipeline.on_schema_change(namespace);
     let contract = policy != OnSchemaChange::Evolve;
-    let built = build(&chunk.text, shred, columns, contract, &pipeline.limits()).map_err(bug)?;
+    let built = match guess {
+        Some(Guess { built, .. }) => {
+            conform(&built.rows, &columns.arrow).map(|rows| Built { rows, ..built })
+        }
+        None => build(&chunk.text, shred, columns, contract, &pipeline.limits()),
+    }
+    .map_err(bug)?;
 
     let mut tally = Tally::default();
     tally.rows.insert(namespace.into(), built.rows.num_rows() as u64);

@@ -142,6 +142,7 @@ impl Intake {
             sender,
             window: Window::default(),
             weight: 0,
+            early_bytes: WINDOW_BYTES / 8,
             window_bytes: WINDOW_BYTES
                 .min(pipeline.buffer_bytes())
                 .min(pipeline.first_load_bytes()),
@@ -186,6 +187,8 @@ struct Filler {
     window: Window,
     weight: u64,
     window_bytes: u64,
+    /// The first windows are smaller, so that the cores have work sooner.
+    early_bytes: u64,
     namespace: String,
     modes: Modes,
     /// What a byte that is read counts towards progress: less inside an archive.
@@ -201,7 +204,7 @@ impl Filler {
     }
 
     fn is_full(&self) -> bool {
-        self.weight >= self.window_bytes
+        self.weight >= self.window_bytes.min(self.early_bytes)
     }
 
     fn push(&mut self, input: &Arc<Input>, chunk: Chunk) {
@@ -210,7 +213,7 @@ impl Filler {
     }
 
     fn send(&mut self) -> Result<(), Abandoned> {
-        self.weight = 0;
+        (self.weight, self.early_bytes) = (0, WINDOW_BYTES.min(self.early_bytes * 2));
         self.sender.send(std::mem::take(&mut self.window)).map_err(|_| Abandoned)
     }
 }

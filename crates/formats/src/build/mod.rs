@@ -5,6 +5,7 @@
 
 mod route;
 mod scalars;
+mod sparse;
 
 use std::borrow::Cow;
 use std::ops::Range;
@@ -36,9 +37,7 @@ pub fn build(
     contract: bool,
     limits: &Limits,
 ) -> Result<Built, ArrowError> {
-    let text = shred.text(text);
-    let mut builder =
-        Builder { text, nodes: &shred.nodes, columns, contract, limits, refusals: Vec::new() };
+    let mut builder = Builder::new(text, shred, columns, contract, limits);
     let fields = &columns.stored.fields;
     let mut records = Cow::Borrowed(&shred.nodes[ROOT].cells[..]);
     let mut rejects = shred.rejects.clone();
@@ -50,10 +49,7 @@ pub fn build(
         }
         let mut refusals = std::mem::take(&mut builder.refusals);
         if refusals.is_empty() {
-            rejects.sort_by_key(|reject| reject.range.start);
-            let options = RecordBatchOptions::new().with_row_count(Some(records.len()));
-            let rows = RecordBatch::try_new_with_options(columns.arrow.clone(), arrays, &options)?;
-            return Ok(Built { rows, rejects });
+            return Built::new(columns, arrays, records.len(), rejects);
         }
         refusals.sort_by_key(|&(position, _)| position);
         records.to_mut().retain(|record| {
@@ -63,6 +59,45 @@ pub fn build(
                 .extend(refusal.map(|(_, reason)| shred.reject_of(record.span(), reason.clone())));
             refusal.is_none()
         });
+    }
+}
+
+/// `None` if a record would be refused, as when the columns are out of date.
+pub fn build_if_all_fit(
+    text: &[u8],
+    shred: &Shred,
+    columns: &Columns,
+    limits: &Limits,
+) -> Option<Built> {
+    let (mut builder, fields, records) = (
+        Builder::new(text, shred, columns, false, limits),
+        &columns.stored.fields,
+        &shred.nodes[ROOT].cells,
+    );
+    builder.refuse_unknown_keys(fields);
+    builder.refusals.is_empty().then_some(())?;
+    let arrays = builder.fields(fields, &columns.arrow.fields, records, &[ROOT]).ok()?;
+    builder.refuse_missing_keys(&arrays, records);
+    builder
+        .refusals
+        .is_empty()
+        .then(|| Built::new(columns, arrays, records.len(), shred.rejects.clone()))?
+        .ok()
+}
+
+impl Built {
+    fn new(
+        columns: &Columns,
+        arrays: Vec<ArrayRef>,
+        rows: usize,
+        mut rejects: Vec<Reject>,
+    ) -> Result<Self, ArrowError> {
+        rejects.sort_by_key(|reject| reject.range.start);
+        let options = RecordBatchOptions::new().with_row_count(Some(rows));
+        Ok(Self {
+            rows: RecordBatch::try_new_with_options(columns.arrow.clone(), arrays, &options)?,
+            rejects,
+        })
     }
 }
 
@@ -80,6 +115,29 @@ struct Builder<'a> {
 type Members<'a> = AHashMap<&'a Key, Vec<NodeId>>;
 
 impl<'a> Builder<'a> {
+    fn new(
+        text: &'a [u8],
+        shred: &'a Shred,
+        columns: &'a Columns,
+        contract: bool,
+        limits: &'a Limits,
+    ) -> Self {
+        Self {
+            text: shred.text(text),
+            nodes: &shred.nodes,
+            columns,
+            contract,
+            limits,
+            refusals: Vec::new(),
+        }
+    }
+
+    /// The one node in `sources`, if `cells` are just its own.
+    fn sole(&self, sources: &[NodeId], cells: &[Cell]) -> Option<&'a Node> {
+        let &[only] = sources else { return None };
+        Some(&self.nodes[only]).filter(|node| std::ptr::eq(cells, &node.cells[..]))
+    }
+
     fn members(&self, sources: &[NodeId]) -> Members<'a> {
         let mut members = Members::new();
         for &id in sources.iter().flat_map(|&source| &self.nodes[source].members) {
@@ -96,7 +154,8 @@ impl<'a> Builder<'a> {
         parents: &[Cell],
         sources: &[NodeId],
     ) -> Result<Vec<ArrayRef>, ArrowError> {
-        let members = self.members(sources);
+        let (members, has_all_parents) =
+            (self.members(sources), self.sole(sources, parents).is_some());
         let mut arrays: Vec<Option<ArrayRef>> = vec![None; fields.len()];
         for (index, field) in fields.iter().enumerate() {
             // An XML element with no attribute is its own text.
@@ -108,7 +167,18 @@ impl<'a> Builder<'a> {
             if sources.is_empty() {
                 continue;
             }
-            let mut cells = self.gather(field, fields, &members, parents);
+            let only = (sources.len() == 1 && plain.is_empty() && field.displaced_by.is_empty())
+                .then(|| &self.nodes[sources[0]].cells[..]);
+            if let Some(own) = only
+                && let Some(array) = self.sparse_array(field, own, parents, &sources)?
+            {
+                arrays[index] = Some(array);
+                continue;
+            }
+            // No object has two cells of one node, so as many cells as objects are one to each.
+            let paired = only.filter(|own| has_all_parents && own.len() == parents.len());
+            let mut cells =
+                paired.map_or_else(|| self.gather(field, fields, &members, parents), Cow::Borrowed);
             if !plain.is_empty() {
                 let or_own = |(at, parent): (usize, &Cell)| match is_plain(parent) {
                     true => *parent,
@@ -136,7 +206,9 @@ impl<'a> Builder<'a> {
         cells: &[Cell],
         sources: &[NodeId],
     ) -> Result<ArrayRef, ArrowError> {
+        let has_no_null = self.sole(sources, cells).is_some_and(|node| node.summary.has_no_null);
         let nulls = || {
+            (!has_no_null).then_some(())?;
             let valid = BooleanBuffer::collect_bool(cells.len(), |at| !cells[at].is_null());
             Some(NullBuffer::new(valid)).filter(|nulls| nulls.null_count() > 0)
         };
@@ -205,7 +277,15 @@ impl<'a> Builder<'a> {
         let all = self.cells_of(&sources);
         let is_own_item = |cell: &Cell| repeats && cell.token != Token::Array && !cell.is_null();
         let mut next = 0;
+        // Most hold only a few, which are counted with no branch to guess.
         let mut pass = |position: u32| {
+            while let Some(few) = all[next..].first_chunk::<4>() {
+                let count = few.iter().filter(|item| item.start < position).count();
+                next += count;
+                if count < few.len() {
+                    return next;
+                }
+            }
             next += all[next..].iter().take_while(|item| item.start < position).count();
             next
         };

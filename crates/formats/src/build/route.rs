@@ -132,7 +132,13 @@ impl<'a> Builder<'a> {
     }
 
     /// The indices of the cells that `ty`, the type of `field` or of its elements, cannot hold.
-    fn misfits(&self, ty: &Type, field: &Field, cells: &[Cell], sources: &[NodeId]) -> Vec<usize> {
+    pub(super) fn misfits(
+        &self,
+        ty: &Type,
+        field: &Field,
+        cells: &[Cell],
+        sources: &[NodeId],
+    ) -> Vec<usize> {
         let (container, strays) = match ty {
             Type::Json => return Vec::new(),
             Type::String if field.declared => return Vec::new(),

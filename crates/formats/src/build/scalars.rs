@@ -16,7 +16,7 @@ use arrow_schema::ArrowError;
 use skippr_schema::temporal::{self, Temporal};
 use skippr_schema::{Field, Form, Reading, Tag, Type, calendar, holders, locale, number};
 
-use crate::cell::{Cell, Detail, Token};
+use crate::cell::{Cell, Token};
 use crate::json;
 use crate::options::Limits;
 use crate::parsed::{NO_TIME, Parsed};
@@ -92,6 +92,9 @@ impl Source<'_> {
             Type::Boolean => {
                 let (values, nulls) = self.parse(nulls(), boolean)?;
                 Arc::new(BooleanArray::new(BooleanBuffer::from(values), nulls))
+            }
+            Type::String if self.node.is_some_and(|node| node.summary.is_plain_text) => {
+                self.plain_strings(nulls())?
             }
             Type::String => self.strings(nulls(), |cell, out| self.append_text(cell, out))?,
             Type::Json => self.strings(nulls(), |cell, out| self.append_json(cell, out, limits))?,
@@ -216,9 +219,7 @@ impl Source<'_> {
         nulls: Option<NullBuffer>,
         append: impl Fn(Cell, &mut Vec<u8>),
     ) -> Result<ArrayRef, ArrowError> {
-        let mut bytes = Vec::with_capacity(
-            self.cells.iter().map(|cell| cell.span().len()).sum::<usize>() + SHORT_BYTES,
-        );
+        let mut bytes = Vec::with_capacity(self.cells.iter().map(|cell| cell.span().len()).sum());
         let mut offsets = Vec::with_capacity(self.cells.len() + 1);
         offsets.push(0);
         for &cell in self.cells {
@@ -230,18 +231,31 @@ impl Source<'_> {
         Ok(Arc::new(StringArray::try_new(OffsetBuffer::new(offsets.into()), bytes.into(), nulls)?))
     }
 
+    /// Of cells that are null, or text with no escape.
+    fn plain_strings(&self, nulls: Option<NullBuffer>) -> Result<ArrayRef, ArrowError> {
+        let (mut offsets, mut end) = (Vec::with_capacity(self.cells.len() + 1), 0);
+        offsets.push(0);
+        offsets.extend(self.cells.iter().map(|cell| {
+            end += (cell.end - cell.start) as i32 * i32::from(!cell.is_null());
+            end
+        }));
+        let mut bytes = vec![0; end as usize + SHORT_BYTES];
+        for (cell, &at) in self.cells.iter().zip(&offsets) {
+            let (from, to) = (&self.text[cell.start as usize..], &mut bytes[at as usize..]);
+            // A copy of a fixed size needs no call and no branch. The next one writes over its excess.
+            match (from.first_chunk::<SHORT_BYTES>(), to.first_chunk_mut()) {
+                (Some(from), Some(to)) if cell.span().len() <= SHORT_BYTES => *to = *from,
+                _ if cell.is_null() => {}
+                _ => to[..cell.span().len()].copy_from_slice(&from[..cell.span().len()]),
+            }
+        }
+        bytes.truncate(end as usize);
+        Ok(Arc::new(StringArray::try_new(OffsetBuffer::new(offsets.into()), bytes.into(), nulls)?))
+    }
+
     #[inline(always)]
     fn append_text(&self, cell: Cell, out: &mut Vec<u8>) {
-        let is_short = (cell.detail == Detail::Plain)
-            & matches!(cell.token, Token::String | Token::Untyped)
-            & (cell.span().len() <= SHORT_BYTES);
-        if let Some(more) =
-            self.text[cell.start as usize..].first_chunk::<SHORT_BYTES>().filter(|_| is_short)
-        {
-            // A copy of a fixed size needs no call and no branch.
-            out.extend_from_slice(more);
-            out.truncate(out.len() - SHORT_BYTES + cell.span().len());
-        } else if cell.is_container() {
+        if cell.is_container() {
             json::minify(&self.text[cell.span()], out);
         } else if cell.tag == Tag::BINARY {
             out.extend(holders::to_bytes(&self.text[cell.span()]).unwrap_or_default());

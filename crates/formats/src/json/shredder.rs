@@ -12,7 +12,7 @@ use crate::cell::{Cell, Detail, Token};
 use crate::options::Limits;
 use crate::reject::Reason;
 use crate::repair::Patched;
-use crate::scan::line_end;
+use crate::scan::{Block, line_end, padded};
 use crate::shred::{MAX_RECORDS, Node, NodeId, ROOT, Shred, Vetting};
 use crate::tagged::{self, tag_at};
 
@@ -100,6 +100,8 @@ struct Guide {
     next: [NodeId; 2],
     /// The node for a second use of this key in one object.
     repeat: NodeId,
+    /// The number of the object that last had this key. The root's counts the objects.
+    used_in: usize,
     by_key: AHashMap<Box<[u8]>, NodeId>,
 }
 
@@ -107,23 +109,29 @@ struct Guide {
 struct Opening {
     text: Box<[u8]>,
     /// The first 16 bytes, which for most keys is all of them, to compare in one step.
-    head: u128,
-    mask: u128,
+    head: Block,
+    /// A bit for each of those that counts.
+    mask: u32,
 }
 
 impl Opening {
     fn new(text: &[u8]) -> Self {
-        let (mut head, mut mask) = ([0; 16], [0; 16]);
         let length = text.len().min(16);
-        head[..length].copy_from_slice(&text[..length]);
-        mask[..length].fill(0xFF);
-        Self { text: text.into(), head: u128::from_le_bytes(head), mask: u128::from_le_bytes(mask) }
+        Self {
+            text: text.into(),
+            head: Block::from_array(padded(&text[..length])),
+            mask: (1 << length) - 1,
+        }
     }
 
     #[inline(always)]
     fn starts(&self, text: &[u8]) -> bool {
         match text.first_chunk() {
-            Some(&head) if u128::from_le_bytes(head) & self.mask != self.head => false,
+            Some(&head)
+                if !Block::from_array(head).simd_eq(self.head).to_bitmask() & self.mask != 0 =>
+            {
+                false
+            }
             Some(_) if self.text.len() <= 16 => true,
             _ => text.starts_with(&self.text),
         }
@@ -206,6 +214,18 @@ impl<'a> Shredder<'a> {
     /// `depth` counts the containers around the value.
     #[inline(always)]
     fn value(&mut self, id: NodeId, at: usize, depth: usize) -> Parsed<usize> {
+        let ahead = self.text[at..].first_chunk::<48>().filter(|own| own[0] <= b'9');
+        match ahead.and_then(|own| syntax::short_scalar(own, at)) {
+            Some((cell, end)) => {
+                self.push(id, cell);
+                Ok(end)
+            }
+            None => self.other_value(id, at, depth),
+        }
+    }
+
+    #[inline(never)]
+    fn other_value(&mut self, id: NodeId, at: usize, depth: usize) -> Parsed<usize> {
         match self.text.get(at) {
             Some(b'{' | b'[') => self.container(id, at, depth),
             _ => match syntax::scalar(self.text, at) {
@@ -276,6 +296,7 @@ impl<'a> Shredder<'a> {
         items
     }
 
+    #[inline(always)]
     fn container(&mut self, id: NodeId, at: usize, depth: usize) -> Parsed<usize> {
         let is_object = self.text[at] == b'{';
         if depth >= self.limits.depth {
@@ -292,6 +313,7 @@ impl<'a> Shredder<'a> {
         }
     }
 
+    #[inline(always)]
     fn array(&mut self, id: NodeId, start: usize, depth: usize) -> Parsed<usize> {
         let items = self.items_of(id);
         let end = entries(self.text, start, b']', |at| self.value(items, at, depth + 1))?;
@@ -302,21 +324,30 @@ impl<'a> Shredder<'a> {
     fn object(&mut self, id: NodeId, start: usize, depth: usize) -> Parsed<usize> {
         let text = self.text;
         let (mut previous, mut place, mut detail) = (NONE, 0, Detail::Plain);
+        self.guides[ROOT].used_in += 1;
+        let (number, mut guesses) = (self.guides[ROOT].used_in, [self.guides[id].first, NONE]);
         let end = entries(text, start, b'}', |at| {
             place += 1;
-            let (mut member, after_key) = self.member(id, previous, at, place)?;
-            let at = skip_space(text, after_key);
-            if member != NONE {
-                previous = member;
-                if self.is_used_since(member, start) {
-                    member = self.repeat(id, member, start, place);
+            let guide = &mut self.guides[guesses[0]];
+            let (member, after_key) = if guesses[0] != NONE
+                && guide.used_in != number
+                && guide.opening.starts(&text[at..])
+            {
+                (previous, guesses, guide.used_in) = (guesses[0], guide.next, number);
+                (previous, at + guide.opening.text.len())
+            } else {
+                let (member, after_key) = self.member(id, previous, guesses, at, place)?;
+                if member != NONE {
+                    (previous, guesses) = (member, self.guides[member].next);
                 }
-            }
-            if member == NONE {
-                detail = Detail::Partial;
-                return self.skip(at, depth + 1);
-            }
-            self.value(member, at, depth + 1)
+                let member = self.unused(id, member, number, place);
+                if member == NONE {
+                    detail = Detail::Partial;
+                    return self.skip(skip_space(text, after_key), depth + 1);
+                }
+                (member, after_key)
+            };
+            self.value(member, skip_space(text, after_key), depth + 1)
         })?;
         self.keys_in_record = place as usize;
         self.push(id, Cell::new(start..end, Token::Object, detail));
@@ -324,18 +355,15 @@ impl<'a> Shredder<'a> {
     }
 
     /// The node of the key at `at`, or [`NONE`] if its object has too many.
-    #[inline(always)]
+    #[inline(never)]
     fn member(
         &mut self,
         id: NodeId,
         previous: NodeId,
+        guesses: [NodeId; 2],
         at: usize,
         place: u32,
     ) -> Parsed<(NodeId, usize)> {
-        let guesses = match previous {
-            NONE => [self.guides[id].first, NONE],
-            _ => self.guides[previous].next,
-        };
         for guess in guesses {
             let opening = &self.guides[guess].opening;
             if guess != NONE && opening.starts(&self.text[at..]) {
@@ -350,7 +378,6 @@ impl<'a> Shredder<'a> {
         Ok((member, after_key))
     }
 
-    #[inline(never)]
     fn look_up(&mut self, id: NodeId, at: usize, place: u32) -> Parsed<(NodeId, usize)> {
         let (cell, after_key) = syntax::key(self.text, at)?;
         let key = cell.value(self.text, &mut self.scratch);
@@ -368,18 +395,12 @@ impl<'a> Shredder<'a> {
         Ok((member, after_key))
     }
 
-    #[inline(always)]
-    fn is_used_since(&self, member: NodeId, start: usize) -> bool {
-        self.shred.nodes[member]
-            .cells
-            .last()
-            .is_some_and(|cell| cell.start as usize > start.wrapping_add(self.shift))
-    }
-
-    /// The node for one more use of `member`'s key in the object at `start`.
-    #[cold]
-    fn repeat(&mut self, id: NodeId, mut member: NodeId, start: usize, place: u32) -> NodeId {
-        while member != NONE && self.is_used_since(member, start) {
+    /// The node for this use of `member`'s key in the object of that `number`.
+    #[inline(never)]
+    fn unused(&mut self, id: NodeId, mut member: NodeId, number: usize, place: u32) -> NodeId {
+        while member != NONE
+            && std::mem::replace(&mut self.guides[member].used_in, number) == number
+        {
             if self.guides[member].repeat == NONE && self.has_room(id) {
                 let key = &self.shred.nodes[member].key;
                 let added = self.add_node(Key { repeat: key.repeat + 1, ..key.clone() }, place);

@@ -1,7 +1,7 @@
 //! Strict JSON, token by token. Each function takes a position and returns the one after.
 
 use crate::cell::{Cell, Detail, Token};
-use crate::scan::{self, below, equal};
+use crate::scan::{self, Block, below, equal};
 use crate::tagged::{self, tag_at};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -135,6 +135,32 @@ pub(crate) fn scalar(text: &[u8], at: usize) -> Parsed<(Cell, usize)> {
     Ok((Cell::new(at..end, token, Detail::Plain), end))
 }
 
+/// As [`scalar`], from one look at the bytes, for a short string with no escape or a short number with no exponent.
+#[inline(always)]
+pub(crate) fn short_scalar(bytes: &[u8; 48], at: usize) -> Option<(Cell, usize)> {
+    let block = |start: usize| Block::from_array(std::array::from_fn(|own| bytes[start + own]));
+    let first = bytes[0];
+    if first == b'"' {
+        let marks = |own| (equal(own, b'"') | equal(own, b'\\') | below(own, 32)).to_bitmask();
+        let near = marks(block(1));
+        let end =
+            1 + if near != 0 { near } else { marks(block(17)) << 16 }.trailing_zeros() as usize;
+        return (bytes[end] == b'"')
+            .then(|| (Cell::new(at + 1..at + end, Token::String, Detail::Plain), at + end + 1));
+    }
+    let sign = usize::from(first == b'-');
+    let stops = scan::no_digit(block(0)).to_bitmask() & !(sign as u32);
+    let mut end = stops.trailing_zeros() as usize;
+    let mut is_valid = (end > sign) & ((bytes[sign] != b'0') | (end == sign + 1));
+    if bytes[end] == b'.' {
+        let point =
+            std::mem::replace(&mut end, (stops & stops.wrapping_sub(1)).trailing_zeros() as usize);
+        is_valid &= end > point + 1;
+    }
+    (is_valid & (end < 16) & (bytes[end] | 32 != b'e'))
+        .then(|| (Cell::new(at..at + end, Token::Number, Detail::Plain), at + end))
+}
+
 /// `NaN` or an infinity, which only a repaired record holds.
 pub(crate) fn not_finite(text: &[u8], at: usize) -> Option<(Cell, usize)> {
     let word = ["NaN", "Infinity", "-Infinity"]
@@ -166,7 +192,12 @@ pub(crate) fn entries(
         return Ok(at + 1);
     }
     loop {
-        at = skip_space(text, entry(at)?);
+        at = entry(at)?;
+        if let Some([b',', b'!'..=u8::MAX]) = text[at..].first_chunk() {
+            at += 1;
+            continue;
+        }
+        at = skip_space(text, at);
         match text.get(at) {
             Some(b',') => at = skip_space(text, at + 1),
             Some(&byte) if byte == close => return Ok(at + 1),
@@ -268,5 +299,26 @@ pub(crate) fn write_string(text: &[u8], out: &mut Vec<u8>) {
             Some(control) => out.extend(format!("\\u{control:04x}").bytes()),
         }
         at = next + 1;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn short_scalar_agrees_with_the_general_one() {
+        let (mut random, mut taken) = (fastrand::Rng::with_seed(1), 0);
+        for _ in 0..200_000 {
+            let letters =
+                &b"0123456789012345678901234567890123456789..\",-eE\\\n"[..random.usize(10..49)];
+            let mut text: [u8; 48] = std::array::from_fn(|_| *random.choice(letters).unwrap());
+            text[0] = *random.choice(b"\"\"-01.t").unwrap();
+            if let Some(found) = short_scalar(&text, 0) {
+                assert_eq!(format!("{:?}", Parsed::Ok(found)), format!("{:?}", scalar(&text, 0)));
+                taken += 1;
+            }
+        }
+        assert!(taken > 10_000);
     }
 }

@@ -88,7 +88,10 @@ impl Levels {
         let (top, floor, slots) = (self.defined, self.floor, self.definitions.iter_mut());
         match nulls {
             None => slots.for_each(|level| *level += u8::from(*level == top)),
-            Some(nulls) if nulls.null_count() == nulls.len() => {}
+            Some(nulls) if nulls.len() == slots.len() => {
+                let slots = slots.into_slice();
+                nulls.valid_indices().for_each(|at| slots[at] += u8::from(slots[at] == top));
+            }
             Some(nulls) => slots
                 .filter(|level| **level >= floor)
                 .zip(nulls)
