@@ -1,4 +1,4 @@
-"""`peers.py PEER FOLDER` loads the folder into `out/`, and prints the time without Python's start."""
+"""`peers.py PEER FOLDER` loads the folder into `out/`, and prints the time after imports."""
 
 import importlib
 import os

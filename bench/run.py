@@ -117,7 +117,8 @@ def cell(result: Result | None, ours: Result | None) -> str:
     if result is None:
         return "fails"
     ratio = f" (**{result.seconds / ours.seconds:.1f}×**)" if ours and ours is not result else ""
-    return f"{result.seconds:.2f} s{ratio}, {result.peak_megabytes:.0f} MB, {result.output_megabytes:.0f} MB"
+    memory, size = result.peak_megabytes, result.output_megabytes
+    return f"{result.seconds:.2f} s{ratio}, {memory:.0f} MB, {size:.0f} MB"
 
 
 def compare(

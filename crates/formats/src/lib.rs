@@ -25,6 +25,7 @@ mod reject;
 mod repair;
 mod scan;
 mod shred;
+mod summary;
 mod tagged;
 mod transform;
 mod typed;

@@ -10,11 +10,11 @@ use skippr_schema::Key;
 
 use crate::cell::{Cell, Detail};
 use crate::chunk::{Chunk, Layout};
-use crate::observe::Summary;
 use crate::options::Limits;
 use crate::reject::{Reason, Reject};
 use crate::repair::{Patched, Repair, Repairs};
 use crate::scan::line_end;
+use crate::summary::Summary;
 use crate::{delimited, json, xml};
 
 /// Bounds the Arrow batch of a shred, however sparse and wide its records are.

@@ -66,7 +66,8 @@ impl FileSink {
         let put = || {
             disk::create_folder(folder)?;
             if path.exists() {
-                // Its name may not be durable yet.
+                // Its name may not be durable yet, and a kill may have come just after a link.
+                let _ = fs::remove_file(&aside);
                 return disk::sync_folder(folder);
             }
             // Two workers may be at one load.

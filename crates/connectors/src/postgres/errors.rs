@@ -29,9 +29,12 @@ impl Errors {
             None if cause.contains("password missing") => {
                 (ErrorKind::Config, format!("add `password: ${{NAME}}` at {place}"))
             }
-            None if cause.contains("certificate") || cause.contains("does not support TLS") => {
-                (ErrorKind::Config, format!("check the host and the TLS settings at {place}"))
-            }
+            None if cause.contains("certificate") || cause.contains("does not support TLS") => (
+                ErrorKind::Config,
+                format!(
+                    "check the host and the TLS settings at {place}: sslmode and sslrootcert, or in Skiff ca_cert"
+                ),
+            ),
             _ => (
                 ErrorKind::Retry,
                 format!("check that the server is running, and the host and port at {place}"),

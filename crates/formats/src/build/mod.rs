@@ -62,7 +62,7 @@ pub fn build(
     }
 }
 
-/// `None` if a record would be refused, as when the columns are out of date.
+/// `None` if more columns could change the result.
 pub fn build_if_all_fit(
     text: &[u8],
     shred: &Shred,
@@ -78,9 +78,7 @@ pub fn build_if_all_fit(
     builder.refusals.is_empty().then_some(())?;
     let arrays = builder.fields(fields, &columns.arrow.fields, records, &[ROOT]).ok()?;
     builder.refuse_missing_keys(&arrays, records);
-    builder
-        .refusals
-        .is_empty()
+    (builder.refusals.is_empty() && !builder.has_made_do)
         .then(|| Built::new(columns, arrays, records.len(), shred.rejects.clone()))?
         .ok()
 }
@@ -109,6 +107,8 @@ struct Builder<'a> {
     limits: &'a Limits,
     /// Positions of values that no column takes. Their records are left out of the next attempt.
     refusals: Vec<(u32, Reason)>,
+    /// Some value went to a sibling that is not of its own type.
+    has_made_do: bool,
 }
 
 /// The members of some nodes, by key. One column may be fed by several spellings' nodes.
@@ -129,6 +129,7 @@ impl<'a> Builder<'a> {
             contract,
             limits,
             refusals: Vec::new(),
+            has_made_do: false,
         }
     }
 

@@ -83,6 +83,8 @@ impl<'a> Builder<'a> {
                 let (field, ty) = (field.name.clone(), field.ty.to_string());
                 self.refusals.push((cell.start, Reason::PinnedType { field, ty }));
             } else if let Some(sibling) = sibling_for(shape, &siblings, fields) {
+                self.has_made_do |=
+                    shape.is_none_or(|own| own.own_type().label() != fields[sibling].ty.label());
                 let nulls = || vec![Cell::ABSENT; cells.len()];
                 diverted.entry(sibling).or_insert_with(nulls)[at] = cell;
             } else {

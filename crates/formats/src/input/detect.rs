@@ -85,8 +85,8 @@ fn is_json(head: &[u8], name: &str) -> Result<bool, ReadError> {
     let named = |endings: &[&str]| name.split('.').skip(1).any(|part| endings.contains(&part));
     let lines =
         || head.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii).filter(|l| !l.is_empty());
-    let records = lines().filter(|line| starts_record(line)).count();
-    if starts_as_json(head) || records * 2 > lines().count() {
+    let records = || lines().filter(|line| starts_record(line)).count();
+    if starts_as_json(head) || records() * 2 > lines().count() {
         return Ok(true);
     }
     if named(&["json", "jsonl", "ndjson"]) {

@@ -1,0 +1,149 @@
+//! Sums up each field of a shred, on the core that has parsed it.
+
+use ahash::{AHashMap, AHashSet};
+use skippr_schema::names::stem;
+use skippr_schema::{Form, Origin, Shape};
+
+use crate::cell::{Cell, Detail, Token};
+use crate::chunk::Chunk;
+use crate::parsed::{self, Parsed};
+use crate::shred::{Node, NodeId, Shred};
+
+#[derive(Debug, Default)]
+pub(crate) struct Summary {
+    pub shapes: Vec<Shape>,
+    pub parsed: Parsed,
+    /// False if that is not known.
+    pub has_no_null: bool,
+    /// Each cell is null, or text with no escape.
+    pub is_plain_text: bool,
+    pub objects: usize,
+    pub arrays: usize,
+    pub maps: usize,
+    /// Some container's contents were not all noted.
+    pub partial: bool,
+    /// Members that give one name and stand in one object.
+    pub clashes: Vec<(NodeId, NodeId)>,
+}
+
+impl Shred {
+    pub(crate) fn summarize(&mut self, chunk_text: &[u8], examines: bool) {
+        let summary = |node: &Node| {
+            let (cells, text) = (&node.cells, self.text(chunk_text));
+            let summary = if examines || self.is_typed {
+                examine(cells, text)
+            } else {
+                summarize(cells, text)
+            };
+            Summary { clashes: clashes(&self.nodes, node), ..summary }
+        };
+        let summaries: Vec<Summary> = self.nodes.iter().map(summary).collect();
+        self.nodes.iter_mut().zip(summaries).for_each(|(node, summary)| node.summary = summary);
+    }
+
+    /// Takes the second look at each value that columns from typed inputs call for.
+    pub fn examine(&mut self, chunk: &Chunk) {
+        if !self.is_typed {
+            self.summarize(&chunk.text, true);
+        }
+    }
+}
+
+impl Summary {
+    #[inline(never)]
+    fn note(&mut self, cell: Cell, text: &[u8], scratch: &mut Vec<u8>, last_code: &mut u64) {
+        let Some(shape) = cell.shape(text, scratch) else { return self.count_containers(cell, 1) };
+        if std::mem::replace(last_code, shape.code()) != *last_code && !self.shapes.contains(&shape)
+        {
+            self.shapes.push(shape);
+        }
+    }
+
+    #[inline(always)]
+    fn count_containers(&mut self, cell: Cell, count: usize) {
+        self.objects += count * usize::from(cell.token == Token::Object);
+        self.arrays += count * usize::from(cell.token == Token::Array);
+        self.maps += count * usize::from(cell.token == Token::Map);
+        self.partial |= cell.detail == Detail::Partial;
+    }
+}
+
+/// The first value says which reader is likely to take the rest.
+fn summarize(cells: &[Cell], text: &[u8]) -> Summary {
+    let (mut summary, mut scratch, mut last_code) = (Summary::default(), Vec::new(), u64::MAX);
+    let Some(&first) = cells.iter().find(|cell| !cell.is_null()) else { return summary };
+    let (token, shape) = (first.token, first.shape(text, &mut scratch));
+    let is_like_first = |cell: &Cell| (cell.token == token) & (cell.detail == Detail::Plain);
+    let (alike, nulls) = cells.iter().fold((0, 0), |(alike, nulls), cell| {
+        (alike + usize::from(is_like_first(cell)), nulls + usize::from(cell.is_null()))
+    });
+    let (is_uniform, mut parsed) = (alike + nulls == cells.len(), Parsed::Nothing);
+    if shape.is_none() && is_uniform {
+        summary.count_containers(first, alike);
+        return Summary { has_no_null: nulls == 0, ..summary };
+    }
+    let mut note = |cell: Cell| summary.note(cell, text, &mut scratch, &mut last_code);
+    match shape.inspect(|_| note(first)).map(|own| (own.origin, own.form)) {
+        Some((Origin::Literal | Origin::Cell, Form::Number(_))) => {
+            parsed = parsed::numbers(cells, text, token, note)
+        }
+        Some((_, Form::Date | Form::Timestamp | Form::TimestampNtz)) => {
+            parsed = parsed::times(cells, text, token, note)
+        }
+        Some((origin, Form::Text)) => note_unless(cells, note, |cell| {
+            is_like_first(cell) && Shape::is_surely_text(&text[cell.span()], origin)
+        }),
+        Some((Origin::Literal, _)) => note_unless(cells, note, is_like_first),
+        Some((_, Form::Boolean)) => note_unless(cells, note, |cell| {
+            is_like_first(cell) & is_true_or_false(&text[cell.span()])
+        }),
+        _ => note_unless(cells, note, |_| false),
+    }
+    let is_plain_text = is_uniform && matches!(token, Token::String | Token::Untyped);
+    Summary { parsed, is_plain_text, has_no_null: nulls == 0, ..summary }
+}
+
+#[inline(never)]
+fn note_unless(cells: &[Cell], note: impl FnMut(Cell), is_known: impl Fn(&Cell) -> bool) {
+    cells.iter().filter(|cell| !cell.is_null() && !is_known(cell)).copied().for_each(note);
+}
+
+/// With no branch on which of the two it is.
+fn is_true_or_false(text: &[u8]) -> bool {
+    let (Some(head), Some(tail)) = (text.first_chunk::<4>(), text.last_chunk::<4>()) else {
+        return false;
+    };
+    ((text.len() == 4) & (head == b"true"))
+        | ((text.len() == 5) & (head == b"fals") & (tail == b"alse"))
+}
+
+fn examine(cells: &[Cell], text: &[u8]) -> Summary {
+    let (mut summary, mut scratch, mut codes) = (Summary::default(), Vec::new(), AHashSet::new());
+    for &cell in cells {
+        match cell.examined_shape(text, &mut scratch) {
+            Some(shape) => summary.shapes.extend(codes.insert(shape.code()).then_some(shape)),
+            None => summary.count_containers(cell, 1),
+        }
+    }
+    summary
+}
+
+fn clashes(nodes: &[Node], parent: &Node) -> Vec<(NodeId, NodeId)> {
+    let mut namesakes: AHashMap<String, Vec<NodeId>> = AHashMap::new();
+    for &id in &parent.members {
+        namesakes.entry(stem(&nodes[id].key.text)).or_default().push(id);
+    }
+    let mut pairs = Vec::new();
+    for group in namesakes.values().filter(|group| group.len() > 1) {
+        let owner = |cell: &Cell| parent.cells.partition_point(|object| object.start <= cell.start);
+        let owners: Vec<Vec<usize>> =
+            group.iter().map(|&id| nodes[id].cells.iter().map(owner).collect()).collect();
+        for later in 1..group.len() {
+            let meets = |&earlier: &usize| {
+                owners[earlier].iter().any(|object| owners[later].binary_search(object).is_ok())
+            };
+            pairs.extend((0..later).filter(meets).map(|earlier| (group[earlier], group[later])));
+        }
+    }
+    pairs
+}
