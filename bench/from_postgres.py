@@ -1,6 +1,7 @@
 """Time `trips` from Postgres to Parquet beside a bare binary COPY, and Skiff's memory for 5M rows.
 
 PGHOST, PGPORT, PGUSER and PGDATABASE name a server on which `into_postgres.py` has run.
+Skiff needs the DuckDB library.
 """
 
 import argparse

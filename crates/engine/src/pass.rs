@@ -159,9 +159,14 @@ impl<'a> Pass<'a> {
         if let Some(is_whole) = self.ended {
             return Ok(Outcome::Ended { is_whole });
         }
-        if let Some(partitions) = &mut self.partitions {
-            let window = partitions.next(TICK, self.stop, state)?.ok_or_else(conflict)?;
-            return self.take(window, state);
+        if let Some(mut partitions) = self.partitions.take() {
+            let window =
+                partitions.next(TICK, self.stop, state).and_then(|own| own.ok_or_else(conflict));
+            let is_short = self.stop.is_requested() && partitions.is_short_of_its_end();
+            let outcome = window
+                .and_then(|window| partitions.during(TICK, self.stop, || self.take(window, state)));
+            (self.partitions, self.ended) = (Some(partitions), self.ended.map(|_| !is_short));
+            return outcome;
         }
         if let Some(inbox) = &mut self.inbox {
             let window = inbox.next(TICK, self.stop, state)?;
@@ -265,10 +270,7 @@ impl<'a> Pass<'a> {
             || window.ends_draft
             || (self.draft.is_full() && !window.holds_draft);
         if window.is_last || (is_ready && self.purpose == Purpose::Discover) {
-            self.ended = Some(
-                !(self.stop.is_requested()
-                    && self.partitions.as_ref().is_some_and(Partitions::is_short_of_its_end)),
-            );
+            self.ended = Some(true);
         }
         if is_ready { self.cut(window.is_due) } else { Ok(Outcome::Working) }
     }

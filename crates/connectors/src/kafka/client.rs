@@ -13,7 +13,7 @@ use rdkafka::{ClientConfig, ClientContext, Offset, TopicPartitionList};
 use skippr_error::{Error, ErrorKind, Result};
 
 const PATIENCE: Duration = Duration::from_secs(15);
-const SETTINGS: [(&str, &str); 12] = [
+const SETTINGS: [(&str, &str); 13] = [
     // The WAL says where to read, and a position that is gone must not be passed over.
     ("enable.auto.commit", "false"),
     ("enable.auto.offset.store", "false"),
@@ -23,6 +23,7 @@ const SETTINGS: [(&str, &str); 12] = [
     ("check.crcs", "true"),
     ("queued.max.messages.kbytes", "32768"),
     ("fetch.max.bytes", "16777216"),
+    ("max.partition.fetch.bytes", "4194304"),
     ("fetch.queue.backoff.ms", "10"),
     ("fetch.wait.max.ms", "100"),
     ("session.timeout.ms", "10000"),
@@ -77,6 +78,17 @@ impl ConsumerContext for Listener {
 
     fn commit_callback(&self, result: KafkaResult<()>, _: &TopicPartitionList) {
         self.heard().commit_failure = result.err();
+    }
+}
+
+/// The library would wait for this in steps of 100 ms.
+impl Drop for Client {
+    fn drop(&mut self) {
+        if self.consumer.close_queue().is_ok() {
+            while !self.consumer.closed() {
+                self.consumer.poll(Duration::from_millis(2));
+            }
+        }
     }
 }
 

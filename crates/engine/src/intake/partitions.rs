@@ -10,7 +10,7 @@ use skippr_error::{Error, Result};
 use skippr_formats::{AvroSchema, Chunk, Format, Reason, Unpacker};
 use skippr_wal::{Checkpoint, Durable, Move, State};
 
-use super::{Input, MIN_CHUNK_WEIGHT, Piece, WINDOW_BYTES, Window, message};
+use super::{Input, MIN_CHUNK_WEIGHT, Piece, STACK_BYTES, WINDOW_BYTES, Window, message};
 use crate::pipeline::Pipeline;
 use crate::source::{Body, Entry, Polled, Positions, Topic};
 use crate::stop::Stop;
@@ -36,6 +36,9 @@ pub(crate) struct Partitions {
     /// When the first and the last of the draft's messages came.
     waiting: Option<(Instant, Instant)>,
     failure: Option<Error>,
+    has_backlog: bool,
+    /// How the gathering of the next window ended, if that was done ahead.
+    gathered: Option<Polled>,
 }
 
 impl Partitions {
@@ -63,6 +66,8 @@ impl Partitions {
             handed: None,
             waiting: None,
             failure: None,
+            has_backlog: false,
+            gathered: None,
         }
     }
 
@@ -71,6 +76,7 @@ impl Partitions {
         (self.handed, self.waiting, self.gatherer.window, self.gatherer.weight) =
             (None, None, Window::default(), 0);
         self.gatherer.lanes.clear();
+        self.gathered = None;
     }
 
     fn committed(&self, state: &State) -> Result<Positions> {
@@ -104,8 +110,34 @@ impl Partitions {
         stop: &Stop,
         state: &State,
     ) -> Result<Option<Window>> {
-        self.failure.take().map_or(Ok(()), Err)?;
+        // The messages before a failure come first.
+        self.failure.take_if(|_| self.gathered.is_none()).map_or(Ok(()), Err)?;
+        self.has_backlog = false;
         let Some(mut handed) = self.handed.take() else { return self.start(state).map(Some) };
+        let polled = self.gathered.take().unwrap_or_else(|| self.gather(patience, stop));
+        if polled == Polled::Moved {
+            return Ok(None);
+        }
+        let (mut window, now) = (self.gatherer.take_window(&mut handed)?, Instant::now());
+        self.handed = Some(handed);
+        if !window.moves.is_empty() {
+            self.waiting = Some((self.waiting.map_or(now, |(first, _)| first), now));
+        }
+        // While a backlog lasts, a first load goes on to its full size.
+        let is_settled = state.namespaces.values().any(|own| own.schema.is_settled());
+        let is_due = |(first, last): (Instant, Instant)| {
+            now - last >= QUIET
+                || (now - first >= self.linger && (is_settled || polled == Polled::Idle))
+        };
+        window.ends_draft = self.failure.is_some() || self.waiting.is_some_and(is_due);
+        window.is_last = self.failure.is_none() && (polled == Polled::Ended || stop.is_requested());
+        self.has_backlog =
+            polled == Polled::Busy && !window.is_last && window.bytes_read >= self.window_bytes / 2;
+        window.warnings.extend(self.topic.take_warnings());
+        Ok(Some(window))
+    }
+
+    fn gather(&mut self, patience: Duration, stop: &Stop) -> Polled {
         let (start, mut polled, mut polls) = (Instant::now(), Polled::Busy, 0);
         while polled == Polled::Busy && self.gatherer.weight < self.window_bytes {
             polls += 1;
@@ -123,24 +155,19 @@ impl Partitions {
                     Polled::Idle
                 });
         }
-        if polled == Polled::Moved {
-            return Ok(None);
-        }
-        let (mut window, now) = (self.gatherer.take_window(&mut handed)?, Instant::now());
-        self.handed = Some(handed);
-        if !window.moves.is_empty() {
-            self.waiting = Some((self.waiting.map_or(now, |(first, _)| first), now));
-        }
-        // While a backlog lasts, a first load goes on to its full size.
-        let is_settled = state.namespaces.values().any(|own| own.schema.is_settled());
-        let is_due = |(first, last): (Instant, Instant)| {
-            now - last >= QUIET
-                || (now - first >= self.linger && (is_settled || polled == Polled::Idle))
-        };
-        window.ends_draft = self.failure.is_some() || self.waiting.is_some_and(is_due);
-        window.is_last = self.failure.is_none() && (polled == Polled::Ended || stop.is_requested());
-        window.warnings.extend(self.topic.take_warnings());
-        Ok(Some(window))
+        polled
+    }
+
+    /// Gathers the next window on another thread, while `work` decodes this one.
+    pub fn during<T>(&mut self, patience: Duration, stop: &Stop, work: impl FnOnce() -> T) -> T {
+        std::thread::scope(|scope| {
+            if self.has_backlog {
+                let gather = || self.gathered = Some(self.gather(patience, stop));
+                let _ =
+                    std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, gather);
+            }
+            work()
+        })
     }
 
     /// A start at the end is committed at once, or a crash would move it.
@@ -202,6 +229,9 @@ impl Lane {
             )
         };
         let (chunk, _, line) = self.open.get_or_insert_with(|| (fresh(), schema.cloned(), offset));
+        if chunk.text.len() > CHUNK_BYTES / 32 {
+            chunk.text.reserve((CHUNK_BYTES * 17 / 16).saturating_sub(chunk.text.len()));
+        }
         chunk.text.resize(chunk.text.len() + (offset - *line) as usize, b'\n');
         *line = offset + 1;
         chunk

@@ -16,7 +16,6 @@ use crate::home::Home;
 struct Entry {
     piece: Piece,
     length: usize,
-    hash: u64,
 }
 
 #[derive(Default)]
@@ -40,9 +39,8 @@ impl Journal {
             spool.write_all(&piece.chunk.text).context(|| home.write_failure())?;
         }
         let entry = |Piece { input, chunk, hash }: &Piece| Entry {
-            piece: Piece { input: input.clone(), chunk: chunk.with_text(Vec::new()), hash: None },
+            piece: Piece { input: input.clone(), chunk: chunk.with_text(Vec::new()), hash: *hash },
             length: chunk.text.len(),
-            hash: hash.unwrap_or_else(|| xxh3_64(&chunk.text)),
         };
         self.windows.push(pieces.iter().map(entry).collect());
         Ok(())
@@ -65,10 +63,10 @@ struct Cursor<'a> {
 
 impl Cursor<'_> {
     fn fetch(&mut self, entry: &Entry) -> Result<Piece> {
-        let Piece { input, chunk, .. } = &entry.piece;
+        let Piece { input, chunk, hash } = &entry.piece;
         let mut text = vec![0; entry.length];
         match self.read(input, chunk.offset, &mut text) {
-            Ok(()) if xxh3_64(&text) == entry.hash => {
+            Ok(()) if hash.is_none_or(|own| own == xxh3_64(&text)) => {
                 Ok(Piece { input: input.clone(), chunk: chunk.with_text(text), hash: None })
             }
             Err(error) if is_outside_fault(&error) => {
