@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import subprocess
 import sys
 
@@ -29,8 +30,42 @@ def test_config_schema_takes_the_example_and_no_unknown_key(project):
 def test_tutorial_runs_as_written(project):
     folder = project.root / "empty"
     folder.mkdir()
-    blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/tutorial.md").read_text(), re.DOTALL)
-    shell = ["bash", "-e", "-c", "".join(blocks)]
-    output = subprocess.check_output(shell, cwd=folder, env=project.env, text=True)
+    script = ["bash", "-e", "-c", "".join(blocks("docs/tutorial.md", "sh"))]
+    output = subprocess.check_output(script, cwd=folder, env=project.env, text=True)
     assert "rides: 4 rows" in output
     assert list(folder.glob("out/rides/*.parquet"))
+
+
+def blocks(page, language):
+    return re.findall(f"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+
+
+def shell(project, script):
+    options = {"cwd": project.root, "env": project.env, "stderr": subprocess.STDOUT, "text": True}
+    return subprocess.check_output(["bash", "-e", "-c", script], **options)
+
+
+def test_readme_shows_a_real_run(project):
+    (project.root / "skippr.yml").unlink()
+    shutil.copytree(ROOT / "examples/rides/in", project.root / "in", dirs_exist_ok=True)
+    (shown,) = blocks("README.md", "console")
+    real = "".join(
+        f"$ {own}\n{shell(project, own)}" for own in re.findall(r"^\$ (.*)", shown, re.M)
+    )
+    assert re.sub(r"\d+ms", "", real) == re.sub(r"\d+ms", "", shown)
+    assert "0042" in shell(project, *blocks("docs/commands.md", "sh"))
+
+
+def test_commands_for_aws_and_for_workers_run_as_written(project, lake, queue):
+    (project.root / "skippr.yml").unlink()
+    queue.send('{"id": 1}')
+    source, sink, state = blocks("docs/aws.md", "sh")
+    script = "".join([source, sink, state, blocks("docs/running.md", "sh")[0]])
+    script = re.sub(r"https://\S+", queue.url, script)
+    shell(
+        project,
+        re.sub(
+            r"(bucket |BUCKET=)(lake|results|state|my-state)", rf"\g<1>{lake.bucket.name}", script
+        ),
+    )
+    assert len(lake.bucket.keys("data/")) == 1
