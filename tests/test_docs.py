@@ -58,14 +58,11 @@ def test_readme_shows_a_real_run(project):
 
 def test_commands_for_aws_and_for_workers_run_as_written(project, lake, queue):
     (project.root / "skippr.yml").unlink()
-    queue.send('{"id": 1}')
     source, sink, state = blocks("docs/aws.md", "sh")
-    script = "".join([source, sink, state, blocks("docs/running.md", "sh")[0]])
-    script = re.sub(r"https://\S+", queue.url, script)
-    shell(
-        project,
-        re.sub(
-            r"(bucket |BUCKET=)(lake|results|state|my-state)", rf"\g<1>{lake.bucket.name}", script
-        ),
-    )
-    assert len(lake.bucket.keys("data/")) == 1
+    buckets = r"(bucket |BUCKET=)(lake|results|state|my-state)"
+    for script in (source, sink + state, blocks("docs/running.md", "sh")[0]):
+        shutil.rmtree(project.root / ".skippr", ignore_errors=True)
+        queue.send('{"id": 1}')
+        script = re.sub(buckets, rf"\g<1>{lake.bucket.name}", script)
+        assert "rows=1" in shell(project, re.sub(r"https://\S+", queue.url, script))
+    assert len(lake.bucket.keys("data/")) == 2
