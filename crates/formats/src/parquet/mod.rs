@@ -1,6 +1,7 @@
 //! zstd Parquet, the format of segments.
 
 mod column;
+mod dictionary;
 mod levels;
 mod packing;
 mod stitch;

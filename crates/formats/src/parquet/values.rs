@@ -1,8 +1,5 @@
-//! Encodes the values of one column chunk, page by page: with a dictionary for as long as that pays.
+//! Encodes the values of one column chunk page by page, and keeps their bounds.
 
-use std::hash::Hash;
-
-use ahash::AHashMap;
 use arrow_array::Array;
 use arrow_array::cast::AsArray;
 use arrow_buffer::ScalarBuffer;
@@ -10,13 +7,10 @@ use arrow_schema::DataType;
 use parquet::basic::Encoding;
 use parquet::file::statistics::{Statistics, ValueStatistics};
 
+use super::dictionary::{Dictionary, Text};
 use super::levels::Leaf;
-use super::packing::{deltas, hybrid, width_of};
+use super::packing::deltas;
 
-const DICTIONARY_BYTES: usize = 512 << 10;
-/// So few repeats among the first values mean over 50,000 different ones.
-const SAMPLE: usize = 2048;
-const FEWEST_REPEATS: usize = 40;
 const BOUND_BYTES: usize = 64;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -43,19 +37,6 @@ impl Kind {
     }
 }
 
-#[derive(Default)]
-pub(super) struct Dictionary {
-    /// The values in use, as its page holds them.
-    pub plain: Vec<u8>,
-    pub count: usize,
-    is_closed: bool,
-    has_been_used: bool,
-    numbers: AHashMap<i64, u32>,
-    /// Up to 15 bytes and their count.
-    short: AHashMap<u128, u32>,
-    long: AHashMap<Box<[u8]>, u32>,
-}
-
 pub(super) struct Values {
     kind: Kind,
     pub dictionary: Dictionary,
@@ -67,83 +48,6 @@ pub(super) struct Values {
 /// Turns the bits of doubles into numbers of the same order, and back. `NaN` lies past the infinities.
 fn ordered(bits: i64) -> i64 {
     bits ^ ((bits >> 63) as u64 >> 1) as i64
-}
-
-/// A text, with the bytes that follow it.
-#[derive(Clone, Copy)]
-struct Text<'a> {
-    rest: &'a [u8],
-    length: usize,
-}
-
-impl<'a> Text<'a> {
-    #[inline(always)]
-    fn bytes(self) -> &'a [u8] {
-        &self.rest[..self.length]
-    }
-
-    /// The first 15 bytes, and in the last byte the length if it is less than 16.
-    #[inline(always)]
-    fn head(self) -> u128 {
-        let all = u128::from_le_bytes(
-            self.rest.first_chunk().copied().unwrap_or_else(|| crate::scan::padded(self.rest)),
-        );
-        let length = self.length.min(15);
-        all & ((1 << (8 * length)) - 1) | (self.length.min(16) as u128) << 120
-    }
-}
-
-#[inline(always)]
-fn index_of<K: Hash + Eq>(known: &mut AHashMap<K, u32>, key: K, add: impl FnOnce() -> u32) -> u32 {
-    known.get(&key).copied().unwrap_or_else(|| *known.entry(key).or_insert(add()))
-}
-
-impl Dictionary {
-    /// Writes the page's indices. Returns the values that are new, or `None` if it gives up.
-    #[inline(always)]
-    fn encode<T: Copy>(
-        &mut self,
-        values: &[T],
-        out: &mut Vec<u8>,
-        index: impl Fn(&mut Self, T) -> u32,
-    ) -> Option<Vec<T>> {
-        if self.is_closed || values.is_empty() {
-            return None;
-        }
-        let (before, mut indices, mut new) =
-            ((self.plain.len(), self.count), Vec::with_capacity(values.len()), Vec::new());
-        for part in values.chunks(SAMPLE) {
-            indices.extend(part.iter().map(|&value| {
-                let (count, index) = (self.count, index(self, value));
-                new.extend((self.count != count).then_some(value));
-                index
-            }));
-            let is_futile = !self.has_been_used
-                && indices.len() == SAMPLE
-                && self.count + FEWEST_REPEATS > SAMPLE;
-            if is_futile || self.plain.len() > DICTIONARY_BYTES {
-                self.plain.truncate(before.0);
-                *self = Self {
-                    plain: std::mem::take(&mut self.plain),
-                    count: before.1,
-                    is_closed: true,
-                    ..Self::default()
-                };
-                return None;
-            }
-        }
-        self.has_been_used = true;
-        let width = width_of(self.count as u64 - 1).max(1);
-        out.push(width as u8);
-        hybrid(&indices, width, out);
-        Some(new)
-    }
-}
-
-fn add(parts: [&[u8]; 2], plain: &mut Vec<u8>, count: &mut usize) -> u32 {
-    parts.into_iter().for_each(|part| plain.extend_from_slice(part));
-    *count += 1;
-    *count as u32 - 1
 }
 
 impl Values {
@@ -190,11 +94,7 @@ impl Values {
 
     fn encode_numbers(&mut self, numbers: &[i64], out: &mut Vec<u8>) -> Encoding {
         let size = if self.kind == Kind::Int32 { 4 } else { 8 };
-        let index = |own: &mut Dictionary, value: i64| {
-            index_of(&mut own.numbers, value, || {
-                add([&value.to_le_bytes()[..size], &[]], &mut own.plain, &mut own.count)
-            })
-        };
+        let index = |own: &mut Dictionary, value| own.index_of_number(value, size);
         let new = (self.kind != Kind::Boolean)
             .then(|| self.dictionary.encode(numbers, out, index))
             .flatten();
@@ -226,23 +126,7 @@ impl Values {
     }
 
     fn encode_texts(&mut self, texts: &[Text], out: &mut Vec<u8>) -> Encoding {
-        let index = |own: &mut Dictionary, text: Text| {
-            let mut add = || {
-                add(
-                    [&(text.length as u32).to_le_bytes(), text.bytes()],
-                    &mut own.plain,
-                    &mut own.count,
-                )
-            };
-            if text.length < 16 {
-                return index_of(&mut own.short, text.head(), add);
-            }
-            own.long
-                .get(text.bytes())
-                .copied()
-                .unwrap_or_else(|| *own.long.entry(text.bytes().into()).or_insert(add()))
-        };
-        let new = self.dictionary.encode(texts, out, index);
+        let new = self.dictionary.encode(texts, out, Dictionary::index_of_text);
         self.widen_text_range(new.as_deref().unwrap_or(texts));
         if new.is_some() {
             return Encoding::RLE_DICTIONARY;

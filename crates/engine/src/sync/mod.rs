@@ -1,14 +1,16 @@
 //! Source to WAL to sink, once or until stopped.
 
+mod report;
+
 use std::time::{Duration, Instant};
 
 use skippr_error::{Error, ErrorKind, Result};
-use skippr_wal::{Change, Durable, LastRun, is_conflict};
+use skippr_wal::{Change, Durable, is_conflict};
 
 use crate::cluster::unless_outrun;
 use crate::commit::{Committed, commit};
 use crate::compact::compact;
-use crate::deliver::{Backoff, Delivery, undelivered};
+use crate::deliver::{Backoff, Delivery};
 use crate::draft::{Finished, Tally};
 use crate::events::{Event, Metrics, Reporter, SyncSummary};
 use crate::home::Writer;
@@ -22,8 +24,6 @@ use crate::stop::Stop;
 const STATUS_INTERVAL: Duration = Duration::from_secs(10);
 /// How often metrics are told, and a worker looks at what the others have done.
 const BEAT: Duration = Duration::from_secs(2);
-/// A pass with no end counts as working again once it has gone this long.
-const PROBATION: Duration = Duration::from_secs(20);
 const NAP: Duration = Duration::from_millis(50);
 /// While a sink is down, reading stops with this much disk left.
 const RESERVE_BYTES: u64 = 1 << 30;
@@ -246,32 +246,6 @@ impl<'a> Run<'a> {
         self.maintain().map(|()| Outcome::Working)
     }
 
-    fn tell_metrics(&mut self, has_pass_ended: bool) {
-        let summary = self.summary();
-        let has_lasted = self.is_endless() && self.pass_started.elapsed() >= PROBATION;
-        self.is_recovering =
-            self.failure.is_some() || (self.is_recovering && !has_pass_ended && !has_lasted);
-        let is_working = !self.is_recovering && !self.delivery.is_failing();
-        let is_success = is_working && (has_pass_ended || self.is_endless());
-        self.metrics = Metrics {
-            rows: self.tally.rows.values().sum(),
-            bytes: self.tally.bytes,
-            dead_letters: summary.dead_letters,
-            repairs: summary.repairs,
-            tombstones: summary.tombstones,
-            backlog_rows: summary.undelivered_rows,
-            backlog_bytes: undelivered(self.pipeline, self.writer.log.state())
-                .map(|(_, own)| own.bytes_in_wal())
-                .sum(),
-            is_working,
-            last_success: is_success
-                .then(|| chrono::Utc::now().timestamp())
-                .or(self.metrics.last_success),
-            ..self.metrics
-        };
-        self.reporter.emit(Event::Metrics(self.metrics.clone()));
-    }
-
     fn is_endless(&self) -> bool {
         self.is_stream || self.pipeline.source.kind().has_no_end()
     }
@@ -374,60 +348,5 @@ impl<'a> Run<'a> {
             }
         }
         !self.options.stop.is_requested()
-    }
-
-    fn fail(&mut self, error: Error) {
-        self.reporter.emit(Event::SyncError(error.clone()));
-        self.failure.get_or_insert(error);
-    }
-
-    fn enforce_fail_on(&mut self) {
-        let name = &self.pipeline.name;
-        if self.options.fail_on_dead_letters && self.summary().dead_letters > 0 {
-            let fix = format!("see them with `skipprd df -p {name} --deadletters`");
-            self.fail(Error::data("there were dead letters, and --fail-on names them").fix(fix));
-        }
-        if self.options.fail_on_siblings && !self.siblings.is_empty() {
-            let error = Error::data("sibling columns were added, and --fail-on names them");
-            let fix = format!("see them with `skipprd schema -p {name}`");
-            self.fail(error.cause(self.siblings.join(", ")).fix(fix));
-        }
-    }
-
-    fn record_run(&mut self) -> Result<()> {
-        let SyncSummary { total_rows: rows, dead_letters, .. } = self.summary();
-        let (finished_at, error) = (chrono::Utc::now(), self.failure.as_ref().map(Error::summary));
-        self.writer.log.commit(vec![Change::Run(LastRun {
-            finished_at,
-            rows,
-            dead_letters,
-            error,
-        })])?;
-        self.pipeline.home.write_state_copy(self.writer.log.state())
-    }
-
-    fn summary(&self) -> SyncSummary {
-        let mut tally = self.tally.clone();
-        tally.add(self.delivery.tally.clone());
-        SyncSummary {
-            ok: self.failure.is_none(),
-            namespaces_synced: tally.rows.len(),
-            total_rows: tally
-                .rows
-                .values()
-                .sum::<u64>()
-                .saturating_sub(self.delivery.refused_rows()),
-            dead_letters: tally.dead_letters.values().sum(),
-            dead_letters_by_code: tally.dead_letters.clone(),
-            repairs: tally.repairs.values().sum(),
-            repairs_by_kind: tally.repairs.clone(),
-            guesses_by_kind: tally.guesses.clone(),
-            tombstones: tally.tombstones,
-            siblings: self.siblings.clone(),
-            undelivered_rows: undelivered(self.pipeline, self.writer.log.state())
-                .map(|(_, t)| t.rows_in_wal())
-                .sum(),
-            elapsed_ms: 0,
-        }
     }
 }

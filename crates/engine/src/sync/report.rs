@@ -1,0 +1,96 @@
+//! What a run tells of itself: failures, metrics, the summary, and the record in the log.
+
+use std::time::Duration;
+
+use skippr_error::{Error, Result};
+use skippr_wal::{Change, LastRun};
+
+use super::Run;
+use crate::deliver::undelivered;
+use crate::events::{Event, Metrics, SyncSummary};
+
+/// A pass with no end counts as working again once it has gone this long.
+const PROBATION: Duration = Duration::from_secs(20);
+
+impl Run<'_> {
+    pub(super) fn tell_metrics(&mut self, has_pass_ended: bool) {
+        let summary = self.summary();
+        let has_lasted = self.is_endless() && self.pass_started.elapsed() >= PROBATION;
+        self.is_recovering =
+            self.failure.is_some() || (self.is_recovering && !has_pass_ended && !has_lasted);
+        let is_working = !self.is_recovering && !self.delivery.is_failing();
+        let is_success = is_working && (has_pass_ended || self.is_endless());
+        self.metrics = Metrics {
+            rows: self.tally.rows.values().sum(),
+            bytes: self.tally.bytes,
+            dead_letters: summary.dead_letters,
+            repairs: summary.repairs,
+            tombstones: summary.tombstones,
+            backlog_rows: summary.undelivered_rows,
+            backlog_bytes: undelivered(self.pipeline, self.writer.log.state())
+                .map(|(_, own)| own.bytes_in_wal())
+                .sum(),
+            is_working,
+            last_success: is_success
+                .then(|| chrono::Utc::now().timestamp())
+                .or(self.metrics.last_success),
+            ..self.metrics
+        };
+        self.reporter.emit(Event::Metrics(self.metrics.clone()));
+    }
+
+    pub(super) fn fail(&mut self, error: Error) {
+        self.reporter.emit(Event::SyncError(error.clone()));
+        self.failure.get_or_insert(error);
+    }
+
+    pub(super) fn enforce_fail_on(&mut self) {
+        let name = &self.pipeline.name;
+        if self.options.fail_on_dead_letters && self.summary().dead_letters > 0 {
+            let fix = format!("see them with `skipprd df -p {name} --deadletters`");
+            self.fail(Error::data("there were dead letters, and --fail-on names them").fix(fix));
+        }
+        if self.options.fail_on_siblings && !self.siblings.is_empty() {
+            let error = Error::data("sibling columns were added, and --fail-on names them");
+            let fix = format!("see them with `skipprd schema -p {name}`");
+            self.fail(error.cause(self.siblings.join(", ")).fix(fix));
+        }
+    }
+
+    pub(super) fn record_run(&mut self) -> Result<()> {
+        let SyncSummary { total_rows: rows, dead_letters, .. } = self.summary();
+        let (finished_at, error) = (chrono::Utc::now(), self.failure.as_ref().map(Error::summary));
+        self.writer.log.commit(vec![Change::Run(LastRun {
+            finished_at,
+            rows,
+            dead_letters,
+            error,
+        })])?;
+        self.pipeline.home.write_state_copy(self.writer.log.state())
+    }
+
+    pub(super) fn summary(&self) -> SyncSummary {
+        let mut tally = self.tally.clone();
+        tally.add(self.delivery.tally.clone());
+        SyncSummary {
+            ok: self.failure.is_none(),
+            namespaces_synced: tally.rows.len(),
+            total_rows: tally
+                .rows
+                .values()
+                .sum::<u64>()
+                .saturating_sub(self.delivery.refused_rows()),
+            dead_letters: tally.dead_letters.values().sum(),
+            dead_letters_by_code: tally.dead_letters.clone(),
+            repairs: tally.repairs.values().sum(),
+            repairs_by_kind: tally.repairs.clone(),
+            guesses_by_kind: tally.guesses.clone(),
+            tombstones: tally.tombstones,
+            siblings: self.siblings.clone(),
+            undelivered_rows: undelivered(self.pipeline, self.writer.log.state())
+                .map(|(_, t)| t.rows_in_wal())
+                .sum(),
+            elapsed_ms: 0,
+        }
+    }
+}
