@@ -4,7 +4,7 @@ use clap::builder::PossibleValuesParser;
 use clap::parser::ValueSource;
 use clap::{Arg, ArgAction, ArgMatches, Command};
 use serde_json::{Map, Value};
-use skippr_config::{Catalog, ConnectorSpec, Edit, FieldSpec, Kind, Role};
+use skippr_config::{Catalog, Config, ConnectorSpec, Edit, FieldSpec, Kind, Role};
 use skippr_connectors::catalog;
 use skippr_error::{Error, Result};
 
@@ -123,10 +123,29 @@ pub fn run(global: &Global, matches: &ArgMatches) -> Result<()> {
         edits.extend(typed.map(|value| Edit::Set(keys.collect(), value.clone().into())));
     }
     edits.extend([
-        Edit::Wire { pipeline, role, name: name.clone() },
-        Edit::Entry { role, tag, name, fields },
+        Edit::Wire { pipeline: pipeline.clone(), role, name: name.clone() },
+        Edit::Entry { role, tag, name: name.clone(), fields },
     ]);
+    let changes_entry =
+        matches!(edits.last(), Some(Edit::Entry { fields, .. }) if !fields.is_empty());
     skippr_config::save(&path, &catalog, &edits)?;
+    let config = Config::load(&path, &catalog)?;
+    let others: Vec<&str> =
+        config.pipeline_names().into_iter().filter(|own| *own != pipeline).collect();
+    for other in others
+        .iter()
+        .filter(|own| changes_entry && config.entry_of(own, role).as_ref() == Some(&name))
+    {
+        terminal::note(format!(
+            "warning: pipeline \"{other}\" uses {name} too, and gets these settings; if that is wrong, connect each with a --name of its own"
+        ));
+    }
+    if !others.is_empty() && config.entry_of(&pipeline, Role::DataSource).is_none() {
+        terminal::note(format!(
+            "warning: pipeline \"{pipeline}\" has no source yet; the others are {}",
+            others.join(", ")
+        ));
+    }
     terminal::text(done)
 }
 

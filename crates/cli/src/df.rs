@@ -18,7 +18,16 @@ pub fn run(global: &Global, args: &args::Df) -> Result<()> {
     let rows_of = |namespace: &str| dataset.rows(&TableId::Rows(namespace.into()), &reporter);
     match (args.namespace.as_deref(), &dataset.namespaces()[..]) {
         (namespace, _) if args.deadletters => {
-            print("dead letters", dataset.dead_letters(namespace, &reporter)?, options)
+            let rows = dataset.dead_letters(namespace, &reporter)?;
+            let mut schema = rows.schema.clone();
+            // A narrow screen shows only the first columns.
+            let rank = |name: &str| {
+                ["source_uri", "line", "error", "record"].iter().position(|own| *own == name)
+            };
+            schema.fields.sort_by_key(|own| {
+                rank(&own.name).filter(|_| options.is_table()).unwrap_or(usize::MAX)
+            });
+            print("dead letters", Rows { schema: &schema, ..rows }, options)
         }
         (Some(namespace), _) | (None, &[namespace]) => {
             print(namespace, rows_of(namespace)?, options)

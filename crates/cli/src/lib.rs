@@ -14,6 +14,7 @@ mod skiff;
 mod state;
 mod table;
 mod terminal;
+mod usage;
 
 use std::ffi::OsString;
 
@@ -28,7 +29,11 @@ pub use skiff::skiff;
 /// Runs the command with these words, of which the first is its name. Returns the exit code.
 pub fn skipprd(words: Vec<OsString>) -> u8 {
     let command = Args::command().mut_subcommand("connect", connect::with_connectors);
-    let matches = command.clone().get_matches_from(args::with_log_level(words.into_iter()));
+    let words = args::with_log_level(words.into_iter());
+    let matches = match command.clone().try_get_matches_from(&words) {
+        Ok(matches) => matches,
+        Err(error) => return usage::report(&error, &command, &words),
+    };
     let args = Args::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     logging::start(args.global.log);
     match dispatch(args, &matches, command) {

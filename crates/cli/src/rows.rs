@@ -66,7 +66,13 @@ pub fn print(rows: Printable, options: &RowOptions) -> Result<()> {
                 is_number: field.data_type().is_numeric(),
             };
             let headings = schema.fields().iter().enumerate().map(heading).collect();
-            table::print(title, headings, &cells, total.map_or_else(count, Ok)?)
+            // A sink may have lost rows that the total counts.
+            table::print(
+                title,
+                headings,
+                &cells,
+                total.filter(|_| left == 0).map_or_else(count, Ok)?,
+            )
         }
         RowStyle::Jsonl => {
             stream(batches, |batch, out| output::write_json_lines(batch, out).map_err(unprintable))

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressStyle};
-use skippr_engine::{Event, Reporter, SyncSummary};
+use skippr_engine::{Event, Metrics, Reporter, SyncSummary};
 
 use crate::args::EventStyle;
 use crate::terminal::{self, count, printable};
@@ -34,7 +34,8 @@ impl Screen {
         }
         let is_discovering = AtomicBool::new(false);
         Reporter::new(pipeline, move |reporter, event| {
-            if matches!(event, Event::Metrics(_)) {
+            if let Event::Metrics(Metrics { rows, pause, .. }) = *event {
+                pause.into_iter().for_each(|pause| show_pause(&bar, rows, pause));
                 return;
             }
             if let Event::Progress { bytes, total_bytes, records } = *event {
@@ -101,6 +102,15 @@ fn set_style(bar: &ProgressBar, template: &str) {
     if let Ok(style) = ProgressStyle::with_template(template) {
         bar.set_style(style.progress_chars("━╸ "));
     }
+}
+
+fn show_pause(bar: &ProgressBar, rows: u64, pause: Duration) {
+    set_style(bar, "{prefix}: {msg}");
+    bar.set_message(format!(
+        "landed {}; looking again every {}\n  Ctrl-C stops it; with --once it ends by itself",
+        count(rows, "new row"),
+        indicatif::HumanDuration(pause)
+    ));
 }
 
 fn show_progress(bar: &ProgressBar, bytes: u64, total_bytes: Option<u64>, records: u64) {
@@ -176,6 +186,10 @@ fn summary_lines(pipeline: &str, summary: &SyncSummary) -> Vec<String> {
     }
     if summary.tombstones > 0 {
         lines.push(format!("  skipped:  {}", count(summary.tombstones, "tombstone")));
+    }
+    if summary.delivered_rows > *total_rows {
+        let rows = count(summary.delivered_rows - total_rows, "row");
+        lines.push(format!("  sent:     {rows} that had waited in the WAL for the sink"));
     }
     if summary.undelivered_rows > 0 {
         let rows = count(summary.undelivered_rows, "row");

@@ -49,7 +49,14 @@ pub fn apply(global: &Global, args: &args::Apply) -> Result<()> {
             .cause(error)
             .fix(r#"write {"fields": [{"name": "amount", "field_type": "decimal(18,2)"}]}"#)
     })?;
+    let had_fields = pipeline.home.state()?.namespaces.contains_key(&args.namespace);
     let changes = skippr_engine::apply(&pipeline, &args.namespace, &declarations)?;
+    if had_fields && !changes.added.is_empty() {
+        terminal::note(format!(
+            "warning: no record has had {}; `skipprd schema` shows the names in use",
+            changes.added.join(", ")
+        ));
+    }
     let outcome = json!({
         "ok": true,
         "pipeline": pipeline.name,

@@ -68,7 +68,7 @@ impl Checker<'_> {
         match missing.filter(|_| self.env.is_some()) {
             Some(field) => Err(self
                 .error(place.line, format!("{} has no \"{}\"", place.path, field.name))
-                .fix(format!("add \"{}\": {}", field.name, field.doc))),
+                .fix(format!("add \"{}\". {}", field.name, field.doc))),
             None => Ok(Value::Object(values)),
         }
     }

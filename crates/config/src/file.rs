@@ -61,6 +61,13 @@ fn typed<T: DeserializeOwned>(checked: Value, place: &str) -> Result<T> {
 
 impl Config {
     pub fn load(path: &Path, catalog: &Catalog) -> Result<Self> {
+        let above = (1..4)
+            .map(|levels| Path::new(&"../".repeat(levels)).join(path))
+            .find(|own| own.is_file());
+        if let Some(found) = above.filter(|_| !path.exists()) {
+            return Err(Error::config(format!("there is no {}", path.display()))
+                .fix(format!("go to the folder of {0}, or add --config {0}", found.display())));
+        }
         if !path.exists() {
             return Err(Error::config(format!("there is no {}", path.display())).fix(
                 "create it with `skipprd connect data-source file --pipeline NAME --name NAME \
@@ -102,6 +109,14 @@ impl Config {
     pub fn has_sink(&self, pipeline: &str) -> bool {
         let entry = self.root.find(&["pipelines", pipeline, Role::DataSink.key()]);
         entry.is_some_and(|entry| entry.value != Node::Null)
+    }
+
+    /// The name of the entry that a pipeline has in this role.
+    pub fn entry_of(&self, pipeline: &str, role: Role) -> Option<String> {
+        let reference = self
+            .resolve(&["pipelines", pipeline, role.key()], &Env::load(self.folder()).ok()?)
+            .ok()??;
+        Some(entry_name(role, reference.as_str()?).into())
     }
 
     /// The file and line of a key, or of the nearest one above it.

@@ -69,7 +69,7 @@ pub fn doctor(pipeline: &Pipeline, offline: bool) -> Vec<Check> {
         {
             let changed = Error::config(format!("it has changed; earlier rows went to {former}"))
                 .fix(format!(
-                    "restore it, or run `skipprd sync -p {} --accept-new-sink`",
+                    "restore it, or leave those rows behind with `skipprd sync -p {} --once --accept-new-sink`",
                     pipeline.name
                 ));
             checks.push(Check::warning(&subject(part), changed));

@@ -68,6 +68,8 @@ pub struct Metrics {
     pub is_working: bool,
     /// In seconds since 1970: when a pass last ended well, or one with no end was last working.
     pub last_success: Option<i64>,
+    /// Set while it waits for its next pass: how long that wait is.
+    pub pause: Option<std::time::Duration>,
 }
 
 #[derive(Clone, Debug, Default, Serialize)]
@@ -85,6 +87,8 @@ pub struct SyncSummary {
     pub tombstones: u64,
     /// Sibling columns that this run added, as `namespace.column`.
     pub siblings: Vec<String>,
+    /// To a sink, whichever run has committed them.
+    pub delivered_rows: u64,
     pub undelivered_rows: u64,
     pub elapsed_ms: u64,
 }

@@ -200,7 +200,17 @@ impl<'a> Pass<'a> {
             .iter_mut()
             .for_each(|all| all.retain(|own| is_share_of(self.pipeline.home.worker(), &own.key)));
         let (objects, mut warnings) = (self.objects.as_deref().unwrap_or_default(), Vec::new());
-        let Pipeline { name, modes, .. } = self.pipeline;
+        let Pipeline { name, modes, source, .. } = self.pipeline;
+        if objects.is_empty()
+            && state.checkpoints.is_empty()
+            && self.purpose == Purpose::Sync
+            && self.pipeline.home.worker().is_none()
+        {
+            warnings.push(format!(
+                "{} has no file to read; if it should, check its path, `include` and `exclude`",
+                source.describe()
+            ));
+        }
         let is_always_read =
             |object: &Object| intake::is_replaced(object, name, modes, &state.checkpoints);
         let pending =

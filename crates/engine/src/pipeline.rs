@@ -241,7 +241,7 @@ impl Pipeline {
                     ))
                     .cause(format!("it already has rows as {}", field.ty))
                     .fix(format!(
-                        "convert undelivered rows with `skipprd metadata apply -p {name}`, or load all again \
+                        "convert undelivered rows with `skipprd metadata apply -p {name} --namespace … --schema-json …`, or load all again \
                              after `skipprd reset -p {name}`"
                     ));
                     conflict.get_or_insert(error);

@@ -12,6 +12,7 @@ use crate::dead_letters;
 use crate::deliver::{load_id, schema_of};
 use crate::events::Reporter;
 use crate::home::Pin;
+use crate::modes::WriteMode;
 use crate::pipeline::Pipeline;
 use crate::sink::{Batches, Held, read_segments, wait_while_busy};
 use crate::stop::Stop;
@@ -129,13 +130,21 @@ impl<'a> Dataset<'a> {
             Error::config(format!(
                 "the rows went to {destination}, which the config no longer names"
             ))
-            .fix("restore that sink, or run `skipprd sync --accept-new-sink` to move on")
+            .fix("restore that sink, or leave those rows behind with `skipprd sync --once --accept-new-sink`")
         })?;
         let last = load_id(self.pipeline, &self.state, id, loads);
         let held = wait_while_busy(reporter, &Stop::default(), || {
             sink.read(&last, schema_of(&self.state, id))
         })?;
-        if held.rows.is_some() {
+        let name = &self.pipeline.name;
+        let warn = move |found| {
+            reporter.warn(format!("{expected} rows went to {destination}, which now has {found}; to load them again, empty it and run `skipprd reset -p {name}`"))
+        };
+        if let Some(found) = held.rows {
+            let only_grows = matches!(id, TableId::Rows(name) if *self.pipeline.modes.of(name) == WriteMode::Append);
+            if only_grows && found < expected {
+                warn(found);
+            }
             return Ok(held);
         }
         let found = Rc::new(Cell::new(0));
@@ -145,9 +154,7 @@ impl<'a> Dataset<'a> {
         });
         let compare = std::iter::once(()).filter_map(move |()| {
             if found.get() != expected {
-                let found = found.get();
-                reporter
-                    .warn(format!("{expected} rows went to {destination}, which now has {found}"));
+                warn(found.get());
             }
             None
         });

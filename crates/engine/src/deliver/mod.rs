@@ -51,6 +51,7 @@ pub(crate) struct Delivery<'a> {
     backoff: Backoff,
     /// What sinks have refused or had to change.
     pub tally: Tally,
+    pub rows: u64,
 }
 
 /// The tables that have a sink and rows for it.
@@ -96,6 +97,7 @@ impl<'a> Delivery<'a> {
             retry_at: None,
             backoff,
             tally: Tally::default(),
+            rows: 0,
         }
     }
 
@@ -262,6 +264,12 @@ impl<'a> Delivery<'a> {
             load.id.sequence,
             load.id.namespace
         );
-        log.commit(vec![Change::FinishLoad { table: id }]).map(drop)
+        let rows = load
+            .segments
+            .iter()
+            .filter(|_| id.role() == Some(Role::Rows))
+            .map(|own| own.rows)
+            .sum::<u64>();
+        log.commit(vec![Change::FinishLoad { table: id }]).map(|_| self.rows += rows)
     }
 }

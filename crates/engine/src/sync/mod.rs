@@ -125,7 +125,7 @@ impl<'a> Run<'a> {
         }
         let mut backoff = Backoff::default();
         loop {
-            self.pass_started = Instant::now();
+            (self.pass_started, self.metrics.pause) = (Instant::now(), None);
             self.failure = None;
             let passed = self.pass();
             let mut pause = self.pipeline.sync_frequency();
@@ -147,6 +147,7 @@ impl<'a> Run<'a> {
             {
                 self.fail(error);
             }
+            self.metrics.pause = Some(pause).filter(|_| !is_last);
             self.tell_metrics(true);
             if is_last {
                 return self.summary();

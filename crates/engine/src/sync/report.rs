@@ -87,6 +87,7 @@ impl Run<'_> {
             guesses_by_kind: tally.guesses.clone(),
             tombstones: tally.tombstones,
             siblings: self.siblings.clone(),
+            delivered_rows: self.delivery.rows,
             undelivered_rows: undelivered(self.pipeline, self.writer.log.state())
                 .map(|(_, t)| t.rows_in_wal())
                 .sum(),

@@ -1,0 +1,42 @@
+//! Mistakes on the command line, with a tip where the parser has none.
+
+use std::ffi::OsString;
+
+use clap::Command;
+use clap::error::{ContextKind, ErrorKind};
+
+use crate::terminal;
+
+/// Returns the exit code.
+pub fn report(error: &clap::Error, root: &Command, words: &[OsString]) -> u8 {
+    let _ = error.print();
+    let verb =
+        words.iter().fold(root, |command, word| command.find_subcommand(word).unwrap_or(command));
+    tip(error, verb).into_iter().for_each(|tip| terminal::note(format!("\n  tip: {tip}")));
+    error.exit_code() as u8
+}
+
+fn tip(error: &clap::Error, verb: &Command) -> Option<String> {
+    let flags =
+        || verb.get_arguments().filter(|own| !own.is_global_set()).filter_map(|own| own.get_long());
+    match error.kind() {
+        ErrorKind::InvalidSubcommand => Some(format!(
+            "choose from {}",
+            verb.get_subcommands().map(Command::get_name).collect::<Vec<_>>().join(", ")
+        )),
+        ErrorKind::UnknownArgument if error.get(ContextKind::SuggestedArg).is_some() => None,
+        ErrorKind::UnknownArgument
+            if error.get(ContextKind::InvalidArg)?.to_string().starts_with('-') =>
+        {
+            Some(format!("its flags are --{}", flags().collect::<Vec<_>>().join(", --")))
+                .filter(|_| flags().next().is_some())
+        }
+        ErrorKind::UnknownArgument if verb.get_name() == "query" => {
+            Some("put -s before the SQL".into())
+        }
+        ErrorKind::UnknownArgument => {
+            flags().any(|own| own == "pipeline").then(|| "put -p before a pipeline's name".into())
+        }
+        _ => None,
+    }
+}
