@@ -6,6 +6,9 @@ mod world;
 use faults::Fault;
 use world::{Flaw, World};
 
+/// The story writes 12 commits and 8 segments: with fewer steps, some could not be made to fail.
+const WRITES: usize = 20;
+
 /// A first load, an append with a new field and a broken line, a rename, and one more file.
 fn story(world: &World) -> Result<(), String> {
     world.append("a", 6);
@@ -35,12 +38,12 @@ fn fail_each_step(has_sink: bool, flaw: Option<Flaw>) -> Result<usize, String> {
 
 #[test]
 fn every_row_reaches_the_sink_once_whichever_step_fails() {
-    assert!(fail_each_step(true, None).unwrap() > 50);
+    assert!(fail_each_step(true, None).unwrap() >= WRITES);
 }
 
 #[test]
 fn every_row_stays_in_the_wal_once_whichever_step_fails() {
-    assert!(fail_each_step(false, None).unwrap() > 50);
+    assert!(fail_each_step(false, None).unwrap() >= WRITES);
 }
 
 #[test]

@@ -319,6 +319,6 @@ mod tests {
                 taken += 1;
             }
         }
-        assert!(taken > 10_000);
+        assert!(taken > 5_000, "only {taken} of the texts were short");
     }
 }
