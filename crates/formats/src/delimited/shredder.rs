@@ -25,10 +25,12 @@ pub(crate) fn shred(
     let mut plain =
         (too_wide.is_none() && vetting.passes_all()).then(|| PlainRows::of(text, table)).flatten();
     let lines = memchr::memchr_iter(b'\n', text).count() + 1;
+    // A text holds no more cells than bytes, so its shreds together reserve no more.
+    let mut unreserved_rows = lines.min(text.len() / table.header.len().max(1));
     while at < text.len() {
-        // A text holds no more cells than bytes.
-        let mut shred =
-            with_columns(table, lines.min(MAX_RECORDS).min(text.len() / table.header.len().max(1)));
+        let rows = unreserved_rows.min(MAX_RECORDS);
+        unreserved_rows -= rows;
+        let mut shred = with_columns(table, rows);
         while at < text.len() && shred.records() < MAX_RECORDS {
             if let Some(plain) = &mut plain {
                 at = plain.take(at, MAX_RECORDS - shred.records(), shift, &mut shred);
@@ -145,5 +147,25 @@ impl Row {
         shred.count_repairs(kinds);
         patched.patch(text, self.span.clone(), &repaired);
         Some(patched.shift())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use skippr_schema::Key;
+
+    use super::*;
+    use crate::delimited::Dialect;
+
+    #[test]
+    fn short_rows_under_a_wide_header_take_memory_in_step_with_their_text() {
+        let header = (0..500).map(|place| Key::new(format!("c{place}"))).collect();
+        let table = Table { dialect: Dialect::default(), header };
+        let text = b"x\n".repeat(20 * MAX_RECORDS);
+        let shreds = shred(&text, &table, &Limits::default(), None);
+        assert_eq!(shreds.iter().map(Shred::records).sum::<usize>(), 20 * MAX_RECORDS);
+        let nodes = shreds.iter().flat_map(|own| &own.nodes);
+        let room: usize = nodes.map(|node| node.cells.capacity()).sum();
+        assert!(room < 4 * text.len(), "room for {room} cells in {} bytes", text.len());
     }
 }
