@@ -122,6 +122,7 @@ def test_kills_and_rebalances_under_load_give_each_record_once(project, topic, b
 
 
 def test_worker_refuses_a_group_that_has_another_consumer(project, topic, bucket):
+    topic.configure()
     project.env |= {"WAL_STORAGE": "clustered", "SKIPPR_S3_BUCKET": bucket.name}
     topic.spread(range(8))
     group = {"group.id": f"skippr-{topic.name}", "auto.offset.reset": "earliest"}

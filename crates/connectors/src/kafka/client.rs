@@ -184,13 +184,19 @@ impl Client {
     }
 
     /// Another consumer in the group would take partitions that no worker then reads.
-    pub fn refuse_strangers(&self) -> Result<()> {
-        let Ok(found) = self.consumer.fetch_group_list(Some(&self.group), Duration::from_secs(2))
-        else {
-            return Ok(());
+    /// Returns a warning if the brokers do not say who is in it.
+    pub fn refuse_strangers(&self) -> Result<Option<String>> {
+        let found = match self.consumer.fetch_group_list(Some(&self.group), PATIENCE / 3) {
+            Ok(found) => found,
+            Err(error) => {
+                return Ok(Some(format!(
+                    "cannot list the members of the consumer group {}; if it has any but this pipeline's workers, their partitions are not loaded ({error})",
+                    self.group
+                )));
+            }
         };
         let mut members = found.groups().iter().flat_map(|group| group.members());
-        members.find(|own| own.client_id() != self.id).map_or(Ok(()), |stranger| {
+        members.find(|own| own.client_id() != self.id).map_or(Ok(None), |stranger| {
             Err(Error::config(format!(
                 "the consumer group {} is not this pipeline's alone",
                 self.group

@@ -113,7 +113,7 @@ impl Reader {
         self.warnings.extend(failure.map(|error| format!("the consumer group did not take the offsets, so lag tools are behind; no row is affected ({error})")));
         if let Some(own) = &assignment {
             if own.len() < self.bounds.len() {
-                self.client.refuse_strangers()?;
+                self.warnings.extend(self.client.refuse_strangers()?);
             }
             self.own = assignment;
             return Ok(Polled::Moved);
