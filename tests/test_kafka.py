@@ -4,6 +4,7 @@ import io
 import json
 import shutil
 import struct
+import subprocess
 import time
 from decimal import Decimal
 
@@ -100,6 +101,24 @@ def test_kills_give_each_record_once(project, topic):
         topic.spread(range(turn * 1000, turn * 1000 + 1000))
     project.sync()
     assert sorted(project.ids()) == list(range(8000))
+
+
+@pytest.mark.parametrize("mode", ["batch", "stream"])
+@pytest.mark.parametrize(
+    ("places", "rereads"), [((3, 3), 0), ((150, 150), 0), ((900, 1500), 1), ((1999, 1999), 1)]
+)
+def test_types_that_widen_late_hold_for_every_row(project, topic, mode, places, rereads):
+    topic.configure({"mode": mode}, buffer_threshold_bytes=4000)
+    rows = [{"id": id, "size": id, "cost": id} for id in range(2000)]
+    rows[places[0]]["size"], rows[places[1]]["cost"] = 0.5, 1.5
+    topic.send(None, '{"id": "', *map(json.dumps, rows))
+    sync = project.start("sync", "--log", "info", stderr=subprocess.PIPE, text=True)
+    project.wait_for_rows(len(rows))
+    sync.terminate()
+    assert sync.communicate()[1].count("reading again") == rereads
+    assert project.types() == {"id": "long", "size": "double", "cost": "double"}
+    assert project.rows() == rows
+    assert [own["line"] for own in project.dead_letters()] == [1]
 
 
 def test_broken_message_spoils_no_other_and_tombstones_are_counted(project, topic):

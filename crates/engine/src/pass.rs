@@ -47,6 +47,8 @@ pub(crate) struct Pass<'a> {
     /// Of a source of extracts: those that are not begun.
     extracts: Option<Vec<Extract>>,
     draft: Draft<'a>,
+    /// How much of a draft is kept in case a type widens. A topic can be read again instead.
+    journal_bytes: u64,
     failed: HashSet<String>,
     unreported: Vec<Error>,
     warned: HashSet<String>,
@@ -55,6 +57,7 @@ pub(crate) struct Pass<'a> {
     has_records: bool,
     ended: Option<bool>,
     progress: (u64, Option<u64>, u64),
+    progress_before_draft: (u64, Option<u64>, u64),
 }
 
 impl<'a> Pass<'a> {
@@ -79,6 +82,7 @@ impl<'a> Pass<'a> {
             }
             Feed::Queue(queue) => inbox = Some(Inbox::new(queue, pipeline)),
         }
+        let journal_bytes = partitions.as_ref().map_or(u64::MAX, Partitions::window_bytes);
         Ok(Self {
             pipeline,
             reporter,
@@ -91,7 +95,8 @@ impl<'a> Pass<'a> {
             is_gone,
             tombstones: 0,
             extracts,
-            draft: Draft::new(pipeline, purpose),
+            draft: Draft::new(pipeline, purpose, journal_bytes),
+            journal_bytes,
             failed: HashSet::new(),
             unreported,
             warned: HashSet::new(),
@@ -99,7 +104,13 @@ impl<'a> Pass<'a> {
             has_records: false,
             ended: None,
             progress: (0, None, 0),
+            progress_before_draft: (0, None, 0),
         })
+    }
+
+    fn take_draft(&mut self) -> Draft<'a> {
+        let empty = Draft::new(self.pipeline, self.purpose, self.journal_bytes);
+        std::mem::replace(&mut self.draft, empty)
     }
 
     pub fn is_stream(&self) -> bool {
@@ -122,8 +133,8 @@ impl<'a> Pass<'a> {
 
     /// After a conflict, goes back to the log's positions. False if that takes a new pass.
     pub fn rewind(&mut self) -> bool {
-        (self.draft, self.ended, self.tombstones) =
-            (Draft::new(self.pipeline, self.purpose), None, 0);
+        self.take_draft();
+        (self.ended, self.tombstones, self.progress) = (None, 0, self.progress_before_draft);
         self.partitions.as_mut().map(Partitions::rewind).is_some()
     }
 
@@ -252,7 +263,7 @@ impl<'a> Pass<'a> {
             self.unreported.push(error);
         }
         if window.spoils_earlier {
-            self.draft = Draft::new(self.pipeline, self.purpose);
+            self.take_draft();
             // Other objects' rows went with the draft, and are read again.
             self.intake.take_if(|_| self.objects.is_some());
             return Ok(Outcome::Working);
@@ -264,8 +275,18 @@ impl<'a> Pass<'a> {
                 .or_default()
                 .push(input.name.clone());
         }
+        let Some(added) = self.draft.add(window.pieces, window.moves, window.is_uniform, state)?
+        else {
+            // From now on all is kept, so that no pass goes back twice.
+            self.journal_bytes = u64::MAX;
+            log::info!(
+                "{}: a type has widened; reading again from the last commit",
+                self.pipeline.name
+            );
+            return Err(conflict());
+        };
         let (bytes, total_bytes, records) = &mut self.progress;
-        *records += self.draft.add(window.pieces, window.moves, window.is_uniform, state)? as u64;
+        *records += added as u64;
         *bytes += window.bytes_read;
         self.tombstones += window.tombstones;
         let (bytes, total_bytes, records) = (*bytes, *total_bytes, *records);
@@ -286,8 +307,8 @@ impl<'a> Pass<'a> {
     }
 
     fn cut(&mut self, is_due: bool) -> Result<Outcome> {
-        let draft = std::mem::replace(&mut self.draft, Draft::new(self.pipeline, self.purpose));
-        let mut finished = draft.finish()?;
+        let mut finished = self.take_draft().finish()?;
+        self.progress_before_draft = self.progress;
         finished.written.tally.tombstones = std::mem::take(&mut self.tombstones);
         finished.written.tally.guesses = std::mem::take(&mut self.guesses);
         let objects = self.objects.as_deref().unwrap_or_default();

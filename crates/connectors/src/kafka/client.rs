@@ -13,7 +13,7 @@ use rdkafka::{ClientConfig, ClientContext, Offset, TopicPartitionList};
 use skippr_error::{Error, ErrorKind, Result};
 
 const PATIENCE: Duration = Duration::from_secs(15);
-const SETTINGS: [(&str, &str); 13] = [
+const SETTINGS: [(&str, &str); 14] = [
     // The WAL says where to read, and a position that is gone must not be passed over.
     ("enable.auto.commit", "false"),
     ("enable.auto.offset.store", "false"),
@@ -26,6 +26,8 @@ const SETTINGS: [(&str, &str); 13] = [
     ("max.partition.fetch.bytes", "4194304"),
     ("fetch.queue.backoff.ms", "10"),
     ("fetch.wait.max.ms", "100"),
+    // Each pass waits half of this between its first broker and the next.
+    ("reconnect.backoff.ms", "20"),
     ("session.timeout.ms", "10000"),
     ("topic.metadata.refresh.interval.ms", "30000"),
 ];

@@ -165,6 +165,7 @@ impl Topic for Reader {
     fn seek(&mut self, positions: &Positions) -> Result<Positions> {
         (self.bounds, self.surveyed_at, self.active_at) =
             (self.client.bounds()?, Instant::now(), Instant::now());
+        self.has_ended = false;
         if !self.plan.joins_group {
             self.own = Some(self.bounds.keys().copied().collect());
         }
@@ -205,7 +206,9 @@ impl Topic for Reader {
     }
 
     fn poll(&mut self, patience: Duration, take: &mut dyn FnMut(Entry)) -> Result<Polled> {
-        let error = match self.client.consumer.poll(patience) {
+        // A poll that may wait reads the clock once more, which shows when messages are small.
+        let consumer = &self.client.consumer;
+        let error = match consumer.poll(Duration::ZERO).or_else(|| consumer.poll(patience)) {
             None => None,
             Some(Err(error)) => Some(error),
             Some(Ok(message)) => {

@@ -42,6 +42,9 @@ pub(crate) struct Draft<'a> {
     kept: Output<'a>,
     output: Output<'a>,
     journal: Journal,
+    /// Windows that begin after this many bytes are left out of the journal.
+    journal_bytes: u64,
+    is_journal_whole: bool,
     /// How many of the first windows were written under a schema that has widened since.
     stale_windows: usize,
 }
@@ -58,7 +61,7 @@ pub(crate) struct Finished {
 }
 
 impl<'a> Draft<'a> {
-    pub fn new(pipeline: &'a Pipeline, purpose: Purpose) -> Self {
+    pub fn new(pipeline: &'a Pipeline, purpose: Purpose, journal_bytes: u64) -> Self {
         let kept = Output::new(pipeline);
         Self {
             pipeline,
@@ -70,6 +73,8 @@ impl<'a> Draft<'a> {
             output: kept.emptied(),
             kept,
             journal: Journal::default(),
+            journal_bytes,
+            is_journal_whole: true,
             stale_windows: 0,
         }
     }
@@ -86,23 +91,25 @@ impl<'a> Draft<'a> {
     }
 
     /// Takes in a window, and returns its count of records.
+    /// `None` if it widens a type of windows that are not in the journal, so that the draft must go.
     pub fn add(
         &mut self,
         mut pieces: Vec<Piece>,
         moves: Vec<Move>,
         is_uniform: bool,
         state: &State,
-    ) -> Result<usize> {
+    ) -> Result<Option<usize>> {
         for moved in moves {
             self.moves.entry(moved.key.clone()).or_insert_with(|| moved.clone()).to =
                 moved.to.clone();
         }
         if pieces.is_empty() {
-            return Ok(0);
+            return Ok(Some(0));
         }
+        let is_recorded = self.bytes < self.journal_bytes;
         self.bytes += pieces.iter().map(|piece| piece.chunk.bytes()).sum::<u64>();
         if is_uniform && let Some(rows) = self.adopt(&pieces, state)? {
-            return Ok(rows);
+            return Ok(Some(rows));
         }
         let batches = pieces.par_iter_mut().filter(|piece| piece.chunk.is_batch());
         batches.try_for_each(|Piece { input, chunk, .. }| {
@@ -116,16 +123,20 @@ impl<'a> Draft<'a> {
         encoded?;
         let widened = self.namespaces.learn(pieces, &shreds);
         if self.purpose == Purpose::Sync {
+            if widened && !self.is_journal_whole {
+                return Ok(None);
+            }
             if widened {
                 (self.output, self.stale_windows) = (self.output.emptied(), self.journal.len());
             }
+            self.is_journal_whole &= is_recorded;
             let (recorded, written) = rayon::join(
-                || self.journal.record(pieces, &self.pipeline.home),
+                || is_recorded.then(|| self.journal.record(pieces, &self.pipeline.home)),
                 || self.output.write(pieces, &mut shreds, &self.namespaces),
             );
-            recorded.and(written)?;
+            recorded.transpose().and(written)?;
         }
-        Ok(shreds.iter().flatten().map(|own| own.shred.records()).sum())
+        Ok(Some(shreds.iter().flatten().map(|own| own.shred.records()).sum()))
     }
 
     /// Writes batches as they are, if their types are the columns'. That fixes those types.

@@ -71,12 +71,17 @@ impl Partitions {
         }
     }
 
+    pub fn window_bytes(&self) -> u64 {
+        self.window_bytes
+    }
+
     /// Goes back to the log's positions with the next window.
     pub fn rewind(&mut self) {
         (self.handed, self.waiting, self.gatherer.window, self.gatherer.weight) =
             (None, None, Window::default(), 0);
         self.gatherer.lanes.clear();
-        self.gathered = None;
+        // A failure that lasts is met again, after the messages before it.
+        (self.gathered, self.failure) = (None, None);
     }
 
     fn committed(&self, state: &State) -> Result<Positions> {
