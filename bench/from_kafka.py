@@ -16,6 +16,8 @@ from from_postgres import timed
 from run import make_data, measure
 
 TOPIC = "skippr-bench"
+# Both take about a second, which the noise of a shared machine moves by a third.
+TURNS = 15
 CONFIG = """\
 pipelines:
   bench: {data_source: topic, data_sink: files}
@@ -47,7 +49,7 @@ def main() -> None:
     sync, turns = [str(args.binary.resolve()), "sync", "--once", "--config", str(config)], []
     # With its default queue, kcat would pause for a second each time that it is full.
     bare = [*kcat, "-C", "-q", "-c", str(rows), "-f", "", "-X", f"queued.min.messages={rows}"]
-    for _ in range(5):
+    for _ in range(TURNS):
         ours = measure(sync, data, rows, False) or sys.exit("the sync failed")
         turns.append(
             (

@@ -7,7 +7,7 @@ import time
 
 import pytest
 from confluent_kafka import Consumer, Producer, TopicPartition
-from confluent_kafka.admin import NewPartitions
+from confluent_kafka.admin import NewPartitions, NewTopic
 from conftest import wait_for
 from kafka import PASSWORD, Broker
 from test_kafka import *  # noqa: F403
@@ -39,6 +39,17 @@ def test_only_committed_transactions_land(project, topic):
     assert (project.sync(), project.ids()) == ("", [0, 2])
     producer.commit_transaction(60)
     wait_for(lambda: project.sync() == "" and project.ids() == [0, 2, 4])
+
+
+def test_message_larger_than_every_fetch_buffer_lands_whole(project, topic, kafka):
+    topic.name, limit, text = f"{topic.name}-large", 30_000_000, "x" * 20_000_000
+    roomy = NewTopic(topic.name, 1, 1, config={"max.message.bytes": str(limit)})
+    kafka.admin.create_topics([roomy], operation_timeout=30)[topic.name].result()
+    topic.configure()
+    producer = Producer({**topic.client, "message.max.bytes": limit})
+    topic.send('{"id": 0}', f'{{"id": 1, "text": "{text}"}}', '{"id": 2}', producer=producer)
+    assert (project.sync(), project.ids()) == ("", [0, 1, 2])
+    assert [len(row["text"]) for row in project.rows() if "text" in row] == [len(text)]
 
 
 def test_offsets_lost_to_retention_are_an_error_until_accepted(project, topic, kafka):

@@ -21,9 +21,10 @@ const SETTINGS: [(&str, &str); 14] = [
     ("isolation.level", "read_committed"),
     ("enable.partition.eof", "true"),
     ("check.crcs", "true"),
-    ("queued.max.messages.kbytes", "32768"),
+    // Larger buffers cost more in fresh pages than they save. A larger message still comes whole.
+    ("queued.max.messages.kbytes", "16384"),
     ("fetch.max.bytes", "16777216"),
-    ("max.partition.fetch.bytes", "4194304"),
+    ("max.partition.fetch.bytes", "1048576"),
     ("fetch.queue.backoff.ms", "10"),
     ("fetch.wait.max.ms", "100"),
     // Each pass waits half of this between its first broker and the next.
