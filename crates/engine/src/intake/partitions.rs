@@ -10,11 +10,13 @@ use skippr_error::{Error, Result};
 use skippr_formats::{AvroSchema, Chunk, Format, Reason, Unpacker};
 use skippr_wal::{Checkpoint, Durable, Move, State};
 
-use super::{Input, MIN_CHUNK_WEIGHT, Piece, STACK_BYTES, WINDOW_BYTES, Window, message};
+use super::{Input, MIN_CHUNK_WEIGHT, Piece, STACK_BYTES, Window, message};
 use crate::pipeline::Pipeline;
 use crate::source::{Body, Entry, Polled, Positions, Topic};
 use crate::stop::Stop;
 
+/// One thread gathers a window, so a larger one feeds the cores no faster and takes more fresh pages.
+const WINDOW_BYTES: u64 = super::WINDOW_BYTES / 2;
 const CHUNK_BYTES: usize = 512 << 10;
 /// Rows are committed once no message has come for the first time, or the oldest has waited the second.
 const QUIET: Duration = Duration::from_millis(500);
