@@ -6,7 +6,7 @@ import subprocess
 import time
 
 import pytest
-from confluent_kafka import Consumer, Producer, TopicPartition
+from confluent_kafka import Consumer, KafkaError, KafkaException, Producer, TopicPartition
 from confluent_kafka.admin import NewPartitions, NewTopic
 from conftest import wait_for
 from kafka import PASSWORD, Broker
@@ -65,11 +65,20 @@ def test_offsets_lost_to_retention_are_an_error_until_accepted(project, topic, k
 
 
 def test_missing_topic_and_one_made_anew_are_named(project, topic, kafka):
+    def is_made_anew():
+        try:
+            kafka.create(topic.name)
+        except KafkaException as error:
+            # The name stays taken for a while after the broker has stopped listing the topic.
+            assert error.args[0].code() == KafkaError.TOPIC_ALREADY_EXISTS
+            return False
+        return True
+
     topic.spread(range(8))
     project.sync()
     kafka.admin.delete_topics([topic.name], operation_timeout=30)[topic.name].result()
     assert "create the topic" in project.sync(code=1)
-    kafka.create(topic.name)
+    wait_for(is_made_anew)
     assert "made anew" in project.sync(code=1)
 
 
