@@ -102,10 +102,9 @@ class Broker:
         self.process.wait()
         self.start()
 
-    def create(self, topic):
-        self.admin.create_topics([NewTopic(topic, PARTITIONS, 1)], operation_timeout=30)[
-            topic
-        ].result()
+    def create(self, topic, partitions=PARTITIONS, config=None):
+        wanted = NewTopic(topic, partitions, 1, config=config or {})
+        self.admin.create_topics([wanted], operation_timeout=30)[topic].result()
 
     def close(self):
         for process in (self.process, self.keeper):

@@ -7,7 +7,7 @@ import time
 
 import pytest
 from confluent_kafka import Consumer, KafkaError, KafkaException, Producer, TopicPartition
-from confluent_kafka.admin import NewPartitions, NewTopic
+from confluent_kafka.admin import NewPartitions
 from conftest import wait_for
 from kafka import PASSWORD, Broker
 from test_kafka import *  # noqa: F403
@@ -43,8 +43,7 @@ def test_only_committed_transactions_land(project, topic):
 
 def test_message_larger_than_every_fetch_buffer_lands_whole(project, topic, kafka):
     topic.name, limit, text = f"{topic.name}-large", 30_000_000, "x" * 20_000_000
-    roomy = NewTopic(topic.name, 1, 1, config={"max.message.bytes": str(limit)})
-    kafka.admin.create_topics([roomy], operation_timeout=30)[topic.name].result()
+    kafka.create(topic.name, partitions=1, config={"max.message.bytes": str(limit)})
     topic.configure()
     producer = Producer({**topic.client, "message.max.bytes": limit})
     topic.send('{"id": 0}', f'{{"id": 1, "text": "{text}"}}', '{"id": 2}', producer=producer)
