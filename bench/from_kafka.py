@@ -1,6 +1,7 @@
 """Time `events` from Kafka to Parquet, beside `kcat` discarding the same messages.
 
 BROKERS names a broker on this machine. Its topic `skippr-bench` is made and filled once.
+`kcat` must be on the PATH; Debian has a package of that name.
 """
 
 import argparse
