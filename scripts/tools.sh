@@ -38,6 +38,31 @@ use_postgres() {
     export POSTGRES_BIN=$target/postgres/bin
 }
 
+# Sets PGBOUNCER to the pooler's program. conda-forge has none, so if need be Debian's package is
+# unpacked, with the two libraries that a machine may lack. That installs nothing and needs no root.
+use_pgbouncer() {
+    local folder=$target/pgbouncer program
+    for program in "${PGBOUNCER:-}" /usr/sbin/pgbouncer "$(command -v pgbouncer)" "$folder/usr/sbin/pgbouncer"; do
+        if [[ -x $program ]]; then
+            export PGBOUNCER=$program
+            return
+        fi
+    done
+    need apt-get "install PgBouncer, and set PGBOUNCER to its program"
+    mkdir -p "$folder.part/lists/partial"
+    (
+        cd "$folder.part"
+        local apt=(-qq -o "Dir::State::lists=$PWD/lists" -o "Dir::Cache=$PWD" -o APT::Sandbox::User="$(id -un)")
+        apt-get "${apt[@]}" update
+        apt-cache "${apt[@]:1}" depends pgbouncer | awk '/Depends: lib(event|c-?ares)/ { print $2 }' |
+            xargs apt-get "${apt[@]}" download pgbouncer
+        for package in *.deb; do dpkg -x "$package" unpacked; done
+    )
+    mv "$folder.part/unpacked" "$folder"
+    rm -r "$folder.part"
+    export PGBOUNCER=$folder/usr/sbin/pgbouncer
+}
+
 # Installs conda-forge's packages under $target/$1, unless its program $2 is there.
 from_conda_forge() {
     local folder=$target/$1 program=$2

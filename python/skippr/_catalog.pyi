@@ -601,6 +601,8 @@ class DataSourcePostgres(DataSource):
         or a count. Default: 0.
     snapshot: `true` reads all tables and queries of a sync as of one moment. Default:
         `false`.
+    allow_row_security: `true` reads only the rows that row-level security shows this login.
+        Default: `false`, which makes that an error.
     """
     def __init__(
         self,
@@ -621,6 +623,7 @@ class DataSourcePostgres(DataSource):
         cursors: Mapping[str, str | PathLike[str] | EnvRef] | None = None,
         lookback: str | PathLike[str] | float | bool | EnvRef | None = None,
         snapshot: bool | EnvRef | None = None,
+        allow_row_security: bool | EnvRef | None = None,
     ) -> None: ...
 
 class DataSourceMssql(DataSource):
@@ -645,6 +648,8 @@ class DataSourceMssql(DataSource):
         or a count. Default: 0.
     snapshot: `true` reads all tables and queries of a sync as of one moment. Default:
         `false`.
+    allow_row_security: `true` reads only the rows that row-level security shows this login.
+        Default: `false`, which makes that an error.
     """
     def __init__(
         self,
@@ -663,6 +668,7 @@ class DataSourceMssql(DataSource):
         cursors: Mapping[str, str | PathLike[str] | EnvRef] | None = None,
         lookback: str | PathLike[str] | float | bool | EnvRef | None = None,
         snapshot: bool | EnvRef | None = None,
+        allow_row_security: bool | EnvRef | None = None,
     ) -> None: ...
 
 class DataSinkFile(DataSink):
@@ -692,6 +698,8 @@ class DataSinkPostgres(DataSink):
     user: The role to log in as.
     password: The role's password, if the server asks for one.
     database: It must exist.
+    connection_string: All of the above in libpq's notation. A key that is set beside it
+        wins.
     schema: It is created if need be. Default: `public`.
     sslmode: As in libpq. Only `verify-full` proves which server answers. Default: `prefer`.
     sslrootcert: A PEM file with the authorities to trust. By default, those of this
@@ -700,11 +708,12 @@ class DataSinkPostgres(DataSink):
     def __init__(
         self,
         *,
-        host: str | PathLike[str] | EnvRef,
+        host: str | PathLike[str] | EnvRef | None = None,
         port: int | EnvRef | None = None,
-        user: str | PathLike[str] | EnvRef,
+        user: str | PathLike[str] | EnvRef | None = None,
         password: EnvRef | None = None,
-        database: str | PathLike[str] | EnvRef,
+        database: str | PathLike[str] | EnvRef | None = None,
+        connection_string: EnvRef | None = None,
         schema: str | PathLike[str] | EnvRef | None = None,
         sslmode: Literal["disable", "prefer", "require", "verify-ca", "verify-full"]
         | EnvRef

@@ -26,16 +26,20 @@ pub fn discover(global: &Global, args: &args::Discover) -> Result<bool> {
         }
         return Ok(true);
     };
-    let project = global.project()?;
+    let stop = stop_on_signals()?;
+    let project = global.project()?.stopped_by(&stop);
     let pipeline = project.pipeline(name)?;
     logging::also_to(project.log_folder());
     let screen = Screen::new(args.output, global.log.is_some());
-    Ok(skippr_engine::discover(&pipeline, &screen.reporter(name), &stop_on_signals()?))
+    Ok(skippr_engine::discover(&pipeline, &screen.reporter(name), &stop))
 }
 
 pub fn sync(global: &Global, args: &args::Sync) -> Result<bool> {
+    let deadline = args.max_runtime.and_then(|runtime| Instant::now().checked_add(runtime));
+    let stop = Stop { deadline, ..stop_on_signals()? };
     let project =
-        Project::open(&global.config_path(), &global.overrides().for_worker(args.worker)?)?;
+        Project::open(&global.config_path(), &global.overrides().for_worker(args.worker)?)?
+            .stopped_by(&stop);
     let names = args.choice.all(&project)?;
     if let [only] = names[..] {
         project.pipeline(only)?;
@@ -43,14 +47,13 @@ pub fn sync(global: &Global, args: &args::Sync) -> Result<bool> {
     let monitor =
         args.metrics_addr.as_deref().map(|address| Monitor::serve(address, &names)).transpose()?;
     logging::also_to(project.log_folder());
-    let deadline = args.max_runtime.and_then(|runtime| Instant::now().checked_add(runtime));
     let options = SyncOptions {
         once: args.once,
         accept_new_sink: args.accept_new_sink,
         append_anyway: args.append_anyway,
         fail_on_dead_letters: args.fail_on.contains(&FailOn::DeadLetters),
         fail_on_siblings: args.fail_on.contains(&FailOn::Siblings),
-        stop: Stop { deadline, ..stop_on_signals()? },
+        stop,
     };
     let screen = Screen::new(args.output, global.log.is_some());
     let run = |name: &str| {

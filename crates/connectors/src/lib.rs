@@ -16,6 +16,7 @@ mod sql;
 mod sqs;
 mod stdin;
 mod stores;
+mod watchdog;
 
 pub use duckdb::column_type as duckdb_type;
 pub use mssql::SqlServer;

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use skippr_config::{Config, StorageMode, StoreType};
-use skippr_engine::{Check, Home, Pipeline};
+use skippr_engine::{Check, Home, Pipeline, Stop};
 use skippr_error::{Context, Error, Result, suggest};
 use skippr_schema::names::path_component;
 use skippr_wal::Worker;
@@ -71,6 +71,7 @@ pub struct Project {
     data_dir: PathBuf,
     storage: Storage,
     worker: Option<Worker>,
+    stop: Stop,
 }
 
 impl Project {
@@ -88,8 +89,15 @@ impl Project {
             data_dir,
             storage,
             worker: overrides.worker,
+            stop: Stop::default(),
             config,
         })
+    }
+
+    /// The connectors of its pipelines will not keep a run waiting once `stop` is requested.
+    #[must_use]
+    pub fn stopped_by(self, stop: &Stop) -> Self {
+        Self { stop: stop.clone(), ..self }
     }
 
     pub fn log_folder(&self) -> PathBuf {
@@ -134,6 +142,7 @@ impl Project {
             output_uris,
             state_uris: self.storage.uris(),
             schema_sink: None,
+            stop: self.stop.clone(),
             cluster: self.worker.map(|_| format!("{}.{name}", self.workspace)),
         };
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use skippr_config::{Catalog, Connector, ConnectorSpec, Role};
-use skippr_engine::{Sink, Source};
+use skippr_engine::{Sink, Source, Stop};
 use skippr_error::{Error, Result};
 
 use crate::{athena, duckdb, file, kafka, mssql, postgres, s3, snowflake, sqs, stdin};
@@ -49,6 +49,8 @@ pub(crate) struct Surroundings {
     pub schema_sink: Option<Connector>,
     /// If other workers read the same source, the name that they share.
     pub cluster: Option<String>,
+    /// Ends a connector's waits on a server that is not working.
+    pub stop: Stop,
 }
 
 /// A connector's config struct, which is its entry in the field catalog.

@@ -45,6 +45,8 @@ impl Failure {
     }
 }
 
+/// A clone is the same session, which ends when the last is dropped.
+#[derive(Clone)]
 pub struct Connection(ManagedConnection);
 
 impl Connection {

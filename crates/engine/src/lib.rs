@@ -40,5 +40,5 @@ pub use source::{
     Body, Entry, Extract, Feed, Kind, Listing, Message, Object, Opener, Outlet, Polled, Portion,
     Positions, Queue, Source, Stream, Topic, Visit, is_by_product,
 };
-pub use stop::Stop;
+pub use stop::{Stop, TIMEOUT_VARIABLE, server_timeout};
 pub use sync::{SyncOptions, sync};

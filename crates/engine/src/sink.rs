@@ -14,7 +14,7 @@ use crate::events::Reporter;
 use crate::home::Home;
 use crate::modes::WriteMode;
 use crate::partition::{Partitioning, split};
-use crate::stop::Stop;
+use crate::stop::{Stop, server_timeout};
 
 pub type Batches<'a> = Box<dyn Iterator<Item = Result<RecordBatch>> + 'a>;
 
@@ -91,16 +91,18 @@ impl Held<'_> {
     }
 }
 
-/// Repeats `step` for as long as someone else has the sink, and says so once.
+/// Repeats `step` while someone else has the sink, and says so once. That may be another program's
+/// whole load, so it gets several times as long as a lock in a server does.
 pub(crate) fn wait_while_busy<T>(
     reporter: &Reporter,
     stop: &Stop,
     mut step: impl FnMut() -> Result<T>,
 ) -> Result<T> {
-    let mut has_warned = false;
+    let (mut has_warned, until) = (false, std::time::Instant::now() + 6 * server_timeout());
+    let gives_up = || stop.is_requested() || std::time::Instant::now() >= until;
     loop {
         match step() {
-            Err(error) if error.kind == ErrorKind::Busy && stop.is_requested() => {
+            Err(error) if error.kind == ErrorKind::Busy && gives_up() => {
                 return Err(Error { kind: ErrorKind::Retry, ..error });
             }
             Err(error) if error.kind == ErrorKind::Busy => {

@@ -96,6 +96,7 @@ impl Worker {
                 _ => {}
             }
             Project::new(Config::parse(&text, &path, &catalog())?, &overrides)
+                .map(|project| project.stopped_by(&self.stop))
         });
         let reporter = Reporter::new(&name, |reporter, event| {
             if matches!(event, Event::Metrics(_)) {

@@ -95,6 +95,7 @@ fn log_in(source: &Source, password: &str) -> Result<Box<dyn Reader>> {
             trusts_any_certificate: source.trust_cert,
             authorities: source.ca_cert.clone(),
             place: place.clone(),
+            ..SqlServer::default()
         }
         .log_in(),
         Kind::Postgres => {
@@ -102,6 +103,7 @@ fn log_in(source: &Source, password: &str) -> Result<Box<dyn Reader>> {
             server.set_password(password);
             server.sslmode = if source.trust_cert { SslMode::Prefer } else { SslMode::VerifyFull };
             server.authorities.clone_from(&source.ca_cert);
+            server.allows_row_security = source.allow_row_security;
             server.log_in()
         }
     }?;

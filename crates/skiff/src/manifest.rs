@@ -15,7 +15,7 @@ use crate::report::{Report, about};
 use crate::section::{Document, Section};
 use crate::shape;
 
-const SOURCE_KEYS: [&str; 10] = [
+const SOURCE_KEYS: [&str; 11] = [
     "name",
     "kind",
     "host",
@@ -26,6 +26,7 @@ const SOURCE_KEYS: [&str; 10] = [
     "trust_cert",
     "ca_cert",
     "snapshot",
+    "allow_row_security",
 ];
 
 pub(crate) struct Manifest {
@@ -48,6 +49,7 @@ pub(crate) struct Source {
     pub trust_cert: bool,
     pub ca_cert: Option<PathBuf>,
     pub snapshot: bool,
+    pub allow_row_security: bool,
     pub place: String,
 }
 
@@ -193,6 +195,7 @@ impl Manifest {
             ["host", "database", "user", "password_env"].map(|key| section.text(key));
         let port = section
             .integer("port", "write a port from 1 to 65535", |port| (1..=65_535).contains(port));
+        let allow_row_security = section.flag("allow_row_security");
         let (trust_cert, snapshot) = (section.flag("trust_cert"), section.flag("snapshot"));
         let ca_cert = section.optional_text("ca_cert").map(|path| self.repository.root.join(path));
         if ca_cert.as_ref().is_some_and(|path| trust_cert || !path.is_file()) {
@@ -229,6 +232,7 @@ impl Manifest {
             trust_cert,
             ca_cert,
             snapshot,
+            allow_row_security,
         })
     }
 

@@ -26,6 +26,9 @@ pub trait Reader: Send {
     /// All later queries see the database as of one moment.
     fn begin_snapshot(&mut self) -> Result<()>;
 
+    /// Whether it can run further queries, in the same snapshot, after an error.
+    fn is_usable(&self) -> bool;
+
     /// A query's columns, without running it.
     fn describe(&mut self, sql: &str, timeout: Option<Duration>) -> Result<Vec<Column>>;
 
@@ -46,6 +49,13 @@ pub trait Reader: Send {
 
     /// A query for the names in the primary key of what [`Reader::table`] gave.
     fn key_query(&self, table: &str) -> String;
+}
+
+/// `way_to_see_all` is the server's own way to exempt a reader from row-level security.
+pub(crate) fn hidden_rows(way_to_see_all: &str) -> Error {
+    Error::config("row-level security may hide some of its rows").fix(format!(
+        "{way_to_see_all}; or, if only the rows that it lets through are meant, set allow_row_security to true on the source"
+    ))
 }
 
 pub(crate) fn timed_out(timeout: Option<Duration>) -> Error {

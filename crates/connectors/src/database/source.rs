@@ -51,6 +51,8 @@ pub(crate) struct Reading {
     lookback: Option<serde_json::Value>,
     /// `true` reads all tables and queries of a sync as of one moment. Default: `false`.
     snapshot: Option<bool>,
+    /// `true` reads only the rows that row-level security shows this login. Default: `false`, which makes that an error.
+    pub allow_row_security: Option<bool>,
 }
 
 #[derive(Clone)]

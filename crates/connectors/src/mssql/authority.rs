@@ -7,16 +7,15 @@ use std::io::{self, Read, Write};
 use std::net::{TcpStream, ToSocketAddrs};
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
 
 use rustls::ClientConnection;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName};
+use skippr_engine::server_timeout;
 use tempfile::NamedTempFile;
 
 use crate::postgres::{SslMode, tls};
 
-const PATIENCE: Duration = Duration::from_secs(15);
 const PRELOGIN: u8 = 0x12;
 const HEADER_BYTES: usize = 8;
 /// Two options, the version and "encrypt", each with its place and length; then their values.
@@ -55,10 +54,10 @@ fn handshake(
     let mut tls = ClientConnection::new(Arc::new(config), name).map_err(io::Error::other)?;
     let mut socket = Err(io::ErrorKind::NotFound.into());
     for address in (host, port).to_socket_addrs()? {
-        socket = socket.or_else(|_| TcpStream::connect_timeout(&address, PATIENCE));
+        socket = socket.or_else(|_| TcpStream::connect_timeout(&address, server_timeout()));
     }
     let mut socket = socket?;
-    socket.set_read_timeout(Some(PATIENCE))?;
+    socket.set_read_timeout(Some(server_timeout()))?;
     send(&mut socket, &GREETING).and_then(|()| receive(&mut socket))?;
     while tls.is_handshaking() {
         let mut flight = Vec::new();

@@ -1,23 +1,29 @@
 //! Logs in, and streams queries.
 
 use std::path::PathBuf;
+use std::pin::pin;
 use std::time::{Duration, Instant};
 
+use futures_util::FutureExt;
 use mssql_tds::connection::client_context::{ClientContext, VectorVersion};
 use mssql_tds::connection::tds_client::{ExecuteOptions, ResultSet, TdsClient};
 use mssql_tds::connection_provider::tds_connection_provider::TdsConnectionProvider;
 use mssql_tds::core::{EncryptionOptions, EncryptionSetting};
 use mssql_tds::error::Error as TdsError;
-use skippr_error::{Context, Error, ErrorKind, Result};
-use tokio::runtime::Runtime;
+use mssql_tds::message::login_options::ApplicationIntent;
+use skippr_engine::server_timeout;
+use skippr_error::{Error, ErrorKind, Result};
+use tempfile::NamedTempFile;
 
+use super::connection_string::LoginOptions;
 use super::{authority, decode};
 use crate::database::{Batch, Builder, Column, Reader, Server, timed_out};
+use crate::watchdog::{Liveness, Runtime, Watchdog, locked, no_probe};
 
 const CANCEL_SECONDS: u32 = 5;
 
 /// Not `Debug`: it holds a secret.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct SqlServer {
     pub host: String,
     pub port: u16,
@@ -28,6 +34,8 @@ pub struct SqlServer {
     pub authorities: Option<PathBuf>,
     /// Where these settings stand, for messages.
     pub place: String,
+    pub options: LoginOptions,
+    pub watchdog: Watchdog,
 }
 
 impl SqlServer {
@@ -73,9 +81,10 @@ impl SqlServer {
                     bracketed(&self.database)
                 ),
             ),
+            Some(1222) => return locked(&self.describe()),
             Some(229 | 230) => (ErrorKind::Config, "grant this login SELECT on it".into()),
             // A deadlock, a change of schema under a snapshot, and Azure's passing faults.
-            None | Some(1205 | 1222 | 3961 | 40197 | 40501 | 40613) => {
+            None | Some(1205 | 3961 | 40197 | 40501 | 40613) => {
                 (ErrorKind::Retry, "check the server, and run the command again".into())
             }
             Some(_) => (ErrorKind::Config, "correct the query or the name".into()),
@@ -106,11 +115,15 @@ impl Server for SqlServer {
 
     fn log_in(&self) -> Result<Box<dyn Reader>> {
         let verify = |path: &PathBuf| {
-            authority::verified_certificate(&self.host, self.port, path).map_err(|error| {
-                Error::within(&error)
-                    .cloned()
-                    .unwrap_or_else(|| self.unreachable(error.to_string()))
-            })
+            let (host, port, path) = (self.host.clone(), self.port, path.clone());
+            let handshake = move || authority::verified_certificate(&host, port, &path);
+            self.watchdog.watch_blocking(&self.describe(), Liveness::Silent, handshake)?.map_err(
+                |error| {
+                    Error::within(&error)
+                        .cloned()
+                        .unwrap_or_else(|| self.unreachable(error.to_string()))
+                },
+            )
         };
         let pinned = self
             .authorities
@@ -118,34 +131,82 @@ impl Server for SqlServer {
             .filter(|_| !self.trusts_any_certificate)
             .map(verify)
             .transpose()?;
+        let (runtime, name) = (Runtime::new()?, self.describe());
+        let login = self.connect(pinned.as_ref());
+        let client =
+            runtime.block_on(self.watchdog.watch(&name, self.login_timeout(), no_probe, login))?;
+        Ok(Box::new(Session {
+            client: client.map_err(|error| self.unreachable(cause_of(&error)))?,
+            runtime,
+            server: self.clone(),
+            pinned,
+            has_lock_bound: false,
+            is_in_snapshot: false,
+            is_usable: true,
+        }))
+    }
+}
+
+impl SqlServer {
+    fn login_timeout(&self) -> Duration {
+        let given = self.options.timeout_seconds;
+        given.map_or_else(server_timeout, |seconds| Duration::from_secs(seconds.into()))
+    }
+
+    /// `pinned` has the only certificate to accept.
+    async fn connect(&self, pinned: Option<&NamedTempFile>) -> Result<TdsClient, TdsError> {
         let mut context = ClientContext::default();
         (context.user_name, context.password, context.database) =
             (self.user.clone(), self.password.clone(), self.database.clone());
         // A session that was quietly made anew would be outside its snapshot.
-        (context.application_name, context.connect_retry_count, context.vector_version) =
-            ("skipprd".into(), 0, VectorVersion::Off);
+        (context.connect_retry_count, context.vector_version) = (0, VectorVersion::Off);
+        context.application_name =
+            self.options.application_name.clone().unwrap_or("skipprd".into());
+        context.connect_timeout = self.login_timeout().as_secs().try_into().unwrap_or(u32::MAX);
+        context.multi_subnet_failover = self.options.multi_subnet_failover;
+        if self.options.is_read_only {
+            context.application_intent = ApplicationIntent::ReadOnly;
+        }
         context.encryption_options = EncryptionOptions {
             mode: EncryptionSetting::On,
             trust_server_certificate: self.trusts_any_certificate,
             host_name_in_cert: None,
-            server_certificate: pinned.as_ref().map(|file| file.path().into()),
+            server_certificate: pinned.map(|file| file.path().into()),
         };
-        let runtime = tokio::runtime::Builder::new_current_thread()
-            .enable_all()
-            .build()
-            .context(|| "cannot start a connection")?;
         let address = format!("tcp:{},{}", self.host, self.port);
-        let client = runtime
-            .block_on(Box::pin(TdsConnectionProvider {}.create_client(context, &address, None)));
-        let client = client.map_err(|error| self.unreachable(cause_of(&error)))?;
-        Ok(Box::new(Session { client, runtime, server: self.clone() }))
+        Box::pin(TdsConnectionProvider {}.create_client(context, &address, None)).await
+    }
+
+    /// Awaits a step of a query for as long as the server takes a second login. Seeing what another
+    /// session does takes a privilege that a reader rarely has, so `LOCK_TIMEOUT` bounds its locks.
+    async fn answer<T>(
+        &self,
+        pinned: Option<&NamedTempFile>,
+        step: impl Future<Output = T>,
+    ) -> Result<T> {
+        let mut step = pin!(step);
+        // Most rows have arrived already.
+        if let Some(done) = (&mut step).now_or_never() {
+            return Ok(done);
+        }
+        let probe =
+            async || match tokio::time::timeout(server_timeout() / 2, self.connect(pinned)).await {
+                Ok(Ok(_)) => Liveness::Working,
+                Ok(Err(TdsError::SqlServerError { .. })) => Liveness::Unknown,
+                _ => Liveness::Silent,
+            };
+        self.watchdog.watch(&self.describe(), server_timeout(), probe, step).await
     }
 }
 
-struct Session {
+pub(super) struct Session {
     client: TdsClient,
     runtime: Runtime,
-    server: SqlServer,
+    pub server: SqlServer,
+    pinned: Option<NamedTempFile>,
+    has_lock_bound: bool,
+    is_in_snapshot: bool,
+    is_usable: bool,
 }
 
 impl Session {
@@ -153,25 +214,46 @@ impl Session {
         let run = async {
             self.client.execute(sql.into(), ()).await.map(drop).and(self.client.close_query().await)
         };
-        self.runtime.block_on(Box::pin(run)).map_err(|error| self.server.explain(&error, None))
+        let answer = self.runtime.block_on(self.server.answer(self.pinned.as_ref(), run));
+        answer
+            .and_then(|ran| ran.map_err(|error| self.server.explain(&error, None)))
+            .inspect_err(|_| self.is_usable = false)
+    }
+
+    /// A query with a timeout of its own needs no other bound on its locks.
+    fn bound_locks(&mut self, timeout: Option<Duration>) -> Result<()> {
+        if timeout.is_some() || std::mem::replace(&mut self.has_lock_bound, true) {
+            return Ok(());
+        }
+        self.run(&format!(
+            "SET LOCK_TIMEOUT {}",
+            server_timeout().as_millis().min(i32::MAX as u128)
+        ))
     }
 }
 
 impl Reader for Session {
     fn begin_snapshot(&mut self) -> Result<()> {
         self.run("SET TRANSACTION ISOLATION LEVEL SNAPSHOT")?;
+        self.is_in_snapshot = true;
         self.run("BEGIN TRANSACTION")
+    }
+
+    fn is_usable(&self) -> bool {
+        self.is_usable
     }
 
     /// This way gives the very description that the rows will have.
     fn describe(&mut self, sql: &str, timeout: Option<Duration>) -> Result<Vec<Column>> {
         let mut columns = Vec::new();
+        self.bound_locks(timeout)?;
         self.run("SET FMTONLY ON")?;
         let described = self.read(sql, timeout, &mut |batch| {
             columns = batch.columns.to_vec();
             Ok(())
         });
-        described.and(self.run("SET FMTONLY OFF")).map(|()| columns)
+        let restored = if self.is_usable { self.run("SET FMTONLY OFF") } else { Ok(()) };
+        described.and(restored).map(|()| columns)
     }
 
     fn read(
@@ -180,20 +262,24 @@ impl Reader for Session {
         timeout: Option<Duration>,
         take: &mut dyn FnMut(Batch) -> Result<()>,
     ) -> Result<()> {
-        let (Self { client, runtime, server }, start) = (self, Instant::now());
-        let failed = |error: TdsError| server.explain(&error, timeout);
+        self.bound_locks(timeout)?;
+        let (Self { client, runtime, server, pinned, is_usable, is_in_snapshot, .. }, start) =
+            (self, Instant::now());
+        let (failed, pinned) = (|error: TdsError| server.explain(&error, timeout), pinned.as_ref());
         let stream = async {
             let options = ExecuteOptions {
                 timeout: timeout.map(|own| own.as_secs().min(u32::MAX.into()) as u32),
                 ..Default::default()
             };
-            client.execute(sql.into(), options).await.map_err(failed)?;
-            if !client.on_rows() && !client.advance_to_rows().await.map_err(failed)? {
+            server.answer(pinned, client.execute(sql.into(), options)).await?.map_err(failed)?;
+            if !client.on_rows()
+                && !server.answer(pinned, client.advance_to_rows()).await?.map_err(failed)?
+            {
                 return Err(Error::config("the query has no columns").fix("write one SELECT"));
             }
             let columns: Vec<Column> = client.get_metadata().iter().map(decode::column).collect();
             let mut builder = Builder::new(columns.clone());
-            while let Some(row) = client.next_row().await.map_err(failed)? {
+            while let Some(row) = server.answer(pinned, client.next_row()).await?.map_err(failed)? {
                 for ((value, column), values) in
                     row.into_iter().zip(&columns).zip(&mut builder.values)
                 {
@@ -208,15 +294,24 @@ impl Reader for Session {
                 }
             }
             // An error can follow the last row.
-            if client.has_open_batch() && client.advance_to_rows().await.map_err(failed)? {
+            if client.has_open_batch()
+                && server.answer(pinned, client.advance_to_rows()).await?.map_err(failed)?
+            {
                 return Err(Error::config("the query has several results").fix("write one SELECT"));
             }
-            client.close_query().await.map_err(failed)?;
+            server.answer(pinned, client.close_query()).await?.map_err(failed)?;
             take(builder.finish()?)
         };
-        let outcome = runtime.block_on(Box::pin(stream));
-        outcome
-            .inspect_err(|_| drop(runtime.block_on(Box::pin(client.cancel_query(CANCEL_SECONDS)))))
+        runtime.block_on(stream).inspect_err(|error| {
+            let cancel = async {
+                let limit = Duration::from_secs(CANCEL_SECONDS.into());
+                tokio::time::timeout(limit, client.cancel_query(CANCEL_SECONDS)).await
+            };
+            // A missing name or privilege ends no transaction, but a deadlock or a bad value may.
+            *is_usable &= matches!(runtime.block_on(cancel), Ok(Ok(())))
+                && error.kind == ErrorKind::Config
+                && (!*is_in_snapshot || client.has_active_transaction());
+        })
     }
 
     fn quote(&self, name: &str) -> String {

@@ -1,9 +1,9 @@
 //! Binary `COPY` into columns.
 
-use postgres::types::{Kind, Type as Pg};
 use skippr_error::{Error, Result};
 use skippr_schema::Type;
 use skippr_schema::number::MAX_DIGITS;
+use tokio_postgres::types::{Kind, Type as Pg};
 
 use super::copy::{DAYS_TO_2000, HEADER, MICROS_TO_2000};
 use crate::database::{Batch, Builder, Column, Values};
@@ -26,7 +26,7 @@ pub(super) enum Wire {
 }
 
 /// `value` is the column in SQL. What has no type of ours comes as the server's text or JSON.
-pub(super) fn plan(column: &postgres::Column, value: &str) -> (Column, Wire, String) {
+pub(super) fn plan(column: &tokio_postgres::Column, value: &str) -> (Column, Wire, String) {
     let (name, modifier) = (column.name(), column.type_modifier() - 4);
     let (precision, scale) = (modifier >> 16, modifier & 0xFFFF);
     let (ty, wire, cast) = match *column.type_() {

@@ -4,6 +4,8 @@ use std::error::Error as _;
 
 use skippr_error::{Error, ErrorKind};
 
+use crate::watchdog::locked;
+
 #[derive(Clone)]
 pub(super) struct Errors {
     pub address: String,
@@ -12,7 +14,11 @@ pub(super) struct Errors {
 }
 
 impl Errors {
-    pub fn of_login(&self, error: &postgres::Error) -> Error {
+    pub fn server(&self) -> String {
+        format!("Postgres at {}", self.address)
+    }
+
+    pub fn of_login(&self, error: &tokio_postgres::Error) -> Error {
         let (place, cause) = (&self.place, cause_of(error));
         let (kind, fix) = match error.code().map(|code| code.code()) {
             Some("28P01") => {
@@ -29,6 +35,12 @@ impl Errors {
             None if cause.contains("password missing") => {
                 (ErrorKind::Config, format!("add `password: ${{NAME}}` at {place}"))
             }
+            None if cause.contains("channel binding") => (
+                ErrorKind::Config,
+                format!(
+                    "channel binding needs TLS and SCRAM on the server; or take it out at {place}"
+                ),
+            ),
             None if cause.contains("certificate") || cause.contains("does not support TLS") => (
                 ErrorKind::Config,
                 format!(
@@ -44,8 +56,11 @@ impl Errors {
     }
 
     /// Goes by the class of the SQLSTATE.
-    pub fn of_statement(&self, error: &postgres::Error) -> Error {
+    pub fn of_statement(&self, error: &tokio_postgres::Error) -> Error {
         let code = error.code().map_or("08000", |code| code.code());
+        if code == "55P03" {
+            return locked(&self.server());
+        }
         let (kind, fix) = match code.get(..2).unwrap_or_default() {
             // A bad value, a constraint, a size limit, a view's check or a trigger.
             "22" | "23" | "54" | "44" | "P0" => {
@@ -68,7 +83,7 @@ impl Errors {
 }
 
 /// Leaves out the server's detail, which quotes whole rows.
-fn cause_of(error: &postgres::Error) -> String {
+fn cause_of(error: &tokio_postgres::Error) -> String {
     match (error.as_db_error(), error.source()) {
         (Some(said), _) => said.message().into(),
         (None, Some(source)) => format!("{error}: {source}"),

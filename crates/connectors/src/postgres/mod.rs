@@ -1,10 +1,13 @@
 //! PostgreSQL as a sink and as a source.
 
+mod connection;
+mod connection_string;
 mod copy;
 mod decode;
 mod errors;
 mod reader;
 mod select;
+mod server;
 mod session;
 mod source;
 pub(crate) mod tls;
@@ -19,11 +22,11 @@ use skippr_error::{Error, Result};
 use skippr_schema::Type;
 use skippr_schema::names::shortened;
 
-use crate::database::Server;
+use crate::database::{Address, Server};
 use crate::registry::{Connect, Surroundings};
 use crate::sql::{Access, Session, SqlSink, Traits, Warehouse};
-pub use reader::PostgresServer;
-use session::Connection;
+use connection::Connection;
+pub use server::PostgresServer;
 pub(crate) use source::SourceConfig;
 pub use tls::SslMode;
 
@@ -34,16 +37,18 @@ const SYSTEM_COLUMNS: [&str; 6] = ["tableoid", "xmin", "cmin", "xmax", "cmax", "
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct SinkConfig {
     /// The server's name or address, or the folder of its socket.
-    host: String,
+    host: Option<String>,
     /// Default: 5432.
     #[schemars(range(min = 1, max = 65_535))]
     port: Option<u16>,
     /// The role to log in as.
-    user: String,
+    user: Option<String>,
     /// The role's password, if the server asks for one.
     password: Option<Secret>,
     /// It must exist.
-    database: String,
+    database: Option<String>,
+    /// All of the above in libpq's notation. A key that is set beside it wins.
+    connection_string: Option<Secret>,
     /// It is created if need be. Default: `public`.
     schema: Option<String>,
     /// As in libpq. Only `verify-full` proves which server answers. Default: `prefer`.
@@ -63,17 +68,14 @@ impl Connect<dyn Sink> for SinkConfig {
             return Err(Error::config(format!("{place}: schema is empty or too long"))
                 .fix("use 1 to 63 bytes"));
         }
-        let mut server = PostgresServer::new(
-            &self.host,
-            self.port.unwrap_or(5432),
-            &self.user,
-            &self.database,
-            place,
-        );
-        self.password.iter().for_each(|password| server.set_password(password.expose()));
-        server.sslmode = self.sslmode.unwrap_or(SslMode::Prefer);
-        server.authorities =
-            self.sslrootcert.map(|path| crate::file::resolve(&around.folder, &path));
+        if self.database.is_none() && self.connection_string.is_none() {
+            return Err(Error::config(format!("{place}: there is no database"))
+                .fix("set host, user and database; or connection_string"));
+        }
+        let Self { host, port, user, password, database, connection_string, .. } = self;
+        let address = Address { host, port, user, password, database, connection_string };
+        let server =
+            PostgresServer::from_keys(address, self.sslmode, self.sslrootcert, place, around)?;
         Ok(Arc::new(SqlSink(Postgres { server, schema: self.schema.unwrap_or("public".into()) })))
     }
 }
@@ -97,7 +99,7 @@ impl Warehouse for Postgres {
     }
 
     fn connect(&self, _: Access) -> Result<Box<dyn Session>> {
-        Ok(Box::new(Connection::new(self.server.client()?, self.server.errors.clone())?))
+        Ok(Box::new(Connection::open(&self.server)?))
     }
 
     /// No name of ours ends in `_`, so one that gets it stays distinct.

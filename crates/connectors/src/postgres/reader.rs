@@ -1,172 +1,169 @@
-//! Logs in, and reads queries by binary `COPY`.
+//! Reads queries by binary `COPY`.
+//!
+//! A reader's whole life is one read-only transaction, which keeps it on one session of a pooler.
+//! Each query is rolled back to a savepoint, which frees its locks, undoes any setting that a
+//! function has changed, and lets the transaction go on after an error.
 
-use std::io::{self, BufRead};
-use std::path::PathBuf;
+use std::pin::pin;
 use std::time::Duration;
 
-use postgres::Client;
-use postgres::error::SqlState;
+use futures_util::{FutureExt, TryStreamExt};
 use skippr_drivers::quote;
 use skippr_error::{Error, ErrorKind, Result};
-use tokio_postgres_rustls::MakeRustlsConnect;
+use tokio_postgres::error::SqlState;
 
+use super::PostgresServer;
+use super::connection::{Answer, Connection};
 use super::decode::{Decoder, Wire, plan};
-use super::errors::Errors;
-use super::tls::{self, SslMode};
-use crate::database::{Batch, Column, Reader, Server, timed_out};
+use crate::database::{Batch, Column, Reader, Server, hidden_rows, timed_out};
 
-const SETTINGS: &str = "SET default_transaction_read_only = on; SET TimeZone = 'UTC'; SET DateStyle = 'ISO'; \
-    SET IntervalStyle = 'iso_8601'; SET extra_float_digits = 1; SET standard_conforming_strings = on";
-
-#[derive(Clone)]
-pub struct PostgresServer {
-    config: postgres::Config,
-    host: String,
-    pub sslmode: SslMode,
-    pub authorities: Option<PathBuf>,
-    pub(super) errors: Errors,
-}
-
-impl PostgresServer {
-    /// `place` is where these settings stand, for messages.
-    pub fn new(host: &str, port: u16, user: &str, database: &str, place: &str) -> Self {
-        let mut config = postgres::Config::new();
-        config.host(host).port(port).user(user).dbname(database).application_name("skipprd");
-        config.connect_timeout(Duration::from_secs(15)).keepalives_idle(Duration::from_secs(60));
-        let errors = Errors { address: format!("{host}:{port}"), place: place.into() };
-        Self { config, host: host.into(), sslmode: SslMode::VerifyFull, authorities: None, errors }
-    }
-
-    pub fn set_password(&mut self, password: impl AsRef<[u8]>) {
-        self.config.password(password);
-    }
-
-    pub(super) fn set_options(&mut self, options: &str) {
-        self.config.options(options);
-    }
-
-    pub(super) fn client(&self) -> Result<Client> {
-        let client =
-            self.config.clone().ssl_mode(self.sslmode.negotiation(&self.host)).connect(self.tls()?);
-        client.map_err(|error| self.errors.of_login(&error))
-    }
-
-    fn tls(&self) -> Result<MakeRustlsConnect> {
-        tls::client_config(self.sslmode, self.authorities.as_deref()).map(MakeRustlsConnect::new)
-    }
-}
+/// The client library prepares statements of its own to learn about types, and never closes them.
+const OUR_STATEMENTS: &str = "SELECT 'DEALLOCATE ' || name FROM pg_prepared_statements \
+    WHERE name ~ '^s[0-9]+$' AND NOT from_sql AND prepare_time >= $1::timestamptz";
 
 impl Server for PostgresServer {
     fn describe(&self) -> String {
-        format!(
-            "Postgres at {}/{}",
-            self.errors.address,
-            self.config.get_dbname().unwrap_or_default()
-        )
+        format!("{}/{}", self.errors.server(), self.database())
     }
 
     fn log_in(&self) -> Result<Box<dyn Reader>> {
-        let mut session = Session {
-            client: self.client()?,
-            server: self.clone(),
-            timeout: None,
-            has_snapshot: false,
-        };
-        session.run(SETTINGS).map(|()| Box::new(session) as _)
+        let connection = Connection::open(self)?;
+        let mut session = Session { connection, started: String::new(), timeout: None };
+        session.begin("BEGIN ISOLATION LEVEL READ COMMITTED READ ONLY")?;
+        session.started = session.connection.texts("SELECT now()::text", &[])?.concat().concat();
+        Ok(Box::new(session))
     }
 }
 
-struct Session {
-    client: Client,
-    server: PostgresServer,
+pub(super) struct Session {
+    pub connection: Connection,
+    /// By the server's clock.
+    started: String,
+    /// Of the query that is running.
     timeout: Option<Duration>,
-    has_snapshot: bool,
 }
 
 impl Session {
-    fn run(&mut self, statements: &str) -> Result<()> {
-        self.client
-            .batch_execute(statements)
-            .map_err(|error| explain(&error, &self.server.errors, None))
+    fn begin(&mut self, start: &str) -> Result<()> {
+        self.connection.begin_with(start)?;
+        // With this off, a query fails where a policy would filter its rows.
+        let row_security = if self.connection.server.allows_row_security { "on" } else { "off" };
+        self.connection.run_all(&format!(
+            "SET LOCAL IntervalStyle = 'iso_8601'; SET LOCAL standard_conforming_strings = on; \
+             SET LOCAL row_security = {row_security}; SAVEPOINT query"
+        ))
+    }
+
+    /// Runs `statements`, and then undoes them, whether or not they have failed.
+    pub fn isolated<T>(
+        &mut self,
+        timeout: Option<Duration>,
+        statements: impl FnOnce(&Self) -> Result<T>,
+    ) -> Result<T> {
+        (self.timeout, self.connection.may_wait_for_locks) = (timeout, timeout.is_some());
+        if let Some(millis) = timeout.map(|timeout| timeout.as_millis().min(i32::MAX as u128)) {
+            let bounds =
+                format!("SET LOCAL statement_timeout = {millis}; SET LOCAL lock_timeout = 0");
+            self.connection.run_all(&bounds)?;
+        }
+        let outcome = statements(self);
+        let undone = self.connection.run_all("ROLLBACK TO query");
+        let undone = undone.inspect_err(|_| self.connection.abandon());
+        outcome.and_then(|value| undone.map(|()| value))
+    }
+
+    pub fn wait<T>(&self, work: impl Future<Output = Answer<T>>) -> Result<T> {
+        self.connection.answer(work)?.map_err(|error| self.explain(&error))
+    }
+
+    fn explain(&self, error: &tokio_postgres::Error) -> Error {
+        let usual = self.connection.server.errors.of_statement(error);
+        match error.code() {
+            Some(&SqlState::QUERY_CANCELED)
+                if usual.summary().contains("timeout") && self.timeout.is_some() =>
+            {
+                timed_out(self.timeout)
+            }
+            // The message itself is in the server's language.
+            _ if error.as_db_error().and_then(|said| said.routine())
+                == Some("check_enable_rls") =>
+            {
+                hidden_rows("give this role BYPASSRLS").cause(usual.cause.unwrap_or_default())
+            }
+            Some(&SqlState::INSUFFICIENT_PRIVILEGE) => usual.fix("grant this user SELECT on it"),
+            _ if usual.kind == ErrorKind::Retry => usual,
+            _ => usual.fix("correct the query or the name"),
+        }
     }
 
     /// Each column, how it comes, and the expression that makes it come so.
-    fn plan(
-        &mut self,
-        sql: &str,
-        timeout: Option<Duration>,
-    ) -> Result<Vec<(Column, Wire, String)>> {
-        if std::mem::replace(&mut self.timeout, timeout) != timeout {
-            self.run(&format!(
-                "SET statement_timeout = {}",
-                timeout.unwrap_or_default().as_millis().min(i32::MAX as u128)
-            ))?;
-        }
-        let statement = self
-            .client
-            .prepare(sql)
-            .map_err(|error| explain(&error, &self.server.errors, timeout))?;
+    fn plan(&self, sql: &str) -> Result<Vec<(Column, Wire, String)>> {
+        let statement = self.wait(self.connection.client.prepare(sql))?;
         if statement.columns().is_empty() {
             return Err(Error::config("the query has no columns").fix("write one SELECT"));
         }
-        Ok(statement
-            .columns()
-            .iter()
-            .enumerate()
-            .map(|(at, column)| plan(column, &format!("c{at}")))
-            .collect())
+        let columns = statement.columns().iter().enumerate();
+        Ok(columns.map(|(at, column)| plan(column, &format!("c{at}"))).collect())
     }
 
-    fn copy(
-        &mut self,
-        statement: &str,
-        mut decoder: Decoder,
-        take: &mut dyn FnMut(Batch) -> Result<()>,
-    ) -> Result<()> {
-        let failed = |error: &postgres::Error| explain(error, &self.server.errors, self.timeout);
-        let broken = |error: io::Error| match error.get_ref().and_then(|own| own.downcast_ref()) {
-            Some(own) => failed(own),
-            None => Error::io(format!("lost Postgres at {}", self.server.errors.address), &error),
-        };
-        let mut pipe = self.client.copy_out(statement).map_err(|error| failed(&error))?;
+    /// Starts a query for none of its rows. That checks its privileges, and locks its tables.
+    pub fn start(&self, sql: &str) -> Result<()> {
+        let empty = format!("SELECT FROM (\n{sql}\n) AS whole LIMIT 0");
+        self.wait(self.connection.client.query_typed(&empty, &[])).map(drop)
+    }
+
+    fn copy(&self, sql: &str, take: &mut dyn FnMut(Batch) -> Result<()>) -> Result<()> {
+        let plan = self.plan(sql)?;
+        let names: Vec<String> = (0..plan.len()).map(|at| format!("c{at}")).collect();
+        let values: Vec<&str> = plan.iter().map(|(.., value)| &**value).collect();
+        let statement = format!(
+            "COPY (SELECT {} FROM (\n{sql}\n) AS whole ({})) TO STDOUT (FORMAT binary)",
+            values.join(", "),
+            names.join(", ")
+        );
+        let mut decoder =
+            Decoder::new(plan.into_iter().map(|(column, wire, _)| (column, wire)).collect());
+        let mut messages = pin!(self.wait(self.connection.client.copy_out(&statement))?);
         loop {
-            let message = pipe.fill_buf().map_err(broken)?;
-            let length = message.len();
-            if length == 0 {
-                return take(decoder.finish()?);
-            }
-            decoder.feed(message, take)?;
-            pipe.consume(length);
+            // Each row is a message, and most have arrived already.
+            let message = match messages.try_next().now_or_never() {
+                Some(arrived) => arrived.map_err(|error| self.explain(&error))?,
+                None => self.wait(messages.try_next())?,
+            };
+            let Some(message) = message else { return take(decoder.finish()?) };
+            decoder.feed(&message, take).inspect_err(|_| self.connection.abandon())?;
         }
     }
 }
 
-fn explain(error: &postgres::Error, errors: &Errors, timeout: Option<Duration>) -> Error {
-    let usual = errors.of_statement(error);
-    match error.code() {
-        Some(&SqlState::QUERY_CANCELED)
-            if usual.summary().contains("timeout") && timeout.is_some() =>
-        {
-            timed_out(timeout)
-        }
-        Some(&SqlState::INSUFFICIENT_PRIVILEGE) => usual.fix("grant this user SELECT on it"),
-        _ if usual.kind == ErrorKind::Retry => usual,
-        _ => usual.fix("correct the query or the name"),
+impl Drop for Session {
+    fn drop(&mut self) {
+        let started = &self.started;
+        self.connection.close(async |client| {
+            let since = [(started as _, tokio_postgres::types::Type::TEXT)];
+            for row in client.query_typed(OUR_STATEMENTS, &since).await? {
+                client.batch_execute(row.try_get(0)?).await?;
+            }
+            Ok(())
+        });
     }
 }
 
 impl Reader for Session {
+    /// A pooler takes its session back only between two messages, and this is one.
     fn begin_snapshot(&mut self) -> Result<()> {
-        self.has_snapshot = true;
-        self.run("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SELECT 1")
+        self.begin("ROLLBACK; BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
+    }
+
+    fn is_usable(&self) -> bool {
+        self.connection.is_open()
     }
 
     fn describe(&mut self, sql: &str, timeout: Option<Duration>) -> Result<Vec<Column>> {
-        let columns = self.plan(sql, timeout)?.into_iter().map(|(column, ..)| column).collect();
-        // Privileges are checked only when a query starts.
-        let started =
-            self.client.execute(&format!("SELECT FROM (\n{sql}\n) AS whole LIMIT 0"), &[]);
-        started.map(|_| columns).map_err(|error| explain(&error, &self.server.errors, timeout))
+        self.isolated(timeout, |session| {
+            let columns = session.plan(sql)?.into_iter().map(|(column, ..)| column).collect();
+            session.start(sql).map(|()| columns)
+        })
     }
 
     fn read(
@@ -175,22 +172,7 @@ impl Reader for Session {
         timeout: Option<Duration>,
         take: &mut dyn FnMut(Batch) -> Result<()>,
     ) -> Result<()> {
-        let plan = self.plan(sql, timeout)?;
-        let names: Vec<String> = (0..plan.len()).map(|at| format!("c{at}")).collect();
-        let values: Vec<&str> = plan.iter().map(|(.., value)| &**value).collect();
-        let statement = format!(
-            "COPY (SELECT {} FROM (\n{sql}\n) AS whole ({})) TO STDOUT (FORMAT binary)",
-            values.join(", "),
-            names.join(", ")
-        );
-        let decoder =
-            Decoder::new(plan.into_iter().map(|(column, wire, _)| (column, wire)).collect());
-        // The rollback undoes any setting that a function has changed.
-        self.run(if self.has_snapshot { "SAVEPOINT query" } else { "BEGIN READ ONLY" })?;
-        self.copy(&statement, decoder, take).inspect_err(|_| {
-            let _ = self.server.tls().map(|tls| self.client.cancel_token().cancel_query(tls));
-        })?;
-        self.run(if self.has_snapshot { "ROLLBACK TO query" } else { "ROLLBACK" })
+        self.isolated(timeout, |session| session.copy(sql, take))
     }
 
     fn quote(&self, name: &str) -> String {
@@ -200,15 +182,9 @@ impl Reader for Session {
     /// As it is spelled, or else in lower case, as SQL would read it.
     fn table(&mut self, parts: &[String]) -> Result<String> {
         let exact = parts.iter().map(|part| quote(part)).collect::<Vec<_>>().join(".");
-        let found = self
-            .client
-            .query_one("SELECT to_regclass($1::text) IS NOT NULL", &[&exact])
-            .and_then(|row| row.try_get(0));
-        Ok(if found.map_err(|error| explain(&error, &self.server.errors, None))? {
-            exact
-        } else {
-            exact.to_lowercase()
-        })
+        let find = "SELECT 'table' WHERE to_regclass($1) IS NOT NULL";
+        let found = self.isolated(None, |session| session.connection.texts(find, &[&exact]))?;
+        Ok(if found.is_empty() { exact.to_lowercase() } else { exact })
     }
 
     fn key_query(&self, table: &str) -> String {

@@ -1,11 +1,11 @@
 //! Reads a table back through a cursor, as JSON Lines for the usual decoder.
 
-use postgres::SimpleQueryMessage;
 use skippr_engine::Batches;
 use skippr_error::Result;
 use skippr_schema::{Schema, Type};
+use tokio_postgres::SimpleQueryMessage;
 
-use super::session::Connection;
+use super::connection::Connection;
 use crate::sql::lines::{decode, write_line, write_value};
 use crate::sql::{Mapped, Table, list};
 
@@ -14,7 +14,7 @@ const FETCH_BYTES: usize = 4 << 20;
 const MOST_ROWS: usize = 10_000;
 
 pub(super) fn select(
-    mut connection: Connection,
+    connection: Connection,
     table: &Table,
     columns: &[Mapped],
     schema: &Schema,
@@ -26,10 +26,9 @@ pub(super) fn select(
     ))?;
     let (columns, mut rows_wanted) = (columns.to_vec(), 10);
     Ok(decode(table, schema, move || {
-        let Connection { client, errors } = &mut connection;
-        let messages = client.simple_query(&format!("FETCH {rows_wanted} FROM landed"));
+        let fetch = format!("FETCH {rows_wanted} FROM landed");
         let (mut out, mut rows) = (Vec::new(), 0);
-        for message in messages.map_err(|error| errors.of_statement(&error))? {
+        for message in connection.wait(connection.client.simple_query(&fetch))? {
             let SimpleQueryMessage::Row(row) = message else { continue };
             write_line(&columns, &mut out, |index, out| {
                 write_value(row.get(index).unwrap_or("null"), &columns[index].field.ty, 1000, out);

@@ -1,20 +1,22 @@
-//! One connection to the server.
+//! A connection as a sink's session.
 
-use std::io::{self, Write};
+use std::pin::pin;
 
-use postgres::Client;
-use postgres::types::ToSql;
+use bytes::Bytes;
+use futures_util::SinkExt;
 use skippr_engine::Batches;
 use skippr_error::{Error, Result};
 use skippr_schema::Schema;
 
+use super::connection::Connection;
 use super::copy::{HEADER, TRAILER, write_rows};
-use super::errors::Errors;
 use crate::sql::{Column, Mapped, Session, Table, list};
 
 /// A commit must be on the server's disk before the WAL lets go of its rows.
-const SETTINGS: &str = "SET TimeZone = 'UTC'; SET DateStyle = 'ISO'; SET extra_float_digits = 1; \
-    SELECT set_config('synchronous_commit', 'local', false) WHERE current_setting('synchronous_commit') = 'off'";
+const WRITE_SETTINGS: &str = "SET CONSTRAINTS ALL IMMEDIATE; \
+    SELECT set_config('synchronous_commit', 'local', true) WHERE current_setting('synchronous_commit') = 'off'";
+/// Each piece of a `COPY` is one wait, so that a slow network is not taken for a silent server.
+const COPY_PIECE_BYTES: usize = 256 << 10;
 
 const COLUMNS: &str = "SELECT attname::text, format_type(atttypid, atttypmod), \
         (attnotnull AND NOT atthasdef AND attidentity = '')::text \
@@ -32,52 +34,42 @@ const MISSING_PRIVILEGES: &str = "SELECT needed FROM (VALUES \
         ('a server that is not read-only', current_setting('transaction_read_only') = 'off') \
     ) AS checks (needed, is_given) WHERE NOT is_given";
 
-pub(super) struct Connection {
-    pub client: Client,
-    pub errors: Errors,
-}
-
-impl Connection {
-    pub fn new(client: Client, errors: Errors) -> Result<Self> {
-        let mut connection = Self { client, errors };
-        connection.run_all(SETTINGS).map(|()| connection)
-    }
-
-    pub fn run_all(&mut self, statements: &str) -> Result<()> {
-        self.client.batch_execute(statements).map_err(|error| self.errors.of_statement(&error))
-    }
-}
-
 impl Session for Connection {
+    /// Settings last only for a transaction, so a statement that is outside of one gets its own.
     fn run(&mut self, sql: &str, texts: &[&str]) -> Result<Vec<Vec<String>>> {
-        let typed: Vec<_> = texts
-            .iter()
-            .map(|text| (text as &(dyn ToSql + Sync), postgres::types::Type::TEXT))
-            .collect();
-        let texts_of = |row: &postgres::Row| {
-            (0..row.len())
-                .map(|at| row.try_get::<_, Option<String>>(at).map(Option::unwrap_or_default))
-                .collect()
-        };
-        let rows = self
-            .client
-            .query_typed(sql, &typed)
-            .and_then(|rows| rows.iter().map(texts_of).collect());
-        rows.map_err(|error| self.errors.of_statement(&error))
+        if matches!(sql, "COMMIT" | "ROLLBACK") {
+            return self.end(sql).map(|()| Vec::new());
+        }
+        if self.is_in_transaction() {
+            return self.texts(sql, texts);
+        }
+        self.begin_with("BEGIN ISOLATION LEVEL READ COMMITTED")?;
+        let rows = self.texts(sql, texts);
+        let ended = self.end("COMMIT");
+        rows.and_then(|rows| ended.map(|()| rows))
     }
 
-    /// Each statement must see what was committed while the lock was awaited.
+    /// Each statement must see what was committed while the lock was awaited. Whoever holds that
+    /// lock is loading the same table, and is waited for as long as the load makes progress.
     fn begin(&mut self, lock: &str) -> Result<()> {
-        self.run_all("BEGIN ISOLATION LEVEL READ COMMITTED; SET CONSTRAINTS ALL IMMEDIATE")?;
-        self.run(
-            "SELECT pg_advisory_xact_lock(hashtextextended('skippr ' || $1, 0))::text",
-            &[lock],
-        )
-        .map(drop)
+        self.begin_with("BEGIN ISOLATION LEVEL READ COMMITTED")?;
+        self.run_all(&format!("{WRITE_SETTINGS}; SET LOCAL lock_timeout = 0"))?;
+        let take = "SELECT pg_advisory_xact_lock(hashtextextended('skippr ' || $1, 0))::text";
+        self.texts(take, &[lock])?;
+        self.run_all(&self.lock_bound())
     }
 
     fn begin_snapshot(&mut self) -> Result<()> {
-        self.run_all("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
+        self.begin_with("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
+    }
+
+    fn has_timed_out(&self) -> bool {
+        Connection::has_timed_out(self)
+    }
+
+    fn create_temporary(&mut self, name: &str, columns: &str) -> Result<()> {
+        self.run(&format!("CREATE TEMPORARY TABLE {name} ({columns}) ON COMMIT DROP"), &[])
+            .map(drop)
     }
 
     fn columns(&mut self, table: &Table) -> Result<Option<Vec<Column>>> {
@@ -102,7 +94,7 @@ impl Session for Connection {
         }
         Err(Error::config(format!(
             "cannot load into the schema {schema} at {}",
-            self.errors.address
+            self.server.errors.address
         ))
         .cause(format!("this user needs {}", missing.join(", and ")))
         .fix("grant that, or name another user or schema"))
@@ -111,23 +103,24 @@ impl Session for Connection {
     fn copy(&mut self, table: &str, columns: &[Mapped], rows: Batches) -> Result<u64> {
         let statement =
             format!("COPY {table} ({}) FROM STDIN (FORMAT binary)", list(columns, Mapped::quoted));
-        let failed = |error: postgres::Error| self.errors.of_statement(&error);
-        let mut pipe = self.client.copy_in(&statement).map_err(failed)?;
-        let (mut bytes, mut lost_nuls, mut sent) = (HEADER.to_vec(), 0, io::Result::Ok(()));
+        let mut pipe = pin!(self.wait(self.client.copy_in::<_, Bytes>(&statement))?);
+        let mut send = |bytes: Vec<u8>| {
+            let mut bytes = Bytes::from(bytes);
+            while !bytes.is_empty() {
+                let piece = bytes.split_to(bytes.len().min(COPY_PIECE_BYTES));
+                self.wait(pipe.send(piece))?;
+            }
+            Result::<()>::Ok(())
+        };
+        let (mut bytes, mut lost_nuls) = (HEADER.to_vec(), 0);
         for batch in rows {
             lost_nuls += write_rows(&batch?, columns, &mut bytes)?;
-            sent = pipe.write_all(&bytes);
-            bytes.clear();
-            if sent.is_err() {
-                break;
-            }
+            let next = Vec::with_capacity(bytes.len());
+            send(std::mem::replace(&mut bytes, next))?;
         }
         bytes.extend(TRAILER);
-        let sent = sent.and_then(|()| pipe.write_all(&bytes));
-        // If the pipe broke, the server's answer says why.
-        pipe.finish().map_err(failed)?;
-        sent.map(|()| lost_nuls)
-            .map_err(|error| Error::io(format!("lost Postgres at {}", self.errors.address), &error))
+        send(bytes)?;
+        self.wait(pipe.finish()).map(|_| lost_nuls)
     }
 
     fn select(

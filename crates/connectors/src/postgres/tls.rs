@@ -3,7 +3,6 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use postgres::config::SslMode as Negotiation;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
 use rustls::crypto::{
@@ -16,6 +15,7 @@ use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme
 use schemars::JsonSchema;
 use serde::Deserialize;
 use skippr_error::{Error, Result};
+use tokio_postgres::config::SslMode as Negotiation;
 
 #[derive(Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]

@@ -11,6 +11,10 @@ pub(super) struct Errors {
 }
 
 impl Errors {
+    pub fn server(&self) -> String {
+        format!("Snowflake account {}", self.account)
+    }
+
     pub fn of_login(&self, failure: &Failure) -> Error {
         let (place, cause) = (&self.place, cause_of(failure));
         let says = |words: &[&str]| words.iter().any(|word| cause.to_lowercase().contains(word));

@@ -19,6 +19,7 @@ use skippr_schema::names::shortened;
 
 use crate::registry::{Connect, Surroundings};
 use crate::sql::{Access, Session, SqlSink, Traits, Warehouse};
+use crate::watchdog::{Liveness, Watchdog};
 use errors::Errors;
 
 const LONGEST_NAME: usize = 255;
@@ -32,9 +33,10 @@ const RESERVED: [&str; 6] = [
     "localtimestamp",
 ];
 /// An account may have set any of these otherwise.
-const SESSION: [(&str, &str); 8] = [
+const SESSION: [(&str, &str); 9] = [
     ("AUTOCOMMIT", "true"),
     ("DATE_INPUT_FORMAT", "AUTO"),
+    ("LOCK_TIMEOUT", "600"),
     ("QUERY_TAG", "skipprd"),
     ("QUOTED_IDENTIFIERS_IGNORE_CASE", "false"),
     ("TIME_INPUT_FORMAT", "AUTO"),
@@ -77,6 +79,7 @@ struct Snowflake {
     /// Without its `@`.
     stage: Option<String>,
     errors: Errors,
+    watchdog: Watchdog,
 }
 
 impl Connect<dyn Sink> for SinkConfig {
@@ -116,6 +119,7 @@ impl Connect<dyn Sink> for SinkConfig {
                 .map(|path| crate::file::resolve(&around.folder, path)),
             schema: as_stored(self.schema.as_deref().unwrap_or("PUBLIC")),
             errors: Errors { account: self.account.clone(), place: place.into() },
+            watchdog: Watchdog::new(&around.stop),
             config: self,
             stage,
         })))
@@ -168,6 +172,9 @@ impl Snowflake {
             ("db", database.clone()),
             ("client_option.disable_telemetry", "true".into()),
             ("client_option.login_timeout", "15s".into()),
+            // The service answers a request within about 45 s, if only to say that its statement still runs.
+            ("client_option.client_timeout", "120s".into()),
+            ("client_option.request_timeout", "120s".into()),
             ("client_option.tracing", "fatal".into()),
         ]);
         own.extend(warehouse.clone().map(|name| ("warehouse", name)));
@@ -195,13 +202,16 @@ impl Warehouse for Snowflake {
     }
 
     fn connect(&self, _: Access) -> Result<Box<dyn Session>> {
+        let (options, errors) = (self.options()?, self.errors.clone());
+        let log_in = move || log_in_to_snowflake(&options, |failure| errors.of_login(&failure));
         let connection =
-            log_in_to_snowflake(&self.options()?, |failure| self.errors.of_login(&failure))?;
+            self.watchdog.watch_blocking(&self.errors.server(), Liveness::Silent, log_in)??;
         Ok(Box::new(session::Login {
             connection,
             errors: self.errors.clone(),
             schema: self.schema.clone(),
             stage: self.stage.clone(),
+            watchdog: self.watchdog.clone(),
         }))
     }
 

@@ -7,6 +7,7 @@ use skippr_schema::Schema;
 
 use super::errors::Errors;
 use crate::sql::{Column, Mapped, Session, Table};
+use crate::watchdog::{Liveness, Watchdog};
 
 const TEMPORARY_STAGE: &str = "SKIPPR_UPLOADS";
 /// What `DESCRIBE` adds to a type that was declared with no length.
@@ -19,6 +20,7 @@ pub(super) struct Login {
     pub schema: String,
     /// A named stage, which may have a path.
     pub stage: Option<String>,
+    pub watchdog: Watchdog,
 }
 
 impl Login {
@@ -60,8 +62,12 @@ fn column_of(row: Vec<String>) -> Option<Column> {
 
 impl Session for Login {
     fn run(&mut self, sql: &str, texts: &[&str]) -> Result<Vec<Vec<String>>> {
-        self.connection
-            .texts(&with_literals(sql, texts), &[])
+        // The driver's own timeouts end a statement whose server has fallen silent.
+        let (mut connection, sql) = (self.connection.clone(), with_literals(sql, texts));
+        self.watchdog
+            .watch_blocking(&self.errors.server(), Liveness::Working, move || {
+                connection.texts(&sql, &[])
+            })?
             .map_err(|failure| self.errors.of_statement(&failure))
     }
 

@@ -65,6 +65,16 @@ pub(crate) trait Session {
     /// Starts a transaction that only reads, and if the warehouse can, sees no later commit.
     fn begin_snapshot(&mut self) -> Result<()>;
 
+    /// Whether a wait on the server has reached its bound. Trying again at once would only wait again.
+    fn has_timed_out(&self) -> bool {
+        false
+    }
+
+    /// Creates a table that only this session sees, and that need not outlast the load's transaction.
+    fn create_temporary(&mut self, name: &str, columns: &str) -> Result<()> {
+        self.run(&format!("CREATE TEMPORARY TABLE {name} ({columns})"), &[]).map(drop)
+    }
+
     /// `None` if there is no such table.
     fn columns(&mut self, table: &Table) -> Result<Option<Vec<Column>>>;
 

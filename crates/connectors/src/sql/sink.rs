@@ -107,19 +107,22 @@ impl<W: Warehouse> Sink for SqlSink<W> {
     }
 
     fn deliver(&self, load: &Load) -> Result<Receipt> {
-        let mut delivered = self.try_to_deliver(&mut *self.0.connect(Access::Write)?, load);
+        let attempt = |mut session: Box<dyn Session>| {
+            (self.try_to_deliver(&mut *session, load), session.has_timed_out())
+        };
+        let (mut delivered, mut has_timed_out) = attempt(self.0.connect(Access::Write)?);
         for pause in PAUSES_MS {
-            let Some(error) =
-                delivered.as_ref().err().filter(|error| error.kind == ErrorKind::Retry)
+            let Some(error) = delivered
+                .as_ref()
+                .err()
+                .filter(|error| error.kind == ErrorKind::Retry && !has_timed_out)
             else {
                 break;
             };
             log::warn!("{}; trying again", error.summary());
             std::thread::sleep(Duration::from_millis(pause));
-            delivered = self
-                .0
-                .connect(Access::Write)
-                .and_then(|mut session| self.try_to_deliver(&mut *session, load));
+            (delivered, has_timed_out) =
+                self.0.connect(Access::Write).map_or_else(|error| (Err(error), false), attempt);
         }
         delivered
     }

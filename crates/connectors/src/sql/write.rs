@@ -45,19 +45,13 @@ impl Writer<'_> {
         self.plan.create_table(session, indexed.map_or(&[], |(primary_key, _)| primary_key))?;
         session.prepare_to_copy()?;
         if let Some(staged) = self.staged() {
-            session.run(
-                &format!("CREATE TEMPORARY TABLE {STAGE} ({})", list(&staged, Mapped::definition)),
-                &[],
-            )?;
+            session.create_temporary(STAGE, &list(&staged, Mapped::definition))?;
         }
         if self.merging().is_some() {
             let typed = |own: &Mapped| {
                 format!("{} {}", own.quoted(), own.foreign_type.as_ref().unwrap_or(&own.ty))
             };
-            session.run(
-                &format!("CREATE TEMPORARY TABLE {WINNERS} ({})", list(&self.plan.columns, typed)),
-                &[],
-            )?;
+            session.create_temporary(WINNERS, &list(&self.plan.columns, typed))?;
         }
         Ok(())
     }

@@ -312,7 +312,13 @@ impl<'a> Run<'a> {
                 self.pipeline.home.write_state_copy(self.writer.log.state())?;
             }
         }
-        self.delivery.deliver_if_due(&mut self.writer.log)
+        let was_failing = self.delivery.is_failing();
+        self.delivery.deliver_if_due(&mut self.writer.log)?;
+        // The next step may be another long wait for the same sink, so the monitor is told first.
+        if self.delivery.is_failing() && !was_failing {
+            self.tell_metrics(false);
+        }
+        Ok(())
     }
 
     fn wait_for_room(&mut self) -> Result<()> {
