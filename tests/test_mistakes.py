@@ -69,3 +69,9 @@ def test_sync_that_waits_says_so(project):
         assert select.select([screen], [], [], 60)[0]
         shown += os.read(screen, 4096)
     assert b"landed 1 new row; looking again every 15 minutes" in shown
+
+
+@pytest.mark.parametrize("words", [["frobnicate"], ["sync", "orders"], ["sync", "--zzz"]])
+def test_tip_for_bad_usage_stands_on_a_line_of_its_own(project, words):
+    error = project.run(*words, code=2).stderr
+    assert "\n\n  tip: " in error and "\\n" not in error

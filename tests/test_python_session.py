@@ -209,10 +209,10 @@ def test_other_threads_run_during_a_sync(project, session):
 
 def test_ctrl_c_stops_a_sync_cleanly(project):
     project.write("a.jsonl", ids(1))
-    process = python(
-        project,
-        OPENING + "try: s.sync()\nexcept KeyboardInterrupt: print(s.sync(True)['ok'], len(s.df()))",
-    )
+    # A suite that a shell starts in the background inherits SIGINT as ignored, and so would this.
+    as_in_a_terminal = "import signal\nsignal.signal(signal.SIGINT, signal.default_int_handler)\n"
+    code = "try: s.sync()\nexcept KeyboardInterrupt: print(s.sync(True)['ok'], len(s.df()))"
+    process = python(project, as_in_a_terminal + OPENING + code)
     project.wait_for_rows(1)
     process.send_signal(signal.SIGINT)
     assert process.communicate(timeout=30) == ("True 1\n", "")

@@ -12,9 +12,14 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class EnvRef:
-    """An environment variable, saved as `${NAME}` and read when a pipeline runs."""
+    """An environment variable, saved as `${NAME}` and read when a pipeline runs.
+
+    `default` stands in where the variable is unset or empty. A secret cannot have one.
+    """
 
     name: str
+    # Kept out of `repr`, since it may be a secret that is about to be refused.
+    default: str | int | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         if not (isinstance(self.name, str) and re.fullmatch(r"\w+", self.name, re.ASCII)):
@@ -22,7 +27,8 @@ class EnvRef:
             raise ConfigError("that is no name of an environment variable", fix=fix)
 
     def __str__(self) -> str:
-        return f"${{{self.name}}}"
+        default = "" if self.default is None else f":-{self.default}"
+        return f"${{{self.name}{default}}}"
 
 
 @dataclass(frozen=True)

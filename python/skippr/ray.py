@@ -34,10 +34,11 @@ def sync(
     if not (isinstance(workers, int) and workers > 0):
         raise ConfigError("workers must be a whole number above 0", fix="pass workers=4, say")
     text = pipeline.config.to_yaml()
+    named = set(re.findall(r"\$\{(\w+)", text))
     variables = {
         name: value
         for name, value in os.environ.items()
-        if SHARED_VARIABLES.fullmatch(name) or f"${{{name}}}" in text
+        if SHARED_VARIABLES.fullmatch(name) or name in named
     }
     # A process for each attempt, so that no other task finds these variables.
     usual = {

@@ -1,12 +1,13 @@
 //! Logs: to a file per day for `discover` and `sync`, and with `--log` to stderr too.
 
-use std::fs::{self, File};
+use std::fs;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
 use chrono::{NaiveDate, SecondsFormat, Utc};
 use log::{LevelFilter, Metadata, Record};
+use skippr_wal::private;
 
 use crate::terminal;
 
@@ -28,7 +29,9 @@ pub fn start(on_stderr: Option<LevelFilter>) {
 
 /// A log that cannot be written must not stop a load, so failures here pass.
 pub fn also_to(folder: PathBuf) {
-    if fs::create_dir_all(&folder).is_ok() {
+    if private::create_folder(&folder).is_ok() {
+        // A folder that was there may hold other programs' logs, so only our files are changed.
+        log_files(&folder).for_each(|(path, _)| private::restrict(&path));
         FOLDER.get_or_init(|| folder);
     }
 }
@@ -65,24 +68,18 @@ fn append(folder: &Path, day: NaiveDate, line: &str) -> io::Result<()> {
         }
         Ok(_) => {}
         Err(_) => {
-            let day_of = |name: &str| {
-                name.strip_prefix("skipprd.")?
-                    .strip_suffix(".log")?
-                    .trim_end_matches(".1")
-                    .parse::<NaiveDate>()
-                    .ok()
-            };
-            for entry in fs::read_dir(folder)?.flatten() {
-                if entry
-                    .file_name()
-                    .to_str()
-                    .and_then(day_of)
-                    .is_some_and(|own| (day - own).num_days() >= KEPT_DAYS)
-                {
-                    let _ = fs::remove_file(entry.path());
-                }
-            }
+            let is_old = |(_, own): &(_, NaiveDate)| (day - *own).num_days() >= KEPT_DAYS;
+            log_files(folder).filter(is_old).for_each(|(old, _)| drop(fs::remove_file(old)));
         }
     }
-    File::options().append(true).create(true).open(path)?.write_all(line.as_bytes())
+    private::file_options().append(true).create(true).open(path)?.write_all(line.as_bytes())
+}
+
+/// Our files in the folder, each with its day.
+fn log_files(folder: &Path) -> impl Iterator<Item = (PathBuf, NaiveDate)> {
+    fs::read_dir(folder).into_iter().flatten().flatten().filter_map(|entry| {
+        let name = entry.file_name();
+        let day = name.to_str()?.strip_prefix("skipprd.")?.strip_suffix(".log")?;
+        Some((entry.path(), day.trim_end_matches(".1").parse().ok()?))
+    })
 }

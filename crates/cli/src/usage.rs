@@ -12,7 +12,10 @@ pub fn report(error: &clap::Error, root: &Command, words: &[OsString]) -> u8 {
     let _ = error.print();
     let verb =
         words.iter().fold(root, |command, word| command.find_subcommand(word).unwrap_or(command));
-    tip(error, verb).into_iter().for_each(|tip| terminal::note(format!("\n  tip: {tip}")));
+    if let Some(tip) = tip(error, verb) {
+        terminal::note("");
+        terminal::note(format!("  tip: {tip}"));
+    }
     error.exit_code() as u8
 }
 

@@ -6,7 +6,8 @@ use serde_json::{Map, Value};
 use skippr_error::{Error, Result, suggest};
 
 use crate::catalog::Kind;
-use crate::env::{Env, split_reference};
+use crate::env::Env;
+use crate::template::{self, Part};
 use crate::yaml::{Entry, Node};
 
 pub(crate) struct Checker<'a> {
@@ -39,7 +40,15 @@ impl Checker<'_> {
                 items.iter().map(|item| self.value(item, kind, place)).collect()
             }
             (Node::Scalar(text), Kind::List(kind)) => {
-                split_list(text).map(|item| self.scalar(item, kind, place)).collect()
+                let mut items = Vec::new();
+                for item in split_list(text) {
+                    match self.scalar(item, kind, place)? {
+                        // A variable, or its default, may hold several items or none.
+                        Value::String(filled) => items.extend(split_list(&filled).map(Value::from)),
+                        other => items.push(other),
+                    }
+                }
+                Ok(items.into())
             }
             (Node::Scalar(text), _) => self.scalar(text, kind, place),
             _ => Err(self.mismatch(kind, place)),
@@ -74,15 +83,18 @@ impl Checker<'_> {
     }
 
     fn scalar(&self, text: &str, kind: &Kind, place: Place) -> Result<Value> {
-        let reference = split_reference(text);
-        if *kind == Kind::Secret && !matches!(reference, Some(("", _, ""))) {
-            return Err(self
-                .error(place.line, format!("{} is a secret, and cannot be plain text", place.path))
-                .fix("give it as ${NAME}, in single quotes in a shell, and set NAME in the environment or in .env"));
+        let parts = template::parse(text);
+        if *kind == Kind::Secret {
+            self.require_bare_variable(parts.as_deref(), place)?;
         }
+        let parts = parts.ok_or_else(|| {
+            self.error(place.line, format!("{} has a ${{…}} that is no variable", place.path))
+                .fix("write ${NAME} or ${NAME:-default}; to keep a ${ as text, put that text in a variable")
+        })?;
+        let has_variable = parts.iter().any(|part| matches!(part, Part::Variable { .. }));
         let text = match self.env {
-            Some(env) => env.expand(text).map_err(|name| self.unset(name, place))?,
-            None if reference.is_some() && !matches!(kind, Kind::Object(_) | Kind::Map(_)) => {
+            Some(env) => env.expand(&parts).map_err(|name| self.unset(name, place))?,
+            None if has_variable && !matches!(kind, Kind::Object(_) | Kind::Map(_)) => {
                 return Ok(text.into());
             }
             None => text.into(),
@@ -109,6 +121,18 @@ impl Checker<'_> {
             Kind::List(_) | Kind::Map(_) | Kind::Object(_) => None,
         };
         value.ok_or_else(|| self.mismatch(kind, place))
+    }
+
+    /// Any other form would put the secret, or a part of it, in the file.
+    fn require_bare_variable(&self, parts: Option<&[Part]>, place: Place) -> Result<()> {
+        let problem = match parts {
+            Some([Part::Variable { default: None, .. }]) => return Ok(()),
+            Some([Part::Variable { .. }]) => "cannot have a default",
+            _ => "cannot be plain text",
+        };
+        Err(self
+            .error(place.line, format!("{} is a secret, and {problem}", place.path))
+            .fix("give it as ${NAME}, in single quotes in a shell, and set NAME in the environment or in .env"))
     }
 
     fn unset(&self, name: &str, place: Place) -> Error {

@@ -1,4 +1,4 @@
-//! `${NAME}`: from the environment, then from the `.env` beside the config.
+//! The values of variables: from the environment, then from the `.env` beside the config.
 
 use std::collections::HashMap;
 use std::path::Path;
@@ -6,6 +6,7 @@ use std::path::Path;
 use skippr_error::{Error, Result};
 
 use crate::file::read_text;
+use crate::template::Part;
 
 #[derive(Default)]
 pub(crate) struct Env {
@@ -26,29 +27,22 @@ impl Env {
         Ok(Self { from_file })
     }
 
-    /// `text` with its references filled in. The error is the name of one that has no value.
-    pub fn expand<'a>(&self, mut text: &'a str) -> Result<String, &'a str> {
-        let mut expanded = String::new();
-        while let Some((before, name, after)) = split_reference(text) {
-            let value = std::env::var(name).ok().or_else(|| self.from_file.get(name).cloned());
-            expanded += before;
-            expanded += &value.ok_or(name)?;
-            text = after;
-        }
-        Ok(expanded + text)
+    /// The text with its variables filled in. The error is the name of one that has no value.
+    pub fn expand<'a>(&self, parts: &[Part<'a>]) -> Result<String, &'a str> {
+        let fill = |part: &Part<'a>| match *part {
+            Part::Text(text) => Ok(text.to_owned()),
+            Part::Variable { name, default: None } => self.value(name).ok_or(name),
+            // As in a shell, the default stands in for an empty value too.
+            Part::Variable { name, default: Some(default) } => {
+                Ok(self.value(name).filter(|value| !value.is_empty()).unwrap_or(default.into()))
+            }
+        };
+        parts.iter().map(fill).collect()
     }
-}
 
-/// The text before the first `${NAME}`, the name, and the text after.
-pub(crate) fn split_reference(text: &str) -> Option<(&str, &str, &str)> {
-    text.match_indices("${").find_map(|(at, _)| {
-        let (name, after) = text[at + 2..].split_once('}')?;
-        is_name(name).then_some((&text[..at], name, after))
-    })
-}
-
-fn is_name(text: &str) -> bool {
-    !text.is_empty() && text.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_')
+    fn value(&self, name: &str) -> Option<String> {
+        std::env::var(name).ok().or_else(|| self.from_file.get(name).cloned())
+    }
 }
 
 /// Unlike the usual readers, this never expands `$`, which would change passwords in silence.
@@ -125,7 +119,8 @@ mod tests {
     #[test]
     fn value_is_not_expanded_twice() {
         let env = Env { from_file: [("SKIPPR_TEST_A".into(), "${B}".into())].into() };
-        assert_eq!(env.expand("x${SKIPPR_TEST_A}/$y${"), Ok("x${B}/$y${".into()));
-        assert_eq!(env.expand("${SKIPPR_TEST_UNSET}"), Err("SKIPPR_TEST_UNSET"));
+        let expand = |text| env.expand(&crate::template::parse(text).unwrap());
+        assert_eq!(expand("x${SKIPPR_TEST_A}/$y"), Ok("x${B}/$y".into()));
+        assert_eq!(expand("${SKIPPR_TEST_UNSET}"), Err("SKIPPR_TEST_UNSET"));
     }
 }

@@ -8,6 +8,7 @@ mod edit;
 mod env;
 mod file;
 mod model;
+mod template;
 mod yaml;
 
 pub use catalog::{Catalog, ConnectorSpec, FieldSpec, Kind, Literal, Role, Secret};

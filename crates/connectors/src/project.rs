@@ -12,6 +12,7 @@ use crate::registry::{self, Surroundings, catalog};
 use crate::stores::Storage;
 
 const DEFAULT_WORKSPACE: &str = "default";
+const DATA_DIR: &str = ".skippr";
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum WalStorage {
@@ -83,7 +84,7 @@ impl Project {
         let settings = config.settings()?;
         let workspace = overrides.workspace.clone().or(settings.workspace.clone());
         let storage = Storage::new(settings, overrides.clone(), config.place(&["skippr"]))?;
-        let data_dir = overrides.data_dir.clone().unwrap_or_else(|| beside(&config, ".skippr"));
+        let data_dir = overrides.data_dir.clone().unwrap_or_else(|| beside(&config, DATA_DIR));
         Ok(Self {
             workspace: workspace.unwrap_or(DEFAULT_WORKSPACE.into()),
             data_dir,
@@ -113,7 +114,14 @@ impl Project {
             return Err(error.fix(suggest(pipeline, known)));
         }
         let path = format!("{}/{}", path_component(&self.workspace), path_component(pipeline));
-        self.storage.home(self.data_dir.join(&path), &path).map(|home| home.of_worker(self.worker))
+        let home = self.storage.home(self.data_dir.join(&path), &path)?;
+        Ok(home.below(self.state_parents()).of_worker(self.worker))
+    }
+
+    /// A `DATA_DIR` may hold other things too, so its mode is the user's to choose.
+    fn state_parents(&self) -> Vec<PathBuf> {
+        let usual = Some(beside(&self.config, DATA_DIR)).filter(|usual| *usual == self.data_dir);
+        usual.into_iter().chain([self.data_dir.join(&*path_component(&self.workspace))]).collect()
     }
 
     pub fn doctor(&self, name: &str, offline: bool) -> Vec<Check> {

@@ -16,7 +16,7 @@ use skippr_error::{Context, Error, Result};
 use skippr_formats::arrow::{Columns, conform};
 use skippr_formats::output::FileFormat;
 use skippr_schema::names::stem;
-use skippr_wal::TableId;
+use skippr_wal::{TableId, private};
 use tempfile::TempDir;
 
 use crate::project::Project;
@@ -46,7 +46,7 @@ pub struct Answer {
 impl<'a> Queries<'a> {
     pub fn new(project: &'a Project) -> Result<Self> {
         let scratch =
-            TempDir::with_prefix("skippr-query-").context(|| "cannot make a temporary folder")?;
+            private::temporary_folder("skippr-query-").context(|| "cannot make a temporary folder")?;
         let duckdb = start_duckdb(&scratch.path().join("spill"))?;
         Ok(Self { project, duckdb, views: HashSet::new(), pins: Vec::new(), scratch })
     }

@@ -42,7 +42,7 @@ impl Workshop {
     }
 
     pub fn temporary() -> Result<Self> {
-        let made = tempfile::Builder::new().prefix("skiff-").tempdir().map(tempfile::TempDir::keep);
+        let made = skippr_wal::private::temporary_folder("skiff-").map(tempfile::TempDir::keep);
         made.and_then(|folder| Ok(Self { _lock: File::open(&folder)?, folder }))
             .context(|| "cannot make a temporary folder")
     }

@@ -1,6 +1,6 @@
 //! Local files that survive a power cut and never appear in part.
 
-use std::fs::{self, File};
+use std::fs::{self, DirBuilder, File};
 use std::io::{self, BufWriter, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
@@ -9,8 +9,15 @@ use std::time::SystemTime;
 
 use tempfile::NamedTempFile;
 
+use crate::private;
+
 /// Creates a folder and any missing parents, and makes their names durable.
 pub fn create_folder(path: &Path) -> io::Result<()> {
+    create_folder_with(path, &DirBuilder::new())
+}
+
+/// `builder` makes the folder itself, and none of its parents.
+pub(crate) fn create_folder_with(path: &Path, builder: &DirBuilder) -> io::Result<()> {
     if path.is_dir() {
         return Ok(());
     }
@@ -18,15 +25,16 @@ pub fn create_folder(path: &Path) -> io::Result<()> {
     if !parent.exists() {
         create_folder(parent)?;
     }
-    match fs::create_dir(path) {
+    match builder.create(path) {
         Err(error) if !path.is_dir() => Err(error),
         _ => sync_folder(parent),
     }
 }
 
-/// A hidden file in `folder` that goes when dropped, with the permissions of any new file.
+/// A hidden file in `folder` that goes when dropped. Only its owner can read it.
 pub fn scratch_file(folder: &Path) -> io::Result<NamedTempFile> {
-    let create = |path: &Path| File::options().read(true).write(true).create_new(true).open(path);
+    let create =
+        |path: &Path| private::file_options().read(true).write(true).create_new(true).open(path);
     tempfile::Builder::new().make_in(folder, create)
 }
 
@@ -80,8 +88,10 @@ pub fn publish(file: &File, from: &Path, to: &Path) -> io::Result<()> {
     sync_folder(parent(to))
 }
 
-/// Gives `original` the further name `to`, if it has the owner and the permissions that `fresh`, a
-/// new file in that folder, has got. False if that is not so, or the link cannot be made.
+/// Gives `original` the further name `to`, and the mode of `fresh`, a new file in that folder.
+/// False if the two differ in their owner, group or access lists, or the link cannot be made.
+///
+/// The mode belongs to both names. The first stays private by the folder that it is in.
 pub fn link_in_place_of(fresh: &File, original: &Path, to: &Path) -> bool {
     let traits = |file: &File| {
         let has_attributes =
@@ -89,11 +99,12 @@ pub fn link_in_place_of(fresh: &File, original: &Path, to: &Path) -> bool {
         file.metadata()
             .ok()
             .filter(|_| !has_attributes)
-            .map(|own| (own.dev(), own.uid(), own.gid(), own.mode()))
+            .map(|own| (own.dev(), own.uid(), own.gid()))
     };
     File::open(original).is_ok_and(|own| {
         traits(&own).is_some_and(|found| Some(found) == traits(fresh))
             && own.set_modified(SystemTime::now()).is_ok()
+            && fresh.metadata().and_then(|wanted| own.set_permissions(wanted.permissions())).is_ok()
             && fs::hard_link(original, to).is_ok()
             && own.sync_all().is_ok()
     })

@@ -6,6 +6,7 @@
 mod change;
 pub mod disk;
 mod log;
+pub mod private;
 mod record;
 mod replay;
 mod state;

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use tempfile::NamedTempFile;
 
-use crate::disk;
+use crate::{disk, private};
 
 /// The little that the protocol asks of storage, so that a bucket or a table can serve as well as
 /// a disk. Keys are `folder/name`. Objects never change, and appear whole or not at all.
@@ -60,7 +60,7 @@ impl Store for LocalStore {
 
     fn put_file_if_absent(&self, key: &str, file: NamedTempFile) -> io::Result<bool> {
         let path = self.root.join(key);
-        disk::create_folder(path.parent().unwrap_or(&self.root))?;
+        private::create_folder(path.parent().unwrap_or(&self.root))?;
         disk::publish_new(file, &path)
     }
 

@@ -1,7 +1,7 @@
 //! A store in a bucket, by conditional writes.
 
 use std::collections::VecDeque;
-use std::fs::{self, File};
+use std::fs::File;
 use std::io;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -93,7 +93,7 @@ impl Store for BucketStore {
             return Ok(file);
         }
         let entry = self.bucket.find(&self.key(key))?.ok_or(io::ErrorKind::NotFound)?;
-        fs::create_dir_all(&self.scratch)?;
+        skippr_wal::private::create_folder(&self.scratch)?;
         spooled(self.bucket.download(entry)?, &self.scratch)
     }
 

@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use serde::Serialize;
 use skippr_error::{Context, Error, Result};
-use skippr_wal::{FORMAT_VERSION, LocalStore, Log, State, Store, Worker, disk};
+use skippr_wal::{FORMAT_VERSION, LocalStore, Log, State, Store, Worker, disk, private};
 use tempfile::NamedTempFile;
 
 pub use readers::Pin;
@@ -23,6 +23,8 @@ const STATE_COPY: &str = "skippr-state.json";
 #[derive(Clone)]
 pub struct Home {
     folder: PathBuf,
+    /// The folders above it that hold nothing but state, from the top.
+    state_parents: Vec<PathBuf>,
     store: Arc<dyn Store>,
     remote: Option<Remote>,
     worker: Option<Worker>,
@@ -50,7 +52,13 @@ impl Home {
     }
 
     pub fn with_store(folder: PathBuf, store: Arc<dyn Store>) -> Self {
-        Self { folder, store, remote: None, worker: None }
+        Self { folder, state_parents: Vec::new(), store, remote: None, worker: None }
+    }
+
+    /// Names the folders above its own that hold nothing but state, and so are made private too.
+    #[must_use]
+    pub fn below(self, state_parents: Vec<PathBuf>) -> Self {
+        Self { state_parents, ..self }
     }
 
     /// Makes its writer one of several. They may share the folder too.
@@ -92,10 +100,7 @@ impl Home {
     pub(crate) fn claim(&self, pipeline: &str) -> Result<Writer> {
         let failure = || format!("cannot write to {}", self.folder.display());
         let scratch = self.scratch_folder();
-        [&scratch, &self.folder.join(SCRATCH)]
-            .into_iter()
-            .try_for_each(|own| disk::create_folder(own))
-            .context(failure)?;
+        self.create_folders().context(failure)?;
         let mut lock = self.lock_file(&self.own(WRITER_LOCK)).context(failure)?;
         match lock.try_lock() {
             Ok(()) => {}
@@ -112,6 +117,15 @@ impl Home {
         let mut log = self.open_log()?;
         self.settle_place(&mut log)?;
         Ok(Writer { log, _lock: lock })
+    }
+
+    /// Makes them private too, since an earlier release or a copy may have left them open.
+    fn create_folders(&self) -> std::io::Result<()> {
+        let own = [self.folder.clone(), self.folder.join(SCRATCH), self.scratch_folder()];
+        self.state_parents.iter().chain(&own).try_for_each(|path| private::create_folder(path))?;
+        self.state_parents.iter().for_each(|parent| private::restrict(parent));
+        private::restrict_tree(&self.folder);
+        Ok(())
     }
 
     pub(crate) fn claim_again(&self, writer: &mut Writer) -> Result<()> {
@@ -132,7 +146,7 @@ impl Home {
     }
 
     fn lock_file(&self, name: &str) -> std::io::Result<File> {
-        File::options().write(true).create(true).truncate(false).open(self.folder.join(name))
+        private::file_options().write(true).create(true).truncate(false).open(self.folder.join(name))
     }
 
     /// Lets go of what the state no longer needs. A reader that starts later sees this state.

@@ -28,12 +28,8 @@ pub struct Remote {
 impl Home {
     pub fn remote(folder: PathBuf, remote: Remote) -> Self {
         let segments = remote.segments.clone().unwrap_or_else(|| Arc::new(local_store(&folder)));
-        Self {
-            store: Arc::new(Split { log: remote.log.clone(), segments }),
-            remote: Some(remote),
-            worker: None,
-            folder,
-        }
+        let store = Arc::new(Split { log: remote.log.clone(), segments });
+        Self { remote: Some(remote), ..Self::with_store(folder, store) }
     }
 
     pub(crate) fn is_remote(&self) -> bool {
