@@ -4,6 +4,7 @@ mod args;
 mod connect;
 mod df;
 mod doctor;
+mod last_run;
 mod logging;
 mod metrics;
 mod query;

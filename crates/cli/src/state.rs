@@ -9,6 +9,7 @@ use skippr_schema::{Declaration, Field, Type};
 use skippr_wal::{Role, State, Table};
 
 use crate::args::{self, Choice, Global, ReportStyle};
+use crate::last_run;
 use crate::terminal::{self, count, printable};
 
 pub fn show(global: &Global, choice: &Choice) -> Result<()> {
@@ -113,33 +114,28 @@ pub fn status(global: &Global, args: &args::Status) -> Result<()> {
     let project = global.project()?;
     let mut reports = Vec::new();
     for name in args.choice.all(&project)? {
-        let state = project.home(name)?.state()?;
+        let (state, runs) = project.home(name)?.state_and_runs()?;
         let (rows, dead_letters) =
             (sum(&state, Table::rows), state.dead_letters.rows() + state.withheld.rows());
         let backlog =
             if project.config.has_sink(name) { sum(&state, Table::rows_in_wal) } else { 0 };
         if args.output == ReportStyle::Json {
-            let mut last_run = json!(state.last_run);
-            state.last_run.iter().for_each(|run| last_run["ok"] = run.error.is_none().into());
             reports.push(json!({
                 "pipeline": name,
-                "last_run": last_run,
+                "running": !runs.running.is_empty(),
+                "last_run": last_run::as_json(&state, &runs),
                 "total_rows": rows,
                 "undelivered_rows": backlog,
                 "dead_letters": dead_letters,
             }));
             continue;
         }
-        let last_run = state.last_run.as_ref().map_or("none".into(), |run| {
-            let outcome = match &run.error {
-                Some(error) => format!("failed: {error}"),
-                None => format!("ok, {}", count(run.rows, "new row")),
-            };
-            format!("{} UTC, {outcome}", run.finished_at.format("%Y-%m-%d %H:%M:%S"))
-        });
         let place = state.destinations.get(&Role::Rows).map_or("the WAL", String::as_str);
         terminal::text(name)?;
-        terminal::text(format!("  last run:     {last_run}"))?;
+        if let Some(since) = last_run::running(&runs) {
+            terminal::text(format!("  running:      {since}"))?;
+        }
+        terminal::text(format!("  last run:     {}", last_run::as_text(&state, &runs)))?;
         terminal::text(format!("  landed:       {} in {place}", count(rows - backlog, "row")))?;
         terminal::text(format!("  undelivered:  {}", count(backlog, "row")))?;
         terminal::text(format!("  dead letters: {dead_letters}"))?;

@@ -30,7 +30,7 @@ pub use discover::discover;
 pub use doctor::{Check, Severity, doctor};
 pub use draft::LINEAGE_SOURCE;
 pub use events::{Event, Metrics, Reporter, SyncSummary};
-pub use home::{Home, Pin, Remote};
+pub use home::{Home, Pin, Remote, UnfinishedRuns};
 pub use metadata::{apply, reset};
 pub use modes::WriteMode;
 pub use pipeline::Pipeline;

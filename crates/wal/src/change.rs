@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 use skippr_schema::Schema;
 
+use crate::runs::OpenRun;
 use crate::state::{LastRun, Member, Move, Replaced, Role, Segment, State, Table, TableId, Worker};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -75,6 +76,10 @@ pub enum Change {
         last: u64,
     },
     Run(LastRun),
+    StartRun(OpenRun),
+    EndRun {
+        id: String,
+    },
 }
 
 impl Change {
@@ -161,6 +166,8 @@ impl State {
                 table.finished_loads = last;
             }
             Change::Run(run) => self.last_run = Some(run),
+            Change::StartRun(run) => self.start_run(run),
+            Change::EndRun { id } => self.open_runs.retain(|run| run.id != id),
         }
         Ok(())
     }

@@ -9,6 +9,7 @@ mod log;
 pub mod private;
 mod record;
 mod replay;
+mod runs;
 mod state;
 mod store;
 
@@ -16,6 +17,7 @@ pub use change::Change;
 pub use log::{Durable, Log, SEGMENTS, conflict, is_conflict, random_id, segment_names};
 pub use record::FORMAT_VERSION;
 pub use replay::read_state;
+pub use runs::OpenRun;
 pub use state::{
     Checkpoint, LastRun, Move, Namespace, Replaced, Role, Segment, State, Table, TableId, Worker,
 };

@@ -9,6 +9,8 @@ use serde_json::value::RawValue;
 use skippr_error::{Error, Result};
 use skippr_schema::Schema;
 
+use crate::runs::OpenRun;
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct State {
     /// Random, and new after a reset, so that no sink takes a new load for an old one.
@@ -25,6 +27,8 @@ pub struct State {
     /// Where each role's loads go.
     pub destinations: BTreeMap<Role, String>,
     pub last_run: Option<LastRun>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub open_runs: Vec<OpenRun>,
     pub checkpoints: BTreeMap<String, Checkpoint>,
 }
 

@@ -1,5 +1,7 @@
 //! A pipeline's local folder: its locks, its scratch files and the readable copy of its state.
 
+mod lease;
+mod liveness;
 mod readers;
 mod remote;
 
@@ -13,6 +15,7 @@ use skippr_error::{Context, Error, Result};
 use skippr_wal::{FORMAT_VERSION, LocalStore, Log, State, Store, Worker, disk, private};
 use tempfile::NamedTempFile;
 
+pub use liveness::UnfinishedRuns;
 pub use readers::Pin;
 pub use remote::Remote;
 
@@ -33,6 +36,7 @@ pub struct Home {
 /// The right to write. The kernel holds the lock, so it goes with the process, however that ends.
 pub(crate) struct Writer {
     pub log: Log,
+    sign_of_life: Option<liveness::SignOfLife>,
     _lock: File,
 }
 
@@ -116,7 +120,7 @@ impl Home {
         self.check_place()?;
         let mut log = self.open_log()?;
         self.settle_place(&mut log)?;
-        Ok(Writer { log, _lock: lock })
+        Ok(Writer { log, sign_of_life: None, _lock: lock })
     }
 
     /// Makes them private too, since an earlier release or a copy may have left them open.

@@ -42,7 +42,7 @@ pub struct SyncOptions {
 pub fn sync(pipeline: &Pipeline, options: &SyncOptions, reporter: &Reporter) -> SyncSummary {
     reporter.emit(Event::SyncStart);
     let started = Instant::now();
-    let summary = match pipeline.home.claim(&pipeline.name) {
+    let summary = match pipeline.home.claim_for_sync(&pipeline.name) {
         Ok(writer) => Run::new(pipeline, options, reporter, writer).run_and_leave(),
         Err(error) => {
             reporter.emit(Event::SyncError(error));
@@ -103,6 +103,7 @@ impl<'a> Run<'a> {
 
     fn run_and_leave(mut self) -> SyncSummary {
         let summary = self.run();
+        self.record_end();
         let log = &mut self.writer.log;
         if log.worker().is_some()
             && let Err(error) = log.leave().and_then(|()| self.pipeline.home.tidy(log))
@@ -142,7 +143,7 @@ impl<'a> Run<'a> {
                 self.enforce_fail_on();
             }
             // If the disk is the trouble, it has been reported once already.
-            if let Err(error) = self.record_run()
+            if let Err(error) = self.record_run(is_last)
                 && self.failure.is_none()
             {
                 self.fail(error);

@@ -57,16 +57,24 @@ impl Run<'_> {
         }
     }
 
-    pub(super) fn record_run(&mut self) -> Result<()> {
+    pub(super) fn record_run(&mut self, is_last: bool) -> Result<()> {
         let SyncSummary { total_rows: rows, dead_letters, .. } = self.summary();
         let (finished_at, error) = (chrono::Utc::now(), self.failure.as_ref().map(Error::summary));
-        self.writer.log.commit(vec![Change::Run(LastRun {
-            finished_at,
-            rows,
-            dead_letters,
-            error,
-        })])?;
+        let mut changes = vec![Change::Run(LastRun { finished_at, rows, dead_letters, error })];
+        changes.extend(self.writer.end_of_run().filter(|_| is_last));
+        self.writer.log.commit(changes)?;
         self.pipeline.home.write_state_copy(self.writer.log.state())
+    }
+
+    /// For a run that was stopped between two passes. If this fails, it shows as interrupted.
+    pub(super) fn record_end(&mut self) {
+        let Some(end) = self.writer.end_of_run() else { return };
+        let (home, log) = (&self.pipeline.home, &mut self.writer.log);
+        if !log.is_in_doubt()
+            && let Err(error) = log.commit(vec![end]).and_then(|_| home.write_state_copy(log.state()))
+        {
+            log::warn!("{}: {}", self.pipeline.name, error.summary());
+        }
     }
 
     pub(super) fn summary(&self) -> SyncSummary {

@@ -188,6 +188,7 @@ fn still_holds(change: &Change, before: &State, now: &State) -> bool {
             .is_some_and(|(now, before)| now.continues(before)),
         Change::Bind { role, .. } => now.destinations.get(role) == before.destinations.get(role),
         Change::Append { .. } | Change::Leave { .. } | Change::Run(_) => true,
+        Change::StartRun(_) | Change::EndRun { .. } => true,
         Change::Begin { .. } | Change::Claim { .. } | Change::Join { .. } => false,
     }
 }

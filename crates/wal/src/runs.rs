@@ -1,0 +1,26 @@
+//! Syncs that have started and not ended. Part of the state format.
+
+use chrono::{DateTime, Utc};
+use serde::{Deserialize, Serialize};
+
+use crate::state::{State, Worker};
+
+/// A sync that is still running, or else was killed. The log cannot tell which.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct OpenRun {
+    pub id: String,
+    pub started_at: DateTime<Utc>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub worker: Option<Worker>,
+}
+
+impl State {
+    /// The new run takes the place of every run that it has fenced.
+    pub(crate) fn start_run(&mut self, run: OpenRun) {
+        self.open_runs.retain(|earlier| {
+            let workers = earlier.worker.zip(run.worker);
+            workers.is_some_and(|(old, new)| old.index != new.index && old.index < new.count)
+        });
+        self.open_runs.push(run);
+    }
+}
