@@ -77,9 +77,9 @@ def test_released_state_and_logs_become_private_and_other_logs_stay(project):
 def test_scratch_files_are_private(project):
     project.configure({}, connector="Stdin", buffer_threshold_bytes=10)
     process = project.start("sync", "--once", stdin=subprocess.PIPE)
-    process.stdin.write(ids(*range(9)).encode())
+    process.stdin.write(ids(*range(99)).encode())
     process.stdin.flush()
-    wait_for(lambda: any(file.stat().st_size for file in project.root.glob(".skippr/*/p/scratch/*")))
+    wait_for(lambda: list(project.root.glob(".skippr/default/p/scratch/.tmp*")))
     assert shared(project.root / ".skippr") == []
 
 

@@ -51,7 +51,10 @@ def test_between_passes_only_a_kill_interrupts(project, number):
     process.send_signal(number)
     process.wait()
     report = status(project)
-    assert (report["running"], report["last_run"]["interrupted"]) == (False, number == signal.SIGKILL)
+    assert (report["running"], report["last_run"]["interrupted"]) == (
+        False,
+        number == signal.SIGKILL,
+    )
 
 
 def test_killed_worker_is_not_hidden_by_one_that_ends_well(project, bucket):

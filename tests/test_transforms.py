@@ -131,9 +131,8 @@ def test_concealed_values_reach_no_file_but_the_wal_of_a_broken_record(project):
 
 
 def test_path_that_matches_nothing_gets_the_nearest_name_once(project):
-    project.configure(
-        transform={"drop_fields": "user.emial"}, limits={"first_load_bytes": 10}, **TINY_STEPS
-    )
+    transform = {"rename_fields": {"user.emial": "mail"}}
+    project.configure(transform=transform, limits={"first_load_bytes": 10}, **TINY_STEPS)
     warnings = project.load("a.jsonl", lines(*[{"user": {"email": "x"}}] * 20))
     assert warnings.count("user.emial") == 1 and 'did you mean "user.email"' in warnings
 

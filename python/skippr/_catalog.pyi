@@ -87,7 +87,10 @@ class Transform(Options):
         its document is not kept.
     drop_fields: Fields to leave out, such as `user.password`.
     hash_fields: Fields to replace by their HMAC-SHA256, in hex.
-    hash_key: The key for `hash_fields`. With another key, the same value has another hash.
+    optional_fields: Paths of `drop_fields` and `hash_fields` that may match nothing, and
+        that a header may lack.
+    hash_key: The key for `hash_fields`. Another key gives other hashes, so a change stops
+        the run.
     rename_fields: New names by field, such as `user.mail: email`.
     inject_fields: Constants to add to each record, such as `region: eu`.
     flatten_events: Makes each nested field a column of its own: `a.b` gives `a_b`. Default:
@@ -105,6 +108,7 @@ class Transform(Options):
         record_field_path: str | PathLike[str] | EnvRef | None = None,
         drop_fields: Sequence[str] | EnvRef | None = None,
         hash_fields: Sequence[str] | EnvRef | None = None,
+        optional_fields: Sequence[str] | EnvRef | None = None,
         hash_key: EnvRef | None = None,
         rename_fields: Mapping[str, str | PathLike[str] | EnvRef] | None = None,
         inject_fields: Mapping[str, str | PathLike[str] | float | bool | EnvRef] | None = None,
@@ -177,7 +181,7 @@ class DataSourceFile(DataSource):
     infer_types: `false` keeps every delimited cell and XML value as text. Default: `true`.
     quote: What stands around a delimited cell. Guessed per file by default.
     skip_rows: How many lines stand above the table. Title rows are guessed per file by
-        default.
+        default, unless `header` is `false`.
     header: Whether the table's first row names its columns. Guessed per file by default.
     decimal_separator: What stands before the decimals in delimited cells. Guessed per
         column by default.
@@ -222,7 +226,7 @@ class DataSourceStdin(DataSource):
     infer_types: `false` keeps every delimited cell and XML value as text. Default: `true`.
     quote: What stands around a delimited cell. Guessed per file by default.
     skip_rows: How many lines stand above the table. Title rows are guessed per file by
-        default.
+        default, unless `header` is `false`.
     header: Whether the table's first row names its columns. Guessed per file by default.
     decimal_separator: What stands before the decimals in delimited cells. Guessed per
         column by default.
@@ -277,7 +281,7 @@ class DataSourceS3(DataSource):
     infer_types: `false` keeps every delimited cell and XML value as text. Default: `true`.
     quote: What stands around a delimited cell. Guessed per file by default.
     skip_rows: How many lines stand above the table. Title rows are guessed per file by
-        default.
+        default, unless `header` is `false`.
     header: Whether the table's first row names its columns. Guessed per file by default.
     decimal_separator: What stands before the decimals in delimited cells. Guessed per
         column by default.
@@ -358,7 +362,7 @@ class DataSourceSqs(DataSource):
     infer_types: `false` keeps every delimited cell and XML value as text. Default: `true`.
     quote: What stands around a delimited cell. Guessed per file by default.
     skip_rows: How many lines stand above the table. Title rows are guessed per file by
-        default.
+        default, unless `header` is `false`.
     header: Whether the table's first row names its columns. Guessed per file by default.
     decimal_separator: What stands before the decimals in delimited cells. Guessed per
         column by default.
@@ -414,7 +418,7 @@ class DataSourceSns(DataSource):
     infer_types: `false` keeps every delimited cell and XML value as text. Default: `true`.
     quote: What stands around a delimited cell. Guessed per file by default.
     skip_rows: How many lines stand above the table. Title rows are guessed per file by
-        default.
+        default, unless `header` is `false`.
     header: Whether the table's first row names its columns. Guessed per file by default.
     decimal_separator: What stands before the decimals in delimited cells. Guessed per
         column by default.
@@ -471,7 +475,7 @@ class DataSourceEventbridge(DataSource):
     infer_types: `false` keeps every delimited cell and XML value as text. Default: `true`.
     quote: What stands around a delimited cell. Guessed per file by default.
     skip_rows: How many lines stand above the table. Title rows are guessed per file by
-        default.
+        default, unless `header` is `false`.
     header: Whether the table's first row names its columns. Guessed per file by default.
     decimal_separator: What stands before the decimals in delimited cells. Guessed per
         column by default.
@@ -536,7 +540,7 @@ class DataSourceKafka(DataSource):
     infer_types: `false` keeps every delimited cell and XML value as text. Default: `true`.
     quote: What stands around a delimited cell. Guessed per file by default.
     skip_rows: How many lines stand above the table. Title rows are guessed per file by
-        default.
+        default, unless `header` is `false`.
     header: Whether the table's first row names its columns. Guessed per file by default.
     decimal_separator: What stands before the decimals in delimited cells. Guessed per
         column by default.

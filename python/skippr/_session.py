@@ -53,6 +53,7 @@ class Session:
         fail_on: Sequence[Literal["dead-letters", "siblings"]] = (),
         accept_new_sink: bool = False,
         append_anyway: bool = False,
+        accept_new_hash_key: bool = False,
         worker: tuple[int, int] | None = None,
     ) -> Event:
         """Loads what is new, `once` or until Ctrl-C. Returns the closing event.
@@ -63,6 +64,7 @@ class Session:
             "worker": worker,
             "accept_new_sink": accept_new_sink,
             "append_anyway": append_anyway,
+            "accept_new_hash_key": accept_new_hash_key,
         }
         return self._outcome(
             self._start(

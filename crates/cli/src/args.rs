@@ -261,6 +261,9 @@ pub struct Sync {
     /// Load into a sink that already holds rows from before the state was reset or lost
     #[arg(long)]
     pub append_anyway: bool,
+    /// Hash new rows with a changed hash_key, though they will not join with earlier ones
+    #[arg(long)]
+    pub accept_new_hash_key: bool,
     /// A live display on a terminal, a line per event, or a JSON object per event
     #[arg(long, value_name = "MODE", default_value = "progress")]
     pub output: EventStyle,

@@ -89,7 +89,9 @@ pub struct TransformOptions {
     pub drop_fields: Vec<String>,
     /// Fields to replace by their HMAC-SHA256, in hex.
     pub hash_fields: Vec<String>,
-    /// The key for `hash_fields`. With another key, the same value has another hash.
+    /// Paths of `drop_fields` and `hash_fields` that may match nothing, and that a header may lack.
+    pub optional_fields: Vec<String>,
+    /// The key for `hash_fields`. Another key gives other hashes, so a change stops the run.
     pub hash_key: Option<Secret>,
     /// New names by field, such as `user.mail: email`.
     pub rename_fields: BTreeMap<String, String>,

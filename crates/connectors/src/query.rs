@@ -45,8 +45,8 @@ pub struct Answer {
 
 impl<'a> Queries<'a> {
     pub fn new(project: &'a Project) -> Result<Self> {
-        let scratch =
-            private::temporary_folder("skippr-query-").context(|| "cannot make a temporary folder")?;
+        let scratch = private::temporary_folder("skippr-query-")
+            .context(|| "cannot make a temporary folder")?;
         let duckdb = start_duckdb(&scratch.path().join("spill"))?;
         Ok(Self { project, duckdb, views: HashSet::new(), pins: Vec::new(), scratch })
     }

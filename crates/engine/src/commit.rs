@@ -13,12 +13,15 @@ use crate::events::{Event, Reporter};
 use crate::modes::Replacing;
 use crate::pass::Pass;
 use crate::pipeline::Pipeline;
+use crate::privacy;
 use crate::review::{report_evolution, review};
 
 pub(crate) struct Committed {
     pub durable: Durable,
     pub tally: Tally,
     pub siblings: Vec<String>,
+    /// It has settled some namespace's types.
+    pub is_first_load: bool,
 }
 
 /// A namespace, with its schema before and after.
@@ -34,6 +37,7 @@ pub(crate) fn commit(
 ) -> Result<Committed> {
     let Finished { mut schemas, bases, moves, rewritten, written } = finished;
     let mut tally = written.tally;
+    let privacy = privacy::before_commit(pipeline, log.state(), &tally)?;
     schemas.retain(|namespace, _| tally.rows.contains_key(namespace));
     replacing.has_dead_letters |= !tally.dead_letters.is_empty();
     let deletions = replacing.before_rows(&schemas, rewritten, pipeline, log)?;
@@ -42,7 +46,8 @@ pub(crate) fn commit(
         namespace: namespace.clone(),
         schema: schema.clone(),
     };
-    let mut changes: Vec<Change> = evolved.iter().map(save).chain(deletions).collect();
+    let mut changes: Vec<Change> =
+        evolved.iter().map(save).chain(deletions).chain(privacy).collect();
     for (table, part) in written.files {
         let file = File::open(&part.path).context(|| pipeline.home.write_failure())?;
         let segment = log.put_segment(NamedTempFile::from_parts(file, part.path), part.rows)?;
@@ -51,7 +56,9 @@ pub(crate) fn commit(
     changes.extend(moves.into_iter().map(Change::Move));
     let durable = log.commit_if(changes, |state| pass.is_still_new(state))?;
 
-    let siblings = report(evolved, &mut tally, pipeline, reporter, log.state());
+    let is_first_load =
+        evolved.iter().any(|(_, old, _)| !old.as_ref().is_some_and(Schema::is_settled));
+    let siblings = report(evolved, &mut tally, pipeline, reporter);
     if let Some(first) = &tally.first_dead_letter {
         reporter.warn(match tally.dead_letters.values().sum::<u64>() {
             1 => format!("1 record is a dead letter: {first}"),
@@ -61,7 +68,7 @@ pub(crate) fn commit(
     if !tally.rows.is_empty() {
         log::info!("{}: committed {} rows", pipeline.name, tally.rows.values().sum::<u64>());
     }
-    Ok(Committed { durable, tally, siblings })
+    Ok(Committed { durable, tally, siblings, is_first_load })
 }
 
 /// Rows that changed no schema fit whatever another worker has added to it. Others must be decoded again.
@@ -91,11 +98,7 @@ fn report(
     tally: &mut Tally,
     pipeline: &Pipeline,
     reporter: &Reporter,
-    state: &State,
 ) -> Vec<String> {
-    if evolved.iter().any(|(_, old, _)| !old.as_ref().is_some_and(Schema::is_settled)) {
-        pipeline.unused_namespaces(state).for_each(|warning| reporter.warn(warning));
-    }
     let mut siblings = Vec::new();
     for (namespace, old, new) in evolved {
         if old.is_none() {

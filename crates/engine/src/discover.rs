@@ -10,9 +10,11 @@ use skippr_wal::Change;
 use crate::events::{Event, Reporter};
 use crate::pass::{Outcome, Pass};
 use crate::pipeline::Pipeline;
+use crate::privacy;
 use crate::review::{report_evolution, review};
 use crate::source::Visit;
 use crate::stop::Stop;
+use crate::unused_settings::UnusedSettings;
 
 /// Returns whether all of the input could be read. Failures are reported as events.
 pub fn discover(pipeline: &Pipeline, reporter: &Reporter, stop: &Stop) -> bool {
@@ -21,7 +23,7 @@ pub fn discover(pipeline: &Pipeline, reporter: &Reporter, stop: &Stop) -> bool {
     let mut ok = true;
     let mut fail = |error| {
         ok = false;
-        reporter.emit(Event::DiscoverError(error));
+        reporter.emit(Event::DiscoverError(pipeline.redact(error)));
     };
     let schemas = run(pipeline, reporter, stop, &mut fail).map_err(fail).unwrap_or_default();
     for (namespace, (old, new)) in &schemas {
@@ -52,6 +54,7 @@ fn run(
     let mut writer = pipeline.home.claim(&pipeline.name)?;
     let mut state = writer.log.state().clone();
     pipeline.check_pins(&state)?;
+    privacy::survey(pipeline, &state, stop)?;
     let mut pass = Pass::open(pipeline, reporter, stop, Visit::Peek)?;
     for moved in pass.renames(&state)?.moves {
         state.checkpoints.remove(&moved.key);
@@ -72,8 +75,18 @@ fn run(
             }
         }
     }
+    let has_records = !found.is_empty();
+    if has_records {
+        privacy::require_matches(pipeline, &state)?;
+    }
     let save = |(namespace, schema)| Change::Schema { namespace, schema };
     writer.log.commit(found.into_iter().map(save).collect())?;
+    UnusedSettings::after_discovery(has_records).report(
+        false,
+        pipeline,
+        writer.log.state(),
+        reporter,
+    );
     pipeline.home.tidy(&mut writer.log)?;
     pipeline.home.write_state_copy(writer.log.state())?;
     let pair = |(name, new): (&String, &skippr_wal::Namespace)| {

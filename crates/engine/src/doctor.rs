@@ -84,6 +84,7 @@ fn check_state(pipeline: &Pipeline, state: &Result<State>) -> Result<String> {
         .map_err(|error| Error::io(format!("cannot write to {}", folder.display()), &error))?;
     let state = state.as_ref().map_err(Error::clone)?;
     pipeline.check_pins(state)?;
+    crate::privacy::check_key(pipeline, state)?;
     pipeline.home.require_segments(state, &pipeline.name)?;
     Ok(format!("kept in {}", pipeline.home.describe()))
 }

@@ -18,12 +18,14 @@ mod modes;
 mod partition;
 mod pass;
 mod pipeline;
+mod privacy;
 mod read;
 mod review;
 mod sink;
 mod source;
 mod stop;
 mod sync;
+mod unused_settings;
 mod withdraw;
 
 pub use discover::discover;

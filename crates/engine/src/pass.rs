@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, HashSet};
 use std::time::Duration;
 
 use skippr_error::{Error, Result};
-use skippr_formats::Transform;
 use skippr_wal::{Durable, Move, State, conflict};
 
 use crate::cluster::is_share_of;
@@ -54,7 +53,8 @@ pub(crate) struct Pass<'a> {
     warned: HashSet<String>,
     /// Since the last draft, by kind.
     guesses: BTreeMap<&'static str, u64>,
-    has_records: bool,
+    /// `discover` looks at one draft only.
+    ends_at_first_draft: bool,
     ended: Option<bool>,
     progress: (u64, Option<u64>, u64),
     progress_before_draft: (u64, Option<u64>, u64),
@@ -101,11 +101,19 @@ impl<'a> Pass<'a> {
             unreported,
             warned: HashSet::new(),
             guesses: BTreeMap::new(),
-            has_records: false,
+            ends_at_first_draft: purpose == Purpose::Discover,
             ended: None,
             progress: (0, None, 0),
             progress_before_draft: (0, None, 0),
         })
+    }
+
+    /// Makes a new pass read all of its input, and write none of it.
+    #[must_use]
+    pub fn into_survey(mut self) -> Self {
+        (self.purpose, self.ends_at_first_draft) = (Purpose::Discover, false);
+        self.take_draft();
+        self
     }
 
     fn take_draft(&mut self) -> Draft<'a> {
@@ -207,9 +215,9 @@ impl<'a> Pass<'a> {
             )?);
             return Ok(());
         }
-        self.objects
-            .iter_mut()
-            .for_each(|all| all.retain(|own| is_share_of(self.pipeline.home.worker(), &own.key)));
+        // A peek commits nothing, and so looks at every worker's share.
+        let worker = self.pipeline.home.worker().filter(|_| self.purpose == Purpose::Sync);
+        self.objects.iter_mut().for_each(|all| all.retain(|own| is_share_of(worker, &own.key)));
         let (objects, mut warnings) = (self.objects.as_deref().unwrap_or_default(), Vec::new());
         let Pipeline { name, modes, source, .. } = self.pipeline;
         if objects.is_empty()
@@ -244,13 +252,7 @@ impl<'a> Pass<'a> {
             window.guesses.into_iter().filter(|guess| self.warned.insert(guess.warning.clone()))
         {
             *self.guesses.entry(guess.kind).or_default() += 1;
-            let conceals = self.pipeline.transform.as_ref().is_some_and(Transform::conceals);
-            let caution = if conceals && guess.kind == "no_header" {
-                "; no field is dropped or hashed by name there"
-            } else {
-                ""
-            };
-            self.reporter.warn(guess.warning + caution);
+            self.reporter.warn(guess.warning);
         }
         for (key, error) in window.failures.into_iter().rev() {
             if intake::is_partly_loaded(&key, &state.checkpoints) {
@@ -290,7 +292,6 @@ impl<'a> Pass<'a> {
         *bytes += window.bytes_read;
         self.tombstones += window.tombstones;
         let (bytes, total_bytes, records) = (*bytes, *total_bytes, *records);
-        self.has_records |= records > 0;
         self.reporter.emit(Event::Progress { bytes, total_bytes, records });
         if window.is_preamble && self.purpose == Purpose::Sync {
             return self.cut(false);
@@ -300,7 +301,7 @@ impl<'a> Pass<'a> {
             || window.is_due
             || window.ends_draft
             || (self.draft.is_full() && !window.holds_draft);
-        if window.is_last || (is_ready && self.purpose == Purpose::Discover) {
+        if window.is_last || (is_ready && self.ends_at_first_draft) {
             self.ended = Some(true);
         }
         if is_ready { self.cut(window.is_due) } else { Ok(Outcome::Working) }
@@ -313,12 +314,6 @@ impl<'a> Pass<'a> {
         finished.written.tally.guesses = std::mem::take(&mut self.guesses);
         let objects = self.objects.as_deref().unwrap_or_default();
         self.warn(unread_folder_keys(objects, &finished.schemas).into_iter().collect());
-        let unmatched = self.pipeline.transform.iter().flat_map(Transform::warnings);
-        for (problem, nearest) in
-            unmatched.filter(|(problem, _)| self.has_records && self.warned.insert(problem.clone()))
-        {
-            self.reporter.warn(format!("{problem}; {nearest}"));
-        }
         Ok(Outcome::Drafted { finished: Box::new(finished), is_due })
     }
 

@@ -13,6 +13,7 @@ use skippr_wal::{Role, State, TableId};
 use crate::home::Home;
 use crate::modes::{Modes, WriteMode};
 use crate::partition::Partitioning;
+use crate::privacy::HashKey;
 use crate::sink::Sink;
 use crate::source::{Kind, Source};
 
@@ -25,6 +26,7 @@ pub struct Pipeline {
     pub deadletter_sink: Option<Arc<dyn Sink>>,
     pub home: Home,
     pub(crate) transform: Option<Transform>,
+    pub(crate) hash_key: Option<HashKey>,
     pub(crate) partitioning: Partitioning,
     pub(crate) modes: Modes,
     options: PipelineOptions,
@@ -70,6 +72,7 @@ impl Pipeline {
             deadletter_sink: None,
             home,
             transform,
+            hash_key: HashKey::of(&options.transform),
             partitioning,
             modes,
             options,
@@ -101,14 +104,19 @@ impl Pipeline {
             .fix(skippr_error::suggest(name, state.namespaces.keys()))
     }
 
-    /// About entries under `namespaces:` that apply to nothing so far.
-    pub(crate) fn unused_namespaces(&self, state: &State) -> impl Iterator<Item = String> {
-        let unused =
-            self.options.namespaces.keys().filter(|name| !state.namespaces.contains_key(*name));
-        unused.map(|name| {
-            let nearest = skippr_error::suggest(name, state.namespaces.keys());
-            format!("`namespaces` has settings for \"{name}\", which has had no record; {nearest}")
-        })
+    /// The names under `namespaces:`.
+    pub(crate) fn namespace_entries(&self) -> impl Iterator<Item = &String> {
+        self.options.namespaces.keys()
+    }
+
+    /// Whether it drops or hashes fields, so that no message may quote input.
+    pub(crate) fn conceals(&self) -> bool {
+        self.transform.as_ref().is_some_and(Transform::conceals)
+    }
+
+    /// An error of a source or a sink, as this pipeline may show it.
+    pub(crate) fn redact(&self, error: Error) -> Error {
+        if self.conceals() { error.redacted() } else { error }
     }
 
     pub(crate) fn has_lineage(&self) -> bool {
@@ -157,7 +165,9 @@ impl Pipeline {
     }
 
     pub(crate) fn unpacker(&self) -> Unpacker {
-        let options = self.source.read_options().clone();
+        let mut options = self.source.read_options().clone();
+        options.private_fields =
+            self.transform.as_ref().and_then(Transform::private_fields).map(Arc::new);
         Unpacker { options, limits: self.limits(), scratch: self.home.scratch_folder() }
     }
 
@@ -209,8 +219,12 @@ impl Pipeline {
 
     /// A namespace's own pins come first, and so win.
     pub(crate) fn pins(&self, namespace: &str) -> Vec<Pin> {
-        let scopes = [Some(namespace.to_owned()), None];
-        scopes.iter().filter_map(|scope| self.pins.get(scope)).flatten().cloned().collect()
+        [self.pins_under(Some(namespace)), self.pins_under(None)].concat()
+    }
+
+    /// The pins in one namespace's entry, or with `None` those of the whole pipeline.
+    pub(crate) fn pins_under(&self, namespace: Option<&str>) -> &[Pin] {
+        self.pins.get(&namespace.map(Into::into)).map_or(&[], Vec::as_slice)
     }
 
     pub(crate) fn rules(&self, namespace: &str, keep_discovered: bool) -> Rules {
@@ -265,6 +279,7 @@ fn transform(options: &TransformOptions) -> Result<Option<Transform>, RuleError>
             .filter(|path| !path.trim().is_empty()),
         drop_fields: &options.drop_fields,
         hash_fields: &options.hash_fields,
+        optional_fields: &options.optional_fields,
         hash_key: options.hash_key.as_ref().map(Secret::expose),
         rename_fields: options.rename_fields.iter().map(|(from, to)| (&**from, &**to)).collect(),
         inject_fields: options.inject_fields.iter().map(|(name, value)| (&**name, value)).collect(),

@@ -40,7 +40,8 @@ pub(crate) fn review(
     new: &Schema,
 ) -> Findings {
     let (mut loaded, mut paths, mut findings) = (HashSet::new(), Vec::new(), Findings::default());
-    let mut unused_pins = if old.is_settled() { Vec::new() } else { pipeline.pins(namespace) };
+    let own_pins = pipeline.pins_under(Some(namespace));
+    let mut unused_pins = if old.is_settled() { Vec::new() } else { own_pins.to_vec() };
     old.visit(|path, field| loaded.extend(field.loaded.then(|| path.to_owned())));
     new.visit(|path, field| {
         unused_pins.retain(|pin| !pin.names(path, field));

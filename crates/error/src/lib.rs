@@ -26,11 +26,13 @@ pub struct Error {
     pub what: String,
     pub cause: Option<String>,
     pub fix: Option<String>,
+    /// Set if the cause may quote input: what can be said in its place.
+    pub redacted_cause: Option<String>,
 }
 
 impl Error {
     pub fn new(kind: ErrorKind, what: impl Into<String>) -> Self {
-        Self { kind, what: what.into(), cause: None, fix: None }
+        Self { kind, what: what.into(), cause: None, fix: None, redacted_cause: None }
     }
 
     pub fn config(what: impl Into<String>) -> Self {
@@ -72,6 +74,28 @@ impl Error {
     pub fn cause(mut self, cause: impl fmt::Display) -> Self {
         self.cause = Some(cause.to_string());
         self
+    }
+
+    /// Takes over another error's cause, and whether that may quote input.
+    #[must_use]
+    pub fn caused_by(self, other: Error) -> Self {
+        let cause = other.cause.or(Some(other.what));
+        Self { cause, redacted_cause: other.redacted_cause, ..self }
+    }
+
+    /// Marks the cause as one that may quote input, as a server's message about a value does.
+    /// `class` says what kind of failure it is, such as `SQLSTATE 22P02`.
+    #[must_use]
+    pub fn quoting_input(mut self, class: impl fmt::Display) -> Self {
+        self.redacted_cause =
+            Some(format!("{class}; its message is left out, since it may quote a value"));
+        self
+    }
+
+    /// The error as a pipeline that drops or hashes fields may show it.
+    #[must_use]
+    pub fn redacted(self) -> Self {
+        Self { cause: self.redacted_cause.clone().or(self.cause), ..self }
     }
 
     #[must_use]
@@ -133,6 +157,12 @@ pub fn suggest<S: AsRef<str>>(wrong: &str, known: impl IntoIterator<Item = S>) -
         Some(_) if known.len() > LISTED => format!("use one of: {}, …", known[..LISTED].join(", ")),
         Some(_) => format!("use one of: {}", known.join(", ")),
     }
+}
+
+/// Whether the names differ by no more than a slip or two of the hand. Stricter than [`suggest`].
+pub fn is_misspelling(wrong: &str, name: &str) -> bool {
+    let slips = strsim::damerau_levenshtein(&wrong.to_lowercase(), &name.to_lowercase());
+    slips <= 2 && slips * 3 <= wrong.chars().count()
 }
 
 #[cfg(test)]

@@ -43,5 +43,5 @@ pub use options::{DecimalSeparator, Delimiter, Format, Limits, Quote, ReadOption
 pub use reject::{Reason, Reject};
 pub use repair::{Repair, Repairs};
 pub use shred::{Shred, shred};
-pub use transform::{Rewritten, RuleError, Transform, TransformRules};
+pub use transform::{PrivateFields, PrivatePath, Rewritten, RuleError, Transform, TransformRules};
 pub use typed::Records;

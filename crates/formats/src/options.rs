@@ -1,11 +1,15 @@
 //! The settings that every source of bytes shares. Their doc comments are the manual's text.
 
+use std::sync::Arc;
+
 use encoding_rs::Encoding;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use skippr_schema::Reading;
 
-use crate::delimited::NO_BYTE;
+use crate::delimited::{NO_BYTE, Table};
+use crate::input::ReadError;
+use crate::transform::PrivateFields;
 use crate::xml;
 
 /// No record may nest deeper, whatever `limits.depth` says.
@@ -89,7 +93,7 @@ pub struct ReadOptions {
     pub infer_types: Option<bool>,
     /// What stands around a delimited cell. Guessed per file by default.
     pub quote: Option<Quote>,
-    /// How many lines stand above the table. Title rows are guessed per file by default.
+    /// How many lines stand above the table. Title rows are guessed per file by default, unless `header` is `false`.
     pub skip_rows: Option<usize>,
     /// Whether the table's first row names its columns. Guessed per file by default.
     pub header: Option<bool>,
@@ -99,6 +103,9 @@ pub struct ReadOptions {
     pub date_format: Option<String>,
     /// The XML elements that are the records, such as `orders/order`. By default the root's repeated children.
     pub record_path: Option<String>,
+    /// No key of the config. Where it is set, headers must hold these, and no message quotes input.
+    #[serde(skip)]
+    pub private_fields: Option<Arc<PrivateFields>>,
 }
 
 impl ReadOptions {
@@ -129,6 +136,15 @@ impl ReadOptions {
         Encoding::for_label_no_replacement(
             self.encoding.as_ref()?.replace("latin-1", "latin1").as_bytes(),
         )
+    }
+
+    /// Whether a warning or an error may repeat what an input says.
+    pub(crate) fn may_quote_input(&self) -> bool {
+        self.private_fields.is_none()
+    }
+
+    pub(crate) fn check_header(&self, table: &Table) -> Result<(), ReadError> {
+        self.private_fields.as_ref().map_or(Ok(()), |fields| fields.check(table, self.header))
     }
 
     pub fn repairs(&self) -> bool {

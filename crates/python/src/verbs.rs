@@ -41,6 +41,7 @@ enum Verb {
         once: bool,
         accept_new_sink: bool,
         append_anyway: bool,
+        accept_new_hash_key: bool,
         fail_on: Vec<FailOn>,
         worker: Option<(u32, u32)>,
     },
@@ -120,13 +121,21 @@ impl Worker {
             Verb::Discover => {
                 skippr_engine::discover(&project?.pipeline(&name)?, &reporter, &stop);
             }
-            Verb::Sync { once, accept_new_sink, append_anyway, fail_on, .. } => {
+            Verb::Sync {
+                once,
+                accept_new_sink,
+                append_anyway,
+                accept_new_hash_key,
+                fail_on,
+                ..
+            } => {
                 let [fail_on_dead_letters, fail_on_siblings] =
                     [FailOn::DeadLetters, FailOn::Siblings].map(|own| fail_on.contains(&own));
                 let options = SyncOptions {
                     once,
                     accept_new_sink,
                     append_anyway,
+                    accept_new_hash_key,
                     fail_on_dead_letters,
                     fail_on_siblings,
                     stop,

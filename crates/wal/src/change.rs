@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 use skippr_schema::Schema;
 
+use crate::privacy::Privacy;
 use crate::runs::OpenRun;
 use crate::state::{LastRun, Member, Move, Replaced, Role, Segment, State, Table, TableId, Worker};
 
@@ -76,6 +77,8 @@ pub enum Change {
         last: u64,
     },
     Run(LastRun),
+    /// Adds to what is known. What it leaves out stays as it is.
+    Privacy(Privacy),
     StartRun(OpenRun),
     EndRun {
         id: String,
@@ -166,6 +169,7 @@ impl State {
                 table.finished_loads = last;
             }
             Change::Run(run) => self.last_run = Some(run),
+            Change::Privacy(news) => self.add_privacy(news),
             Change::StartRun(run) => self.start_run(run),
             Change::EndRun { id } => self.open_runs.retain(|run| run.id != id),
         }

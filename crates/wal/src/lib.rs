@@ -6,6 +6,7 @@
 mod change;
 pub mod disk;
 mod log;
+mod privacy;
 pub mod private;
 mod record;
 mod replay;
@@ -15,6 +16,7 @@ mod store;
 
 pub use change::Change;
 pub use log::{Durable, Log, SEGMENTS, conflict, is_conflict, random_id, segment_names};
+pub use privacy::{KeyFingerprint, KnownPath, Privacy};
 pub use record::FORMAT_VERSION;
 pub use replay::read_state;
 pub use runs::OpenRun;

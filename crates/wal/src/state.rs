@@ -9,6 +9,7 @@ use serde_json::value::RawValue;
 use skippr_error::{Error, Result};
 use skippr_schema::Schema;
 
+use crate::privacy::Privacy;
 use crate::runs::OpenRun;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -29,6 +30,9 @@ pub struct State {
     pub last_run: Option<LastRun>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub open_runs: Vec<OpenRun>,
+    /// `None` before the first load, and in a state of format 1 or 2.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub privacy: Option<Privacy>,
     pub checkpoints: BTreeMap<String, Checkpoint>,
 }
 

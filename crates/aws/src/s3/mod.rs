@@ -43,6 +43,13 @@ impl Bucket {
         format!("s3://{}/{key}", self.name)
     }
 
+    /// For messages about output. The folders of its partitions hold values of the rows.
+    pub fn uri_without_values(&self, key: &str) -> String {
+        let hide =
+            |part: &str| part.split_once('=').map_or(part.into(), |(name, _)| format!("{name}=…"));
+        self.uri(&key.split('/').map(hide).collect::<Vec<_>>().join("/"))
+    }
+
     /// With the endpoint, if the settings name one.
     pub fn describe(&self, key: &str) -> String {
         self.session
@@ -91,7 +98,10 @@ impl Bucket {
             headers: Vec::new(),
             body: &[],
             wait: Duration::ZERO,
-            what: format!("cannot {verb} {}", self.uri(key)),
+            what: format!(
+                "cannot {verb} {}",
+                if verb == "write" { self.uri_without_values(key) } else { self.uri(key) }
+            ),
             action: action.into(),
             resource: format!("the objects of the bucket {}", self.name),
         }

@@ -40,7 +40,7 @@ impl Bucket {
     }
 
     pub fn put_file(&self, key: &str, file: &File, overwrite: Overwrite) -> Outcome<bool> {
-        let failure = || format!("cannot read the local copy of {}", self.uri(key));
+        let failure = || format!("cannot read the local copy of {}", self.uri_without_values(key));
         let bytes = file.metadata().context(failure)?.len();
         let part_bytes = PART_BYTES.max(bytes.div_ceil(MAX_PARTS));
         let read = |part: u64| {

@@ -87,7 +87,11 @@ impl Attached {
                 (ErrorKind::Config, "correct the database or the config, and run the command again")
             }
         };
-        Error::new(kind, self.failure()).cause(cause).fix(fix)
+        let error = Error::new(kind, self.failure()).cause(&cause).fix(fix);
+        match cause.split_once(" Error").map(|(class, _)| class) {
+            Some("IO" | "Out of Memory" | "Catalog" | "Binder" | "Parser") | None => error,
+            Some(class) => error.quoting_input(format!("{class} Error")),
+        }
     }
 }
 

@@ -89,9 +89,14 @@ impl SqlServer {
             }
             Some(_) => (ErrorKind::Config, "correct the query or the name".into()),
         };
-        Error::new(kind, format!("a query failed in {}", self.describe()))
+        let failure = Error::new(kind, format!("a query failed in {}", self.describe()))
             .cause(cause_of(error))
-            .fix(fix)
+            .fix(fix);
+        match number {
+            // Syntax, unknown names, privileges, locks and snapshots: these quote no value.
+            None | Some(102 | 156 | 207 | 208 | 229 | 230 | 1205 | 1222 | 3952 | 3961) => failure,
+            Some(number) => failure.quoting_input(format!("error {number}")),
+        }
     }
 }
 

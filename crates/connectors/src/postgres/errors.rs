@@ -76,10 +76,25 @@ impl Errors {
                 (ErrorKind::Config, "correct the database or the config, and run the command again")
             }
         };
-        Error::new(kind, format!("a statement failed in Postgres at {}", self.address))
-            .cause(cause_of(error))
-            .fix(fix)
+        let failure =
+            Error::new(kind, format!("a statement failed in Postgres at {}", self.address))
+                .cause(cause_of(error))
+                .fix(fix);
+        if may_quote_a_value(error) {
+            failure.quoting_input(format!("SQLSTATE {code}"))
+        } else {
+            failure
+        }
     }
+}
+
+/// The messages of the listed classes name only objects, unless a user's function has raised them.
+fn may_quote_a_value(error: &tokio_postgres::Error) -> bool {
+    const CLASSES: [&str; 11] = ["08", "0A", "23", "25", "3F", "40", "42", "53", "55", "57", "58"];
+    error.as_db_error().is_some_and(|said| {
+        said.routine() == Some("exec_stmt_raise")
+            || !CLASSES.iter().any(|class| said.code().code().starts_with(class))
+    })
 }
 
 /// Leaves out the server's detail, which quotes whole rows.

@@ -79,7 +79,9 @@ impl BucketSink {
             let file = load.scratch_file()?;
             let written = (contents.write)(&file).and_then(|()| file.metadata());
             let bytes = written
-                .context(|| format!("cannot write the local copy of {}", self.bucket.uri(&key)))?
+                .context(|| {
+                    format!("cannot write the local copy of a file of {}", self.bucket.uri(&folder))
+                })?
                 .len();
             partitions.extend((!partition.is_empty()).then(|| partition.to_owned()));
             // A large file's parts go side by side already.

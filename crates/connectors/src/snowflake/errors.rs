@@ -57,7 +57,13 @@ impl Errors {
             },
         };
         let what = format!("a statement failed in Snowflake account {}", self.account);
-        Error::new(kind, what).cause(cause).fix(fix)
+        let error = Error::new(kind, what).cause(cause).fix(fix);
+        match failure.sqlstate.get(..2) {
+            Some("22" | "23" | "P0") => {
+                error.quoting_input(format!("SQLSTATE {}", failure.sqlstate))
+            }
+            _ => error,
+        }
     }
 }
 

@@ -67,11 +67,11 @@ impl Probe<'_> {
                 self.try_rows(&rows.slice(half, rows.num_rows() - half), segment, first + half)?;
             }
             Some(error) if !self.has_taken_rows && self.refusals.len() >= PATIENCE_ROWS => {
+                let table = &self.writer.plan.table;
                 return Err(Error::config(format!(
-                    "{} refuses each of the first {PATIENCE_ROWS} rows",
-                    self.writer.plan.table
+                    "{table} refuses each of the first {PATIENCE_ROWS} rows"
                 ))
-                .cause(error.cause.unwrap_or(error.what))
+                .caused_by(error)
                 .fix("change the table so that it takes them; they wait in the WAL"));
             }
             Some(error) => self.refusals.push(Refusal {

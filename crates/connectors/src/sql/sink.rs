@@ -119,7 +119,7 @@ impl<W: Warehouse> Sink for SqlSink<W> {
             else {
                 break;
             };
-            log::warn!("{}; trying again", error.summary());
+            log::warn!("{}; trying again", error.clone().redacted().summary());
             std::thread::sleep(Duration::from_millis(pause));
             (delivered, has_timed_out) =
                 self.0.connect(Access::Write).map_or_else(|error| (Err(error), false), attempt);

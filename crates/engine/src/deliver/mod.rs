@@ -244,7 +244,8 @@ impl<'a> Delivery<'a> {
             home: &self.pipeline.home,
         };
         let Receipt { refusals, lost_nuls, warnings } =
-            wait_while_busy(self.reporter, &self.options.stop, || sink.deliver(&load))?;
+            wait_while_busy(self.reporter, &self.options.stop, || sink.deliver(&load))
+                .map_err(|error| self.pipeline.redact(error))?;
         let (namespace, count) = (load.id.namespace.clone(), refusals.len() as u64);
         if count > 0 {
             withdraw(&id, &table.segments, &refusals, self.pipeline, log)?;

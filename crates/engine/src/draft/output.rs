@@ -7,7 +7,7 @@ use rayon::prelude::*;
 use skippr_config::OnSchemaChange;
 use skippr_error::{Error, Result};
 use skippr_formats::arrow::{Columns, conform};
-use skippr_formats::{Built, Limits, Reason, Shred, Transform, build, build_if_all_fit};
+use skippr_formats::{Built, Limits, Reason, Shred, build, build_if_all_fit};
 use skippr_schema::Schema;
 use skippr_wal::TableId;
 
@@ -250,7 +250,7 @@ fn decode(
     let mut tally = Tally::default();
     tally.rows.insert(namespace.into(), built.rows.num_rows() as u64);
     tally.repairs.extend(shred.repairs().iter().map(|(kind, &count)| (kind.code(), count)));
-    let conceals = pipeline.transform.as_ref().is_some_and(Transform::conceals);
+    let conceals = pipeline.conceals();
     let mut letters = [(); 2].map(|()| DeadLetters::new(piece, namespace));
     for reject in &built.rejects {
         let line = letters[usize::from(conceals && !reject.is_transformed())].push(reject);

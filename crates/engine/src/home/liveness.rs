@@ -78,8 +78,10 @@ impl Home {
         if Utc::now() < run.started_at + LEASE {
             return Ok(true);
         }
-        let leases =
-            remote.log.list(LEASES).context(|| format!("cannot list {}", remote.log.locate(LEASES)))?;
+        let leases = remote
+            .log
+            .list(LEASES)
+            .context(|| format!("cannot list {}", remote.log.locate(LEASES)))?;
         Ok(leases.iter().any(|name| lease::holder(name) == Some(&run.id)))
     }
 

@@ -150,7 +150,11 @@ impl Home {
     }
 
     fn lock_file(&self, name: &str) -> std::io::Result<File> {
-        private::file_options().write(true).create(true).truncate(false).open(self.folder.join(name))
+        private::file_options()
+            .write(true)
+            .create(true)
+            .truncate(false)
+            .open(self.folder.join(name))
     }
 
     /// Lets go of what the state no longer needs. A reader that starts later sees this state.

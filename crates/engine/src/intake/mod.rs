@@ -121,8 +121,9 @@ impl Intake {
         is_peek: bool,
     ) -> Result<Self> {
         let with_checkpoint = |own: Extract| (state.checkpoints.get(&own.key).cloned(), own);
-        let is_share =
-            |at: &u32| pipeline.home.worker().is_none_or(|own| at % own.count == own.index);
+        let is_share = |at: &u32| {
+            is_peek || pipeline.home.worker().is_none_or(|own| at % own.count == own.index)
+        };
         let all: Vec<_> = (0..)
             .zip(all)
             .filter(|(at, _)| is_share(at))

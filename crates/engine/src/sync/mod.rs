@@ -18,8 +18,10 @@ use crate::intake::Renames;
 use crate::modes::{Replacing, WriteMode};
 use crate::pass::{Outcome, Pass};
 use crate::pipeline::Pipeline;
+use crate::privacy;
 use crate::source::{Kind, Visit};
 use crate::stop::Stop;
+use crate::unused_settings::UnusedSettings;
 
 const STATUS_INTERVAL: Duration = Duration::from_secs(10);
 /// How often metrics are told, and a worker looks at what the others have done.
@@ -33,6 +35,7 @@ pub struct SyncOptions {
     pub once: bool,
     pub accept_new_sink: bool,
     pub append_anyway: bool,
+    pub accept_new_hash_key: bool,
     pub fail_on_dead_letters: bool,
     pub fail_on_siblings: bool,
     pub stop: Stop,
@@ -62,6 +65,7 @@ struct Run<'a> {
     delivery: Delivery<'a>,
     tally: Tally,
     siblings: Vec<String>,
+    unused_settings: UnusedSettings,
     /// The first failure of the latest pass.
     failure: Option<Error>,
     /// A stream cannot be opened again, so its pass is the last.
@@ -90,6 +94,7 @@ impl<'a> Run<'a> {
             delivery: Delivery::new(pipeline, options, reporter),
             tally: Tally::default(),
             siblings: Vec::new(),
+            unused_settings: UnusedSettings::default(),
             failure: None,
             is_stream: false,
             started: Instant::now(),
@@ -168,13 +173,15 @@ impl<'a> Run<'a> {
         self.writer.log.refresh()?;
         pipeline.home.require_segments(self.writer.log.state(), &pipeline.name)?;
         pipeline.check_pins(self.writer.log.state())?;
+        privacy::begin(pipeline, options.accept_new_hash_key, &mut self.writer.log)?;
         pipeline.modes.learn_keys(&*pipeline.source)?;
         pipeline.modes.check(&pipeline.name, self.writer.log.state())?;
         pipeline.home.tidy(&mut self.writer.log)?;
         self.delivery.begin(&mut self.writer.log)?;
         let visit = if options.once { Visit::Once } else { Visit::Stay };
         let read = loop {
-            match Pass::open(pipeline, self.reporter, &options.stop, visit)
+            match privacy::survey(pipeline, self.writer.log.state(), &options.stop)
+                .and_then(|()| Pass::open(pipeline, self.reporter, &options.stop, visit))
                 .and_then(|pass| self.read(pass))
             {
                 Err(error) if is_conflict(&error) => {
@@ -186,6 +193,7 @@ impl<'a> Run<'a> {
         if self.writer.log.is_in_doubt() {
             return read;
         }
+        self.report_unused_settings(read.is_ok());
         // What was committed goes on to the sink even if the source has failed since.
         let delivered = self.delivery.deliver(&mut self.writer.log, options.once);
         read.and(delivered)?;
@@ -278,10 +286,11 @@ impl<'a> Run<'a> {
             None => {}
         }
         let start = Instant::now();
-        let Committed { durable, tally, siblings } =
+        let Committed { durable, tally, siblings, is_first_load } =
             commit(finished, replacing, pass, self.pipeline, self.reporter, &mut self.writer.log)?;
         self.metrics.commits += 1;
         self.metrics.commit_seconds += start.elapsed().as_secs_f64();
+        self.note_settings_in_use(&tally, is_first_load);
         self.tally.add(tally);
         self.siblings.extend(siblings);
         Ok(durable)

@@ -7,7 +7,9 @@ use skippr_wal::{Change, LastRun};
 
 use super::Run;
 use crate::deliver::undelivered;
+use crate::draft::Tally;
 use crate::events::{Event, Metrics, SyncSummary};
+use crate::source::Kind;
 
 /// A pass with no end counts as working again once it has gone this long.
 const PROBATION: Duration = Duration::from_secs(20);
@@ -40,8 +42,37 @@ impl Run<'_> {
     }
 
     pub(super) fn fail(&mut self, error: Error) {
+        let error = self.pipeline.redact(error);
         self.reporter.emit(Event::SyncError(error.clone()));
         self.failure.get_or_insert(error);
+    }
+
+    /// Call it after each commit. A pass with no end cannot wait for its end to warn.
+    pub(super) fn note_settings_in_use(&mut self, committed: &Tally, is_first_load: bool) {
+        self.unused_settings.has_first_load |= is_first_load;
+        self.unused_settings.has_records |=
+            !committed.rows.is_empty() || !committed.dead_letters.is_empty();
+        if self.is_endless() {
+            self.report_unused_settings(false);
+        }
+    }
+
+    pub(super) fn report_unused_settings(&mut self, has_pass_ended: bool) {
+        let (pipeline, log) = (self.pipeline, &self.writer.log);
+        let has_read_all = match pipeline.source.kind() {
+            // Each has a single namespace, unless its records name theirs.
+            _ if self.is_endless() => !pipeline.sorts_records(),
+            // The next call of `Session.write` may bring any namespace.
+            Kind::Stream => false,
+            _ => {
+                let is_alone = log.worker().is_none_or(|worker| worker.count == 1);
+                has_pass_ended
+                    && is_alone
+                    && self.failure.is_none()
+                    && !self.options.stop.is_requested()
+            }
+        };
+        self.unused_settings.report(has_read_all, pipeline, log.state(), self.reporter);
     }
 
     pub(super) fn enforce_fail_on(&mut self) {
@@ -71,7 +102,8 @@ impl Run<'_> {
         let Some(end) = self.writer.end_of_run() else { return };
         let (home, log) = (&self.pipeline.home, &mut self.writer.log);
         if !log.is_in_doubt()
-            && let Err(error) = log.commit(vec![end]).and_then(|_| home.write_state_copy(log.state()))
+            && let Err(error) =
+                log.commit(vec![end]).and_then(|_| home.write_state_copy(log.state()))
         {
             log::warn!("{}: {}", self.pipeline.name, error.summary());
         }

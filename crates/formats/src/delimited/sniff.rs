@@ -1,6 +1,7 @@
 //! Works out a file's dialect, title rows and header from its start.
 
 use std::collections::HashMap;
+use std::num::NonZeroU32;
 
 use skippr_schema::Key;
 
@@ -59,13 +60,18 @@ pub(crate) fn sniff(
         return Ok(None);
     }
     let (header, body) = match dialect.headerless {
-        true => (
-            (1..=first.cells.len()).map(|place| Key::new(format!("column_{place}"))).collect(),
-            start,
-        ),
+        true => {
+            let width = dialect.width.map_or(first.cells.len(), |width| width.get() as usize);
+            ((1..=width).map(|place| Key::new(format!("column_{place}"))).collect(), start)
+        }
         false => (keys(head, &first)?, first.end + 1),
     };
-    Ok(Some(Sniffed { table: Table { dialect, header }, body, guesses }))
+    let table = Table { dialect, header };
+    // A file that was read before is checked only if it has new rows, and a header only once it is whole.
+    if saved.is_none() && body <= head.len() {
+        options.check_header(&table)?;
+    }
+    Ok(Some(Sniffed { table, body, guesses }))
 }
 
 /// The delimiter that a first line of `sep=;` names, and where that line ends.
@@ -169,17 +175,14 @@ fn guess(
             guesses,
         );
     }
+    if titles > 0 && options.header == Some(false) {
+        // With no header to mark where the table starts, these may be rows with few values.
+        let widest = sample[..=titles].iter().map(|row| row.cells.len()).max();
+        let width = widest.and_then(|width| NonZeroU32::new(width.try_into().ok()?));
+        return Dialect { title_bytes: start, headerless: true, width, ..dialect };
+    }
     if titles > 0 {
-        let text = |row: &Row| {
-            let filled =
-                row.cells.iter().map(|cell| &head[cell.span()]).filter(|cell| !cell.is_empty());
-            filled.filter_map(decode).collect::<Vec<_>>().join(" ")
-        };
-        let quoted = sample[..titles].iter().map(text).collect::<Vec<_>>().join(" / ");
-        let quoted: String = quoted.chars().take(QUOTED_TITLE_LETTERS).collect();
-        let warning = format!(
-            "starts with a title, which was skipped: \"{quoted}\" (skip_rows overrides this)"
-        );
+        let warning = title_warning(head, &sample[..titles], options);
         guesses.push(Guess { kind: "title", warning });
         start = sample[titles].start;
     }
@@ -190,6 +193,21 @@ fn guess(
         guesses.push(Guess { kind: "no_header", warning });
     }
     Dialect { title_bytes: start, headerless, ..dialect }
+}
+
+fn title_warning(head: &[u8], titles: &[Row], options: &ReadOptions) -> String {
+    let text = |row: &Row| {
+        let filled =
+            row.cells.iter().map(|cell| &head[cell.span()]).filter(|cell| !cell.is_empty());
+        filled.filter_map(decode).collect::<Vec<_>>().join(" ")
+    };
+    let title = if options.may_quote_input() {
+        let whole = titles.iter().map(text).collect::<Vec<_>>().join(" / ");
+        format!("\"{}\"", whole.chars().take(QUOTED_TITLE_LETTERS).collect::<String>())
+    } else {
+        format!("{} of its rows", titles.len())
+    };
+    format!("starts with a title, which was skipped: {title} (skip_rows overrides this)")
 }
 
 /// Single quotes count only if they stand around the first line's first and last cell.

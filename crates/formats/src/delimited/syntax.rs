@@ -1,5 +1,7 @@
 //! Cells and rows. Cutting and shredding share [`closing_quote`], so they agree on where rows end.
 
+use std::num::NonZeroU32;
+
 use serde::{Deserialize, Serialize};
 
 use crate::cell::{Cell, Detail, Token};
@@ -21,6 +23,9 @@ pub struct Dialect {
     /// Where the table starts, below any title.
     pub(crate) title_bytes: usize,
     pub(crate) headerless: bool,
+    /// The count of columns of a table with no header, where its first row does not show that.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) width: Option<NonZeroU32>,
 }
 
 impl Default for Dialect {
@@ -32,6 +37,7 @@ impl Default for Dialect {
             quote: b'"',
             title_bytes: 0,
             headerless: false,
+            width: None,
         }
     }
 }

@@ -105,6 +105,15 @@ impl ChunkReader {
     }
 
     pub fn step(&mut self) -> Result<Step, ReadError> {
+        let step = self.next_step()?;
+        // The header of a file that was resumed has not been checked yet.
+        if let Step::Chunk(Chunk { layout: Layout::Delimited(table), .. }) = &step {
+            self.options.check_header(table)?;
+        }
+        Ok(step)
+    }
+
+    fn next_step(&mut self) -> Result<Step, ReadError> {
         if self.layout.is_none() && !self.sniff(None)? {
             return Ok(if self.exhausted { Step::End } else { Step::Idle });
         }

@@ -8,7 +8,7 @@ use crate::xml::{Cutter, Supply};
 
 impl ChunkReader {
     pub(super) fn begin_xml(&mut self) {
-        self.xml = Some(Cutter::new(self.options.record_path.as_deref(), self.limits));
+        self.xml = Some(Cutter::new(&self.options, self.limits));
         self.layout = Some(Layout::Xml(Arc::default()));
     }
 

@@ -2,7 +2,9 @@
 //!
 //! The order is fixed: find the records, drop, hash, rename, inject, choose the namespace, flatten.
 
+mod header;
 mod path;
+mod private;
 mod record;
 mod rewrite;
 mod rules;
@@ -11,6 +13,8 @@ use std::collections::BTreeSet;
 
 use ahash::AHashMap;
 
+pub use header::PrivateFields;
+pub use private::PrivatePath;
 pub use rules::{RuleError, Transform, TransformRules};
 
 use crate::chunk::{Chunk, Layout};

@@ -47,13 +47,25 @@ pub(super) struct Path {
     pub spelled: String,
     /// The ways in which it can be meant.
     pub readings: Vec<String>,
+    /// It is to be dropped or hashed where it occurs, and need not occur.
+    pub is_optional: bool,
     has_matched: AtomicBool,
 }
 
 impl Path {
     pub fn new(option: &'static str, spelled: &str) -> Self {
         let readings = vec![dotted(spelled)];
-        Self { option, spelled: spelled.into(), readings, has_matched: AtomicBool::new(false) }
+        let (spelled, has_matched) = (spelled.into(), AtomicBool::new(false));
+        Self { option, spelled, readings, is_optional: false, has_matched }
+    }
+
+    pub fn conceals(&self) -> bool {
+        matches!(self.option, "drop_fields" | "hash_fields")
+    }
+
+    /// Says that it has matched nothing.
+    pub fn absence(&self) -> String {
+        format!("{} names \"{}\", which no record has", self.option, self.spelled)
     }
 
     pub fn has_matched(&self) -> bool {

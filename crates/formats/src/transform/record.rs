@@ -69,12 +69,18 @@ impl Finder {
         path: &Path,
         visit: &mut dyn FnMut(&mut Member<'a>, &mut Self),
     ) {
+        let had_met_embedded = std::mem::take(&mut self.has_met_embedded);
         for reading in &path.readings {
             self.descend(value, reading, &mut |member, finder| {
                 path.note_match();
                 visit(member, finder);
             });
         }
+        // The record is withheld for this very field, so a path to conceal is no mistake.
+        if self.has_met_embedded && path.conceals() {
+            path.note_match();
+        }
+        self.has_met_embedded |= had_met_embedded;
     }
 
     fn descend<'a>(

@@ -5,7 +5,7 @@ use std::sync::Mutex;
 
 use hmac::{Hmac, KeyInit};
 use sha2::Sha256;
-use skippr_error::suggest;
+use skippr_error::{is_misspelling, suggest};
 
 use super::path::{Name, Path, dotted};
 use super::record::NewName;
@@ -16,6 +16,7 @@ pub struct TransformRules<'a> {
     pub record_field_path: Option<&'a str>,
     pub drop_fields: &'a [String],
     pub hash_fields: &'a [String],
+    pub optional_fields: &'a [String],
     pub hash_key: Option<&'a str>,
     pub rename_fields: Vec<(&'a str, &'a str)>,
     pub inject_fields: Vec<(&'a str, &'a serde_json::Value)>,
@@ -105,7 +106,9 @@ impl Transform {
         let partitions =
             rules.partition_fields.iter().map(|name| by_either_name("a partition", name));
         let partitions = partitions.collect::<Result<Vec<_>, _>>()?;
-        let transform = Self { renames, ..transform };
+        let optional = all("optional_fields", rules.optional_fields)?;
+        let mut transform = Self { renames, ..transform };
+        transform.mark_optional(&optional)?;
         transform.refuse_dropping(transform.namespaces.iter().chain(&partitions))?;
         let does_nothing = transform.paths().next().is_none()
             && transform.injected.is_empty()
@@ -156,22 +159,37 @@ impl Transform {
         } else {
             usize::MAX
         };
-        self.paths().take(count).filter(|path| !path.has_matched())
+        self.paths().take(count).filter(|path| !path.has_matched() && !path.is_optional)
     }
 
-    /// One for each path that has matched no field so far.
-    pub fn warnings(&self) -> Vec<(String, String)> {
-        let seen = self.seen.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
-        let warning = |path: &Path| {
-            let problem =
-                format!("{} names \"{}\", which no record has", path.option, path.spelled);
-            let renamed = self.renames.iter().find(|(_, to)| to.name.stem == path.readings[0]);
-            let hint = renamed.map(|(from, _)| {
-                format!("before it is renamed, that field is \"{}\"", from.spelled)
-            });
-            (problem, hint.unwrap_or_else(|| suggest(&path.spelled, &*seen)))
-        };
-        self.unmatched().filter(|_| !seen.is_empty()).map(warning).collect()
+    /// One for each path that has matched no field so far, but for those that drop or hash.
+    pub fn warnings(&self) -> Vec<String> {
+        let has_seen_fields = self.seen.lock().is_ok_and(|seen| !seen.is_empty());
+        let unmatched = self.unmatched().filter(|path| has_seen_fields && !path.conceals());
+        let with_hint = |path: &Path| [Some(path.absence()), self.hint(path)].into_iter().flatten();
+        unmatched.map(|path| with_hint(path).collect::<Vec<_>>().join("; ")).collect()
+    }
+
+    /// What a path that has matched nothing may have meant.
+    pub(super) fn hint(&self, path: &Path) -> Option<String> {
+        let wrong = &path.readings[0];
+        if let Some((from, _)) = self.renames.iter().find(|(_, to)| to.name.stem == *wrong) {
+            return Some(format!("before it is renamed, that field is \"{}\"", from.spelled));
+        }
+        let seen = self.seen.lock().ok()?;
+        if !self.conceals() {
+            return Some(suggest(&path.spelled, &*seen));
+        }
+        // Keys can be private data too, so only one that all but repeats the config is quoted.
+        if let Some(name) = seen.iter().find(|name| is_misspelling(wrong, name)) {
+            return Some(format!("did you mean \"{name}\"?"));
+        }
+        let ending = format!(".{wrong}");
+        seen.iter().any(|name| name.ends_with(&ending)).then(|| {
+            format!(
+                "that field lies within another, so it needs its whole path, as in PARENT{ending}"
+            )
+        })
     }
 }
 

@@ -3,12 +3,13 @@
 use std::collections::BTreeSet;
 
 use ahash::{AHashMap, AHashSet};
+use skippr_error::{is_misspelling, suggest};
 
 use super::cutter::{Supply, View};
 use super::markup::{self, Kind, Markup, Name, is_blank};
 use super::survey::Survey;
 use crate::input::{Guess, ReadError};
-use crate::options::Limits;
+use crate::options::{Limits, ReadOptions};
 
 /// An element counts as repeated if another of its name starts within this distance, or twice it.
 pub(super) const LOOKAHEAD_BYTES: usize = 1 << 20;
@@ -29,6 +30,7 @@ pub(super) struct Chooser {
     /// `record_path`
     path: Option<Vec<String>>,
     limits: Limits,
+    may_quote_names: bool,
     /// Where each name first stands among the root's children, up to `surveyed`.
     first_uses: AHashMap<Name, u64>,
     surveyed: u64,
@@ -42,8 +44,14 @@ pub(super) struct Chooser {
 }
 
 impl Chooser {
-    pub fn new(record_path: Option<&str>, limits: Limits) -> Self {
-        Self { path: record_path.and_then(super::steps), limits, ..Self::default() }
+    pub fn new(options: &ReadOptions, limits: Limits) -> Self {
+        let path = options.record_path.as_deref().and_then(super::steps);
+        Self { path, limits, may_quote_names: options.may_quote_input(), ..Self::default() }
+    }
+
+    /// An element's name or path, for a message. Text such as `<jo@example.com>` reads as a name too.
+    fn shown<'a>(&self, name: &'a str) -> &'a str {
+        if self.may_quote_names { name } else { "…" }
     }
 
     pub fn has_path(&self) -> bool {
@@ -59,7 +67,12 @@ impl Chooser {
         if let Some(path) =
             self.path.as_ref().filter(|_| self.has_missed()).map(|path| path.join("/"))
         {
-            let nearest = skippr_error::suggest(&path, &self.other_paths);
+            let is_quotable =
+                |other: &&String| self.may_quote_names || is_misspelling(&path, other);
+            let nearest = match self.other_paths.iter().filter(is_quotable).collect::<Vec<_>>() {
+                others if others.is_empty() => "correct that path".into(),
+                others => suggest(&path, others),
+            };
             self.warn(format!(
                 "has no element at record_path {path}, so it was not read; {nearest}"
             ));
@@ -79,6 +92,7 @@ impl Chooser {
                 let role = self.of_root(view, open)?;
                 if matches!(role, Some(Role::Parent)) && open.has_attributes(view.text) {
                     let name = String::from_utf8_lossy(open.name);
+                    let name = self.shown(&name);
                     self.warn(format!("has attributes on its root, which are in no record (`record_path: {name}` makes the root one)"));
                 }
                 Ok(role)
@@ -164,7 +178,7 @@ impl Chooser {
                         .into(),
                 fix: format!(
                     "name its records, as in `record_path: {}`",
-                    path.as_deref().unwrap_or("orders/order")
+                    path.as_deref().filter(|_| self.may_quote_names).unwrap_or("orders/order")
                 ),
             });
         }
@@ -189,6 +203,7 @@ impl Chooser {
         let path =
             (repeated.is_empty() && !has_twin).then(|| survey.path_to_repeats(text, PATH_LEVELS));
         if let Some(path) = path.flatten() {
+            let path = self.shown(&path);
             self.warn(format!(
                 "is one record, since no child of its root repeats; `record_path: {path}` reads those elements as records"
             ));
@@ -227,6 +242,8 @@ impl Chooser {
         if self.record_names.contains(child.name) {
             let first = self.first_record.get_or_insert_with(|| name.to_string());
             if *first != name && self.warned.len() < MAX_WARNINGS {
+                let first = first.clone();
+                let (first, name) = (self.shown(&first), self.shown(&name));
                 let warning = format!(
                     "has records of <{first}> and of <{name}>, which share a table (record_path picks one)"
                 );
@@ -234,6 +251,7 @@ impl Chooser {
             }
             return Some(Role::Record);
         }
+        let name = self.shown(&name);
         self.warn(format!(
             "has a <{name}> that does not repeat, so it is no record and was not read (record_path overrides this)"
         ));

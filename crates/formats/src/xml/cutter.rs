@@ -8,7 +8,7 @@ use super::choice::{Chooser, LOOKAHEAD_BYTES, Role};
 use super::markup::{self, Kind, Markup, Name, is_blank};
 use super::{Entities, Records};
 use crate::input::{Guess, ReadError};
-use crate::options::{DEEPEST, Limits};
+use crate::options::{DEEPEST, Limits, ReadOptions};
 use crate::reject::KEPT_START_BYTES;
 use crate::typed::damaged;
 
@@ -53,8 +53,8 @@ impl<'a> View<'a> {
 }
 
 impl Cutter {
-    pub fn new(record_path: Option<&str>, limits: Limits) -> Self {
-        Self { chooser: Chooser::new(record_path, limits), limits, ..Self::default() }
+    pub fn new(options: &ReadOptions, limits: Limits) -> Self {
+        Self { chooser: Chooser::new(options, limits), limits, ..Self::default() }
     }
 
     /// The length of a chunk of about `wanted` bytes, and its records. It takes nothing that starts

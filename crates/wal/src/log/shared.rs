@@ -188,6 +188,10 @@ fn still_holds(change: &Change, before: &State, now: &State) -> bool {
             .is_some_and(|(now, before)| now.continues(before)),
         Change::Bind { role, .. } => now.destinations.get(role) == before.destinations.get(role),
         Change::Append { .. } | Change::Leave { .. } | Change::Run(_) => true,
+        Change::Privacy(news) => news
+            .hash_key
+            .as_ref()
+            .is_none_or(|key| [before.hash_key(), Some(key)].contains(&now.hash_key())),
         Change::StartRun(_) | Change::EndRun { .. } => true,
         Change::Begin { .. } | Change::Claim { .. } | Change::Join { .. } => false,
     }

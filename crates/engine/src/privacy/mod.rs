@@ -1,0 +1,66 @@
+//! Keeps a pipeline that drops or hashes fields from failing at that in silence.
+//!
+//! A sync calls [`begin`] and [`survey`] before each pass, and [`before_commit`] with each draft.
+
+mod hash_key;
+mod paths;
+
+use skippr_error::Result;
+use skippr_wal::{Change, Log, Privacy, State};
+
+use crate::cluster::unless_outrun;
+use crate::draft::Tally;
+use crate::pipeline::Pipeline;
+pub(crate) use hash_key::HashKey;
+pub(crate) use paths::{require_matches, survey, warnings};
+
+/// Refuses a changed `hash_key` before anything is read. An older state adopts the config as it is.
+pub(crate) fn begin(pipeline: &Pipeline, accepts_new_key: bool, log: &mut Log) -> Result<()> {
+    let state = log.state();
+    let news = match (check_key(pipeline, state), &pipeline.hash_key) {
+        (Err(_), Some(key)) if accepts_new_key => {
+            Some(Privacy { hash_key: Some(key.fingerprint(state)), ..Privacy::default() })
+        }
+        (checked, _) => checked.map(|()| is_older(state).then(|| news(pipeline, state)))?,
+    };
+    news.map_or(Ok(()), |news| unless_outrun(log.commit(vec![Change::Privacy(news)])))
+}
+
+pub(crate) fn check_key(pipeline: &Pipeline, state: &State) -> Result<()> {
+    pipeline.hash_key.as_ref().map_or(Ok(()), |key| key.check(&pipeline.name, state))
+}
+
+/// Fails if the draft must not be committed. Returns what the commit must remember.
+pub(crate) fn before_commit(
+    pipeline: &Pipeline,
+    state: &State,
+    tally: &Tally,
+) -> Result<Option<Change>> {
+    let has_rows = tally.rows.values().any(|&rows| rows > 0);
+    if !has_rows && tally.first_dead_letter.is_none() {
+        return Ok(None);
+    }
+    require_matches(pipeline, state).map_err(|error| match &tally.first_dead_letter {
+        Some(first) if !has_rows => {
+            error.cause(format!("no record could be read; the first is {first}"))
+        }
+        _ => error,
+    })?;
+    // Another worker may have committed under its own key since this pass began.
+    check_key(pipeline, state)?;
+    let news = news(pipeline, state);
+    // Even empty, it marks the state as one that remembers these facts.
+    Ok((state.privacy.is_none() || news != Privacy::default()).then_some(Change::Privacy(news)))
+}
+
+/// Whether rows were loaded by a release that kept none of these facts.
+fn is_older(state: &State) -> bool {
+    state.privacy.is_none() && state.namespaces.values().any(|saved| saved.schema.is_settled())
+}
+
+/// What this process knows, and the state does not.
+fn news(pipeline: &Pipeline, state: &State) -> Privacy {
+    let is_new = state.hash_key().is_none() && paths::may_have_hashed(pipeline, state);
+    let key = pipeline.hash_key.as_ref().filter(|_| is_new);
+    Privacy { paths: paths::news(pipeline, state), hash_key: key.map(|key| key.fingerprint(state)) }
+}
