@@ -39,8 +39,8 @@ pub use pipeline::Pipeline;
 pub use read::{Dataset, Rows};
 pub use sink::{Batches, Held, Load, LoadId, Receipt, Refusal, Sink};
 pub use source::{
-    Body, Entry, Extract, Feed, Kind, Listing, Message, Object, Opener, Outlet, Polled, Portion,
-    Positions, Queue, Source, Stream, Topic, Visit, is_by_product,
+    Body, Entry, Extract, Feed, Kind, Listing, Mark, Marks, Message, Object, Opener, Outlet,
+    Polled, Portion, Positions, Queue, Source, Stream, Topic, Visit, is_by_product,
 };
 pub use stop::{Stop, TIMEOUT_VARIABLE, server_timeout};
 pub use sync::{SyncOptions, sync};

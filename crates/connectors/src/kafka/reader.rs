@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use rdkafka::consumer::{CommitMode, Consumer};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::{Message, Offset, TopicPartitionList};
-use skippr_engine::{Body, Entry, Polled, Positions, Topic};
+use skippr_engine::{Body, Entry, Mark, Marks, Polled, Positions, Topic};
 use skippr_error::{Error, Result};
 use skippr_wal::Durable;
 
@@ -19,6 +19,10 @@ use super::registry::{Registry, Schemas};
 const SURVEY: Duration = Duration::from_secs(10);
 const FAREWELL: Duration = Duration::from_secs(15);
 const MESSAGES_PER_LOOK: u32 = 1024;
+const ANOTHER_TOPIC: &str =
+    "the topic was made anew or has lost its end, or these are other brokers";
+const START_AGAIN: &str = "correct the brokers; or run `skipprd reset` to read it from its start, and \
+    then sync with --append-anyway to keep the sink's rows";
 
 #[derive(Clone, Copy)]
 pub(super) struct Plan {
@@ -48,6 +52,10 @@ pub(super) struct Reader {
     has_ended: bool,
     messages: u32,
     warnings: Vec<String>,
+    /// The messages that are read a second time, to see that their partitions are still the same.
+    unchecked: Marks,
+    /// A partition that has shown another message at its mark.
+    replaced: Option<(i32, Mark)>,
     /// The offsets that the group was last told.
     published: Option<TopicPartitionList>,
 }
@@ -70,6 +78,8 @@ impl Reader {
             has_ended: false,
             messages: 0,
             warnings: Vec::new(),
+            unchecked: Marks::new(),
+            replaced: None,
             published: None,
             client,
             plan,
@@ -96,8 +106,8 @@ impl Reader {
             return Err(Error::data(format!(
                 "partition {partition} of {topic} ends at offset {end}, and was read up to {next}"
             ))
-            .cause("the topic was made anew or has lost its end, or these are other brokers")
-            .fix("correct the brokers; or run `skipprd reset` to read it from its start"));
+            .cause(ANOTHER_TOPIC)
+            .fix(START_AGAIN));
         }
         Ok(next.max(start))
     }
@@ -148,7 +158,7 @@ impl Reader {
         if let Some(Offset::Offset(next @ 1..)) =
             positions.find_partition(&self.client.topic, partition).map(|own| own.offset())
         {
-            take(Entry { partition, offset: next - 1, body: Body::Gap });
+            take(Entry { partition, offset: next - 1, timestamp: None, body: Body::Gap });
         }
     }
 }
@@ -162,7 +172,15 @@ impl Topic for Reader {
         &self.key
     }
 
-    fn seek(&mut self, positions: &Positions) -> Result<Positions> {
+    fn seek(&mut self, positions: &Positions, marks: &Marks) -> Result<Positions> {
+        if let Some((partition, Mark { offset, .. })) = self.replaced {
+            let topic = &self.client.topic;
+            let what = format!(
+                "partition {partition} of {topic} has another message at offset {offset} than the one that was read"
+            );
+            return Err(Error::data(what).cause(ANOTHER_TOPIC).fix(START_AGAIN));
+        }
+        self.unchecked.clear();
         (self.bounds, self.surveyed_at, self.active_at) =
             (self.client.bounds()?, Instant::now(), Instant::now());
         self.has_ended = false;
@@ -187,7 +205,11 @@ impl Topic for Reader {
             let next = positions.get(&partition).or(chosen.get(&partition)).copied().unwrap_or(0);
             let start = self.checked(partition, next)?;
             chosen.extend((start != next).then_some((partition, start)));
-            starts.insert(partition, start);
+            // Retention may have removed the marked message, and then nothing can be checked.
+            let mark =
+                marks.get(&partition).filter(|mark| mark.offset >= self.bounds[&partition].start);
+            self.unchecked.extend(mark.map(|&mark| (partition, mark)));
+            starts.insert(partition, mark.map_or(start, |mark| mark.offset));
         }
         self.unfinished = starts
             .iter()
@@ -213,7 +235,16 @@ impl Topic for Reader {
             Some(Err(error)) => Some(error),
             Some(Ok(message)) => {
                 let (partition, offset) = (message.partition(), message.offset());
+                let timestamp = message.timestamp().to_millis();
+                // Compaction may have removed the marked message, so that a later one comes first.
+                let mark = self.unchecked.remove(&partition).filter(|mark| mark.offset == offset);
+                if let Some(mark) = mark.filter(|mark| timestamp != Some(mark.timestamp)) {
+                    // What other partitions have given must go too. The seek that follows says why.
+                    self.replaced = Some((partition, mark));
+                    return Ok(Polled::Moved);
+                }
                 let body = match (message.payload(), &mut self.schemas) {
+                    _ if mark.is_some() => Body::Gap,
                     (None, _) => Body::Tombstone,
                     (Some(bytes), Some(schemas)) => schemas.open(bytes)?,
                     (Some(bytes @ [0, 0, _, _, _, ..]), None) => Body::Faulty(
@@ -222,7 +253,7 @@ impl Topic for Reader {
                     ),
                     (Some(bytes), None) => Body::Bytes(bytes),
                 };
-                take(Entry { partition, offset, body });
+                take(Entry { partition, offset, timestamp, body });
                 drop(message);
                 let is_at_goal = self.goals.get(&partition) <= Some(&(offset + 1))
                     && self.unfinished.remove(&partition);

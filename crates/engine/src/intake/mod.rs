@@ -6,6 +6,7 @@ mod extracts;
 mod inbox;
 mod message;
 mod objects;
+mod offsets;
 mod partitions;
 mod progress;
 mod replay;

@@ -1,4 +1,4 @@
-//! Gathers a topic's messages into windows. A partition's checkpoint is its next offset.
+//! Gathers a topic's messages into windows. A partition's checkpoint holds its next offset.
 //!
 //! A chunk counts offsets as its lines, so a dead letter's line is its message's offset.
 
@@ -10,9 +10,10 @@ use skippr_error::{Error, Result};
 use skippr_formats::{AvroSchema, Chunk, Format, Reason, Unpacker};
 use skippr_wal::{Checkpoint, Durable, Move, State};
 
+use super::offsets::{Offset, Offsets};
 use super::{Input, MIN_CHUNK_WEIGHT, Piece, STACK_BYTES, Window, message};
 use crate::pipeline::Pipeline;
-use crate::source::{Body, Entry, Polled, Positions, Topic};
+use crate::source::{Body, Entry, Mark, Polled, Topic};
 use crate::stop::Stop;
 
 /// One thread gathers a window, so a larger one feeds the cores no faster and takes more fresh pages.
@@ -34,7 +35,7 @@ pub(crate) struct Partitions {
     window_bytes: u64,
     linger: Duration,
     /// As of the last window. `None` until the topic has been told where to start.
-    handed: Option<Positions>,
+    handed: Option<Offsets>,
     /// When the first and the last of the draft's messages came.
     waiting: Option<(Instant, Instant)>,
     failure: Option<Error>,
@@ -86,20 +87,13 @@ impl Partitions {
         (self.gathered, self.failure) = (None, None);
     }
 
-    fn committed(&self, state: &State) -> Result<Positions> {
-        let prefix = format!("{}/", self.gatherer.key);
-        let own = state
-            .checkpoints
-            .range(prefix.clone()..)
-            .map_while(|(key, own)| Some((key.strip_prefix(&prefix)?, own)));
-        own.filter_map(|(number, own)| Some((number.parse().ok()?, own)))
-            .map(|(number, own)| Ok((number, own.read()?)))
-            .collect()
+    fn committed(&self, state: &State) -> Result<Offsets> {
+        Offsets::committed(&self.gatherer.key, state)
     }
 
     pub fn acknowledge(&mut self, durable: &Durable, state: &State) -> Result<()> {
         self.waiting = None;
-        self.committed(state).map(|positions| self.topic.publish(&positions, durable))
+        self.committed(state).map(|offsets| self.topic.publish(&offsets.positions(), durable))
     }
 
     pub fn is_short_of_its_end(&self) -> bool {
@@ -107,7 +101,7 @@ impl Partitions {
     }
 
     pub fn lag(&self, state: &State) -> Option<u64> {
-        self.committed(state).ok().map(|positions| self.topic.lag(&positions))
+        self.committed(state).ok().map(|offsets| self.topic.lag(&offsets.positions()))
     }
 
     /// `None` if the draft must go, since the partitions have changed.
@@ -180,9 +174,11 @@ impl Partitions {
     /// A start at the end is committed at once, or a crash would move it.
     fn start(&mut self, state: &State) -> Result<Window> {
         let mut handed = self.committed(state)?;
-        let chosen = self.topic.seek(&handed)?;
-        for (&partition, &next) in handed.iter().chain(&chosen) {
-            self.gatherer.lane(partition).next = next;
+        let (positions, marks) = (handed.positions(), handed.marks());
+        let chosen = self.topic.seek(&positions, &marks)?;
+        for (&partition, &next) in positions.iter().chain(&chosen) {
+            let lane = self.gatherer.lane(partition);
+            (lane.next, lane.last) = (next, marks.get(&partition).copied());
         }
         let window = self.gatherer.take_window(&mut handed)?;
         self.handed = Some(handed);
@@ -194,6 +190,7 @@ impl Partitions {
 struct Lane {
     input: Arc<Input>,
     next: i64,
+    last: Option<Mark>,
     /// The chunk that the next message may join, its Avro schema, and the offset of its next line.
     open: Option<(Chunk, Option<Arc<AvroSchema>>, i64)>,
 }
@@ -253,17 +250,18 @@ impl Gatherer {
                 namespace: self.namespace.clone(),
                 open: None,
             };
-            Lane { input: Arc::new(input), next: 0, open: None }
+            Lane { input: Arc::new(input), next: 0, last: None, open: None }
         })
     }
 
-    fn add(&mut self, Entry { partition, offset, body }: Entry) {
+    fn add(&mut self, Entry { partition, offset, timestamp, body }: Entry) {
         self.lane(partition);
         let Self { lanes, window, unpacker, .. } = self;
         let Some(lane) = lanes.get_mut(&partition).filter(|lane| offset >= lane.next) else {
             return;
         };
         lane.next = offset + 1;
+        lane.last = timestamp.map(|timestamp| Mark { offset, timestamp }).or(lane.last);
         let (limit, pieces) = (unpacker.limits.record_bytes, &mut window.pieces);
         let is_line = |bytes: &[u8]| {
             bytes.starts_with(b"{")
@@ -305,18 +303,19 @@ impl Gatherer {
     }
 
     /// With the moves from `handed`, which it brings up to date.
-    fn take_window(&mut self, handed: &mut Positions) -> Result<Window> {
+    fn take_window(&mut self, handed: &mut Offsets) -> Result<Window> {
         let mut window = std::mem::take(&mut self.window);
         self.weight = 0;
         for (&partition, lane) in &mut self.lanes {
             lane.close(&mut window.pieces);
-            let from = handed.insert(partition, lane.next);
-            if from != Some(lane.next) {
+            let to = Offset::new(lane.next, lane.last);
+            let from = handed.0.insert(partition, to);
+            if from != Some(to) {
                 let from = from.as_ref().map(Checkpoint::new).transpose()?;
                 window.moves.push(Move {
                     key: lane.input.name.clone(),
                     from,
-                    to: Some(Checkpoint::new(&lane.next)?),
+                    to: Some(Checkpoint::new(&to)?),
                 });
             }
         }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
 use skippr_error::Result;
 use skippr_formats::AvroSchema;
 use skippr_wal::Durable;
@@ -41,7 +42,10 @@ pub trait Topic: Send {
     fn key(&self) -> &str;
 
     /// Goes to `positions`, the next offset by partition. Returns those that it has chosen itself.
-    fn seek(&mut self, positions: &Positions) -> Result<Positions>;
+    ///
+    /// `marks` tell the partitions that were read from others of the same name. Where one does not
+    /// hold, the topic must fail before it hands over a message of that partition.
+    fn seek(&mut self, positions: &Positions, marks: &Marks) -> Result<Positions>;
 
     /// Hands over at most one message.
     fn poll(&mut self, patience: Duration, take: &mut dyn FnMut(Entry)) -> Result<Polled>;
@@ -60,6 +64,17 @@ pub trait Topic: Send {
 
 pub type Positions = std::collections::BTreeMap<i32, i64>;
 
+/// The last message that was read of each partition.
+pub type Marks = std::collections::BTreeMap<i32, Mark>;
+
+/// Part of the state format.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Mark {
+    pub offset: i64,
+    /// In milliseconds since 1970.
+    pub timestamp: i64,
+}
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Polled {
     Busy,
@@ -72,6 +87,8 @@ pub enum Polled {
 pub struct Entry<'a> {
     pub partition: i32,
     pub offset: i64,
+    /// In milliseconds since 1970, if the message has one.
+    pub timestamp: Option<i64>,
     pub body: Body<'a>,
 }
 

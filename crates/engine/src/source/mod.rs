@@ -11,7 +11,7 @@ use skippr_formats::{Raw, ReadOptions, Records, Text};
 use skippr_wal::{Checkpoint, Durable};
 
 use crate::modes::WriteMode;
-pub use messages::{Body, Entry, Message, Polled, Positions, Queue, Topic};
+pub use messages::{Body, Entry, Mark, Marks, Message, Polled, Positions, Queue, Topic};
 
 /// A source says what there is and hands over bytes. Formats, schemas and checkpoints are the
 /// engine's, so every source keeps the same promises about them.
