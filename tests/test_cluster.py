@@ -226,6 +226,12 @@ def test_worker_that_was_cut_off_does_not_fence_its_successor(project, workers, 
     assert "another writer has taken over" in old.communicate(timeout=90)[1]
 
 
-def test_merge_of_files_with_no_order_is_warned_of(project, workers, database):
+def test_merge_of_files_with_no_order_needs_one_or_a_single_worker(project, workers, database):
     database.configure(write_mode="merge", primary_key="id")
-    assert "set order_by" in project.sync("--worker", "0/2")
+    project.write("a.jsonl", lines({"id": 1, "version": 2}))
+    assert "set order_by" in project.sync("--worker", "0/2", code=1)
+    project.sync("--worker", "0/1")
+    project.write("b.jsonl", lines({"id": 1, "version": 1}))
+    database.configure(write_mode="merge", primary_key="id", order_by="version")
+    workers.finish(2)
+    assert database.rows() == [{"id": 1, "version": 2}]

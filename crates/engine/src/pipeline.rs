@@ -147,6 +147,15 @@ impl Pipeline {
             return Err(Error::config("workers can share neither `replace` nor standard input")
                 .fix("run this pipeline with --wal-storage s3"));
         }
+        let is_unordered = |mode: &WriteMode| matches!(mode, WriteMode::Merge { order_by, .. } if order_by.is_empty());
+        if self.home.worker().is_some_and(|worker| worker.count > 1)
+            && self.source.kind() == Kind::Files
+            && self.modes.any(is_unordered)
+        {
+            return Err(Error::config("workers cannot merge files without order_by")
+                .cause("they commit files in no fixed order, so an older record could win")
+                .fix("set order_by to the columns that tell which record is newer, or run one worker, as --worker 0/1"));
+        }
         if self.source.kind() != Kind::Files && self.modes.has(&WriteMode::ReplaceFile) {
             return Err(Error::config("replace_file needs a source of files")
                 .fix("use write_mode: replace or merge"));

@@ -19,7 +19,7 @@ use crate::modes::{Replacing, WriteMode};
 use crate::pass::{Outcome, Pass};
 use crate::pipeline::Pipeline;
 use crate::privacy;
-use crate::source::{Kind, Visit};
+use crate::source::Visit;
 use crate::stop::Stop;
 use crate::unused_settings::UnusedSettings;
 
@@ -121,13 +121,6 @@ impl<'a> Run<'a> {
     fn run(&mut self) -> SyncSummary {
         if let Some(Error { what, fix: Some(fix), .. }) = self.pipeline.home.caution() {
             self.reporter.warn(format!("{what}; {fix}"));
-        }
-        let is_unordered = |mode: &WriteMode| matches!(mode, WriteMode::Merge { order_by, .. } if order_by.is_empty());
-        if self.writer.log.worker().is_some_and(|own| own.count > 1)
-            && self.pipeline.source.kind() == Kind::Files
-            && self.pipeline.modes.any(is_unordered)
-        {
-            self.reporter.warn("workers commit files in no fixed order, so a merge may keep an older record; set order_by");
         }
         let mut backoff = Backoff::default();
         loop {
