@@ -220,3 +220,12 @@ def test_state_with_message_ids_opens_and_knows_them_again(project, queue):
     )
     project.sync()
     assert project.ids() == [1, 2]
+
+
+def test_discover_refuses_a_queue_whose_messages_can_be_received_only_once(project, queue):
+    policy = {"deadLetterTargetArn": queue.arn, "maxReceiveCount": 1}
+    queue.create(RedrivePolicy=json.dumps(policy))
+    queue.send('{"id": 1}')
+    assert "maxReceiveCount" in project.run("discover", "-p", "p", code=1).stderr
+    queue.drain()
+    assert project.ids() == [1]

@@ -87,6 +87,22 @@ impl Client {
         Ok(())
     }
 
+    /// Fails if a message may be received only once, so that a look at it would keep it from the sync.
+    /// A user who may not read the queue's attributes goes unchecked.
+    pub fn require_second_receive(&self) -> Result<()> {
+        let reply = self.call("GetQueueAttributes", json!({"AttributeNames": ["RedrivePolicy"]}));
+        let reply = reply.unwrap_or_default();
+        let policy = reply["Attributes"]["RedrivePolicy"].as_str().unwrap_or_default();
+        let policy: Value = serde_json::from_str(policy).unwrap_or_default();
+        // SQS takes the count as a number or as text.
+        if policy["maxReceiveCount"] != 1 && policy["maxReceiveCount"] != "1" {
+            return Ok(());
+        }
+        Err(Error::config(format!("discover cannot look at the messages of {}", self.url))
+            .cause("its redrive policy has a maxReceiveCount of 1, so they would then go to its dead-letter queue, and not to the sync")
+            .fix("run `skipprd sync`, which needs no discover; or raise maxReceiveCount"))
+    }
+
     /// Without `hidden_for`, the queue's own visibility timeout holds.
     pub fn receive(&self, wait: Duration, hidden_for: Option<Duration>) -> Outcome<Vec<Received>> {
         let mut input = json!({"MaxNumberOfMessages": BATCH, "WaitTimeSeconds": wait.as_secs_f64().ceil() as u64});

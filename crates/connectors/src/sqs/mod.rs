@@ -181,6 +181,9 @@ impl Source for QueueSource {
     }
 
     fn open(&self, visit: Visit) -> Result<Feed> {
+        if visit == Visit::Peek {
+            self.client.require_second_receive()?;
+        }
         let plan = Plan {
             idle_time: self.mode.idle_time(visit, LONG_POLL)?,
             is_peek: visit == Visit::Peek,
