@@ -275,3 +275,18 @@ def test_released_state_adopts_its_key_and_paths_without_stopping(project):
     project.write("f.jsonl", ids(5))
     said = project.sync(env={"KEY": "fixture"})
     assert said.count("warning") == 1 and '"rare", which no record has' in said
+
+
+def test_second_transform_from_python_cannot_forget_a_private_field(project):
+    project.configure(**CORRECT)
+    config = skippr.Config.load(project.root / "skippr.yml")
+
+    def with_transform(**keys):
+        source, transform = config.get_data_source("s"), skippr.Transform(**keys)
+        return config.pipeline("p", skippr.Pipeline(data_source=source, transform=transform))
+
+    with pytest.raises(skippr.ConfigError, match="leaves out drop_fields"):
+        with_transform(flatten_events=True)
+    with_transform(flatten_events=True, drop_fields=[])
+    skippr.Session(with_transform(flatten_events=True)).write({"password": "meant"})
+    assert project.rows() == [{"password": "meant"}]

@@ -152,6 +152,14 @@ def test_frames_land_with_their_types(session, frame):
     assert session.df().to_pydict() == {name.lower(): own for name, own in columns.items()}
 
 
+def test_unnamed_pandas_index_lands_unless_it_only_numbers_the_rows(session):
+    by_day = pd.DataFrame({"v": [1]}, index=[date(2026, 3, 1)])
+    session.write(by_day, "days")
+    assert session.df("days").to_pylist() == [{"index": date(2026, 3, 1), "v": 1}]
+    session.write(pd.concat({"lyon": pd.DataFrame({"v": [1]})}), "cities")
+    assert session.df("cities").to_pylist() == [{"level_0": "lyon", "v": 1}]
+
+
 def test_pandas_index_mixed_columns_and_chunks(session):
     session.write(
         pd.DataFrame({"v": [1, "a", None]}, index=pd.Index([7, 8, 9], name="id")), "mixed"

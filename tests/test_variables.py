@@ -68,3 +68,12 @@ def test_python_reference_takes_a_default_unless_it_is_for_a_secret(project):
     with pytest.raises(skippr.ConfigError, match="cannot have a default") as refusal:
         config.pipeline("p", skippr.Pipeline(**wiring, transform=transform))
     assert "hunter2" not in str(refusal.value) + repr(transform) + config.to_yaml()
+
+
+def test_ray_workers_get_the_values_that_the_caller_would(project, monkeypatch):
+    (project.root / ".env").write_text("FROM_FILE=a\nUNNAMED=b\n")
+    monkeypatch.setenv("FROM_SHELL", "c")
+    text = "${FROM_FILE:-x} ${FROM_SHELL:-y} ${SKIPPR_TEST_UNSET:-z}"
+    variables = skippr.ray._variables_for_workers(text, project.root / "skippr.yml")
+    named = {name: value for name, value in variables.items() if "AWS" not in name}
+    assert named == {"FROM_FILE": "a", "FROM_SHELL": "c"}

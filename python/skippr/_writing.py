@@ -78,7 +78,7 @@ def _contents(frame: Any) -> tuple[Iterator[object], bool]:
 def _of_pandas(frame: Any) -> tuple[Iterator[object], bool]:
     import pyarrow as pa
 
-    levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
+    levels = list(_levels_with_data(frame))
     frame = frame.reset_index(levels) if levels else frame
     names, columns = [str(name) for name in frame.columns], [own for _, own in frame.items()]
     if all(map(_has_one_type, columns)):
@@ -88,6 +88,16 @@ def _of_pandas(frame: Any) -> tuple[Iterator[object], bool]:
         raise DataError("two columns of the frame have one name", fix="rename one")
     values = (own.astype(object).where(own.notna(), None) for own in columns)
     return (dict(zip(names, row, strict=True)) for row in zip(*values, strict=True)), False
+
+
+def _levels_with_data(frame: Any) -> Iterator[object]:
+    """Of the index, by name or else by position. Unnamed integers only number the rows."""
+    for position, name in enumerate(frame.index.names):
+        if name is None:
+            if frame.index.get_level_values(position).inferred_type not in ("integer", "empty"):
+                yield position
+        elif name not in frame.columns:
+            yield name
 
 
 def _has_one_type(column: Any) -> bool:

@@ -6,6 +6,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+from skippr import _native
 from skippr._config import Config
 from skippr._errors import ConfigError, UnavailableError
 from skippr._references import PipelineRef
@@ -34,12 +35,7 @@ def sync(
     if not (isinstance(workers, int) and workers > 0):
         raise ConfigError("workers must be a whole number above 0", fix="pass workers=4, say")
     text = pipeline.config.to_yaml()
-    named = set(re.findall(r"\$\{(\w+)", text))
-    variables = {
-        name: value
-        for name, value in os.environ.items()
-        if SHARED_VARIABLES.fullmatch(name) or name in named
-    }
+    variables = _variables_for_workers(text, pipeline.config.path)
     # A process for each attempt, so that no other task finds these variables.
     usual = {
         "max_retries": max_retries,
@@ -66,6 +62,12 @@ def sync(
         **sums,
         "workers": events,
     }
+
+
+def _variables_for_workers(text: str, path: Path) -> dict[str, str]:
+    """With those of `.env`: another node lacks that file, and would take their defaults."""
+    shared = {name: value for name, value in os.environ.items() if SHARED_VARIABLES.fullmatch(name)}
+    return shared | _native.variables(path, re.findall(r"\$\{(\w+)", text))
 
 
 def _work(

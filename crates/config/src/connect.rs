@@ -80,6 +80,7 @@ fn settings(edit: &Edit, config: &Config, catalog: &Catalog) -> Result<Vec<(Vec<
                     Place { path: &keys.join("."), line: 0 },
                 )?;
             }
+            refuse_exposing(keys, value, config)?;
             vec![(keys.clone(), node_of(value))]
         }
         Edit::Wire { pipeline, role, name } => {
@@ -123,6 +124,22 @@ fn settings(edit: &Edit, config: &Config, catalog: &Catalog) -> Result<Vec<(Vec<
             entry.extend(config.root.find(&[&section, name, Role::SchemaSink.key()]).cloned());
             vec![at(&[&section, name], Node::Map(entry))]
         }
+    })
+}
+
+/// A new `transform` replaces the old one whole, so one that is silent on private fields would let them land.
+fn refuse_exposing(keys: &[String], value: &Value, config: &Config) -> Result<()> {
+    let keys: Vec<&str> = keys.iter().map(String::as_str).collect();
+    let ["pipelines", pipeline, "transform"] = keys[..] else { return Ok(()) };
+    let has_paths = |option: &str| {
+        let entry = config.root.find(&["pipelines", pipeline, "transform", option]);
+        entry.is_some_and(|entry| ![Node::Null, Node::List(Vec::new())].contains(&entry.value))
+    };
+    let is_lost = |option: &&str| has_paths(option) && value.get(option).is_none();
+    ["drop_fields", "hash_fields"].into_iter().find(is_lost).map_or(Ok(()), |option| {
+        Err(Error::config(format!("the new transform of \"{pipeline}\" leaves out {option}"))
+            .cause("it replaces the old one whole, so those fields would land as they are")
+            .fix(format!("repeat {option} in it, or pass {option}=[] to let them land")))
     })
 }
 

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use skippr_error::{Error, Result};
 
-use crate::file::read_text;
+use crate::file::{folder_of, read_text};
 use crate::template::Part;
 
 #[derive(Default)]
@@ -43,6 +43,12 @@ impl Env {
     fn value(&self, name: &str) -> Option<String> {
         std::env::var(name).ok().or_else(|| self.from_file.get(name).cloned())
     }
+}
+
+/// The values that the config at `path` would get for these variables. One that has none is left out.
+pub fn variables(path: &Path, names: Vec<String>) -> Result<HashMap<String, String>> {
+    let env = Env::load(folder_of(path))?;
+    Ok(names.into_iter().filter_map(|name| env.value(&name).map(|value| (name, value))).collect())
 }
 
 /// Unlike the usual readers, this never expands `$`, which would change passwords in silence.

@@ -14,6 +14,7 @@ mod yaml;
 pub use catalog::{Catalog, ConnectorSpec, FieldSpec, Kind, Literal, Role, Secret};
 pub use connect::{Edit, merge, save, text_at};
 pub use duration::duration;
+pub use env::variables;
 pub use file::{Config, Connector, PipelineConfig, locate, read_text};
 pub use model::{
     LimitOptions, NamespaceOptions, OnSchemaChange, PipelineOptions, Settings, StorageMode,

@@ -1,5 +1,6 @@
 //! The field catalog, and the merge that `connect` uses. Edits come as JSON.
 
+use std::collections::HashMap;
 use std::path::PathBuf;
 
 use pyo3::prelude::*;
@@ -41,6 +42,11 @@ pub fn names_in(text: &str, path: PathBuf, section: &str) -> PyResult<Vec<String
             .map(Into::into)
             .collect())
     })
+}
+
+#[pyfunction]
+pub fn variables(path: PathBuf, names: Vec<String>) -> PyResult<HashMap<String, String>> {
+    guarded(|| skippr_config::variables(&path, names))
 }
 
 #[pyfunction]

@@ -47,5 +47,6 @@ fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(config::locate, module)?)?;
     module.add_function(wrap_pyfunction!(config::merged, module)?)?;
     module.add_function(wrap_pyfunction!(config::names_in, module)?)?;
+    module.add_function(wrap_pyfunction!(config::variables, module)?)?;
     module.add_function(wrap_pyfunction!(config::save, module)?)
 }
