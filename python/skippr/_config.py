@@ -191,6 +191,11 @@ class Config:
         self._edits += edits
         return self
 
+    def _rename_unsaved(self, old: str, new: str) -> None:
+        for keys, _ in (edit["set"] for edit in self._edits if "set" in edit):
+            if keys[:2] == ["pipelines", old]:
+                keys[1] = new
+
     def _register(self, reference: Ref, options: Options, kind: type, *more: Edit) -> Ref:
         _require(reference.name, "name", str)
         _require(options, reference.role, kind)
@@ -222,7 +227,7 @@ class Config:
 
 
 def _set(*keys: str, value: object) -> Edit:
-    return {"set": [keys, value]}
+    return {"set": [[*keys], value]}
 
 
 def _in_order(edits: list[Edit]) -> str:

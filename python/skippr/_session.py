@@ -111,11 +111,26 @@ class Session:
         """DuckDB's SQL. Tables are `<pipeline>.<namespace>`, or `<pipeline>` where it has one."""
         return _reader(self._start("query", sql=sql)).read_all()
 
+    def rename(
+        self, new_name: str, *, old_name: str | None = None, from_workspace: str | None = None
+    ) -> Event:
+        """Renames the pipeline with its state, in the config's file too. The session follows it.
+
+        If the config has the new name already, `old_name` or `from_workspace` says whose state
+        it takes over.
+        """
+        config, old_name = self.pipeline.config, old_name or self.pipeline.name
+        names = {"old_name": old_name, "new_name": new_name, "from_workspace": from_workspace}
+        outcome = self._outcome(self._start("rename", saves_config=config._is_read, **names))
+        config._rename_unsaved(self.pipeline.name, new_name)
+        self.pipeline = PipelineRef(new_name, config)
+        return outcome
+
     def __repr__(self) -> str:
         return f"<Session {self.pipeline.name} of {self.pipeline.config.path}>"
 
     def _start(self, name: str, **arguments: object) -> Run:
-        for key in ("namespace", "sql"):
+        for key in ("namespace", "sql", "old_name", "new_name", "from_workspace"):
             if not isinstance(arguments.get(key), str | None):
                 raise ArgumentError(f"{key} must be text", fix="pass a str")
         config = self.pipeline.config

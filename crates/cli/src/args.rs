@@ -149,6 +149,8 @@ pub enum Verb {
     Metadata(Metadata),
     /// Forget a pipeline's progress and schema. The sink is not touched
     Reset(Reset),
+    /// Rename a pipeline, with its state and its place in the sinks
+    Rename(Rename),
     /// Print a shell's completion script
     Completions { shell: clap_complete::Shell },
     /// Print the JSON Schema of skippr.yml, for editors
@@ -255,10 +257,10 @@ pub struct Sync {
     /// Serve /metrics, /healthz and /readyz here, such as 127.0.0.1:9464
     #[arg(long, env = "SKIPPR_METRICS_ADDR", value_name = "HOST:PORT")]
     pub metrics_addr: Option<String>,
-    /// Go on although the destination has changed. Earlier rows stay where they are
+    /// Go on with new rows only, although the destination has changed or has lost earlier rows
     #[arg(long)]
     pub accept_new_sink: bool,
-    /// Load into a sink that already holds rows from before the state was reset or lost
+    /// Load although the sink holds rows that this state did not load, or lacks parent rows
     #[arg(long)]
     pub append_anyway: bool,
     /// Hash new rows with a changed hash_key, though they will not join with earlier ones
@@ -312,6 +314,9 @@ pub struct RowOptions {
 pub struct Status {
     #[command(flatten)]
     pub choice: Choice,
+    /// Do not compare the sinks with the state
+    #[arg(long)]
+    pub offline: bool,
     /// How to print the status
     #[arg(long, value_name = "MODE", default_value = "text")]
     pub output: ReportStyle,
@@ -349,6 +354,22 @@ pub struct Reset {
     /// Do not ask
     #[arg(long)]
     pub yes: bool,
+}
+
+#[derive(clap::Args)]
+pub struct Rename {
+    /// The name that the pipeline has had
+    #[arg(short, long, env = "PIPELINE_NAME", value_name = "OLD")]
+    pub pipeline: String,
+    /// Its new name
+    #[arg(value_name = "NEW")]
+    pub new_name: String,
+    /// Take its state from this workspace into the present one
+    #[arg(long, value_name = "NAME")]
+    pub from_workspace: Option<String>,
+    /// How to print the outcome
+    #[arg(long, value_name = "MODE", default_value = "text")]
+    pub output: ReportStyle,
 }
 
 fn worker(text: &str) -> Result<Worker, &'static str> {

@@ -55,6 +55,7 @@ pub fn sync(global: &Global, args: &args::Sync) -> Result<bool> {
         fail_on_dead_letters: args.fail_on.contains(&FailOn::DeadLetters),
         fail_on_siblings: args.fail_on.contains(&FailOn::Siblings),
         stop,
+        peers: Default::default(),
     };
     let screen = Screen::new(args.output, global.log.is_some());
     let run = |name: &str| {

@@ -4,6 +4,7 @@ use std::io::{self, IsTerminal};
 use std::path::Path;
 
 use serde_json::{Value, json};
+use skippr_engine::Check;
 use skippr_error::{Context, Error, Result};
 use skippr_schema::{Declaration, Field, Type};
 use skippr_wal::{Role, State, Table};
@@ -119,6 +120,14 @@ pub fn status(global: &Global, args: &args::Status) -> Result<()> {
             (sum(&state, Table::rows), state.dead_letters.rows() + state.withheld.rows());
         let backlog =
             if project.config.has_sink(name) { sum(&state, Table::rows_in_wal) } else { 0 };
+        let has_delivered = state.tables().any(|(_, table)| table.has_reached_a_sink());
+        let sink_problems = match (has_delivered && !args.offline).then(|| project.pipeline(name)) {
+            None => Vec::new(),
+            Some(Ok(pipeline)) => skippr_engine::sink_checks(&pipeline, &state),
+            Some(Err(error)) => {
+                vec![Check::warning(&format!("{name} sink was not checked"), error)]
+            }
+        };
         if args.output == ReportStyle::Json {
             reports.push(json!({
                 "pipeline": name,
@@ -127,6 +136,7 @@ pub fn status(global: &Global, args: &args::Status) -> Result<()> {
                 "total_rows": rows,
                 "undelivered_rows": backlog,
                 "dead_letters": dead_letters,
+                "sink_problems": sink_problems,
             }));
             continue;
         }
@@ -139,6 +149,10 @@ pub fn status(global: &Global, args: &args::Status) -> Result<()> {
         terminal::text(format!("  landed:       {} in {place}", count(rows - backlog, "row")))?;
         terminal::text(format!("  undelivered:  {}", count(backlog, "row")))?;
         terminal::text(format!("  dead letters: {dead_letters}"))?;
+        for Check { message, fix, .. } in sink_problems {
+            terminal::text(format!("  problem:      {message}"))?;
+            fix.iter().try_for_each(|fix| terminal::text(format!("  fix:          {fix}")))?;
+        }
     }
     match args.output {
         ReportStyle::Json => terminal::line(json!({"pipelines": reports}).to_string()),

@@ -12,6 +12,7 @@ use crate::catalog::{Catalog, FieldSpec, Kind, Role};
 use crate::check::Place;
 use crate::edit;
 use crate::file::{Config, entry_name, folder_of, read_text};
+use crate::rename::rename_pipeline;
 use crate::yaml::{Entry, Node};
 
 #[derive(Deserialize)]
@@ -25,6 +26,8 @@ pub enum Edit {
     Wire { pipeline: String, role: Role, name: String },
     /// Takes over every entry of another config's text.
     Include(String),
+    /// Gives a pipeline's entry another name, if the file has it.
+    Rename { old: String, new: String },
 }
 
 pub fn save(path: &Path, catalog: &Catalog, edits: &[Edit]) -> Result<()> {
@@ -48,6 +51,13 @@ pub fn merge(text: &str, path: &Path, catalog: &Catalog, edits: &[Edit]) -> Resu
     for own in edits {
         if let (Edit::Include(whole), "") = (own, &*text) {
             text.clone_from(whole);
+        }
+        if let Edit::Rename { old, new } = own {
+            text = rename_pipeline(&text, old, new).ok_or_else(|| {
+                Error::config(format!("cannot rename \"{old}\" in {}", path.display()))
+                    .cause("the change would alter other entries, as it does through a YAML anchor")
+                    .fix("rename that entry by hand, and run the command again")
+            })?;
         }
         for (keys, value) in settings(own, &config, catalog)? {
             let keys: Vec<&str> = keys.iter().map(String::as_str).collect();
@@ -89,6 +99,7 @@ fn settings(edit: &Edit, config: &Config, catalog: &Catalog) -> Result<Vec<(Vec<
                 Node::Scalar(format!("{}.{name}", role.section())),
             )]
         }
+        Edit::Rename { .. } => Vec::new(),
         Edit::Include(text) => {
             let other = Config::parse(text, config.path(), catalog)?;
             let entries_of = |section: &Entry| -> Vec<_> {

@@ -136,7 +136,7 @@ fn render(entry: &Entry, parent: &Kind, column: usize) -> Vec<String> {
 }
 
 /// Quotes text that any YAML reader might take for something else.
-fn quote(text: &str) -> String {
+pub(crate) fn quote(text: &str) -> String {
     const WORDS: [&str; 9] = ["true", "false", "yes", "no", "on", "off", "null", ".inf", ".nan"];
     let is_safe = |letter: char| letter.is_alphanumeric() || "_-./${}*".contains(letter);
     let starts_safely =

@@ -8,6 +8,7 @@ mod edit;
 mod env;
 mod file;
 mod model;
+mod rename;
 mod template;
 mod yaml;
 

@@ -5,13 +5,13 @@ use std::path::{Path, PathBuf};
 use skippr_config::{Config, StorageMode, StoreType};
 use skippr_engine::{Check, Home, Pipeline, Stop};
 use skippr_error::{Context, Error, Result, suggest};
-use skippr_schema::names::path_component;
 use skippr_wal::Worker;
+use xxhash_rust::xxh3::xxh3_64;
 
 use crate::registry::{self, Surroundings, catalog};
+use crate::state_names::{DEFAULT_WORKSPACE, StateName, States};
 use crate::stores::Storage;
 
-const DEFAULT_WORKSPACE: &str = "default";
 const DATA_DIR: &str = ".skippr";
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -68,9 +68,8 @@ impl Overrides {
 
 pub struct Project {
     pub config: Config,
-    workspace: String,
-    data_dir: PathBuf,
-    storage: Storage,
+    pub(crate) workspace: String,
+    pub(crate) states: States,
     worker: Option<Worker>,
     stop: Stop,
 }
@@ -87,8 +86,11 @@ impl Project {
         let data_dir = overrides.data_dir.clone().unwrap_or_else(|| beside(&config, DATA_DIR));
         Ok(Self {
             workspace: workspace.unwrap_or(DEFAULT_WORKSPACE.into()),
-            data_dir,
-            storage,
+            states: States {
+                is_usual_dir: data_dir == beside(&config, DATA_DIR),
+                data_dir,
+                storage,
+            },
             worker: overrides.worker,
             stop: Stop::default(),
             config,
@@ -113,15 +115,11 @@ impl Project {
             let error = Error::config(format!("{file} has no pipeline \"{pipeline}\""));
             return Err(error.fix(suggest(pipeline, known)));
         }
-        let path = format!("{}/{}", path_component(&self.workspace), path_component(pipeline));
-        let home = self.storage.home(self.data_dir.join(&path), &path)?;
-        Ok(home.below(self.state_parents()).of_worker(self.worker))
+        self.states.home(&self.state_name(pipeline)).map(|home| home.of_worker(self.worker))
     }
 
-    /// A `DATA_DIR` may hold other things too, so its mode is the user's to choose.
-    fn state_parents(&self) -> Vec<PathBuf> {
-        let usual = Some(beside(&self.config, DATA_DIR)).filter(|usual| *usual == self.data_dir);
-        usual.into_iter().chain([self.data_dir.join(&*path_component(&self.workspace))]).collect()
+    pub(crate) fn state_name(&self, pipeline: &str) -> StateName {
+        StateName { workspace: self.workspace.clone(), pipeline: pipeline.into() }
     }
 
     pub fn doctor(&self, name: &str, offline: bool) -> Vec<Check> {
@@ -139,7 +137,7 @@ impl Project {
             std::path::absolute(path).context(|| format!("cannot find {}", path.display()))
         };
         let folder = absolute(self.config.folder())?;
-        let mut own_paths = vec![absolute(self.config.path())?, absolute(&self.data_dir)?];
+        let mut own_paths = vec![absolute(self.config.path())?, absolute(&self.states.data_dir)?];
         let sinks = entry.sink.iter().chain(&entry.deadletter_sink);
         let (output_uris, paths): (Vec<_>, Vec<_>) =
             sinks.flat_map(registry::outputs).partition(|own| own.starts_with("s3://"));
@@ -148,7 +146,7 @@ impl Project {
             folder,
             own_paths,
             output_uris,
-            state_uris: self.storage.uris(),
+            state_uris: self.states.storage.uris(),
             schema_sink: None,
             stop: self.stop.clone(),
             cluster: self.worker.map(|_| format!("{}.{name}", self.workspace)),
@@ -158,6 +156,10 @@ impl Project {
         source.read_options().check().map_err(|(problem, fix)| {
             Error::config(format!("{}: {problem}", entry.source.place)).fix(fix)
         })?;
+        // Each project has its own `in/` and its own standard input.
+        let is_local = matches!(&*entry.source.tag, "File" | "Stdin");
+        let project = is_local.then(|| crate::file::resolve(&around.folder, "."));
+        let origin = format!("{}\n{}", project.unwrap_or_default().display(), source.describe());
         let place = |keys: &[&str]| self.config.place(&[&["pipelines", name], keys].concat());
         let mut pipeline = Pipeline::new(name, entry.options, source, home, place)?;
         let sink = |entry: Option<_>| entry.map(|sink| registry::sink(&sink, &around)).transpose();
@@ -167,9 +169,12 @@ impl Project {
             what: format!("{}: {}", place(&["write_mode"]), error.what),
             ..error
         })?;
-        if self.workspace != DEFAULT_WORKSPACE {
-            pipeline.label = format!("{}.{name}", self.workspace);
-        }
+        let (own, states) = (self.state_name(name), self.states.clone());
+        let configured: Vec<_> =
+            self.config.pipeline_names().into_iter().map(|name| self.state_name(name)).collect();
+        pipeline.label = own.label();
+        pipeline.origin = format!("{:016x}", xxh3_64(origin.as_bytes()));
+        pipeline.find_stray_states = Box::new(move |label| states.strays(label, &own, &configured));
         Ok(pipeline)
     }
 }

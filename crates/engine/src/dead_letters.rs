@@ -58,25 +58,26 @@ fn new_id(input: &str, time: i64) -> String {
     format!("{:032x}", xxh3_128(unique.as_bytes()))
 }
 
-/// The dead letter for one row that a sink refused. Only `lineage` still knows where it came from.
-pub(crate) fn of_refused(
-    row: &RecordBatch,
+/// The dead letters for rows that a sink refused. Only `lineage` still knows where they came from.
+pub(crate) fn of_refused<'c>(
+    rows: &RecordBatch,
     namespace: &str,
-    cause: &str,
+    causes: impl Iterator<Item = &'c str>,
 ) -> Result<RecordBatch, ArrowError> {
-    let time = chrono::Utc::now().timestamp_micros();
-    let text = |text: &str| Arc::new(StringArray::from(vec![text])) as ArrayRef;
-    let known = [
-        ("id", text(&new_id(namespace, time))),
-        ("namespace", text(namespace)),
-        ("record", text(&Printer::of_rows(row)?.string(0))),
-        ("error", text(cause)),
-        ("failure_code", text(REFUSED)),
-        ("time", Arc::new(TimestampMicrosecondArray::from_value(time, 1).with_timezone("UTC"))),
+    let (time, count) = (chrono::Utc::now().timestamp_micros(), rows.num_rows());
+    let printer = Printer::of_rows(rows)?;
+    let times = TimestampMicrosecondArray::from_value(time, count).with_timezone("UTC");
+    let texts = [
+        ("id", StringArray::from_iter_values((0..count).map(|_| new_id(namespace, time)))),
+        ("namespace", StringArray::new_repeated(namespace, count)),
+        ("record", StringArray::from_iter_values((0..count).map(|at| printer.string(at)))),
+        ("error", StringArray::from_iter_values(causes)),
+        ("failure_code", StringArray::new_repeated(REFUSED, count)),
     ];
-    let source =
-        row.column_by_name(LINEAGE_SOURCE).map(|source| ("source_uri", source.slice(0, 1)));
-    conform(&RecordBatch::try_from_iter(known.into_iter().chain(source))?, &columns().arrow)
+    let source = rows.column_by_name(LINEAGE_SOURCE).map(|source| ("source_uri", source.clone()));
+    let known = texts.into_iter().map(|(name, texts)| (name, Arc::new(texts) as ArrayRef));
+    let known = known.chain([("time", Arc::new(times) as ArrayRef)]).chain(source);
+    conform(&RecordBatch::try_from_iter(known)?, &columns().arrow)
 }
 
 /// The dead letters of one piece.

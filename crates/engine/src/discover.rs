@@ -53,6 +53,7 @@ fn run(
 ) -> Result<BTreeMap<String, (Schema, Schema)>> {
     let mut writer = pipeline.home.claim(&pipeline.name)?;
     let mut state = writer.log.state().clone();
+    pipeline.recall_first_name(&state);
     pipeline.check_pins(&state)?;
     privacy::survey(pipeline, &state, stop)?;
     let mut pass = Pass::open(pipeline, reporter, stop, Visit::Peek)?;

@@ -4,6 +4,7 @@ use serde::Serialize;
 use skippr_error::{Error, Result};
 use skippr_wal::{Role, State, disk};
 
+use crate::deliver::sink_checks;
 use crate::pipeline::Pipeline;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -26,7 +27,7 @@ pub struct Check {
 }
 
 impl Check {
-    fn warning(subject: &str, about: Error) -> Self {
+    pub fn warning(subject: &str, about: Error) -> Self {
         Self { severity: Severity::Warning, ..Self::of(subject, Err(about)) }
     }
 
@@ -58,7 +59,7 @@ pub fn doctor(pipeline: &Pipeline, offline: bool) -> Vec<Check> {
             pipeline.modes.learn_keys(&*pipeline.source).and_then(|()| pipeline.source.check()),
         ));
     }
-    let state = state.unwrap_or_default();
+    let (state, sinks_start) = (state.unwrap_or_default(), checks.len());
     for (role, part) in [(Role::Rows, "sink"), (Role::DeadLetters, "dead-letter sink")] {
         let sink = pipeline.sink_for(role);
         checks
@@ -74,6 +75,10 @@ pub fn doctor(pipeline: &Pipeline, offline: bool) -> Vec<Check> {
                 ));
             checks.push(Check::warning(&subject(part), changed));
         }
+    }
+    // A sink that cannot be reached has been reported above.
+    if !offline && checks[sinks_start..].iter().all(|check| check.severity != Severity::Error) {
+        checks.extend(sink_checks(pipeline, &state));
     }
     checks
 }

@@ -11,6 +11,7 @@ mod discover;
 mod doctor;
 mod draft;
 mod events;
+mod history;
 mod home;
 mod intake;
 mod metadata;
@@ -20,6 +21,7 @@ mod pass;
 mod pipeline;
 mod privacy;
 mod read;
+mod rename;
 mod review;
 mod sink;
 mod source;
@@ -28,16 +30,19 @@ mod sync;
 mod unused_settings;
 mod withdraw;
 
+pub use deliver::{Peers, sink_checks};
 pub use discover::discover;
 pub use doctor::{Check, Severity, doctor};
-pub use draft::LINEAGE_SOURCE;
+pub use draft::{LINEAGE_LOADED_AT, LINEAGE_SOURCE};
 pub use events::{Event, Metrics, Reporter, SyncSummary};
+pub use history::{Drift, History, Inspection, Loader};
 pub use home::{Home, Pin, Remote, UnfinishedRuns};
 pub use metadata::{apply, reset};
 pub use modes::WriteMode;
 pub use pipeline::Pipeline;
 pub use read::{Dataset, Rows};
-pub use sink::{Batches, Held, Load, LoadId, Receipt, Refusal, Sink};
+pub use rename::{Rename, StrayState};
+pub use sink::{Awaited, Batches, Held, Load, LoadId, Orphans, Receipt, Refusal, Sink};
 pub use source::{
     Body, Entry, Extract, Feed, Kind, Listing, Mark, Marks, Message, Object, Opener, Outlet,
     Polled, Portion, Positions, Queue, Source, Stream, Topic, Visit, is_by_product,

@@ -1,7 +1,7 @@
 //! A pipeline that is ready to run.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use skippr_config::{NamespaceOptions, OnSchemaChange, PipelineOptions, Secret, TransformOptions};
@@ -14,13 +14,23 @@ use crate::home::Home;
 use crate::modes::{Modes, WriteMode};
 use crate::partition::Partitioning;
 use crate::privacy::HashKey;
+use crate::rename::StrayState;
 use crate::sink::Sink;
 use crate::source::{Kind, Source};
+
+/// Takes a label from a sink, and gives the states of that name which the config has no pipeline for.
+type FindStrayStates = dyn Fn(&str) -> Vec<StrayState> + Send + Sync;
 
 pub struct Pipeline {
     pub name: String,
     /// Tells this pipeline's loads from others' in a sink that they share.
     pub label: String,
+    /// A hash of where the source is. It tells this pipeline with a lost state from another
+    /// project's pipeline of the same name.
+    pub origin: String,
+    pub find_stray_states: Box<FindStrayStates>,
+    /// The name from before a rename, once the state has been read.
+    first_name: OnceLock<String>,
     pub source: Arc<dyn Source>,
     pub sink: Option<Arc<dyn Sink>>,
     pub deadletter_sink: Option<Arc<dyn Sink>>,
@@ -67,6 +77,9 @@ impl Pipeline {
         Ok(Self {
             name,
             label,
+            origin: String::new(),
+            find_stray_states: Box::new(|_| Vec::new()),
+            first_name: OnceLock::new(),
             source,
             sink: None,
             deadletter_sink: None,
@@ -78,6 +91,18 @@ impl Pipeline {
             options,
             pins,
         })
+    }
+
+    /// Call it before input is read, so that a renamed pipeline keeps loading its table.
+    pub fn recall_first_name(&self, state: &State) {
+        if let Some(name) = &state.ancestry.default_namespace {
+            self.first_name.get_or_init(|| name.clone());
+        }
+    }
+
+    /// The namespace of input that names none.
+    pub fn default_namespace(&self) -> &str {
+        self.first_name.get().unwrap_or(&self.name)
     }
 
     pub(crate) fn sink_of(&self, table: &TableId) -> Option<&dyn Sink> {

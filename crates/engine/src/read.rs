@@ -9,12 +9,12 @@ use skippr_schema::Schema;
 use skippr_wal::{Replaced, State, TableId};
 
 use crate::dead_letters;
-use crate::deliver::{load_id, schema_of};
+use crate::deliver::schema_of;
 use crate::events::Reporter;
 use crate::home::Pin;
 use crate::modes::WriteMode;
 use crate::pipeline::Pipeline;
-use crate::sink::{Batches, Held, read_segments, wait_while_busy};
+use crate::sink::{Batches, Held, LoadId, read_segments, wait_while_busy};
 use crate::stop::Stop;
 
 /// A pipeline's rows as of one commit.
@@ -132,7 +132,7 @@ impl<'a> Dataset<'a> {
             ))
             .fix("restore that sink, or leave those rows behind with `skipprd sync --once --accept-new-sink`")
         })?;
-        let last = load_id(self.pipeline, &self.state, id, loads);
+        let last = LoadId::new(&self.pipeline.label, &self.state, id, loads);
         let held = wait_while_busy(reporter, &Stop::default(), || {
             sink.read(&last, schema_of(&self.state, id))
         })?;

@@ -1,19 +1,23 @@
 //! Where rows go.
 
+use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use arrow_array::RecordBatch;
 use skippr_error::{Context, Error, ErrorKind, Result};
 use skippr_formats::{arrow, parquet};
 use skippr_schema::Schema;
-use skippr_wal::{Replaced, Segment, Store};
+use skippr_wal::{Replaced, Segment, SinkFacts, Store, Table};
 
 use crate::events::Reporter;
+use crate::history::{Drift, History, Inspection, Loader};
 use crate::home::Home;
 use crate::modes::WriteMode;
-use crate::partition::{Partitioning, split};
+use crate::partition::{Partitioning, Spelling, split};
 use crate::stop::{Stop, server_timeout};
 
 pub type Batches<'a> = Box<dyn Iterator<Item = Result<RecordBatch>> + 'a>;
@@ -45,20 +49,53 @@ pub trait Sink: Send + Sync {
     /// A namespace's rows under `schema`: through `last`, if the sink can tell its loads apart.
     fn read<'a>(&'a self, last: &LoadId, schema: &Schema) -> Result<Held<'a>>;
 
-    /// The highest number among the loads of `id`'s state and namespace that it has any part of.
-    fn last_load(&self, id: &LoadId) -> Result<u64>;
+    /// Whether it keeps a record of its loads, against which `deliver` checks each one itself.
+    /// Any other sink is inspected before a load is planned.
+    fn has_ledger(&self) -> bool {
+        false
+    }
 
-    /// Whether it holds loads that `pipeline` made with a state other than `state`.
-    fn has_loads_of_another_state(&self, pipeline: &str, state: &str) -> Result<bool>;
+    /// Compares each table with what the log says it has had, and changes nothing. The outer
+    /// error is about the whole sink. With no tables, it only tests that the sink can be reached.
+    fn inspect(&self, tables: &[History]) -> Result<Vec<Result<Inspection>>>;
+
+    /// Writes the pipeline's present name and origin into its ledger, and marks the tables so
+    /// that they can be told from later ones of the same name.
+    fn sign(&self, _tables: &[History]) -> Result<()> {
+        Ok(())
+    }
+
+    /// The first loader that `is_wanted` accepts, among those whose rows it still holds.
+    fn find_loader(
+        &self,
+        is_wanted: &mut dyn FnMut(&Loader) -> Result<bool>,
+    ) -> Result<Option<Loader>>;
 }
 
-#[derive(Default)]
-pub struct Receipt {
-    /// If there are any, the sink has taken nothing. The load comes again without these rows.
-    pub refusals: Vec<Refusal>,
-    /// Values in which a NUL became U+FFFD.
-    pub lost_nuls: u64,
-    pub warnings: Vec<String>,
+pub enum Receipt {
+    /// The sink has all of the load, from this try or an earlier one.
+    Taken {
+        /// How the sink stands now.
+        facts: SinkFacts,
+        /// Values in which a NUL became U+FFFD.
+        lost_nuls: u64,
+    },
+    /// The sink has taken nothing. The load comes again without these rows, which are in order.
+    Refused(Vec<Refusal>),
+    /// The sink has taken nothing, since some rows refer to rows that are yet to come.
+    Awaits(Awaited),
+    /// The sink has taken nothing, since it does not hold what the log says.
+    Drifted(Drift),
+}
+
+impl Receipt {
+    /// Of a load that has become `count` files.
+    pub fn of_files(load: &Load, count: u64) -> Self {
+        let Table { sink, delivered_rows, .. } = &load.history.table;
+        let earlier = sink.files.or((*delivered_rows == 0).then_some(0));
+        let facts = SinkFacts { files: earlier.map(|earlier| earlier + count), ..sink.clone() };
+        Self::Taken { facts, lost_nuls: 0 }
+    }
 }
 
 /// A row that the sink cannot hold.
@@ -66,7 +103,27 @@ pub struct Refusal {
     /// Its segment's place in the load, and its own in the segment.
     pub segment: usize,
     pub row: usize,
-    pub cause: String,
+    pub cause: Arc<str>,
+}
+
+/// The table that a foreign key of the load's table refers to.
+pub struct Awaited {
+    pub parent: String,
+    /// The load might be decided if it also had the rows that wait behind it in the WAL.
+    pub wants_later_rows: bool,
+}
+
+/// What to do with rows that refer to a parent row which the sink does not have.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Orphans {
+    /// More input may come, so they wait.
+    Wait,
+    /// All input has been read. They are refused unless there is a sign that the parent's rows
+    /// are still to come, as it is if its namespace is among the `undelivered`.
+    Judge {
+        undelivered: Vec<String>,
+    },
+    Refuse,
 }
 
 /// What a sink has of a namespace at one moment.
@@ -126,14 +183,22 @@ pub struct LoadId {
     pub sequence: u64,
 }
 
+#[derive(Clone)]
 pub struct Load<'a> {
     pub id: LoadId,
+    /// What the sink should hold before this load.
+    pub history: History,
+    pub orphans: Orphans,
+    /// The user lets this load change rows that another pipeline may have loaded.
+    pub may_change_shared_rows: bool,
     /// May have grown since the segments were written, and between two tries.
     pub schema: &'a Schema,
     pub segments: &'a [Segment],
     pub mode: WriteMode,
     pub(crate) partitioning: Option<&'a Partitioning>,
     pub(crate) home: &'a Home,
+    /// Gathers the partition keys of which a value was too long for a folder's name.
+    pub(crate) cut_keys: &'a RefCell<BTreeSet<String>>,
 }
 
 impl Load<'_> {
@@ -181,19 +246,19 @@ impl Load<'_> {
 
     /// Calls `write` once with the path and the rows of each of a segment's partitions. The paths
     /// are the same on every try. Without partitions there is one, which is empty.
-    /// `longest_value` replaces the limit that suits a file system.
+    /// `is_catalogued` says that a catalog shows the folders as a table's partitions.
     pub fn each_partition(
         &self,
         segment: &Segment,
-        longest_value: Option<usize>,
+        is_catalogued: bool,
         mut write: impl FnMut(&str, Batches) -> Result<()>,
     ) -> Result<()> {
         let Some(partitioning) = self.partitioning else {
             return write("", self.batches(segment)?);
         };
-        let mut partitioning = partitioning.clone();
-        partitioning.longest_value = longest_value.unwrap_or(partitioning.longest_value);
-        split(self.batches(segment)?, &self.columns(), &partitioning, self.home, write)
+        let is_stamped = self.history.table.stamp.is_some();
+        let spelling = Spelling::new(is_catalogued, is_stamped, self.cut_keys);
+        split(self.batches(segment)?, &self.columns(), partitioning, &spelling, self.home, write)
     }
 }
 

@@ -24,28 +24,29 @@ pub(crate) fn withdraw(
         (Columns::of(schema_of(log.state(), id)), &pipeline.home, Vec::new());
     let bug = |cause| Error::state("cannot set aside the rows that the sink refused").cause(cause);
     for own in refusals.chunk_by(|a, b| a.segment == b.segment) {
-        let (old, mut first, mut letters) = (&segments[own[0].segment], 0, Vec::new());
-        let kept = read_segment(old, home.store(), &columns.stored)?.map(|batch| {
-            let batch: RecordBatch = batch?;
-            let (start, mut keep) = (first, vec![true; batch.num_rows()]);
-            first += batch.num_rows();
-            let here = &own[own.partition_point(|one| one.row < start)
-                ..own.partition_point(|one| one.row < first)];
-            for Refusal { row, cause, .. } in here {
-                keep[row - start] = false;
-                letters.push(match id {
-                    TableId::Rows(name) => {
-                        dead_letters::of_refused(&batch.slice(row - start, 1), name, cause)
-                            .map_err(bug)?
+        let old = &segments[own[0].segment];
+        // The segment is read twice, so that neither part has to fit in memory.
+        let part = |is_refused: bool| -> Result<_> {
+            let mut first = 0;
+            Ok(read_segment(old, home.store(), &columns.stored)?.map(move |batch| {
+                let batch: RecordBatch = batch?;
+                let (start, mut chosen) = (first, vec![!is_refused; batch.num_rows()]);
+                first += batch.num_rows();
+                let here = &own[own.partition_point(|one| one.row < start)
+                    ..own.partition_point(|one| one.row < first)];
+                here.iter().for_each(|refusal| chosen[refusal.row - start] = is_refused);
+                let rows = filter_record_batch(&batch, &BooleanArray::from(chosen)).map_err(bug)?;
+                match id {
+                    TableId::Rows(name) if is_refused => {
+                        let causes = here.iter().map(|refusal| &*refusal.cause);
+                        dead_letters::of_refused(&rows, name, causes).map_err(bug)
                     }
-                    _ => batch.slice(row - start, 1),
-                });
-            }
-            filter_record_batch(&batch, &BooleanArray::from(keep)).map_err(bug)
-        });
-        let new = write_segment(kept, &columns, home, log)?;
-        let segment =
-            write_segment(letters.into_iter().map(Ok), dead_letters::columns(), home, log)?;
+                    _ => Ok(rows),
+                }
+            }))
+        };
+        let new = write_segment(part(false)?, &columns, home, log)?;
+        let segment = write_segment(part(true)?, dead_letters::columns(), home, log)?;
         // A dead letter that its own sink refuses stays in the WAL.
         let to = if *id == TableId::DeadLetters { TableId::Withheld } else { TableId::DeadLetters };
         changes.push(Change::Withdraw {

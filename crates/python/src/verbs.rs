@@ -9,7 +9,7 @@ use arrow_schema::SchemaRef;
 use serde::Deserialize;
 use serde_json::json;
 use skippr_config::Config;
-use skippr_connectors::{Answer, Project, Queries, catalog};
+use skippr_connectors::{Answer, Project, Queries, RenameRequest, catalog};
 use skippr_engine::{
     Batches, Check, Dataset, Event, Portion, Reporter, Rows, Severity, Stop, SyncOptions,
 };
@@ -56,6 +56,7 @@ enum Verb {
     Query {
         sql: String,
     },
+    Rename(RenameRequest),
 }
 
 #[derive(PartialEq, Deserialize)]
@@ -139,12 +140,16 @@ impl Worker {
                     fail_on_dead_letters,
                     fail_on_siblings,
                     stop,
+                    peers: Default::default(),
                 };
                 skippr_engine::sync(&project?.pipeline(&name)?, &options, &reporter);
             }
             Verb::Write { namespace, is_uniform } => {
-                let (mut pipeline, namespace) =
-                    (project?.pipeline(&name)?, namespace.unwrap_or(name.clone()));
+                let mut pipeline = project?.pipeline(&name)?;
+                if namespace.is_none() {
+                    pipeline.recall_first_name(&pipeline.home.state()?);
+                }
+                let namespace = namespace.unwrap_or_else(|| pipeline.default_namespace().into());
                 pipeline.source = Arc::new(Handed {
                     portions: Mutex::new(Some(portions)),
                     namespace,
@@ -165,6 +170,9 @@ impl Worker {
                     dead_letters,
                     &reporter,
                 )?;
+            }
+            Verb::Rename(request) => {
+                self.send(Message::Event(json!(project?.rename(&request)?).to_string()));
             }
             Verb::Query { sql } => {
                 let project = project?;

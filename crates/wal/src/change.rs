@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 use skippr_schema::Schema;
 
+use crate::delivery::{LoadStamp, SinkFacts};
 use crate::privacy::Privacy;
 use crate::runs::OpenRun;
 use crate::state::{LastRun, Member, Move, Replaced, Role, Segment, State, Table, TableId, Worker};
@@ -10,7 +11,7 @@ use crate::state::{LastRun, Member, Move, Replaced, Role, Segment, State, Table,
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Change {
-    /// Starts from nothing.
+    /// Starts from nothing but the ancestry.
     Begin {
         id: String,
     },
@@ -68,9 +69,35 @@ pub enum Change {
         table: TableId,
         segments: usize,
     },
+    /// Follows `PlanLoad` in its commit.
+    StampLoad {
+        table: TableId,
+        stamp: LoadStamp,
+    },
+    /// Takes back the plan of a load that the sink has not taken.
+    CancelLoad {
+        table: TableId,
+    },
     FinishLoad {
         table: TableId,
     },
+    NoteSink {
+        table: TableId,
+        facts: SinkFacts,
+    },
+    /// Gives up the delivered rows, which the sink has lost.
+    ForgetDelivered {
+        table: TableId,
+    },
+    NoteSource {
+        source: String,
+    },
+    /// The state is about to move to this workspace and name, and takes no more rows here.
+    Retire {
+        successor: (String, String),
+    },
+    /// Puts another log's state in the place of this one's.
+    Become(Box<State>),
     /// Counts the loads through `last` as made, since the sink has them from a later state.
     SkipLoads {
         table: TableId,
@@ -91,6 +118,7 @@ impl Change {
         matches!(
             self,
             Begin { .. }
+                | Become(_)
                 | Join { .. }
                 | Leave { .. }
                 | Replace { .. }
@@ -106,7 +134,16 @@ impl State {
     pub(crate) fn apply(&mut self, change: Change) -> Result<(), &'static str> {
         let require = |holds: bool, rule: &'static str| if holds { Ok(()) } else { Err(rule) };
         match change {
-            Change::Begin { id } => *self = State { id, epoch: self.epoch, ..State::default() },
+            Change::Begin { id } => {
+                let mut ancestry = std::mem::take(&mut self.ancestry);
+                let has_loaded = self.tables().any(|(_, t)| t.finished_loads > 0 || t.loading > 0);
+                ancestry.state_ids.extend(has_loaded.then(|| self.id.clone()));
+                *self = State { id, epoch: self.epoch, ancestry, ..State::default() };
+            }
+            // Segments are named by their epoch, so it must not go back for either log.
+            Change::Become(state) => *self = State { epoch: self.epoch.max(state.epoch), ..*state },
+            Change::Retire { successor } => self.successor = Some(successor),
+            Change::NoteSource { source } => self.source = Some(source),
             Change::Claim { epoch } => {
                 require(epoch > self.epoch, "an epoch went back")?;
                 self.epoch = epoch;
@@ -150,6 +187,13 @@ impl State {
                 require(segments <= table.segments.len(), "a load names unknown segments")?;
                 table.loading = segments;
             }
+            Change::StampLoad { table, stamp } => self.table_mut(&table)?.stamp = Some(stamp),
+            Change::CancelLoad { table } => {
+                let table = self.table_mut(&table)?;
+                (table.loading, table.stamp) = (0, None);
+            }
+            Change::NoteSink { table, facts } => self.table_mut(&table)?.sink = facts,
+            Change::ForgetDelivered { table } => self.table_mut(&table)?.forget_delivered(),
             Change::FinishLoad { table } => {
                 let table = self.table_mut(&table)?;
                 require(table.loading > 0, "a load finished that was not planned")?;
@@ -159,6 +203,8 @@ impl State {
                 let delivered = table.segments.drain(..std::mem::take(&mut table.loading));
                 table.delivered_rows += delivered.map(|segment| segment.rows).sum::<u64>();
                 table.finished_loads += 1;
+                table.sink.last_load = Some(table.finished_loads);
+                table.sink.token = table.stamp.take().map(|stamp| stamp.token);
             }
             Change::SkipLoads { table, last } => {
                 let table = self.table_mut(&table)?;
@@ -183,7 +229,7 @@ impl State {
         };
         for table in tables {
             table.abandon_load();
-            table.delivered_rows = 0;
+            table.forget_delivered();
         }
         match destination {
             Some(destination) => self.destinations.insert(role, destination),
@@ -195,7 +241,14 @@ impl State {
 impl Table {
     /// The sink may have part or all of a planned load, so its number is not used again.
     fn abandon_load(&mut self) {
-        self.finished_loads += u64::from(std::mem::take(&mut self.loading) > 0);
+        if std::mem::take(&mut self.loading) > 0 {
+            (self.sink.last_load, self.stamp) = (Some(self.last_delivered_load()), None);
+            self.finished_loads += 1;
+        }
+    }
+
+    fn forget_delivered(&mut self) {
+        (self.delivered_rows, self.sink) = (0, SinkFacts::default());
     }
 
     fn replace(&mut self, old: &[String], new: Vec<Segment>) -> Result<(), &'static str> {

@@ -4,6 +4,7 @@
 //! cannot disagree. `docs/architecture.md` gives the protocol and the stored format.
 
 mod change;
+mod delivery;
 pub mod disk;
 mod log;
 mod privacy;
@@ -15,6 +16,7 @@ mod state;
 mod store;
 
 pub use change::Change;
+pub use delivery::{Ancestry, LoadStamp, SinkFacts};
 pub use log::{Durable, Log, SEGMENTS, conflict, is_conflict, random_id, segment_names};
 pub use privacy::{KeyFingerprint, KnownPath, Privacy};
 pub use record::FORMAT_VERSION;

@@ -9,6 +9,7 @@ use serde_json::value::RawValue;
 use skippr_error::{Error, Result};
 use skippr_schema::Schema;
 
+use crate::delivery::{Ancestry, LoadStamp, SinkFacts, is_default};
 use crate::privacy::Privacy;
 use crate::runs::OpenRun;
 
@@ -27,6 +28,14 @@ pub struct State {
     pub withheld: Table,
     /// Where each role's loads go.
     pub destinations: BTreeMap<Role, String>,
+    /// The database or topic that the checkpoints are of, as it describes itself.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub source: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub ancestry: Ancestry,
+    /// Set while the pipeline is being renamed: its new workspace and name.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub successor: Option<(String, String)>,
     pub last_run: Option<LastRun>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub open_runs: Vec<OpenRun>,
@@ -65,6 +74,11 @@ pub struct Table {
     pub delivered_rows: u64,
     /// How many of the first segments make up the load that is planned but not finished.
     pub loading: usize,
+    /// Of the planned load, unless a release from before stamps planned it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub stamp: Option<LoadStamp>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub sink: SinkFacts,
     pub segments: Vec<Segment>,
     /// The segments replace all rows, and are not all there yet.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -102,6 +116,11 @@ impl Table {
         };
         (self.finished_loads, self.loading) == (earlier.finished_loads, earlier.loading)
             && self.segments.starts_with(relied_on)
+    }
+
+    /// The number of the last load that the sink is known to have taken.
+    pub fn last_delivered_load(&self) -> u64 {
+        self.sink.last_load.unwrap_or(self.finished_loads)
     }
 
     /// Whether a sink has, or may have, some of the rows.

@@ -11,7 +11,7 @@ use serde::Deserialize;
 use serde_json::json;
 use skippr_aws::{ATHENA, Api, Bucket};
 use skippr_config::Connector;
-use skippr_engine::{Held, Load, LoadId, Receipt, Sink};
+use skippr_engine::{Held, History, Inspection, Load, LoadId, Loader, Receipt, Sink};
 use skippr_error::{Error, Result};
 use skippr_formats::output::FileFormat;
 use skippr_schema::Schema;
@@ -184,34 +184,35 @@ impl Sink for AthenaSink {
 
     /// The table comes first, so that no file is added which it could not read.
     fn deliver(&self, load: &Load) -> Result<Receipt> {
+        let mut load = load.clone();
+        // Nothing has been written under such a name, so after a rename the load takes the new one.
+        if load.id.pipeline.starts_with('_') {
+            load.id.pipeline.clone_from(&load.history.last.pipeline);
+        }
         if load.id.pipeline.starts_with('_') {
             return Err(Error::config(
                 "Athena skips files whose names start with _, as this pipeline's would",
             )
-            .fix("rename the pipeline, or its workspace"));
+            .fix("give the pipeline or its workspace another name with `skipprd rename`"));
         }
-        let table = self.glue.prepare(load, &self.files)?;
-        let paths = self.files.upload(load)?;
+        let table = self.glue.prepare(&load, &self.files)?;
+        let (paths, receipt) = self.files.upload(&load)?;
         self.glue.add_partitions(&table, &paths)?;
-        let cut =
-            paths.iter().flat_map(|path| path.split('/')).find(|folder| partitions::is_cut(folder));
-        let warning = |folder| {
-            format!(
-                "a partition's value is too long, so the table shows it cut, as in {folder}; the files have all of it"
-            )
-        };
-        Ok(Receipt { warnings: cut.map(warning).into_iter().collect(), ..Receipt::default() })
+        Ok(receipt)
     }
 
     fn read<'a>(&'a self, last: &LoadId, schema: &Schema) -> Result<Held<'a>> {
         self.files.read(last, schema)
     }
 
-    fn last_load(&self, id: &LoadId) -> Result<u64> {
-        self.files.last_load(id)
+    fn inspect(&self, tables: &[History]) -> Result<Vec<Result<Inspection>>> {
+        self.files.inspect(tables)
     }
 
-    fn has_loads_of_another_state(&self, pipeline: &str, state: &str) -> Result<bool> {
-        self.files.has_loads_of_another_state(pipeline, state)
+    fn find_loader(
+        &self,
+        is_wanted: &mut dyn FnMut(&Loader) -> Result<bool>,
+    ) -> Result<Option<Loader>> {
+        self.files.find_loader(is_wanted)
     }
 }

@@ -8,7 +8,6 @@ use skippr_aws::{Outcome, Session};
 use skippr_error::{Error, ErrorKind};
 
 use super::glue::Glue;
-use crate::file::HIVE_VALUE_BYTES;
 
 /// Glue's limit.
 const BATCH: usize = 100;
@@ -17,14 +16,6 @@ const BATCH: usize = 100;
 fn decoded(value: &str) -> String {
     let text = percent_decode_str(value).decode_utf8_lossy();
     if text == "__HIVE_DEFAULT_PARTITION__" { value.into() } else { text.into() }
-}
-
-/// Whether a folder's value is the start of a long one, with a hash of the whole.
-pub(super) fn is_cut(folder: &str) -> bool {
-    let value = folder.split_once('=').map(|(_, value)| decoded(value)).unwrap_or_default();
-    let is_hash = |end: &str| end.len() == 16 && end.bytes().all(|byte| byte.is_ascii_hexdigit());
-    value.len() + 3 >= HIVE_VALUE_BYTES / 3
-        && value.rsplit_once('_').is_some_and(|(_, end)| is_hash(end))
 }
 
 impl Glue {

@@ -1,5 +1,7 @@
 //! A `.duckdb` file as a sink. It is open only while a load is written or read.
 
+mod catalog;
+mod creation;
 mod session;
 
 use std::path::PathBuf;

@@ -14,8 +14,8 @@ use skippr_formats::parquet::Encodings;
 use skippr_schema::{Schema, Type};
 use skippr_wal::disk;
 
-use super::DuckDbFile;
-use crate::sql::{Access, Column, Mapped, Scratch, Session, Table, list};
+use super::{DuckDbFile, catalog, creation};
+use crate::sql::{Access, Column, ForeignKey, Mapped, Scratch, Session, Table, UniqueKey, list};
 
 /// DuckDB's lock keeps out other processes, but not the other pipelines of this one. There is one
 /// for all files, since two paths may name the same, and a load uses every core anyway.
@@ -45,15 +45,25 @@ impl Attached {
         let (path, mut attached) =
             (literal(&file.path.to_string_lossy()), Self { duckdb, file, _turn: turn });
         let options = match access {
-            Access::Read if !attached.file.path.exists() => return Ok(attached),
+            Access::Read if !creation::exists(&attached.file.path) => return Ok(attached),
             Access::Read => "TYPE duckdb, READ_ONLY",
-            Access::Write => disk::create_folder(attached.folder())
-                .map(|()| "TYPE duckdb")
-                .context(|| attached.failure())?,
+            Access::Write => attached.create_file().map(|()| "TYPE duckdb")?,
         };
         // Under its own name, a file called like its schema would make each table's name ambiguous.
         attached.run(&format!("ATTACH {path} AS _skippr_file ({options})"), &[])?;
         attached.run("USE _skippr_file", &[]).map(|_| attached)
+    }
+
+    fn create_file(&mut self) -> Result<()> {
+        let (path, failure) = (self.file.path.clone(), self.failure());
+        let write_empty = |aside: &Path| {
+            let aside = literal(&aside.to_string_lossy());
+            self.run(&format!("ATTACH {aside} AS _skippr_new (TYPE duckdb)"), &[])
+                .and_then(|_| self.run("DETACH _skippr_new", &[]))
+                .map(drop)
+                .map_err(io::Error::other)
+        };
+        creation::create(&path, write_empty).context(|| failure)
     }
 
     fn folder(&self) -> &Path {
@@ -145,6 +155,33 @@ impl Session for Attached {
             Err(error) if error.kind == ErrorKind::Retry => Err(error),
             _ => Ok(false),
         }
+    }
+
+    fn identity(&mut self, table: &Table) -> Result<Option<String>> {
+        Ok(self.run(catalog::IDENTITY, &[&table.schema, &table.name])?.concat().pop())
+    }
+
+    /// DuckDB numbers its tables anew each time that it opens a file, so a comment stands in.
+    fn mark(&mut self, table: &Table) -> Result<()> {
+        if self.run(catalog::UNCOMMENTED, &[&table.schema, &table.name])?.is_empty() {
+            return Ok(());
+        }
+        let comment = literal(&format!("Loaded by skipprd ({})", skippr_wal::random_id()?));
+        self.run(&format!("COMMENT ON TABLE {} IS {comment}", table.quoted()), &[]).map(drop)
+    }
+
+    fn defaults(&mut self, table: &Table) -> Result<Vec<Vec<String>>> {
+        self.run(catalog::DEFAULTS, &[&table.schema, &table.name])
+    }
+
+    fn unique_keys(&mut self, table: &Table) -> Result<Vec<UniqueKey>> {
+        let rows = self.run(catalog::UNIQUE_KEYS, &[&table.schema, &table.name])?;
+        Ok(UniqueKey::all_of(&rows))
+    }
+
+    fn foreign_keys(&mut self, table: &Table) -> Result<Vec<ForeignKey>> {
+        let rows = self.run(catalog::FOREIGN_KEYS, &[&table.schema, &table.name])?;
+        Ok(ForeignKey::all_of(&rows))
     }
 
     fn has_schema(&mut self, schema: &str) -> Result<bool> {

@@ -4,9 +4,10 @@ use std::fs::File;
 use std::io::{self, Seek};
 use std::path::PathBuf;
 
+use percent_encoding::percent_decode_str;
 use schemars::JsonSchema;
 use serde::Deserialize;
-use skippr_engine::{Batches, Load, LoadId};
+use skippr_engine::{Batches, Load, LoadId, Loader};
 use skippr_error::{Context, Result};
 use skippr_formats::arrow::{self, conform};
 use skippr_formats::output::{FileFormat, Formulas};
@@ -14,9 +15,6 @@ use skippr_formats::parquet::Encodings;
 use skippr_formats::{hive, parquet};
 use skippr_schema::Schema;
 use skippr_schema::names::path_component;
-
-/// A table shows a partition's value in place of the column, so there it is cut as late as can be.
-pub(crate) const HIVE_VALUE_BYTES: usize = 240;
 
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct LayoutConfig {
@@ -57,14 +55,14 @@ impl<'a> LoadFile<'a> {
         Some(Self { pipeline: parts.next()?, state, sequence, part, ending })
     }
 
-    /// The number of its load, if that is of `id`'s pipeline and state.
+    /// The number of its load, if that is of `id`'s series.
     pub fn sequence_in(&self, id: &LoadId) -> Option<u64> {
-        (self.state == id.state && self.pipeline == path_component(&id.pipeline))
-            .then_some(self.sequence)
+        id.is_in_series_with(self.pipeline, self.state).then_some(self.sequence)
     }
 
-    pub fn is_of_another_state(&self, pipeline: &str, state: &str) -> bool {
-        self.state != state && self.pipeline == path_component(pipeline)
+    pub fn loader(&self) -> Loader {
+        let pipeline = percent_decode_str(self.pipeline).decode_utf8_lossy().into_owned();
+        Loader { pipeline, state: self.state.into() }
     }
 }
 
@@ -109,12 +107,17 @@ impl Layout {
         if self.is_hive { hive::stored(&load.columns()) } else { load.columns() }
     }
 
-    /// Calls `put` with each file's partition, its name, and what writes it.
+    /// Calls `put` with each file's partition, its name, and what writes it. Returns their count.
     pub fn each_file(
         self,
         load: &Load,
         mut put: impl FnMut(&str, &str, Contents) -> Result<()>,
-    ) -> Result<()> {
+    ) -> Result<u64> {
+        let mut count = 0;
+        let mut put = |partition: &str, name: &str, contents: Contents| {
+            count += 1;
+            put(partition, name, contents)
+        };
         let LoadId { pipeline, state, sequence, .. } = &load.id;
         let (pipeline, ending, columns) =
             (path_component(pipeline), self.format.ending(), self.columns(load));
@@ -141,23 +144,18 @@ impl Layout {
                     continue;
                 }
             }
-            load.each_partition(
-                segment,
-                self.is_hive.then_some(HIVE_VALUE_BYTES),
-                |partition, rows| {
-                    let rows = rows.map(|batch| {
-                        conform(&batch.map_err(io::Error::other)?, &target)
-                            .map_err(io::Error::other)
-                    });
-                    let write = |file: &File| match self.format {
-                        FileFormat::Parquet => parquet::write(&target, rows, self.encodings, file),
-                        other => other.write(&columns, rows, file),
-                    };
-                    put(partition, &name, Contents { write: Box::new(write), original: None })
-                },
-            )?;
+            load.each_partition(segment, self.is_hive, |partition, rows| {
+                let rows = rows.map(|batch| {
+                    conform(&batch.map_err(io::Error::other)?, &target).map_err(io::Error::other)
+                });
+                let write = |file: &File| match self.format {
+                    FileFormat::Parquet => parquet::write(&target, rows, self.encodings, file),
+                    other => other.write(&columns, rows, file),
+                };
+                put(partition, &name, Contents { write: Box::new(write), original: None })
+            })?;
         }
-        Ok(())
+        Ok(count)
     }
 
     /// Those of `all` that the loads through `last` made, in the order of their rows.

@@ -7,7 +7,7 @@ mod selection;
 mod sink;
 mod source;
 
-pub(crate) use layout::{HIVE_VALUE_BYTES, Layout, LayoutConfig, LoadFile};
+pub(crate) use layout::{Layout, LayoutConfig, LoadFile};
 pub(crate) use paths::{resolve, spell};
 pub(crate) use selection::{Selection, SelectionConfig};
 pub(crate) use sink::SinkConfig;

@@ -1,5 +1,6 @@
 //! The `File` sink. A file's name is fixed by its load, so a repeated load writes nothing new.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
@@ -7,7 +8,7 @@ use std::sync::Arc;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
-use skippr_engine::{Held, Load, LoadId, Receipt, Sink};
+use skippr_engine::{Held, History, Inspection, Load, LoadId, Loader, Receipt, Sink};
 use skippr_error::{Context, Error, Result};
 use skippr_formats::output::FileFormat;
 use skippr_schema::Schema;
@@ -94,7 +95,7 @@ impl FileSink {
 }
 
 /// The files in a namespace's folder and its partitions.
-fn files_in(folder: &Path) -> impl Iterator<Item = io::Result<PathBuf>> {
+fn files_in(folder: &Path) -> impl Iterator<Item = io::Result<PathBuf>> + use<> {
     let may_be_ours = |entry: &walkdir::DirEntry| {
         entry.depth() == 0
             || !entry.file_type().is_dir()
@@ -126,10 +127,10 @@ impl Sink for FileSink {
 
     fn deliver(&self, load: &Load) -> Result<Receipt> {
         let folder = self.folder_of(&load.id);
-        self.layout.each_file(load, |partition, name, contents| {
+        let files = self.layout.each_file(load, |partition, name, contents| {
             self.put(&folder.join(partition), name, contents)
         })?;
-        Ok(Receipt::default())
+        Ok(Receipt::of_files(load, files))
     }
 
     fn read<'a>(&'a self, last: &LoadId, schema: &Schema) -> Result<Held<'a>> {
@@ -149,21 +150,30 @@ impl Sink for FileSink {
         })
     }
 
-    fn last_load(&self, id: &LoadId) -> Result<u64> {
-        Ok(files_in(&self.folder_of(id))
-            .flatten()
-            .filter_map(|path| LoadFile::parse(name_of(&path))?.sequence_in(id))
-            .max()
-            .unwrap_or(0))
+    fn inspect(&self, tables: &[History]) -> Result<Vec<Result<Inspection>>> {
+        let inspect = |history: &History| {
+            let paths = files_in(&self.folder_of(&history.last)).flatten();
+            let load_of =
+                |path: PathBuf| LoadFile::parse(name_of(&path))?.sequence_in(&history.last);
+            Ok(history.inspect_files(paths.filter_map(load_of)))
+        };
+        Ok(tables.iter().map(inspect).collect())
     }
 
-    fn has_loads_of_another_state(&self, pipeline: &str, state: &str) -> Result<bool> {
-        let is_other = |path: PathBuf| {
-            LoadFile::parse(name_of(&path))
-                .is_some_and(|file| file.is_of_another_state(pipeline, state))
-        };
+    fn find_loader(
+        &self,
+        is_wanted: &mut dyn FnMut(&Loader) -> Result<bool>,
+    ) -> Result<Option<Loader>> {
         let namespaces = disk::names_in(&self.folder).context(|| self.unusable())?;
         // What cannot be read there, such as `lost+found`, is not ours.
-        Ok(namespaces.iter().any(|name| files_in(&self.folder.join(name)).flatten().any(is_other)))
+        let paths = namespaces.iter().flat_map(|name| files_in(&self.folder.join(name)).flatten());
+        let loaders: BTreeSet<Loader> =
+            paths.filter_map(|path| Some(LoadFile::parse(name_of(&path))?.loader())).collect();
+        for loader in loaders {
+            if is_wanted(&loader)? {
+                return Ok(Some(loader));
+            }
+        }
+        Ok(None)
     }
 }

@@ -1,5 +1,6 @@
 //! PostgreSQL as a sink and as a source.
 
+mod catalog;
 mod connection;
 mod connection_string;
 mod copy;

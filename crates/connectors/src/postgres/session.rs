@@ -8,9 +8,10 @@ use skippr_engine::Batches;
 use skippr_error::{Error, Result};
 use skippr_schema::Schema;
 
+use super::catalog;
 use super::connection::Connection;
 use super::copy::{HEADER, TRAILER, write_rows};
-use crate::sql::{Column, Mapped, Session, Table, list};
+use crate::sql::{Column, ForeignKey, Mapped, Session, Table, UniqueKey, list};
 
 /// A commit must be on the server's disk before the WAL lets go of its rows.
 const WRITE_SETTINGS: &str = "SET CONSTRAINTS ALL IMMEDIATE; \
@@ -80,6 +81,22 @@ impl Session for Connection {
         let sql = "SELECT conrelid::regclass::text FROM pg_constraint \
             WHERE confrelid = to_regclass($1) AND conrelid <> confrelid";
         Ok(self.run(sql, &[&table.quoted()])?.concat().pop())
+    }
+
+    fn identity(&mut self, table: &Table) -> Result<Option<String>> {
+        Ok(self.run(catalog::IDENTITY, &[&table.schema, &table.name])?.concat().pop())
+    }
+
+    fn defaults(&mut self, table: &Table) -> Result<Vec<Vec<String>>> {
+        self.run(catalog::DEFAULTS, &[&table.quoted()])
+    }
+
+    fn unique_keys(&mut self, table: &Table) -> Result<Vec<UniqueKey>> {
+        self.run(catalog::UNIQUE_KEYS, &[&table.quoted()]).map(|rows| UniqueKey::all_of(&rows))
+    }
+
+    fn foreign_keys(&mut self, table: &Table) -> Result<Vec<ForeignKey>> {
+        self.run(catalog::FOREIGN_KEYS, &[&table.quoted()]).map(|rows| ForeignKey::all_of(&rows))
     }
 
     fn has_schema(&mut self, schema: &str) -> Result<bool> {

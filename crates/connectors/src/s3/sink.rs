@@ -7,7 +7,7 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use skippr_aws::{Bucket, Login, Overwrite, side_by_side};
-use skippr_engine::{Held, Load, LoadId, Receipt, Sink};
+use skippr_engine::{Held, History, Inspection, Load, LoadId, Loader, Receipt, Sink};
 use skippr_error::{Context, Result};
 use skippr_schema::Schema;
 use skippr_schema::names::path_component;
@@ -70,11 +70,11 @@ impl BucketSink {
         format!("{}{}/", self.prefix, path_component(&id.namespace))
     }
 
-    /// Returns the partitions that the load has files in.
-    pub fn upload(&self, load: &Load) -> Result<BTreeSet<String>> {
+    /// Returns the partitions that the load has files in, with the receipt for those files.
+    pub fn upload(&self, load: &Load) -> Result<(BTreeSet<String>, Receipt)> {
         let (folder, mut round, mut partitions) =
             (self.folder_of(&load.id), Vec::new(), BTreeSet::new());
-        self.layout.each_file(load, |partition, name, contents| {
+        let files = self.layout.each_file(load, |partition, name, contents| {
             let key = format!("{folder}{}", format!("{partition}/{name}").trim_start_matches('/'));
             let file = load.scratch_file()?;
             let written = (contents.write)(&file).and_then(|()| file.metadata());
@@ -95,7 +95,7 @@ impl BucketSink {
                 self.put_all(std::mem::take(&mut round))
             }
         })?;
-        self.put_all(round).map(|()| partitions)
+        self.put_all(round).map(|()| (partitions, Receipt::of_files(load, files)))
     }
 
     fn put_all(&self, files: Vec<(String, File)>) -> Result<()> {
@@ -130,7 +130,7 @@ impl Sink for BucketSink {
     }
 
     fn deliver(&self, load: &Load) -> Result<Receipt> {
-        self.upload(load).map(|_| Receipt::default())
+        self.upload(load).map(|(_, receipt)| receipt)
     }
 
     fn read<'a>(&'a self, last: &LoadId, schema: &Schema) -> Result<Held<'a>> {
@@ -156,23 +156,32 @@ impl Sink for BucketSink {
         })
     }
 
-    fn last_load(&self, id: &LoadId) -> Result<u64> {
-        let entries = self.bucket.list(&self.folder_of(id), None)?;
-        Ok(entries
-            .iter()
-            .filter_map(|entry| LoadFile::parse(&entry.key)?.sequence_in(id))
-            .max()
-            .unwrap_or(0))
+    fn inspect(&self, tables: &[History]) -> Result<Vec<Result<Inspection>>> {
+        if tables.is_empty() {
+            self.bucket.pages(&self.prefix, Some(("max-keys", "1"))).next().transpose()?;
+        }
+        let inspect = |history: &History| {
+            let entries = self.bucket.list(&self.folder_of(&history.last), None)?;
+            let files = entries.iter().filter_map(|entry| LoadFile::parse(&entry.key));
+            Ok(Ok(history.inspect_files(files.filter_map(|file| file.sequence_in(&history.last)))))
+        };
+        tables.iter().map(inspect).collect()
     }
 
-    fn has_loads_of_another_state(&self, pipeline: &str, state: &str) -> Result<bool> {
+    fn find_loader(
+        &self,
+        is_wanted: &mut dyn FnMut(&Loader) -> Result<bool>,
+    ) -> Result<Option<Loader>> {
+        let mut seen = BTreeSet::new();
         for folder in self.bucket.folders(&self.prefix)? {
             for page in self.bucket.pages(&folder, None) {
                 let entries = page?.entries;
                 let files: Vec<_> =
                     entries.iter().filter_map(|entry| LoadFile::parse(&entry.key)).collect();
-                if files.iter().any(|file| file.is_of_another_state(pipeline, state)) {
-                    return Ok(true);
+                for loader in files.iter().map(LoadFile::loader) {
+                    if seen.insert(loader.clone()) && is_wanted(&loader)? {
+                        return Ok(Some(loader));
+                    }
                 }
                 // Someone else's folder may hold millions of objects.
                 if files.is_empty() {
@@ -180,6 +189,6 @@ impl Sink for BucketSink {
                 }
             }
         }
-        Ok(false)
+        Ok(None)
     }
 }

@@ -88,6 +88,14 @@ impl Session for Login {
         Ok(Some(rows.into_iter().filter_map(column_of).collect()))
     }
 
+    /// The time of its creation. A catalog that keeps none gives the start of 1970.
+    fn identity(&mut self, table: &Table) -> Result<Option<String>> {
+        let sql = "SELECT CAST(DATE_PART(epoch_microsecond, created) AS VARCHAR) \
+            FROM information_schema.tables WHERE table_schema = $1 AND table_name = $2";
+        let created = self.run(sql, &[&table.schema, &table.name])?.concat().pop();
+        Ok(created.map(|time| if time == "0" { String::new() } else { time }))
+    }
+
     fn has_schema(&mut self, schema: &str) -> Result<bool> {
         let find = "SELECT 'schema' FROM information_schema.schemata WHERE schema_name = $1";
         self.run(find, &[schema]).map(|rows| !rows.is_empty())

@@ -2,108 +2,230 @@
 //!
 //! It is written in the transaction that writes the rows, so the two never disagree.
 
-use skippr_engine::LoadId;
-use skippr_error::{Error, Result};
+use skippr_engine::{History, Load, LoadId, Loader};
+use skippr_error::{Error, ErrorKind, Result};
 
-use super::{Session, Table, Traits, Warehouse, quote};
+use super::{Session, Table, Traits, Warehouse, list, quote};
 
 const NAME: &str = "_skippr_loads";
 const VERSION: u32 = 1;
+/// The load's token and the pipeline's origin. A ledger from an earlier release gains them.
+const SIGNATURE: [&str; 2] = ["load_token", "origin"];
 
-pub(super) struct Ledger(Table);
+pub(super) struct Ledger {
+    pub table: Table,
+    has_signatures: bool,
+}
+
+/// The last load that one state has made into one table.
+pub(super) struct Entry {
+    pub loader: Loader,
+    namespace: String,
+    /// `None` if a newer release wrote it.
+    last_load: Option<u64>,
+    pub token: Option<String>,
+    pub origin: Option<String>,
+}
+
+impl Entry {
+    pub fn is_in_series_with(&self, id: &LoadId) -> bool {
+        id.is_in_series_with(&self.loader.pipeline, &self.loader.state)
+    }
+
+    /// Whether it is of this pipeline, with this state or one that was reset or lost.
+    pub fn is_of_pipeline(&self, history: &History) -> bool {
+        let Loader { pipeline, state } = &self.loader;
+        *state == history.last.state
+            || history.former_states.contains(state)
+            || (*pipeline == history.last.pipeline
+                && self.origin.as_ref().is_none_or(|origin| *origin == history.origin))
+    }
+}
+
+/// The entry of `id`'s series among those of `table`, with its last load. That is 0 before the first.
+pub(super) fn position<'e>(
+    entries: &'e [Entry],
+    id: &LoadId,
+    table: &Table,
+) -> Result<(u64, Option<&'e Entry>)> {
+    let Some(entry) = entries.iter().find(|entry| entry.is_in_series_with(id)) else {
+        return Ok((0, None));
+    };
+    if entry.namespace != id.namespace {
+        return Err(Error::config(format!(
+            "the namespaces \"{}\" and \"{}\" would share the table {table}",
+            entry.namespace, id.namespace
+        ))
+        .fix("rename one of their files or folders, and run `skipprd reset`"));
+    }
+    let last_load = entry.last_load.ok_or_else(|| {
+        Error::state(format!("{}.{NAME} was written by a newer skipprd", table.schema))
+            .fix("upgrade skipprd; nothing was changed")
+    })?;
+    Ok((last_load, Some(entry)))
+}
 
 impl Ledger {
-    pub fn of(warehouse: &dyn Warehouse) -> Self {
-        Self(Table { schema: warehouse.schema().into(), name: warehouse.identifier(NAME) })
+    fn table_in(warehouse: &dyn Warehouse) -> Table {
+        Table { schema: warehouse.schema().into(), name: warehouse.identifier(NAME) }
     }
 
-    pub fn exists(&self, session: &mut dyn Session) -> Result<bool> {
-        session.columns(&self.0).map(|columns| columns.is_some())
+    /// `None` if there is none yet.
+    pub fn open(session: &mut dyn Session, warehouse: &dyn Warehouse) -> Result<Option<Self>> {
+        let table = Self::table_in(warehouse);
+        Ok(session.columns(&table)?.map(|columns| {
+            let has = |name: &&str| columns.iter().any(|own| own.name.eq_ignore_ascii_case(name));
+            Self { has_signatures: SIGNATURE.iter().all(has), table }
+        }))
     }
 
-    /// Asks for no privilege that is not needed.
-    pub fn create(&self, session: &mut dyn Session, traits: &Traits) -> Result<()> {
-        if self.exists(session)? {
-            return Ok(());
+    /// Creates it if need be. Asks for no privilege that is not needed.
+    pub fn open_to_write(session: &mut dyn Session, warehouse: &dyn Warehouse) -> Result<Self> {
+        match Self::open(session, warehouse)? {
+            Some(ledger) => ledger.with_signatures(session),
+            None => Self::create(session, Self::table_in(warehouse), &warehouse.traits()),
         }
+    }
+
+    fn create(session: &mut dyn Session, table: Table, traits: &Traits) -> Result<Self> {
         if traits.has_transactional_ddl {
-            session.begin(&self.0.quoted())?;
+            session.begin(&table.quoted())?;
         }
-        if !session.has_schema(&self.0.schema)? {
-            session.run(&format!("CREATE SCHEMA IF NOT EXISTS {}", quote(&self.0.schema)), &[])?;
+        if !session.has_schema(&table.schema)? {
+            session.run(&format!("CREATE SCHEMA IF NOT EXISTS {}", quote(&table.schema)), &[])?;
         }
         let columns = "pipeline text NOT NULL, state_id text NOT NULL, namespace text NOT NULL, \
                        table_name text NOT NULL, last_load bigint NOT NULL, format_version integer NOT NULL, \
-                       loaded_at timestamptz NOT NULL, PRIMARY KEY (pipeline, state_id, namespace)";
-        session.run(&format!("CREATE TABLE IF NOT EXISTS {} ({columns})", self.0.quoted()), &[])?;
-        session.run("COMMIT", &[]).map(drop)
+                       loaded_at timestamptz NOT NULL, load_token text, origin text, \
+                       PRIMARY KEY (pipeline, state_id, namespace)";
+        session.run(&format!("CREATE TABLE IF NOT EXISTS {} ({columns})", table.quoted()), &[])?;
+        session.run("COMMIT", &[]).map(|_| Self { table, has_signatures: true })
     }
 
-    /// As [`Ledger::last_load`], for a reader, who may come before the ledger does.
-    pub fn last_load_if_any(
-        &self,
-        session: &mut dyn Session,
-        id: &LoadId,
-        table: &Table,
-    ) -> Result<u64> {
-        if self.exists(session)? { self.last_load(session, id, table) } else { Ok(0) }
-    }
-
-    /// 0 before the first.
-    pub fn last_load(&self, session: &mut dyn Session, id: &LoadId, table: &Table) -> Result<u64> {
-        let sql = format!(
-            "SELECT namespace, CAST(last_load AS text), CAST(format_version AS text) FROM {} \
-             WHERE pipeline = $1 AND state_id = $2 AND table_name = $3",
-            self.0.quoted()
-        );
-        let rows = session.run(&sql, &[&id.pipeline, &id.state, &table.name])?;
-        let Some([namespace, last, version]) = rows.first().map(Vec::as_slice) else {
-            return Ok(0);
-        };
-        if *namespace != id.namespace {
-            return Err(Error::config(format!(
-                "the namespaces \"{namespace}\" and \"{}\" would share the table {table}",
-                id.namespace
-            ))
-            .fix("rename one of their files or folders, and run `skipprd reset`"));
+    /// A user who does not own the ledger goes without, until its owner has synced.
+    pub fn with_signatures(self, session: &mut dyn Session) -> Result<Self> {
+        for column in SIGNATURE.iter().filter(|_| !self.has_signatures) {
+            let add = format!(
+                "ALTER TABLE {} ADD COLUMN IF NOT EXISTS {column} text",
+                self.table.quoted()
+            );
+            match session.run(&add, &[]) {
+                Err(error) if error.kind == ErrorKind::Config => return Ok(self),
+                added => added?,
+            };
         }
-        let last =
-            last.parse().ok().filter(|_| version.parse().is_ok_and(|own: u32| own <= VERSION));
-        last.ok_or_else(|| {
-            Error::state(format!("{} was written by a newer skipprd", self.0))
-                .fix("upgrade skipprd; nothing was changed")
-        })
+        Ok(Self { has_signatures: true, ..self })
     }
 
-    /// False if another writer has committed this load meanwhile. That needs no unique key, which
-    /// not every warehouse enforces.
-    pub fn record(&self, session: &mut dyn Session, id: &LoadId, table: &Table) -> Result<bool> {
-        let (ledger, number) = (self.0.quoted(), id.sequence);
-        let key = [&*id.pipeline, &id.state, &id.namespace];
-        let own = "pipeline = $1 AND state_id = $2 AND namespace = $3";
-        session.run(&format!("DELETE FROM {ledger} WHERE {own} AND last_load < {number}"), &key)?;
-        let insert = format!(
-            "INSERT INTO {ledger} SELECT $1, $2, $3, $4, {number}, {VERSION}, CURRENT_TIMESTAMP"
+    /// Those of every pipeline and state that has loaded `table`.
+    pub fn entries(&self, session: &mut dyn Session, table: &Table) -> Result<Vec<Entry>> {
+        let signature = list(SIGNATURE, |column| match self.has_signatures {
+            true => format!("COALESCE({column}, '') AS {column}"),
+            false => format!("'' AS {column}"),
+        });
+        let sql = format!(
+            "SELECT pipeline, state_id, namespace, CAST(last_load AS text), \
+             CAST(format_version AS text), {signature} FROM {} WHERE table_name = $1",
+            self.table.quoted()
         );
-        session.run(&insert, &[&key[..], &[&table.name]].concat())?;
+        let entry = |row: Vec<String>| {
+            let [pipeline, state, namespace, last, version, token, origin] = row.try_into().ok()?;
+            let is_known = version.parse().is_ok_and(|own: u32| own <= VERSION);
+            let given = |text: String| (!text.is_empty()).then_some(text);
+            Some(Entry {
+                loader: Loader { pipeline, state },
+                namespace,
+                last_load: last.parse().ok().filter(|_| is_known),
+                token: given(token),
+                origin: given(origin),
+            })
+        };
+        Ok(session.run(&sql, &[&table.name])?.into_iter().filter_map(entry).collect())
+    }
+
+    /// Whether the entry lacks the pipeline's present name or origin.
+    pub fn is_unsigned(&self, entry: &Entry, history: &History) -> bool {
+        entry.loader.pipeline != history.last.pipeline
+            || (!history.origin.is_empty() && entry.origin.as_ref() != Some(&history.origin))
+    }
+
+    pub fn sign(&self, session: &mut dyn Session, entry: &Entry, history: &History) -> Result<()> {
+        let mut texts = [&entry.key()[..], &[&history.last.pipeline]].concat();
+        let mut changes = "pipeline = $4".to_owned();
+        if self.has_signatures {
+            changes += ", origin = $5";
+            texts.push(&history.origin);
+        }
+        let sql = format!("UPDATE {} SET {changes} WHERE {KEY}", self.table.quoted());
+        session.run(&sql, &texts).map(drop)
+    }
+
+    /// False if another writer has committed a load of this number meanwhile. That needs no
+    /// unique key, which not every warehouse enforces.
+    pub fn record(&self, session: &mut dyn Session, load: &Load, table: &Table) -> Result<bool> {
+        let (ledger, number, history) = (self.table.quoted(), load.id.sequence, &load.history);
+        let key = [&*history.last.pipeline, &load.id.state, &load.id.namespace];
+        session.run(&format!("DELETE FROM {ledger} WHERE {KEY} AND last_load < {number}"), &key)?;
+        let mut texts = [&key[..], &[&table.name]].concat();
+        let (mut columns, mut values) = (
+            "pipeline, state_id, namespace, table_name, last_load, format_version, loaded_at"
+                .to_owned(),
+            format!("$1, $2, $3, $4, {number}, {VERSION}, CURRENT_TIMESTAMP"),
+        );
+        if self.has_signatures {
+            let token = history.table.stamp.as_ref().map_or("", |stamp| &stamp.token);
+            columns += &format!(", {}", SIGNATURE.join(", "));
+            values += ", $5, $6";
+            texts.extend([token, &history.origin]);
+        }
+        session.run(&format!("INSERT INTO {ledger} ({columns}) SELECT {values}"), &texts)?;
         // Where only changes take a lock, this one waits for any writer that has got as far.
         session
-            .run(&format!("UPDATE {ledger} SET loaded_at = CURRENT_TIMESTAMP WHERE {own}"), &key)?;
-        Ok(session.run(&format!("SELECT 'row' FROM {ledger} WHERE {own}"), &key)?.len() == 1)
+            .run(&format!("UPDATE {ledger} SET loaded_at = CURRENT_TIMESTAMP WHERE {KEY}"), &key)?;
+        Ok(session.run(&format!("SELECT 'row' FROM {ledger} WHERE {KEY}"), &key)?.len() == 1)
     }
 
-    /// The tables that `pipeline` has loaded with a state other than `state`.
-    pub fn tables_of_other_states(
+    /// For an entry whose rows are gone. If its pipeline still runs, it finds the ledger behind.
+    pub fn forget(&self, session: &mut dyn Session, entry: &Entry) -> Result<()> {
+        let sql = format!("DELETE FROM {} WHERE {KEY}", self.table.quoted());
+        session.run(&sql, &entry.key()).map(drop)
+    }
+
+    /// Whether other states load `table`, and none of them has since `load` was planned.
+    pub fn is_due_from_another(
         &self,
         session: &mut dyn Session,
-        pipeline: &str,
-        state: &str,
-    ) -> Result<Vec<Table>> {
+        table: &Table,
+        load: &Load,
+    ) -> Result<bool> {
+        let Some(stamp) = &load.history.table.stamp else { return Ok(false) };
+        let entries = self.entries(session, table)?;
+        if entries.iter().all(|entry| entry.is_of_pipeline(&load.history)) {
+            return Ok(false);
+        }
         let sql = format!(
-            "SELECT DISTINCT table_name FROM {} WHERE pipeline = $1 AND state_id <> $2",
-            self.0.quoted()
+            "SELECT 'row' FROM {} WHERE table_name = $1 AND loaded_at > CAST($2 AS timestamptz)",
+            self.table.quoted()
         );
-        let names = session.run(&sql, &[pipeline, state])?.into_iter().flatten();
-        Ok(names.map(|name| Table { schema: self.0.schema.clone(), name }).collect())
+        Ok(session.run(&sql, &[&table.name, &stamp.planned_at.to_rfc3339()])?.is_empty())
+    }
+
+    /// Each table that has been loaded, once for each of its loaders.
+    pub fn loaders(&self, session: &mut dyn Session) -> Result<Vec<(Loader, Table)>> {
+        let sql = format!("SELECT pipeline, state_id, table_name FROM {}", self.table.quoted());
+        let pair = |row: Vec<String>| {
+            let [pipeline, state, name] = row.try_into().ok()?;
+            Some((Loader { pipeline, state }, Table { schema: self.table.schema.clone(), name }))
+        };
+        Ok(session.run(&sql, &[])?.into_iter().filter_map(pair).collect())
+    }
+}
+
+/// Picks the row of [`Entry::key`].
+const KEY: &str = "pipeline = $1 AND state_id = $2 AND namespace = $3";
+
+impl Entry {
+    fn key(&self) -> [&str; 3] {
+        [&self.loader.pipeline, &self.loader.state, &self.namespace]
     }
 }

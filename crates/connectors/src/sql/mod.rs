@@ -2,20 +2,25 @@
 //!
 //! A warehouse adds its dialect, as a [`Warehouse`], and its bulk loader, as a [`Session`].
 
+mod keys;
 mod ledger;
 pub(crate) mod lines;
 mod plan;
 mod probe;
 mod scratch;
+mod sharing;
 mod sink;
+mod standing;
+mod transaction;
 mod write;
 
 use skippr_drivers::quote;
 use skippr_engine::Batches;
 use skippr_error::Result;
-use skippr_schema::names::normalize;
+use skippr_schema::names::{normalize, stem};
 use skippr_schema::{Field, Schema, Type};
 
+pub(crate) use keys::{ForeignKey, UniqueKey};
 pub(crate) use scratch::Scratch;
 pub(crate) use sink::SqlSink;
 
@@ -88,6 +93,30 @@ pub(crate) trait Session {
         Ok(None)
     }
 
+    /// Text that differs for a later table of the same name, or is empty if the warehouse cannot
+    /// tell. `None` if there is no such table.
+    fn identity(&mut self, table: &Table) -> Result<Option<String>>;
+
+    /// Gives the table an identity, where the warehouse keeps none by itself.
+    fn mark(&mut self, _table: &Table) -> Result<()> {
+        Ok(())
+    }
+
+    /// Each column that fills itself, with the SQL for its value. Sequences are left out.
+    fn defaults(&mut self, _table: &Table) -> Result<Vec<Vec<String>>> {
+        Ok(Vec::new())
+    }
+
+    /// Those that the warehouse enforces.
+    fn unique_keys(&mut self, _table: &Table) -> Result<Vec<UniqueKey>> {
+        Ok(Vec::new())
+    }
+
+    /// Those that the warehouse enforces.
+    fn foreign_keys(&mut self, _table: &Table) -> Result<Vec<ForeignKey>> {
+        Ok(Vec::new())
+    }
+
     fn has_schema(&mut self, schema: &str) -> Result<bool>;
 
     /// Fails unless this user can create and fill tables in `schema`.
@@ -114,6 +143,10 @@ pub(crate) trait Session {
 pub(crate) struct Table {
     pub schema: String,
     pub name: String,
+}
+
+fn table_of(warehouse: &dyn Warehouse, namespace: &str) -> Table {
+    Table { schema: warehouse.schema().into(), name: warehouse.identifier(&stem(namespace)) }
 }
 
 impl Table {

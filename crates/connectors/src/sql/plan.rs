@@ -9,7 +9,7 @@ pub(super) struct Plan {
     pub table: Table,
     pub columns: Vec<Mapped>,
     /// A new table is created along with its first rows, so that nobody sees it empty.
-    is_new: bool,
+    pub is_new: bool,
 }
 
 /// The fields that have a type. Rows with none still need a column to exist.

@@ -1,85 +1,229 @@
-//! Finds the rows that a table refuses, by halving. It runs only after a load has failed on a value.
+//! Finds the rows that a table refuses. It runs only after a load has failed on a value.
+//!
+//! Rows that break a key are found by a query, since there may be millions. All others are found
+//! by halving. One probe need not find all, since the load is tried until none is left.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use arrow_array::RecordBatch;
-use skippr_engine::Refusal;
+use skippr_engine::{Awaited, Batches, Load, Orphans, Receipt, Refusal};
 use skippr_error::{Error, ErrorKind, Result};
 
-use super::Session;
+use super::keys::{ForeignKey, Keys, UniqueKey};
+use super::ledger::Ledger;
+use super::standing::count_rows;
 use super::write::Writer;
+use super::{Session, table_of};
 
-/// If this many rows are refused before any is taken, the fault is the table's.
+/// If this many rows are refused before any is taken, the fault is the table's. Rows that clash
+/// with a unique key do not count, since they are only resent.
 const PATIENCE_ROWS: usize = 1000;
+
+/// Why rows are refused, by their place in the load.
+type Causes = BTreeMap<usize, Arc<str>>;
+
+#[derive(Clone, Copy)]
+enum Step {
+    Stage,
+    Write,
+}
 
 struct Probe<'a> {
     writer: &'a Writer<'a>,
     session: &'a mut dyn Session,
-    refusals: Vec<Refusal>,
-    has_taken_rows: bool,
+    keys: &'a Keys,
+    refused: Causes,
+    /// How many more rows may be refused. `None` once a row has been taken.
+    patience: Option<usize>,
 }
 
-/// Must run in a transaction that is then rolled back. Where there are savepoints, rows that are
-/// taken stay meanwhile, so that a later row which clashes with one of them is found too.
-pub(super) fn refusals(writer: &Writer, session: &mut dyn Session) -> Result<Vec<Refusal>> {
-    writer.prepare(session)?;
-    let mut probe = Probe { writer, session, refusals: Vec::new(), has_taken_rows: false };
-    for (index, segment) in writer.load.segments.iter().enumerate() {
-        let mut first = 0;
-        for batch in writer.load.batches(segment)? {
-            let batch = batch?;
-            probe.try_rows(&batch, index, first)?;
-            first += batch.num_rows();
-        }
+/// Must run in a transaction that is then rolled back. The receipt may refuse no row at all.
+pub(super) fn diagnose(
+    writer: &Writer,
+    session: &mut dyn Session,
+    ledger: &Ledger,
+    keys: &Keys,
+) -> Result<Receipt> {
+    let mut probe =
+        Probe { keys, writer, session, refused: Causes::new(), patience: Some(PATIENCE_ROWS) };
+    probe.prepare()?;
+    if !probe.has_keys() {
+        probe.halve_all(Step::Write, &Causes::new())?;
+    } else if probe.attempt(Step::Stage, writer.load.all_batches())?.is_some() {
+        probe.halve_all(Step::Stage, &Causes::new())?;
+    } else if let Some(awaited) = probe.search_staged_rows(ledger)? {
+        return Ok(Receipt::Awaits(awaited));
     }
-    Ok(probe.refusals)
+    Ok(Receipt::Refused(refusals(probe.refused, writer.load)))
+}
+
+fn refusals(causes: Causes, load: &Load) -> Vec<Refusal> {
+    let (mut segment, mut first) = (0, 0);
+    let refusal = |(place, cause): (usize, Arc<str>)| {
+        while place >= first + load.segments.get(segment)?.rows as usize {
+            (first, segment) = (first + load.segments[segment].rows as usize, segment + 1);
+        }
+        Some(Refusal { segment, row: place - first, cause })
+    };
+    causes.into_iter().filter_map(refusal).collect()
 }
 
 impl Probe<'_> {
-    /// The reason, if the table refuses one of the rows.
-    fn attempt(&mut self, rows: &RecordBatch) -> Result<Option<Error>> {
-        let (session, has_savepoints) =
-            (&mut *self.session, self.writer.warehouse.traits().has_savepoints);
-        if has_savepoints {
-            session.run("SAVEPOINT probe", &[])?;
+    fn has_keys(&self) -> bool {
+        !self.keys.unique.is_empty() || !self.keys.foreign.is_empty()
+    }
+
+    fn prepare(&mut self) -> Result<()> {
+        self.writer.prepare(self.session)?;
+        if self.has_keys() { self.writer.prepare_to_stage(self.session) } else { Ok(()) }
+    }
+
+    /// Goes from the surest refusals to those that depend on which other rows land.
+    fn search_staged_rows(&mut self, ledger: &Ledger) -> Result<Option<Awaited>> {
+        let Self { writer, keys, .. } = *self;
+        // A merge updates the row that has its key, so there an equal key need not be a clash.
+        let unique_keys = if writer.merging().is_some() { &[] } else { &keys.unique[..] };
+        let clash = |key: &UniqueKey| -> Arc<str> {
+            format!("another row has the same value of the unique key {}", key.name).into()
+        };
+        for key in unique_keys {
+            let cause = clash(key);
+            let places = keys.clashes(key, self.session, writer)?;
+            self.refused.extend(places.into_iter().map(|place| (place, cause.clone())));
         }
-        let refused = match self.writer.write(session, Box::new(std::iter::once(Ok(rows.clone()))))
-        {
+        if !self.refused.is_empty() {
+            return Ok(None);
+        }
+        for key in &keys.foreign {
+            let orphans = keys.orphans(key, self.session, writer)?;
+            if !orphans.is_empty()
+                && let Some(awaited) = awaited(self.session, ledger, writer, key, orphans.len())?
+            {
+                return Ok(Some(awaited));
+            }
+            let cause: Arc<str> =
+                format!("{} has no row for its foreign key {}", key.parent, key.name).into();
+            self.refused.extend(orphans.into_iter().map(|place| (place, cause.clone())));
+        }
+        if !self.refused.is_empty() {
+            return Ok(None);
+        }
+        let (mut repeats, mut pairs) = (Causes::new(), Vec::new());
+        for key in unique_keys {
+            let (cause, own) = (clash(key), keys.repeats(key, self.session, writer)?);
+            repeats.extend(own.iter().map(|[place, _]| (*place, cause.clone())));
+            pairs.extend(own);
+        }
+        self.halve_all(Step::Write, &repeats)?;
+        // A repeat is refused only once the row that it repeats is known to land.
+        if self.refused.is_empty() {
+            let sure = pairs.iter().filter(|[_, earliest]| !repeats.contains_key(earliest));
+            self.refused.extend(sure.map(|[place, _]| (*place, repeats[place].clone())));
+        }
+        Ok(None)
+    }
+
+    /// The reason, if the table refuses one of the rows. Where there are savepoints, rows that
+    /// are taken stay meanwhile, so that a later row which clashes with one of them is found too.
+    fn attempt(&mut self, step: Step, rows: Batches) -> Result<Option<Error>> {
+        let has_savepoints = self.writer.warehouse.traits().has_savepoints;
+        if has_savepoints {
+            self.session.run("SAVEPOINT probe", &[])?;
+        }
+        let written = match step {
+            Step::Stage => self.writer.stage(self.session, rows),
+            Step::Write => self.writer.write(self.session, rows),
+        };
+        let refused = match written {
             Err(error) if error.kind == ErrorKind::Data => Some(error),
             written => written.map(|_| None)?,
         };
         if has_savepoints {
-            refused.iter().try_for_each(|_| session.run("ROLLBACK TO probe", &[]).map(drop))?;
-            session.run("RELEASE probe", &[])?;
+            if refused.is_some() {
+                self.session.run("ROLLBACK TO probe", &[])?;
+            }
+            self.session.run("RELEASE probe", &[])?;
         } else if refused.is_some() {
-            session.run("ROLLBACK", &[])?;
-            session.begin(&self.writer.plan.table.quoted())?;
-            self.writer.prepare(session)?;
+            self.session.run("ROLLBACK", &[])?;
+            self.session.begin(&self.writer.plan.table.quoted())?;
+            self.prepare()?;
         }
         Ok(refused)
     }
 
-    fn try_rows(&mut self, rows: &RecordBatch, segment: usize, first: usize) -> Result<()> {
-        let refused = self.attempt(rows)?;
-        let half = rows.num_rows() / 2;
-        match refused {
-            None => self.has_taken_rows = true,
-            Some(_) if half > 0 => {
-                self.try_rows(&rows.slice(0, half), segment, first)?;
-                self.try_rows(&rows.slice(half, rows.num_rows() - half), segment, first + half)?;
+    /// Tries all rows of the load but those that are `left_out`.
+    fn halve_all(&mut self, step: Step, left_out: &Causes) -> Result<()> {
+        let (load, mut first) = (self.writer.load, 0);
+        for batch in load.all_batches() {
+            let batch = batch?;
+            let places = first..first + batch.num_rows();
+            first = places.end;
+            let kept = places.clone().map(|place| Some(!left_out.contains_key(&place))).collect();
+            let rows = arrow_select::filter::filter_record_batch(&batch, &kept)
+                .map_err(|cause| Error::state("cannot arrange the rows").cause(cause))?;
+            let places: Vec<usize> = places.filter(|place| !left_out.contains_key(place)).collect();
+            if !places.is_empty() {
+                self.halve(step, &rows, &places)?;
             }
-            Some(error) if !self.has_taken_rows && self.refusals.len() >= PATIENCE_ROWS => {
-                let table = &self.writer.plan.table;
+        }
+        Ok(())
+    }
+
+    fn halve(&mut self, step: Step, rows: &RecordBatch, places: &[usize]) -> Result<()> {
+        let Some(error) = self.attempt(step, Box::new(std::iter::once(Ok(rows.clone()))))? else {
+            self.patience = None;
+            return Ok(());
+        };
+        let half = places.len() / 2;
+        if half > 0 {
+            self.halve(step, &rows.slice(0, half), &places[..half])?;
+            return self.halve(step, &rows.slice(half, places.len() - half), &places[half..]);
+        }
+        let (table, cause) = (&self.writer.plan.table, error.cause.as_ref().unwrap_or(&error.what));
+        let says = |sign: &str| cause.to_lowercase().contains(sign);
+        // Halving parts a row from its parent in the same load, which is no fault of the row.
+        if self.keys.foreign.iter().any(|key| key.refers_to(table) && says(&key.sign)) {
+            return Ok(());
+        }
+        if !self.keys.unique.iter().any(|key| says(&key.sign)) {
+            if self.patience == Some(0) {
                 return Err(Error::config(format!(
                     "{table} refuses each of the first {PATIENCE_ROWS} rows"
                 ))
                 .caused_by(error)
                 .fix("change the table so that it takes them; they wait in the WAL"));
             }
-            Some(error) => self.refusals.push(Refusal {
-                segment,
-                row: first,
-                cause: error.cause.unwrap_or(error.what),
-            }),
+            self.patience = self.patience.map(|left| left - 1);
         }
+        self.refused.insert(places[0], cause.as_str().into());
         Ok(())
     }
+}
+
+/// The parent table, if there is a sign that the parents of a load's `orphans` are still to come.
+fn awaited(
+    session: &mut dyn Session,
+    ledger: &Ledger,
+    writer: &Writer,
+    key: &ForeignKey,
+    orphans: usize,
+) -> Result<Option<Awaited>> {
+    let Writer { load, plan, warehouse, .. } = writer;
+    let is_own_table = key.refers_to(&plan.table);
+    let is_every_row = orphans as u64 == load.segments.iter().map(|own| own.rows).sum::<u64>();
+    let is_to_come = match &load.orphans {
+        Orphans::Wait => true,
+        Orphans::Refuse => false,
+        Orphans::Judge { .. } if is_every_row => true,
+        Orphans::Judge { .. } if is_own_table => false,
+        Orphans::Judge { undelivered } => {
+            undelivered.iter().any(|namespace| key.refers_to(&table_of(*warehouse, namespace)))
+                || count_rows(session, &key.parent, 1)? == 0
+                || (key.parent.schema == plan.table.schema
+                    && ledger.is_due_from_another(session, &key.parent, load)?)
+        }
+    };
+    let wants_later_rows = is_own_table || (is_every_row && load.orphans != Orphans::Wait);
+    Ok(is_to_come.then(|| Awaited { parent: key.parent.to_string(), wants_later_rows }))
 }

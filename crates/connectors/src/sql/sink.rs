@@ -2,16 +2,14 @@
 
 use std::time::Duration;
 
-use skippr_engine::{Held, Load, LoadId, Receipt, Sink};
+use skippr_engine::{Held, History, Inspection, Load, LoadId, Loader, Receipt, Sink};
 use skippr_error::{Error, ErrorKind, Result};
 use skippr_schema::Schema;
-use skippr_schema::names::stem;
-use skippr_wal::Replaced;
 
-use super::ledger::Ledger;
-use super::plan::{Plan, mapped};
-use super::write::Writer;
-use super::{Access, Session, Table, Warehouse, probe};
+use super::ledger::{Ledger, position};
+use super::plan::mapped;
+use super::standing::{Standing, count_rows};
+use super::{Access, Session, Table, Warehouse, table_of, transaction};
 
 /// After a connection is lost in mid-load. A longer outage is the engine's to wait out.
 const PAUSES_MS: [u64; 5] = [100, 500, 1000, 2000, 4000];
@@ -20,61 +18,24 @@ pub(crate) struct SqlSink<W>(pub W);
 
 impl<W: Warehouse> SqlSink<W> {
     fn table(&self, id: &LoadId) -> Table {
-        Table { schema: self.0.schema().into(), name: self.0.identifier(&stem(&id.namespace)) }
-    }
-
-    fn ledger(&self) -> Ledger {
-        Ledger::of(&self.0)
+        table_of(&self.0, &id.namespace)
     }
 
     fn try_to_deliver(&self, session: &mut dyn Session, load: &Load) -> Result<Receipt> {
-        let ledger = self.ledger();
-        ledger.create(session, &self.0.traits())?;
-        let plan = Plan::make(session, self.table(&load.id), mapped(&load.columns(), &self.0))?;
-        let writer = Writer { warehouse: &self.0, plan: &plan, load };
-        writer.prepare_early(session)?;
-        // The lock also waits out the transaction of a writer that was killed while it committed.
-        let is_new = |session: &mut dyn Session| {
-            session.begin(&plan.table.quoted())?;
-            ledger.last_load(session, &load.id, &plan.table).map(|last| last < load.id.sequence)
-        };
-        if !is_new(session)? {
-            return Ok(Receipt::default());
-        }
-        writer.prepare(session)?;
-        let lost_nuls = match writer.write(session, load.all_batches()) {
-            Err(error) if error.kind == ErrorKind::Data => {
-                session.run("ROLLBACK", &[])?;
-                if !is_new(session)? {
-                    return Ok(Receipt::default());
-                }
-                let refusals = probe::refusals(&writer, session)?;
-                let rows: u64 = load.segments.iter().map(|segment| segment.rows).sum();
-                if load.replaces() == Some(&Replaced::All) && refusals.len() as u64 == rows {
-                    let what = format!(
-                        "{} refuses every new row, so its rows were not replaced",
-                        plan.table
-                    );
-                    return Err(Error { what, ..error });
-                }
-                return if refusals.is_empty() {
-                    Err(error)
-                } else {
-                    Ok(Receipt { refusals, ..Receipt::default() })
-                };
-            }
-            written => written?,
-        };
-        let end =
-            if ledger.record(session, &load.id, &plan.table)? { "COMMIT" } else { "ROLLBACK" };
-        session.run(end, &[]).map(|_| Receipt { lost_nuls, ..Receipt::default() })
+        transaction::deliver(&self.0, session, load)
+    }
+
+    /// 0 before the first, which a reader may come before.
+    fn last_load(&self, session: &mut dyn Session, id: &LoadId) -> Result<u64> {
+        let Some(ledger) = Ledger::open(session, &self.0)? else { return Ok(0) };
+        let table = self.table(id);
+        position(&ledger.entries(session, &table)?, id, &table).map(|(last_load, _)| last_load)
     }
 
     fn try_to_read(&self, last: &LoadId, schema: &Schema) -> Result<Held<'static>> {
-        let (mut session, table, ledger) =
-            (self.0.connect(Access::Read)?, self.table(last), self.ledger());
+        let (mut session, table) = (self.0.connect(Access::Read)?, self.table(last));
         session.begin_snapshot()?;
-        let last_load = ledger.last_load_if_any(&mut *session, last, &table)?;
+        let last_load = self.last_load(&mut *session, last)?;
         let Some(existing) = session.columns(&table)? else {
             return Ok(Held::nothing(last_load));
         };
@@ -134,7 +95,7 @@ impl<W: Warehouse> Sink for SqlSink<W> {
         }
         // A query's result is fixed once it runs, so it is of that load if no other has come since.
         let session = &mut *self.0.connect(Access::Read)?;
-        match self.ledger().last_load_if_any(session, last, &self.table(last))? == held.last_load {
+        match self.last_load(session, last)? == held.last_load {
             true => Ok(held),
             false => {
                 Err(Error::new(ErrorKind::Busy, format!("{} is being loaded", self.table(last))))
@@ -142,22 +103,60 @@ impl<W: Warehouse> Sink for SqlSink<W> {
         }
     }
 
-    fn last_load(&self, id: &LoadId) -> Result<u64> {
-        self.ledger().last_load_if_any(&mut *self.0.connect(Access::Read)?, id, &self.table(id))
+    fn has_ledger(&self) -> bool {
+        true
     }
 
-    fn has_loads_of_another_state(&self, pipeline: &str, state: &str) -> Result<bool> {
-        let (session, ledger) = (&mut *self.0.connect(Access::Read)?, self.ledger());
-        if !ledger.exists(session)? {
-            return Ok(false);
-        }
-        // A table that was dropped or emptied holds them no more.
-        for table in ledger.tables_of_other_states(session, pipeline, state)? {
-            let any_row = format!("SELECT 'row' FROM {} LIMIT 1", table.quoted());
-            if session.columns(&table)?.is_some() && !session.run(&any_row, &[])?.is_empty() {
-                return Ok(true);
+    fn inspect(&self, tables: &[History]) -> Result<Vec<Result<Inspection>>> {
+        let session = &mut *self.0.connect(Access::Read)?;
+        let ledger = Ledger::open(session, &self.0)?;
+        let inspect = |history: &History| match Standing::read(
+            session,
+            ledger.as_ref(),
+            &self.table(&history.last),
+            history,
+        ) {
+            Err(error) if error.kind == ErrorKind::Retry => Err(error),
+            standing => Ok(standing.map(|standing| standing.inspection)),
+        };
+        tables.iter().map(inspect).collect()
+    }
+
+    fn sign(&self, tables: &[History]) -> Result<()> {
+        let session = &mut *self.0.connect(Access::Write)?;
+        let Some(ledger) = Ledger::open(session, &self.0)? else { return Ok(()) };
+        let ledger = ledger.with_signatures(session)?;
+        tables.iter().try_for_each(|history| {
+            let table = self.table(&history.last);
+            session.begin(&table.quoted())?;
+            let entries = ledger.entries(session, &table)?;
+            if let (_, Some(entry)) = position(&entries, &history.last, &table)? {
+                ledger.sign(session, entry, history)?;
+            }
+            session.mark(&table)?;
+            session.run("COMMIT", &[]).map(drop)
+        })
+    }
+
+    fn find_loader(
+        &self,
+        is_wanted: &mut dyn FnMut(&Loader) -> Result<bool>,
+    ) -> Result<Option<Loader>> {
+        let session = &mut *self.0.connect(Access::Read)?;
+        let Some(ledger) = Ledger::open(session, &self.0)? else { return Ok(None) };
+        let mut loaders = ledger.loaders(session)?;
+        loaders.sort_by(|a, b| a.0.cmp(&b.0));
+        for tables in loaders.chunk_by(|a, b| a.0 == b.0) {
+            if !is_wanted(&tables[0].0)? {
+                continue;
+            }
+            // A table that was dropped or emptied holds its rows no more.
+            for (loader, table) in tables {
+                if session.identity(table)?.is_some() && count_rows(session, table, 1)? > 0 {
+                    return Ok(Some(loader.clone()));
+                }
             }
         }
-        Ok(false)
+        Ok(None)
     }
 }

@@ -3,23 +3,26 @@
 use std::sync::Arc;
 
 use arrow_array::{ArrayRef, Int64Array, RecordBatch, new_null_array};
-use skippr_engine::{Batches, LINEAGE_SOURCE, Load, WriteMode};
+use skippr_engine::{Batches, LINEAGE_LOADED_AT, LINEAGE_SOURCE, Load, WriteMode};
 use skippr_error::{Error, ErrorKind, Result};
 use skippr_schema::{Field, Type};
 use skippr_wal::Replaced;
 
 use super::plan::{Plan, no_conversion};
+use super::sharing::Sharer;
 use super::{Mapped, Session, Warehouse, list};
 
-const STAGE: &str = "_skippr_stage";
+pub(super) const STAGE: &str = "_skippr_stage";
 const WINNERS: &str = "_skippr_winners";
 /// A row's place in the log. No field can have this name.
-const PLACE: &str = "_skippr_place";
+pub(super) const PLACE: &str = "_skippr_place";
 
 pub(super) struct Writer<'a> {
     pub warehouse: &'a dyn Warehouse,
     pub plan: &'a Plan,
     pub load: &'a Load<'a>,
+    /// Another pipeline whose rows in the table must stay as they are.
+    pub sharer: Option<&'a Sharer>,
 }
 
 impl Writer<'_> {
@@ -40,12 +43,25 @@ impl Writer<'_> {
         self.delete_replaced(session)
     }
 
-    fn create_tables(&self, session: &mut dyn Session) -> Result<()> {
+    /// Follows [`Writer::prepare`], so that [`Writer::stage`] works for any load.
+    pub fn prepare_to_stage(&self, session: &mut dyn Session) -> Result<()> {
+        if self.needs_stage() { Ok(()) } else { self.create_stage(session) }
+    }
+
+    pub fn create_table(&self, session: &mut dyn Session) -> Result<()> {
         let indexed = self.merging().filter(|_| self.warehouse.traits().indexes_keys);
-        self.plan.create_table(session, indexed.map_or(&[], |(primary_key, _)| primary_key))?;
+        self.plan.create_table(session, indexed.map_or(&[], |(primary_key, _)| primary_key))
+    }
+
+    fn create_stage(&self, session: &mut dyn Session) -> Result<()> {
+        session.create_temporary(STAGE, &list(&self.staged_columns(), Mapped::definition))
+    }
+
+    fn create_tables(&self, session: &mut dyn Session) -> Result<()> {
+        self.create_table(session)?;
         session.prepare_to_copy()?;
-        if let Some(staged) = self.staged() {
-            session.create_temporary(STAGE, &list(&staged, Mapped::definition))?;
+        if self.needs_stage() {
+            self.create_stage(session)?;
         }
         if self.merging().is_some() {
             let typed = |own: &Mapped| {
@@ -57,18 +73,21 @@ impl Writer<'_> {
     }
 
     /// `primary_key` and `order_by`.
-    fn merging(&self) -> Option<(&[String], &[String])> {
+    pub fn merging(&self) -> Option<(&[String], &[String])> {
         match &self.load.mode {
             WriteMode::Merge { primary_key, order_by } => Some((primary_key, order_by)),
             _ => None,
         }
     }
 
-    /// The columns of the stage, unless rows go straight into the table.
-    fn staged(&self) -> Option<Vec<Mapped>> {
-        let (columns, place) = (&self.plan.columns, Field::new(PLACE, Type::Long));
-        (self.merging().is_some() || columns.iter().any(|column| column.foreign_type.is_some()))
-            .then(|| [&columns[..], &[Mapped::new(&place, self.warehouse)]].concat())
+    /// Otherwise rows go straight into the table.
+    fn needs_stage(&self) -> bool {
+        self.merging().is_some() || self.plan.columns.iter().any(|own| own.foreign_type.is_some())
+    }
+
+    fn staged_columns(&self) -> Vec<Mapped> {
+        let place = Mapped::new(&Field::new(PLACE, Type::Long), self.warehouse);
+        [&self.plan.columns[..], &[place]].concat()
     }
 
     /// Deleting in the load's transaction shows readers the old rows until the commit, and leaves
@@ -86,6 +105,8 @@ impl Writer<'_> {
             (Some(Replaced::Moved(renamed)), [source]) => {
                 renamed.iter().try_for_each(|(old, new)| {
                     let (table, source) = (self.plan.table.quoted(), source.quoted());
+                    self.spare_shared_rows(session, &format!("{source} = $1"), &[new], 0)?;
+                    self.spare_shared_rows(session, &format!("{source} = $1"), &[old], 1)?;
                     session.run(&format!("{delete} WHERE {source} = $1"), &[new])?;
                     session
                         .run(
@@ -99,23 +120,55 @@ impl Writer<'_> {
             (Some(Replaced::Files(names)), [source]) => names.chunks(1000).try_for_each(|names| {
                 let marks = list(1..=names.len(), |number| format!("${number}"));
                 let names: Vec<&str> = names.iter().map(String::as_str).collect();
-                session
-                    .run(&format!("{delete} WHERE {} IN ({marks})", source.quoted()), &names)
-                    .map(drop)
+                let is_named = format!("{} IN ({marks})", source.quoted());
+                self.spare_shared_rows(session, &is_named, &names, 1)?;
+                session.run(&format!("{delete} WHERE {is_named}"), &names).map(drop)
             }),
             _ => Ok(()),
         }
     }
 
+    /// Fails if a file that `is_named` picks has rows from more commits than `own_commits`, which
+    /// are known to be this pipeline's. Another pipeline may have read a file of the same name.
+    fn spare_shared_rows(
+        &self,
+        session: &mut dyn Session,
+        is_named: &str,
+        names: &[&str],
+        own_commits: u8,
+    ) -> Result<()> {
+        let lineage = self.plan.named(&[LINEAGE_SOURCE.into(), LINEAGE_LOADED_AT.into()]);
+        let (Some(sharer), [source, loaded_at]) = (self.sharer, &lineage[..]) else {
+            return Ok(());
+        };
+        let (table, source, loaded_at) =
+            (self.plan.table.quoted(), source.quoted(), loaded_at.quoted());
+        let sql = format!(
+            "SELECT CAST({source} AS text) FROM {table} WHERE {is_named} GROUP BY {source} \
+             HAVING count(DISTINCT {loaded_at}) > {own_commits} LIMIT 1"
+        );
+        session.run(&sql, names)?.concat().pop().map_or(Ok(()), |file| {
+            let risk =
+                format!("replace_file would delete all rows of \"{file}\", and some may be those");
+            Err(sharer.refusal(&self.plan.table, &risk))
+        })
+    }
+
+    /// Puts these rows alone into the stage. Returns the count of values that lost a NUL.
+    pub fn stage(&self, session: &mut dyn Session, rows: Batches) -> Result<u64> {
+        let staged = self.staged_columns();
+        session.run(&format!("TRUNCATE TABLE {STAGE}"), &[])?;
+        let lost_nuls = session.copy(STAGE, &staged, arranged(rows, &staged))?;
+        self.refuse_changes(session).map(|()| lost_nuls)
+    }
+
     /// Returns the count of values that lost a NUL.
     pub fn write(&self, session: &mut dyn Session, rows: Batches) -> Result<u64> {
         let Plan { table, columns, .. } = self.plan;
-        let Some(staged) = self.staged() else {
+        if !self.needs_stage() {
             return session.copy(&table.quoted(), columns, arranged(rows, columns));
-        };
-        session.run(&format!("TRUNCATE TABLE {STAGE}"), &[])?;
-        let lost_nuls = session.copy(STAGE, &staged, arranged(rows, &staged))?;
-        self.refuse_changes(session)?;
+        }
+        let lost_nuls = self.stage(session, rows)?;
         if let Some((primary_key, order_by)) = self.merging() {
             return self.merge(session, primary_key, order_by).map(|()| lost_nuls);
         }
@@ -193,11 +246,19 @@ impl Writer<'_> {
         let update = format!(
             "UPDATE {table} AS stored SET {changes} FROM {WINNERS} AS winner WHERE {same_key} AND {is_no_older}"
         );
+        session.run(&format!("TRUNCATE TABLE {WINNERS}"), &[])?;
+        let winners = format!("SELECT {names} FROM ({ranked}) AS ranked WHERE {PLACE} = 1");
+        session.run(&format!("INSERT INTO {WINNERS} {winners}"), &[])?;
+        if let Some(sharer) = self.sharer.filter(|_| !others.is_empty()) {
+            let any_match = format!(
+                "SELECT 'row' FROM {table} AS stored JOIN {WINNERS} AS winner ON {same_key} LIMIT 1"
+            );
+            if !session.run(&any_match, &[])?.is_empty() {
+                let risk = "this merge would overwrite rows with the same key, which may be those";
+                return Err(sharer.refusal(&self.plan.table, risk));
+            }
+        }
         let statements = [
-            Some(format!("TRUNCATE TABLE {WINNERS}")),
-            Some(format!(
-                "INSERT INTO {WINNERS} SELECT {names} FROM ({ranked}) AS ranked WHERE {PLACE} = 1"
-            )),
             (!others.is_empty()).then_some(update),
             Some(format!(
                 "INSERT INTO {table} ({names}) SELECT {names} FROM {WINNERS} AS winner \
@@ -208,7 +269,7 @@ impl Writer<'_> {
     }
 }
 
-fn converted(column: &Mapped) -> String {
+pub(super) fn converted(column: &Mapped) -> String {
     match &column.foreign_type {
         Some(ty) => format!("CAST({} AS {ty})", column.quoted()),
         None => column.quoted(),

@@ -20,6 +20,7 @@ use dynamodb::TableStore;
 
 const ROOT: &str = "skippr/";
 
+#[derive(Clone)]
 enum LogPlace {
     Table(String),
     /// With the folder in it.
@@ -27,6 +28,7 @@ enum LogPlace {
 }
 
 /// The settings for state, checked against each other.
+#[derive(Clone)]
 pub(crate) struct Storage {
     log: Option<LogPlace>,
     state_bucket: Option<String>,

@@ -1,41 +1,16 @@
-//! Stops before rows go where they would make a sink's totals wrong.
+//! Stops a pipeline before its rows go where they would make a sink's totals wrong.
 
 use skippr_error::{Error, Result};
-use skippr_wal::{Change, Log, Role, State, TableId, is_conflict};
+use skippr_wal::{Change, Log, Role, State, is_conflict};
 
-use super::{Delivery, load_id};
+use super::Delivery;
+use crate::history::Loader;
 use crate::modes::WriteMode;
 use crate::pipeline::Pipeline;
+use crate::rename::former_self;
 use crate::sink::{Sink, wait_while_busy};
 
 impl Delivery<'_> {
-    /// A state that was put back from a copy would use numbers again, and its loads would pass for repeats.
-    pub(super) fn check_numbering(
-        &mut self,
-        id: &TableId,
-        sink: &dyn Sink,
-        log: &mut Log,
-    ) -> Result<()> {
-        let (state, table) = (log.state(), log.state().table(id));
-        let Some(table) =
-            table.filter(|own| own.loading == 0 && state.epoch > 1 && !self.numbered.contains(id))
-        else {
-            return Ok(());
-        };
-        let own = load_id(self.pipeline, state, id, table.finished_loads);
-        let last = wait_while_busy(self.reporter, &self.options.stop, || sink.last_load(&own))?;
-        if last > own.sequence {
-            if !self.options.append_anyway {
-                return Err(Error::state(format!("{} is ahead of this pipeline's state", sink.destination()))
-                    .cause(format!("it has load {last} of {}, and the state knows of {}: it may be an older copy", own.namespace, own.sequence))
-                    .fix("restore the latest state; or add --append-anyway, which lands again what was read twice"));
-            }
-            log.commit(vec![Change::SkipLoads { table: id.clone(), last }])?;
-        }
-        self.numbered.insert(id.clone());
-        Ok(())
-    }
-
     /// Records where a role's rows go, unless that would end in wrong totals.
     pub(super) fn bind(&mut self, role: Role, log: &mut Log) -> Result<()> {
         if self.bound.contains(&role) {
@@ -57,8 +32,10 @@ impl Delivery<'_> {
                          or run `skipprd reset -p {name}` to load everything again"
                     )));
             }
-            if let Some(sink) = sink.filter(|_| role == Role::Rows) {
-                self.refuse_doubling(sink, state)?;
+            if let Some(sink) = sink.filter(|_| role == Role::Rows && !self.options.append_anyway) {
+                wait_while_busy(self.reporter, &self.options.stop, || {
+                    refuse_doubling(self.pipeline, sink, state)
+                })?;
             }
             match log.commit(vec![Change::Bind { role, destination }]) {
                 Err(error) if is_conflict(&error) => return self.bind(role, log),
@@ -68,25 +45,49 @@ impl Delivery<'_> {
         self.bound.insert(role);
         Ok(())
     }
+}
 
-    fn refuse_doubling(&self, sink: &dyn Sink, state: &State) -> Result<()> {
-        let Pipeline { name, label, source, .. } = self.pipeline;
-        if self.options.append_anyway
-            || !self
-                .pipeline
-                .modes
-                .any(|mode| matches!(mode, WriteMode::Append | WriteMode::ReplaceFile))
-            || !source.kind().keeps_its_input()
-            || !wait_while_busy(self.reporter, &self.options.stop, || {
-                sink.has_loads_of_another_state(label, &state.id)
-            })?
-        {
-            return Ok(());
-        }
-        Err(Error::config(format!("{} already holds rows of \"{name}\"", sink.destination()))
+/// Refuses a sink that has this source's rows already: from an earlier state of the pipeline, or
+/// from the pipeline under another name.
+pub(super) fn refuse_doubling(pipeline: &Pipeline, sink: &dyn Sink, state: &State) -> Result<()> {
+    let Pipeline { name, label, source, modes, .. } = pipeline;
+    if !source.kind().keeps_its_input() {
+        return Ok(());
+    }
+    let appends = modes.any(|mode| matches!(mode, WriteMode::Append | WriteMode::ReplaceFile));
+    let is_earlier_state = |loader: &Loader| {
+        let is_reset = state.ancestry.state_ids.contains(&loader.state)
+            && state.ancestry.labels.contains(&loader.pipeline);
+        loader.pipeline == *label || is_reset
+    };
+    let found = sink.find_loader(&mut |loader| match loader.state == state.id {
+        true => Ok(false),
+        false if is_earlier_state(loader) => Ok(appends),
+        false => former_self(pipeline, loader).map(|stray| stray.is_some()),
+    })?;
+    let Some(loader) = found else { return Ok(()) };
+    let place = sink.destination();
+    let Some(stray) = former_self(pipeline, &loader)? else {
+        return Err(Error::config(format!("{place} already holds rows of \"{name}\""))
             .cause("the pipeline's state is new, so its source would be loaded there a second time")
             .fix(
                 "empty the sink; or restore the state folder; or add --append-anyway to keep both",
-            ))
-    }
+            ));
+    };
+    let reset = match state.has_progress() {
+        true => format!(" (after skipprd reset -p {name})"),
+        false => String::new(),
+    };
+    Err(Error::config(format!(
+        "\"{name}\" would load again what \"{}\" has loaded",
+        loader.pipeline
+    ))
+    .cause(format!(
+        "{place} holds its rows from the same source, so the pipeline or its workspace seems to \
+             have been renamed"
+    ))
+    .fix(format!(
+        "go on from its state with `{}`{reset}; or add --append-anyway to load everything again",
+        stray.rename_command
+    )))
 }

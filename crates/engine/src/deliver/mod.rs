@@ -1,24 +1,33 @@
 //! Takes committed segments to the sinks: plan the load in the log, deliver it, mark it finished.
 
+mod drift;
 mod guards;
+mod load;
+mod order;
+mod peers;
+mod stops;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use skippr_error::{ErrorKind, Result};
 use skippr_schema::Schema;
-use skippr_wal::{Change, Log, Role, State, Table, TableId};
+use skippr_wal::{Log, Role, State, Table, TableId};
 
-use crate::cluster::{self, is_leased_to_another, on_table, unless_outrun};
-use crate::compact;
+use crate::cluster::is_leased_to_another;
 use crate::dead_letters;
 use crate::draft::Tally;
 use crate::events::Reporter;
-use crate::modes::WriteMode;
+use crate::history::History;
 use crate::pipeline::Pipeline;
-use crate::sink::{Load, LoadId, Receipt, Sink, wait_while_busy};
+use crate::rename;
+use crate::sink::Orphans;
+use crate::source::Kind;
 use crate::sync::SyncOptions;
-use crate::withdraw::withdraw;
+pub(crate) use drift::sign_ledgers;
+pub use drift::sink_checks;
+pub use peers::Peers;
+use stops::StoppedTable;
 
 /// At a table that another worker is delivering.
 const NEXT_LOOK: Duration = Duration::from_secs(2);
@@ -42,11 +51,14 @@ pub(crate) struct Delivery<'a> {
     reporter: &'a Reporter<'a>,
     /// The roles whose destination is known to be the one in the log.
     bound: BTreeSet<Role>,
-    /// The tables whose next load is known to be new to the sink.
-    numbered: BTreeSet<TableId>,
+    /// The roles whose tables have all been compared with their sink.
+    inspected: BTreeSet<Role>,
+    /// When a table whose files are slow to list is next listed.
+    next_listings: BTreeMap<TableId, Instant>,
+    stopped: BTreeMap<TableId, StoppedTable>,
     /// When the oldest undelivered rows will have waited long enough.
     due_at: Option<Instant>,
-    /// Set while a sink is failing.
+    /// Set while a sink as a whole is failing.
     retry_at: Option<Instant>,
     backoff: Backoff,
     /// What sinks have refused or had to change.
@@ -60,21 +72,6 @@ pub(crate) fn undelivered<'s>(
     state: &'s State,
 ) -> impl Iterator<Item = (TableId, &'s Table)> {
     state.tables().filter(|(id, t)| pipeline.sink_of(id).is_some() && t.next_load() > 0)
-}
-
-pub(crate) fn load_id(
-    pipeline: &Pipeline,
-    state: &State,
-    table: &TableId,
-    sequence: u64,
-) -> LoadId {
-    // A namespace may be called "deadletters" too, and share the sink.
-    let (suffix, namespace) = match table {
-        TableId::Rows(name) => ("", &**name),
-        TableId::DeadLetters | TableId::Withheld => (".rejected", dead_letters::NAMESPACE),
-    };
-    let pipeline = format!("{}{suffix}", pipeline.label);
-    LoadId { pipeline, state: state.id.clone(), namespace: namespace.into(), sequence }
 }
 
 pub(crate) fn schema_of<'s>(state: &'s State, table: &TableId) -> &'s Schema {
@@ -92,7 +89,9 @@ impl<'a> Delivery<'a> {
             options,
             reporter,
             bound,
-            numbered: BTreeSet::new(),
+            inspected: BTreeSet::new(),
+            next_listings: BTreeMap::new(),
+            stopped: BTreeMap::new(),
             due_at: None,
             retry_at: None,
             backoff,
@@ -106,17 +105,23 @@ impl<'a> Delivery<'a> {
     }
 
     pub fn is_failing(&self) -> bool {
-        self.retry_at.is_some()
+        self.retry_at.is_some() || self.is_any_table_failing()
     }
 
     /// Refuses a wrong destination before anything is read. A sink that is down does not stop that.
     pub fn begin(&mut self, log: &mut Log) -> Result<()> {
+        rename::refuse_retired(self.pipeline, log.state())?;
+        rename::note_source(self.pipeline, log)?;
         for role in [Role::Rows, Role::DeadLetters] {
-            match self.bind(role, log) {
-                Err(error) if error.kind != ErrorKind::Retry || log.is_in_doubt() => {
-                    return Err(error);
-                }
-                _ => {}
+            let opened = self.bind(role, log).and_then(|()| match self.inspected.contains(&role) {
+                true => Ok(()),
+                false => self.inspect_all(role, log),
+            });
+            match opened {
+                Ok(()) => drop(self.inspected.insert(role)),
+                Err(error) if log.is_in_doubt() => return Err(error),
+                Err(error) if matches!(error.kind, ErrorKind::Retry | ErrorKind::Busy) => {}
+                failed => return failed,
             }
         }
         self.note_commit(true);
@@ -131,21 +136,36 @@ impl<'a> Delivery<'a> {
 
     /// A sink that may recover gets a warning and a pause. Meanwhile the WAL takes the backlog.
     pub fn deliver_if_due(&mut self, log: &mut Log) -> Result<()> {
-        let backlog: u64 =
-            undelivered(self.pipeline, log.state()).map(|(_, t)| t.bytes_in_wal()).sum();
+        let (pipeline, has_passed) = (self.pipeline, |at: Instant| Instant::now() >= at);
+        let (mut backlog, mut has_rows, mut is_free) = (0, false, false);
+        for (id, table) in undelivered(pipeline, log.state()) {
+            if !self.stopped.contains_key(&id) {
+                (backlog, has_rows) = (backlog + table.bytes_in_wal(), true);
+                is_free |= !is_leased_to_another(&id, table, log);
+            }
+        }
         // Another worker may have died with its rows undelivered.
-        if self.due_at.is_none() && undelivered(self.pipeline, log.state()).next().is_some() {
+        if self.due_at.is_none() && has_rows {
             self.note_commit(false);
         }
-        let has_passed = |at: Instant| Instant::now() >= at;
-        let is_free = undelivered(self.pipeline, log.state())
-            .any(|(id, now)| !is_leased_to_another(&id, now, log));
-        let is_due = (is_free && backlog >= self.pipeline.buffer_bytes())
-            || self.due_at.is_some_and(has_passed);
+        let is_due = (is_free && backlog >= pipeline.buffer_bytes())
+            || self.due_at.is_some_and(has_passed)
+            || self.stopped.values().any(|own| has_passed(own.retry_at));
         if !self.retry_at.map_or(is_due, has_passed) {
             return Ok(());
         }
-        match self.deliver(log, false) {
+        let resting = self.stopped.iter().filter(|(_, own)| !has_passed(own.retry_at));
+        let resting: BTreeSet<TableId> = resting.map(|(id, _)| id.clone()).collect();
+        let kind = pipeline.source.kind();
+        let delivered = self.deliver_all(log, resting.clone(), false).and_then(|()| {
+            let mut overdue = self.tables_to_judge(false);
+            overdue
+                .retain(|id| (kind.has_no_end() || kind == Kind::Stream) && !resting.contains(id));
+            self.judge(&overdue, log).map(drop)
+        });
+        self.schedule(delivered.is_ok(), log);
+        self.report_new_stops();
+        match delivered {
             Err(error) if error.kind == ErrorKind::Retry && !log.is_in_doubt() => {
                 self.reporter.warn(format!("{}; the rows wait in the WAL", error.summary()));
                 Ok(())
@@ -154,20 +174,77 @@ impl<'a> Delivery<'a> {
         }
     }
 
-    /// With `waits`, a load that another worker is at counts as undelivered until that is done.
-    pub fn deliver(&mut self, log: &mut Log, waits: bool) -> Result<()> {
-        let delivered = self.deliver_all(log, waits);
-        self.retry_at = delivered.is_err().then(|| Instant::now() + self.backoff.next_pause());
-        if delivered.is_ok() {
+    /// Delivers all that it can, and reports each table that is left as an error. The error that
+    /// it returns is about a whole sink, or the log. `is_all_read` says that the pass has read
+    /// the source to its end.
+    pub fn finish_pass(&mut self, log: &mut Log, is_all_read: bool) -> Result<()> {
+        let delivered = self.deliver_parents_first(log, is_all_read);
+        self.schedule(delivered.is_ok(), log);
+        self.report_all_stops();
+        delivered
+    }
+
+    fn deliver_parents_first(&mut self, log: &mut Log, is_all_read: bool) -> Result<()> {
+        let SyncOptions { once, peers, stop, .. } = self.options;
+        let mut resting = BTreeSet::new();
+        loop {
+            let loads = peers.loads();
+            self.deliver_all(log, resting, *once)?;
+            if !is_all_read || self.tables_to_judge(true).is_empty() {
+                return Ok(());
+            }
+            resting = self.stopped.keys().cloned().collect();
+            resting.retain(|id| !self.stopped[id].awaits_parent);
+            if *once {
+                peers.wait_for_others(stop);
+                if stop.is_requested() {
+                    return Ok(());
+                } else if peers.loads() > loads {
+                    continue;
+                }
+            }
+            // Another pipeline or worker may yet bring the parent rows.
+            let is_alone = (*once || !peers.are_others_working()) && log.state().workers.len() <= 1;
+            if !self.judge(&self.tables_to_judge(is_alone), log)? {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Lets the sink refuse the rows whose parents will not come. True if it has moved a table on.
+    fn judge(&mut self, tables: &[TableId], log: &mut Log) -> Result<bool> {
+        let mut orphans = vec![Self::judgement(log.state())];
+        // The rows of a parent that waits itself get their turn before any are refused outright.
+        orphans.extend(self.options.append_anyway.then_some(Orphans::Refuse));
+        for orphans in orphans {
+            for id in tables {
+                self.try_table(id, orphans.clone(), log)?;
+                if !self.stopped.contains_key(id) {
+                    return Ok(true);
+                }
+            }
+        }
+        Ok(false)
+    }
+
+    fn schedule(&mut self, has_succeeded: bool, log: &Log) {
+        self.retry_at = (!has_succeeded).then(|| Instant::now() + self.backoff.next_pause());
+        if has_succeeded {
             let is_left = undelivered(self.pipeline, log.state())
                 .any(|(id, now)| is_leased_to_another(&id, now, log));
             (self.due_at, self.backoff) =
                 (is_left.then(|| Instant::now() + NEXT_LOOK), Backoff::default());
         }
-        delivered
     }
 
-    fn deliver_all(&mut self, log: &mut Log, waits: bool) -> Result<()> {
+    /// Tries each table but the `resting` until it is delivered or stops. With `waits`, a load
+    /// that another worker is at counts as undelivered until that is done.
+    fn deliver_all(
+        &mut self,
+        log: &mut Log,
+        mut resting: BTreeSet<TableId>,
+        waits: bool,
+    ) -> Result<()> {
         log.refresh()?;
         // Other workers keep adding rows, which are theirs to see to.
         let goals: Vec<_> = undelivered(self.pipeline, log.state())
@@ -178,99 +255,80 @@ impl<'a> Delivery<'a> {
                 now.delivered_rows >= rows && now.finished_loads > loads
             })
         };
-        let mut has_delivered = false;
+        // A stopped table gets a turn even with no rows, to see whether it has been mended.
+        let mut to_revisit: Vec<_> =
+            self.stopped.keys().filter(|id| !resting.contains(id)).cloned().collect();
+        let (mut has_delivered, mut outage) = (false, None);
         loop {
-            let open = undelivered(self.pipeline, log.state())
-                .filter(|(id, now)| log.worker().is_none() || !is_met(id, now));
+            let open = undelivered(self.pipeline, log.state()).filter(|(id, now)| {
+                !resting.contains(id) && (log.worker().is_none() || !is_met(id, now))
+            });
             let (leased, free): (Vec<_>, Vec<_>) =
                 open.partition(|(id, now)| is_leased_to_another(id, now, log));
-            if let Some((id, _)) = free.into_iter().next() {
-                self.take_turn(&id, log)?;
-                has_delivered = true;
-            } else if waits && !leased.is_empty() && !self.options.stop.is_requested() {
+            to_revisit.retain(|id| self.stopped.contains_key(id) && !resting.contains(id));
+            // Tables that have failed come last, so that the others do not wait for their timeouts.
+            let next =
+                free.into_iter().map(|(id, _)| id).min_by_key(|id| self.stopped.contains_key(id));
+            let Some(id) = next.or_else(|| to_revisit.pop()) else {
+                if !waits || leased.is_empty() || self.options.stop.is_requested() {
+                    break;
+                }
                 std::thread::sleep(Duration::from_millis(200));
                 log.refresh()?;
-            } else {
-                return if has_delivered { self.pipeline.home.tidy(log) } else { Ok(()) };
+                continue;
+            };
+            match self.try_table(&id, Orphans::Wait, log) {
+                // The sink of the other role may be well.
+                Err(error) if error.kind == ErrorKind::Retry && !log.is_in_doubt() => {
+                    let all = log.state().tables().map(|(id, _)| id);
+                    resting.extend(all.filter(|other| other.role() == id.role()));
+                    outage.get_or_insert(error);
+                }
+                Err(error) => return Err(error),
+                Ok(()) if self.stopped.contains_key(&id) => drop(resting.insert(id)),
+                Ok(()) => {
+                    // This table may be the parent that others wait for.
+                    let is_waiting =
+                        |id: &TableId| self.stopped.get(id).is_some_and(|own| own.awaits_parent);
+                    resting.retain(|id| outage.is_some() || !is_waiting(id));
+                    has_delivered = true;
+                }
             }
         }
+        if has_delivered {
+            self.pipeline.home.tidy(log)?;
+        }
+        outage.map_or(Ok(()), Err)
     }
 
-    /// Delivers the table's next load, unless another worker gets there first.
-    fn take_turn(&mut self, id: &TableId, log: &mut Log) -> Result<()> {
+    /// Gives a table one turn, and stops it if that fails. The error that it returns is not the
+    /// table's own, but that of the whole sink or the log.
+    fn try_table(&mut self, id: &TableId, orphans: Orphans, log: &mut Log) -> Result<()> {
         let Some((role, sink)) = id.role().zip(self.pipeline.sink_of(id)) else { return Ok(()) };
-        let table = |log: &Log| log.state().table(id).cloned().unwrap_or_default();
         self.bind(role, log)?;
-        on_table(id, &table(log), log, |log| self.check_numbering(id, sink, log))?;
-        compact::before_load(id, self.pipeline, log)?;
-        let mut table = table(log);
-        if table.next_load() == 0 || is_leased_to_another(id, &table, log) {
-            return Ok(());
-        }
-        let lease =
-            log.worker().map(|own| cluster::lease(id, &table, log.state(), own)).transpose()?;
-        let plan = (table.loading == 0)
-            .then(|| Change::PlanLoad { table: id.clone(), segments: table.next_load() });
-        table.loading = table.next_load();
-        let is_ours = |state: &State| {
-            plan.is_some() || state.table(id).is_some_and(|now| now.continues(&table))
-        };
-        match log.commit_if(plan.iter().cloned().chain(lease).collect(), is_ours) {
-            Ok(_) => {
-                on_table(id, &table, log, |log| self.deliver_planned(id.clone(), &table, sink, log))
+        match self.take_turn(id, sink, orphans, log) {
+            Ok(None) => drop(self.stopped.remove(id)),
+            Ok(Some(awaited)) => {
+                let namespace = History::of(self.pipeline, log.state(), id).last.namespace;
+                self.stop_table(id, stops::awaiting(&namespace, &awaited), true);
             }
-            failed => unless_outrun(failed),
+            Err(error) => {
+                let is_cut_short =
+                    error.kind == ErrorKind::Retry && self.options.stop.is_requested();
+                let is_reachable = || match sink.inspect(&[]) {
+                    Ok(_) => true,
+                    Err(own) => own.kind == ErrorKind::Busy && error.kind != ErrorKind::Retry,
+                };
+                // A table that the sink has judged is known to be reachable.
+                if log.is_in_doubt()
+                    || is_cut_short
+                    || (error.kind != ErrorKind::State && !is_reachable())
+                {
+                    return Err(error);
+                }
+                self.stop_table(id, error, false);
+            }
         }
-    }
-
-    fn deliver_planned(
-        &mut self,
-        id: TableId,
-        table: &Table,
-        sink: &dyn Sink,
-        log: &mut Log,
-    ) -> Result<()> {
-        let load = Load {
-            id: load_id(self.pipeline, log.state(), &id, table.finished_loads + 1),
-            schema: schema_of(log.state(), &id),
-            segments: &table.segments[..table.loading],
-            partitioning: Some(&self.pipeline.partitioning)
-                .filter(|own| !own.is_empty() && id.role() == Some(Role::Rows)),
-            mode: if let TableId::Rows(name) = &id {
-                self.pipeline.modes.of(name).clone()
-            } else {
-                WriteMode::Append
-            },
-            home: &self.pipeline.home,
-        };
-        let Receipt { refusals, lost_nuls, warnings } =
-            wait_while_busy(self.reporter, &self.options.stop, || sink.deliver(&load))
-                .map_err(|error| self.pipeline.redact(error))?;
-        let (namespace, count) = (load.id.namespace.clone(), refusals.len() as u64);
-        if count > 0 {
-            withdraw(&id, &table.segments, &refusals, self.pipeline, log)?;
-            let own = if id == TableId::DeadLetters { 0 } else { count };
-            *self.tally.dead_letters.entry(dead_letters::REFUSED).or_default() += own;
-            self.reporter.warn(format!("{namespace}: the sink cannot hold {count} of the rows, which are kept as dead letters"));
-            return Ok(());
-        }
-        warnings.into_iter().for_each(|warning| self.reporter.warn(warning));
-        if lost_nuls > 0 {
-            *self.tally.repairs.entry("nul_replaced").or_default() += lost_nuls;
-            self.reporter.warn(format!("{namespace}: the sink stores no NUL, so U+FFFD stands for it in {lost_nuls} of the values"));
-        }
-        log::info!(
-            "{}: delivered load {} of {}",
-            self.pipeline.name,
-            load.id.sequence,
-            load.id.namespace
-        );
-        let rows = load
-            .segments
-            .iter()
-            .filter(|_| id.role() == Some(Role::Rows))
-            .map(|own| own.rows)
-            .sum::<u64>();
-        log.commit(vec![Change::FinishLoad { table: id }]).map(|_| self.rows += rows)
+        Ok(())
     }
 }

@@ -8,7 +8,7 @@ use skippr_schema::{Field, Schema, Type};
 
 // No field of the data can have these names, since the name rule drops a leading `_`.
 pub const SOURCE: &str = "_skippr_source";
-const LOADED_AT: &str = "_skippr_loaded_at";
+pub const LOADED_AT: &str = "_skippr_loaded_at";
 
 pub(crate) fn is_lineage(name: &str) -> bool {
     [SOURCE, LOADED_AT].contains(&name)

@@ -18,8 +18,8 @@ use skippr_wal::{Move, State};
 
 use crate::intake::{Journal, Piece};
 use crate::pipeline::Pipeline;
-pub use lineage::SOURCE as LINEAGE_SOURCE;
 pub(crate) use lineage::is_lineage;
+pub use lineage::{LOADED_AT as LINEAGE_LOADED_AT, SOURCE as LINEAGE_SOURCE};
 use namespaces::Namespaces;
 use output::Output;
 pub(crate) use output::{Tally, Written};

@@ -148,7 +148,7 @@ impl Intake {
             window_bytes: WINDOW_BYTES
                 .min(pipeline.buffer_bytes())
                 .min(pipeline.first_load_bytes()),
-            namespace: pipeline.name.clone(),
+            namespace: pipeline.default_namespace().into(),
             modes: pipeline.modes.clone(),
             byte_weight: 1.0,
             source: pipeline.source.clone(),

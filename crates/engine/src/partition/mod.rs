@@ -1,5 +1,6 @@
 //! Hive-style partitions: which folder each row belongs in.
 
+mod spelling;
 mod split;
 
 use std::io::Write;
@@ -14,13 +15,13 @@ use skippr_schema::calendar::{self, Clock, Moment};
 use skippr_schema::names::{normalize, shortened};
 use skippr_schema::{Field, Schema, Type, temporal};
 
+pub(crate) use spelling::Spelling;
 pub(crate) use split::split;
 
 const NULL: &str = "__HIVE_DEFAULT_PARTITION__";
 const UNITS: [&str; 5] = ["year", "month", "day", "hour", "minute"];
-/// A file system takes 255 bytes for a folder's name, which is a key, `=` and a value.
+/// Leaves room for a value in a folder's name, which is a key, `=` and a value.
 const LONGEST_KEY: usize = 100;
-const LONGEST_VALUE: usize = 150;
 
 #[derive(Clone)]
 pub(crate) struct Partitioning {
@@ -28,8 +29,6 @@ pub(crate) struct Partitioning {
     fields: Vec<(String, String)>,
     time_fields: Vec<String>,
     time_keys: Vec<String>,
-    /// In bytes, as a folder spells it.
-    pub longest_value: usize,
 }
 
 impl Partitioning {
@@ -54,12 +53,7 @@ impl Partitioning {
                 if is_taken { format!("{}_{unit}", key(first)) } else { (*unit).into() }
             })
         };
-        Self {
-            fields,
-            time_keys: units.iter().filter_map(time_key).collect(),
-            time_fields,
-            longest_value: LONGEST_VALUE,
-        }
+        Self { fields, time_keys: units.iter().filter_map(time_key).collect(), time_fields }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -129,6 +123,7 @@ impl Partitioning {
         &self,
         schema: &Schema,
         rows: &RecordBatch,
+        spelling: &Spelling,
         mut take: impl FnMut(&[u8]),
     ) -> Result<(), ArrowError> {
         let column = |name: &String| Column::find(schema, rows, name);
@@ -140,11 +135,8 @@ impl Partitioning {
             path.clear();
             for ((_, key), column) in self.fields.iter().zip(&fields) {
                 let _ = write!(path, "/{key}=");
-                escape(
-                    column.as_ref().and_then(|own| own.text(at, &mut value)),
-                    self.longest_value,
-                    &mut path,
-                );
+                let text = column.as_ref().and_then(|own| own.text(at, &mut value));
+                spelling.write(key, text, &mut path);
             }
             let time = times
                 .iter()
@@ -229,26 +221,4 @@ fn moment(text: &[u8]) -> Option<Moment> {
     micros
         .map(|micros| Moment { nanos: i128::from(micros) * 1000, clock: Clock::Utc })
         .or_else(|| calendar::parse(text))
-}
-
-/// Percent-encodes all that a path, a URL or a reader of partitions could take for something else.
-fn escape(value: Option<&[u8]>, longest: usize, out: &mut Vec<u8>) {
-    let Some(value) = value else { return out.extend(NULL.bytes()) };
-    let looks_null = value.eq_ignore_ascii_case(b"null") || value == NULL.as_bytes();
-    let start = out.len();
-    for (at, &byte) in value.iter().enumerate() {
-        let is_plain = byte.is_ascii_alphanumeric()
-            || matches!(byte, b'-' | b'_')
-            || (byte == b'.' && at + 1 < value.len());
-        match is_plain && !(looks_null && at == 0) {
-            true => out.push(byte),
-            false => drop(write!(out, "%{byte:02X}")),
-        }
-    }
-    if out.len() - start > longest {
-        out.truncate(start);
-        let text = String::from_utf8_lossy(value).into_owned();
-        // Escaping may triple each byte.
-        escape(Some(shortened(text, longest / 3).as_bytes()), longest, out);
-    }
 }

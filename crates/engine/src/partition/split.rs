@@ -13,7 +13,7 @@ use skippr_formats::arrow;
 use skippr_formats::output::to_io;
 use skippr_schema::Schema;
 
-use super::Partitioning;
+use super::{Partitioning, Spelling};
 use crate::home::Home;
 use crate::sink::Batches;
 
@@ -35,9 +35,10 @@ impl Round {
         rows: RecordBatch,
         schema: &Schema,
         partitioning: &Partitioning,
+        spelling: &Spelling,
     ) -> Result<(), ArrowError> {
         let mut place = (self.batches.len(), 0);
-        partitioning.each_path(schema, &rows, |path| {
+        partitioning.each_path(schema, &rows, spelling, |path| {
             match self.places.get_mut(path) {
                 Some(places) => places.push(place),
                 None => drop(self.places.insert(path.into(), vec![place])),
@@ -65,6 +66,7 @@ pub(crate) fn split(
     batches: Batches,
     schema: &Schema,
     partitioning: &Partitioning,
+    spelling: &Spelling,
     home: &Home,
     mut write: impl FnMut(&str, Batches) -> Result<()>,
 ) -> Result<()> {
@@ -87,7 +89,7 @@ pub(crate) fn split(
                 }
             }
         }
-        round.add(batch?, schema, partitioning).map_err(to_io).context(failure)?;
+        round.add(batch?, schema, partitioning, spelling).map_err(to_io).context(failure)?;
     }
     spill.finish().map_err(to_io).context(failure)?;
     let mut spill = FileReader::try_new(scratch.as_file(), None).map_err(to_io).context(failure)?;

@@ -10,7 +10,7 @@ use skippr_wal::{Change, Durable, is_conflict};
 use crate::cluster::unless_outrun;
 use crate::commit::{Committed, commit};
 use crate::compact::compact;
-use crate::deliver::{Backoff, Delivery};
+use crate::deliver::{Backoff, Delivery, Peers};
 use crate::draft::{Finished, Tally};
 use crate::events::{Event, Metrics, Reporter, SyncSummary};
 use crate::home::Writer;
@@ -39,6 +39,8 @@ pub struct SyncOptions {
     pub fail_on_dead_letters: bool,
     pub fail_on_siblings: bool,
     pub stop: Stop,
+    /// Shared by the pipelines that run side by side with these options.
+    pub peers: Peers,
 }
 
 /// Failures are reported as events, and in the summary's `ok`.
@@ -142,7 +144,7 @@ impl<'a> Run<'a> {
             }
             // If the disk is the trouble, it has been reported once already.
             if let Err(error) = self.record_run(is_last)
-                && self.failure.is_none()
+                && self.first_failure().is_none()
             {
                 self.fail(error);
             }
@@ -160,6 +162,7 @@ impl<'a> Run<'a> {
 
     fn pass(&mut self) -> Result<()> {
         let (pipeline, options) = (self.pipeline, self.options);
+        let _working = options.peers.work();
         if self.writer.log.is_in_doubt() {
             pipeline.home.claim_again(&mut self.writer)?;
         }
@@ -170,6 +173,7 @@ impl<'a> Run<'a> {
         pipeline.modes.learn_keys(&*pipeline.source)?;
         pipeline.modes.check(&pipeline.name, self.writer.log.state())?;
         pipeline.home.tidy(&mut self.writer.log)?;
+        pipeline.recall_first_name(self.writer.log.state());
         self.delivery.begin(&mut self.writer.log)?;
         let visit = if options.once { Visit::Once } else { Visit::Stay };
         let read = loop {
@@ -188,7 +192,8 @@ impl<'a> Run<'a> {
         }
         self.report_unused_settings(read.is_ok());
         // What was committed goes on to the sink even if the source has failed since.
-        let delivered = self.delivery.deliver(&mut self.writer.log, options.once);
+        let is_all_read = read.is_ok() && self.failure.is_none() && !options.stop.is_requested();
+        let delivered = self.delivery.finish_pass(&mut self.writer.log, is_all_read);
         read.and(delivered)?;
         self.maintain()
     }

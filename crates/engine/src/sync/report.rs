@@ -75,6 +75,11 @@ impl Run<'_> {
         self.unused_settings.report(has_read_all, pipeline, log.state(), self.reporter);
     }
 
+    /// Of the latest pass, or else of a table whose delivery has stopped.
+    pub(super) fn first_failure(&self) -> Option<&Error> {
+        self.failure.as_ref().or(self.delivery.first_stop())
+    }
+
     pub(super) fn enforce_fail_on(&mut self) {
         let name = &self.pipeline.name;
         if self.options.fail_on_dead_letters && self.summary().dead_letters > 0 {
@@ -90,7 +95,7 @@ impl Run<'_> {
 
     pub(super) fn record_run(&mut self, is_last: bool) -> Result<()> {
         let SyncSummary { total_rows: rows, dead_letters, .. } = self.summary();
-        let (finished_at, error) = (chrono::Utc::now(), self.failure.as_ref().map(Error::summary));
+        let (finished_at, error) = (chrono::Utc::now(), self.first_failure().map(Error::summary));
         let mut changes = vec![Change::Run(LastRun { finished_at, rows, dead_letters, error })];
         changes.extend(self.writer.end_of_run().filter(|_| is_last));
         self.writer.log.commit(changes)?;
@@ -113,7 +118,7 @@ impl Run<'_> {
         let mut tally = self.tally.clone();
         tally.add(self.delivery.tally.clone());
         SyncSummary {
-            ok: self.failure.is_none(),
+            ok: self.first_failure().is_none(),
             namespaces_synced: tally.rows.len(),
             total_rows: tally
                 .rows

@@ -9,8 +9,8 @@ use arrow_array::cast::AsArray;
 use arrow_array::types::Int64Type;
 use skippr_config::{LimitOptions, PipelineOptions};
 use skippr_engine::{
-    Dataset, Feed, Held, Home, Kind, Listing, Load, LoadId, Object, Pipeline, Receipt, Reporter,
-    Sink, Source, SyncOptions, sync,
+    Dataset, Feed, Held, History, Home, Inspection, Kind, Listing, Load, LoadId, Loader, Object,
+    Pipeline, Receipt, Reporter, Sink, Source, SyncOptions, sync,
 };
 use skippr_error::{Context, Result};
 use skippr_formats::{ReadOptions, Text};
@@ -98,7 +98,7 @@ impl Sink for Shelf {
                 self.faults.step(put).context(|| "cannot write to the shelf")?;
             }
         }
-        Ok(Receipt::default())
+        Ok(Receipt::of_files(load, load.segments.len() as u64))
     }
 
     fn read<'a>(&'a self, last: &LoadId, _: &Schema) -> Result<Held<'a>> {
@@ -108,18 +108,26 @@ impl Sink for Shelf {
         Ok(Held { batches, last_load: last.sequence, rows: None, parquet_files: None })
     }
 
-    fn last_load(&self, id: &LoadId) -> Result<u64> {
+    fn inspect(&self, tables: &[History]) -> Result<Vec<Result<Inspection>>> {
         let parts = self.parts.lock().unwrap();
-        Ok(parts
-            .iter()
-            .filter(|(own, ..)| own.state == id.state)
-            .map(|(own, ..)| own.sequence)
-            .max()
-            .unwrap_or(0))
+        let inspect = |history: &History| {
+            let own = parts.iter().filter(|(id, ..)| id.state == history.last.state);
+            Ok(history.inspect_files(own.map(|(id, ..)| id.sequence)))
+        };
+        Ok(tables.iter().map(inspect).collect())
     }
 
-    fn has_loads_of_another_state(&self, _: &str, state: &str) -> Result<bool> {
-        Ok(self.parts.lock().unwrap().iter().any(|(id, ..)| id.state != state))
+    fn find_loader(
+        &self,
+        is_wanted: &mut dyn FnMut(&Loader) -> Result<bool>,
+    ) -> Result<Option<Loader>> {
+        for (LoadId { pipeline, state, .. }, ..) in self.parts.lock().unwrap().clone() {
+            let loader = Loader { pipeline, state };
+            if is_wanted(&loader)? {
+                return Ok(Some(loader));
+            }
+        }
+        Ok(None)
     }
 }
 

@@ -101,6 +101,22 @@ impl Log {
         }
     }
 
+    /// Copies a segment of another log into this one's store, under the same name. This log's
+    /// state must name no segment, since one that is in the way is deleted.
+    pub fn import_segment(
+        &mut self,
+        segment: &Segment,
+        from: &dyn Store,
+        mut scratch: NamedTempFile,
+    ) -> Result<()> {
+        let key = segment_key(&segment.name);
+        self.delete(&key)?;
+        io::copy(&mut segment.open(from)?, scratch.as_file_mut())
+            .and_then(|_| self.store.put_file_if_absent(&key, scratch))
+            .map(drop)
+            .context(|| format!("cannot write {}", self.store.locate(&key)))
+    }
+
     /// Makes all of `changes` durable, or none.
     pub fn commit(&mut self, changes: Vec<Change>) -> Result<Durable> {
         self.commit_if(changes, |_| true)

@@ -181,12 +181,18 @@ fn still_holds(change: &Change, before: &State, now: &State) -> bool {
         | Change::Seal { table }
         | Change::Withdraw { table, .. }
         | Change::PlanLoad { table, .. }
+        | Change::StampLoad { table, .. }
+        | Change::CancelLoad { table }
         | Change::FinishLoad { table }
+        | Change::NoteSink { table, .. }
+        | Change::ForgetDelivered { table }
         | Change::SkipLoads { table, .. } => now
             .table(table)
             .zip(before.table(table))
             .is_some_and(|(now, before)| now.continues(before)),
         Change::Bind { role, .. } => now.destinations.get(role) == before.destinations.get(role),
+        Change::NoteSource { .. } => true,
+        Change::Retire { .. } | Change::Become(_) => false,
         Change::Append { .. } | Change::Leave { .. } | Change::Run(_) => true,
         Change::Privacy(news) => news
             .hash_key

@@ -1,0 +1,240 @@
+//! Finds the staged rows that break a table's unique or foreign keys, with one query for each key.
+//!
+//! Rows are named by their place in the load.
+
+use skippr_error::{ErrorKind, Result};
+
+use super::write::{PLACE, STAGE, Writer, converted};
+use super::{Session, Table, list, quote};
+
+/// Places come back as text, this many to a row.
+const PLACES_PER_ROW: usize = 100_000;
+
+pub(crate) struct UniqueKey {
+    pub name: String,
+    /// SQL over the table's columns.
+    expressions: Vec<String>,
+    /// SQL that picks the rows to which the key applies.
+    condition: String,
+    /// Text that the warehouse's error has, in lower case, when a row clashes on this key.
+    pub sign: String,
+}
+
+pub(crate) struct ForeignKey {
+    pub name: String,
+    /// Quoted, as are the parent's.
+    columns: Vec<String>,
+    pub parent: Table,
+    parent_columns: Vec<String>,
+    /// Text that the warehouse's error has, in lower case, when a row has no parent.
+    pub sign: String,
+}
+
+impl UniqueKey {
+    /// From a catalog's rows: the name, the condition, the sign and one expression each, in order.
+    pub fn all_of(rows: &[Vec<String>]) -> Vec<Self> {
+        let key = |parts: &[Vec<String>]| {
+            let [name, condition, sign] = parts[0].first_chunk()?.clone();
+            Some(Self { name, expressions: nth_of_each(parts, 3)?, condition, sign })
+        };
+        rows.chunk_by(|a, b| a.first() == b.first()).filter_map(key).collect()
+    }
+
+    fn aliases(&self) -> Vec<String> {
+        (0..self.expressions.len()).map(|at| format!("key_{at}")).collect()
+    }
+
+    /// The key's values in `rows`, under their aliases.
+    fn select_from(&self, rows: &str, further_columns: &str) -> String {
+        let key = list(self.expressions.iter().zip(self.aliases()), |(sql, alias)| {
+            format!("{sql} AS {alias}")
+        });
+        format!("SELECT {key}{further_columns} FROM {rows} WHERE {}", self.condition)
+    }
+}
+
+impl ForeignKey {
+    /// From a catalog's rows: the name, the parent's schema and name, the sign, and one column
+    /// each with the parent's, in order.
+    pub fn all_of(rows: &[Vec<String>]) -> Vec<Self> {
+        let quoted = |parts: &[Vec<String>], at| {
+            Some(nth_of_each(parts, at)?.iter().map(|name| quote(name)).collect())
+        };
+        let key = |parts: &[Vec<String>]| {
+            let [name, schema, parent, sign] = parts[0].first_chunk()?.clone();
+            let (columns, parent_columns) = (quoted(parts, 4)?, quoted(parts, 5)?);
+            Some(Self {
+                name,
+                columns,
+                parent: Table { schema, name: parent },
+                parent_columns,
+                sign,
+            })
+        };
+        rows.chunk_by(|a, b| a.first() == b.first()).filter_map(key).collect()
+    }
+
+    pub fn refers_to(&self, table: &Table) -> bool {
+        (&self.parent.schema, &self.parent.name) == (&table.schema, &table.name)
+    }
+}
+
+pub(super) struct Keys {
+    pub unique: Vec<UniqueKey>,
+    pub foreign: Vec<ForeignKey>,
+    /// A query for the staged rows as the table would hold them: in its types, with its defaults.
+    staged: String,
+    /// The keys that no query can test, as on a column that a sequence fills, or to a parent that
+    /// this user may not read. Halving finds the rows that break them.
+    unsearchable: Vec<String>,
+}
+
+impl Keys {
+    /// Must run outside a transaction, since it tries out queries that may fail.
+    pub fn read(session: &mut dyn Session, writer: &Writer) -> Result<Self> {
+        let (table, columns) = (&writer.plan.table, &writer.plan.columns);
+        let values = list(columns, |own| format!("{} AS {}", converted(own), own.quoted()));
+        let mut keys = Self {
+            unique: session.unique_keys(table)?,
+            foreign: session.foreign_keys(table)?,
+            staged: format!("SELECT {values}, {PLACE} FROM {STAGE}"),
+            unsearchable: Vec::new(),
+        };
+        for default in session.defaults(table)? {
+            let [name, value] = &default[..] else { continue };
+            let filled =
+                format!("SELECT *, {value} AS {} FROM ({}) AS given", quote(name), keys.staged);
+            if columns.iter().all(|own| own.name != *name) && can_run(session, writer, &filled)? {
+                keys.staged = filled;
+            }
+        }
+        let unique = keys.unique.iter().map(|key| (key.name.clone(), keys.clashing(key, table)));
+        let foreign = keys.foreign.iter().map(|key| (key.name.clone(), keys.orphaned(key, table)));
+        for (name, query) in unique.chain(foreign).collect::<Vec<_>>() {
+            if !can_run(session, writer, &query)? {
+                keys.unsearchable.push(name);
+            }
+        }
+        Ok(keys)
+    }
+
+    /// The rows whose key the table has already.
+    pub fn clashes(
+        &self,
+        key: &UniqueKey,
+        session: &mut dyn Session,
+        writer: &Writer,
+    ) -> Result<Vec<usize>> {
+        let rows = self.clashing(key, &writer.plan.table);
+        self.numbers(&key.name, session, writer, &rows, &format!("CAST({PLACE} AS text)"))
+    }
+
+    /// Each row whose key an earlier row of the load has, with the first of those.
+    pub fn repeats(
+        &self,
+        key: &UniqueKey,
+        session: &mut dyn Session,
+        writer: &Writer,
+    ) -> Result<Vec<[usize; 2]>> {
+        let (sent, parts) = (self.sent(key), key.aliases());
+        let rows = format!(
+            "SELECT * FROM (SELECT {PLACE}, min({PLACE}) OVER (PARTITION BY {}) AS earliest \
+             FROM ({sent}) AS sent WHERE {}) AS ranked WHERE earliest < {PLACE}",
+            parts.join(", "),
+            all_given("sent", &parts)
+        );
+        let pair = format!("CAST({PLACE} AS text) || ',' || CAST(earliest AS text)");
+        Ok(self.numbers(&key.name, session, writer, &rows, &pair)?.as_chunks().0.to_vec())
+    }
+
+    /// The rows whose parent is not in its table, nor in the load if that is the same table.
+    pub fn orphans(
+        &self,
+        key: &ForeignKey,
+        session: &mut dyn Session,
+        writer: &Writer,
+    ) -> Result<Vec<usize>> {
+        let rows = self.orphaned(key, &writer.plan.table);
+        self.numbers(&key.name, session, writer, &rows, &format!("CAST({PLACE} AS text)"))
+    }
+
+    fn sent(&self, key: &UniqueKey) -> String {
+        key.select_from(&format!("({}) AS staged", self.staged), &format!(", {PLACE}"))
+    }
+
+    fn clashing(&self, key: &UniqueKey, table: &Table) -> String {
+        let (sent, stored) = (self.sent(key), key.select_from(&table.quoted(), ""));
+        let same = equal("stored", "sent", &key.aliases(), &key.aliases());
+        format!(
+            "SELECT {PLACE} FROM ({sent}) AS sent WHERE EXISTS (SELECT 1 FROM ({stored}) AS stored WHERE {same})"
+        )
+    }
+
+    fn orphaned(&self, key: &ForeignKey, table: &Table) -> String {
+        let (staged, same) =
+            (&self.staged, equal("parent", "sent", &key.parent_columns, &key.columns));
+        let lacks =
+            |rows: &str| format!("NOT EXISTS (SELECT 1 FROM {rows} AS parent WHERE {same})");
+        let mut conditions = vec![all_given("sent", &key.columns), lacks(&key.parent.quoted())];
+        if key.refers_to(table) {
+            conditions.push(lacks(&format!("({staged})")));
+        }
+        format!("SELECT {PLACE} FROM ({staged}) AS sent WHERE {}", conditions.join(" AND "))
+    }
+
+    /// The numbers that `text` spells for each of `rows`.
+    fn numbers(
+        &self,
+        key: &String,
+        session: &mut dyn Session,
+        writer: &Writer,
+        rows: &str,
+        text: &str,
+    ) -> Result<Vec<usize>> {
+        if self.unsearchable.contains(key) {
+            return Ok(Vec::new());
+        }
+        let sql = format!(
+            "SELECT string_agg({text}, ',') FROM ({rows}) AS found GROUP BY {PLACE} - {PLACE} % {PLACES_PER_ROW}"
+        );
+        let has_savepoints = writer.warehouse.traits().has_savepoints;
+        if has_savepoints {
+            session.run("SAVEPOINT keys", &[])?;
+        }
+        let found = match session.run(&sql, &[]) {
+            // The key's own expression fails on some value, and halving finds that row.
+            Err(error) if has_savepoints && error.kind == ErrorKind::Data => {
+                session.run("ROLLBACK TO keys", &[]).map(|_| Vec::new())?
+            }
+            found => found?,
+        };
+        let texts = found.iter().flatten().flat_map(|joined| joined.split(','));
+        Ok(texts.filter_map(|number| number.parse().ok()).collect())
+    }
+}
+
+/// Tries the query on a stand-in for the stage, without fetching a row.
+fn can_run(session: &mut dyn Session, writer: &Writer, query: &str) -> Result<bool> {
+    let nulls =
+        list(&writer.plan.columns, |own| format!("CAST(NULL AS {}) AS {}", own.ty, own.quoted()));
+    match session
+        .run(&format!("WITH {STAGE} AS (SELECT {nulls}, 0 AS {PLACE}) {query} LIMIT 0"), &[])
+    {
+        Err(error) if error.kind == ErrorKind::Retry => Err(error),
+        tried => Ok(tried.is_ok()),
+    }
+}
+
+fn nth_of_each(rows: &[Vec<String>], at: usize) -> Option<Vec<String>> {
+    rows.iter().map(|row| row.get(at).cloned()).collect()
+}
+
+fn equal(left: &str, right: &str, lefts: &[String], rights: &[String]) -> String {
+    let pairs = lefts.iter().zip(rights).map(|(a, b)| format!("{left}.{a} = {right}.{b}"));
+    pairs.collect::<Vec<_>>().join(" AND ")
+}
+
+fn all_given(row: &str, columns: &[String]) -> String {
+    let tests = columns.iter().map(|column| format!("{row}.{column} IS NOT NULL"));
+    tests.collect::<Vec<_>>().join(" AND ")
+}

@@ -1,0 +1,134 @@
+//! One try at a load: one transaction that checks the ledger, writes the rows and records them.
+
+use skippr_engine::{Drift, Load, Receipt, WriteMode};
+use skippr_error::{Error, ErrorKind, Result};
+use skippr_wal::{Replaced, SinkFacts};
+
+use super::keys::Keys;
+use super::ledger::Ledger;
+use super::plan::{Plan, mapped};
+use super::sharing::Sharer;
+use super::standing::{Standing, count_rows, identity};
+use super::write::Writer;
+use super::{Session, Warehouse, probe, table_of};
+
+/// What the start of the transaction has found.
+enum Start {
+    /// There is nothing to write.
+    Done(Receipt),
+    Ready {
+        standing: Standing,
+        sharer: Option<Sharer>,
+    },
+}
+
+pub(super) fn deliver(
+    warehouse: &dyn Warehouse,
+    session: &mut dyn Session,
+    load: &Load,
+) -> Result<Receipt> {
+    let ledger = Ledger::open_to_write(session, warehouse)?;
+    let columns = mapped(&load.columns(), warehouse);
+    let plan = Plan::make(session, table_of(warehouse, &load.id.namespace), columns)?;
+    let writer = Writer { warehouse, plan: &plan, load, sharer: None };
+    if plan.is_new && load.history.relies_on_earlier_rows() {
+        // Readers find a table again, and a backup of the rows has somewhere to go.
+        writer.create_table(session)?;
+        return Ok(Receipt::Drifted(Drift::Dropped));
+    }
+    writer.prepare_early(session)?;
+    let (standing, sharer) = match start(session, &ledger, &writer)? {
+        Start::Done(receipt) => return Ok(receipt),
+        Start::Ready { standing, sharer } => (standing, sharer),
+    };
+    let writer = Writer { sharer: sharer.as_ref(), ..writer };
+    writer.prepare(session)?;
+    let lost_nuls = match writer.write(session, load.all_batches()) {
+        Err(error) if error.kind == ErrorKind::Data => {
+            return explain_failure(session, &ledger, &writer, error);
+        }
+        written => written?,
+    };
+
+    let history = &load.history;
+    // A renamed pipeline's entry must have the new name, under which the load is recorded.
+    for entry in standing.entries.iter().filter(|entry| entry.is_in_series_with(&load.id)) {
+        if entry.loader.pipeline != history.last.pipeline {
+            ledger.sign(session, entry, history)?;
+        }
+    }
+    if !ledger.record(session, load, &plan.table)? {
+        session.run("ROLLBACK", &[])?;
+        return Err(outrun(&plan));
+    }
+    session.mark(&plan.table)?;
+    let has_consent = load.may_change_shared_rows
+        && matches!(load.mode, WriteMode::Merge { .. })
+        && standing.entries.iter().any(|entry| !entry.is_of_pipeline(history));
+    let facts = SinkFacts {
+        table_identity: identity(session, Some(&ledger), &plan.table)?,
+        is_shared: standing.inspection.facts.is_shared || has_consent,
+        ..standing.inspection.facts
+    };
+    session.run("COMMIT", &[]).map(|_| Receipt::Taken { facts, lost_nuls })
+}
+
+/// Begins the transaction. Its lock also waits out that of a writer which was killed while it committed.
+fn start(session: &mut dyn Session, ledger: &Ledger, writer: &Writer) -> Result<Start> {
+    let Writer { plan, load, warehouse, .. } = writer;
+    session.begin(&plan.table.quoted())?;
+    if plan.is_new {
+        let exists = session.identity(&plan.table)?.is_some();
+        if exists && warehouse.traits().has_transactional_ddl {
+            return Err(outrun(plan));
+        }
+        // Any entries are of an earlier table of this name, whose rows went with it.
+        if !exists || count_rows(session, &plan.table, 1)? == 0 {
+            for entry in ledger.entries(session, &plan.table)? {
+                ledger.forget(session, &entry)?;
+            }
+        }
+    }
+    let standing = Standing::read(session, Some(ledger), &plan.table, &load.history)?;
+    if let Some(drift) = standing.inspection.drift {
+        return Ok(Start::Done(Receipt::Drifted(drift)));
+    }
+    if standing.last_load >= load.id.sequence {
+        return Ok(Start::Done(Receipt::Taken { facts: standing.inspection.facts, lost_nuls: 0 }));
+    }
+    let sharer = Sharer::find(session, ledger, &plan.table, &standing, load)?;
+    Ok(Start::Ready { standing, sharer })
+}
+
+/// The next try finds out whose load that was.
+fn outrun(plan: &Plan) -> Error {
+    Error::new(ErrorKind::Retry, format!("another writer has loaded {} meanwhile", plan.table))
+        .fix("run the command again")
+}
+
+/// Looks for the rows that are behind `error`, in a transaction that is never committed.
+fn explain_failure(
+    session: &mut dyn Session,
+    ledger: &Ledger,
+    writer: &Writer,
+    error: Error,
+) -> Result<Receipt> {
+    session.run("ROLLBACK", &[])?;
+    let keys = Keys::read(session, writer)?;
+    if let Start::Done(receipt) = start(session, ledger, writer)? {
+        return Ok(receipt);
+    }
+    let Writer { load, plan, .. } = writer;
+    let rows: u64 = load.segments.iter().map(|segment| segment.rows).sum();
+    match probe::diagnose(writer, session, ledger, &keys)? {
+        Receipt::Refused(refusals)
+            if load.replaces() == Some(&Replaced::All) && refusals.len() as u64 == rows =>
+        {
+            let what =
+                format!("{} refuses every new row, so its rows were not replaced", plan.table);
+            Err(Error { what, ..error })
+        }
+        Receipt::Refused(refusals) if refusals.is_empty() => Err(error),
+        receipt => Ok(receipt),
+    }
+}

@@ -1,0 +1,136 @@
+//! One load of one table: plan it in the log, hand it to the sink, and act on the receipt.
+
+use std::cell::RefCell;
+
+use skippr_error::Result;
+use skippr_wal::{Change, LoadStamp, Log, Role, State, TableId, random_id};
+
+use super::{Delivery, order, schema_of};
+use crate::cluster::{self, is_leased_to_another, on_table, unless_outrun};
+use crate::history::History;
+use crate::sink::{Awaited, Load, LoadId, Orphans, Receipt, Sink, wait_while_busy};
+use crate::withdraw::withdraw;
+use crate::{compact, dead_letters};
+
+impl Delivery<'_> {
+    /// Tries the table's next load, unless another worker gets there first. Returns the parent
+    /// table that the load must wait for, if there is one.
+    pub(super) fn take_turn(
+        &mut self,
+        id: &TableId,
+        sink: &dyn Sink,
+        orphans: Orphans,
+        log: &mut Log,
+    ) -> Result<Option<Awaited>> {
+        self.inspect(id, sink, log)?;
+        compact::before_load(id, self.pipeline, log)?;
+        let table = log.state().table(id).cloned().unwrap_or_default();
+        if table.next_load() == 0 || is_leased_to_another(id, &table, log) {
+            return Ok(None);
+        }
+        let mut awaited = None;
+        if let TableId::Rows(namespace) = id {
+            let segments = &table.segments[..table.next_load()];
+            let check =
+                |log: &mut Log| order::check(self.pipeline, log.state(), namespace, segments);
+            on_table(id, &table, log, check)?;
+        }
+        let mut changes = Vec::new();
+        if table.loading == 0 {
+            let (token, label) = (random_id()?, self.pipeline.label.clone());
+            let stamp = LoadStamp { token, label, planned_at: chrono::Utc::now() };
+            changes.push(Change::PlanLoad { table: id.clone(), segments: table.next_load() });
+            changes.push(Change::StampLoad { table: id.clone(), stamp });
+        }
+        if let Some(worker) = log.worker() {
+            changes.push(cluster::lease(id, &table, log.state(), worker)?);
+        }
+        let is_ours = |state: &State| state.table(id).is_some_and(|now| now.continues(&table));
+        if let failed @ Err(_) = log.commit_if(changes, is_ours) {
+            return unless_outrun(failed).map(|()| None);
+        }
+        let history = History::of(self.pipeline, log.state(), id);
+        // A worker's commit may come with later ones of the others.
+        if history.table.loading > 0 {
+            on_table(id, &history.table, log, |log| {
+                self.deliver_planned(id, &history, sink, orphans, log).map(|own| awaited = own)
+            })?;
+        }
+        Ok(awaited)
+    }
+
+    fn deliver_planned(
+        &mut self,
+        id: &TableId,
+        history: &History,
+        sink: &dyn Sink,
+        orphans: Orphans,
+        log: &mut Log,
+    ) -> Result<Option<Awaited>> {
+        let (table, state, cut_keys) = (&history.table, log.state(), RefCell::default());
+        // A load with no stamp was planned before any rename.
+        let label =
+            table.stamp.as_ref().map(|stamp| &stamp.label).or(state.ancestry.labels.first());
+        let load = Load {
+            id: LoadId::new(
+                label.unwrap_or(&self.pipeline.label),
+                state,
+                id,
+                table.finished_loads + 1,
+            ),
+            history: history.clone(),
+            orphans,
+            may_change_shared_rows: self.options.append_anyway,
+            schema: schema_of(state, id),
+            segments: &table.segments[..table.loading],
+            partitioning: Some(&self.pipeline.partitioning)
+                .filter(|own| !own.is_empty() && id.role() == Some(Role::Rows)),
+            mode: history.mode.clone(),
+            home: &self.pipeline.home,
+            cut_keys: &cut_keys,
+        };
+        let receipt = wait_while_busy(self.reporter, &self.options.stop, || sink.deliver(&load))
+            .map_err(|error| self.pipeline.redact(error))?;
+        let (namespace, table_id) = (&history.last.namespace, id.clone());
+        match receipt {
+            Receipt::Drifted(drift) => self.refuse(id, drift, history, sink, log)?,
+            // Another worker may be at the same load, so a worker never takes a plan back.
+            Receipt::Awaits(Awaited { wants_later_rows: true, .. })
+                if log.worker().is_none()
+                    && table
+                        .segments
+                        .get(table.loading)
+                        .is_some_and(|own| own.replaces.is_none()) =>
+            {
+                log.commit(vec![Change::CancelLoad { table: table_id }])?;
+            }
+            Receipt::Awaits(awaited) => return Ok(Some(awaited)),
+            Receipt::Refused(refusals) => {
+                withdraw(id, &table.segments, &refusals, self.pipeline, log)?;
+                let count = refusals.len() as u64;
+                let own = if *id == TableId::DeadLetters { 0 } else { count };
+                *self.tally.dead_letters.entry(dead_letters::REFUSED).or_default() += own;
+                self.reporter.warn(format!("{namespace}: the sink cannot hold {count} of the rows, which are kept as dead letters"));
+            }
+            Receipt::Taken { facts, lost_nuls } => {
+                for key in cut_keys.take() {
+                    self.reporter.warn(format!("{namespace}: a value of \"{key}\" is too long for a folder's name, so its partition shows it cut; the files have all of it"));
+                }
+                if lost_nuls > 0 {
+                    *self.tally.repairs.entry("nul_replaced").or_default() += lost_nuls;
+                    self.reporter.warn(format!("{namespace}: the sink stores no NUL, so U+FFFD stands for it in {lost_nuls} of the values"));
+                }
+                let number = table.finished_loads + 1;
+                log::info!("{}: delivered load {number} of {namespace}", self.pipeline.name);
+                let note = Change::NoteSink { table: id.clone(), facts };
+                log.commit(vec![note, Change::FinishLoad { table: table_id }])?;
+                self.options.peers.count_load();
+                if id.role() == Some(Role::Rows) {
+                    self.rows +=
+                        table.segments[..table.loading].iter().map(|own| own.rows).sum::<u64>();
+                }
+            }
+        }
+        Ok(None)
+    }
+}

@@ -1,0 +1,46 @@
+//! What the log remembers of a table's sink, so that a sink which has changed is noticed.
+
+use chrono::{DateTime, Utc};
+use serde::{Deserialize, Serialize};
+
+/// Fixed when a load is planned, and the same on every try of it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LoadStamp {
+    /// Random. A copy of the state gives its next load the same number, but another token.
+    pub token: String,
+    /// The pipeline's name in the sink. A retry after a rename must write the same files.
+    pub label: String,
+    pub planned_at: DateTime<Utc>,
+}
+
+/// How the sink stood after the last finished load. `None` is not known, as in an older state.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct SinkFacts {
+    /// The number of that load. Later numbers may have gone to loads that were abandoned.
+    pub last_load: Option<u64>,
+    /// The token of that load.
+    pub token: Option<String>,
+    /// Changes when a SQL table is dropped and made anew. Empty text matches no table.
+    pub table_identity: Option<String>,
+    /// How many files the finished loads have written.
+    pub files: Option<u64>,
+    /// A merge may update rows although other pipelines load the table too.
+    pub is_shared: bool,
+}
+
+/// What a pipeline has been called, and which states it had before this one. It outlasts a reset.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Ancestry {
+    /// The ids of the states that were reset. Their rows in a sink are this pipeline's own.
+    pub state_ids: Vec<String>,
+    /// The pipeline's earlier names in its sinks, oldest first.
+    pub labels: Vec<String>,
+    /// The name that the pipeline had first, which stays its default namespace.
+    pub default_namespace: Option<String>,
+}
+
+pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}

@@ -1,0 +1,168 @@
+"""Tables with unique and foreign keys of their own, and the order of a merge."""
+
+import pytest
+import yaml
+from conftest import TINY_STEPS, ids, lines
+
+BY_FILE = {"namespace_by": "file"}
+SALES = "CREATE TABLE sale (id bigint PRIMARY KEY);"
+SALES += "CREATE TABLE item (id bigint, sale bigint REFERENCES sale (id))"
+
+
+@pytest.fixture(params=["database", "duck_file"])
+def keyed(request):
+    """The warehouses that enforce keys."""
+    return request.getfixturevalue(request.param)
+
+
+def stored(warehouse, table="p"):
+    return [id for (id,) in warehouse.sql(f"SELECT id FROM {table} ORDER BY id")]
+
+
+def items(*pairs):
+    return lines(*({"id": id, "sale": sale} for id, sale in pairs))
+
+
+def test_resent_rows_are_dead_letters_however_many(project, keyed):
+    keyed.sql("CREATE TABLE p (id integer PRIMARY KEY)")
+    project.load("a.jsonl", ids(*range(30_000)))
+    project.load("b.jsonl", ids(*range(30_001), 2**40, *[40_000] * 2000, 40_001))
+    assert stored(keyed) == [*range(30_001), 40_000, 40_001]
+    assert len(project.dead_letters()) == 30_000 + 1 + 1999
+
+
+def test_clashes_cost_no_statement_each(project, database):
+    database.sql("CREATE SEQUENCE statements; CREATE TABLE p (id bigint, v text)")
+    database.sql("CREATE UNIQUE INDEX ON p (id, lower(v)) WHERE id >= 0")
+    count = "BEGIN PERFORM nextval('statements'); RETURN NULL; END"
+    database.sql(f"CREATE FUNCTION tally() RETURNS trigger LANGUAGE plpgsql AS $${count}$$")
+    database.sql("CREATE TRIGGER tally BEFORE INSERT ON p EXECUTE FUNCTION tally()")
+    for v in "aA":
+        project.load(f"{v}.jsonl", lines(*({"id": id, "v": v} for id in range(-1, 5000))))
+    assert stored(database) == [-1, *range(-1, 5000)]
+    assert database.sql("SELECT last_value < 10 FROM statements") == [(True,)]
+
+
+def test_row_is_refused_only_for_a_clash_with_one_that_lands(project, keyed):
+    keyed.sql("CREATE TABLE p (id bigint UNIQUE, code text, n bigint CHECK (n > 0))")
+    keyed.sql("CREATE UNIQUE INDEX by_code ON p (lower(code))")
+    rows = [(1, "a", 0), (1, "b", 1), (2, "B", 1), (2, "c", 1), (None, None, 1), (None, None, 1)]
+    project.load("a.jsonl", lines(*({"id": id, "code": code, "n": n} for id, code, n in rows)))
+    found = keyed.sql("SELECT id, code FROM p ORDER BY id NULLS LAST")
+    assert found == [(1, "b"), (2, "c"), (None, None), (None, None)]
+
+
+def test_key_may_have_columns_that_the_rows_leave_to_the_table(project, keyed):
+    columns = "id bigint, tenant integer DEFAULT 1, unused text UNIQUE, UNIQUE (tenant, id)"
+    keyed.sql(f"CREATE TABLE p ({columns})")
+    project.load("a.jsonl", ids(1, 2, 1, 3))
+    project.load("b.jsonl", ids(3, 4))
+    assert stored(keyed) == [1, 2, 3, 4]
+    assert ["same value" in letter["error"] for letter in project.dead_letters()] == [True] * 2
+
+
+@pytest.mark.parametrize("steps", [{}, {**TINY_STEPS, "buffer_threshold_seconds": 0}])
+def test_children_wait_for_their_parents_and_only_orphans_are_dead_letters(project, keyed, steps):
+    keyed.sql(SALES)
+    keyed.sql("INSERT INTO sale VALUES (0)")
+    keyed.configure(BY_FILE, limits={"first_load_bytes": 64} if steps else {}, **steps)
+    project.write("item.jsonl", items(*((id, id % 3) for id in range(9)), (9, 99), (10, None)))
+    said = project.load("sale.jsonl", ids(1, 2))
+    assert (stored(keyed, "item"), "wait" in said) == ([*range(9), 10], False)
+    assert ["foreign key" in letter["error"] for letter in project.dead_letters()] == [True]
+
+
+def test_children_wait_for_a_parent_that_comes_with_a_later_sync(project, keyed):
+    keyed.sql(SALES)
+    keyed.configure(BY_FILE)
+    for sale in [1, 2]:
+        project.append("item.jsonl", items((sale, sale)))
+        assert "wait in the WAL for their parent" in project.sync(code=1)
+        project.append("sale.jsonl", ids(sale))
+        project.sync()
+    assert (stored(keyed, "item"), project.dead_letters()) == ([1, 2], [])
+    project.append("item.jsonl", items((3, 3)))
+    assert "--append-anyway" in project.sync(code=1)
+    project.sync("--append-anyway")
+    assert len(project.dead_letters()) == 1
+
+
+def test_lone_orphan_does_not_block_the_rows_behind_it(project, keyed):
+    keyed.sql(SALES)
+    keyed.configure(BY_FILE)
+    project.write("sale.jsonl", ids(1))
+    project.write("item.jsonl", items((1, 99)))
+    project.sync(code=1)
+    project.append("item.jsonl", items((2, 1)))
+    project.sync()
+    assert (stored(keyed, "item"), len(project.dead_letters())) == ([2], 1)
+
+
+def test_children_wait_for_a_parent_of_another_pipeline(project, keyed):
+    keyed.sql(SALES)
+    config = yaml.safe_load((project.root / "skippr.yml").read_text())
+    names = ["item", "sale"]
+    config["data_sources"] = {name: {"File": {"path": f"in/{name}.jsonl"}} for name in names}
+    config["pipelines"] = {name: {"data_source": name, "data_sink": "o"} for name in names}
+    (project.root / "skippr.yml").write_text(yaml.safe_dump(config))
+    project.write("item.jsonl", items((1, 1)))
+    project.load("sale.jsonl", ids(*range(50_000)))
+    project.append("item.jsonl", items((2, 1), (3, -1)))
+    assert "for their parent" in project.sync("-p", "item", code=1)
+    project.append("sale.jsonl", ids(-1))
+    project.sync()
+    assert stored(keyed, "item") == [1, 2, 3]
+
+
+def test_rows_of_a_table_that_refers_to_itself_land_in_any_order(project, database):
+    database.sql("CREATE TABLE p (id bigint PRIMARY KEY CHECK (id < 9), sale bigint REFERENCES p)")
+    database.configure(buffer_threshold_seconds=0, limits={"first_load_bytes": 64}, **TINY_STEPS)
+    project.load("a.jsonl", items(*((id, id + 1) for id in range(7)), (9, 1), (8, 99), (7, None)))
+    assert (stored(database), len(project.dead_letters())) == ([*range(8)], 2)
+
+
+def versions(*values):
+    return lines(*({"id": 1, "at": at, "v": v} for v, at in enumerate(values)))
+
+
+@pytest.mark.parametrize(
+    ("values", "pin"),
+    [
+        (["2026-01-01T09:00:00.000001Z", "2026-01-01T09:00:00.000000000Z"], None),
+        (["2026-01-01T09:00:00.5Z", "2026-01-01T10:00:00+02:00"], None),
+        (["b", "a"], None),
+        (["10", "9"], "long"),
+        (["010", "009"], "string"),
+        (["2026-01-01T09:00:00", "2026-01-01"], "timestamp_ntz_ns"),
+    ],
+)
+def test_order_by_follows_the_meaning_or_refuses_until_the_type_is_pinned(
+    project, warehouse, values, pin
+):
+    merge = {"write_mode": "merge", "primary_key": "id", "order_by": "at"}
+    warehouse.configure(**merge)
+    project.write("a.jsonl", versions(*values))
+    if pin:
+        assert 'cannot order the rows of p by "at"' in project.sync(code=1)
+        warehouse.configure(columns={"at": pin}, **merge)
+        project.run("reset", "-p", "p", "--yes")
+    project.sync()
+    assert warehouse.sql("SELECT v FROM p") == [(0,)]
+
+
+def test_nanoseconds_order_a_merge_once_they_are_pinned(project, keyed):
+    merge = {"write_mode": "merge", "primary_key": "id", "order_by": "at"}
+    keyed.configure(**merge)
+    project.write("a.jsonl", versions("2026-01-01T09:00:00.123456789Z", "2026-01-01T09:00:00Z"))
+    assert "timestamp_ns" in project.sync(code=1)
+    keyed.configure(columns={"at": "timestamp_ns"}, **merge)
+    project.run("reset", "-p", "p", "--yes")
+    project.load("b.jsonl", lines({"id": 1, "at": "2026-01-01T10:00:00.5+02:00", "v": 2}))
+    assert keyed.sql("SELECT v FROM p") == [(0,)]
+
+
+@pytest.mark.parametrize("value", [{"n": 1}, "01/02/2026", "Fri, 2 Jan 2026 09:00"])
+def test_order_by_refuses_objects_and_dates_that_are_text(project, duck_file, value):
+    duck_file.configure(write_mode="merge", primary_key="id", order_by="at")
+    project.write("a.jsonl", versions(value))
+    assert "cannot order" in project.sync(code=1)
