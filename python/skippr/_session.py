@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from skippr import _writing
-from skippr._errors import ArgumentError
+from skippr._errors import ArgumentError, DataError
 from skippr._progress import Progress, is_watched
 from skippr._references import PipelineRef
 from skippr._run import Event, Run, logger
@@ -54,6 +54,7 @@ class Session:
         accept_new_sink: bool = False,
         append_anyway: bool = False,
         accept_new_hash_key: bool = False,
+        allow_shrink: bool = False,
         worker: tuple[int, int] | None = None,
     ) -> Event:
         """Loads what is new, `once` or until Ctrl-C. Returns the closing event.
@@ -65,6 +66,7 @@ class Session:
             "accept_new_sink": accept_new_sink,
             "append_anyway": append_anyway,
             "accept_new_hash_key": accept_new_hash_key,
+            "allow_shrink": allow_shrink,
         }
         return self._outcome(
             self._start(
@@ -75,19 +77,21 @@ class Session:
             )
         )
 
-    def write(self, data: object, namespace: str | None = None) -> Event:
+    def write(self, data: object, namespace: str | None = None, *, allow_shrink: bool = False) -> Event:
         """Lands dicts, or pandas, Polars or Arrow data, and returns the closing event.
 
         All of it is durable on return, and none of it has landed on an error. If the sink is down,
         `undelivered_rows` says how many rows wait in the WAL for the next write or sync.
         """
         items, is_uniform = _writing.prepare(data)
-        run = self._start("write", namespace=namespace, is_uniform=is_uniform)
+        run = self._start("write", namespace=namespace, is_uniform=is_uniform, allow_shrink=allow_shrink)
         try:
             run.finish(lambda run: _writing.feed(run, items))
             run.raise_failure()
         except BaseException as error:
-            if not (run.last_event.get("total_rows") or run.last_event.get("dead_letters")):
+            # A `replace` that is refused leaves its dead letters, and none of its rows.
+            has_letters = run.last_event.get("dead_letters") and not isinstance(error, DataError)
+            if not (run.last_event.get("total_rows") or has_letters):
                 raise
             # An error would invite a second try, which would land the rows twice.
             logger.warning("the rows are committed, in spite of a %s", type(error).__name__)

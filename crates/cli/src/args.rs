@@ -266,6 +266,9 @@ pub struct Sync {
     /// Hash new rows with a changed hash_key, though they will not join with earlier ones
     #[arg(long)]
     pub accept_new_hash_key: bool,
+    /// Let `replace` take an empty input, or remove over half of a table, this once
+    #[arg(long)]
+    pub allow_shrink: bool,
     /// A live display on a terminal, a line per event, or a JSON object per event
     #[arg(long, value_name = "MODE", default_value = "progress")]
     pub output: EventStyle,

@@ -62,9 +62,11 @@ pub struct PipelineOptions {
     /// Commit a stream's rows, and deliver any rows, when they have waited this long. Default: 60.
     #[schemars(range(max = 31_536_000))]
     pub buffer_threshold_seconds: Option<u64>,
-    /// Drops the progress of a file that has been gone this long; if it comes back then, it lands again. 0 keeps it. Default: 30.
+    /// Drops the progress of a file that has been gone this long; if it comes back then, it lands again. By default, and with 0, it is kept.
     #[schemars(range(max = 36_500))]
     pub forget_deleted_after_days: Option<u64>,
+    /// `true` lets `replace` from files or streams take an empty input, or remove over half of a table. Default: `false`.
+    pub allow_shrink: Option<bool>,
     /// Adds the columns `_skippr_source` and `_skippr_loaded_at`. Default: `false`.
     pub lineage: Option<bool>,
     /// Changes to each record, before its types are inferred.

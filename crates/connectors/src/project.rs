@@ -130,6 +130,14 @@ impl Project {
         checks
     }
 
+    /// A pipeline whose variables are not set is left out. Its files are still known by their names.
+    fn outputs_of_others(&self, name: &str) -> Vec<String> {
+        let others = self.config.pipeline_names().into_iter().filter(|other| *other != name);
+        let entries = others.filter_map(|other| self.config.pipeline(other).ok());
+        let sinks = entries.flat_map(|entry| entry.sink.into_iter().chain(entry.deadletter_sink));
+        sinks.flat_map(|sink| registry::outputs(&sink)).collect()
+    }
+
     pub fn pipeline(&self, name: &str) -> Result<Pipeline> {
         let home = self.home(name)?;
         let entry = self.config.pipeline(name)?;
@@ -147,6 +155,7 @@ impl Project {
             own_paths,
             output_uris,
             state_uris: self.states.storage.uris(),
+            other_outputs: self.outputs_of_others(name),
             schema_sink: None,
             stop: self.stop.clone(),
             cluster: self.worker.map(|_| format!("{}.{name}", self.workspace)),

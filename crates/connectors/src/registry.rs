@@ -46,6 +46,8 @@ pub(crate) struct Surroundings {
     /// The folders in buckets that the pipeline's sinks write to, and those that hold state.
     pub output_uris: Vec<String>,
     pub state_uris: Vec<String>,
+    /// The files, folders and `s3://` folders that the config's other pipelines write to.
+    pub other_outputs: Vec<String>,
     pub schema_sink: Option<Connector>,
     /// If other workers read the same source, the name that they share.
     pub cluster: Option<String>,

@@ -10,10 +10,10 @@ use tempfile::NamedTempFile;
 
 use crate::draft::{Finished, Tally};
 use crate::events::{Event, Reporter};
-use crate::modes::Replacing;
 use crate::pass::Pass;
 use crate::pipeline::Pipeline;
 use crate::privacy;
+use crate::replace::Replacing;
 use crate::review::{report_evolution, review};
 
 pub(crate) struct Committed {
@@ -35,12 +35,12 @@ pub(crate) fn commit(
     reporter: &Reporter,
     log: &mut Log,
 ) -> Result<Committed> {
-    let Finished { mut schemas, bases, moves, rewritten, written } = finished;
+    let Finished { mut schemas, bases, moves, files, written } = finished;
     let mut tally = written.tally;
     let privacy = privacy::before_commit(pipeline, log.state(), &tally)?;
     schemas.retain(|namespace, _| tally.rows.contains_key(namespace));
     replacing.has_dead_letters |= !tally.dead_letters.is_empty();
-    let deletions = replacing.before_rows(&schemas, rewritten, pipeline, log)?;
+    let deletions = replacing.before_rows(&schemas, files, pipeline, log)?;
     let evolved = evolution(schemas, bases, log.state())?;
     let save = |(namespace, _, schema): &Evolved| Change::Schema {
         namespace: namespace.clone(),

@@ -56,7 +56,7 @@ fn run(
     pipeline.recall_first_name(&state);
     pipeline.check_pins(&state)?;
     privacy::survey(pipeline, &state, stop)?;
-    let mut pass = Pass::open(pipeline, reporter, stop, Visit::Peek)?;
+    let mut pass = Pass::open(pipeline, reporter, stop, Visit::Peek, true, &state)?;
     for moved in pass.renames(&state)?.moves {
         state.checkpoints.remove(&moved.key);
         state.checkpoints.extend(moved.to.map(|to| (moved.key, to)));

@@ -22,6 +22,7 @@ mod pipeline;
 mod privacy;
 mod read;
 mod rename;
+mod replace;
 mod review;
 mod sink;
 mod source;
@@ -45,7 +46,8 @@ pub use rename::{Rename, StrayState};
 pub use sink::{Awaited, Batches, Held, Load, LoadId, Orphans, Receipt, Refusal, Sink};
 pub use source::{
     Body, Entry, Extract, Feed, Kind, Listing, Mark, Marks, Message, Object, Opener, Outlet,
-    Polled, Portion, Positions, Queue, Source, Stream, Topic, Visit, is_by_product,
+    Polled, Portion, Positions, Queue, Source, Stream, Topic, Visit, WriterCheck, is_by_product,
+    moved, rotation,
 };
 pub use stop::{Stop, TIMEOUT_VARIABLE, server_timeout};
 pub use sync::{SyncOptions, sync};

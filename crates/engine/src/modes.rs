@@ -1,18 +1,13 @@
-//! Write modes, and what replacing asks of a pass over the source.
+//! The write mode of each namespace.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::OnceLock;
 
 use skippr_config::{NamespaceOptions, PipelineOptions, WriteModeName};
 use skippr_error::{Error, Result};
-use skippr_formats::arrow::Columns;
-use skippr_schema::Schema;
 use skippr_schema::names::normalize;
-use skippr_wal::{Change, Log, Replaced, Segment, State, TableId};
+use skippr_wal::State;
 
-use crate::compact::write_segment;
-use crate::events::Reporter;
-use crate::pipeline::Pipeline;
 use crate::source::Source;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -156,118 +151,4 @@ impl Modes {
             ))
         })
     }
-}
-
-/// The namespaces whose new generation of rows one pass has begun.
-#[derive(Default)]
-pub(crate) struct Replacing {
-    begun: BTreeSet<String>,
-    with_rows: BTreeSet<String>,
-    pub has_dead_letters: bool,
-}
-
-impl Replacing {
-    /// Rows that still wait to replace others are about to be read again, perhaps corrected.
-    pub fn start(pipeline: &Pipeline, log: &mut Log) -> Result<Self> {
-        let (mut replacing, mut changes) = (Self::default(), Vec::new());
-        for name in loaded(log.state(), pipeline, &WriteMode::Replace) {
-            if pipeline.source.kind().keeps_its_input()
-                && !log.state().namespaces[&name].rows.segments.is_empty()
-            {
-                changes.extend(replacing.begin(&name, pipeline, log)?);
-            }
-        }
-        if changes.is_empty() { Ok(replacing) } else { log.commit(changes).map(|_| replacing) }
-    }
-
-    /// Rows are replaced by the name of their file, so they must follow it to its new one.
-    pub fn follow(
-        renamed: &[(String, String)],
-        pipeline: &Pipeline,
-        log: &mut Log,
-    ) -> Result<Vec<Change>> {
-        let namespaces = loaded(log.state(), pipeline, &WriteMode::ReplaceFile);
-        let moved = |name| {
-            let segment = marker(Replaced::Moved(renamed.into()), pipeline, log)?;
-            Ok(Change::Append { table: TableId::Rows(name), segment })
-        };
-        namespaces.into_iter().map(moved).collect()
-    }
-
-    /// What must stand in the log before a commit's rows.
-    ///
-    /// `rewritten` has the names of files that changed, by the namespace of their input.
-    pub fn before_rows(
-        &mut self,
-        with_rows: &BTreeMap<String, Schema>,
-        rewritten: BTreeMap<String, Vec<String>>,
-        pipeline: &Pipeline,
-        log: &mut Log,
-    ) -> Result<Vec<Change>> {
-        let mut changes = Vec::new();
-        for name in with_rows.keys().filter(|name| *pipeline.modes.of(name) == WriteMode::Replace) {
-            changes.extend(self.begin(name, pipeline, log)?);
-            self.with_rows.insert(name.clone());
-        }
-        for name in loaded(log.state(), pipeline, &WriteMode::ReplaceFile) {
-            let own =
-                rewritten.iter().filter(|(input, _)| pipeline.sorts_records() || **input == name);
-            let files: Vec<String> = own.flat_map(|(_, files)| files).cloned().collect();
-            if !files.is_empty() {
-                changes.push(Change::Append {
-                    table: TableId::Rows(name),
-                    segment: marker(Replaced::Files(files), pipeline, log)?,
-                });
-            }
-        }
-        Ok(changes)
-    }
-
-    /// Once the whole source has been read. A namespace that had no record is replaced by no rows.
-    pub fn seal(mut self, pipeline: &Pipeline, reporter: &Reporter, log: &mut Log) -> Result<()> {
-        let mut changes = Vec::new();
-        for name in loaded(log.state(), pipeline, &WriteMode::Replace) {
-            if !self.with_rows.contains(&name) && self.has_dead_letters {
-                return Err(Error::data(format!(
-                    "no record of {name} could land, so its rows were not replaced"
-                ))
-                .fix(format!("see why with `skipprd df -p {} --deadletters`", pipeline.name)));
-            }
-            if !self.with_rows.contains(&name) {
-                reporter.warn(format!(
-                    "the source has no record of {name}, so `replace` leaves its table empty"
-                ));
-            }
-            changes.extend(self.begin(&name, pipeline, log)?);
-            changes.push(Change::Seal { table: TableId::Rows(name) });
-        }
-        if changes.is_empty() { Ok(()) } else { log.commit(changes).map(drop) }
-    }
-
-    fn begin(&mut self, name: &str, pipeline: &Pipeline, log: &mut Log) -> Result<Option<Change>> {
-        let start_over = |segment| Change::StartOver { table: TableId::Rows(name.into()), segment };
-        self.begun
-            .insert(name.into())
-            .then(|| marker(Replaced::All, pipeline, log).map(start_over))
-            .transpose()
-    }
-}
-
-/// The namespaces in this mode that have had rows.
-fn loaded(state: &State, pipeline: &Pipeline, mode: &WriteMode) -> Vec<String> {
-    let has_rows =
-        |own: &skippr_wal::Namespace| own.rows.finished_loads > 0 || !own.rows.segments.is_empty();
-    let chosen = state
-        .namespaces
-        .iter()
-        .filter(|(name, _)| pipeline.sorts_records() || pipeline.source.covers(name))
-        .filter(|(name, own)| pipeline.modes.of(name) == mode && has_rows(own));
-    chosen.map(|(name, _)| name.clone()).collect()
-}
-
-/// A segment with no rows, which holds a deletion's place in the log.
-fn marker(replaced: Replaced, pipeline: &Pipeline, log: &mut Log) -> Result<Segment> {
-    let empty =
-        write_segment(std::iter::empty(), &Columns::of(&Schema::default()), &pipeline.home, log)?;
-    Ok(Segment { replaces: Some(replaced), ..empty })
 }

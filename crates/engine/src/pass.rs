@@ -3,22 +3,25 @@
 use std::collections::{BTreeMap, HashSet};
 use std::time::Duration;
 
-use skippr_error::{Error, Result};
+use skippr_error::{Error, ErrorKind, Result};
 use skippr_wal::{Durable, Move, State, conflict};
 
 use crate::cluster::is_share_of;
 use crate::draft::{Draft, Finished, Purpose};
 use crate::events::{Event, Reporter};
-use crate::intake::{self, Inbox, Intake, Partitions, Window};
+use crate::intake::{self, Inbox, Intake, Partitions, PassedOver, Scan, Window};
 use crate::modes::WriteMode;
 use crate::pipeline::Pipeline;
+use crate::replace::Incomplete;
 use crate::review::unread_folder_keys;
-use crate::source::{Extract, Feed, IsGone, Kind, Object, Visit};
+use crate::source::{Extract, Feed, Kind, Listing, Object, Visit};
 use crate::stop::Stop;
 
 const TICK: Duration = Duration::from_millis(100);
 /// Bounds the memory of a pass that has no end.
 const MAX_REMEMBERED_WARNINGS: usize = 10_000;
+/// How often a pass lists its source, if files keep moving between the listing and their turn.
+const MAX_LISTINGS: usize = 4;
 
 pub(crate) enum Outcome {
     /// Still at it. The caller may do its chores.
@@ -37,18 +40,26 @@ pub(crate) struct Pass<'a> {
     stop: &'a Stop,
     purpose: Purpose,
     /// Of a source of objects.
-    objects: Option<Vec<Object>>,
+    listing: Option<Listing>,
+    listings: usize,
+    /// A file has moved since the listing.
+    has_moved: bool,
+    passed_over: PassedOver,
     intake: Option<Intake>,
     inbox: Option<Inbox>,
     partitions: Option<Partitions>,
-    is_gone: Option<Box<IsGone>>,
     tombstones: u64,
     /// Of a source of extracts: those that are not begun.
     extracts: Option<Vec<Extract>>,
+    /// The namespace of each extract, by its key.
+    extract_namespaces: BTreeMap<String, String>,
+    may_shrink: bool,
+    pub incomplete: Incomplete,
     draft: Draft<'a>,
+    /// The draft ends where no commit may fall.
+    is_draft_held: bool,
     /// How much of a draft is kept in case a type widens. A topic can be read again instead.
     journal_bytes: u64,
-    failed: HashSet<String>,
     unreported: Vec<Error>,
     warned: HashSet<String>,
     /// Since the last draft, by kind.
@@ -66,46 +77,81 @@ impl<'a> Pass<'a> {
         reporter: &'a Reporter,
         stop: &'a Stop,
         visit: Visit,
+        may_shrink: bool,
+        state: &State,
     ) -> Result<Self> {
         let purpose = if visit == Visit::Peek { Purpose::Discover } else { Purpose::Sync };
-        let (mut objects, mut intake, mut inbox, mut unreported) = (None, None, None, Vec::new());
-        let (mut extracts, mut partitions, mut is_gone) = (None, None, None);
+        let (mut listing, mut intake, mut inbox) = (None, None, None);
+        let (mut extracts, mut partitions) = (None, None);
         match pipeline.source.open(visit)? {
             Feed::Topic(topic) => partitions = Some(Partitions::new(topic, pipeline)),
             Feed::Extracts(all) => extracts = Some(all),
-            Feed::Objects(listing) => {
-                (objects, unreported, is_gone) =
-                    (Some(listing.objects), listing.failures, listing.is_gone)
-            }
+            Feed::Objects(listed) => listing = Some(listed),
             Feed::Stream(stream) => {
-                intake = Some(Intake::of_stream(pipeline, stream, stop.clone())?)
+                intake = Some(Intake::of_stream(pipeline, stream, stop.clone(), may_shrink)?)
             }
             Feed::Queue(queue) => inbox = Some(Inbox::new(queue, pipeline)),
         }
+        let extract_namespaces =
+            extracts.iter().flatten().map(|own| (own.key.clone(), own.namespace.clone())).collect();
         let journal_bytes = partitions.as_ref().map_or(u64::MAX, Partitions::window_bytes);
-        Ok(Self {
+        let mut pass = Self {
             pipeline,
             reporter,
             stop,
             purpose,
-            objects,
+            listing: None,
+            listings: 0,
+            has_moved: false,
+            passed_over: PassedOver::default(),
             intake,
             inbox,
             partitions,
-            is_gone,
             tombstones: 0,
             extracts,
+            extract_namespaces,
+            may_shrink,
+            incomplete: Incomplete::default(),
+            is_draft_held: false,
             draft: Draft::new(pipeline, purpose, journal_bytes),
             journal_bytes,
-            failed: HashSet::new(),
-            unreported,
+            unreported: Vec::new(),
             warned: HashSet::new(),
             guesses: BTreeMap::new(),
             ends_at_first_draft: purpose == Purpose::Discover,
             ended: None,
             progress: (0, None, 0),
             progress_before_draft: (0, None, 0),
-        })
+        };
+        listing.into_iter().for_each(|listing| pass.take_listing(listing, state));
+        Ok(pass)
+    }
+
+    fn take_listing(&mut self, mut listing: Listing, state: &State) {
+        self.incomplete.all |= !listing.failures.is_empty();
+        let is_new = |error: &Error| self.warned.insert(error.summary());
+        self.unreported.extend(std::mem::take(&mut listing.failures).into_iter().filter(is_new));
+        self.warn(std::mem::take(&mut listing.warnings));
+        listing.objects = intake::arrange(listing.objects, &state.checkpoints);
+        (self.listing, self.listings) = (Some(listing), self.listings + 1);
+    }
+
+    /// Call it when the pass has ended. If files were rotated under it, it lists them anew and goes on.
+    /// Returns whether it does, in which case [`Pass::renames`] are due again.
+    pub fn list_again(&mut self, state: &State) -> Result<bool> {
+        if !std::mem::take(&mut self.has_moved) {
+            return Ok(false);
+        }
+        if let Feed::Objects(listing) = self.pipeline.source.open(Visit::Once)? {
+            self.take_listing(listing, state);
+        }
+        self.passed_over.postponed.clear();
+        (self.intake, self.ended) = (None, None);
+        Ok(true)
+    }
+
+    fn objects(&self) -> &[Object] {
+        self.listing.as_ref().map_or(&[], |listing| &listing.objects)
     }
 
     /// Makes a new pass read all of its input, and write none of it.
@@ -117,6 +163,7 @@ impl<'a> Pass<'a> {
     }
 
     fn take_draft(&mut self) -> Draft<'a> {
+        self.is_draft_held = false;
         let empty = Draft::new(self.pipeline, self.purpose, self.journal_bytes);
         std::mem::replace(&mut self.draft, empty)
     }
@@ -135,8 +182,13 @@ impl<'a> Pass<'a> {
     /// What positions alone cannot tell of the last draft.
     pub fn is_still_new(&self, state: &State) -> bool {
         // A file that was renamed while it was read may have landed under its other name.
+        let is_ours = |key: &str| {
+            let is_share =
+                |object: &Object| is_share_of(self.pipeline.home.worker(), object.family());
+            self.objects().iter().any(|object| object.key == key && is_share(object))
+        };
         self.inbox.as_ref().is_none_or(|inbox| inbox.is_still_new(state))
-            && self.renames(state).is_ok_and(|own| own.moves.is_empty())
+            && self.renames(state).is_ok_and(|own| !own.keys.iter().any(|(_, key)| is_ours(key)))
     }
 
     /// After a conflict, goes back to the log's positions. False if that takes a new pass.
@@ -152,8 +204,8 @@ impl<'a> Pass<'a> {
 
     /// The moves that keep the state from growing with files that are long gone.
     pub fn departures(&self, state: &State) -> Result<Vec<Move>> {
-        match (&self.objects, &self.is_gone, self.pipeline.forget_after_seconds()) {
-            (Some(objects), Some(is_gone), Some(seconds)) => {
+        match (&self.listing, self.pipeline.forget_after_seconds()) {
+            (Some(Listing { objects, is_gone: Some(is_gone), .. }), Some(seconds)) => {
                 intake::departures(objects, &**is_gone, &state.checkpoints, seconds)
             }
             _ => Ok(Vec::new()),
@@ -162,9 +214,8 @@ impl<'a> Pass<'a> {
 
     /// The moves that must be in the state before the first [`Pass::step`].
     pub fn renames(&self, state: &State) -> Result<intake::Renames> {
-        let objects = self.objects.as_deref().unwrap_or_default();
         intake::renames(
-            objects,
+            self.objects(),
             &state.checkpoints,
             self.pipeline.modes.has(&WriteMode::ReplaceFile),
         )
@@ -195,7 +246,8 @@ impl<'a> Pass<'a> {
         if self.stop.is_requested() && !self.is_stream() {
             self.ended = Some(false);
             // Part of a first load would settle the types from part of the values.
-            let is_uncut = self.draft.is_first_load() || self.extracts.is_some();
+            let is_uncut =
+                self.draft.is_first_load() || self.is_draft_held || self.extracts.is_some();
             return if is_uncut { Ok(Outcome::Working) } else { self.cut(false) };
         }
         let intake = match &self.intake {
@@ -215,36 +267,32 @@ impl<'a> Pass<'a> {
             )?);
             return Ok(());
         }
-        // A peek commits nothing, and so looks at every worker's share.
-        let worker = self.pipeline.home.worker().filter(|_| self.purpose == Purpose::Sync);
-        self.objects.iter_mut().for_each(|all| all.retain(|own| is_share_of(worker, &own.key)));
-        let (objects, mut warnings) = (self.objects.as_deref().unwrap_or_default(), Vec::new());
-        let Pipeline { name, modes, source, .. } = self.pipeline;
-        if objects.is_empty()
-            && state.checkpoints.is_empty()
+        let (Some(listing), mut warnings) = (&self.listing, Vec::new()) else { return Ok(()) };
+        let objects = &listing.objects;
+        if objects.iter().all(|object| object.bytes == 0)
+            && state.namespaces.is_empty()
             && self.purpose == Purpose::Sync
             && self.pipeline.home.worker().is_none()
         {
             warnings.push(format!(
                 "{} has no file to read; if it should, check its path, `include` and `exclude`",
-                source.describe()
+                self.pipeline.source.describe()
             ));
         }
-        let is_always_read =
-            |object: &Object| intake::is_replaced(object, name, modes, &state.checkpoints);
-        let pending =
-            intake::pending(objects, &state.checkpoints, &self.failed, is_always_read, |w| {
-                warnings.push(w)
-            })?;
-        self.progress = (0, Some(pending.iter().map(|pending| pending.object.bytes).sum()), 0);
+        let warn = |warning| warnings.push(warning);
+        // A peek commits nothing, and so looks at every worker's share.
+        let worker = self.pipeline.home.worker().filter(|_| self.purpose == Purpose::Sync);
+        let scan = Scan::plan(self.pipeline, listing, state, worker, &self.passed_over, warn)?;
+        let pending = scan.objects();
+        self.progress = (0, Some(pending.iter().map(|object| object.bytes).sum()), 0);
         log::info!("{}: {} of {} inputs to read", self.pipeline.name, pending.len(), objects.len());
-        self.intake = Some(Intake::of_objects(self.pipeline, pending, self.failed.clone())?);
+        self.intake = Some(Intake::of_objects(self.pipeline, scan, self.may_shrink)?);
         self.warn(warnings);
         Ok(())
     }
 
     fn take(&mut self, window: Window, state: &State) -> Result<Outcome> {
-        if self.warned.len() > MAX_REMEMBERED_WARNINGS && self.objects.is_none() {
+        if self.warned.len() > MAX_REMEMBERED_WARNINGS && self.listing.is_none() {
             self.warned.clear();
         }
         self.warn(window.warnings);
@@ -254,29 +302,33 @@ impl<'a> Pass<'a> {
             *self.guesses.entry(guess.kind).or_default() += 1;
             self.reporter.warn(guess.warning);
         }
-        for (key, error) in window.failures.into_iter().rev() {
-            if intake::is_partly_loaded(&key, &state.checkpoints) {
-                self.reporter.warn(format!(
-                    "the start of {key} landed before its fault was found; if a whole copy \
-                     differs there, those rows are wrong and all of it will land again"
-                ));
+        self.passed_over.postponed.extend(window.postponed);
+        let mut failures = window.failures;
+        for key in window.moved {
+            let error = intake::keeps_moving(&key);
+            if self.listings < MAX_LISTINGS && self.purpose == Purpose::Sync {
+                self.has_moved = true;
+            } else if self.pipeline.modes.has(&WriteMode::Replace) {
+                failures.push((key, error));
+            } else {
+                self.warn(vec![format!("{}, and waits for a later sync", error.what)]);
             }
-            self.failed.insert(key);
-            self.unreported.push(error);
+        }
+        for (key, error) in failures.into_iter().rev() {
+            self.note_failure(key, error);
         }
         if window.spoils_earlier {
             self.take_draft();
             // Other objects' rows went with the draft, and are read again.
-            self.intake.take_if(|_| self.objects.is_some());
+            self.intake.take_if(|_| self.listing.is_some());
             return Ok(Outcome::Working);
         }
         for input in window.rewritten {
-            self.draft
-                .rewritten
-                .entry(input.namespace.clone())
-                .or_default()
-                .push(input.name.clone());
+            let files = self.draft.files.rewritten.entry(input.namespace.clone()).or_default();
+            files.push(input.name.clone());
         }
+        self.draft.files.renamed.extend(window.renamed);
+        self.is_draft_held = window.holds_draft;
         let Some(added) = self.draft.add(window.pieces, window.moves, window.is_uniform, state)?
         else {
             // From now on all is kept, so that no pass goes back twice.
@@ -307,13 +359,28 @@ impl<'a> Pass<'a> {
         if is_ready { self.cut(window.is_due) } else { Ok(Outcome::Working) }
     }
 
+    fn note_failure(&mut self, key: String, error: Error) {
+        // An archive may feed any namespace, and a failure that is not one file's own any input.
+        let is_confined = error.kind == ErrorKind::Data && !key.to_lowercase().contains(".zip");
+        let object = self.objects().iter().find(|object| is_confined && object.key == key);
+        let namespace =
+            object.map(|object| object.namespace.as_ref().unwrap_or(&self.pipeline.name));
+        match namespace.or(self.extract_namespaces.get(&key)).cloned() {
+            Some(name) if !self.pipeline.sorts_records() => {
+                self.incomplete.namespaces.insert(name);
+            }
+            _ => self.incomplete.all = true,
+        }
+        self.passed_over.failed.insert(key);
+        self.unreported.push(error);
+    }
+
     fn cut(&mut self, is_due: bool) -> Result<Outcome> {
         let mut finished = self.take_draft().finish()?;
         self.progress_before_draft = self.progress;
         finished.written.tally.tombstones = std::mem::take(&mut self.tombstones);
         finished.written.tally.guesses = std::mem::take(&mut self.guesses);
-        let objects = self.objects.as_deref().unwrap_or_default();
-        self.warn(unread_folder_keys(objects, &finished.schemas).into_iter().collect());
+        self.warn(unread_folder_keys(self.objects(), &finished.schemas).into_iter().collect());
         Ok(Outcome::Drafted { finished: Box::new(finished), is_due })
     }
 

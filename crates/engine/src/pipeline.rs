@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use skippr_config::{NamespaceOptions, OnSchemaChange, PipelineOptions, Secret, TransformOptions};
 use skippr_error::{Error, Result};
-use skippr_formats::{Limits, RuleError, Transform, TransformRules, Unpacker};
+use skippr_formats::{Limits, RecordHasher, RuleError, Transform, TransformRules, Unpacker};
 use skippr_schema::{Pin, Rules};
 use skippr_wal::{Role, State, TableId};
 
@@ -205,6 +205,15 @@ impl Pipeline {
         Unpacker { options, limits: self.limits(), scratch: self.home.scratch_folder() }
     }
 
+    pub(crate) fn record_hasher(&self) -> RecordHasher {
+        let path = self.options.transform.record_field_path.as_deref();
+        RecordHasher::new(self.limits(), path.filter(|path| !path.trim().is_empty()))
+    }
+
+    pub(crate) fn allows_shrink(&self) -> bool {
+        self.options.allow_shrink.unwrap_or(false)
+    }
+
     pub(crate) fn sink_for(&self, role: Role) -> Option<&dyn Sink> {
         match role {
             Role::Rows => self.sink.as_deref(),
@@ -225,8 +234,7 @@ impl Pipeline {
     }
 
     pub(crate) fn forget_after_seconds(&self) -> Option<i64> {
-        Some(self.options.forget_deleted_after_days.unwrap_or(30) as i64 * 86_400)
-            .filter(|&seconds| seconds > 0)
+        Some(self.options.forget_deleted_after_days? as i64 * 86_400).filter(|&seconds| seconds > 0)
     }
 
     pub(crate) fn first_load_bytes(&self) -> u64 {

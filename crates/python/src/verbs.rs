@@ -42,12 +42,14 @@ enum Verb {
         accept_new_sink: bool,
         append_anyway: bool,
         accept_new_hash_key: bool,
+        allow_shrink: bool,
         fail_on: Vec<FailOn>,
         worker: Option<(u32, u32)>,
     },
     Write {
         namespace: Option<String>,
         is_uniform: bool,
+        allow_shrink: bool,
     },
     Rows {
         namespace: Option<String>,
@@ -127,6 +129,7 @@ impl Worker {
                 accept_new_sink,
                 append_anyway,
                 accept_new_hash_key,
+                allow_shrink,
                 fail_on,
                 ..
             } => {
@@ -137,6 +140,7 @@ impl Worker {
                     accept_new_sink,
                     append_anyway,
                     accept_new_hash_key,
+                    allow_shrink,
                     fail_on_dead_letters,
                     fail_on_siblings,
                     stop,
@@ -144,7 +148,7 @@ impl Worker {
                 };
                 skippr_engine::sync(&project?.pipeline(&name)?, &options, &reporter);
             }
-            Verb::Write { namespace, is_uniform } => {
+            Verb::Write { namespace, is_uniform, allow_shrink } => {
                 let mut pipeline = project?.pipeline(&name)?;
                 if namespace.is_none() {
                     pipeline.recall_first_name(&pipeline.home.state()?);
@@ -158,7 +162,7 @@ impl Worker {
                 });
                 skippr_engine::sync(
                     &pipeline,
-                    &SyncOptions { once: true, stop, ..Default::default() },
+                    &SyncOptions { once: true, allow_shrink, stop, ..Default::default() },
                     &reporter,
                 );
             }

@@ -8,7 +8,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use crate::change::Change;
 
 /// Covers commits, snapshots, checkpoints and the layout of segments.
-pub const FORMAT_VERSION: u32 = 2;
+pub const FORMAT_VERSION: u32 = 3;
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Commit {

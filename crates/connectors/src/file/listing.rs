@@ -1,29 +1,31 @@
 //! Finds the files of a `File` source.
 
-use std::collections::HashSet;
-use std::fs::{self, File, Metadata};
-use std::io::{self, Read};
+use std::collections::{BTreeSet, HashSet};
+use std::fs::{self, Metadata};
+use std::io;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use skippr_engine::{Listing, Object, is_by_product};
 use skippr_error::{Error, ErrorKind, Result};
-use skippr_formats::Raw;
 use walkdir::{DirEntry, WalkDir};
 
 use super::layout::LoadFile;
+use super::opening::{ListedFile, Stat, live_name};
+use super::outputs;
 use super::paths::spell;
 use super::selection::matches;
 use super::source::FileSource;
+use super::writers::Writers;
 
 /// File times come from a coarse clock. A write within one tick of the last leaves them the same.
 const CLOCK_TICK: Duration = Duration::from_millis(20);
 
 impl FileSource {
     pub(super) fn list(&self) -> Result<Listing> {
-        self.require_root()?;
+        let listed_at = SystemTime::now() - CLOCK_TICK;
         let own: Vec<_> =
             self.own_paths.iter().filter_map(|path| fs::metadata(path).ok()).collect();
         let own: HashSet<_> = own.iter().map(inode).collect();
@@ -34,8 +36,10 @@ impl FileSource {
         {
             match entry.and_then(|entry| Ok((entry.metadata()?, entry))) {
                 Ok((metadata, entry)) => {
-                    let is_input = metadata.is_file() && metadata.len() > 0;
-                    if is_input && !own.contains(&inode(&metadata)) && self.is_wanted(&entry) {
+                    if metadata.is_file()
+                        && !own.contains(&inode(&metadata))
+                        && self.is_wanted(&entry)
+                    {
                         found.push((entry, metadata));
                     }
                 }
@@ -50,20 +54,91 @@ impl FileSource {
             !(entry.path_is_symlink() && direct.contains(&inode(metadata)))
                 && seen.insert(inode(metadata))
         });
-        if found.iter().any(|(_, metadata)| has_just_changed(metadata)) {
+        let mut files: Vec<_> = found
+            .into_iter()
+            .map(|(entry, metadata)| (entry.into_path(), Stat::from(&metadata)))
+            .collect();
+        let (selected, mut rotated) = (files.len(), self.rotated_files(&files));
+        rotated.retain(|(_, stat)| !own.contains(&stat.file_id()) && seen.insert(stat.file_id()));
+        // A log is missing between its rotation and its next line.
+        if rotated.is_empty() {
+            self.require_root()?;
+        }
+        files.append(&mut rotated);
+        if files.iter().any(|(_, stat)| UNIX_EPOCH + stat.changed + CLOCK_TICK > SystemTime::now())
+        {
             std::thread::sleep(CLOCK_TICK);
         }
-        listing.objects =
-            found.iter().map(|(entry, metadata)| self.object(entry.path(), metadata)).collect();
+        let writers = Arc::new(Writers::default());
+        let object = |(place, (path, stat))| Object {
+            is_selected: place < selected,
+            ..self.object(ListedFile { path, stat, listed_at }, &writers)
+        };
+        listing.objects = files.into_iter().enumerate().map(object).collect();
+        listing.lands_repeats = self.selection.lands_repeats;
+        let is_below = |sink: &&PathBuf| sink.starts_with(&self.root) && **sink != self.root;
+        let sinks: Vec<_> = self
+            .other_sinks
+            .iter()
+            .filter(is_below)
+            .map(|sink| spell(&self.folder, sink))
+            .collect();
+        let patterns = format!("{},{}", self.glob_text, self.selection.include_text);
+        outputs::screen(&mut listing, &spell(&self.folder, &self.root), &sinks, &patterns);
         let (folder, root) = (self.folder.clone(), self.root.clone());
         listing.is_gone = Some(Box::new(move |key| {
             let path = folder.join(key);
             // A name that is no UTF-8 is spelled otherwise in its key.
-            path.starts_with(&root)
+            (path.starts_with(&root) || live_name(&path).is_some_and(|live| root.ends_with(live)))
                 && !key.contains("\\x")
                 && matches!(path.try_exists(), Ok(false))
         }));
         Ok(listing)
+    }
+
+    /// What rotation has made of the files that the patterns take, where they leave that out:
+    /// `app.log.1` for `app.log`. It lies beside the live file, or for a log in a folder beside it.
+    fn rotated_files(&self, selected: &[(PathBuf, Stat)]) -> Vec<(PathBuf, Stat)> {
+        let is_folder = self.root.is_dir();
+        if is_folder && self.pattern.is_none() && self.selection.include_text.is_empty() {
+            return Vec::new();
+        }
+        let is_live = |path: &Path| match is_folder {
+            true => self.matches_patterns(self.below_root(path)),
+            false => path == self.root,
+        };
+        let top = if is_folder { Some(&*self.root) } else { self.root.parent() };
+        let parents = |is_of_interest: fn(&Path) -> bool| -> BTreeSet<&Path> {
+            selected
+                .iter()
+                .filter(|(path, _)| is_of_interest(path))
+                .filter_map(|(path, _)| path.parent())
+                .collect()
+        };
+        let with_logs = parents(|path| path.extension().is_some_and(|ending| ending == "log"));
+        let mut found = Vec::new();
+        for folder in parents(|_| true).into_iter().chain(top).collect::<BTreeSet<_>>() {
+            let walk = WalkDir::new(folder)
+                .min_depth(1)
+                .max_depth(1 + usize::from(with_logs.contains(folder)));
+            let is_allowed = |entry: &DirEntry| {
+                let path = entry.path().strip_prefix(top.unwrap_or(folder)).unwrap_or(entry.path());
+                !is_by_product(&entry.file_name().to_string_lossy())
+                    && !self.selection.excludes(path)
+            };
+            for entry in walk.sort_by_file_name().into_iter().filter_entry(is_allowed).flatten() {
+                let Some(live) = live_name(entry.path()) else { continue };
+                // A folder with a live file of that name has a log of its own.
+                let is_ours = is_live(&folder.join(&live))
+                    && (entry.depth() == 1
+                        || (folder.join(&live).exists()
+                            && !entry.path().with_file_name(&live).exists()));
+                if is_ours && let Some(metadata) = entry.metadata().ok().filter(Metadata::is_file) {
+                    found.push((entry.into_path(), Stat::from(&metadata)));
+                }
+            }
+        }
+        found
     }
 
     fn require_root(&self) -> Result<()> {
@@ -104,10 +179,12 @@ impl FileSource {
         // A sink may write straight into the source's folder.
         let is_output = LoadFile::parse(&file.file_name().to_string_lossy()).is_some()
             && self.own_paths.iter().any(|own| file.path().starts_with(own));
-        file.depth() == 0
-            || (!is_output
-                && self.pattern.as_ref().is_none_or(|(glob, _)| matches(glob, path))
-                && self.selection.includes(path))
+        file.depth() == 0 || (!is_output && self.matches_patterns(path))
+    }
+
+    fn matches_patterns(&self, below_root: &Path) -> bool {
+        self.pattern.as_ref().is_none_or(|(glob, _)| matches(glob, below_root))
+            && self.selection.includes(below_root)
     }
 
     /// A link that loops or leads nowhere, or a file that has just gone, holds no rows to miss.
@@ -117,44 +194,29 @@ impl FileSource {
         Some(Error::io(format!("cannot read {path}"), cause))
     }
 
-    fn object(&self, path: &Path, metadata: &Metadata) -> Object {
-        // Inodes are used again at once, so only one with its time of birth names a file.
-        let born = metadata.created().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
-        let (bytes, inode, owned) = (metadata.len(), metadata.ino(), path.to_owned());
-        let modified = format!("{}.{}", metadata.mtime(), metadata.mtime_nsec());
-        let choice = self.selection.version_suffix(path);
-        let own_name = path.file_name().filter(|_| path == self.root).map(Path::new);
+    fn object(&self, file: ListedFile, writers: &Arc<Writers>) -> Object {
+        let Stat { inode, born, bytes, modified: (seconds, nanos), changed, .. } = file.stat;
+        let (path, choice) = (&file.path, self.selection.version_suffix(&file.path));
+        let below_root = path.strip_prefix(&self.root).ok().filter(|_| *path != self.root);
+        let namespace = below_root
+            .or(path.file_name().map(Path::new))
+            .and_then(|own| self.selection.namespace(own));
+        let (key, version) = (
+            spell(&self.folder, path),
+            format!("{bytes}:{inode}:{seconds}.{nanos}:{}{choice}", changed.as_nanos()),
+        );
+        let (file, writers) = (Arc::new(file), writers.clone());
+        let watched = file.clone();
         Object {
-            key: spell(&self.folder, path),
-            namespace: self.selection.namespace(own_name.unwrap_or(self.below_root(path))),
-            version: format!(
-                "{bytes}:{inode}:{modified}:{}{choice}",
-                changed_at(metadata).as_nanos()
-            ),
+            namespace,
             identity: born.map(|born| format!("{inode}:{}", born.as_nanos())),
-            bytes,
-            may_grow: true,
-            is_remote: false,
-            open: Arc::new(move || open(&owned)),
+            modified: Some(seconds.saturating_mul(1_000_000_000).saturating_add(nanos)),
+            writers: Some(Arc::new(move |waits| writers.are_at(&watched, waits))),
+            ..Object::new(key, version, bytes, Arc::new(move || file.open()))
         }
     }
 }
 
-/// Ends where the file ends now, so that a busy writer cannot keep a run going for ever.
-fn open(path: &Path) -> io::Result<Raw> {
-    let file = File::open(path)?;
-    let length = file.metadata()?.len();
-    Ok(Raw { bytes: Box::new(file.try_clone()?.take(length)), file: Some(file) })
-}
-
 fn inode(metadata: &Metadata) -> (u64, u64) {
     (metadata.dev(), metadata.ino())
-}
-
-fn changed_at(metadata: &Metadata) -> Duration {
-    Duration::new(metadata.ctime().max(0) as u64, metadata.ctime_nsec() as u32)
-}
-
-fn has_just_changed(metadata: &Metadata) -> bool {
-    UNIX_EPOCH + changed_at(metadata) + CLOCK_TICK > SystemTime::now()
 }

@@ -2,10 +2,13 @@
 
 mod layout;
 mod listing;
+mod opening;
+pub(crate) mod outputs;
 mod paths;
 mod selection;
 mod sink;
 mod source;
+mod writers;
 
 pub(crate) use layout::{Layout, LayoutConfig, LoadFile};
 pub(crate) use paths::{resolve, spell};

@@ -6,6 +6,7 @@ use globset::{GlobBuilder, GlobSet};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use skippr_engine::Object;
+use skippr_engine::rotation::{Age, Rotation};
 use skippr_error::{Error, Result};
 
 #[derive(Deserialize, JsonSchema)]
@@ -18,6 +19,15 @@ pub(crate) struct SelectionConfig {
     exclude: Vec<String>,
     /// One namespace for the pipeline (the default), one per file name, or one per top folder.
     namespace_by: Option<NamespaceBy>,
+    /// What a file does that repeats landed records, being rewritten or a copy: `stop`, the default, or land whole with `append`.
+    on_rewrite: Option<OnRewrite>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum OnRewrite {
+    Stop,
+    Append,
 }
 
 #[derive(Clone, Copy, Deserialize, JsonSchema)]
@@ -34,6 +44,8 @@ pub(crate) struct Selection {
     exclude: GlobSet,
     exclude_text: String,
     namespace_by: NamespaceBy,
+    pub include_text: String,
+    pub lands_repeats: bool,
 }
 
 impl Selection {
@@ -50,6 +62,8 @@ impl Selection {
             exclude: anywhere(&config.exclude)?,
             exclude_text: config.exclude.join(","),
             namespace_by: config.namespace_by.unwrap_or(NamespaceBy::Pipeline),
+            include_text: config.include.join(","),
+            lands_repeats: config.on_rewrite == Some(OnRewrite::Append),
         })
     }
 
@@ -70,7 +84,14 @@ impl Selection {
     pub fn namespace(&self, path: &Path) -> Option<String> {
         match self.namespace_by {
             NamespaceBy::Pipeline => None,
-            NamespaceBy::File => Some(without_endings(&path.file_name()?.to_string_lossy())),
+            NamespaceBy::File => {
+                let name = path.file_name()?.to_string_lossy();
+                let rotation =
+                    Rotation::of(&name).filter(|own| !own.is_infix && own.age != Age::Unknown);
+                // `app.log.1` belongs with `app.log`, and `sales-20260101` stays a table of its own.
+                let live = rotation.map(|own| own.live).filter(|live| live.contains('.'));
+                Some(without_endings(live.as_deref().unwrap_or(&name)))
+            }
             NamespaceBy::Folder => {
                 Some(path.parent()?.components().next()?.as_os_str().to_string_lossy().into_owned())
             }

@@ -32,8 +32,10 @@ pub(super) struct FileSource {
     pub root: PathBuf,
     /// What `path` asks for below the root, and how deep that can be.
     pub pattern: Option<(GlobSet, usize)>,
+    pub glob_text: String,
     pub selection: Selection,
     pub own_paths: Vec<PathBuf>,
+    pub other_sinks: Vec<PathBuf>,
     pub place: String,
     read: ReadOptions,
 }
@@ -53,6 +55,10 @@ impl Connect<dyn Source> for SourceConfig {
         let (literal, glob) =
             parts.split_at(first_glob.filter(|_| !is_literal).unwrap_or(parts.len()));
         let depth = if self.path.contains("**") { usize::MAX } else { glob.len() };
+        let others = around.other_outputs.iter().filter(|output| !output.starts_with("s3://"));
+        // A sink that is one file is a database, which no source reads.
+        let (databases, other_sinks): (Vec<_>, Vec<_>) =
+            others.map(|output| resolve(&folder, output)).partition(|path| path.is_file());
         Ok(Arc::new(FileSource {
             root: resolve(&folder, &literal.concat()),
             pattern: match glob.concat().trim_end_matches('/') {
@@ -60,7 +66,9 @@ impl Connect<dyn Source> for SourceConfig {
                 glob => Some((globs([glob.to_owned()], place)?, depth)),
             },
             selection: Selection::new(self.selection, place)?,
-            own_paths: around.own_paths.clone(),
+            glob_text: glob.concat(),
+            own_paths: around.own_paths.iter().cloned().chain(databases).collect(),
+            other_sinks,
             place: place.into(),
             read: self.read,
             folder,
@@ -84,10 +92,12 @@ impl Source for FileSource {
     fn check(&self) -> Result<String> {
         let listing = self.list()?;
         listing.failures.into_iter().next().map_or(Ok(()), Err)?;
-        for object in &listing.objects {
+        let files =
+            || listing.objects.iter().filter(|object| object.is_selected && object.bytes > 0);
+        for object in files() {
             (object.open)().context(|| format!("cannot read {}", object.key))?;
         }
-        let count = listing.objects.len();
+        let count = files().count();
         Ok(format!("{count} file{} in {}", if count == 1 { "" } else { "s" }, self.describe()))
     }
 

@@ -12,7 +12,7 @@ use skippr_error::Result;
 use skippr_formats::{ReadOptions, Text};
 
 use super::Access;
-use crate::file::{LoadFile, Selection, SelectionConfig};
+use crate::file::{LoadFile, Selection, SelectionConfig, outputs};
 use crate::registry::{Connect, Surroundings};
 
 /// Objects in a bucket, in any format that a File source reads.
@@ -41,6 +41,7 @@ struct BucketSource {
     selection: Selection,
     outputs: Vec<String>,
     states: Vec<String>,
+    other_sinks: Vec<String>,
     read: ReadOptions,
 }
 
@@ -58,6 +59,7 @@ impl Connect<dyn Source> for SourceConfig {
             selection: Selection::new(self.selection, place)?,
             outputs: around.output_uris.clone(),
             states: around.state_uris.clone(),
+            other_sinks: around.other_outputs.clone(),
             read: self.read,
         }))
     }
@@ -81,7 +83,7 @@ impl BucketSource {
                 && self.selection.includes(Path::new(path))
                 && !self.selection.excludes(Path::new(path))
         };
-        entry.bytes > 0 && !is_own && (entry.key == self.prefix || is_chosen())
+        !entry.key.ends_with('/') && !is_own && (entry.key == self.prefix || is_chosen())
     }
 
     fn inputs(&self) -> Result<Vec<Entry>> {
@@ -92,21 +94,12 @@ impl BucketSource {
 
     fn object(&self, entry: Entry) -> Object {
         let (bucket, path) = (self.bucket.clone(), Path::new(self.below_root(&entry.key)));
-        Object {
-            key: bucket.uri(&entry.key),
-            namespace: self.selection.namespace(path),
-            version: format!(
-                "{}:{}{}",
-                entry.etag,
-                entry.bytes,
-                self.selection.version_suffix(path)
-            ),
-            identity: None,
-            bytes: entry.bytes,
-            may_grow: false,
-            is_remote: true,
-            open: Arc::new(move || Ok((Box::new(bucket.download(entry.clone())?) as Text).into())),
-        }
+        let version =
+            format!("{}:{}{}", entry.etag, entry.bytes, self.selection.version_suffix(path));
+        let (key, bytes, namespace) =
+            (bucket.uri(&entry.key), entry.bytes, self.selection.namespace(path));
+        let open = move || Ok((Box::new(bucket.download(entry.clone())?) as Text).into());
+        Object { namespace, is_remote: true, ..Object::new(key, version, bytes, Arc::new(open)) }
     }
 }
 
@@ -124,7 +117,8 @@ impl Source for BucketSource {
     }
 
     fn check(&self) -> Result<String> {
-        let inputs = self.inputs()?;
+        let mut inputs = self.inputs()?;
+        inputs.retain(|entry| entry.bytes > 0);
         inputs.first().map(|entry| self.bucket.range(entry, 0..1)).transpose()?;
         Ok(format!(
             "{} object{} in {}",
@@ -146,11 +140,19 @@ impl Source for BucketSource {
             .filter(|entry| self.is_input(entry))
             .map(|entry| self.object(entry))
             .collect();
-        Ok(Feed::Objects(Listing {
+        let mut listing = Listing {
             objects,
-            failures: Vec::new(),
             is_gone: Some(Box::new(is_gone)),
-        }))
+            lands_repeats: self.selection.lands_repeats,
+            ..Listing::default()
+        };
+        let root = self.describe();
+        let is_below = |sink: &&String| {
+            sink.starts_with(&root) && sink.trim_end_matches('/') != root.trim_end_matches('/')
+        };
+        let sinks: Vec<_> = self.other_sinks.iter().filter(is_below).cloned().collect();
+        outputs::screen(&mut listing, &root, &sinks, &self.selection.include_text);
+        Ok(Feed::Objects(listing))
     }
 
     fn wants_member(&self, path: &str) -> bool {

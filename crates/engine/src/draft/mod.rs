@@ -18,6 +18,7 @@ use skippr_wal::{Move, State};
 
 use crate::intake::{Journal, Piece};
 use crate::pipeline::Pipeline;
+use crate::replace::ChangedFiles;
 pub(crate) use lineage::is_lineage;
 pub use lineage::{LOADED_AT as LINEAGE_LOADED_AT, SOURCE as LINEAGE_SOURCE};
 use namespaces::Namespaces;
@@ -36,7 +37,7 @@ pub(crate) struct Draft<'a> {
     purpose: Purpose,
     namespaces: Namespaces<'a>,
     moves: BTreeMap<String, Move>,
-    pub rewritten: BTreeMap<String, Vec<String>>,
+    pub files: ChangedFiles,
     bytes: u64,
     /// Rows whose types are fixed, and then those that may be decoded again.
     kept: Output<'a>,
@@ -55,8 +56,7 @@ pub(crate) struct Finished {
     /// What the state had for each when it was first decoded.
     pub bases: BTreeMap<String, Option<Schema>>,
     pub moves: Vec<Move>,
-    /// Inputs whose earlier rows these replace, by namespace.
-    pub rewritten: BTreeMap<String, Vec<String>>,
+    pub files: ChangedFiles,
     pub written: Written,
 }
 
@@ -68,7 +68,7 @@ impl<'a> Draft<'a> {
             purpose,
             namespaces: Namespaces::new(pipeline, purpose),
             moves: BTreeMap::new(),
-            rewritten: BTreeMap::new(),
+            files: ChangedFiles::default(),
             bytes: 0,
             output: kept.emptied(),
             kept,
@@ -183,7 +183,7 @@ impl<'a> Draft<'a> {
             bases: std::mem::take(&mut self.namespaces.bases),
             schemas: self.namespaces.into_schemas(),
             moves: self.moves.into_values().collect(),
-            rewritten: self.rewritten,
+            files: self.files,
             written,
         })
     }

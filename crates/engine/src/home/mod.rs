@@ -189,7 +189,7 @@ impl Home {
             #[serde(flatten)]
             state: &'a State,
         }
-        let scratch = self.scratch_file()?;
+        let (scratch, state) = (self.scratch_file()?, &*crate::intake::without_held_text(state)?);
         let mut out = BufWriter::new(scratch.as_file());
         serde_json::to_writer_pretty(&mut out, &Copy { version: FORMAT_VERSION, state })
             .map_err(Into::into)

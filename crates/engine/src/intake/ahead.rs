@@ -5,7 +5,7 @@ use std::io;
 
 use skippr_formats::Raw;
 
-use super::Pending;
+use crate::source::Object;
 
 const OBJECTS: usize = 32;
 const BYTES: u64 = 32 << 20;
@@ -14,19 +14,19 @@ const START_BYTES: u64 = 8 << 20;
 
 /// Each object, and its bytes if it is open already.
 pub(super) fn opened(
-    objects: Vec<Pending>,
-) -> impl Iterator<Item = (Pending, Option<io::Result<Raw>>)> {
+    objects: Vec<Object>,
+) -> impl Iterator<Item = (Object, Option<io::Result<Raw>>)> {
     let (mut later, mut open, mut bytes) = (objects.into_iter(), VecDeque::new(), 0);
-    let weight = |pending: &Pending| pending.object.bytes.min(START_BYTES);
+    let weight = |object: &Object| object.bytes.min(START_BYTES);
     std::iter::from_fn(move || {
         while open.len() < OBJECTS
             && bytes < BYTES
             && let Some(next) = later.next()
         {
             bytes += weight(&next);
-            let raw = next.object.is_remote.then(|| (next.object.open)());
+            let raw = (next.is_remote && next.bytes > 0).then(|| (next.open)());
             open.push_back((next, raw));
         }
-        open.pop_front().inspect(|(pending, _)| bytes -= weight(pending))
+        open.pop_front().inspect(|(object, _)| bytes -= weight(object))
     })
 }

@@ -31,16 +31,13 @@ pub(super) fn members(
     });
     let object = |member: zip::Member| {
         let shared = shared.clone();
-        Object {
-            key: format!("{}{SEPARATOR}{}", archive.key, member.path),
-            namespace: source.member_namespace(archive, &member.path),
-            version: format!("{}:{:08x}", member.bytes, member.checksum),
-            identity: None,
-            bytes: member.bytes,
-            may_grow: false,
-            is_remote: false,
-            open: Arc::new(move || Ok(member.open(shared.file()?)?.into())),
-        }
+        let (key, namespace) = (
+            format!("{}{SEPARATOR}{}", archive.key, member.path),
+            source.member_namespace(archive, &member.path),
+        );
+        let (version, bytes) = (format!("{}:{:08x}", member.bytes, member.checksum), member.bytes);
+        let open = Arc::new(move || Ok(member.open(shared.file()?)?.into()));
+        Object { namespace, live: archive.live.clone(), ..Object::new(key, version, bytes, open) }
     };
     let is_wanted = |member: &zip::Member| {
         !member.path.split('/').any(is_junk) && source.wants_member(&member.path)

@@ -3,36 +3,46 @@
 mod ahead;
 mod archive;
 mod extracts;
+mod families;
+mod held;
 mod inbox;
+mod landed;
 mod message;
 mod objects;
 mod offsets;
 mod partitions;
 mod progress;
+mod reading;
+mod recognize;
 mod replay;
+mod resume;
 mod seen;
+mod stops;
 mod stream;
 
-use std::collections::HashSet;
 use std::io;
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel};
 use std::time::Duration;
 
 use skippr_error::{Context, Error, Result, is_outside_fault};
-use skippr_formats::{Chunk, ChunkReader, Content, Guess, ReadError, Unpacker};
+use skippr_formats::{
+    Chunk, ChunkReader, Content, Guess, IsBeingWritten, ReadError, RecordHasher, Unpacker,
+};
 use skippr_wal::{Move, State};
 
+pub(crate) use families::arrange;
+pub(crate) use held::without_held_text;
 pub(crate) use inbox::Inbox;
+pub(crate) use objects::{PassedOver, Scan};
 pub(crate) use partitions::Partitions;
-pub(crate) use progress::{
-    Pending, Renames, departures, is_partly_loaded, is_replaced, pending, renames,
-};
+pub(crate) use progress::{Renames, departures, renames};
 pub(crate) use replay::Journal;
+pub(crate) use stops::keeps_moving;
 
 use crate::modes::Modes;
 use crate::pipeline::Pipeline;
-use crate::source::{Extract, Opener, Source, Stream};
+use crate::source::{Extract, Object, Opener, Source, Stream, WriterCheck};
 use crate::stop::Stop;
 
 /// Large enough to keep the cores busy between two steps, and the main bound on memory.
@@ -77,6 +87,12 @@ pub(crate) struct Window {
     pub guesses: Vec<Guess>,
     /// Inputs whose earlier rows go once the moves are committed.
     pub rewritten: Vec<Arc<Input>>,
+    /// Inputs whose rows go by another name once the moves are committed: the old key and the new.
+    pub renamed: Vec<(String, String)>,
+    /// Files that are left for a later look, by their family.
+    pub postponed: Vec<String>,
+    /// The keys of those that have changed since they were listed, in a way that a new listing explains.
+    pub moved: Vec<String>,
     /// Inputs that could not be read, by key.
     pub failures: Vec<(String, Error)>,
     /// An input failed after earlier windows had some of it. They must not be committed.
@@ -102,17 +118,25 @@ pub(crate) struct Intake {
 }
 
 impl Intake {
-    pub fn of_objects(
-        pipeline: &Pipeline,
-        objects: Vec<Pending>,
-        failed: HashSet<String>,
-    ) -> Result<Self> {
-        Self::start(pipeline, move |filler| objects::read(objects, &failed, filler).map(drop))
+    /// With `may_shrink`, a `replace` takes an input that seems to be cut off.
+    pub fn of_objects(pipeline: &Pipeline, scan: Scan, may_shrink: bool) -> Result<Self> {
+        Self::start(pipeline, move |filler| {
+            filler.may_shrink = may_shrink;
+            scan.run(filler)
+        })
     }
 
-    pub fn of_stream(pipeline: &Pipeline, stream: Stream, stop: Stop) -> Result<Self> {
+    pub fn of_stream(
+        pipeline: &Pipeline,
+        stream: Stream,
+        stop: Stop,
+        may_shrink: bool,
+    ) -> Result<Self> {
         let patience = pipeline.buffer_time();
-        Self::start(pipeline, move |filler| stream::read(stream, patience, stop, filler))
+        Self::start(pipeline, move |filler| {
+            filler.may_shrink = may_shrink;
+            stream::read(stream, patience, stop, filler)
+        })
     }
 
     pub fn of_extracts(
@@ -150,6 +174,8 @@ impl Intake {
                 .min(pipeline.first_load_bytes()),
             namespace: pipeline.default_namespace().into(),
             modes: pipeline.modes.clone(),
+            may_shrink: false,
+            record_hasher: pipeline.record_hasher(),
             byte_weight: 1.0,
             source: pipeline.source.clone(),
             unpacker: pipeline.unpacker(),
@@ -193,6 +219,8 @@ struct Filler {
     early_bytes: u64,
     namespace: String,
     modes: Modes,
+    may_shrink: bool,
+    record_hasher: RecordHasher,
     /// What a byte that is read counts towards progress: less inside an archive.
     byte_weight: f64,
     source: Arc<dyn Source>,
@@ -203,6 +231,12 @@ impl Filler {
     fn reader(&self, content: Content, name: &str) -> ChunkReader {
         let reader = ChunkReader::new(content, name, &self.unpacker.options, &self.unpacker.limits);
         reader.chunks_up_to(self.window_bytes as usize)
+    }
+
+    fn object_reader(&self, content: Content, object: &Object) -> ChunkReader {
+        let check = |writers: WriterCheck| Arc::new(move || writers(true)) as IsBeingWritten;
+        let reader = self.reader(content, &object.key).sampled(self.record_hasher.clone());
+        reader.may_grow(object.writers.clone().map(check))
     }
 
     fn is_full(&self) -> bool {

@@ -8,13 +8,18 @@ use skippr_formats::{Ending, Position};
 use skippr_wal::{Checkpoint, Move};
 
 use super::archive::SEPARATOR;
+use super::held::HeldRecord;
 use crate::modes::{Modes, WriteMode};
+use crate::source::rotation::{Rotation, is_log};
 use crate::source::{IsGone, Object};
 
 pub(super) type Checkpoints = BTreeMap<String, Checkpoint>;
 
+/// How many of a file's earlier contents are remembered.
+const FORMER_CONTENTS: usize = 16;
+
 /// An object's checkpoint. Part of the state format.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct Progress {
     /// Set once the object has been read to its end.
     pub version: Option<String>,
@@ -23,19 +28,71 @@ pub(super) struct Progress {
     /// In seconds since 1970.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub gone_since: Option<i64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub modified: Option<i64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub namespace: Option<String>,
+    /// All of its rows name it in `_skippr_source`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_lineage: bool,
+    /// The name that it had when it landed. A new file of that name may be a later version of it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub landed_as: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub held: Option<HeldRecord>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub skipped: Option<Skipped>,
+    /// What the file held before it was rewritten or another took its name, from the latest.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub former: Vec<Progress>,
 }
 
-/// An object that may hold something new.
-pub(crate) struct Pending {
-    pub object: Object,
-    pub(super) checkpoint: Option<Checkpoint>,
-    pub(super) position: Option<Position>,
-    /// If it is an archive, the checkpoints of the files in it.
-    pub(super) members: Checkpoints,
+/// A rotated file that is not to land. It is known by its start, whatever it is called next.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Skipped {
+    pub start: String,
+    /// Its records land from the file that it is a copy of. Otherwise it is from before the first sync.
+    pub is_copy: bool,
+}
+
+impl Progress {
+    pub fn has_landed(&self) -> bool {
+        self.position.offset > 0
+    }
+
+    /// It was saved in format 2, which knew neither the start of a file nor any of its records.
+    pub fn lacks_fingerprint(&self) -> bool {
+        self.has_landed() && self.position.head.is_none()
+    }
+
+    /// The present content, and then the former ones.
+    pub fn contents(&self) -> impl Iterator<Item = &Progress> {
+        std::iter::once(self).chain(&self.former)
+    }
+
+    /// Remembers the contents of a file that this one takes the place of.
+    pub fn displace(&mut self, mut earlier: Progress) {
+        let older = std::mem::take(&mut earlier.former);
+        let is_worth_keeping = |content: &Progress| {
+            content.has_landed() || content.skipped.is_some() || content.held.is_some()
+        };
+        let contents = std::iter::once(earlier).chain(older).filter(is_worth_keeping);
+        self.former.extend(contents.map(|own| Progress { version: None, identity: None, ..own }));
+        self.former.truncate(FORMER_CONTENTS);
+    }
+
+    /// A log that is rotated starts anew, and may well repeat a line. Any other file that gives up
+    /// its name may be followed by an export that overlaps it.
+    pub fn note_move(&mut self, from: &str, to: &str) {
+        let live = Rotation::of(from).map_or(from.into(), |rotation| rotation.live);
+        if !(is_log(&live) && Rotation::of(to.split(SEPARATOR).next().unwrap_or(to)).is_some()) {
+            self.landed_as.get_or_insert_with(|| from.into());
+        }
+    }
 }
 
 /// The checkpoint under `key`, and those of the files within it.
-fn family<'a>(
+fn with_members<'a>(
     key: &str,
     checkpoints: &'a Checkpoints,
 ) -> impl Iterator<Item = (&'a String, &'a Checkpoint)> {
@@ -60,21 +117,19 @@ pub(crate) fn renames(
     checkpoints: &Checkpoints,
     goes_by_name: bool,
 ) -> Result<Renames> {
+    #[derive(Deserialize)]
+    struct Identified {
+        identity: Option<String>,
+    }
     let (mut keys, has_identities) =
         (HashMap::new(), objects.iter().any(|own| own.identity.is_some()));
     for (key, checkpoint) in checkpoints.iter().filter(|_| has_identities) {
         // Another kind of source may have left it.
-        keys.extend(
-            checkpoint
-                .read::<Progress>()
-                .ok()
-                .and_then(|own| own.identity)
-                .map(|identity| (identity, key)),
-        );
+        let identity = checkpoint.read::<Identified>().ok().and_then(|own| own.identity);
+        keys.extend(identity.map(|identity| (identity, key)));
     }
     let present: HashMap<&String, &Option<String>> =
         objects.iter().map(|object| (&object.key, &object.identity)).collect();
-    let mut targets: BTreeMap<String, Option<&Checkpoint>> = BTreeMap::new();
     let mut renamed = Vec::new();
     for object in objects {
         let former = object.identity.as_ref().and_then(|identity| keys.get(identity));
@@ -82,20 +137,37 @@ pub(crate) fn renames(
             present.get(*key).is_none_or(|own| **own != object.identity && !goes_by_name)
         };
         if let Some(&former) = former.filter(has_left) {
-            for (key, checkpoint) in family(former, checkpoints) {
-                let new_key = format!("{}{}", object.key, &key[former.len()..]);
-                renamed.push((key.clone(), new_key.clone()));
-                targets.insert(new_key, Some(checkpoint));
-                targets.entry(key.clone()).or_default();
-            }
+            let new_key = |key: &String| format!("{}{}", object.key, &key[former.len()..]);
+            renamed.extend(
+                with_members(former, checkpoints).map(|(key, _)| (key.clone(), new_key(key))),
+            );
         }
     }
-    let moved = |(key, to): (String, Option<&Checkpoint>)| Move {
-        from: checkpoints.get(&key).cloned(),
-        to: to.cloned(),
-        key,
+    let vacated: HashSet<&String> = renamed.iter().map(|(key, _)| key).collect();
+    let mut targets: BTreeMap<&String, Option<Checkpoint>> =
+        vacated.iter().map(|&key| (key, None)).collect();
+    for (key, new_key) in &renamed {
+        let mut progress: Progress = checkpoints[key].read()?;
+        progress.note_move(key, new_key);
+        // The file that had the name may live on, compressed.
+        let displaced = checkpoints.get(new_key).filter(|_| !vacated.contains(new_key));
+        if let Some(displaced) = displaced.filter(|_| !goes_by_name) {
+            progress.displace(displaced.read()?);
+        }
+        targets.insert(new_key, Some(Checkpoint::new(&progress)?));
+    }
+    let moved = |(key, to): (&String, _)| Move {
+        from: checkpoints.get(key).cloned(),
+        to,
+        key: key.clone(),
     };
     Ok(Renames { moves: targets.into_iter().map(moved).collect(), keys: renamed })
+}
+
+/// Whether the object is for sure no longer there, nor the archive that it was in.
+pub(super) fn has_gone(key: &str, present: &HashSet<&str>, is_gone: &IsGone) -> bool {
+    let outer = key.split(SEPARATOR).next().unwrap_or(key);
+    !present.contains(key) && !present.contains(outer) && is_gone(outer) && is_gone(key)
 }
 
 /// Notes which inputs have gone or come back, and drops those that have been gone for `seconds`.
@@ -111,9 +183,7 @@ pub(crate) fn departures(
     );
     let mut moves = Vec::new();
     for (key, checkpoint) in checkpoints {
-        let outer = key.split(SEPARATOR).next().unwrap_or(key);
-        let has_gone =
-            !present.contains(&**key) && !present.contains(outer) && is_gone(outer) && is_gone(key);
+        let has_gone = has_gone(key, &present, is_gone);
         let may_change = has_gone || checkpoint.as_json().contains("gone_since");
         let Some(Ok(saved)) = may_change.then(|| checkpoint.read::<Progress>()) else { continue };
         let to = match (has_gone, saved.gone_since) {
@@ -128,63 +198,75 @@ pub(crate) fn departures(
 
 /// The objects to read: those that have changed, and those that `is_always_read` picks.
 /// `warn` hears of unchanged ones that still end in mid-record.
-pub(crate) fn pending(
-    objects: &[Object],
+pub(super) fn pending<'a>(
+    objects: impl Iterator<Item = &'a Object>,
     checkpoints: &Checkpoints,
-    failed: &HashSet<String>,
     is_always_read: impl Fn(&Object) -> bool,
     mut warn: impl FnMut(String),
-) -> Result<Vec<Pending>> {
-    let mut pending = Vec::new();
-    for object in objects.iter().filter(|object| !failed.contains(&object.key)) {
-        let checkpoint = checkpoints.get(&object.key);
-        match checkpoint.map(Checkpoint::read::<Progress>).transpose()? {
-            Some(saved)
-                if saved.version.as_ref() == Some(&object.version) && !is_always_read(object) =>
-            {
-                ending_warning(&object.key, saved.position.ending).into_iter().for_each(&mut warn);
-            }
-            saved => pending.push(Pending {
-                object: object.clone(),
-                checkpoint: checkpoint.cloned(),
-                position: saved.map(|saved| saved.position),
-                members: family(&object.key, checkpoints)
-                    .filter(|(key, _)| **key != object.key)
-                    .map(|(key, own)| (key.clone(), own.clone()))
-                    .collect(),
-            }),
+) -> Result<Vec<Object>> {
+    let (mut unsampled, mut changed) = (Vec::new(), Vec::new());
+    for object in objects {
+        let Some(checkpoint) = checkpoints.get(&object.key) else {
+            changed.push(object.clone());
+            continue;
+        };
+        let saved: Progress = checkpoint.read()?;
+        let is_wanted_now =
+            object.is_selected && saved.skipped.as_ref().is_some_and(|skipped| !skipped.is_copy);
+        let lacks_fingerprint = || {
+            let is_archive = !saved.has_landed();
+            saved.lacks_fingerprint()
+                || (is_archive
+                    && with_members(&object.key, checkpoints).any(|(_, own)| {
+                        own.read().is_ok_and(|own: Progress| own.lacks_fingerprint())
+                    }))
+        };
+        if saved.version.as_ref() != Some(&object.version)
+            || is_wanted_now
+            || is_always_read(object)
+        {
+            changed.push(object.clone());
+        } else if lacks_fingerprint() {
+            // First, so that a copy of it is known. A log keeps its place after its rotated files.
+            let is_after_rotations = changed.last().is_some_and(|last| last.live.is_some());
+            if is_after_rotations { &mut changed } else { &mut unsampled }.push(object.clone());
+        } else {
+            ending_warning(&object.key, saved.position.ending).into_iter().for_each(&mut warn);
         }
     }
-    Ok(pending)
+    unsampled.append(&mut changed);
+    Ok(unsampled)
 }
 
 /// Whether `replace` needs the object read whole. An archive may hold a member that it does.
-pub(crate) fn is_replaced(
+pub(super) fn is_replaced(
     object: &Object,
     pipeline: &str,
     modes: &Modes,
     checkpoints: &Checkpoints,
 ) -> bool {
     *modes.of(object.namespace.as_deref().unwrap_or(pipeline)) == WriteMode::Replace
-        || (modes.has(&WriteMode::Replace) && family(&object.key, checkpoints).nth(1).is_some())
-}
-
-/// Whether a commit holds the start of the object but not its end.
-pub(crate) fn is_partly_loaded(key: &str, checkpoints: &Checkpoints) -> bool {
-    let saved = checkpoints.get(key).and_then(|checkpoint| checkpoint.read::<Progress>().ok());
-    saved.is_some_and(|saved| saved.version.is_none() && saved.position.offset > 0)
+        || (modes.has(&WriteMode::Replace)
+            && with_members(&object.key, checkpoints).nth(1).is_some())
 }
 
 pub(super) fn ending_warning(key: &str, ending: Ending) -> Option<String> {
-    match ending {
-        Ending::HeldBack => Some(format!(
-            "{key} ends in an unfinished record, which is held back until the file grows"
-        )),
-        Ending::OpenArray => {
-            Some(format!("{key} ends before its array is closed, so it may be incomplete"))
+    Some(match ending {
+        Ending::HeldBack => {
+            format!("{key} ends in an unfinished record, which is held back until the file grows")
         }
-        Ending::Clean | Ending::OpenRow(_) => None,
-    }
+        Ending::HeldRow => {
+            format!("{key} is being written, so its unfinished last row is held back")
+        }
+        Ending::HeldStart => format!(
+            "{key} has only a few lines of plain text, which are held back until it shows its \
+             format; `format: csv` loads them now"
+        ),
+        Ending::OpenArray => {
+            format!("{key} ends before its array is closed, so it may be incomplete")
+        }
+        Ending::Clean | Ending::OpenRow(_) => return None,
+    })
 }
 
 #[cfg(test)]
@@ -195,12 +277,7 @@ mod tests {
     fn file_is_forgotten_only_after_it_has_been_gone_for_the_whole_time() {
         let after = |gone_for: Option<i64>, is_gone: bool| {
             let gone_since = gone_for.map(|seconds| chrono::Utc::now().timestamp() - seconds);
-            let saved = Progress {
-                version: None,
-                identity: None,
-                position: Position::default(),
-                gone_since,
-            };
+            let saved = Progress { gone_since, ..Progress::default() };
             let checkpoints = [("a".into(), Checkpoint::new(&saved).unwrap())].into();
             let moved = departures(&[], &move |_| is_gone, &checkpoints, 1000).unwrap().pop()?;
             Some(moved.to.map(|own| own.read::<Progress>().unwrap().gone_since.is_some()))

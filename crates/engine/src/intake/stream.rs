@@ -5,9 +5,10 @@ use std::sync::Arc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel};
 use std::time::{Duration, Instant};
 
-use skippr_formats::{Content, Opened, Raw, ReadError, Step, Text, Unpacker};
+use skippr_formats::{Content, CutOff, Opened, Raw, ReadError, Step, Text, Unpacker};
 
-use super::{Abandoned, Filler, Input, archive, spawn, unreadable};
+use super::{Abandoned, Filler, Input, archive, spawn, stops, unreadable};
+use crate::modes::WriteMode;
 use crate::source::{Object, Source, Stream};
 use crate::stop::Stop;
 
@@ -75,7 +76,17 @@ fn read_part(
                 filler.push(&input, chunk);
             }
             Ok(Step::Idle) if !stop.is_requested() && failure.is_none() => {}
-            Ok(Step::End) => return Ok(()),
+            Ok(Step::End) => {
+                let replaces = *filler.modes.of(&input.namespace) == WriteMode::Replace;
+                let sign = reader.cut_off().filter(|_| replaces).and_then(|sign| match sign {
+                    CutOff::Json => Some(stops::unfinished_json(&input.name)),
+                    CutOff::Row => {
+                        (!filler.may_shrink).then(|| stops::cut_off(&input.name, stops::SHORT_ROW))
+                    }
+                });
+                filler.window.failures.extend(sign.map(|error| (input.name.clone(), error)));
+                return Ok(());
+            }
             // The stream is idle from here on, which brings out the whole records before the fault.
             Err(error @ ReadError::Io(_)) if failure.is_none() => failure = Some(error),
             ended => {
@@ -112,7 +123,7 @@ impl Pump {
     fn unpack(&self, name: &str, raw: io::Result<Raw>) -> Result<(), ReadError> {
         let file = match self.unpacker.open(raw?)? {
             Opened::Zip(file) => Arc::new(file),
-            Opened::Content(Content { text, is_typed }) => {
+            Opened::Content(Content { text, is_typed, .. }) => {
                 let (sender, blocks) = sync_channel(BLOCKS_AHEAD);
                 let timed = Box::new(Timed {
                     blocks,
@@ -120,23 +131,15 @@ impl Pump {
                     waited: Duration::ZERO,
                     has_ended: false,
                 });
-                if self.parts.send((name.into(), Ok(Content { text: timed, is_typed }))).is_ok() {
+                if self.parts.send((name.into(), Ok(Content::new(timed, is_typed)))).is_ok() {
                     let _ = self.pump(text, &sender).map_err(|error| sender.send(Err(error)));
                 }
                 return Ok(());
             }
         };
-        let archive = Object {
-            key: name.into(),
-            namespace: None,
-            version: String::new(),
-            identity: None,
-            bytes: 0,
-            may_grow: false,
-            is_remote: false,
-            // The file is held here until the last member has been read.
-            open: Arc::new(|| Err(io::ErrorKind::NotSeekable.into())),
-        };
+        // The file is held here until the last member has been read.
+        let open = Arc::new(|| Err(io::ErrorKind::NotSeekable.into()));
+        let archive = Object::new(name.into(), String::new(), 0, open);
         let members = archive::members(&archive, &file, &*self.source, &self.unpacker)?;
         for member in members.into_iter().take_while(|_| !self.stop.is_requested()) {
             self.run(member.key, (member.open)());

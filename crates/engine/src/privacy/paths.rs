@@ -87,7 +87,7 @@ pub(crate) fn survey(pipeline: &Pipeline, state: &State, stop: &Stop) -> Result<
         log::info!("{}: looking for the fields to drop or hash", pipeline.name);
         // The pass that follows meets the same warnings and failures, and reports them.
         let silent = Reporter::new(&pipeline.name, |_, _| {});
-        let mut pass = Pass::open(pipeline, &silent, stop, visit)?.into_survey();
+        let mut pass = Pass::open(pipeline, &silent, stop, visit, true, state)?.into_survey();
         while in_doubt().next().is_some() && !matches!(pass.step(state)?, Outcome::Ended { .. }) {}
         Ok::<(), Error>(())
     };

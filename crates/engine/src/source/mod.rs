@@ -1,17 +1,18 @@
 //! Where input comes from.
 
 mod messages;
-
-use std::io;
-use std::sync::Arc;
+mod objects;
+pub mod rotation;
 
 use arrow_array::RecordBatch;
-use skippr_error::{Error, Result};
-use skippr_formats::{Raw, ReadOptions, Records, Text};
+use skippr_error::Result;
+use skippr_formats::{ReadOptions, Records, Text};
 use skippr_wal::{Checkpoint, Durable};
 
 use crate::modes::WriteMode;
 pub use messages::{Body, Entry, Mark, Marks, Message, Polled, Positions, Queue, Topic};
+pub(crate) use objects::has_moved;
+pub use objects::{IsGone, Listing, Object, Opener, WriterCheck, is_by_product, moved};
 
 /// A source says what there is and hands over bytes. Formats, schemas and checkpoints are the
 /// engine's, so every source keeps the same promises about them.
@@ -119,61 +120,8 @@ pub enum Portion {
     Warning(String),
 }
 
-#[derive(Default)]
-pub struct Listing {
-    /// In an order that depends only on their keys.
-    pub objects: Vec<Object>,
-    /// What could not be listed. The rest still loads.
-    pub failures: Vec<Error>,
-    /// Whether the key is one of this source's, and for sure no longer there.
-    pub is_gone: Option<Box<IsGone>>,
-}
-
-pub type IsGone = dyn Fn(&str) -> bool + Send;
-
-/// Opens an object at its start. It is called again if a type widens late in a load.
-pub type Opener = Arc<dyn Fn() -> io::Result<Raw> + Send + Sync>;
-
-/// A file, or anything like one: it has a name and can be read more than once.
-#[derive(Clone)]
-pub struct Object {
-    /// Names the object in checkpoints, messages and dead letters.
-    pub key: String,
-    /// Defaults to the pipeline's name.
-    pub namespace: Option<String>,
-    /// Changes whenever the content may have. While it stays the same, nothing is read.
-    pub version: String,
-    /// Stays the same when the object is renamed, where the source can tell.
-    pub identity: Option<String>,
-    pub bytes: u64,
-    /// Someone may still be appending to it.
-    pub may_grow: bool,
-    /// Opening it returns at once and starts a download, so it is opened ahead of its turn.
-    pub is_remote: bool,
-    pub open: Opener,
-}
-
 /// Bytes that can be read once, with no position to come back to.
 pub struct Stream {
     pub name: String,
     pub bytes: Text,
-}
-
-/// Hidden files, markers, unfinished downloads, and what editors, systems and skipprd leave behind.
-pub fn is_by_product(name: &str) -> bool {
-    const NAMES: [&str; 8] = [
-        "_SUCCESS",
-        "_temporary",
-        "_metadata",
-        "_common_metadata",
-        "_delta_log",
-        "__MACOSX",
-        "Thumbs.db",
-        "desktop.ini",
-    ];
-    let is_our_log = name.starts_with("skipprd.") && name.ends_with(".log");
-    [".", "~$", "_committed_", "_started_"].iter().any(|start| name.starts_with(start))
-        || name.ends_with(".crdownload")
-        || NAMES.contains(&name)
-        || is_our_log
 }

@@ -15,10 +15,11 @@ use crate::draft::{Finished, Tally};
 use crate::events::{Event, Metrics, Reporter, SyncSummary};
 use crate::home::Writer;
 use crate::intake::Renames;
-use crate::modes::{Replacing, WriteMode};
+use crate::modes::WriteMode;
 use crate::pass::{Outcome, Pass};
 use crate::pipeline::Pipeline;
 use crate::privacy;
+use crate::replace::Replacing;
 use crate::source::Visit;
 use crate::stop::Stop;
 use crate::unused_settings::UnusedSettings;
@@ -36,6 +37,7 @@ pub struct SyncOptions {
     pub accept_new_sink: bool,
     pub append_anyway: bool,
     pub accept_new_hash_key: bool,
+    pub allow_shrink: bool,
     pub fail_on_dead_letters: bool,
     pub fail_on_siblings: bool,
     pub stop: Stop,
@@ -72,6 +74,8 @@ struct Run<'a> {
     failure: Option<Error>,
     /// A stream cannot be opened again, so its pass is the last.
     is_stream: bool,
+    /// `--allow-shrink` holds for one pass, and the config's key for all.
+    may_shrink: bool,
     started: Instant,
     last_status: Instant,
     last_beat: Instant,
@@ -99,6 +103,7 @@ impl<'a> Run<'a> {
             unused_settings: UnusedSettings::default(),
             failure: None,
             is_stream: false,
+            may_shrink: options.allow_shrink || pipeline.allows_shrink(),
             started: Instant::now(),
             last_status: Instant::now(),
             last_beat: Instant::now(),
@@ -177,8 +182,10 @@ impl<'a> Run<'a> {
         self.delivery.begin(&mut self.writer.log)?;
         let visit = if options.once { Visit::Once } else { Visit::Stay };
         let read = loop {
-            match privacy::survey(pipeline, self.writer.log.state(), &options.stop)
-                .and_then(|()| Pass::open(pipeline, self.reporter, &options.stop, visit))
+            let (may_shrink, state, stop) =
+                (self.may_shrink, self.writer.log.state(), &options.stop);
+            match privacy::survey(pipeline, state, stop)
+                .and_then(|()| Pass::open(pipeline, self.reporter, stop, visit, may_shrink, state))
                 .and_then(|pass| self.read(pass))
             {
                 Err(error) if is_conflict(&error) => {
@@ -200,6 +207,16 @@ impl<'a> Run<'a> {
 
     fn read(&mut self, mut pass: Pass) -> Result<()> {
         self.is_stream = pass.is_stream();
+        while let Some(replacing) = self.read_listing(&mut pass)? {
+            if !pass.list_again(self.writer.log.state())? {
+                return self.seal(replacing, pass);
+            }
+        }
+        Ok(())
+    }
+
+    /// `None` if it was stopped before the end.
+    fn read_listing(&mut self, pass: &mut Pass) -> Result<Option<Replacing>> {
         let (pipeline, log) = (self.pipeline, &mut self.writer.log);
         let Renames { moves, keys } = pass.renames(log.state())?;
         if !moves.is_empty() {
@@ -214,7 +231,7 @@ impl<'a> Run<'a> {
         let mut replacing = Replacing::start(pipeline, log)?;
         self.tell_metrics(false);
         loop {
-            let outcome = match self.step(&mut pass, &mut replacing) {
+            let outcome = match self.step(pass, &mut replacing) {
                 Err(error) if is_conflict(&error) && pass.rewind() => {
                     self.writer.log.refresh().map(|()| Outcome::Working)?
                 }
@@ -226,8 +243,8 @@ impl<'a> Run<'a> {
             match outcome {
                 Outcome::Working | Outcome::Drafted { .. } => {}
                 Outcome::Failed(error) => self.fail(error),
-                Outcome::Ended { is_whole: true } => return self.seal(replacing),
-                Outcome::Ended { .. } if !self.options.once => return Ok(()),
+                Outcome::Ended { is_whole: true } => return Ok(Some(replacing)),
+                Outcome::Ended { .. } if !self.options.once => return Ok(None),
                 Outcome::Ended { .. } => {
                     return Err(Error::new(
                         ErrorKind::Retry,
@@ -258,15 +275,18 @@ impl<'a> Run<'a> {
         self.is_stream || self.pipeline.source.kind().has_no_end()
     }
 
-    /// A stream that was stopped has not been read to its end.
-    fn seal(&mut self, replacing: Replacing) -> Result<()> {
-        if self.failure.is_none() && !(self.is_stream && self.options.stop.is_requested()) {
-            return replacing.seal(self.pipeline, self.reporter, &mut self.writer.log);
-        }
-        if self.pipeline.modes.has(&WriteMode::Replace) {
-            self.reporter.warn(
-                "not all of the source was read, so the rows to be replaced stay as they were",
-            );
+    fn seal(&mut self, replacing: Replacing, mut pass: Pass) -> Result<()> {
+        // A stream that was stopped has not been read to its end.
+        pass.incomplete.all |=
+            self.is_stream && (self.failure.is_some() || self.options.stop.is_requested());
+        let may_shrink = std::mem::replace(&mut self.may_shrink, self.pipeline.allows_shrink());
+        let log = &mut self.writer.log;
+        for (namespace, refusal) in
+            replacing.seal(&pass.incomplete, may_shrink, self.pipeline, self.reporter, log)?
+        {
+            // Its rows are committed, but will never be seen.
+            self.tally.rows.remove(&namespace);
+            refusal.into_iter().for_each(|error| self.fail(error));
         }
         Ok(())
     }

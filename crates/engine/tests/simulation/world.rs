@@ -53,15 +53,14 @@ impl Source for Files {
     }
 
     fn open(&self, _: skippr_engine::Visit) -> Result<Feed> {
-        let object = |(key, (identity, text)): (String, (String, String))| Object {
-            key,
-            namespace: None,
-            version: format!("{identity}:{}", text.len()),
-            identity: Some(identity),
-            bytes: text.len() as u64,
-            may_grow: true,
-            is_remote: false,
-            open: Arc::new(move || Ok((Box::new(Cursor::new(text.clone())) as Text).into())),
+        let object = |(key, (identity, text)): (String, (String, String))| {
+            let (version, bytes) = (format!("{identity}:{}", text.len()), text.len() as u64);
+            let open = move || Ok((Box::new(Cursor::new(text.clone())) as Text).into());
+            Object {
+                identity: Some(identity),
+                writers: Some(Arc::new(|_| false)),
+                ..Object::new(key, version, bytes, Arc::new(open))
+            }
         };
         let objects = self.files.lock().unwrap().clone().into_iter().map(object).collect();
         Ok(Feed::Objects(Listing { objects, ..Listing::default() }))

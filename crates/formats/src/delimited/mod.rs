@@ -10,5 +10,5 @@ mod syntax;
 
 pub(crate) use as_json::RowWriter;
 pub(crate) use shredder::shred;
-pub(crate) use sniff::{Sniffed, Table, sniff};
+pub(crate) use sniff::{Sniffed, Table, is_table, sniff};
 pub(crate) use syntax::{Dialect, NO_BYTE, cut, unescape};

@@ -74,6 +74,17 @@ pub(crate) fn sniff(
     Ok(Some(Sniffed { table, body, guesses }))
 }
 
+/// Whether most rows are as wide as the first, and the text is no sentences, with or without a comma.
+pub(crate) fn is_table(text: &[u8], options: &ReadOptions) -> bool {
+    let dialect = guess(text, 0, None, options, &mut Vec::new());
+    let widths: Vec<_> =
+        rows(text, dialect.title_bytes, dialect).map(|row| row.cells.len()).collect();
+    let alike = widths.iter().filter(|&width| Some(width) == widths.first()).count();
+    let is_prose =
+        |&width: &usize| text.contains(&b' ') && width <= 1 + usize::from(dialect.spaced);
+    !widths.first().is_some_and(is_prose) && alike * 2 > widths.len()
+}
+
 /// The delimiter that a first line of `sep=;` names, and where that line ends.
 fn announcement(head: &[u8]) -> (Option<u8>, usize) {
     let length = head.iter().position(|byte| matches!(byte, b'\r' | b'\n')).unwrap_or(0);

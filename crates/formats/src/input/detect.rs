@@ -1,7 +1,8 @@
 //! Tells the format from the content, with the name as a hint.
 
 use super::ReadError;
-use crate::options::Format;
+use crate::json;
+use crate::options::{Format, Limits};
 
 const OTHER_FORMATS: [(&[u8], &str); 14] = [
     (b"\xD0\xCF\x11\xE0", "an old Office document, such as an .xls workbook"),
@@ -81,8 +82,7 @@ fn is_xml(head: &[u8], name: &str) -> Result<bool, ReadError> {
 }
 
 fn is_json(head: &[u8], name: &str) -> Result<bool, ReadError> {
-    let name = name.to_lowercase();
-    let named = |endings: &[&str]| name.split('.').skip(1).any(|part| endings.contains(&part));
+    let named = |endings: &[&str]| is_named(name, endings);
     let lines =
         || head.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii).filter(|l| !l.is_empty());
     let records = || lines().filter(|line| starts_record(line)).count();
@@ -99,7 +99,24 @@ fn is_json(head: &[u8], name: &str) -> Result<bool, ReadError> {
     if head.iter().filter(is_control).count() * 20 > head.len() {
         return Err(refuse("binary data"));
     }
-    Ok(!named(&["csv", "tsv"]) && head.trim_ascii_start().starts_with(b"{"))
+    let has_json = || head.trim_ascii_start().starts_with(b"{") || first_json_line(head).is_some();
+    Ok(!named(&["csv", "tsv"]) && has_json())
+}
+
+/// Whether the name has one of these endings, perhaps before others, as `a.csv.gz` and `a.log-20260101` do.
+pub(super) fn is_named(name: &str, endings: &[&str]) -> bool {
+    let parts = name.rsplit('/').next().unwrap_or(name).split('.').skip(1);
+    let mut words = parts.filter_map(|part| part.split(['-', '_']).next());
+    words.any(|word| endings.iter().any(|ending| word.eq_ignore_ascii_case(ending)))
+}
+
+/// Where the first line starts that is a whole JSON object. No table has such a line.
+pub(super) fn first_json_line(text: &[u8]) -> Option<usize> {
+    let later = memchr::memmem::find_iter(text, b"\n{\"").map(|at| at + 1);
+    text.starts_with(b"{\"").then_some(0).into_iter().chain(later).find(|&start| {
+        let line = text[start..].split(|&byte| byte == b'\n').next().unwrap_or_default();
+        json::is_valid(line.trim_ascii_end(), Limits::default().depth)
+    })
 }
 
 /// A header such as `[Order Id],[Name]` starts with a bracket too.

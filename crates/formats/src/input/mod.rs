@@ -3,18 +3,24 @@
 mod codec;
 mod detect;
 mod encoding;
+mod ending;
 mod open;
+pub mod prefix;
 mod reader;
 mod resume;
+mod sample;
+mod startup;
 mod xml;
 pub mod zip;
 
 use std::io::{self, Read};
 
 pub(crate) use codec::Codec;
+pub use ending::{CutOff, Ending, IsBeingWritten};
 pub use open::{Content, Opened, Raw, Unpacker};
-pub use reader::{ChunkReader, Ending, Step};
+pub use reader::{ChunkReader, Step};
 pub use resume::{Position, Resumed};
+pub use sample::{RecordHasher, Sample, Samples};
 
 pub type Text = Box<dyn Read + Send>;
 

@@ -47,6 +47,14 @@ pub struct Content {
     pub text: Text,
     /// It was made from a typed input.
     pub is_typed: bool,
+    /// It was compressed, so only its end can show that it is undamaged.
+    pub is_packed: bool,
+}
+
+impl Content {
+    pub fn new(text: Text, is_typed: bool) -> Self {
+        Self { text, is_typed, is_packed: false }
+    }
 }
 
 #[derive(Clone)]
@@ -61,6 +69,7 @@ impl Unpacker {
     pub fn open(&self, raw: Raw) -> Result<Opened, ReadError> {
         let Raw { mut bytes, mut file } = raw;
         let mut head = take_head(&mut bytes)?;
+        let is_packed = Codec::of(&head).is_some();
         for _ in 0..MAX_LAYERS {
             let Some(codec) = Codec::of(&head) else { break };
             bytes = codec
@@ -88,10 +97,10 @@ impl Unpacker {
             _ => {
                 self.refuse_if_typed_is_chosen(&head)?;
                 let text = encoding::as_utf8(head, bytes, &self.options)?;
-                return Ok(Opened::Content(Content { text, is_typed: false }));
+                return Ok(Opened::Content(Content { text, is_typed: false, is_packed }));
             }
         };
-        Ok(Opened::Content(Content { text, is_typed: true }))
+        Ok(Opened::Content(Content { text, is_typed: true, is_packed }))
     }
 
     fn lines(&self, read: impl FnOnce() -> io::Result<Batches>) -> io::Result<Text> {

@@ -6,10 +6,13 @@ use std::sync::Arc;
 use xxhash_rust::xxh3::Xxh3Default;
 
 use super::detect::{self, Syntax};
+use super::ending::{CutOff, Ending, IsBeingWritten};
+use super::prefix;
+use super::sample::{RecordHasher, Sample};
 use super::{Content, Guess, ReadError, Text};
 use crate::chunk::{Chunk, Layout};
-use crate::delimited::{self, Dialect, Sniffed, Table};
-use crate::json::{self, Skipper, Tail};
+use crate::delimited::{self, Dialect, Sniffed};
+use crate::json::{self, Skipper};
 use crate::options::{Limits, ReadOptions};
 use crate::reject::{KEPT_START_BYTES, Reason};
 use crate::xml::Cutter;
@@ -23,37 +26,29 @@ pub enum Step {
     End,
 }
 
-/// How the input ended.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Ending {
-    #[default]
-    Clean,
-    /// In an unfinished JSON record, which was not read.
-    HeldBack,
-    /// Between two elements of a JSON array.
-    OpenArray,
-    /// In a delimited row with no line end, which starts at this offset and was read.
-    OpenRow(u64),
-}
-
 pub struct ChunkReader {
     input: Text,
-    name: String,
+    pub(super) name: String,
     pub(super) options: ReadOptions,
     pub(super) limits: Limits,
     pub(super) chunk_bytes: usize,
-    may_grow: bool,
+    /// Only an input that may grow has this.
+    pub(super) is_being_written: Option<IsBeingWritten>,
     /// Read but not yet handed out. Starts at `offset`.
     pub(super) buffer: Vec<u8>,
     pub(super) exhausted: bool,
     pub(super) layout: Option<Layout>,
     pub(super) offset: u64,
     pub(super) hasher: Xxh3Default,
+    /// The first bytes that were handed out.
+    pub(super) head: Vec<u8>,
+    pub(super) sample: Sample,
+    record_hasher: Option<RecordHasher>,
     pub(super) ending: Ending,
+    pub(super) cut_off: Option<CutOff>,
     /// Where the first record may start, below any title and header.
     pub(super) body: u64,
-    line: u64,
+    pub(super) line: u64,
     oversized: Option<Oversized>,
     pub(super) xml: Option<Cutter>,
     pub(super) guesses: Vec<Guess>,
@@ -67,6 +62,8 @@ struct Oversized {
 }
 
 impl ChunkReader {
+    pub const PEEK_BYTES: usize = HEAD_BYTES;
+
     pub fn new(content: Content, name: &str, options: &ReadOptions, limits: &Limits) -> Self {
         Self {
             input: content.text,
@@ -74,13 +71,17 @@ impl ChunkReader {
             options: options.clone(),
             limits: *limits,
             chunk_bytes: 512 << 10,
-            may_grow: false,
+            is_being_written: None,
             buffer: Vec::new(),
             exhausted: false,
             layout: content.is_typed.then_some(Layout::Typed),
             offset: 0,
             hasher: Xxh3Default::new(),
+            head: Vec::new(),
+            sample: Sample::default(),
+            record_hasher: None,
             ending: Ending::Clean,
+            cut_off: None,
             body: 0,
             // A typed input's sample is line 0, so that its lines are its rows.
             line: u64::from(!content.is_typed),
@@ -99,9 +100,20 @@ impl ChunkReader {
 
     /// An input that may grow has an unfinished last record held back, not rejected.
     #[must_use]
-    pub fn may_grow(mut self, may_grow: bool) -> Self {
-        self.may_grow = may_grow;
-        self
+    pub fn may_grow(self, is_being_written: Option<IsBeingWritten>) -> Self {
+        Self { is_being_written, ..self }
+    }
+
+    /// Makes the position hold a sample of the records.
+    #[must_use]
+    pub fn sampled(self, hasher: RecordHasher) -> Self {
+        Self { record_hasher: Some(hasher), ..self }
+    }
+
+    /// The next [`Self::PEEK_BYTES`] of the text, or all that is left. They are still to be read.
+    pub fn peek(&mut self) -> io::Result<&[u8]> {
+        self.fill(HEAD_BYTES)?;
+        Ok(&self.buffer[..self.buffer.len().min(HEAD_BYTES)])
     }
 
     pub fn step(&mut self) -> Result<Step, ReadError> {
@@ -109,6 +121,10 @@ impl ChunkReader {
         // The header of a file that was resumed has not been checked yet.
         if let Step::Chunk(Chunk { layout: Layout::Delimited(table), .. }) = &step {
             self.options.check_header(table)?;
+        }
+        if let (Step::Chunk(chunk), Some(hasher)) = (&step, &self.record_hasher) {
+            let may_be_last = self.exhausted || self.buffer.trim_ascii().len() <= 1;
+            self.sample.add(chunk, may_be_last, hasher);
         }
         Ok(step)
     }
@@ -127,6 +143,8 @@ impl ChunkReader {
                 if let Some(reject) = self.pass_oversized() {
                     return Ok(Step::Chunk(reject));
                 }
+            } else if let Some(rows) = self.rows_before_json(wanted) {
+                return Ok(Step::Chunk(rows));
             } else if self.exhausted && self.buffer.len() <= wanted {
                 return Ok(self.last_chunk().map_or(Step::End, Step::Chunk));
             } else if let Some(chunk) = self.cut(wanted.min(self.buffer.len()), idle) {
@@ -176,6 +194,9 @@ impl ChunkReader {
 
     /// Settles the layout and passes the header. False if there is too little text to tell.
     pub(super) fn sniff(&mut self, saved: Option<Dialect>) -> Result<bool, ReadError> {
+        if self.is_being_written.is_some() {
+            self.pass_hole()?;
+        }
         let mut wanted = HEAD_BYTES;
         loop {
             let idle = !self.fill(wanted)?;
@@ -196,6 +217,9 @@ impl ChunkReader {
             }
             if self.layout.is_some() {
                 return Ok(true);
+            }
+            if saved.is_none() && self.waits_for_json() {
+                return Ok(false);
             }
             let head = &self.buffer[..];
             if let Some(Sniffed { table, body, guesses }) =
@@ -223,7 +247,7 @@ impl ChunkReader {
     }
 
     /// The whole records in the first `length` bytes, which more will follow.
-    fn cut(&mut self, length: usize, idle: bool) -> Option<Chunk> {
+    pub(super) fn cut(&mut self, length: usize, idle: bool) -> Option<Chunk> {
         let text = &self.buffer[..length];
         let (end, next) = match self.layout.as_ref()? {
             &Layout::Json { in_array } => {
@@ -244,49 +268,6 @@ impl ChunkReader {
         let chunk = (end > 0).then(|| self.take(end))?;
         self.layout = Some(next);
         Some(chunk)
-    }
-
-    fn last_chunk(&mut self) -> Option<Chunk> {
-        match self.layout.clone()? {
-            Layout::Json { in_array } => self.last_json(in_array),
-            Layout::Delimited(table) => self.last_rows(&table),
-            Layout::Typed => self.cut(self.buffer.len(), false),
-            Layout::Xml(_) | Layout::Batch { .. } | Layout::Rejected(_) => None,
-        }
-    }
-
-    /// Stops at the end of the last record, so that an array can gain elements as lines can.
-    fn last_json(&mut self, in_array: bool) -> Option<Chunk> {
-        let (cut, tail) = json::cut_last(&self.buffer, in_array, false, &self.limits);
-        if tail == Tail::OpenRecord && !self.may_grow && cut.end == 0 {
-            return Some(self.reject_rest());
-        }
-        self.ending = match tail {
-            Tail::OpenRecord if self.may_grow => Ending::HeldBack,
-            Tail::OpenArray => Ending::OpenArray,
-            _ => Ending::Clean,
-        };
-        let chunk = (cut.end > 0).then(|| self.take(cut.end))?;
-        self.layout = Some(Layout::Json { in_array: cut.in_array });
-        Some(chunk)
-    }
-
-    fn last_rows(&mut self, table: &Table) -> Option<Chunk> {
-        let (length, dialect) = (self.buffer.len(), table.dialect);
-        let rows_end = delimited::cut(&self.buffer, dialect, |rest| table.row_follows(rest));
-        let open_row = &self.buffer[rows_end..];
-        let spans_lines = dialect.line_end(open_row, 0) < open_row.len();
-        let is_unclosed = spans_lines && dialect.row(open_row, 0, |_| {}).is_err();
-        if is_unclosed && rows_end > 0 {
-            return Some(self.take(rows_end));
-        }
-        if rows_end < length {
-            self.ending = Ending::OpenRow(self.offset + rows_end as u64);
-        }
-        match is_unclosed {
-            true => Some(self.reject_rest()),
-            false => (length > 0).then(|| self.take(length)),
-        }
     }
 
     /// Keeps the start of a record that is over the limit, and begins to pass over it.
@@ -315,7 +296,7 @@ impl ChunkReader {
     }
 
     /// The rest of the buffer as one record that is cut off.
-    fn reject_rest(&mut self) -> Chunk {
+    pub(super) fn reject_rest(&mut self) -> Chunk {
         let is_gap = |byte: &&u8| byte.is_ascii_whitespace();
         self.take(self.buffer.iter().take_while(is_gap).count());
         let mut chunk = self.take(self.buffer.len());
@@ -334,6 +315,7 @@ impl ChunkReader {
         let layout = self.layout.clone().unwrap_or(Layout::Json { in_array: false });
         let (offset, line) = (self.offset, self.line);
         self.hasher.update(&text);
+        self.head.extend(text.iter().take(prefix::HEAD_BYTES - self.head.len()));
         self.offset += length as u64;
         self.line += layout.count_lines(&text);
         Chunk { text, offset, line, layout }

@@ -1,10 +1,12 @@
 //! How far an input has been read, and picking up from there.
 
 use serde::{Deserialize, Serialize};
-use xxhash_rust::xxh3::Xxh3Default;
 
 use super::ReadError;
-use super::reader::{ChunkReader, Ending, Step};
+use super::ending::Ending;
+use super::prefix::{self, digest};
+use super::reader::{ChunkReader, Step};
+use super::sample::Sample;
 use crate::chunk::Layout;
 use crate::delimited::{self, Dialect};
 
@@ -16,7 +18,12 @@ const STEP_BYTES: u64 = 1 << 20;
 pub struct Position {
     pub offset: u64,
     /// XXH3-128 of all the text before `offset`.
-    hash: String,
+    pub hash: String,
+    /// Finds this position from the start of a text. Format 2 saved neither this nor the sample.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub head: Option<String>,
+    #[serde(default, skip_serializing_if = "Sample::is_empty")]
+    pub sample: Sample,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     in_array: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -43,6 +50,8 @@ impl ChunkReader {
             // With no row read, the layout is better guessed again once the file has some.
             offset: if self.offset == self.body { 0 } else { self.offset },
             hash: digest(&self.hasher),
+            head: prefix::head(&self.head),
+            sample: self.sample.clone(),
             in_array: matches!(self.layout, Some(Layout::Json { in_array: true })),
             dialect: match &self.layout {
                 Some(Layout::Delimited(table)) => Some(table.dialect),
@@ -58,6 +67,7 @@ impl ChunkReader {
         if saved.offset == 0 {
             return Ok(Resumed::After);
         }
+        self.sample = saved.sample.clone();
         if self.layout.is_some() && (saved.is_xml || saved.dialect.is_some()) {
             return Ok(Resumed::Rewritten);
         }
@@ -112,8 +122,4 @@ impl ChunkReader {
         let is_same = self.offset == saved.offset && digest(&self.hasher) == saved.hash;
         Ok(if is_same { Resumed::After } else { Resumed::Rewritten })
     }
-}
-
-fn digest(hasher: &Xxh3Default) -> String {
-    format!("{:032x}", hasher.digest128())
 }

@@ -6,7 +6,7 @@ mod repair;
 mod shredder;
 pub(crate) mod syntax;
 
-pub(crate) use records::{Tail, cut, cut_last};
+pub(crate) use records::{Tail, cut, cut_last, objects};
 pub(crate) use recover::{Skipper, indent_at};
 pub(crate) use shredder::{shred, shred_tagged};
 pub(crate) use syntax::{is_valid, minified, minify, unescape, write_string};

@@ -163,6 +163,24 @@ fn is_line_start(text: &[u8], at: usize) -> bool {
     at > 0 && text[at - 1] == b'\n'
 }
 
+/// The records from `from` on that are objects, or may be once they are repaired.
+pub(crate) fn objects<'a>(
+    text: &'a [u8],
+    from: usize,
+    in_array: bool,
+    limits: &Limits,
+) -> impl Iterator<Item = Range<usize>> + use<'a> {
+    let (mut records, depth) = (Records::new(&text[from..], in_array, false, limits), limits.depth);
+    let all =
+        std::iter::from_fn(move || match records.next(|at| skip_value(&text[from..], at, depth)) {
+            Found::Record(span) | Found::Broken(span, _) => {
+                Some(from + span.start..from + span.end)
+            }
+            Found::Nothing => None,
+        });
+    all.filter(|span| text[span.clone()].iter().take(8).any(|&byte| byte == b'{'))
+}
+
 /// The end of the last record that is certainly whole, and the state of the walk there.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Cut {

@@ -81,7 +81,7 @@ impl FileFormat {
             FileFormat::Csv(formulas) => Box::new(read_csv(Box::new(file), formulas, schema)),
             FileFormat::Avro => {
                 let text = avro::Container::open(Box::new(file), LIMITS.record_bytes)?.into_text();
-                Box::new(decode(Content { text, is_typed: true }, schema))
+                Box::new(decode(Content::new(text, true), schema))
             }
             FileFormat::Arrow => Box::new(
                 ipc::read_file(file)?

@@ -39,7 +39,7 @@ pub fn read_json_lines(
     };
     let content = match written.fields.iter().any(needs_tags) {
         true => tagged(JsonLines { text: BufReader::new(text), schema: written.clone() }),
-        false => Content { text, is_typed: false },
+        false => Content::new(text, false),
     };
     decode(content, schema)
 }
@@ -50,7 +50,7 @@ pub fn read_foreign_parquet(
     schema: &Schema,
 ) -> io::Result<impl Iterator<Item = io::Result<RecordBatch>> + use<>> {
     let text = BatchLines::open(|| read_parquet(file), LIMITS.record_bytes)?.into_text();
-    Ok(decode(Content { text, is_typed: true }, schema))
+    Ok(decode(Content::new(text, true), schema))
 }
 
 pub(super) fn read_csv(
@@ -71,7 +71,7 @@ pub(super) fn read_csv(
 }
 
 fn tagged(lines: impl Lines) -> Content {
-    Content { text: Box::new(NO_SAMPLE.chain(lines.into_text())), is_typed: true }
+    Content::new(Box::new(NO_SAMPLE.chain(lines.into_text())), true)
 }
 
 pub(super) fn decode(

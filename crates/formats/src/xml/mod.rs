@@ -28,6 +28,10 @@ impl Records {
     pub fn is_empty(&self) -> bool {
         self.spans.is_empty()
     }
+
+    pub fn spans(&self) -> impl Iterator<Item = Range<usize>> {
+        self.spans.iter().map(|span| span.start as usize..span.end as usize)
+    }
 }
 
 /// The element names of a `record_path`.

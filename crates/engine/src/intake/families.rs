@@ -1,0 +1,78 @@
+//! Puts each log together with the files that were rotated from it, from the oldest to the live one.
+
+use std::collections::{HashMap, HashSet};
+
+use super::progress::Checkpoints;
+use crate::source::Object;
+use crate::source::rotation::{Age, Rotation, is_log};
+
+/// Sets `live` on each rotated file and moves it before its live one. All others keep their order.
+/// A file that the source's patterns leave out stays only if it is a rotated one.
+pub(crate) fn arrange(objects: Vec<Object>, checkpoints: &Checkpoints) -> Vec<Object> {
+    let rotations = rotations(&objects, checkpoints);
+    if rotations.iter().all(Option::is_none) {
+        return objects.into_iter().filter(|object| object.is_selected).collect();
+    }
+    let lives: HashSet<&str> = rotations.iter().flatten().map(|rotation| &*rotation.live).collect();
+    let live_files: HashMap<String, (usize, Option<String>)> = (objects.iter().enumerate())
+        .filter(|(_, object)| lives.contains(&*object.key))
+        .map(|(place, object)| (object.key.clone(), (place, object.namespace.clone())))
+        .collect();
+    let (mut ranked, mut first_places) = (Vec::new(), HashMap::new());
+    for (place, (mut object, rotation)) in objects.into_iter().zip(rotations).enumerate() {
+        let Some(Rotation { live, age, is_infix }) = rotation else {
+            ranked.extend(object.is_selected.then_some(((place, true, None, None), object)));
+            continue;
+        };
+        let live_file = live_files.get(&live);
+        if let Some((_, namespace)) = live_file
+            && (!object.is_selected || live.ends_with(".log"))
+        {
+            object.namespace.clone_from(namespace);
+        }
+        let first_place = *first_places.entry(live.clone()).or_insert(place);
+        // Libraries that put the count before the ending disagree on which way it runs.
+        let time = object.modified.filter(|_| is_infix && matches!(age, Age::Numbered(_)));
+        object.live = Some(live);
+        ranked
+            .push(((live_file.map_or(first_place, |file| file.0), false, time, Some(age)), object));
+    }
+    ranked.sort_by(|(a, _), (b, _)| a.cmp(b));
+    ranked.into_iter().map(|(_, object)| object).collect()
+}
+
+/// For each object, what its name says, if there is or was a live file that it can come from.
+fn rotations(objects: &[Object], checkpoints: &Checkpoints) -> Vec<Option<Rotation>> {
+    let named: Vec<_> = objects.iter().map(|object| Rotation::of(&object.key)).collect();
+    if named.iter().all(Option::is_none) {
+        return named;
+    }
+    let selected: HashMap<&str, &Object> =
+        objects.iter().filter(|object| object.is_selected).map(|own| (&*own.key, own)).collect();
+    let is_known = |live: &str| selected.contains_key(live) || checkpoints.contains_key(live);
+    let resolve = |(object, mut rotation): (&Object, Rotation)| {
+        // logrotate's `olddir` is as a rule a folder beside the log.
+        if let Some(above) = in_folder_above(&rotation.live)
+            && rotation.age != Age::Unknown
+            && !is_known(&rotation.live)
+            && is_known(&above)
+        {
+            rotation.live = above;
+        }
+        let is_numbered = matches!(rotation.age, Age::Numbered(_));
+        // A program that downloads `export.csv` again calls the newer file `export.csv.1`.
+        let is_download = is_numbered
+            && object.is_selected
+            && !is_log(&rotation.live)
+            && selected.get(&*rotation.live).is_some_and(|live| live.modified < object.modified);
+        let may_lack_live = rotation.age != Age::Unknown
+            && (!object.is_selected || (!rotation.is_infix && rotation.live.ends_with(".log")));
+        ((is_known(&rotation.live) || may_lack_live) && !is_download).then_some(rotation)
+    };
+    objects.iter().zip(named).map(|(object, rotation)| resolve((object, rotation?))).collect()
+}
+
+fn in_folder_above(path: &str) -> Option<String> {
+    let (folder, name) = path.rsplit_once('/')?;
+    Some(folder.rsplit_once('/').map_or(name.into(), |(above, _)| format!("{above}/{name}")))
+}

@@ -1,0 +1,200 @@
+//! The checkpoints of objects as the reading leaves them, and the search for content that has landed.
+
+use std::cell::OnceCell;
+use std::collections::{BTreeSet, HashMap};
+
+use skippr_error::Result;
+use skippr_formats::{Samples, prefix};
+use skippr_wal::{Checkpoint, Move};
+
+use super::progress::{Checkpoints, Progress};
+use crate::source::Object;
+use crate::source::rotation::Rotation;
+
+/// Of many files with one content, or one former name, only so many are looked at.
+const MOST_ALIKE: usize = 32;
+
+/// It is ahead of the log by the moves that it has handed out, so it must go if their draft does.
+pub(super) struct Landed {
+    pub checkpoints: Checkpoints,
+    /// What the source has listed, and the members of the archives that have been opened.
+    listed: HashMap<String, Object>,
+    /// The keys of the listed files that were rotated, by their live file.
+    rotated: HashMap<String, Vec<String>>,
+    /// Of what had landed before the first search. Files that come together are no copies of each other.
+    index: OnceCell<Index>,
+}
+
+#[derive(Default)]
+struct Index {
+    /// How far readings came, by the head of their text or, where format 2 saved none, by their stem.
+    offsets: HashMap<String, BTreeSet<u64>>,
+    /// By the hash at such an offset, or by the start of a skipped file.
+    holders: HashMap<String, Vec<String>>,
+    /// By the name that they landed under.
+    moved: HashMap<String, Vec<String>>,
+    newest: Option<i64>,
+}
+
+/// Content that has landed, or was skipped.
+pub(super) struct Known {
+    pub key: String,
+    /// Its place in [`Progress::contents`]: 0 unless the file of that key has been rewritten since.
+    pub place: usize,
+    pub content: Progress,
+}
+
+/// The name that a file has apart from rotation and compression.
+pub(super) fn stem(key: &str) -> String {
+    Rotation::of(key).map_or_else(|| key.into(), |rotation| rotation.live)
+}
+
+impl Index {
+    fn add(&mut self, key: &str, progress: &Progress) {
+        for content in progress.contents() {
+            let position = &content.position;
+            if content.has_landed() {
+                let head = position.head.clone().unwrap_or_else(|| stem(key));
+                self.offsets.entry(head).or_default().insert(position.offset);
+            }
+            let hash = content.skipped.as_ref().map(|skipped| &skipped.start);
+            if let Some(hash) = hash.or(content.has_landed().then_some(&position.hash)) {
+                self.holders.entry(hash.clone()).or_default().push(key.into());
+            }
+            self.newest = self.newest.max(content.modified);
+        }
+        if let Some(name) = &progress.landed_as {
+            self.moved.entry(name.clone()).or_default().push(key.into());
+        }
+    }
+}
+
+impl Landed {
+    pub fn new(checkpoints: Checkpoints, objects: &[Object]) -> Self {
+        let (listed, rotated, index) = Default::default();
+        let mut landed = Self { checkpoints, listed, rotated, index };
+        landed.list(objects);
+        landed
+    }
+
+    pub fn list(&mut self, objects: &[Object]) {
+        for object in objects {
+            if let Some(live) = &object.live {
+                self.rotated.entry(live.clone()).or_default().push(object.key.clone());
+            }
+            self.listed.insert(object.key.clone(), object.clone());
+        }
+    }
+
+    pub fn listed(&self, key: &str) -> Option<&Object> {
+        self.listed.get(key)
+    }
+
+    pub fn progress(&self, key: &str) -> Result<Option<Progress>> {
+        self.checkpoints.get(key).map(Checkpoint::read).transpose()
+    }
+
+    /// The checkpoints of a live file and of the files that were rotated from it.
+    pub fn family(&self, live: &str) -> Vec<(String, Progress)> {
+        let beside = self.checkpoints.range(live.to_owned()..).map(|(key, _)| key);
+        let beside = beside.take_while(|key| key.starts_with(live)).filter(|key| stem(key) == live);
+        let keys: BTreeSet<_> =
+            beside.chain(self.rotated.get(live).into_iter().flatten()).collect();
+        keys.into_iter().filter_map(|key| Some((key.clone(), self.progress(key).ok()??))).collect()
+    }
+
+    pub fn set(&mut self, key: &str, progress: Option<&Progress>) -> Result<Move> {
+        let to = progress.map(Checkpoint::new).transpose()?;
+        // Content that has moved must still be found: by the file that follows it, for one.
+        if let Some((index, progress)) = self.index.get_mut().zip(progress)
+            && let Some(name) = &progress.landed_as
+            && index.moved.get(name).is_none_or(|keys| keys.last().is_none_or(|last| last != key))
+        {
+            index.add(key, progress);
+        }
+        Ok(Move { key: key.into(), from: self.put(key, to.clone()), to })
+    }
+
+    /// Takes back a move that will not be committed.
+    pub fn undo(&mut self, moved: Move) {
+        self.put(&moved.key, moved.from);
+    }
+
+    fn put(&mut self, key: &str, checkpoint: Option<Checkpoint>) -> Option<Checkpoint> {
+        match checkpoint {
+            Some(checkpoint) => self.checkpoints.insert(key.into(), checkpoint),
+            None => self.checkpoints.remove(key),
+        }
+    }
+
+    /// Fixes what counts as having landed before this reading.
+    pub fn index_now(&self) {
+        self.index();
+    }
+
+    fn index(&self) -> &Index {
+        self.index.get_or_init(|| {
+            let mut index = Index::default();
+            for (key, checkpoint) in &self.checkpoints {
+                // Another kind of source may have left it.
+                checkpoint.read().into_iter().for_each(|progress| index.add(key, &progress));
+            }
+            index
+        })
+    }
+
+    /// When the newest file that has been read was last written.
+    pub fn newest_modified(&self) -> Option<i64> {
+        self.index().newest
+    }
+
+    /// The offsets, ascending, at which a text with this start may turn out to equal landed content.
+    pub fn offsets_for(&self, object: &Object, start: &[u8]) -> Vec<u64> {
+        let offsets = &self.index().offsets;
+        if offsets.is_empty() {
+            return Vec::new();
+        }
+        let heads = prefix::heads(start).chain([stem(&object.key)]).chain(object.live.clone());
+        let found: BTreeSet<_> = heads.filter_map(|head| offsets.get(&head)).flatten().collect();
+        found.into_iter().copied().collect()
+    }
+
+    /// The contents that have this hash at their position, or were skipped with this start.
+    pub fn find(&self, hash: &str) -> Vec<Known> {
+        let is_it = |content: &Progress| match &content.skipped {
+            Some(skipped) => skipped.start == hash,
+            None => content.has_landed() && content.position.hash == hash,
+        };
+        let known = |(key, progress): (&String, Progress)| {
+            let (place, content) = progress.contents().enumerate().find(|(_, own)| is_it(own))?;
+            Some(Known { key: key.clone(), place, content: content.clone() })
+        };
+        self.latest(self.index().holders.get(hash)).filter_map(known).collect()
+    }
+
+    /// The records that have landed from earlier files of this name, which are now called otherwise.
+    pub fn add_samples_of_moved(&self, key: &str, samples: &mut Samples) {
+        for (_, progress) in self.latest(self.index().moved.get(key)) {
+            progress.contents().for_each(|content| samples.add(&content.position.sample));
+        }
+    }
+
+    fn latest<'a>(
+        &'a self,
+        keys: Option<&'a Vec<String>>,
+    ) -> impl Iterator<Item = (&'a String, Progress)> {
+        let keys = keys.into_iter().flatten().rev().take(MOST_ALIKE);
+        keys.filter_map(|key| Some((key, self.progress(key).ok()??)))
+    }
+
+    /// Takes content from the key that had it. Its former contents go along.
+    pub fn take(&mut self, known: Known, new_key: &str) -> Result<(Progress, Move)> {
+        let Known { key, place, mut content } = known;
+        let mut rest = self.progress(&key)?.filter(|_| place > 0);
+        rest.iter_mut().for_each(|rest| drop(rest.former.remove(place - 1)));
+        if key != new_key {
+            content.note_move(&key, new_key);
+        }
+        Ok((content, self.set(&key, rest.as_ref())?))
+    }
+}

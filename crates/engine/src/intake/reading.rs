@@ -1,0 +1,330 @@
+//! One object on its way into windows.
+
+use std::io::{self, Read};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use skippr_error::{Error, ErrorKind, is_outside_fault};
+use skippr_formats::{
+    Chunk, ChunkReader, Content, CutOff, Ending, Opened, Position, Raw, ReadError, Samples, Step,
+    Text,
+};
+use skippr_wal::Move;
+
+use super::archive::SEPARATOR;
+use super::held::HeldRecord;
+use super::objects::Scan;
+use super::progress::{Progress, ending_warning};
+use super::{Abandoned, Filler, Input, MIN_CHUNK_WEIGHT, stops, unreadable};
+use crate::modes::WriteMode;
+use crate::source::{Object, has_moved};
+
+pub(super) enum Interrupted {
+    Abandoned,
+    Unreadable(ReadError),
+    Failed(Error),
+    /// Someone is still writing it, so it cannot be judged yet.
+    BeingWritten,
+}
+
+impl From<Abandoned> for Interrupted {
+    fn from(_: Abandoned) -> Self {
+        Self::Abandoned
+    }
+}
+
+impl From<ReadError> for Interrupted {
+    fn from(error: ReadError) -> Self {
+        Self::Unreadable(error)
+    }
+}
+
+impl From<io::Error> for Interrupted {
+    fn from(error: io::Error) -> Self {
+        Self::Unreadable(error.into())
+    }
+}
+
+impl From<Error> for Interrupted {
+    fn from(error: Error) -> Self {
+        Self::Failed(error)
+    }
+}
+
+pub(super) struct Reading<'a> {
+    pub object: Object,
+    pub mode: WriteMode,
+    pub scan: &'a mut Scan,
+    pub filler: &'a mut Filler,
+    /// Its next checkpoint, but for what [`Reading::advance`] fills in.
+    pub progress: Progress,
+    /// Landed records that it must not repeat.
+    pub earlier: Samples,
+    /// Its earlier rows are to go, which its first move brings about.
+    pub is_rewritten: bool,
+    /// The key whose rows are its own from its first move on.
+    pub moved_from: Option<String>,
+    /// Moves that the view has made, and that go into a window with its first own one.
+    pub unsent: Vec<Move>,
+    pub bytes_reported: u64,
+    input: Arc<Input>,
+    bytes_read: Arc<AtomicU64>,
+    /// How many of the window's last moves are its own.
+    moves_in_window: usize,
+    text_bytes: u64,
+    has_sent_pieces: bool,
+}
+
+impl<'a> Reading<'a> {
+    pub fn new(object: Object, scan: &'a mut Scan, filler: &'a mut Filler) -> Self {
+        let Object { key, namespace, open, .. } = &object;
+        let namespace = namespace.as_ref().unwrap_or(&filler.namespace).clone();
+        let input = Arc::new(Input { name: key.clone(), namespace, open: Some(open.clone()) });
+        Self {
+            mode: filler.modes.of(&input.namespace).clone(),
+            progress: Progress { has_lineage: scan.rules.has_lineage, ..Progress::default() },
+            object,
+            scan,
+            filler,
+            earlier: Samples::default(),
+            is_rewritten: false,
+            moved_from: None,
+            unsent: Vec::new(),
+            bytes_reported: 0,
+            input,
+            bytes_read: Arc::default(),
+            moves_in_window: 0,
+            text_bytes: 0,
+            has_sent_pieces: false,
+        }
+    }
+
+    pub fn open(&self, raw: Option<io::Result<Raw>>) -> Result<Opened, ReadError> {
+        let Raw { bytes, file } = raw.unwrap_or_else(|| (self.object.open)())?;
+        let bytes = Box::new(Counted { bytes, count: self.bytes_read.clone() });
+        self.filler.unpacker.open(Raw { bytes, file })
+    }
+
+    pub fn content(&self) -> Result<Content, ReadError> {
+        Ok(self.filler.unpacker.open((self.object.open)()?)?.content()?)
+    }
+
+    /// Returns whether the object was read to its end.
+    pub fn read_records(&mut self, content: Content) -> Result<bool, Interrupted> {
+        // A checksum comes at the end, so nothing before it may be committed.
+        let mut is_unchecked = content.is_packed || self.object.key.contains(SEPARATOR);
+        let saved = self.scan.landed.progress(&self.object.key)?;
+        let Some(mut reader) = self.at_new_records(content, saved.clone())? else {
+            return Ok(true);
+        };
+        let replaces = self.is_rewritten || self.mode == WriteMode::Replace;
+        while let Step::Chunk(chunk) = reader.step()? {
+            if !self.earlier.is_empty()
+                && let Some(line) = self.earlier.first_in(&chunk, &self.filler.record_hasher)
+            {
+                return Err(stops::repeats(&self.object.key, chunk.unit(), line).into());
+            }
+            if is_unchecked && self.text_bytes > self.scan.rules.unchecked_bytes {
+                io::copy(&mut self.content()?.text, &mut io::sink())?;
+                is_unchecked = false;
+            }
+            self.push(chunk, is_unchecked || self.is_rewritten || !self.earlier.is_empty())?;
+            self.filler.window.guesses.extend(reader.take_guesses());
+            self.advance(reader.position(), false)?;
+        }
+        if replaces {
+            self.require_whole(&reader, saved.as_ref())?;
+        }
+        if reader.has_missed_its_records() {
+            self.filler.window.warnings.extend(reader.take_guesses().map(|guess| guess.warning));
+            self.take_back();
+            return Ok(false);
+        }
+        let position = reader.position();
+        self.filler.window.guesses.extend(reader.take_guesses().filter(|_| self.text_bytes > 0));
+        self.filler.window.warnings.extend(ending_warning(&self.input.name, position.ending));
+        self.progress.held =
+            reader.held_back().map(|held| HeldRecord::new(held, self.scan.rules.conceals));
+        if self.is_rewritten {
+            self.filler.window.rewritten.push(self.input.clone());
+        }
+        // Windows seldom end where a file does, and a commit that has waited for this one needs that.
+        if self.has_sent_pieces && (is_unchecked || self.is_rewritten || !self.earlier.is_empty()) {
+            self.filler.weight = self.filler.weight.max(self.filler.window_bytes);
+        }
+        // These two can end with no change to the file: its writer closes it, or `format` is set.
+        let is_done = !matches!(position.ending, Ending::HeldRow | Ending::HeldStart);
+        self.advance(position, is_done).map(|()| true)
+    }
+
+    /// With `is_one_commit`, no commit may fall between two of the object's chunks.
+    fn push(&mut self, chunk: Chunk, is_one_commit: bool) -> Result<(), Abandoned> {
+        let has_pieces = self.text_bytes > 0;
+        // A window rather grows a little than ends within a small file, where no commit could follow.
+        let may_end_soon =
+            is_one_commit && has_pieces && self.text_bytes < self.filler.window_bytes / 8;
+        if self.filler.is_full() && !may_end_soon {
+            (self.has_sent_pieces, self.moves_in_window) = (has_pieces, 0);
+            self.filler.window.holds_draft = is_one_commit && has_pieces;
+            self.filler.send()?;
+        }
+        self.text_bytes += chunk.bytes().max(1);
+        self.filler.push(&self.input, chunk);
+        Ok(())
+    }
+
+    /// Rows are replaced only by a file that shows no sign of being a part of itself.
+    fn require_whole(
+        &self,
+        reader: &ChunkReader,
+        saved: Option<&Progress>,
+    ) -> Result<(), Interrupted> {
+        let (key, now) = (&self.object.key, reader.position());
+        if now.ending == Ending::HeldRow || self.object.is_being_written(false) {
+            return Err(Interrupted::BeingWritten);
+        }
+        let cause = match reader.cut_off() {
+            Some(CutOff::Json) => return Err(stops::unfinished_json(key).into()),
+            _ if reader.has_missed_its_records() => "record_path matches nothing in it",
+            _ if now.ending == Ending::HeldStart => "its few lines of text do not show its format",
+            _ if self.filler.may_shrink => return Ok(()),
+            Some(CutOff::Row) => return Err(stops::cut_off(key, stops::SHORT_ROW).into()),
+            None => {
+                let before =
+                    saved.map(|saved| &saved.position).filter(|before| before.offset > now.offset);
+                return match (before.map(|before| before.ending), now.ending) {
+                    (Some(_), _) if now.offset == 0 && self.mode == WriteMode::Replace => {
+                        Err(stops::empty(key).into())
+                    }
+                    (Some(Ending::Clean), Ending::OpenRow(_)) => {
+                        let sign =
+                            "it is shorter than before, and its last row has lost its line end";
+                        Err(stops::cut_off(key, sign).into())
+                    }
+                    _ => Ok(()),
+                };
+            }
+        };
+        let fix = "correct that; rows are replaced only by a whole file".into();
+        Err(ReadError::Refused { cause: cause.into(), fix }.into())
+    }
+
+    /// An empty file gets a checkpoint too, which tells a later sync that it was seen so.
+    pub fn note_empty(&mut self) -> Result<(), Interrupted> {
+        let (rules, landed) = (&self.scan.rules, &self.scan.landed);
+        if self.mode == WriteMode::Replace && rules.has_delivered_rows && !self.filler.may_shrink {
+            // Format 2 kept no trace of empty files, so none is news to it.
+            let is_new = || landed.newest_modified().is_some() || self.object.modified.is_none();
+            if landed.progress(&self.object.key)?.map_or_else(is_new, |saved| saved.has_landed()) {
+                return Err(stops::empty(&self.object.key).into());
+            }
+        }
+        self.advance(Position::default(), true)
+    }
+
+    pub fn advance(&mut self, position: Position, is_done: bool) -> Result<(), Interrupted> {
+        let Object { key, identity, version, bytes, modified, namespace, .. } = &self.object;
+        let progress = Progress {
+            version: is_done.then(|| version.clone()),
+            identity: identity.clone(),
+            position,
+            gone_since: None,
+            modified: *modified,
+            namespace: namespace.clone(),
+            ..self.progress.clone()
+        };
+        self.unsent.push(self.scan.landed.set(key, Some(&progress))?);
+        self.moves_in_window += self.unsent.len();
+        let window = &mut self.filler.window;
+        window.moves.append(&mut self.unsent);
+        window.renamed.extend(self.moved_from.take().map(|from| (from, key.clone())));
+        // Formats that are read from their end bypass the count.
+        let read =
+            if is_done { *bytes } else { self.bytes_read.load(Ordering::Relaxed).min(*bytes) };
+        let news = read.saturating_sub(self.bytes_reported);
+        self.bytes_reported += news;
+        window.bytes_read += (news as f64 * self.filler.byte_weight) as u64;
+        Ok(())
+    }
+
+    /// Deals with what cut the reading short, if anything did. Returns the kind of its failure.
+    pub fn conclude<T>(
+        mut self,
+        outcome: Result<T, Interrupted>,
+    ) -> Result<Option<ErrorKind>, Abandoned> {
+        let key = self.input.name.clone();
+        let (is_moved, failure) = match outcome {
+            Ok(_) => return self.send_if_idle().map(|()| None),
+            Err(Interrupted::Abandoned) => return Err(Abandoned),
+            Err(Interrupted::Failed(error)) => (false, Some(error)),
+            Err(Interrupted::BeingWritten) => (false, None),
+            Err(Interrupted::Unreadable(ReadError::Io(error))) if has_moved(&error) => (true, None),
+            Err(Interrupted::Unreadable(ReadError::Io(error)))
+                if !is_outside_fault(&error) && self.object.is_being_written(true) =>
+            {
+                (false, None)
+            }
+            Err(Interrupted::Unreadable(error)) => (false, Some(unreadable(&key, error))),
+        };
+        self.take_back();
+        if failure.is_some() && self.skip_if_unwanted() {
+            return Ok(None);
+        }
+        let failure = failure.or_else(|| {
+            (self.mode == WriteMode::Replace && !is_moved).then(|| stops::being_written(&key))
+        });
+        let (window, kind) = (&mut self.filler.window, failure.as_ref().map(|error| error.kind));
+        match failure {
+            Some(error) => window.failures.push((key, error)),
+            None => {
+                self.scan.postpone(&self.object);
+                window.postponed.push(self.object.family().into());
+                window.moved.extend(is_moved.then(|| key.clone()));
+                window.warnings.extend(
+                    (!is_moved)
+                        .then(|| format!("{key} is being written, and waits for a later sync")),
+                );
+            }
+        }
+        if self.has_sent_pieces {
+            window.spoils_earlier = true;
+            self.filler.send()?;
+        }
+        Ok(kind)
+    }
+
+    /// Files with nothing new fill no window, and yet a run that is stopped should keep their moves.
+    fn send_if_idle(&mut self) -> Result<(), Abandoned> {
+        if self.text_bytes == 0 && self.moves_in_window > 0 {
+            self.filler.weight += self.object.bytes.max(MIN_CHUNK_WEIGHT);
+            if self.filler.is_full() {
+                return self.filler.send();
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes back what was read and is still in the window.
+    fn take_back(&mut self) {
+        let window = &mut self.filler.window;
+        while window.pieces.pop_if(|piece| Arc::ptr_eq(&piece.input, &self.input)).is_some() {}
+        window.renamed.retain(|(_, to)| *to != self.input.name);
+        let others = window.moves.len().saturating_sub(std::mem::take(&mut self.moves_in_window));
+        for moved in window.moves.drain(others..).chain(self.unsent.drain(..)).rev() {
+            self.scan.landed.undo(moved);
+        }
+    }
+}
+
+struct Counted {
+    bytes: Text,
+    count: Arc<AtomicU64>,
+}
+
+impl Read for Counted {
+    fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
+        let read = self.bytes.read(out)?;
+        self.count.fetch_add(read as u64, Ordering::Relaxed);
+        Ok(read)
+    }
+}

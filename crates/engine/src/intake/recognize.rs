@@ -1,0 +1,251 @@
+//! Tells by its content what a file is that its own checkpoint does not describe: new, an earlier
+//! file under another name, or a copy.
+
+use std::io::{self, Read};
+
+use skippr_formats::{ChunkReader, ReadError, Resumed, Step, Text, prefix};
+use xxhash_rust::xxh3::xxh3_128;
+
+use super::Filler;
+use super::archive::SEPARATOR;
+use super::landed::{Known, Landed, stem};
+use super::progress::{Progress, Skipped};
+use crate::modes::WriteMode;
+use crate::source::Object;
+use crate::source::rotation::{Age, Rotation, is_log, without_packing};
+
+/// Texts that start with this many equal bytes are seldom different files.
+const TELLING_BYTES: usize = 4096;
+
+pub(super) enum Verdict {
+    New,
+    /// It starts with all of this landed file, which is still there, and has more.
+    Extends(String),
+    /// It is what has become of this content, and takes its checkpoint over.
+    Moved(Known),
+    /// It has the name that this content had, and goes on where that ended.
+    Follows(Progress),
+    /// It equals the landed file of this name.
+    Copy(String),
+    /// It may be a copy that is not finished.
+    Unfinished,
+    /// Rotation has copied it from the file of this name, which still has all of it.
+    Twin(String),
+    Skipped(Skipped),
+}
+
+pub(super) struct Recognizer<'a> {
+    pub object: &'a Object,
+    pub mode: &'a WriteMode,
+    pub landed: &'a Landed,
+    pub filler: &'a Filler,
+    /// Records that have landed before may land again.
+    pub lands_repeats: bool,
+}
+
+impl Recognizer<'_> {
+    /// `start` is what [`ChunkReader::peek`] gives.
+    pub fn judge(&self, start: &[u8]) -> Result<Verdict, ReadError> {
+        let offsets = self.landed.offsets_for(self.object, start);
+        let hashes = match start.len() < ChunkReader::PEEK_BYTES || offsets.is_empty() {
+            true => prefix::hashes_at(start, &offsets)?,
+            false => prefix::hashes_at(self.text(self.object)?, &offsets)?,
+        };
+        let mut original = None;
+        for hash in hashes.iter().rev() {
+            for known in self.landed.find(hash) {
+                let is_free = !self.is_still_there(&known)?;
+                if is_free && self.may_take_over(&known) {
+                    return Ok(Verdict::Moved(known));
+                }
+                if self.follows(&known) {
+                    return Ok(Verdict::Follows(known.content));
+                }
+                if !is_free && self.stops_copies() && self.is_telling(&known) {
+                    original.get_or_insert(known);
+                }
+            }
+            if original.is_some() {
+                break;
+            }
+        }
+        if let Some(verdict) = self.judge_rotated(start)? {
+            return Ok(verdict);
+        }
+        if let Some(Known { key, content, .. }) = original {
+            let mut reader = self.reader(self.object)?;
+            let is_equal = reader.resume(&content.position)? == Resumed::After
+                && matches!(reader.step()?, Step::End);
+            return Ok(if is_equal { Verdict::Copy(key) } else { Verdict::Extends(key) });
+        }
+        let may_become_a_copy = hashes.len() < offsets.len()
+            && start.len() >= TELLING_BYTES
+            && self.stops_copies()
+            && !self.object.key.ends_with(".log");
+        Ok(match may_become_a_copy && self.object.is_being_written(false) {
+            true => Verdict::Unfinished,
+            false => Verdict::New,
+        })
+    }
+
+    fn stops_copies(&self) -> bool {
+        !self.lands_repeats && matches!(self.mode, WriteMode::Append | WriteMode::ReplaceFile)
+    }
+
+    /// Small files are often equal by chance, and a copy for another table doubles nothing.
+    fn is_telling(&self, known: &Known) -> bool {
+        known.content.position.sample.is_of_many_records()
+            && known.content.namespace == self.object.namespace
+    }
+
+    fn may_take_over(&self, known: &Known) -> bool {
+        let Object { key, live, modified, .. } = self.object;
+        let old_stem = stem(&known.key);
+        let is_rotated = match Rotation::of(key) {
+            // Files that are dated each day may be equal by chance.
+            Some(Rotation { age: Age::Dated(_), .. }) if known.key != old_stem => {
+                without_packing(&known.key) == without_packing(key)
+            }
+            Some(rotation) => rotation.live == old_stem,
+            None => false,
+        };
+        let is_related = is_rotated
+            || live.as_ref() == Some(&known.key)
+            || (modified.is_some() && *modified == known.content.modified && *key != known.key);
+        // Rows are replaced by the name of their file, so a name that is in use keeps them.
+        let is_name_free = || self.landed.listed(&known.key).is_none_or(|file| file.bytes == 0);
+        (is_related || (self.stops_copies() && self.is_telling(known)))
+            && (*self.mode != WriteMode::ReplaceFile || is_name_free())
+    }
+
+    /// As when an editor keeps the old file as a backup, and saves a longer one under its name.
+    fn follows(&self, known: &Known) -> bool {
+        *self.mode == WriteMode::Append
+            && !self.lands_repeats
+            && known.content.landed_as.as_ref() == Some(&self.object.key)
+    }
+
+    /// Whether the file that content landed from still starts with it.
+    fn is_still_there(&self, known: &Known) -> Result<bool, ReadError> {
+        if known.place > 0 || known.key == self.object.key {
+            return Ok(false);
+        }
+        let Some(file) = self.landed.listed(&known.key) else {
+            let archive = known.key.split(SEPARATOR).next().unwrap_or_default();
+            let is_open = self.object.key.split(SEPARATOR).next() == Some(archive);
+            return Ok(!is_open && self.landed.listed(archive).is_some());
+        };
+        if known.content.version.as_ref() == Some(&file.version) {
+            return Ok(true);
+        }
+        let position = &known.content.position;
+        let hashes =
+            self.text(file).and_then(|text| Ok(prefix::hashes_at(text, &[position.offset])?));
+        or_false(hashes.map(|hashes| hashes.first() == Some(&position.hash)))
+    }
+
+    /// The rules for a file with a rotated name and no landed content. `None` if it is to land.
+    fn judge_rotated(&self, start: &[u8]) -> Result<Option<Verdict>, ReadError> {
+        let Some(live) = &self.object.live else { return Ok(None) };
+        let unpacked = without_packing(&self.object.key);
+        // `a.csv.gz` beside `a.csv` is a file in its own right. `a.log.1.gz` beside `a.log.1` is not.
+        if unpacked != live || !self.object.is_selected {
+            for original in [unpacked, live].into_iter().filter(|key| *key != self.object.key) {
+                if self.is_start_of(original)? {
+                    return Ok(Some(Verdict::Twin(original.into())));
+                }
+            }
+        }
+        let start = self.telling_start(start)?;
+        let mut earlier = self.landed.find(&start).into_iter();
+        let is_ours = |known: &Known| [live, &stem(&self.object.key)].contains(&&stem(&known.key));
+        let skipped = earlier.find(is_ours).and_then(|known| known.content.skipped);
+        let skipped = skipped.filter(|skipped| skipped.is_copy || !self.object.is_selected);
+        if skipped.is_some() || self.object.is_selected || self.was_rotated_since_last_sync()? {
+            return Ok(skipped.map(Verdict::Skipped));
+        }
+        Ok(Some(Verdict::Skipped(Skipped { start, is_copy: false })))
+    }
+
+    /// Whether the listed file of this key starts with all of the object's text.
+    pub fn is_start_of(&self, key: &str) -> Result<bool, ReadError> {
+        let Some(other) = self.landed.listed(key).filter(|other| other.bytes > 0) else {
+            return Ok(false);
+        };
+        let mut own = self.text(self.object)?;
+        or_false(self.text(other).and_then(|mut other| {
+            let (mut own_block, mut other_block) = (Vec::new(), Vec::new());
+            while own_block == other_block {
+                (own_block, other_block) = (Vec::new(), Vec::new());
+                let length =
+                    (&mut own).take(ChunkReader::PEEK_BYTES as u64).read_to_end(&mut own_block)?;
+                if length == 0 {
+                    return Ok(true);
+                }
+                (&mut other).take(length as u64).read_to_end(&mut other_block)?;
+            }
+            Ok(false)
+        }))
+    }
+
+    /// A hash of the object's first text, past any hole that truncation has left.
+    pub fn telling_start(&self, start: &[u8]) -> Result<String, ReadError> {
+        let mut past_hole = Vec::new();
+        if start.first() == Some(&0) {
+            let bytes = io::BufReader::new(self.text(self.object)?).bytes();
+            let bytes = bytes.skip_while(|byte| matches!(byte, Ok(0)));
+            past_hole = bytes.take(ChunkReader::PEEK_BYTES).collect::<io::Result<_>>()?;
+        }
+        Ok(format!("{:032x}", xxh3_128(if past_hole.is_empty() { start } else { &past_hole })))
+    }
+
+    /// For a rotated file that the source's patterns leave out: whether its records were written to
+    /// the live file while that was being followed, and so are wanted.
+    pub fn was_rotated_since_last_sync(&self) -> Result<bool, ReadError> {
+        let Object { key, live: Some(live), modified, .. } = self.object else { return Ok(false) };
+        if Rotation::of(key).is_none_or(|rotation| rotation.age == Age::Unknown) {
+            return Ok(false);
+        }
+        let family = self.landed.family(live);
+        let is_followed = |content: &Progress| content.skipped.is_none();
+        let followed = || family.iter().filter(|(_, own)| own.contents().any(is_followed));
+        if followed().next().is_none() {
+            // A log that has begun since the last sync has no past to leave out.
+            let newest = self.landed.newest_modified();
+            return Ok(live.ends_with(".log") && newest.is_some() && *modified > newest);
+        }
+        if followed().all(|(_, own)| own.lacks_fingerprint()) {
+            // Format 2 did not note the rotated files that it left out. The one that it was
+            // following comes after those, and has a fingerprint by the turn of any later one.
+            return Ok(false);
+        }
+        let Some((_, content)) = family.iter().find(|(key, own)| key == live && own.has_landed())
+        else {
+            return Ok(true);
+        };
+        // Beside a file that has not been rotated, `export.csv.1` is somebody's own copy.
+        let known = Known { key: live.clone(), place: 0, content: content.clone() };
+        Ok(is_log(live) || !self.is_still_there(&known)?)
+    }
+
+    fn text(&self, object: &Object) -> Result<Text, ReadError> {
+        Ok(self.filler.unpacker.open((object.open)()?)?.content()?.text)
+    }
+
+    fn reader(&self, object: &Object) -> Result<ChunkReader, ReadError> {
+        let content = self.filler.unpacker.open((object.open)()?)?.content()?;
+        Ok(self.filler.object_reader(content, object))
+    }
+}
+
+/// Another file's damage is reported when its own turn comes. That it has moved concerns this one too.
+fn or_false(outcome: Result<bool, ReadError>) -> Result<bool, ReadError> {
+    match outcome {
+        Err(ReadError::Io(error))
+            if skippr_error::is_outside_fault(&error) || crate::source::has_moved(&error) =>
+        {
+            Err(error.into())
+        }
+        outcome => Ok(outcome.unwrap_or(false)),
+    }
+}

@@ -1,0 +1,200 @@
+//! Where in an object its new records start.
+
+use std::io::Read;
+
+use skippr_formats::{ChunkReader, Content, Position, ReadError, Resumed, Step};
+
+use super::progress::{Progress, Skipped};
+use super::reading::{Interrupted, Reading};
+use super::recognize::{Recognizer, Verdict};
+use super::stops;
+use crate::modes::WriteMode;
+use crate::source::rotation::is_log;
+
+impl Reading<'_> {
+    /// A reader that stands before the first record to land. `None` if the object is to be left out.
+    pub fn at_new_records(
+        &mut self,
+        content: Content,
+        saved: Option<Progress>,
+    ) -> Result<Option<ChunkReader>, Interrupted> {
+        let mut reader = self.filler.object_reader(content, &self.object);
+        if self.mode == WriteMode::Replace {
+            return Ok(Some(reader));
+        }
+        if let Some(saved) = saved.as_ref().filter(|saved| saved.has_landed()) {
+            if self.resume(&mut reader, saved)? {
+                self.guard_against_repeats(false);
+                return Ok(Some(reader));
+            }
+            reader = self.new_reader()?;
+            if self.mode == WriteMode::ReplaceFile {
+                return self.replace_rows_of(saved).map(|()| Some(reader));
+            }
+        }
+        let (key, verdict) = (self.object.key.clone(), self.recognizer().judge(reader.peek()?)?);
+        let is_new = matches!(verdict, Verdict::New | Verdict::Extends(_));
+        let continued = match verdict {
+            Verdict::New => None,
+            Verdict::Extends(original) => {
+                self.filler.window.warnings.push(stops::extends(&key, &original));
+                None
+            }
+            Verdict::Moved(known) => {
+                self.moved_from = (self.mode == WriteMode::ReplaceFile).then(|| known.key.clone());
+                let (content, moved) = self.scan.landed.take(known, &key)?;
+                self.unsent.push(moved);
+                Some(content)
+            }
+            Verdict::Follows(content) => Some(Progress { landed_as: None, ..content }),
+            Verdict::Copy(original) => return Err(stops::copy(&key, &original).into()),
+            Verdict::Unfinished => return Err(Interrupted::BeingWritten),
+            Verdict::Twin(original) => {
+                self.scan.twins.push((self.object.clone(), original));
+                return Ok(None);
+            }
+            Verdict::Skipped(skipped) => return self.skip(skipped).map(|()| None),
+        };
+        if let Some(content) = continued
+            && !self.resume(&mut reader, &content)?
+        {
+            // Its last row has grown since. `replace_file` can mend that, under the new name.
+            self.replace_rows_of(&content)?;
+            reader = self.new_reader()?;
+        }
+        if let Some(mut displaced) = self.scan.landed.progress(&key)? {
+            if is_new && displaced.lacks_fingerprint() && self.mode == WriteMode::Append {
+                self.filler.window.warnings.push(stops::rewritten_before_upgrade(&key));
+            }
+            // With nothing landed, what it held back is still to be read, if it is the same file.
+            let is_same_file =
+                !displaced.has_landed() && displaced.identity == self.object.identity;
+            if is_same_file
+                && displaced
+                    .held
+                    .as_ref()
+                    .is_some_and(|held| reader.peek().is_ok_and(|start| held.is_in(start)))
+            {
+                displaced.held = None;
+            }
+            self.progress.displace(displaced);
+        }
+        self.guard_against_repeats(is_new);
+        Ok(Some(reader))
+    }
+
+    fn new_reader(&self) -> Result<ChunkReader, ReadError> {
+        Ok(self.filler.object_reader(self.open(None)?.content()?, &self.object))
+    }
+
+    fn recognizer(&self) -> Recognizer<'_> {
+        let (landed, lands_repeats) = (&self.scan.landed, self.scan.rules.lands_repeats);
+        Recognizer {
+            object: &self.object,
+            mode: &self.mode,
+            landed,
+            filler: self.filler,
+            lands_repeats,
+        }
+    }
+
+    /// Passes over the content, and makes it the object's own. False if the object does not go on from it.
+    fn resume(
+        &mut self,
+        reader: &mut ChunkReader,
+        content: &Progress,
+    ) -> Result<bool, Interrupted> {
+        let (mut position, mut has_lineage) = (content.position.clone(), content.has_lineage);
+        if content.lacks_fingerprint() {
+            (position.sample, has_lineage) =
+                (self.read_again(position.offset)?.sample, self.scan.rules.had_lineage);
+        }
+        match (reader.resume(&position)?, &self.mode) {
+            (Resumed::After, _) => {}
+            (Resumed::Rewritten, _) | (Resumed::AtGrownRow, WriteMode::ReplaceFile) => {
+                return Ok(false);
+            }
+            (Resumed::AtGrownRow, WriteMode::Append) if !self.scan.rules.lands_repeats => {
+                return Err(stops::grown_row(&self.object.key).into());
+            }
+            (Resumed::AtGrownRow, _) => {}
+        }
+        let has_lineage = has_lineage && self.scan.rules.has_lineage;
+        self.progress = Progress { has_lineage, held: None, ..content.clone() };
+        Ok(true)
+    }
+
+    /// The position that a reading of the first `bytes` gives today, with the sample that format 2 lacked.
+    fn read_again(&self, bytes: u64) -> Result<Position, ReadError> {
+        let content = self.content()?;
+        let start = Content { text: Box::new(content.text.take(bytes)), ..content };
+        let mut reader =
+            self.filler.reader(start, &self.object.key).sampled(self.filler.record_hasher.clone());
+        // The start of an XML document ends in an error, after its last record.
+        while let Ok(Step::Chunk(_)) = reader.step() {}
+        Ok(reader.position())
+    }
+
+    fn replace_rows_of(&mut self, content: &Progress) -> Result<(), Interrupted> {
+        let rules = &self.scan.rules;
+        let has_lineage =
+            if content.lacks_fingerprint() { rules.had_lineage } else { content.has_lineage };
+        if self.mode != WriteMode::ReplaceFile {
+            return Err(crate::source::moved().into());
+        }
+        if !has_lineage && !rules.lands_repeats {
+            return Err(stops::without_lineage(&self.object.key).into());
+        }
+        self.is_rewritten = true;
+        Ok(())
+    }
+
+    /// What is added to a rewritten file is tested too, since a download may be seen half done.
+    fn guard_against_repeats(&mut self, is_new: bool) {
+        let is_rotated_log = self.object.live.as_deref().is_some_and(is_log);
+        if self.mode != WriteMode::Append || self.scan.rules.lands_repeats || is_rotated_log {
+            return;
+        }
+        self.progress.former.iter().for_each(|content| self.earlier.add(&content.position.sample));
+        if is_new {
+            self.scan.landed.add_samples_of_moved(&self.object.key, &mut self.earlier);
+        }
+    }
+
+    fn skip(&mut self, skipped: Skipped) -> Result<(), Interrupted> {
+        let displaced = self.scan.landed.progress(&self.object.key)?;
+        let is_same =
+            |saved: &Progress| saved.skipped.as_ref().is_some_and(|own| own.start == skipped.start);
+        match displaced {
+            Some(saved) if is_same(&saved) => self.progress = saved,
+            Some(saved) => self.progress.displace(saved),
+            None => {}
+        }
+        self.progress.skipped = Some(skipped);
+        self.advance(Position::default(), true)
+    }
+
+    /// Notes that the object's records have landed from `original`, if that still has them.
+    pub fn skip_as_copy_of(&mut self, original: &str) -> Result<(), Interrupted> {
+        if !self.recognizer().is_start_of(original)? {
+            return Err(crate::source::moved().into());
+        }
+        let start = self.recognizer().telling_start(self.new_reader()?.peek()?)?;
+        self.skip(Skipped { start, is_copy: true })
+    }
+
+    /// A file from before the first sync, which the source's patterns leave out, need not be readable.
+    pub fn skip_if_unwanted(&mut self) -> bool {
+        let Ok(saved) = self.scan.landed.progress(&self.object.key) else { return false };
+        let is_wanted = || match &saved {
+            Some(saved) if saved.identity == self.object.identity => saved.skipped.is_none(),
+            _ => self.recognizer().was_rotated_since_last_sync().unwrap_or(true),
+        };
+        let skipped = saved.as_ref().and_then(|saved| saved.skipped.clone());
+        !self.object.is_selected
+            && !is_wanted()
+            && self
+                .skip(skipped.unwrap_or(Skipped { start: String::new(), is_copy: false }))
+                .is_ok()
+    }
+}

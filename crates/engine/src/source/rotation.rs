@@ -1,0 +1,126 @@
+//! The names that rotation gives to the earlier parts of a log.
+
+use std::cmp::Reverse;
+
+const PACKED: [&str; 6] = ["gz", "zst", "zstd", "bz2", "xz", "zip"];
+/// Endings that a file gets when it is put aside once.
+const PUT_ASIDE: [&str; 3] = ["old", "bak", "prev"];
+/// A date has at least `YYMMDD`. A count of rotations has fewer digits.
+const DATE_DIGITS: usize = 6;
+
+/// What a name such as `app.log.2.gz` says of its file.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Rotation {
+    /// The path of the file that it was rotated from, if that lay in the same folder.
+    pub live: String,
+    pub age: Age,
+    /// The number or date stands before the ending, as in `app.2.log`.
+    pub is_infix: bool,
+}
+
+/// Sorts from the oldest.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Age {
+    /// The numbers of a date, and of any count after it.
+    Dated(Vec<u64>),
+    Numbered(Reverse<u64>),
+    /// Only compressed or put aside, as `app.log.gz` and `app.log.old` are.
+    Unknown,
+}
+
+impl Rotation {
+    pub fn of(path: &str) -> Option<Self> {
+        let unpacked = without_packing(path);
+        let (folder, name) = unpacked.split_at(unpacked.rfind('/').map_or(0, |at| at + 1));
+        let found =
+            |live: &str, age, is_infix| Self { live: format!("{folder}{live}"), age, is_infix };
+        if let Some((live, age)) = split_stamp(name, false) {
+            return Some(found(live, age, false));
+        }
+        match name.rsplit_once('.') {
+            Some((live, ending)) if PUT_ASIDE.contains(&ending) => {
+                Some(found(live, Age::Unknown, false))
+            }
+            // Tables are often named `orders-20260101.csv` with no rotation in play.
+            Some((stem, ending))
+                if is_log_ending(ending)
+                    && let Some((stem, age)) = split_stamp(stem, ending == "log") =>
+            {
+                Some(found(&format!("{stem}.{ending}"), age, true))
+            }
+            _ => (unpacked != path).then(|| found(name, Age::Unknown, false)),
+        }
+    }
+}
+
+/// Parts a name from the date or the count at its end. Only `.` stands before a count, unless `any_mark`.
+fn split_stamp(name: &str, any_mark: bool) -> Option<(&str, Age)> {
+    let is_mark = |letter: char| matches!(letter, '.' | '-' | '_');
+    let stamp_start =
+        name.trim_end_matches(|own: char| own.is_ascii_digit() || is_mark(own) || own == 'T');
+    let marks = name.match_indices(is_mark).map(|(at, _)| at);
+    marks.filter(|&at| at >= stamp_start.len() && at > 0).find_map(|at| {
+        let parts: Vec<&str> = name[at + 1..].split(|own| is_mark(own) || own == 'T').collect();
+        let numbers: Vec<u64> =
+            parts.iter().map(|part| part.parse().ok()).collect::<Option<_>>()?;
+        let age = match parts[..] {
+            [first, ..] if first.len() >= 4 && parts.concat().len() >= DATE_DIGITS => {
+                Age::Dated(numbers)
+            }
+            // `data.001` is the first part of a split file.
+            [count] if count.len() < 4 && (count == "0" || !count.starts_with('0')) => (any_mark
+                || name[at..].starts_with('.'))
+            .then_some(Age::Numbered(Reverse(numbers[0])))?,
+            _ => return None,
+        };
+        Some((&name[..at], age))
+    })
+}
+
+pub fn without_packing(path: &str) -> &str {
+    match path.rsplit_once('.') {
+        Some((stem, ending)) if PACKED.contains(&ending) => stem,
+        _ => path,
+    }
+}
+
+fn is_log_ending(ending: &str) -> bool {
+    ["log", "out", "jsonl", "ndjson"].contains(&ending)
+}
+
+/// Whether a live file's name is that of something that programs append to, such as `syslog`.
+pub fn is_log(path: &str) -> bool {
+    let name = path.rsplit('/').next().unwrap_or(path);
+    name.rsplit_once('.').is_none_or(|(_, ending)| is_log_ending(ending))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn rotated_names_lead_to_their_live_file_and_sort_from_the_oldest() {
+        let names = [
+            "v1.2/app.log-20251231.gz",
+            "v1.2/app-2026-01-01.9.log",
+            "v1.2/app-2026-01-01.10.log.gz",
+            "v1.2/app.log.2026-01-02_13",
+            "v1.2/app.log.10.zst",
+            "v1.2/app.3.log",
+            "v1.2/app.log.2",
+            "v1.2/app-1.log",
+            "v1.2/app.log.old",
+        ];
+        let rotations = names.map(|name| Rotation::of(name).unwrap());
+        assert!(rotations.iter().all(|rotation| rotation.live == "v1.2/app.log"), "{rotations:?}");
+        assert!(rotations[1..3].is_sorted_by_key(|rotation| rotation.age.clone()));
+        assert!(rotations[3..].is_sorted_by_key(|rotation| rotation.age.clone()));
+    }
+
+    #[test]
+    fn parts_and_dated_tables_are_no_rotations() {
+        for name in ["a.csv.001", "part-1.jsonl", "orders-20260101.csv", "app.log", ".1", "x-1"] {
+            assert_eq!(Rotation::of(name), None, "{name}");
+        }
+    }
+}
