@@ -119,7 +119,7 @@ def test_state_file_has_schemas_and_checkpoints_but_no_data(project):
     project.load("a.jsonl", lines({"name": "private"}) + "private too\n")
     text = (project.root / ".skippr/default/p/skippr-state.json").read_text()
     state = json.loads(text)
-    assert (state["version"], list(state["checkpoints"])) == (2, ["in/a.jsonl"])
+    assert (state["version"], list(state["checkpoints"])) == (3, ["in/a.jsonl"])
     assert state["namespaces"]["p"]["schema"]["fields"][0]["name"] == "name"
     assert "private" not in text
 

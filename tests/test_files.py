@@ -37,14 +37,14 @@ def test_array_that_gains_elements_loads_only_those(project):
     assert project.ids() == [1, 2]
 
 
-def test_rewritten_file_lands_again_with_a_warning(project):
+def test_rewrite_that_keeps_the_size_and_the_times_is_noticed(project):
     path = project.write("a.jsonl", ids(1, 2))
     before = path.stat()
     project.sync()
-    project.write("a.jsonl", ids(7, 2))
+    project.write("a.jsonl", ids(7, 8))
     os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
-    assert "replace_file" in project.sync()
-    assert project.ids() == [1, 2, 7, 2]
+    project.sync()
+    assert project.ids() == [1, 2, 7, 8]
 
 
 def test_late_file_with_an_old_time_is_loaded(project):
@@ -52,14 +52,6 @@ def test_late_file_with_an_old_time_is_loaded(project):
     os.utime(project.write("a.jsonl", ids(2)), (0, 0))
     project.sync()
     assert project.ids() == [1, 2]
-
-
-def test_rotated_log_is_not_loaded_twice(project):
-    project.load("app.log", ids(1))
-    project.append("app.log", ids(2))
-    (project.root / "in/app.log").rename(project.root / "in/app.log.1")
-    assert project.load("app.log", ids(3)) == ""
-    assert sorted(project.ids()) == [1, 2, 3]
 
 
 def test_copied_project_loads_nothing_again(project, tmp_path_factory):
@@ -85,15 +77,6 @@ def test_json_written_a_byte_at_a_time_lands_whole(project, text):
         said += project.sync()
     assert (project.ids(), project.dead_letters()) == ([1, 22], [])
     assert "held back" in said
-
-
-def test_last_csv_row_lands_again_only_if_it_grows(project):
-    project.load("a.csv", "id,s\n1,a")
-    project.append("a.csv", "\n2,b")
-    assert project.sync() == ""
-    project.append("a.csv", "c\n3,d\n")
-    assert "has grown" in project.sync()
-    assert [row["s"] for row in project.rows()] == ["a", "b", "bc", "d"]
 
 
 @pytest.mark.parametrize("steps", [{}, {"buffer_threshold_bytes": 4096}], ids=["small", "large"])

@@ -117,6 +117,7 @@ def test_logs_are_rotated_by_size_and_age(project):
 
 
 def test_deleted_file_is_remembered_for_a_while(project):
+    project.configure(forget_deleted_after_days=30)
     project.load("a.jsonl", ids(1))
     (project.root / "in/a.jsonl").unlink()
     project.sync()

@@ -59,8 +59,21 @@ def test_late_appended_and_rewritten_objects_go_by_their_content(project, bucket
     bucket.put("in/b.json", ids(1, 3))
     assert (project.sync(), project.ids()) == ("", [1, 2, 3])
     bucket.put("in/a.json", ids(4))
-    assert "rewritten" in project.sync()
-    assert project.ids() == [1, 2, 3, 4]
+    assert (project.sync(), project.ids()) == ("", [1, 2, 3, 4])
+    bucket.put("in/b.json", ids(5, 3))
+    assert "repeats records" in project.sync(code=1)
+    bucket.as_source({"on_rewrite": "append"})
+    assert (project.sync(), project.ids()) == ("", [1, 2, 3, 4, 5, 3])
+
+
+def test_object_that_is_moved_lands_once_and_its_copy_stops(project, bucket):
+    bucket.as_source()
+    bucket.put("in/new/a.json", ids(*range(10)))
+    project.sync()
+    bucket.put("in/done/a.json", ids(*range(10)))
+    assert "is a copy of" in project.sync(code=1)
+    bucket.s3.delete_object(Bucket=bucket.name, Key="in/new/a.json")
+    assert (project.sync(), project.ids()) == ("", list(range(10)))
 
 
 def test_selection_starts_below_the_prefix(project, bucket):

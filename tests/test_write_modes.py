@@ -71,7 +71,7 @@ def test_replace_mirrors_the_source_and_keeps_views(project, warehouse, steps):
     assert warehouse.sql("SELECT * FROM total") == [(22,)]
     for path in (project.root / "in").iterdir():
         path.unlink()
-    project.sync()
+    project.sync("--allow-shrink")
     assert warehouse.rows() == project.rows() == []
 
 

@@ -125,8 +125,8 @@ def test_oversized_record_is_passed_over(project, shape):
 def test_records_added_before_the_closing_tag_land_alone(project):
     project.load("a.xml", orders(1))
     assert project.load("a.xml", orders(1, 2, 3)) == ""
-    assert "rewritten" in project.load("a.xml", orders(4, 2, 3))
-    assert project.ids() == [1, 2, 3, 4, 2, 3]
+    assert project.load("a.xml", orders(4, 5)) == ""
+    assert project.ids() == [1, 2, 3, 4, 5]
 
 
 def test_cut_off_document_is_named_and_loads_once_it_is_whole(project):

@@ -77,14 +77,18 @@ class Session:
             )
         )
 
-    def write(self, data: object, namespace: str | None = None, *, allow_shrink: bool = False) -> Event:
+    def write(
+        self, data: object, namespace: str | None = None, *, allow_shrink: bool = False
+    ) -> Event:
         """Lands dicts, or pandas, Polars or Arrow data, and returns the closing event.
 
         All of it is durable on return, and none of it has landed on an error. If the sink is down,
         `undelivered_rows` says how many rows wait in the WAL for the next write or sync.
         """
         items, is_uniform = _writing.prepare(data)
-        run = self._start("write", namespace=namespace, is_uniform=is_uniform, allow_shrink=allow_shrink)
+        run = self._start(
+            "write", namespace=namespace, is_uniform=is_uniform, allow_shrink=allow_shrink
+        )
         try:
             run.finish(lambda run: _writing.feed(run, items))
             run.raise_failure()

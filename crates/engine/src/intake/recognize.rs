@@ -146,7 +146,13 @@ impl Recognizer<'_> {
 
     /// The rules for a file with a rotated name and no landed content. `None` if it is to land.
     fn judge_rotated(&self, start: &[u8]) -> Result<Option<Verdict>, ReadError> {
-        let Some(live) = &self.object.live else { return Ok(None) };
+        let Some(live) = &self.object.live else {
+            // A copy that rotation has made stays one under any name.
+            let saved = self.landed.progress(&self.object.key).ok().flatten();
+            let Some(skipped) = saved.and_then(|saved| saved.skipped) else { return Ok(None) };
+            let is_same = skipped.is_copy && skipped.start == self.telling_start(start)?;
+            return Ok(is_same.then_some(Verdict::Skipped(skipped)));
+        };
         let unpacked = without_packing(&self.object.key);
         // `a.csv.gz` beside `a.csv` is a file in its own right. `a.log.1.gz` beside `a.log.1` is not.
         if unpacked != live || !self.object.is_selected {
