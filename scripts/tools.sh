@@ -38,29 +38,37 @@ use_postgres() {
     export POSTGRES_BIN=$target/postgres/bin
 }
 
-# Sets PGBOUNCER to the pooler's program. conda-forge has none, so if need be Debian's package is
-# unpacked, with the two libraries that a machine may lack. That installs nothing and needs no root.
-use_pgbouncer() {
-    local folder=$target/pgbouncer program
-    for program in "${PGBOUNCER:-}" /usr/sbin/pgbouncer "$(command -v pgbouncer)" "$folder/usr/sbin/pgbouncer"; do
+# Sets the variable $1 to the program $2, which conda-forge does not have. If need be, Debian's package
+# is unpacked, with those of its libraries that match $3. That installs nothing and needs no root.
+from_debian() {
+    local variable=$1 name=$2 libraries=$3 folder=$target/$2 program
+    for program in "${!variable:-}" "/usr/sbin/$name" "$(command -v "$name")" "$folder/usr/sbin/$name"; do
         if [[ -x $program ]]; then
-            export PGBOUNCER=$program
+            export "$variable=$program"
             return
         fi
     done
-    need apt-get "install PgBouncer, and set PGBOUNCER to its program"
+    need apt-get "install $name, and set $variable to its program"
     mkdir -p "$folder.part/lists/partial"
     (
         cd "$folder.part"
         local apt=(-qq -o "Dir::State::lists=$PWD/lists" -o "Dir::Cache=$PWD" -o APT::Sandbox::User="$(id -un)")
         apt-get "${apt[@]}" update
-        apt-cache "${apt[@]:1}" depends pgbouncer | awk '/Depends: lib(event|c-?ares)/ { print $2 }' |
-            xargs apt-get "${apt[@]}" download pgbouncer
+        apt-cache "${apt[@]:1}" depends "$name" | awk "/Depends: lib($libraries)/ { print \$2 }" |
+            xargs apt-get "${apt[@]}" download "$name"
         for package in *.deb; do dpkg -x "$package" unpacked; done
     )
     mv "$folder.part/unpacked" "$folder"
     rm -r "$folder.part"
-    export PGBOUNCER=$folder/usr/sbin/pgbouncer
+    export "$variable=$folder/usr/sbin/$name"
+}
+
+use_pgbouncer() {
+    from_debian PGBOUNCER pgbouncer 'event|c-?ares'
+}
+
+use_logrotate() {
+    from_debian LOGROTATE logrotate popt
 }
 
 # Installs conda-forge's packages under $target/$1, unless its program $2 is there.

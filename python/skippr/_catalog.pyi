@@ -45,7 +45,9 @@ class Pipeline(Options):
     buffer_threshold_seconds: Commit a stream's rows, and deliver any rows, when they have
         waited this long. Default: 60.
     forget_deleted_after_days: Drops the progress of a file that has been gone this long; if
-        it comes back then, it lands again. 0 keeps it. Default: 30.
+        it comes back then, it lands again. By default, and with 0, it is kept.
+    allow_shrink: `true` lets `replace` from files or streams take an empty input, or remove
+        over half of a table. Default: `false`.
     lineage: Adds the columns `_skippr_source` and `_skippr_loaded_at`. Default: `false`.
     transform: Changes to each record, before its types are inferred.
     write_mode: What new rows do to those in the sink. All but `append`, the default, need a
@@ -69,6 +71,7 @@ class Pipeline(Options):
         buffer_threshold_bytes: int | EnvRef | None = None,
         buffer_threshold_seconds: int | EnvRef | None = None,
         forget_deleted_after_days: int | EnvRef | None = None,
+        allow_shrink: bool | EnvRef | None = None,
         lineage: bool | EnvRef | None = None,
         transform: Transform | Mapping[str, object] | None = None,
         write_mode: Literal["append", "merge", "replace", "replace_file"] | EnvRef | None = None,
@@ -171,6 +174,8 @@ class DataSourceFile(DataSource):
         too.
     namespace_by: One namespace for the pipeline (the default), one per file name, or one
         per top folder.
+    on_rewrite: What a file does that repeats landed records, being rewritten or a copy:
+        `stop`, the default, or land whole with `append`.
     format: How to read every input. By default each one's content decides, with its name as
         a hint.
     encoding: The text's encoding, such as `shift_jis`. By default UTF-8, UTF-16 or else
@@ -197,6 +202,7 @@ class DataSourceFile(DataSource):
         include: Sequence[str] | EnvRef | None = None,
         exclude: Sequence[str] | EnvRef | None = None,
         namespace_by: Literal["pipeline", "file", "folder"] | EnvRef | None = None,
+        on_rewrite: Literal["stop", "append"] | EnvRef | None = None,
         format: Literal["json", "jsonl", "csv", "tsv", "xml", "avro", "parquet", "arrow"]
         | EnvRef
         | None = None,
@@ -271,6 +277,8 @@ class DataSourceS3(DataSource):
         too.
     namespace_by: One namespace for the pipeline (the default), one per file name, or one
         per top folder.
+    on_rewrite: What a file does that repeats landed records, being rewritten or a copy:
+        `stop`, the default, or land whole with `append`.
     format: How to read every input. By default each one's content decides, with its name as
         a hint.
     encoding: The text's encoding, such as `shift_jis`. By default UTF-8, UTF-16 or else
@@ -303,6 +311,7 @@ class DataSourceS3(DataSource):
         include: Sequence[str] | EnvRef | None = None,
         exclude: Sequence[str] | EnvRef | None = None,
         namespace_by: Literal["pipeline", "file", "folder"] | EnvRef | None = None,
+        on_rewrite: Literal["stop", "append"] | EnvRef | None = None,
         format: Literal["json", "jsonl", "csv", "tsv", "xml", "avro", "parquet", "arrow"]
         | EnvRef
         | None = None,
