@@ -363,9 +363,10 @@ impl<'a> Pass<'a> {
         // An archive may feed any namespace, and a failure that is not one file's own any input.
         let is_confined = error.kind == ErrorKind::Data && !key.to_lowercase().contains(".zip");
         let object = self.objects().iter().find(|object| is_confined && object.key == key);
-        let namespace =
-            object.map(|object| object.namespace.as_ref().unwrap_or(&self.pipeline.name));
-        match namespace.or(self.extract_namespaces.get(&key)).cloned() {
+        let default = self.pipeline.default_namespace();
+        let namespace = object.map(|object| object.namespace.as_deref().unwrap_or(default));
+        match namespace.or(self.extract_namespaces.get(&key).map(String::as_str)).map(String::from)
+        {
             Some(name) if !self.pipeline.sorts_records() => {
                 self.incomplete.namespaces.insert(name);
             }

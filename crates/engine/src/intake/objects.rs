@@ -64,7 +64,7 @@ impl Scan {
         passed_over: &PassedOver,
         warn: impl FnMut(String),
     ) -> Result<Self> {
-        let Pipeline { name, modes, .. } = pipeline;
+        let (name, modes) = (pipeline.default_namespace(), &pipeline.modes);
         let checkpoints = &state.checkpoints;
         let is_ours = |object: &&Object| {
             is_share_of(worker, object.family()) && !passed_over.failed.contains(&object.key)
