@@ -118,6 +118,9 @@ impl<'a> Reading<'a> {
             return Ok(true);
         };
         let replaces = self.is_rewritten || self.mode == WriteMode::Replace;
+        // What is tested at the file's end, against its checkpoint too, must find nothing committed.
+        let is_on_trial =
+            self.is_rewritten || (replaces && saved.is_some()) || !self.earlier.is_empty();
         while let Step::Chunk(chunk) = reader.step()? {
             if !self.earlier.is_empty()
                 && let Some(line) = self.earlier.first_in(&chunk, &self.filler.record_hasher)
@@ -128,7 +131,7 @@ impl<'a> Reading<'a> {
                 io::copy(&mut self.content()?.text, &mut io::sink())?;
                 is_unchecked = false;
             }
-            self.push(chunk, is_unchecked || self.is_rewritten || !self.earlier.is_empty())?;
+            self.push(chunk, is_unchecked || is_on_trial)?;
             self.filler.window.guesses.extend(reader.take_guesses());
             self.advance(reader.position(), false)?;
         }
@@ -149,7 +152,7 @@ impl<'a> Reading<'a> {
             self.filler.window.rewritten.push(self.input.clone());
         }
         // Windows seldom end where a file does, and a commit that has waited for this one needs that.
-        if self.has_sent_pieces && (is_unchecked || self.is_rewritten || !self.earlier.is_empty()) {
+        if self.has_sent_pieces && (is_unchecked || is_on_trial) {
             self.filler.weight = self.filler.weight.max(self.filler.window_bytes);
         }
         // These two can end with no change to the file: its writer closes it, or `format` is set.

@@ -15,7 +15,6 @@ use crate::draft::{Finished, Tally};
 use crate::events::{Event, Metrics, Reporter, SyncSummary};
 use crate::home::Writer;
 use crate::intake::Renames;
-use crate::modes::WriteMode;
 use crate::pass::{Outcome, Pass};
 use crate::pipeline::Pipeline;
 use crate::privacy;
