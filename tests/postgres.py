@@ -1,5 +1,6 @@
 """A real PostgreSQL server on loopback, with TLS from an authority of its own."""
 
+import copy
 import os
 import pwd
 import shutil
@@ -8,6 +9,7 @@ import tempfile
 from pathlib import Path
 
 import psycopg
+from psycopg.conninfo import make_conninfo
 from servers import free_port
 
 PASSWORD = "p@ss 'word\" é"
@@ -45,7 +47,20 @@ class Server:
 
     def start(self):
         settings = f"-p {self.port} -h 127.0.0.1 -k '' -c ssl=on -c fsync=off"
+        settings += " -c max_prepared_transactions=2"
         self.run(self.programs / "pg_ctl", "start", "-D", "data", "-l", "log", "-o", settings)
+
+    def copy(self, *options):
+        """A second server, from a physical backup. `-R` makes it a replica of this one."""
+        other = copy.copy(self)
+        other.folder, other.port = Path(tempfile.mkdtemp()), free_port()
+        if self.owner:
+            os.chown(other.folder, self.owner.pw_uid, self.owner.pw_gid)
+        login = make_conninfo(host="127.0.0.1", port=self.port, user="admin", password=PASSWORD)
+        backup = [self.programs / "pg_basebackup", "-D", "data", "-c", "fast", "-N", "-d", login]
+        other.run(*backup, *options)
+        other.start()
+        return other
 
     def stop(self):
         self.run(self.programs / "pg_ctl", "stop", "-D", "data", "-m", "immediate")

@@ -9,8 +9,9 @@ from conftest import ids
 from postgres import PASSWORD
 from servers import free_port
 
-SESSION = """SELECT current_setting('application_name') AS name, current_setting('work_mem') AS memory,
-    current_setting('statement_timeout') AS timeout, ssl FROM pg_stat_ssl WHERE pid = pg_backend_pid()"""
+SESSION = """SELECT current_setting('application_name') AS name,
+    current_setting('work_mem') AS memory, current_setting('statement_timeout') AS timeout, ssl
+    FROM pg_stat_ssl WHERE pid = pg_backend_pid()"""
 
 
 @pytest.fixture

@@ -122,20 +122,6 @@ def test_lookback_catches_a_late_commit(project, database, read):
     assert (project.sync(), project.ids()) == ("", [0, 1, 3, 2])
 
 
-def test_without_a_cursor_a_small_table_is_compared_and_a_large_one_loaded_once(
-    project, database, read
-):
-    database.sql(
-        "CREATE TABLE small AS SELECT 1 AS id; CREATE TABLE large AS SELECT generate_series(0, 200000) AS id"
-    )
-    read({"tables": "small, large"})
-    project.sync()
-    database.sql("INSERT INTO small VALUES (2)")
-    assert "large was loaded once" in project.sync()
-    assert project.rows("--namespace", "small") == [{"id": 1}, {"id": 2}]
-    assert "200,003 rows" in project.run("status").stdout
-
-
 @pytest.mark.parametrize(
     ("mode", "expected"), [("merge", [(1, 1, "new"), (1, 2, "gone")]), ("replace", [(1, 1, "new")])]
 )

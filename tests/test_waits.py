@@ -146,3 +146,11 @@ def test_snowflake_that_never_answers_obeys_max_runtime(project, account):
         project.write("a.jsonl", ids(1))
         said = project.sync("--max-runtime", "1s", code=1, env={TIMEOUT: "3600"})
         assert "stopped before the end" in said
+
+
+def test_silent_bucket_gets_no_second_try_once_the_run_is_to_stop(project, bucket):
+    project.write("a.jsonl", ids(1))
+    bucket.proxy.requests.clear()
+    bucket.proxy.fault = lambda _: "hang"
+    project.sync("--max-runtime", "1s", code=1, env={"SKIPPR_AWS_TIMEOUT_SECONDS": "3"})
+    assert len(bucket.proxy.requests) <= 1

@@ -610,12 +610,14 @@ class DataSourcePostgres(DataSource):
     cursor: A column that grows with each new or changed row, so that a sync reads only
         those.
     cursors: A cursor for single namespaces, in place of `cursor`. Empty text means none.
-    lookback: How far below the cursor's top to look for late commits: a time such as `5m`,
-        or a count. Default: 0.
+    lookback: How far below the cursor's top every row is compared again, beyond the default
+        margin: a time such as `3d`, or a count.
     snapshot: `true` reads all tables and queries of a sync as of one moment. Default:
         `false`.
     allow_row_security: `true` reads only the rows that row-level security shows this login.
         Default: `false`, which makes that an error.
+    accept_changes: Changes of the database that are meant, each by the code in the error
+        that it has caused.
     """
     def __init__(
         self,
@@ -637,6 +639,7 @@ class DataSourcePostgres(DataSource):
         lookback: str | PathLike[str] | float | bool | EnvRef | None = None,
         snapshot: bool | EnvRef | None = None,
         allow_row_security: bool | EnvRef | None = None,
+        accept_changes: Sequence[str] | EnvRef | None = None,
     ) -> None: ...
 
 class DataSourceMssql(DataSource):
@@ -657,12 +660,14 @@ class DataSourceMssql(DataSource):
     cursor: A column that grows with each new or changed row, so that a sync reads only
         those.
     cursors: A cursor for single namespaces, in place of `cursor`. Empty text means none.
-    lookback: How far below the cursor's top to look for late commits: a time such as `5m`,
-        or a count. Default: 0.
+    lookback: How far below the cursor's top every row is compared again, beyond the default
+        margin: a time such as `3d`, or a count.
     snapshot: `true` reads all tables and queries of a sync as of one moment. Default:
         `false`.
     allow_row_security: `true` reads only the rows that row-level security shows this login.
         Default: `false`, which makes that an error.
+    accept_changes: Changes of the database that are meant, each by the code in the error
+        that it has caused.
     """
     def __init__(
         self,
@@ -682,6 +687,7 @@ class DataSourceMssql(DataSource):
         lookback: str | PathLike[str] | float | bool | EnvRef | None = None,
         snapshot: bool | EnvRef | None = None,
         allow_row_security: bool | EnvRef | None = None,
+        accept_changes: Sequence[str] | EnvRef | None = None,
     ) -> None: ...
 
 class DataSinkFile(DataSink):

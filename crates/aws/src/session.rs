@@ -1,6 +1,6 @@
 //! Where requests go and who signs them. Nothing is looked up before the first request.
 
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::{Duration, Instant, SystemTime};
 
 use aws_credential_types::Credentials;
@@ -60,6 +60,8 @@ pub struct Settings {
     pub path_style: Option<bool>,
     /// Where these settings stand, for messages.
     pub place: String,
+    /// Says whether the run is to stop. A server that stays silent then gets no second try.
+    pub is_stopping: Option<Arc<dyn Fn() -> bool + Send + Sync>>,
 }
 
 pub(crate) struct Request<'a> {
@@ -170,7 +172,9 @@ impl Session {
             }
             attempts += 1;
             log::debug!("attempt {attempts}: {}", failure.error.summary());
+            let is_stopping = self.settings.is_stopping.as_ref().is_some_and(|asked| asked());
             if !failure.may_pass()
+                || (is_stopping && start.elapsed() >= *SILENCE)
                 || start.elapsed() > PATIENCE + request.wait
                 || !Self::pause_after(attempts)
             {

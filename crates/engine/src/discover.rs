@@ -55,6 +55,7 @@ fn run(
     let mut state = writer.log.state().clone();
     pipeline.recall_first_name(&state);
     pipeline.check_pins(&state)?;
+    pipeline.source.recall(&state.checkpoints)?;
     privacy::survey(pipeline, &state, stop)?;
     let mut pass = Pass::open(pipeline, reporter, stop, Visit::Peek, true, &state)?;
     for moved in pass.renames(&state)?.moves {

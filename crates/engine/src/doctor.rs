@@ -54,10 +54,8 @@ pub fn doctor(pipeline: &Pipeline, offline: bool) -> Vec<Check> {
     checks
         .extend(pipeline.home.caution().map(|caution| Check::warning(&subject("state"), caution)));
     if !offline {
-        checks.push(Check::of(
-            &subject("source"),
-            pipeline.modes.learn_keys(&*pipeline.source).and_then(|()| pipeline.source.check()),
-        ));
+        let findings = check_source(pipeline, state.as_ref().unwrap_or(&State::default()));
+        checks.extend(findings.into_iter().map(|found| Check::of(&subject("source"), found)));
     }
     let (state, sinks_start) = (state.unwrap_or_default(), checks.len());
     for (role, part) in [(Role::Rows, "sink"), (Role::DeadLetters, "dead-letter sink")] {
@@ -81,6 +79,14 @@ pub fn doctor(pipeline: &Pipeline, offline: bool) -> Vec<Check> {
         checks.extend(sink_checks(pipeline, &state));
     }
     checks
+}
+
+fn check_source(pipeline: &Pipeline, state: &State) -> Vec<Result<String>> {
+    let Pipeline { source, modes, .. } = pipeline;
+    match source.recall(&state.checkpoints).and_then(|()| modes.learn_keys(&**source)) {
+        Ok(()) => source.check_each(&|namespace| modes.of(namespace).clone()),
+        Err(error) => vec![Err(error)],
+    }
 }
 
 fn check_state(pipeline: &Pipeline, state: &Result<State>) -> Result<String> {

@@ -29,7 +29,7 @@ pub(crate) struct Modes {
     default: WriteMode,
     own: BTreeMap<String, WriteMode>,
     /// The merges that go by the source's primary keys.
-    learned: OnceLock<BTreeMap<String, WriteMode>>,
+    learned: OnceLock<BTreeMap<String, OnceLock<WriteMode>>>,
 }
 
 impl Modes {
@@ -100,33 +100,28 @@ impl Modes {
     }
 
     pub fn of(&self, namespace: &str) -> &WriteMode {
-        let learned = self.learned.get().and_then(|learned| learned.get(namespace));
+        let learned = self.learned.get().and_then(|learned| learned.get(namespace)?.get());
         learned.or(self.own.get(namespace)).unwrap_or(&self.default)
     }
 
-    /// Asks the source for the keys that the config leaves out.
+    /// Asks the source for the keys that the config leaves out. A namespace whose key it cannot tell
+    /// stays a merge with no key, which the source refuses to read, and is asked about again next time.
     pub fn learn_keys(&self, source: &dyn Source) -> Result<()> {
         let lacks_key = |mode: &WriteMode| matches!(mode, WriteMode::Merge { primary_key, .. } if primary_key.is_empty());
-        if self.learned.get().is_some() || !self.any(lacks_key) {
+        if !self.any(lacks_key) {
             return Ok(());
         }
-        let mut learned = BTreeMap::new();
-        for (namespace, key) in source.primary_keys()? {
-            let Some(WriteMode::Merge { order_by, .. }) =
-                Some(self.of(&namespace)).filter(|mode| lacks_key(mode))
-            else {
-                continue;
-            };
-            if key.is_empty() {
-                return Err(Error::config(format!("{namespace} has no primary key to merge by, or one whose name is too like another column's"))
-                    .fix(format!(
-                        "name its columns in `namespaces: {{{namespace}: {{primary_key: …}}}}`"
-                    )));
+        let keys = source.primary_keys(&|namespace| lacks_key(self.of(namespace)))?;
+        let unknown = || keys.iter().map(|(name, _)| (name.clone(), OnceLock::new())).collect();
+        let learned = self.learned.get_or_init(unknown);
+        for (namespace, key) in keys.iter().filter(|(_, key)| !key.is_empty()) {
+            if let (Some(mode), WriteMode::Merge { order_by, .. }) =
+                (learned.get(namespace), self.of(namespace))
+            {
+                let primary_key = key.iter().map(|name| normalize(name)).collect();
+                mode.get_or_init(|| WriteMode::Merge { primary_key, order_by: order_by.clone() });
             }
-            let primary_key = key.iter().map(|name| normalize(name)).collect();
-            learned.insert(namespace, WriteMode::Merge { primary_key, order_by: order_by.clone() });
         }
-        self.learned.get_or_init(|| learned);
         Ok(())
     }
 

@@ -106,7 +106,7 @@ impl Connect<dyn Sink> for SinkConfig {
     const HAS_SCHEMA_SINK: bool = true;
 
     fn connect(self, place: &str, around: &Surroundings) -> Result<Arc<dyn Sink>> {
-        let storage = self.catalog.reach.clone().settings(place);
+        let storage = self.catalog.reach.clone().settings(place, &around.stop);
         let files = BucketSink {
             bucket: Bucket::new(&self.s3_bucket, storage.clone())?,
             prefix: folder_prefix(self.catalog.s3_prefix.as_deref()),
@@ -125,7 +125,7 @@ impl Connect<dyn Sink> for SinkConfig {
                 Error::config(format!("{place}: there is no glue_database_name"))
                     .fix("name the database for the tables")
             })?;
-        let settings = config.reach.settings(place);
+        let settings = config.reach.settings(place, &around.stop);
         let workgroup = |name: String| {
             Api::new(ATHENA, settings.clone(), format!("the workgroup {name}"))
                 .map(|api| (api, name))

@@ -1,9 +1,20 @@
 //! Reads databases, for the `Postgres` and `Mssql` sources and for Skiff.
 
 mod batch;
+mod config;
+mod continuity;
 mod cursor;
+mod facts;
+mod filter;
+mod horizon;
+mod landed;
+mod progress;
+mod retained;
+mod scan;
+mod selection;
 mod source;
 pub mod statement;
+mod survey;
 
 use std::time::Duration;
 
@@ -11,7 +22,11 @@ use skippr_error::{Error, ErrorKind, Result};
 
 pub use batch::{Batch, Column};
 pub(crate) use batch::{Builder, Values};
-pub(crate) use source::{Address, DatabaseSource, Reading};
+pub(crate) use config::{Address, Reading};
+pub(crate) use cursor::SECOND;
+pub use facts::{Activity, Identity, Involvement, OpenTransaction, Origin, Subject};
+pub(crate) use scan::unless_refused;
+pub(crate) use source::DatabaseSource;
 
 /// How to reach one database.
 pub trait Server: Send + Sync {
@@ -49,6 +64,15 @@ pub trait Reader: Send {
 
     /// A query for the names in the primary key of what [`Reader::table`] gave.
     fn key_query(&self, table: &str) -> String;
+
+    /// A query for at most `count` of the rows that `from` names, which is all that follows `FROM`.
+    fn first_rows(&self, count: usize, from: &str) -> String;
+
+    /// Which database and table `subject` is read from, and how far they have come.
+    fn identify(&mut self, subject: &Subject) -> Result<Identity>;
+
+    /// The server's clock, and then the transactions that are open. Call it outside a snapshot.
+    fn activity(&mut self, subject: &Subject) -> Result<Activity>;
 }
 
 /// `way_to_see_all` is the server's own way to exempt a reader from row-level security.

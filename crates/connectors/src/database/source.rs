@@ -1,81 +1,34 @@
-//! A database's tables and queries as a source.
+//! A database's tables and queries as a source. Each fails by itself, and the others go on.
 
-use std::collections::BTreeMap;
-use std::sync::{Arc, LazyLock, Mutex, PoisonError};
+use std::collections::{BTreeMap, HashSet};
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
 
-use arrow_array::cast::AsArray;
-use schemars::JsonSchema;
-use serde::Deserialize;
-use skippr_config::Secret;
 use skippr_engine::{Extract, Feed, Kind, Outlet, Portion, Source, Visit, WriteMode};
 use skippr_error::{Error, ErrorKind, Result};
 use skippr_formats::ReadOptions;
 use skippr_wal::Checkpoint;
 
-use super::cursor::{Cursor, MAX_COMPARED_ROWS, Progress, Sieve};
-use super::{Batch, Column, Reader, Server, statement};
-use skippr_schema::names::normalize;
+use super::progress::Progress;
+use super::scan::TableScan;
+use super::selection::{Selection, Wanted};
+use super::survey::Survey;
+use super::{Batch, Reader, Reading, Server, statement};
 
-#[derive(Deserialize, JsonSchema)]
-pub(crate) struct Address {
-    /// The server's name or address.
-    pub host: Option<String>,
-    /// Default: the server's usual one.
-    #[schemars(range(min = 1, max = 65_535))]
-    pub port: Option<u16>,
-    /// The login. It needs only SELECT.
-    pub user: Option<String>,
-    /// The login's password.
-    pub password: Option<Secret>,
-    /// The database to read.
-    pub database: Option<String>,
-    /// All of the above in the server's own notation. A key that is set beside it wins.
-    pub connection_string: Option<Secret>,
-}
-
-#[derive(Deserialize, JsonSchema)]
-pub(crate) struct Reading {
-    /// Tables or views to read whole, such as `sales.orders`.
-    #[serde(default)]
-    tables: Vec<String>,
-    /// A SELECT for each namespace.
-    #[serde(default)]
-    queries: BTreeMap<String, String>,
-    /// A column that grows with each new or changed row, so that a sync reads only those.
-    cursor: Option<String>,
-    /// A cursor for single namespaces, in place of `cursor`. Empty text means none.
-    #[serde(default)]
-    cursors: BTreeMap<String, String>,
-    /// How far below the cursor's top to look for late commits: a time such as `5m`, or a count. Default: 0.
-    #[schemars(with = "Option<skippr_config::Literal>")]
-    lookback: Option<serde_json::Value>,
-    /// `true` reads all tables and queries of a sync as of one moment. Default: `false`.
-    snapshot: Option<bool>,
-    /// `true` reads only the rows that row-level security shows this login. Default: `false`, which makes that an error.
-    pub allow_row_security: Option<bool>,
-}
-
-#[derive(Clone)]
-enum Origin {
-    /// The parts of its name.
-    Table(Vec<String>),
-    Query(String),
-}
-
-#[derive(Clone)]
-struct Selection {
-    namespace: String,
-    origin: Origin,
-    cursor: Option<String>,
-    lookback: Option<String>,
-}
+/// A table or query, and its checkpoint as of the start of the pass.
+type Recalled = (Selection, Option<Checkpoint>);
 
 pub(crate) struct DatabaseSource {
     server: Arc<dyn Server>,
     /// Starts each checkpoint's key.
     scheme: &'static str,
-    selections: Vec<Selection>,
+    wanted: Wanted,
+    recalled: Mutex<Vec<Recalled>>,
     snapshot: bool,
+    accepted: Vec<String>,
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl DatabaseSource {
@@ -85,169 +38,141 @@ impl DatabaseSource {
         reading: Reading,
         place: &str,
     ) -> Result<Arc<dyn Source>> {
-        let tables: Vec<Vec<String>> = reading.tables.iter().map(|name| parts_of(name)).collect();
-        let last = |parts: &Vec<String>| parts.last().map(|own| own.to_lowercase());
-        let table = |parts: &Vec<String>| {
-            let is_alone = tables.iter().filter(|other| last(other) == last(parts)).count() == 1;
-            (
-                parts[if is_alone { parts.len() - 1 } else { 0 }..].join("."),
-                Origin::Table(parts.clone()),
-            )
-        };
-        let query = |(name, sql): (String, String)| {
-            let screened = statement::screen(
-                &sql,
-                &format!("{place}: the query {name}"),
-                kind,
-                &mut Vec::new(),
-            );
-            screened.map(|(sql, _)| (name, Origin::Query(sql)))
-        };
-        let queries: Vec<_> = reading.queries.into_iter().map(query).collect::<Result<_>>()?;
-        let lookback =
-            reading.lookback.map(|own| own.as_str().map_or_else(|| own.to_string(), Into::into));
-        let mut selections: Vec<Selection> = Vec::new();
-        for (namespace, origin) in tables.iter().map(table).chain(queries) {
-            if selections.iter().any(|own| own.namespace == namespace) {
-                return Err(Error::config(format!("{place}: \"{namespace}\" is named twice"))
-                    .fix("keep one, or rename the query"));
-            }
-            let cursor = reading
-                .cursors
-                .get(&namespace)
-                .or(reading.cursor.as_ref())
-                .filter(|name| !name.is_empty())
-                .cloned();
-            selections.push(Selection { namespace, origin, cursor, lookback: lookback.clone() });
-        }
-        let names = || selections.iter().map(|own| &own.namespace);
-        if let Some(unknown) = reading.cursors.keys().find(|name| names().all(|own| own != *name)) {
-            return Err(Error::config(format!(
-                "{place}: `cursors` names \"{unknown}\", which is not read"
-            ))
-            .fix(skippr_error::suggest(unknown, names())));
-        }
-        if selections.is_empty() {
-            return Err(Error::config(format!("{place}: there is nothing to read"))
-                .fix("add `tables` or `queries`"));
-        }
+        let (snapshot, accepted) =
+            (reading.snapshot.unwrap_or(false), reading.accept_changes.clone());
+        let wanted = Wanted::new(reading, kind, place)?;
+        let recalled = wanted.selections(|_| None).into_iter().map(|selection| (selection, None));
         Ok(Arc::new(Self {
             server,
             scheme: if kind == statement::Kind::Postgres { "postgres" } else { "mssql" },
-            selections,
-            snapshot: reading.snapshot.unwrap_or(false),
+            recalled: Mutex::new(recalled.collect()),
+            wanted,
+            snapshot,
+            accepted,
         }))
     }
+
+    fn key(&self, namespace: &str) -> String {
+        format!("{}://{namespace}", self.scheme)
+    }
+
+    fn log_in(&self) -> Result<Session> {
+        Ok(Session {
+            reader: self.server.log_in()?,
+            server: self.server.clone(),
+            accepted: self.accepted.clone(),
+            awaited: HashSet::new(),
+            surveys: None,
+        })
+    }
 }
 
-/// Splits at the dots that stand outside quotes and brackets.
-fn parts_of(name: &str) -> Vec<String> {
-    let (mut parts, mut part, mut closer) = (Vec::new(), String::new(), None);
-    let mut letters = name.trim().chars().peekable();
-    while let Some(letter) = letters.next() {
-        match (closer, letter) {
-            (None, '.') => parts.push(std::mem::take(&mut part)),
-            (None, '"') => closer = Some('"'),
-            (None, '[') => closer = Some(']'),
-            (Some(own), _) if own == letter && letters.next_if_eq(&own).is_none() => closer = None,
-            _ => part.push(letter),
+/// The login that the tables of one pass share.
+struct Session {
+    reader: Box<dyn Reader>,
+    server: Arc<dyn Server>,
+    accepted: Vec<String>,
+    /// The open transactions that have been waited for.
+    awaited: HashSet<String>,
+    /// In a snapshot: by namespace, what was measured before it was taken.
+    surveys: Option<BTreeMap<String, Result<(TableScan, Survey)>>>,
+}
+
+/// `replace` needs no checkpoint, so it also gets past one that cannot be read.
+fn progress(checkpoint: Option<&Checkpoint>, mode: &WriteMode) -> Result<Option<Progress>> {
+    checkpoint.filter(|_| *mode != WriteMode::Replace).map(Checkpoint::read).transpose()
+}
+
+impl Session {
+    /// Logs in again if an earlier table's failure has cost the connection.
+    fn reader(&mut self) -> Result<&mut dyn Reader> {
+        if !self.reader.is_usable() {
+            if self.surveys.is_some() {
+                return Err(Error::new(
+                    ErrorKind::Retry,
+                    "the snapshot ended with an earlier failure",
+                )
+                .fix("mend that, and run the command again"));
+            }
+            self.reader = self.server.log_in()?;
         }
-    }
-    parts.push(part);
-    parts
-}
-
-impl Selection {
-    fn blame(&self, error: Error) -> Error {
-        Error { what: format!("cannot read {}: {}", self.namespace, error.what), ..error }
+        Ok(&mut *self.reader)
     }
 
-    fn describe(&self, reader: &mut dyn Reader) -> Result<(String, Vec<Column>, Option<Cursor>)> {
-        let sql = match &self.origin {
-            Origin::Table(parts) => format!("SELECT * FROM {}", reader.table(parts)?),
-            Origin::Query(sql) => sql.clone(),
+    fn survey(
+        &mut self,
+        selection: &Selection,
+        saved: Option<&Progress>,
+        waits: bool,
+    ) -> Result<(TableScan, Survey)> {
+        let scan = TableScan::new(selection, self.reader()?)?;
+        let survey = scan.survey(&mut *self.reader, saved, waits.then_some(&mut self.awaited))?;
+        Ok((scan, survey))
+    }
+
+    fn begin_snapshot(&mut self, all: &[Recalled]) -> Result<()> {
+        let mut survey = |(selection, checkpoint): &Recalled| {
+            let saved = checkpoint.as_ref().and_then(|checkpoint| checkpoint.read().ok());
+            (selection.namespace.clone(), self.survey(selection, saved.as_ref(), true))
         };
-        let columns = reader.describe(&sql, None)?;
-        let cursor =
-            self.cursor.as_ref().map(|name| Cursor::find(name, self.lookback.as_deref(), &columns));
-        Ok((sql, columns.clone(), cursor.transpose()?))
+        let surveys = all.iter().map(&mut survey).collect();
+        self.reader()?.begin_snapshot().map(|()| self.surveys = Some(surveys))
+    }
+
+    /// A merge whose key could not be learned must not be given rows.
+    fn require_key(&mut self, scan: &TableScan, namespace: &str, mode: &WriteMode) -> Result<()> {
+        if !matches!(mode, WriteMode::Merge { primary_key, .. } if primary_key.is_empty()) {
+            return Ok(());
+        }
+        Err(if scan.primary_key(self.reader()?)?.is_empty() {
+            Error::config(
+                "it has no primary key to merge by, or one whose name is too like another column's",
+            )
+            .fix(format!("name its columns in `namespaces: {{{namespace}: {{primary_key: …}}}}`"))
+        } else {
+            Error::new(
+                ErrorKind::Retry,
+                "its primary key could not be read at the start of this sync",
+            )
+            .fix("run the command again")
+        })
+    }
+
+    fn check(&mut self, (selection, checkpoint): &Recalled, mode: &WriteMode) -> Result<()> {
+        let saved = progress(checkpoint.as_ref(), mode)?;
+        let (scan, survey) = self.survey(selection, saved.as_ref(), false)?;
+        self.require_key(&scan, &selection.namespace, mode)?;
+        scan.filter(survey, saved.as_ref(), mode, &self.accepted, &mut Vec::new())?;
+        scan.check_size(self.reader()?, saved.as_ref(), mode)
     }
 
     fn read(
-        &self,
-        reader: &mut dyn Reader,
+        &mut self,
+        selection: &Selection,
         from: Option<Checkpoint>,
         mode: &WriteMode,
         outlet: &mut Outlet,
     ) -> Result<Option<Checkpoint>> {
-        let ((sql, columns, cursor), mut warnings) = (self.describe(reader)?, Vec::new());
-        let saved = from
-            .as_ref()
-            .filter(|_| *mode != WriteMode::Replace)
-            .map(Checkpoint::read::<Progress>)
-            .transpose()?;
-        let is_blind = saved.as_ref().is_some_and(Progress::has_lost_track);
-        if is_blind && *mode == WriteMode::Append && cursor.is_none() {
-            let warning = format!(
-                "{} was loaded once and is not read again: it has no cursor, and over {MAX_COMPARED_ROWS} rows to compare; \
-                 use write_mode merge or replace, or reset and set a cursor",
-                self.namespace
-            );
-            return outlet(Portion::Warning(warning)).map(|()| from);
+        let (saved, mut warnings) = (progress(from.as_ref(), mode)?, Vec::new());
+        let (scan, survey) =
+            match self.surveys.as_mut().and_then(|all| all.remove(&selection.namespace)) {
+                Some(surveyed) => surveyed?,
+                None => self.survey(selection, saved.as_ref(), *mode != WriteMode::Replace)?,
+            };
+        self.require_key(&scan, &selection.namespace, mode)?;
+        let filter = scan.filter(survey, saved.as_ref(), mode, &self.accepted, &mut warnings)?;
+        let keeps_session = self.surveys.is_some();
+        let next = scan.read(self.reader()?, filter, keeps_session, outlet, &mut warnings)?;
+        for warning in warnings {
+            outlet(Portion::Warning(format!("{}: {warning}", selection.namespace)))?;
         }
-        let mut sieve = Sieve::new(
-            cursor,
-            saved.filter(|_| !is_blind || *mode == WriteMode::Append),
-            &columns,
-            &sql,
-            *mode != WriteMode::Append,
-            &mut warnings,
-        )?;
-        let narrowed = self.narrowed(sql, &sieve, reader, &mut warnings)?;
-        reader.read(&narrowed, None, &mut |mut batch| {
-            if !batch
-                .columns
-                .iter()
-                .map(|own| (&own.name, &own.ty))
-                .eq(columns.iter().map(|own| (&own.name, &own.ty)))
-            {
-                return Err(Error::new(ErrorKind::Retry, "its columns have just changed")
-                    .fix("run the command again"));
-            }
-            warnings.append(&mut batch.warnings);
-            warnings.dedup();
-            let new = sieve
-                .sift(&batch.rows, batch.whole()?)
-                .map_err(|cause| Error::state("cannot compare its rows").cause(cause))?;
-            outlet(Portion::Batch(new))
-        })?;
-        let progress = sieve.finish(&mut warnings);
-        warnings.iter().try_for_each(|warning| {
-            outlet(Portion::Warning(format!("{}: {warning}", self.namespace)))
-        })?;
-        Checkpoint::new(&progress).map(Some)
-    }
-
-    fn narrowed(
-        &self,
-        sql: String,
-        sieve: &Sieve,
-        reader: &mut dyn Reader,
-        warnings: &mut Vec<String>,
-    ) -> Result<String> {
-        let Some(condition) = sieve.condition(|name| reader.quote(name)) else { return Ok(sql) };
-        if matches!(self.origin, Origin::Table(_)) {
-            return Ok(format!("{sql} WHERE {condition}"));
-        }
-        // SQL Server takes no WITH or ORDER BY in a subquery.
-        let wrapped = format!("SELECT * FROM (\n{sql}\n) AS whole WHERE {condition}");
-        match reader.describe(&wrapped, None) {
-            Err(error) if error.kind == ErrorKind::Config => {
-                warnings.push("its query cannot be a subquery, so all its rows are read to find the new ones; a view would spare that".into());
-                Ok(sql)
-            }
-            described => described.map(|_| wrapped),
-        }
+        // Writes to other tables are no reason for a commit.
+        let is_unchanged = saved.is_some_and(|mut saved| {
+            let has_moved_on = saved.landmarks.next_xid <= next.landmarks.next_xid;
+            saved.landmarks.next_xid = next.landmarks.next_xid;
+            has_moved_on && saved == next
+        });
+        if is_unchanged { Ok(from) } else { Checkpoint::new(&next).map(Some) }
     }
 }
 
@@ -265,89 +190,97 @@ impl Source for DatabaseSource {
         Kind::Database
     }
 
+    fn recall(&self, checkpoints: &BTreeMap<String, Checkpoint>) -> Result<()> {
+        let checkpoint = |namespace: &str| checkpoints.get(&self.key(namespace));
+        let selections = self.wanted.selections(|namespace| checkpoint(namespace)?.read().ok());
+        self.wanted.check_cursors(
+            selections.iter().map(|selection| selection.namespace.clone()).collect(),
+        )?;
+        let with_checkpoint = |selection: Selection| {
+            let checkpoint = checkpoint(&selection.namespace).cloned();
+            (selection, checkpoint)
+        };
+        *lock(&self.recalled) = selections.into_iter().map(with_checkpoint).collect();
+        Ok(())
+    }
+
     fn covers(&self, namespace: &str) -> bool {
-        self.selections.iter().any(|own| own.namespace == namespace)
+        lock(&self.recalled).iter().any(|(selection, _)| selection.namespace == namespace)
     }
 
     fn check(&self) -> Result<String> {
-        let mut reader = self.server.log_in()?;
-        for own in &self.selections {
-            own.describe(&mut *reader).map_err(|error| own.blame(error))?;
-        }
-        let names: Vec<&str> = self.selections.iter().map(|own| &*own.namespace).collect();
-        Ok(format!("can read {} from {}", names.join(", "), self.describe()))
+        self.log_in().map(|_| format!("can log in to {}", self.describe()))
     }
 
-    fn primary_keys(&self) -> Result<Vec<(String, Vec<String>)>> {
-        let mut reader = self.server.log_in()?;
-        let mut key_of = |own: &Selection| {
-            let (Origin::Table(parts), mut key) = (&own.origin, Vec::new()) else {
-                return Ok(Vec::new());
-            };
-            let (_, columns, _) = own.describe(&mut *reader)?;
-            let table = reader.table(parts)?;
-            reader.read(&reader.key_query(&table), None, &mut |batch| {
-                let names =
-                    batch.rows.columns().first().and_then(|names| names.as_string_opt::<i32>());
-                key.extend(names.into_iter().flatten().flatten().map(String::from));
-                Ok(())
-            })?;
-            // Which of two such columns gets the plain name is the schema's choice.
-            let has_rival = |name: &String| {
-                columns.iter().filter(|own| normalize(&own.name) == normalize(name)).count() > 1
-            };
-            if key.iter().any(has_rival) {
-                key.clear();
-            }
-            Ok(key)
+    fn check_each(&self, mode_of: &dyn Fn(&str) -> WriteMode) -> Vec<Result<String>> {
+        let mut session = match self.log_in() {
+            Ok(session) => session,
+            Err(error) => return vec![Err(error)],
         };
-        self.selections
-            .iter()
-            .map(|own| Ok((own.namespace.clone(), key_of(own).map_err(|error| own.blame(error))?)))
-            .collect()
+        let (mut readable, mut findings) = (Vec::new(), Vec::new());
+        for recalled @ (selection, _) in &lock(&self.recalled).clone() {
+            match session.check(recalled, &mode_of(&selection.namespace)) {
+                Ok(()) => readable.push(selection.namespace.clone()),
+                Err(error) => findings.push(Err(selection.blame(error))),
+            }
+        }
+        if !readable.is_empty() {
+            findings.insert(
+                0,
+                Ok(format!("can read {} from {}", readable.join(", "), self.describe())),
+            );
+        }
+        findings
+    }
+
+    fn primary_keys(&self, is_wanted: &dyn Fn(&str) -> bool) -> Result<Vec<(String, Vec<String>)>> {
+        let (mut session, mut keys) = (None, Vec::new());
+        for (selection, _) in &lock(&self.recalled).clone() {
+            let mut key = Vec::new();
+            if is_wanted(&selection.namespace) {
+                let reader = match &mut session {
+                    Some(session) => session,
+                    none => none.insert(self.log_in()?),
+                }
+                .reader()?;
+                // What is wrong with this table is reported when it is read.
+                key = TableScan::new(selection, reader)
+                    .and_then(|scan| scan.primary_key(reader))
+                    .unwrap_or_default();
+            }
+            keys.push((selection.namespace.clone(), key));
+        }
+        Ok(keys)
     }
 
     fn open(&self, visit: Visit) -> Result<Feed> {
-        let mut reader = self.server.log_in()?;
-        if self.snapshot {
-            reader.begin_snapshot()?;
-        }
-        let session = Arc::new(Mutex::new(Some(reader)));
-        let extract = |own: &Selection| {
-            let (session, server, snapshot, selection) =
-                (session.clone(), self.server.clone(), self.snapshot, own.clone());
+        let (session, all) =
+            (Arc::new(Mutex::new(self.log_in()?)), Arc::new(lock(&self.recalled).clone()));
+        let extract = |(selection, _): &Recalled| {
+            let (session, all, snapshot, table) =
+                (session.clone(), all.clone(), self.snapshot, selection.clone());
             let read = move |from, mode: &WriteMode, outlet: &mut Outlet| {
-                // A session that has failed is not used again.
-                let mut slot = session.lock().unwrap_or_else(PoisonError::into_inner);
-                let mut reader = match slot.take() {
-                    Some(reader) => reader,
-                    None if snapshot => {
-                        return Err(selection.blame(Error::new(
-                            ErrorKind::Retry,
-                            "the snapshot ended with an earlier failure",
-                        )));
-                    }
-                    None => server.log_in()?,
-                };
-                let done = match visit {
-                    Visit::Peek => selection
-                        .describe(&mut *reader)
-                        .and_then(|(_, columns, _)| {
-                            outlet(Portion::Batch(Batch::empty(columns)?.rows))
-                        })
-                        .map(|()| from),
-                    _ => selection.read(&mut *reader, from, mode, outlet),
-                };
-                *slot = done.is_ok().then_some(reader);
-                done.map_err(|error| selection.blame(error))
+                let mut session = lock(&session);
+                table.clash.clone().map_or(Ok(()), Err)?;
+                if visit == Visit::Peek {
+                    let scan = TableScan::new(&table, session.reader()?)?;
+                    return outlet(Portion::Batch(Batch::empty(scan.columns)?.rows)).map(|()| from);
+                }
+                if snapshot && session.surveys.is_none() {
+                    session.begin_snapshot(&all)?;
+                }
+                session.read(&table, from, mode, outlet)
             };
+            let blamed = selection.clone();
             Extract {
-                key: format!("{}://{}", self.scheme, own.namespace),
-                namespace: own.namespace.clone(),
+                key: self.key(&selection.namespace),
+                namespace: selection.namespace.clone(),
                 is_uniform: true,
-                read: Box::new(read),
+                read: Box::new(move |from, mode, outlet| {
+                    read(from, mode, outlet).map_err(|error| blamed.blame(error))
+                }),
             }
         };
-        Ok(Feed::Extracts(self.selections.iter().map(extract).collect()))
+        Ok(Feed::Extracts(all.iter().map(extract).collect()))
     }
 }

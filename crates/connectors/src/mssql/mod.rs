@@ -3,6 +3,7 @@
 mod authority;
 mod connection_string;
 mod decode;
+mod facts;
 mod reader;
 
 use std::sync::Arc;
@@ -57,6 +58,7 @@ impl Connect<dyn Source> for SourceConfig {
             trusts_any_certificate: self.trust_cert.unwrap_or(given.trusts_any_certificate),
             authorities: self.ca_cert.map(|path| crate::file::resolve(&around.folder, &path)),
             place: place.into(),
+            allows_row_security: self.reading.allow_row_security.unwrap_or(false),
             options: given.options,
             watchdog: Watchdog::new(&around.stop),
         };

@@ -17,7 +17,9 @@ use tempfile::NamedTempFile;
 
 use super::connection_string::LoginOptions;
 use super::{authority, decode};
-use crate::database::{Batch, Builder, Column, Reader, Server, timed_out};
+use crate::database::{
+    Activity, Batch, Builder, Column, Identity, Reader, Server, Subject, timed_out,
+};
 use crate::watchdog::{Liveness, Runtime, Watchdog, locked, no_probe};
 
 const CANCEL_SECONDS: u32 = 5;
@@ -34,6 +36,8 @@ pub struct SqlServer {
     pub authorities: Option<PathBuf>,
     /// Where these settings stand, for messages.
     pub place: String,
+    /// Whether a table may be read though a security policy filters its rows.
+    pub allows_row_security: bool,
     pub options: LoginOptions,
     pub watchdog: Watchdog,
 }
@@ -321,6 +325,18 @@ impl Reader for Session {
 
     fn quote(&self, name: &str) -> String {
         bracketed(name)
+    }
+
+    fn first_rows(&self, count: usize, from: &str) -> String {
+        format!("SELECT TOP ({count}) * FROM {from}")
+    }
+
+    fn identify(&mut self, subject: &Subject) -> Result<Identity> {
+        self.ask_identity(subject)
+    }
+
+    fn activity(&mut self, subject: &Subject) -> Result<Activity> {
+        self.ask_activity(subject)
     }
 
     fn key_query(&self, table: &str) -> String {

@@ -6,6 +6,7 @@ mod connection_string;
 mod copy;
 mod decode;
 mod errors;
+mod facts;
 mod reader;
 mod select;
 mod server;

@@ -15,7 +15,9 @@ use tokio_postgres::error::SqlState;
 use super::PostgresServer;
 use super::connection::{Answer, Connection};
 use super::decode::{Decoder, Wire, plan};
-use crate::database::{Batch, Column, Reader, Server, hidden_rows, timed_out};
+use crate::database::{
+    Activity, Batch, Column, Identity, Reader, Server, Subject, hidden_rows, timed_out,
+};
 
 /// The client library prepares statements of its own to learn about types, and never closes them.
 const OUR_STATEMENTS: &str = "SELECT 'DEALLOCATE ' || name FROM pg_prepared_statements \
@@ -185,6 +187,18 @@ impl Reader for Session {
         let find = "SELECT 'table' WHERE to_regclass($1) IS NOT NULL";
         let found = self.isolated(None, |session| session.connection.texts(find, &[&exact]))?;
         Ok(if found.is_empty() { exact.to_lowercase() } else { exact })
+    }
+
+    fn first_rows(&self, count: usize, from: &str) -> String {
+        format!("SELECT * FROM {from} LIMIT {count}")
+    }
+
+    fn identify(&mut self, subject: &Subject) -> Result<Identity> {
+        self.ask_identity(subject)
+    }
+
+    fn activity(&mut self, subject: &Subject) -> Result<Activity> {
+        self.ask_activity(subject)
     }
 
     fn key_query(&self, table: &str) -> String {

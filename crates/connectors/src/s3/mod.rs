@@ -6,11 +6,13 @@ mod source;
 use std::fs::File;
 use std::io::{self, Read, Seek};
 use std::path::Path;
+use std::sync::Arc;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
 use skippr_aws::{Login, Settings};
 use skippr_config::Secret;
+use skippr_engine::Stop;
 use skippr_error::{Error, Result};
 
 pub(crate) use sink::{BucketSink, SinkConfig, folder_prefix};
@@ -26,11 +28,13 @@ pub(crate) struct Reach {
 }
 
 impl Reach {
-    pub fn settings(self, place: &str) -> Settings {
+    pub fn settings(self, place: &str, stop: &Stop) -> Settings {
+        let stop = stop.clone();
         Settings {
             region: self.region,
             endpoint_url: self.endpoint_url,
             place: place.into(),
+            is_stopping: Some(Arc::new(move || stop.is_requested())),
             ..Settings::default()
         }
     }
@@ -70,8 +74,8 @@ struct Access {
 
 impl Access {
     /// `login` holds unless the store has keys.
-    fn settings(self, login: Login, place: &str) -> Result<Settings> {
-        let usual = Settings { login, ..self.reach.settings(place) };
+    fn settings(self, login: Login, place: &str, stop: &Stop) -> Result<Settings> {
+        let usual = Settings { login, ..self.reach.settings(place, stop) };
         let Some(store) = self.object_store else { return Ok(usual) };
         let (is_r2, endpoint_url) =
             (store.kind == Some(StoreKind::R2), store.endpoint.or(usual.endpoint_url));

@@ -52,9 +52,12 @@ pub(crate) fn folder_prefix(given: Option<&str>) -> String {
 }
 
 impl Connect<dyn Sink> for SinkConfig {
-    fn connect(self, place: &str, _: &Surroundings) -> Result<Arc<dyn Sink>> {
+    fn connect(self, place: &str, around: &Surroundings) -> Result<Arc<dyn Sink>> {
         Ok(Arc::new(BucketSink {
-            bucket: Bucket::new(&self.s3_bucket, self.access.settings(Login::Chain, place)?)?,
+            bucket: Bucket::new(
+                &self.s3_bucket,
+                self.access.settings(Login::Chain, place, &around.stop)?,
+            )?,
             prefix: folder_prefix(self.s3_prefix.as_deref()),
             layout: self.layout.into(),
         }))

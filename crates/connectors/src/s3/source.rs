@@ -53,7 +53,10 @@ impl Connect<dyn Source> for SourceConfig {
             None => Login::ChainOrAnonymous,
         };
         Ok(Arc::new(BucketSource {
-            bucket: Bucket::new(&self.s3_bucket, self.access.settings(login, place)?)?,
+            bucket: Bucket::new(
+                &self.s3_bucket,
+                self.access.settings(login, place, &around.stop)?,
+            )?,
             prefix: self.s3_prefix.unwrap_or_default().trim_start_matches('/').into(),
             start_after: self.start_after,
             selection: Selection::new(self.selection, place)?,

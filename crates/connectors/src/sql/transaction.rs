@@ -27,6 +27,11 @@ pub(super) fn deliver(
     session: &mut dyn Session,
     load: &Load,
 ) -> Result<Receipt> {
+    // A database source names the key, and cannot while its table is missing.
+    if matches!(&load.mode, WriteMode::Merge { primary_key, .. } if primary_key.is_empty()) {
+        let what = format!("cannot merge {}: its primary key is not known", load.id.namespace);
+        return Err(Error::config(what).fix("bring back the source's table, or set primary_key"));
+    }
     let ledger = Ledger::open_to_write(session, warehouse)?;
     let columns = mapped(&load.columns(), warehouse);
     let plan = Plan::make(session, table_of(warehouse, &load.id.namespace), columns)?;

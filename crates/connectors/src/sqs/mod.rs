@@ -120,9 +120,10 @@ impl Options {
         namespace: String,
         envelope: Envelope,
         place: &str,
+        around: &Surroundings,
     ) -> Result<Arc<dyn Source>> {
         Ok(Arc::new(QueueSource {
-            client: Arc::new(Client::new(url.trim(), self.reach.settings(place))?),
+            client: Arc::new(Client::new(url.trim(), self.reach.settings(place, &around.stop))?),
             namespace,
             envelope,
             mode: self.mode.unwrap_or(Mode::Batch),
@@ -133,32 +134,34 @@ impl Options {
 }
 
 impl Connect<dyn Source> for SqsConfig {
-    fn connect(self, place: &str, _: &Surroundings) -> Result<Arc<dyn Source>> {
+    fn connect(self, place: &str, around: &Surroundings) -> Result<Arc<dyn Source>> {
         self.options.source(
             &self.queue_url,
             format!("sqs.{}", last_part(&self.queue_url)),
             Envelope::None,
             place,
+            around,
         )
     }
 }
 
 impl Connect<dyn Source> for SnsConfig {
-    fn connect(self, place: &str, _: &Surroundings) -> Result<Arc<dyn Source>> {
+    fn connect(self, place: &str, around: &Surroundings) -> Result<Arc<dyn Source>> {
         let namespace = format!("sns.{}", last_part(&self.topic_arn));
         self.options.source(
             &self.sqs_queue_url,
             namespace,
             Envelope::Sns { topic: self.topic_arn },
             place,
+            around,
         )
     }
 }
 
 impl Connect<dyn Source> for EventbridgeConfig {
-    fn connect(self, place: &str, _: &Surroundings) -> Result<Arc<dyn Source>> {
+    fn connect(self, place: &str, around: &Surroundings) -> Result<Arc<dyn Source>> {
         let namespace = format!("eventbridge.{}", last_part(&self.event_bus_name));
-        self.options.source(&self.sqs_queue_url, namespace, Envelope::Eventbridge, place)
+        self.options.source(&self.sqs_queue_url, namespace, Envelope::Eventbridge, place, around)
     }
 }
 

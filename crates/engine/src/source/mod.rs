@@ -4,6 +4,8 @@ mod messages;
 mod objects;
 pub mod rotation;
 
+use std::collections::BTreeMap;
+
 use arrow_array::RecordBatch;
 use skippr_error::Result;
 use skippr_formats::{ReadOptions, Records, Text};
@@ -37,8 +39,22 @@ pub trait Source: Send + Sync {
         true
     }
 
-    /// Of a database: the primary key of each namespace, which may be empty.
-    fn primary_keys(&self) -> Result<Vec<(String, Vec<String>)>> {
+    /// As [`Source::check`], for a source whose inputs fail one by one: a finding for each bad one.
+    fn check_each(&self, _mode_of: &dyn Fn(&str) -> WriteMode) -> Vec<Result<String>> {
+        vec![self.check()]
+    }
+
+    /// Shows it the state's checkpoints, before anything else is asked of it in a pass. A database
+    /// learns from them which namespace each of its tables has had so far.
+    fn recall(&self, _checkpoints: &BTreeMap<String, Checkpoint>) -> Result<()> {
+        Ok(())
+    }
+
+    /// Of a database: every namespace, with its primary key if that is wanted, exists and can be read.
+    fn primary_keys(
+        &self,
+        _is_wanted: &dyn Fn(&str) -> bool,
+    ) -> Result<Vec<(String, Vec<String>)>> {
         Ok(Vec::new())
     }
 

@@ -1,0 +1,97 @@
+//! What a server tells about itself, beside its rows.
+
+use serde::{Deserialize, Serialize};
+
+/// A table or query that is about to be read.
+pub struct Subject<'a> {
+    pub sql: &'a str,
+    /// As [`super::Reader::table`] gave it.
+    pub table: Option<&'a str>,
+    /// The name of its cursor's column.
+    pub cursor: Option<&'a str>,
+    pub has_rowversion_cursor: bool,
+}
+
+/// Where rows have come from. Part of the state format. What a server does not tell is `None`.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Origin {
+    /// The server and database, as the config names them.
+    pub address: String,
+    /// The same in a server, its replicas and its physical backups, and different in any other.
+    pub cluster: Option<String>,
+    pub database: String,
+    /// Survives renaming the database, but not restoring it from a dump.
+    pub database_id: Option<String>,
+    /// Changes with a failover, or a recovery from a backup.
+    pub timeline: Option<String>,
+    /// With its schema.
+    pub table: Option<String>,
+    pub table_id: Option<String>,
+    /// Of the sequence or identity that fills the cursor. It changes when that is made anew.
+    pub counter_id: Option<String>,
+}
+
+#[derive(Default)]
+pub struct Identity {
+    pub origin: Origin,
+    /// The last value that the cursor's sequence, identity or rowversion has handed out.
+    pub counter: Option<i128>,
+    /// Grows with every transaction that writes.
+    pub next_xid: Option<u64>,
+    pub is_replica: bool,
+}
+
+/// Times count nanoseconds since 1970, by the server's clock.
+#[derive(Default)]
+pub struct Activity {
+    pub now: i128,
+    /// How far the server's own time zone is ahead of UTC.
+    pub zone_offset: i128,
+    /// How far the clocks of that zone are about to be put back.
+    pub setback: i128,
+    pub open: Vec<OpenTransaction>,
+    /// On a replica: the oldest transaction of the primary that is known to be open.
+    pub oldest_xid: Option<u64>,
+    /// No rowversion below this can still be committed.
+    pub lowest_open_rowversion: Option<i128>,
+    pub is_replica: bool,
+}
+
+impl Activity {
+    /// The id that stands for all transactions of the primary that are older than `xid`.
+    pub(crate) fn id_of_those_before(xid: u64) -> String {
+        format!("before {xid}")
+    }
+
+    /// Whether the transaction that an earlier look has given this id is still open.
+    pub(super) fn is_open(&self, id: &str) -> bool {
+        match id.strip_prefix("before ").and_then(|xid| xid.parse::<u64>().ok()) {
+            Some(xid) => self.oldest_xid.is_some_and(|oldest| oldest < xid),
+            None => self.open.iter().any(|transaction| transaction.id == id),
+        }
+    }
+}
+
+#[derive(Clone)]
+pub struct OpenTransaction {
+    /// Stays the same for as long as it is open.
+    pub id: String,
+    /// Names it for people.
+    pub name: String,
+    /// `None` if this login may not see that.
+    pub started: Option<i128>,
+    pub involvement: Involvement,
+}
+
+/// What an open transaction has had to do with the table so far.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Involvement {
+    /// Nothing, but it may yet write, and stamp its rows with the time of its start.
+    Bystander,
+    /// It has written to the table, or has drawn from a sequence that may fill it.
+    Writer,
+    /// A writer that waits for its two-phase commit. It may have had another id before.
+    Prepared,
+    /// It has written something, and the server does not show what.
+    PossibleWriter,
+}

@@ -1,0 +1,234 @@
+//! Reads one table or query: checks its checkpoint against a survey, and streams the new rows.
+
+use arrow_array::cast::AsArray;
+use skippr_engine::{Outlet, Portion, WriteMode};
+use skippr_error::{Error, ErrorKind, Result};
+use skippr_schema::names::normalize;
+
+use super::continuity;
+use super::cursor::{BOTTOM, Cursor};
+use super::filter::CursorFilter;
+use super::horizon::Horizon;
+use super::landed::{MAX_COMPARED_ROWS, outgrown};
+use super::progress::{Progress, query_hash};
+use super::selection::{Relation, Selection};
+use super::survey::Survey;
+use super::{Batch, Column, Reader};
+
+pub(super) struct TableScan {
+    pub sql: String,
+    pub table: Option<String>,
+    /// What follows `FROM` in other queries on its rows. `None` if it cannot be a subquery.
+    pub from: Option<String>,
+    pub columns: Vec<Column>,
+    pub cursor: Option<Cursor>,
+}
+
+impl TableScan {
+    pub fn new(selection: &Selection, reader: &mut dyn Reader) -> Result<Self> {
+        selection.clash.clone().map_or(Ok(()), Err)?;
+        let (sql, table) = match &selection.relation {
+            Relation::Table(parts) => {
+                reader.table(parts).map(|table| (format!("SELECT * FROM {table}"), Some(table)))?
+            }
+            Relation::Query(sql) => (sql.clone(), None),
+        };
+        let columns = reader.describe(&sql, None)?;
+        let find = |name: &String| Cursor::find(name, selection.lookback.as_deref(), &columns);
+        let cursor = selection.cursor.as_ref().map(find).transpose()?;
+        let mut from = table.clone();
+        if let (None, Some(cursor)) = (&table, &cursor) {
+            // SQL Server takes no WITH or ORDER BY in a subquery.
+            let (subquery, name) =
+                (format!("(\n{sql}\n) AS whole"), reader.quote(&cursor.column.name));
+            let described = reader.describe(&format!("SELECT {name} FROM {subquery}"), None);
+            from = unless_refused(described)?.map(|_| subquery);
+        }
+        Ok(Self { sql, table, from, columns, cursor })
+    }
+
+    /// Empty if there is none that can be used.
+    pub fn primary_key(&self, reader: &mut dyn Reader) -> Result<Vec<String>> {
+        let Some(table) = &self.table else { return Ok(Vec::new()) };
+        let mut key = Vec::new();
+        unless_refused(reader.read(&reader.key_query(table), None, &mut |batch| {
+            let names = batch.rows.columns().first().and_then(|names| names.as_string_opt::<i32>());
+            key.extend(names.into_iter().flatten().flatten().map(String::from));
+            Ok(())
+        }))?;
+        // Which of two such columns gets the plain name is the schema's choice.
+        let is_plain = |name: &String| {
+            self.columns.iter().filter(|column| normalize(&column.name) == normalize(name)).count()
+                == 1
+        };
+        Ok(if key.iter().all(is_plain) { key } else { Vec::new() })
+    }
+
+    /// Runs a query that has all of the table's columns.
+    pub fn read_rows(
+        &self,
+        reader: &mut dyn Reader,
+        sql: &str,
+        take: &mut dyn FnMut(Batch) -> Result<()>,
+    ) -> Result<()> {
+        fn shape(column: &Column) -> (&String, &skippr_schema::Type) {
+            (&column.name, &column.ty)
+        }
+        reader.read(sql, None, &mut |batch| match batch
+            .columns
+            .iter()
+            .map(shape)
+            .eq(self.columns.iter().map(shape))
+        {
+            true => take(batch),
+            false => Err(Error::new(ErrorKind::Retry, "its columns have just changed")
+                .fix("run the command again")),
+        })
+    }
+
+    /// Fails unless the table can go on from `saved`, which `replace` has no use for.
+    pub fn filter(
+        &self,
+        survey: Survey,
+        saved: Option<&Progress>,
+        mode: &WriteMode,
+        accepted: &[String],
+        warnings: &mut Vec<String>,
+    ) -> Result<CursorFilter> {
+        let Survey { sighting, landmarks, has_range, primary_key, activity } = survey;
+        let (cursor, appends) = (self.cursor.as_ref(), *mode == WriteMode::Append);
+        let mut saved = saved.filter(|_| *mode != WriteMode::Replace);
+        let mut origin = sighting.identity.origin.clone();
+        if let Some(saved) = saved {
+            let same_cursor = cursor.filter(|cursor| saved.cursor == Some(cursor.identity()));
+            continuity::check(saved, &sighting, same_cursor, accepted)?;
+            // An empty table says nothing yet about a sequence that has been restarted.
+            if let Some(old) =
+                saved.origin.as_ref().filter(|_| has_range && sighting.highest.is_none())
+            {
+                origin.counter_id = old.counter_id.clone().or(origin.counter_id);
+            }
+            // A replica does not tell its timeline.
+            origin.timeline =
+                origin.timeline.or(saved.origin.as_ref().and_then(|old| old.timeline.clone()));
+        }
+        let is_serial = origin.counter_id.is_some() && cursor.is_some_and(Cursor::is_number);
+        let next = Progress {
+            cursor: cursor.map(Cursor::identity),
+            columns: self.columns.iter().map(|column| column.name.clone()).collect(),
+            types: self.columns.iter().map(|column| column.ty.to_string()).collect(),
+            query: Some(query_hash(&self.sql)),
+            is_key_unique: is_serial || !primary_key.is_empty(),
+            key_columns: cursor
+                .map(|cursor| cursor.column.name.clone())
+                .into_iter()
+                .chain(primary_key)
+                .collect(),
+            origin: Some(origin),
+            landmarks,
+            ..Progress::default()
+        };
+        let doubt = saved.and_then(|saved| self.doubt(saved, &next));
+        if appends {
+            warnings.extend(doubt);
+        } else {
+            // A merge can read everything again at no harm.
+            saved = saved.filter(|saved| doubt.is_none() && saved.cursor == next.cursor);
+        }
+        if cursor.is_some_and(Cursor::is_rowversion)
+            && !activity.is_replica
+            && activity.lowest_open_rowversion.is_none()
+        {
+            warnings.push("the server does not answer MIN_ACTIVE_ROWVERSION(), so only `lookback` covers late commits".into());
+        }
+        let highest = has_range.then(|| sighting.highest.unwrap_or(BOTTOM));
+        let cursor =
+            cursor.map(|cursor| (cursor.clone(), Horizon::new(cursor, &activity, highest, saved)));
+        CursorFilter::new(cursor, saved, next, &self.columns, appends)
+    }
+
+    /// Foresees, for `doctor`, that a reading would find too many rows to compare.
+    pub fn check_size(
+        &self,
+        reader: &mut dyn Reader,
+        saved: Option<&Progress>,
+        mode: &WriteMode,
+    ) -> Result<()> {
+        let is_compared = self.cursor.is_none() && saved.is_some() && *mode == WriteMode::Append;
+        let Some(table) = self.table.as_ref().filter(|_| is_compared) else { return Ok(()) };
+        let mut rows = 0;
+        reader.read(&reader.first_rows(MAX_COMPARED_ROWS + 1, table), None, &mut |batch| {
+            rows += batch.rows.num_rows();
+            Ok(())
+        })?;
+        if rows > MAX_COMPARED_ROWS { Err(outgrown()) } else { Ok(()) }
+    }
+
+    /// A change since `saved` that the rows which have landed do not follow.
+    fn doubt(&self, saved: &Progress, next: &Progress) -> Option<String> {
+        let table = |progress: &Progress| progress.origin.as_ref()?.table.clone();
+        let is_same_table = table(saved).is_some() && table(saved) == table(next);
+        if let Some(name) = saved.changed_column(&self.columns) {
+            let change =
+                if next.columns.contains(name) { "has another type now" } else { "has gone" };
+            Some(match saved.origin {
+                Some(_) => format!(
+                    "the column \"{name}\" {change}, and rows that have landed stay as they are"
+                ),
+                None => format!(
+                    "the column \"{name}\" {change}, so the rows that are compared may land once more"
+                ),
+            })
+        } else if saved.floor.is_some()
+            && saved.query.is_some()
+            && saved.query != next.query
+            && !is_same_table
+        {
+            Some("its table or query has changed, and rows below the saved cursor are not read; `skipprd reset` starts over".into())
+        } else {
+            let name = next.columns.iter().find(|name| !saved.columns.contains(name))?;
+            Some(format!(
+                "\"{name}\" is a new column, and rows that have landed do not get its values"
+            ))
+        }
+    }
+
+    /// Sends the new rows to `outlet`, and returns the next checkpoint. With `keeps_session`, a query
+    /// is read to its end even if the table stops, since cancelling it would end the snapshot.
+    pub fn read(
+        &self,
+        reader: &mut dyn Reader,
+        mut filter: CursorFilter,
+        keeps_session: bool,
+        outlet: &mut Outlet,
+        warnings: &mut Vec<String>,
+    ) -> Result<Progress> {
+        let sql = match (filter.condition(|name| reader.quote(name)), &self.from) {
+            (Some(condition), Some(from)) => format!("SELECT * FROM {from} WHERE {condition}"),
+            (condition, _) => {
+                warnings.extend(condition.map(|_| "its query cannot be a subquery, so all its rows are read to find the new ones; a view would spare that".into()));
+                self.sql.clone()
+            }
+        };
+        let mut stopped = Ok(());
+        self.read_rows(reader, &sql, &mut |mut batch| {
+            warnings.append(&mut batch.warnings);
+            warnings.dedup();
+            match stopped.clone().and_then(|()| filter.new_rows(&batch)) {
+                Ok(new) => return outlet(Portion::Batch(new)),
+                Err(error) if keeps_session => stopped = Err(error),
+                Err(error) => return Err(error),
+            }
+            Ok(())
+        })?;
+        stopped.and_then(|()| filter.finish(warnings))
+    }
+}
+
+/// `None` if the server has refused the statement, and would do so again.
+pub(crate) fn unless_refused<T>(outcome: Result<T>) -> Result<Option<T>> {
+    match outcome {
+        Err(error) if error.kind == ErrorKind::Config => Ok(None),
+        outcome => outcome.map(Some),
+    }
+}
