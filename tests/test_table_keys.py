@@ -1,4 +1,4 @@
-"""Tables with unique and foreign keys of their own, and the order of a merge."""
+"""Tables with unique and foreign keys of their own."""
 
 import pytest
 import yaml
@@ -119,50 +119,3 @@ def test_rows_of_a_table_that_refers_to_itself_land_in_any_order(project, databa
     database.configure(buffer_threshold_seconds=0, limits={"first_load_bytes": 64}, **TINY_STEPS)
     project.load("a.jsonl", items(*((id, id + 1) for id in range(7)), (9, 1), (8, 99), (7, None)))
     assert (stored(database), len(project.dead_letters())) == ([*range(8)], 2)
-
-
-def versions(*values):
-    return lines(*({"id": 1, "at": at, "v": v} for v, at in enumerate(values)))
-
-
-@pytest.mark.parametrize(
-    ("values", "pin"),
-    [
-        (["2026-01-01T09:00:00.000001Z", "2026-01-01T09:00:00.000000000Z"], None),
-        (["2026-01-01T09:00:00.5Z", "2026-01-01T10:00:00+02:00"], None),
-        (["b", "a"], None),
-        (["10", "9"], "long"),
-        (["010", "009"], "string"),
-        (["2026-01-01T09:00:00", "2026-01-01"], "timestamp_ntz_ns"),
-    ],
-)
-def test_order_by_follows_the_meaning_or_refuses_until_the_type_is_pinned(
-    project, warehouse, values, pin
-):
-    merge = {"write_mode": "merge", "primary_key": "id", "order_by": "at"}
-    warehouse.configure(**merge)
-    project.write("a.jsonl", versions(*values))
-    if pin:
-        assert 'cannot order the rows of p by "at"' in project.sync(code=1)
-        warehouse.configure(columns={"at": pin}, **merge)
-        project.run("reset", "-p", "p", "--yes")
-    project.sync()
-    assert warehouse.sql("SELECT v FROM p") == [(0,)]
-
-
-def test_nanoseconds_order_a_merge_once_they_are_pinned(project, keyed):
-    merge = {"write_mode": "merge", "primary_key": "id", "order_by": "at"}
-    keyed.configure(**merge)
-    project.write("a.jsonl", versions("2026-01-01T09:00:00.123456789Z", "2026-01-01T09:00:00Z"))
-    assert "timestamp_ns" in project.sync(code=1)
-    keyed.configure(columns={"at": "timestamp_ns"}, **merge)
-    project.run("reset", "-p", "p", "--yes")
-    project.load("b.jsonl", lines({"id": 1, "at": "2026-01-01T10:00:00.5+02:00", "v": 2}))
-    assert keyed.sql("SELECT v FROM p") == [(0,)]
-
-
-@pytest.mark.parametrize("value", [{"n": 1}, "01/02/2026", "Fri, 2 Jan 2026 09:00"])
-def test_order_by_refuses_objects_and_dates_that_are_text(project, duck_file, value):
-    duck_file.configure(write_mode="merge", primary_key="id", order_by="at")
-    project.write("a.jsonl", versions(value))
-    assert "cannot order" in project.sync(code=1)

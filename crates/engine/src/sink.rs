@@ -1,7 +1,7 @@
 //! Where rows go.
 
 use std::cell::RefCell;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -126,6 +126,15 @@ pub enum Orphans {
     Refuse,
 }
 
+/// What all values of a load's text column spell, and so how `order_by` compares them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TextOrder {
+    /// ISO 8601 dates, or times with seconds. One with no zone counts as UTC.
+    Times,
+    /// Digits that fit `decimal(38,10)`.
+    Numbers,
+}
+
 /// What a sink has of a namespace at one moment.
 pub struct Held<'a> {
     pub batches: Batches<'a>,
@@ -189,6 +198,8 @@ pub struct Load<'a> {
     /// What the sink should hold before this load.
     pub history: History,
     pub orphans: Orphans,
+    /// By the name of the column. Other text is compared letter by letter.
+    pub text_orders: BTreeMap<String, TextOrder>,
     /// The user lets this load change rows that another pipeline may have loaded.
     pub may_change_shared_rows: bool,
     /// May have grown since the segments were written, and between two tries.

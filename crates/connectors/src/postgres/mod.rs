@@ -113,6 +113,10 @@ impl Warehouse for Postgres {
         }
     }
 
+    fn try_cast(&self, text: &str, ty: &Type, pattern: &str) -> String {
+        format!("CASE WHEN {text} ~ '{pattern}' THEN CAST({text} AS {}) END", self.column_type(ty))
+    }
+
     fn column_type(&self, ty: &Type) -> String {
         match ty {
             Type::Decimal { precision, scale } => return format!("numeric({precision},{scale})"),

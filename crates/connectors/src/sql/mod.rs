@@ -5,6 +5,7 @@
 mod keys;
 mod ledger;
 pub(crate) mod lines;
+mod order;
 mod plan;
 mod probe;
 mod scratch;
@@ -40,6 +41,11 @@ pub(crate) trait Warehouse: Send + Sync {
 
     /// A type that holds every value of `ty`, spelled as [`Session::columns`] spells it.
     fn column_type(&self, ty: &Type) -> String;
+
+    /// SQL for `text` as `ty`, or null where it is none. Text that matches `pattern` is one.
+    fn try_cast(&self, text: &str, ty: &Type, _pattern: &str) -> String {
+        format!("TRY_CAST({text} AS {})", self.column_type(ty))
+    }
 }
 
 /// Where warehouses differ in more than spelling.

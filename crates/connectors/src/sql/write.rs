@@ -10,7 +10,7 @@ use skippr_wal::Replaced;
 
 use super::plan::{Plan, no_conversion};
 use super::sharing::Sharer;
-use super::{Mapped, Session, Warehouse, list};
+use super::{Mapped, Session, Warehouse, list, order};
 
 pub(super) const STAGE: &str = "_skippr_stage";
 const WINNERS: &str = "_skippr_winners";
@@ -223,8 +223,7 @@ impl Writer<'_> {
                 .fix("correct primary_key, or deliver them with write_mode: append first"));
         }
         let names = list(columns, Mapped::quoted);
-        let latest_first: String =
-            order.iter().map(|own| format!("{} DESC NULLS LAST, ", own.quoted())).collect();
+        let latest_first = order::latest_first(self, &order);
         let rank = format!(
             "row_number() OVER (PARTITION BY {} ORDER BY {latest_first}{PLACE} DESC)",
             list(&key, |own| converted(own))
@@ -233,13 +232,7 @@ impl Writer<'_> {
         let ranked = format!("SELECT {values}, {rank} AS {PLACE} FROM {STAGE}");
         let same_key = key.iter().map(|own| format!("stored.{0} = winner.{0}", own.quoted()));
         let same_key = same_key.collect::<Vec<_>>().join(" AND ");
-        // The first column that differs decides, and a null is the least.
-        let is_no_older = order.iter().rev().fold("TRUE".to_owned(), |on_a_tie, own| {
-            let [new, old] = ["winner", "stored"]
-                .map(|row| format!("CAST({row}.{} AS {})", own.quoted(), own.ty));
-            let is_greater = format!("{new} > {old} OR ({old} IS NULL AND {new} IS NOT NULL)");
-            format!("({is_greater} OR ({new} IS NOT DISTINCT FROM {old} AND {on_a_tie}))")
-        });
+        let is_no_older = order::is_no_older(self, &order);
         let others: Vec<&Mapped> =
             columns.iter().filter(|own| !primary_key.contains(&own.field.name)).collect();
         let changes = list(&others, |own| format!("{0} = winner.{0}", own.quoted()));

@@ -1,6 +1,7 @@
 //! One load of one table: plan it in the log, hand it to the sink, and act on the receipt.
 
 use std::cell::RefCell;
+use std::collections::BTreeMap;
 
 use skippr_error::Result;
 use skippr_wal::{Change, LoadStamp, Log, Role, State, TableId, random_id};
@@ -8,7 +9,7 @@ use skippr_wal::{Change, LoadStamp, Log, Role, State, TableId, random_id};
 use super::{Delivery, order, schema_of};
 use crate::cluster::{self, is_leased_to_another, on_table, unless_outrun};
 use crate::history::History;
-use crate::sink::{Awaited, Load, LoadId, Orphans, Receipt, Sink, wait_while_busy};
+use crate::sink::{Awaited, Load, LoadId, Orphans, Receipt, Sink, TextOrder, wait_while_busy};
 use crate::withdraw::withdraw;
 use crate::{compact, dead_letters};
 
@@ -28,12 +29,13 @@ impl Delivery<'_> {
         if table.next_load() == 0 || is_leased_to_another(id, &table, log) {
             return Ok(None);
         }
-        let mut awaited = None;
+        let (mut awaited, mut text_orders) = (None, BTreeMap::new());
         if let TableId::Rows(namespace) = id {
             let segments = &table.segments[..table.next_load()];
-            let check =
-                |log: &mut Log| order::check(self.pipeline, log.state(), namespace, segments);
-            on_table(id, &table, log, check)?;
+            on_table(id, &table, log, |log| {
+                order::text_orders(self.pipeline, log.state(), namespace, segments)
+                    .map(|found| text_orders = found)
+            })?;
         }
         let mut changes = Vec::new();
         if table.loading == 0 {
@@ -53,7 +55,8 @@ impl Delivery<'_> {
         // A worker's commit may come with later ones of the others.
         if history.table.loading > 0 {
             on_table(id, &history.table, log, |log| {
-                self.deliver_planned(id, &history, sink, orphans, log).map(|own| awaited = own)
+                self.deliver_planned(id, &history, sink, orphans, text_orders, log)
+                    .map(|own| awaited = own)
             })?;
         }
         Ok(awaited)
@@ -65,6 +68,7 @@ impl Delivery<'_> {
         history: &History,
         sink: &dyn Sink,
         orphans: Orphans,
+        text_orders: BTreeMap<String, TextOrder>,
         log: &mut Log,
     ) -> Result<Option<Awaited>> {
         let (table, state, cut_keys) = (&history.table, log.state(), RefCell::default());
@@ -80,6 +84,7 @@ impl Delivery<'_> {
             ),
             history: history.clone(),
             orphans,
+            text_orders,
             may_change_shared_rows: self.options.append_anyway,
             schema: schema_of(state, id),
             segments: &table.segments[..table.loading],

@@ -1,26 +1,29 @@
-//! Refuses an `order_by` column that a sink would sort otherwise than its values mean.
+//! Decides how an `order_by` column of text is compared, or refuses it.
+
+use std::collections::BTreeMap;
 
 use arrow_array::cast::AsArray;
 use skippr_error::{Error, Result};
-use skippr_schema::{Field, Schema, Type};
+use skippr_schema::{Field, Schema, Type, calendar};
 use skippr_wal::{Segment, State};
 
 use crate::modes::WriteMode;
 use crate::pipeline::Pipeline;
-use crate::sink::read_segments;
+use crate::sink::{TextOrder, read_segments};
 
 const MONTHS: [&str; 12] =
     ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"];
 
-/// Looks at the rows of a namespace's next load. A column that is pinned as `string` is meant to
-/// be compared as text.
-pub(super) fn check(
+/// The text columns of a namespace's next load that are not to be compared letter by letter.
+/// One that is pinned as `string` is meant to be.
+pub(super) fn text_orders(
     pipeline: &Pipeline,
     state: &State,
     namespace: &str,
     segments: &[Segment],
-) -> Result<()> {
-    let WriteMode::Merge { order_by, .. } = pipeline.modes.of(namespace) else { return Ok(()) };
+) -> Result<BTreeMap<String, TextOrder>> {
+    let mut orders = BTreeMap::new();
+    let WriteMode::Merge { order_by, .. } = pipeline.modes.of(namespace) else { return Ok(orders) };
     let (saved, pins) = (&state.namespaces[namespace], pipeline.pins(namespace));
     for field in saved.schema.fields.iter().filter(|field| order_by.contains(&field.name)) {
         let column = &field.name;
@@ -34,38 +37,77 @@ pub(super) fn check(
         if field.ty != Type::String || pins.iter().any(|pin| pin.names(column, field)) {
             continue;
         }
-        let Some((meaning, types)) = meaning_of_text(pipeline, field, segments)? else { continue };
-        let name = &pipeline.name;
-        let empty = if saved.rows.has_reached_a_sink() { ", empty the table" } else { "" };
-        return Err(refusal
-            .cause(format!("it is text that holds {meaning}, and text sorts letter by letter"))
-            .fix(format!(
-                "pin its type under `columns:` as {types}{empty}, run `skipprd reset -p {name}` and \
-                 sync again; or, if all its values have one width and form, pin it as string"
-            )));
+        let census = Census::take(pipeline, field, segments)?;
+        let order = census.order();
+        if order.is_none() && census.is_misleading() {
+            let name = &pipeline.name;
+            let drop = if saved.rows.has_reached_a_sink() { ", drop the table" } else { "" };
+            return Err(refusal
+                .cause("it is text that holds times or numbers, and they are not all in ISO 8601 or plain digits")
+                .fix(format!(
+                    "pin its type under `columns:` or set date_format or decimal_separator{drop}, and run \
+                     `skipprd reset -p {name}`; or pin it as string, to compare it letter by letter"
+                )));
+        }
+        orders.extend(order.map(|order| (column.clone(), order)));
     }
-    Ok(())
+    Ok(orders)
 }
 
-/// What the column holds if that is not plain text, with the types that would order it.
-fn meaning_of_text(
-    pipeline: &Pipeline,
-    field: &Field,
-    segments: &[Segment],
-) -> Result<Option<(&'static str, &'static str)>> {
-    let schema = Schema { fields: vec![field.clone()] };
-    let (mut numbers, mut values) = (0, 0);
-    for batch in read_segments(segments, pipeline.home.store(), &schema) {
-        for text in batch?.column(0).as_string::<i32>().iter().flatten().map(str::trim) {
-            if looks_like_a_time(text) {
-                return Ok(Some(("times", "timestamp_ns, timestamp_ntz_ns or date")));
+/// How many of a column's values are of each kind. Empty ones do not count.
+#[derive(Default)]
+struct Census {
+    values: u64,
+    iso_times: u64,
+    plain_numbers: u64,
+    like_times: u64,
+    like_numbers: u64,
+}
+
+impl Census {
+    fn take(pipeline: &Pipeline, field: &Field, segments: &[Segment]) -> Result<Self> {
+        let (schema, mut census) = (Schema { fields: vec![field.clone()] }, Self::default());
+        for batch in read_segments(segments, pipeline.home.store(), &schema) {
+            for text in batch?.column(0).as_string::<i32>().iter().flatten() {
+                census.values += u64::from(!text.is_empty());
+                census.iso_times += u64::from(is_iso_time(text));
+                census.plain_numbers += u64::from(is_plain_number(text));
+                census.like_times += u64::from(looks_like_a_time(text.trim()));
+                census.like_numbers += u64::from(looks_like_a_number(text.trim()));
             }
-            numbers += u64::from(looks_like_a_number(text));
-            values += u64::from(!text.is_empty());
         }
+        Ok(census)
     }
-    // Now and then, an id in hexadecimal has digits alone.
-    Ok((numbers > 0 && numbers * 2 >= values).then_some(("numbers", "long or decimal(38,9)")))
+
+    fn order(&self) -> Option<TextOrder> {
+        let kinds = [(self.iso_times, TextOrder::Times), (self.plain_numbers, TextOrder::Numbers)];
+        kinds.into_iter().find(|(count, _)| *count == self.values).map(|(_, order)| order)
+    }
+
+    /// Now and then an id in hexadecimal has digits alone, so a few numbers mean nothing.
+    fn is_misleading(&self) -> bool {
+        self.like_times > 0 || self.like_numbers * 2 > self.values
+    }
+}
+
+/// In one of the forms that every warehouse reads: a date, or a time with its seconds.
+fn is_iso_time(text: &str) -> bool {
+    let is_usual = |byte: u8| byte.is_ascii_digit() || b"-+:.TZ ".contains(&byte);
+    let bytes = text.as_bytes();
+    calendar::parse(bytes).is_some()
+        && bytes.get(4) == Some(&b'-')
+        && (bytes.len() == 10 || bytes.get(16) == Some(&b':'))
+        && text.bytes().all(is_usual)
+}
+
+/// Whether it fits `decimal(38,10)` as it is written.
+fn is_plain_number(text: &str) -> bool {
+    let unsigned = text.strip_prefix(['-', '+']).unwrap_or(text);
+    let (whole, fraction) = unsigned.split_once('.').unwrap_or((unsigned, "0"));
+    let are_digits = |part: &str, most| {
+        (1..=most).contains(&part.len()) && part.bytes().all(|byte| byte.is_ascii_digit())
+    };
+    are_digits(whole, 28) && are_digits(fraction, 10)
 }
 
 fn looks_like_a_number(text: &str) -> bool {
