@@ -82,3 +82,14 @@ def test_failed_upload_names_no_value_of_its_partition(project, bucket):
     project.write("a.jsonl", lines({"name": "SEKRET"}))
     said = all_that_is_said(project, code=1)
     assert "name=…" in said and "SEKRET" not in said
+
+
+def test_cursor_that_has_fallen_is_not_quoted(project, database):
+    database.sql("CREATE TABLE t (pin bigint GENERATED ALWAYS AS IDENTITY (START 87654321), v int)")
+    database.sql("INSERT INTO t (v) VALUES (1)")
+    source = database.address | {"tables": "t", "cursor": "pin"}
+    project.configure(source, connector="Postgres", transform=PRIVATE)
+    project.sync()
+    database.sql("TRUNCATE t; ALTER TABLE t ALTER pin RESTART 1; INSERT INTO t (v) VALUES (2)")
+    said = all_that_is_said(project, code=1) + project.run("doctor", code=1).stdout
+    assert "has fallen" in said and "87654321" not in said

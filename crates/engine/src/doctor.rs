@@ -55,7 +55,9 @@ pub fn doctor(pipeline: &Pipeline, offline: bool) -> Vec<Check> {
         .extend(pipeline.home.caution().map(|caution| Check::warning(&subject("state"), caution)));
     if !offline {
         let findings = check_source(pipeline, state.as_ref().unwrap_or(&State::default()));
-        checks.extend(findings.into_iter().map(|found| Check::of(&subject("source"), found)));
+        let findings =
+            findings.into_iter().map(|found| found.map_err(|error| pipeline.redact(error)));
+        checks.extend(findings.map(|found| Check::of(&subject("source"), found)));
     }
     let (state, sinks_start) = (state.unwrap_or_default(), checks.len());
     for (role, part) in [(Role::Rows, "sink"), (Role::DeadLetters, "dead-letter sink")] {

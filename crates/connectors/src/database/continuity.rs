@@ -113,8 +113,12 @@ pub(super) fn check(
     }
     let (Some(cursor), Some(Mark(highest))) = (cursor, landmarks.highest) else { return Ok(()) };
     let (name, top) = (&cursor.column.name, cursor.spell(highest));
-    let fallen =
-        |cause: String| Error::config(format!("its cursor \"{name}\" has fallen")).cause(cause);
+    // The cursor may be a field that is dropped or hashed, so each cause has a form with no value.
+    let fallen = |cause: &str, redacted: &str| Error {
+        redacted_cause: Some(format!("{redacted}, and rows with higher values have landed")),
+        ..Error::config(format!("its cursor \"{name}\" has fallen"))
+            .cause(format!("{cause}, and rows up to {top} have landed"))
+    };
     // Rows may have been given values above the counter's, so both must have been higher.
     if let Some((counter, Mark(earlier))) = now.identity.counter.zip(landmarks.counter)
         && counter < earlier.min(highest)
@@ -125,13 +129,14 @@ pub(super) fn check(
                 "move its sequence past that, and give the rows that were written since higher values"
             }
         };
-        return Err(fallen(format!(
-            "it now counts on from {counter}, and rows up to {top} have landed"
-        ))
+        return Err(fallen(
+            &format!("it now counts on from {counter}"),
+            "its counter has gone back",
+        )
         .fix(format!("{way_on}; or {START_OVER}")));
     }
     let Some(cause) = evidence_of_a_fall(saved, old, now) else { return Ok(()) };
-    let error = fallen(format!("{cause}, and rows up to {top} have landed"));
+    let error = fallen(cause, cause);
     let facts = format!("{:?} {name} {highest}", saved.query);
     unless_accepted(
         "fallen",
