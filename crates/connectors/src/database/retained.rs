@@ -66,7 +66,8 @@ impl Retained {
 
     /// Whether more than `count` rows have a value in this range, going by those hashed so far.
     pub fn has_more_than(&self, count: usize, values: std::ops::Range<i128>) -> bool {
-        self.hashed.len() > count
+        !values.is_empty()
+            && self.hashed.len() > count
             && self.hashed.iter().filter(|row| values.contains(&row.value)).count() > count
     }
 
