@@ -1,6 +1,7 @@
 """Sinks that change behind a pipeline's back: that table stops, and the others go on."""
 
 import json
+import os
 import resource
 import shutil
 import signal
@@ -138,6 +139,7 @@ def test_running_sync_stops_at_a_load_that_a_copy_has_made(project, sink, tmp_pa
     assert any("delivered load" in line for line in running.stderr)
     wait_for(lambda: '"finished_loads": 1' in read_state_copy(project))
     running.send_signal(signal.SIGSTOP)
+    os.waitpid(running.pid, os.WUNTRACED)
     copy = copy_of(project, tmp_path_factory.mktemp("copy"))
     running.send_signal(signal.SIGCONT)
     copy.load("b.jsonl", ids(2))
