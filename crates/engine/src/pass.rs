@@ -132,6 +132,15 @@ impl<'a> Pass<'a> {
         let is_new = |error: &Error| self.warned.insert(error.summary());
         self.unreported.extend(std::mem::take(&mut listing.failures).into_iter().filter(is_new));
         self.warn(std::mem::take(&mut listing.warnings));
+        // A table that mirrors files has no use for what has been rotated out of them.
+        let mirrors =
+            |mode: &WriteMode| matches!(mode, WriteMode::Replace | WriteMode::ReplaceFile);
+        intake::add_renamed(&mut listing, &self.pipeline.source.describe(), &state.checkpoints);
+        listing.objects.retain(|object| {
+            let namespace =
+                object.namespace.as_deref().unwrap_or(self.pipeline.default_namespace());
+            object.is_selected || !mirrors(self.pipeline.modes.of(namespace))
+        });
         listing.objects = intake::arrange(listing.objects, &state.checkpoints);
         (self.listing, self.listings) = (Some(listing), self.listings + 1);
     }

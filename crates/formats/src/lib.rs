@@ -35,8 +35,8 @@ pub use avro::AvroSchema;
 pub use build::{Built, build, build_if_all_fit};
 pub use chunk::Chunk;
 pub use input::{
-    ChunkReader, Content, CutOff, Ending, Guess, IsBeingWritten, Opened, Position, Raw, ReadError,
-    RecordHasher, Resumed, Sample, Samples, Step, Text, Unpacker, prefix, zip,
+    ChunkReader, Content, CutOff, Ending, Generation, Guess, IsBeingWritten, Opened, Position, Raw,
+    ReadError, RecordHasher, Resumed, Sample, Samples, Step, Text, Unpacker, prefix, zip,
 };
 pub use observe::observe;
 pub use options::{DecimalSeparator, Delimiter, Format, Limits, Quote, ReadOptions};

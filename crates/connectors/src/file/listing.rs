@@ -1,6 +1,6 @@
 //! Finds the files of a `File` source.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::HashSet;
 use std::fs::{self, Metadata};
 use std::io;
 use std::os::unix::fs::MetadataExt;
@@ -61,8 +61,17 @@ impl FileSource {
         let (selected, mut rotated) = (files.len(), self.rotated_files(&files));
         rotated.retain(|(_, stat)| !own.contains(&stat.file_id()) && seen.insert(stat.file_id()));
         // A log is missing between its rotation and its next line.
-        if rotated.is_empty() {
-            self.require_root()?;
+        if rotated.is_empty()
+            && let Err(error) = self.require_root()
+        {
+            // What a file that has gone was holding back, or was renamed to, is still to be seen to.
+            let is_gone_file = self.root.extension().is_some()
+                && self.root.parent().is_some_and(Path::is_dir)
+                && !self.root.exists();
+            if !is_gone_file {
+                return Err(error);
+            }
+            listing.failures.push(error);
         }
         files.append(&mut rotated);
         if files.iter().any(|(_, stat)| UNIX_EPOCH + stat.changed + CLOCK_TICK > SystemTime::now())
@@ -75,6 +84,13 @@ impl FileSource {
             ..self.object(ListedFile { path, stat, listed_at }, &writers)
         };
         listing.objects = files.into_iter().enumerate().map(object).collect();
+        if self.is_narrowed() {
+            let source = self.clone();
+            listing.find_renamed = Some(Box::new(move |key, identity| {
+                let (path, stat) = source.renamed_file(key, identity)?;
+                Some(source.object(ListedFile { path, stat, listed_at }, &writers))
+            }));
+        }
         listing.lands_repeats = self.selection.lands_repeats;
         let is_below = |sink: &&PathBuf| sink.starts_with(&self.root) && **sink != self.root;
         let sinks: Vec<_> = self
@@ -96,51 +112,6 @@ impl FileSource {
         Ok(listing)
     }
 
-    /// What rotation has made of the files that the patterns take, where they leave that out:
-    /// `app.log.1` for `app.log`. It lies beside the live file, or for a log in a folder beside it.
-    fn rotated_files(&self, selected: &[(PathBuf, Stat)]) -> Vec<(PathBuf, Stat)> {
-        let is_folder = self.root.is_dir();
-        if is_folder && self.pattern.is_none() && self.selection.include_text.is_empty() {
-            return Vec::new();
-        }
-        let is_live = |path: &Path| match is_folder {
-            true => self.matches_patterns(self.below_root(path)),
-            false => path == self.root,
-        };
-        let top = if is_folder { Some(&*self.root) } else { self.root.parent() };
-        let parents = |is_of_interest: fn(&Path) -> bool| -> BTreeSet<&Path> {
-            selected
-                .iter()
-                .filter(|(path, _)| is_of_interest(path))
-                .filter_map(|(path, _)| path.parent())
-                .collect()
-        };
-        let with_logs = parents(|path| path.extension().is_some_and(|ending| ending == "log"));
-        let mut found = Vec::new();
-        for folder in parents(|_| true).into_iter().chain(top).collect::<BTreeSet<_>>() {
-            let walk = WalkDir::new(folder)
-                .min_depth(1)
-                .max_depth(1 + usize::from(with_logs.contains(folder)));
-            let is_allowed = |entry: &DirEntry| {
-                let path = entry.path().strip_prefix(top.unwrap_or(folder)).unwrap_or(entry.path());
-                !is_by_product(&entry.file_name().to_string_lossy())
-                    && !self.selection.excludes(path)
-            };
-            for entry in walk.sort_by_file_name().into_iter().filter_entry(is_allowed).flatten() {
-                let Some(live) = live_name(entry.path()) else { continue };
-                // A folder with a live file of that name has a log of its own.
-                let is_ours = is_live(&folder.join(&live))
-                    && (entry.depth() == 1
-                        || (folder.join(&live).exists()
-                            && !entry.path().with_file_name(&live).exists()));
-                if is_ours && let Some(metadata) = entry.metadata().ok().filter(Metadata::is_file) {
-                    found.push((entry.into_path(), Stat::from(&metadata)));
-                }
-            }
-        }
-        found
-    }
-
     fn require_root(&self) -> Result<()> {
         let what = || format!("cannot read {}", spell(&self.folder, &self.root));
         match fs::metadata(&self.root) {
@@ -158,7 +129,7 @@ impl FileSource {
         }
     }
 
-    fn below_root<'a>(&self, path: &'a Path) -> &'a Path {
+    pub(super) fn below_root<'a>(&self, path: &'a Path) -> &'a Path {
         path.strip_prefix(&self.root).unwrap_or(path)
     }
 
@@ -182,7 +153,7 @@ impl FileSource {
         file.depth() == 0 || (!is_output && self.matches_patterns(path))
     }
 
-    fn matches_patterns(&self, below_root: &Path) -> bool {
+    pub(super) fn matches_patterns(&self, below_root: &Path) -> bool {
         self.pattern.as_ref().is_none_or(|(glob, _)| matches(glob, below_root))
             && self.selection.includes(below_root)
     }
@@ -205,11 +176,13 @@ impl FileSource {
             spell(&self.folder, path),
             format!("{bytes}:{inode}:{seconds}.{nanos}:{}{choice}", changed.as_nanos()),
         );
+        let identity = file.stat.identity();
         let (file, writers) = (Arc::new(file), writers.clone());
         let watched = file.clone();
         Object {
             namespace,
-            identity: born.map(|born| format!("{inode}:{}", born.as_nanos())),
+            identity,
+            created: born.map(|born| born.as_nanos() as i64),
             modified: Some(seconds.saturating_mul(1_000_000_000).saturating_add(nanos)),
             writers: Some(Arc::new(move |waits| writers.are_at(&watched, waits))),
             ..Object::new(key, version, bytes, Arc::new(move || file.open()))

@@ -5,6 +5,7 @@ mod listing;
 mod opening;
 pub(crate) mod outputs;
 mod paths;
+mod rotated;
 mod selection;
 mod sink;
 mod source;

@@ -40,6 +40,10 @@ impl From<&Metadata> for Stat {
 }
 
 impl Stat {
+    pub fn identity(&self) -> Option<String> {
+        self.born.map(|born| format!("{}:{}", self.inode, born.as_nanos()))
+    }
+
     pub fn file_id(&self) -> (u64, u64) {
         (self.device, self.inode)
     }

@@ -39,6 +39,7 @@ enum NamespaceBy {
 }
 
 /// Its paths start below the source's root.
+#[derive(Clone)]
 pub(crate) struct Selection {
     include: GlobSet,
     exclude: GlobSet,

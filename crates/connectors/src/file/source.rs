@@ -25,6 +25,7 @@ pub(crate) struct SourceConfig {
     read: ReadOptions,
 }
 
+#[derive(Clone)]
 pub(super) struct FileSource {
     /// The config's folder.
     pub folder: PathBuf,

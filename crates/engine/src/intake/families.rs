@@ -2,9 +2,31 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::progress::Checkpoints;
-use crate::source::Object;
+use super::progress::{Checkpoints, Progress};
 use crate::source::rotation::{Age, Rotation, is_log};
+use crate::source::{Listing, Object};
+
+/// Adds the files that had a listed name, or the missing `root`'s, and were renamed out of the source's patterns.
+pub(crate) fn add_renamed(listing: &mut Listing, root: &str, checkpoints: &Checkpoints) {
+    let Some(find_renamed) = &listing.find_renamed else { return };
+    let listed: HashSet<_> =
+        listing.objects.iter().filter_map(|object| object.identity.as_ref()).collect();
+    let keys =
+        listing.objects.iter().filter(|object| object.is_selected).map(|object| &*object.key);
+    let renamed = |key: &str| {
+        let saved: Progress = checkpoints.get(key)?.read().ok()?;
+        let identity = saved.identity.filter(|identity| !listed.contains(identity))?;
+        let found = find_renamed(key, &identity)?;
+        Some(Object {
+            live: Some(key.into()),
+            namespace: saved.namespace,
+            is_selected: false,
+            ..found
+        })
+    };
+    let found: Vec<_> = keys.filter(|key| *key != root).chain([root]).filter_map(renamed).collect();
+    listing.objects.extend(found);
+}
 
 /// Sets `live` on each rotated file and moves it before its live one. All others keep their order.
 /// A file that the source's patterns leave out stays only if it is a rotated one.
@@ -26,7 +48,7 @@ pub(crate) fn arrange(objects: Vec<Object>, checkpoints: &Checkpoints) -> Vec<Ob
         };
         let live_file = live_files.get(&live);
         if let Some((_, namespace)) = live_file
-            && (!object.is_selected || live.ends_with(".log"))
+            && (!object.is_selected || live.ends_with(".log") || matches!(age, Age::Numbered(_)))
         {
             object.namespace.clone_from(namespace);
         }
@@ -43,7 +65,12 @@ pub(crate) fn arrange(objects: Vec<Object>, checkpoints: &Checkpoints) -> Vec<Ob
 
 /// For each object, what its name says, if there is or was a live file that it can come from.
 fn rotations(objects: &[Object], checkpoints: &Checkpoints) -> Vec<Option<Rotation>> {
-    let named: Vec<_> = objects.iter().map(|object| Rotation::of(&object.key)).collect();
+    // One that was found by its identity is older than any that is new since the last sync.
+    let known = |object: &Object| {
+        Some(Rotation { live: object.live.clone()?, age: Age::Dated(Vec::new()), is_infix: false })
+    };
+    let named: Vec<_> =
+        objects.iter().map(|object| known(object).or_else(|| Rotation::of(&object.key))).collect();
     if named.iter().all(Option::is_none) {
         return named;
     }
@@ -66,10 +93,15 @@ fn rotations(objects: &[Object], checkpoints: &Checkpoints) -> Vec<Option<Rotati
             && !is_log(&rotation.live)
             && selected.get(&*rotation.live).is_some_and(|live| live.modified < object.modified);
         let may_lack_live = rotation.age != Age::Unknown
-            && (!object.is_selected || (!rotation.is_infix && rotation.live.ends_with(".log")));
+            && (!object.is_selected
+                || (!rotation.is_infix && is_log(&rotation.live) && has_ending(&rotation.live)));
         ((is_known(&rotation.live) || may_lack_live) && !is_download).then_some(rotation)
     };
     objects.iter().zip(named).map(|(object, rotation)| resolve((object, rotation?))).collect()
+}
+
+fn has_ending(path: &str) -> bool {
+    std::path::Path::new(path).extension().is_some()
 }
 
 fn in_folder_above(path: &str) -> Option<String> {

@@ -9,7 +9,7 @@ use skippr_wal::{Checkpoint, Move};
 
 use super::progress::{Checkpoints, Progress};
 use crate::source::Object;
-use crate::source::rotation::Rotation;
+use crate::source::rotation::{Age, Rotation, wanted_name, without_packing};
 
 /// Of many files with one content, or one former name, only so many are looked at.
 const MOST_ALIKE: usize = 32;
@@ -21,6 +21,8 @@ pub(super) struct Landed {
     listed: HashMap<String, Object>,
     /// The keys of the listed files that were rotated, by their live file.
     rotated: HashMap<String, Vec<String>>,
+    /// The checkpoints that this reading has replaced, as they were before it.
+    replaced: Checkpoints,
     /// Of what had landed before the first search. Files that come together are no copies of each other.
     index: OnceCell<Index>,
 }
@@ -42,6 +44,8 @@ pub(super) struct Known {
     /// Its place in [`Progress::contents`]: 0 unless the file of that key has been rewritten since.
     pub place: usize,
     pub content: Progress,
+    /// The checkpoint has moved on within this reading, so the content cannot be taken from it.
+    pub is_outdated: bool,
 }
 
 /// The name that a file has apart from rotation and compression.
@@ -71,8 +75,8 @@ impl Index {
 
 impl Landed {
     pub fn new(checkpoints: Checkpoints, objects: &[Object]) -> Self {
-        let (listed, rotated, index) = Default::default();
-        let mut landed = Self { checkpoints, listed, rotated, index };
+        let (listed, rotated, replaced, index) = Default::default();
+        let mut landed = Self { checkpoints, listed, rotated, replaced, index };
         landed.list(objects);
         landed
     }
@@ -105,14 +109,32 @@ impl Landed {
 
     pub fn set(&mut self, key: &str, progress: Option<&Progress>) -> Result<Move> {
         let to = progress.map(Checkpoint::new).transpose()?;
+        let from = self.put(key, to.clone());
+        if let Some(from) = &from
+            && !self.replaced.contains_key(key)
+        {
+            self.replaced.insert(key.into(), from.clone());
+        }
         // Content that has moved must still be found: by the file that follows it, for one.
         if let Some((index, progress)) = self.index.get_mut().zip(progress)
             && let Some(name) = &progress.landed_as
-            && index.moved.get(name).is_none_or(|keys| keys.last().is_none_or(|last| last != key))
+            && index.moved.get(name).and_then(|keys| keys.last()).is_none_or(|last| last != key)
         {
             index.add(key, progress);
         }
-        Ok(Move { key: key.into(), from: self.put(key, to.clone()), to })
+        Ok(Move { key: key.into(), from, to })
+    }
+
+    /// For content of format 2 that has just got its fingerprint.
+    pub fn adopt(&mut self, key: &str, content: &Progress) -> Result<()> {
+        self.replaced.insert(key.into(), Checkpoint::new(content)?);
+        self.index.get_mut().into_iter().for_each(|index| index.add(key, content));
+        Ok(())
+    }
+
+    /// The listed files that were rotated from `live`, from the oldest.
+    pub fn rotated_from(&self, live: &str) -> &[String] {
+        self.rotated.get(live).map_or(&[], Vec::as_slice)
     }
 
     /// Takes back a move that will not be committed.
@@ -165,17 +187,51 @@ impl Landed {
             Some(skipped) => skipped.start == hash,
             None => content.has_landed() && content.position.hash == hash,
         };
-        let known = |(key, progress): (&String, Progress)| {
+        let known = |key: &String, checkpoints: &Checkpoints, is_outdated| {
+            let progress: Progress = checkpoints.get(key)?.read().ok()?;
             let (place, content) = progress.contents().enumerate().find(|(_, own)| is_it(own))?;
-            Some(Known { key: key.clone(), place, content: content.clone() })
+            Some(Known { key: key.clone(), place, content: content.clone(), is_outdated })
         };
-        self.latest(self.index().holders.get(hash)).filter_map(known).collect()
+        let keys = self.index().holders.get(hash).into_iter().flatten().rev().take(MOST_ALIKE);
+        keys.filter_map(|key| {
+            known(key, &self.checkpoints, false).or_else(|| known(key, &self.replaced, true))
+        })
+        .collect()
     }
 
-    /// The records that have landed from earlier files of this name, which are now called otherwise.
+    /// The records that have landed from earlier files of this name, which are now called otherwise,
+    /// and from the file that this one was compressed from.
     pub fn add_samples_of_moved(&self, key: &str, samples: &mut Samples) {
-        for (_, progress) in self.latest(self.index().moved.get(key)) {
+        for (moved, progress) in self.latest(self.index().moved.get(key)) {
+            let is_rotated =
+                Rotation::of(moved).is_some_and(|rotation| rotation.age != Age::Unknown);
+            let add = if is_rotated { Samples::add_rotated } else { Samples::add };
+            progress.contents().for_each(|content| add(samples, &content.position.sample));
+        }
+        let unpacked = without_packing(key);
+        if let Some(progress) =
+            self.progress(unpacked).ok().flatten().filter(|_| self.listed(unpacked).is_none())
+        {
             progress.contents().for_each(|content| samples.add(&content.position.sample));
+        }
+    }
+
+    /// The records of other downloads of this export, as `export.csv` and `export (2).csv` are to `export (1).csv`.
+    pub fn add_samples_of_downloads(&self, object: &Object, samples: &mut Samples) {
+        let name @ (stem, ending) = wanted_name(&object.key);
+        let numbered = [" (", "("].into_iter().flat_map(|mark| {
+            let start = format!("{stem}{mark}");
+            self.checkpoints
+                .range(start.clone()..)
+                .take_while(move |(key, _)| key.starts_with(&start))
+        });
+        let all = numbered.chain(self.checkpoints.get_key_value(&format!("{stem}{ending}")));
+        let others = all.filter(|(key, _)| **key != object.key && wanted_name(key) == name);
+        for progress in others.filter_map(|(_, checkpoint)| checkpoint.read::<Progress>().ok()) {
+            let sample = &progress.position.sample;
+            if sample.is_of_many_records() && progress.namespace == object.namespace {
+                samples.add(sample);
+            }
         }
     }
 
@@ -189,7 +245,7 @@ impl Landed {
 
     /// Takes content from the key that had it. Its former contents go along.
     pub fn take(&mut self, known: Known, new_key: &str) -> Result<(Progress, Move)> {
-        let Known { key, place, mut content } = known;
+        let Known { key, place, mut content, .. } = known;
         let mut rest = self.progress(&key)?.filter(|_| place > 0);
         rest.iter_mut().for_each(|rest| drop(rest.former.remove(place - 1)));
         if key != new_key {

@@ -31,7 +31,7 @@ use skippr_formats::{
 };
 use skippr_wal::{Move, State};
 
-pub(crate) use families::arrange;
+pub(crate) use families::{add_renamed, arrange};
 pub(crate) use held::without_held_text;
 pub(crate) use inbox::Inbox;
 pub(crate) use objects::{PassedOver, Scan};

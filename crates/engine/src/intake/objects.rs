@@ -15,7 +15,6 @@ use super::reading::{Interrupted, Reading};
 use super::{Abandoned, Filler, ahead, archive, held};
 use crate::cluster::is_share_of;
 use crate::draft::LINEAGE_SOURCE;
-use crate::modes::WriteMode;
 use crate::pipeline::Pipeline;
 use crate::source::{Listing, Object};
 
@@ -178,11 +177,6 @@ impl Scan {
 impl Reading<'_> {
     /// Returns whether the object was read to its end.
     fn run(&mut self, raw: Option<io::Result<Raw>>) -> Result<bool, Interrupted> {
-        // A table that mirrors files has no use for what has been rotated out of them.
-        let replaces = matches!(self.mode, WriteMode::Replace | WriteMode::ReplaceFile);
-        if replaces && !self.object.is_selected {
-            return Ok(true);
-        }
         if self.object.bytes == 0 {
             return self.note_empty().map(|()| true);
         }

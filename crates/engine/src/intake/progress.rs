@@ -265,7 +265,7 @@ pub(super) fn ending_warning(key: &str, ending: Ending) -> Option<String> {
         Ending::OpenArray => {
             format!("{key} ends before its array is closed, so it may be incomplete")
         }
-        Ending::Clean | Ending::OpenRow(_) => return None,
+        Ending::Clean | Ending::CutRow | Ending::OpenRow(_) => return None,
     })
 }
 

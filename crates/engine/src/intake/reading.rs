@@ -66,6 +66,8 @@ pub(super) struct Reading<'a> {
     pub moved_from: Option<String>,
     /// Moves that the view has made, and that go into a window with its first own one.
     pub unsent: Vec<Move>,
+    /// What it starts with of a row that rotation has cut in two.
+    pub rest_of_row: Option<Chunk>,
     pub bytes_reported: u64,
     input: Arc<Input>,
     bytes_read: Arc<AtomicU64>,
@@ -90,6 +92,7 @@ impl<'a> Reading<'a> {
             is_rewritten: false,
             moved_from: None,
             unsent: Vec::new(),
+            rest_of_row: None,
             bytes_reported: 0,
             input,
             bytes_read: Arc::default(),
@@ -121,7 +124,12 @@ impl<'a> Reading<'a> {
         // What is tested at the file's end, against its checkpoint too, must find nothing committed.
         let is_on_trial =
             self.is_rewritten || (replaces && saved.is_some()) || !self.earlier.is_empty();
-        while let Step::Chunk(chunk) = reader.step()? {
+        if self.was_rotated_mid_write() {
+            reader.reject_open_row();
+        }
+        while let Step::Chunk(chunk) =
+            self.rest_of_row.take().map_or_else(|| reader.step(), |rest| Ok(Step::Chunk(rest)))?
+        {
             if !self.earlier.is_empty()
                 && let Some(line) = self.earlier.first_in(&chunk, &self.filler.record_hasher)
             {
@@ -193,19 +201,22 @@ impl<'a> Reading<'a> {
             _ if self.filler.may_shrink => return Ok(()),
             Some(CutOff::Row) => return Err(stops::cut_off(key, stops::SHORT_ROW).into()),
             None => {
-                let before =
-                    saved.map(|saved| &saved.position).filter(|before| before.offset > now.offset);
-                return match (before.map(|before| before.ending), now.ending) {
-                    (Some(_), _) if now.offset == 0 && self.mode == WriteMode::Replace => {
-                        Err(stops::empty(key).into())
-                    }
-                    (Some(Ending::Clean), Ending::OpenRow(_)) => {
-                        let sign =
-                            "it is shorter than before, and its last row has lost its line end";
-                        Err(stops::cut_off(key, sign).into())
-                    }
-                    _ => Ok(()),
-                };
+                let Some(before) = saved.map(|saved| &saved.position) else { return Ok(()) };
+                let has_lost_all = (before.offset > 0 && now.offset == 0)
+                    || (now.sample.is_empty() && !before.sample.is_empty());
+                // Under `replace_file`, a whole header or `[]` is how a file says that it has no rows.
+                let is_meant =
+                    self.is_rewritten && now.offset == 0 && reader.is_laid_out_as(before);
+                if has_lost_all && !is_meant {
+                    return Err(stops::empty(key).into());
+                }
+                if let (Ending::Clean, Ending::OpenRow(_)) = (before.ending, now.ending)
+                    && before.offset > now.offset
+                {
+                    let sign = "it is shorter than before, and its last row has lost its line end";
+                    return Err(stops::cut_off(key, sign).into());
+                }
+                return Ok(());
             }
         };
         let fix = "correct that; rows are replaced only by a whole file".into();

@@ -12,7 +12,7 @@ use super::landed::{Known, Landed, stem};
 use super::progress::{Progress, Skipped};
 use crate::modes::WriteMode;
 use crate::source::Object;
-use crate::source::rotation::{Age, Rotation, is_log, without_packing};
+use crate::source::rotation::{Age, Rotation, is_log, wanted_name, without_packing};
 
 /// Texts that start with this many equal bytes are seldom different files.
 const TELLING_BYTES: usize = 4096;
@@ -23,7 +23,7 @@ pub(super) enum Verdict {
     Extends(String),
     /// It is what has become of this content, and takes its checkpoint over.
     Moved(Known),
-    /// It has the name that this content had, and goes on where that ended.
+    /// It has the name that this content had, or is another download of it, and goes on where that ended.
     Follows(Progress),
     /// It equals the landed file of this name.
     Copy(String),
@@ -55,13 +55,15 @@ impl Recognizer<'_> {
         for hash in hashes.iter().rev() {
             for known in self.landed.find(hash) {
                 let is_free = !self.is_still_there(&known)?;
-                if is_free && self.may_take_over(&known) {
+                if is_free && !known.is_outdated && self.may_take_over(&known) {
                     return Ok(Verdict::Moved(known));
                 }
                 if self.follows(&known) {
                     return Ok(Verdict::Follows(known.content));
                 }
-                if !is_free && self.stops_copies() && self.is_telling(&known) {
+                // Under `replace_file`, the rows of content that is gone have gone with it.
+                let has_rows = !is_free || (known.is_outdated && *self.mode == WriteMode::Append);
+                if has_rows && self.stops_copies() && self.is_telling(&known) {
                     original.get_or_insert(known);
                 }
             }
@@ -76,7 +78,16 @@ impl Recognizer<'_> {
             let mut reader = self.reader(self.object)?;
             let is_equal = reader.resume(&content.position)? == Resumed::After
                 && matches!(reader.step()?, Step::End);
-            return Ok(if is_equal { Verdict::Copy(key) } else { Verdict::Extends(key) });
+            let is_download = *self.mode == WriteMode::Append
+                && wanted_name(&key) == wanted_name(&self.object.key);
+            return Ok(match (is_equal, is_download) {
+                (true, _) if self.object.live.as_deref().is_some_and(is_log) => {
+                    Verdict::Skipped(Skipped { start: self.telling_start(start)?, is_copy: true })
+                }
+                (true, _) => Verdict::Copy(key),
+                (false, true) => Verdict::Follows(content),
+                (false, false) => Verdict::Extends(key),
+            });
         }
         let may_become_a_copy = hashes.len() < offsets.len()
             && start.len() >= TELLING_BYTES
@@ -110,6 +121,9 @@ impl Recognizer<'_> {
             None => false,
         };
         let is_related = is_rotated
+            || key
+                .strip_prefix(&known.key)
+                .is_some_and(|rest| !rest.is_empty() && !rest.contains('/'))
             || live.as_ref() == Some(&known.key)
             || (modified.is_some() && *modified == known.content.modified && *key != known.key);
         // Rows are replaced by the name of their file, so a name that is in use keeps them.
@@ -154,13 +168,40 @@ impl Recognizer<'_> {
             return Ok(is_same.then_some(Verdict::Skipped(skipped)));
         };
         let unpacked = without_packing(&self.object.key);
-        // `a.csv.gz` beside `a.csv` is a file in its own right. `a.log.1.gz` beside `a.log.1` is not.
-        if unpacked != live || !self.object.is_selected {
-            for original in [unpacked, live].into_iter().filter(|key| *key != self.object.key) {
+        let rotation = Rotation::of(&self.object.key);
+        let is_infix = rotation.as_ref().is_some_and(|rotation| rotation.is_infix);
+        // `a.csv.gz` and `a-20260101.csv` beside `a.csv` are files in their own right. `a.log.1.gz` beside `a.log.1` is not.
+        if !self.object.is_selected || (unpacked != live && (!is_infix || is_log(live))) {
+            // A file that is older than the live one was renamed, and is no copy of it.
+            let was_renamed = self.landed.listed(live).is_some_and(|live| {
+                self.object.created.zip(live.created).is_some_and(|(own, live)| own < live)
+            });
+            let is_backup = rotation.is_some_and(|rotation| rotation.age == Age::Unknown);
+            let rotated = self
+                .landed
+                .rotated_from(live)
+                .iter()
+                .take_while(|key| is_backup && **key != self.object.key);
+            let originals = [unpacked].into_iter().chain((!was_renamed).then_some(&**live));
+            for original in
+                originals.chain(rotated.map(String::as_str)).filter(|key| *key != self.object.key)
+            {
                 if self.is_start_of(original)? {
                     return Ok(Some(Verdict::Twin(original.into())));
                 }
             }
+        }
+        // `worker-2.log` beside `worker.log` may be a log of its own, and stays out as it grows.
+        if let Ok(Some(saved)) = self.landed.progress(&self.object.key)
+            && let Some(skipped) = saved.skipped.filter(|skipped| !skipped.is_copy)
+            && is_infix
+            && !self.object.is_selected
+            && saved.identity == self.object.identity
+        {
+            return Ok(Some(Verdict::Skipped(Skipped {
+                start: self.telling_start(start)?,
+                ..skipped
+            })));
         }
         let start = self.telling_start(start)?;
         let mut earlier = self.landed.find(&start).into_iter();
@@ -209,29 +250,40 @@ impl Recognizer<'_> {
     /// the live file while that was being followed, and so are wanted.
     pub fn was_rotated_since_last_sync(&self) -> Result<bool, ReadError> {
         let Object { key, live: Some(live), modified, .. } = self.object else { return Ok(false) };
-        if Rotation::of(key).is_none_or(|rotation| rotation.age == Age::Unknown) {
+        let Some(rotation) = Rotation::of(key).filter(|rotation| rotation.age != Age::Unknown)
+        else {
             return Ok(false);
-        }
+        };
+        // Only `app.log.1` beside `app.log` can hardly be anything else.
+        let is_plain = !rotation.is_infix && rotation.live == *live;
         let family = self.landed.family(live);
         let is_followed = |content: &Progress| content.skipped.is_none();
         let followed = || family.iter().filter(|(_, own)| own.contents().any(is_followed));
         if followed().next().is_none() {
             // A log that has begun since the last sync has no past to leave out.
             let newest = self.landed.newest_modified();
-            return Ok(live.ends_with(".log") && newest.is_some() && *modified > newest);
+            return Ok(is_plain
+                && live.ends_with(".log")
+                && newest.is_some()
+                && *modified > newest);
         }
         if followed().all(|(_, own)| own.lacks_fingerprint()) {
             // Format 2 did not note the rotated files that it left out. The one that it was
             // following comes after those, and has a fingerprint by the turn of any later one.
             return Ok(false);
         }
+        if is_plain && is_log(live) {
+            return Ok(true);
+        }
+        let has_rotated = family.iter().any(|(key, own)| key != live && own.has_landed());
         let Some((_, content)) = family.iter().find(|(key, own)| key == live && own.has_landed())
         else {
-            return Ok(true);
+            return Ok(is_plain || has_rotated || is_log(live));
         };
         // Beside a file that has not been rotated, `export.csv.1` is somebody's own copy.
-        let known = Known { key: live.clone(), place: 0, content: content.clone() };
-        Ok(is_log(live) || !self.is_still_there(&known)?)
+        let known =
+            Known { key: live.clone(), place: 0, content: content.clone(), is_outdated: false };
+        Ok((is_plain || has_rotated) && !self.is_still_there(&known)?)
     }
 
     fn text(&self, object: &Object) -> Result<Text, ReadError> {

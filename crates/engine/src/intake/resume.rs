@@ -2,7 +2,9 @@
 
 use std::io::Read;
 
-use skippr_formats::{ChunkReader, Content, Position, ReadError, Resumed, Step};
+use skippr_formats::{
+    ChunkReader, Content, Ending, Generation, Position, ReadError, Resumed, Step,
+};
 
 use super::progress::{Progress, Skipped};
 use super::reading::{Interrupted, Reading};
@@ -80,7 +82,36 @@ impl Reading<'_> {
             self.progress.displace(displaced);
         }
         self.guard_against_repeats(is_new);
+        if is_new && let Some(earlier) = self.generation_before() {
+            self.rest_of_row = reader.follow(earlier)?;
+        }
         Ok(Some(reader))
+    }
+
+    /// The table of the file that was rotated last before this one, if that has landed as one.
+    fn generation_before(&self) -> Option<Generation> {
+        let landed = &self.scan.landed;
+        let rotated = landed.rotated_from(self.object.family()).iter();
+        let earlier: Vec<_> = rotated.take_while(|key| **key != self.object.key).collect();
+        let with_rows = |key: &&String| {
+            let saved = landed.progress(key).ok()?.filter(Progress::has_landed)?;
+            Some((landed.listed(key)?, saved.position))
+        };
+        let (file, position) = earlier
+            .iter()
+            .rev()
+            .find_map(with_rows)
+            .filter(|(_, position)| position.is_of_a_table())?;
+        let content = self.filler.unpacker.open((file.open)().ok()?).ok()?.content().ok()?;
+        self.filler.object_reader(content, file).into_generation(&position).ok()?
+    }
+
+    /// Whether rotation has taken this file from under a writer, who may have been within a row.
+    pub fn was_rotated_mid_write(&self) -> bool {
+        let live = self.object.live.as_ref().and_then(|live| self.scan.landed.listed(live));
+        self.object.live.is_some()
+            && (self.progress.position.ending == Ending::HeldRow
+                || live.is_some_and(|live| live.is_being_written(false)))
     }
 
     fn new_reader(&self) -> Result<ChunkReader, ReadError> {
@@ -106,8 +137,9 @@ impl Reading<'_> {
     ) -> Result<bool, Interrupted> {
         let (mut position, mut has_lineage) = (content.position.clone(), content.has_lineage);
         if content.lacks_fingerprint() {
-            (position.sample, has_lineage) =
-                (self.read_again(position.offset)?.sample, self.scan.rules.had_lineage);
+            let again = self.read_again(position.offset)?;
+            (position.head, position.sample, has_lineage) =
+                (again.head, again.sample, self.scan.rules.had_lineage);
         }
         match (reader.resume(&position)?, &self.mode) {
             (Resumed::After, _) => {}
@@ -120,7 +152,12 @@ impl Reading<'_> {
             (Resumed::AtGrownRow, _) => {}
         }
         let has_lineage = has_lineage && self.scan.rules.has_lineage;
-        self.progress = Progress { has_lineage, held: None, ..content.clone() };
+        self.progress = Progress { has_lineage, position, held: None, ..content.clone() };
+        if content.lacks_fingerprint() {
+            let adopted =
+                Progress { namespace: self.object.namespace.clone(), ..self.progress.clone() };
+            self.scan.landed.adopt(&self.object.key, &adopted)?;
+        }
         Ok(true)
     }
 
@@ -156,6 +193,7 @@ impl Reading<'_> {
             return;
         }
         self.progress.former.iter().for_each(|content| self.earlier.add(&content.position.sample));
+        self.scan.landed.add_samples_of_downloads(&self.object, &mut self.earlier);
         if is_new {
             self.scan.landed.add_samples_of_moved(&self.object.key, &mut self.earlier);
         }

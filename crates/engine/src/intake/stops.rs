@@ -9,12 +9,14 @@ const LAND_ALL: &str = "set `on_rewrite: append` on the source to land all of it
 const MEANT: &str = "if it is meant so, add --allow-shrink once, or set `allow_shrink: true`";
 
 pub(super) fn repeats(key: &str, unit: &str, line: u64) -> Error {
-    Error::data(format!("{key} was rewritten, and repeats records that have landed"))
-        .cause(format!("{unit} {line} is one of them, so appending the file would double rows"))
-        .fix(format!(
-            "take those records out of the file; or use write_mode: merge or replace_file, with a \
-             SQL sink; or {LAND_ALL}"
-        ))
+    Error::data(format!(
+        "{key} was rewritten or downloaded again, and repeats records that have landed"
+    ))
+    .cause(format!("{unit} {line} is one of them, so appending the file would double rows"))
+    .fix(format!(
+        "take those records out of the file; or, with a SQL sink, use write_mode: merge, or \
+             replace_file if the rows landed with `lineage`; or {LAND_ALL}"
+    ))
 }
 
 pub(super) fn copy(key: &str, original: &str) -> Error {
@@ -53,7 +55,7 @@ pub(super) fn without_lineage(key: &str) -> Error {
 }
 
 pub(super) fn empty(key: &str) -> Error {
-    Error::data(format!("{key} is empty, so no rows were replaced"))
+    Error::data(format!("{key} is empty or holds no record, so no rows were replaced"))
         .cause("a failed export looks like that")
         .fix(format!("export it again, or delete it; {MEANT}"))
 }

@@ -15,10 +15,13 @@ pub struct Listing {
     pub warnings: Vec<String>,
     /// Whether the key is one of this source's, and for sure no longer there.
     pub is_gone: Option<Box<IsGone>>,
+    /// Looks outside the source's patterns for the file that had this key and has this identity.
+    pub find_renamed: Option<Box<FindRenamed>>,
     /// A rewritten or copied file is to land whole, even if its records have landed before.
     pub lands_repeats: bool,
 }
 
+pub type FindRenamed = dyn Fn(&str, &str) -> Option<Object> + Send;
 pub type IsGone = dyn Fn(&str) -> bool + Send;
 
 /// Opens an object at its start, as often as the engine needs. Opening and reading fail with
@@ -42,6 +45,8 @@ pub struct Object {
     pub identity: Option<String>,
     /// When it was last written, in nanoseconds since 1970, where moving it keeps that time.
     pub modified: Option<i64>,
+    /// When it was created, likewise. Renaming keeps that time, and copying does not.
+    pub created: Option<i64>,
     pub bytes: u64,
     /// False if the source's patterns leave it out, and it is listed only because its name is that
     /// of a rotation of a file which they take.
@@ -64,6 +69,7 @@ impl Object {
             version,
             identity: None,
             modified: None,
+            created: None,
             bytes,
             is_selected: true,
             live: None,

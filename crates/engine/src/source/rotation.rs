@@ -37,44 +37,63 @@ impl Rotation {
         if let Some((live, age)) = split_stamp(name, false) {
             return Some(found(live, age, false));
         }
-        match name.rsplit_once('.') {
-            Some((live, ending)) if PUT_ASIDE.contains(&ending) => {
-                Some(found(live, Age::Unknown, false))
-            }
-            // Tables are often named `orders-20260101.csv` with no rotation in play.
-            Some((stem, ending))
-                if is_log_ending(ending)
-                    && let Some((stem, age)) = split_stamp(stem, ending == "log") =>
-            {
-                Some(found(&format!("{stem}.{ending}"), age, true))
-            }
-            _ => (unpacked != path).then(|| found(name, Age::Unknown, false)),
+        let mut put_aside = PUT_ASIDE.iter().filter_map(|ending| name.strip_suffix(ending));
+        if let Some(live) = put_aside.find_map(|stem| stem.strip_suffix(['.', '-', '_'])) {
+            return Some(found(live, Age::Unknown, false)).filter(|_| live.contains('.'));
         }
+        if let Some((stem, ending)) = name.rsplit_once('.')
+            && let Some((stem, age)) = split_stamp(stem, ending == "log")
+        {
+            return Some(found(&format!("{stem}.{ending}"), age, true));
+        }
+        (unpacked != path).then(|| found(name, Age::Unknown, false))
     }
 }
 
 /// Parts a name from the date or the count at its end. Only `.` stands before a count, unless `any_mark`.
 fn split_stamp(name: &str, any_mark: bool) -> Option<(&str, Age)> {
     let is_mark = |letter: char| matches!(letter, '.' | '-' | '_');
-    let stamp_start =
-        name.trim_end_matches(|own: char| own.is_ascii_digit() || is_mark(own) || own == 'T');
-    let marks = name.match_indices(is_mark).map(|(at, _)| at);
-    marks.filter(|&at| at >= stamp_start.len() && at > 0).find_map(|at| {
-        let parts: Vec<&str> = name[at + 1..].split(|own| is_mark(own) || own == 'T').collect();
-        let numbers: Vec<u64> =
+    let is_within = |letter: char| is_mark(letter) || matches!(letter, 'T' | ':');
+    let stamped = name.strip_suffix('Z').unwrap_or(name);
+    let before =
+        stamped.trim_end_matches(|letter: char| letter.is_ascii_digit() || is_within(letter));
+    let marks = stamped.match_indices(is_mark).map(|(at, _)| at);
+    marks.filter(|&at| at >= before.len() && at > 0).find_map(|at| {
+        let (live, parts): (_, Vec<&str>) =
+            (&name[..at], stamped[at + 1..].split(is_within).collect());
+        let mut numbers: Vec<u64> =
             parts.iter().map(|part| part.parse().ok()).collect::<Option<_>>()?;
         let age = match parts[..] {
             [first, ..] if first.len() >= 4 && parts.concat().len() >= DATE_DIGITS => {
                 Age::Dated(numbers)
             }
-            // `data.001` is the first part of a split file.
-            [count] if count.len() < 4 && (count == "0" || !count.starts_with('0')) => (any_mark
-                || name[at..].starts_with('.'))
-            .then_some(Age::Numbered(Reverse(numbers[0])))?,
+            // The day comes first.
+            [_, _, year, ..] if year.len() == 4 => {
+                numbers[..3].reverse();
+                Age::Dated(numbers)
+            }
+            // `data.csv.001` is the first part of a split file.
+            [count]
+                if count.len() < 4
+                    && (count == "0" || !count.starts_with('0') || live.ends_with(".log")) =>
+            {
+                (any_mark || name[at..].starts_with('.'))
+                    .then_some(Age::Numbered(Reverse(numbers[0])))?
+            }
             _ => return None,
         };
-        Some((&name[..at], age))
+        Some((live, age))
     })
+}
+
+/// The name that a browser wanted for a download that it saved as `export (1).csv`, in two parts:
+/// before the place of that number, and after it.
+pub fn wanted_name(path: &str) -> (&str, &str) {
+    let name_start = path.rfind('/').map_or(0, |at| at + 1);
+    let end = path[name_start..].find('.').map_or(path.len(), |at| name_start + at);
+    let numbered = path[..end].strip_suffix(')').and_then(|stem| stem.rsplit_once('('));
+    let stem = numbered.filter(|(_, count)| count.len() < 4 && count.parse::<u8>().is_ok());
+    (stem.map_or(&path[..end], |(stem, _)| stem.trim_end()), &path[end..])
 }
 
 pub fn without_packing(path: &str) -> &str {
@@ -84,14 +103,11 @@ pub fn without_packing(path: &str) -> &str {
     }
 }
 
-fn is_log_ending(ending: &str) -> bool {
-    ["log", "out", "jsonl", "ndjson"].contains(&ending)
-}
-
 /// Whether a live file's name is that of something that programs append to, such as `syslog`.
 pub fn is_log(path: &str) -> bool {
     let name = path.rsplit('/').next().unwrap_or(path);
-    name.rsplit_once('.').is_none_or(|(_, ending)| is_log_ending(ending))
+    name.rsplit_once('.')
+        .is_none_or(|(_, ending)| ["log", "out", "jsonl", "ndjson"].contains(&ending))
 }
 
 #[cfg(test)]
@@ -104,12 +120,13 @@ mod tests {
             "v1.2/app.log-20251231.gz",
             "v1.2/app-2026-01-01.9.log",
             "v1.2/app-2026-01-01.10.log.gz",
-            "v1.2/app.log.2026-01-02_13",
+            "v1.2/app.log-02-01-2026",
+            "v1.2/app.log.2026-01-02T13:00:00Z",
             "v1.2/app.log.10.zst",
             "v1.2/app.3.log",
             "v1.2/app.log.2",
             "v1.2/app-1.log",
-            "v1.2/app.log.old",
+            "v1.2/app.log_old",
         ];
         let rotations = names.map(|name| Rotation::of(name).unwrap());
         assert!(rotations.iter().all(|rotation| rotation.live == "v1.2/app.log"), "{rotations:?}");
@@ -118,8 +135,8 @@ mod tests {
     }
 
     #[test]
-    fn parts_and_dated_tables_are_no_rotations() {
-        for name in ["a.csv.001", "part-1.jsonl", "orders-20260101.csv", "app.log", ".1", "x-1"] {
+    fn parts_are_no_rotations() {
+        for name in ["a.csv.001", "part-1.jsonl", "too-old", "app.log", ".1", "x-1"] {
             assert_eq!(Rotation::of(name), None, "{name}");
         }
     }

@@ -22,6 +22,8 @@ pub enum Ending {
     HeldRow,
     /// In a log's first lines, which do not show its format yet, and were not read.
     HeldStart,
+    /// In a delimited row that a rotation has cut in two, which was rejected.
+    CutRow,
     /// Between two elements of a JSON array.
     OpenArray,
     /// In a delimited row with no line end, which starts at this offset and was read.
@@ -103,8 +105,13 @@ impl ChunkReader {
         let (open_row, mut cells) = (&self.buffer[rows_end..], 0);
         let is_closed = dialect.row(open_row, 0, |_| cells += 1).is_ok();
         let is_unclosed = !is_closed && dialect.line_end(open_row, 0) < open_row.len();
-        if is_unclosed && rows_end > 0 {
+        let is_cut = self.rejects_open_row && !open_row.trim_ascii().is_empty();
+        if (is_unclosed || is_cut) && rows_end > 0 {
             return Some(self.take(rows_end));
+        }
+        if is_cut {
+            self.ending = Ending::CutRow;
+            return Some(self.reject_rest());
         }
         let is_filler = |byte: &u8| byte.is_ascii_whitespace() || matches!(byte, 0 | 0x1A);
         if (!is_closed || cells < table.header.len()) && !open_row.iter().all(is_filler) {

@@ -4,6 +4,7 @@ mod codec;
 mod detect;
 mod encoding;
 mod ending;
+mod generation;
 mod open;
 pub mod prefix;
 mod reader;
@@ -17,6 +18,7 @@ use std::io::{self, Read};
 
 pub(crate) use codec::Codec;
 pub use ending::{CutOff, Ending, IsBeingWritten};
+pub use generation::Generation;
 pub use open::{Content, Opened, Raw, Unpacker};
 pub use reader::{ChunkReader, Step};
 pub use resume::{Position, Resumed};

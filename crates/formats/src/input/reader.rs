@@ -46,6 +46,9 @@ pub struct ChunkReader {
     record_hasher: Option<RecordHasher>,
     pub(super) ending: Ending,
     pub(super) cut_off: Option<CutOff>,
+    pub(super) rejects_open_row: bool,
+    /// The header of the file before, where this one has none.
+    pub(super) inherited_header: Option<Vec<skippr_schema::Key>>,
     /// Where the first record may start, below any title and header.
     pub(super) body: u64,
     pub(super) line: u64,
@@ -82,6 +85,8 @@ impl ChunkReader {
             record_hasher: None,
             ending: Ending::Clean,
             cut_off: None,
+            rejects_open_row: false,
+            inherited_header: None,
             body: 0,
             // A typed input's sample is line 0, so that its lines are its rows.
             line: u64::from(!content.is_typed),

@@ -1,6 +1,7 @@
 //! How far an input has been read, and picking up from there.
 
 use serde::{Deserialize, Serialize};
+use skippr_schema::Key;
 
 use super::ReadError;
 use super::ending::Ending;
@@ -27,10 +28,19 @@ pub struct Position {
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     in_array: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    dialect: Option<Dialect>,
+    pub(super) dialect: Option<Dialect>,
+    /// Only of a rotated log that goes on under the header of the file before it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) header: Option<Vec<Key>>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     is_xml: bool,
     pub ending: Ending,
+}
+
+impl Position {
+    pub fn is_of_a_table(&self) -> bool {
+        self.dialect.is_some()
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -57,9 +67,16 @@ impl ChunkReader {
                 Some(Layout::Delimited(table)) => Some(table.dialect),
                 _ => None,
             },
+            header: self.inherited_header.clone(),
             is_xml: self.xml.is_some(),
             ending: self.ending,
         }
+    }
+
+    /// Whether the input has shown the layout that it had at `saved`, even if it has no record.
+    pub fn is_laid_out_as(&self, saved: &Position) -> bool {
+        let delimiter = |position: &Position| position.dialect.map(|dialect| dialect.delimiter);
+        self.layout.is_some() && delimiter(&self.position()) == delimiter(saved)
     }
 
     /// Passes over what was read before, checking that it is still the same. Call it first.
@@ -74,7 +91,14 @@ impl ChunkReader {
         if saved.is_xml {
             return self.resume_xml(saved);
         }
-        match saved.dialect.map(|dialect| self.sniff(Some(dialect))) {
+        if let Some((dialect, header)) = saved.dialect.zip(saved.header.clone()) {
+            self.inherit(dialect, header);
+        }
+        match saved
+            .dialect
+            .filter(|_| saved.header.is_none())
+            .map(|dialect| self.sniff(Some(dialect)))
+        {
             None => drop(self.layout.get_or_insert(Layout::Json { in_array: saved.in_array })),
             Some(Ok(true)) => {}
             Some(Ok(false) | Err(ReadError::Refused { .. })) => return Ok(Resumed::Rewritten),
@@ -92,6 +116,9 @@ impl ChunkReader {
         hasher.update(&self.buffer[..open.min(self.buffer.len())]);
         if self.offset != closed || digest(&hasher) != saved.hash {
             return Ok(Resumed::Rewritten);
+        }
+        if saved.ending == Ending::CutRow && self.buffer.is_empty() {
+            self.ending = saved.ending;
         }
         let Some(dialect) = saved.dialect.filter(|_| open > 0) else { return Ok(Resumed::After) };
         let added = &self.buffer[open..self.buffer.len().min(open + 2)];

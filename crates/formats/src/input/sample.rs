@@ -93,21 +93,35 @@ impl Sample {
 
 /// The sampled records of several inputs.
 #[derive(Default)]
-pub struct Samples(HashSet<RecordHash, ahash::RandomState>);
+pub struct Samples {
+    records: HashSet<RecordHash, ahash::RandomState>,
+    /// These may stand first in the input, as the line does that a program writes on each start.
+    openings: Vec<RecordHash>,
+}
 
 impl Samples {
     pub fn add(&mut self, sample: &Sample) {
-        self.0.extend(&sample.0);
+        self.records.extend(&sample.0);
+    }
+
+    /// For a file that was rotated away, whose first record the next one may well start with too.
+    pub fn add_rotated(&mut self, sample: &Sample) {
+        self.add(sample);
+        self.openings.extend(sample.0.first());
     }
 
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.records.is_empty()
     }
 
-    /// The line of the chunk's first record that is one of these.
-    pub fn first_in(&self, chunk: &Chunk, hasher: &RecordHasher) -> Option<u64> {
+    /// The line of the chunk's first record that is one of these. Give it the chunks in their order.
+    pub fn first_in(&mut self, chunk: &Chunk, hasher: &RecordHasher) -> Option<u64> {
         let mut records = hasher.records(chunk, Boundary::start_of(chunk));
-        let (span, _) = records.find(|(_, hash)| self.0.contains(hash))?;
+        let (span, _) = records.find(|(_, hash)| {
+            let is_opening = self.openings.contains(hash);
+            self.openings.clear();
+            !is_opening && self.records.contains(hash)
+        })?;
         Some(chunk.line + chunk.lines_in(0..span.start))
     }
 }
