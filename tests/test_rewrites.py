@@ -221,3 +221,46 @@ def test_file_that_comes_back_lands_once(project):
     project.sync()
     project.load("a.jsonl", ids(1))
     assert project.ids() == [1]
+
+
+def test_copy_stops_though_its_original_has_grown_since(project):
+    project.load("a.jsonl", ids(*range(10)))
+    project.write("z.jsonl", ids(*range(10)))
+    project.append("a.jsonl", ids(10))
+    assert "is a copy" in project.sync(code=1)
+    assert project.ids() == list(range(11))
+
+
+def test_copy_stops_in_the_first_sync_of_an_older_state(project):
+    shutil.copytree(ROOT / "tests/fixtures/state-2-export", project.root, dirs_exist_ok=True)
+    shutil.copyfile(project.root / "in/export.csv", project.root / "in/second.csv")
+    assert "is a copy" in project.sync(code=1)
+    assert project.ids() == list(range(12))
+
+
+def test_export_that_a_browser_saves_under_the_next_number_doubles_nothing(project):
+    project.load("export.csv", table(range(20)))
+    assert project.load("export (1).csv", table(range(30))) == ""
+    project.write("export (2).csv", table(range(40, 28, -1)))
+    assert "repeats records" in project.sync(code=1)
+    assert project.load("export (2).csv", table(range(30, 50))) == ""
+    assert project.ids() == list(range(50))
+
+
+def test_overlap_is_found_in_a_rewrite_that_was_compressed_since(project):
+    project.load("a.csv", table(range(5)))
+    os.remove(project.root / "in/a.csv")
+    project.write("a.csv.gz", FORMATS["csv.gz"](range(4, 9)))
+    assert "repeats records" in project.sync(code=1)
+
+
+def test_state_of_format_3_opens_whole_and_knows_its_files(project):
+    shutil.copytree(ROOT / "tests/fixtures/state-3", project.root, dirs_exist_ok=True)
+    project.env["KEY"] = "fixture"
+    assert project.ids() == list(range(15))
+    (project.root / "in/app.log").unlink()
+    project.write("export.csv", "id,mail\n11,m11\n20,m20\n")
+    assert "repeats records" in project.sync(code=1)
+    assert (project.ids(), len(project.dead_letters())) == (list(range(15)), 1)
+    project.env["KEY"] = "another"
+    assert "hash_key" in project.sync(code=1)

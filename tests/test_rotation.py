@@ -250,3 +250,72 @@ def test_files_that_only_look_rotated_stay_out(project):
     project.write("export-20260101.csv", "id\n9\n")
     project.append("export.csv", "2\n")
     assert (project.sync(), project.ids()) == ("", [1, 2])
+
+
+def test_log_of_its_own_with_a_name_like_a_rotation_stays_out(project):
+    project.configure({"path": "in/worker.log"})
+    project.load("worker.log", ids(1))
+    project.write("worker-2.log", ids(8))
+    project.write("staging/worker-2026-03-01.log", ids(9))
+    project.sync()
+    project.append("worker-2.log", ids(7))
+    (project.root / "in/worker.log").rename(project.root / "in/worker.log.1")
+    assert (project.load("worker.log", ids(2)), project.ids()) == ("", [1, 2])
+
+
+@pytest.mark.parametrize("name", ["yesterday.txt", "kept/before", "app.json.2026-03-01T10:00:00"])
+def test_named_file_is_followed_to_any_new_name_nearby(project, name):
+    project.configure({"path": "in/app.json"})
+    path = project.write("app.json", ids(1))
+    project.sync()
+    project.append("app.json", ids(2))
+    os.renames(path, path.parent / name)
+    assert (project.load("app.json", ids(3)), project.ids()) == ("", [1, 2, 3])
+
+
+def test_link_that_is_pointed_at_the_next_file_loses_nothing(project):
+    project.configure({"path": "in/current"})
+    link = project.root / "in/current"
+    link.symlink_to(project.write("days/monday", ids(1)))
+    project.sync()
+    project.append("days/monday", ids(2))
+    link.unlink()
+    link.symlink_to(project.write("days/tuesday", ids(3)))
+    assert (project.sync(), project.ids()) == ("", [1, 2, 3])
+
+
+@pytest.mark.parametrize("path", ["in", "in/sales.csv"])
+@pytest.mark.parametrize("rotated", ["sales.csv.{}", "sales.{}.csv"])
+def test_table_goes_on_under_its_header_after_a_truncation(project, path, rotated):
+    def copy_and_truncate():
+        for count in [2, 1]:
+            with contextlib.suppress(FileNotFoundError):
+                os.rename(folder / rotated.format(count), folder / rotated.format(count + 1))
+        (folder / rotated.format(1)).write_bytes((folder / "sales.csv").read_bytes())
+        os.truncate(folder / "sales.csv", 0)
+
+    project.configure({"path": path})
+    folder = project.root / "in"
+    with (folder / "sales.csv").open("ab", buffering=0) as writer:
+        writer.write(b"shop,item\na,tea\n")
+        project.sync()
+        writer.write(b"b,jam\n")
+        copy_and_truncate()
+        writer.write(b"c,oil\nd,ri")
+        project.sync()
+        copy_and_truncate()
+        writer.write(b"ce\ne,salt\n")
+        project.sync()
+        writer.write(b"f,figs\n")
+        project.sync()
+    items = {"a": "tea", "b": "jam", "c": "oil", "e": "salt", "f": "figs"}
+    assert project.rows() == [{"shop": shop, "item": item} for shop, item in items.items()]
+    assert [letter["record"] for letter in project.dead_letters()] == ["d,ri", "ce"]
+
+
+def test_rotated_table_may_repeat_its_header_and_its_first_row(project):
+    for day in range(1, 3):
+        path = project.write("events.csv", f"id,event\n0,started\n{day},sold\n")
+        assert project.sync() == ""
+        path.rename(path.with_name(f"events.csv-2026030{day}"))
+    assert project.ids() == [0, 1, 0, 2]

@@ -119,3 +119,11 @@ def test_start_that_was_read_as_a_table_does_not_fix_the_format(project, name):
 def test_json_after_many_start_up_lines_is_json(project):
     project.load("server", "loading a plugin\n" * 30 + ids(1, 2))
     assert project.rows() == [{"id": 1}, {"id": 2}]
+
+
+def test_held_record_is_a_dead_letter_when_the_one_named_file_goes(project):
+    project.configure({"path": "in/a.jsonl"})
+    project.load("a.jsonl", ids(1) + '{"id')
+    (project.root / "in/a.jsonl").unlink()
+    assert "does not exist" in project.sync(code=1)
+    assert len(project.dead_letters()) == 1
