@@ -1,8 +1,5 @@
 //! Stops a table whose checkpoint no longer means what it did: the source names another database or
 //! table, or the cursor has fallen, so that new rows would pass for old ones.
-//!
-//! A lower highest value is no proof of that, since the newest row may have been deleted. So it counts
-//! only along with a counter that went back, a sign of a restore, or other rows under old values.
 
 use std::collections::BTreeMap;
 
@@ -10,9 +7,14 @@ use skippr_error::{Error, ErrorKind, Result};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::cursor::Cursor;
+use super::fall;
 use super::landed::START_OVER;
 use super::progress::{Landmarks, Mark, Progress};
+use super::witness::Witness;
 use super::{Identity, Origin};
+
+const MOVE_ON: &str =
+    "move its sequence past that, and give the rows that were written since higher values";
 
 /// What a table looks like just before it is read.
 #[derive(Default)]
@@ -24,16 +26,18 @@ pub(super) struct Sighting {
     /// Those of the values looked at that several rows have.
     pub repeated: Vec<Mark>,
     /// The rows that now have the values of the checkpoint's witnesses, hashed as those were.
-    pub witnesses: BTreeMap<Mark, String>,
+    pub witnesses: BTreeMap<Mark, Witness>,
+    /// Whether rows above the last highest value would pass for ones that have landed before that.
+    pub has_returned_values: bool,
 }
 
 /// Both are known, and they differ.
-fn differ<T: PartialEq>(old: &Option<T>, new: &Option<T>) -> bool {
+pub(super) fn differ<T: PartialEq>(old: &Option<T>, new: &Option<T>) -> bool {
     old.is_some() && new.is_some() && old != new
 }
 
 /// Whether the database may have lost its latest commits, as by a failover or a restore.
-fn may_be_rewound(saved: &Progress, old: &Origin, now: &Identity) -> bool {
+pub(super) fn may_be_rewound(saved: &Progress, old: &Origin, now: &Identity) -> bool {
     differ(&old.timeline, &now.origin.timeline)
         || differ(&old.database_id, &now.origin.database_id)
         || differ(&old.cluster, &now.origin.cluster)
@@ -44,11 +48,17 @@ fn is_behind(landmarks: &Landmarks, now: &Identity) -> bool {
     now.next_xid.is_some() && now.next_xid < landmarks.next_xid
 }
 
+/// Whether the cursor's table has been replaced, other than by building a derived table once more.
+pub(super) fn is_another_table(old: &Origin, new: &Origin) -> bool {
+    let id = |origin: &Origin| origin.base_id.clone().or(origin.table_id.clone());
+    differ(&id(old), &id(new)) && !(old.is_derived && new.is_derived)
+}
+
 /// Whether the table is a copy of the one that was read, which may be an older one.
 pub(super) fn may_be_a_copy(saved: &Progress, now: &Identity) -> bool {
     saved.origin.as_ref().is_some_and(|old| {
         may_be_rewound(saved, old, now)
-            || differ(&old.table_id, &now.origin.table_id)
+            || is_another_table(old, &now.origin)
             || old.address != now.origin.address
     })
 }
@@ -111,7 +121,8 @@ pub(super) fn check(
         return Err(Error::new(ErrorKind::Retry, "this replica is behind what has been read")
             .fix("sync again once it has caught up, or read from its primary"));
     }
-    let (Some(cursor), Some(Mark(highest))) = (cursor, landmarks.highest) else { return Ok(()) };
+    let highest = landmarks.highest.max(landmarks.peak);
+    let (Some(cursor), Some(Mark(highest))) = (cursor, highest) else { return Ok(()) };
     let (name, top) = (&cursor.column.name, cursor.spell(highest));
     // The cursor may be a field that is dropped or hashed, so each cause has a form with no value.
     let fallen = |cause: &str, redacted: &str| Error {
@@ -125,9 +136,7 @@ pub(super) fn check(
     {
         let way_on = match cursor.is_rowversion() {
             true => "use write_mode replace for one sync",
-            false => {
-                "move its sequence past that, and give the rows that were written since higher values"
-            }
+            false => MOVE_ON,
         };
         return Err(fallen(
             &format!("it now counts on from {counter}"),
@@ -135,52 +144,12 @@ pub(super) fn check(
         )
         .fix(format!("{way_on}; or {START_OVER}")));
     }
-    let Some(cause) = evidence_of_a_fall(saved, old, now) else { return Ok(()) };
+    let Some(cause) = fall::evidence(saved, old, now) else { return Ok(()) };
     let error = fallen(cause, cause);
     let facts = format!("{:?} {name} {highest}", saved.query);
-    unless_accepted(
-        "fallen",
-        facts,
-        error,
-        "restore the latest data",
-        "only rows above that are new",
-    )
-}
-
-fn evidence_of_a_fall(saved: &Progress, old: &Origin, now: &Sighting) -> Option<&'static str> {
-    let (landmarks, highest) = (&saved.landmarks, now.highest.map(Mark));
-    let is_lower = highest.is_some() && highest < landmarks.highest;
-    let is_copy = may_be_a_copy(saved, &now.identity);
-    let may_count_again = may_be_rewound(saved, old, &now.identity)
-        || differ(&old.counter_id, &now.identity.origin.counter_id);
-    // For each witness whose value is still there, from the lowest: whether it is the same row.
-    let matches: Vec<bool> = landmarks
-        .witnesses
-        .iter()
-        .filter_map(|(value, hash)| Some(now.witnesses.get(value)? == hash))
-        .collect();
-    let are_all_others = !matches.is_empty() && !matches.contains(&true);
-    let is_restarted =
-        now.identity.counter.is_none() && differ(&old.counter_id, &now.identity.origin.counter_id);
-    // A sequence gives each value once, so these rows are new, and a reading would not reach them.
-    let lower = now.lowest.map(Mark).filter(|&lowest| Some(lowest) < landmarks.lowest);
-    let repeated =
-        now.repeated.iter().copied().filter(|value| landmarks.witnesses.contains_key(value));
-    if old.counter_id.is_some() && repeated.chain(lower).any(|value| Some(value) < saved.floor) {
-        Some("it has new rows with low values")
-    } else if is_lower && is_restarted {
-        Some("its sequence has been restarted")
-    } else if is_lower && is_copy {
-        Some("the table has been restored or made anew without its newest rows")
-    } else if is_lower && highest < landmarks.lowest.min(saved.floor) {
-        Some("all its values are lower than any before")
-    } else if (may_count_again && matches.last() == Some(&false))
-        || (are_all_others
-            && (old.address != now.identity.origin.address
-                || (is_lower && now.identity.counter.is_none())))
-    {
-        Some("other rows now have values that were read before")
-    } else {
-        None
-    }
+    let way_on = match cursor.is_number() {
+        true => format!("restore the latest data; or {MOVE_ON}"),
+        false => "restore the latest data".into(),
+    };
+    unless_accepted("fallen", facts, error, &way_on, "only rows above that are new")
 }

@@ -29,6 +29,23 @@ pub struct Origin {
     pub table_id: Option<String>,
     /// Of the sequence or identity that fills the cursor. It changes when that is made anew.
     pub counter_id: Option<String>,
+    /// For a view or query: the id of the table whose column its cursor is.
+    #[serde(default)]
+    pub base_id: Option<String>,
+    /// Of the tables that are read and have a sequence. Emptying or rewriting one gives it a new file.
+    #[serde(default)]
+    pub files: Vec<String>,
+    /// Whether the cursor's table was made along with its rows, as `CREATE TABLE AS` does.
+    #[serde(default)]
+    pub is_derived: bool,
+}
+
+impl Origin {
+    /// Whether each row has drawn its own value from a counter. A join may repeat a value, and a
+    /// filter may let an old one in.
+    pub(super) fn is_serial(&self) -> bool {
+        self.counter_id.is_some() && self.base_id.is_none()
+    }
 }
 
 #[derive(Default)]
@@ -38,6 +55,8 @@ pub struct Identity {
     pub counter: Option<i128>,
     /// Grows with every transaction that writes.
     pub next_xid: Option<u64>,
+    /// The transaction that wrote the first row of the cursor's table, unless it also defined a column.
+    pub first_row_xid: Option<u64>,
     pub is_replica: bool,
 }
 

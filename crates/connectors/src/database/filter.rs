@@ -208,14 +208,18 @@ impl CursorFilter {
     }
 
     pub fn finish(mut self, warnings: &mut Vec<String>) -> Result<Progress> {
+        self.landed.confirm()?;
         let (value, mut next) = (self.floor.as_mut().map_or(BOTTOM, Floor::finish), self.next);
         if let Some(floor) = &self.floor {
             let frontier = floor.frontier();
             let held = floor.horizon.held.iter().filter(|(_, bound)| **bound < frontier);
             next.held = held.map(|(id, &bound)| (id.clone(), Mark::of(bound))).collect();
             (next.floor, next.frontier) = (Mark::of(value), Mark::of(frontier));
-            if !floor.cursor.is_number() {
-                next.landmarks.highest = Mark::of(floor.highest);
+            let highest = Mark::of(floor.highest);
+            if floor.cursor.is_number() {
+                next.landmarks.overshoot = highest.filter(|_| highest > next.landmarks.highest);
+            } else {
+                next.landmarks.highest = highest;
             }
         }
         let Some(retained) = self.retained else {

@@ -31,6 +31,18 @@ pub(super) struct Landed {
     changed_column: Option<String>,
     /// After a first load with no cursor: how many more rows can be among those that it had.
     unseen_of_first_load: Option<u64>,
+    tally: Option<Tally>,
+}
+
+/// The formats 1 and 2 have no keys. So once a column has changed, all that they tell of the rows
+/// that they have hashed is how many there were, and how far up they reached.
+struct Tally {
+    changed_column: String,
+    /// `None` without a cursor.
+    top: Option<i128>,
+    /// Of the rows that match no hash: how many were taken to have landed, and whether any was not.
+    presumed: u64,
+    has_new_rows: bool,
 }
 
 impl Landed {
@@ -51,14 +63,23 @@ impl Landed {
             ..Self::default()
         };
         saved.settled.count_into(&mut landed.keys);
-        // An older checkpoint has no keys, and must not stop the sync that adopts it.
-        let changed = saved.changed_column(columns).filter(|_| saved.origin.is_some());
+        let changed = saved.changed_column(columns);
         let Some(changed) =
             changed.filter(|_| *hashes != Hashes::default() || !landed.keys.is_empty())
         else {
             hashes.count_into(&mut landed.hashes);
             return Ok(landed);
         };
+        if saved.origin.is_none() {
+            hashes.count_into(&mut landed.hashes);
+            landed.tally = Some(Tally {
+                changed_column: changed.clone(),
+                top: landed.below.zip(cursor).map(|(floor, cursor)| floor + cursor.lookback),
+                presumed: 0,
+                has_new_rows: false,
+            });
+            return Ok(landed);
+        }
         if saved.key_columns.is_empty()
             || saved.key_columns.iter().any(|name| saved.has_changed(name, columns))
         {
@@ -132,7 +153,21 @@ impl Landed {
                 }
             }
         }
-        Ok(false)
+        let Some(tally) = &mut self.tally else { return Ok(false) };
+        let is_presumed = tally.top.is_some() && value <= tally.top;
+        tally.presumed += u64::from(is_presumed);
+        tally.has_new_rows |= !is_presumed;
+        Ok(is_presumed)
+    }
+
+    /// Once all rows are seen: fails if some were told apart by their number, and that does not add up.
+    pub fn confirm(&self) -> Result<()> {
+        let Some(tally) = &self.tally else { return Ok(()) };
+        let unmatched: u64 = self.hashes.values().copied().map(u64::from).sum();
+        if tally.presumed > unmatched || (tally.presumed < unmatched && tally.has_new_rows) {
+            return Err(unknowable(&tally.changed_column));
+        }
+        Ok(())
     }
 
     /// The hashes, and the keys, of the rows that have landed and were not seen again.

@@ -5,6 +5,7 @@ mod config;
 mod continuity;
 mod cursor;
 mod facts;
+mod fall;
 mod filter;
 mod horizon;
 mod landed;
@@ -15,6 +16,7 @@ mod selection;
 mod source;
 pub mod statement;
 mod survey;
+mod witness;
 
 use std::time::Duration;
 

@@ -12,6 +12,7 @@ use skippr_formats::output::Printer;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::cursor::BOTTOM;
+use super::witness::Witness;
 use super::{Column, Origin};
 
 /// A value of a cursor. It is stored as text, since it may not fit in 64 bits.
@@ -93,10 +94,14 @@ pub(super) struct Progress {
 pub(super) struct Landmarks {
     pub lowest: Option<Mark>,
     pub highest: Option<Mark>,
+    /// An earlier highest value, for as long as the table stays below it.
+    pub peak: Option<Mark>,
+    /// The highest number that was read, if its row came after `highest` was measured.
+    pub overshoot: Option<Mark>,
     pub counter: Option<Mark>,
     pub next_xid: Option<u64>,
-    /// The hashes of a few of the lowest and highest rows, by their cursor's value.
-    pub witnesses: BTreeMap<Mark, String>,
+    /// Some of the rows, by their cursor's value. Those that have gone from the top are kept.
+    pub witnesses: BTreeMap<Mark, Witness>,
 }
 
 /// Enough to tell those rows from later ones, once a cursor is named.

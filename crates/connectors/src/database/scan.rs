@@ -107,12 +107,13 @@ impl TableScan {
                 saved.origin.as_ref().filter(|_| has_range && sighting.highest.is_none())
             {
                 origin.counter_id = old.counter_id.clone().or(origin.counter_id);
+                origin.files.clone_from(&old.files);
             }
             // A replica does not tell its timeline.
             origin.timeline =
                 origin.timeline.or(saved.origin.as_ref().and_then(|old| old.timeline.clone()));
         }
-        let is_serial = origin.counter_id.is_some() && cursor.is_some_and(Cursor::is_number);
+        let is_serial = origin.is_serial() && cursor.is_some_and(Cursor::is_number);
         let next = Progress {
             cursor: cursor.map(Cursor::identity),
             columns: self.columns.iter().map(|column| column.name.clone()).collect(),
@@ -171,14 +172,9 @@ impl TableScan {
         if let Some(name) = saved.changed_column(&self.columns) {
             let change =
                 if next.columns.contains(name) { "has another type now" } else { "has gone" };
-            Some(match saved.origin {
-                Some(_) => format!(
-                    "the column \"{name}\" {change}, and rows that have landed stay as they are"
-                ),
-                None => format!(
-                    "the column \"{name}\" {change}, so the rows that are compared may land once more"
-                ),
-            })
+            Some(format!(
+                "the column \"{name}\" {change}, and rows that have landed stay as they are"
+            ))
         } else if saved.floor.is_some()
             && saved.query.is_some()
             && saved.query != next.query

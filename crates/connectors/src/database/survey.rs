@@ -1,6 +1,6 @@
 //! What is measured of a table and its server before the rows are read.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::time::Duration;
 
 use arrow_array::cast::AsArray;
@@ -13,14 +13,15 @@ use super::filter::{MAX_HELD_ROWS, incomparable};
 use super::horizon::settled_activity;
 use super::progress::{Landmarks, Mark, Progress, RowHasher, places};
 use super::scan::TableScan;
+use super::witness::{self, Witness};
 use super::{Activity, Reader, Subject};
 
 /// How long open transactions get to end, unless so many rows are at stake that the table would stop.
 const SHORT_WAIT: Duration = Duration::from_secs(1);
-/// How many of the lowest rows, and of the highest, are kept as witnesses.
-const WITNESSES: usize = 4;
 /// With this many rows at the witnesses' values, those values tell no rows apart.
-const MAX_WITNESS_ROWS: usize = 64;
+const MAX_WITNESS_ROWS: usize = 1024;
+/// How many witnesses are kept of the rows that have gone from the top.
+const MAX_GONE_WITNESSES: usize = 64;
 
 /// All that must be measured before the rows are read, or before a snapshot is taken.
 #[derive(Default)]
@@ -113,10 +114,9 @@ impl TableScan {
             };
             return Ok(());
         };
-        let near_ends = (0..WITNESSES as i128).flat_map(|step| [lowest + step, highest - step]);
-        let values: BTreeSet<i128> = near_ends
-            .chain(old.iter().flat_map(|old| old.witnesses.keys().map(|mark| mark.0)))
-            .collect();
+        let sample = witness::sample(lowest, highest);
+        let mut values = sample.clone();
+        values.extend(old.iter().flat_map(|old| old.witnesses.keys().map(|mark| mark.0)));
         let values: Vec<String> = values.iter().map(i128::to_string).collect();
         let sql = reader.first_rows(
             MAX_WITNESS_ROWS,
@@ -125,19 +125,19 @@ impl TableScan {
         let old_columns = saved
             .filter(|saved| saved.changed_column(&self.columns).is_none())
             .map(|saved| places(&saved.columns, &self.columns));
-        let mut found: BTreeMap<i128, Vec<(u64, Option<u64>)>> = BTreeMap::new();
+        let all_columns: Vec<usize> = (0..self.columns.len()).collect();
+        let mut found: BTreeMap<i128, Vec<(Witness, Option<Witness>)>> = BTreeMap::new();
         self.read_rows(reader, &sql, &mut |batch| {
             let whole = batch.whole()?;
             let mut hasher = RowHasher::new(&whole).map_err(incomparable)?;
             for (row, value) in
                 cursor.values(&batch.rows).map_err(incomparable)?.into_iter().enumerate()
             {
-                let as_before =
-                    old_columns.as_ref().map(|columns| hasher.hash(row, columns.iter().copied()));
-                found
-                    .entry(value.unwrap_or(BOTTOM))
-                    .or_default()
-                    .push((hasher.hash(row, 0..self.columns.len()), as_before));
+                let mut witness = |places: &[usize]| {
+                    Witness::of(&mut hasher, &batch.rows, row, &self.columns, places)
+                };
+                let both = (witness(&all_columns), old_columns.as_deref().map(witness));
+                found.entry(value.unwrap_or(BOTTOM)).or_default().push(both);
             }
             Ok(())
         })?;
@@ -145,20 +145,56 @@ impl TableScan {
         let repeated = found.iter().filter(|(_, rows)| rows.len() > 1);
         survey.sighting.repeated = repeated.map(|(&value, _)| Mark(value)).collect();
         found.retain(|_, rows| is_whole && rows.len() == 1);
-        for (at, (&value, rows)) in found.iter().enumerate() {
-            let (hash, as_before) = rows[0];
-            survey
-                .sighting
-                .witnesses
-                .extend(as_before.map(|hash| (Mark(value), format!("{hash:016x}"))));
-            if at < WITNESSES || at + WITNESSES >= found.len() {
-                survey.landmarks.witnesses.insert(Mark(value), format!("{hash:016x}"));
+        for (value, mut rows) in found {
+            let Some((witness, as_before)) = rows.pop() else { continue };
+            survey.sighting.witnesses.extend(as_before.map(|witness| (Mark(value), witness)));
+            if sample.contains(&value) {
+                survey.landmarks.witnesses.insert(Mark(value), witness);
             }
+        }
+        if let Some(saved) = saved {
+            let (old, top) = (&saved.landmarks, Mark(highest));
+            let gone = old.witnesses.iter().filter(|(value, _)| **value > top);
+            let gone = gone.take(MAX_GONE_WITNESSES).map(|(value, own)| (*value, own.clone()));
+            survey.landmarks.witnesses.extend(gone);
+            survey.landmarks.peak = old.peak.max(old.highest).filter(|&peak| peak > top);
+            survey.sighting.has_returned_values =
+                self.has_returned_values(reader, cursor, from, saved)?;
         }
         (survey.landmarks.lowest, survey.landmarks.highest) =
             (Some(Mark(lowest)), Some(Mark(highest)));
         (survey.sighting.lowest, survey.sighting.highest) = (Some(lowest), Some(highest));
         Ok(())
+    }
+
+    /// See [`Sighting::has_returned_values`].
+    fn has_returned_values(
+        &self,
+        reader: &mut dyn Reader,
+        cursor: &Cursor,
+        from: &str,
+        saved: &Progress,
+    ) -> Result<bool> {
+        let top = saved.landmarks.highest.max(saved.landmarks.overshoot);
+        let vacated = top.zip(saved.frontier).filter(|(low, high)| low < high);
+        let Some((Mark(low), Mark(high))) = vacated else { return Ok(false) };
+        let name = reader.quote(&cursor.column.name);
+        let rows = format!("{from} WHERE {name} > {low} AND {name} < {high}");
+        let (mut settled, mut has_any) = (HashMap::new(), false);
+        saved.settled.count_into(&mut settled);
+        let key_columns = places(&saved.key_columns, &self.columns);
+        let sql = reader.first_rows(MAX_WITNESS_ROWS, &rows);
+        self.read_rows(reader, &sql, &mut |batch| {
+            let whole = batch.whole()?;
+            let mut hasher = RowHasher::new(&whole).map_err(incomparable)?;
+            let values = cursor.values(&batch.rows).map_err(incomparable)?;
+            has_any |= values.into_iter().enumerate().any(|(row, value)| {
+                value.map(Mark) < saved.floor
+                    || settled.contains_key(&hasher.hash(row, key_columns.iter().copied()))
+            });
+            Ok(())
+        })?;
+        Ok(has_any)
     }
 
     /// The highest value if it is near `expected` or above, or else a lower one. `None` if there are no rows.

@@ -16,7 +16,7 @@ const TABLE: &str = "SELECT nspname || '.' || relname, pg_class.oid::text \
     FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace WHERE pg_class.oid = to_regclass($1)";
 
 /// Each sequence with the table and column that own it, or whose default draws from it.
-const SEQUENCE_USES: &str = "SELECT objid AS sequence, refobjid AS relation, refobjsubid AS attribute \
+pub(super) const SEQUENCE_USES: &str = "SELECT objid AS sequence, refobjid AS relation, refobjsubid AS attribute \
         FROM pg_depend WHERE classid = 'pg_class'::regclass AND refclassid = classid AND refobjsubid > 0 \
     UNION ALL SELECT refobjid, adrelid, adnum FROM pg_depend JOIN pg_attrdef ON pg_attrdef.oid = objid \
         WHERE classid = 'pg_attrdef'::regclass AND refclassid = 'pg_class'::regclass";
@@ -61,13 +61,17 @@ fn nanos(micros: &str) -> Option<i128> {
 
 impl Session {
     /// The first row of a query, whose columns are text.
-    fn row<const N: usize>(&mut self, sql: &str, texts: &[&str]) -> Result<Option<[String; N]>> {
+    pub(super) fn row<const N: usize>(
+        &mut self,
+        sql: &str,
+        texts: &[&str],
+    ) -> Result<Option<[String; N]>> {
         let rows = self.isolated(None, |session| session.connection.texts(sql, texts))?;
         Ok(rows.into_iter().next().and_then(|row| row.try_into().ok()))
     }
 
     /// One value that a hosted service may keep to itself.
-    fn value_if_allowed(&mut self, sql: &str) -> Result<Option<String>> {
+    pub(super) fn value_if_allowed(&mut self, sql: &str) -> Result<Option<String>> {
         match self.row(sql, &[]) {
             Err(_) if self.connection.is_open() && !self.connection.has_timed_out() => Ok(None),
             row => Ok(row?.map(|[value]| value)),
@@ -87,19 +91,27 @@ impl Session {
             ..Origin::default()
         };
         let mut identity =
-            Identity { origin, counter: None, next_xid: next_xid.parse().ok(), is_replica };
-        let Some(table) = subject.table else { return Ok(identity) };
-        (identity.origin.table, identity.origin.table_id) =
-            self.row(TABLE, &[table])?.map(|[name, id]| (name, id)).unzip();
+            Identity { origin, next_xid: next_xid.parse().ok(), is_replica, ..Identity::default() };
+        if let Some(table) = subject.table {
+            (identity.origin.table, identity.origin.table_id) =
+                self.row(TABLE, &[table])?.map(|[name, id]| (name, id)).unzip();
+        }
         let Some(cursor) = subject.cursor else { return Ok(identity) };
+        identity.origin.files = self.files(subject.sql)?;
+        let Some((table, column)) = self.base_column(subject.sql, cursor)? else {
+            return Ok(identity);
+        };
+        self.ask_how_filled(&table, &mut identity)?;
+        if identity.origin.table_id.as_ref() != Some(&table) {
+            identity.origin.base_id = Some(table.clone());
+        }
         // Restarting a sequence gives it a new file.
         let find = format!(
             "SELECT sequence::regclass::text, sequence || '/' || relfilenode FROM ({SEQUENCE_USES}) AS uses \
              JOIN pg_class ON pg_class.oid = sequence AND relkind = 'S' \
-             JOIN pg_attribute ON attrelid = relation AND attnum = attribute \
-             WHERE relation = to_regclass($1) AND attname = $2 ORDER BY 2"
+             WHERE relation = $1::oid AND attribute = $2::int ORDER BY 2"
         );
-        if let Some([sequence, id]) = self.row(&find, &[table, cursor])? {
+        if let Some([sequence, id]) = self.row(&find, &[&table, &column])? {
             identity.origin.counter_id = Some(id);
             // A role without this privilege would leave an error in the server's log at every sync.
             if self

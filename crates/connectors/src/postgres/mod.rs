@@ -7,6 +7,7 @@ mod copy;
 mod decode;
 mod errors;
 mod facts;
+mod lineage;
 mod reader;
 mod select;
 mod server;

@@ -56,7 +56,8 @@ pub(super) fn position<'e>(
             "the namespaces \"{}\" and \"{}\" would share the table {table}",
             entry.namespace, id.namespace
         ))
-        .fix("rename one of their files or folders, and run `skipprd reset`"));
+        .fix("rename the file or folder of one, or read its database table as one of `queries` under \
+             another name; then run `skipprd reset`, and load everything again into an emptied sink"));
     }
     let last_load = entry.last_load.ok_or_else(|| {
         Error::state(format!("{}.{NAME} was written by a newer skipprd", table.schema))
