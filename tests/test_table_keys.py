@@ -67,8 +67,11 @@ def test_children_wait_for_their_parents_and_only_orphans_are_dead_letters(proje
     keyed.sql("INSERT INTO sale VALUES (0)")
     keyed.configure(BY_FILE, limits={"first_load_bytes": 64} if steps else {}, **steps)
     project.write("item.jsonl", items(*((id, id % 3) for id in range(9)), (9, 99), (10, None)))
-    said = project.load("sale.jsonl", ids(1, 2))
-    assert (stored(keyed, "item"), "wait" in said) == ([*range(9), 10], False)
+    project.write("sale.jsonl", ids(1, 2))
+    assert "for their parent" in project.sync(code=1)
+    assert stored(keyed, "item") == [*range(9), 10]
+    project.append("sale.jsonl", ids(3))
+    assert "wait" not in project.sync()
     assert ["foreign key" in letter["error"] for letter in project.dead_letters()] == [True]
 
 
@@ -94,7 +97,9 @@ def test_lone_orphan_does_not_block_the_rows_behind_it(project, keyed):
     project.write("item.jsonl", items((1, 99)))
     project.sync(code=1)
     project.append("item.jsonl", items((2, 1)))
-    project.sync()
+    project.sync(code=1)
+    assert stored(keyed, "item") == [2]
+    project.sync("--append-anyway")
     assert (stored(keyed, "item"), len(project.dead_letters())) == ([2], 1)
 
 

@@ -13,6 +13,8 @@ use crate::state_names::{DEFAULT_WORKSPACE, StateName, States};
 use crate::stores::Storage;
 
 const DATA_DIR: &str = ".skippr";
+/// Two sources with the same topic, or bucket and prefix, read different input if these differ.
+const NARROWING_KEYS: [&str; 4] = ["brokers", "endpoint_url", "include", "exclude"];
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum WalStorage {
@@ -168,7 +170,13 @@ impl Project {
         // Each project has its own `in/` and its own standard input.
         let is_local = matches!(&*entry.source.tag, "File" | "Stdin");
         let project = is_local.then(|| crate::file::resolve(&around.folder, "."));
-        let origin = format!("{}\n{}", project.unwrap_or_default().display(), source.describe());
+        let options: serde_json::Value = entry.source.options()?;
+        let origin = format!(
+            "{}\n{}\n{}",
+            project.unwrap_or_default().display(),
+            source.describe(),
+            serde_json::json!(NARROWING_KEYS.map(|key| options.get(key).filter(|_| !is_local)))
+        );
         let place = |keys: &[&str]| self.config.place(&[&["pipelines", name], keys].concat());
         let mut pipeline = Pipeline::new(name, entry.options, source, home, place)?;
         let sink = |entry: Option<_>| entry.map(|sink| registry::sink(&sink, &around)).transpose();

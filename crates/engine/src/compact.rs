@@ -109,7 +109,8 @@ mod tests {
     #[test]
     fn files_stay_few_and_rows_are_rewritten_a_bounded_number_of_times() {
         const COMMIT_BYTES: u64 = 300 << 10;
-        let segment = |bytes| Segment { name: String::new(), rows: 1, bytes, replaces: None };
+        let segment =
+            |bytes| Segment { name: String::new(), rows: 1, bytes, replaces: None, deferral: None };
         let (mut segments, mut rewritten) = (Vec::new(), 0);
         for _ in 0..2000 {
             segments.push(segment(COMMIT_BYTES));

@@ -57,6 +57,8 @@ pub enum Drift {
     Recreated {
         rows: u64,
     },
+    /// The table was made anew, and lacks the last change that was made to its rows.
+    Outdated,
     /// The sink's last load is earlier than one that it has had, as after a restore.
     Behind {
         last_load: u64,
@@ -78,6 +80,15 @@ pub struct Inspection {
     pub missing_files: u64,
 }
 
+/// Tells the pipeline from one of the same name that fills this table from something else.
+fn origin_of(pipeline: &Pipeline, state: &State, id: &TableId) -> String {
+    let input = match id {
+        TableId::Rows(name) => pipeline.source.input_of(name, &state.checkpoints),
+        TableId::DeadLetters | TableId::Withheld => None,
+    };
+    input.map_or(pipeline.origin.clone(), |input| format!("{}/{input}", pipeline.origin))
+}
+
 impl History {
     pub(crate) fn of(pipeline: &Pipeline, state: &State, id: &TableId) -> Self {
         let table = state.table(id).cloned().unwrap_or_default();
@@ -87,7 +98,7 @@ impl History {
                 TableId::Rows(name) => pipeline.modes.of(name).clone(),
                 TableId::DeadLetters | TableId::Withheld => WriteMode::Append,
             },
-            origin: pipeline.origin.clone(),
+            origin: origin_of(pipeline, state, id),
             former_states: state.ancestry.state_ids.clone(),
             table,
         }

@@ -43,7 +43,9 @@ pub use modes::WriteMode;
 pub use pipeline::Pipeline;
 pub use read::{Dataset, Rows};
 pub use rename::{Rename, StrayState};
-pub use sink::{Awaited, Batches, Held, Load, LoadId, Orphans, Receipt, Refusal, Sink, TextOrder};
+pub use sink::{
+    Awaited, Batches, Held, Load, LoadId, Orphans, Patience, Receipt, Refusal, Sink, TextOrder,
+};
 pub use source::{
     Body, Entry, Extract, Feed, Kind, Listing, Mark, Marks, Message, Object, Opener, Outlet,
     Polled, Portion, Positions, Queue, Source, Stream, Topic, Visit, WriterCheck, is_by_product,

@@ -37,11 +37,14 @@ pub(crate) fn former_self(pipeline: &Pipeline, loader: &Loader) -> Result<Option
 
 fn has_same_source(pipeline: &Pipeline, other: &State) -> Result<bool> {
     let source = &pipeline.source;
+    if source.may_have_made(&other.checkpoints)? {
+        return Ok(true);
+    }
     if source.kind() != Kind::Files {
         let is_same_server = match &other.source {
             Some(described) => *described == source.describe(),
-            // Either it reads files, or it is from before sources were noted.
-            None => other.tables().all(|(_, table)| table.sink.last_load.is_none()),
+            // Either it reads files, or it is from before sources were noted and loads had tokens.
+            None => other.tables().all(|(_, table)| table.sink.token.is_none()),
         };
         return Ok(is_same_server && other.namespaces.keys().any(|name| source.covers(name)));
     }

@@ -11,7 +11,7 @@ use arrow_array::RecordBatch;
 use skippr_error::{Context, Error, ErrorKind, Result};
 use skippr_formats::{arrow, parquet};
 use skippr_schema::Schema;
-use skippr_wal::{Replaced, Segment, SinkFacts, Store, Table};
+use skippr_wal::{Deferral, Replaced, Segment, SinkFacts, Store, Table};
 
 use crate::events::Reporter;
 use crate::history::{Drift, History, Inspection, Loader};
@@ -84,6 +84,9 @@ pub enum Receipt {
     Refused(Vec<Refusal>),
     /// The sink has taken nothing, since some rows refer to rows that are yet to come.
     Awaits(Awaited),
+    /// The sink has taken nothing. The load comes again without these rows, which are in order,
+    /// and they wait behind it for their parent rows.
+    Deferred(Vec<Refusal>, Deferral),
     /// The sink has taken nothing, since it does not hold what the log says.
     Drifted(Drift),
 }
@@ -122,8 +125,18 @@ pub enum Orphans {
     /// are still to come, as it is if its namespace is among the `undelivered`.
     Judge {
         undelivered: Vec<String>,
+        /// Set if they can wait for a later pass, which may bring their parents.
+        patience: Option<Patience>,
     },
     Refuse,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Patience {
+    /// Names this pass in a [`Deferral`].
+    pub pass: String,
+    /// A database has a parent row no later than its child, so one more reading must find it.
+    pub is_one_pass_enough: bool,
 }
 
 /// What all values of a load's text column spell, and so how `order_by` compares them.

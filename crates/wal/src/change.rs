@@ -59,6 +59,13 @@ pub enum Change {
         to: TableId,
         segment: Segment,
     },
+    /// Parts `old` into `new` in its place and `segment`, which comes right after the planned load.
+    Defer {
+        table: TableId,
+        old: String,
+        new: Segment,
+        segment: Segment,
+    },
     /// Sends later loads elsewhere, or with no destination, nowhere.
     Bind {
         role: Role,
@@ -124,6 +131,7 @@ impl Change {
                 | Replace { .. }
                 | StartOver { .. }
                 | Withdraw { .. }
+                | Defer { .. }
                 | FinishLoad { .. }
         )
     }
@@ -179,6 +187,13 @@ impl State {
                 let old = old.filter(|old| old.rows == new.rows + segment.rows);
                 *old.ok_or("a withdrawal lost or gained rows")? = new;
                 self.table_mut(&to)?.segments.push(segment);
+            }
+            Change::Defer { table, old, new, segment } => {
+                let table = self.table_mut(&table)?;
+                let old = table.segments[..table.loading].iter_mut().find(|own| own.name == old);
+                let old = old.filter(|old| old.rows == new.rows + segment.rows);
+                *old.ok_or("a deferral lost or gained rows")? = new;
+                table.segments.insert(table.loading, segment);
             }
             Change::Bind { role, destination } => self.bind(role, destination),
             Change::PlanLoad { table, segments } => {

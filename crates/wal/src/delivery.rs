@@ -1,5 +1,7 @@
 //! What the log remembers of a table's sink, so that a sink which has changed is noticed.
 
+use std::collections::BTreeMap;
+
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
@@ -27,6 +29,32 @@ pub struct SinkFacts {
     pub files: Option<u64>,
     /// A merge may update rows although other pipelines load the table too.
     pub is_shared: bool,
+    /// Of a SQL table whose loads change rows, so that the delivered rows do not add up to it.
+    pub contents: Option<Contents>,
+}
+
+/// Enough to tell a full copy of a table from a partial or an older one.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Contents {
+    pub rows: u64,
+    pub witness: Option<Witness>,
+}
+
+/// A row as the last load that changed anything left it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Witness {
+    /// The name and type of each column that `digest` covers.
+    pub columns: Vec<(String, String)>,
+    pub digest: String,
+}
+
+/// Marks rows that were taken out of a load to wait for their parent rows.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Deferral {
+    /// Random, and names the pass in which that was first done.
+    pub pass: String,
+    /// How many loads each parent table had taken by then.
+    pub parent_loads: BTreeMap<String, u64>,
 }
 
 /// What a pipeline has been called, and which states it had before this one. It outlasts a reset.

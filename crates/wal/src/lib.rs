@@ -16,7 +16,7 @@ mod state;
 mod store;
 
 pub use change::Change;
-pub use delivery::{Ancestry, LoadStamp, SinkFacts};
+pub use delivery::{Ancestry, Contents, Deferral, LoadStamp, SinkFacts, Witness};
 pub use log::{Durable, Log, SEGMENTS, conflict, is_conflict, random_id, segment_names};
 pub use privacy::{KeyFingerprint, KnownPath, Privacy};
 pub use record::FORMAT_VERSION;

@@ -9,7 +9,7 @@ use serde_json::value::RawValue;
 use skippr_error::{Error, Result};
 use skippr_schema::Schema;
 
-use crate::delivery::{Ancestry, LoadStamp, SinkFacts, is_default};
+use crate::delivery::{Ancestry, Deferral, LoadStamp, SinkFacts, is_default};
 use crate::privacy::Privacy;
 use crate::runs::OpenRun;
 
@@ -165,6 +165,8 @@ pub struct Segment {
     /// Earlier rows that go when this segment is delivered.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub replaces: Option<Replaced>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub deferral: Option<Box<Deferral>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

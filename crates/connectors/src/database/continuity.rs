@@ -81,15 +81,7 @@ pub(super) fn check(
         );
         if accepted.contains(&code) { Ok(()) } else { Err(error.fix(fix)) }
     };
-    let is_same_database = match (&old.cluster, &new.cluster) {
-        (Some(old_cluster), Some(new_cluster)) => {
-            old_cluster == new_cluster
-                && (old.database == new.database
-                    || (old.database_id.is_some() && old.database_id == new.database_id))
-        }
-        _ => old.database == new.database,
-    };
-    if !is_same_database {
+    if !old.is_same_database(new) {
         let cause = match old.address == new.address {
             true => format!("{} is another server than when its rows were read", new.address),
             false => {

@@ -48,6 +48,17 @@ impl Origin {
     }
 }
 
+impl Origin {
+    pub(super) fn is_same_database(&self, other: &Self) -> bool {
+        let Some((ours, theirs)) = self.cluster.as_ref().zip(other.cluster.as_ref()) else {
+            return self.database == other.database;
+        };
+        ours == theirs
+            && (self.database == other.database
+                || (self.database_id.is_some() && self.database_id == other.database_id))
+    }
+}
+
 #[derive(Default)]
 pub struct Identity {
     pub origin: Origin,

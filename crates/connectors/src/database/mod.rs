@@ -10,6 +10,7 @@ mod filter;
 mod horizon;
 mod landed;
 mod progress;
+mod provenance;
 mod retained;
 mod scan;
 mod selection;

@@ -12,7 +12,7 @@ use super::progress::Progress;
 use super::scan::TableScan;
 use super::selection::{Selection, Wanted};
 use super::survey::Survey;
-use super::{Batch, Reader, Reading, Server, statement};
+use super::{Batch, Reader, Reading, Server, provenance, statement};
 
 /// A table or query, and its checkpoint as of the start of the pass.
 type Recalled = (Selection, Option<Checkpoint>);
@@ -206,6 +206,20 @@ impl Source for DatabaseSource {
 
     fn covers(&self, namespace: &str) -> bool {
         lock(&self.recalled).iter().any(|(selection, _)| selection.namespace == namespace)
+    }
+
+    fn input_of(
+        &self,
+        namespace: &str,
+        checkpoints: &BTreeMap<String, Checkpoint>,
+    ) -> Option<String> {
+        provenance::input_of(checkpoints.get(&self.key(namespace))?)
+    }
+
+    fn may_have_made(&self, checkpoints: &BTreeMap<String, Checkpoint>) -> Result<bool> {
+        let checkpoint = |(own, _): &Recalled| checkpoints.get(&self.key(&own.namespace));
+        let found = lock(&self.recalled).iter().find_map(checkpoint);
+        found.map_or(Ok(false), |found| provenance::may_be_from(found, &*self.server))
     }
 
     fn check(&self) -> Result<String> {

@@ -158,6 +158,26 @@ impl Keys {
         self.numbers(&key.name, session, writer, &rows, &format!("CAST({PLACE} AS text)"))
     }
 
+    /// As [`Keys::orphans`], with the other rows that a merge would apply to the same stored rows.
+    pub fn orphans_and_their_versions(
+        &self,
+        key: &ForeignKey,
+        session: &mut dyn Session,
+        writer: &Writer,
+    ) -> Result<Vec<usize>> {
+        let Some((primary_key, _)) = writer.merging() else {
+            return self.orphans(key, session, writer);
+        };
+        let names: Vec<_> = writer.plan.named(primary_key).iter().map(|own| own.quoted()).collect();
+        let (orphaned, same) =
+            (self.orphaned(key, &writer.plan.table), equal("orphan", "other", &names, &names));
+        let rows = format!(
+            "SELECT {PLACE} FROM {STAGE} AS other WHERE EXISTS (SELECT 1 FROM \
+             (SELECT * FROM {STAGE} WHERE {PLACE} IN ({orphaned})) AS orphan WHERE {same})"
+        );
+        self.numbers(&key.name, session, writer, &rows, &format!("CAST({PLACE} AS text)"))
+    }
+
     fn sent(&self, key: &UniqueKey) -> String {
         key.select_from(&format!("({}) AS staged", self.staged), &format!(", {PLACE}"))
     }

@@ -42,6 +42,11 @@ impl Entry {
     }
 }
 
+/// Changes with each load that a table takes, whoever makes it.
+pub(super) fn count_loads(entries: &[Entry]) -> u64 {
+    entries.iter().filter_map(|entry| entry.last_load).fold(0, u64::saturating_add)
+}
+
 /// The entry of `id`'s series among those of `table`, with its last load. That is 0 before the first.
 pub(super) fn position<'e>(
     entries: &'e [Entry],

@@ -2,10 +2,12 @@
 //!
 //! A warehouse adds its dialect, as a [`Warehouse`], and its bulk loader, as a [`Session`].
 
+mod contents;
 mod keys;
 mod ledger;
 pub(crate) mod lines;
 mod order;
+mod orphans;
 mod plan;
 mod probe;
 mod scratch;

@@ -4,24 +4,33 @@
 //! by halving. One probe need not find all, since the load is tried until none is left.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow_array::RecordBatch;
-use skippr_engine::{Awaited, Batches, Load, Orphans, Receipt, Refusal};
+use skippr_engine::{Batches, Load, Receipt, Refusal};
 use skippr_error::{Error, ErrorKind, Result};
 
-use super::keys::{ForeignKey, Keys, UniqueKey};
+use super::keys::{Keys, UniqueKey};
 use super::ledger::Ledger;
-use super::standing::count_rows;
 use super::write::Writer;
-use super::{Session, table_of};
+use super::{Session, orphans};
 
 /// If this many rows are refused before any is taken, the fault is the table's. Rows that clash
 /// with a unique key do not count, since they are only resent.
 const PATIENCE_ROWS: usize = 1000;
 
+/// Each rollback has more parts to write again, so after this many it is cheaper to start over.
+const REPLAY_PARTS: usize = 200;
+
 /// Why rows are refused, by their place in the load.
-type Causes = BTreeMap<usize, Arc<str>>;
+pub(super) type Causes = BTreeMap<usize, Arc<str>>;
+
+pub(super) enum Finding {
+    Receipt(Receipt),
+    /// No row is refused. A merge has taken the rows at these places, one part after the other.
+    Parts(Vec<Range<usize>>),
+}
 
 #[derive(Clone, Copy)]
 enum Step {
@@ -34,31 +43,51 @@ struct Probe<'a> {
     session: &'a mut dyn Session,
     keys: &'a Keys,
     refused: Causes,
+    /// The parts that a merge has taken.
+    taken: Vec<Range<usize>>,
+    /// How many parts have been written again after a rollback.
+    replayed: usize,
+    /// Set once a rollback has undone parts for good, after which a clash proves nothing.
+    has_lost_parts: bool,
+    /// What has been refused so far is sure, and the rest is left to the next probe.
+    is_cut_short: bool,
     /// How many more rows may be refused. `None` once a row has been taken.
     patience: Option<usize>,
 }
 
-/// Must run in a transaction that is then rolled back. The receipt may refuse no row at all.
+/// Must run in a transaction that is then rolled back.
 pub(super) fn diagnose(
     writer: &Writer,
     session: &mut dyn Session,
     ledger: &Ledger,
     keys: &Keys,
-) -> Result<Receipt> {
-    let mut probe =
-        Probe { keys, writer, session, refused: Causes::new(), patience: Some(PATIENCE_ROWS) };
+) -> Result<Finding> {
+    let mut probe = Probe {
+        keys,
+        writer,
+        session,
+        refused: Causes::new(),
+        taken: Vec::new(),
+        replayed: 0,
+        has_lost_parts: false,
+        is_cut_short: false,
+        patience: Some(PATIENCE_ROWS),
+    };
     probe.prepare()?;
     if !probe.has_keys() {
         probe.halve_all(Step::Write, &Causes::new())?;
     } else if probe.attempt(Step::Stage, writer.load.all_batches())?.is_some() {
         probe.halve_all(Step::Stage, &Causes::new())?;
-    } else if let Some(awaited) = probe.search_staged_rows(ledger)? {
-        return Ok(Receipt::Awaits(awaited));
+    } else if let Some(receipt) = probe.search_staged_rows(ledger)? {
+        return Ok(Finding::Receipt(receipt));
     }
-    Ok(Receipt::Refused(refusals(probe.refused, writer.load)))
+    Ok(match probe.refused.is_empty() {
+        true => Finding::Parts(probe.taken),
+        false => Finding::Receipt(Receipt::Refused(refusals(probe.refused, writer.load))),
+    })
 }
 
-fn refusals(causes: Causes, load: &Load) -> Vec<Refusal> {
+pub(super) fn refusals(causes: Causes, load: &Load) -> Vec<Refusal> {
     let (mut segment, mut first) = (0, 0);
     let refusal = |(place, cause): (usize, Arc<str>)| {
         while place >= first + load.segments.get(segment)?.rows as usize {
@@ -80,7 +109,7 @@ impl Probe<'_> {
     }
 
     /// Goes from the surest refusals to those that depend on which other rows land.
-    fn search_staged_rows(&mut self, ledger: &Ledger) -> Result<Option<Awaited>> {
+    fn search_staged_rows(&mut self, ledger: &Ledger) -> Result<Option<Receipt>> {
         let Self { writer, keys, .. } = *self;
         // A merge updates the row that has its key, so there an equal key need not be a clash.
         let unique_keys = if writer.merging().is_some() { &[] } else { &keys.unique[..] };
@@ -95,19 +124,8 @@ impl Probe<'_> {
         if !self.refused.is_empty() {
             return Ok(None);
         }
-        for key in &keys.foreign {
-            let orphans = keys.orphans(key, self.session, writer)?;
-            if !orphans.is_empty()
-                && let Some(awaited) = awaited(self.session, ledger, writer, key, orphans.len())?
-            {
-                return Ok(Some(awaited));
-            }
-            let cause: Arc<str> =
-                format!("{} has no row for its foreign key {}", key.parent, key.name).into();
-            self.refused.extend(orphans.into_iter().map(|place| (place, cause.clone())));
-        }
-        if !self.refused.is_empty() {
-            return Ok(None);
+        if let Some(receipt) = orphans::judge(self.session, ledger, writer, keys)? {
+            return Ok(Some(receipt));
         }
         let (mut repeats, mut pairs) = (Causes::new(), Vec::new());
         for key in unique_keys {
@@ -132,12 +150,12 @@ impl Probe<'_> {
             self.session.run("SAVEPOINT probe", &[])?;
         }
         let written = match step {
-            Step::Stage => self.writer.stage(self.session, rows),
-            Step::Write => self.writer.write(self.session, rows),
+            Step::Stage => self.writer.stage(self.session, rows).map(drop),
+            Step::Write => self.writer.write(self.session, rows).map(drop),
         };
         let refused = match written {
             Err(error) if error.kind == ErrorKind::Data => Some(error),
-            written => written.map(|_| None)?,
+            written => written.map(|()| None)?,
         };
         if has_savepoints {
             if refused.is_some() {
@@ -170,23 +188,53 @@ impl Probe<'_> {
         Ok(())
     }
 
+    /// Without savepoints, a failure has also undone the parts that a merge took before it. They
+    /// decide which unique values are free, so they are written again.
+    fn restore_taken(&mut self, is_clash: bool) -> Result<()> {
+        let has_savepoints = self.writer.warehouse.traits().has_savepoints;
+        if has_savepoints || self.taken.is_empty() || self.keys.unique.is_empty() {
+            return Ok(());
+        }
+        if self.refused.is_empty()
+            || (is_clash && !self.has_lost_parts && self.replayed < REPLAY_PARTS)
+        {
+            self.replayed += self.taken.len();
+            return self.writer.write_parts(self.session, &self.taken).map(drop);
+        }
+        (self.has_lost_parts, self.is_cut_short) = (true, is_clash);
+        Ok(())
+    }
+
     fn halve(&mut self, step: Step, rows: &RecordBatch, places: &[usize]) -> Result<()> {
+        if self.is_cut_short {
+            return Ok(());
+        }
         let Some(error) = self.attempt(step, Box::new(std::iter::once(Ok(rows.clone()))))? else {
             self.patience = None;
+            // A merge leaves no row out, so its places have no gaps.
+            if matches!(step, Step::Write) && self.writer.merging().is_some() {
+                self.taken.push(places[0]..places[0] + places.len());
+            }
             return Ok(());
         };
+        let cause = error.cause.as_ref().unwrap_or(&error.what);
+        let says = |sign: &str| cause.to_lowercase().contains(sign);
+        let is_clash = self.keys.unique.iter().any(|key| says(&key.sign));
+        self.restore_taken(is_clash)?;
+        if self.is_cut_short {
+            return Ok(());
+        }
         let half = places.len() / 2;
         if half > 0 {
             self.halve(step, &rows.slice(0, half), &places[..half])?;
             return self.halve(step, &rows.slice(half, places.len() - half), &places[half..]);
         }
-        let (table, cause) = (&self.writer.plan.table, error.cause.as_ref().unwrap_or(&error.what));
-        let says = |sign: &str| cause.to_lowercase().contains(sign);
+        let table = &self.writer.plan.table;
         // Halving parts a row from its parent in the same load, which is no fault of the row.
         if self.keys.foreign.iter().any(|key| key.refers_to(table) && says(&key.sign)) {
             return Ok(());
         }
-        if !self.keys.unique.iter().any(|key| says(&key.sign)) {
+        if !is_clash {
             if self.patience == Some(0) {
                 return Err(Error::config(format!(
                     "{table} refuses each of the first {PATIENCE_ROWS} rows"
@@ -199,31 +247,4 @@ impl Probe<'_> {
         self.refused.insert(places[0], cause.as_str().into());
         Ok(())
     }
-}
-
-/// The parent table, if there is a sign that the parents of a load's `orphans` are still to come.
-fn awaited(
-    session: &mut dyn Session,
-    ledger: &Ledger,
-    writer: &Writer,
-    key: &ForeignKey,
-    orphans: usize,
-) -> Result<Option<Awaited>> {
-    let Writer { load, plan, warehouse, .. } = writer;
-    let is_own_table = key.refers_to(&plan.table);
-    let is_every_row = orphans as u64 == load.segments.iter().map(|own| own.rows).sum::<u64>();
-    let is_to_come = match &load.orphans {
-        Orphans::Wait => true,
-        Orphans::Refuse => false,
-        Orphans::Judge { .. } if is_every_row => true,
-        Orphans::Judge { .. } if is_own_table => false,
-        Orphans::Judge { undelivered } => {
-            undelivered.iter().any(|namespace| key.refers_to(&table_of(*warehouse, namespace)))
-                || count_rows(session, &key.parent, 1)? == 0
-                || (key.parent.schema == plan.table.schema
-                    && ledger.is_due_from_another(session, &key.parent, load)?)
-        }
-    };
-    let wants_later_rows = is_own_table || (is_every_row && load.orphans != Orphans::Wait);
-    Ok(is_to_come.then(|| Awaited { parent: key.parent.to_string(), wants_later_rows }))
 }

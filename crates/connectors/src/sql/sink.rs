@@ -25,6 +25,15 @@ impl<W: Warehouse> SqlSink<W> {
         transaction::deliver(&self.0, session, load)
     }
 
+    /// A server's error need not say which table the statement was about.
+    fn blame(&self, verb: &str, id: &LoadId, error: Error) -> Error {
+        let table = self.table(id).to_string();
+        if error.kind == ErrorKind::Busy || error.what.contains(&table) {
+            return error;
+        }
+        Error { what: format!("cannot {verb} {table}: {}", error.what), ..error }
+    }
+
     /// 0 before the first, which a reader may come before.
     fn last_load(&self, session: &mut dyn Session, id: &LoadId) -> Result<u64> {
         let Some(ledger) = Ledger::open(session, &self.0)? else { return Ok(0) };
@@ -85,11 +94,12 @@ impl<W: Warehouse> Sink for SqlSink<W> {
             (delivered, has_timed_out) =
                 self.0.connect(Access::Write).map_or_else(|error| (Err(error), false), attempt);
         }
-        delivered
+        delivered.map_err(|error| self.blame("load into", &load.id, error))
     }
 
     fn read<'a>(&'a self, last: &LoadId, schema: &Schema) -> Result<Held<'a>> {
-        let held = self.try_to_read(last, schema)?;
+        let held =
+            self.try_to_read(last, schema).map_err(|error| self.blame("read", last, error))?;
         if self.0.traits().has_snapshots {
             return Ok(held);
         }
@@ -115,7 +125,9 @@ impl<W: Warehouse> Sink for SqlSink<W> {
             ledger.as_ref(),
             &self.table(&history.last),
             history,
-        ) {
+        )
+        .map_err(|error| self.blame("check", &history.last, error))
+        {
             Err(error) if error.kind == ErrorKind::Retry => Err(error),
             standing => Ok(standing.map(|standing| standing.inspection)),
         };

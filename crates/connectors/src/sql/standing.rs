@@ -2,10 +2,10 @@
 
 use skippr_engine::{Drift, History, Inspection, WriteMode};
 use skippr_error::Result;
-use skippr_wal::SinkFacts;
+use skippr_wal::{Contents, SinkFacts};
 
 use super::ledger::{Entry, Ledger, position};
-use super::{Session, Table};
+use super::{Session, Table, contents};
 
 pub(super) struct Standing {
     /// Of every state that has loaded the table.
@@ -29,9 +29,18 @@ impl Standing {
             inspection.drift = history.relies_on_earlier_rows().then_some(Drift::Dropped);
             return Ok(Self { entries, last_load, inspection });
         };
+        // A load that the log does not know to be finished has changed them.
+        let is_current = contents::is_kept(history) && last_load <= history.table.finished_loads;
+        let mut contents = known.contents.clone().filter(|_| is_current);
+        // Another pipeline may have updated the witness since.
+        if let Some(contents) = &mut contents
+            && entries.iter().any(|entry| !entry.is_of_pipeline(history))
+        {
+            contents.witness = None;
+        }
         inspection.drift =
             match history.drift_of_ledger(last_load, own.and_then(|own| own.token.as_deref())) {
-                None => lost_rows(session, table, &identity, history)?,
+                None => lost_rows(session, table, &identity, contents.as_ref(), history)?,
                 drift => drift,
             };
         // Merges that shared a table before there was a guard against it go on doing so.
@@ -42,7 +51,11 @@ impl Standing {
             || (is_older_merge && entries.iter().any(|entry| !entry.is_of_pipeline(history)));
         inspection.needs_signing = known.table_identity.as_ref() != Some(&identity)
             || ledger.zip(own).is_some_and(|(ledger, own)| ledger.is_unsigned(own, history));
-        inspection.facts = SinkFacts { table_identity: Some(identity), is_shared, ..known.clone() };
+        if contents.is_none() && inspection.drift.is_none() {
+            contents = contents::measure(session, table, history)?;
+        }
+        inspection.facts =
+            SinkFacts { table_identity: Some(identity), is_shared, contents, ..known.clone() };
         Ok(Self { entries, last_load, inspection })
     }
 }
@@ -67,6 +80,7 @@ fn lost_rows(
     session: &mut dyn Session,
     table: &Table,
     identity: &str,
+    contents: Option<&Contents>,
     history: &History,
 ) -> Result<Option<Drift>> {
     let known = history.table.sink.table_identity.as_deref();
@@ -77,10 +91,21 @@ fn lost_rows(
     // A ledger that is new as well, and up to date, came in one dump with the table.
     let is_restored = (known.split_once('/').zip(identity.split_once('/')))
         .is_some_and(|((old_ledger, _), (ledger, _))| old_ledger != ledger);
-    let is_countable = history.mode == WriteMode::Append && !identity.is_empty() && !is_restored;
-    let expected = if is_countable { history.table.delivered_rows } else { 1 };
+    let is_suspect = !identity.is_empty() && !is_restored;
+    let expected = match contents {
+        Some(contents) if is_suspect => contents.rows,
+        Some(contents) => contents.rows.min(1),
+        None if is_suspect && history.mode == WriteMode::Append => history.table.delivered_rows,
+        None => 1,
+    };
     let rows = count_rows(session, table, expected)?;
-    Ok((rows < expected).then_some(Drift::Recreated { rows }))
+    if rows < expected {
+        return Ok(Some(Drift::Recreated { rows }));
+    }
+    match contents.and_then(|contents| contents.witness.as_ref()).filter(|_| is_suspect) {
+        Some(witness) if !contents::may_hold(session, table, witness)? => Ok(Some(Drift::Outdated)),
+        _ => Ok(None),
+    }
 }
 
 /// Stops counting at `most`.

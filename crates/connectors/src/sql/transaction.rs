@@ -1,5 +1,7 @@
 //! One try at a load: one transaction that checks the ledger, writes the rows and records them.
 
+use std::ops::Range;
+
 use skippr_engine::{Drift, Load, Receipt, WriteMode};
 use skippr_error::{Error, ErrorKind, Result};
 use skippr_wal::{Replaced, SinkFacts};
@@ -7,10 +9,11 @@ use skippr_wal::{Replaced, SinkFacts};
 use super::keys::Keys;
 use super::ledger::Ledger;
 use super::plan::{Plan, mapped};
+use super::probe::Finding;
 use super::sharing::Sharer;
 use super::standing::{Standing, count_rows, identity};
-use super::write::Writer;
-use super::{Session, Warehouse, probe, table_of};
+use super::write::{Writer, Written};
+use super::{Session, Warehouse, contents, probe, table_of};
 
 /// What the start of the transaction has found.
 enum Start {
@@ -42,15 +45,30 @@ pub(super) fn deliver(
         return Ok(Receipt::Drifted(Drift::Dropped));
     }
     writer.prepare_early(session)?;
-    let (standing, sharer) = match start(session, &ledger, &writer)? {
+    commit(session, &ledger, &writer, None)
+}
+
+/// Writes the load in one go, or in these `parts`.
+fn commit(
+    session: &mut dyn Session,
+    ledger: &Ledger,
+    writer: &Writer,
+    parts: Option<&[Range<usize>]>,
+) -> Result<Receipt> {
+    let Writer { plan, load, .. } = *writer;
+    let (standing, sharer) = match start(session, ledger, writer)? {
         Start::Done(receipt) => return Ok(receipt),
         Start::Ready { standing, sharer } => (standing, sharer),
     };
-    let writer = Writer { sharer: sharer.as_ref(), ..writer };
+    let writer = Writer { sharer: sharer.as_ref(), ..*writer };
     writer.prepare(session)?;
-    let lost_nuls = match writer.write(session, load.all_batches()) {
-        Err(error) if error.kind == ErrorKind::Data => {
-            return explain_failure(session, &ledger, &writer, error);
+    let written = match parts {
+        Some(parts) => writer.write_parts(session, parts),
+        None => writer.write(session, load.all_batches()),
+    };
+    let Written { lost_nuls, effect } = match written {
+        Err(error) if error.kind == ErrorKind::Data && parts.is_none() => {
+            return explain_failure(session, ledger, &writer, error);
         }
         written => written?,
     };
@@ -64,14 +82,16 @@ pub(super) fn deliver(
     }
     if !ledger.record(session, load, &plan.table)? {
         session.run("ROLLBACK", &[])?;
-        return Err(outrun(&plan));
+        return Err(outrun(plan));
     }
     session.mark(&plan.table)?;
     let has_consent = load.may_change_shared_rows
         && matches!(load.mode, WriteMode::Merge { .. })
         && standing.entries.iter().any(|entry| !entry.is_of_pipeline(history));
+    let before = standing.inspection.facts.contents.clone();
     let facts = SinkFacts {
-        table_identity: identity(session, Some(&ledger), &plan.table)?,
+        contents: contents::after_load(session, &writer, before, effect)?,
+        table_identity: identity(session, Some(ledger), &plan.table)?,
         is_shared: standing.inspection.facts.is_shared || has_consent,
         ..standing.inspection.facts
     };
@@ -126,14 +146,21 @@ fn explain_failure(
     let Writer { load, plan, .. } = writer;
     let rows: u64 = load.segments.iter().map(|segment| segment.rows).sum();
     match probe::diagnose(writer, session, ledger, &keys)? {
-        Receipt::Refused(refusals)
+        Finding::Receipt(Receipt::Refused(refusals))
             if load.replaces() == Some(&Replaced::All) && refusals.len() as u64 == rows =>
         {
             let what =
                 format!("{} refuses every new row, so its rows were not replaced", plan.table);
             Err(Error { what, ..error })
         }
-        Receipt::Refused(refusals) if refusals.is_empty() => Err(error),
-        receipt => Ok(receipt),
+        Finding::Receipt(receipt) => Ok(receipt),
+        // One row may take a unique value that an earlier one gives up, and a statement has no order.
+        Finding::Parts(parts)
+            if parts.iter().map(|part| part.len() as u64).sum::<u64>() == rows =>
+        {
+            session.run("ROLLBACK", &[])?;
+            commit(session, ledger, writer, Some(&parts))
+        }
+        Finding::Parts(_) => Err(error),
     }
 }

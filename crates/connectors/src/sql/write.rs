@@ -1,5 +1,6 @@
 //! The statements that put rows into a table, in each write mode.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow_array::{ArrayRef, Int64Array, RecordBatch, new_null_array};
@@ -8,12 +9,13 @@ use skippr_error::{Error, ErrorKind, Result};
 use skippr_schema::{Field, Type};
 use skippr_wal::Replaced;
 
+use super::contents::{self, Effect};
 use super::plan::{Plan, no_conversion};
 use super::sharing::Sharer;
 use super::{Mapped, Session, Warehouse, list, order};
 
 pub(super) const STAGE: &str = "_skippr_stage";
-const WINNERS: &str = "_skippr_winners";
+pub(super) const WINNERS: &str = "_skippr_winners";
 /// A row's place in the log. No field can have this name.
 pub(super) const PLACE: &str = "_skippr_place";
 
@@ -23,6 +25,13 @@ pub(super) struct Writer<'a> {
     pub load: &'a Load<'a>,
     /// Another pipeline whose rows in the table must stay as they are.
     pub sharer: Option<&'a Sharer>,
+}
+
+#[derive(Default)]
+pub(super) struct Written {
+    /// The count of values that lost a NUL.
+    pub lost_nuls: u64,
+    pub effect: Effect,
 }
 
 impl Writer<'_> {
@@ -162,21 +171,47 @@ impl Writer<'_> {
         self.refuse_changes(session).map(|()| lost_nuls)
     }
 
-    /// Returns the count of values that lost a NUL.
-    pub fn write(&self, session: &mut dyn Session, rows: Batches) -> Result<u64> {
+    /// Writes the rows at these places one part after the other. No part spans two batches.
+    pub fn write_parts(
+        &self,
+        session: &mut dyn Session,
+        parts: &[Range<usize>],
+    ) -> Result<Written> {
+        let (mut all, mut parts, mut first) = (Written::default(), parts.iter().peekable(), 0);
+        let mut batches = self.load.all_batches();
+        while parts.peek().is_some()
+            && let Some(batch) = batches.next().transpose()?
+        {
+            while let Some(part) = parts.next_if(|part| part.end <= first + batch.num_rows()) {
+                let rows = batch.slice(part.start - first, part.len());
+                let Written { lost_nuls, effect } =
+                    self.write(session, Box::new(std::iter::once(Ok(rows))))?;
+                all.lost_nuls += lost_nuls;
+                all.effect.added_rows += effect.added_rows;
+                all.effect.witness = effect.witness.or(all.effect.witness);
+            }
+            first += batch.num_rows();
+        }
+        Ok(all)
+    }
+
+    pub fn write(&self, session: &mut dyn Session, rows: Batches) -> Result<Written> {
+        let appended = |lost_nuls| Written { lost_nuls, ..Written::default() };
         let Plan { table, columns, .. } = self.plan;
         if !self.needs_stage() {
-            return session.copy(&table.quoted(), columns, arranged(rows, columns));
+            return session.copy(&table.quoted(), columns, arranged(rows, columns)).map(appended);
         }
         let lost_nuls = self.stage(session, rows)?;
         if let Some((primary_key, order_by)) = self.merging() {
-            return self.merge(session, primary_key, order_by).map(|()| lost_nuls);
+            return self
+                .merge(session, primary_key, order_by)
+                .map(|effect| Written { lost_nuls, effect });
         }
         let (table, names, values) =
             (table.quoted(), list(columns, Mapped::quoted), list(columns, converted));
         session
             .run(&format!("INSERT INTO {table} ({names}) SELECT {values} FROM {STAGE}"), &[])
-            .map(|_| lost_nuls)
+            .map(|_| appended(lost_nuls))
     }
 
     /// A cast rounds and cuts without a word, so each value must come back from it as it was.
@@ -214,7 +249,7 @@ impl Writer<'_> {
         session: &mut dyn Session,
         primary_key: &[String],
         order_by: &[String],
-    ) -> Result<()> {
+    ) -> Result<Effect> {
         let (table, columns) = (self.plan.table.quoted(), &self.plan.columns);
         let (key, order) = (self.plan.named(primary_key), self.plan.named(order_by));
         if key.len() < primary_key.len() {
@@ -258,7 +293,9 @@ impl Writer<'_> {
                  WHERE NOT EXISTS (SELECT 1 FROM {table} AS stored WHERE {same_key})"
             )),
         ];
-        statements.into_iter().flatten().try_for_each(|sql| session.run(&sql, &[]).map(drop))
+        contents::watch_merge(session, self, [&same_key, &is_no_older], &key, |session| {
+            statements.into_iter().flatten().try_for_each(|sql| session.run(&sql, &[]).map(drop))
+        })
     }
 }
 

@@ -113,7 +113,14 @@ fn explain(drift: Drift, history: &History, sink: &dyn Sink, pipeline: &Pipeline
         ),
         Drift::Recreated { rows: found } => lost(
             format!("the table of {namespace} was dropped from {place}, and made anew"),
-            format!("{rows} rows had been delivered to it, and it has {found}"),
+            match &history.table.sink.contents {
+                Some(contents) => format!("it had {} rows, and now has {found}", contents.rows),
+                None => format!("{rows} rows had been delivered to it, and it has {found}"),
+            },
+        ),
+        Drift::Outdated => lost(
+            format!("the table of {namespace} was dropped from {place}, and made anew"),
+            "it lacks the last change that was delivered, as an older backup would".into(),
         ),
         Drift::Behind { last_load } => lost(
             format!("{place} is behind this pipeline's state"),
@@ -209,9 +216,12 @@ impl Delivery<'_> {
                     .chain([Change::NoteSink { table, facts }])
                     .collect()
             }
-            Some(drift @ (Drift::Dropped | Drift::Recreated { .. } | Drift::Behind { .. }))
-                if self.options.accept_new_sink =>
-            {
+            Some(
+                drift @ (Drift::Dropped
+                | Drift::Recreated { .. }
+                | Drift::Outdated
+                | Drift::Behind { .. }),
+            ) if self.options.accept_new_sink => {
                 let lost = explain(drift, history, sink, self.pipeline);
                 self.reporter.warn(format!("{}; going on with new rows only", lost.summary()));
                 vec![Change::ForgetDelivered { table }]

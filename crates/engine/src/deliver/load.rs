@@ -10,7 +10,7 @@ use super::{Delivery, order, schema_of};
 use crate::cluster::{self, is_leased_to_another, on_table, unless_outrun};
 use crate::history::History;
 use crate::sink::{Awaited, Load, LoadId, Orphans, Receipt, Sink, TextOrder, wait_while_busy};
-use crate::withdraw::withdraw;
+use crate::withdraw::{defer, withdraw};
 use crate::{compact, dead_letters};
 
 impl Delivery<'_> {
@@ -110,8 +110,11 @@ impl Delivery<'_> {
                 log.commit(vec![Change::CancelLoad { table: table_id }])?;
             }
             Receipt::Awaits(awaited) => return Ok(Some(awaited)),
+            Receipt::Deferred(waiting, deferral) => {
+                defer(id, &table.segments, &waiting, &deferral, &self.pipeline.home, log)?;
+            }
             Receipt::Refused(refusals) => {
-                withdraw(id, &table.segments, &refusals, self.pipeline, log)?;
+                withdraw(id, &table.segments, &refusals, &self.pipeline.home, log)?;
                 let count = refusals.len() as u64;
                 let own = if *id == TableId::DeadLetters { 0 } else { count };
                 *self.tally.dead_letters.entry(dead_letters::REFUSED).or_default() += own;
@@ -130,6 +133,7 @@ impl Delivery<'_> {
                 let note = Change::NoteSink { table: id.clone(), facts };
                 log.commit(vec![note, Change::FinishLoad { table: table_id }])?;
                 self.options.peers.count_load();
+                self.note_catching_up(id, &table.segments[..table.loading]);
                 if id.role() == Some(Role::Rows) {
                     self.rows +=
                         table.segments[..table.loading].iter().map(|own| own.rows).sum::<u64>();

@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 
 use skippr_error::{ErrorKind, Result};
 use skippr_schema::Schema;
-use skippr_wal::{Log, Role, State, Table, TableId};
+use skippr_wal::{Log, Role, State, Table, TableId, random_id};
 
 use crate::cluster::is_leased_to_another;
 use crate::dead_letters;
@@ -56,6 +56,10 @@ pub(crate) struct Delivery<'a> {
     /// When a table whose files are slow to list is next listed.
     next_listings: BTreeMap<TableId, Instant>,
     stopped: BTreeMap<TableId, StoppedTable>,
+    /// Random, and new for each pass.
+    pass: String,
+    /// The tables of which this pass has delivered rows that an earlier one had deferred.
+    caught_up: BTreeSet<TableId>,
     /// When the oldest undelivered rows will have waited long enough.
     due_at: Option<Instant>,
     /// Set while a sink as a whole is failing.
@@ -92,6 +96,8 @@ impl<'a> Delivery<'a> {
             inspected: BTreeSet::new(),
             next_listings: BTreeMap::new(),
             stopped: BTreeMap::new(),
+            pass: String::new(),
+            caught_up: BTreeSet::new(),
             due_at: None,
             retry_at: None,
             backoff,
@@ -110,6 +116,7 @@ impl<'a> Delivery<'a> {
 
     /// Refuses a wrong destination before anything is read. A sink that is down does not stop that.
     pub fn begin(&mut self, log: &mut Log) -> Result<()> {
+        (self.pass, self.caught_up) = (random_id()?, BTreeSet::new());
         rename::refuse_retired(self.pipeline, log.state())?;
         rename::note_source(self.pipeline, log)?;
         for role in [Role::Rows, Role::DeadLetters] {
@@ -180,6 +187,7 @@ impl<'a> Delivery<'a> {
     pub fn finish_pass(&mut self, log: &mut Log, is_all_read: bool) -> Result<()> {
         let delivered = self.deliver_parents_first(log, is_all_read);
         self.schedule(delivered.is_ok(), log);
+        self.excuse_short_waits(log.state(), is_all_read);
         self.report_all_stops();
         delivered
     }
@@ -213,12 +221,12 @@ impl<'a> Delivery<'a> {
 
     /// Lets the sink refuse the rows whose parents will not come. True if it has moved a table on.
     fn judge(&mut self, tables: &[TableId], log: &mut Log) -> Result<bool> {
-        let mut orphans = vec![Self::judgement(log.state())];
         // The rows of a parent that waits itself get their turn before any are refused outright.
-        orphans.extend(self.options.append_anyway.then_some(Orphans::Refuse));
-        for orphans in orphans {
+        for refuses in [false].into_iter().chain(self.options.append_anyway.then_some(true)) {
             for id in tables {
-                self.try_table(id, orphans.clone(), log)?;
+                let orphans =
+                    if refuses { Orphans::Refuse } else { self.judgement(id, log.state()) };
+                self.try_table(id, orphans, log)?;
                 if !self.stopped.contains_key(id) {
                     return Ok(true);
                 }

@@ -3,11 +3,13 @@
 use std::time::{Duration, Instant};
 
 use skippr_error::{Error, ErrorKind};
-use skippr_wal::{State, TableId};
+use skippr_wal::{Segment, State, TableId};
 
 use super::{Backoff, Delivery};
 use crate::events::Event;
-use crate::sink::{Awaited, Orphans};
+use crate::modes::WriteMode;
+use crate::sink::{Awaited, Orphans, Patience};
+use crate::source::Kind;
 
 /// Where input never comes to an end, rows wait this long for their parent rows to be read.
 const PARENT_PATIENCE: Duration = Duration::from_secs(60);
@@ -15,6 +17,8 @@ const PARENT_PATIENCE: Duration = Duration::from_secs(60);
 pub(super) struct StoppedTable {
     error: Error,
     pub awaits_parent: bool,
+    /// Its rows are only a pass ahead of their parents, which is no failure.
+    is_excused: bool,
     /// Whether a sync that goes on has told of this error.
     is_reported: bool,
     since: Instant,
@@ -38,16 +42,23 @@ pub(super) fn awaiting(namespace: &str, awaited: &Awaited) -> Error {
 impl Delivery<'_> {
     /// The error of the first table that is stopped.
     pub fn first_stop(&self) -> Option<&Error> {
-        self.stopped.values().next().map(|stopped| &stopped.error)
+        self.stopped.values().find(|stopped| !stopped.is_excused).map(|stopped| &stopped.error)
     }
 
     pub(super) fn stop_table(&mut self, id: &TableId, error: Error, awaits_parent: bool) {
-        let (mut backoff, since, is_reported) = match self.stopped.remove(id) {
-            Some(old) if old.error.what == error.what => (old.backoff, old.since, old.is_reported),
-            _ => (Backoff::default(), Instant::now(), false),
+        let mut stopped = match self.stopped.remove(id) {
+            Some(old) if old.error.what == error.what => StoppedTable { error, ..old },
+            _ => StoppedTable {
+                error,
+                awaits_parent,
+                is_excused: false,
+                is_reported: false,
+                since: Instant::now(),
+                retry_at: Instant::now(),
+                backoff: Backoff::default(),
+            },
         };
-        let retry_at = Instant::now() + backoff.next_pause();
-        let stopped = StoppedTable { error, awaits_parent, is_reported, since, retry_at, backoff };
+        stopped.retry_at = Instant::now() + stopped.backoff.next_pause();
         self.stopped.insert(id.clone(), stopped);
     }
 
@@ -55,7 +66,8 @@ impl Delivery<'_> {
     pub(super) fn report_new_stops(&mut self) {
         for stopped in self.stopped.values_mut().filter(|stopped| !stopped.is_reported) {
             // A parent that is read later in the same pass is no news.
-            if stopped.awaits_parent && stopped.since.elapsed() < PARENT_PATIENCE {
+            let is_early = stopped.awaits_parent && stopped.since.elapsed() < PARENT_PATIENCE;
+            if is_early || stopped.is_excused {
                 continue;
             }
             stopped.is_reported = true;
@@ -68,10 +80,40 @@ impl Delivery<'_> {
         }
     }
 
+    pub(super) fn note_catching_up(&mut self, id: &TableId, delivered: &[Segment]) {
+        let has_waited = |own: &Segment| {
+            own.rows > 0 && own.deferral.as_ref().is_some_and(|since| since.pass != self.pass)
+        };
+        if delivered.iter().any(has_waited) {
+            self.caught_up.insert(id.clone());
+        }
+    }
+
+    /// A source that is being written has children at each pass whose parents the next one reads.
+    /// That is expected of a database, and of any other source once it has been seen to happen.
+    pub(super) fn excuse_short_waits(&mut self, state: &State, is_all_read: bool) {
+        let is_database = self.pipeline.source.kind() == Kind::Database;
+        let is_unjudged = !self.options.once && self.options.peers.are_others_working();
+        let is_new = |own: &Segment| {
+            own.rows == 0 || own.deferral.as_ref().is_some_and(|since| since.pass == self.pass)
+        };
+        for (id, stopped) in self.stopped.iter_mut().filter(|(_, own)| own.awaits_parent) {
+            let is_one_pass_ahead = (is_database || self.caught_up.contains(id))
+                && state.table(id).is_some_and(|table| table.segments.iter().all(is_new));
+            let is_early = is_unjudged && stopped.since.elapsed() < PARENT_PATIENCE;
+            stopped.is_excused = is_all_read && (is_one_pass_ahead || is_early);
+        }
+    }
+
     pub(super) fn report_all_stops(&mut self) {
         for stopped in self.stopped.values_mut() {
-            stopped.is_reported = true;
-            self.reporter.emit(Event::SyncError(stopped.error.clone()));
+            stopped.is_reported = !stopped.is_excused;
+            if stopped.is_excused {
+                self.reporter
+                    .warn(format!("{}; the next sync delivers them", stopped.error.summary()));
+            } else {
+                self.reporter.emit(Event::SyncError(stopped.error.clone()));
+            }
         }
     }
 
@@ -89,8 +131,17 @@ impl Delivery<'_> {
     }
 
     /// How to treat orphans once nothing more is to be read for their parents.
-    pub(super) fn judgement(state: &State) -> Orphans {
+    pub(super) fn judgement(&self, id: &TableId, state: &State) -> Orphans {
+        let kind = self.pipeline.source.kind();
+        // A `replace` reads its rows again, and where input has no end they have waited already.
+        let can_wait = !kind.has_no_end()
+            && (kind != Kind::Stream || self.options.once)
+            && matches!(id, TableId::Rows(name) if *self.pipeline.modes.of(name) != WriteMode::Replace);
+        let patience = can_wait.then(|| Patience {
+            pass: self.pass.clone(),
+            is_one_pass_enough: kind == Kind::Database,
+        });
         let with_rows = state.namespaces.iter().filter(|(_, own)| own.rows.rows_in_wal() > 0);
-        Orphans::Judge { undelivered: with_rows.map(|(name, _)| name.clone()).collect() }
+        Orphans::Judge { undelivered: with_rows.map(|(name, _)| name.clone()).collect(), patience }
     }
 }

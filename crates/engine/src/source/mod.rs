@@ -50,6 +50,21 @@ pub trait Source: Send + Sync {
         Ok(())
     }
 
+    /// Of a database: the table or query that a namespace has been read from, as a short token.
+    fn input_of(
+        &self,
+        _namespace: &str,
+        _checkpoints: &BTreeMap<String, Checkpoint>,
+    ) -> Option<String> {
+        None
+    }
+
+    /// Of a database: whether any of another state's checkpoints may be of one of its own tables,
+    /// under whatever name that state reached the server.
+    fn may_have_made(&self, _checkpoints: &BTreeMap<String, Checkpoint>) -> Result<bool> {
+        Ok(false)
+    }
+
     /// Of a database: every namespace, with its primary key if that is wanted, exists and can be read.
     fn primary_keys(
         &self,

@@ -96,7 +96,7 @@ impl Log {
         let failure = || format!("cannot write {}", self.store.locate(&key));
         let bytes = file.as_file().metadata().context(failure)?.len();
         match self.store.put_file_if_absent(&key, file).context(failure)? {
-            true => Ok(Segment { name, rows, bytes, replaces: None }),
+            true => Ok(Segment { name, rows, bytes, replaces: None, deferral: None }),
             false => Err(damaged(&self.store.locate(&key), "its name was taken")),
         }
     }

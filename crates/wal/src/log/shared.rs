@@ -180,6 +180,7 @@ fn still_holds(change: &Change, before: &State, now: &State) -> bool {
         | Change::StartOver { table, .. }
         | Change::Seal { table }
         | Change::Withdraw { table, .. }
+        | Change::Defer { table, .. }
         | Change::PlanLoad { table, .. }
         | Change::StampLoad { table, .. }
         | Change::CancelLoad { table }
