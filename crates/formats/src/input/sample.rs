@@ -21,7 +21,7 @@ const AT_EACH_END: usize = 3;
 const BETWEEN: usize = 10;
 /// Up to this many, every record is sampled, so the sample also counts the records of a small input.
 const COUNTED: usize = 10;
-/// A sample of the last chunk takes a record at each such part of it, and all in its last bytes.
+/// A sample of the last chunk takes a record at each such part of it, and looks for the last ones in its last bytes.
 const PARTS: usize = 8;
 const TAIL_BYTES: usize = 1024;
 
@@ -71,22 +71,27 @@ impl Sample {
     pub(super) fn add(&mut self, chunk: &Chunk, may_be_last: bool, hasher: &RecordHasher) {
         let (mut place, mut passed) = (Boundary::start_of(chunk), 0);
         let first = COUNTED.saturating_sub(self.0.len()).max(1);
-        let mut take = |place: Boundary, count: usize| {
+        // Of the first `count` records from a place that have not been passed, the last `kept` are taken.
+        let mut take = |place: Boundary, count: usize, kept: usize| {
             let start = passed;
             let unseen = hasher.records(chunk, place).filter(|(span, _)| span.start >= start);
-            for (span, hash) in unseen.take(count) {
+            let found: Vec<_> = unseen.take(count).collect();
+            for (span, hash) in &found[found.len().saturating_sub(kept)..] {
                 passed = span.end;
-                self.push(hash);
+                self.push(*hash);
             }
         };
-        // The few records of a document can only be found by walking it.
-        take(place, if hasher.records_field.is_some() && may_be_last { usize::MAX } else { first });
-        if may_be_last && hasher.records_field.is_none() {
+        // The records within a document can only be found by walking it.
+        let walks = hasher.records_field.is_some();
+        take(place, if walks && may_be_last { usize::MAX } else { first }, usize::MAX);
+        if may_be_last && !walks {
             let tail = chunk.text.len().saturating_sub(TAIL_BYTES);
-            for part in 1..=PARTS {
-                place = place.last_before(tail * part / PARTS, chunk, &hasher.limits);
-                take(place, if part < PARTS { 1 } else { usize::MAX });
+            for part in 1..PARTS {
+                let limit = tail.min(chunk.text.len() * part / PARTS);
+                place = place.last_before(limit, chunk, &hasher.limits);
+                take(place, 1, 1);
             }
+            take(place.last_before(tail, chunk, &hasher.limits), usize::MAX, AT_EACH_END);
         }
     }
 }
