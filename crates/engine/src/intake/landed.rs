@@ -110,11 +110,6 @@ impl Landed {
     pub fn set(&mut self, key: &str, progress: Option<&Progress>) -> Result<Move> {
         let to = progress.map(Checkpoint::new).transpose()?;
         let from = self.put(key, to.clone());
-        if let Some(from) = &from
-            && !self.replaced.contains_key(key)
-        {
-            self.replaced.insert(key.into(), from.clone());
-        }
         // Content that has moved must still be found: by the file that follows it, for one.
         if let Some((index, progress)) = self.index.get_mut().zip(progress)
             && let Some(name) = &progress.landed_as
@@ -123,6 +118,13 @@ impl Landed {
             index.add(key, progress);
         }
         Ok(Move { key: key.into(), from, to })
+    }
+
+    /// Call it before a key's checkpoint first moves, so that a copy of what it described is still known.
+    pub fn remember(&mut self, key: &str) {
+        if let Some(checkpoint) = self.checkpoints.get(key) {
+            self.replaced.entry(key.into()).or_insert_with(|| checkpoint.clone());
+        }
     }
 
     /// For content of format 2 that has just got its fingerprint.
@@ -246,6 +248,7 @@ impl Landed {
     /// Takes content from the key that had it. Its former contents go along.
     pub fn take(&mut self, known: Known, new_key: &str) -> Result<(Progress, Move)> {
         let Known { key, place, mut content, .. } = known;
+        self.remember(&key);
         let mut rest = self.progress(&key)?.filter(|_| place > 0);
         rest.iter_mut().for_each(|rest| drop(rest.former.remove(place - 1)));
         if key != new_key {

@@ -116,6 +116,7 @@ impl<'a> Reading<'a> {
     pub fn read_records(&mut self, content: Content) -> Result<bool, Interrupted> {
         // A checksum comes at the end, so nothing before it may be committed.
         let mut is_unchecked = content.is_packed || self.object.key.contains(SEPARATOR);
+        self.scan.landed.remember(&self.object.key);
         let saved = self.scan.landed.progress(&self.object.key)?;
         let Some(mut reader) = self.at_new_records(content, saved.clone())? else {
             return Ok(true);
