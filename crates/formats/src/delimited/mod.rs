@@ -2,6 +2,7 @@
 
 mod as_json;
 mod header;
+mod multiline;
 mod plain;
 mod repair;
 mod shredder;
@@ -9,6 +10,7 @@ mod sniff;
 mod syntax;
 
 pub(crate) use as_json::RowWriter;
+pub(crate) use multiline::{finished_end, multiline_rows, safe_end};
 pub(crate) use shredder::shred;
 pub(crate) use sniff::{Sniffed, Table, is_table, sniff};
-pub(crate) use syntax::{Dialect, NO_BYTE, cut, unescape};
+pub(crate) use syntax::{Dialect, NO_BYTE, cut, is_filler, unescape, walk};

@@ -23,17 +23,21 @@ fn quote_again(mut rest: &str, table: &Table) -> Option<String> {
     let mut cells = Vec::new();
     loop {
         let plain = rest.find(delimiter).unwrap_or(rest.len());
+        let has_line_break = rest[..plain].bytes().any(|byte| table.dialect.ends_row(byte));
         let closes = |&(at, _): &(usize, &str)| {
             at > 0
                 && !rest[..at].ends_with('\\')
                 && rest[at + 1..].chars().next().is_none_or(|next| next == delimiter)
         };
         let (cell, length) = match rest.match_indices(quote).find(closes) {
+            // Only within quotes does a row go on past a line break.
+            _ if !rest.starts_with(quote) && has_line_break => return None,
             _ if !rest.starts_with(quote) => (rest[..plain].replace(quote, &doubled), plain),
             // `"5" nail`: the quotes are part of a cell that is not quoted.
             _ if rest[..plain].matches(quote).count() == 2
                 && !rest[..plain].ends_with(quote)
-                && !rest[..plain].contains('\\') =>
+                && !rest[..plain].contains('\\')
+                && !has_line_break =>
             {
                 (rest[..plain].replace(quote, &doubled), plain)
             }

@@ -2,9 +2,11 @@
 
 use std::ops::Range;
 
+use super::multiline::{MultilineRow, multiline_rows};
 use super::plain::PlainRows;
 use super::repair::repair;
 use super::sniff::Table;
+use super::syntax::is_filler;
 use crate::cell::{Cell, Detail, Token};
 use crate::options::Limits;
 use crate::reject::Reason;
@@ -18,6 +20,25 @@ pub(crate) fn shred(
     limits: &Limits,
     mut patched: Option<&mut Patched>,
 ) -> Vec<Shred> {
+    // Most texts have no faulty row, and so need no search for the rows that span lines by mistake.
+    let mut multiline = None;
+    loop {
+        if let Some(all) = try_to_shred(text, table, limits, patched.as_deref_mut(), &mut multiline)
+        {
+            return all;
+        }
+    }
+}
+
+/// Fills `multiline` at the first faulty row, before anything is repaired. If it finds any such
+/// row, it returns `None` and must be called again, since that may have begun further up.
+fn try_to_shred(
+    text: &[u8],
+    table: &Table,
+    limits: &Limits,
+    mut patched: Option<&mut Patched>,
+    multiline: &mut Option<Vec<MultilineRow>>,
+) -> Option<Vec<Shred>> {
     let vetting = Vetting::new(text, limits);
     let too_wide = table.header.len() > limits.columns;
     let too_wide = too_wide.then_some(Reason::TooManyColumns(limits.columns));
@@ -38,16 +59,30 @@ pub(crate) fn shred(
                     break;
                 }
             }
-            let row = Row::read(text, at, shift, table, &mut shred);
+            let row =
+                match multiline.as_mut().and_then(|rows| rows.pop_if(|own| own.span.start == at)) {
+                    Some(lines) => Row::of_lines(text, &lines),
+                    None => Row::read(text, at, shift, table, &mut shred),
+                };
             let (span, start) = (row.span.clone(), at.wrapping_add(shift));
             at = row.next;
             let objection = || vetting.objection(span.clone()).or(row.fault.clone());
-            match too_wide.clone().or_else(objection) {
+            let objection = too_wide.clone().or_else(objection);
+            let is_faulty =
+                objection.is_some() || (row.cells < table.header.len() && !row.is_empty);
+            if is_faulty && multiline.is_none() {
+                let last_first = multiline_rows(text, table).into_iter().rev().collect();
+                if !multiline.insert(last_first).is_empty() {
+                    return None;
+                }
+            }
+            match objection {
                 _ if row.is_empty => shred.roll_back(start),
                 None => row.keep(shift, table, &mut shred),
                 Some(reason) => {
                     shred.roll_back(start);
-                    let is_repairable = matches!(reason, Reason::NotUtf8 | Reason::StrayQuote);
+                    let is_repairable =
+                        row.is_one_row && matches!(reason, Reason::NotUtf8 | Reason::StrayQuote);
                     let mend = |patched: &mut Patched| row.mend(text, table, &mut shred, patched);
                     match patched.as_deref_mut().filter(|_| is_repairable).and_then(mend) {
                         Some(new_shift) => shift = new_shift,
@@ -58,7 +93,7 @@ pub(crate) fn shred(
         }
         shreds.push(shred);
     }
-    shreds
+    Some(shreds)
 }
 
 fn with_columns(table: &Table, rows: usize) -> Shred {
@@ -76,6 +111,8 @@ struct Row {
     next: usize,
     cells: usize,
     is_empty: bool,
+    /// False for lines that may be several.
+    is_one_row: bool,
     fault: Option<Reason>,
 }
 
@@ -100,7 +137,6 @@ impl Row {
         };
         // In a table of one column, `""` is the only way to write a row of empty text.
         let is_value = columns.len() == 1 && cells == 1 && text[at] == table.dialect.quote;
-        let is_filler = |byte: &u8| byte.is_ascii_whitespace() || matches!(byte, 0 | 0x1A);
         let is_blank = !filled || (cells == 1 && text[at..end].iter().all(is_filler));
         let span = at..end - usize::from(end > at && text[end - 1] == b'\r');
         Self {
@@ -108,7 +144,21 @@ impl Row {
             next: end + 1,
             cells,
             is_empty: is_blank && !is_value && fault.is_none(),
+            is_one_row: true,
             fault,
+        }
+    }
+
+    #[cold]
+    fn of_lines(text: &[u8], lines: &MultilineRow) -> Self {
+        let Range { start, end } = lines.span;
+        Self {
+            span: start..end - usize::from(text[end - 1] == b'\r'),
+            next: end + 1,
+            cells: 0,
+            is_empty: false,
+            is_one_row: lines.is_certain,
+            fault: Some(Reason::StrayQuote),
         }
     }
 

@@ -155,28 +155,56 @@ pub(crate) fn unescape(raw: &[u8], quote: u8, out: &mut Vec<u8>) {
     }
 }
 
-/// The position after the last line end that ends a row.
-///
+/// White space, or what pads the end of a file: NULs, and the end mark of DOS.
+pub(crate) fn is_filler(byte: &u8) -> bool {
+    byte.is_ascii_whitespace() || matches!(byte, 0 | 0x1A)
+}
+
+/// What a text's quotes show of its rows.
+#[derive(Default)]
+pub(crate) struct Walk {
+    /// The position after the last line end that ends a row.
+    pub end: usize,
+    /// A quote is stray, or ends a cell that no quote has opened.
+    pub(super) has_odd_quote: bool,
+    /// The start of the last whole row that has a quoted cell, up to the first odd quote.
+    pub(super) quoted_row: Option<usize>,
+}
+
 /// A quote with no closing one is taken as stray if `give_up` says so for the rest of the text.
-pub(crate) fn cut(text: &[u8], dialect: Dialect, give_up: impl Fn(&[u8]) -> bool) -> usize {
-    let (mut at, mut rows_end) = (0, 0);
+pub(crate) fn walk(text: &[u8], dialect: Dialect, give_up: impl Fn(&[u8]) -> bool) -> Walk {
+    let (mut at, mut walk, mut quoted_row) = (0, Walk::default(), None);
     loop {
         let quote =
             memchr::memchr(dialect.quote, &text[at..]).map_or(text.len(), |found| at + found);
         if let Some(end) = memchr::memrchr2(b'\n', dialect.other_row_end(), &text[at..quote]) {
-            rows_end = at + end + 1;
+            (walk.end, walk.quoted_row) = (at + end + 1, quoted_row);
         }
         if quote == text.len() {
-            return rows_end;
+            return walk;
         }
-        at = if !dialect.starts_cell(&text[..quote]) {
-            quote + 1
-        } else {
-            match closing_quote(text, quote, dialect) {
-                Closing::At { stop, .. } => stop,
-                Closing::Missing if !give_up(&text[quote..]) => return rows_end,
-                Closing::Stray | Closing::Missing => dialect.line_end(text, quote),
-            }
+        if !dialect.starts_cell(&text[..quote]) {
+            at = quote + 1;
+            let ends_cell = |&next: &u8| next == dialect.delimiter || b"\r\n".contains(&next);
+            walk.has_odd_quote |= walk.quoted_row.is_some() && text.get(at).is_none_or(ends_cell);
+            continue;
+        }
+        let stop = match closing_quote(text, quote, dialect) {
+            Closing::At { stop, .. } => Some(stop),
+            Closing::Missing if !give_up(&text[quote..]) => return walk,
+            Closing::Stray | Closing::Missing => None,
         };
+        // A stray quote at the start of a line may close the cell of the row above.
+        let may_close = stop.is_none() && quote == walk.end && walk.quoted_row.is_some();
+        if !walk.has_odd_quote && !may_close {
+            quoted_row = Some(walk.end);
+        }
+        walk.has_odd_quote |= stop.is_none();
+        at = stop.unwrap_or_else(|| dialect.line_end(text, quote));
     }
+}
+
+/// The position after the last row that strict parsing finds whole.
+pub(crate) fn cut(text: &[u8], dialect: Dialect) -> usize {
+    walk(text, dialect, |_| false).end
 }

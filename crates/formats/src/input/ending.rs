@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::ChunkReader;
 use crate::chunk::{Chunk, Layout};
-use crate::delimited::{self, Table};
+use crate::delimited::{self, Table, is_filler};
 use crate::json::{self, Tail};
 
 /// Says whether an input is still being written. It may take a moment to find out.
@@ -92,7 +92,8 @@ impl ChunkReader {
     fn last_rows(&mut self, table: &Table) -> Option<Chunk> {
         let (length, dialect) = (self.buffer.len(), table.dialect);
         // While a writer is at work, a quote that is open may yet be closed, however many lines on.
-        let whole_rows = delimited::cut(&self.buffer, dialect, |_| false);
+        let walk = delimited::walk(&self.buffer, dialect, |_| false);
+        let whole_rows = delimited::finished_end(&self.buffer, &walk, table);
         if whole_rows < length
             && (self.ending == Ending::HeldRow
                 || self.is_being_written.as_ref().is_some_and(|check| check()))
@@ -100,8 +101,7 @@ impl ChunkReader {
             self.ending = Ending::HeldRow;
             return (whole_rows > 0).then(|| self.take(whole_rows));
         }
-        let rows_end = whole_rows
-            + delimited::cut(&self.buffer[whole_rows..], dialect, |rest| table.row_follows(rest));
+        let rows_end = self.last_row_end(walk.end, table);
         let (open_row, mut cells) = (&self.buffer[rows_end..], 0);
         let is_closed = dialect.row(open_row, 0, |_| cells += 1).is_ok();
         let is_unclosed = !is_closed && dialect.line_end(open_row, 0) < open_row.len();
@@ -113,7 +113,6 @@ impl ChunkReader {
             self.ending = Ending::CutRow;
             return Some(self.reject_rest());
         }
-        let is_filler = |byte: &u8| byte.is_ascii_whitespace() || matches!(byte, 0 | 0x1A);
         if (!is_closed || cells < table.header.len()) && !open_row.iter().all(is_filler) {
             self.cut_off = Some(CutOff::Row);
         }
@@ -123,6 +122,20 @@ impl ChunkReader {
         match is_unclosed {
             true => Some(self.reject_rest()),
             false => (length > 0).then(|| self.take(length)),
+        }
+    }
+
+    /// Where the last whole row of a finished input ends. That is `known` or later, unless the
+    /// lines after it belong to a row above.
+    fn last_row_end(&self, known: usize, table: &Table) -> usize {
+        let (text, length) = (&self.buffer, self.buffer.len());
+        let end = known
+            + delimited::walk(&text[known..], table.dialect, |rest| table.row_follows(rest)).end;
+        let last = (end < length).then(|| delimited::multiline_rows(text, table).pop()).flatten();
+        match last.filter(|row| row.span.start < end && end < row.span.end) {
+            Some(row) if row.is_certain && !self.rejects_open_row => length.min(row.span.end + 1),
+            Some(row) => row.span.start,
+            None => end,
         }
     }
 }

@@ -265,7 +265,14 @@ impl ChunkReader {
             Layout::Delimited(table) => {
                 let give_up =
                     |rest: &[u8]| length > self.limits.record_bytes && table.row_follows(rest);
-                (delimited::cut(text, table.dialect, give_up), Layout::Delimited(table.clone()))
+                let walk = delimited::walk(text, table.dialect, give_up);
+                let end = match idle {
+                    true => delimited::finished_end(text, &walk, table),
+                    false => delimited::safe_end(text, &walk, table),
+                };
+                // Rows that are kept back must not be taken for the start of an oversized one.
+                let is_full = end == 0 && length > self.limits.record_bytes + HEAD_BYTES;
+                (if is_full { walk.end } else { end }, Layout::Delimited(table.clone()))
             }
             Layout::Typed => (memchr::memrchr(b'\n', text).map_or(0, |end| end + 1), Layout::Typed),
             Layout::Xml(_) | Layout::Batch { .. } | Layout::Rejected(_) => return None,

@@ -125,7 +125,7 @@ impl ChunkReader {
         if matches!(added, [] | [b'\r']) {
             self.ending = saved.ending;
         } else if !matches!(added[0], b'\r' | b'\n')
-            || delimited::cut(&self.buffer[..open + added.len()], dialect, |_| false) <= open
+            || delimited::cut(&self.buffer[..open + added.len()], dialect) <= open
         {
             return Ok(Resumed::AtGrownRow);
         }

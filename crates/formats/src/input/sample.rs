@@ -151,7 +151,7 @@ impl Boundary {
                 let cut = json::cut(text, self.in_array, limits);
                 (cut.end, cut.in_array)
             }
-            Layout::Delimited(table) => (delimited::cut(text, table.dialect, |_| false), false),
+            Layout::Delimited(table) => (delimited::cut(text, table.dialect), false),
             Layout::Xml(records) => {
                 let before = records.spans().take_while(|span| span.start <= limit).last();
                 (before.map_or(0, |span| span.start.saturating_sub(self.at)), false)

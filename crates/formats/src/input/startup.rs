@@ -54,7 +54,7 @@ impl ChunkReader {
         let rows = &self.buffer[..at];
         let line = self.line as usize + memchr::memchr_iter(b'\n', rows).count();
         let is_prose = header.len() == 1 || line <= STARTUP_LINES;
-        if !is_prose || delimited::cut(rows, *dialect, |_| false) < at {
+        if !is_prose || delimited::cut(rows, *dialect) < at {
             return None;
         }
         let rows = (at > 0).then(|| self.take(at));

@@ -137,7 +137,7 @@ impl Lines for CsvLines {
         if (&mut self.text).take(text.len().max(STEP_BYTES) as u64).read_to_end(&mut text)? == 0 {
             return if text.is_empty() { Ok(false) } else { Err(changed(())) };
         }
-        self.waiting = text.split_off(delimited::cut(&text, Dialect::default(), |_| false));
+        self.waiting = text.split_off(delimited::cut(&text, Dialect::default()));
         let (mut at, mut cells) = (0, Vec::new());
         while at < text.len() {
             cells.clear();

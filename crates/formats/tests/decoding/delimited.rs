@@ -61,3 +61,78 @@ fn unclosed_quote_costs_only_its_own_row() {
         assert_eq!(decoded.rejects, [("2,\"open".into(), "stray_quote")]);
     }
 }
+
+/// What becomes of `row` between good rows under the header `a,b,c`, wherever the text is cut.
+fn outcome(row: &str) -> (Vec<Value>, Vec<String>) {
+    let good = json!({"a": "0", "b": "x", "c": "y"});
+    let mut outcomes = Vec::new();
+    for around in ["0,x,y\n", "\"0\",\"x\",\"y\"\n"] {
+        for after in [&format!("\n{around}"), "\n", ""] {
+            let text = format!("a,b,c\n{}{row}{after}", around.repeat(3));
+            for chunk_bytes in (1..text.len()).chain([usize::MAX]) {
+                let decoded = decode(text.as_bytes(), chunk_bytes);
+                let (kept, rows): (Vec<_>, _) =
+                    decoded.rows().into_iter().partition(|own| *own == good);
+                assert_eq!(kept.len(), 3 + usize::from(after.len() > 1), "{text:?}");
+                outcomes.push((rows, decoded.rejects.into_iter().map(|own| own.0).collect()));
+                assert_eq!(outcomes.first(), outcomes.last(), "{text:?} in {chunk_bytes}");
+            }
+        }
+    }
+    outcomes.remove(0)
+}
+
+#[test]
+fn cell_with_line_breaks_and_undoubled_quotes_lands_whole_in_any_column() {
+    for cell in [
+        "He said \"hi\"\nand left",
+        "a 5\" nail\r\n\r\nand more",
+        "first\nsaid \"hi\" twice\nlast",
+        "one \"x\"\ntwo \"y\"\nthree",
+        "ends with a \"break\" there\n",
+        "says \\\"hi\\\"\nand more",
+    ] {
+        for place in 0..3 {
+            let mut cells = ["1".to_owned(), "2".into(), "3".into()];
+            cells[place] = format!("\"{cell}\"");
+            let row = cells.join(",");
+            cells[place] = cell.replace('\\', "");
+            let expected = json!({"a": cells[0], "b": cells[1], "c": cells[2]});
+            assert_eq!(outcome(&row), (vec![expected], vec![]), "{row:?}");
+        }
+    }
+}
+
+#[test]
+fn rows_and_cells_of_that_kind_may_follow_each_other() {
+    let (rows, rejects) = outcome("1,\"a \"x\" y\nb\",\"c \"y\" z\nd\"\n2,\"e \"x\" y\nf\",3");
+    let first = json!({"a": "1", "b": "a \"x\" y\nb", "c": "c \"y\" z\nd"});
+    let second = json!({"a": "2", "b": "e \"x\" y\nf", "c": "3"});
+    assert_eq!((rows, rejects), (vec![first, second], vec![]));
+}
+
+#[test]
+fn lines_that_may_be_one_row_or_several_are_one_dead_letter() {
+    for row in [
+        "1,\"said \"hi\" once\nthen, much, later\nleft\",3",
+        "1,\"said \"hi\", twice\nand left\",3",
+        "1,\"size 5\"\nand more\",3",
+        "1,2,\"size 5\"\nand more\"",
+        "1,\"said \"hi\" once\n\"Bye\" she said\nand left\",3",
+    ] {
+        assert_eq!(outcome(row), (vec![], vec![row.to_owned()]), "{row:?}");
+    }
+}
+
+#[test]
+fn inches_and_repaired_rows_join_no_lines() {
+    for (rows, count) in [
+        ("1,\"a\",3\n2,nail 6\"", 2),
+        ("1,2,\"a\"\n2,3,nail 6\"", 2),
+        ("1,2,\"5\" nail\"\n2,3,nail 6\"", 2),
+        ("1,\"a \"big\" box\",3\n2,\"a \"big\" bag\",4\n3,says \"hi\"", 3),
+    ] {
+        let (landed, rejects) = outcome(rows);
+        assert_eq!((landed.len(), rejects), (count, vec![]), "{rows:?}");
+    }
+}
