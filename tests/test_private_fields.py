@@ -266,15 +266,39 @@ def test_state_keeps_only_a_short_stretched_fingerprint_of_the_key(project):
     assert state["privacy"]["hash_key"] == {"salt": state["id"], "digest": int.from_bytes(digest)}
 
 
-def test_released_state_adopts_its_key_and_paths_without_stopping(project):
+def released(project, rules):
+    """Takes the released state, with these rules added. Returns a function that syncs it."""
     shutil.copytree(ROOT / "tests/fixtures/state-2", project.root, dirs_exist_ok=True)
     config = project.root / "skippr.yml"
-    config.write_text(config.read_text().replace("hash_fields: mail", "hash_fields: mail, rare"))
-    assert project.sync(env={"KEY": "fixture"}) == ""
-    assert "hash_key" in project.sync(env={"KEY": "another"}, code=1)
+    config.write_text(config.read_text().replace("hash_fields:", f"{rules}\n      hash_fields:"))
+    return lambda key="fixture", **options: project.sync(env={"KEY": key}, **options)
+
+
+def test_released_state_adopts_its_key_and_gives_one_sync_to_settle_a_path(project):
+    sync = released(project, "drop_fields: rare")
     project.write("f.jsonl", ids(5))
-    said = project.sync(env={"KEY": "fixture"})
-    assert said.count("warning") == 1 and '"rare", which no record has' in said
+    said = sync()
+    assert said.count("warning") == 1 and "the next sync that has new records stops" in said
+    assert "hash_key" in sync("another", code=1)
+    assert sync() == ""
+    project.write("g.jsonl", ids(6))
+    assert "optional_fields" in sync(code=1)
+    assert len(list(project.root.glob("out/p/id=*"))) == 5
+
+
+def test_released_state_lands_no_more_of_a_field_whose_path_is_misspelled(project):
+    sync = released(project, "drop_fields: pasword")
+    project.write("f.jsonl", lines({"id": 5, "password": "hunter2"}))
+    assert 'did you mean "password"' in sync(code=1)
+    assert not (project.root / "out/p/id=5").exists()
+
+
+def test_released_state_finds_its_paths_in_the_files_that_it_has_loaded(project):
+    # A renamed column says nothing of the field that it came from, so only `c.xml` can.
+    sync = released(project, "drop_fields: tag\n      rename_fields: {float: tag}")
+    assert sync() == ""
+    project.write("f.jsonl", ids(5))
+    assert "drop_fields" not in sync()
 
 
 def test_second_transform_from_python_cannot_forget_a_private_field(project):

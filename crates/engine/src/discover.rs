@@ -56,6 +56,7 @@ fn run(
     pipeline.recall_first_name(&state);
     pipeline.check_pins(&state)?;
     pipeline.source.recall(&state.checkpoints)?;
+    privacy::note_adoption(pipeline, &state);
     privacy::survey(pipeline, &state, stop)?;
     let mut pass = Pass::open(pipeline, reporter, stop, Visit::Peek, true, &state)?;
     for moved in pass.renames(&state)?.moves {

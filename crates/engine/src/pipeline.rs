@@ -1,6 +1,7 @@
 //! A pipeline that is ready to run.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -37,6 +38,8 @@ pub struct Pipeline {
     pub home: Home,
     pub(crate) transform: Option<Transform>,
     pub(crate) hash_key: Option<HashKey>,
+    /// The present pass takes over a state that does not say which private fields it has met.
+    pub(crate) is_adopting: AtomicBool,
     pub(crate) partitioning: Partitioning,
     pub(crate) modes: Modes,
     options: PipelineOptions,
@@ -86,6 +89,7 @@ impl Pipeline {
             home,
             transform,
             hash_key: HashKey::of(&options.transform),
+            is_adopting: AtomicBool::new(false),
             partitioning,
             modes,
             options,

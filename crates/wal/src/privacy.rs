@@ -21,7 +21,7 @@ pub struct Privacy {
 pub struct KnownPath {
     /// The path with the other settings that decide what it matches.
     pub meaning: String,
-    /// False for a path that was taken over from an older state, and has matched no field since.
+    /// An entry without it counts for nothing.
     pub has_matched: bool,
 }
 

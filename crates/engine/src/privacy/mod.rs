@@ -5,25 +5,40 @@
 mod hash_key;
 mod paths;
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use skippr_error::Result;
 use skippr_wal::{Change, Log, Privacy, State};
 
 use crate::cluster::unless_outrun;
 use crate::draft::Tally;
 use crate::pipeline::Pipeline;
+use crate::sync::SyncOptions;
 pub(crate) use hash_key::HashKey;
 pub(crate) use paths::{require_matches, survey, warnings};
 
 /// Refuses a changed `hash_key` before anything is read. An older state adopts the config as it is.
-pub(crate) fn begin(pipeline: &Pipeline, accepts_new_key: bool, log: &mut Log) -> Result<()> {
+pub(crate) fn begin(pipeline: &Pipeline, options: &SyncOptions, log: &mut Log) -> Result<()> {
     let state = log.state();
+    if note_adoption(pipeline, state) {
+        paths::survey_loaded_files(pipeline, state, &options.stop)?;
+        if options.stop.is_requested() {
+            return Ok(());
+        }
+    }
     let news = match (check_key(pipeline, state), &pipeline.hash_key) {
-        (Err(_), Some(key)) if accepts_new_key => {
+        (Err(_), Some(key)) if options.accept_new_hash_key => {
             Some(Privacy { hash_key: Some(key.fingerprint(state)), ..Privacy::default() })
         }
         (checked, _) => checked.map(|()| is_older(state).then(|| news(pipeline, state)))?,
     };
     news.map_or(Ok(()), |news| unless_outrun(log.commit(vec![Change::Privacy(news)])))
+}
+
+/// Call it before each pass. Returns whether that takes over an older state.
+pub(crate) fn note_adoption(pipeline: &Pipeline, state: &State) -> bool {
+    pipeline.is_adopting.store(is_older(state), Relaxed);
+    is_older(state)
 }
 
 pub(crate) fn check_key(pipeline: &Pipeline, state: &State) -> Result<()> {

@@ -1,12 +1,12 @@
 //! Each path to drop or hash must match a field once before records are committed under it.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::Ordering::Relaxed;
 
 use skippr_error::{Error, Result};
 use skippr_formats::{PrivatePath, Transform};
 use skippr_wal::{KnownPath, State};
 
-use super::is_older;
 use crate::events::Reporter;
 use crate::pass::{Outcome, Pass};
 use crate::pipeline::Pipeline;
@@ -17,7 +17,8 @@ use crate::stop::Stop;
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Evidence {
     Matched,
-    /// An older release has loaded under it, and did not record whether it matched.
+    /// An older release has loaded under it, and did not record whether it matched. That is
+    /// enough for the pass that takes over its state, unless a field looks like the one meant.
     Adopted,
     None,
 }
@@ -26,16 +27,14 @@ fn saved<'s>(path: &PrivatePath, state: &'s State) -> Option<&'s KnownPath> {
     state.privacy.as_ref()?.paths.get(path.name())
 }
 
-fn evidence(path: &PrivatePath, state: &State) -> Evidence {
+fn evidence(path: &PrivatePath, pipeline: &Pipeline, state: &State) -> Evidence {
     match saved(path, state) {
         _ if path.has_matched() => Evidence::Matched,
-        Some(known) if known.meaning != path.meaning() => Evidence::None,
-        Some(known) if known.has_matched => Evidence::Matched,
-        Some(_) => Evidence::Adopted,
+        Some(known) if known.has_matched && known.meaning == path.meaning() => Evidence::Matched,
         // The path is new, and its field has landed before.
         None if is_loaded_column(path, state) => Evidence::Matched,
-        None if is_older(state) => Evidence::Adopted,
-        None => Evidence::None,
+        None if pipeline.is_adopting.load(Relaxed) && path.hint().is_none() => Evidence::Adopted,
+        _ => Evidence::None,
     }
 }
 
@@ -53,23 +52,32 @@ fn all(pipeline: &Pipeline) -> impl Iterator<Item = PrivatePath<'_>> {
     pipeline.transform.iter().flat_map(Transform::private_paths)
 }
 
+/// The paths that must match, and have not.
+fn unmatched<'a>(
+    pipeline: &'a Pipeline,
+    state: &'a State,
+) -> impl Iterator<Item = PrivatePath<'a>> {
+    all(pipeline)
+        .filter(|path| !path.is_optional() && evidence(path, pipeline, state) != Evidence::Matched)
+}
+
 fn required_with<'a>(
     wanted: Evidence,
     pipeline: &'a Pipeline,
     state: &'a State,
 ) -> impl Iterator<Item = PrivatePath<'a>> {
-    all(pipeline).filter(move |path| !path.is_optional() && evidence(path, state) == wanted)
+    unmatched(pipeline, state).filter(move |path| evidence(path, pipeline, state) == wanted)
 }
 
 /// Call it once records have been read.
 pub(crate) fn require_matches(pipeline: &Pipeline, state: &State) -> Result<()> {
-    let unmatched: Vec<_> = required_with(Evidence::None, pipeline, state).collect();
-    if unmatched.is_empty() {
+    let unknown: Vec<_> = required_with(Evidence::None, pipeline, state).collect();
+    if unknown.is_empty() {
         return Ok(());
     }
-    let absences: Vec<_> = unmatched.iter().map(PrivatePath::absence).collect();
+    let absences: Vec<_> = unknown.iter().map(PrivatePath::absence).collect();
     let hints: String =
-        unmatched.iter().filter_map(PrivatePath::hint).map(|hint| format!(" ({hint})")).collect();
+        unknown.iter().filter_map(PrivatePath::hint).map(|hint| format!(" ({hint})")).collect();
     Err(Error::config(absences.join("; "))
         .cause("the field that is meant could land as it is, so nothing of this load was committed")
         .fix(format!(
@@ -82,45 +90,64 @@ pub(crate) fn require_matches(pipeline: &Pipeline, state: &State) -> Result<()> 
 /// A commit may hold only one of several tables, or one worker's share of the files, while the field
 /// is in another. As a rule the first window settles it, and later passes find it in the state.
 pub(crate) fn survey(pipeline: &Pipeline, state: &State, stop: &Stop) -> Result<()> {
-    let in_doubt = || required_with(Evidence::None, pipeline, state);
-    let read = |visit| {
-        log::info!("{}: looking for the fields to drop or hash", pipeline.name);
-        // The pass that follows meets the same warnings and failures, and reports them.
-        let silent = Reporter::new(&pipeline.name, |_, _| {});
-        let mut pass = Pass::open(pipeline, &silent, stop, visit, true, state)?.into_survey();
-        while in_doubt().next().is_some() && !matches!(pass.step(state)?, Outcome::Ended { .. }) {}
-        Ok::<(), Error>(())
-    };
     let kind = pipeline.source.kind();
-    if matches!(kind, Kind::Files | Kind::Database) && in_doubt().next().is_some() {
-        read(Visit::Peek)?;
+    if matches!(kind, Kind::Files | Kind::Database) {
+        search(Visit::Peek, state, pipeline, state, stop)?;
     }
     // A peek at a database shows only its columns. A field within a JSON column takes the rows.
-    if kind == Kind::Database && in_doubt().any(|path| path.may_be_nested()) {
-        read(Visit::Once)?;
+    if kind == Kind::Database && unmatched(pipeline, state).any(|path| path.may_be_nested()) {
+        search(Visit::Once, state, pipeline, state, stop)?;
     }
     Ok(())
 }
 
-/// About the paths of an older state that no record has had since.
+/// As [`survey`], for an older state: the files that it has loaded show what it did not record.
+pub(super) fn survey_loaded_files(pipeline: &Pipeline, state: &State, stop: &Stop) -> Result<()> {
+    match pipeline.source.kind() {
+        Kind::Files => search(Visit::Peek, &State::default(), pipeline, state, stop),
+        _ => Ok(()),
+    }
+}
+
+/// Reads from the positions of `from`.
+fn search(
+    visit: Visit,
+    from: &State,
+    pipeline: &Pipeline,
+    state: &State,
+    stop: &Stop,
+) -> Result<()> {
+    let is_in_doubt = || unmatched(pipeline, state).next().is_some();
+    if is_in_doubt() {
+        log::info!("{}: looking for the fields to drop or hash", pipeline.name);
+        // The pass that follows meets the same warnings and failures, and reports them.
+        let silent = Reporter::new(&pipeline.name, |_, _| {});
+        let mut pass = Pass::open(pipeline, &silent, stop, visit, true, from)?.into_survey();
+        while is_in_doubt() && !matches!(pass.step(from)?, Outcome::Ended { .. }) {}
+    }
+    Ok(())
+}
+
+/// About the paths of an older state that no record has had.
 pub(crate) fn warnings(pipeline: &Pipeline, state: &State) -> Vec<String> {
     let warning = |path: PrivatePath| {
-        let hint = path.hint().unwrap_or_else(|| "check it, or list it in optional_fields".into());
-        format!("{}; {hint}", path.absence())
+        let absence = path.absence();
+        format!(
+            "{absence}; correct it, or list it in transform.optional_fields, or the next sync that has new records stops"
+        )
     };
     required_with(Evidence::Adopted, pipeline, state).map(warning).collect()
 }
 
 pub(super) fn may_have_hashed(pipeline: &Pipeline, state: &State) -> bool {
-    all(pipeline).any(|path| path.is_hashed() && evidence(&path, state) != Evidence::None)
+    all(pipeline).any(|path| path.is_hashed() && evidence(&path, pipeline, state) != Evidence::None)
 }
 
 pub(super) fn news(pipeline: &Pipeline, state: &State) -> BTreeMap<String, KnownPath> {
     let entry = |path: PrivatePath| {
-        let evidence = Some(evidence(&path, state)).filter(|found| *found != Evidence::None)?;
-        let known =
-            KnownPath { meaning: path.meaning(), has_matched: evidence == Evidence::Matched };
+        let known = KnownPath { meaning: path.meaning(), has_matched: true };
         (saved(&path, state) != Some(&known)).then(|| (path.name().to_owned(), known))
     };
-    all(pipeline).filter_map(entry).collect()
+    let is_matched = |path: &PrivatePath| evidence(path, pipeline, state) == Evidence::Matched;
+    all(pipeline).filter(is_matched).filter_map(entry).collect()
 }

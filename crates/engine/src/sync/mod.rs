@@ -173,7 +173,7 @@ impl<'a> Run<'a> {
         self.writer.log.refresh()?;
         pipeline.home.require_segments(self.writer.log.state(), &pipeline.name)?;
         pipeline.check_pins(self.writer.log.state())?;
-        privacy::begin(pipeline, options.accept_new_hash_key, &mut self.writer.log)?;
+        privacy::begin(pipeline, options, &mut self.writer.log)?;
         pipeline.source.recall(&self.writer.log.state().checkpoints)?;
         pipeline.modes.learn_keys(&*pipeline.source)?;
         pipeline.modes.check(&pipeline.name, self.writer.log.state())?;
