@@ -6,7 +6,7 @@ use globset::{GlobBuilder, GlobSet};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use skippr_engine::Object;
-use skippr_engine::rotation::{Age, Rotation};
+use skippr_engine::rotation::{Age, Rotation, is_packing};
 use skippr_error::{Error, Result};
 
 #[derive(Deserialize, JsonSchema)]
@@ -126,15 +126,14 @@ pub(super) fn matches(globs: &GlobSet, path: &Path) -> bool {
 }
 
 fn without_endings(name: &str) -> String {
-    const PACKED: [&str; 7] = ["gz", "zst", "zstd", "bz2", "xz", "zip", "snappy"];
     match name.rsplit_once('.') {
         Some((stem, "parquet" | "avro"))
             if let Some((stem, codec)) = stem.rsplit_once('.')
-                && PACKED.contains(&codec) =>
+                && is_packing(codec) =>
         {
             stem.into()
         }
-        Some((stem, ending)) if PACKED.contains(&&*ending.to_lowercase()) => without_endings(stem),
+        Some((stem, ending)) if is_packing(ending) => without_endings(stem),
         Some((stem, _)) if !stem.is_empty() => stem.into(),
         _ => name.into(),
     }

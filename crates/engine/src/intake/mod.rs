@@ -233,6 +233,10 @@ impl Filler {
         reader.chunks_up_to(self.window_bytes as usize)
     }
 
+    fn content(&self, object: &Object) -> Result<Content, ReadError> {
+        Ok(self.unpacker.open((object.open)()?)?.content()?)
+    }
+
     fn object_reader(&self, content: Content, object: &Object) -> ChunkReader {
         let check = |writers: WriterCheck| Arc::new(move || writers(true)) as IsBeingWritten;
         let reader = self.reader(content, &object.key).sampled(self.record_hasher.clone());

@@ -109,7 +109,7 @@ impl<'a> Reading<'a> {
     }
 
     pub fn content(&self) -> Result<Content, ReadError> {
-        Ok(self.filler.unpacker.open((self.object.open)()?)?.content()?)
+        self.filler.content(&self.object)
     }
 
     /// Returns whether the object was read to its end.

@@ -287,12 +287,11 @@ impl Recognizer<'_> {
     }
 
     fn text(&self, object: &Object) -> Result<Text, ReadError> {
-        Ok(self.filler.unpacker.open((object.open)()?)?.content()?.text)
+        Ok(self.filler.content(object)?.text)
     }
 
     fn reader(&self, object: &Object) -> Result<ChunkReader, ReadError> {
-        let content = self.filler.unpacker.open((object.open)()?)?.content()?;
-        Ok(self.filler.object_reader(content, object))
+        Ok(self.filler.object_reader(self.filler.content(object)?, object))
     }
 }
 

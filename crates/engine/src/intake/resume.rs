@@ -102,7 +102,7 @@ impl Reading<'_> {
             .rev()
             .find_map(with_rows)
             .filter(|(_, position)| position.is_of_a_table())?;
-        let content = self.filler.unpacker.open((file.open)().ok()?).ok()?.content().ok()?;
+        let content = self.filler.content(file).ok()?;
         self.filler.object_reader(content, file).into_generation(&position).ok()?
     }
 

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-const PACKED: [&str; 6] = ["gz", "zst", "zstd", "bz2", "xz", "zip"];
+const PACKED: [&str; 7] = ["gz", "zst", "zstd", "bz2", "xz", "zip", "snappy"];
 /// Endings that a file gets when it is put aside once.
 const PUT_ASIDE: [&str; 3] = ["old", "bak", "prev"];
 /// A date has at least `YYMMDD`. A count of rotations has fewer digits.
@@ -96,9 +96,14 @@ pub fn wanted_name(path: &str) -> (&str, &str) {
     (stem.map_or(&path[..end], |(stem, _)| stem.trim_end()), &path[end..])
 }
 
+/// Whether a name's ending is that of a compressed file or an archive.
+pub fn is_packing(ending: &str) -> bool {
+    PACKED.iter().any(|own| own.eq_ignore_ascii_case(ending))
+}
+
 pub fn without_packing(path: &str) -> &str {
     match path.rsplit_once('.') {
-        Some((stem, ending)) if PACKED.contains(&ending) => stem,
+        Some((stem, ending)) if is_packing(ending) => stem,
         _ => path,
     }
 }
