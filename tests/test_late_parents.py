@@ -1,7 +1,10 @@
 """Rows that are read a sync before their parents wait for them, and hold up no other row."""
 
+import subprocess
+
 import pytest
-from conftest import TINY_STEPS, ids
+import yaml
+from conftest import TINY_STEPS, ids, lines, wait_for
 from postgres import Database
 from test_table_keys import BY_FILE, SALES, items, keyed, stored  # noqa: F401
 
@@ -28,7 +31,7 @@ def shop(project, database):
 def test_live_database_moves_on_at_each_sync_and_loses_no_child(project, database, shop):
     for id in [2, 3, 4]:
         shop.sql(f"INSERT INTO sale VALUES ({id}, {id}); INSERT INTO item VALUES ({id}, {id})")
-        assert "the next sync delivers them" in project.sync()
+        assert "the next sync tries them again" in project.sync()
         assert stored(database, "item") == [*range(1, id)]
         shop.sql(f"INSERT INTO customer VALUES ({id})")
     assert project.sync() == ""
@@ -71,3 +74,92 @@ def test_row_that_has_waited_does_not_overwrite_a_later_one(project, keyed):  # 
     project.append("sale.jsonl", ids(2))
     project.sync()
     assert keyed.sql("SELECT id, sale FROM item ORDER BY id") == [(1, 1), (2, 2), (3, 1)]
+
+
+def test_replace_lands_the_other_rows_and_makes_no_dead_letter(project, keyed):  # noqa: F811
+    keyed.sql(SALES)
+    keyed.configure(BY_FILE, namespaces={"item": {"write_mode": "replace"}})
+    project.write("sale.jsonl", ids(1))
+    project.write("item.jsonl", items((1, 1), (2, 1), (3, 3)))
+    for sale in [2, 3]:
+        assert "for their parent" in project.sync(code=1)
+        assert stored(keyed, "item") == [1, 2]
+        project.append("sale.jsonl", ids(sale))
+    project.sync()
+    assert stored(keyed, "item") == [1, 2, 3]
+    project.write("item.jsonl", items((4, 1), (5, 5), (6, 6)))
+    project.sync(code=1)
+    assert (stored(keyed, "item"), project.dead_letters()) == ([1, 2, 3], [])
+
+
+def test_row_waits_with_all_below_it_for_a_parent_in_its_own_table(project, database):
+    database.sql("CREATE TABLE p (id bigint PRIMARY KEY, sale bigint REFERENCES p)")
+    project.write("a.jsonl", items((0, None), *((id, id - 1) for id in range(2, 500))))
+    for _ in range(2):
+        assert "for their parent" in project.sync(code=1)
+    assert stored(database) == [0]
+    project.load("b.jsonl", items((1, 0)))
+    assert (stored(database), project.dead_letters()) == ([*range(500)], [])
+
+
+def test_row_waits_with_its_own_children_for_another_table(project, database):
+    database.sql(SALES + "; ALTER TABLE item ADD UNIQUE (id), ADD part bigint REFERENCES item (id)")
+    database.configure(BY_FILE)
+    project.write("sale.jsonl", ids(1))
+    rows = [(1, 1, None), (2, 2, 1), (3, 1, 2)]
+    project.write("item.jsonl", lines(*({"id": a, "sale": b, "part": c} for a, b, c in rows)))
+    project.sync(code=1)
+    assert stored(database, "item") == [1]
+    project.append("sale.jsonl", ids(2))
+    project.sync()
+    assert (stored(database, "item"), project.dead_letters()) == ([1, 2, 3], [])
+
+
+def test_children_wait_for_a_parent_in_another_schema(project, database):
+    database.sql("CREATE SCHEMA crm; CREATE TABLE crm.sale (id bigint PRIMARY KEY)")
+    database.sql("CREATE TABLE item (id bigint, sale bigint REFERENCES crm.sale)")
+    schemas = {"sale": "crm", "item": "public"}
+    config = {
+        "data_sources": {name: {"File": {"path": f"in/{name}.jsonl"}} for name in schemas},
+        "data_sinks": {
+            name: {"Postgres": database.address | {"schema": schema}}
+            for name, schema in schemas.items()
+        },
+        "pipelines": {name: {"data_source": name, "data_sink": name} for name in schemas},
+    }
+    (project.root / "skippr.yml").write_text(yaml.safe_dump(config))
+    project.write("sale.jsonl", ids(1))
+    project.write("item.jsonl", items((1, 1), (2, 2)))
+    assert "for their parent" in project.sync(code=1)
+    assert stored(database, "item") == [1]
+    project.append("sale.jsonl", ids(2))
+    project.sync()
+    assert stored(database, "item") == [1, 2]
+
+
+def test_endless_input_goes_on_past_a_row_whose_parent_is_minutes_late(project, database):
+    database.sql(SALES)
+    project.configure(
+        {},
+        database.address,
+        connector="Stdin",
+        sink_connector="Postgres",
+        transform={"namespace_fields": "kind"},
+        buffer_threshold_seconds=0,
+    )
+    sync = project.start("sync", stdin=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+
+    def send(kind, *pairs, until):
+        sync.stdin.write(lines(*({"kind": kind, "id": id, "sale": sale} for id, sale in pairs)))
+        sync.stdin.flush()
+        wait_for(lambda: stored(database, "item") == until, seconds=150)
+
+    send("sale", (1, None), until=[])
+    send("item", (1, 1), (2, 2), until=[1])
+    for id in [3, 4]:
+        send("sale", (id, None), until=[1, *range(3, id)])
+        send("item", (id, 1), until=[1, *range(3, id + 1)])
+    send("sale", (2, None), until=[1, 2, 3, 4])
+    said = sync.communicate(timeout=60)[1]
+    assert (sync.returncode, project.dead_letters()) == (0, [])
+    assert "1 of the rows wait" in said

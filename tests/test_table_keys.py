@@ -122,5 +122,8 @@ def test_children_wait_for_a_parent_of_another_pipeline(project, keyed):
 def test_rows_of_a_table_that_refers_to_itself_land_in_any_order(project, database):
     database.sql("CREATE TABLE p (id bigint PRIMARY KEY CHECK (id < 9), sale bigint REFERENCES p)")
     database.configure(buffer_threshold_seconds=0, limits={"first_load_bytes": 64}, **TINY_STEPS)
-    project.load("a.jsonl", items(*((id, id + 1) for id in range(7)), (9, 1), (8, 99), (7, None)))
-    assert (stored(database), len(project.dead_letters())) == ([*range(8)], 2)
+    project.write("a.jsonl", items(*((id, id + 1) for id in range(7)), (9, 1), (8, 99), (7, None)))
+    project.sync(code=1)
+    assert (stored(database), len(project.dead_letters())) == ([*range(8)], 1)
+    project.load("b.jsonl", items((-1, 0)))
+    assert (stored(database), len(project.dead_letters())) == ([*range(-1, 8)], 2)

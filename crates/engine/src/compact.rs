@@ -9,6 +9,7 @@ use skippr_wal::{Change, Log, Segment, Table, TableId};
 use crate::cluster::on_table;
 use crate::deliver::schema_of;
 use crate::home::Home;
+use crate::orphans::cohort;
 use crate::pipeline::Pipeline;
 use crate::sink::read_segments;
 
@@ -46,19 +47,23 @@ pub(crate) fn before_load(id: &TableId, pipeline: &Pipeline, log: &mut Log) -> R
     merge(id.clone(), segments[segments.len() - small.count()..].to_vec(), &pipeline.home, log)
 }
 
+/// Deferred rows are merged only with others that have waited about as long.
 fn merge(table: TableId, run: Vec<Segment>, home: &Home, log: &mut Log) -> Result<()> {
+    let cohort_of = |segment: &Segment| segment.deferral.as_deref().map(cohort);
+    run.chunk_by(|a, b| cohort_of(a) == cohort_of(b))
+        .try_for_each(|alike| merge_alike(&table, alike, home, log))
+}
+
+fn merge_alike(table: &TableId, run: &[Segment], home: &Home, log: &mut Log) -> Result<()> {
     let is_there = |own: &&Table| {
         run.len() > 1 && own.segments[own.loading..].windows(run.len()).any(|own| own == run)
     };
-    let Some(before) = log.state().table(&table).filter(is_there).cloned() else { return Ok(()) };
-    on_table(&table, &before, log, |log| {
-        let columns = Columns::of(schema_of(log.state(), &table));
-        let new = vec![write_segment(
-            read_segments(&run, home.store(), &columns.stored),
-            &columns,
-            home,
-            log,
-        )?];
+    let Some(before) = log.state().table(table).filter(is_there).cloned() else { return Ok(()) };
+    on_table(table, &before, log, |log| {
+        let columns = Columns::of(schema_of(log.state(), table));
+        let rows = read_segments(run, home.store(), &columns.stored);
+        let deferral = run.iter().filter_map(|own| own.deferral.clone()).max_by_key(|own| own.at);
+        let new = vec![Segment { deferral, ..write_segment(rows, &columns, home, log)? }];
         let old = run.iter().map(|segment| segment.name.clone()).collect();
         log.commit(vec![Change::Replace { table: table.clone(), old, new }]).map(drop)
     })

@@ -16,6 +16,7 @@ mod home;
 mod intake;
 mod metadata;
 mod modes;
+mod orphans;
 mod partition;
 mod pass;
 mod pipeline;
@@ -40,12 +41,11 @@ pub use history::{Drift, History, Inspection, Loader};
 pub use home::{Home, Pin, Remote, UnfinishedRuns};
 pub use metadata::{apply, reset};
 pub use modes::WriteMode;
+pub use orphans::{Orphans, Patience};
 pub use pipeline::Pipeline;
 pub use read::{Dataset, Rows};
 pub use rename::{Rename, StrayState};
-pub use sink::{
-    Awaited, Batches, Held, Load, LoadId, Orphans, Patience, Receipt, Refusal, Sink, TextOrder,
-};
+pub use sink::{Awaited, Batches, Held, Load, LoadId, Receipt, Refusal, Sink, TextOrder};
 pub use source::{
     Body, Entry, Extract, Feed, Kind, Listing, Mark, Marks, Message, Object, Opener, Outlet,
     Polled, Portion, Positions, Queue, Source, Stream, Topic, Visit, WriterCheck, is_by_product,

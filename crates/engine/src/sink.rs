@@ -17,6 +17,7 @@ use crate::events::Reporter;
 use crate::history::{Drift, History, Inspection, Loader};
 use crate::home::Home;
 use crate::modes::WriteMode;
+use crate::orphans::Orphans;
 use crate::partition::{Partitioning, Spelling, split};
 use crate::stop::{Stop, server_timeout};
 
@@ -114,29 +115,6 @@ pub struct Awaited {
     pub parent: String,
     /// The load might be decided if it also had the rows that wait behind it in the WAL.
     pub wants_later_rows: bool,
-}
-
-/// What to do with rows that refer to a parent row which the sink does not have.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Orphans {
-    /// More input may come, so they wait.
-    Wait,
-    /// All input has been read. They are refused unless there is a sign that the parent's rows
-    /// are still to come, as it is if its namespace is among the `undelivered`.
-    Judge {
-        undelivered: Vec<String>,
-        /// Set if they can wait for a later pass, which may bring their parents.
-        patience: Option<Patience>,
-    },
-    Refuse,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Patience {
-    /// Names this pass in a [`Deferral`].
-    pub pass: String,
-    /// A database has a parent row no later than its child, so one more reading must find it.
-    pub is_one_pass_enough: bool,
 }
 
 /// What all values of a load's text column spell, and so how `order_by` compares them.

@@ -12,7 +12,6 @@ pub struct LoadStamp {
     pub token: String,
     /// The pipeline's name in the sink. A retry after a rename must write the same files.
     pub label: String,
-    pub planned_at: DateTime<Utc>,
 }
 
 /// How the sink stood after the last finished load. `None` is not known, as in an older state.
@@ -53,6 +52,8 @@ pub struct Witness {
 pub struct Deferral {
     /// Random, and names the pass in which that was first done.
     pub pass: String,
+    #[serde(default)]
+    pub at: DateTime<Utc>,
     /// How many loads each parent table had taken by then.
     pub parent_loads: BTreeMap<String, u64>,
 }

@@ -123,6 +123,10 @@ impl Table {
         self.sink.last_load.unwrap_or(self.finished_loads)
     }
 
+    pub fn has_deferred_rows(&self) -> bool {
+        self.segments.iter().any(|own| own.rows > 0 && own.deferral.is_some())
+    }
+
     /// Whether a sink has, or may have, some of the rows.
     pub fn has_reached_a_sink(&self) -> bool {
         self.delivered_rows > 0 || self.loading > 0

@@ -126,7 +126,7 @@ impl Keys {
         writer: &Writer,
     ) -> Result<Vec<usize>> {
         let rows = self.clashing(key, &writer.plan.table);
-        self.numbers(&key.name, session, writer, &rows, &format!("CAST({PLACE} AS text)"))
+        self.numbers(Some(&key.name), session, writer, &rows, &format!("CAST({PLACE} AS text)"))
     }
 
     /// Each row whose key an earlier row of the load has, with the first of those.
@@ -144,7 +144,7 @@ impl Keys {
             all_given("sent", &parts)
         );
         let pair = format!("CAST({PLACE} AS text) || ',' || CAST(earliest AS text)");
-        Ok(self.numbers(&key.name, session, writer, &rows, &pair)?.as_chunks().0.to_vec())
+        Ok(self.numbers(Some(&key.name), session, writer, &rows, &pair)?.as_chunks().0.to_vec())
     }
 
     /// The rows whose parent is not in its table, nor in the load if that is the same table.
@@ -155,27 +155,42 @@ impl Keys {
         writer: &Writer,
     ) -> Result<Vec<usize>> {
         let rows = self.orphaned(key, &writer.plan.table);
-        self.numbers(&key.name, session, writer, &rows, &format!("CAST({PLACE} AS text)"))
+        self.numbers(Some(&key.name), session, writer, &rows, &format!("CAST({PLACE} AS text)"))
     }
 
-    /// As [`Keys::orphans`], with the other rows that a merge would apply to the same stored rows.
-    pub fn orphans_and_their_versions(
+    /// Pairs of rows of which the second cannot land without the first: a child and its parent in
+    /// the same load, and the versions of one row, which a merge must apply in their order.
+    pub fn dependencies(
         &self,
-        key: &ForeignKey,
         session: &mut dyn Session,
         writer: &Writer,
-    ) -> Result<Vec<usize>> {
-        let Some((primary_key, _)) = writer.merging() else {
-            return self.orphans(key, session, writer);
-        };
-        let names: Vec<_> = writer.plan.named(primary_key).iter().map(|own| own.quoted()).collect();
-        let (orphaned, same) =
-            (self.orphaned(key, &writer.plan.table), equal("orphan", "other", &names, &names));
-        let rows = format!(
-            "SELECT {PLACE} FROM {STAGE} AS other WHERE EXISTS (SELECT 1 FROM \
-             (SELECT * FROM {STAGE} WHERE {PLACE} IN ({orphaned})) AS orphan WHERE {same})"
-        );
-        self.numbers(&key.name, session, writer, &rows, &format!("CAST({PLACE} AS text)"))
+    ) -> Result<Vec<[usize; 2]>> {
+        let (table, staged, mut pairs) = (&writer.plan.table, &self.staged, Vec::new());
+        let pair = format!("CAST(leader AS text) || ',' || CAST({PLACE} AS text)");
+        for key in self.foreign.iter().filter(|key| key.refers_to(table)) {
+            let same = equal("parent", "sent", &key.parent_columns, &key.columns);
+            let rows = format!(
+                "SELECT parent.{PLACE} AS leader, sent.{PLACE} FROM ({staged}) AS sent \
+                 JOIN ({staged}) AS parent ON {same} \
+                 WHERE NOT EXISTS (SELECT 1 FROM {} AS parent WHERE {same})",
+                table.quoted()
+            );
+            pairs.extend(
+                self.numbers(Some(&key.name), session, writer, &rows, &pair)?.as_chunks().0,
+            );
+        }
+        if let Some((primary_key, _)) = writer.merging() {
+            let key = list(writer.plan.named(primary_key), converted);
+            let rows = format!(
+                "SELECT * FROM (SELECT {PLACE}, min({PLACE}) OVER (PARTITION BY {key}) AS leader \
+                 FROM {STAGE}) AS ranked WHERE leader < {PLACE}"
+            );
+            for &[first, later] in self.numbers(None, session, writer, &rows, &pair)?.as_chunks().0
+            {
+                pairs.extend([[first, later], [later, first]]);
+            }
+        }
+        Ok(pairs)
     }
 
     fn sent(&self, key: &UniqueKey) -> String {
@@ -205,13 +220,13 @@ impl Keys {
     /// The numbers that `text` spells for each of `rows`.
     fn numbers(
         &self,
-        key: &String,
+        key: Option<&String>,
         session: &mut dyn Session,
         writer: &Writer,
         rows: &str,
         text: &str,
     ) -> Result<Vec<usize>> {
-        if self.unsearchable.contains(key) {
+        if key.is_some_and(|key| self.unsearchable.contains(key)) {
             return Ok(Vec::new());
         }
         let sql = format!(

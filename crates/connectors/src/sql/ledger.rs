@@ -78,7 +78,37 @@ impl Ledger {
 
     /// `None` if there is none yet.
     pub fn open(session: &mut dyn Session, warehouse: &dyn Warehouse) -> Result<Option<Self>> {
-        let table = Self::table_in(warehouse);
+        Self::open_at(session, Self::table_in(warehouse))
+    }
+
+    /// The entries for a table of any schema. Must run in a transaction. There are none if this
+    /// user may not read that schema's ledger.
+    pub fn entries_anywhere(
+        &self,
+        session: &mut dyn Session,
+        table: &Table,
+        traits: &Traits,
+    ) -> Result<Vec<Entry>> {
+        if table.schema == self.table.schema {
+            return self.entries(session, table);
+        }
+        // A failed query would end the transaction. DuckDB, which has no savepoints, has no foreign key across schemas either.
+        if !traits.has_savepoints {
+            return Ok(Vec::new());
+        }
+        session.run("SAVEPOINT ledger", &[])?;
+        let theirs = Table { schema: table.schema.clone(), name: self.table.name.clone() };
+        match Self::open_at(session, theirs)
+            .and_then(|own| own.map_or(Ok(Vec::new()), |own| own.entries(session, table)))
+        {
+            Err(error) if error.kind == ErrorKind::Config => {
+                session.run("ROLLBACK TO ledger", &[]).map(|_| Vec::new())
+            }
+            entries => entries,
+        }
+    }
+
+    fn open_at(session: &mut dyn Session, table: Table) -> Result<Option<Self>> {
         Ok(session.columns(&table)?.map(|columns| {
             let has = |name: &&str| columns.iter().any(|own| own.name.eq_ignore_ascii_case(name));
             Self { has_signatures: SIGNATURE.iter().all(has), table }
@@ -195,25 +225,6 @@ impl Ledger {
     pub fn forget(&self, session: &mut dyn Session, entry: &Entry) -> Result<()> {
         let sql = format!("DELETE FROM {} WHERE {KEY}", self.table.quoted());
         session.run(&sql, &entry.key()).map(drop)
-    }
-
-    /// Whether other states load `table`, and none of them has since `load` was planned.
-    pub fn is_due_from_another(
-        &self,
-        session: &mut dyn Session,
-        table: &Table,
-        load: &Load,
-    ) -> Result<bool> {
-        let Some(stamp) = &load.history.table.stamp else { return Ok(false) };
-        let entries = self.entries(session, table)?;
-        if entries.iter().all(|entry| entry.is_of_pipeline(&load.history)) {
-            return Ok(false);
-        }
-        let sql = format!(
-            "SELECT 'row' FROM {} WHERE table_name = $1 AND loaded_at > CAST($2 AS timestamptz)",
-            self.table.quoted()
-        );
-        Ok(session.run(&sql, &[&table.name, &stamp.planned_at.to_rfc3339()])?.is_empty())
     }
 
     /// Each table that has been loaded, once for each of its loaders.

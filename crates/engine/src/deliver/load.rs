@@ -9,7 +9,8 @@ use skippr_wal::{Change, LoadStamp, Log, Role, State, TableId, random_id};
 use super::{Delivery, order, schema_of};
 use crate::cluster::{self, is_leased_to_another, on_table, unless_outrun};
 use crate::history::History;
-use crate::sink::{Awaited, Load, LoadId, Orphans, Receipt, Sink, TextOrder, wait_while_busy};
+use crate::orphans::Orphans;
+use crate::sink::{Awaited, Load, LoadId, Receipt, Sink, TextOrder, wait_while_busy};
 use crate::withdraw::{defer, withdraw};
 use crate::{compact, dead_letters};
 
@@ -39,8 +40,7 @@ impl Delivery<'_> {
         }
         let mut changes = Vec::new();
         if table.loading == 0 {
-            let (token, label) = (random_id()?, self.pipeline.label.clone());
-            let stamp = LoadStamp { token, label, planned_at: chrono::Utc::now() };
+            let stamp = LoadStamp { token: random_id()?, label: self.pipeline.label.clone() };
             changes.push(Change::PlanLoad { table: id.clone(), segments: table.next_load() });
             changes.push(Change::StampLoad { table: id.clone(), stamp });
         }
@@ -112,6 +112,13 @@ impl Delivery<'_> {
             Receipt::Awaits(awaited) => return Ok(Some(awaited)),
             Receipt::Deferred(waiting, deferral) => {
                 defer(id, &table.segments, &waiting, &deferral, &self.pipeline.home, log)?;
+                // A pass that ends reports what is left. One that goes on must say it now.
+                if !self.options.once
+                    && !table.has_deferred_rows()
+                    && self.pipeline.source.kind().may_never_end()
+                {
+                    self.reporter.warn(format!("{namespace}: {} of the rows wait in the WAL for their parent rows, and the others land", waiting.len()));
+                }
             }
             Receipt::Refused(refusals) => {
                 withdraw(id, &table.segments, &refusals, &self.pipeline.home, log)?;

@@ -19,10 +19,9 @@ use crate::dead_letters;
 use crate::draft::Tally;
 use crate::events::Reporter;
 use crate::history::History;
+use crate::orphans::Orphans;
 use crate::pipeline::Pipeline;
 use crate::rename;
-use crate::sink::Orphans;
-use crate::source::Kind;
 use crate::sync::SyncOptions;
 pub(crate) use drift::sign_ledgers;
 pub use drift::sink_checks;
@@ -161,15 +160,7 @@ impl<'a> Delivery<'a> {
         if !self.retry_at.map_or(is_due, has_passed) {
             return Ok(());
         }
-        let resting = self.stopped.iter().filter(|(_, own)| !has_passed(own.retry_at));
-        let resting: BTreeSet<TableId> = resting.map(|(id, _)| id.clone()).collect();
-        let kind = pipeline.source.kind();
-        let delivered = self.deliver_all(log, resting.clone(), false).and_then(|()| {
-            let mut overdue = self.tables_to_judge(false);
-            overdue
-                .retain(|id| (kind.has_no_end() || kind == Kind::Stream) && !resting.contains(id));
-            self.judge(&overdue, log).map(drop)
-        });
+        let delivered = self.deliver_in_mid_pass(log);
         self.schedule(delivered.is_ok(), log);
         self.report_new_stops();
         match delivered {
@@ -178,6 +169,20 @@ impl<'a> Delivery<'a> {
                 Ok(())
             }
             delivered => delivered,
+        }
+    }
+
+    fn deliver_in_mid_pass(&mut self, log: &mut Log) -> Result<()> {
+        let kind = self.pipeline.source.kind();
+        loop {
+            let resting = self.stopped.iter().filter(|(_, own)| Instant::now() < own.retry_at);
+            let resting: BTreeSet<TableId> = resting.map(|(id, _)| id.clone()).collect();
+            self.deliver_all(log, resting.clone(), false)?;
+            let mut overdue = self.tables_to_judge(false, log.state());
+            overdue.retain(|id| kind.may_never_end() && !resting.contains(id));
+            if !self.judge(&overdue, true, log)? {
+                return Ok(());
+            }
         }
     }
 
@@ -198,7 +203,7 @@ impl<'a> Delivery<'a> {
         loop {
             let loads = peers.loads();
             self.deliver_all(log, resting, *once)?;
-            if !is_all_read || self.tables_to_judge(true).is_empty() {
+            if !is_all_read || self.tables_to_judge(true, log.state()).is_empty() {
                 return Ok(());
             }
             resting = self.stopped.keys().cloned().collect();
@@ -213,19 +218,22 @@ impl<'a> Delivery<'a> {
             }
             // Another pipeline or worker may yet bring the parent rows.
             let is_alone = (*once || !peers.are_others_working()) && log.state().workers.len() <= 1;
-            if !self.judge(&self.tables_to_judge(is_alone), log)? {
+            if !self.judge(&self.tables_to_judge(is_alone, log.state()), false, log)? {
                 return Ok(());
             }
         }
     }
 
-    /// Lets the sink refuse the rows whose parents will not come. True if it has moved a table on.
-    fn judge(&mut self, tables: &[TableId], log: &mut Log) -> Result<bool> {
+    /// Lets the sink defer or refuse the rows that have no parent. True if it has moved a table on.
+    fn judge(&mut self, tables: &[TableId], is_mid_pass: bool, log: &mut Log) -> Result<bool> {
         // The rows of a parent that waits itself get their turn before any are refused outright.
         for refuses in [false].into_iter().chain(self.options.append_anyway.then_some(true)) {
             for id in tables {
-                let orphans =
-                    if refuses { Orphans::Refuse } else { self.judgement(id, log.state()) };
+                let orphans = if refuses {
+                    Orphans::Refuse
+                } else {
+                    self.judgement(id, is_mid_pass, log.state())
+                };
                 self.try_table(id, orphans, log)?;
                 if !self.stopped.contains_key(id) {
                     return Ok(true);

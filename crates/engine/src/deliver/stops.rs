@@ -3,15 +3,16 @@
 use std::time::{Duration, Instant};
 
 use skippr_error::{Error, ErrorKind};
-use skippr_wal::{Segment, State, TableId};
+use skippr_wal::{Segment, State, Table, TableId};
 
 use super::{Backoff, Delivery};
 use crate::events::Event;
 use crate::modes::WriteMode;
-use crate::sink::{Awaited, Orphans, Patience};
+use crate::orphans::{Orphans, Patience, Wait};
+use crate::sink::Awaited;
 use crate::source::Kind;
 
-/// Where input never comes to an end, rows wait this long for their parent rows to be read.
+/// Where input never comes to an end, a whole load waits this long for its parent rows to be read.
 const PARENT_PATIENCE: Duration = Duration::from_secs(60);
 
 pub(super) struct StoppedTable {
@@ -110,7 +111,7 @@ impl Delivery<'_> {
             stopped.is_reported = !stopped.is_excused;
             if stopped.is_excused {
                 self.reporter
-                    .warn(format!("{}; the next sync delivers them", stopped.error.summary()));
+                    .warn(format!("{}; the next sync tries them again", stopped.error.summary()));
             } else {
                 self.reporter.emit(Event::SyncError(stopped.error.clone()));
             }
@@ -123,25 +124,30 @@ impl Delivery<'_> {
 
     /// The tables that wait for a parent: all if `is_settled` says that no more input is on its
     /// way, and else those that have waited long enough.
-    pub(super) fn tables_to_judge(&self, is_settled: bool) -> Vec<TableId> {
-        let waiting = self.stopped.iter().filter(|(_, own)| {
-            own.awaits_parent && (is_settled || own.since.elapsed() >= PARENT_PATIENCE)
-        });
-        waiting.map(|(id, _)| id.clone()).collect()
+    pub(super) fn tables_to_judge(&self, is_settled: bool, state: &State) -> Vec<TableId> {
+        // Otherwise one deferred row would hold up each later load for as long again.
+        let has_waited = |id, own: &StoppedTable| {
+            own.since.elapsed() >= PARENT_PATIENCE
+                || state.table(id).is_some_and(Table::has_deferred_rows)
+        };
+        let waiting = self.stopped.iter().filter(|(_, own)| own.awaits_parent);
+        waiting
+            .filter(|(id, own)| is_settled || has_waited(id, own))
+            .map(|(id, _)| id.clone())
+            .collect()
     }
 
-    /// How to treat orphans once nothing more is to be read for their parents.
-    pub(super) fn judgement(&self, id: &TableId, state: &State) -> Orphans {
-        let kind = self.pipeline.source.kind();
-        // A `replace` reads its rows again, and where input has no end they have waited already.
-        let can_wait = !kind.has_no_end()
-            && (kind != Kind::Stream || self.options.once)
-            && matches!(id, TableId::Rows(name) if *self.pipeline.modes.of(name) != WriteMode::Replace);
-        let patience = can_wait.then(|| Patience {
-            pass: self.pass.clone(),
-            is_one_pass_enough: kind == Kind::Database,
-        });
+    pub(super) fn judgement(&self, id: &TableId, is_mid_pass: bool, state: &State) -> Orphans {
+        let wait = match id {
+            TableId::Rows(name) if *self.pipeline.modes.of(name) == WriteMode::Replace => {
+                Wait::UntilReplaced
+            }
+            _ if self.pipeline.source.kind() == Kind::Database => Wait::OneReading,
+            _ if self.options.once && !is_mid_pass => Wait::OneLoad,
+            _ => Wait::OneLoadAndTime,
+        };
         let with_rows = state.namespaces.iter().filter(|(_, own)| own.rows.rows_in_wal() > 0);
-        Orphans::Judge { undelivered: with_rows.map(|(name, _)| name.clone()).collect(), patience }
+        let undelivered = with_rows.map(|(name, _)| name.clone()).collect();
+        Orphans::Judge(Patience { pass: self.pass.clone(), undelivered, wait })
     }
 }

@@ -109,6 +109,11 @@ impl Kind {
     pub(crate) fn has_no_end(self) -> bool {
         matches!(self, Kind::Queue | Kind::Topic)
     }
+
+    /// A stream has an end, but its writer may keep it open for good.
+    pub(crate) fn may_never_end(self) -> bool {
+        self.has_no_end() || self == Kind::Stream
+    }
 }
 
 /// How long a pass may last.
