@@ -1,6 +1,7 @@
 //! One pass over a source, cut into drafts. `sync` commits each; `discover` looks at the first.
 
-use std::collections::{BTreeMap, HashSet};
+use std::cell::OnceCell;
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::time::Duration;
 
 use skippr_error::{Error, ErrorKind, Result};
@@ -41,6 +42,8 @@ pub(crate) struct Pass<'a> {
     purpose: Purpose,
     /// Of a source of objects.
     listing: Option<Listing>,
+    /// Each object's place in it, by its key. Few passes need that.
+    places: OnceCell<HashMap<String, usize>>,
     listings: usize,
     /// A file has moved since the listing.
     has_moved: bool,
@@ -101,6 +104,7 @@ impl<'a> Pass<'a> {
             stop,
             purpose,
             listing: None,
+            places: OnceCell::new(),
             listings: 0,
             has_moved: false,
             passed_over: PassedOver::default(),
@@ -142,6 +146,7 @@ impl<'a> Pass<'a> {
             object.is_selected || !mirrors(self.pipeline.modes.of(namespace))
         });
         listing.objects = intake::arrange(listing.objects, &state.checkpoints);
+        self.places.take();
         (self.listing, self.listings) = (Some(listing), self.listings + 1);
     }
 
@@ -161,6 +166,11 @@ impl<'a> Pass<'a> {
 
     fn objects(&self) -> &[Object] {
         self.listing.as_ref().map_or(&[], |listing| &listing.objects)
+    }
+
+    fn object(&self, key: &str) -> Option<&Object> {
+        let keys = || self.objects().iter().map(|object| object.key.clone()).zip(0..).collect();
+        self.places.get_or_init(keys).get(key).map(|&place| &self.objects()[place])
     }
 
     /// Makes a new pass read all of its input, and write none of it.
@@ -194,7 +204,7 @@ impl<'a> Pass<'a> {
         let is_ours = |key: &str| {
             let is_share =
                 |object: &Object| is_share_of(self.pipeline.home.worker(), object.family());
-            self.objects().iter().any(|object| object.key == key && is_share(object))
+            self.object(key).is_some_and(is_share)
         };
         self.inbox.as_ref().is_none_or(|inbox| inbox.is_still_new(state))
             && self.renames(state).is_ok_and(|own| !own.keys.iter().any(|(_, key)| is_ours(key)))
@@ -371,7 +381,7 @@ impl<'a> Pass<'a> {
     fn note_failure(&mut self, key: String, error: Error) {
         // An archive may feed any namespace, and a failure that is not one file's own any input.
         let is_confined = error.kind == ErrorKind::Data && !key.to_lowercase().contains(".zip");
-        let object = self.objects().iter().find(|object| is_confined && object.key == key);
+        let object = self.object(&key).filter(|_| is_confined);
         let default = self.pipeline.default_namespace();
         let namespace = object.map(|object| object.namespace.as_deref().unwrap_or(default));
         match namespace.or(self.extract_namespaces.get(&key).map(String::as_str)).map(String::from)
