@@ -1,11 +1,11 @@
 //! Finds the rows in which a cell has both line breaks and undoubled quotes.
 //!
 //! Strict parsing ends such a row too early, and takes its other lines for rows of their own. What
-//! gives it away is its last line, which closes a quote that it has not opened.
+//! gives it away is that they do not start as rows do, and that the last closes a quote which it has not opened.
 
 use std::ops::Range;
 
-use super::repair::repair;
+use super::line::Line;
 use super::sniff::Table;
 use super::syntax::{Walk, walk};
 
@@ -20,6 +20,8 @@ pub(crate) struct MultilineRow {
     pub span: Range<usize>,
     /// Otherwise some of the lines could be rows of their own, so no repair is to be trusted.
     pub is_certain: bool,
+    /// No line has closed the cell.
+    pub is_open: bool,
 }
 
 pub(crate) fn multiline_rows(text: &[u8], table: &Table) -> Vec<MultilineRow> {
@@ -38,8 +40,7 @@ pub(crate) fn safe_end(text: &[u8], walk: &Walk, table: &Table) -> usize {
 /// As [`safe_end`], where the rest of the input may be long in coming. It keeps back only a row
 /// that is plainly unfinished.
 pub(crate) fn finished_end(text: &[u8], walk: &Walk, table: &Table) -> usize {
-    let is_unfinished =
-        |own: &Candidate| own.first.is_broken() && !own.is_closed && !own.has_doubtful_line;
+    let is_unfinished = |own: &Candidate| own.is_unfinished() && !own.has_doubtful_line;
     undecided(text, walk, table).filter(is_unfinished).map_or(walk.end, |own| own.first.span.start)
 }
 
@@ -58,83 +59,12 @@ fn search(text: &[u8], mut at: usize, table: &Table) -> (Vec<MultilineRow>, Opti
         }
         let line = Line::read(text, at, table);
         at = line.span.end + 1;
-        if !candidate.as_mut().is_some_and(|own| own.takes(&line, table.header.len())) {
+        if !candidate.as_mut().is_some_and(|own| own.takes(&line, text, table)) {
             rows.extend(candidate.and_then(|own| own.row));
             candidate = line.quoted.is_some().then(|| Candidate::new(line));
         }
     }
     (rows, candidate)
-}
-
-/// A row as strict parsing sees it.
-struct Line {
-    span: Range<usize>,
-    is_blank: bool,
-    has_stray_quote: bool,
-    /// It has the header's cells, as it stands or once it is repaired.
-    is_whole: bool,
-    /// The place of the last cell that starts with a quote.
-    quoted: Option<usize>,
-    closing: Option<Closing>,
-}
-
-/// Quotes that end a cell which no quote has opened, before any quoted cell of the line.
-struct Closing {
-    /// From the fewest to the most cells that follow one of them.
-    cells_after: Range<usize>,
-    /// Unlike the last quote of `said "hi"`.
-    is_unpaired: bool,
-}
-
-impl Line {
-    fn read(text: &[u8], start: usize, table: &Table) -> Self {
-        let (dialect, width) = (table.dialect, table.header.len());
-        let count = |byte, text: &[u8]| memchr::memchr_iter(byte, text).count();
-        let (mut cells, mut filled, mut cells_end) = (0, 0, start);
-        let (mut quoted, mut closed, mut loose_quotes) = (None, 0..0, 0);
-        let parsed = dialect.row(text, start, |cell| {
-            let span = cell.span();
-            if span.start > start && text[span.start - 1] == dialect.quote {
-                quoted = Some(cells);
-            } else if quoted.is_none() {
-                loose_quotes += count(dialect.quote, &text[span.clone()]);
-                if text[span.clone()].ends_with(&[dialect.quote]) {
-                    closed = if closed.is_empty() { cells } else { closed.start }..cells + 1;
-                }
-            }
-            (cells, cells_end) = (cells + 1, span.end);
-            filled = if span.is_empty() { filled } else { cells };
-        });
-        let (Ok(end) | Err(end)) = parsed;
-        let row = text[start..end].strip_suffix(b"\r").unwrap_or(&text[start..end]);
-        let mut is_whole = filled <= width && width <= cells;
-        if parsed.is_err() {
-            // A cell that ends with a line break has its closing quote at the start of a line.
-            if cells == 0 && row.get(1).is_none_or(|&next| next == dialect.delimiter) {
-                (closed, loose_quotes) = (0..1, 1);
-            } else {
-                quoted = Some(cells);
-            }
-            cells += usize::from(cells == 0) + count(dialect.delimiter, &text[cells_end..end]);
-            is_whole = repair(row, table, true).is_some();
-        }
-        let closing = (!closed.is_empty()).then(|| Closing {
-            cells_after: cells - closed.end..cells - closed.start,
-            is_unpaired: loose_quotes % 2 == 1,
-        });
-        Self {
-            span: start..end,
-            is_blank: row.trim_ascii().is_empty(),
-            has_stray_quote: parsed.is_err(),
-            is_whole,
-            quoted,
-            closing,
-        }
-    }
-
-    fn is_broken(&self) -> bool {
-        self.has_stray_quote && !self.is_whole
-    }
 }
 
 /// A line with a quoted cell that may go on below, and what the lines since have shown.
@@ -144,6 +74,8 @@ struct Candidate {
     is_closed: bool,
     /// One of the lines could be a row, or the start of one.
     has_doubtful_line: bool,
+    /// One of the lines has too few cells for a row, or too many.
+    has_fragment: bool,
     lines: usize,
     whole_lines: usize,
 }
@@ -155,47 +87,117 @@ impl Candidate {
             row: None,
             is_closed: false,
             has_doubtful_line: false,
+            has_fragment: false,
             lines: 0,
             whole_lines: 0,
         }
     }
 
+    fn is_unfinished(&self) -> bool {
+        self.first.is_broken() && !self.is_closed
+    }
+
+    /// The row has not yet got past a first cell that starts with a quote.
+    fn is_in_first_cell(&self) -> bool {
+        self.first.quoted == Some(0) && !self.first.is_whole && !self.is_closed
+    }
+
     /// Whether the line belongs to the row, or a later one could still show that it does.
-    fn takes(&mut self, line: &Line, width: usize) -> bool {
-        if let Some(closing) = line.closing.as_ref().filter(|own| self.ends_at(line, own, width)) {
-            // The last line of a first cell has the header's width in any case.
-            let may_be_a_row = line.is_whole && self.first.quoted != Some(0);
-            let is_certain = self.first.has_stray_quote && !self.has_doubtful_line && !may_be_a_row;
-            self.row =
-                Some(MultilineRow { span: self.first.span.start..line.span.end, is_certain });
-            self.is_closed = closing.is_unpaired && (!line.is_broken() || line.quoted.is_none());
-            (self.lines, self.whole_lines) = (0, 0);
+    fn takes(&mut self, line: &Line, text: &[u8], table: &Table) -> bool {
+        self.lines += 1;
+        if line.is_blank {
+            return self.lines < MAX_LINES;
+        }
+        // Nothing suggests that this row goes on, and the next has begun as a row should.
+        let is_left_behind = !self.first.has_stray_quote && self.row.is_none() && line.opens_well;
+        if is_left_behind || (self.first.has_id && line.has_id) {
+            return false;
+        }
+        self.has_fragment |= !line.is_whole;
+        let cells_after = self.first.quoted.and_then(|at| table.header.len().checked_sub(at + 1));
+        let closes = cells_after.is_some_and(|count| line.closes_before(count, text, table));
+        let joins = match self.first.has_id {
+            true => self.joins_line_without_id(line, closes),
+            false => self.joins_line(line, closes),
+        };
+        if joins {
+            self.join(line, closes);
             return true;
         }
-        self.lines += 1;
-        if !line.is_blank {
-            // Prose may start a line with a quote, but hardly has one right after a delimiter.
-            let is_prose = self.first.is_broken()
-                && !self.is_closed
-                && !line.is_whole
-                && line.quoted == Some(0);
-            if (line.quoted.is_some() && !is_prose) || (line.is_whole && self.is_closed) {
-                return false;
-            }
-            self.has_doubtful_line |= line.is_whole || is_prose;
-            self.whole_lines = if line.is_whole { self.whole_lines + 1 } else { 0 };
+        if self.ends_before(line) {
+            return false;
         }
+        self.has_doubtful_line |= line.is_whole || (line.quoted.is_some() && !self.first.has_id);
+        self.whole_lines = if line.is_whole { self.whole_lines + 1 } else { 0 };
         self.lines < MAX_LINES && self.whole_lines < MAX_WHOLE_LINES
+    }
+
+    /// Whether the line has a stray quote in the same cell as the first, as another row might.
+    fn is_repeated_by(&self, line: &Line) -> bool {
+        line.has_stray_quote && line.quoted == self.first.quoted && !line.has_lone_quote
+    }
+
+    /// Where rows start with an id, a line with none needs little else against it.
+    fn joins_line_without_id(&self, line: &Line, closes: bool) -> bool {
+        let is_suspect = self.first.has_stray_quote || self.row.is_some();
+        match line.has_odd_quote() {
+            _ if self.is_unfinished() => line.has_odd_quote() || !line.is_whole,
+            true if self.first.is_whole && line.is_whole && !self.has_fragment => {
+                closes && self.first.has_stray_quote && line.has_loose_quote
+            }
+            true => (is_suspect || closes) && !self.is_repeated_by(line),
+            false => false,
+        }
     }
 
     /// A quote after a number may stand for inches, so it closes a cell only if the first line
     /// or this one is no row by itself.
-    fn ends_at(&self, line: &Line, closing: &Closing, width: usize) -> bool {
-        let cells_after = self.first.quoted.and_then(|place| width.checked_sub(place + 1));
-        let fits = cells_after.is_some_and(|count| closing.cells_after.contains(&count));
-        match line.is_whole {
-            true => fits && closing.is_unpaired && !self.first.is_whole && !self.is_closed,
-            false => self.first.is_broken() || (fits && closing.is_unpaired),
+    fn joins_line(&self, line: &Line, closes: bool) -> bool {
+        let first = &self.first;
+        let may_end_first_cell = first.quoted == Some(0)
+            && (self.row.is_some() || !first.is_whole || (closes && self.has_fragment));
+        if may_end_first_cell && line.has_loose_quote {
+            true
+        } else if self.is_in_first_cell() && closes {
+            line.has_odd_quote() || first.is_broken()
+        } else if line.is_whole {
+            closes && line.has_unpaired_quote && !first.is_whole && !self.is_closed
+        } else if first.is_broken() {
+            line.has_loose_quote
+                || (closes && line.has_stray_quote && !self.is_repeated_by(line) && !self.is_closed)
+        } else {
+            closes && line.has_loose_quote && (line.has_unpaired_quote || !first.is_whole)
         }
+    }
+
+    fn join(&mut self, line: &Line, closes: bool) {
+        let first = &self.first;
+        // The last line of a first cell has the header's width in any case.
+        let may_be_a_row = line.is_whole && (first.quoted != Some(0) || !line.has_loose_quote);
+        let may_start_a_row = !line.has_loose_quote
+            && line.quoted > Some(0)
+            && (!first.has_id || self.is_repeated_by(line));
+        self.has_doubtful_line |= may_be_a_row || may_start_a_row;
+        let is_open = !closes && !line.has_loose_quote;
+        let is_certain = !is_open && first.has_stray_quote && !self.has_doubtful_line;
+        self.row =
+            Some(MultilineRow { span: first.span.start..line.span.end, is_certain, is_open });
+        self.is_closed = !is_open
+            && (first.has_id || line.is_whole || line.has_unpaired_quote || line.has_stray_quote);
+        (self.lines, self.whole_lines) = (0, 0);
+    }
+
+    /// Whether a line that does not join it is a row, or the start of one.
+    fn ends_before(&self, line: &Line) -> bool {
+        if self.first.has_id {
+            return (line.is_whole && line.opens_well)
+                || (line.has_stray_quote && line.quoted > Some(0) && self.row.is_none());
+        }
+        // Prose may start a line with a quote, but hardly has one right after a delimiter.
+        let is_prose = (self.is_unfinished() || self.is_in_first_cell())
+            && !line.is_whole
+            && line.quoted == Some(0);
+        (line.quoted.is_some() && !is_prose)
+            || (line.is_whole && !self.is_unfinished() && !self.is_in_first_cell())
     }
 }

@@ -194,9 +194,9 @@ pub(crate) fn walk(text: &[u8], dialect: Dialect, give_up: impl Fn(&[u8]) -> boo
             Closing::Missing if !give_up(&text[quote..]) => return walk,
             Closing::Stray | Closing::Missing => None,
         };
-        // A stray quote at the start of a line may close the cell of the row above.
-        let may_close = stop.is_none() && quote == walk.end && walk.quoted_row.is_some();
-        if !walk.has_odd_quote && !may_close {
+        // A stray quote may close a cell of the row above, and a quotation on its own line lie in one.
+        let is_among_cells = |stop| quote > walk.end || text.get(stop) == Some(&dialect.delimiter);
+        if walk.quoted_row.is_none() || (!walk.has_odd_quote && stop.is_some_and(is_among_cells)) {
             quoted_row = Some(walk.end);
         }
         walk.has_odd_quote |= stop.is_none();

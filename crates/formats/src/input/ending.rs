@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::ChunkReader;
 use crate::chunk::{Chunk, Layout};
-use crate::delimited::{self, Table, is_filler};
+use crate::delimited::{self, MultilineRow, Table, is_filler};
 use crate::json::{self, Tail};
 
 /// Says whether an input is still being written. It may take a moment to find out.
@@ -131,8 +131,11 @@ impl ChunkReader {
         let (text, length) = (&self.buffer, self.buffer.len());
         let end = known
             + delimited::walk(&text[known..], table.dialect, |rest| table.row_follows(rest)).end;
-        let last = (end < length).then(|| delimited::multiline_rows(text, table).pop()).flatten();
-        match last.filter(|row| row.span.start < end && end < row.span.end) {
+        let is_last = |row: &MultilineRow| match end < length {
+            true => row.span.start < end && end < row.span.end,
+            false => row.is_open && text[row.span.end..].iter().all(is_filler),
+        };
+        match delimited::multiline_rows(text, table).pop().filter(is_last) {
             Some(row) if row.is_certain && !self.rejects_open_row => length.min(row.span.end + 1),
             Some(row) => row.span.start,
             None => end,

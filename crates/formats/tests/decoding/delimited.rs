@@ -64,9 +64,10 @@ fn unclosed_quote_costs_only_its_own_row() {
 
 /// What becomes of `row` between good rows under the header `a,b,c`, wherever the text is cut.
 fn outcome(row: &str) -> (Vec<Value>, Vec<String>) {
-    let good = json!({"a": "0", "b": "x", "c": "y"});
+    let first = if row.starts_with('1') { "0" } else { "j" };
+    let good = json!({"a": first, "b": "x", "c": "y"});
     let mut outcomes = Vec::new();
-    for around in ["0,x,y\n", "\"0\",\"x\",\"y\"\n"] {
+    for around in [format!("{first},x,y\n"), format!("\"{first}\",\"x\",\"y\"\n")] {
         for after in [&format!("\n{around}"), "\n", ""] {
             let text = format!("a,b,c\n{}{row}{after}", around.repeat(3));
             for chunk_bytes in (1..text.len()).chain([usize::MAX]) {
@@ -92,8 +93,8 @@ fn cell_with_line_breaks_and_undoubled_quotes_lands_whole_in_any_column() {
         "ends with a \"break\" there\n",
         "says \\\"hi\\\"\nand more",
     ] {
-        for place in 0..3 {
-            let mut cells = ["1".to_owned(), "2".into(), "3".into()];
+        for (place, first) in [(0, "1"), (1, "1"), (2, "1"), (1, "k"), (2, "k")] {
+            let mut cells = [first.to_owned(), "2".into(), "3".into()];
             cells[place] = format!("\"{cell}\"");
             let row = cells.join(",");
             cells[place] = cell.replace('\\', "");
@@ -117,8 +118,12 @@ fn lines_that_may_be_one_row_or_several_are_one_dead_letter() {
         "1,\"said \"hi\" once\nthen, much, later\nleft\",3",
         "1,\"said \"hi\", twice\nand left\",3",
         "1,\"size 5\"\nand more\",3",
+        "1,\"said \"no\", then left\nsee you\nThanks,\",3",
+        "1,\"said \"no\", then left\nThanks, Ann\",3",
+        "\"said \"hi\" once\n\"Quality first\"\",2,3",
+        "\"size 5\"\n\"Bye\" she said\nsize 6\"\",2,3",
         "1,2,\"size 5\"\nand more\"",
-        "1,\"said \"hi\" once\n\"Bye\" she said\nand left\",3",
+        "k,\"said \"hi\" once\n\"Bye\" she said\nand left\",3",
     ] {
         assert_eq!(outcome(row), (vec![], vec![row.to_owned()]), "{row:?}");
     }
@@ -127,12 +132,62 @@ fn lines_that_may_be_one_row_or_several_are_one_dead_letter() {
 #[test]
 fn inches_and_repaired_rows_join_no_lines() {
     for (rows, count) in [
+        ("1,2,\"a \"b\" c\"\nk,2,\"d \"e\" f\"", 2),
+        ("1,2,\"a\"\nk,2,\"said \"hi\"\nand left\"", 2),
         ("1,\"a\",3\n2,nail 6\"", 2),
         ("1,2,\"a\"\n2,3,nail 6\"", 2),
+        ("1,2,\"a\"\n2,3,4\n3,cap 5\"", 3),
+        ("k,2,\"a\"\nl,3,4\nm,cap 5\"", 3),
         ("1,2,\"5\" nail\"\n2,3,nail 6\"", 2),
         ("1,\"a \"big\" box\",3\n2,\"a \"big\" bag\",4\n3,says \"hi\"", 3),
     ] {
         let (landed, rejects) = outcome(rows);
         assert_eq!((landed.len(), rejects), (count, vec![]), "{rows:?}");
+    }
+}
+
+/// An exporter that puts quotes around its text and escapes nothing.
+#[test]
+fn record_of_a_naive_exporter_lands_whole_or_is_a_dead_letter() {
+    const LINES: [&str; 11] = [
+        "I clicked \"Save\" twice",
+        "He said \"no way\", then left.",
+        "\"Quality first\"",
+        "\"Bye\" she said",
+        "Monitor 27\"",
+        "Cable 6\" long",
+        "Thanks,",
+        "please check",
+        "red, green, blue and more",
+        "2 cables, black",
+        "",
+    ];
+    for seed in 0..300 {
+        let random = &mut Rng::with_seed(seed);
+        let (delimiter, place) = (*random.choice(&[",", ";", "\t"]).unwrap(), random.usize(2..5));
+        let (mut text, mut records) = (["id", "a", "b", "c", "d"].join(delimiter), Vec::new());
+        for id in 0..30 {
+            let lines = (0..random.usize(..4)).map(|_| random.choice(LINES).unwrap());
+            let mut cells = [id.to_string(), "u".into(), "v".into(), "w".into(), "x".into()];
+            cells[place] = ["Hello"].into_iter().chain(lines).collect::<Vec<_>>().join("\n");
+            cells[place].replace_range(..5, random.choice(["Hi", LINES[0], LINES[4]]).unwrap());
+            let quoted = cells[1..].iter().map(|cell| format!("{delimiter}\"{cell}\""));
+            text += &format!("\n{id}{}", quoted.collect::<String>());
+            records.push(cells);
+        }
+        let options = ReadOptions { skip_rows: Some(0), header: Some(true), ..options() };
+        let decoded = properties::decode(text.as_bytes(), &options, random.usize(1..2000));
+        let mut landed = Vec::new();
+        for row in decoded.rows() {
+            let cells =
+                ["id", "a", "b", "c", "d"].map(|name| row[name].as_str().unwrap_or("").to_owned());
+            assert!(records.contains(&cells), "seed {seed}: {cells:?}");
+            landed.push(cells);
+        }
+        let is_well_formed = |cells: &&[String; 5]| !cells[place].contains('"');
+        assert!(
+            records.iter().filter(is_well_formed).all(|own| landed.contains(own)),
+            "seed {seed}"
+        );
     }
 }
