@@ -286,6 +286,10 @@ def test_released_state_adopts_its_key_and_gives_one_sync_to_settle_a_path(proje
     assert len(list(project.root.glob("out/p/id=*"))) == 5
 
 
+def test_released_state_warns_of_a_path_even_if_its_first_sync_has_nothing_to_read(project):
+    assert '"rare", which no record has' in released(project, "drop_fields: rare")()
+
+
 def test_released_state_lands_no_more_of_a_field_whose_path_is_misspelled(project):
     sync = released(project, "drop_fields: pasword")
     project.write("f.jsonl", lines({"id": 5, "password": "hunter2"}))

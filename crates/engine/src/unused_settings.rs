@@ -38,8 +38,8 @@ impl UnusedSettings {
         let mut warnings = Vec::new();
         if std::mem::take(&mut self.has_records) {
             warnings.extend(pipeline.transform.iter().flat_map(|transform| transform.warnings()));
-            warnings.extend(privacy::warnings(pipeline, state));
         }
+        warnings.extend(privacy::warnings(pipeline, state));
         if std::mem::take(&mut self.has_first_load) {
             warnings.extend(unused_entries(has_read_all, pipeline, state));
             warnings.extend(unused_pins(pipeline, state));

@@ -61,17 +61,10 @@ fn unmatched<'a>(
         .filter(|path| !path.is_optional() && evidence(path, pipeline, state) != Evidence::Matched)
 }
 
-fn required_with<'a>(
-    wanted: Evidence,
-    pipeline: &'a Pipeline,
-    state: &'a State,
-) -> impl Iterator<Item = PrivatePath<'a>> {
-    unmatched(pipeline, state).filter(move |path| evidence(path, pipeline, state) == wanted)
-}
-
 /// Call it once records have been read.
 pub(crate) fn require_matches(pipeline: &Pipeline, state: &State) -> Result<()> {
-    let unknown: Vec<_> = required_with(Evidence::None, pipeline, state).collect();
+    let is_unknown = |path: &PrivatePath| evidence(path, pipeline, state) == Evidence::None;
+    let unknown: Vec<_> = unmatched(pipeline, state).filter(is_unknown).collect();
     if unknown.is_empty() {
         return Ok(());
     }
@@ -136,7 +129,8 @@ pub(crate) fn warnings(pipeline: &Pipeline, state: &State) -> Vec<String> {
             "{absence}; correct it, or list it in transform.optional_fields, or the next sync that has new records stops"
         )
     };
-    required_with(Evidence::Adopted, pipeline, state).map(warning).collect()
+    let is_adopting = pipeline.is_adopting.load(Relaxed);
+    unmatched(pipeline, state).filter(|_| is_adopting).map(warning).collect()
 }
 
 pub(super) fn may_have_hashed(pipeline: &Pipeline, state: &State) -> bool {
