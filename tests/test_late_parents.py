@@ -1,6 +1,7 @@
 """Rows that are read a sync before their parents wait for them, and hold up no other row."""
 
 import subprocess
+import time
 
 import pytest
 import yaml
@@ -149,17 +150,52 @@ def test_endless_input_goes_on_past_a_row_whose_parent_is_minutes_late(project, 
     )
     sync = project.start("sync", stdin=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
 
-    def send(kind, *pairs, until):
-        sync.stdin.write(lines(*({"kind": kind, "id": id, "sale": sale} for id, sale in pairs)))
+    def send(kind, id, sale=None):
+        sync.stdin.write(lines({"kind": kind, "id": id, "sale": sale}))
         sync.stdin.flush()
-        wait_for(lambda: stored(database, "item") == until, seconds=150)
 
-    send("sale", (1, None), until=[])
-    send("item", (1, 1), (2, 2), until=[1])
-    for id in [3, 4]:
-        send("sale", (id, None), until=[1, *range(3, id)])
-        send("item", (id, 1), until=[1, *range(3, id + 1)])
-    send("sale", (2, None), until=[1, 2, 3, 4])
+    def keeps_coming_until(id):
+        sent.append(len(sent) + 10)
+        send("sale", sent[-1])
+        send("item", sent[-1], 1)
+        time.sleep(1)
+        return id in stored(database, "item")
+
+    sent = []
+    send("sale", 1)
+    send("item", 2, 2)
+    wait_for(lambda: keeps_coming_until(10), seconds=150)
+    later = len(sent) + 10
+    wait_for(lambda: keeps_coming_until(later), seconds=150)
+    send("sale", 2)
     said = sync.communicate(timeout=60)[1]
     assert (sync.returncode, project.dead_letters()) == (0, [])
+    assert stored(database, "item") == [2, *sent]
     assert "1 of the rows wait" in said
+
+
+def test_merge_gives_a_stored_row_a_parent_that_comes_later(project, keyed):  # noqa: F811
+    keyed.sql("CREATE TABLE p (id bigint PRIMARY KEY, sale bigint REFERENCES p (id))")
+    keyed.configure(write_mode="merge", primary_key="id")
+    project.load("a.jsonl", items((1, None), (2, 1)))
+    project.write("b.jsonl", items((2, 9), (5, 1)))
+    project.sync(code=1)
+    project.load("c.jsonl", items((9, 1)))
+    assert keyed.sql("SELECT id, sale FROM p ORDER BY id") == [(1, None), (2, 9), (5, 1), (9, 1)]
+
+
+def test_corrected_file_replaces_its_own_rows_that_wait(project, keyed):  # noqa: F811
+    keyed.sql(SALES)
+    item = {"write_mode": "replace_file"}
+    keyed.configure({"namespace_by": "folder"}, namespaces={"item": item}, lineage=True)
+    project.write("sale/a.jsonl", ids(1))
+    project.write("item/a.jsonl", items((1, 1), (2, 2)))
+    other = project.write("item/b.jsonl", items((3, 3)))
+    project.sync(code=1)
+    other.rename(other.with_name("c.jsonl"))
+    project.write("item/a.jsonl", items((1, 1), (20, 1)))
+    project.sync(code=1)
+    assert stored(keyed, "item") == [1, 20]
+    project.write("item/c.jsonl", items((30, 1)))
+    project.sync()
+    assert (stored(keyed, "item"), project.dead_letters()) == ([1, 20, 30], [])

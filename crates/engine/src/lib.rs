@@ -17,6 +17,7 @@ mod intake;
 mod metadata;
 mod modes;
 mod orphans;
+mod overtake;
 mod partition;
 mod pass;
 mod pipeline;

@@ -66,6 +66,12 @@ pub enum Change {
         new: Segment,
         segment: Segment,
     },
+    /// Takes back the planned load, and lets the deletion that follows it go first. `rows` are what
+    /// that leaves of the load's rows.
+    Overtake {
+        table: TableId,
+        rows: Vec<Segment>,
+    },
     /// Sends later loads elsewhere, or with no destination, nowhere.
     Bind {
         role: Role,
@@ -132,6 +138,7 @@ impl Change {
                 | StartOver { .. }
                 | Withdraw { .. }
                 | Defer { .. }
+                | Overtake { .. }
                 | FinishLoad { .. }
         )
     }
@@ -194,6 +201,13 @@ impl State {
                 let old = old.filter(|old| old.rows == new.rows + segment.rows);
                 *old.ok_or("a deferral lost or gained rows")? = new;
                 table.segments.insert(table.loading, segment);
+            }
+            Change::Overtake { table, rows } => {
+                let table = self.table_mut(&table)?;
+                let next = table.segments.get(table.loading).filter(|own| own.replaces.is_some());
+                let deletion = next.cloned().ok_or("a load was overtaken by no deletion")?;
+                table.segments.splice(..=table.loading, std::iter::once(deletion).chain(rows));
+                (table.loading, table.stamp) = (0, None);
             }
             Change::Bind { role, destination } => self.bind(role, destination),
             Change::PlanLoad { table, segments } => {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use skippr_engine::{Awaited, Orphans, Patience, Receipt, Refusal};
 use skippr_error::Result;
-use skippr_wal::{Deferral, Replaced};
+use skippr_wal::{Deferral, Replaced, Segment};
 
 use super::keys::{ForeignKey, Keys};
 use super::ledger::{Entry, Ledger, count_loads};
@@ -70,10 +70,14 @@ pub(super) fn judge(
     }
     let Some((key, patience)) = awaited else { return Ok(None) };
     add_dependants(&mut waiting, keys.dependencies(session, writer)?);
-    let all_deferred = load.segments.iter().all(|own| own.rows == 0 || own.deferral.is_some());
+    // To defer the same rows again would gain nothing, unless something else can then go ahead.
+    let is_deferred =
+        |own: &Segment| own.replaces.is_none() && (own.rows == 0 || own.deferral.is_some());
+    let is_stuck =
+        load.segments.iter().all(is_deferred) && waiting.len() == rows && !has_later_rows;
     // Old rows are not given up for less than half of the new ones.
     let would_shrink = load.replaces() == Some(&Replaced::All) && waiting.len() * 2 > rows;
-    if would_shrink || (all_deferred && waiting.len() == rows && !has_later_rows) {
+    if would_shrink || is_stuck {
         return awaits(key, false);
     }
     let deferral = Deferral { pass: patience.pass.clone(), at: chrono::Utc::now(), parent_loads };

@@ -38,7 +38,7 @@ pub(super) fn deliver(
     let ledger = Ledger::open_to_write(session, warehouse)?;
     let columns = mapped(&load.columns(), warehouse);
     let plan = Plan::make(session, table_of(warehouse, &load.id.namespace), columns)?;
-    let writer = Writer { warehouse, plan: &plan, load, sharer: None };
+    let writer = Writer { warehouse, plan: &plan, load, sharer: None, inserts_first: false };
     if plan.is_new && load.history.relies_on_earlier_rows() {
         // Readers find a table again, and a backup of the rows has somewhere to go.
         writer.create_table(session)?;
@@ -140,6 +140,10 @@ fn explain_failure(
 ) -> Result<Receipt> {
     session.run("ROLLBACK", &[])?;
     let keys = Keys::read(session, writer)?;
+    let refers_to_itself = keys.foreign.iter().any(|key| key.refers_to(&writer.plan.table));
+    if refers_to_itself && writer.merging().is_some() && !writer.inserts_first {
+        return commit(session, ledger, &Writer { inserts_first: true, ..*writer }, None);
+    }
     if let Start::Done(receipt) = start(session, ledger, writer)? {
         return Ok(receipt);
     }

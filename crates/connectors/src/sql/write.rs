@@ -25,6 +25,9 @@ pub(super) struct Writer<'a> {
     pub load: &'a Load<'a>,
     /// Another pipeline whose rows in the table must stay as they are.
     pub sharer: Option<&'a Sharer>,
+    /// For a merge into a table that refers to itself, where a stored row may gain a new row as its
+    /// parent. Otherwise updates come first, since they may free a unique value for a new row.
+    pub inserts_first: bool,
 }
 
 #[derive(Default)]
@@ -271,9 +274,20 @@ impl Writer<'_> {
         let others: Vec<&Mapped> =
             columns.iter().filter(|own| !primary_key.contains(&own.field.name)).collect();
         let changes = list(&others, |own| format!("{0} = winner.{0}", own.quoted()));
-        let update = format!(
+        let mut update = format!(
             "UPDATE {table} AS stored SET {changes} FROM {WINNERS} AS winner WHERE {same_key} AND {is_no_older}"
         );
+        // DuckDB would lose sight of a new parent if that were updated too.
+        if self.inserts_first {
+            let differs = |own: &&Mapped| {
+                format!(
+                    "CAST(stored.{0} AS text) IS DISTINCT FROM CAST(winner.{0} AS text)",
+                    own.quoted()
+                )
+            };
+            update +=
+                &format!(" AND ({})", others.iter().map(differs).collect::<Vec<_>>().join(" OR "));
+        }
         session.run(&format!("TRUNCATE TABLE {WINNERS}"), &[])?;
         let winners = format!("SELECT {names} FROM ({ranked}) AS ranked WHERE {PLACE} = 1");
         session.run(&format!("INSERT INTO {WINNERS} {winners}"), &[])?;
@@ -286,13 +300,16 @@ impl Writer<'_> {
                 return Err(sharer.refusal(&self.plan.table, risk));
             }
         }
-        let statements = [
+        let mut statements = [
             (!others.is_empty()).then_some(update),
             Some(format!(
                 "INSERT INTO {table} ({names}) SELECT {names} FROM {WINNERS} AS winner \
                  WHERE NOT EXISTS (SELECT 1 FROM {table} AS stored WHERE {same_key})"
             )),
         ];
+        if self.inserts_first {
+            statements.reverse();
+        }
         contents::watch_merge(session, self, [&same_key, &is_no_older], &key, |session| {
             statements.into_iter().flatten().try_for_each(|sql| session.run(&sql, &[]).map(drop))
         })

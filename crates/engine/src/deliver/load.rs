@@ -10,6 +10,7 @@ use super::{Delivery, order, schema_of};
 use crate::cluster::{self, is_leased_to_another, on_table, unless_outrun};
 use crate::history::History;
 use crate::orphans::Orphans;
+use crate::overtake::{can_be_overtaken, overtake};
 use crate::sink::{Awaited, Load, LoadId, Receipt, Sink, TextOrder, wait_while_busy};
 use crate::withdraw::{defer, withdraw};
 use crate::{compact, dead_letters};
@@ -108,6 +109,9 @@ impl Delivery<'_> {
                         .is_some_and(|own| own.replaces.is_none()) =>
             {
                 log.commit(vec![Change::CancelLoad { table: table_id }])?;
+            }
+            Receipt::Awaits(_) if log.worker().is_none() && can_be_overtaken(table) => {
+                overtake(id, table, &self.pipeline.home, log)?;
             }
             Receipt::Awaits(awaited) => return Ok(Some(awaited)),
             Receipt::Deferred(waiting, deferral) => {

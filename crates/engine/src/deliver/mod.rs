@@ -176,11 +176,9 @@ impl<'a> Delivery<'a> {
         let kind = self.pipeline.source.kind();
         loop {
             let resting = self.stopped.iter().filter(|(_, own)| Instant::now() < own.retry_at);
-            let resting: BTreeSet<TableId> = resting.map(|(id, _)| id.clone()).collect();
-            self.deliver_all(log, resting.clone(), false)?;
-            let mut overdue = self.tables_to_judge(false, log.state());
-            overdue.retain(|id| kind.may_never_end() && !resting.contains(id));
-            if !self.judge(&overdue, true, log)? {
+            self.deliver_all(log, resting.map(|(id, _)| id.clone()).collect(), false)?;
+            let overdue = self.tables_to_judge(false, log.state());
+            if !kind.may_never_end() || !self.judge(&overdue, true, log)? {
                 return Ok(());
             }
         }

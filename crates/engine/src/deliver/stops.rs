@@ -35,8 +35,8 @@ pub(super) fn awaiting(namespace: &str, awaited: &Awaited) -> Error {
     )
     .cause(format!("a foreign key refers to rows that {parent} does not have yet"))
     .fix(format!(
-        "load {parent} and sync again; or sync once with --append-anyway, which makes dead \
-             letters of the rows that have no parent"
+        "load those rows into {parent} and sync again; or sync once with --append-anyway, which makes dead \
+         letters of the rows that have no parent"
     ))
 }
 

@@ -181,6 +181,7 @@ fn still_holds(change: &Change, before: &State, now: &State) -> bool {
         | Change::Seal { table }
         | Change::Withdraw { table, .. }
         | Change::Defer { table, .. }
+        | Change::Overtake { table, .. }
         | Change::PlanLoad { table, .. }
         | Change::StampLoad { table, .. }
         | Change::CancelLoad { table }
