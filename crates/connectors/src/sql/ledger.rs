@@ -92,7 +92,8 @@ impl Ledger {
         if table.schema == self.table.schema {
             return self.entries(session, table);
         }
-        // A failed query would end the transaction. DuckDB, which has no savepoints, has no foreign key across schemas either.
+        // A failed query would end the transaction. DuckDB, which has no savepoints, has no foreign
+        // key across schemas either.
         if !traits.has_savepoints {
             return Ok(Vec::new());
         }

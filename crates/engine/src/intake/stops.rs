@@ -36,8 +36,8 @@ pub(super) fn grown_row(key: &str) -> Error {
     Error::data(format!("the last row of {key} has grown since it landed"))
         .cause("the file had been closed with no line end or within quotes, so that row was not held back")
         .fix(
-            "delete the short row from the sink, unless it became a dead letter, and set `on_rewrite: append` on the source for one \
-             sync, which lands the row whole and goes on",
+            "delete the short row from the sink, unless it became a dead letter, and set \
+             `on_rewrite: append` on the source for one sync, which lands the row whole and goes on",
         )
 }
 
