@@ -127,14 +127,32 @@ pub(super) fn matches(globs: &GlobSet, path: &Path) -> bool {
 
 fn without_endings(name: &str) -> String {
     match name.rsplit_once('.') {
+        // A codec in capitals is part of the name, since stored tables are named so.
         Some((stem, "parquet" | "avro"))
             if let Some((stem, codec)) = stem.rsplit_once('.')
-                && is_packing(codec) =>
+                && is_packing(codec)
+                && codec == codec.to_lowercase() =>
         {
             stem.into()
         }
         Some((stem, ending)) if is_packing(ending) => without_endings(stem),
         Some((stem, _)) if !stem.is_empty() => stem.into(),
         _ => name.into(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn file_is_named_as_its_stored_table_is() {
+        for (file, namespace) in [
+            ("sales.csv.GZ", "sales"),
+            ("sales.snappy.parquet", "sales"),
+            ("sales.SNAPPY.parquet", "sales.SNAPPY"),
+        ] {
+            assert_eq!(without_endings(file), namespace);
+        }
     }
 }
