@@ -36,6 +36,22 @@ def test_number_drawn_by_a_transaction_that_has_not_written_is_waited_for(
     assert (project.sync(), project.sync(), source.count()) == ("", "", BULK + 1)
 
 
+def test_lowest_number_committed_while_a_sync_waits_is_no_sign_of_a_fall(project, source):
+    source.sql("CREATE TABLE t (id serial PRIMARY KEY)")
+    source.read(cursor="id")
+    watchers = """SELECT count(*) FROM pg_stat_activity WHERE datname = current_database()
+        AND pid <> pg_backend_pid() AND position('pg_locks' IN query) > 0"""
+    with ThreadPoolExecutor() as pool:
+        with source.transaction() as slow:
+            slow.execute("INSERT INTO t DEFAULT VALUES")
+            source.sql("INSERT INTO t SELECT FROM generate_series(2, 3)")
+            first = pool.submit(project.sync)
+            while not first.done() and source.sql(watchers) == [(0,)]:
+                time.sleep(0.02)
+        assert first.result() == ""
+    assert (project.sync(), source.ids()) == ("", [1, 2, 3])
+
+
 def test_prepared_transaction_holds_the_cursor_of_a_view_over_partitions(project, source):
     source.sql("""CREATE TABLE base (id int) PARTITION BY RANGE (id);
         CREATE TABLE part PARTITION OF base DEFAULT; CREATE VIEW t AS SELECT * FROM base;

@@ -30,6 +30,7 @@ struct Floor {
     saved_frontier: i128,
     /// Of the values that are not in the future.
     highest: i128,
+    lowest: i128,
     /// Those at or above `margin_start`, which rises so that they stay few.
     newest: Vec<i128>,
     margin_start: i128,
@@ -38,7 +39,7 @@ struct Floor {
 impl Floor {
     fn see(&mut self, values: &[Option<i128>]) {
         for &value in values.iter().flatten().filter(|&&value| value <= self.horizon.present) {
-            self.highest = self.highest.max(value);
+            (self.lowest, self.highest) = (self.lowest.min(value), self.highest.max(value));
             if value >= self.margin_start {
                 self.newest.push(value);
             }
@@ -141,6 +142,7 @@ impl CursorFilter {
                 start,
                 saved_frontier,
                 highest: BOTTOM,
+                lowest: i128::MAX,
                 newest: Vec::new(),
                 margin_start: start,
             }
@@ -217,6 +219,8 @@ impl CursorFilter {
             (next.floor, next.frontier) = (Mark::of(value), Mark::of(frontier));
             let highest = Mark::of(floor.highest);
             if floor.cursor.is_number() {
+                // Rows that were committed after the range was measured may lie outside it, on either side.
+                next.landmarks.lowest = next.landmarks.lowest.min(Some(Mark(floor.lowest)));
                 next.landmarks.overshoot = highest.filter(|_| highest > next.landmarks.highest);
             } else {
                 next.landmarks.highest = highest;
