@@ -227,17 +227,11 @@ fn syntax_fix(cause: &str, line: &str) -> &'static str {
 pub fn read_text(path: &Path) -> Result<String> {
     let failure = || format!("cannot read {}", path.display());
     let bytes = fs::read(path).map_err(|error| Error::config(failure()).cause(error))?;
-    let utf16 = |body: &[u8], unit: fn([u8; 2]) -> u16| {
-        let units: Vec<u16> = body.as_chunks().0.iter().map(|&pair| unit(pair)).collect();
-        String::from_utf16(&units).ok()
-    };
-    let text = match &bytes[..] {
-        [0xFF, 0xFE, body @ ..] => utf16(body, u16::from_le_bytes),
-        [0xFE, 0xFF, body @ ..] => utf16(body, u16::from_be_bytes),
-        [0xEF, 0xBB, 0xBF, body @ ..] | body => String::from_utf8(body.to_vec()).ok(),
-    };
-    let text = text.ok_or_else(|| {
-        Error::config(failure()).cause("it is neither UTF-8 nor UTF-16").fix("save it as UTF-8")
-    })?;
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
+    if is_malformed {
+        return Err(Error::config(failure())
+            .cause("it is neither UTF-8 nor UTF-16")
+            .fix("save it as UTF-8"));
+    }
     Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
 }
