@@ -27,13 +27,13 @@ def test_dead_letter_says_what_where_and_why(project):
 
 def test_bytes_that_are_not_text_are_kept_exactly(project):
     broken = b'{"id":"\x81\xff" ?}'
-    project.load("a.jsonl", ids(1).encode() + broken + b"\n")
+    project.load("a.jsonl", '{"id":"Grüße"}\n'.encode() + broken + b"\n")
     assert base64.b64decode(project.dead_letters()[0]["record_base64"]) == broken
 
 
-def test_surplus_values_reject_a_row_and_empty_ones_do_not(project):
-    project.load("a.csv", "id,s\n1,a,,\n2,b,c\n3,d\n")
-    assert project.ids() == [1, 3]
+def test_surplus_values_reject_a_row_and_blank_ones_that_all_rows_have_do_not(project):
+    project.load("a.csv", "id,s\n1,a,\n2,b,c\n" + "3,d,\n" * 9)
+    assert project.ids() == [1] + [3] * 9
     assert [(letter["record"], letter["line"]) for letter in project.dead_letters()] == [
         ("2,b,c", 3)
     ]

@@ -49,7 +49,7 @@ def test_id_that_has_digits_alone_by_chance_is_compared_as_text(project, duck_fi
     [
         (("01/03/2026", "02/01/2026"), {"date_format": "%d/%m/%Y"}, {}),
         (("1e2", "9"), {}, {"columns": {"at": "double"}}),
-        (("2026/01/02", "2026/01/01"), {}, {"columns": {"at": "string"}}),
+        (("2026.01.02", "2026.01.01"), {}, {"columns": {"at": "string"}}),
     ],
 )
 def test_other_forms_are_refused_until_their_type_is_chosen(

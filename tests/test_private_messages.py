@@ -19,7 +19,7 @@ def all_that_is_said(project, code=0):
         ({}, "a.csv", "SEKRET\nid,a,b\n1,x,y\n2,x,y\n", "title"),
         ({}, "a.xml", '<r><o id="1"/><o id="2"/><SEKRET/></r>', "does not repeat"),
         ({}, "a.xml", '<SEKRET a="1"><o id="1"/><o id="2"/></SEKRET>', "on its root"),
-        ({}, "a.xml", '<r><o a="1"/><o a="2"/><SEKRET a="3"/><SEKRET a="4"/></r>', "share a table"),
+        ({}, "a.csv", "id,a\n1,x\n2,y\nSource: SEKRET\n", "footer"),
         ({"record_path": "order"}, "a.xml", "<r><SEKRET>1</SEKRET></r>", "no element"),
         ({}, "a.jsonl", lines({"id": 1}) + '{"pin": SEKRET SEKRET ]\n', "dead letter"),
     ],

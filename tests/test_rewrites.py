@@ -102,7 +102,7 @@ def test_overlap_is_found_with_a_file_that_was_put_aside(project):
 def test_footer_that_each_export_has_is_no_overlap(project):
     for numbers in [range(5), range(5, 9)]:
         project.load("a.csv", table(numbers) + "End of report\n")
-    assert len(project.rows()) == 11
+    assert project.ids() == list(range(9))
 
 
 def test_on_rewrite_append_lands_rewrites_and_copies(project):

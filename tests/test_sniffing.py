@@ -6,61 +6,6 @@ import pytest
 from conftest import TINY_STEPS
 
 
-def column(project, cells, delimiter=";", **options):
-    project.configure(options, **TINY_STEPS)
-    said = project.load("a.csv", "".join(f'x{delimiter}"{cell}"\n' for cell in ["v", *cells]))
-    return [row.get("v") for row in project.rows()], said
-
-
-@pytest.mark.parametrize(
-    ("cells", "values"),
-    [
-        (["1.234", "7", "NA", "0,5"], [1234, 7, None, Decimal("0.5")]),
-        (["1,234", "1,234.50"], [1234, Decimal("1234.5")]),
-        (["1,234", "12,5"], [Decimal("1.234"), Decimal("12.5")]),
-        (["1'234.5", "-2"], [Decimal("1234.5"), -2]),
-        (["1.234", "0.5"], [Decimal("1.234"), Decimal("0.5")]),
-        (["1,5", "2.5"], ["1,5", "2.5"]),
-        (["01/02/2027", "13/02/2027"], ["2027-02-01", "2027-02-13"]),
-        (["1/2/2027 1:05 PM", "2/13/2027 0:00"], ["2027-01-02T13:05:00", "2027-02-13T00:00:00"]),
-        (["Feb 3, 2027", "2027/02/04", "2027-02-05"], ["2027-02-03", "2027-02-04", "2027-02-05"]),
-        (["13/02/2027", "02/13/2027"], ["13/02/2027", "02/13/2027"]),
-    ],
-)
-def test_column_is_read_in_the_one_way_that_fits_all_of_it(project, cells, values):
-    landed, said = column(project, cells)
-    assert landed == values and "stays text" not in said
-
-
-@pytest.mark.parametrize(
-    ("cell", "option", "choice", "value"),
-    [
-        ("1,234", "decimal_separator", ".", 1234),
-        ("1.234", "decimal_separator", ",", 1234),
-        ("03/04/2031", "date_format", "%m/%d/%Y", "2031-03-04"),
-        ("03/04/2031", "date_format", "dmy", "2031-04-03"),
-    ],
-)
-def test_two_readings_leave_text_until_an_option_decides(project, cell, option, choice, value):
-    values, said = column(project, [cell])
-    assert values == [cell] and option in said
-    project.run("reset", "-p", "p", "--yes")
-    assert column(project, [cell], **{option: choice}) == ([value], "")
-
-
-def test_point_is_a_point_in_a_file_of_commas(project):
-    assert column(project, ["1.234"], delimiter=",") == ([Decimal("1.234")], "")
-
-
-def test_reading_holds_for_later_files(project):
-    project.load("a.csv", "d;n\n25.12.2026;1,5\n")
-    project.load("b.csv", "d;n\n01.02.2027;1.234\n12/25/2026;2.5\n")
-    assert project.rows()[1:] == [
-        {"d": "2027-02-01", "n": 1234},
-        {"d_string": "12/25/2026", "n_string": "2.5"},
-    ]
-
-
 @pytest.mark.parametrize("title", ["Sales\n\n", "Sales,,,\nby: Jo,,,\n,,,\n", "Sales, March\n"])
 def test_title_is_skipped_quoted_and_remembered(project, title):
     assert "Sales" in project.load("a.csv", title + "id,a,b,c\n1,x,y,z\n2,x,y,z\n")
@@ -76,6 +21,37 @@ def test_title_is_skipped_quoted_and_remembered(project, title):
         ("1,2\n3,4\n", {"header": True}, {"1": 3, "2": 4}),
         ("land,2025,2026\nNO,5,6\n", {}, {"land": "NO", "2025": 5, "2026": 6}),
         (",v\nx,y\nz,w\n", {}, {"column_1": "x", "v": "y"}),
+        ("Al,NA\nBo,8\nCy,2\n", {}, {"column_1": "Al"}),
+        (
+            "1,?,5.5\n2,5,6.1\n3,7,4.2\n",
+            {},
+            {"column_1": 1, "column_2": "?", "column_3": Decimal("5.5")},
+        ),
+        ("Al,5%\nBo,7.5%\nCy,12%\n", {}, {"column_1": "Al", "column_2": "5%"}),
+        (
+            "low,big,ok\nlow,big,no\nhigh,big,ok\n",
+            {},
+            {"column_1": "low", "column_2": "big", "column_3": "ok"},
+        ),
+        ("land,2020\nNO,5\nSE,10\n", {}, {"land": "NO", "2020": 5}),
+        (",0\n0,10\n1,25\n", {}, {"column_1": 0, "0": 10}),
+        (
+            "a,b,,\nAl,x,y,z\nBo,u,v,w\n",
+            {},
+            {"a": "Al", "b": "x", "column_3": "y", "column_4": "z"},
+        ),
+        ("price\n1,50\n2,75\n", {}, {"price": Decimal("1.5")}),
+        ("tags\na\nb|c\nd|e\nf|g\n", {}, {"tags": "a"}),
+        (
+            "Title\ny,n\n2020,4\n2021,5\n\nNotes\nOne here\nTwo here\nSource: us\n",
+            {},
+            {"y": 2020, "n": 4},
+        ),
+        ("Model,TDS\nBy,Al\n\nt,v\n0,1\n1,2\n", {}, {"t": 0, "v": 1}),
+        ("People by state, 2020\nstate,n\nOhio,11\nUtah,3\n", {}, {"state": "Ohio", "n": 11}),
+        ('"a",   "b"\n"x,y",    "z"\n', {}, {"a": "x,y", "b": "z"}),
+        ("id,s\n1,'Lee, A'\n2,'Ray, B'\n", {}, {"id": 1, "s": "Lee, A"}),
+        ("p\tn\nC:\\temp\\new\t\\N\nD:\\bin\t2\n", {}, {"p": "C:\\temp\\new"}),
         ("Al,2000\nBo,800\n", {}, {"column_1": "Al", "column_2": 2000}),
         ("# by Jo, today\nid,s\n1,a\n", {}, {"id": 1, "s": "a"}),
         ("# x,y\n1,2\n", {}, {"x": 1, "y": 2}),
@@ -95,19 +71,6 @@ def test_layout_is_guessed_or_given(project, text, options, first):
     assert project.rows()[0] == first
 
 
-def test_windows_1252_is_noticed_however_late(project):
-    project.load("a.csv", ("größe,n\n" + "a,1\n" * 30_000 + "5 €,2\n").encode("cp1252"))
-    assert project.rows()[-1] == {"größe": "5 €", "n": 2}
-
-
-def test_other_encoding_can_be_named(project):
-    project.configure({"encoding": "shift_jis"})
-    project.load("a.csv", "市,n\n東京,1\n".encode("shift_jis"))
-    assert project.rows() == [{"市": "東京", "n": 1}]
-    project.configure({"encoding": "klingon"})
-    assert "skippr.yml:2: the encoding is not known" in project.sync(code=1)
-
-
 def test_layout_is_not_settled_by_a_file_without_rows(project):
     project.load("a.csv", "Sales\n")
     project.append("a.csv", "id,s\n1,a\n2,b\n")
@@ -115,12 +78,89 @@ def test_layout_is_not_settled_by_a_file_without_rows(project):
     assert project.ids() == [1, 2]
 
 
-def test_guessed_separator_is_announced(project):
-    assert "numbers like 1.234,5" in column(project, ["0,5"])[1]
+@pytest.mark.parametrize(
+    ("text", "options", "rows"),
+    [
+        ("# a\n# b\n# c, d\n\nk,v\nx,1\n", {}, [{"k": "x", "v": 1}]),
+        (
+            '"v"\n"oak",21\n"elm",18\n',
+            {},
+            [{"column_1": "oak", "v": 21}, {"column_1": "elm", "v": 18}],
+        ),
+        ('"k" "v"\n"a b" 1\n', {}, [{"k": "a b", "v": 1}]),
+        ("k,v\nx,1, \ny,2, \n", {}, [{"k": "x", "v": 1}, {"k": "y", "v": 2}]),
+        ("k,10,20\nx,TRUE,FALSE\n", {}, [{"k": "x", "10": True, "20": False}]),
+        ("1\x01a,b\n2\x01\\N\n", {}, [{"column_1": 1, "column_2": "a,b"}, {"column_1": 2}]),
+        ("k§v\nä,ö§1\n", {"delimiter": "§"}, [{"k": "ä,ö", "v": 1}]),
+        ("k\x02v\nx\x021\n", {"delimiter": "\\x02"}, [{"k": "x", "v": 1}]),
+        (
+            'k,v\n1,"{\\"a\\":\\"\\",\\"b\\":\\"\\\\\\"}"\n',
+            {},
+            [{"k": 1, "v": '{"a":"","b":"\\"}'}],
+        ),
+        ("k\tv\n1\ta\\\\b\\\tc\n2\t\\N\n", {}, [{"k": 1, "v": "a\\b\tc"}, {"k": 2}]),
+        ('k,v\n1,"\\\\srv\\new\\"\n', {}, [{"k": 1, "v": "\\\\srv\\new\\"}]),
+        (
+            "k\tv\n1\ta\\\\b\n2\t\\N\n",
+            {"escape": "none"},
+            [{"k": 1, "v": "a\\\\b"}, {"k": 2, "v": "\\N"}],
+        ),
+    ],
+)
+def test_table_is_found_in_any_dialect(project, text, options, rows):
+    project.configure(options)
+    project.load("a.csv", text)
+    assert (project.rows(), project.dead_letters()) == (rows, [])
 
 
-@pytest.mark.parametrize("cell", ['"1,234"', "1.234"])
-def test_file_of_semicolons_does_not_vouch_for_one_of_commas(project, cell):
-    project.write("a.csv", "id;v\n1;1,5\n")
-    assert "decimal_separator" in project.load("b.csv", f"id,v\n2,{cell}\n")
-    assert [row["v"] for row in project.rows()] == ["1,5", cell.strip('"')]
+@pytest.mark.parametrize(
+    ("row", "code"), [("2,nut, hex,7,", "surplus_cells"), ("2,7,spare", "missing_cells")]
+)
+def test_row_whose_values_have_moved_is_a_dead_letter(project, row, code):
+    project.load("a.csv", f"id,name,qty,note\n1,bolt,5,new\n{row}\n3,pin,9,\n4,cap\n")
+    assert project.ids() == [1, 3, 4]
+    assert [(own["record"], own["failure_code"]) for own in project.dead_letters()] == [(row, code)]
+
+
+@pytest.mark.parametrize("pipeline", [{}, TINY_STEPS])
+@pytest.mark.parametrize(
+    "line",
+    [
+        "id;name;qty",
+        "(2 rows)",
+        ";Total;1.207,5",
+        "All;;1.207,5",
+        "Summe;;1.207,50",
+        "Source: us",
+        "# end",
+    ],
+)
+def test_line_that_is_no_record_is_skipped_and_quoted(project, line, pipeline):
+    project.configure(**pipeline)
+    assert f'"{line}"' in project.load("a.csv", f"id;name;qty\n1;bolt;1.200\n2;nut;7,5\n{line}\n")
+    assert (project.ids(), project.dead_letters()) == ([1, 2], [])
+    assert project.types()["qty"] == "double"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "firm,staff\nShell,90\nBP,70\nTotal,100\n",
+        "firm,town,price\nShell,Lyon,1.79\nTotal,Nice,1.79\n",
+        "film,n\nAlien,1\nHeat,1\nTotal Recall,2\nUp,5\n",
+        "size,n\n8,1\n9,1\nXL,2\n10,5\n",
+        "id,name\n1,a\n2,b\nnew,\n",
+    ],
+)
+def test_record_that_only_resembles_a_total_or_a_footer_stays(project, text):
+    assert project.load("a.csv", text) == ""
+    assert len(project.rows()) == text.count("\n") - 1
+
+
+def test_subtotals_and_a_total_far_down_are_found(project):
+    project.configure(buffer_threshold_bytes=50_000)
+    rows = "".join(f"item {n},3\n" for n in range(20_000))
+    project.write("a.csv", f"name,qty\n{rows}Total,60000\n")
+    project.write("c.csv", "region,name,qty\nN,a,1\nN,b,2\nN Total,,3\nS,a,4\nS Total,,4\n")
+    project.load("b.csv", "name,qty\na,1\nb,2\nSubtotal,3\nc,4\nd,5\nSubtotal,9\nTotal,12\n")
+    assert sum(row["qty"] for row in project.rows()) == 60_019

@@ -243,3 +243,17 @@ def test_settings_for_an_unknown_namespace_are_named(project):
         transform={"namespace_fields": "k"}, namespaces={"Clicks": {"columns": {"n": "string"}}}
     )
     assert 'did you mean "clicks"' in project.load("a.jsonl", lines({"k": "Clicks", "n": 1}))
+
+
+@pytest.mark.parametrize(
+    ("document", "path"),
+    [
+        ('{"Records": [{"a": 1}, {"a": 2}]}', "Records"),
+        ('{"type": "FeatureCollection", "features": [{"a": 1}]}', "features"),
+        ('{"ok": true, "data": {"items": [{"a": 1}]}}', "data.items"),
+        ('{"order_id": 7, "items": [{"a": 1}]}', None),
+    ],
+)
+def test_document_that_only_wraps_its_records_gets_a_hint(project, document, path):
+    said = project.load("a.json", document)
+    assert f"`record_field_path: {path}`" in said if path else said == ""

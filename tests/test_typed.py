@@ -287,6 +287,27 @@ def test_files_joined_in_a_pipe_are_refused(project, write):
     assert b"several files joined" in project.sync(input=joined, text=False, code=1)
 
 
-def test_column_that_only_folders_hold_is_named_and_sidecars_are_skipped(project):
+def test_sidecars_are_skipped(project):
     project.write("_metadata", b"PAR1\x15")
-    assert '"yr" stands only in' in project.load("yr=2020/a.parquet", parquet({"id": [1]}))
+    assert project.load("a.parquet", parquet({"id": [1]})) == ""
+
+
+def test_wrong_row_count_in_the_footer_is_passed_over(project):
+    body = parquet({"id": list(range(60))})
+    # In Thrift: the file's count of rows, and then the start of its list of one row group.
+    count = b"\x16\x78\x19\x1c"
+    assert body.count(count) == 1
+    project.load("a.parquet", body.replace(count, b"\x16\x00\x19\x1c"))
+    assert project.ids() == list(range(60))
+
+
+def test_dictionary_page_offset_of_zero_means_that_there_is_none(project):
+    body = parquet({"id": [1, 2]}, use_dictionary=False, write_statistics=False)
+    # In Thrift: the data page's offset of 4, and then the header of field 13, which becomes field 11 and 13.
+    at = body.rindex(b"\x26\x08\x49")
+    length = int.from_bytes(body[-8:-4], "little") + 2
+    tail = body[at + 3 : -8] + length.to_bytes(4, "little") + b"PAR1"
+    body = body[:at] + b"\x26\x08\x26\x00\x29" + tail
+    assert pq.read_metadata(io.BytesIO(body)).row_group(0).column(0).dictionary_page_offset == 0
+    project.load("a.parquet", body)
+    assert project.ids() == [1, 2]

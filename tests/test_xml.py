@@ -166,5 +166,28 @@ def test_text_is_dropped_with_or_without_attributes(project):
 def test_attributes_of_the_root_and_a_second_kind_of_record_are_named(project):
     project.write("a.xml", '<r on="x"><a id="1"/><a id="2"/><b id="3"/><b id="4"/></r>')
     done = project.run("sync", "--once")
-    assert "attributes on its root" in done.stderr and "<a> and of <b>" in done.stderr
-    assert "guessed:  2 xml records" in done.stdout
+    assert "attributes on its root" in done.stderr and "guessed:  1 xml records" in done.stdout
+    assert [row["element"] for row in project.rows()] == ["a", "a", "b", "b"]
+
+
+@pytest.mark.parametrize("is_one_load", [True, False])
+def test_file_with_one_record_lands_like_its_neighbours(project, is_one_load):
+    document = "<export><made>2031-01-01</made>{}</export>".format
+    project.write("b.xml", document("<sale><id>2</id></sale><sale><id>3</id></sale>"))
+    if not is_one_load:
+        project.sync()
+    project.load("a.xml", document("<sale><id>1</id></sale>"))
+    assert sorted(project.ids()) == [1, 2, 3]
+
+
+def test_file_without_the_records_of_its_neighbours_lands_or_is_named(project):
+    project.load("a.xml", orders(1, 2))
+    project.write("b.xml", "<orders><refund><id>3</id></refund></orders>")
+    assert "c.xml has a <made>" in project.load("c.xml", "<orders><made>today</made></orders>")
+    assert project.ids() == [1, 2, 3]
+
+
+def test_lone_element_that_does_not_fit_its_array_goes_to_a_sibling(project):
+    project.load("a.xml", "<r><o><q>1</q><q>2</q></o><o><q>3</q></o></r>")
+    project.load("b.xml", "<r><o><q>abc</q></o></r>")
+    assert project.rows()[-1] == {"q_json": "abc"}

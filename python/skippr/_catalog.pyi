@@ -178,22 +178,27 @@ class DataSourceFile(DataSource):
         `stop`, the default, or land whole with `append`.
     format: How to read every input. By default each one's content decides, with its name as
         a hint.
-    encoding: The text's encoding, such as `shift_jis`. By default UTF-8, UTF-16 or else
-        Windows-1252.
+    encoding: The encoding of text that is not UTF-8, such as `shift_jis`. UTF-16 and
+        Windows-1252 are recognised.
     repair: `false` makes a broken record a dead letter, without trying to repair it.
         Default: `true`.
-    delimiter: What separates the cells of delimited text. Guessed per file by default.
+    delimiter: The one character between the cells of delimited text, or `tab`, or its code
+        such as `\\x01`. Guessed per file by default.
     infer_types: `false` keeps every delimited cell and XML value as text. Default: `true`.
     quote: What stands around a delimited cell. Guessed per file by default.
+    escape: Whether a backslash in a delimited cell escapes the next character. Guessed per
+        file by default.
     skip_rows: How many lines stand above the table. Title rows are guessed per file by
         default, unless `header` is `false`.
     header: Whether the table's first row names its columns. Guessed per file by default.
-    decimal_separator: What stands before the decimals in delimited cells. Guessed per
-        column by default.
-    date_format: The order of day and month in delimited cells, such as `dmy` or `%m/%d/%Y`.
-        Guessed per column by default.
+    decimal_separator: What stands before the decimals in delimited cells and XML. Guessed
+        per file by default.
+    date_format: How dates are written in text, such as `dmy` or `%m/%d/%y`. Guessed per
+        file by default.
     record_path: The XML elements that are the records, such as `orders/order`. By default
         the root's repeated children.
+    folder_keys: `false` takes no columns from the names of folders, such as `country=FR`.
+        Default: `true`.
     """
     def __init__(
         self,
@@ -208,14 +213,16 @@ class DataSourceFile(DataSource):
         | None = None,
         encoding: str | PathLike[str] | EnvRef | None = None,
         repair: bool | EnvRef | None = None,
-        delimiter: Literal[",", ";", "|", "tab"] | EnvRef | None = None,
+        delimiter: str | PathLike[str] | EnvRef | None = None,
         infer_types: bool | EnvRef | None = None,
         quote: Literal['"', "'", "none"] | EnvRef | None = None,
+        escape: Literal["backslash", "none"] | EnvRef | None = None,
         skip_rows: int | EnvRef | None = None,
         header: bool | EnvRef | None = None,
         decimal_separator: Literal[".", ","] | EnvRef | None = None,
         date_format: str | PathLike[str] | EnvRef | None = None,
         record_path: str | PathLike[str] | EnvRef | None = None,
+        folder_keys: bool | EnvRef | None = None,
     ) -> None: ...
 
 class DataSourceStdin(DataSource):
@@ -224,22 +231,27 @@ class DataSourceStdin(DataSource):
 
     format: How to read every input. By default each one's content decides, with its name as
         a hint.
-    encoding: The text's encoding, such as `shift_jis`. By default UTF-8, UTF-16 or else
-        Windows-1252.
+    encoding: The encoding of text that is not UTF-8, such as `shift_jis`. UTF-16 and
+        Windows-1252 are recognised.
     repair: `false` makes a broken record a dead letter, without trying to repair it.
         Default: `true`.
-    delimiter: What separates the cells of delimited text. Guessed per file by default.
+    delimiter: The one character between the cells of delimited text, or `tab`, or its code
+        such as `\\x01`. Guessed per file by default.
     infer_types: `false` keeps every delimited cell and XML value as text. Default: `true`.
     quote: What stands around a delimited cell. Guessed per file by default.
+    escape: Whether a backslash in a delimited cell escapes the next character. Guessed per
+        file by default.
     skip_rows: How many lines stand above the table. Title rows are guessed per file by
         default, unless `header` is `false`.
     header: Whether the table's first row names its columns. Guessed per file by default.
-    decimal_separator: What stands before the decimals in delimited cells. Guessed per
-        column by default.
-    date_format: The order of day and month in delimited cells, such as `dmy` or `%m/%d/%Y`.
-        Guessed per column by default.
+    decimal_separator: What stands before the decimals in delimited cells and XML. Guessed
+        per file by default.
+    date_format: How dates are written in text, such as `dmy` or `%m/%d/%y`. Guessed per
+        file by default.
     record_path: The XML elements that are the records, such as `orders/order`. By default
         the root's repeated children.
+    folder_keys: `false` takes no columns from the names of folders, such as `country=FR`.
+        Default: `true`.
     """
     def __init__(
         self,
@@ -249,14 +261,16 @@ class DataSourceStdin(DataSource):
         | None = None,
         encoding: str | PathLike[str] | EnvRef | None = None,
         repair: bool | EnvRef | None = None,
-        delimiter: Literal[",", ";", "|", "tab"] | EnvRef | None = None,
+        delimiter: str | PathLike[str] | EnvRef | None = None,
         infer_types: bool | EnvRef | None = None,
         quote: Literal['"', "'", "none"] | EnvRef | None = None,
+        escape: Literal["backslash", "none"] | EnvRef | None = None,
         skip_rows: int | EnvRef | None = None,
         header: bool | EnvRef | None = None,
         decimal_separator: Literal[".", ","] | EnvRef | None = None,
         date_format: str | PathLike[str] | EnvRef | None = None,
         record_path: str | PathLike[str] | EnvRef | None = None,
+        folder_keys: bool | EnvRef | None = None,
     ) -> None: ...
 
 class DataSourceS3(DataSource):
@@ -281,22 +295,27 @@ class DataSourceS3(DataSource):
         `stop`, the default, or land whole with `append`.
     format: How to read every input. By default each one's content decides, with its name as
         a hint.
-    encoding: The text's encoding, such as `shift_jis`. By default UTF-8, UTF-16 or else
-        Windows-1252.
+    encoding: The encoding of text that is not UTF-8, such as `shift_jis`. UTF-16 and
+        Windows-1252 are recognised.
     repair: `false` makes a broken record a dead letter, without trying to repair it.
         Default: `true`.
-    delimiter: What separates the cells of delimited text. Guessed per file by default.
+    delimiter: The one character between the cells of delimited text, or `tab`, or its code
+        such as `\\x01`. Guessed per file by default.
     infer_types: `false` keeps every delimited cell and XML value as text. Default: `true`.
     quote: What stands around a delimited cell. Guessed per file by default.
+    escape: Whether a backslash in a delimited cell escapes the next character. Guessed per
+        file by default.
     skip_rows: How many lines stand above the table. Title rows are guessed per file by
         default, unless `header` is `false`.
     header: Whether the table's first row names its columns. Guessed per file by default.
-    decimal_separator: What stands before the decimals in delimited cells. Guessed per
-        column by default.
-    date_format: The order of day and month in delimited cells, such as `dmy` or `%m/%d/%Y`.
-        Guessed per column by default.
+    decimal_separator: What stands before the decimals in delimited cells and XML. Guessed
+        per file by default.
+    date_format: How dates are written in text, such as `dmy` or `%m/%d/%y`. Guessed per
+        file by default.
     record_path: The XML elements that are the records, such as `orders/order`. By default
         the root's repeated children.
+    folder_keys: `false` takes no columns from the names of folders, such as `country=FR`.
+        Default: `true`.
     """
     def __init__(
         self,
@@ -317,14 +336,16 @@ class DataSourceS3(DataSource):
         | None = None,
         encoding: str | PathLike[str] | EnvRef | None = None,
         repair: bool | EnvRef | None = None,
-        delimiter: Literal[",", ";", "|", "tab"] | EnvRef | None = None,
+        delimiter: str | PathLike[str] | EnvRef | None = None,
         infer_types: bool | EnvRef | None = None,
         quote: Literal['"', "'", "none"] | EnvRef | None = None,
+        escape: Literal["backslash", "none"] | EnvRef | None = None,
         skip_rows: int | EnvRef | None = None,
         header: bool | EnvRef | None = None,
         decimal_separator: Literal[".", ","] | EnvRef | None = None,
         date_format: str | PathLike[str] | EnvRef | None = None,
         record_path: str | PathLike[str] | EnvRef | None = None,
+        folder_keys: bool | EnvRef | None = None,
     ) -> None: ...
 
 class ObjectStore(Options):
@@ -363,22 +384,27 @@ class DataSourceSqs(DataSource):
     batch_size_seconds: It has no effect.
     format: How to read every input. By default each one's content decides, with its name as
         a hint.
-    encoding: The text's encoding, such as `shift_jis`. By default UTF-8, UTF-16 or else
-        Windows-1252.
+    encoding: The encoding of text that is not UTF-8, such as `shift_jis`. UTF-16 and
+        Windows-1252 are recognised.
     repair: `false` makes a broken record a dead letter, without trying to repair it.
         Default: `true`.
-    delimiter: What separates the cells of delimited text. Guessed per file by default.
+    delimiter: The one character between the cells of delimited text, or `tab`, or its code
+        such as `\\x01`. Guessed per file by default.
     infer_types: `false` keeps every delimited cell and XML value as text. Default: `true`.
     quote: What stands around a delimited cell. Guessed per file by default.
+    escape: Whether a backslash in a delimited cell escapes the next character. Guessed per
+        file by default.
     skip_rows: How many lines stand above the table. Title rows are guessed per file by
         default, unless `header` is `false`.
     header: Whether the table's first row names its columns. Guessed per file by default.
-    decimal_separator: What stands before the decimals in delimited cells. Guessed per
-        column by default.
-    date_format: The order of day and month in delimited cells, such as `dmy` or `%m/%d/%Y`.
-        Guessed per column by default.
+    decimal_separator: What stands before the decimals in delimited cells and XML. Guessed
+        per file by default.
+    date_format: How dates are written in text, such as `dmy` or `%m/%d/%y`. Guessed per
+        file by default.
     record_path: The XML elements that are the records, such as `orders/order`. By default
         the root's repeated children.
+    folder_keys: `false` takes no columns from the names of folders, such as `country=FR`.
+        Default: `true`.
     """
     def __init__(
         self,
@@ -394,14 +420,16 @@ class DataSourceSqs(DataSource):
         | None = None,
         encoding: str | PathLike[str] | EnvRef | None = None,
         repair: bool | EnvRef | None = None,
-        delimiter: Literal[",", ";", "|", "tab"] | EnvRef | None = None,
+        delimiter: str | PathLike[str] | EnvRef | None = None,
         infer_types: bool | EnvRef | None = None,
         quote: Literal['"', "'", "none"] | EnvRef | None = None,
+        escape: Literal["backslash", "none"] | EnvRef | None = None,
         skip_rows: int | EnvRef | None = None,
         header: bool | EnvRef | None = None,
         decimal_separator: Literal[".", ","] | EnvRef | None = None,
         date_format: str | PathLike[str] | EnvRef | None = None,
         record_path: str | PathLike[str] | EnvRef | None = None,
+        folder_keys: bool | EnvRef | None = None,
     ) -> None: ...
 
 class DataSourceSns(DataSource):
@@ -419,22 +447,27 @@ class DataSourceSns(DataSource):
     batch_size_seconds: It has no effect.
     format: How to read every input. By default each one's content decides, with its name as
         a hint.
-    encoding: The text's encoding, such as `shift_jis`. By default UTF-8, UTF-16 or else
-        Windows-1252.
+    encoding: The encoding of text that is not UTF-8, such as `shift_jis`. UTF-16 and
+        Windows-1252 are recognised.
     repair: `false` makes a broken record a dead letter, without trying to repair it.
         Default: `true`.
-    delimiter: What separates the cells of delimited text. Guessed per file by default.
+    delimiter: The one character between the cells of delimited text, or `tab`, or its code
+        such as `\\x01`. Guessed per file by default.
     infer_types: `false` keeps every delimited cell and XML value as text. Default: `true`.
     quote: What stands around a delimited cell. Guessed per file by default.
+    escape: Whether a backslash in a delimited cell escapes the next character. Guessed per
+        file by default.
     skip_rows: How many lines stand above the table. Title rows are guessed per file by
         default, unless `header` is `false`.
     header: Whether the table's first row names its columns. Guessed per file by default.
-    decimal_separator: What stands before the decimals in delimited cells. Guessed per
-        column by default.
-    date_format: The order of day and month in delimited cells, such as `dmy` or `%m/%d/%Y`.
-        Guessed per column by default.
+    decimal_separator: What stands before the decimals in delimited cells and XML. Guessed
+        per file by default.
+    date_format: How dates are written in text, such as `dmy` or `%m/%d/%y`. Guessed per
+        file by default.
     record_path: The XML elements that are the records, such as `orders/order`. By default
         the root's repeated children.
+    folder_keys: `false` takes no columns from the names of folders, such as `country=FR`.
+        Default: `true`.
     """
     def __init__(
         self,
@@ -451,14 +484,16 @@ class DataSourceSns(DataSource):
         | None = None,
         encoding: str | PathLike[str] | EnvRef | None = None,
         repair: bool | EnvRef | None = None,
-        delimiter: Literal[",", ";", "|", "tab"] | EnvRef | None = None,
+        delimiter: str | PathLike[str] | EnvRef | None = None,
         infer_types: bool | EnvRef | None = None,
         quote: Literal['"', "'", "none"] | EnvRef | None = None,
+        escape: Literal["backslash", "none"] | EnvRef | None = None,
         skip_rows: int | EnvRef | None = None,
         header: bool | EnvRef | None = None,
         decimal_separator: Literal[".", ","] | EnvRef | None = None,
         date_format: str | PathLike[str] | EnvRef | None = None,
         record_path: str | PathLike[str] | EnvRef | None = None,
+        folder_keys: bool | EnvRef | None = None,
     ) -> None: ...
 
 class DataSourceEventbridge(DataSource):
@@ -476,22 +511,27 @@ class DataSourceEventbridge(DataSource):
     batch_size_seconds: It has no effect.
     format: How to read every input. By default each one's content decides, with its name as
         a hint.
-    encoding: The text's encoding, such as `shift_jis`. By default UTF-8, UTF-16 or else
-        Windows-1252.
+    encoding: The encoding of text that is not UTF-8, such as `shift_jis`. UTF-16 and
+        Windows-1252 are recognised.
     repair: `false` makes a broken record a dead letter, without trying to repair it.
         Default: `true`.
-    delimiter: What separates the cells of delimited text. Guessed per file by default.
+    delimiter: The one character between the cells of delimited text, or `tab`, or its code
+        such as `\\x01`. Guessed per file by default.
     infer_types: `false` keeps every delimited cell and XML value as text. Default: `true`.
     quote: What stands around a delimited cell. Guessed per file by default.
+    escape: Whether a backslash in a delimited cell escapes the next character. Guessed per
+        file by default.
     skip_rows: How many lines stand above the table. Title rows are guessed per file by
         default, unless `header` is `false`.
     header: Whether the table's first row names its columns. Guessed per file by default.
-    decimal_separator: What stands before the decimals in delimited cells. Guessed per
-        column by default.
-    date_format: The order of day and month in delimited cells, such as `dmy` or `%m/%d/%Y`.
-        Guessed per column by default.
+    decimal_separator: What stands before the decimals in delimited cells and XML. Guessed
+        per file by default.
+    date_format: How dates are written in text, such as `dmy` or `%m/%d/%y`. Guessed per
+        file by default.
     record_path: The XML elements that are the records, such as `orders/order`. By default
         the root's repeated children.
+    folder_keys: `false` takes no columns from the names of folders, such as `country=FR`.
+        Default: `true`.
     """
     def __init__(
         self,
@@ -508,14 +548,16 @@ class DataSourceEventbridge(DataSource):
         | None = None,
         encoding: str | PathLike[str] | EnvRef | None = None,
         repair: bool | EnvRef | None = None,
-        delimiter: Literal[",", ";", "|", "tab"] | EnvRef | None = None,
+        delimiter: str | PathLike[str] | EnvRef | None = None,
         infer_types: bool | EnvRef | None = None,
         quote: Literal['"', "'", "none"] | EnvRef | None = None,
+        escape: Literal["backslash", "none"] | EnvRef | None = None,
         skip_rows: int | EnvRef | None = None,
         header: bool | EnvRef | None = None,
         decimal_separator: Literal[".", ","] | EnvRef | None = None,
         date_format: str | PathLike[str] | EnvRef | None = None,
         record_path: str | PathLike[str] | EnvRef | None = None,
+        folder_keys: bool | EnvRef | None = None,
     ) -> None: ...
 
 class DataSourceKafka(DataSource):
@@ -541,22 +583,27 @@ class DataSourceKafka(DataSource):
         not read. Default: `false`.
     format: How to read every input. By default each one's content decides, with its name as
         a hint.
-    encoding: The text's encoding, such as `shift_jis`. By default UTF-8, UTF-16 or else
-        Windows-1252.
+    encoding: The encoding of text that is not UTF-8, such as `shift_jis`. UTF-16 and
+        Windows-1252 are recognised.
     repair: `false` makes a broken record a dead letter, without trying to repair it.
         Default: `true`.
-    delimiter: What separates the cells of delimited text. Guessed per file by default.
+    delimiter: The one character between the cells of delimited text, or `tab`, or its code
+        such as `\\x01`. Guessed per file by default.
     infer_types: `false` keeps every delimited cell and XML value as text. Default: `true`.
     quote: What stands around a delimited cell. Guessed per file by default.
+    escape: Whether a backslash in a delimited cell escapes the next character. Guessed per
+        file by default.
     skip_rows: How many lines stand above the table. Title rows are guessed per file by
         default, unless `header` is `false`.
     header: Whether the table's first row names its columns. Guessed per file by default.
-    decimal_separator: What stands before the decimals in delimited cells. Guessed per
-        column by default.
-    date_format: The order of day and month in delimited cells, such as `dmy` or `%m/%d/%Y`.
-        Guessed per column by default.
+    decimal_separator: What stands before the decimals in delimited cells and XML. Guessed
+        per file by default.
+    date_format: How dates are written in text, such as `dmy` or `%m/%d/%y`. Guessed per
+        file by default.
     record_path: The XML elements that are the records, such as `orders/order`. By default
         the root's repeated children.
+    folder_keys: `false` takes no columns from the names of folders, such as `country=FR`.
+        Default: `true`.
     """
     def __init__(
         self,
@@ -582,14 +629,16 @@ class DataSourceKafka(DataSource):
         | None = None,
         encoding: str | PathLike[str] | EnvRef | None = None,
         repair: bool | EnvRef | None = None,
-        delimiter: Literal[",", ";", "|", "tab"] | EnvRef | None = None,
+        delimiter: str | PathLike[str] | EnvRef | None = None,
         infer_types: bool | EnvRef | None = None,
         quote: Literal['"', "'", "none"] | EnvRef | None = None,
+        escape: Literal["backslash", "none"] | EnvRef | None = None,
         skip_rows: int | EnvRef | None = None,
         header: bool | EnvRef | None = None,
         decimal_separator: Literal[".", ","] | EnvRef | None = None,
         date_format: str | PathLike[str] | EnvRef | None = None,
         record_path: str | PathLike[str] | EnvRef | None = None,
+        folder_keys: bool | EnvRef | None = None,
     ) -> None: ...
 
 class DataSourcePostgres(DataSource):

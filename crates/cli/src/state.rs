@@ -98,6 +98,7 @@ fn tree(fields: &[Field], indent: &str) -> Result<()> {
                 .filter(|_| field.ty != Type::String)
                 .map(|like| format!("written like {like}")),
         );
+        notes.extend(field.currency.iter().map(|sign| format!("in {sign}")));
         notes.extend(field.pinned.then(|| "pinned".into()));
         let notes =
             if notes.is_empty() { String::new() } else { format!("  ({})", notes.join(", ")) };

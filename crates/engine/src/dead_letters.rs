@@ -40,7 +40,7 @@ const FIELDS: [(&str, Type); WIDTH] = [
 
 pub(crate) fn columns() -> &'static Columns {
     static COLUMNS: LazyLock<Columns> = LazyLock::new(|| {
-        Columns::of(&Schema { fields: FIELDS.map(|(name, ty)| Field::new(name, ty)).into() })
+        Columns::of(&Schema::new(FIELDS.map(|(name, ty)| Field::new(name, ty)).into()))
     });
     &COLUMNS
 }
@@ -84,8 +84,8 @@ pub(crate) fn of_refused<'c>(
 pub(crate) struct DeadLetters<'a> {
     piece: &'a Piece,
     namespace: &'a str,
-    /// A place in the chunk, and its line.
-    counted: (usize, u64),
+    /// A place in the chunk, with its line and its position in the input.
+    counted: (usize, u64, u64),
     time: i64,
     /// `id`, `record`, `error`, `failure_code` and `record_base64`.
     texts: [StringBuilder; 5],
@@ -98,7 +98,7 @@ impl<'a> DeadLetters<'a> {
         Self {
             piece,
             namespace,
-            counted: (0, piece.chunk.line),
+            counted: (0, piece.chunk.line, piece.chunk.offset),
             time: chrono::Utc::now().timestamp_micros(),
             texts: std::array::from_fn(|_| StringBuilder::with_capacity(0, 0)),
             lines: Int64Builder::with_capacity(0),
@@ -109,9 +109,10 @@ impl<'a> DeadLetters<'a> {
     /// Rejects come in input order. Returns the line on which this one starts.
     pub fn push(&mut self, reject: &Reject) -> u64 {
         let Piece { input, chunk, .. } = self.piece;
-        let line = self.counted.1.wrapping_add(chunk.lines_in(self.counted.0..reject.range.start));
-        self.counted = (reject.range.start, line);
-        let position = chunk.offset + reject.range.start as u64;
+        let passed = self.counted.0..reject.range.start;
+        let line = self.counted.1.wrapping_add(chunk.lines_in(passed.clone()));
+        let position = self.counted.2 + chunk.input_bytes_in(passed);
+        self.counted = (reject.range.start, line, position);
         let raw = &*reject.record(chunk);
 
         let [id, record, error, code, base64] = &mut self.texts;

@@ -50,7 +50,7 @@ pub use sink::{Awaited, Batches, Held, Load, LoadId, Receipt, Refusal, Sink, Tex
 pub use source::{
     Body, Entry, Extract, Feed, Kind, Listing, Mark, Marks, Message, Object, Opener, Outlet,
     Polled, Portion, Positions, Queue, Source, Stream, Topic, Visit, WriterCheck, is_by_product,
-    moved, rotation,
+    moved, rotation, table_logs,
 };
 pub use stop::{Stop, TIMEOUT_VARIABLE, server_timeout};
 pub use sync::{SyncOptions, sync};

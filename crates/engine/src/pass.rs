@@ -8,13 +8,12 @@ use skippr_error::{Error, ErrorKind, Result};
 use skippr_wal::{Durable, Move, State, conflict};
 
 use crate::cluster::is_share_of;
-use crate::draft::{Draft, Finished, Purpose};
+use crate::draft::{Draft, Finished, Purpose, Tally};
 use crate::events::{Event, Reporter};
 use crate::intake::{self, Inbox, Intake, Partitions, PassedOver, Scan, Window};
 use crate::modes::WriteMode;
 use crate::pipeline::Pipeline;
 use crate::replace::Incomplete;
-use crate::review::unread_folder_keys;
 use crate::source::{Extract, Feed, Kind, Listing, Object, Visit};
 use crate::stop::Stop;
 
@@ -399,8 +398,9 @@ impl<'a> Pass<'a> {
         let mut finished = self.take_draft().finish()?;
         self.progress_before_draft = self.progress;
         finished.written.tally.tombstones = std::mem::take(&mut self.tombstones);
-        finished.written.tally.guesses = std::mem::take(&mut self.guesses);
-        self.warn(unread_folder_keys(self.objects(), &finished.schemas).into_iter().collect());
+        let guesses = std::mem::take(&mut self.guesses);
+        finished.written.tally.add(Tally { guesses, ..Tally::default() });
+        self.warn(std::mem::take(&mut finished.written.tally.warnings));
         Ok(Outcome::Drafted { finished: Box::new(finished), is_due })
     }
 

@@ -152,6 +152,10 @@ impl Pipeline {
         self.options.lineage.unwrap_or(false) || self.modes.has(&WriteMode::ReplaceFile)
     }
 
+    pub(crate) fn has_record_field_path(&self) -> bool {
+        self.options.transform.record_field_path.is_some()
+    }
+
     /// Whether a record's fields, and not its input, name its namespace.
     pub(crate) fn sorts_records(&self) -> bool {
         !self.options.transform.namespace_fields.is_empty()
@@ -280,8 +284,6 @@ impl Pipeline {
             keep_discovered,
             forgets_unseen: self.transform.is_some(),
             infer_cell_types: self.source.read_options().infer_types.unwrap_or(true),
-            numbers: self.source.read_options().numbers(),
-            dates: self.source.read_options().dates(),
             unsplit: self.merge_columns(namespace).1,
             max_columns: self.limits().columns,
         }

@@ -1,15 +1,12 @@
 //! Tells a person how a schema has changed, and what in it they might not expect.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
 
 use skippr_error::suggest;
-use skippr_schema::names::normalize;
 use skippr_schema::{Field, Reading, Schema, Type, changes};
 
-use crate::draft::is_lineage;
 use crate::events::{Event, Reporter};
 use crate::pipeline::Pipeline;
-use crate::source::Object;
 
 pub(crate) fn report_evolution(reporter: &Reporter, namespace: &str, old: &Schema, new: &Schema) {
     let changes = changes(old, new);
@@ -76,6 +73,7 @@ pub(crate) fn review(
 fn guess_about(field: &Field, pipeline: &Pipeline) -> Option<&'static str> {
     let options = pipeline.source.read_options();
     match field.reading {
+        _ if field.ty == Type::String => None,
         Reading::DecimalPoint if options.decimal_separator.is_none() => Some("thousands_separator"),
         Reading::DecimalComma if options.decimal_separator.is_none() => Some("decimal_comma"),
         Reading::DayFirst if options.date_format.is_none() => Some("day_first"),
@@ -85,39 +83,14 @@ fn guess_about(field: &Field, pipeline: &Pipeline) -> Option<&'static str> {
 }
 
 fn remark_about(field: &Field, is_guessed: bool) -> Option<String> {
-    let stays_text =
-        |doubt| (field.ty == Type::String).then(|| format!("stays text, since {doubt}"));
     match field.reading {
-        Reading::UndecidedDate => {
-            stays_text("its dates can be read day first or month first; date_format decides")
-        }
-        Reading::UndecidedNumber => stays_text(
-            "its numbers can be read with either separator as the point; decimal_separator decides",
-        ),
         Reading::DecimalPoint | Reading::DecimalComma if is_guessed => Some(format!(
             "was read as numbers like {}; decimal_separator or a pinned type overrides this",
             field.reading.example()?
         )),
-        _ => None,
+        reading => reading
+            .doubt()
+            .filter(|_| field.ty == Type::String)
+            .map(|doubt| format!("stays text, since {doubt}")),
     }
-}
-
-/// Writers of partitioned Parquet keep a column in the folders' names alone. Said with a first load.
-pub(crate) fn unread_folder_keys(
-    objects: &[Object],
-    schemas: &BTreeMap<String, Schema>,
-) -> Option<String> {
-    let new = || schemas.values().filter(|schema| !schema.is_settled());
-    new().next()?;
-    let is_column = |key: &str| {
-        new()
-            .flat_map(|schema| &schema.fields)
-            .any(|field| field.name == normalize(key) || is_lineage(&field.name))
-    };
-    let folders = objects.first()?.key.strip_suffix(".parquet")?.split('/').rev().skip(1);
-    let (key, _) =
-        folders.filter_map(|folder| folder.split_once('=')).find(|(key, _)| !is_column(key))?;
-    Some(format!(
-        "\"{key}\" stands only in the names of folders, and is no column; `lineage: true` keeps each row's path"
-    ))
 }

@@ -40,7 +40,7 @@ impl Columns {
         if fields.is_empty() {
             fields.push(Field::new(PLACEHOLDER, Type::Null));
         }
-        let stored = Schema { fields };
+        let stored = Schema::new(fields);
         Self { arrow: self::schema(&stored), stored, required: Vec::new(), unsplit: Vec::new() }
     }
 }

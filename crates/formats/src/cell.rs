@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use skippr_schema::{Form, Origin, Shape, Tag};
+use skippr_schema::{DateFormat, Form, Origin, Shape, Tag};
 
 use crate::{delimited, json};
 
@@ -31,6 +31,12 @@ pub(crate) enum Detail {
     Plain,
     Backslashes,
     DoubledQuotes,
+    /// A delimited cell in which a backslash escapes quotes and itself.
+    EscapedQuotes,
+    /// It escapes delimiters and line ends too.
+    EscapedMarks,
+    /// And `\n` or `\t` stands for a control character.
+    EscapedLetters,
     /// A container whose contents were not all noted. Only a `json` column can take it.
     Partial,
     /// A type with no value, in the sample that a typed input starts with.
@@ -92,6 +98,14 @@ impl Cell {
         match self.detail {
             Detail::Backslashes => json::unescape(raw, out),
             Detail::DoubledQuotes => delimited::unescape(raw, text[self.end as usize], out),
+            Detail::EscapedQuotes | Detail::EscapedMarks | Detail::EscapedLetters => {
+                delimited::unescape_backslashes(
+                    raw,
+                    self.detail,
+                    text.get(self.end as usize).copied(),
+                    out,
+                )
+            }
             Detail::Plain | Detail::Partial | Detail::Missing => out.extend_from_slice(raw),
         }
     }
@@ -125,6 +139,19 @@ impl Cell {
     #[inline(never)]
     fn typed_shape(self, text: &[u8], scratch: &mut Vec<u8>) -> Shape {
         Shape::typed((self.detail != Detail::Missing).then(|| self.value(text, scratch)), self.tag)
+    }
+
+    /// `shape`, which is this cell's, where a person has said how dates are written in text.
+    pub fn obeying(self, shape: Shape, format: Option<&DateFormat>, text: &[u8]) -> Shape {
+        match format.filter(|_| {
+            matches!(self.token, Token::Untyped | Token::String)
+                && self.span().len() <= LONGEST_TYPED_TEXT
+        }) {
+            Some(format) => {
+                shape.obeying(format, self.value(text, &mut Vec::new()), &mut Vec::new())
+            }
+            None => shape,
+        }
     }
 
     pub fn examined_shape(self, text: &[u8], scratch: &mut Vec<u8>) -> Option<Shape> {

@@ -1,10 +1,13 @@
 //! The unit of parallel work.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow_array::RecordBatch;
 
-use crate::delimited::Table;
+use crate::delimited::{Omission, Table};
+use crate::folder_keys::FolderKey;
+use crate::input::charset::from_windows_1252;
 use crate::reject::Reason;
 use crate::xml;
 
@@ -12,11 +15,19 @@ use crate::xml;
 #[derive(Clone, Debug)]
 pub struct Chunk {
     pub text: Vec<u8>,
-    /// Where the text starts in its input, after decompression and conversion to UTF-8.
+    /// Where the text starts in its input, after decompression, and after conversion from an encoding that it names.
     pub offset: u64,
     /// The line on which the text starts, from 1. In a typed input, the row.
     pub line: u64,
+    /// It has the first records of its file or message, or the last.
+    pub is_first: bool,
+    pub is_last: bool,
     pub(crate) layout: Layout,
+    /// Its length in the input, if that has it in Windows-1252.
+    pub(crate) encoded_bytes: Option<usize>,
+    /// Rows that are no records.
+    pub(crate) omitted: Vec<(Range<usize>, Omission)>,
+    pub(crate) folder_keys: Arc<[FolderKey]>,
 }
 
 #[derive(Clone, Debug)]
@@ -38,20 +49,59 @@ pub(crate) enum Layout {
 }
 
 impl Chunk {
+    pub(crate) fn new(text: Vec<u8>, offset: u64, line: u64, layout: Layout) -> Self {
+        let (is_first, is_last, encoded_bytes, omitted, folder_keys) = Default::default();
+        Self { text, offset, line, is_first, is_last, layout, encoded_bytes, omitted, folder_keys }
+    }
+
     /// A whole input that is to be one dead letter.
     pub fn rejected(text: Vec<u8>, reason: Reason) -> Self {
-        Self { text, offset: 0, line: 1, layout: Layout::Rejected(reason) }
+        Self::new(text, 0, 1, Layout::Rejected(reason))
     }
 
     /// With no text yet.
     pub fn of_json_lines(line: u64) -> Self {
-        Self { text: Vec::new(), offset: 0, line, layout: Layout::Json { in_array: false } }
+        Self::new(Vec::new(), 0, line, Layout::Json { in_array: false })
     }
 
     /// This chunk with other text: none to remember it cheaply, the same to bring it back.
     #[must_use]
     pub fn with_text(&self, text: Vec<u8>) -> Self {
-        Self { text, offset: self.offset, line: self.line, layout: self.layout.clone() }
+        let (layout, omitted) = (self.layout.clone(), self.omitted.clone());
+        Self { text, layout, omitted, folder_keys: self.folder_keys.clone(), ..*self }
+    }
+
+    /// How many bytes of its input it stands for.
+    pub fn input_bytes(&self) -> usize {
+        self.encoded_bytes.unwrap_or(self.text.len())
+    }
+
+    /// This chunk again, from the bytes that its input has for it.
+    #[must_use]
+    pub fn with_input(&self, bytes: Vec<u8>) -> Self {
+        self.with_text(if self.encoded_bytes.is_some() { from_windows_1252(&bytes) } else { bytes })
+    }
+
+    /// Returns the text as it was, if it has changed. XML is converted record by record, since
+    /// its records have been found by their places.
+    pub(crate) fn convert_from_windows_1252(&mut self) -> Option<Vec<u8>> {
+        match &mut self.layout {
+            Layout::Xml(records) => Arc::make_mut(records).is_windows_1252 = true,
+            Layout::Json { .. } | Layout::Delimited(_) if !self.text.is_ascii() => {
+                self.encoded_bytes = Some(self.text.len());
+                let converted = from_windows_1252(&self.text);
+                return Some(std::mem::replace(&mut self.text, converted));
+            }
+            _ => {}
+        }
+        None
+    }
+
+    /// How many bytes of its input a part of the text stands for.
+    pub fn input_bytes_in(&self, range: Range<usize>) -> u64 {
+        let starts_letter = |byte: &&u8| **byte & 0xC0 != 0x80;
+        let letters = || self.text[range.clone()].iter().filter(starts_letter).count();
+        self.encoded_bytes.map_or(range.len(), |_| letters()) as u64
     }
 
     pub fn bytes(&self) -> u64 {
@@ -64,7 +114,7 @@ impl Chunk {
     }
 
     /// The number of line ends in a part of the text.
-    pub fn lines_in(&self, range: std::ops::Range<usize>) -> u64 {
+    pub fn lines_in(&self, range: Range<usize>) -> u64 {
         self.layout.count_lines(&self.text[range])
     }
 }

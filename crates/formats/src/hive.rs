@@ -17,7 +17,7 @@ const UNTYPED: &str = "__untyped";
 /// Times of day and UUIDs become text. A field with no typed value yet, such as `[]`, gets another
 /// name: under its own, a reader would fail on this file once the table has a type for it.
 pub fn stored(schema: &Schema) -> Schema {
-    Schema { fields: fields(&schema.fields) }
+    Schema::new(fields(&schema.fields))
 }
 
 /// Whether a field of [`stored`] belongs in the table.

@@ -1,6 +1,6 @@
 //! Merges the summaries of shreds, in input order, into the profile that inference reads.
 
-use skippr_schema::{Kind, Origin, Profile, VOTERS};
+use skippr_schema::{Doubt, Kind, Origin, Profile, VOTERS};
 
 use crate::cell::{Cell, Detail, Token};
 use crate::options::Limits;
@@ -9,6 +9,10 @@ use crate::summary::Summary;
 
 /// Adds a shred to `profile`. Shreds come in input order; `base` orders their chunks in the load.
 pub fn observe(profile: &mut Profile, shred: &Shred, base: u64, limits: &Limits) {
+    if let Some(layout) = shred.provenance.layout {
+        let shown = profile.shown.entry(layout).or_default();
+        *shown = shown.and(shred.shown);
+    }
     Observer { nodes: &shred.nodes, base, limits, provenance: shred.provenance }
         .observe(profile, ROOT);
 }
@@ -33,13 +37,14 @@ impl Observer<'_> {
         profile.maps += node.summary.maps as u64;
         profile.is_xml |= self.provenance.is_xml;
         profile.overflowed |= node.summary.partial;
-        let cells = if self.provenance.has_semicolons {
-            &mut profile.semicolon_cells
-        } else {
-            &mut profile.other_cells
-        };
-        cells.extend(node.summary.shapes.iter().filter(|shape| shape.origin == Origin::Cell));
-        profile.shapes.extend(&node.summary.shapes);
+        for &shape in &node.summary.shapes {
+            match self.provenance.layout.filter(|_| node.spelling.leaves_open(shape)) {
+                Some(layout) => {
+                    _ = profile.doubts.insert(Doubt { layout, spelling: node.spelling, shape })
+                }
+                None => profile.add(shape, node.spelling),
+            }
+        }
         let Summary { shapes, objects, arrays, maps, .. } = &node.summary;
         let has_kinds =
             objects + arrays + maps > 0 || shapes.iter().any(|shape| shape.origin != Origin::Cell);

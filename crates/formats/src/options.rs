@@ -5,9 +5,10 @@ use std::sync::Arc;
 use encoding_rs::Encoding;
 use schemars::JsonSchema;
 use serde::Deserialize;
-use skippr_schema::Reading;
+use skippr_schema::{DateFormat, Side};
 
-use crate::delimited::{NO_BYTE, Table};
+use crate::delimited::{NO_QUOTE, Table};
+use crate::folder_keys::FolderKey;
 use crate::input::ReadError;
 use crate::transform::PrivateFields;
 use crate::xml;
@@ -29,26 +30,10 @@ pub enum Format {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
-pub enum Delimiter {
-    #[serde(rename = ",")]
-    Comma,
-    #[serde(rename = ";")]
-    Semicolon,
-    #[serde(rename = "|")]
-    Pipe,
-    #[serde(rename = "tab")]
-    Tab,
-}
-
-impl Delimiter {
-    pub(crate) fn byte(self) -> u8 {
-        match self {
-            Delimiter::Comma => b',',
-            Delimiter::Semicolon => b';',
-            Delimiter::Pipe => b'|',
-            Delimiter::Tab => b'\t',
-        }
-    }
+#[serde(rename_all = "lowercase")]
+pub enum Escapes {
+    Backslash,
+    None,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
@@ -66,7 +51,7 @@ impl Quote {
         match self {
             Quote::Double => b'"',
             Quote::Single => b'\'',
-            Quote::None => NO_BYTE,
+            Quote::None => NO_QUOTE,
         }
     }
 }
@@ -83,26 +68,33 @@ pub enum DecimalSeparator {
 pub struct ReadOptions {
     /// How to read every input. By default each one's content decides, with its name as a hint.
     pub format: Option<Format>,
-    /// The text's encoding, such as `shift_jis`. By default UTF-8, UTF-16 or else Windows-1252.
+    /// The encoding of text that is not UTF-8, such as `shift_jis`. UTF-16 and Windows-1252 are recognised.
     pub encoding: Option<String>,
     /// `false` makes a broken record a dead letter, without trying to repair it. Default: `true`.
     pub repair: Option<bool>,
-    /// What separates the cells of delimited text. Guessed per file by default.
-    pub delimiter: Option<Delimiter>,
+    /// The one character between the cells of delimited text, or `tab`, or its code such as `\x01`. Guessed per file by default.
+    pub delimiter: Option<String>,
     /// `false` keeps every delimited cell and XML value as text. Default: `true`.
     pub infer_types: Option<bool>,
     /// What stands around a delimited cell. Guessed per file by default.
     pub quote: Option<Quote>,
+    /// Whether a backslash in a delimited cell escapes the next character. Guessed per file by default.
+    pub escape: Option<Escapes>,
     /// How many lines stand above the table. Title rows are guessed per file by default, unless `header` is `false`.
     pub skip_rows: Option<usize>,
     /// Whether the table's first row names its columns. Guessed per file by default.
     pub header: Option<bool>,
-    /// What stands before the decimals in delimited cells. Guessed per column by default.
+    /// What stands before the decimals in delimited cells and XML. Guessed per file by default.
     pub decimal_separator: Option<DecimalSeparator>,
-    /// The order of day and month in delimited cells, such as `dmy` or `%m/%d/%Y`. Guessed per column by default.
+    /// How dates are written in text, such as `dmy` or `%m/%d/%y`. Guessed per file by default.
     pub date_format: Option<String>,
     /// The XML elements that are the records, such as `orders/order`. By default the root's repeated children.
     pub record_path: Option<String>,
+    /// `false` takes no columns from the names of folders, such as `country=FR`. Default: `true`.
+    pub folder_keys: Option<bool>,
+    /// No key of the config. The input may pause, so nothing can wait for more of it.
+    #[serde(skip)]
+    pub is_stream: bool,
     /// No key of the config. Where it is set, headers must hold these, and no message quotes input.
     #[serde(skip)]
     pub private_fields: Option<Arc<PrivateFields>>,
@@ -117,10 +109,19 @@ impl ReadOptions {
                 "use a name such as utf-8, windows-1251 or shift_jis",
             ));
         }
-        if self.date_format.is_some() && self.dates().is_none() {
+        if let Some(Err(problem)) = self.date_format.as_deref().map(DateFormat::parse) {
             return Err((
-                "date_format names no day and month",
-                "write dmy or mdy, or a pattern such as %d/%m/%Y",
+                problem,
+                "write dmy, mdy or ymd, or a pattern such as %d/%m/%y or %Y%m%d",
+            ));
+        }
+        let is_usable = |own: char| {
+            !"\r\n\"\0".contains(own) && self.quote.is_none_or(|quote| own != quote.byte().into())
+        };
+        if self.delimiter.is_some() && !self.delimiter_char().is_some_and(is_usable) {
+            return Err((
+                "delimiter is not one character, or is a quote or a line end",
+                "write one such as \";\", or tab, or a code such as \\x01",
             ));
         }
         if self.record_path.as_ref().is_some_and(|path| xml::steps(path).is_none()) {
@@ -130,6 +131,19 @@ impl ReadOptions {
             ));
         }
         Ok(())
+    }
+
+    pub(crate) fn delimiter_char(&self) -> Option<char> {
+        let text = self.delimiter.as_deref()?;
+        let code = text.strip_prefix("\\x").or(text.strip_prefix("\\u"));
+        match text {
+            "tab" | "\\t" => Some('\t'),
+            "space" => Some(' '),
+            _ => code.map_or_else(
+                || text.parse().ok(),
+                |code| char::from_u32(u32::from_str_radix(code, 16).ok()?),
+            ),
+        }
     }
 
     pub(crate) fn chosen_encoding(&self) -> Option<&'static Encoding> {
@@ -143,29 +157,38 @@ impl ReadOptions {
         self.private_fields.is_none()
     }
 
-    pub(crate) fn check_header(&self, table: &Table) -> Result<(), ReadError> {
-        self.private_fields.as_ref().map_or(Ok(()), |fields| fields.check(table, self.header))
+    pub(crate) fn check_header(
+        &self,
+        table: &Table,
+        folders: &[FolderKey],
+    ) -> Result<(), ReadError> {
+        self.private_fields
+            .as_ref()
+            .map_or(Ok(()), |fields| fields.check(table, folders, self.header))
+    }
+
+    pub(crate) fn folder_keys_in(&self, path: &str) -> Vec<FolderKey> {
+        if self.folder_keys.unwrap_or(true) { FolderKey::all_in(path) } else { Vec::new() }
+    }
+
+    /// Whether equal files at these paths would give equal rows.
+    pub fn has_same_folder_keys(&self, path: &str, other: &str) -> bool {
+        self.folder_keys_in(path) == self.folder_keys_in(other)
     }
 
     pub fn repairs(&self) -> bool {
         self.repair.unwrap_or(true)
     }
 
-    pub fn numbers(&self) -> Option<Reading> {
+    pub fn numbers(&self) -> Option<Side> {
         self.decimal_separator.map(|separator| match separator {
-            DecimalSeparator::Point => Reading::DecimalPoint,
-            DecimalSeparator::Comma => Reading::DecimalComma,
+            DecimalSeparator::Point => Side::First,
+            DecimalSeparator::Comma => Side::Second,
         })
     }
 
-    pub fn dates(&self) -> Option<Reading> {
-        let format = self.date_format.as_ref()?.to_lowercase();
-        let (day, month) = (format.find('d')?, format.find(['m', 'b'])?);
-        Some(match format.find('y') {
-            Some(year) if year < day.min(month) => Reading::ClearDates,
-            _ if day < month => Reading::DayFirst,
-            _ => Reading::MonthFirst,
-        })
+    pub fn dates(&self) -> Option<DateFormat> {
+        DateFormat::parse(self.date_format.as_ref()?).ok()
     }
 }
 

@@ -37,7 +37,7 @@ pub(crate) fn numbers(
     token: Token,
     mut note: impl FnMut(Cell),
 ) -> Parsed {
-    let mut outlines = [0u32; 256];
+    let mut outlines = [0u64; 256];
     let read = |&cell: &Cell| {
         let Some((value, (row, bit))) = (cell.token == token).then(|| number(cell, text)).flatten()
         else {
@@ -57,7 +57,7 @@ pub(crate) fn numbers(
 
 /// The value, and an outline that only numbers of one shape share.
 #[inline(always)]
-fn number(cell: Cell, text: &[u8]) -> Option<(f64, (u8, u32))> {
+fn number(cell: Cell, text: &[u8]) -> Option<(f64, (u8, u64))> {
     // The longest is 17 bytes, and a look at its last digits reaches further.
     let (rest, padded) = (text.get(cell.start as usize..)?, &mut None);
     let bytes: &[u8; 40] =
@@ -78,7 +78,7 @@ fn number(cell: Cell, text: &[u8]) -> Option<(f64, (u8, u32))> {
     let size = digits as i64 as f64 / POWERS[fraction.length % 16] as i64 as f64;
     let outline = (
         (whole.length * 16 + fraction.length) as u8,
-        1 << (fraction.last_zeros % 16 + 16 * u32::from(starts_with_zero)),
+        1 << (fraction.last_zeros % 16 + 16 * u32::from(starts_with_zero) + 32 * sign as u32),
     );
     Some((f64::from_bits(size.to_bits() | (sign as u64) << 63), outline))
 }
@@ -127,7 +127,7 @@ pub(crate) fn times(
     token: Token,
     mut note: impl FnMut(Cell),
 ) -> Parsed {
-    let (mut reader, mut seen) = (temporal::Reader::default(), [false; 3]);
+    let (mut reader, mut seen) = (temporal::Reader::default(), [false; 6]);
     let read = |&cell: &Cell| {
         let is_plain = cell.token == token && cell.detail == Detail::Plain;
         let Some(time) = is_plain.then(|| reader.parse(&text[cell.span()])).flatten() else {
@@ -140,7 +140,7 @@ pub(crate) fn times(
             Temporal::Date(_) => 0,
             Temporal::Instant(_) => 1,
             Temporal::Local(_) => 2,
-        };
+        } + 3 * usize::from(time.is_near());
         if !seen[kind] {
             seen[kind] = true;
             note(cell);

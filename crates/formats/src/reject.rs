@@ -56,6 +56,8 @@ pub enum Reason {
     NotUtf8,
     StrayQuote,
     SurplusCells { header: usize },
+    MissingCells,
+    PossibleTotal,
     TooLarge(usize),
     TooDeep(usize),
     TooManyColumns(usize),
@@ -80,6 +82,8 @@ impl Reason {
             Reason::NotUtf8 => "invalid_encoding",
             Reason::StrayQuote => "stray_quote",
             Reason::SurplusCells { .. } => "surplus_cells",
+            Reason::MissingCells => "missing_cells",
+            Reason::PossibleTotal => "possible_total",
             Reason::TooLarge(_) => "record_too_large",
             Reason::TooDeep(_) => "too_deep",
             Reason::TooManyColumns(_) => "too_many_columns",
@@ -109,8 +113,15 @@ impl fmt::Display for Reason {
             Reason::NotUtf8 => write!(f, "the record is not valid in the input's encoding"),
             Reason::StrayQuote => write!(f, "a quoted cell is not closed where the cell ends"),
             Reason::SurplusCells { header } => {
-                write!(f, "the row has more values than the header's {header}")
+                write!(f, "the row has more cells than the header's {header}")
             }
+            Reason::MissingCells => {
+                write!(f, "the row lacks a cell, so that its values stand in the wrong columns")
+            }
+            Reason::PossibleTotal => write!(
+                f,
+                "the row may be a total, and the stream's earlier rows are no longer at hand to tell"
+            ),
             Reason::TooLarge(limit) => write!(
                 f,
                 "the record is over {limit} bytes (limits.record_bytes); only its start is kept"

@@ -3,8 +3,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use encoding_rs::WINDOWS_1252;
-
 use crate::json;
 use crate::reject::{Reason, Reject};
 
@@ -52,13 +50,6 @@ pub(crate) type Kinds = BTreeSet<Repair>;
 
 /// How many records needed each kind of repair.
 pub type Repairs = BTreeMap<Repair, u64>;
-
-/// `record` read as Windows-1252. `None` if it is more likely UTF-8 that is damaged.
-pub(crate) fn from_windows_1252(record: &[u8]) -> Option<String> {
-    let has_utf8 = record.utf8_chunks().any(|part| !part.valid().is_ascii());
-    let has_undefined = record.iter().any(|byte| [0x81, 0x8D, 0x8F, 0x90, 0x9D].contains(byte));
-    (!has_utf8 && !has_undefined).then(|| WINDOWS_1252.decode_without_bom_handling(record).0.into())
-}
 
 /// A chunk's text with its repaired records in the place of the broken ones.
 ///

@@ -6,19 +6,23 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use skippr_schema::Key;
+use skippr_schema::{DateFormat, FileLayout, Key, Precedent, Spelling};
 
 use crate::cell::{Cell, Detail};
 use crate::chunk::{Chunk, Layout};
+use crate::delimited::Omission;
+use crate::input::Guess;
 use crate::options::Limits;
 use crate::reject::{Reason, Reject};
 use crate::repair::{Patched, Repair, Repairs};
 use crate::scan::line_end;
 use crate::summary::Summary;
-use crate::{delimited, json, xml};
+use crate::{Transform, delimited, json, xml};
 
 /// Bounds the Arrow batch of a shred, however sparse and wide its records are.
 pub(crate) const MAX_RECORDS: usize = 4096;
+
+const QUOTED_LETTERS: usize = 200;
 
 pub(crate) type NodeId = usize;
 pub(crate) const ROOT: NodeId = 0;
@@ -36,13 +40,23 @@ pub(crate) struct Node {
     pub items: Option<NodeId>,
     pub map_keys: Option<NodeId>,
     pub summary: Summary,
+    pub spelling: Spelling,
 }
 
 impl Node {
     pub fn new(key: Key, place: u32) -> Self {
         let summary = Summary::default();
         let (cells, members) = (Vec::new(), Vec::new());
-        Self { key, place, cells, members, items: None, map_keys: None, summary }
+        Self {
+            key,
+            place,
+            cells,
+            members,
+            items: None,
+            map_keys: None,
+            summary,
+            spelling: Spelling::default(),
+        }
     }
 }
 
@@ -52,7 +66,12 @@ pub struct Shred {
     pub(crate) nodes: Vec<Node>,
     /// By their place in the chunk as it was read.
     pub(crate) rejects: Vec<Reject>,
+    /// Likewise, the rows that are no records.
+    omitted: Vec<(Range<usize>, Omission)>,
     pub(crate) provenance: Provenance,
+    /// What its file shows of how numbers and dates are spelled.
+    pub(crate) shown: Precedent,
+    pub(crate) dates: Option<Arc<DateFormat>>,
     /// Some cells have a type of their own.
     pub(crate) is_typed: bool,
     /// The namespace that the records' own fields name, if they do.
@@ -64,7 +83,8 @@ pub struct Shred {
 /// What inference needs to know of where records came from. It outlasts a transform.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Provenance {
-    pub has_semicolons: bool,
+    /// Only of delimited text and XML.
+    pub layout: Option<FileLayout>,
     pub is_xml: bool,
     /// The one record shows a typed input's types. It is no row.
     pub is_sample: bool,
@@ -75,7 +95,10 @@ impl Shred {
         Self {
             nodes: vec![Node::new(Key::new(""), 0)],
             rejects: Vec::new(),
+            omitted: Vec::new(),
             provenance: Provenance::default(),
+            shown: Precedent::default(),
+            dates: None,
             is_typed: false,
             namespace: None,
             repairs: Repairs::new(),
@@ -99,7 +122,7 @@ impl Shred {
 
     /// Whether there is anything to build or to count.
     pub fn has_output(&self) -> bool {
-        self.records() > 0 || !self.repairs.is_empty()
+        self.records() > 0 || !self.repairs.is_empty() || !self.omitted.is_empty()
     }
 
     pub fn namespace(&self) -> Option<&str> {
@@ -108,6 +131,31 @@ impl Shred {
 
     pub fn repairs(&self) -> &Repairs {
         &self.repairs
+    }
+
+    /// One for each row that was left out, to follow the name of its input.
+    pub fn omissions<'a>(
+        &'a self,
+        chunk: &'a Chunk,
+        may_quote: bool,
+    ) -> impl Iterator<Item = Guess> + 'a {
+        self.omitted.iter().map(move |(span, omission)| {
+            let ((kind, what), row) =
+                (omission.names(), String::from_utf8_lossy(&chunk.text[span.clone()]));
+            let row: String = row.trim().chars().take(QUOTED_LETTERS).collect();
+            let quoted = if may_quote { format!(": \"{row}\"") } else { String::new() };
+            Guess {
+                kind,
+                warning: format!("has {what}, which is no record and was skipped{quoted}"),
+            }
+        })
+    }
+
+    pub(crate) fn omit(&mut self, row: Range<usize>, omission: Omission) {
+        match omission {
+            Omission::PossibleTotal => self.reject(row, Reason::PossibleTotal),
+            _ => self.omitted.push((row, omission)),
+        }
     }
 
     pub(crate) fn count_repairs(&mut self, kinds: impl IntoIterator<Item = Repair>) {
@@ -140,9 +188,10 @@ impl Shred {
         }
     }
 
-    /// Takes the rejects and the count of repairs from `other`.
+    /// Takes the rejects, the omissions and the count of repairs from `other`.
     pub(crate) fn take_over(&mut self, other: &mut Shred) {
         self.rejects.append(&mut other.rejects);
+        self.omitted.append(&mut other.omitted);
         for (kind, count) in std::mem::take(&mut other.repairs) {
             *self.repairs.entry(kind).or_default() += count;
         }
@@ -200,6 +249,10 @@ impl<'a> Vetting<'a> {
 
 /// Parses a chunk. Every record in it ends up in one of the shreds, as cells or as a reject.
 pub fn shred(chunk: &Chunk, limits: &Limits, repairs: bool) -> Vec<Shred> {
+    if !chunk.folder_keys.is_empty() {
+        let identity = Transform::default();
+        return identity.shred(identity.apply(chunk, limits, repairs), limits, |_| None);
+    }
     let mut shreds = parse(chunk, limits, repairs);
     shreds.iter_mut().for_each(|shred| shred.summarize(&chunk.text, false));
     shreds
@@ -210,11 +263,14 @@ pub(crate) fn parse(chunk: &Chunk, limits: &Limits, repairs: bool) -> Vec<Shred>
     let mut patched = repairs.then(Patched::default);
     let mut shreds = match &chunk.layout {
         Layout::Json { in_array } => json::shred(&chunk.text, *in_array, limits, patched.as_mut()),
-        Layout::Delimited(table) => delimited::shred(&chunk.text, table, limits, patched.as_mut()),
+        Layout::Delimited(table) => {
+            delimited::shred(&chunk.text, table, &chunk.omitted, limits, patched.as_mut())
+        }
         Layout::Typed | Layout::Batch { .. } => parse_typed(chunk, limits),
         Layout::Xml(records) => {
             let (converted, mut rest) = xml::convert(&chunk.text, records, limits, repairs);
-            let provenance = Provenance { is_xml: true, ..Provenance::default() };
+            let provenance =
+                Provenance { layout: Some(FileLayout::XML), is_xml: true, is_sample: false };
             let mut shreds = parse_generated(converted, provenance, limits);
             match shreds.first_mut() {
                 Some(first) => first.take_over(&mut rest),
@@ -230,7 +286,14 @@ pub(crate) fn parse(chunk: &Chunk, limits: &Limits, repairs: bool) -> Vec<Shred>
     };
     let patched = patched.and_then(|patched| patched.finish(&chunk.text)).map(Arc::new);
     shreds.retain(|shred| shred.has_output() || shred.provenance.is_sample);
-    shreds.iter_mut().for_each(|shred| shred.patched = patched.clone());
+    for shred in &mut shreds {
+        shred.patched = patched.clone();
+        if chunk.encoded_bytes.is_some() {
+            let (text, records) = (shred.text(&chunk.text), &shred.nodes[ROOT].cells);
+            let converted = records.iter().filter(|record| !text[record.span()].is_ascii()).count();
+            shred.count_repairs(std::iter::repeat_n(Repair::Encoding, converted));
+        }
+    }
     shreds
 }
 

@@ -1,8 +1,10 @@
 //! Sums up each field of a shred, on the core that has parsed it.
 
+use std::sync::Arc;
+
 use ahash::{AHashMap, AHashSet};
 use skippr_schema::names::stem;
-use skippr_schema::{Form, Origin, Shape};
+use skippr_schema::{DateFormat, Form, Origin, Shape, Tally};
 
 use crate::cell::{Cell, Detail, Token};
 use crate::chunk::Chunk;
@@ -12,6 +14,10 @@ use crate::shred::{Node, NodeId, Shred};
 #[derive(Debug, Default)]
 pub(crate) struct Summary {
     pub shapes: Vec<Shape>,
+    /// Only of untyped cells.
+    pub tally: Tally,
+    /// Some cell is a number or a date only once it is spelled plainly.
+    pub is_spelled: bool,
     pub parsed: Parsed,
     /// False if that is not known.
     pub has_no_null: bool,
@@ -30,26 +36,47 @@ impl Shred {
     pub(crate) fn summarize(&mut self, chunk_text: &[u8], examines: bool) {
         let summary = |node: &Node| {
             let (cells, text) = (&node.cells, self.text(chunk_text));
-            let summary = if examines || self.is_typed {
-                examine(cells, text)
-            } else {
-                summarize(cells, text)
+            let dates = self.dates.as_deref();
+            let mut summary = match examines || self.is_typed {
+                is_examined if is_examined || dates.is_some() => {
+                    examine(cells, text, is_examined, dates)
+                }
+                _ => summarize(cells, text),
             };
+            summary.is_spelled = summary.shapes.iter().any(|shape| shape.is_spelled());
+            if self.has_cells() {
+                summary.tally = summary.tally(cells, text, dates);
+            }
             Summary { clashes: clashes(&self.nodes, node), ..summary }
         };
         let summaries: Vec<Summary> = self.nodes.iter().map(summary).collect();
         self.nodes.iter_mut().zip(summaries).for_each(|(node, summary)| node.summary = summary);
     }
 
-    /// Takes the second look at each value that columns from typed inputs call for.
-    pub fn examine(&mut self, chunk: &Chunk) {
-        if !self.is_typed {
-            self.summarize(&chunk.text, true);
+    /// Takes the second look at each value that columns from typed inputs call for, or `date_format`.
+    pub fn look_again(&mut self, chunk: &Chunk, examines: bool, dates: Option<&Arc<DateFormat>>) {
+        self.dates = dates.cloned();
+        if dates.is_some() || (examines && !self.is_typed) {
+            self.summarize(&chunk.text, examines);
         }
     }
 }
 
 impl Summary {
+    /// Counts matter only where cells may disagree. Elsewhere each shape counts once, which is free.
+    fn tally(&self, cells: &[Cell], text: &[u8], dates: Option<&DateFormat>) -> Tally {
+        let (mut tally, mut scratch) = (Tally::default(), Vec::new());
+        self.shapes.iter().for_each(|&shape| tally.add(shape));
+        tally.text_cells *= cells.len() as u64;
+        if self.is_spelled || (tally.has_only_ambiguous_numbers() && tally.text_cells == 0) {
+            let shape =
+                |cell: &Cell| Some(cell.obeying(cell.shape(text, &mut scratch)?, dates, text));
+            tally = Tally::default();
+            cells.iter().filter_map(shape).for_each(|shape| tally.add(shape));
+        }
+        tally
+    }
+
     #[inline(never)]
     fn note(&mut self, cell: Cell, text: &[u8], scratch: &mut Vec<u8>, last_code: &mut u64) {
         let Some(shape) = cell.shape(text, scratch) else { return self.count_containers(cell, 1) };
@@ -117,10 +144,11 @@ fn is_true_or_false(text: &[u8]) -> bool {
         | ((text.len() == 5) & (head == b"fals") & (tail == b"alse"))
 }
 
-fn examine(cells: &[Cell], text: &[u8]) -> Summary {
+fn examine(cells: &[Cell], text: &[u8], is_examined: bool, dates: Option<&DateFormat>) -> Summary {
     let (mut summary, mut scratch, mut codes) = (Summary::default(), Vec::new(), AHashSet::new());
     for &cell in cells {
-        match cell.examined_shape(text, &mut scratch) {
+        let look = if is_examined { Cell::examined_shape } else { Cell::shape };
+        match look(cell, text, &mut scratch).map(|shape| cell.obeying(shape, dates, text)) {
             Some(shape) => summary.shapes.extend(codes.insert(shape.code()).then_some(shape)),
             None => summary.count_containers(cell, 1),
         }

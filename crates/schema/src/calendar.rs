@@ -10,7 +10,7 @@ pub const NANOS_PER_DAY: i128 = 86_400 * NANOS_PER_SECOND as i128;
 /// The calendar repeats itself every 400 years.
 const DAYS_PER_CYCLE: i64 = 146_097;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Clock {
     /// A date.
     None,

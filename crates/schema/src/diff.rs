@@ -42,7 +42,7 @@ fn fields_only_add(old: &[Field], new: &[Field]) -> bool {
         new.get(&*old.name).is_some_and(|new| {
             new.keys.starts_with(&old.keys)
                 && new.sibling_of == old.sibling_of
-                && (new.reading == old.reading || matches!(old.ty, Type::Null | Type::String))
+                && (old.currency.is_none() || new.currency == old.currency)
                 && type_only_adds(&old.ty, &new.ty)
         })
     })

@@ -3,15 +3,17 @@
 //! A first load is no special case: a column is open until rows are committed with it, and an open
 //! column takes its type from every value of the load.
 
+use std::borrow::Cow;
 use std::collections::HashSet;
 
+use crate::amount::Currency;
 use crate::columns::{assign_keys, unlisted};
 use crate::data_keys::are_data;
-use crate::infer::{has_mixed_kinds, missing_siblings, reading_of, scalar_type};
-use crate::locale::Reading;
+use crate::infer::{has_mixed_kinds, missing_siblings, scalar_type};
 use crate::names::{claim, normalize};
 use crate::profile::{Kind, Profile};
-use crate::shape::{Form, Origin, Shape};
+use crate::shape::Shape;
+use crate::spelling::Precedents;
 use crate::types::{Field, Schema, Type, join_path};
 use crate::xml::unify_xml;
 
@@ -51,10 +53,6 @@ pub struct Rules {
     pub forgets_unseen: bool,
     /// Whether delimited cells may be anything but text.
     pub infer_cell_types: bool,
-    /// The reading of cells that are numbers, if a person has chosen it.
-    pub numbers: Option<Reading>,
-    /// The reading of cells that are dates, if a person has chosen it.
-    pub dates: Option<Reading>,
     /// Top-level columns that rows are matched or ordered by. They get no sibling.
     pub unsplit: Vec<String>,
     pub max_columns: usize,
@@ -64,7 +62,11 @@ pub fn evolve(saved: &Schema, seen: &Profile, rules: &Rules) -> Schema {
     let frozen = rules.contract && saved.is_settled();
     let evolution =
         Evolution { rules, frozen, forgets: rules.forgets_unseen && !saved.is_settled() };
-    let mut schema = Schema { fields: evolution.fields(&saved.fields, seen, "", 1, !frozen) };
+    let mut precedents = Precedents::of(saved);
+    seen.shown.iter().for_each(|(&layout, &shown)| precedents.add(layout, shown));
+    let seen = &*seen.without_doubts(&precedents);
+    let mut schema =
+        Schema { fields: evolution.fields(&saved.fields, seen, "", 1, !frozen), precedents };
     let surplus = schema.width().saturating_sub(rules.max_columns);
     if surplus > 0 {
         drop_latest_columns(&mut schema, seen, surplus);
@@ -106,11 +108,7 @@ impl Evolution<'_> {
             let mut values = seen.member(&field.keys);
             if let Some(values) = &mut values {
                 unify_xml(field, pin.map(|pin| &pin.ty), values);
-                let cells = values.items.as_deref().filter(|_| field.repeats).unwrap_or(values);
-                field.reading = self.reading(field, cells);
-                if field.reading != Reading::Plain {
-                    values.to_mut().read_as(field.reading);
-                }
+                self.note_spelling(field, pin.is_some(), values);
             }
             field.pinned = pin.is_some();
             if let Some(pin) = pin {
@@ -119,6 +117,7 @@ impl Evolution<'_> {
             }
             let Some(values) = values else { continue };
             field.ty = self.type_of(field, &values, &path, depth);
+            field.currency.take_if(|_| field.ty == Type::String);
             if self.frozen || self.rules.unsplit.contains(&path) {
                 continue;
             }
@@ -126,27 +125,28 @@ impl Evolution<'_> {
             for ty in siblings_to_add(field, &values, &own.map(|s| &s.ty).collect::<Vec<_>>()) {
                 let name = claim(&format!("{}_{}", field.name, ty.label()), &mut taken);
                 let sibling_of = Some(field.name.clone());
-                new_siblings.push(Field { sibling_of, ..Field::new(name, ty) });
+                let currency = field.currency.clone().filter(|_| ty.is_number());
+                new_siblings.push(Field { sibling_of, currency, ..Field::new(name, ty) });
             }
         }
         fields.extend(new_siblings);
         fields
     }
 
-    /// Like a type, a guessed reading is settled by the first rows.
-    fn reading(&self, field: &Field, seen: &Profile) -> Reading {
-        let cells = || {
-            seen.shapes.iter().filter(|shape| shape.origin == Origin::Cell).map(|shape| shape.form)
-        };
-        let has_dates = cells().any(|form| matches!(form, Form::Dated { .. }));
-        let has_numbers =
-            cells().any(|form| matches!(form, Form::Number(_) | Form::Separated { .. }));
-        let chosen =
-            self.rules.dates.filter(|_| has_dates).or(self.rules.numbers.filter(|_| has_numbers));
-        let is_guessed = !field.loaded && (self.rules.infer_cell_types || field.declared);
-        chosen.unwrap_or_else(|| {
-            if is_guessed && cells().next().is_some() { reading_of(seen) } else { field.reading }
-        })
+    /// Like a type, a currency is settled by the first rows. A chosen type takes the first that comes.
+    fn note_spelling(&self, field: &mut Field, is_pinned: bool, seen: &mut Cow<Profile>) {
+        let cells = seen.items.as_deref().filter(|_| field.repeats).unwrap_or(seen);
+        let (is_chosen, currencies) = (is_pinned || field.declared, cells.currencies());
+        if !field.loaded && cells.has_cells() && (self.rules.infer_cell_types || is_chosen) {
+            field.reading = cells.told_reading();
+        }
+        if !field.loaded || (is_chosen && field.currency.is_none()) {
+            let only = currencies.first().filter(|_| currencies.len() == 1);
+            field.currency = only.and_then(|own| own.sign()).map(Into::into);
+        }
+        if !currencies.is_empty() {
+            seen.to_mut().keep_currency(Currency::named(field.currency.as_deref()));
+        }
     }
 
     fn type_of(&self, field: &Field, seen: &Profile, path: &str, depth: usize) -> Type {

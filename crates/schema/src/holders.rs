@@ -60,7 +60,7 @@ impl Holders {
         }
     }
 
-    fn add(&mut self, ty: &Type, holds: bool) {
+    pub(crate) fn add(&mut self, ty: &Type, holds: bool) {
         self.0 |= if holds { bit(ty) } else { 0 };
     }
 

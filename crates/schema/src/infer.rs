@@ -1,8 +1,7 @@
 //! The narrowest scalar type that holds a set of values, and the siblings for those it does not.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
-use crate::locale::{Allows, Reading};
 use crate::number::MAX_DIGITS;
 use crate::profile::{Kind, Profile};
 use crate::shape::{Form, Origin, Shape};
@@ -11,75 +10,11 @@ use crate::types::Type;
 /// The type of a field's values of one kind, along with its delimited cells, which have no kind.
 pub(crate) fn scalar_type(seen: &Profile, kind: Option<Kind>) -> Type {
     let counts = |shape: &Shape| kind_of(*shape).is_none_or(|own| Some(own) == kind);
-    let shapes: Vec<Shape> = seen.shapes.iter().copied().filter(counts).collect();
-    common_type(&shapes)
-}
-
-/// The one reading under which all of a field's cells are numbers, or all are dates.
-pub(crate) fn reading_of(seen: &Profile) -> Reading {
-    let (semicolon, other) = (&seen.semicolon_cells, &seen.other_cells);
-    let reading = reading_of_cells(&(semicolon | other), other.is_empty());
-    // Files with different delimiters come from different programs, so one cannot vouch for another.
-    let is_in_doubt =
-        |cells: &BTreeSet<Shape>, has_semicolons| match reading_of_cells(cells, has_semicolons) {
-            Reading::UndecidedNumber => true,
-            Reading::Plain => {
-                reading == Reading::DecimalComma
-                    && cells.iter().any(|shape| looks_grouped(shape.form))
-            }
-            _ => false,
-        };
-    let is_mixed = !semicolon.is_empty() && !other.is_empty();
-    if is_mixed && (is_in_doubt(semicolon, true) || is_in_doubt(other, false)) {
-        Reading::UndecidedNumber
-    } else {
-        reading
-    }
-}
-
-fn looks_grouped(form: Form) -> bool {
-    matches!(form, Form::Number(digits) if digits.looks_grouped)
-}
-
-fn reading_of_cells(cells: &BTreeSet<Shape>, has_semicolons: bool) -> Reading {
-    let cells = || cells.iter();
-    let any = |test: fn(Form) -> bool| cells().any(|shape| test(shape.form));
-    let fits = |reading| {
-        common_type(&cells().map(|shape| shape.read_as(reading)).collect::<Vec<_>>())
-            != Type::String
-    };
-    let choose = |first, second, clear, undecided, differ: bool| match (fits(first), fits(second)) {
-        (true, true) => {
-            if differ {
-                undecided
-            } else {
-                clear
-            }
-        }
-        (true, false) => first,
-        (false, true) => second,
-        (false, false) => Reading::Plain,
-    };
-    let grouped = any(looks_grouped);
-    if any(|form| matches!(form, Form::Dated { .. })) {
-        let differ = any(|form| matches!(form, Form::Dated { allows: Allows::Either, .. }));
-        choose(
-            Reading::DayFirst,
-            Reading::MonthFirst,
-            Reading::ClearDates,
-            Reading::UndecidedDate,
-            differ,
-        )
-    } else if any(|form| matches!(form, Form::Separated { .. })) {
-        let differ =
-            grouped || any(|form| matches!(form, Form::Separated { allows: Allows::Either, .. }));
-        let point = Reading::DecimalPoint;
-        choose(point, Reading::DecimalComma, point, Reading::UndecidedNumber, differ)
-    } else if grouped && has_semicolons && fits(Reading::DecimalComma) {
-        Reading::UndecidedNumber
-    } else {
-        Reading::Plain
-    }
+    let mut shapes: Vec<Shape> = seen.shapes.iter().copied().filter(counts).collect();
+    let of_all = common_type(&shapes);
+    // `infinity` goes to a sibling, so that the times beside it stay times.
+    shapes.retain(|shape| shape.form != Form::Endless);
+    Some(common_type(&shapes)).filter(Type::is_moment).unwrap_or(of_all)
 }
 
 /// Whether the values are of more than one of JSON's kinds.
@@ -198,8 +133,15 @@ mod tests {
     }
 
     #[test]
+    fn nanoseconds_hold_coarser_times_that_they_reach() {
+        let fine = "2026-01-01T10:00:00.123456789Z";
+        assert_eq!(type_of(&["2026-01-01T10:00:00Z", fine]), "timestamp_ns");
+        assert_eq!(type_of(&["9999-01-01T10:00:00Z", fine]), "string");
+    }
+
+    #[test]
     fn null_words_count_only_when_alone() {
-        assert_eq!(type_of(&["1", "NA", "\\N"]), "long");
+        assert_eq!(type_of(&["1", "NA", "\\N", "null", "n/a", "#N/A"]), "long");
         assert_eq!(type_of(&["NA"]), "string");
     }
 }

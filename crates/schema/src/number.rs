@@ -1,5 +1,6 @@
 //! Reads numbers from text and tells which types hold them exactly.
 
+use crate::amount::Currency;
 use crate::types::Type;
 
 /// The widest decimal that every destination has.
@@ -8,6 +9,18 @@ pub const MAX_DIGITS: u8 = 38;
 /// Any number of this many digits survives the trip through a double.
 const SAFE_DOUBLE_DIGITS: usize = 15;
 const SAFE_FLOAT_DIGITS: u8 = 6;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Sign {
+    None,
+    Minus,
+    /// A `+` that may as well start a dialling code.
+    Plus,
+    /// `80-`
+    Trailing,
+    /// `(80)`
+    Brackets,
+}
 
 /// What decides the type of a number. Digit counts stop at one past [`MAX_DIGITS`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -22,8 +35,13 @@ pub struct Digits {
     pub padded: bool,
     /// Written like `1.234`, whose point separates thousands in some countries.
     pub looks_grouped: bool,
+    pub has_point: bool,
     pub fits_long: bool,
     pub fits_double: bool,
+    /// It matches `date_format` too, as `20310501` may.
+    pub is_date: bool,
+    pub sign: Sign,
+    pub currency: Currency,
 }
 
 impl Digits {
@@ -34,8 +52,12 @@ impl Digits {
         whole: false,
         padded: false,
         looks_grouped: false,
+        has_point: false,
         fits_long: false,
         fits_double: true,
+        is_date: false,
+        sign: Sign::None,
+        currency: Currency::NONE,
     };
 
     /// Whether a narrow type holds every number of these digits.
@@ -78,6 +100,11 @@ impl<'a> Parts<'a> {
             _ => return None,
         };
         Some(Self { negative, integer, fraction, exponent })
+    }
+
+    #[inline(always)]
+    fn sign(&self) -> Sign {
+        if self.negative { Sign::Minus } else { Sign::None }
     }
 
     /// The digits without zeros at either end, and how many of them stand before the point.
@@ -152,8 +179,10 @@ pub fn measure(text: &[u8]) -> Option<Digits> {
         whole,
         padded,
         looks_grouped,
+        has_point: !whole,
         fits_long: scale == 0,
-        fits_double: true,
+        sign: parts.sign(),
+        ..Digits::NOT_FINITE
     })
 }
 
@@ -178,8 +207,11 @@ fn measure_unusual(text: &[u8], parts: &Parts, whole: bool, padded: bool) -> Dig
         whole,
         padded,
         looks_grouped: false,
+        has_point: !parts.fraction.is_empty(),
         fits_long: exact.is_some_and(|value| i64::try_from(value).is_ok()),
         fits_double,
+        sign: parts.sign(),
+        ..Digits::NOT_FINITE
     }
 }
 

@@ -3,8 +3,10 @@
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 
+use crate::amount::Currency;
 use crate::locale::Reading;
-use crate::shape::{Origin, Shape};
+use crate::shape::{Form, Origin, Shape};
+use crate::spelling::{FileLayout, Precedent, Precedents, Spelling};
 use crate::types::{Key, Type};
 
 /// How many of a field's first values decide which kind keeps its name.
@@ -31,6 +33,20 @@ impl Kind {
     }
 }
 
+/// Cells such as `03/04/2031` in a file that does not show how to read them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Doubt {
+    pub layout: FileLayout,
+    pub spelling: Spelling,
+    pub shape: Shape,
+}
+
+impl Doubt {
+    fn spelling_by(self, precedents: &Precedents) -> Spelling {
+        self.spelling.following(precedents.get(self.layout), self.layout)
+    }
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Profile {
     /// Where in the load the field first appears. Orders the columns.
@@ -42,9 +58,12 @@ pub struct Profile {
     /// The place in the load and the kind of the first [`VOTERS`] values that have a kind.
     pub votes: Vec<(u64, Kind)>,
     pub shapes: BTreeSet<Shape>,
-    /// The shapes of the cells from files with `;` between them, where `,` is often the point.
-    pub semicolon_cells: BTreeSet<Shape>,
-    pub other_cells: BTreeSet<Shape>,
+    /// Not among the shapes yet, since a later file of the load may settle them.
+    pub doubts: BTreeSet<Doubt>,
+    /// The least plain way in which a cell was read.
+    pub reading: Reading,
+    /// Only of a whole record: what the load's files have shown.
+    pub shown: BTreeMap<FileLayout, Precedent>,
     pub objects: u64,
     pub arrays: u64,
     pub maps: u64,
@@ -79,9 +98,55 @@ impl Profile {
         Some(merged)
     }
 
-    pub(crate) fn read_as(&mut self, reading: Reading) {
-        self.shapes = self.shapes.iter().map(|shape| shape.read_as(reading)).collect();
-        self.items.iter_mut().for_each(|items| items.read_as(reading));
+    /// Notes a value, as its file spells it.
+    pub fn add(&mut self, shape: Shape, spelling: Spelling) {
+        self.reading = self.reading.max(spelling.reading(shape));
+        self.shapes.insert(shape.read_as(spelling));
+    }
+
+    fn any_doubt(&self, test: &impl Fn(&Doubt) -> bool) -> bool {
+        let mut inner = self.members.values().chain(self.items.as_deref());
+        self.doubts.iter().any(test) || inner.any(|own| own.any_doubt(test))
+    }
+
+    /// Whether cells that were read by the `old` precedents are the same by the `new` ones.
+    pub fn is_read_alike(&self, old: &Precedents, new: &Precedents) -> bool {
+        let read = |doubt: &Doubt, by| doubt.shape.read_as(doubt.spelling_by(by));
+        old == new || !self.any_doubt(&|doubt| read(doubt, old) != read(doubt, new))
+    }
+
+    pub(crate) fn without_doubts(&self, precedents: &Precedents) -> Cow<'_, Profile> {
+        fn settle(profile: &mut Profile, precedents: &Precedents) {
+            for doubt in std::mem::take(&mut profile.doubts) {
+                profile.add(doubt.shape, doubt.spelling_by(precedents));
+            }
+            let inner = profile.members.values_mut().chain(profile.items.as_deref_mut());
+            inner.for_each(|own| settle(own, precedents));
+        }
+        let mut settled = Cow::Borrowed(self);
+        if self.any_doubt(&|_| true) {
+            settle(settled.to_mut(), precedents);
+        }
+        settled
+    }
+
+    /// Text in a column is a better reason for its type than any doubt.
+    pub(crate) fn told_reading(&self) -> Reading {
+        let has_text = self.shapes.iter().any(|shape| shape.form == Form::Text);
+        if has_text && self.reading.doubt().is_some() { Reading::Plain } else { self.reading }
+    }
+
+    pub(crate) fn currencies(&self) -> BTreeSet<Currency> {
+        self.shapes
+            .iter()
+            .map(|shape| shape.currency())
+            .filter(|&own| own != Currency::NONE)
+            .collect()
+    }
+
+    pub(crate) fn keep_currency(&mut self, currency: Currency) {
+        self.shapes = self.shapes.iter().map(|shape| shape.in_currency(currency)).collect();
+        self.items.iter_mut().for_each(|items| items.keep_currency(currency));
     }
 
     pub(crate) fn has_cells(&self) -> bool {
@@ -94,7 +159,7 @@ impl Profile {
             first_seen: self.first_seen,
             count: self.count - self.objects,
             shapes: self.shapes.extract_if(.., |shape| shape.origin == Origin::Cell).collect(),
-            other_cells: std::mem::take(&mut self.other_cells),
+            reading: std::mem::take(&mut self.reading),
             ..Profile::default()
         };
         self.members.entry(Key::new(Key::XML_TEXT)).or_default().merge(&text);
@@ -128,8 +193,7 @@ impl Profile {
         self.maps += other.maps;
         self.is_xml |= other.is_xml;
         self.overflowed |= other.overflowed;
-        self.semicolon_cells.extend(&other.semicolon_cells);
-        self.other_cells.extend(&other.other_cells);
+        self.reading = self.reading.max(other.reading);
         self.votes.extend(&other.votes);
         self.votes.sort_unstable();
         self.votes.truncate(VOTERS);

@@ -3,9 +3,13 @@
 //! A column has few distinct shapes however many values it has. Inference and decoding both ask
 //! [`Shape::fits`], so they cannot disagree on where a value goes.
 
+use crate::amount::{self, Currency};
+use crate::calendar::{self, Clock};
+use crate::dates::{self, DateFormat};
 use crate::holders::Holders;
-use crate::locale::{self, Allows, Reading};
-use crate::number::{self, Digits, MAX_DIGITS};
+use crate::locale::{self, Allows, PHONE_DIGITS, Reading};
+use crate::number::{self, Digits, MAX_DIGITS, Sign};
+use crate::spelling::Spelling;
 use crate::tag::Tag;
 use crate::temporal::{self, Temporal};
 use crate::types::Type;
@@ -34,15 +38,19 @@ pub enum Form {
     Date,
     Timestamp,
     TimestampNtz,
-    /// A cell such as `1.234,5`, with the digits of the first reading that it allows. Text until its column has one.
+    /// A timestamp with digits below the microsecond.
+    Nanos(Clock),
+    /// Postgres's `infinity`, which is text and yet belongs among times.
+    Endless,
+    /// A cell such as `1.234,5`, with the digits of the first side that it allows. Text until it is spelled out.
     Separated {
         allows: Allows,
         digits: Digits,
     },
-    /// A cell such as `25/12/2026`. Text until its column has a reading.
+    /// A cell such as `25/12/2026`. Text until it is spelled out.
     Dated {
         allows: Allows,
-        has_time: bool,
+        clock: Clock,
     },
 }
 
@@ -62,13 +70,19 @@ impl Shape {
         let text = if origin == Origin::Cell { text.trim_ascii() } else { text };
         let other = || if origin == Origin::Cell { locale::form_of(text) } else { Form::Text };
         let form = match text {
-            [b'0'..=b'9', _, _, _, b'-', _, _, b'-', ..] => match temporal::parse(text) {
-                Some(Temporal::Date(_)) => Form::Date,
-                Some(Temporal::Instant(_)) => Form::Timestamp,
-                Some(Temporal::Local(_)) => Form::TimestampNtz,
-                None => other(),
-            },
+            [b'0'..=b'9', _, _, _, b'-', _, _, b'-', ..]
+            | [b'0'..=b'9', _, _, _, b'/', _, _, b'/', ..] => {
+                return Self::of_time(text, origin).unwrap_or_else(|| Self::new(origin, other()));
+            }
             b"NaN" | b"Infinity" | b"-Infinity" => Form::Number(Digits::NOT_FINITE),
+            b"infinity" | b"-infinity" => Form::Endless,
+            [b'+', unsigned @ ..] if origin == Origin::Cell => match number::measure(unsigned) {
+                Some(digits) if digits.whole && unsigned[0].is_ascii_digit() => {
+                    let padded = digits.padded || digits.integer >= PHONE_DIGITS;
+                    Form::Number(Digits { padded, sign: Sign::Plus, ..digits })
+                }
+                _ => other(),
+            },
             [b'0'..=b'9' | b'-' | b'+' | b'.', ..] => match number::measure(text) {
                 Some(digits)
                     if origin == Origin::Cell
@@ -80,15 +94,57 @@ impl Shape {
                 }
                 measured => measured.map_or_else(other, Form::Number),
             },
-            _ if origin == Origin::Cell && locale::may_start_with_month(text) => other(),
+            _ if origin == Origin::Cell && is_null_word(text) => Form::NullWord,
+            _ if origin == Origin::Cell && may_be_spelled(text) => other(),
             _ if text.len() > 5 => Form::Text,
-            b"" | b"NA" | b"N/A" | b"NULL" | b"\\N" if origin == Origin::Cell => Form::NullWord,
             _ if text.eq_ignore_ascii_case(b"true") || text.eq_ignore_ascii_case(b"false") => {
                 Form::Boolean
             }
             _ => Form::Text,
         };
         Self::new(origin, form)
+    }
+
+    #[inline(always)]
+    fn of_time(text: &[u8], origin: Origin) -> Option<Self> {
+        let mut holders = Holders::default();
+        let form = match temporal::parse(text) {
+            Some(Temporal::Date(_)) => Form::Date,
+            Some(time @ Temporal::Instant(_)) => {
+                holders.add(&Type::TimestampNs, time.is_near());
+                Form::Timestamp
+            }
+            Some(time @ Temporal::Local(_)) => {
+                holders.add(&Type::TimestampNtzNs, time.is_near());
+                Form::TimestampNtz
+            }
+            None => {
+                let clock = calendar::parse(text)
+                    .filter(|own| own.micros().is_none() && own.nanos().is_some())?
+                    .clock;
+                holders.add(&clock.type_of(1), true);
+                Form::Nanos(clock)
+            }
+        };
+        Some(Self { holders, ..Self::new(origin, form) })
+    }
+
+    /// The shape that `text`, which has this one, has where a person has said how dates are written.
+    #[must_use]
+    pub fn obeying(self, format: &DateFormat, text: &[u8], scratch: &mut Vec<u8>) -> Self {
+        let iso = format.to_iso(text.trim_ascii(), scratch);
+        match (self.form, iso.and_then(|iso| Self::of_time(iso, self.origin))) {
+            (Form::Number(digits), Some(date))
+                if self.origin == Origin::Cell && date.form == Form::Date =>
+            {
+                Self { form: Form::Number(Digits { is_date: true, ..digits }), ..self }
+            }
+            (_, Some(time)) => time,
+            (Form::Dated { allows, .. }, None) if allows != Allows::Both => {
+                Self::new(self.origin, Form::Text)
+            }
+            (_, None) => self,
+        }
     }
 
     /// True only of values whose form is [`Form::Text`], and of most of those. It has few branches.
@@ -106,11 +162,9 @@ impl Shape {
         let is_word = (first >= b'A') & (first != b'\\') & (last > b' ');
         let may_be_boolean =
             (length <= 5) & (last | 32 == b'e') & ((first | 32 == b't') | (first | 32 == b'f'));
-        let may_be_special = ((first == b'N') & (length <= 4)) | ((first == b'I') & (length == 8));
-        is_word
-            & !may_be_boolean
-            & !may_be_special
-            & !(is_cell & locale::may_start_with_month(text))
+        let may_be_special =
+            ((first | 32 == b'n') & (length <= 4)) | ((first | 32 == b'i') & (length == 8));
+        is_word & !may_be_boolean & !may_be_special & !(is_cell && may_be_spelled(text))
     }
 
     #[inline(always)]
@@ -147,9 +201,20 @@ impl Shape {
     #[inline(always)]
     pub fn code(self) -> u64 {
         let of_digits = |own: Digits| {
-            let flags = [own.whole, own.padded, own.looks_grouped, own.fits_long, own.fits_double];
-            let flags = flags.into_iter().fold(0, |all, flag| all << 1 | u32::from(flag));
-            flags << 6 | u32::from(own.integer) << 11 | u32::from(own.scale) << 19
+            let Digits {
+                whole,
+                padded,
+                looks_grouped,
+                has_point,
+                fits_long,
+                fits_double,
+                is_date,
+                ..
+            } = own;
+            let flags = [whole, padded, looks_grouped, has_point, fits_long, fits_double, is_date];
+            let flags = flags.into_iter().fold(0, |all, flag| all << 1 | u64::from(flag));
+            let counts = u64::from(own.integer) << 6 | u64::from(own.scale);
+            (((flags << 12 | counts) << 3 | own.sign as u64) << 5 | u64::from(own.currency.0)) << 6
         };
         let form = match self.form {
             Form::Text => 0,
@@ -159,18 +224,46 @@ impl Shape {
             Form::Timestamp => 4,
             Form::TimestampNtz => 5,
             Form::Number(digits) => 6 | of_digits(digits),
-            Form::Separated { allows, digits } => 7 | (allows as u32) << 4 | of_digits(digits),
-            Form::Dated { allows, has_time } => 8 | (allows as u32) << 4 | u32::from(has_time) << 6,
+            Form::Separated { allows, digits } => 7 | (allows as u64) << 4 | of_digits(digits),
+            Form::Dated { allows, clock } => 8 | (allows as u64) << 4 | (clock as u64) << 6,
+            Form::Nanos(clock) => 9 | (clock as u64) << 6,
+            Form::Endless => 10,
         };
-        let typed = u32::from(u16::from_ne_bytes(self.tag.0)) << 16 | u32::from(self.holders.0);
-        u64::from(typed) << 32 | u64::from(form << 2 | self.origin as u32)
+        // The form takes 33 bits, the holders 14, and the tag's two ASCII bytes 7 each.
+        let tag = u64::from(self.tag.0[0] & 127) << 7 | u64::from(self.tag.0[1] & 127);
+        ((tag << 14 | u64::from(self.holders.0)) << 33 | form) << 2 | self.origin as u64
     }
 
-    /// The shape that the value has in a column with this reading.
+    /// Whether the value depends on how its file spells numbers and dates.
+    pub fn is_spelled(self) -> bool {
+        matches!(self.form, Form::Separated { .. } | Form::Dated { .. })
+    }
+
+    /// The shape that the value has in a file with this spelling.
     #[must_use]
-    pub fn read_as(self, reading: Reading) -> Self {
-        let form = if self.origin == Origin::Cell { self.form.read_as(reading) } else { self.form };
+    pub fn read_as(self, spelling: Spelling) -> Self {
+        let form = if self.origin == Origin::Cell { spelling.read(self.form) } else { self.form };
         if form == self.form { self } else { Self::new(self.origin, form) }
+    }
+
+    pub fn currency(self) -> Currency {
+        if let Form::Number(digits) = self.form { digits.currency } else { Currency::NONE }
+    }
+
+    /// The shape that the value has in a column of this currency.
+    #[must_use]
+    pub fn in_currency(self, currency: Currency) -> Self {
+        let is_foreign = ![Currency::NONE, currency].contains(&self.currency());
+        if is_foreign { Self::new(self.origin, Form::Text) } else { self }
+    }
+
+    /// Of a shape that has been read: why its cell is text, if that is for want of a decision.
+    pub fn doubt(self) -> Option<&'static str> {
+        match self.form {
+            Form::Separated { .. } => Reading::UndecidedNumber.doubt(),
+            Form::Dated { .. } => Reading::UndecidedDate.doubt(),
+            _ => None,
+        }
     }
 
     /// Whether a column of type `ty` holds the value without loss.
@@ -183,6 +276,7 @@ impl Shape {
             (_, Type::String | Type::Json) => true,
             (_, Type::Null) => false,
             (Form::NullWord, _) => true,
+            (Form::Number(Digits { is_date: true, .. }), Type::Date) => true,
             (Form::Number(digits), _) if digits.padded && !declared => false,
             // Base64, and years outside 1 to 9999, are taken on the word of a type or a person.
             (_, Type::Binary | Type::Date | Type::Timestamp | Type::TimestampNtz)
@@ -225,9 +319,11 @@ impl Shape {
             Form::Date => Type::Date,
             Form::Timestamp => Type::Timestamp,
             Form::TimestampNtz => Type::TimestampNtz,
+            Form::Nanos(clock) => clock.type_of(1),
             _ if self.origin == Origin::Quoted => Type::String,
             Form::Boolean => Type::Boolean,
-            Form::Number(digits) if digits.padded => Type::String,
+            Form::Number(digits) if digits.is_date => Type::Date,
+            Form::Number(digits) if digits.padded || digits.sign == Sign::Plus => Type::String,
             Form::Number(digits) if digits.whole && digits.fits_long => Type::Long,
             Form::Number(digits) if !digits.whole && digits.fits_double => Type::Double,
             Form::Number(Digits { integer, scale, .. }) if integer + scale <= MAX_DIGITS => {
@@ -236,6 +332,19 @@ impl Shape {
             _ => Type::String,
         }
     }
+}
+
+#[inline(always)]
+fn is_null_word(text: &[u8]) -> bool {
+    let is = |word: &&[u8]| text.eq_ignore_ascii_case(word);
+    text.len() <= 4
+        && (matches!(text, b"" | b"NA" | b"\\N") || [&b"null"[..], b"n/a", b"#n/a"].iter().any(is))
+}
+
+/// Whether a cell that starts with no digit may be a date or an amount.
+#[inline(always)]
+fn may_be_spelled(text: &[u8]) -> bool {
+    dates::may_start_with_month(text) | amount::may_start_with_currency(text)
 }
 
 /// Programs write an exponent with a point or a sign. `12E3` is more often a part number.
@@ -272,6 +381,12 @@ mod tests {
             "2026-12-25",
             "T10:00",
             "12345678",
+            "null",
+            "#N/A",
+            "infinity",
+            "€",
+            "USD ",
+            "R$",
         ];
         let mut sure = 0;
         for _ in 0..100_000 {

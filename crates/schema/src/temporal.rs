@@ -1,4 +1,6 @@
-//! Reads ISO 8601 dates and times. Text that would lose a digit or gain a zone is not read.
+//! Reads ISO 8601 dates and times, and their near relatives such as `2026/12/25 10:00 UTC`.
+//!
+//! Text that would lose a digit or gain a zone is not read.
 
 use crate::number;
 
@@ -18,6 +20,12 @@ pub enum Temporal {
 }
 
 impl Temporal {
+    /// Whether 64 bits of nanoseconds reach it: from 1677 to 2262.
+    #[inline(always)]
+    pub fn is_near(self) -> bool {
+        self.micros().unsigned_abs() <= i64::MAX as u64 / 1000
+    }
+
     pub fn micros(self) -> i64 {
         match self {
             Temporal::Date(days) => i64::from(days) * MICROS_PER_DAY,
@@ -54,7 +62,11 @@ impl Reader {
 
 #[inline(always)]
 fn day_of(date: &[u8; 10]) -> Option<i32> {
-    let &[y0, y1, y2, y3, b'-', m0, m1, b'-', d0, d1] = date else { return None };
+    let (&[y0, y1, y2, y3, b'-', m0, m1, b'-', d0, d1]
+    | &[y0, y1, y2, y3, b'/', m0, m1, b'/', d0, d1]) = date
+    else {
+        return None;
+    };
     days_since_1970(pair(y0, y1)? * 100 + pair(y2, y3)?, pair(m0, m1)?, pair(d0, d1)?)
 }
 
@@ -69,7 +81,8 @@ fn on_day(days: i32, rest: &[u8]) -> Option<Temporal> {
     if zone.is_empty() {
         return Some(Temporal::Local(local));
     }
-    let instant = local - offset_seconds(zone)? * MICROS_PER_SECOND;
+    let instant =
+        local - offset_seconds(zone).or_else(|| worded_offset_seconds(zone))? * MICROS_PER_SECOND;
     (DAYS.start * MICROS_PER_DAY..DAYS.end * MICROS_PER_DAY)
         .contains(&instant)
         .then_some(Temporal::Instant(instant))
@@ -118,7 +131,7 @@ fn days_since_1970(year: u32, month: u32, day: u32) -> Option<i32> {
 pub(crate) fn time_of_day(text: &[u8]) -> Option<(i64, &[u8])> {
     let &[h0, h1, b':', m0, m1, ref rest @ ..] = text else { return None };
     let (second, (micros, rest)) = match *rest {
-        [b':', s0, s1, b'.', ref rest @ ..] => (pair(s0, s1)?, fraction(rest)?),
+        [b':', s0, s1, b'.' | b',', ref rest @ ..] => (pair(s0, s1)?, fraction(rest)?),
         [b':', s0, s1, ref rest @ ..] => (pair(s0, s1)?, (0, rest)),
         _ => (0, (0, rest)),
     };
@@ -156,6 +169,19 @@ fn offset_seconds(zone: &[u8]) -> Option<i64> {
     }
 }
 
+/// ` UTC`, ` -0700`, ` GMT+01:00`, or Go's ` -0700 MST`. Other names alone do not tell an offset.
+#[cold]
+fn worded_offset_seconds(zone: &[u8]) -> Option<i64> {
+    let mut words = zone.strip_prefix(b" ").unwrap_or(zone).splitn(2, |&byte| byte == b' ');
+    let (offset, name) = (words.next()?, words.next());
+    let is_name =
+        |name: &[u8]| (3..=5).contains(&name.len()) && name.iter().all(u8::is_ascii_uppercase);
+    match offset.strip_prefix(b"UTC").or(offset.strip_prefix(b"GMT")) {
+        Some([]) => name.is_none().then_some(0),
+        rest => offset_seconds(rest.unwrap_or(offset)).filter(|_| name.is_none_or(is_name)),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -177,6 +203,19 @@ mod tests {
     }
 
     #[test]
+    fn zone_may_be_set_apart_or_named_utc() {
+        for text in [
+            "1970-01-01 00:00:01 UTC",
+            "1970/01/01 00:00:01,000 Z",
+            "1969-12-31 17:00:01 -0700",
+            "1969-12-31 17:00:01 -0700 MST",
+            "1970-01-01 01:00:01 GMT+01:00",
+        ] {
+            assert_eq!(parse(text.as_bytes()), Some(Temporal::Instant(1_000_000)), "{text}");
+        }
+    }
+
+    #[test]
     fn text_that_would_change_is_not_a_time() {
         for text in [
             "2026-01-01T00:00:00.1234567Z",
@@ -186,6 +225,9 @@ mod tests {
             "0000-00-00",
             "2026-01-01T10:00:00.",
             "2026-01-01 notes",
+            "2026-01-01 10:00 CST",
+            "2026-01-01 10:00 -11:00 lunch",
+            "2026-01-01 10:00 - 11:00",
         ] {
             assert_eq!(parse(text.as_bytes()), None, "{text}");
         }

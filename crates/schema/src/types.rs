@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::locale::Reading;
 use crate::number::MAX_DIGITS;
+use crate::spelling::Precedents;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -29,7 +30,7 @@ pub enum Type {
     Json,
     Struct(Vec<Field>),
     Array(Box<Type>),
-    // The rest are never inferred: they come from typed inputs, or a person declares them.
+    // But for timestamps in nanoseconds, the rest come from typed inputs, or a person declares them.
     Byte,
     Short,
     Integer,
@@ -109,6 +110,12 @@ impl Type {
     pub fn is_number(&self) -> bool {
         self.integer_bits().is_some()
             || matches!(self, Type::Float | Type::Double | Type::Decimal { .. })
+    }
+
+    /// Whether it is a date or a timestamp.
+    pub fn is_moment(&self) -> bool {
+        use Type::*;
+        matches!(self, Date | Timestamp | TimestampNs | TimestampNtz | TimestampNtzNs)
     }
 
     /// Whether only an examined shape tells if a value fits this scalar type.
@@ -220,6 +227,9 @@ pub struct Field {
     pub sibling_of: Option<String>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub reading: Reading,
+    /// The sign that its amounts were written with. An amount with another is text.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub currency: Option<String>,
     /// An XML element that repeats: where it stands once, it is an array of one.
     #[serde(default, skip_serializing_if = "is_default")]
     pub repeats: bool,
@@ -243,6 +253,7 @@ impl Field {
             displaced_by: Vec::new(),
             sibling_of: None,
             reading: Reading::Plain,
+            currency: None,
             repeats: false,
             declared: false,
             pinned: false,
@@ -264,9 +275,16 @@ impl Field {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Schema {
     pub fields: Vec<Field>,
+    /// How its files have spelled numbers and dates, for the next one that does not show that.
+    #[serde(default, skip_serializing_if = "Precedents::is_empty")]
+    pub precedents: Precedents,
 }
 
 impl Schema {
+    pub fn new(fields: Vec<Field>) -> Self {
+        Self { fields, precedents: Precedents::default() }
+    }
+
     /// Whether a first load has been committed.
     pub fn is_settled(&self) -> bool {
         self.fields.iter().any(|field| field.loaded)

@@ -198,7 +198,7 @@ impl Session for Attached {
     }
 
     fn copy(&mut self, table: &str, columns: &[Mapped], rows: Batches) -> Result<u64> {
-        let schema = Schema { fields: columns.iter().map(|column| column.field.clone()).collect() };
+        let schema = Schema::new(columns.iter().map(|column| column.field.clone()).collect());
         let scratch = Scratch::of_rows(self.folder(), &schema, Encodings::Compact, rows)?;
         // Each scratch file may have the path of the last.
         self.run("SET enable_external_file_cache = false", &[])?;

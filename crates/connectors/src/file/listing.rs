@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use skippr_engine::table_logs::{self, Tables};
 use skippr_engine::{Listing, Object, is_by_product};
 use skippr_error::{Error, ErrorKind, Result};
 use walkdir::{DirEntry, WalkDir};
@@ -15,7 +16,7 @@ use walkdir::{DirEntry, WalkDir};
 use super::layout::LoadFile;
 use super::opening::{ListedFile, Stat, live_name};
 use super::outputs;
-use super::paths::spell;
+use super::paths::{resolve, spell};
 use super::selection::matches;
 use super::source::FileSource;
 use super::writers::Writers;
@@ -78,12 +79,19 @@ impl FileSource {
         {
             std::thread::sleep(CLOCK_TICK);
         }
+        let tables = self.tables_around(files.iter().map(|(path, _)| &**path));
         let writers = Arc::new(Writers::default());
         let object = |(place, (path, stat))| Object {
             is_selected: place < selected,
             ..self.object(ListedFile { path, stat, listed_at }, &writers)
         };
         listing.objects = files.into_iter().enumerate().map(object).collect();
+        table_logs::screen(
+            &mut listing,
+            &tables,
+            |key| resolve(&self.folder, key),
+            |path| spell(&self.folder, path),
+        );
         if self.is_narrowed() {
             let source = self.clone();
             listing.find_renamed = Some(Box::new(move |key, identity| {
@@ -110,6 +118,17 @@ impl FileSource {
                 && matches!(path.try_exists(), Ok(false))
         }));
         Ok(listing)
+    }
+
+    /// The lake tables that the files lie in. A file that the source names itself is meant.
+    fn tables_around<'a>(&self, files: impl Iterator<Item = &'a Path>) -> Tables {
+        let files = files.filter(|file| *file != self.root && !table_logs::is_in_log(&self.root));
+        let parents: HashSet<&Path> = files.filter_map(Path::parent).collect();
+        let folders: HashSet<&Path> = parents.into_iter().flat_map(Path::ancestors).collect();
+        folders
+            .into_iter()
+            .filter_map(|own| Some((own.into(), table_logs::of_folder(own)?)))
+            .collect()
     }
 
     fn require_root(&self) -> Result<()> {

@@ -3,6 +3,7 @@
 mod catalog;
 mod connection;
 mod connection_string;
+mod conversion;
 mod copy;
 mod decode;
 mod errors;
@@ -27,7 +28,7 @@ use skippr_schema::names::shortened;
 
 use crate::database::{Address, Server};
 use crate::registry::{Connect, Surroundings};
-use crate::sql::{Access, Session, SqlSink, Traits, Warehouse};
+use crate::sql::{Access, Conversion, Session, SqlSink, Traits, Warehouse};
 use connection::Connection;
 pub use server::PostgresServer;
 pub(crate) use source::SourceConfig;
@@ -98,6 +99,7 @@ impl Warehouse for Postgres {
             has_savepoints: true,
             has_transactional_ddl: true,
             has_snapshots: true,
+            has_infinity: true,
         }
     }
 
@@ -112,6 +114,10 @@ impl Warehouse for Postgres {
         } else {
             shortened(name.into(), LONGEST_NAME)
         }
+    }
+
+    fn conversion(&self, ours: &Type, theirs: &str) -> Conversion {
+        conversion::conversion(ours, theirs)
     }
 
     fn try_cast(&self, text: &str, ty: &Type, pattern: &str) -> String {

@@ -42,10 +42,16 @@ pub(super) fn select(
 
 /// JSON, but for dates and timestamps: the server spells far years its own way, so they come as counts.
 fn expression(column: &Mapped) -> String {
-    let value = format!("CAST({} AS {})", column.quoted(), column.ty);
+    let value = format!(
+        "CAST({} AS {})",
+        column.read_as.clone().unwrap_or_else(|| column.quoted()),
+        column.ty
+    );
     match &column.field.ty {
         Type::Date | Type::Timestamp | Type::TimestampNtz => {
-            format!("round(extract(epoch FROM {value}) * 1000000)")
+            format!(
+                "CASE WHEN isfinite({value}) THEN round(extract(epoch FROM {value}) * 1000000) END"
+            )
         }
         Type::Binary => format!("to_json(replace(encode({value}, 'base64'), chr(10), ''))"),
         _ => format!("to_json({value})"),

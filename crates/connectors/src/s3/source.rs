@@ -7,6 +7,7 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use skippr_aws::{Bucket, Entry, Login};
+use skippr_engine::table_logs;
 use skippr_engine::{Feed, Kind, Listing, Object, Source, Visit, is_by_product};
 use skippr_error::Result;
 use skippr_formats::{ReadOptions, Text};
@@ -134,6 +135,8 @@ impl Source for BucketSource {
     fn open(&self, _: Visit) -> Result<Feed> {
         let all = self.bucket.list(&self.prefix, self.start_after.as_deref())?;
         let listed: HashSet<String> = all.iter().map(|entry| self.bucket.uri(&entry.key)).collect();
+        let logs = listed.iter().filter(|_| !table_logs::is_in_log(Path::new(&self.prefix)));
+        let tables = logs.filter_map(|key| table_logs::of_key(key)).collect();
         let (root, start) =
             (self.describe(), self.bucket.uri(self.start_after.as_deref().unwrap_or_default()));
         let is_gone =
@@ -149,6 +152,12 @@ impl Source for BucketSource {
             lands_repeats: self.selection.lands_repeats,
             ..Listing::default()
         };
+        table_logs::screen(
+            &mut listing,
+            &tables,
+            |key| key.into(),
+            |path| path.display().to_string(),
+        );
         let root = self.describe();
         let is_below = |sink: &&String| {
             sink.starts_with(&root) && sink.trim_end_matches('/') != root.trim_end_matches('/')

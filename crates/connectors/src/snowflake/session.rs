@@ -6,7 +6,7 @@ use skippr_error::{Error, ErrorKind, Result};
 use skippr_schema::Schema;
 
 use super::errors::Errors;
-use crate::sql::{Column, Mapped, Session, Table};
+use crate::sql::{Column, Filling, Mapped, Session, Table};
 use crate::watchdog::{Liveness, Watchdog};
 
 const TEMPORARY_STAGE: &str = "SKIPPR_UPLOADS";
@@ -57,7 +57,12 @@ fn column_of(row: Vec<String>) -> Option<Column> {
     let [name, ty, _, takes_null, default] = row.first_chunk()?.clone();
     let ty = ty.split(" COLLATE ").next()?;
     let ty = if GREATEST_LENGTHS.contains(&ty) { ty.split('(').next()? } else { ty };
-    Some(Column { name, ty: ty.into(), is_required: takes_null == "N" && default.is_empty() })
+    Some(Column {
+        name,
+        ty: ty.into(),
+        is_required: takes_null == "N" && default.is_empty(),
+        filling: Filling::Open,
+    })
 }
 
 impl Session for Login {

@@ -28,7 +28,7 @@ pub(super) fn copy(
         let ty = &column.field.ty;
         Field::new(format!("c{at}"), if goes_as_it_is(ty) { ty.clone() } else { Type::String })
     };
-    let schema = Schema { fields: columns.iter().enumerate().map(field).collect() };
+    let schema = Schema::new(columns.iter().enumerate().map(field).collect());
     let arrow = skippr_formats::arrow::schema(&schema);
     // A new folder for each try, since Snowflake skips a file that it has seen before.
     let folder = format!("@{}/skippr/{}/", login.stage(), skippr_wal::random_id()?);

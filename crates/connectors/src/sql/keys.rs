@@ -4,8 +4,8 @@
 
 use skippr_error::{ErrorKind, Result};
 
-use super::write::{PLACE, STAGE, Writer, converted};
-use super::{Session, Table, list, quote};
+use super::write::{PLACE, STAGE, Writer};
+use super::{Mapped, Session, Table, list, quote};
 
 /// Places come back as text, this many to a row.
 const PLACES_PER_ROW: usize = 100_000;
@@ -93,7 +93,7 @@ impl Keys {
     /// Must run outside a transaction, since it tries out queries that may fail.
     pub fn read(session: &mut dyn Session, writer: &Writer) -> Result<Self> {
         let (table, columns) = (&writer.plan.table, &writer.plan.columns);
-        let values = list(columns, |own| format!("{} AS {}", converted(own), own.quoted()));
+        let values = list(columns, |own| format!("{} AS {}", own.converted(), own.quoted()));
         let mut keys = Self {
             unique: session.unique_keys(table)?,
             foreign: session.foreign_keys(table)?,
@@ -180,7 +180,7 @@ impl Keys {
             );
         }
         if let Some((primary_key, _)) = writer.merging() {
-            let key = list(writer.plan.named(primary_key), converted);
+            let key = list(writer.plan.named(primary_key), Mapped::converted);
             let rows = format!(
                 "SELECT * FROM (SELECT {PLACE}, min({PLACE}) OVER (PARTITION BY {key}) AS leader \
                  FROM {STAGE}) AS ranked WHERE leader < {PLACE}"

@@ -3,6 +3,8 @@
 //! A warehouse adds its dialect, as a [`Warehouse`], and its bulk loader, as a [`Session`].
 
 mod contents;
+mod conversion;
+mod infinity;
 mod keys;
 mod ledger;
 pub(crate) mod lines;
@@ -23,6 +25,7 @@ use skippr_error::Result;
 use skippr_schema::names::{normalize, stem};
 use skippr_schema::{Field, Schema, Type};
 
+pub(crate) use conversion::Conversion;
 pub(crate) use keys::{ForeignKey, UniqueKey};
 pub(crate) use scratch::Scratch;
 pub(crate) use sink::SqlSink;
@@ -44,6 +47,11 @@ pub(crate) trait Warehouse: Send + Sync {
     /// A type that holds every value of `ty`, spelled as [`Session::columns`] spells it.
     fn column_type(&self, ty: &Type) -> String;
 
+    /// How values of `ours` get into a column of the type `theirs`.
+    fn conversion(&self, _ours: &Type, _theirs: &str) -> Conversion {
+        Conversion::default()
+    }
+
     /// SQL for `text` as `ty`, or null where it is none. Text that matches `pattern` is one.
     fn try_cast(&self, text: &str, ty: &Type, _pattern: &str) -> String {
         format!("TRY_CAST({text} AS {})", self.column_type(ty))
@@ -59,6 +67,8 @@ pub(crate) struct Traits {
     pub has_transactional_ddl: bool,
     /// Otherwise each statement of a transaction sees the latest commit.
     pub has_snapshots: bool,
+    /// Its dates and timestamps hold `infinity`, and are read back with it.
+    pub has_infinity: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -175,14 +185,32 @@ pub(crate) struct Column {
     pub ty: String,
     /// It takes no null, and has no default.
     pub is_required: bool,
+    pub filling: Filling,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum Filling {
+    #[default]
+    Open,
+    /// A sequence fills it, unless an insert overrides that. No update may set it.
+    Identity,
+    /// The table works it out from other columns.
+    Generated,
 }
 
 impl Column {
-    /// From a catalog's rows, each with the three fields as text. `None` if there are none.
+    /// From a catalog's rows, each with the fields as text, of which the last may be missing. `None` if there are none.
     pub fn all_of(rows: Vec<Vec<String>>) -> Option<Vec<Self>> {
         let column = |row: Vec<String>| {
-            let [name, ty, is_required] = row.try_into().ok()?;
-            Some(Self { name, ty, is_required: is_required == "true" })
+            let mut fields = row.into_iter();
+            let (name, ty, is_required) =
+                (fields.next()?, fields.next()?, fields.next()? == "true");
+            let filling = match fields.next().as_deref() {
+                Some("identity") => Filling::Identity,
+                Some("generated") => Filling::Generated,
+                _ => Filling::Open,
+            };
+            Some(Self { name, ty, is_required, filling })
         };
         (!rows.is_empty()).then(|| rows.into_iter().filter_map(column).collect())
     }
@@ -197,12 +225,17 @@ pub(crate) struct Mapped {
     pub ty: String,
     /// The column's type in a table that someone else made, where that is another.
     pub foreign_type: Option<String>,
+    pub conversion: Conversion,
+    pub filling: Filling,
+    /// SQL for its values, where they are not just the column's.
+    pub read_as: Option<String>,
 }
 
 impl Mapped {
     pub fn new(field: &Field, warehouse: &dyn Warehouse) -> Self {
         let (name, ty) = (warehouse.identifier(&field.name), warehouse.column_type(&field.ty));
-        Self { field: field.clone(), name, ty, foreign_type: None }
+        let (foreign_type, conversion, filling, read_as) = Default::default();
+        Self { field: field.clone(), name, ty, foreign_type, conversion, filling, read_as }
     }
 
     pub fn quoted(&self) -> String {

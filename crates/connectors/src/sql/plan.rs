@@ -1,13 +1,16 @@
 //! Brings a table in line with a load's columns.
 
+use skippr_engine::Load;
 use skippr_error::{Error, ErrorKind, Result};
 use skippr_schema::{Field, Schema, Type};
 
-use super::{Column, Mapped, Session, Table, Warehouse, list};
+use super::{Column, Conversion, Filling, Mapped, Session, Table, Warehouse, infinity, list};
 
 pub(super) struct Plan {
     pub table: Table,
     pub columns: Vec<Mapped>,
+    /// Staged along with them, and not in the table.
+    pub folded: Vec<Mapped>,
     /// A new table is created along with its first rows, so that nobody sees it empty.
     pub is_new: bool,
 }
@@ -24,11 +27,23 @@ pub(super) fn mapped(schema: &Schema, warehouse: &dyn Warehouse) -> Vec<Mapped> 
 
 impl Plan {
     /// Adds columns in a transaction of their own, since that locks readers out.
-    pub fn make(session: &mut dyn Session, table: Table, mut columns: Vec<Mapped>) -> Result<Self> {
+    pub fn make(
+        session: &mut dyn Session,
+        warehouse: &dyn Warehouse,
+        table: Table,
+        load: &Load,
+    ) -> Result<Self> {
+        let mut columns = mapped(&load.columns(), warehouse);
         let Some(existing) = session.columns(&table)? else {
-            return Ok(Self { table, columns, is_new: true });
+            return Ok(Self { table, columns, folded: Vec::new(), is_new: true });
         };
-        let found: Vec<_> = columns.iter_mut().map(|column| column.find_in(&existing)).collect();
+        columns.retain_mut(|own| {
+            own.find_in(&existing).is_none_or(|own| own.filling != Filling::Generated)
+        });
+        let folded = match warehouse.traits().has_infinity {
+            true => infinity::fold_siblings(&mut columns, &existing, load)?,
+            false => Vec::new(),
+        };
         let is_ours = |own: &Column| columns.iter().any(|column| column.name == own.name);
         if let Some(Column { name, .. }) =
             existing.iter().find(|own| own.is_required && !is_ours(own))
@@ -38,18 +53,24 @@ impl Plan {
                 .fix("give that column a default, or fill it with inject_fields or rename_fields and reset"));
         }
         let mut missing = Vec::new();
-        for (column, found) in columns.iter_mut().zip(found) {
-            match found {
-                None => missing.push(column.definition()),
-                Some(own) if own.ty == column.ty || session.grow(&table, column, own)? => {}
-                Some(own) => column.foreign_type = Some(convertible(session, &table, column, own)?),
+        for column in &mut columns {
+            let Some(own) = column.find_in(&existing) else {
+                missing.push(column.definition());
+                continue;
+            };
+            column.filling = own.filling;
+            if own.ty != column.ty && !session.grow(&table, column, own)? {
+                let fallback = column.conversion.fallback.take();
+                column.conversion =
+                    Conversion { fallback, ..warehouse.conversion(&column.field.ty, &own.ty) };
+                column.foreign_type = Some(convertible(session, &table, column, own, load)?);
             }
         }
         for column in missing {
             let add = format!("ALTER TABLE {} ADD COLUMN IF NOT EXISTS {column}", table.quoted());
             session.run(&add, &[]).map_err(not_about_a_value)?;
         }
-        Ok(Self { table, columns, is_new: false })
+        Ok(Self { table, columns, folded, is_new: false })
     }
 
     pub fn create_table(&self, session: &mut dyn Session, primary_key: &[String]) -> Result<()> {
@@ -63,6 +84,12 @@ impl Plan {
                 .map_err(not_about_a_value)?;
         }
         Ok(())
+    }
+
+    /// What follows the names of the columns in an `INSERT`.
+    pub fn overriding(&self) -> &'static str {
+        let has_identity = self.columns.iter().any(|own| own.filling == Filling::Identity);
+        if has_identity { " OVERRIDING SYSTEM VALUE" } else { "" }
     }
 
     /// The columns of those of these fields that have one.
@@ -80,15 +107,20 @@ fn convertible(
     table: &Table,
     ours: &Mapped,
     theirs: &Column,
+    load: &Load,
 ) -> Result<String> {
     let (name, ty) = (&theirs.name, &theirs.ty);
-    if changes_meaning(&ours.field.ty, &ty.to_lowercase()) {
+    // The text `123` may or may not be meant as JSON. A column with objects or arrays in it is.
+    let is_json = || ours.has_text(load, |text| text.starts_with(['{', '[']));
+    if changes_meaning(&ours.field.ty, &ty.to_lowercase())
+        && !(ours.conversion.is_kept.is_some() && is_json()?)
+    {
         return Err(no_conversion(table, name, ty, &ours.ty));
     }
-    match session.run(
-        &format!("SELECT CAST(CAST(CAST(CAST(NULL AS {0}) AS {ty}) AS {0}) AS text)", ours.ty),
-        &[],
-    ) {
+    let there = ours.conversion.cast(&format!("CAST(NULL AS {})", ours.ty), ty);
+    match session
+        .run(&format!("SELECT CAST({} AS text)", ours.conversion.cast(&there, &ours.ty)), &[])
+    {
         Ok(_) => Ok(ty.clone()),
         Err(error) if error.kind == ErrorKind::Retry => Err(error),
         Err(_) => Err(no_conversion(table, name, ty, &ours.ty)),

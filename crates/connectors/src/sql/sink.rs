@@ -9,7 +9,7 @@ use skippr_schema::Schema;
 use super::ledger::{Ledger, position};
 use super::plan::mapped;
 use super::standing::{Standing, count_rows};
-use super::{Access, Session, Table, Warehouse, table_of, transaction};
+use super::{Access, Mapped, Session, Table, Warehouse, infinity, table_of, transaction};
 
 /// After a connection is lost in mid-load. A longer outage is the engine's to wait out.
 const PAUSES_MS: [u64; 5] = [100, 500, 1000, 2000, 4000];
@@ -52,7 +52,12 @@ impl<W: Warehouse> SqlSink<W> {
             session.run(&format!("SELECT CAST(count(*) AS text) FROM {}", table.quoted()), &[])?;
         let rows = count.into_iter().flatten().next().and_then(|count| count.parse().ok());
         let mut columns = mapped(schema, &self.0);
-        columns.retain_mut(|column| column.find_in(&existing).is_some());
+        columns.iter_mut().for_each(|column| _ = column.find_in(&existing));
+        let has = |column: &Mapped| existing.iter().any(|own| own.name == column.name);
+        if self.0.traits().has_infinity {
+            infinity::unfold_siblings(&mut columns, has);
+        }
+        columns.retain(|column| has(column) || column.read_as.is_some());
         Ok(Held {
             batches: session.select(&table, &columns, schema)?,
             last_load,

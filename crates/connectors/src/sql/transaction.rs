@@ -8,7 +8,7 @@ use skippr_wal::{Replaced, SinkFacts};
 
 use super::keys::Keys;
 use super::ledger::Ledger;
-use super::plan::{Plan, mapped};
+use super::plan::Plan;
 use super::probe::Finding;
 use super::sharing::Sharer;
 use super::standing::{Standing, count_rows, identity};
@@ -36,8 +36,7 @@ pub(super) fn deliver(
         return Err(Error::config(what).fix("bring back the source's table, or set primary_key"));
     }
     let ledger = Ledger::open_to_write(session, warehouse)?;
-    let columns = mapped(&load.columns(), warehouse);
-    let plan = Plan::make(session, table_of(warehouse, &load.id.namespace), columns)?;
+    let plan = Plan::make(session, warehouse, table_of(warehouse, &load.id.namespace), load)?;
     let writer = Writer { warehouse, plan: &plan, load, sharer: None, inserts_first: false };
     if plan.is_new && load.history.relies_on_earlier_rows() {
         // Readers find a table again, and a backup of the rows has somewhere to go.

@@ -12,7 +12,7 @@ use skippr_wal::Replaced;
 use super::contents::{self, Effect};
 use super::plan::{Plan, no_conversion};
 use super::sharing::Sharer;
-use super::{Mapped, Session, Warehouse, list, order};
+use super::{Filling, Mapped, Session, Warehouse, list, order};
 
 pub(super) const STAGE: &str = "_skippr_stage";
 pub(super) const WINNERS: &str = "_skippr_winners";
@@ -99,7 +99,7 @@ impl Writer<'_> {
 
     fn staged_columns(&self) -> Vec<Mapped> {
         let place = Mapped::new(&Field::new(PLACE, Type::Long), self.warehouse);
-        [&self.plan.columns[..], &[place]].concat()
+        [&self.plan.columns[..], &self.plan.folded, &[place]].concat()
     }
 
     /// Deleting in the load's transaction shows readers the old rows until the commit, and leaves
@@ -211,21 +211,24 @@ impl Writer<'_> {
                 .map(|effect| Written { lost_nuls, effect });
         }
         let (table, names, values) =
-            (table.quoted(), list(columns, Mapped::quoted), list(columns, converted));
+            (table.quoted(), list(columns, Mapped::quoted), list(columns, Mapped::converted));
+        let overriding = self.plan.overriding();
         session
-            .run(&format!("INSERT INTO {table} ({names}) SELECT {values} FROM {STAGE}"), &[])
+            .run(
+                &format!("INSERT INTO {table} ({names}){overriding} SELECT {values} FROM {STAGE}"),
+                &[],
+            )
             .map(|_| appended(lost_nuls))
     }
 
-    /// A cast rounds and cuts without a word, so each value must come back from it as it was.
+    /// Fails if a staged value would not be the same in its column's type.
     fn refuse_changes(&self, session: &mut dyn Session) -> Result<()> {
         for column in &self.plan.columns {
-            let Some(theirs) = &column.foreign_type else { continue };
-            let (back, name) =
-                (format!("CAST({} AS {})", converted(column), column.ty), column.quoted());
-            let changed = format!(
-                "SELECT 'changed' FROM {STAGE} WHERE {back} IS DISTINCT FROM {name} LIMIT 1"
-            );
+            let Some((theirs, is_changed)) = column.foreign_type.as_ref().zip(column.is_changed())
+            else {
+                continue;
+            };
+            let changed = format!("SELECT 'changed' FROM {STAGE} WHERE {is_changed} LIMIT 1");
             let misfit = format!(
                 "the value of \"{}\" does not fit its column's type, {theirs}",
                 column.name
@@ -260,19 +263,21 @@ impl Writer<'_> {
                 .cause("the rows in the WAL lack a column of primary_key")
                 .fix("correct primary_key, or deliver them with write_mode: append first"));
         }
-        let names = list(columns, Mapped::quoted);
+        let (names, overriding) = (list(columns, Mapped::quoted), self.plan.overriding());
         let latest_first = order::latest_first(self, &order);
         let rank = format!(
             "row_number() OVER (PARTITION BY {} ORDER BY {latest_first}{PLACE} DESC)",
-            list(&key, |own| converted(own))
+            list(&key, |own| own.converted())
         );
-        let values = list(columns, |own| format!("{} AS {}", converted(own), own.quoted()));
+        let values = list(columns, |own| format!("{} AS {}", own.converted(), own.quoted()));
         let ranked = format!("SELECT {values}, {rank} AS {PLACE} FROM {STAGE}");
         let same_key = key.iter().map(|own| format!("stored.{0} = winner.{0}", own.quoted()));
         let same_key = same_key.collect::<Vec<_>>().join(" AND ");
         let is_no_older = order::is_no_older(self, &order);
-        let others: Vec<&Mapped> =
-            columns.iter().filter(|own| !primary_key.contains(&own.field.name)).collect();
+        let others: Vec<&Mapped> = columns
+            .iter()
+            .filter(|own| !primary_key.contains(&own.field.name) && own.filling == Filling::Open)
+            .collect();
         let changes = list(&others, |own| format!("{0} = winner.{0}", own.quoted()));
         let mut update = format!(
             "UPDATE {table} AS stored SET {changes} FROM {WINNERS} AS winner WHERE {same_key} AND {is_no_older}"
@@ -303,7 +308,7 @@ impl Writer<'_> {
         let mut statements = [
             (!others.is_empty()).then_some(update),
             Some(format!(
-                "INSERT INTO {table} ({names}) SELECT {names} FROM {WINNERS} AS winner \
+                "INSERT INTO {table} ({names}){overriding} SELECT {names} FROM {WINNERS} AS winner \
                  WHERE NOT EXISTS (SELECT 1 FROM {table} AS stored WHERE {same_key})"
             )),
         ];
@@ -316,17 +321,11 @@ impl Writer<'_> {
     }
 }
 
-pub(super) fn converted(column: &Mapped) -> String {
-    match &column.foreign_type {
-        Some(ty) => format!("CAST({} AS {ty})", column.quoted()),
-        None => column.quoted(),
-    }
-}
-
 /// The batches with exactly these columns.
 fn arranged<'a>(rows: Batches<'a>, columns: &'a [Mapped]) -> Batches<'a> {
     let fields = columns.iter().map(|column| column.field.clone()).collect();
-    let (schema, mut place) = (skippr_formats::arrow::schema(&skippr_schema::Schema { fields }), 0);
+    let (schema, mut place) =
+        (skippr_formats::arrow::schema(&skippr_schema::Schema::new(fields)), 0);
     Box::new(rows.map(move |batch| {
         let batch = batch?;
         let places = place..place + batch.num_rows() as i64;

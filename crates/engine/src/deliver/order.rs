@@ -66,7 +66,7 @@ struct Census {
 
 impl Census {
     fn take(pipeline: &Pipeline, field: &Field, segments: &[Segment]) -> Result<Self> {
-        let (schema, mut census) = (Schema { fields: vec![field.clone()] }, Self::default());
+        let (schema, mut census) = (Schema::new(vec![field.clone()]), Self::default());
         for batch in read_segments(segments, pipeline.home.store(), &schema) {
             for text in batch?.column(0).as_string::<i32>().iter().flatten() {
                 census.values += u64::from(!text.is_empty());

@@ -8,6 +8,8 @@ mod lineage;
 mod namespaces;
 mod output;
 mod parts;
+mod spelling;
+mod wrapper;
 
 use std::collections::BTreeMap;
 
@@ -24,6 +26,7 @@ pub use lineage::{LOADED_AT as LINEAGE_LOADED_AT, SOURCE as LINEAGE_SOURCE};
 use namespaces::Namespaces;
 use output::Output;
 pub(crate) use output::{Tally, Written};
+pub(crate) use spelling::FileEvidence;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Purpose {
@@ -48,6 +51,7 @@ pub(crate) struct Draft<'a> {
     is_journal_whole: bool,
     /// How many of the first windows were written under a schema that has widened since.
     stale_windows: usize,
+    warnings: Vec<String>,
 }
 
 pub(crate) struct Finished {
@@ -76,6 +80,7 @@ impl<'a> Draft<'a> {
             journal_bytes,
             is_journal_whole: true,
             stale_windows: 0,
+            warnings: Vec::new(),
         }
     }
 
@@ -117,10 +122,11 @@ impl<'a> Draft<'a> {
                 .print()
                 .map_err(|cause| Error::data(format!("cannot read {}", input.name)).cause(cause))
         })?;
-        let pieces = &pieces[..];
         let (encoded, mut shreds) =
-            rayon::join(|| self.output.encode(), || self.namespaces.shred(pieces, Some(state)));
+            rayon::join(|| self.output.encode(), || self.namespaces.shred(&pieces, Some(state)));
         encoded?;
+        self.warnings.extend(spelling::spell(&mut pieces, &mut shreds, self.pipeline, state)?);
+        let pieces = &pieces[..];
         let widened = self.namespaces.learn(pieces, &shreds);
         if self.purpose == Purpose::Sync {
             if widened && !self.is_journal_whole {
@@ -179,6 +185,7 @@ impl<'a> Draft<'a> {
         written.tally.breach =
             written.tally.breach.or_else(|| self.namespaces.unknown_merge_column());
         written.tally.bytes = self.bytes;
+        written.tally.warnings.extend(self.warnings.into_iter().chain(self.namespaces.hints()));
         Ok(Finished {
             bases: std::mem::take(&mut self.namespaces.bases),
             schemas: self.namespaces.into_schemas(),

@@ -1,16 +1,17 @@
 //! The namespaces of a draft, and the shredding that sorts records into them.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use rayon::prelude::*;
 use skippr_error::{Error, suggest};
 use skippr_formats::arrow::Columns;
 use skippr_formats::{Reason, Shred, observe, shred};
-use skippr_schema::{Field, Profile, Rules, Schema, Type, evolve, only_adds};
+use skippr_schema::{DateFormat, Field, Precedents, Profile, Rules, Schema, evolve, only_adds};
 use skippr_wal::State;
 
 use super::output::{Guess, Shredded};
-use super::{Purpose, lineage};
+use super::{Purpose, lineage, wrapper};
 use crate::intake::Piece;
 use crate::modes::WriteMode;
 use crate::pipeline::Pipeline;
@@ -24,6 +25,8 @@ pub(super) struct Growing {
     examines: bool,
     seen: Profile,
     has_news: bool,
+    /// Each record so far was a whole file.
+    is_of_documents: bool,
     schema: Schema,
     pub columns: Columns,
     /// Counts the changes after which rows must be built again.
@@ -38,6 +41,7 @@ pub(super) struct Namespaces<'a> {
     /// How many of them the state does not have.
     new: usize,
     chunks: u64,
+    dates: Option<Arc<DateFormat>>,
 }
 
 pub(super) fn namespace_of<'a>(piece: &'a Piece, shred: &'a Shred) -> &'a str {
@@ -53,11 +57,33 @@ impl<'a> Namespaces<'a> {
             bases: BTreeMap::new(),
             new: 0,
             chunks: 0,
+            dates: pipeline.source.read_options().dates().map(Arc::new),
         }
     }
 
     pub fn columns(&self, name: &str) -> Option<&Columns> {
         self.growing.get(name).map(|own| &own.columns)
+    }
+
+    pub fn precedents(&self, name: &str) -> Option<&Precedents> {
+        self.growing.get(name).map(|own| &own.schema.precedents)
+    }
+
+    /// What a person may not expect of a first load.
+    pub fn hints(&self) -> impl Iterator<Item = String> {
+        let is_plain_json =
+            |own: &Growing| own.seen.shown.is_empty() && !self.pipeline.has_record_field_path();
+        let first = self
+            .growing
+            .iter()
+            .filter(move |(_, own)| !own.saved.is_settled() && is_plain_json(own));
+        first.filter_map(|(name, own)| {
+            let path = wrapper::records_path(&own.schema.fields, own.is_of_documents)?;
+            Some(format!(
+                "{name}: each row is a whole document that wraps a list; for a row from each item, \
+                 set `record_field_path: {path}` under `transform`, and reset if rows have landed"
+            ))
+        })
     }
 
     /// 0 until the namespace has columns.
@@ -139,15 +165,14 @@ impl<'a> Namespaces<'a> {
     /// Does all that it can while the text is still in the processor's cache.
     fn complete(&self, piece: &Piece, shreds: Vec<Shred>) -> Vec<Shredded> {
         let complete = |mut shred: Shred| {
-            if self.growing.get(namespace_of(piece, &shred)).is_some_and(|own| own.examines) {
-                shred.examine(&piece.chunk);
-            }
-            Shredded {
-                guess: (self.purpose == Purpose::Sync)
-                    .then(|| Guess::of(piece, &shred, self, &self.pipeline.limits()))
-                    .flatten(),
-                shred,
-            }
+            let examines =
+                self.growing.get(namespace_of(piece, &shred)).is_some_and(|own| own.examines);
+            shred.look_again(&piece.chunk, examines, self.dates.as_ref());
+            let guess = (self.purpose == Purpose::Sync)
+                .then(|| Guess::of(piece, &shred, self, &self.pipeline.limits()));
+            // Only a piece that is replayed has its spelling already.
+            piece.spelling.iter().for_each(|own| shred.spell(own));
+            Shredded { guess: guess.flatten(), shred }
         };
         shreds.into_iter().map(complete).collect()
     }
@@ -166,12 +191,13 @@ impl<'a> Namespaces<'a> {
         let mut types =
             saved.fields.iter().map(|field| &field.ty).chain(rules.pins.iter().map(|pin| &pin.ty));
         let growing = Growing {
-            examines: types.any(|ty| ty.contains(Type::needs_examining)),
+            examines: types.any(|ty| ty.contains(|own| own.needs_examining() && !own.is_moment())),
             lineage: lineage::set_aside(&mut saved, self.pipeline.has_lineage()),
             saved,
             rules,
             seen: Profile::default(),
             has_news: false,
+            is_of_documents: true,
             schema: Schema::default(),
             columns: Columns::of(&Schema::default()),
             edition: 0,
@@ -187,6 +213,7 @@ impl<'a> Namespaces<'a> {
                 if let Some(own) = self.growing.get_mut(namespace_of(piece, shred)) {
                     observe(&mut own.seen, shred, self.chunks << 32, &limits);
                     own.has_news = true;
+                    own.is_of_documents &= piece.chunk.is_first && shred.records() <= 1;
                 }
                 // A typed input's sample and its rows may each have a text of their own.
                 self.chunks += u64::from(!shred.has_output());
@@ -199,7 +226,9 @@ impl<'a> Namespaces<'a> {
             schema.fields.extend(own.lineage.iter().cloned());
             own.has_news = false;
             if schema != own.schema {
-                let has_widened = !only_adds(&own.schema, &schema);
+                let is_respelled = own.edition > 0
+                    && !own.seen.is_read_alike(&own.schema.precedents, &schema.precedents);
+                let has_widened = is_respelled || !only_adds(&own.schema, &schema);
                 widened |= has_widened;
                 own.edition += u64::from(has_widened || own.edition == 0);
                 (own.columns, own.schema) = (Columns::of(&schema), schema);

@@ -21,6 +21,8 @@ use crate::pipeline::Pipeline;
 /// Sparse records make far more Arrow cells than they have bytes, so a window is built in steps.
 const CELLS_PER_STEP: usize = 4 << 20;
 const MAX_GUESSED_SPARSITY: usize = 2;
+/// Of one commit. The summary still counts every skipped row.
+const MAX_WARNINGS: usize = 20;
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Tally {
@@ -28,6 +30,8 @@ pub(crate) struct Tally {
     pub dead_letters: BTreeMap<&'static str, u64>,
     pub repairs: BTreeMap<&'static str, u64>,
     pub guesses: BTreeMap<&'static str, u64>,
+    /// Of rows that are no records, and of cells that are in doubt.
+    pub warnings: Vec<String>,
     pub tombstones: u64,
     /// Of the records' text.
     pub bytes: u64,
@@ -48,10 +52,17 @@ impl Tally {
         sum(&mut self.dead_letters, later.dead_letters);
         sum(&mut self.repairs, later.repairs);
         sum(&mut self.guesses, later.guesses);
+        later.warnings.into_iter().for_each(|warning| self.warn(warning));
         self.tombstones += later.tombstones;
         self.bytes += later.bytes;
         self.first_dead_letter = self.first_dead_letter.take().or(later.first_dead_letter);
         self.breach = self.breach.take().or(later.breach);
+    }
+
+    fn warn(&mut self, warning: String) {
+        if self.warnings.len() < MAX_WARNINGS && !self.warnings.contains(&warning) {
+            self.warnings.push(warning);
+        }
     }
 }
 
@@ -123,7 +134,12 @@ impl<'a> Output<'a> {
     ) -> Result<()> {
         let mut jobs: Vec<Job> = (pieces.iter().zip(shreds))
             .flat_map(|(piece, shreds)| {
-                shreds.iter_mut().map(move |own| (piece, &own.shred, own.guess.take()))
+                shreds.iter_mut().map(move |Shredded { shred, guess }| {
+                    // A guess was built before its file's spelling was known.
+                    let precedents = namespaces.precedents(namespace_of(piece, shred));
+                    let is_respelled = precedents.is_some_and(|own| shred.follow(own));
+                    (piece, &*shred, guess.take().filter(|_| !is_respelled))
+                })
             })
             .filter(|(_, shred, _)| shred.has_output())
             .collect();
@@ -251,6 +267,16 @@ fn decode(
     tally.rows.insert(namespace.into(), built.rows.num_rows() as u64);
     tally.repairs.extend(shred.repairs().iter().map(|(kind, &count)| (kind.code(), count)));
     let conceals = pipeline.conceals();
+    for omission in shred.omissions(chunk, !conceals) {
+        *tally.guesses.entry(omission.kind).or_default() += 1;
+        tally.warn(format!("{} {}", input.name, omission.warning));
+    }
+    for (column, doubt) in &built.doubts {
+        tally.warn(format!(
+            "{} has cells that do not land in \"{column}\", since {doubt}",
+            input.name
+        ));
+    }
     let mut letters = [(); 2].map(|()| DeadLetters::new(piece, namespace));
     for reject in &built.rejects {
         let line = letters[usize::from(conceals && !reject.is_transformed())].push(reject);

@@ -2,10 +2,12 @@
 
 use std::fs::File;
 use std::io;
+use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use skippr_formats::{Opened, ReadError, Unpacker, zip};
 
+use crate::source::table_logs::{self, Tables};
 use crate::source::{Object, Opener, Source, is_by_product};
 
 /// Stands between an archive's key and a path within it.
@@ -42,7 +44,17 @@ pub(super) fn members(
     let is_wanted = |member: &zip::Member| {
         !member.path.split('/').any(is_junk) && source.wants_member(&member.path)
     };
-    Ok(zip::members(file)?.into_iter().filter(is_wanted).map(object).collect())
+    let all = zip::members(file)?;
+    let path_of = |member: &zip::Member| format!("./{}", member.path);
+    let tables: Tables = all.iter().filter_map(|own| table_logs::of_key(&path_of(own))).collect();
+    let wanted: Vec<_> = all.into_iter().filter(is_wanted).collect();
+    for (folder, format) in tables {
+        if wanted.iter().any(|member| Path::new(&path_of(member)).starts_with(&folder)) {
+            let cause = format!("it holds {format} table, and {}", table_logs::CAUSE);
+            return Err(ReadError::Refused { cause, fix: table_logs::FIX.into() });
+        }
+    }
+    Ok(wanted.into_iter().map(object).collect())
 }
 
 fn is_junk(name: &str) -> bool {

@@ -1,7 +1,5 @@
 //! Reads typed rows, with a draft for each extract.
 
-use std::sync::Arc;
-
 use skippr_error::{Error, Result};
 use skippr_formats::Chunk;
 use skippr_wal::{Checkpoint, Move};
@@ -21,7 +19,7 @@ pub(super) fn read(
     // Rows that a later run would merge or replace again do no harm.
     let holds_draft =
         is_peek || filler.source.kind() != Kind::Database || mode == WriteMode::Append;
-    let (input, mut rows) = (Arc::new(Input { name: key.clone(), namespace, open: None }), 0);
+    let (input, mut rows) = (Input::new(key.clone(), namespace, None), 0);
     let mut outlet = |portion| {
         let (count, chunks) = match portion {
             Portion::Batch(batch) => (batch.num_rows() as u64, Chunk::of_batch(&batch, rows)),

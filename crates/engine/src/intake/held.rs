@@ -2,7 +2,6 @@
 
 use std::borrow::Cow;
 use std::collections::HashSet;
-use std::sync::Arc;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
@@ -85,7 +84,7 @@ pub(super) fn bury(
             );
             (chunk.offset, chunk.line) = (content.position.offset, line);
             let namespace = content.namespace.as_ref().unwrap_or(&filler.namespace).clone();
-            filler.push(&Arc::new(Input { name: key.clone(), namespace, open: None }), chunk);
+            filler.push(&Input::new(key.clone(), namespace, None), chunk);
             (content.position.ending, content.version, has_buried) = (Ending::Clean, None, true);
         }
         if has_buried {

@@ -1,6 +1,5 @@
 //! Gathers a queue's messages into commits, drops those that have landed before, and deletes them after.
 
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use skippr_error::{Error, Result};
@@ -112,7 +111,7 @@ impl Inbox {
 
     fn add(&self, Message { handle, body, fault, .. }: Message, window: &mut Window) {
         let (name, namespace) = (format!("{}#{handle}", self.name), self.queue.namespace());
-        let input = Arc::new(Input { name, namespace: namespace.into(), open: None });
+        let input = Input::new(name, namespace.into(), None);
         window.bytes_read += body.len() as u64;
         let chunks = match fault {
             Some(fault) => vec![Chunk::rejected(body, Reason::Message(fault.into()))],

@@ -94,6 +94,10 @@ impl Landed {
         self.listed.get(key)
     }
 
+    pub fn all_listed(&self) -> impl Iterator<Item = &Object> {
+        self.listed.values()
+    }
+
     pub fn progress(&self, key: &str) -> Result<Option<Progress>> {
         self.checkpoints.get(key).map(Checkpoint::read).transpose()
     }

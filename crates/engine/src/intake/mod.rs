@@ -19,15 +19,17 @@ mod resume;
 mod seen;
 mod stops;
 mod stream;
+mod xml_records;
 
 use std::io;
-use std::sync::Arc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use skippr_error::{Context, Error, Result, is_outside_fault};
 use skippr_formats::{
-    Chunk, ChunkReader, Content, Guess, IsBeingWritten, ReadError, RecordHasher, Unpacker,
+    Chunk, ChunkReader, Content, FileSpelling, Guess, IsBeingWritten, ReadError, RecordHasher,
+    Unpacker,
 };
 use skippr_wal::{Move, State};
 
@@ -40,6 +42,7 @@ pub(crate) use progress::{Renames, departures, renames};
 pub(crate) use replay::Journal;
 pub(crate) use stops::keeps_moving;
 
+use crate::draft::FileEvidence;
 use crate::modes::Modes;
 use crate::pipeline::Pipeline;
 use crate::source::{Extract, Object, Opener, Source, Stream, WriterCheck};
@@ -58,11 +61,20 @@ pub(crate) struct Input {
     pub namespace: String,
     /// A stream has none.
     pub open: Option<Opener>,
+    pub evidence: Mutex<FileEvidence>,
+}
+
+impl Input {
+    fn new(name: String, namespace: String, open: Option<Opener>) -> Arc<Self> {
+        Arc::new(Self { name, namespace, open, evidence: Mutex::default() })
+    }
 }
 
 pub(crate) struct Piece {
     pub input: Arc<Input>,
     pub chunk: Chunk,
+    /// Of delimited text and XML, once its window has been parsed.
+    pub spelling: Option<Arc<FileSpelling>>,
     /// Of an object's text, taken while that is in the processor's cache.
     hash: Option<u64>,
 }
@@ -73,6 +85,7 @@ impl Piece {
             hash: input.open.as_ref().map(|_| xxhash_rust::xxh3::xxh3_64(&chunk.text)),
             input: input.clone(),
             chunk,
+            spelling: None,
         }
     }
 }
@@ -239,7 +252,9 @@ impl Filler {
 
     fn object_reader(&self, content: Content, object: &Object) -> ChunkReader {
         let check = |writers: WriterCheck| Arc::new(move || writers(true)) as IsBeingWritten;
-        let reader = self.reader(content, &object.key).sampled(self.record_hasher.clone());
+        let reader =
+            self.reader(content, &object.key).of_file(self.unpacker.reopener(object.open.clone()));
+        let reader = reader.sampled(self.record_hasher.clone());
         reader.may_grow(object.writers.clone().map(check))
     }
 
@@ -265,7 +280,7 @@ fn unreadable(name: &str, error: ReadError) -> Error {
         ReadError::Io(error) if is_outside_fault(&error) => Error::io(what, &error),
         ReadError::Io(error) if error.kind() == io::ErrorKind::Unsupported => Error::data(what)
             .cause(error)
-            .fix("give it as plain files, one by one, or leave it out with `exclude`"),
+            .fix("give it as plain files of a usual kind, one by one, or leave it out with `exclude`"),
         ReadError::Io(error) => Error::data(what)
             .cause(format!("it is cut off or damaged ({error})"))
             .fix("replace it with a whole copy, which the next run will load"),

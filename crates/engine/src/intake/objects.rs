@@ -12,6 +12,7 @@ use skippr_wal::{State, Worker};
 use super::landed::Landed;
 use super::progress::{is_replaced, pending};
 use super::reading::{Interrupted, Reading};
+use super::xml_records::KnownRecords;
 use super::{Abandoned, Filler, ahead, archive, held};
 use crate::cluster::is_share_of;
 use crate::draft::LINEAGE_SOURCE;
@@ -39,6 +40,7 @@ pub(crate) struct Scan {
     pub(super) twins: Vec<(Object, String)>,
     pub(super) landed: Landed,
     pub(super) rules: Rules,
+    pub(super) xml_records: KnownRecords,
 }
 
 /// What the config and the state say of how files land.
@@ -102,6 +104,7 @@ impl Scan {
             twins: Vec::new(),
             landed,
             rules,
+            xml_records: KnownRecords::new(),
         })
     }
 

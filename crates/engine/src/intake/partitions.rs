@@ -245,12 +245,9 @@ impl Lane {
 impl Gatherer {
     fn lane(&mut self, partition: i32) -> &mut Lane {
         self.lanes.entry(partition).or_insert_with(|| {
-            let input = Input {
-                name: format!("{}/{partition}", self.key),
-                namespace: self.namespace.clone(),
-                open: None,
-            };
-            Lane { input: Arc::new(input), next: 0, last: None, open: None }
+            let input =
+                Input::new(format!("{}/{partition}", self.key), self.namespace.clone(), None);
+            Lane { input, next: 0, last: None, open: None }
         })
     }
 

@@ -81,7 +81,7 @@ impl<'a> Reading<'a> {
     pub fn new(object: Object, scan: &'a mut Scan, filler: &'a mut Filler) -> Self {
         let Object { key, namespace, open, .. } = &object;
         let namespace = namespace.as_ref().unwrap_or(&filler.namespace).clone();
-        let input = Arc::new(Input { name: key.clone(), namespace, open: Some(open.clone()) });
+        let input = Input::new(key.clone(), namespace, Some(open.clone()));
         Self {
             mode: filler.modes.of(&input.namespace).clone(),
             progress: Progress { has_lineage: scan.rules.has_lineage, ..Progress::default() },
@@ -121,6 +121,7 @@ impl<'a> Reading<'a> {
         let Some(mut reader) = self.at_new_records(content, saved.clone())? else {
             return Ok(true);
         };
+        self.expect_xml_records(&mut reader)?;
         let replaces = self.is_rewritten || self.mode == WriteMode::Replace;
         // What is tested at the file's end, against its checkpoint too, must find nothing committed.
         let is_on_trial =
@@ -153,7 +154,10 @@ impl<'a> Reading<'a> {
             return Ok(false);
         }
         let position = reader.position();
-        self.filler.window.guesses.extend(reader.take_guesses().filter(|_| self.text_bytes > 0));
+        self.note_xml_records(&position.xml_records);
+        // An XML file may have nothing new but an element that is no record, which must be said.
+        let has_news = self.text_bytes > 0 || reader.is_xml()?;
+        self.filler.window.guesses.extend(reader.take_guesses().filter(|_| has_news));
         self.filler.window.warnings.extend(ending_warning(&self.input.name, position.ending));
         self.progress.held =
             reader.held_back().map(|held| HeldRecord::new(held, self.scan.rules.conceals));

@@ -51,9 +51,13 @@ impl Recognizer<'_> {
             true => prefix::hashes_at(start, &offsets)?,
             false => prefix::hashes_at(self.text(self.object)?, &offsets)?,
         };
+        // Today's snapshot may equal yesterday's, and `day=…` above it still makes its rows new.
+        let has_same_keys = |known: &Known| {
+            self.filler.unpacker.options.has_same_folder_keys(&known.key, &self.object.key)
+        };
         let mut original = None;
         for hash in hashes.iter().rev() {
-            for known in self.landed.find(hash) {
+            for known in self.landed.find(hash).into_iter().filter(has_same_keys) {
                 let is_free = !self.is_still_there(&known)?;
                 if is_free && !known.is_outdated && self.may_take_over(&known) {
                     return Ok(Verdict::Moved(known));

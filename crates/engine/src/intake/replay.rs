@@ -6,7 +6,7 @@ use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
 use skippr_error::{Context, Error, ErrorKind, Result, is_outside_fault};
-use skippr_formats::{Text, Unpacker};
+use skippr_formats::{Chunk, Text, Unpacker};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::{Input, Piece};
@@ -16,6 +16,12 @@ use crate::home::Home;
 struct Entry {
     piece: Piece,
     length: usize,
+}
+
+impl Piece {
+    fn with_chunk(&self, chunk: Chunk) -> Self {
+        Self { input: self.input.clone(), chunk, spelling: self.spelling.clone(), hash: self.hash }
+    }
 }
 
 #[derive(Default)]
@@ -38,9 +44,13 @@ impl Journal {
             };
             spool.write_all(&piece.chunk.text).context(|| home.write_failure())?;
         }
-        let entry = |Piece { input, chunk, hash }: &Piece| Entry {
-            piece: Piece { input: input.clone(), chunk: chunk.with_text(Vec::new()), hash: *hash },
-            length: chunk.text.len(),
+        let entry = |piece: &Piece| Entry {
+            piece: piece.with_chunk(piece.chunk.with_text(Vec::new())),
+            length: if piece.input.open.is_some() {
+                piece.chunk.input_bytes()
+            } else {
+                piece.chunk.text.len()
+            },
         };
         self.windows.push(pieces.iter().map(entry).collect());
         Ok(())
@@ -63,11 +73,14 @@ struct Cursor<'a> {
 
 impl Cursor<'_> {
     fn fetch(&mut self, entry: &Entry) -> Result<Piece> {
-        let Piece { input, chunk, hash } = &entry.piece;
-        let mut text = vec![0; entry.length];
-        match self.read(input, chunk.offset, &mut text) {
-            Ok(()) if hash.is_none_or(|own| own == xxh3_64(&text)) => {
-                Ok(Piece { input: input.clone(), chunk: chunk.with_text(text), hash: None })
+        let Piece { input, chunk, hash, .. } = &entry.piece;
+        let mut bytes = vec![0; entry.length];
+        let read = self.read(input, chunk.offset, &mut bytes);
+        let chunk =
+            if input.open.is_some() { chunk.with_input(bytes) } else { chunk.with_text(bytes) };
+        match read {
+            Ok(()) if hash.is_none_or(|own| own == xxh3_64(&chunk.text)) => {
+                Ok(entry.piece.with_chunk(chunk))
             }
             Err(error) if is_outside_fault(&error) => {
                 Err(Error::io(format!("cannot read {} again", input.name), &error))

@@ -143,6 +143,12 @@ impl Reading<'_> {
         }
         match (reader.resume(&position)?, &self.mode) {
             (Resumed::After, _) => {}
+            // The file has not been touched, so it is its text that is decoded otherwise today.
+            (Resumed::Rewritten, _) if content.version.as_ref() == Some(&self.object.version) => {
+                *reader = self.new_reader()?;
+                while let Step::Chunk(_) = reader.step()? {}
+                position = reader.position();
+            }
             (Resumed::Rewritten, _) | (Resumed::AtGrownRow, WriteMode::ReplaceFile) => {
                 return Ok(false);
             }

@@ -27,6 +27,7 @@ pub(super) fn read(
     filler: &mut Filler,
 ) -> Result<(), Abandoned> {
     let (sender, parts) = sync_channel(0);
+    filler.unpacker.options.is_stream = true;
     let pump = Pump {
         parts: sender,
         stop: stop.clone(),
@@ -63,7 +64,7 @@ fn read_part(
     stop: &Stop,
     filler: &mut Filler,
 ) -> Result<(), Abandoned> {
-    let input = Arc::new(Input { name, namespace: filler.namespace.clone(), open: None });
+    let input = Input::new(name, filler.namespace.clone(), None);
     let mut reader = filler.reader(content, &input.name);
     let mut failure = None;
     loop {
@@ -123,7 +124,7 @@ impl Pump {
     fn unpack(&self, name: &str, raw: io::Result<Raw>) -> Result<(), ReadError> {
         let file = match self.unpacker.open(raw?)? {
             Opened::Zip(file) => Arc::new(file),
-            Opened::Content(Content { text, is_typed, .. }) => {
+            Opened::Content(Content { text, is_typed, is_utf8, .. }) => {
                 let (sender, blocks) = sync_channel(BLOCKS_AHEAD);
                 let timed = Box::new(Timed {
                     blocks,
@@ -131,7 +132,11 @@ impl Pump {
                     waited: Duration::ZERO,
                     has_ended: false,
                 });
-                if self.parts.send((name.into(), Ok(Content::new(timed, is_typed)))).is_ok() {
+                if self
+                    .parts
+                    .send((name.into(), Ok(Content { is_utf8, ..Content::new(timed, is_typed) })))
+                    .is_ok()
+                {
                     let _ = self.pump(text, &sender).map_err(|error| sender.send(Err(error)));
                 }
                 return Ok(());

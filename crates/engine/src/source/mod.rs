@@ -3,6 +3,7 @@
 mod messages;
 mod objects;
 pub mod rotation;
+pub mod table_logs;
 
 use std::collections::BTreeMap;
 

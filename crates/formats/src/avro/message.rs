@@ -18,7 +18,7 @@ impl AvroSchema {
         let mut text = Vec::new();
         write_sample(&self.0, self.0.root, &mut Vec::new(), &mut text);
         end_line(0, record_bytes, &mut text);
-        Chunk { text, offset: 0, line: line.wrapping_sub(1), layout: Layout::Typed }
+        Chunk::new(text, 0, line.wrapping_sub(1), Layout::Typed)
     }
 
     /// Leaves the chunk as it was on an error.

@@ -8,6 +8,7 @@ mod scalars;
 mod sparse;
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -15,7 +16,7 @@ use ahash::AHashMap;
 use arrow_array::{ArrayRef, ListArray, MapArray, RecordBatch, RecordBatchOptions, StructArray};
 use arrow_buffer::{BooleanBuffer, NullBuffer, OffsetBuffer};
 use arrow_schema::{ArrowError, Fields};
-use skippr_schema::{Field, Key, Type};
+use skippr_schema::{DateFormat, Field, Key, Side, Spelling, Type};
 
 use crate::arrow::{self, Columns};
 use crate::cell::{Cell, Token};
@@ -27,6 +28,8 @@ pub struct Built {
     pub rows: RecordBatch,
     /// In input order.
     pub rejects: Vec<Reject>,
+    /// The columns that cells have missed for want of a decision, each with the reason.
+    pub doubts: BTreeSet<(String, &'static str)>,
 }
 
 /// `contract` says that a value with no column breaks `on_schema_change`, not the column limit.
@@ -49,7 +52,8 @@ pub fn build(
         }
         let mut refusals = std::mem::take(&mut builder.refusals);
         if refusals.is_empty() {
-            return Built::new(columns, arrays, records.len(), rejects);
+            let built = Built::new(columns, arrays, records.len(), rejects)?;
+            return Ok(Built { doubts: builder.doubts, ..built });
         }
         refusals.sort_by_key(|&(position, _)| position);
         records.to_mut().retain(|record| {
@@ -78,7 +82,7 @@ pub fn build_if_all_fit(
     builder.refusals.is_empty().then_some(())?;
     let arrays = builder.fields(fields, &columns.arrow.fields, records, &[ROOT]).ok()?;
     builder.refuse_missing_keys(&arrays, records);
-    (builder.refusals.is_empty() && !builder.has_made_do)
+    (builder.refusals.is_empty() && !builder.has_made_do && builder.doubts.is_empty())
         .then(|| Built::new(columns, arrays, records.len(), shred.rejects.clone()))?
         .ok()
 }
@@ -95,6 +99,7 @@ impl Built {
         Ok(Self {
             rows: RecordBatch::try_new_with_options(columns.arrow.clone(), arrays, &options)?,
             rejects,
+            doubts: BTreeSet::new(),
         })
     }
 }
@@ -109,6 +114,8 @@ struct Builder<'a> {
     refusals: Vec<(u32, Reason)>,
     /// Some value went to a sibling that is not of its own type.
     has_made_do: bool,
+    dates: Option<&'a DateFormat>,
+    doubts: BTreeSet<(String, &'static str)>,
 }
 
 /// The members of some nodes, by key. One column may be fed by several spellings' nodes.
@@ -130,6 +137,8 @@ impl<'a> Builder<'a> {
             limits,
             refusals: Vec::new(),
             has_made_do: false,
+            dates: shred.dates.as_deref(),
+            doubts: BTreeSet::new(),
         }
     }
 
@@ -137,6 +146,11 @@ impl<'a> Builder<'a> {
     fn sole(&self, sources: &[NodeId], cells: &[Cell]) -> Option<&'a Node> {
         let &[only] = sources else { return None };
         Some(&self.nodes[only]).filter(|node| std::ptr::eq(cells, &node.cells[..]))
+    }
+
+    /// The nodes of one column are spelled alike.
+    fn spelling(&self, sources: &[NodeId]) -> Spelling {
+        sources.first().map(|&id| self.nodes[id].spelling).unwrap_or_default()
     }
 
     fn members(&self, sources: &[NodeId]) -> Members<'a> {
@@ -188,8 +202,7 @@ impl<'a> Builder<'a> {
                 cells = parents.iter().enumerate().map(or_own).collect();
             }
             for (sibling, cells) in self.divert(field, fields, &mut cells, &sources) {
-                let own = Field { reading: field.reading, ..fields[sibling].clone() };
-                arrays[sibling] = Some(self.array(&own, None, &cells, &[])?);
+                arrays[sibling] = Some(self.array(&fields[sibling], None, &cells, &sources)?);
             }
             arrays[index] = Some(self.array(field, None, &cells, &sources)?);
         }
@@ -245,7 +258,13 @@ impl<'a> Builder<'a> {
             }
             scalar => {
                 let node = if let &[only] = sources { Some(&self.nodes[only]) } else { None };
-                let source = scalars::Source { text: self.text, cells, field, node };
+                let spelling = self.spelling(sources);
+                let is_spelled = spelling.numbers.side() == Side::Second
+                    || sources.iter().any(|&id| self.nodes[id].summary.is_spelled);
+                let (spelling, dates) =
+                    (is_spelled.then_some(spelling), self.dates.filter(|_| scalar.is_moment()));
+                let source =
+                    scalars::Source { text: self.text, cells, field, node, spelling, dates };
                 source.array(scalar, nulls, self.limits)?
             }
         })

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use ahash::AHashSet;
 use arrow_array::ArrayRef;
 use arrow_buffer::NullBuffer;
-use skippr_schema::{Field, Key, Origin, Shape, Type};
+use skippr_schema::{Currency, Field, Key, Origin, Shape, Type};
 
 use super::{Builder, Items, Members};
 use crate::cell::{Cell, Detail, Token};
@@ -70,19 +70,24 @@ impl<'a> Builder<'a> {
         }
         let is_sibling = |at: &usize| fields[*at].sibling_of.as_ref() == Some(&field.name);
         let siblings: Vec<usize> = (0..fields.len()).filter(is_sibling).collect();
-        let mut scratch = Vec::new();
+        let (mut scratch, read) = (Vec::new(), self.reader(field, sources));
         for at in misfits {
             let cell = std::mem::replace(&mut cells.to_mut()[at], Cell::ABSENT);
-            let shape =
-                cell.shape(self.text, &mut scratch).map(|shape| shape.read_as(field.reading));
+            let shape = cell
+                .shape(self.text, &mut scratch)
+                .map(|own| read(cell.obeying(own, self.dates, self.text)));
+            self.doubts
+                .extend(shape.and_then(Shape::doubt).map(|doubt| (field.name.clone(), doubt)));
             let is_top = std::ptr::eq(fields, &self.columns.stored.fields[..]);
             if is_top && self.columns.unsplit.contains(&field.name) {
                 let (field, ty) = (field.name.clone(), field.ty.to_string());
                 self.refusals.push((cell.start, Reason::KeyType { field, ty }));
             } else if field.pinned {
-                let (field, ty) = (field.name.clone(), field.ty.to_string());
+                let currency = field.currency.as_ref().map(|sign| format!(" in {sign}"));
+                let (field, ty) =
+                    (field.name.clone(), format!("{}{}", field.ty, currency.unwrap_or_default()));
                 self.refusals.push((cell.start, Reason::PinnedType { field, ty }));
-            } else if let Some(sibling) = sibling_for(shape, &siblings, fields) {
+            } else if let Some(sibling) = sibling_for(shape, field.repeats, &siblings, fields) {
                 self.has_made_do |=
                     shape.is_none_or(|own| own.own_type().label() != fields[sibling].ty.label());
                 let nulls = || vec![Cell::ABSENT; cells.len()];
@@ -92,6 +97,13 @@ impl<'a> Builder<'a> {
             }
         }
         diverted
+    }
+
+    /// Gives the shape that a cell of these nodes has in the column of `field`.
+    fn reader(&self, field: &Field, sources: &[NodeId]) -> impl Fn(Shape) -> Shape + use<> {
+        let (spelling, currency) =
+            (self.spelling(sources), Currency::named(field.currency.as_deref()));
+        move |shape| shape.read_as(spelling).in_currency(currency)
     }
 
     /// A record has no sibling to go to, so a top-level key without a column refuses it.
@@ -170,9 +182,9 @@ impl<'a> Builder<'a> {
             _ => (Token::Absent, Vec::new()),
         };
         let has_text = container == Token::Object && ty.fields().iter().any(Field::is_xml_text);
+        let read = self.reader(field, sources);
         let holds = |shape: Shape| {
-            (has_text && shape.origin == Origin::Cell)
-                || shape.read_as(field.reading).fits(ty, field.declared)
+            (has_text && shape.origin == Origin::Cell) || read(shape).fits(ty, field.declared)
         };
         let all_fit = sources.iter().map(|&id| &self.nodes[id].summary).all(|seen| {
             seen.shapes.iter().all(|&shape| holds(shape))
@@ -188,6 +200,7 @@ impl<'a> Builder<'a> {
         let examines = ty.needs_examining() || field.declared;
         let mut fits = |cell: Cell| match cell.shape(self.text, &mut scratch) {
             Some(shape) => {
+                let holds = |shape| holds(cell.obeying(shape, self.dates, self.text));
                 holds(shape)
                     || (examines && cell.examined_shape(self.text, &mut scratch).is_some_and(holds))
             }
@@ -224,10 +237,18 @@ fn align<'a>(cells: Cow<'a, [Cell]>, parents: &[Cell]) -> Cow<'a, [Cell]> {
 }
 
 /// The sibling of a value's own type or else the `string` one; for a container, the `json` one.
-fn sibling_for(shape: Option<Shape>, siblings: &[usize], fields: &[Field]) -> Option<usize> {
+fn sibling_for(
+    shape: Option<Shape>,
+    repeats: bool,
+    siblings: &[usize],
+    fields: &[Field],
+) -> Option<usize> {
     let labelled =
         |ty: Type| siblings.iter().copied().find(|&at| fields[at].ty.label() == ty.label());
     let Some(shape) = shape else { return labelled(Type::Json) };
     let holder = |ty| labelled(ty).filter(|&at| shape.fits(&fields[at].ty, false));
-    holder(shape.own_type()).or_else(|| holder(Type::String))
+    // An XML element that may repeat has only a sibling for arrays, even where it stands once.
+    holder(shape.own_type())
+        .or_else(|| holder(Type::String))
+        .or_else(|| holder(Type::Json).filter(|_| repeats))
 }

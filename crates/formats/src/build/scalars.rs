@@ -14,7 +14,9 @@ use arrow_array::{
 use arrow_buffer::{BooleanBuffer, NullBuffer, OffsetBuffer};
 use arrow_schema::ArrowError;
 use skippr_schema::temporal::{self, Temporal};
-use skippr_schema::{Field, Form, Reading, Tag, Type, calendar, holders, locale, number};
+use skippr_schema::{
+    DateFormat, Field, Form, Spelling, Tag, Type, calendar, holders, locale, number,
+};
 
 use crate::cell::{Cell, Token};
 use crate::json;
@@ -30,6 +32,9 @@ pub(super) struct Source<'a> {
     pub field: &'a Field,
     /// The node that has all of the cells, if one does.
     pub node: Option<&'a Node>,
+    /// `None` if all cells are spelled plainly.
+    pub spelling: Option<Spelling>,
+    pub dates: Option<&'a DateFormat>,
 }
 
 impl Source<'_> {
@@ -106,7 +111,7 @@ impl Source<'_> {
 
     /// From the values that were read for their shapes, if every cell has one.
     fn of_parsed(&self, ty: &Type, nulls: impl Fn() -> Option<NullBuffer>) -> Option<ArrayRef> {
-        let node = self.node.filter(|_| self.field.reading == Reading::Plain)?;
+        let node = self.node.filter(|_| self.spelling.is_none() && self.dates.is_none())?;
         let (is_number, is_time) = (|own: f64| !own.is_nan(), |own| own != NO_TIME);
         Some(match (&node.summary.parsed, ty) {
             (Parsed::Numbers(all), Type::Double) => Arc::new(PrimitiveArray::<Float64Type>::new(
@@ -185,17 +190,34 @@ impl Source<'_> {
             if cell.is_null() {
                 return T::default();
             }
-            let mut text = cell.value(self.text, &mut scratch).trim_ascii();
-            if self.field.reading != Reading::Plain && cell.token == Token::Untyped {
-                text = locale::to_plain(text, self.field.reading, &mut plain).unwrap_or(text);
-            }
-            parse(text).unwrap_or_else(|| {
-                unread.push(at);
-                T::default()
-            })
+            let text = cell.value(self.text, &mut scratch).trim_ascii();
+            self.respelled(cell.token, text, &mut plain, &parse)
+                .or_else(|| parse(text))
+                .unwrap_or_else(|| {
+                    unread.push(at);
+                    T::default()
+                })
         };
         let values = self.cells.iter().enumerate().map(read).collect();
         Ok((values, if unread.is_empty() { nulls } else { Some(self.with_null_words(&unread)?) }))
+    }
+
+    /// The value of a cell that `date_format` or its file's spelling reads otherwise than `parse` does.
+    #[inline]
+    fn respelled<T>(
+        &self,
+        token: Token,
+        text: &[u8],
+        plain: &mut Vec<u8>,
+        parse: &impl Fn(&[u8]) -> Option<T>,
+    ) -> Option<T> {
+        let format = self.dates.filter(|_| matches!(token, Token::Untyped | Token::String));
+        format.and_then(|format| parse(format.to_iso(text, plain)?)).or_else(|| {
+            let Spelling { numbers, dates, .. } =
+                self.spelling.filter(|_| token == Token::Untyped)?;
+            let number = locale::to_number(text, numbers.side(), plain).and_then(parse);
+            number.or_else(|| parse(locale::to_date(text, dates.side(), plain)?))
+        })
     }
 
     /// Only `NA` and its like may fail to parse. Anything else must not turn into a null.

@@ -1,86 +1,138 @@
-//! Tells title rows, a header and data apart.
+//! Tells a header from a first row of data.
 
-use skippr_schema::{Form, Origin, Shape};
+use skippr_schema::number;
 
-use super::sniff::Row;
-use crate::cell::Cell;
+use super::kind::{Column, Kind};
+use super::rows::Row;
 
-const MAX_TITLE_ROWS: usize = 20;
+/// Values of one column are seldom all this many times above or below its first.
+const OTHER_SCALE: f64 = 50.0;
 
-fn text_of<'a>(head: &'a [u8], cell: &Cell) -> &'a [u8] {
-    head[cell.span()].trim_ascii()
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum FirstRow {
+    /// Its cells differ in kind from the values below them, or label a series of columns.
+    Header,
+    /// Nothing speaks against that.
+    PresumedHeader,
+    Data,
 }
 
-/// Whether the cell is a number, a date or a boolean. `None` if it is empty or a null word.
-fn is_typed(head: &[u8], cell: &Cell) -> Option<bool> {
-    let form = Shape::of(text_of(head, cell), Origin::Cell).form;
-    (form != Form::NullWord).then_some(form != Form::Text)
-}
-
-/// How many of the first rows stand above the table: they fill at most half as many cells as it.
-pub(super) fn title_rows(head: &[u8], rows: &[Row]) -> usize {
-    let filled =
-        |row: &Row| row.cells.iter().filter(|cell| !text_of(head, cell).is_empty()).count();
-    let starts_table = |&at: &usize| {
-        let (titles, first, below) = (&rows[..at], &rows[at], &rows[at + 1..]);
-        let is_all_text = first.cells.iter().all(|cell| is_typed(head, cell) != Some(true));
-        let is_title = |row: &Row| {
-            // A header that leaves names out, as in `,value`, is as wide as its table.
-            let is_narrow = row.cells.len() < first.cells.len() && filled(row) == 1;
-            let has_lead = row.cells.first().is_none_or(|cell| is_typed(head, cell).is_some());
-            let is_comment = head[row.start..].starts_with(b"# ")
-                && is_all_text
-                && row.cells.len() <= first.cells.len()
-                && has_header_by_types(head, first, below);
-            is_comment
-                || (filled(row) * 2 <= filled(first) && (is_narrow || (is_all_text && has_lead)))
-        };
-        let alike = below.iter().filter(|row| row.cells.len() == first.cells.len()).count();
-        filled(first) > 1 && alike * 2 > below.len() && titles.iter().all(is_title)
+/// Each column votes. Numbers, dates and booleans are heard first, and text only if they are silent.
+pub(super) fn judge(first: &Row, below: &[Row]) -> FirstRow {
+    let below = without_notes(below);
+    let columns: Vec<_> =
+        (0..first.width()).map(|at| (at, first.kind(at), Column::of(below, at).kind)).collect();
+    let voters = |test: fn(Kind, Option<Kind>) -> bool| -> Vec<usize> {
+        let voting =
+            columns.iter().filter(|(_, own, below)| own.is_some_and(|own| test(own, *below)));
+        voting.map(|&(at, ..)| at).collect()
     };
-    (1..rows.len().min(MAX_TITLE_ROWS + 1)).find(starts_table).unwrap_or(0)
-}
-
-/// Whether all of a column's values are typed. `None` if it has none.
-fn is_typed_column(head: &[u8], rows: &[Row], column: usize) -> Option<bool> {
-    let mut values =
-        rows.iter().filter_map(|row| is_typed(head, row.cells.get(column)?)).peekable();
-    values.peek().is_some().then(|| values.all(|typed| typed))
-}
-
-/// Text above a column of numbers or dates can only be its name.
-fn has_header_by_types(head: &[u8], first: &Row, below: &[Row]) -> bool {
-    let mut cells = first.cells.iter().enumerate();
-    cells.any(|(column, cell)| {
-        is_typed(head, cell) == Some(false) && is_typed_column(head, below, column) == Some(true)
-    })
-}
-
-/// A first row is data only if it has typed cells, and is like the rows below in every column.
-pub(super) fn has_header(head: &[u8], rows: &[Row]) -> bool {
-    let Some((first, below)) = rows.split_first() else { return true };
-    let is_like_below = |&(column, cell): &(usize, &Cell)| {
-        is_typed(head, cell) == Some(true) && is_typed_column(head, below, column) != Some(false)
-    };
-    let typed: Vec<&[u8]> = first
-        .cells
+    let unlike = voters(|own, below| below.is_some_and(|below| below.is_typed() && below != own));
+    let alike = voters(|own, below| own.is_typed() && below.is_none_or(|below| below == own));
+    // Names that are numbers follow the one that says what the rows are.
+    let starts_with_name = !unlike.is_empty() && unlike.first() < alike.first();
+    if unlike.len() > alike.len()
+        || (starts_with_name && (unlike.len() == alike.len() || ascends(first, &alike)))
+    {
+        return FirstRow::Header;
+    }
+    if !alike.is_empty() {
+        let is_series = [are_periods, is_numbering, is_out_of_scale]
+            .iter()
+            .any(|test| test(first, &alike, below));
+        return if is_series { FirstRow::Header } else { FirstRow::Data };
+    }
+    // A header may leave out the name of a first column, but hardly of all that have numbers.
+    if columns
         .iter()
-        .enumerate()
-        .filter(is_like_below)
-        .map(|(_, cell)| text_of(head, cell))
-        .collect();
-    typed.is_empty() || has_header_by_types(head, first, below) || are_periods(&typed, below, head)
+        .skip(1)
+        .any(|(_, own, below)| own.is_none() && below.is_some_and(Kind::is_typed))
+    {
+        return FirstRow::Data;
+    }
+    let named = voters(|own, below| own == Kind::Words && matches!(below, Some(Kind::Pattern(_))));
+    let coded = voters(|own, below| matches!(own, Kind::Pattern(_)) && below == Some(own));
+    match named.is_empty() && (!coded.is_empty() || recurs(first, below)) {
+        true => FirstRow::Data,
+        false => FirstRow::PresumedHeader,
+    }
+}
+
+/// Last lines of one cell, below rows of several, say nothing of the columns.
+pub(super) fn without_notes<'r, 'a>(rows: &'r [Row<'a>]) -> &'r [Row<'a>] {
+    rows.iter().rposition(|row| row.filled > 1).map_or(rows, |last| &rows[..=last])
+}
+
+fn numbers(row: &Row, columns: &[usize]) -> Option<Vec<f64>> {
+    columns.iter().map(|&at| number::to_double(row.cell(at))).collect()
+}
+
+/// Beside a name, rising numbers are names too, as in `depth,10,20,50`.
+fn ascends(first: &Row, columns: &[usize]) -> bool {
+    let are_dates = columns.iter().all(|&at| first.kind(at) == Some(Kind::Date));
+    are_dates || numbers(first, columns).is_some_and(|all| all.is_sorted_by(|a, b| a < b))
 }
 
 /// `country,2025,2026` is a header, though each year is a number above numbers.
-fn are_periods(cells: &[&[u8]], below: &[Row], head: &[u8]) -> bool {
-    let is_year = |text: &[u8]| matches!(text, [b'1', b'9', _, _] | [b'2', b'0', _, _]);
-    let is_date =
-        |text: &[u8]| matches!(Shape::of(text, Origin::Cell).form, Form::Date | Form::Dated { .. });
-    let heads_columns = |is_period: &dyn Fn(&[u8]) -> bool| {
-        let has_none = |row: &&Row| !row.cells.iter().any(|cell| is_period(text_of(head, cell)));
-        cells.iter().all(|cell| is_period(cell))
-            && below.iter().filter(has_none).count() * 2 > below.len()
+fn are_periods(first: &Row, columns: &[usize], below: &[Row]) -> bool {
+    let has_no_year = |row: &&Row| !row.texts().any(is_year);
+    let has_other_figures = |row: &Row| !columns.iter().all(|&at| is_year(row.cell(at)));
+    columns.len() > 1
+        && !has_other_figures(first)
+        && (below.iter().filter(has_no_year).count() * 2 > below.len()
+            || (counts_up(first, columns)
+                && !below.is_empty()
+                && below.iter().all(has_other_figures)))
+}
+
+fn is_year(text: &[u8]) -> bool {
+    matches!(text, [b'1', b'9', _, _] | [b'2', b'0', _, _])
+}
+
+fn counts_up(row: &Row, columns: &[usize]) -> bool {
+    numbers(row, columns).is_some_and(|all| all.windows(2).all(|pair| pair[1] - pair[0] == 1.0))
+}
+
+/// A year, or a rising series such as wavelengths, above values that are all of quite another size.
+fn is_out_of_scale(first: &Row, columns: &[usize], below: &[Row]) -> bool {
+    let Some(names) = numbers(first, columns) else { return false };
+    let is_series = columns.iter().all(|&at| is_year(first.cell(at)))
+        || (columns.len() > 2 && ascends(first, columns));
+    let is_far = |row: &Row| {
+        columns.iter().zip(&names).all(|(&at, name)| {
+            let value = number::to_double(row.cell(at)).map(f64::abs);
+            value.is_none_or(|own| own > name * OTHER_SCALE || own < name / OTHER_SCALE)
+        })
     };
-    cells.len() > 1 && (heads_columns(&is_year) || heads_columns(&is_date))
+    is_series && names.iter().all(|&own| own > 0.0) && below.len() > 1 && below.iter().all(is_far)
+}
+
+/// `,0,1,2` numbers the columns, if no other row counts up so, and it has more that sets it apart.
+fn is_numbering(first: &Row, columns: &[usize], below: &[Row]) -> bool {
+    let has_fraction = |row: &Row| columns.iter().any(|&at| row.cell(at).contains(&b'.'));
+    let has_corner = columns[0] == 1 && matches!(first.cell(1), b"0" | b"1");
+    let is_apart = has_corner || (!has_fraction(first) && below.iter().all(has_fraction));
+    // That is how pandas heads columns that have no names.
+    let is_of_pandas = first.cell(0).is_empty()
+        && first.cell(1) == b"0"
+        && below.first().is_some_and(|row| row.cell(0) == b"0");
+    let is_alone =
+        columns.len() > 2 && below.len() > 1 && !below.iter().any(|row| counts_up(row, columns));
+    counts_up(first, columns) && (is_of_pandas || (is_alone && is_apart))
+}
+
+/// Names hardly turn up among their own values. A header that comes again is no such case.
+fn recurs(first: &Row, below: &[Row]) -> bool {
+    let shared = |row: &Row| {
+        let pairs = first.texts().zip(row.texts());
+        pairs.filter(|(name, value)| !name.is_empty() && name == value).count()
+    };
+    let is_header_again = |row: &&Row| {
+        // Its first name may follow a byte order mark.
+        shared(row) == first.filled
+            || (shared(row) + 1 == first.filled
+                && row.cell(0) != first.cell(0)
+                && row.cell(0).ends_with(first.cell(0)))
+    };
+    below.iter().filter(|row| !is_header_again(row)).map(shared).sum::<usize>() > 1
 }

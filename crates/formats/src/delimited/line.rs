@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::repair::repair;
-use super::sniff::Table;
+use super::table::Table;
 
 /// How many quotes within a line's last cells are passed in the search for a closing one.
 const SPARE_QUOTES: usize = 8;
@@ -55,8 +55,7 @@ impl Line {
             let mut from_quote =
                 row[rest - start..].iter().skip_while(|&&own| own != dialect.quote);
             line.has_lone_quote = from_quote.nth(1).is_none_or(|&next| next == dialect.delimiter);
-            line.is_whole =
-                !(line.has_lone_quote && cells == 0) && repair(row, table, true).is_some();
+            line.is_whole = !(line.has_lone_quote && cells == 0) && repair(row, table).is_some();
         }
         let has_more_cells = cells > 1 || line.has_stray_quote;
         Self {

@@ -6,8 +6,8 @@
 use std::ops::Range;
 
 use super::line::Line;
-use super::sniff::Table;
 use super::syntax::{Walk, walk};
+use super::table::Table;
 
 /// How many lines may pass with no sign that the cell goes on.
 const MAX_LINES: usize = 1000;

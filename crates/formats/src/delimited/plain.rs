@@ -1,6 +1,7 @@
 //! Takes rows that have no quote and the right count of cells, from a list of their delimiters.
 
-use super::sniff::Table;
+use super::escaped::Escape;
+use super::table::Table;
 use crate::cell::{Cell, Detail, Token};
 use crate::scan::{self, equal};
 use crate::shred::{ROOT, Shred};
@@ -9,6 +10,7 @@ const SAMPLE_BYTES: usize = 8 << 10;
 
 pub(super) struct PlainRows<'a> {
     text: &'a [u8],
+    table: &'a Table,
     delimiter: u8,
     /// Where the delimiters, quotes and line feeds are. Those before `next` have been passed.
     marks: Vec<u32>,
@@ -17,10 +19,12 @@ pub(super) struct PlainRows<'a> {
 
 impl<'a> PlainRows<'a> {
     /// `None` if few rows will be such.
-    pub fn of(text: &'a [u8], table: &Table) -> Option<Self> {
+    pub fn of(text: &'a [u8], table: &'a Table) -> Option<Self> {
         let (dialect, sample) = (table.dialect, &text[..text.len().min(SAMPLE_BYTES)]);
         let count = |byte| memchr::memchr_iter(byte, sample).count();
         if dialect.spaced
+            || dialect.escape == Escape::Everywhere
+            || dialect.wide_delimiter.is_some()
             || dialect.return_ends_row
             || table.header.len() < 2
             || count(dialect.quote) > count(b'\n')
@@ -30,7 +34,7 @@ impl<'a> PlainRows<'a> {
         let marks = scan::find_all(text, |block| {
             equal(block, dialect.delimiter) | equal(block, dialect.quote) | equal(block, b'\n')
         });
-        Some(Self { text, delimiter: dialect.delimiter, marks, next: 0 })
+        Some(Self { text, table, delimiter: dialect.delimiter, marks, next: 0 })
     }
 
     /// Adds up to `most` rows from `at` on, moved by `shift`. Returns where the first other row starts.
@@ -46,8 +50,12 @@ impl<'a> PlainRows<'a> {
             let has_its_cells = inner.iter().fold(text[feed] == b'\n', |all, &mark| {
                 all & (text[mark as usize] == self.delimiter)
             });
-            // The general code sees to empty rows, and to several carriage returns.
-            if !has_its_cells || end - at < width || text[end - 1] == b'\r' {
+            // The general code sees to empty rows, several carriage returns, and a repeated header.
+            if !has_its_cells
+                || end - at < width
+                || text[end - 1] == b'\r'
+                || self.table.repeats_header(&text[at..])
+            {
                 break;
             }
             rows.push(Cell::new(at..end, Token::Object, Detail::Plain).shifted(shift));

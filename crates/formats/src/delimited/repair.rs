@@ -1,26 +1,40 @@
-//! Rewrites a row that has stray quotes or the wrong encoding.
+//! Rewrites a row that has stray quotes.
 
-use super::sniff::Table;
-use crate::repair::{Kinds, Repair, from_windows_1252};
+use super::escaped::{Escape, is_well_escaped};
+use super::rows::Row;
+use super::syntax::Dialect;
+use super::table::Table;
 
-pub(super) fn repair(row: &[u8], table: &Table, has_stray_quote: bool) -> Option<(Vec<u8>, Kinds)> {
-    let mut kinds = Kinds::new();
-    let mut text = String::from_utf8(row.into()).ok().or_else(|| {
-        kinds.insert(Repair::Encoding);
-        from_windows_1252(row)
-    })?;
-    if has_stray_quote {
-        kinds.insert(Repair::StrayQuote);
-        text = quote_again(&text, table)?;
+pub(super) fn repair(row: &[u8], table: &Table) -> Option<Vec<u8>> {
+    let text = str::from_utf8(row).ok()?;
+    from_backslashes(row, table).or_else(|| quote_again(text, table).map(String::into_bytes))
+}
+
+/// For a file whose first `\"` comes too late for the sample to show that it escapes so.
+pub(super) fn from_backslashes(text: &[u8], table: &Table) -> Option<Vec<u8>> {
+    let dialect = Dialect { escape: Escape::InQuotes, ..table.dialect };
+    let (row, quote) = (Row::at(text, 0, dialect), dialect.quote);
+    let is_escaped =
+        |at| !row.is_quoted(at) || is_well_escaped(row.raw(at), dialect.escaped_detail());
+    let is_whole = !row.stray_quote && row.end == text.len() && row.width() == table.most_cells();
+    (table.dialect.escape == Escape::Nowhere && is_whole && (0..row.width()).all(is_escaped))
+        .then_some(())?;
+    let (mut repaired, mut copied) = (Vec::new(), 0);
+    for cell in row.cells.iter().filter(|cell| cell.detail == dialect.escaped_detail()) {
+        repaired.extend_from_slice(&text[copied..cell.start as usize]);
+        for &byte in cell.value(text, &mut Vec::new()) {
+            repaired.extend(std::iter::repeat_n(byte, 1 + usize::from(byte == quote)));
+        }
+        copied = cell.end as usize;
     }
-    Some((text.into_bytes(), kinds))
+    Some([&repaired, &text[copied..]].concat())
 }
 
 /// Only a reading that gives the row exactly the header's cells is believed.
 fn quote_again(mut rest: &str, table: &Table) -> Option<String> {
-    let (quote, delimiter) = (table.dialect.quote as char, table.dialect.delimiter as char);
+    let (quote, delimiter) = (table.dialect.quote as char, table.dialect.delimiter_char());
     let (single, doubled) = (quote.to_string(), format!("{quote}{quote}"));
-    let mut cells = Vec::new();
+    let (escaped, mut cells) = (format!("\\{quote}"), Vec::new());
     loop {
         let plain = rest.find(delimiter).unwrap_or(rest.len());
         let has_line_break = rest[..plain].bytes().any(|byte| table.dialect.ends_row(byte));
@@ -42,8 +56,8 @@ fn quote_again(mut rest: &str, table: &Table) -> Option<String> {
                 (rest[..plain].replace(quote, &doubled), plain)
             }
             Some((at, _)) => {
-                let inner =
-                    rest[1..at].replace(&format!("\\{quote}"), &single).replace(&doubled, &single);
+                let parts = rest[1..at].split(&escaped).map(|part| part.replace(&doubled, &single));
+                let inner = parts.collect::<Vec<_>>().join(&single);
                 // With a quote left open at the line's end, the cell may go on below.
                 if at + 1 == rest.len()
                     && inner.matches(quote).count() % 2 == 1
@@ -59,5 +73,5 @@ fn quote_again(mut rest: &str, table: &Table) -> Option<String> {
         let Some(after) = rest[length..].strip_prefix(delimiter) else { break };
         rest = after.strip_prefix(' ').filter(|_| table.dialect.spaced).unwrap_or(after);
     }
-    (cells.len() == table.header.len()).then(|| cells.join(&delimiter.to_string()))
+    (cells.len() == table.most_cells()).then(|| cells.join(&delimiter.to_string()))
 }

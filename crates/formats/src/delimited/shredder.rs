@@ -2,28 +2,31 @@
 
 use std::ops::Range;
 
+use super::footer::{Omission, is_comment, is_row_count};
 use super::multiline::{MultilineRow, multiline_rows};
 use super::plain::PlainRows;
-use super::repair::repair;
-use super::sniff::Table;
+use super::repair::{from_backslashes, repair};
 use super::syntax::is_filler;
+use super::table::Table;
 use crate::cell::{Cell, Detail, Token};
 use crate::options::Limits;
 use crate::reject::Reason;
 use crate::repair::{Patched, Repair};
 use crate::shred::{MAX_RECORDS, Node, ROOT, Shred, Vetting};
 
-/// With `patched`, broken rows are repaired into it.
+/// With `patched`, broken rows are repaired into it. `omitted` are the rows that the reader has marked.
 pub(crate) fn shred(
     text: &[u8],
     table: &Table,
+    omitted: &[(Range<usize>, Omission)],
     limits: &Limits,
     mut patched: Option<&mut Patched>,
 ) -> Vec<Shred> {
     // Most texts have no faulty row, and so need no search for the rows that span lines by mistake.
     let mut multiline = None;
     loop {
-        if let Some(all) = try_to_shred(text, table, limits, patched.as_deref_mut(), &mut multiline)
+        if let Some(all) =
+            try_to_shred(text, table, omitted, limits, patched.as_deref_mut(), &mut multiline)
         {
             return all;
         }
@@ -35,6 +38,7 @@ pub(crate) fn shred(
 fn try_to_shred(
     text: &[u8],
     table: &Table,
+    mut omitted: &[(Range<usize>, Omission)],
     limits: &Limits,
     mut patched: Option<&mut Patched>,
     multiline: &mut Option<Vec<MultilineRow>>,
@@ -43,8 +47,9 @@ fn try_to_shred(
     let too_wide = table.header.len() > limits.columns;
     let too_wide = too_wide.then_some(Reason::TooManyColumns(limits.columns));
     let (mut shreds, mut at, mut shift) = (Vec::new(), 0, 0);
-    let mut plain =
-        (too_wide.is_none() && vetting.passes_all()).then(|| PlainRows::of(text, table)).flatten();
+    let mut plain = (too_wide.is_none() && vetting.passes_all() && omitted.is_empty())
+        .then(|| PlainRows::of(text, table))
+        .flatten();
     let lines = memchr::memchr_iter(b'\n', text).count() + 1;
     // A text holds no more cells than bytes, so its shreds together reserve no more.
     let mut unreserved_rows = lines.min(text.len() / table.header.len().max(1));
@@ -66,7 +71,19 @@ fn try_to_shred(
                 };
             let (span, start) = (row.span.clone(), at.wrapping_add(shift));
             at = row.next;
-            let objection = || vetting.objection(span.clone()).or(row.fault.clone());
+            omitted = &omitted[omitted.partition_point(|(marked, _)| marked.start < span.start)..];
+            let marked = omitted.first().filter(|(marked, _)| marked.start == span.start);
+            if let Some(omission) = marked.map(|own| own.1).or_else(|| row.omission(text, table)) {
+                shred.roll_back(start);
+                shred.omit(span, omission);
+                continue;
+            }
+            let objection = || {
+                vetting
+                    .objection(span.clone())
+                    .or(row.fault.clone())
+                    .or_else(|| row.moved_values(text, table))
+            };
             let objection = too_wide.clone().or_else(objection);
             let is_faulty =
                 objection.is_some() || (row.cells < table.header.len() && !row.is_empty);
@@ -81,8 +98,8 @@ fn try_to_shred(
                 None => row.keep(shift, table, &mut shred),
                 Some(reason) => {
                     shred.roll_back(start);
-                    let is_repairable =
-                        row.is_one_row && matches!(reason, Reason::NotUtf8 | Reason::StrayQuote);
+                    let is_repairable = row.is_one_row
+                        && matches!(reason, Reason::StrayQuote | Reason::SurplusCells { .. });
                     let mend = |patched: &mut Patched| row.mend(text, table, &mut shred, patched);
                     match patched.as_deref_mut().filter(|_| is_repairable).and_then(mend) {
                         Some(new_shift) => shift = new_shift,
@@ -102,7 +119,7 @@ fn with_columns(table: &Table, rows: usize) -> Shred {
     shred.nodes.extend(columns);
     shred.nodes.iter_mut().for_each(|node| node.cells.reserve_exact(rows));
     shred.nodes[ROOT].members = (ROOT + 1..shred.nodes.len()).collect();
-    shred.provenance.has_semicolons = table.dialect.delimiter == b';';
+    shred.provenance.layout = Some(table.layout);
     shred
 }
 
@@ -126,14 +143,16 @@ impl Row {
             filled |= cell.start != cell.end;
             match columns.get_mut(cells) {
                 Some(column) => column.cells.push(cell.shifted(shift)),
-                None => surplus |= cell.start != cell.end,
+                None => surplus |= !text[cell.span()].trim_ascii().is_empty(),
             }
             cells += 1;
         });
         let (Ok(end) | Err(end)) = parsed;
         let fault = match parsed {
             Err(_) => Some(Reason::StrayQuote),
-            Ok(_) => surplus.then_some(Reason::SurplusCells { header: columns.len() }),
+            // With a delimiter too many, values have moved even if the last cell is empty.
+            Ok(_) => (surplus || (filled && cells > table.most_cells()))
+                .then_some(Reason::SurplusCells { header: columns.len() }),
         };
         // In a table of one column, `""` is the only way to write a row of empty text.
         let is_value = columns.len() == 1 && cells == 1 && text[at] == table.dialect.quote;
@@ -147,6 +166,28 @@ impl Row {
             is_one_row: true,
             fault,
         }
+    }
+
+    #[inline(always)]
+    fn omission(&self, text: &[u8], table: &Table) -> Option<Omission> {
+        if self.is_empty {
+            None
+        } else if table.repeats_header(&text[self.span.start..]) {
+            Some(Omission::Header)
+        } else if self.cells == 1 && table.header.len() > 1 {
+            let line = &text[self.span.clone()];
+            let comment = is_comment(line, table).then_some(Omission::Comment);
+            comment.or(is_row_count(line).then_some(Omission::Footer))
+        } else {
+            None
+        }
+    }
+
+    #[inline(always)]
+    fn moved_values(&self, text: &[u8], table: &Table) -> Option<Reason> {
+        let is_short = self.cells < table.header.len() && !self.is_empty;
+        (is_short && table.has_moved_values(&text[self.span.clone()]))
+            .then_some(Reason::MissingCells)
     }
 
     #[cold]
@@ -185,8 +226,8 @@ impl Row {
         shred: &mut Shred,
         patched: &mut Patched,
     ) -> Option<usize> {
-        let has_stray_quote = self.fault == Some(Reason::StrayQuote);
-        let (repaired, kinds) = repair(&text[self.span.clone()], table, has_stray_quote)?;
+        let mend = if self.fault == Some(Reason::StrayQuote) { repair } else { from_backslashes };
+        let repaired = mend(&text[self.span.clone()], table)?;
         let start = self.span.start.wrapping_add(patched.shift());
         let row = Row::read(&repaired, 0, start, table, shred);
         if row.fault.is_some() || row.next <= repaired.len() {
@@ -194,7 +235,7 @@ impl Row {
             return None;
         }
         row.keep(start, table, shred);
-        shred.count_repairs(kinds);
+        shred.count_repairs([Repair::StrayQuote]);
         patched.patch(text, self.span.clone(), &repaired);
         Some(patched.shift())
     }
@@ -210,9 +251,9 @@ mod tests {
     #[test]
     fn short_rows_under_a_wide_header_take_memory_in_step_with_their_text() {
         let header = (0..500).map(|place| Key::new(format!("c{place}"))).collect();
-        let table = Table { dialect: Dialect::default(), header };
+        let table = Table::new(Dialect::default(), header, &[]);
         let text = b"x\n".repeat(20 * MAX_RECORDS);
-        let shreds = shred(&text, &table, &Limits::default(), None);
+        let shreds = shred(&text, &table, &[], &Limits::default(), None);
         assert_eq!(shreds.iter().map(Shred::records).sum::<usize>(), 20 * MAX_RECORDS);
         let nodes = shreds.iter().flat_map(|own| &own.nodes);
         let room: usize = nodes.map(|node| node.cells.capacity()).sum();

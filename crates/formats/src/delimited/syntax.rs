@@ -4,17 +4,25 @@ use std::num::NonZeroU32;
 
 use serde::{Deserialize, Serialize};
 
+use super::escaped::Escape;
 use crate::cell::{Cell, Detail, Token};
 use crate::scan::{self, equal};
 
-/// Stands for no delimiter or no quote. It is ASCII's unit separator, which text does not hold.
+/// Stands for no delimiter. It is ASCII's unit separator, which text does not hold.
 pub(crate) const NO_BYTE: u8 = 0x1F;
+/// ASCII's delete, with which no cell starts.
+pub(crate) const NO_QUOTE: u8 = 0x7F;
 
 /// Saved with a file's position, so that the rest of the file is read as its start was.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Dialect {
+    /// Its first byte, if it has several.
     pub(crate) delimiter: u8,
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) wide_delimiter: Option<char>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) escape: Escape,
     /// A space after a delimiter is not part of the next cell.
     pub(crate) spaced: bool,
     /// A carriage return on its own ends a row. Elsewhere it is text.
@@ -26,28 +34,56 @@ pub struct Dialect {
     /// The count of columns of a table with no header, where its first row does not show that.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) width: Option<NonZeroU32>,
+    /// The header has no cell for the first column.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) has_row_names: bool,
+    /// How many blank cells each row has past the last column. Format 2 did not save that.
+    pub(crate) surplus: Option<u32>,
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
 }
 
 impl Default for Dialect {
     fn default() -> Self {
         Self {
             delimiter: b',',
+            wide_delimiter: None,
+            escape: Escape::Nowhere,
             spaced: false,
             return_ends_row: false,
             quote: b'"',
             title_bytes: 0,
             headerless: false,
             width: None,
+            has_row_names: false,
+            surplus: None,
         }
     }
 }
 
 /// A quote that opens a cell and is not closed where a cell can end.
-pub(crate) struct StrayQuote;
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum StrayQuote {
+    Misplaced,
+    /// The text has no further quote.
+    Unclosed,
+}
 
 impl Dialect {
+    #[must_use]
+    pub(crate) fn with_delimiter(self, delimiter: char) -> Self {
+        let wide_delimiter = (!delimiter.is_ascii()).then_some(delimiter);
+        Self { delimiter: delimiter.encode_utf8(&mut [0; 4]).as_bytes()[0], wide_delimiter, ..self }
+    }
+
+    pub(crate) fn delimiter_char(self) -> char {
+        self.wide_delimiter.unwrap_or(self.delimiter.into())
+    }
+
     #[inline(always)]
-    fn other_row_end(self) -> u8 {
+    pub(super) fn other_row_end(self) -> u8 {
         if self.return_ends_row { b'\r' } else { b'\n' }
     }
 
@@ -63,23 +99,60 @@ impl Dialect {
     /// The cell at `at`, and the position of the delimiter or line end after it.
     #[inline(always)]
     pub(crate) fn cell(self, text: &[u8], at: usize) -> Result<(Cell, usize), StrayQuote> {
+        if self.is_unusual() {
+            return self.unusual_cell(text, at);
+        }
         if text.get(at) == Some(&self.quote) {
-            return match closing_quote(text, at, self) {
-                Closing::At { quote, stop, detail } => {
-                    Ok((Cell::new(at + 1..quote, Token::Untyped, detail), stop))
-                }
-                Closing::Stray | Closing::Missing => Err(StrayQuote),
-            };
+            let (quote, stop, detail) = closing_quote(text, at, self)?;
+            return Ok((Cell::new(at + 1..quote, Token::Untyped, detail), stop));
         }
         let stop = scan::find(text, at, |word| {
             equal(word, self.delimiter) | equal(word, b'\n') | equal(word, self.other_row_end())
         });
+        Ok((self.bare_cell(text, at, stop), stop))
+    }
+
+    /// A cell with no quotes, which ends at `stop`.
+    #[inline(always)]
+    pub(super) fn bare_cell(self, text: &[u8], at: usize, stop: usize) -> Cell {
         let mut end = stop;
         while end > at && text[end - 1] == b'\r' && text.get(stop) != Some(&self.delimiter) {
             end -= 1;
         }
-        let token = if end == at { Token::Null } else { Token::Untyped };
-        Ok((Cell::new(at..end, token, Detail::Plain), stop))
+        Cell::new(at..end, if end == at { Token::Null } else { Token::Untyped }, Detail::Plain)
+    }
+
+    /// Where the cell starts that follows the delimiter at `stop`.
+    #[inline(always)]
+    pub(super) fn after_delimiter(self, text: &[u8], stop: usize) -> usize {
+        let at = stop + self.wide_delimiter.map_or(1, char::len_utf8);
+        if !self.spaced {
+            return at;
+        }
+        // Any number of spaces may line up a quoted cell. In one with no quotes, the others are its text.
+        let spaces = text[at..].iter().take_while(|&&byte| byte == b' ').count();
+        at + if text.get(at + spaces) == Some(&self.quote) { spaces } else { spaces.min(1) }
+    }
+
+    /// Passes what may stand between a closing quote and the end of its cell.
+    #[inline(always)]
+    pub(super) fn after_padding(self, text: &[u8], at: usize) -> usize {
+        let is_padding = |byte: u8| {
+            (byte == b' ' && self.delimiter != b' ') || (byte == b'\r' && !self.return_ends_row)
+        };
+        at + text[at..].iter().take_while(|&&byte| is_padding(byte)).count()
+    }
+
+    /// What is wrong with the quotes of the row at `at`.
+    pub(super) fn stray_quote(self, text: &[u8], mut at: usize) -> Option<StrayQuote> {
+        loop {
+            match self.cell(text, at) {
+                Ok((_, stop)) if text.get(stop) == Some(&self.delimiter) => {
+                    at = self.after_delimiter(text, stop)
+                }
+                ended => return ended.err(),
+            }
+        }
     }
 
     /// Calls `take` with each cell of the row at `at`. Returns where the row's line end is, or
@@ -92,12 +165,12 @@ impl Dialect {
         mut take: impl FnMut(Cell),
     ) -> Result<usize, usize> {
         loop {
-            let (cell, stop) = self.cell(text, at).map_err(|StrayQuote| self.line_end(text, at))?;
+            let (cell, stop) = self.cell(text, at).map_err(|_| self.line_end(text, at))?;
             take(cell);
             if text.get(stop) != Some(&self.delimiter) {
                 return Ok(stop);
             }
-            at = stop + 1 + usize::from(self.spaced && text.get(stop + 1) == Some(&b' '));
+            at = self.after_delimiter(text, stop);
         }
     }
 
@@ -113,35 +186,37 @@ impl Dialect {
     fn starts_cell(self, before: &[u8]) -> bool {
         match *before {
             [] => true,
-            [.., delimiter, b' '] if self.spaced => delimiter == self.delimiter,
+            [.., b' '] if self.spaced => {
+                before.iter().rfind(|&&byte| byte != b' ') == Some(&self.delimiter)
+            }
             [.., last] => last == self.delimiter || self.ends_row(last),
         }
     }
 }
 
-enum Closing {
-    At { quote: usize, stop: usize, detail: Detail },
-    Stray,
-    Missing,
-}
-
+/// Where the quote is, where the cell ends, and what it holds.
 #[inline]
-fn closing_quote(text: &[u8], opening: usize, dialect: Dialect) -> Closing {
+fn closing_quote(
+    text: &[u8],
+    opening: usize,
+    dialect: Dialect,
+) -> Result<(usize, usize, Detail), StrayQuote> {
     let (mut at, mut detail) = (opening + 1, Detail::Plain);
     loop {
         let quote = scan::find(text, at, |word| equal(word, dialect.quote));
         if quote == text.len() {
-            return Closing::Missing;
+            return Err(StrayQuote::Unclosed);
         }
         if text.get(quote + 1) == Some(&dialect.quote) {
             (at, detail) = (quote + 2, Detail::DoubledQuotes);
             continue;
         }
-        let is_padding = |byte: u8| byte == b' ' || (byte == b'\r' && !dialect.return_ends_row);
-        let stop = quote + 1 + text[quote + 1..].iter().take_while(|&&b| is_padding(b)).count();
+        let stop = dialect.after_padding(text, quote + 1);
         return match text.get(stop) {
-            Some(&byte) if byte != dialect.delimiter && !dialect.ends_row(byte) => Closing::Stray,
-            _ => Closing::At { quote, stop, detail },
+            Some(&byte) if byte != dialect.delimiter && !dialect.ends_row(byte) => {
+                Err(StrayQuote::Misplaced)
+            }
+            _ => Ok((quote, stop, detail)),
         };
     }
 }
@@ -173,6 +248,9 @@ pub(crate) struct Walk {
 
 /// A quote with no closing one is taken as stray if `give_up` says so for the rest of the text.
 pub(crate) fn walk(text: &[u8], dialect: Dialect, give_up: impl Fn(&[u8]) -> bool) -> Walk {
+    if dialect.is_unusual() {
+        return dialect.walk_by_cells(text, give_up);
+    }
     let (mut at, mut walk, mut quoted_row) = (0, Walk::default(), None);
     loop {
         let quote =
@@ -190,9 +268,9 @@ pub(crate) fn walk(text: &[u8], dialect: Dialect, give_up: impl Fn(&[u8]) -> boo
             continue;
         }
         let stop = match closing_quote(text, quote, dialect) {
-            Closing::At { stop, .. } => Some(stop),
-            Closing::Missing if !give_up(&text[quote..]) => return walk,
-            Closing::Stray | Closing::Missing => None,
+            Ok((_, stop, _)) => Some(stop),
+            Err(StrayQuote::Unclosed) if !give_up(&text[quote..]) => return walk,
+            Err(_) => None,
         };
         // A stray quote may close a cell of the row above, and a quotation on its own line lie in one.
         let is_among_cells = |stop| quote > walk.end || text.get(stop) == Some(&dialect.delimiter);

@@ -2,7 +2,7 @@
 
 use super::ReadError;
 use crate::json;
-use crate::options::{Format, Limits};
+use crate::options::{Format, Limits, ReadOptions};
 
 const OTHER_FORMATS: [(&[u8], &str); 14] = [
     (b"\xD0\xCF\x11\xE0", "an old Office document, such as an .xls workbook"),
@@ -36,7 +36,7 @@ pub(super) fn refuse(what: &str) -> ReadError {
     }
 }
 
-pub(super) fn syntax(head: &[u8], name: &str, chosen: Option<Format>) -> Result<Syntax, ReadError> {
+pub(super) fn syntax(head: &[u8], name: &str, options: &ReadOptions) -> Result<Syntax, ReadError> {
     let has_control =
         head.iter().take(1024).any(|&byte| byte < b' ' && !byte.is_ascii_whitespace());
     let is_other = |(magic, _): &&(&[u8], _)| {
@@ -48,12 +48,12 @@ pub(super) fn syntax(head: &[u8], name: &str, chosen: Option<Format>) -> Result<
     if has_control && head.get(257..262) == Some(b"ustar") {
         return Err(refuse("a tar archive"));
     }
-    Ok(match chosen {
+    Ok(match options.format {
         Some(Format::Json | Format::Jsonl) => Syntax::Json,
         Some(Format::Xml) => Syntax::Xml,
         Some(_) => Syntax::Delimited,
         None if is_xml(head, name)? => Syntax::Xml,
-        None if is_json(head, name)? => Syntax::Json,
+        None if is_json(head, name, options.delimiter_char())? => Syntax::Json,
         None => Syntax::Delimited,
     })
 }
@@ -81,7 +81,7 @@ fn is_xml(head: &[u8], name: &str) -> Result<bool, ReadError> {
     Ok(true)
 }
 
-fn is_json(head: &[u8], name: &str) -> Result<bool, ReadError> {
+fn is_json(head: &[u8], name: &str, delimiter: Option<char>) -> Result<bool, ReadError> {
     let named = |endings: &[&str]| is_named(name, endings);
     let lines =
         || head.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii).filter(|l| !l.is_empty());
@@ -95,7 +95,9 @@ fn is_json(head: &[u8], name: &str) -> Result<bool, ReadError> {
         });
         return Ok(!is_table || lines().count() < 2 || head.contains(&b'{'));
     }
-    let is_control = |byte: &&u8| **byte < b' ' && !byte.is_ascii_whitespace();
+    // Hive parts its cells with the first control characters. DOS ends a file with one, and terminals colour text.
+    let is_usual = |byte: u8| matches!(byte, 1..=3 | 0x1A | 0x1B) || delimiter == Some(byte.into());
+    let is_control = |byte: &&u8| **byte < b' ' && !byte.is_ascii_whitespace() && !is_usual(**byte);
     if head.iter().filter(is_control).count() * 20 > head.len() {
         return Err(refuse("binary data"));
     }

@@ -7,12 +7,13 @@ use skippr_schema::names::normalize;
 
 use super::{ChunkReader, Ending, Position, ReadError};
 use crate::chunk::{Chunk, Layout};
-use crate::delimited::{Dialect, Table};
+use crate::delimited::{Dialect, Head, Table};
 use crate::reject::Reason;
 
 /// What a log's next file takes over from the one before it.
 pub struct Generation {
-    table: Table,
+    dialect: Dialect,
+    header: Vec<Key>,
     /// The rotation has cut a row in two, so the next file starts with its rest.
     ends_mid_row: bool,
 }
@@ -29,16 +30,13 @@ impl ChunkReader {
             _ => return Ok(None),
         };
         let dialect = Dialect { title_bytes: 0, ..dialect };
-        Ok(Some(Generation {
-            table: Table { dialect, header },
-            ends_mid_row: saved.ending == Ending::CutRow,
-        }))
+        Ok(Some(Generation { dialect, header, ends_mid_row: saved.ending == Ending::CutRow }))
     }
 
     /// Goes on under the earlier header, if this file starts with rows that fit it and has none of its
     /// own. Call it first. Returns the rest of a row that was cut in two, as a reject.
     pub fn follow(&mut self, earlier: Generation) -> Result<Option<Chunk>, ReadError> {
-        let Generation { table: Table { dialect, header }, ends_mid_row } = earlier;
+        let Generation { dialect, header, ends_mid_row } = earlier;
         if self.layout.is_some() || self.options.header.is_some() {
             return Ok(None);
         }
@@ -59,11 +57,14 @@ impl ChunkReader {
         }
         if has_a_name
             || start.starts_with(b"{\"")
-            || widths.first().is_some_and(|&width| width != header.len())
+            || widths.first().is_some_and(|&width| {
+                !(header.len()..=header.len() + dialect.surplus.unwrap_or(0) as usize)
+                    .contains(&width)
+            })
         {
             return Ok(None);
         }
-        self.inherit(dialect, header);
+        self.inherit(dialect, header)?;
         let mut reject = (rest > 0).then(|| self.take(rest));
         reject.take_if(|chunk| chunk.text.trim_ascii().is_empty());
         Ok(reject.map(|mut chunk| {
@@ -72,9 +73,11 @@ impl ChunkReader {
         }))
     }
 
-    pub(super) fn inherit(&mut self, dialect: Dialect, header: Vec<Key>) {
+    pub(super) fn inherit(&mut self, dialect: Dialect, header: Vec<Key>) -> std::io::Result<()> {
         self.inherited_header = Some(header.clone());
-        self.layout = Some(Layout::Delimited(Arc::new(Table { dialect, header })));
+        let head = Head { text: self.peek()?, is_whole: false };
+        self.layout = Some(Layout::Delimited(Arc::new(Table::of_rows(dialect, header, head))));
+        Ok(())
     }
 
     /// For a file that was rotated under its writer: a last row with no line end is only half a row.

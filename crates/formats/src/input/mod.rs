@@ -1,9 +1,11 @@
 //! From a source's bytes to chunks of whole records.
 
+pub(crate) mod charset;
 mod codec;
 mod detect;
 mod encoding;
 mod ending;
+mod finish;
 mod generation;
 mod open;
 pub mod prefix;
@@ -15,6 +17,7 @@ mod xml;
 pub mod zip;
 
 use std::io::{self, Read};
+use std::sync::Arc;
 
 pub(crate) use codec::Codec;
 pub use ending::{CutOff, Ending, IsBeingWritten};
@@ -25,6 +28,8 @@ pub use resume::{Position, Resumed};
 pub use sample::{RecordHasher, Sample, Samples};
 
 pub type Text = Box<dyn Read + Send>;
+/// Gives an input's text once more, from its start.
+pub type Reopen = Arc<dyn Fn() -> io::Result<Text> + Send + Sync>;
 
 /// Something about an input's layout that was not said and not obvious.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -3,9 +3,10 @@
 use std::fs::File;
 use std::io::{self, BufReader, Cursor, Read, Seek};
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use super::codec::Codec;
-use super::{ReadError, Text, encoding};
+use super::{ReadError, Reopen, Text, encoding};
 use crate::avro;
 use crate::options::{Format, Limits, ReadOptions};
 use crate::typed::{BatchLines, Batches, Lines, damaged, ipc, read_parquet};
@@ -42,18 +43,20 @@ impl Opened {
     }
 }
 
-/// UTF-8 text, without a byte order mark.
+/// Text, without a byte order mark.
 pub struct Content {
     pub text: Text,
     /// It was made from a typed input.
     pub is_typed: bool,
     /// It was compressed, so only its end can show that it is undamaged.
     pub is_packed: bool,
+    /// Otherwise nothing names its encoding.
+    pub is_utf8: bool,
 }
 
 impl Content {
     pub fn new(text: Text, is_typed: bool) -> Self {
-        Self { text, is_typed, is_packed: false }
+        Self { text, is_typed, is_packed: false, is_utf8: true }
     }
 }
 
@@ -96,11 +99,17 @@ impl Unpacker {
             [0xFF, 0xFF, 0xFF, 0xFF, ..] => self.lines(|| ipc::read_stream(whole(bytes)))?,
             _ => {
                 self.refuse_if_typed_is_chosen(&head)?;
-                let text = encoding::as_utf8(head, bytes, &self.options)?;
-                return Ok(Opened::Content(Content { text, is_typed: false, is_packed }));
+                let (text, is_utf8) = encoding::as_named(head, bytes, &self.options)?;
+                return Ok(Opened::Content(Content { text, is_typed: false, is_packed, is_utf8 }));
             }
         };
-        Ok(Opened::Content(Content { text, is_typed: true, is_packed }))
+        Ok(Opened::Content(Content { is_packed, ..Content::new(text, true) }))
+    }
+
+    /// For an input that `open` gives as often as it is asked.
+    pub fn reopener(&self, open: Arc<dyn Fn() -> io::Result<Raw> + Send + Sync>) -> Reopen {
+        let unpacker = self.clone();
+        Arc::new(move || Ok(unpacker.open(open()?)?.content()?.text))
     }
 
     fn lines(&self, read: impl FnOnce() -> io::Result<Batches>) -> io::Result<Text> {

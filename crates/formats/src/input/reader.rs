@@ -5,19 +5,23 @@ use std::sync::Arc;
 
 use xxhash_rust::xxh3::Xxh3Default;
 
+use super::charset::Charset;
 use super::detect::{self, Syntax};
 use super::ending::{CutOff, Ending, IsBeingWritten};
 use super::prefix;
 use super::sample::{RecordHasher, Sample};
-use super::{Content, Guess, ReadError, Text};
+use super::{Content, Guess, ReadError, Reopen, Text};
 use crate::chunk::{Chunk, Layout};
-use crate::delimited::{self, Dialect, Sniffed};
+use crate::delimited::{self, Dialect, Head, Sniffed, TAIL_BYTES, Trimmer};
+use crate::folder_keys::FolderKey;
 use crate::json::{self, Skipper};
 use crate::options::{Limits, ReadOptions};
 use crate::reject::{KEPT_START_BYTES, Reason};
 use crate::xml::Cutter;
 
 const HEAD_BYTES: usize = 64 << 10;
+/// How far the start of a table of long rows is read, to guess its layout.
+const LONGEST_HEAD: usize = 4 << 20;
 
 pub enum Step {
     Chunk(Chunk),
@@ -55,6 +59,12 @@ pub struct ChunkReader {
     oversized: Option<Oversized>,
     pub(super) xml: Option<Cutter>,
     pub(super) guesses: Vec<Guess>,
+    pub(super) reopen: Option<Reopen>,
+    pub(super) charset: Charset,
+    pub(super) folder_keys: Arc<[FolderKey]>,
+    pub(super) trimmer: Trimmer,
+    /// No record has been handed out, or passed over.
+    pub(super) is_at_start: bool,
 }
 
 /// A record over the limit, while its rest is being passed over.
@@ -93,6 +103,15 @@ impl ChunkReader {
             oversized: None,
             xml: None,
             guesses: Vec::new(),
+            reopen: None,
+            charset: if content.is_utf8 || !options.repairs() {
+                Charset::Utf8
+            } else {
+                Charset::Open
+            },
+            folder_keys: Arc::default(),
+            trimmer: Trimmer::default(),
+            is_at_start: true,
         }
     }
 
@@ -109,6 +128,13 @@ impl ChunkReader {
         Self { is_being_written, ..self }
     }
 
+    /// For an input whose name is its path, and which can be looked through before or after its turn.
+    #[must_use]
+    pub fn of_file(self, reopen: Reopen) -> Self {
+        let folder_keys = self.options.folder_keys_in(&self.name).into();
+        Self { reopen: Some(reopen), folder_keys, ..self }
+    }
+
     /// Makes the position hold a sample of the records.
     #[must_use]
     pub fn sampled(self, hasher: RecordHasher) -> Self {
@@ -122,10 +148,14 @@ impl ChunkReader {
     }
 
     pub fn step(&mut self) -> Result<Step, ReadError> {
-        let step = self.next_step()?;
-        // The header of a file that was resumed has not been checked yet.
-        if let Step::Chunk(Chunk { layout: Layout::Delimited(table), .. }) = &step {
-            self.options.check_header(table)?;
+        let mut step = self.next_step()?;
+        if let Step::Chunk(chunk) = &mut step
+            && let Err(error) = self.finish(chunk)
+        {
+            // A stream cannot be read again, so what it has given is kept for a dead letter.
+            self.buffer.splice(..0, std::mem::take(&mut chunk.text));
+            (self.offset, self.line) = (chunk.offset, chunk.line);
+            return Err(error);
         }
         if let (Step::Chunk(chunk), Some(hasher)) = (&step, &self.record_hasher) {
             let may_be_last = self.exhausted || self.buffer.trim_ascii().len() <= 1;
@@ -142,8 +172,10 @@ impl ChunkReader {
             return self.step_xml(u64::MAX);
         }
         let mut wanted = self.chunk_bytes;
+        // The last rows of a table must be known as such when they are handed out.
+        let beyond = if matches!(self.layout, Some(Layout::Delimited(_))) { TAIL_BYTES } else { 0 };
         loop {
-            let idle = !self.fill(wanted)?;
+            let idle = !self.fill(wanted + beyond)? && self.buffer.len() < wanted;
             if self.oversized.is_some() {
                 if let Some(reject) = self.pass_oversized() {
                     return Ok(Step::Chunk(reject));
@@ -179,7 +211,11 @@ impl ChunkReader {
             return Some(record.start);
         }
         let is_gap = self.buffer.iter().all(|b| b.is_ascii_whitespace() || b",]".contains(b));
-        (!is_gap).then(|| self.reject_rest())
+        let mut rest = (!is_gap).then(|| self.reject_rest())?;
+        if matches!(self.charset, Charset::Unsure { .. }) {
+            rest.layout = Layout::Rejected(Reason::NotUtf8);
+        }
+        Some(rest)
     }
 
     /// Reads until `wanted` bytes are buffered or the input ends. False if the input went idle.
@@ -210,7 +246,7 @@ impl ChunkReader {
             if (idle && !has_a_line) || (self.exhausted && head.trim_ascii().is_empty()) {
                 return Ok(false);
             }
-            let detected = || detect::syntax(head, &self.name, self.options.format);
+            let detected = || detect::syntax(head, &self.name, &self.options);
             match saved.map_or_else(detected, |_| Ok(Syntax::Delimited))? {
                 Syntax::Json => self.layout = Some(Layout::Json { in_array: false }),
                 Syntax::Xml => self.begin_xml(),
@@ -226,13 +262,27 @@ impl ChunkReader {
             if saved.is_none() && self.waits_for_json() {
                 return Ok(false);
             }
-            let head = &self.buffer[..];
-            if let Some(Sniffed { table, body, guesses }) =
-                delimited::sniff(head, self.exhausted, &self.options, saved)?
+            let lines = memchr::memrchr2(b'\n', b'\r', &self.buffer).filter(|_| !self.exhausted);
+            if self.charset == Charset::Open {
+                self.charset =
+                    self.settle_charset(&self.buffer[..lines.unwrap_or(self.buffer.len())], &[])?;
+            }
+            let head = Head { text: &self.buffer, is_whole: self.exhausted };
+            let is_encoded = !matches!(self.charset, Charset::Open | Charset::Utf8);
+            let may_get_more = !idle && !self.exhausted && wanted < LONGEST_HEAD;
+            let sniffed = delimited::sniff(head, &self.options, saved, is_encoded)?;
+            if let Some(Sniffed { table, body, guesses, .. }) =
+                sniffed.filter(|own| !(own.is_scant && may_get_more))
             {
-                // A header with no line end may itself still grow, and has no rows to lose.
-                if body > head.len() {
+                // A header may itself still grow, or its rows show more of it. It has none to lose.
+                if body > self.buffer.len() || (idle && self.buffer[body..].trim_ascii().is_empty())
+                {
                     return Ok(false);
+                }
+                // A file that was read before is checked only if it has new rows.
+                if saved.is_none() {
+                    self.refuse_unsure_charset()?;
+                    self.options.check_header(&table, &self.folder_keys)?;
                 }
                 self.layout = Some(Layout::Delimited(Arc::new(table)));
                 self.guesses = guesses;
@@ -243,7 +293,7 @@ impl ChunkReader {
             if idle || self.exhausted {
                 return Ok(false);
             }
-            if wanted > self.limits.record_bytes {
+            if wanted > self.limits.record_bytes.max(LONGEST_HEAD) {
                 let cause = "its first line is over limits.record_bytes".into();
                 return Err(ReadError::Refused { cause, fix: "check that it is a table".into() });
             }
@@ -292,7 +342,7 @@ impl ChunkReader {
         }
         let text = self.buffer[..KEPT_START_BYTES].to_vec();
         let layout = Layout::Rejected(Reason::TooLarge(self.limits.record_bytes));
-        let start = Chunk { text, offset: self.offset, line: self.line, layout };
+        let start = Chunk::new(text, self.offset, self.line, layout);
         self.oversized = Some(Oversized { start, json: Skipper::default(), quoted: false });
     }
 
@@ -330,6 +380,6 @@ impl ChunkReader {
         self.head.extend(text.iter().take(prefix::HEAD_BYTES - self.head.len()));
         self.offset += length as u64;
         self.line += layout.count_lines(&text);
-        Chunk { text, offset, line, layout }
+        Chunk::new(text, offset, line, layout)
     }
 }

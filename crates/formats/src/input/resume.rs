@@ -10,10 +10,11 @@ use super::reader::{ChunkReader, Step};
 use super::sample::Sample;
 use crate::chunk::Layout;
 use crate::delimited::{self, Dialect};
+use crate::xml::{Cutter, RecordNames};
 
 const STEP_BYTES: u64 = 1 << 20;
 
-/// Stored in checkpoints. Offsets count the text after decompression and conversion to UTF-8, so
+/// Stored in checkpoints. Offsets count as [`crate::Chunk::offset`] does, so
 /// a compressed file that gains a member has simply been appended to.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Position {
@@ -34,6 +35,8 @@ pub struct Position {
     pub(super) header: Option<Vec<Key>>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     is_xml: bool,
+    #[serde(default, skip_serializing_if = "RecordNames::is_empty")]
+    pub xml_records: RecordNames,
     pub ending: Ending,
 }
 
@@ -69,6 +72,7 @@ impl ChunkReader {
             },
             header: self.inherited_header.clone(),
             is_xml: self.xml.is_some(),
+            xml_records: self.xml.as_ref().map(Cutter::record_names).unwrap_or_default(),
             ending: self.ending,
         }
     }
@@ -84,7 +88,7 @@ impl ChunkReader {
         if saved.offset == 0 {
             return Ok(Resumed::After);
         }
-        self.sample = saved.sample.clone();
+        (self.sample, self.is_at_start) = (saved.sample.clone(), false);
         if self.layout.is_some() && (saved.is_xml || saved.dialect.is_some()) {
             return Ok(Resumed::Rewritten);
         }
@@ -92,7 +96,7 @@ impl ChunkReader {
             return self.resume_xml(saved);
         }
         if let Some((dialect, header)) = saved.dialect.zip(saved.header.clone()) {
-            self.inherit(dialect, header);
+            self.inherit(dialect, header)?;
         }
         match saved
             .dialect
@@ -135,7 +139,7 @@ impl ChunkReader {
 
     /// What counts as a record depends on all that came before, so the walk is made again.
     fn resume_xml(&mut self, saved: &Position) -> Result<Resumed, ReadError> {
-        self.begin_xml();
+        self.expect_xml_records(&saved.xml_records);
         while self.offset < saved.offset {
             match self.step_xml(saved.offset) {
                 Ok(Step::Chunk(_)) => {}

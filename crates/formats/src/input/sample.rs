@@ -247,7 +247,7 @@ fn rows<'a>(
                 values.push(delimited::NO_BYTE);
             });
             at = end + 1;
-            if filled >= table.header.len().clamp(1, 2) {
+            if filled >= table.header.len().clamp(1, 2) && !table.repeats_header(&text[start..]) {
                 return Some((start..end, short_hash(&values)));
             }
         }

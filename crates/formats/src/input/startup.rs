@@ -46,7 +46,7 @@ impl ChunkReader {
     /// a table. Returns the rows before that line, if there are any.
     pub(super) fn rows_before_json(&mut self, length: usize) -> Option<Chunk> {
         let Some(Layout::Delimited(table)) = &self.layout else { return None };
-        let Table { dialect, header } = &**table;
+        let Table { dialect, header, .. } = &**table;
         if !self.is_format_guessed() {
             return None;
         }

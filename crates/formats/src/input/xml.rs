@@ -4,12 +4,28 @@ use std::sync::Arc;
 
 use super::{ChunkReader, ReadError, Step};
 use crate::chunk::{Chunk, Layout};
-use crate::xml::{Cutter, Supply};
+use crate::xml::{Cutter, RecordNames, Supply};
 
 impl ChunkReader {
     pub(super) fn begin_xml(&mut self) {
         self.xml = Some(Cutter::new(&self.options, self.limits));
         self.layout = Some(Layout::Xml(Arc::default()));
+    }
+
+    /// Whether the input is XML. Call it before the first step.
+    pub fn is_xml(&mut self) -> Result<bool, ReadError> {
+        if self.layout.is_none() && self.peek()?.trim_ascii_start().starts_with(b"<") {
+            self.sniff(None)?;
+        }
+        Ok(self.xml.is_some())
+    }
+
+    /// For XML: tells it what the records of the other files of its table are.
+    pub fn expect_xml_records(&mut self, names: &RecordNames) {
+        if self.xml.is_none() {
+            self.begin_xml();
+        }
+        self.xml.iter_mut().for_each(|cutter| cutter.expect(names));
     }
 
     /// Ends at `until` at the latest.

@@ -1,10 +1,8 @@
 //! Rewrites a record that is almost JSON as JSON. It changes syntax, and never completes a value.
 
-use std::borrow::Cow;
-
 use super::syntax::{escape, number};
 use crate::output::write_json_string;
-use crate::repair::{Kinds, Repair, from_windows_1252};
+use crate::repair::{Kinds, Repair};
 use crate::scan::line_end;
 
 /// Framing bytes before a record, such as a schema registry's five, are no longer than this.
@@ -37,19 +35,13 @@ pub(crate) fn repair(record: &[u8], levels: usize) -> Step<Repaired> {
         record.first().is_some_and(is_binary) || str::from_utf8(&record[..prefix]).is_err();
     let record = &record[if is_magic { prefix } else { 0 }..];
     repaired.kinds.extend(is_magic.then_some(Repair::Padding));
-    let text = match str::from_utf8(record) {
-        Ok(text) => Cow::Borrowed(text),
-        Err(error) if error.error_len().is_none() => return Err(Beyond::RanOut),
-        Err(_) => {
-            repaired.kinds.insert(Repair::Encoding);
-            from_windows_1252(record).ok_or(Beyond::Invalid)?.into()
-        }
-    };
-    Rewriter { rest: &text, out: &mut repaired }.records(levels, MAX_ENCODINGS)?;
+    let text = str::from_utf8(record)
+        .map_err(|error| error.error_len().map_or(Beyond::RanOut, |_| Beyond::Invalid))?;
+    Rewriter { rest: text, out: &mut repaired }.records(levels, MAX_ENCODINGS)?;
     if repaired.has_raw_backslashes && !repaired.kinds.contains(&Repair::EncodedTwice) {
         // The strings before that backslash were read without knowing it.
         repaired.json.clear();
-        Rewriter { rest: &text, out: &mut repaired }.records(levels, MAX_ENCODINGS)?;
+        Rewriter { rest: text, out: &mut repaired }.records(levels, MAX_ENCODINGS)?;
     }
     Ok(repaired)
 }
@@ -318,7 +310,6 @@ mod tests {
             (br#"{"a":"\ud83d!"}"#, "{\"a\":\"\u{FFFD}!\"}", Repair::LoneSurrogate),
             (b"\0\0\0\x01\xF4{\"a\":1}\0", r#"{"a":1}"#, Repair::Padding),
             (br#""[{\"a\":1},{\"a\":2}]""#, r#"{"a":1}{"a":2}"#, Repair::EncodedTwice),
-            (b"{\"a\":\"\xE9\x80\"}", r#"{"a":"é€"}"#, Repair::Encoding),
             (b"{\"a\": 1 #x\n}", r#"{"a":1}"#, Repair::Comment),
             (br#"{"p":"C:\new","q":"C:\d"}"#, r#"{"p":"C:\\new","q":"C:\\d"}"#, Repair::BadEscape),
             (b"{\"a\":-inf}", r#"{"a":-Infinity}"#, Repair::NotFinite),

@@ -8,6 +8,7 @@ use skippr_error::is_misspelling;
 use super::Transform;
 use super::path::Name;
 use crate::delimited::Table;
+use crate::folder_keys::FolderKey;
 use crate::input::ReadError;
 
 /// The fields to drop or hash, as a reader needs to know them.
@@ -41,10 +42,16 @@ impl PrivateFields {
     /// Refuses a table in which a field could not be found. `header` is the option of that name.
     ///
     /// No message quotes the first row, since it may be data.
-    pub(crate) fn check(&self, table: &Table, header: Option<bool>) -> Result<(), ReadError> {
+    pub(crate) fn check(
+        &self,
+        table: &Table,
+        folders: &[FolderKey],
+        header: Option<bool>,
+    ) -> Result<(), ReadError> {
         let names: Vec<Name> = table.header.iter().map(|key| Name::new(&key.text)).collect();
+        let folders: Vec<Name> = folders.iter().map(|key| Name::new(&key.name)).collect();
         let has = |reading: &String| {
-            names.iter().any(|name| name.strip(reading, self.is_flat) == Some(""))
+            names.iter().chain(&folders).any(|name| name.strip(reading, self.is_flat) == Some(""))
         };
         // Numbered columns cannot show that an optional field is absent.
         let seems_headerless = table.dialect.headerless && header.is_none();

@@ -1,6 +1,6 @@
 //! Rewrites records between parsing and inference, so no schema, segment or sink sees them before.
 //!
-//! The order is fixed: find the records, drop, hash, rename, inject, choose the namespace, flatten.
+//! The order is fixed: find the records, add folder keys, drop, hash, rename, inject, choose the namespace, flatten.
 
 mod header;
 mod path;
@@ -52,7 +52,7 @@ impl Transform {
             rest: Shred::new(),
             is_quoted,
         };
-        let (mut rewriter, mut row) = (Rewriter::new(self), Vec::new());
+        let (mut rewriter, mut row) = (Rewriter::new(self, &chunk.folder_keys), Vec::new());
         for mut shred in parse(chunk, limits, repairs) {
             out.rest.take_over(&mut shred);
             let text = shred.text(&chunk.text);

@@ -7,6 +7,7 @@ use skippr_schema::names::{normalize, shortened};
 
 use super::record::{Finder, Member, Value};
 use super::{Rewritten, Transform};
+use crate::folder_keys::FolderKey;
 use crate::json::minified;
 use crate::reject::{Reason, Reject};
 use crate::shred::Provenance;
@@ -16,12 +17,13 @@ const LONGEST_NAMESPACE: usize = 60;
 
 pub(super) struct Rewriter<'t> {
     transform: &'t Transform,
+    folder_keys: &'t [FolderKey],
     finder: Finder,
 }
 
 impl<'t> Rewriter<'t> {
-    pub fn new(transform: &'t Transform) -> Self {
-        Self { transform, finder: Finder::new(transform.is_flat) }
+    pub fn new(transform: &'t Transform, folder_keys: &'t [FolderKey]) -> Self {
+        Self { transform, folder_keys, finder: Finder::new(transform.is_flat) }
     }
 
     /// `place` is where the record stands in its chunk.
@@ -43,6 +45,9 @@ impl<'t> Rewriter<'t> {
             None => (vec![whole], false),
         };
         for mut record in records.into_iter().filter(|_| is_wanted) {
+            if is_found && !provenance.is_sample {
+                self.add_folder_keys(&mut record);
+            }
             let is_concealed = self.conceal(&mut record, provenance.is_sample);
             let reason = match self.finder.open(&mut record) {
                 _ if !is_found => Reason::NoRecords,
@@ -75,6 +80,21 @@ impl<'t> Rewriter<'t> {
             value => records.get_or_insert_default().push(take(value)),
         });
         records
+    }
+
+    /// They come before all rules, and so are dropped, hashed and renamed as any field is.
+    fn add_folder_keys<'a>(&mut self, record: &mut Value<'a>)
+    where
+        't: 'a,
+    {
+        for key in self.folder_keys {
+            let name = self.finder.name(key.name.as_bytes());
+            if let Value::Object(_, members) = self.finder.open(record)
+                && members.iter().all(|own| own.name.stem != name.stem)
+            {
+                members.push(Member { name, new_name: None, value: Value::Raw(&key.value) });
+            }
+        }
     }
 
     /// False if a field may be left, out of reach.

@@ -33,6 +33,8 @@ pub struct RuleError {
     pub fix: &'static str,
 }
 
+/// The default leaves every record as it is.
+#[derive(Default)]
 pub struct Transform {
     pub(super) records: Option<Path>,
     pub(super) drops: Vec<Path>,

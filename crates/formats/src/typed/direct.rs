@@ -32,7 +32,7 @@ impl Chunk {
         let chunk = |start: usize| {
             let rows = batch.slice(start, step.min(count - start));
             let layout = Layout::Batch { bytes: rows.num_rows() * row_bytes, rows };
-            Chunk { text: sample.clone(), offset: 0, line: earlier + start as u64, layout }
+            Chunk::new(sample.clone(), 0, earlier + start as u64, layout)
         };
         Ok((0..count.max(1)).step_by(step).map(chunk).collect())
     }

@@ -13,7 +13,7 @@ use arrow_ipc::reader::FileDecoder;
 use arrow_ipc::{Block, MessageHeader, MetadataVersion, root_as_footer, root_as_message};
 use arrow_schema::SchemaRef;
 
-use super::{Batches, damaged, joined, read_bytes, refuse_joined};
+use super::{Batches, damaged, joined, read_bytes, refuse_joined, unsupported};
 use crate::input::Text;
 
 pub(crate) const FILE_MAGIC: &[u8] = b"ARROW1";
@@ -68,8 +68,11 @@ pub(crate) fn read_file(mut file: File) -> io::Result<Batches> {
 }
 
 fn decoder_for(schema: Option<arrow_ipc::Schema>) -> io::Result<(SchemaRef, FileDecoder)> {
-    let schema = schema.filter(|schema| schema.endianness().equals_to_target_endianness());
-    let schema = Arc::new(fb_to_schema(schema.ok_or_else(|| damaged("it has no usable schema"))?));
+    let schema = schema.ok_or_else(|| damaged("it has no usable schema"))?;
+    if !schema.endianness().equals_to_target_endianness() {
+        return Err(unsupported("it is big-endian Arrow, which skipprd does not read"));
+    }
+    let schema = Arc::new(fb_to_schema(schema));
     // The first version stands for any.
     Ok((schema.clone(), FileDecoder::new(schema, MetadataVersion::V1)))
 }

@@ -86,5 +86,10 @@ fn refuse_joined(mut file: &File, from: u64, seam: &[u8]) -> io::Result<()> {
 }
 
 pub(crate) fn joined() -> io::Error {
-    io::Error::new(io::ErrorKind::Unsupported, "it is several files joined into one")
+    unsupported("it is several files joined into one")
+}
+
+/// For an input that is whole, and yet cannot be read.
+pub(crate) fn unsupported(cause: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> io::Error {
+    io::Error::new(io::ErrorKind::Unsupported, cause)
 }

@@ -8,12 +8,14 @@ use arrow_schema::{DataType, FieldRef, Schema};
 use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder,
 };
-use parquet::basic::{ConvertedType, Type as Physical};
+use parquet::basic::{Compression, ConvertedType, Type as Physical};
 use parquet::errors::Result;
-use parquet::file::metadata::{ParquetMetaDataReader, ParquetStatisticsPolicy};
+use parquet::file::metadata::{
+    FileMetaData, ParquetMetaData, ParquetMetaDataReader, ParquetStatisticsPolicy,
+};
 use parquet::schema::types::{ColumnDescPtr, SchemaDescriptor, Type, TypePtr};
 
-use super::{Batches, damaged, refuse_joined};
+use super::{Batches, damaged, refuse_joined, unsupported};
 use crate::output::scalars::{INT96, INTERVAL, PARQUET_TYPE};
 use crate::parquet::{batch_rows, to_io};
 
@@ -22,6 +24,14 @@ pub(crate) fn read_parquet(file: File) -> io::Result<Batches> {
     let (schema, rows) = (metadata.schema().clone(), batch_rows(metadata.metadata()));
     let groups = metadata.metadata().row_groups().iter();
     let columns = groups.clone().flat_map(|group| group.columns());
+    if columns.clone().any(|column| column.compression() == Compression::LZO) {
+        return Err(unsupported("it is compressed with LZO, which skipprd does not read"));
+    }
+    if columns.clone().any(|column| column.file_path().is_some_and(|path| !path.is_empty())) {
+        return Err(unsupported(
+            "it is a summary of other Parquet files, and has no rows of its own",
+        ));
+    }
     let data_end =
         columns.map(|column| column.byte_range()).map(|(start, length)| start + length).max();
     refuse_joined(&file, data_end.unwrap_or(0), b"\0PAR1PAR1")?;
@@ -48,7 +58,28 @@ fn metadata(file: &File) -> Result<ArrowReaderMetadata> {
     let fields: Vec<_> =
         found.schema().fields().iter().map(|field| hint(field, &mut leaves)).collect();
     let hinted = ArrowReaderOptions::new().with_schema(Arc::new(Schema::new(fields)));
-    ArrowReaderMetadata::try_new(found.metadata().clone(), hinted)
+    ArrowReaderMetadata::try_new(Arc::new(corrected(found.metadata())?), hinted)
+}
+
+/// Mends what some writers get wrong in a footer, and other readers pass over.
+fn corrected(metadata: &ParquetMetaData) -> Result<ParquetMetaData> {
+    let mut groups = metadata.row_groups().to_vec();
+    for column in groups.iter_mut().flat_map(|group| group.columns_mut()) {
+        // Zero stands for "none", and is where the file's own mark is.
+        if column.dictionary_page_offset() == Some(0) {
+            *column = column.clone().into_builder().set_dictionary_page_offset(None).build()?;
+        }
+    }
+    let (file, rows) = (metadata.file_metadata(), groups.iter().map(|group| group.num_rows()));
+    let file = FileMetaData::new(
+        file.version(),
+        rows.fold(0, i64::saturating_add),
+        file.created_by().map(Into::into),
+        file.key_value_metadata().cloned(),
+        file.schema_descr_ptr(),
+        file.column_orders().cloned(),
+    );
+    Ok(ParquetMetaData::new(file, groups))
 }
 
 /// The library wraps INT96 times after 2262 and drops an interval's months, so those are read as

@@ -80,7 +80,7 @@ impl Records {
     /// `earlier` is the count of the records before these.
     pub fn into_chunk(self, earlier: u64) -> Chunk {
         // At offset 0, the first line would be a sample.
-        Chunk { text: self.text, offset: 1, line: earlier + 1, layout: Layout::Typed }
+        Chunk::new(self.text, 1, earlier + 1, Layout::Typed)
     }
 
     fn value(&mut self, write: impl FnOnce(&mut Vec<u8>)) {

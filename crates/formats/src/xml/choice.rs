@@ -7,7 +7,8 @@ use skippr_error::{is_misspelling, suggest};
 
 use super::cutter::{Supply, View};
 use super::markup::{self, Kind, Markup, Name, is_blank};
-use super::survey::Survey;
+use super::names::{RecordNames, is_plural_of};
+use super::survey::{Child, Survey};
 use crate::input::{Guess, ReadError};
 use crate::options::{Limits, ReadOptions};
 
@@ -35,7 +36,9 @@ pub(super) struct Chooser {
     first_uses: AHashMap<Name, u64>,
     surveyed: u64,
     record_names: AHashSet<Name>,
-    first_record: Option<String>,
+    /// What the other files of the table have as their records, and what this one has.
+    pub expected: RecordNames,
+    pub found: RecordNames,
     /// Until it matches, the elements that `record_path` might have meant.
     other_paths: BTreeSet<String>,
     has_matched: bool,
@@ -56,6 +59,10 @@ impl Chooser {
 
     pub fn has_path(&self) -> bool {
         self.path.is_some()
+    }
+
+    pub fn has_several_kinds(&self) -> bool {
+        !self.has_path() && self.found.has_several_kinds_with(&self.expected)
     }
 
     /// Whether `record_path` has matched nothing in a document that holds other elements.
@@ -90,6 +97,9 @@ impl Chooser {
             _ if self.has_path() => Ok(Some(self.by_path(around, open))),
             None => {
                 let role = self.of_root(view, open)?;
+                if matches!(role, Some(Role::Record)) {
+                    self.found.add_kind(open.name);
+                }
                 if matches!(role, Some(Role::Parent)) && open.has_attributes(view.text) {
                     let name = String::from_utf8_lossy(open.name);
                     let name = self.shown(&name);
@@ -128,10 +138,11 @@ impl Chooser {
                 Role::Parent
             }));
         }
+        self.record_names.extend(self.expected.items_of(root.name).map(Name::from));
         let Some(survey) = self.survey_root(view, root)? else { return Ok(None) };
         let Some(end) = survey.end else {
             let is_too_early = survey.repeated().is_empty() && view.supply == Supply::Idle;
-            self.note_children(&survey, view.base);
+            self.note_children(root.name, &survey, view.base);
             return Ok((!is_too_early).then_some(Role::Parent));
         };
         let has_twin = match markup::next(view.text, end) {
@@ -148,7 +159,7 @@ impl Chooser {
             return Ok(Some(Role::Record));
         }
         self.first_uses.clear();
-        self.note_children(&survey, view.base);
+        self.note_children(root.name, &survey, view.base);
         Ok(Some(Role::Parent))
     }
 
@@ -193,7 +204,18 @@ impl Chooser {
         text: &[u8],
         has_twin: bool,
     ) -> bool {
-        if survey.children.iter().any(|child| self.record_names.contains(child.open.name)) {
+        // A list stays one on a day when it has a single item, or none.
+        let items = survey
+            .children
+            .iter()
+            .filter(|own| own.has_parts && is_plural_of(root.name, own.open.name));
+        self.record_names.extend(items.filter(|_| !has_twin).map(|own| own.open.name.into()));
+        let is_list = !has_twin
+            && self.expected.items_of(root.name).any(|item| is_plural_of(root.name, item))
+            && survey.children.iter().all(|child| !child.has_parts);
+        if is_list
+            || survey.children.iter().any(|child| self.record_names.contains(child.open.name))
+        {
             return false;
         }
         if self.record_names.contains(root.name) {
@@ -230,7 +252,7 @@ impl Chooser {
         if !self.record_names.contains(child.name) && !is_surveyed {
             let text = view.through(child.start, 2 * LOOKAHEAD_BYTES)?;
             let survey = Survey::of(text, child.start, root, self.limits.depth);
-            self.note_children(&survey, view.base);
+            self.note_children(root, &survey, view.base);
             if survey.end.is_none()
                 && view.supply == Supply::Idle
                 && !self.record_names.contains(child.name)
@@ -238,19 +260,14 @@ impl Chooser {
                 return None;
             }
         }
-        let name = String::from_utf8_lossy(child.name);
         if self.record_names.contains(child.name) {
-            let first = self.first_record.get_or_insert_with(|| name.to_string());
-            if *first != name && self.warned.len() < MAX_WARNINGS {
-                let first = first.clone();
-                let (first, name) = (self.shown(&first), self.shown(&name));
-                let warning = format!(
-                    "has records of <{first}> and of <{name}>, which share a table (record_path picks one)"
-                );
-                self.warn(warning);
+            self.found.add_kind(child.name);
+            if self.expected.items_of(root).any(|item| item == child.name) {
+                self.found.add_list(root, child.name);
             }
             return Some(Role::Record);
         }
+        let name = String::from_utf8_lossy(child.name);
         let name = self.shown(&name);
         self.warn(format!(
             "has a <{name}> that does not repeat, so it is no record and was not read (record_path overrides this)"
@@ -258,11 +275,15 @@ impl Chooser {
         Some(Role::Unwanted)
     }
 
-    fn note_children(&mut self, survey: &Survey, base: u64) {
-        for Markup { name, start, .. } in survey.children.iter().map(|child| child.open) {
+    fn note_children(&mut self, root: &[u8], survey: &Survey, base: u64) {
+        for &Child { open: Markup { name, start, .. }, has_parts } in &survey.children {
             let start = base + start as u64;
             if self.first_uses.get(name).is_some_and(|&first| first != start) {
                 self.record_names.insert(name.into());
+                self.found.add_kind(name);
+                if has_parts {
+                    self.found.add_list(root, name);
+                }
             } else if self.first_uses.len() < MAX_NAMES {
                 self.first_uses.insert(name.into(), start);
             }

@@ -10,12 +10,16 @@ use skippr_schema::{Key, Tag};
 use super::Records;
 use super::entities::Unescaper;
 use super::markup::{is_name, is_plumbing};
+use crate::input::charset::from_windows_1252;
 use crate::json::write_string;
 use crate::options::Limits;
 use crate::reject::Reason;
-use crate::repair::{Kinds, Patched, Repair, from_windows_1252};
+use crate::repair::{Kinds, Patched, Repair};
 use crate::shred::Shred;
 use crate::tagged::{close, push_tag};
+
+/// No element or attribute has this name. Its column is `element`.
+const ELEMENT_KEY: &str = "#element";
 
 /// The lines, and a shred with the rejects and the count of repairs.
 pub(crate) fn convert(
@@ -54,13 +58,10 @@ fn record(
     out: &mut Vec<u8>,
 ) -> Result<Kinds, Reason> {
     let mut unescaper = Unescaper::new(&records.entities, raw.len());
-    let mut text = match simdutf8::basic::from_utf8(raw) {
-        Ok(text) => Cow::Borrowed(text),
-        Err(_) => {
-            unescaper.repairs.insert(Repair::Encoding);
-            Cow::Owned(from_windows_1252(raw).filter(|_| repairs).ok_or(Reason::NotUtf8)?)
-        }
-    };
+    let converted = (records.is_windows_1252 && !raw.is_ascii()).then(|| from_windows_1252(raw));
+    unescaper.repairs.extend(converted.is_some().then_some(Repair::Encoding));
+    let text = simdutf8::basic::from_utf8(converted.as_deref().unwrap_or(raw));
+    let mut text = Cow::Borrowed(text.map_err(|_| Reason::NotUtf8)?);
     if text.contains('\r') {
         text = text.replace("\r\n", "\n").replace('\r', "\n").into();
     }
@@ -69,6 +70,14 @@ fn record(
         return Err(Reason::Xml("an & starts no reference"));
     }
     element.write_object(true, limits.columns, out)?;
+    if records.are_named {
+        out.pop();
+        out.extend((out.last() != Some(&b'{')).then_some(b','));
+        write_string(ELEMENT_KEY.as_bytes(), out);
+        out.push(b':');
+        write_string(element.name.as_bytes(), out);
+        out.push(b'}');
+    }
     Ok(unescaper.repairs)
 }
 

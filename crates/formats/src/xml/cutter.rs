@@ -6,7 +6,7 @@ use memchr::memmem;
 
 use super::choice::{Chooser, LOOKAHEAD_BYTES, Role};
 use super::markup::{self, Kind, Markup, Name, is_blank};
-use super::{Entities, Records};
+use super::{Entities, RecordNames, Records};
 use crate::input::{Guess, ReadError};
 use crate::options::{DEEPEST, Limits, ReadOptions};
 use crate::reject::KEPT_START_BYTES;
@@ -78,6 +78,7 @@ impl Cutter {
         }
         self.at = base + at as u64;
         records.entities = self.entities.clone();
+        records.are_named = self.chooser.has_several_kinds();
         // A chunk ends with a record, so that a document can gain more before its closing tag.
         let end = match records.spans.last() {
             Some(last) => last.end as usize,
@@ -87,6 +88,14 @@ impl Cutter {
             None => 0,
         };
         Ok((end, records))
+    }
+
+    pub fn expect(&mut self, names: &RecordNames) {
+        self.chooser.expected.merge(names);
+    }
+
+    pub fn record_names(&self) -> RecordNames {
+        self.chooser.found.clone()
     }
 
     pub fn has_missed(&self) -> bool {

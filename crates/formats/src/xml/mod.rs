@@ -6,6 +6,7 @@ mod convert;
 mod cutter;
 mod entities;
 mod markup;
+mod names;
 mod survey;
 
 use std::ops::Range;
@@ -14,14 +15,18 @@ use std::sync::Arc;
 pub(crate) use convert::convert;
 pub(crate) use cutter::{Cutter, Supply};
 use entities::Entities;
+pub use names::RecordNames;
 
 /// The records of one chunk.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Records {
     spans: Vec<Range<u32>>,
     /// The last span is only the start of a record that is over the limit.
     ends_oversized: bool,
     entities: Arc<Entities>,
+    /// Several kinds of element share the table, so each record says which it is.
+    are_named: bool,
+    pub is_windows_1252: bool,
 }
 
 impl Records {

@@ -2,6 +2,7 @@
 
 mod avro;
 mod delimited;
+mod exports;
 mod json;
 mod properties;
 mod xml;

@@ -1,13 +1,14 @@
 //! Decoding from bytes to rows, and what must hold for any bytes. The fuzz targets use it too.
 
 use std::io::Cursor;
+use std::sync::Arc;
 
 use serde_json::Value;
 use skippr_formats::arrow::Columns;
 use skippr_formats::output::write_json_lines;
 use skippr_formats::{
-    ChunkReader, Limits, Opened, ReadOptions, Step, Text, Transform, TransformRules, Unpacker,
-    build, observe, shred,
+    ChunkReader, Evidence, Limits, Opened, ReadError, ReadOptions, Step, Text, Transform,
+    TransformRules, Unpacker, build, observe, shred,
 };
 use skippr_schema::{Profile, Rules, Schema, evolve};
 
@@ -25,6 +26,8 @@ pub struct Decoded {
     pub repairs: u64,
     /// The input was read to its end.
     pub is_whole: bool,
+    /// Why it was not, if the reader has said.
+    pub refusal: String,
 }
 
 impl Decoded {
@@ -51,43 +54,57 @@ fn decode_with(
         return Decoded::default();
     };
     let mut reader = ChunkReader::new(content, "", options, &LIMITS).chunks_up_to(chunk_bytes);
-    let (mut pieces, mut seen) = (Vec::new(), Profile::default());
+    let (mut pieces, mut evidence, dates) =
+        (Vec::new(), Evidence::default(), options.dates().map(Arc::new));
+    let mut refusal = String::new();
     let is_whole = loop {
         match reader.step() {
             Ok(Step::Chunk(chunk)) if chunk.offset + (chunk.text.len() as u64) < MAX_BYTES => {
-                let shreds = match transform {
+                let mut shreds = match transform {
                     Some(own) => {
                         own.shred(own.apply(&chunk, &LIMITS, options.repairs()), &LIMITS, |_| None)
                     }
                     None => shred(&chunk, &LIMITS, options.repairs()),
                 };
-                shreds
-                    .iter()
-                    .for_each(|shred| observe(&mut seen, shred, chunk.offset << 32, &LIMITS));
+                for shred in &mut shreds {
+                    shred.look_again(&chunk, false, dates.as_ref());
+                    evidence.add(shred);
+                }
                 pieces.push((chunk, shreds));
+            }
+            Err(ReadError::Refused { cause, .. }) => {
+                refusal = cause;
+                break false;
             }
             ended => break matches!(ended, Ok(Step::End)),
         }
     };
+    let (mut seen, spelling) = (Profile::default(), evidence.spelling(options.numbers()));
+    for (chunk, shreds) in &mut pieces {
+        for shred in shreds {
+            shred.spell(&spelling);
+            observe(&mut seen, shred, chunk.offset << 32, &LIMITS);
+        }
+    }
     let rules = Rules {
         pins: Vec::new(),
         contract: false,
         keep_discovered: false,
         forgets_unseen: false,
         infer_cell_types: options.infer_types.unwrap_or(true),
-        numbers: None,
-        dates: None,
         unsplit: Vec::new(),
         max_columns: LIMITS.columns,
     };
     let mut decoded = Decoded {
         schema: evolve(&Schema::default(), &seen, &rules),
         is_whole,
+        refusal,
         ..Decoded::default()
     };
     let (columns, mut lines) = (Columns::of(&decoded.schema), Vec::new());
-    for (chunk, shreds) in &pieces {
-        for shred in shreds.iter().filter(|shred| shred.has_output()) {
+    for (chunk, shreds) in &mut pieces {
+        for shred in shreds.iter_mut().filter(|shred| shred.has_output()) {
+            shred.follow(&decoded.schema.precedents);
             let built = build(&chunk.text, shred, &columns, false, &LIMITS).unwrap();
             assert_eq!(built.rows.num_rows() + built.rejects.len(), shred.records());
             write_json_lines(&built.rows, &mut lines).unwrap();

@@ -1,0 +1,241 @@
+//! Tells a total row from a record, by the sums of the rows above it.
+
+use skippr_schema::{Side, locale, number};
+
+use super::kind::{Column, Kind};
+use super::rows::Row;
+use super::table::Table;
+
+const WORDS: [&str; 18] = [
+    "total",
+    "totals",
+    "subtotal",
+    "sum",
+    "summe",
+    "gesamt",
+    "gesamtsumme",
+    "gesamtergebnis",
+    "zwischensumme",
+    "totale",
+    "totaal",
+    "totalt",
+    "suma",
+    "razem",
+    "итого",
+    "всего",
+    "合計",
+    "合计",
+];
+/// A label of these and of such words says nothing else, unlike `Total Recall`.
+const QUALIFIERS: [&str; 7] = ["grand", "sub", "overall", "general", "général", "generale", "of"];
+/// Figures with this many digits between them hardly add up by chance.
+const TELLING_DIGITS: f64 = 3.0;
+const LONGEST_LABEL: usize = 48;
+/// How many earlier totals and headers a subtotal may count from.
+const GROUPS: usize = 8;
+/// Figures that were rounded one by one may miss their total by this share of it.
+const ROUNDING: f64 = 3e-3;
+
+/// A value under each of the two ways to spell numbers. `NaN` where it cannot be read so.
+type Readings = [f64; 2];
+
+#[derive(Clone, Default)]
+struct Sums {
+    rows: u64,
+    columns: Vec<Readings>,
+}
+
+/// The sums of a table's rows so far.
+#[derive(Default)]
+pub(super) struct Totals {
+    all: Sums,
+    /// As they were after the latest totals and headers.
+    groups: Vec<Sums>,
+    last_row: Vec<Option<Figure>>,
+    last_filled: usize,
+    pub has_total: bool,
+}
+
+#[derive(Clone, Copy)]
+struct Figure {
+    value: Readings,
+    /// What the last digit is worth, or 0 if it has no decimals.
+    unit: Readings,
+}
+
+impl Figure {
+    fn of(text: &[u8], scratch: &mut Vec<u8>) -> Option<Self> {
+        let mut read = |side| {
+            let plain = locale::to_number(text, side, scratch)?;
+            let decimals = plain.iter().rev().position(|&byte| byte == b'.');
+            Some((
+                number::to_double(plain)?,
+                decimals.map_or(0.0, |count| 0.1f64.powi(count as i32)),
+            ))
+        };
+        let both = Some([read(Side::First), read(Side::Second)]).filter(|own| *own != [None; 2])?;
+        let both = both.map(|own| own.unwrap_or((f64::NAN, 0.0)));
+        Some(Self { value: both.map(|own| own.0), unit: both.map(|own| own.1) })
+    }
+}
+
+/// How much a row's first value says that it is a total.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Label {
+    /// It has no word for total.
+    Other,
+    /// It has one among others, as `Total North` has.
+    Partial,
+    Plain,
+}
+
+impl Label {
+    fn of(text: &[u8]) -> Self {
+        let Some(text) = str::from_utf8(text).ok().filter(|own| own.len() <= LONGEST_LABEL) else {
+            return Label::Other;
+        };
+        let is_among = |list: &[&str], word: &str| match word.is_ascii() {
+            true => list.iter().any(|own| own.eq_ignore_ascii_case(word)),
+            false => list.contains(&&*word.to_lowercase()),
+        };
+        let words = || text.split(|own: char| !own.is_alphabetic()).filter(|own| !own.is_empty());
+        if !words().any(|word| is_among(&WORDS, word)) {
+            Label::Other
+        } else if words().all(|word| is_among(&WORDS, word) || is_among(&QUALIFIERS, word))
+            || words().any(|word| is_among(&["subtotal", "zwischensumme"], word))
+        {
+            Label::Plain
+        } else {
+            Label::Partial
+        }
+    }
+}
+
+pub(super) fn is_total_word(label: &[u8]) -> bool {
+    Label::of(label) != Label::Other
+}
+
+/// How a row's figures compare with the sums of some rows above it.
+#[derive(Default)]
+struct Match {
+    rows: u64,
+    sums: usize,
+    /// Figures that are no sums, such as averages and shares.
+    others: usize,
+    /// Of the figures that are sums.
+    digits: f64,
+}
+
+impl Match {
+    /// Small figures add up by chance, so the less they show, the more the row must look like a total.
+    /// `has_text` if it has other text than its label, as a record would.
+    /// `is_expected` says whether its place in the table speaks for a total.
+    fn is_total(&self, label: Label, has_text: bool, is_expected: &dyn Fn() -> bool) -> bool {
+        let (is_telling, has_rows) = (self.digits >= TELLING_DIGITS, self.rows > 1);
+        match label {
+            _ if self.sums == 0 => false,
+            Label::Plain if has_rows => {
+                self.sums >= self.others && (!has_text || is_telling || is_expected())
+            }
+            _ if has_text && !(has_rows && is_telling) => false,
+            Label::Plain => self.sums > self.others && (self.sums > 1 || is_expected()),
+            Label::Partial => {
+                self.sums > self.others
+                    && ((is_telling && (has_rows || self.sums > 1)) || is_expected())
+            }
+            Label::Other => self.others == 0 && has_rows && (is_telling || is_expected()),
+        }
+    }
+}
+
+fn label_of<'a>(row: &Row<'a>, table: &Table) -> Option<&'a [u8]> {
+    let (column, cell) = row.texts().enumerate().find(|(_, cell)| !cell.is_empty())?;
+    may_be_label(cell, column, table).then_some(cell)
+}
+
+/// Whether the row could be a further total or a note, and so shows that no records follow.
+pub(super) fn may_follow_total(row: &Row, table: &Table) -> bool {
+    label_of(row, table).is_some() || !row.has_typed_cell() || row.follows_blank
+}
+
+/// Whether a row's first value, in this column, could be the label of a total.
+pub(super) fn may_be_label(cell: &[u8], column: usize, table: &Table) -> bool {
+    let is_among_figures = table.columns.get(column).is_some_and(|own| own.is_typed());
+    cell.first().is_some_and(|first| !first.is_ascii_digit())
+        && (is_total_word(cell) || (is_among_figures && Kind::of(cell) == Some(Kind::Words)))
+}
+
+impl Totals {
+    /// Takes the next row. Returns whether it is a total, and so no part of the sums.
+    /// `is_closing` says whether no record follows it.
+    pub fn add(&mut self, row: &Row, table: &Table, is_closing: &dyn Fn() -> bool) -> bool {
+        let mut scratch = Vec::new();
+        let cells = row.texts().take(table.header.len());
+        let figures: Vec<_> = cells.map(|cell| Figure::of(cell, &mut scratch)).collect();
+        let is_total = label_of(row, table).map(Label::of).is_some_and(|label| {
+            let is_text = |at: &usize| row.kind(*at).is_some_and(|kind| !kind.is_typed());
+            let has_text = (0..row.width()).filter(is_text).count() > 1;
+            // A total leaves out what describes a record, or comes after other totals.
+            let stands_out = row.filled < self.last_filled || self.has_total;
+            let is_expected = || (stands_out && label != Label::Other) || is_closing();
+            let mut starts = self.groups.iter().map(Some).chain([None]);
+            starts.any(|start| {
+                self.compare(&figures, start, &table.columns).is_total(
+                    label,
+                    has_text,
+                    &is_expected,
+                )
+            })
+        });
+        self.has_total |= is_total;
+        if is_total || figures.iter().all(Option::is_none) {
+            self.groups.drain(..(self.groups.len() + 1).saturating_sub(GROUPS));
+            self.groups.push(self.all.clone());
+            return is_total;
+        }
+        self.all.rows += 1;
+        self.all.columns.resize(table.header.len(), [0.0; 2]);
+        for (sum, figure) in self.all.columns.iter_mut().zip(&figures) {
+            figure.inspect(|own| *sum = [sum[0] + own.value[0], sum[1] + own.value[1]]);
+        }
+        (self.last_row, self.last_filled) = (figures, row.filled);
+        false
+    }
+
+    /// With the rows since `start`, or with all.
+    fn compare(
+        &self,
+        figures: &[Option<Figure>],
+        start: Option<&Sums>,
+        columns: &[Column],
+    ) -> Match {
+        let rows = self.all.rows - start.map_or(0, |own| own.rows);
+        let mut found = Match { rows, ..Match::default() };
+        for (column, figure) in
+            figures.iter().enumerate().filter_map(|(at, own)| Some((at, (*own)?)))
+        {
+            let sum_in =
+                |sums: &Sums, side: usize| sums.columns.get(column).map_or(0.0, |own| own[side]);
+            let is_sum = (0..2).any(|side| {
+                let sum = sum_in(&self.all, side) - start.map_or(0.0, |own| sum_in(own, side));
+                let rounding =
+                    (figure.unit[side] * (rows + 1) as f64 / 2.0).min(sum.abs() * ROUNDING);
+                (sum - figure.value[side]).abs() <= rounding + sum.abs() * 1e-12
+            });
+            // A zero shows nothing, and neither does a year that every row has.
+            let above = self.last_row.get(column).copied().flatten();
+            let is_carried = above.is_some_and(|own| own.value[0] == figure.value[0]);
+            let is_of_text =
+                columns.get(column).is_some_and(|own| own.kind.is_some() && !own.is_typed());
+            let size = figure.value.iter().fold(0.0, |most: f64, own| most.max(own.abs()));
+            if is_sum && !is_of_text && size > 0.0 {
+                let side = usize::from(figure.value[0].is_nan());
+                let unit = Some(figure.unit[side]).filter(|&own| own > 0.0).unwrap_or(1.0);
+                found.digits += (figure.value[side].abs() / unit).log10().floor() + 1.0;
+                found.sums += 1;
+            }
+            found.others += usize::from(!is_sum && !is_carried);
+        }
+        found
+    }
+}
