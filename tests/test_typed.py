@@ -303,7 +303,7 @@ def test_wrong_row_count_in_the_footer_is_passed_over(project):
 
 def test_dictionary_page_offset_of_zero_means_that_there_is_none(project):
     body = parquet({"id": [1, 2]}, use_dictionary=False, write_statistics=False)
-    # In Thrift: the data page's offset of 4, and then the header of field 13, which becomes field 11 and 13.
+    # In Thrift: the data page's offset of 4, and the start of field 13. Field 11 goes between.
     at = body.rindex(b"\x26\x08\x49")
     length = int.from_bytes(body[-8:-4], "little") + 2
     tail = body[at + 3 : -8] + length.to_bytes(4, "little") + b"PAR1"

@@ -127,7 +127,7 @@ pub(crate) fn times(
     token: Token,
     mut note: impl FnMut(Cell),
 ) -> Parsed {
-    let (mut reader, mut seen) = (temporal::Reader::default(), [false; 6]);
+    let (mut reader, mut seen) = (temporal::Reader::default(), [false; 3]);
     let read = |&cell: &Cell| {
         let is_plain = cell.token == token && cell.detail == Detail::Plain;
         let Some(time) = is_plain.then(|| reader.parse(&text[cell.span()])).flatten() else {
@@ -140,14 +140,19 @@ pub(crate) fn times(
             Temporal::Date(_) => 0,
             Temporal::Instant(_) => 1,
             Temporal::Local(_) => 2,
-        } + 3 * usize::from(time.is_near());
+        };
         if !seen[kind] {
             seen[kind] = true;
             note(cell);
         }
         time.micros()
     };
-    Parsed::Times(cells.iter().map(read).collect())
+    let times = cells.iter().map(read).collect();
+    // Times that nanoseconds do not reach have a shape of their own. Dates do not.
+    if reader.has_met_far_day && (seen[1] || seen[2]) {
+        cells.iter().filter(|cell| !cell.is_null()).copied().for_each(note);
+    }
+    Parsed::Times(times)
 }
 
 #[cfg(test)]

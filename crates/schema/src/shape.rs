@@ -344,7 +344,10 @@ fn is_null_word(text: &[u8]) -> bool {
 /// Whether a cell that starts with no digit may be a date or an amount.
 #[inline(always)]
 fn may_be_spelled(text: &[u8]) -> bool {
-    dates::may_start_with_month(text) | amount::may_start_with_currency(text)
+    let &[first, .., last] = text else { return false };
+    // It ends in a digit, a sign, a bracket or `PM`, unless it is like `−5 €`.
+    ((last <= b'9') | (last == b'M') | (first == 0xE2))
+        && (dates::may_start_with_month(text) | amount::may_start_with_currency(text))
 }
 
 /// Programs write an exponent with a point or a sign. `12E3` is more often a part number.

@@ -41,11 +41,16 @@ pub fn parse(text: &[u8]) -> Option<Temporal> {
 }
 
 /// Remembers the last day, which in most columns is the next value's too.
-pub struct Reader([u8; 10], i32);
+pub struct Reader {
+    date: [u8; 10],
+    days: i32,
+    /// Some day so far had a time that was not [`Temporal::is_near`], or may have had.
+    pub has_met_far_day: bool,
+}
 
 impl Default for Reader {
     fn default() -> Self {
-        Self(*b"1970-01-01", 0)
+        Self { date: *b"1970-01-01", days: 0, has_met_far_day: false }
     }
 }
 
@@ -53,10 +58,12 @@ impl Reader {
     #[inline(always)]
     pub fn parse(&mut self, text: &[u8]) -> Option<Temporal> {
         let (date, rest) = text.split_first_chunk()?;
-        if *date != self.0 {
-            *self = Self(*date, day_of(date)?);
+        if *date != self.date {
+            (self.date, self.days) = (*date, day_of(date)?);
+            // A time of day and an offset add up to less than two days.
+            self.has_met_far_day |= !Temporal::Date(self.days.abs() + 2).is_near();
         }
-        on_day(self.1, rest)
+        on_day(self.days, rest)
     }
 }
 

@@ -37,6 +37,11 @@ impl<'a> PlainRows<'a> {
         Some(Self { text, table, delimiter: dialect.delimiter, marks, next: 0 })
     }
 
+    /// About how many rows the text has. Too many if it has quotes, and too few if rows are short.
+    pub fn estimate(&self) -> usize {
+        self.marks.len() / self.table.header.len()
+    }
+
     /// Adds up to `most` rows from `at` on, moved by `shift`. Returns where the first other row starts.
     pub fn take(&mut self, mut at: usize, most: usize, shift: usize, shred: &mut Shred) -> usize {
         let (text, width) = (self.text, shred.nodes.len() - 1);
@@ -54,7 +59,7 @@ impl<'a> PlainRows<'a> {
             if !has_its_cells
                 || end - at < width
                 || text[end - 1] == b'\r'
-                || self.table.repeats_header(&text[at..])
+                || (self.table.may_start_header(text[at]) && self.table.repeats_header(&text[at..]))
             {
                 break;
             }

@@ -50,7 +50,8 @@ fn try_to_shred(
     let mut plain = (too_wide.is_none() && vetting.passes_all() && omitted.is_empty())
         .then(|| PlainRows::of(text, table))
         .flatten();
-    let lines = memchr::memchr_iter(b'\n', text).count() + 1;
+    let count_lines = || memchr::memchr_iter(b'\n', text).count();
+    let lines = plain.as_ref().map_or_else(count_lines, PlainRows::estimate) + 1;
     // A text holds no more cells than bytes, so its shreds together reserve no more.
     let mut unreserved_rows = lines.min(text.len() / table.header.len().max(1));
     while at < text.len() {

@@ -17,6 +17,8 @@ pub(crate) struct Table {
     pub(super) columns: Vec<Column>,
     /// How the header's line starts. `None` if a row of data could be just like it.
     first_name: Option<Vec<u8>>,
+    /// Which bytes that line may start with, since every row is tested.
+    header_starts: [bool; 256],
 }
 
 impl Table {
@@ -29,12 +31,20 @@ impl Table {
             dialect,
             header,
             first_name: None,
+            header_starts: [false; 256],
         };
         let has_words =
             table.names().any(|name| Kind::of(name).is_some_and(|kind| !kind.is_typed()));
         let is_telling = table.header.len() > 1 || table.columns.iter().any(|own| own.is_typed());
         let first_name = table.names().next().map(Vec::from);
         table.first_name = first_name.filter(|_| !dialect.headerless && has_words && is_telling);
+        if let Some(name) = &table.first_name {
+            let may_start = |byte: u8| {
+                name.first().is_none_or(|own| own.eq_ignore_ascii_case(&byte))
+                    || !byte.is_ascii_graphic()
+            };
+            table.header_starts = std::array::from_fn(|byte| may_start(byte as u8));
+        }
         table
     }
 
@@ -72,11 +82,15 @@ impl Table {
     /// Whether the row at the start of `text` is the header again, as where files were joined.
     #[inline(always)]
     pub fn repeats_header(&self, text: &[u8]) -> bool {
-        let Some(name) = &self.first_name else { return false };
         let first =
             if text[0] == self.dialect.quote { text.get(1).unwrap_or(&0) } else { &text[0] };
-        (name.first().is_none_or(|own| own | 32 == first | 32) || !first.is_ascii_graphic())
-            && self.is_header(text, name)
+        self.may_start_header(*first)
+            && self.first_name.as_ref().is_some_and(|name| self.is_header(text, name))
+    }
+
+    #[inline(always)]
+    pub(super) fn may_start_header(&self, byte: u8) -> bool {
+        self.header_starts[usize::from(byte)]
     }
 
     #[inline(never)]
