@@ -52,6 +52,11 @@ def test_title_is_skipped_quoted_and_remembered(project, title):
         ('"a",   "b"\n"x,y",    "z"\n', {}, {"a": "x,y", "b": "z"}),
         ("id,s\n1,'Lee, A'\n2,'Ray, B'\n", {}, {"id": 1, "s": "Lee, A"}),
         ("p\tn\nC:\\temp\\new\t\\N\nD:\\bin\t2\n", {}, {"p": "C:\\temp\\new"}),
+        ("n,kind,m\n" + '8,"a|b",9\n' * 150, {}, {"n": 8, "kind": "a|b", "m": 9}),
+        ("n,kind,m\n" + "8,a|b,9\n" * 150, {}, {"n": 8, "kind": "a|b", "m": 9}),
+        ("'a' 'b'\n1 2\n", {}, {"a": 1, "b": 2}),
+        ('"","16","18"\n"x",14,20\n', {}, {"column_1": "x", "16": 14, "18": 20}),
+        ("Id: 7\n\nk,v,\nx,1\ny,2\n", {}, {"k": "x", "v": 1}),
         ("Al,2000\nBo,800\n", {}, {"column_1": "Al", "column_2": 2000}),
         ("# by Jo, today\nid,s\n1,a\n", {}, {"id": 1, "s": "a"}),
         ("# x,y\n1,2\n", {}, {"x": 1, "y": 2}),
@@ -133,6 +138,7 @@ def test_row_whose_values_have_moved_is_a_dead_letter(project, row, code):
         "Summe;;1.207,50",
         "Source: us",
         "# end",
+        "=====",
     ],
 )
 def test_line_that_is_no_record_is_skipped_and_quoted(project, line, pipeline):

@@ -1,10 +1,11 @@
 """How numbers and dates are spelled belongs to a file."""
 
 import json
+import shutil
 from decimal import Decimal
 
 import pytest
-from conftest import TINY_STEPS
+from conftest import ROOT, TINY_STEPS
 
 
 def column(project, cells, delimiter=";", **options):
@@ -173,3 +174,15 @@ def test_date_format_is_obeyed_in_cells_and_json(project, pattern, cell, value):
 def test_date_format_that_cannot_be_obeyed_is_refused(project):
     project.configure({"date_format": "%d/%m %Z"})
     assert "date_format" in project.sync(code=1)
+
+
+def test_older_state_keeps_its_types_and_its_files_spelling(project):
+    """It has read two rows of a German file in Windows-1252, and has kept `zeit` as text."""
+    shutil.copytree(ROOT / "tests/fixtures/state-2-spelling", project.root, dirs_exist_ok=True)
+    project.append("a.csv", "Zürich;02.03.2027;2.500;\n".encode("cp1252"))
+    project.write("b.csv", "ort;tag;menge;zeit\nBonn;04.05.2027;3.500;2026-12-27 10:00:00 UTC\n")
+    project.load("c.csv", "ort,tag,menge,zeit\nYork,06/07/2027,4.500,\n")
+    assert values(project, "ort") == ["Köln", "Düsseldorf", "Zürich", "Bonn", "York"]
+    assert values(project, "tag")[2:] == ["2027-03-02", "2027-05-04", "06/07/2027"]
+    assert values(project, "menge")[2:] == [2500, 3500, Decimal("4.5")]
+    assert values(project, "zeit")[3] == "2026-12-27 10:00:00 UTC"

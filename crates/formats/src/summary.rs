@@ -63,18 +63,24 @@ impl Shred {
 }
 
 impl Summary {
-    /// Counts matter only where cells may disagree. Elsewhere each shape counts once, which is free.
+    /// Each shape counts once, which is free. Cells are counted only where they may disagree, or too few may tell.
     fn tally(&self, cells: &[Cell], text: &[u8], dates: Option<&DateFormat>) -> Tally {
-        let (mut tally, mut scratch) = (Tally::default(), Vec::new());
-        self.shapes.iter().for_each(|&shape| tally.add(shape));
-        tally.text_cells *= cells.len() as u64;
-        if self.is_spelled || (tally.has_only_ambiguous_numbers() && tally.text_cells == 0) {
-            let shape =
-                |cell: &Cell| Some(cell.obeying(cell.shape(text, &mut scratch)?, dates, text));
-            tally = Tally::default();
-            cells.iter().filter_map(shape).for_each(|shape| tally.add(shape));
+        let (mut of_shapes, mut of_cells, mut scratch) =
+            (Tally::default(), Tally::default(), Vec::new());
+        self.shapes.iter().for_each(|&shape| of_shapes.add(shape));
+        of_shapes.text_cells *= cells.len() as u64;
+        if !self.is_spelled && !of_shapes.has_only_ambiguous_numbers() {
+            return of_shapes;
         }
-        tally
+        for cell in cells {
+            let Some(shape) = cell.shape(text, &mut scratch) else { continue };
+            of_cells.add(cell.obeying(shape, dates, text));
+            if of_cells.suffices_for(&of_shapes) {
+                of_cells.merge(&of_shapes);
+                break;
+            }
+        }
+        of_cells
     }
 
     #[inline(never)]

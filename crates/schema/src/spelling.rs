@@ -25,6 +25,8 @@ use crate::types::{Key, Schema};
 const MAX_LAYOUTS: usize = 1000;
 /// Cells of the other side are slips while there is at most one to this many.
 const CELLS_PER_SLIP: u64 = 10;
+/// Where cells all agree, more votes than this add nothing.
+const AMPLE_VOTES: u64 = 100;
 
 /// Of numbers, a decimal point or else a comma. Of dates, the day first or else the month.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -328,9 +330,22 @@ impl Tally {
                 || ((self.numbers.is_open() || self.numbers.has_lone_second()) && !is_point))
     }
 
-    /// Whether it has numbers such as `1.234`, and none that show how to read them.
+    /// Whether it has numbers such as `1.234`, and neither text nor any that show how to read them.
     pub fn has_only_ambiguous_numbers(&self) -> bool {
-        self.numbers.is_open()
+        self.numbers.is_open() && self.text_cells == 0
+    }
+
+    /// Whether to count further cells could change nothing. `shapes` has one of each of their shapes.
+    pub fn suffices_for(&self, shapes: &Tally) -> bool {
+        let suffices = |own: Votes, all: Votes| match all.0 {
+            [0, 0, 0] => true,
+            [0, 0, _] => own.0[2] >= AMPLE_VOTES,
+            [0, _, _] | [_, 0, _] => own.0[0] + own.0[1] >= AMPLE_VOTES,
+            _ => false,
+        };
+        shapes.text_cells == 0
+            && suffices(self.numbers, shapes.numbers)
+            && suffices(self.dates, shapes.dates)
     }
 
     /// A few of them in a column of text do not count.

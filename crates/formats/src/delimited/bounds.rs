@@ -62,10 +62,9 @@ fn starts_table(titles: &[Row], first: &Row, below: &[Row], dialect: Dialect) ->
             || ((is_sparse || is_narrower || is_set_off || is_sentence) && is_sure())
     };
     let alike = LazyCell::new(|| {
-        below
-            .iter()
-            .filter(|row| (first.width()..=first.width() + 1).contains(&row.width()))
-            .count()
+        let named =
+            (0..first.width()).rfind(|&at| !first.cell(at).is_empty()).map_or(0, |last| last + 1);
+        below.iter().filter(|row| (named..=first.width() + 1).contains(&row.width())).count()
     });
     // Under a one-word header, `a;b` and `Smith, Jo` are single cells, unless they are plainly a table.
     let is_plain = || {

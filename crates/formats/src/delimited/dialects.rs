@@ -40,12 +40,15 @@ pub(super) fn choose<'a>(
     // R's `write.table` parts cells with a space, and quotes every name.
     let text = &head.text[start..];
     let first_line = text[..base.line_end(text, 0)].trim_ascii();
-    let is_of_r =
-        first_line.starts_with(b"\"") && first_line.windows(3).any(|part| part == b"\" \"");
+    let is_of_r = first_line.starts_with(&[base.quote])
+        && first_line.windows(3).any(|part| part == [base.quote, b' ', base.quote]);
     let occurs = |own: &char| memchr::memchr(*own as u8, text).is_some();
-    let proposals =
-        DELIMITERS.into_iter().filter(occurs).chain(is_of_r.then_some(' ')).map(propose);
-    let scored = proposals.filter_map(|own| Some((own.score()?, own)));
+    let proposals: Vec<_> =
+        DELIMITERS.into_iter().filter(occurs).chain(is_of_r.then_some(' ')).map(propose).collect();
+    // A proposal that finds titles samples further, and must not win by that alone.
+    let tables = proposals.iter().filter(|own| own.score(usize::MAX).is_some());
+    let end = tables.filter_map(|own| Some(own.rows.last()?.end)).min().unwrap_or(0);
+    let scored = proposals.into_iter().filter_map(|own| Some((own.score(end)?, own)));
     scored.max_by_key(|&(score, _)| score).map_or_else(|| propose(NO_BYTE.into()), |(_, best)| best)
 }
 
@@ -138,11 +141,14 @@ impl<'a> Proposal<'a> {
     }
 
     /// The right delimiter splits most rows the same way. `None` if this one does not make a table.
-    fn score(&self) -> Option<(usize, bool, usize)> {
+    /// Only rows that start before `end` count.
+    fn score(&self, end: usize) -> Option<(usize, bool, usize)> {
         let (table, first) = (self.table(), self.table().first()?.width());
         let has_data = !table.iter().all(Row::is_comment);
-        let counted =
-            table.iter().filter(|row| !(row.stray_quote || (has_data && row.is_comment())));
+        let counted = table.iter().filter(|row| {
+            row.start < end
+                && !(row.stray_quote || row.is_split_in_quotes() || (has_data && row.is_comment()))
+        });
         let widths: Vec<usize> = counted.map(Row::width).filter(|&width| width > 1).collect();
         let width = commonest(widths.iter().copied()).or(table[0].is_comment().then_some(first))?;
         let count = |test: &dyn Fn(usize) -> bool| widths.iter().filter(|&&own| test(own)).count();

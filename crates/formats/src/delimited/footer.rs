@@ -99,7 +99,11 @@ pub(super) fn start_of_notes(tail: &[u8], table: &Table) -> Option<usize> {
         let is_sentence = row.cell(0).contains(&b' ');
         let is_marked = row.is_comment() || row.cell(0).windows(2).any(|pair| pair == b": ");
         let is_apart = row.width() == 1 || row.follows_blank;
+        let is_heading =
+            [&b"notes"[..], b"footnotes"].iter().any(|own| row.cell(0).eq_ignore_ascii_case(own));
+        let is_drawn = row.kind(0).is_none() && row.cell(0).len() > 4;
         is_certain(row)
+            || (is_apart && (is_heading || is_drawn))
             || (first_column.is_typed() && (is_apart || (row.filled == 1 && is_sentence)))
             || (row.filled == 1 && is_marked && is_apart)
             || (row.filled == 1 && is_sentence && row.follows_blank && has_single_spacing)

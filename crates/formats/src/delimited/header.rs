@@ -37,7 +37,7 @@ pub(super) fn judge(first: &Row, below: &[Row]) -> FirstRow {
         return FirstRow::Header;
     }
     if !alike.is_empty() {
-        let is_series = [are_periods, is_numbering, is_out_of_scale]
+        let is_series = [are_periods, is_numbering, is_out_of_scale, is_only_quoted]
             .iter()
             .any(|test| test(first, &alike, below));
         return if is_series { FirstRow::Header } else { FirstRow::Data };
@@ -83,6 +83,14 @@ fn are_periods(first: &Row, columns: &[usize], below: &[Row]) -> bool {
             || (counts_up(first, columns)
                 && !below.is_empty()
                 && below.iter().all(has_other_figures)))
+}
+
+/// A writer that quotes only text shows that `"16.5"` above bare numbers is a name.
+fn is_only_quoted(first: &Row, columns: &[usize], below: &[Row]) -> bool {
+    let is_bare_below = |at: usize| below.iter().all(|row| !row.is_quoted(at));
+    let needs_no_quotes = |at: usize| !first.cell(at).contains(&b',');
+    !below.is_empty()
+        && columns.iter().all(|&at| first.is_quoted(at) && needs_no_quotes(at) && is_bare_below(at))
 }
 
 fn is_year(text: &[u8]) -> bool {

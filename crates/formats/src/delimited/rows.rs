@@ -24,7 +24,7 @@ pub(super) struct Row<'a> {
 
 impl<'a> Row<'a> {
     pub fn at(text: &'a [u8], start: usize, dialect: Dialect) -> Self {
-        let mut cells = Vec::new();
+        let mut cells = Vec::with_capacity(16);
         let parsed = dialect.row(text, start, |cell| cells.push(cell));
         let (Ok(end) | Err(end)) = parsed;
         if parsed.is_err() {
@@ -70,6 +70,15 @@ impl<'a> Row<'a> {
                 || self.text[cell.span()].starts_with(b" ")
         };
         self.width() > 1 && self.cells[1..].iter().all(follows_space)
+    }
+
+    /// Whether a delimiter stands within what is a quoted cell under another one, as `|` does in `8,"a|b",9`.
+    pub fn is_split_in_quotes(&self) -> bool {
+        let has = |at: usize, mark: [u8; 2]| self.raw(at).windows(2).any(|pair| pair == mark);
+        let is_odd = |at: usize| {
+            !self.is_quoted(at) && memchr::memchr_iter(b'"', self.raw(at)).count() % 2 == 1
+        };
+        (0..self.width()).any(|at| is_odd(at) && b",;|\t".iter().any(|&own| has(at, [own, b'"'])))
     }
 
     /// The row as one cell.

@@ -170,8 +170,13 @@ impl Totals {
     /// `is_closing` says whether no record follows it.
     pub fn add(&mut self, row: &Row, table: &Table, is_closing: &dyn Fn() -> bool) -> bool {
         let mut scratch = Vec::new();
-        let cells = row.texts().take(table.header.len());
-        let figures: Vec<_> = cells.map(|cell| Figure::of(cell, &mut scratch)).collect();
+        let figure = |(cell, column): (_, &Column)| {
+            column
+                .kind
+                .is_none_or(|own| own == Kind::Number)
+                .then(|| Figure::of(cell, &mut scratch))?
+        };
+        let figures: Vec<_> = row.texts().zip(&table.columns).map(figure).collect();
         let is_total = label_of(row, table).map(Label::of).is_some_and(|label| {
             let is_text = |at: &usize| row.kind(*at).is_some_and(|kind| !kind.is_typed());
             let has_text = (0..row.width()).filter(is_text).count() > 1;
@@ -179,13 +184,8 @@ impl Totals {
             let stands_out = row.filled < self.last_filled || self.has_total;
             let is_expected = || (stands_out && label != Label::Other) || is_closing();
             let mut starts = self.groups.iter().map(Some).chain([None]);
-            starts.any(|start| {
-                self.compare(&figures, start, &table.columns).is_total(
-                    label,
-                    has_text,
-                    &is_expected,
-                )
-            })
+            starts
+                .any(|start| self.compare(&figures, start).is_total(label, has_text, &is_expected))
         });
         self.has_total |= is_total;
         if is_total || figures.iter().all(Option::is_none) {
@@ -203,12 +203,7 @@ impl Totals {
     }
 
     /// With the rows since `start`, or with all.
-    fn compare(
-        &self,
-        figures: &[Option<Figure>],
-        start: Option<&Sums>,
-        columns: &[Column],
-    ) -> Match {
+    fn compare(&self, figures: &[Option<Figure>], start: Option<&Sums>) -> Match {
         let rows = self.all.rows - start.map_or(0, |own| own.rows);
         let mut found = Match { rows, ..Match::default() };
         for (column, figure) in
@@ -225,10 +220,8 @@ impl Totals {
             // A zero shows nothing, and neither does a year that every row has.
             let above = self.last_row.get(column).copied().flatten();
             let is_carried = above.is_some_and(|own| own.value[0] == figure.value[0]);
-            let is_of_text =
-                columns.get(column).is_some_and(|own| own.kind.is_some() && !own.is_typed());
             let size = figure.value.iter().fold(0.0, |most: f64, own| most.max(own.abs()));
-            if is_sum && !is_of_text && size > 0.0 {
+            if is_sum && size > 0.0 {
                 let side = usize::from(figure.value[0].is_nan());
                 let unit = Some(figure.unit[side]).filter(|&own| own > 0.0).unwrap_or(1.0);
                 found.digits += (figure.value[side].abs() / unit).log10().floor() + 1.0;

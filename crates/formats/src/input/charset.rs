@@ -155,6 +155,9 @@ impl ChunkReader {
         if text.is_ascii() {
             return Ok(Charset::Open);
         }
+        if simdutf8::basic::from_utf8(text).is_ok_and(has_telling_letter) {
+            return Ok(Charset::Utf8);
+        }
         let census = Census::of(text);
         let census = match &self.reopen {
             _ if census.valid + census.invalid == 0 => return Ok(Charset::Open),
