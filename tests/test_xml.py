@@ -170,6 +170,16 @@ def test_attributes_of_the_root_and_a_second_kind_of_record_are_named(project):
     assert [row["element"] for row in project.rows()] == ["a", "a", "b", "b"]
 
 
+def test_lone_element_with_the_fields_of_the_records_is_one_too(project):
+    trades = "<sell><id>1</id></sell><buy><id>2</id></buy><buy><id>3</id></buy>"
+    assert "<head>" in project.load("a.xml", f"<r><head><id>9</id><by>x</by></head>{trades}</r>")
+    assert [(row["element"], row["id"]) for row in project.rows()] == [
+        ("sell", 1),
+        ("buy", 2),
+        ("buy", 3),
+    ]
+
+
 @pytest.mark.parametrize("is_one_load", [True, False])
 def test_file_with_one_record_lands_like_its_neighbours(project, is_one_load):
     document = "<export><made>2031-01-01</made>{}</export>".format

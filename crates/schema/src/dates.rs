@@ -49,14 +49,14 @@ fn in_century(year: u32) -> u32 {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Order {
-    DayFirst,
-    MonthFirst,
-    YearFirst,
+    Dmy,
+    Mdy,
+    Ymd,
 }
 
 /// Writes `text` as ISO 8601. A year must have four digits: `25/12/26` has three readings.
 pub(crate) fn write_iso(text: &str, side: Side, out: &mut Vec<u8>) -> Option<()> {
-    let order = if side == Side::First { Order::DayFirst } else { Order::MonthFirst };
+    let order = if side == Side::First { Order::Dmy } else { Order::Mdy };
     write_in_order(text, order, false, out)
 }
 
@@ -70,7 +70,7 @@ fn write_in_order(text: &str, order: Order, is_chosen: bool, out: &mut Vec<u8>) 
     let [a, b, c] =
         [parts.next()?, parts.next()?, parts.next().filter(|_| parts.next().is_none())?];
     let small = |part| digits(part, 2);
-    let starts_with_year = a.len() == 4 || (order == Order::YearFirst && c.len() <= 2);
+    let starts_with_year = a.len() == 4 || (order == Order::Ymd && c.len() <= 2);
     let (year, month, day) = match (month_named(a), month_named(b)) {
         (Some(month), _) => (c, month, small(b)?),
         (_, Some(month)) if starts_with_year => (a, month, small(c)?),
@@ -81,8 +81,8 @@ fn write_in_order(text: &str, order: Order, is_chosen: bool, out: &mut Vec<u8>) 
             return None;
         }
         _ if starts_with_year => (a, small(b)?, small(c)?),
-        _ if order == Order::DayFirst => (c, small(b)?, small(a)?),
-        _ if order == Order::MonthFirst => (c, small(a)?, small(b)?),
+        _ if order == Order::Dmy => (c, small(b)?, small(a)?),
+        _ if order == Order::Mdy => (c, small(a)?, small(b)?),
         _ => return None,
     };
     let year = match year.len() {
@@ -114,9 +114,9 @@ impl DateFormat {
     /// Takes `dmy`, `%d/%m/%y` or `dd/MM/yyyy`. The error says what cannot be obeyed.
     pub fn parse(text: &str) -> Result<Self, &'static str> {
         let order = match &*text.trim().to_lowercase() {
-            "dmy" => Order::DayFirst,
-            "mdy" => Order::MonthFirst,
-            "ymd" => Order::YearFirst,
+            "dmy" => Order::Dmy,
+            "mdy" => Order::Mdy,
+            "ymd" => Order::Ymd,
             _ if text.contains('%') => return Self::of_pattern(&text.replace(".%f", "%.f")),
             _ => return Self::of_pattern(&from_letters(text).ok_or(UNKNOWN_FIELD)?),
         };
@@ -145,9 +145,9 @@ impl DateFormat {
                     "date_format has the day between year and month, which reads as ISO 8601",
                 );
             }
-            _ if year < month || month.is_none() => Order::YearFirst,
-            _ if day < month => Order::DayFirst,
-            _ => Order::MonthFirst,
+            _ if year < month || month.is_none() => Order::Ymd,
+            _ if day < month => Order::Dmy,
+            _ => Order::Mdy,
         };
         let mut read = Vec::new();
         match write_by_pattern(&written, &pattern, &mut read) {

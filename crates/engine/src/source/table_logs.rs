@@ -61,9 +61,12 @@ pub fn screen(
     path_of: impl Fn(&str) -> PathBuf,
     name_of: impl Fn(&Path) -> String,
 ) {
+    if tables.is_empty() {
+        return;
+    }
     let mut refused = Tables::new();
     listing.objects.retain(|object| {
-        let path = (!tables.is_empty()).then(|| path_of(&object.key)).unwrap_or_default();
+        let path = path_of(&object.key);
         let table = path.ancestors().find_map(|folder| tables.get_key_value(folder));
         refused.extend(table.map(|(folder, format)| (folder.clone(), *format)));
         table.is_none()

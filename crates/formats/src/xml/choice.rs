@@ -17,6 +17,7 @@ pub(super) const LOOKAHEAD_BYTES: usize = 1 << 20;
 /// Bounds what is remembered of a document's names.
 const MAX_NAMES: usize = 10_000;
 const MAX_WARNINGS: usize = 5;
+const COMPARED_RECORDS: usize = 64;
 /// How far below the root a `record_path` to suggest is looked for.
 const PATH_LEVELS: usize = 6;
 
@@ -181,7 +182,7 @@ impl Chooser {
         }
         let most = self.limits.record_bytes + 2 * LOOKAHEAD_BYTES;
         let Some(far) = view.through(root.end, most).map(of) else { return Ok(None) };
-        if far.end.is_none() && far.repeated().is_empty() && far.length == root.end + most {
+        if far.end.is_none() && far.repeated().is_empty() && far.text.len() == root.end + most {
             let path = near.path_to_repeats(ahead, PATH_LEVELS);
             return Err(ReadError::Refused {
                 cause:
@@ -288,7 +289,27 @@ impl Chooser {
                 self.first_uses.insert(name.into(), start);
             }
         }
-        self.surveyed = base + survey.end.map_or(survey.length, |end| end + LOOKAHEAD_BYTES) as u64;
+        self.admit_lone_kinds(survey);
+        self.surveyed =
+            base + survey.end.map_or(survey.text.len(), |end| end + LOOKAHEAD_BYTES) as u64;
+    }
+
+    /// One `<sell>` among many `<buy>` is a record too, if it has the fields that they have.
+    fn admit_lone_kinds(&mut self, survey: &Survey) {
+        let with_parts = survey.children.iter().filter(|child| child.has_parts);
+        let (records, lone): (Vec<_>, Vec<_>) =
+            with_parts.partition(|child| self.record_names.contains(child.open.name));
+        if lone.is_empty() {
+            return;
+        }
+        let known: BTreeSet<_> =
+            records.iter().take(COMPARED_RECORDS).map(|own| survey.fields_of(own)).collect();
+        for child in
+            lone.iter().take(COMPARED_RECORDS).filter(|own| known.contains(&survey.fields_of(own)))
+        {
+            self.record_names.insert(child.open.name.into());
+            self.found.add_kind(child.open.name);
+        }
     }
 
     fn warn(&mut self, warning: String) {

@@ -33,12 +33,17 @@ impl Markup<'_> {
         matches!(self.kind, Kind::Open | Kind::Empty)
     }
 
-    /// Namespace declarations and schema locations hold no data.
     pub fn has_attributes(&self, text: &[u8]) -> bool {
+        self.attribute_names(text).next().is_some()
+    }
+
+    /// Namespace declarations and schema locations hold no data.
+    pub fn attribute_names<'t>(&self, text: &'t [u8]) -> impl Iterator<Item = &'t [u8]> {
         let attributes = &text[self.start + 1 + self.name.len()..self.end];
-        let mut names =
-            attributes.split(|byte| b"\"'".contains(byte)).step_by(2).map(<[u8]>::trim_ascii);
-        names.any(|name| name.ends_with(b"=") && !is_plumbing(name[..name.len() - 1].trim_ascii()))
+        let parts = attributes.split(|byte| b"\"'".contains(byte)).step_by(2);
+        let names =
+            parts.filter_map(|part| Some(part.trim_ascii().strip_suffix(b"=")?.trim_ascii()));
+        names.filter(|name| !is_plumbing(name))
     }
 }
 

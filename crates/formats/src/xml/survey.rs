@@ -1,5 +1,7 @@
 //! Looks ahead at an element's children, to tell which of them repeat.
 
+use std::collections::BTreeSet;
+
 use super::markup::{self, Kind, Markup};
 use crate::options::DEEPEST;
 
@@ -8,8 +10,8 @@ pub(super) struct Survey<'a> {
     pub children: Vec<Child<'a>>,
     /// Where the parent ends, if it does in the text.
     pub end: Option<usize>,
-    /// Of the text that was looked at.
-    pub length: usize,
+    /// What was looked at.
+    pub text: &'a [u8],
 }
 
 pub(super) struct Child<'a> {
@@ -21,7 +23,7 @@ pub(super) struct Child<'a> {
 impl<'a> Survey<'a> {
     /// The children of `parent` that start in `text` from `at`.
     pub fn of(text: &'a [u8], mut at: usize, parent: &[u8], levels: usize) -> Self {
-        let mut survey = Self { length: text.len(), ..Self::default() };
+        let mut survey = Self { text, ..Self::default() };
         while let Ok(open) = markup::next(text, at) {
             at = open.end;
             if open.kind == Kind::Close && open.name == parent {
@@ -48,6 +50,14 @@ impl<'a> Survey<'a> {
         let mut uses = ahash::AHashMap::new();
         self.children.iter().for_each(|child| *uses.entry(child.open.name).or_insert(0) += 1);
         self.children.iter().filter(|child| uses[child.open.name] > 1).collect()
+    }
+
+    /// The names of a child's attributes and of its own children.
+    pub fn fields_of(&self, child: &Child) -> BTreeSet<&'a [u8]> {
+        let Markup { kind, end, name, .. } = child.open;
+        let inner = (kind == Kind::Open).then(|| Survey::of(self.text, end, name, DEEPEST));
+        let children = inner.into_iter().flat_map(|own| own.children).map(|own| own.open.name);
+        child.open.attribute_names(self.text).chain(children).collect()
     }
 
     /// The path from here to the first elements with parts that repeat, at most `levels` down.
