@@ -47,6 +47,11 @@ def test_damaged_byte_in_utf8_costs_only_its_record(project, name, text):
     assert [row["failure_code"] for row in project.dead_letters()] == ["invalid_encoding"]
 
 
+def test_text_with_bytes_that_windows_1252_lacks_is_not_taken_for_it(project):
+    project.write("a.csv", "id,city\n1,München\n2,Köln\n".encode("cp850"))
+    assert "encoding" in project.sync(code=1)
+
+
 def test_other_encoding_can_be_named(project):
     project.configure({"encoding": "shift_jis"})
     project.load("a.csv", "市,n\n東京,1\n".encode("shift_jis"))

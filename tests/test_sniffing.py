@@ -57,6 +57,19 @@ def test_title_is_skipped_quoted_and_remembered(project, title):
         ("'a' 'b'\n1 2\n", {}, {"a": 1, "b": 2}),
         ('"","16","18"\n"x",14,20\n', {}, {"column_1": "x", "16": 14, "18": 20}),
         ("Id: 7\n\nk,v,\nx,1\ny,2\n", {}, {"k": "x", "v": 1}),
+        ('id,s\n1,"a;b\nc;d\ne;f"\n', {}, {"id": 1, "s": "a;b\nc;d\ne;f"}),
+        ("id,s\n" + ('1,"' + "a, b; c\n" * 500 + '"\n') * 3, {}, {"id": 1, "s": "a, b; c\n" * 500}),
+        ("Rent,2000\nTea,3\nJam,2\n", {}, {"column_1": "Rent", "column_2": 2000}),
+        (
+            "Al,open,5\nBo,31,6\nCy,20,7\n",
+            {},
+            {"column_1": "Al", "column_2": "open", "column_3": 5},
+        ),
+        ("size,36,38,40\nred,3,4,9\nblue,1,0,2\n", {}, {"size": "red", "36": 3, "38": 4, "40": 9}),
+        ("// a,b,c\n// d,e,f\nk,v\na,1\n", {}, {"k": "a", "v": 1}),
+        ("a\tb\n1\t5\tx\n2\t6\ty\n", {}, {"column_1": 1, "a": 5, "b": "x"}),
+        ("id,v\n" + "1,a,\n" * 4 + "2,b,c\n", {}, {"id": 1, "v": "a"}),
+        ("Al\nBo,5\nCy,6\n", {}, {"column_1": "Al"}),
         ("Al,2000\nBo,800\n", {}, {"column_1": "Al", "column_2": 2000}),
         ("# by Jo, today\nid,s\n1,a\n", {}, {"id": 1, "s": "a"}),
         ("# x,y\n1,2\n", {}, {"x": 1, "y": 2}),
@@ -139,6 +152,8 @@ def test_row_whose_values_have_moved_is_a_dead_letter(project, row, code):
         "Source: us",
         "# end",
         "=====",
+        "(2 Zeilen)",
+        ";总计;1.207,5",
     ],
 )
 def test_line_that_is_no_record_is_skipped_and_quoted(project, line, pipeline):
@@ -155,12 +170,24 @@ def test_line_that_is_no_record_is_skipped_and_quoted(project, line, pipeline):
         "firm,town,price\nShell,Lyon,1.79\nTotal,Nice,1.79\n",
         "film,n\nAlien,1\nHeat,1\nTotal Recall,2\nUp,5\n",
         "size,n\n8,1\n9,1\nXL,2\n10,5\n",
-        "id,name\n1,a\n2,b\nnew,\n",
+        "age,n\n18,4\n19,5\nnot stated,\n",
+        "item,n\nColgate,1\nColgate Total,1\n",
+        "item,cost\nTea,2.50\nCake,4.00\nDim Sum,6.50\nRice,3.00\n",
     ],
 )
 def test_record_that_only_resembles_a_total_or_a_footer_stays(project, text):
     assert project.load("a.csv", text) == ""
     assert len(project.rows()) == text.count("\n") - 1
+
+
+def test_escapes_are_noticed_past_the_sample(project):
+    project.load("a.tsv", "id\tp\tq\n" + "1\ta\tb\n" * 150 + "2\tx\\\\y\t\\N\n")
+    assert project.rows()[-1] == {"id": 2, "p": "x\\y"}
+
+
+def test_email_in_the_column_of_names_has_moved(project):
+    project.load("a.csv", "id,name,email,city\n1,Al,al@x.org,Rome\n2,bo@x.org,Oslo\n")
+    assert (project.ids(), len(project.dead_letters())) == ([1], 1)
 
 
 def test_subtotals_and_a_total_far_down_are_found(project):

@@ -36,6 +36,8 @@ def values(project, name="v"):
         (["+5", "-3"], [5, -3]),
         (["1.234,56-", "80,00"], [Decimal("-1234.56"), 80]),
         (["(250.00)", "$1,300.00"], [-250, 1300]),
+        (["$ 1.50 ", "$ (2.50)", " $ -   "], [Decimal("1.5"), Decimal("-2.5"), 0]),
+        (["¥1,200", "¥300"], [1200, 300]),
         (["12,50 €", "3 €"], [Decimal("12.5"), 3]),
         (["1", "null", "n/a", "#N/A", "NULL"], [1, None, None, None, None]),
     ],
@@ -52,6 +54,7 @@ def test_column_is_read_in_the_one_way_that_fits_all_of_it(project, cells, lande
         ["13/02/2027", "02/13/2027"],
         ["+4930123456", "+441632960000"],
         ["+49", "+44"],
+        ["+1.4155550000", "+49.301234560"],
         ["$5.00", "€5.00"],
         ["(1)", "(2)", "3"],
         ["(0.25)", "-0.5"],
@@ -105,10 +108,11 @@ def test_other_columns_of_the_file_decide(project):
     ("text", "landed"),
     [
         ('v,floors\n52.520,"1,2"\n48.137,3\n50.110,4\n', ["52.520", "48.137", "50.110"]),
+        ("pos;v\n1.1;1,250\n1.2;2,500\n", ["1,250", "2,500"]),
         ('price,v\n9.99,"1,2"\n5.50,"3,10"\n', ["1,2", "3,10"]),
     ],
 )
-def test_cells_that_may_be_lists_change_no_value(project, text, landed):
+def test_cells_that_may_be_lists_or_versions_change_no_value(project, text, landed):
     project.load("a.csv", text)
     assert values(project) == landed
 
@@ -148,6 +152,26 @@ def test_odd_cell_under_a_pinned_type_costs_only_its_row(project):
     project.load("a.csv", "n;v\n" + "".join(f"{n};{cell}\n" for n, cell in enumerate(cells)))
     assert [row["record"] for row in project.dead_letters()] == ["2;1.5", "3;see note"]
     assert list(map(Decimal, values(project)))[:3] == [Decimal("1234.5"), Decimal("7.25"), 2000]
+
+
+@pytest.mark.parametrize(
+    ("pin", "usual", "odd", "first"),
+    [
+        ("double", ["1,200"] * 139 + ["12.50"] * 15, ["12,5", "7,25"], 1200),
+        ("double", ["1.125"] * 139, ["12,5", "7,25"], Decimal("1.125")),
+        ("date", ["01/02/2031"] * 144 + ["25/04/2031"] * 16, ["04/26/2031"] * 2, "2031-02-01"),
+    ],
+)
+def test_odd_cells_do_not_put_a_pinned_column_in_doubt(project, pin, usual, odd, first):
+    project.configure(columns={"v": pin})
+    project.load("a.csv", "n,v\n" + "".join(f'1,"{cell}"\n' for cell in usual + odd))
+    assert (values(project)[0], len(values(project))) == (first, len(usual))
+
+
+@pytest.mark.parametrize("other", ["14,20", "14,20%"])
+def test_one_cell_of_another_column_decides_between_tabs(project, other):
+    project.load("a.csv", f"v\tw\n1.204\t{other}\n2.803\t\n3.100\t\n")
+    assert values(project) == [1204, 2803, 3100]
 
 
 def test_currency_is_recorded_and_another_does_not_mix_with_it(project):

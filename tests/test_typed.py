@@ -3,6 +3,7 @@
 import gzip
 import io
 import random
+import struct
 import uuid
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
@@ -311,3 +312,14 @@ def test_dictionary_page_offset_of_zero_means_that_there_is_none(project):
     assert pq.read_metadata(io.BytesIO(body)).row_group(0).column(0).dictionary_page_offset == 0
     project.load("a.parquet", body)
     assert project.ids() == [1, 2]
+
+
+def test_big_endian_arrow_is_refused_for_that_reason(project):
+    # A stream with only a schema, as FlatBuffers in which each table follows its vtable.
+    message = struct.pack("<I5H2xihBxI", 16, 10, 12, 4, 6, 8, 12, 4, 1, 12)
+    schema = struct.pack("<4Hih2xII4x", 8, 12, 4, 8, 8, 1, 4, 0)
+    stream = struct.pack("<iI", -1, 56) + message + schema + struct.pack("<iI", -1, 0)
+    assert pa.ipc.open_stream(stream).schema == pa.schema([])
+    project.write("a.arrows", stream)
+    said = project.sync(code=1)
+    assert "big-endian" in said and "damaged" not in said

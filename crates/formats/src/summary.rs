@@ -11,6 +11,8 @@ use crate::chunk::Chunk;
 use crate::parsed::{self, Parsed};
 use crate::shred::{Node, NodeId, Shred};
 
+const TELLING_PERCENTAGES: usize = 100;
+
 #[derive(Debug, Default)]
 pub(crate) struct Summary {
     pub shapes: Vec<Shape>,
@@ -69,6 +71,9 @@ impl Summary {
             (Tally::default(), Tally::default(), Vec::new());
         self.shapes.iter().for_each(|&shape| of_shapes.add(shape));
         of_shapes.text_cells *= cells.len() as u64;
+        if let Some(of_shares) = tally_of_percentages(cells, text) {
+            return of_shares;
+        }
         if !self.is_spelled && !of_shapes.has_only_ambiguous_numbers() {
             return of_shapes;
         }
@@ -99,6 +104,17 @@ impl Summary {
         self.maps += count * usize::from(cell.token == Token::Map);
         self.partial |= cell.detail == Detail::Partial;
     }
+}
+
+/// `14,20%` stays text, and yet shows how its file spells numbers.
+fn tally_of_percentages(cells: &[Cell], text: &[u8]) -> Option<Tally> {
+    let figure = |cell: &Cell| text[cell.span()].trim_ascii_end().strip_suffix(b"%");
+    let values = cells.iter().filter(|cell| !cell.is_null());
+    values.clone().next().filter(|first| first.token == Token::Untyped).and_then(figure)?;
+    let mut tally = Tally::default();
+    let figures = values.take(TELLING_PERCENTAGES).filter_map(figure);
+    figures.for_each(|own| tally.add(Shape::of(own, Origin::Cell)));
+    Some(tally)
 }
 
 /// The first value says which reader is likely to take the rest.

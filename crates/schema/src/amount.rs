@@ -56,6 +56,12 @@ pub(crate) struct Amount<'a> {
 
 impl<'a> Amount<'a> {
     pub fn of(text: &'a str) -> Option<Self> {
+        // A spreadsheet's format for accounts writes zero as `$ -`.
+        if text.ends_with(" -")
+            && let Some((currency, "-")) = Currency::split_off(text)
+        {
+            return Some(Self { sign: Sign::None, currency, figure: "0" });
+        }
         let mut amount = Self { sign: Sign::None, currency: Currency::NONE, figure: text };
         let is_bare = |figure: &str| {
             figure.starts_with(|first: char| first.is_ascii_digit() || first == '.')
@@ -70,6 +76,11 @@ impl<'a> Amount<'a> {
             }
         }
         Some(amount)
+    }
+
+    /// How many digits it ends in.
+    pub fn last_digits(&self) -> usize {
+        self.figure.bytes().rev().take_while(u8::is_ascii_digit).count()
     }
 
     /// Writes it as a plain number. `None` if it is not spelled with that side's decimal separator.

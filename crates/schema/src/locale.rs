@@ -100,15 +100,19 @@ fn form_of_amount(amount: &Amount, plain: &mut Vec<u8>) -> Option<Form> {
         amount.write(side, plain).and_then(|()| number::measure(plain))
     };
     let (allows, digits) = Allows::of(digits(Side::First), digits(Side::Second))?;
-    // Where these two signs are at home, nobody means 1.3 by `$1,300`.
-    let is_english = matches!(amount.currency.sign(), Some("$" | "US$" | "£"));
-    let allows =
-        if allows == Allows::Either && is_english && digits.whole { Allows::First } else { allows };
+    // Where these signs are at home, nobody means 1.3 by `$1,300`.
+    let has_decimal_point =
+        matches!(amount.currency.sign(), Some("$" | "US$" | "£" | "¥" | "￥" | "₹" | "₩"));
+    let allows = if allows == Allows::Either && has_decimal_point && digits.whole {
+        Allows::First
+    } else {
+        allows
+    };
     let may_be_phone = amount.currency == Currency::NONE
         && if digits.whole {
             digits.integer > PHONE_DIGITS + 2
         } else {
-            digits.integer > 0 && digits.scale >= PHONE_DIGITS
+            digits.integer > 0 && amount.last_digits() >= usize::from(PHONE_DIGITS)
         };
     let sign = match amount.sign {
         Sign::Plus if !may_be_phone => Sign::None,

@@ -74,12 +74,24 @@ impl Precedent {
         columns: impl Iterator<Item = &'a Tally> + Clone,
         layout: FileLayout,
     ) -> Self {
-        let shown = columns.clone().map(Tally::shown).fold(Self::default(), Self::and);
-        let mut votes = Votes::default();
-        let of_numbers = columns.filter(|own| own.numbers.outweigh(own.text_cells));
-        of_numbers.for_each(|own| votes.merge(own.numbers));
-        let is_weak = votes.has_lone_second() && !layout.has_semicolons();
-        Self { numbers: if is_weak { Shown::Both } else { shown.numbers }, ..shown }
+        let columns = columns.map(|own| own.without_slips(layout));
+        let shown = columns.clone().map(|own| own.shown()).fold(Self::default(), Self::and);
+        // In a file of semicolons, `1.1` may be a position or a version, so only `1,009.10` vouches for `1,250`.
+        let is_unvouched = layout.has_semicolons()
+            && shown.numbers == Shown::First
+            && columns
+                .clone()
+                .any(|own| own.separated.is_open() && own.has_only_ambiguous_numbers())
+            && columns.clone().all(|own| own.separated.0[0] == 0);
+        let (mut votes, mut has_weak_column) = (Votes::default(), false);
+        for column in columns.filter(|own| own.numbers.outweigh(own.text_cells)) {
+            votes.merge(column.numbers);
+            has_weak_column |= column.numbers.has_weak_second();
+        }
+        let is_weak = !layout.has_semicolons()
+            && votes.has_weak_second()
+            && (has_weak_column || layout.delimiter == ',');
+        Self { numbers: if is_weak || is_unvouched { Shown::Both } else { shown.numbers }, ..shown }
     }
 
     /// The option that would settle it, if cells that were read by `earlier` are now shown to be otherwise.
@@ -226,12 +238,14 @@ impl Votes {
     }
 
     fn verdict(self) -> Verdict {
-        let [first, second, _] = self.0;
+        let [first, second, either] = self.0;
         let side = if first >= second { Side::First } else { Side::Second };
         match (first.max(second), first.min(second)) {
             (0, _) => Verdict::Unknown,
             (2.., 1) => Verdict::Clear(side),
-            (many, few) if few * CELLS_PER_SLIP <= many => Verdict::Clear(side),
+            (many, few) if few * 4 <= many && few * CELLS_PER_SLIP <= many + either => {
+                Verdict::Clear(side)
+            }
             _ => Verdict::Mixed(side),
         }
     }
@@ -255,9 +269,15 @@ impl Votes {
         self.0 = std::array::from_fn(|at| self.0[at] + other.0[at]);
     }
 
-    /// One `1,5` may be a slip or a list, and is too little to make thousands of several `2.125`.
-    fn has_lone_second(self) -> bool {
-        matches!(self.0, [0, 1, either] if either > 2)
+    /// Whether the only cells that tell are of this side, and so few among the ambiguous ones that they may be slips.
+    fn has_only_slips(self, side: Side) -> bool {
+        let (own, other) = (self.0[side as usize], self.0[1 - side as usize]);
+        other == 0 && own > 0 && own * CELLS_PER_SLIP <= self.0[2]
+    }
+
+    /// An odd `1,5` may be a slip or a list, and is too little to make thousands of several `2.125`.
+    fn has_weak_second(self) -> bool {
+        matches!(self.0, [0, 1, either] if either > 2) || self.has_only_slips(Side::Second)
     }
 
     fn is_open(self) -> bool {
@@ -269,6 +289,8 @@ impl Votes {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Tally {
     numbers: Votes,
+    /// Those of the numbers that are not plain, such as `1,250`.
+    separated: Votes,
     dates: Votes,
     pub text_cells: u64,
     has_amounts: bool,
@@ -284,7 +306,10 @@ impl Tally {
             Form::Number(digits) if digits.looks_grouped => (Allows::Either, digits),
             Form::Number(digits) if digits.has_point && !digits.padded => (Allows::First, digits),
             Form::Number(digits) => (Allows::Both, digits),
-            Form::Separated { allows, digits } => (allows, digits),
+            Form::Separated { allows, digits } => {
+                self.separated.add(allows);
+                (allows, digits)
+            }
             Form::Dated { allows, .. } => return self.dates.add(allows),
             form => return self.text_cells += u64::from(form == Form::Text),
         };
@@ -307,11 +332,21 @@ impl Tally {
 
     pub fn merge(&mut self, other: &Tally) {
         self.numbers.merge(other.numbers);
+        self.separated.merge(other.separated);
         self.dates.merge(other.dates);
         self.text_cells += other.text_cells;
         self.has_amounts |= other.has_amounts;
         self.has_minus |= other.has_minus;
         self.count_currency(other.currency);
+    }
+
+    /// Outside a file of semicolons, two odd decimal commas among a hundred `1.125` have no say.
+    fn without_slips(&self, layout: FileLayout) -> Self {
+        let are_slips = !layout.has_semicolons() && self.numbers.has_only_slips(Side::Second);
+        Self {
+            numbers: if are_slips { Votes([0, 0, self.numbers.0[2]]) } else { self.numbers },
+            ..*self
+        }
     }
 
     /// What the column tells the file's other columns.
@@ -327,7 +362,7 @@ impl Tally {
         let is_point = file.numbers == Shown::First || chosen.is_some();
         self.has_ambiguous_cells()
             && (self.dates.is_open()
-                || ((self.numbers.is_open() || self.numbers.has_lone_second()) && !is_point))
+                || ((self.numbers.is_open() || self.numbers.has_weak_second()) && !is_point))
     }
 
     /// Whether it has numbers such as `1.234`, and neither text nor any that show how to read them.
@@ -362,7 +397,12 @@ impl Tally {
             Verdict::Unknown => Verdict::of(shown),
             verdict => verdict,
         };
-        let numbers = match or_files(self.numbers, file.numbers) {
+        // So may a few `2.5` among many `1.234` be slips, where the rest of the file has decimal commas.
+        let may_be_slips = file.numbers == Shown::Both
+            && layout.has_semicolons()
+            && self.numbers.has_only_slips(Side::First);
+        let numbers = match or_files(self.without_slips(layout).numbers, file.numbers) {
+            Verdict::Clear(Side::First) if may_be_slips => Verdict::Mixed(Side::First),
             Verdict::Clear(Side::Second) if may_be_lists => Verdict::Mixed(Side::First),
             verdict => verdict,
         };

@@ -32,7 +32,7 @@ pub(super) fn title_rows(rows: &[Row], dialect: Dialect) -> usize {
 
 fn starts_table(titles: &[Row], first: &Row, below: &[Row], dialect: Dialect) -> bool {
     let verdict = LazyCell::new(|| judge(first, below));
-    let is_sure = || *verdict == FirstRow::Header;
+    let is_sure = || matches!(*verdict, FirstRow::Header | FirstRow::Series);
     let is_header = || is_sure() || !first.has_typed_cell();
     let is_title = |row: &Row| {
         let (is_narrower, is_emptier) = (row.width() < first.width(), row.filled < first.filled);
@@ -85,6 +85,16 @@ fn starts_table(titles: &[Row], first: &Row, below: &[Row], dialect: Dialect) ->
         && !is_table_too(titles, first)
 }
 
+/// With no header below it, one word right above a column of text may be a record that has only its name.
+pub(super) fn is_short_record(titles: &[Row], table: &[Row]) -> bool {
+    let ([title], [first, below @ ..]) = (titles, table) else { return false };
+    let is_word = title.width() == 1 && !title.is_comment() && !title.line().contains(&b' ');
+    is_word
+        && !first.follows_blank
+        && first.kind(0) == Some(Kind::Words)
+        && judge(first, below) == FirstRow::Data
+}
+
 /// Rows of an earlier table must not pass for a title, and so be lost.
 fn is_table_too(titles: &[Row], header: &Row) -> bool {
     let names: HashSet<&[u8]> = header.texts().filter(|name| !name.is_empty()).collect();
@@ -99,14 +109,14 @@ fn is_table_too(titles: &[Row], header: &Row) -> bool {
         // The lines of a preamble start with a name, and not with a number or a date.
         below.len() > if shares_names || Column::of(below, 0).is_typed() { 0 } else { 2 }
             && !is_label
-            && judge(row, below) == FirstRow::Header
+            && matches!(judge(row, below), FirstRow::Header | FirstRow::Series)
     })
 }
 
 /// Whether all rows have a name in front for which the header has no cell, as R writes them.
 ///
 /// A header that lacks its last name looks the same, so the first column must be marked as R marks
-/// it, by quotes, or be the only text in a file of tabs.
+/// it, by quotes, or in a file of tabs be the only text or count from 1.
 pub(super) fn has_row_names(header: &Row, below: &[Row], dialect: Dialect) -> bool {
     let width = header.width();
     let is_one_wider = !below.is_empty() && below.iter().all(|row| row.width() == width + 1);
@@ -116,12 +126,19 @@ pub(super) fn has_row_names(header: &Row, below: &[Row], dialect: Dialect) -> bo
     let is_quoted =
         (0..width).all(|at| header.is_quoted(at)) && below.iter().all(|row| row.is_quoted(0));
     let is_only_text = || (0..=width).all(|at| Column::of(below, at).is_typed() == (at > 0));
+    let is_numbered = || {
+        !header.cell(0).eq_ignore_ascii_case(b"id")
+            && below
+                .iter()
+                .zip(1..)
+                .all(|(row, number)| row.cell(0) == number.to_string().as_bytes())
+    };
     let mut names = HashSet::new();
-    (is_quoted || (dialect.delimiter == b'\t' && is_only_text()))
+    (is_quoted || (dialect.delimiter == b'\t' && (is_only_text() || is_numbered())))
         && below.iter().all(|row| names.insert(row.cell(0)))
 }
 
-/// How many blank cells the rows all have past the last column. One row in ten may be at fault.
+/// How many blank cells the rows all have past the last column. One row, or one in ten, may be at fault.
 pub(super) fn surplus(rows: &[Row], width: usize) -> usize {
     let full: Vec<&Row> =
         rows.iter().filter(|row| row.width() >= width && !row.stray_quote).collect();
@@ -129,7 +146,8 @@ pub(super) fn surplus(rows: &[Row], width: usize) -> usize {
     let has_it =
         |row: &&&Row| row.width() >= usual && row.texts().skip(width).all(<[u8]>::is_empty);
     let faulty = full.len() - full.iter().filter(has_it).count();
-    if faulty * 10 <= full.len() { usual - width } else { 0 }
+    let is_lone_slip = faulty == 1 && full.len() > 3 && full.iter().all(|row| row.width() > width);
+    if faulty * 10 <= full.len() || is_lone_slip { usual - width } else { 0 }
 }
 
 /// The width of a table with no header, whose first row may be as faulty as any other.

@@ -15,6 +15,8 @@ pub(super) struct Proposal<'a> {
     pub rows: Vec<Row<'a>>,
     /// How many of the rows stand above the table.
     pub titles: usize,
+    /// Rows past the sample that have a backslash.
+    later: Vec<Row<'a>>,
 }
 
 /// What holds for any dialect of the text.
@@ -61,7 +63,8 @@ impl<'a> Proposal<'a> {
             rows = head.sample(start, dialect);
         }
         let titles = if options.skip_rows.is_some() { 0 } else { title_rows(&rows, dialect) };
-        Self { dialect, rows, titles }
+        let later = rows.last().map(|last| head.rows_with_backslash(last.end + 1, dialect));
+        Self { dialect, rows, titles, later: later.unwrap_or_default() }
     }
 
     /// A backslash is text, unless the sample shows that its writer meant an escape.
@@ -97,7 +100,7 @@ impl<'a> Proposal<'a> {
         }
         let in_quotes = with(Escape::InQuotes, dialect.quote);
         let is_better = |own: &Self, other: &Self| own.faulty_rows() < other.faulty_rows();
-        let has_null = everywhere.texts().any(|text| text == b"\\N");
+        let has_null = everywhere.witnesses().flat_map(Row::texts).any(|text| text == b"\\N");
         let is_everywhere = everywhere.is_well_escaped()
             && !is_better(&plain, &everywhere)
             && (has_null
@@ -118,14 +121,15 @@ impl<'a> Proposal<'a> {
         &self.rows[self.titles..]
     }
 
-    fn texts(&self) -> impl Iterator<Item = &'a [u8]> {
-        self.table().iter().flat_map(Row::texts)
+    /// The rows that show whether backslashes are escapes.
+    fn witnesses(&self) -> impl Iterator<Item = &Row<'a>> {
+        self.table().iter().chain(&self.later)
     }
 
     fn is_well_escaped(&self) -> bool {
         let (detail, everywhere) =
             (self.dialect.escaped_detail(), self.dialect.escape == Escape::Everywhere);
-        self.table().iter().all(|row| {
+        self.witnesses().all(|row| {
             let mut escaped = (0..row.width())
                 .filter(|&at| everywhere || row.is_quoted(at))
                 .map(|at| row.raw(at));
@@ -137,7 +141,7 @@ impl<'a> Proposal<'a> {
         let width = self.table().first().map_or(0, Row::width);
         let fits =
             |row: &Row| row.width() >= width && row.texts().skip(width).all(<[u8]>::is_empty);
-        self.table().iter().filter(|row| row.stray_quote || !fits(row)).count()
+        self.witnesses().filter(|row| row.stray_quote || !fits(row)).count()
     }
 
     /// The right delimiter splits most rows the same way. `None` if this one does not make a table.
@@ -149,7 +153,11 @@ impl<'a> Proposal<'a> {
             row.start < end
                 && !(row.stray_quote || row.is_split_in_quotes() || (has_data && row.is_comment()))
         });
-        let widths: Vec<usize> = counted.map(Row::width).filter(|&width| width > 1).collect();
+        // A row counts by its lines, so that a dialect gains nothing by cutting through a quoted cell.
+        let widths: Vec<usize> = counted
+            .filter(|row| row.width() > 1)
+            .flat_map(|row| std::iter::repeat_n(row.width(), row.lines_before(end)))
+            .collect();
         let width = commonest(widths.iter().copied()).or(table[0].is_comment().then_some(first))?;
         let count = |test: &dyn Fn(usize) -> bool| widths.iter().filter(|&&own| test(own)).count();
         let agreeing = count(&|own| own == width).max(count(&|own| own <= first));

@@ -11,6 +11,10 @@ use super::table::Table;
 const NOTE_LABELS: [&str; 7] =
     ["source:", "sources:", "note:", "notes:", "quelle:", "fuente:", "fonte:"];
 
+/// What the clients of databases call rows, in their translations too.
+const ROW_WORDS: &str = "row rows row(s) record records record(s) Zeile Zeilen fila filas ligne lignes \
+    riga righe linha linhas строка строки строк 行";
+
 /// Why a row is left out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Omission {
@@ -46,10 +50,8 @@ pub(crate) fn is_row_count(line: &[u8]) -> bool {
     let mut words = inner.split(|&byte| byte == b' ');
     let is_count =
         words.next().is_some_and(|own| !own.is_empty() && own.iter().all(u8::is_ascii_digit));
-    let is_rows = matches!(
-        words.next(),
-        Some(b"row" | b"rows" | b"row(s)" | b"record" | b"records" | b"record(s)")
-    );
+    let is_rows =
+        words.next().is_some_and(|own| ROW_WORDS.split(' ').any(|word| word.as_bytes() == own));
     let verb = words.next().map(|word| word.strip_suffix(b".").unwrap_or(word));
     is_count
         && is_rows
@@ -99,12 +101,16 @@ pub(super) fn start_of_notes(tail: &[u8], table: &Table) -> Option<usize> {
         let is_sentence = row.cell(0).contains(&b' ');
         let is_marked = row.is_comment() || row.cell(0).windows(2).any(|pair| pair == b": ");
         let is_apart = row.width() == 1 || row.follows_blank;
+        // `not stated` may well be a value among numbers.
+        let is_long = row.cell(0).split(|&byte| byte == b' ').count() > 2
+            && !row.cell(0)[0].is_ascii_lowercase();
         let is_heading =
             [&b"notes"[..], b"footnotes"].iter().any(|own| row.cell(0).eq_ignore_ascii_case(own));
         let is_drawn = row.kind(0).is_none() && row.cell(0).len() > 4;
         is_certain(row)
             || (is_apart && (is_heading || is_drawn))
-            || (first_column.is_typed() && (is_apart || (row.filled == 1 && is_sentence)))
+            || (first_column.is_typed()
+                && (is_apart || (row.filled == 1 && (is_marked || is_long))))
             || (row.filled == 1 && is_marked && is_apart)
             || (row.filled == 1 && is_sentence && row.follows_blank && has_single_spacing)
     };

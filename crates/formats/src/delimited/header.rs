@@ -10,8 +10,10 @@ const OTHER_SCALE: f64 = 50.0;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum FirstRow {
-    /// Its cells differ in kind from the values below them, or label a series of columns.
+    /// Its cells differ in kind from the values below them.
     Header,
+    /// They are numbers above numbers, but seem to label a series of columns.
+    Series,
     /// Nothing speaks against that.
     PresumedHeader,
     Data,
@@ -30,17 +32,20 @@ pub(super) fn judge(first: &Row, below: &[Row]) -> FirstRow {
     let unlike = voters(|own, below| below.is_some_and(|below| below.is_typed() && below != own));
     let alike = voters(|own, below| own.is_typed() && below.is_none_or(|below| below == own));
     // Names that are numbers follow the one that says what the rows are.
-    let starts_with_name = !unlike.is_empty() && unlike.first() < alike.first();
+    let is_period = |&at: &usize| is_year(first.cell(at)) || first.kind(at) == Some(Kind::Date);
+    let starts_with_name = !unlike.is_empty()
+        && unlike.first() < alike.first()
+        && (unlike[0] == 0 || alike.len() > 2 || alike.iter().all(is_period));
     if unlike.len() > alike.len()
         || (starts_with_name && (unlike.len() == alike.len() || ascends(first, &alike)))
     {
         return FirstRow::Header;
     }
     if !alike.is_empty() {
-        let is_series = [are_periods, is_numbering, is_out_of_scale, is_only_quoted]
+        let is_series = [are_periods, is_numbering, is_out_of_scale, is_scale, is_only_quoted]
             .iter()
             .any(|test| test(first, &alike, below));
-        return if is_series { FirstRow::Header } else { FirstRow::Data };
+        return if is_series { FirstRow::Series } else { FirstRow::Data };
     }
     // A header may leave out the name of a first column, but hardly of all that have numbers.
     if columns
@@ -85,6 +90,23 @@ fn are_periods(first: &Row, columns: &[usize], below: &[Row]) -> bool {
                 && below.iter().all(has_other_figures)))
 }
 
+/// `size,36,38,40` goes up in even steps, and no value below falls among them.
+fn is_scale(first: &Row, columns: &[usize], below: &[Row]) -> bool {
+    let names = numbers(first, columns).unwrap_or_default();
+    let [low, second, .., high] = names[..] else { return false };
+    let is_outside = |row: &Row| {
+        numbers(row, columns).is_some_and(|all| all.iter().all(|own| !(low..=high).contains(own)))
+    };
+    let is_even = |all: &[f64]| all.windows(2).all(|pair| pair[1] - pair[0] == second - low);
+    let is_alone = !below.iter().filter_map(|row| numbers(row, columns)).any(|all| is_even(&all));
+    columns[0] > 0
+        && low < high
+        && is_even(&names)
+        && is_alone
+        && below.len() > 1
+        && below.iter().all(is_outside)
+}
+
 /// A writer that quotes only text shows that `"16.5"` above bare numbers is a name.
 fn is_only_quoted(first: &Row, columns: &[usize], below: &[Row]) -> bool {
     let is_bare_below = |at: usize| below.iter().all(|row| !row.is_quoted(at));
@@ -104,8 +126,9 @@ fn counts_up(row: &Row, columns: &[usize]) -> bool {
 /// A year, or a rising series such as wavelengths, above values that are all of quite another size.
 fn is_out_of_scale(first: &Row, columns: &[usize], below: &[Row]) -> bool {
     let Some(names) = numbers(first, columns) else { return false };
-    let is_series = columns.iter().all(|&at| is_year(first.cell(at)))
-        || (columns.len() > 2 && ascends(first, columns));
+    let is_series =
+        columns.iter().all(|&at| is_year(first.cell(at)) && !first.cell(at).ends_with(b"00"))
+            || (columns.len() > 2 && ascends(first, columns));
     let is_far = |row: &Row| {
         columns.iter().zip(&names).all(|(&at, name)| {
             let value = number::to_double(row.cell(at)).map(f64::abs);

@@ -9,6 +9,9 @@ use crate::input::charset;
 const KIND_ROWS: usize = 50;
 const LONGEST_CODE: usize = 32;
 const SHORTEST_HASH: usize = 16;
+const EMAIL: Kind = Kind::Pattern(1);
+const URL: Kind = Kind::Pattern(2);
+const HASH: Kind = Kind::Pattern(3);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Kind {
@@ -45,11 +48,11 @@ impl Kind {
         if is_one_word
             && text.iter().skip(1).skip_while(|&&byte| byte != b'@').any(|&byte| byte == b'.')
         {
-            Kind::Pattern(1)
+            EMAIL
         } else if text.starts_with(b"http://") || text.starts_with(b"https://") {
-            Kind::Pattern(2)
+            URL
         } else if text.len() >= SHORTEST_HASH && text.iter().all(is_hash) {
-            Kind::Pattern(3)
+            HASH
         } else if text.len() <= LONGEST_CODE && text.iter().any(u8::is_ascii_digit) {
             let runs = text.chunk_by(|a, b| a.is_ascii_digit() && b.is_ascii_digit());
             let marks = runs.map(|run| if run[0].is_ascii_digit() { b'0' } else { run[0] });
@@ -94,6 +97,7 @@ impl Column {
         match (self.kind, kind) {
             (None, _) | (_, None) => false,
             (Some(own), Some(kind)) if own.is_typed() => own != kind,
+            (Some(own), Some(kind @ (EMAIL | URL))) => own != kind,
             (Some(_), Some(kind)) => kind.is_typed() && !self.has_typed_value,
         }
     }

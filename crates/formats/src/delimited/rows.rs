@@ -81,6 +81,10 @@ impl<'a> Row<'a> {
         (0..self.width()).any(|at| is_odd(at) && b",;|\t".iter().any(|&own| has(at, [own, b'"'])))
     }
 
+    pub fn lines_before(&self, end: usize) -> usize {
+        memchr::memchr_iter(b'\n', &self.text[self.start..self.end.min(end)]).count() + 1
+    }
+
     /// The row as one cell.
     pub fn line(&self) -> &'a [u8] {
         self.text[self.start..self.end].trim_ascii()
@@ -91,7 +95,7 @@ impl<'a> Row<'a> {
     }
 
     pub fn is_comment(&self) -> bool {
-        self.cell(0).starts_with(b"#")
+        matches!(self.cell(0), [b'#', ..] | [b'/', b'/', b' ', ..] | [b'%', b' ' | b'%', ..])
     }
 }
 
@@ -134,6 +138,15 @@ impl<'a> Head<'a> {
             sample.push(row);
         }
         sample
+    }
+
+    pub(super) fn rows_with_backslash(self, start: usize, dialect: Dialect) -> Vec<Row<'a>> {
+        if !self.text.get(start..).is_some_and(|rest| rest.contains(&b'\\')) {
+            return Vec::new();
+        }
+        let whole = rows(self.text, start, dialect)
+            .take_while(|row| self.is_whole || !self.cuts(row, dialect));
+        whole.filter(|row| row.line().contains(&b'\\')).take(SAMPLE_ROWS).collect()
     }
 
     fn cuts(self, row: &Row, dialect: Dialect) -> bool {

@@ -5,7 +5,7 @@ use std::num::NonZeroU32;
 
 use skippr_schema::Key;
 
-use super::bounds::{has_row_names, surplus, width_of_data};
+use super::bounds::{has_row_names, is_short_record, surplus, width_of_data};
 use super::dialects::{self, Proposal};
 use super::header::{FirstRow, judge};
 use super::rows::{Head, Row};
@@ -127,10 +127,12 @@ fn guess<'a>(
         let end = base.line_end(text, start);
         start = text.len().min(end + if text[end..].starts_with(b"\r\n") { 2 } else { 1 });
     }
-    let Proposal { dialect, mut rows, titles } =
+    let Proposal { dialect, mut rows, titles, .. } =
         dialects::choose(head, start, base, delimiter, options);
     let mut dialect = Dialect { title_bytes: start, ..dialect };
-    if titles > 0 && options.header == Some(false) {
+    let is_record = options.header.is_none() && is_short_record(&rows[..titles], &rows[titles..]);
+    if is_record || (titles > 0 && options.header == Some(false)) {
+        guesses.extend(is_record.then(no_header));
         // With no header to mark where the table starts, these may be rows with few values.
         let width = rows[..=titles].iter().map(Row::width).max().and_then(stored_width);
         return (Dialect { headerless: true, width, ..dialect }, rows);
@@ -146,17 +148,25 @@ fn guess<'a>(
         guesses.push(Guess { kind: "row_names", warning });
         return (Dialect { has_row_names: true, ..dialect }, rows);
     }
-    if options.header.unwrap_or_else(|| judge(first, below) != FirstRow::Data) {
+    let verdict = judge(first, below);
+    if verdict == FirstRow::Series && options.header.is_none() {
+        let warning =
+            "has numbers in its first row, which were taken for names (header overrides this)"
+                .into();
+        guesses.push(Guess { kind: "header_of_numbers", warning });
+    }
+    if options.header.unwrap_or(verdict != FirstRow::Data) {
         return (dialect, rows);
     }
-    if options.header.is_none() {
-        let warning =
-            "seems to have no header, so its columns are numbered (header overrides this)".into();
-        guesses.push(Guess { kind: "no_header", warning });
-    }
+    guesses.extend(options.header.is_none().then(no_header));
     let width =
         Some(width_of_data(&rows)).filter(|&own| own != first.width()).and_then(stored_width);
     (Dialect { headerless: true, width, ..dialect }, rows)
+}
+
+fn no_header() -> Guess {
+    let warning = "seems to have no header, so its columns are numbered (header overrides this)";
+    Guess { kind: "no_header", warning: warning.into() }
 }
 
 fn stored_width(width: usize) -> Option<NonZeroU32> {

@@ -6,28 +6,11 @@ use super::kind::{Column, Kind};
 use super::rows::Row;
 use super::table::Table;
 
-const WORDS: [&str; 18] = [
-    "total",
-    "totals",
-    "subtotal",
-    "sum",
-    "summe",
-    "gesamt",
-    "gesamtsumme",
-    "gesamtergebnis",
-    "zwischensumme",
-    "totale",
-    "totaal",
-    "totalt",
-    "suma",
-    "razem",
-    "итого",
-    "всего",
-    "合計",
-    "合计",
-];
+const WORDS: &str = "total totals subtotal sum summe gesamt gesamtsumme gesamtbetrag gesamtergebnis \
+    insgesamt zwischensumme totaux totale totales totali totaal totalt summa suma razem celkem yhteensä \
+    összesen toplam ukupno σύνολο итого всего 合計 合计 総計 总计 總計 小計 小计 합계";
 /// A label of these and of such words says nothing else, unlike `Total Recall`.
-const QUALIFIERS: [&str; 7] = ["grand", "sub", "overall", "general", "général", "generale", "of"];
+const QUALIFIERS: &str = "grand sub sous overall general général generale of";
 /// Figures with this many digits between them hardly add up by chance.
 const TELLING_DIGITS: f64 = 3.0;
 const LONGEST_LABEL: usize = 48;
@@ -94,17 +77,18 @@ impl Label {
         let Some(text) = str::from_utf8(text).ok().filter(|own| own.len() <= LONGEST_LABEL) else {
             return Label::Other;
         };
-        let is_among = |list: &[&str], word: &str| match word.is_ascii() {
-            true => list.iter().any(|own| own.eq_ignore_ascii_case(word)),
-            false => list.contains(&&*word.to_lowercase()),
-        };
+        let is_among = |list: &str, word: &str| list.split(' ').any(|own| own == word);
+        let text = text.to_lowercase();
         let words = || text.split(|own: char| !own.is_alphabetic()).filter(|own| !own.is_empty());
-        if !words().any(|word| is_among(&WORDS, word)) {
+        if !words().any(|word| is_among(WORDS, word)) {
             Label::Other
-        } else if words().all(|word| is_among(&WORDS, word) || is_among(&QUALIFIERS, word))
-            || words().any(|word| is_among(&["subtotal", "zwischensumme"], word))
+        } else if words().all(|word| is_among(WORDS, word) || is_among(QUALIFIERS, word))
+            || words().any(|word| is_among("subtotal zwischensumme", word))
         {
             Label::Plain
+        } else if text.ends_with(" sum") {
+            // As in `lump sum` and `dim sum`.
+            Label::Other
         } else {
             Label::Partial
         }
@@ -119,6 +103,8 @@ pub(super) fn is_total_word(label: &[u8]) -> bool {
 #[derive(Default)]
 struct Match {
     rows: u64,
+    /// They start after an earlier total or header.
+    has_group: bool,
     sums: usize,
     /// Figures that are no sums, such as averages and shares.
     others: usize,
@@ -141,7 +127,8 @@ impl Match {
             Label::Plain => self.sums > self.others && (self.sums > 1 || is_expected()),
             Label::Partial => {
                 self.sums > self.others
-                    && ((is_telling && (has_rows || self.sums > 1)) || is_expected())
+                    && ((is_telling && (has_rows || self.sums > 1))
+                        || ((has_rows || self.has_group) && is_expected()))
             }
             Label::Other => self.others == 0 && has_rows && (is_telling || is_expected()),
         }
@@ -205,7 +192,7 @@ impl Totals {
     /// With the rows since `start`, or with all.
     fn compare(&self, figures: &[Option<Figure>], start: Option<&Sums>) -> Match {
         let rows = self.all.rows - start.map_or(0, |own| own.rows);
-        let mut found = Match { rows, ..Match::default() };
+        let mut found = Match { rows, has_group: start.is_some(), ..Match::default() };
         for (column, figure) in
             figures.iter().enumerate().filter_map(|(at, own)| Some((at, (*own)?)))
         {

@@ -7,7 +7,7 @@ use std::borrow::Cow;
 use std::io::{self, BufRead, BufReader, Read};
 
 use chardetng::{EncodingDetector, Iso2022JpDetection, Utf8Detection};
-use encoding_rs::{Encoding, WINDOWS_1252};
+use encoding_rs::{Encoding, MACINTOSH, WINDOWS_1252};
 
 use super::{ChunkReader, ReadError};
 use crate::options::ReadOptions;
@@ -40,6 +40,8 @@ pub(super) struct Census {
     valid: usize,
     invalid: usize,
     has_telling_letter: bool,
+    /// It has a byte that is no letter in Windows-1252, as text from DOS or an old Mac has.
+    has_undefined_byte: bool,
     /// Lines that are not ASCII, as the detector gets them.
     sample: Vec<u8>,
     first_invalid: Vec<u8>,
@@ -64,6 +66,7 @@ impl Census {
         for part in line.utf8_chunks() {
             self.valid += part.valid().bytes().filter(|byte| !byte.is_ascii()).count();
             self.invalid += part.invalid().len();
+            self.has_undefined_byte |= matches!(part.invalid(), [0x81 | 0x8D | 0x8F | 0x90 | 0x9D]);
             self.has_telling_letter |= has_telling_letter(part.valid());
         }
         if self.invalid > 0 && self.first_invalid.is_empty() {
@@ -99,10 +102,12 @@ impl Census {
         }
         let mut detector = EncodingDetector::new(Iso2022JpDetection::Deny);
         detector.feed(&self.sample, false);
-        let guess = detector.guess(None, Utf8Detection::Deny);
-        if guess == WINDOWS_1252 {
-            return Charset::Windows1252;
-        }
+        let guess = match detector.guess(None, Utf8Detection::Deny) {
+            // That is also its answer when no encoding that it knows fits.
+            own if own == WINDOWS_1252 && self.has_undefined_byte => MACINTOSH,
+            own if own == WINDOWS_1252 => return Charset::Windows1252,
+            own => own,
+        };
         let (name, usual) = (guess.name().to_lowercase(), WINDOWS_1252.name());
         let read = |encoding: &'static Encoding| {
             encoding.decode_without_bom_handling(self.first_invalid.trim_ascii()).0
