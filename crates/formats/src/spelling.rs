@@ -47,7 +47,7 @@ impl Evidence {
     }
 
     fn shown(&self) -> Precedent {
-        self.layout.map(|own| Precedent::of_file(self.columns.values(), own)).unwrap_or_default()
+        self.layout.map(|own| Tally::of_file(self.columns.values(), own)).unwrap_or_default()
     }
 
     /// Whether more of the file could change how these cells are read. `chosen` is `decimal_separator`.

@@ -30,7 +30,7 @@ impl Kind {
             Form::NullWord => return None,
             Form::Boolean => Kind::Boolean,
             Form::Number(_) | Form::Separated { .. } => Kind::Number,
-            Form::Text if text.iter().all(u8::is_ascii_punctuation) => return None,
+            Form::Text if text.iter().all(|byte| b"?-.*_=+:/".contains(byte)) => return None,
             Form::Text
                 if let [figure @ .., b'0'..=b'9', b'%'] = text
                     && figure.iter().all(|byte| b"0123456789.,-".contains(byte)) =>
