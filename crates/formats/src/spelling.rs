@@ -62,8 +62,12 @@ impl Evidence {
     }
 
     /// See [`Precedent::overturns`].
-    pub fn overturns(&self, earlier: &Precedents) -> Option<&'static str> {
-        self.layout.and_then(|layout| self.shown().overturns(earlier.get(layout), layout))
+    pub fn overturns(&self, earlier: &Precedents, chosen: Option<Side>) -> Option<&'static str> {
+        let (layout, mut shown) = (self.layout?, self.shown());
+        if chosen.is_some() {
+            shown.numbers = Default::default();
+        }
+        shown.overturns(earlier.get(layout), layout)
     }
 
     pub fn spelling(&self, chosen: Option<Side>) -> FileSpelling {

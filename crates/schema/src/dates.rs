@@ -33,6 +33,7 @@ pub(crate) fn may_start_with_month(text: &[u8]) -> bool {
 }
 
 fn month_named(word: &str) -> Option<u32> {
+    (word.len() >= 3).then_some(())?;
     let names =
         |name: &&str| word.eq_ignore_ascii_case(name) || word.eq_ignore_ascii_case(&name[..3]);
     MONTHS.iter().position(names).map(|index| index as u32 + 1)

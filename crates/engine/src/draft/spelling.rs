@@ -47,18 +47,13 @@ pub(super) fn spell(
         let is_ended = last.chunk.is_last || files.peek().is_some();
         if !(first.chunk.is_first && is_ended) {
             let saved = all().next().and_then(|own| state.namespaces.get(namespace_of(first, own)));
-            let precedents = saved.map(|own| Precedents::of(&own.schema));
-            let overturned = precedents.and_then(|own| evidence.overturns(&own));
-            let is_contested =
-                overturned.is_some_and(|option| option != "decimal_separator" || chosen.is_none());
+            let overturned =
+                saved.and_then(|own| evidence.overturns(&Precedents::of(&own.schema), chosen));
             let has_landed_doubts;
             (evidence, has_landed_doubts) =
-                with_rest_of_file(&evidence, first, is_contested, pipeline)?;
-            warnings.extend(
-                overturned
-                    .filter(|_| is_contested && has_landed_doubts)
-                    .map(|option| misread(&first.input.name, option)),
-            );
+                with_rest_of_file(&evidence, first, overturned.is_some(), pipeline)?;
+            let overturned = overturned.filter(|_| has_landed_doubts);
+            warnings.extend(overturned.map(|option| misread(&first.input.name, option)));
         }
         let spelling = Arc::new(evidence.spelling(chosen));
         for (piece, shreds) in file {
