@@ -62,8 +62,10 @@ pub(crate) fn is_row_count(line: &[u8]) -> bool {
 }
 
 /// A line of one cell among rows of several, which is no value of the first column either.
+/// With no header to say what the columns are, it may be a record with few values.
 pub(super) fn is_comment(line: &[u8], table: &Table) -> bool {
-    line.starts_with(b"# ") || (line.starts_with(b"#") && table.columns[0].is_typed())
+    !table.dialect.headerless
+        && (line.starts_with(b"# ") || (line.starts_with(b"#") && table.columns[0].is_typed()))
 }
 
 /// `--,----`, as `sqlcmd` draws it, or psql's `---+---`.
