@@ -174,6 +174,12 @@ def test_one_cell_of_another_column_decides_between_tabs(project, other):
     assert values(project) == [1204, 2803, 3100]
 
 
+def test_percentage_above_numbers_costs_only_its_row(project):
+    project.configure(columns={"v": "double"}, **TINY_STEPS)
+    project.load("a.csv", "k;v\na;12%\nb;1,5\nc;2,5\n")
+    assert values(project) == [Decimal("1.5"), Decimal("2.5")]
+
+
 def test_currency_is_recorded_and_another_does_not_mix_with_it(project):
     project.load("a.csv", "n,v\n1,$5.25\n")
     project.load("b.csv", "n,v\n2,€7.50\n")

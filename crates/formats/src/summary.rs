@@ -71,7 +71,10 @@ impl Summary {
             (Tally::default(), Tally::default(), Vec::new());
         self.shapes.iter().for_each(|&shape| of_shapes.add(shape));
         of_shapes.text_cells *= cells.len() as u64;
-        if let Some(of_shares) = tally_of_percentages(cells, text) {
+        let is_text = |shape: &Shape| matches!(shape.form, Form::Text | Form::NullWord);
+        if self.shapes.iter().all(is_text)
+            && let Some(of_shares) = tally_of_percentages(cells, text)
+        {
             return of_shares;
         }
         if !self.is_spelled && !of_shapes.has_only_ambiguous_numbers() {
