@@ -122,7 +122,10 @@ impl FileSource {
 
     /// The lake tables that the files lie in. A file that the source names itself is meant.
     fn tables_around<'a>(&self, files: impl Iterator<Item = &'a Path>) -> Tables {
-        let files = files.filter(|file| *file != self.root && !table_logs::is_in_log(&self.root));
+        if table_logs::is_in_log(&self.root) {
+            return Tables::new();
+        }
+        let files = files.filter(|file| *file != self.root);
         let parents: HashSet<&Path> = files.filter_map(Path::parent).collect();
         let folders: HashSet<&Path> = parents.into_iter().flat_map(Path::ancestors).collect();
         folders

@@ -135,7 +135,8 @@ impl Source for BucketSource {
     fn open(&self, _: Visit) -> Result<Feed> {
         let all = self.bucket.list(&self.prefix, self.start_after.as_deref())?;
         let listed: HashSet<String> = all.iter().map(|entry| self.bucket.uri(&entry.key)).collect();
-        let logs = listed.iter().filter(|_| !table_logs::is_in_log(Path::new(&self.prefix)));
+        let is_in_log = table_logs::is_in_log(Path::new(&self.prefix));
+        let logs = listed.iter().filter(|_| !is_in_log);
         let tables = logs.filter_map(|key| table_logs::of_key(key)).collect();
         let (root, start) =
             (self.describe(), self.bucket.uri(self.start_after.as_deref().unwrap_or_default()));

@@ -32,7 +32,7 @@ pub(super) fn title_rows(rows: &[Row], dialect: Dialect) -> usize {
 
 fn starts_table(titles: &[Row], first: &Row, below: &[Row], dialect: Dialect) -> bool {
     let verdict = LazyCell::new(|| judge(first, below));
-    let is_sure = || matches!(*verdict, FirstRow::Header | FirstRow::Series);
+    let is_sure = || verdict.is_surely_header();
     let is_header = || is_sure() || !first.has_typed_cell();
     let is_title = |row: &Row| {
         let (is_narrower, is_emptier) = (row.width() < first.width(), row.filled < first.filled);
@@ -109,7 +109,7 @@ fn is_table_too(titles: &[Row], header: &Row) -> bool {
         // The lines of a preamble start with a name, and not with a number or a date.
         below.len() > if shares_names || Column::of(below, 0).is_typed() { 0 } else { 2 }
             && !is_label
-            && matches!(judge(row, below), FirstRow::Header | FirstRow::Series)
+            && judge(row, below).is_surely_header()
     })
 }
 

@@ -19,6 +19,12 @@ pub(super) enum FirstRow {
     Data,
 }
 
+impl FirstRow {
+    pub fn is_surely_header(self) -> bool {
+        matches!(self, FirstRow::Header | FirstRow::Series)
+    }
+}
+
 /// Each column votes. Numbers, dates and booleans are heard first, and text only if they are silent.
 pub(super) fn judge(first: &Row, below: &[Row]) -> FirstRow {
     let below = without_notes(below);

@@ -1,6 +1,7 @@
 //! Cells and rows. Cutting and shredding share [`closing_quote`], so they agree on where rows end.
 
 use std::num::NonZeroU32;
+use std::ops::RangeInclusive;
 
 use serde::{Deserialize, Serialize};
 
@@ -76,6 +77,11 @@ impl Dialect {
     pub(crate) fn with_delimiter(self, delimiter: char) -> Self {
         let wide_delimiter = (!delimiter.is_ascii()).then_some(delimiter);
         Self { delimiter: delimiter.encode_utf8(&mut [0; 4]).as_bytes()[0], wide_delimiter, ..self }
+    }
+
+    /// How many cells a whole row of a table with so many columns may have.
+    pub(crate) fn widths(self, columns: usize) -> RangeInclusive<usize> {
+        columns..=columns + self.surplus.unwrap_or(0) as usize
     }
 
     pub(crate) fn delimiter_char(self) -> char {

@@ -23,7 +23,7 @@ pub(crate) struct Table {
 
 impl Table {
     pub(super) fn new(dialect: Dialect, header: Vec<Key>, data: &[Row]) -> Self {
-        let widths = header.len()..=header.len() + dialect.surplus.unwrap_or(0) as usize;
+        let widths = dialect.widths(header.len());
         let full = || data.iter().filter(|row| widths.contains(&row.width()) && !row.stray_quote);
         let mut table = Self {
             layout: FileLayout::new(header.iter(), dialect.delimiter_char()),
@@ -65,14 +65,14 @@ impl Table {
 
     /// The most cells that a row may have.
     pub(super) fn most_cells(&self) -> usize {
-        self.header.len() + self.dialect.surplus.unwrap_or(0) as usize
+        *self.dialect.widths(self.header.len()).end()
     }
 
     /// Whether a whole row comes soon after an unclosed quote, so that the quote was a slip.
     pub fn row_follows(&self, from_quote: &[u8]) -> bool {
         let next = self.dialect.line_end(from_quote, 0) + 1;
         let is_whole = |row: &Row| {
-            !row.stray_quote && (self.header.len()..=self.most_cells()).contains(&row.width())
+            !row.stray_quote && self.dialect.widths(self.header.len()).contains(&row.width())
         };
         rows(from_quote, next, self.dialect)
             .enumerate()

@@ -57,10 +57,7 @@ impl ChunkReader {
         }
         if has_a_name
             || start.starts_with(b"{\"")
-            || widths.first().is_some_and(|&width| {
-                !(header.len()..=header.len() + dialect.surplus.unwrap_or(0) as usize)
-                    .contains(&width)
-            })
+            || widths.first().is_some_and(|width| !dialect.widths(header.len()).contains(width))
         {
             return Ok(None);
         }
