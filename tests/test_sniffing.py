@@ -197,3 +197,38 @@ def test_subtotals_and_a_total_far_down_are_found(project):
     project.write("c.csv", "region,name,qty\nN,a,1\nN,b,2\nN Total,,3\nS,a,4\nS Total,,4\n")
     project.load("b.csv", "name,qty\na,1\nb,2\nSubtotal,3\nc,4\nd,5\nSubtotal,9\nTotal,12\n")
     assert sum(row["qty"] for row in project.rows()) == 60_019
+
+
+@pytest.mark.parametrize("is_one_sync", [True, False])
+@pytest.mark.parametrize("later", ["Bo,Oslo\nCy,Bern\n", "Bo,Oslo\n", ",Oslo\nCy,Bern\n"])
+def test_later_file_of_plain_words_does_not_lose_its_first_row(project, is_one_sync, later):
+    (project.write if is_one_sync else project.load)("a.csv", "name,city\nAl,Rome\n")
+    project.write("b.csv", later)
+    project.write("c.csv", "Name,Town\nDi,Graz\n")
+    assert "b.csv" in (said := project.sync(code=1)) and "a header or a record" in said
+    assert [row["name"] for row in project.rows()] == ["Al", "Di"]
+    project.load("b.csv", "name,city\n" + later)
+    assert "Oslo" in [row.get("city") for row in project.rows()]
+
+
+def test_later_stream_of_plain_words_does_not_lose_its_first_row(project):
+    project.configure(connector="Stdin")
+    project.sync(input="name,city\nAl,Rome\n")
+    assert "a header or a record" in project.sync(input="Bo,Oslo\nCy,Bern\n", code=1)
+    assert list(project.types()) == ["name", "city"]
+
+
+@pytest.mark.parametrize(
+    ("later", "source", "pipeline"),
+    [
+        ("title,author\nDune,Herbert\n", {}, {}),
+        ("Title,Author,Shelf\nDune,Herbert,Top\n", {}, {}),
+        ("Title,Author\nDune,Herbert\n", {"header": True}, {}),
+        ("Name,City\nBo,Oslo\n", {}, {"transform": {"rename_fields": {"name": "a", "city": "b"}}}),
+    ],
+)
+def test_later_header_that_shows_itself_is_taken(project, later, source, pipeline):
+    project.configure(source, **pipeline)
+    project.load("a.csv", "name,city\nAl,Rome\n")
+    project.load("b.csv", later)
+    assert len(project.rows()) == 2

@@ -90,7 +90,7 @@ impl<'a> Pass<'a> {
             Feed::Extracts(all) => extracts = Some(all),
             Feed::Objects(listed) => listing = Some(listed),
             Feed::Stream(stream) => {
-                intake = Some(Intake::of_stream(pipeline, stream, stop.clone(), may_shrink)?)
+                intake = Some(Intake::of_stream(pipeline, stream, stop.clone(), may_shrink, state)?)
             }
             Feed::Queue(queue) => inbox = Some(Inbox::new(queue, pipeline)),
         }

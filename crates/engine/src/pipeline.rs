@@ -156,6 +156,12 @@ impl Pipeline {
         self.options.transform.record_field_path.is_some()
     }
 
+    /// The source's fields that the transform takes away, or gives another name.
+    pub(crate) fn fields_not_in_schema(&self) -> impl Iterator<Item = &str> {
+        let TransformOptions { drop_fields, rename_fields, .. } = &self.options.transform;
+        drop_fields.iter().chain(rename_fields.keys()).map(String::as_str)
+    }
+
     /// Whether a record's fields, and not its input, name its namespace.
     pub(crate) fn sorts_records(&self) -> bool {
         !self.options.transform.namespace_fields.is_empty()
@@ -284,6 +290,7 @@ impl Pipeline {
             keep_discovered,
             forgets_unseen: self.transform.is_some(),
             infer_cell_types: self.source.read_options().infer_types.unwrap_or(true),
+            text_columns: Vec::new(),
             unsplit: self.merge_columns(namespace).1,
             max_columns: self.limits().columns,
         }

@@ -10,7 +10,7 @@ use std::time::Duration;
 use arrow_array::RecordBatch;
 use skippr_error::{Context, Error, ErrorKind, Result};
 use skippr_formats::{arrow, parquet};
-use skippr_schema::Schema;
+use skippr_schema::{Field, Schema};
 use skippr_wal::{Deferral, Replaced, Segment, SinkFacts, Store, Table};
 
 use crate::events::Reporter;
@@ -39,6 +39,12 @@ pub trait Sink: Send + Sync {
     /// Whether it can merge and replace rows, as well as append them.
     fn can_change_rows(&self) -> bool {
         false
+    }
+
+    /// The names of those of `fields` that a namespace's table has as text, though their types call
+    /// for another kind of column.
+    fn text_columns(&self, _namespace: &str, _fields: &[&Field]) -> Result<Vec<String>> {
+        Ok(Vec::new())
     }
 
     /// Reaches the sink without changing it, and says what it found.

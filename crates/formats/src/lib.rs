@@ -38,8 +38,9 @@ pub use avro::AvroSchema;
 pub use build::{Built, build, build_if_all_fit};
 pub use chunk::Chunk;
 pub use input::{
-    ChunkReader, Content, CutOff, Ending, Generation, Guess, IsBeingWritten, Opened, Position, Raw,
-    ReadError, RecordHasher, Reopen, Resumed, Sample, Samples, Step, Text, Unpacker, prefix, zip,
+    ChunkReader, Content, CutOff, Ending, Generation, Guess, IsBeingWritten, KnownNames, Opened,
+    Position, Raw, ReadError, RecordHasher, Reopen, Resumed, Sample, Samples, Step, Text, Unpacker,
+    prefix, zip,
 };
 pub use observe::observe;
 pub use options::{DecimalSeparator, Escapes, Format, Limits, Quote, ReadOptions};

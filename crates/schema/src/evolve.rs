@@ -55,6 +55,8 @@ pub struct Rules {
     pub infer_cell_types: bool,
     /// Top-level columns that rows are matched or ordered by. They get no sibling.
     pub unsplit: Vec<String>,
+    /// Top-level columns that the sink already has as text. Unless they have a type, they get that one.
+    pub text_columns: Vec<String>,
     pub max_columns: usize,
 }
 
@@ -105,6 +107,9 @@ impl Evolution<'_> {
         for field in &mut fields {
             let path = join_path(parent, &field.name);
             let pin = self.rules.pins.iter().find(|pin| pin.names(&path, field));
+            if field.is_open() && self.rules.text_columns.contains(&path) {
+                (field.ty, field.declared) = (Type::String, true);
+            }
             let mut values = seen.member(&field.keys);
             if let Some(values) = &mut values {
                 unify_xml(field, pin.map(|pin| &pin.ty), values);

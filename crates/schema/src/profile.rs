@@ -7,7 +7,7 @@ use crate::amount::Currency;
 use crate::locale::Reading;
 use crate::shape::{Form, Origin, Shape};
 use crate::spelling::{FileLayout, Precedent, Precedents, Spelling};
-use crate::types::{Key, Type};
+use crate::types::{Field, Key, Type};
 
 /// How many of a field's first values decide which kind keeps its name.
 pub const VOTERS: usize = 1000;
@@ -96,6 +96,13 @@ impl Profile {
         let mut merged = Cow::Borrowed(found.next()?);
         found.for_each(|other| merged.to_mut().merge(other));
         Some(merged)
+    }
+
+    /// Whether the source has this member's values as text: cells, or JSON strings.
+    pub fn is_text_in_source(&self, field: &Field) -> bool {
+        let is_text = |shape: &Shape| matches!(shape.origin, Origin::Cell | Origin::Quoted);
+        self.member(&field.keys)
+            .is_some_and(|own| !own.doubts.is_empty() || own.shapes.iter().any(is_text))
     }
 
     /// Notes a value, as its file spells it.

@@ -233,6 +233,9 @@ pub struct Field {
     /// An XML element that repeats: where it stands once, it is an array of one.
     #[serde(default, skip_serializing_if = "is_default")]
     pub repeats: bool,
+    /// Its type was inferred from text while the sink could not say if it has a column of text for it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub typed_blind: bool,
     /// A person chose the type.
     #[serde(default, skip_serializing_if = "is_default")]
     pub declared: bool,
@@ -255,6 +258,7 @@ impl Field {
             reading: Reading::Plain,
             currency: None,
             repeats: false,
+            typed_blind: false,
             declared: false,
             pinned: false,
             loaded: false,

@@ -59,6 +59,9 @@ impl Plan {
                 continue;
             };
             column.filling = own.filling;
+            if column.field.typed_blind && !column.field.declared && column.is_respelled_in(own) {
+                return Err(typed_blind(&table, column));
+            }
             if own.ty != column.ty && !session.grow(&table, column, own)? {
                 let fallback = column.conversion.fallback.take();
                 column.conversion =
@@ -148,6 +151,12 @@ pub(super) fn no_conversion(table: &Table, column: &str, theirs: &str, ours: &st
     Error::config(format!("cannot load into {table}"))
         .cause(format!("its column \"{column}\" is {theirs}, and the rows have {ours} there"))
         .fix("change that column's type; or pin the field's type under `columns:` and reset")
+}
+
+fn typed_blind(table: &Table, Mapped { name, ty, .. }: &Mapped) -> Error {
+    Error::config(format!("cannot load into {table}"))
+.cause(format!("its column \"{name}\" is text, and the rows were read as {ty} while it could not be reached, which may change how a value is written"))
+.fix("reset, which reads them again as text; or change that column's type")
 }
 
 /// A limit of the table must not be taken for a fault of some row.

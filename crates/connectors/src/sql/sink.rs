@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use skippr_engine::{Held, History, Inspection, Load, LoadId, Loader, Receipt, Sink};
 use skippr_error::{Error, ErrorKind, Result};
-use skippr_schema::Schema;
+use skippr_schema::{Field, Schema};
 
 use super::ledger::{Ledger, position};
 use super::plan::mapped;
@@ -74,6 +74,16 @@ impl<W: Warehouse> Sink for SqlSink<W> {
 
     fn can_change_rows(&self) -> bool {
         true
+    }
+
+    fn text_columns(&self, namespace: &str, fields: &[&Field]) -> Result<Vec<String>> {
+        let table = table_of(&self.0, namespace);
+        let existing = self.0.connect(Access::Read)?.columns(&table)?.unwrap_or_default();
+        let is_text = |field: &&&Field| {
+            let mut ours = Mapped::new(field, &self.0);
+            ours.find_in(&existing).is_some_and(|theirs| ours.is_respelled_in(theirs))
+        };
+        Ok(fields.iter().filter(is_text).map(|field| field.name.clone()).collect())
     }
 
     fn check(&self) -> Result<String> {

@@ -9,6 +9,7 @@ mod namespaces;
 mod output;
 mod parts;
 mod spelling;
+mod text_columns;
 mod wrapper;
 
 use std::collections::BTreeMap;

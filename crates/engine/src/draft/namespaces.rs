@@ -11,6 +11,7 @@ use skippr_schema::{DateFormat, Field, Precedents, Profile, Rules, Schema, evolv
 use skippr_wal::State;
 
 use super::output::{Guess, Shredded};
+use super::text_columns::TextColumns;
 use super::{Purpose, lineage, wrapper};
 use crate::intake::Piece;
 use crate::modes::WriteMode;
@@ -21,6 +22,7 @@ pub(super) struct Growing {
     saved: Schema,
     lineage: Vec<Field>,
     rules: Rules,
+    text_columns: TextColumns,
     /// Some column's type is one that only an examined value is known to fit.
     examines: bool,
     seen: Profile,
@@ -195,6 +197,7 @@ impl<'a> Namespaces<'a> {
             lineage: lineage::set_aside(&mut saved, self.pipeline.has_lineage()),
             saved,
             rules,
+            text_columns: TextColumns::default(),
             seen: Profile::default(),
             has_news: false,
             is_of_documents: true,
@@ -220,9 +223,15 @@ impl<'a> Namespaces<'a> {
             }
             self.chunks += 1;
         }
+        let sink = self.pipeline.sink.as_deref().filter(|_| self.purpose == Purpose::Sync);
         let mut widened = false;
         for (name, own) in self.growing.iter_mut().filter(|(_, own)| own.has_news) {
-            let mut schema = evolve(&own.saved, &own.seen, &own.rules);
+            let mut schema = match sink {
+                Some(sink) => {
+                    own.text_columns.evolve((sink, name), &own.saved, &own.seen, &mut own.rules)
+                }
+                None => evolve(&own.saved, &own.seen, &own.rules),
+            };
             schema.fields.extend(own.lineage.iter().cloned());
             own.has_news = false;
             if schema != own.schema {

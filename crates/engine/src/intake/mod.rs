@@ -4,6 +4,7 @@ mod ahead;
 mod archive;
 mod extracts;
 mod families;
+mod headers;
 mod held;
 mod inbox;
 mod landed;
@@ -144,11 +145,13 @@ impl Intake {
         stream: Stream,
         stop: Stop,
         may_shrink: bool,
+        state: &State,
     ) -> Result<Self> {
         let patience = pipeline.buffer_time();
+        let names = headers::Headers::new(pipeline, state).of(pipeline.default_namespace());
         Self::start(pipeline, move |filler| {
             filler.may_shrink = may_shrink;
-            stream::read(stream, patience, stop, filler)
+            stream::read(stream, names, patience, stop, filler)
         })
     }
 

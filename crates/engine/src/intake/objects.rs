@@ -9,6 +9,7 @@ use skippr_error::{Error, ErrorKind, Result};
 use skippr_formats::{Opened, Position, Raw};
 use skippr_wal::{State, Worker};
 
+use super::headers::Headers;
 use super::landed::Landed;
 use super::progress::{is_replaced, pending};
 use super::reading::{Interrupted, Reading};
@@ -41,6 +42,7 @@ pub(crate) struct Scan {
     pub(super) landed: Landed,
     pub(super) rules: Rules,
     pub(super) xml_records: KnownRecords,
+    pub(super) headers: Headers,
 }
 
 /// What the config and the state say of how files land.
@@ -98,6 +100,11 @@ impl Scan {
             unchecked_bytes: pipeline.first_load_bytes().max(pipeline.buffer_bytes()),
         };
         Ok(Self {
+            headers: if objects.is_empty() {
+                Headers::default()
+            } else {
+                Headers::new(pipeline, state)
+            },
             objects,
             passed_over: passed_over.clone(),
             holders,

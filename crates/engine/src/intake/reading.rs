@@ -121,6 +121,7 @@ impl<'a> Reading<'a> {
         let Some(mut reader) = self.at_new_records(content, saved.clone())? else {
             return Ok(true);
         };
+        reader.expect_names(self.scan.headers.of(&self.input.namespace));
         self.expect_xml_records(&mut reader)?;
         let replaces = self.is_rewritten || self.mode == WriteMode::Replace;
         // What is tested at the file's end, against its checkpoint too, must find nothing committed.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel};
 use std::time::{Duration, Instant};
 
-use skippr_formats::{Content, CutOff, Opened, Raw, ReadError, Step, Text, Unpacker};
+use skippr_formats::{Content, CutOff, KnownNames, Opened, Raw, ReadError, Step, Text, Unpacker};
 
 use super::{Abandoned, Filler, Input, archive, spawn, stops, unreadable};
 use crate::modes::WriteMode;
@@ -22,6 +22,7 @@ type Part = (String, Result<Content, ReadError>);
 
 pub(super) fn read(
     stream: Stream,
+    names: KnownNames,
     patience: Duration,
     stop: Stop,
     filler: &mut Filler,
@@ -41,7 +42,9 @@ pub(super) fn read(
     let mut waiting = Waiting { since: None, patience };
     loop {
         match parts.recv_timeout(PAUSE) {
-            Ok((name, Ok(content))) => read_part(name, content, &mut waiting, &stop, filler)?,
+            Ok((name, Ok(content))) => {
+                read_part(name, content, &names, &mut waiting, &stop, filler)?
+            }
             Ok((name, Err(error))) => {
                 filler.window.failures.push((name.clone(), unreadable(&name, error)))
             }
@@ -60,12 +63,14 @@ struct Waiting {
 fn read_part(
     name: String,
     content: Content,
+    names: &KnownNames,
     waiting: &mut Waiting,
     stop: &Stop,
     filler: &mut Filler,
 ) -> Result<(), Abandoned> {
     let input = Input::new(name, filler.namespace.clone(), None);
     let mut reader = filler.reader(content, &input.name);
+    reader.expect_names(names.clone());
     let mut failure = None;
     loop {
         let step = reader.step();

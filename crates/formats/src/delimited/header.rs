@@ -14,7 +14,9 @@ pub(super) enum FirstRow {
     Header,
     /// They are numbers above numbers, but seem to label a series of columns.
     Series,
-    /// Nothing speaks against that.
+    /// They are text above text, but of another style.
+    LikelyHeader,
+    /// Nothing speaks for or against that.
     PresumedHeader,
     Data,
 }
@@ -63,10 +65,22 @@ pub(super) fn judge(first: &Row, below: &[Row]) -> FirstRow {
     }
     let named = voters(|own, below| own == Kind::Words && matches!(below, Some(Kind::Pattern(_))));
     let coded = voters(|own, below| matches!(own, Kind::Pattern(_)) && below == Some(own));
-    match named.is_empty() && (!coded.is_empty() || recurs(first, below)) {
-        true => FirstRow::Data,
-        false => FirstRow::PresumedHeader,
+    if named.is_empty() && (!coded.is_empty() || recurs(first, below)) {
+        FirstRow::Data
+    } else if !named.is_empty() || is_in_other_case(first, below) {
+        FirstRow::LikelyHeader
+    } else {
+        FirstRow::PresumedHeader
     }
+}
+
+/// `name,city` has no capital, and each row below it has.
+fn is_in_other_case(first: &Row, below: &[Row]) -> bool {
+    let has_capital = |row: &Row| row.texts().flatten().any(u8::is_ascii_uppercase);
+    first.texts().all(<[u8]>::is_ascii)
+        && !has_capital(first)
+        && !below.is_empty()
+        && below.iter().all(has_capital)
 }
 
 /// Last lines of one cell, below rows of several, say nothing of the columns.

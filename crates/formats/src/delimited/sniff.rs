@@ -26,6 +26,8 @@ pub(crate) struct Sniffed {
     pub guesses: Vec<Guess>,
     /// More of the text would make the guesses surer.
     pub is_scant: bool,
+    /// Nothing in the text shows that its first row is a header.
+    pub is_header_presumed: bool,
 }
 
 /// `None` if `head` holds no whole first row yet.
@@ -57,7 +59,10 @@ pub(crate) fn sniff(
     };
     dialect.surplus.get_or_insert_with(|| surplus(data, header.len()) as u32);
     let (table, is_scant) = (Table::new(dialect, header, data), rows.len() < FEWEST_ROWS);
-    Ok(Some(Sniffed { table, body, guesses, is_scant }))
+    let is_marked = dialect.headerless || dialect.has_row_names || options.header.is_some();
+    let is_header_presumed =
+        saved.is_none() && !is_marked && judge(first, below) == FirstRow::PresumedHeader;
+    Ok(Some(Sniffed { table, body, guesses, is_scant, is_header_presumed }))
 }
 
 /// Whether most rows are as wide as the first, and the text is no sentences, with or without a comma.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use xxhash_rust::xxh3::Xxh3Default;
 
+use super::KnownNames;
 use super::charset::Charset;
 use super::detect::{self, Syntax};
 use super::ending::{CutOff, Ending, IsBeingWritten};
@@ -63,6 +64,7 @@ pub struct ChunkReader {
     pub(super) charset: Charset,
     pub(super) folder_keys: Arc<[FolderKey]>,
     pub(super) trimmer: Trimmer,
+    known_names: KnownNames,
     /// No record has been handed out, or passed over.
     pub(super) is_at_start: bool,
 }
@@ -111,6 +113,7 @@ impl ChunkReader {
             },
             folder_keys: Arc::default(),
             trimmer: Trimmer::default(),
+            known_names: KnownNames::default(),
             is_at_start: true,
         }
     }
@@ -139,6 +142,11 @@ impl ChunkReader {
     #[must_use]
     pub fn sampled(self, hasher: RecordHasher) -> Self {
         Self { record_hasher: Some(hasher), ..self }
+    }
+
+    /// For delimited text: tells it the names of its table. Call it before the first step.
+    pub fn expect_names(&mut self, names: KnownNames) {
+        self.known_names = names;
     }
 
     /// The next [`Self::PEEK_BYTES`] of the text, or all that is left. They are still to be read.
@@ -271,7 +279,7 @@ impl ChunkReader {
             let is_encoded = !matches!(self.charset, Charset::Open | Charset::Utf8);
             let may_get_more = !idle && !self.exhausted && wanted < LONGEST_HEAD;
             let sniffed = delimited::sniff(head, &self.options, saved, is_encoded)?;
-            if let Some(Sniffed { table, body, guesses, .. }) =
+            if let Some(Sniffed { table, body, guesses, is_header_presumed, .. }) =
                 sniffed.filter(|own| !(own.is_scant && may_get_more))
             {
                 // A header may itself still grow, or its rows show more of it. It has none to lose.
@@ -283,6 +291,7 @@ impl ChunkReader {
                 if saved.is_none() {
                     self.refuse_unsure_charset()?;
                     self.options.check_header(&table, &self.folder_keys)?;
+                    self.known_names.admit(&table.header, is_header_presumed)?;
                 }
                 self.layout = Some(Layout::Delimited(Arc::new(table)));
                 self.guesses = guesses;

@@ -87,6 +87,7 @@ fn decode_with(
         }
     }
     let rules = Rules {
+        text_columns: Vec::new(),
         pins: Vec::new(),
         contract: false,
         keep_discovered: false,
