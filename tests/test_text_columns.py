@@ -50,7 +50,7 @@ def test_rows_that_were_typed_while_the_sink_was_down_do_not_change(project, dat
         assert project.types()["price"] != "string"
         admin.execute(f"ALTER DATABASE {database.name} ALLOW_CONNECTIONS true")
     if is_text:
-        assert 'its column "price" is text' in project.sync(code=2)
+        assert 'its column "price" is text' in project.sync(code=1)
         project.run("reset", "--yes")
     project.sync()
     assert database.sql("SELECT price::text FROM p") == [("1.50",)]
