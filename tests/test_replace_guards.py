@@ -112,10 +112,16 @@ def test_file_that_is_open_for_writing_replaces_nothing_yet(project, duck_file, 
     assert duck_file.sql("SELECT id FROM p") == [(3,)]
 
 
-@pytest.mark.parametrize("body", ["id,na", "Error: timeout\n", "\n", "\0" * 99])
-def test_replace_file_deletes_nothing_for_a_copy_with_no_record(project, duck_file, body):
+@pytest.mark.parametrize(
+    ("body", "cause"),
+    [
+        *((body, "holds no record") for body in ["id,na", "\n", "\0" * 99]),
+        ("Error: timeout\n", 'name a column ("error_timeout"'),
+    ],
+)
+def test_replace_file_deletes_nothing_for_a_copy_with_no_record(project, duck_file, body, cause):
     duck_file.configure(write_mode="replace_file")
     project.load("a.csv", TABLE)
     project.write("a.csv", body)
-    assert "holds no record" in project.sync(code=1)
+    assert cause in project.sync(code=1)
     assert count(duck_file) == 10

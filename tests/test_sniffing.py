@@ -211,6 +211,13 @@ def test_later_file_of_plain_words_does_not_lose_its_first_row(project, is_one_s
     assert "Oslo" in [row.get("city") for row in project.rows()]
 
 
+@pytest.mark.parametrize("first", ["bo,email,none", "bo,fax,none,", "bo,fax,none,red"])
+def test_first_row_is_not_lost_for_a_further_cell_or_a_value_that_is_a_name(project, first):
+    project.load("a.csv", "customer,channel,email\nal,phone,none\n")
+    project.write("b.csv", first + "\ncy,phone,some" + ",blue" * (first.count(",") - 2) + "\n")
+    assert '"bo"' in project.sync(code=1)
+
+
 def test_later_stream_of_plain_words_does_not_lose_its_first_row(project):
     project.configure(connector="Stdin")
     project.sync(input="name,city\nAl,Rome\n")
@@ -222,7 +229,7 @@ def test_later_stream_of_plain_words_does_not_lose_its_first_row(project):
     ("later", "source", "pipeline"),
     [
         ("title,author\nDune,Herbert\n", {}, {}),
-        ("Title,Author,Shelf\nDune,Herbert,Top\n", {}, {}),
+        ("Name,Author,Shelf\nDune,Herbert,Top\n", {}, {}),
         ("Title,Author\nDune,Herbert\n", {"header": True}, {}),
         ("Name,City\nBo,Oslo\n", {}, {"transform": {"rename_fields": {"name": "a", "city": "b"}}}),
     ],

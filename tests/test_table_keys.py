@@ -119,6 +119,17 @@ def test_children_wait_for_a_parent_of_another_pipeline(project, keyed):
     assert stored(keyed, "item") == [1, 2, 3]
 
 
+def test_load_lands_if_its_parent_has_come_by_the_time_its_failure_is_looked_into(
+    project, database
+):
+    database.sql("""CREATE TABLE p (id bigint); CREATE SEQUENCE tries;
+        CREATE FUNCTION fail_once() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+            IF nextval('tries') = 1 THEN RAISE foreign_key_violation; END IF; RETURN NEW; END $$;
+        CREATE TRIGGER fail_once BEFORE INSERT ON p FOR EACH ROW EXECUTE FUNCTION fail_once()""")
+    project.load("a.jsonl", ids(1, 2))
+    assert (database.sql("TABLE p"), project.dead_letters()) == ([(1,), (2,)], [])
+
+
 def test_rows_of_a_table_that_refers_to_itself_land_in_any_order(project, database):
     database.sql("CREATE TABLE p (id bigint PRIMARY KEY CHECK (id < 9), sale bigint REFERENCES p)")
     database.configure(buffer_threshold_seconds=0, limits={"first_load_bytes": 64}, **TINY_STEPS)

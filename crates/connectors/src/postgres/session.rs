@@ -21,7 +21,8 @@ const COPY_PIECE_BYTES: usize = 256 << 10;
 
 const COLUMNS: &str = "SELECT attname::text, format_type(atttypid, atttypmod), \
         (attnotnull AND NOT atthasdef AND attidentity = '')::text, \
-        CASE WHEN attgenerated <> '' THEN 'generated' WHEN attidentity = 'a' THEN 'identity' ELSE '' END \
+        CASE WHEN attgenerated <> '' THEN 'generated' WHEN attidentity = 'a' THEN 'identity' ELSE '' END, \
+        (SELECT typcategory = 'S' FROM pg_type WHERE oid = atttypid)::text \
     FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace \
     JOIN pg_attribute ON attrelid = pg_class.oid \
     WHERE nspname = $1::text AND relname = $2::text AND NOT attisdropped AND attnum > 0 ORDER BY attnum";

@@ -6,7 +6,7 @@ use skippr_error::{Error, ErrorKind, Result};
 use skippr_schema::Schema;
 
 use super::errors::Errors;
-use crate::sql::{Column, Filling, Mapped, Session, Table};
+use crate::sql::{Column, Filling, Mapped, Session, Table, is_text_type};
 use crate::watchdog::{Liveness, Watchdog};
 
 const TEMPORARY_STAGE: &str = "SKIPPR_UPLOADS";
@@ -61,6 +61,7 @@ fn column_of(row: Vec<String>) -> Option<Column> {
         name,
         ty: ty.into(),
         is_required: takes_null == "N" && default.is_empty(),
+        is_text: is_text_type(ty),
         filling: Filling::Open,
     })
 }

@@ -4,7 +4,7 @@ use arrow_array::cast::AsArray;
 use skippr_engine::Load;
 use skippr_error::Result;
 
-use super::{Column, Mapped};
+use super::{Column, Mapped, is_text_type};
 
 /// The default is one cast, after which the value must come back as it was.
 #[derive(Clone, Default)]
@@ -29,11 +29,7 @@ impl Conversion {
 impl Mapped {
     /// Whether `theirs` would get the warehouse's own spelling of each value, as text.
     pub fn is_respelled_in(&self, theirs: &Column) -> bool {
-        let is_text = |ty: &str| {
-            let name = ty.split(['(', ' ']).next().unwrap_or(ty).to_lowercase();
-            ["text", "varchar", "character", "citext"].contains(&&*name) && !ty.ends_with(']')
-        };
-        is_text(&theirs.ty) && !is_text(&self.ty)
+        theirs.is_text && !is_text_type(&self.ty)
     }
 
     /// SQL for a staged value in the table's type.

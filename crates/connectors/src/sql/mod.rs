@@ -185,6 +185,8 @@ pub(crate) struct Column {
     pub ty: String,
     /// It takes no null, and has no default.
     pub is_required: bool,
+    /// Its type is text, perhaps under another name, as a domain is.
+    pub is_text: bool,
     pub filling: Filling,
 }
 
@@ -199,7 +201,8 @@ pub(crate) enum Filling {
 }
 
 impl Column {
-    /// From a catalog's rows, each with the fields as text, of which the last may be missing. `None` if there are none.
+    /// From a catalog's rows, each with the fields as text, of which the last two may be missing.
+    /// `None` if there are none.
     pub fn all_of(rows: Vec<Vec<String>>) -> Option<Vec<Self>> {
         let column = |row: Vec<String>| {
             let mut fields = row.into_iter();
@@ -210,7 +213,8 @@ impl Column {
                 Some("generated") => Filling::Generated,
                 _ => Filling::Open,
             };
-            Some(Self { name, ty, is_required, filling })
+            let is_text = fields.next().map_or_else(|| is_text_type(&ty), |own| own == "true");
+            Some(Self { name, ty, is_required, is_text, filling })
         };
         (!rows.is_empty()).then(|| rows.into_iter().filter_map(column).collect())
     }
@@ -254,6 +258,11 @@ impl Mapped {
     pub fn definition(&self) -> String {
         format!("{} {}", self.quoted(), self.ty)
     }
+}
+
+pub(crate) fn is_text_type(ty: &str) -> bool {
+    let name = ty.split('(').next().unwrap_or(ty);
+    ["text", "varchar"].iter().any(|own| name.eq_ignore_ascii_case(own))
 }
 
 pub(crate) fn list<T>(items: impl IntoIterator<Item = T>, spell: impl Fn(T) -> String) -> String {

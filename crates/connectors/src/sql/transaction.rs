@@ -25,6 +25,14 @@ enum Start {
     },
 }
 
+/// How a load is written. Only a failure of the first way is looked into.
+#[derive(Clone, Copy, PartialEq)]
+enum Way<'a> {
+    Whole,
+    WholeAgain,
+    InParts(&'a [Range<usize>]),
+}
+
 pub(super) fn deliver(
     warehouse: &dyn Warehouse,
     session: &mut dyn Session,
@@ -44,15 +52,14 @@ pub(super) fn deliver(
         return Ok(Receipt::Drifted(Drift::Dropped));
     }
     writer.prepare_early(session)?;
-    commit(session, &ledger, &writer, None)
+    commit(session, &ledger, &writer, Way::Whole)
 }
 
-/// Writes the load in one go, or in these `parts`.
 fn commit(
     session: &mut dyn Session,
     ledger: &Ledger,
     writer: &Writer,
-    parts: Option<&[Range<usize>]>,
+    way: Way,
 ) -> Result<Receipt> {
     let Writer { plan, load, .. } = *writer;
     let (standing, sharer) = match start(session, ledger, writer)? {
@@ -61,12 +68,12 @@ fn commit(
     };
     let writer = Writer { sharer: sharer.as_ref(), ..*writer };
     writer.prepare(session)?;
-    let written = match parts {
-        Some(parts) => writer.write_parts(session, parts),
-        None => writer.write(session, load.all_batches()),
+    let written = match way {
+        Way::InParts(parts) => writer.write_parts(session, parts),
+        Way::Whole | Way::WholeAgain => writer.write(session, load.all_batches()),
     };
     let Written { lost_nuls, effect } = match written {
-        Err(error) if error.kind == ErrorKind::Data && parts.is_none() => {
+        Err(error) if error.kind == ErrorKind::Data && way == Way::Whole => {
             return explain_failure(session, ledger, &writer, error);
         }
         written => written?,
@@ -141,7 +148,7 @@ fn explain_failure(
     let keys = Keys::read(session, writer)?;
     let refers_to_itself = keys.foreign.iter().any(|key| key.refers_to(&writer.plan.table));
     if refers_to_itself && writer.merging().is_some() && !writer.inserts_first {
-        return commit(session, ledger, &Writer { inserts_first: true, ..*writer }, None);
+        return commit(session, ledger, &Writer { inserts_first: true, ..*writer }, Way::Whole);
     }
     if let Start::Done(receipt) = start(session, ledger, writer)? {
         return Ok(receipt);
@@ -162,8 +169,12 @@ fn explain_failure(
             if parts.iter().map(|part| part.len() as u64).sum::<u64>() == rows =>
         {
             session.run("ROLLBACK", &[])?;
-            commit(session, ledger, writer, Some(&parts))
+            commit(session, ledger, writer, Way::InParts(&parts))
         }
-        Finding::Parts(_) => Err(error),
+        // The cause has gone, as when another pipeline has committed the parent rows meanwhile.
+        Finding::Parts(_) => {
+            session.run("ROLLBACK", &[])?;
+            commit(session, ledger, writer, Way::WholeAgain)
+        }
     }
 }

@@ -7,6 +7,9 @@ use skippr_schema::Key;
 use skippr_schema::names::stem;
 
 use super::ReadError;
+use crate::options::ReadOptions;
+
+const QUOTED_NAMES: usize = 5;
 
 /// Its clones share one set, so each file that is read teaches the next.
 #[derive(Clone, Default)]
@@ -17,26 +20,41 @@ impl KnownNames {
         Self(Arc::new(Mutex::new(spellings.into_iter().map(stem).collect())))
     }
 
-    /// Learns a file's names. If they are only presumed to be names, and could as well be a row of
-    /// the known columns, nothing can tell which they are.
-    pub(super) fn admit(&self, header: &[Key], is_presumed: bool) -> Result<(), ReadError> {
+    /// Learns a file's names. If they are only presumed to be names, and few of them are known,
+    /// nothing can tell them from a record.
+    pub(super) fn admit(
+        &self,
+        header: &[Key],
+        is_presumed: bool,
+        options: &ReadOptions,
+    ) -> Result<(), ReadError> {
         let mut known = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         let names: Vec<String> = header.iter().map(|key| stem(&key.text)).collect();
-        let is_strange = names.iter().zip(1..).all(|(name, place)| {
-            // An empty cell gets such a name, as does each column of a file with no header.
-            !known.contains(name) || *name == format!("column_{place}")
-        });
-        if is_presumed && is_strange && names.len() <= known.len() {
+        // An empty cell gets such a name, as does each column of a file with no header.
+        let written =
+            || names.iter().zip(1..).filter(|(name, at)| **name != format!("column_{at}"));
+        let shared = written().filter(|(name, _)| known.contains(*name)).count();
+        // One value may happen to be a column's name, as `email` is in a column of channels.
+        if is_presumed && shared * 2 < written().count().min(known.len()) {
+            let names = match options.may_quote_input() {
+                true => format!(" ({}, where the table has {})", sample(&names), sample(&*known)),
+                false => String::new(),
+            };
             return Err(ReadError::Refused {
-                cause: "its first row looks like those below it, and has none of the table's \
-                        column names, so it may be a header or a record"
-                    .into(),
-                fix: "give the file a header with the table's names; or set `header: true` if \
-                      every file starts with one, or `header: false` if none does"
+                cause: format!(
+                    "its first row may be a header or a record: it is plain words, and few or \
+                     none of them name a column{names}"
+                ),
+                fix: "give it a header, if it has none; if every file has one, set `header: true`"
                     .into(),
             });
         }
         known.extend(names);
         Ok(())
     }
+}
+
+fn sample<'a>(names: impl IntoIterator<Item = &'a String>) -> String {
+    let quoted = names.into_iter().take(QUOTED_NAMES).map(|name| format!("\"{name:.40}\""));
+    quoted.collect::<Vec<_>>().join(" ")
 }

@@ -291,7 +291,7 @@ impl ChunkReader {
                 if saved.is_none() {
                     self.refuse_unsure_charset()?;
                     self.options.check_header(&table, &self.folder_keys)?;
-                    self.known_names.admit(&table.header, is_header_presumed)?;
+                    self.known_names.admit(&table.header, is_header_presumed, &self.options)?;
                 }
                 self.layout = Some(Layout::Delimited(Arc::new(table)));
                 self.guesses = guesses;
