@@ -155,8 +155,14 @@ pub(super) fn no_conversion(table: &Table, column: &str, theirs: &str, ours: &st
 
 fn typed_blind(table: &Table, Mapped { name, ty, .. }: &Mapped) -> Error {
     Error::config(format!("cannot load into {table}"))
-.cause(format!("its column \"{name}\" is text, and the rows were read as {ty} while it could not be reached, which may change how a value is written"))
-.fix("reset if the source still has these rows, which reads them as text; otherwise change that column's type")
+        .cause(format!(
+            "its column \"{name}\" is text, and while it could not be reached the rows were read \
+             as {ty}, which may change how a value is written"
+        ))
+        .fix(
+            "reset if the source still has these rows, which reads them as text; otherwise change \
+             that column's type",
+        )
 }
 
 /// A limit of the table must not be taken for a fault of some row.

@@ -7,7 +7,7 @@ use rayon::prelude::*;
 use skippr_error::{Error, suggest};
 use skippr_formats::arrow::Columns;
 use skippr_formats::{Reason, Shred, observe, shred};
-use skippr_schema::{DateFormat, Field, Precedents, Profile, Rules, Schema, evolve, only_adds};
+use skippr_schema::{DateFormat, Field, Precedents, Profile, Rules, Schema, only_adds};
 use skippr_wal::State;
 
 use super::output::{Guess, Shredded};
@@ -22,7 +22,6 @@ pub(super) struct Growing {
     saved: Schema,
     lineage: Vec<Field>,
     rules: Rules,
-    text_columns: TextColumns,
     /// Some column's type is one that only an examined value is known to fit.
     examines: bool,
     seen: Profile,
@@ -44,6 +43,7 @@ pub(super) struct Namespaces<'a> {
     new: usize,
     chunks: u64,
     dates: Option<Arc<DateFormat>>,
+    text_columns: TextColumns<'a>,
 }
 
 pub(super) fn namespace_of<'a>(piece: &'a Piece, shred: &'a Shred) -> &'a str {
@@ -59,6 +59,9 @@ impl<'a> Namespaces<'a> {
             bases: BTreeMap::new(),
             new: 0,
             chunks: 0,
+            text_columns: TextColumns::new(
+                pipeline.sink.as_deref().filter(|_| purpose == Purpose::Sync),
+            ),
             dates: pipeline.source.read_options().dates().map(Arc::new),
         }
     }
@@ -197,7 +200,6 @@ impl<'a> Namespaces<'a> {
             lineage: lineage::set_aside(&mut saved, self.pipeline.has_lineage()),
             saved,
             rules,
-            text_columns: TextColumns::default(),
             seen: Profile::default(),
             has_news: false,
             is_of_documents: true,
@@ -223,15 +225,9 @@ impl<'a> Namespaces<'a> {
             }
             self.chunks += 1;
         }
-        let sink = self.pipeline.sink.as_deref().filter(|_| self.purpose == Purpose::Sync);
         let mut widened = false;
         for (name, own) in self.growing.iter_mut().filter(|(_, own)| own.has_news) {
-            let mut schema = match sink {
-                Some(sink) => {
-                    own.text_columns.evolve((sink, name), &own.saved, &own.seen, &mut own.rules)
-                }
-                None => evolve(&own.saved, &own.seen, &own.rules),
-            };
+            let mut schema = self.text_columns.evolve(name, &own.saved, &own.seen, &mut own.rules);
             schema.fields.extend(own.lineage.iter().cloned());
             own.has_news = false;
             if schema != own.schema {

@@ -2,56 +2,58 @@
 //!
 //! Inference would make the number 1.5 of the cell `1.50`, and the column would then get `1.5`.
 
-use std::collections::BTreeMap;
+use std::collections::{HashMap, HashSet};
 
 use skippr_schema::{Field, Profile, Rules, Schema, Type, evolve};
 
 use crate::sink::Sink;
 
-/// What the sink has said of one namespace's new columns, by their names.
-#[derive(Default)]
-pub(super) struct TextColumns(BTreeMap<String, Answer>);
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Answer {
-    Text,
-    Other,
-    /// Reading goes on while a sink is down. Delivery then makes the test, and may stop the table.
-    Unreachable,
+/// Asks the sink about the new columns of one draft.
+pub(super) struct TextColumns<'a> {
+    sink: Option<&'a dyn Sink>,
+    /// Reading goes on while the sink is down, and waits for it only once. Delivery then makes the test.
+    is_sink_down: bool,
+    /// The columns that it has answered for, by namespace.
+    answered: HashMap<String, HashSet<String>>,
 }
 
-impl TextColumns {
+impl<'a> TextColumns<'a> {
+    pub fn new(sink: Option<&'a dyn Sink>) -> Self {
+        Self { sink, is_sink_down: false, answered: HashMap::new() }
+    }
+
     /// As [`evolve`], but with the sink's say on each column that is typed now.
     pub fn evolve(
         &mut self,
-        (sink, namespace): (&dyn Sink, &str),
+        namespace: &str,
         saved: &Schema,
         seen: &Profile,
         rules: &mut Rules,
     ) -> Schema {
         let mut schema = evolve(saved, seen, rules);
-        let is_new_guess = |field: &&Field| {
+        let Some(sink) = self.sink else { return schema };
+        let answered = self.answered.entry(namespace.into()).or_default();
+        let is_unchecked = |field: &Field| {
             field.is_open()
                 && !matches!(field.ty, Type::Null | Type::String)
-                && !self.0.contains_key(&field.name)
+                && !answered.contains(&field.name)
                 && seen.is_text_in_source(field)
         };
-        let guesses: Vec<&Field> = schema.fields.iter().filter(is_new_guess).collect();
-        if !guesses.is_empty() {
-            let texts = sink.text_columns(namespace, &guesses);
-            self.0.extend(guesses.iter().map(|Field { name, .. }| match &texts {
-                Ok(texts) if texts.contains(name) => (name.clone(), Answer::Text),
-                Ok(_) => (name.clone(), Answer::Other),
-                Err(_) => (name.clone(), Answer::Unreachable),
-            }));
-            if let Some(texts) = texts.ok().filter(|texts| !texts.is_empty()) {
-                rules.text_columns.extend(texts);
-                schema = evolve(saved, seen, rules);
-            }
+        let unchecked: Vec<&Field> = schema.fields.iter().filter(|own| is_unchecked(own)).collect();
+        if unchecked.is_empty() {
+            return schema;
         }
-        for field in schema.fields.iter_mut().filter(|field| field.is_open()) {
-            field.typed_blind = self.0.get(&field.name) == Some(&Answer::Unreachable);
+        let texts = (!self.is_sink_down).then(|| sink.text_columns(namespace, &unchecked));
+        let Some(Ok(texts)) = texts else {
+            self.is_sink_down = true;
+            schema.fields.iter_mut().for_each(|own| own.typed_blind |= is_unchecked(own));
+            return schema;
+        };
+        answered.extend(unchecked.iter().map(|field| field.name.clone()));
+        if texts.is_empty() {
+            return schema;
         }
-        schema
+        rules.text_columns.extend(texts);
+        evolve(saved, seen, rules)
     }
 }
