@@ -41,10 +41,10 @@ pub(crate) fn sniff(
     let chosen = options.delimiter_char();
     let chosen = chosen.or((options.format == Some(Format::Tsv)).then_some('\t')).or(announced);
     let mut guesses = Vec::new();
-    let (mut dialect, rows) = match saved {
+    let (mut dialect, rows, verdict) = match saved {
         Some(saved) => {
             let dialect = chosen.map_or(saved, |own| saved.with_delimiter(own));
-            (dialect, head.sample(start.max(saved.title_bytes), dialect))
+            (dialect, head.sample(start.max(saved.title_bytes), dialect), None)
         }
         None => guess(head, start, chosen, options, &mut guesses),
     };
@@ -59,15 +59,14 @@ pub(crate) fn sniff(
     };
     dialect.surplus.get_or_insert_with(|| surplus(data, header.len()) as u32);
     let (table, is_scant) = (Table::new(dialect, header, data), rows.len() < FEWEST_ROWS);
-    let is_marked = dialect.headerless || dialect.has_row_names || options.header.is_some();
-    let is_header_presumed =
-        saved.is_none() && !is_marked && judge(first, below) == FirstRow::PresumedHeader;
+    let is_header_presumed = options.header.is_none() && verdict == Some(FirstRow::PresumedHeader);
     Ok(Some(Sniffed { table, body, guesses, is_scant, is_header_presumed }))
 }
 
 /// Whether most rows are as wide as the first, and the text is no sentences, with or without a comma.
 pub(crate) fn is_table(text: &[u8], options: &ReadOptions) -> bool {
-    let (dialect, rows) = guess(Head { text, is_whole: true }, 0, None, options, &mut Vec::new());
+    let (dialect, rows, _) =
+        guess(Head { text, is_whole: true }, 0, None, options, &mut Vec::new());
     let width = rows.first().map(Row::width);
     let alike = rows.iter().filter(|row| Some(row.width()) == width).count();
     let is_prose = |width: usize| text.contains(&b' ') && width <= 1 + usize::from(dialect.spaced);
@@ -119,14 +118,14 @@ fn keys(
     dialect.has_row_names.then(Vec::new).into_iter().chain(names).enumerate().map(key).collect()
 }
 
-/// The dialect, and the first rows of its table.
+/// The dialect, the first rows of its table, and the verdict on the first of them if it heads the others.
 fn guess<'a>(
     head: Head<'a>,
     mut start: usize,
     delimiter: Option<char>,
     options: &ReadOptions,
     guesses: &mut Vec<Guess>,
-) -> (Dialect, Vec<Row<'a>>) {
+) -> (Dialect, Vec<Row<'a>>, Option<FirstRow>) {
     let (text, base) = (head.text, dialects::base(&head.text[start..], options));
     for _ in 0..options.skip_rows.unwrap_or(0).min(text.len()) {
         let end = base.line_end(text, start);
@@ -140,18 +139,18 @@ fn guess<'a>(
         guesses.extend(is_record.then(no_header));
         // With no header to mark where the table starts, these may be rows with few values.
         let width = rows[..=titles].iter().map(Row::width).max().and_then(stored_width);
-        return (Dialect { headerless: true, width, ..dialect }, rows);
+        return (Dialect { headerless: true, width, ..dialect }, rows, None);
     }
     if titles > 0 {
         guesses.push(Guess { kind: "title", warning: title_warning(&rows[..titles], options) });
         rows.drain(..titles);
         dialect.title_bytes = rows[0].start;
     }
-    let Some((first, below)) = rows.split_first() else { return (dialect, rows) };
+    let Some((first, below)) = rows.split_first() else { return (dialect, rows, None) };
     if options.header != Some(false) && has_row_names(first, below, dialect) {
         let warning = "has no header cell for its first column, so that is column_1".into();
         guesses.push(Guess { kind: "row_names", warning });
-        return (Dialect { has_row_names: true, ..dialect }, rows);
+        return (Dialect { has_row_names: true, ..dialect }, rows, None);
     }
     let verdict = judge(first, below);
     if verdict == FirstRow::Series && options.header.is_none() {
@@ -161,12 +160,12 @@ fn guess<'a>(
         guesses.push(Guess { kind: "header_of_numbers", warning });
     }
     if options.header.unwrap_or(verdict != FirstRow::Data) {
-        return (dialect, rows);
+        return (dialect, rows, Some(verdict));
     }
     guesses.extend(options.header.is_none().then(no_header));
     let width =
         Some(width_of_data(&rows)).filter(|&own| own != first.width()).and_then(stored_width);
-    (Dialect { headerless: true, width, ..dialect }, rows)
+    (Dialect { headerless: true, width, ..dialect }, rows, None)
 }
 
 fn no_header() -> Guess {
