@@ -1,5 +1,6 @@
 """MinIO for S3, ministack for the other services, and boto3 to look at both."""
 
+import base64
 import io
 import os
 import subprocess
@@ -14,6 +15,8 @@ from botocore.config import Config
 from servers import free_port, launch
 
 KEY_ID, SECRET, REGION = "test-key", "test-secret-key", "us-east-1"
+KMS_KEY = "test-kms-key"
+EMPTY_LISTING = b"<ListBucketResult><IsTruncated>false</IsTruncated></ListBucketResult>"
 QUIET = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
 
 
@@ -46,6 +49,7 @@ class Minio(Server):
         assert os.environ.get("MINIO"), "set MINIO to the server's program, as scripts/test does"
         env = {"MINIO_ROOT_USER": KEY_ID, "MINIO_ROOT_PASSWORD": SECRET, "HOME": str(folder)}
         env |= {"MINIO_UPDATE": "off", "MINIO_BROWSER": "off"}
+        env["MINIO_KMS_SECRET_KEY"] = f"{KMS_KEY}:{base64.b64encode(bytes(32)).decode()}"
         command = [os.environ["MINIO"], "server", folder / "data", "--address", self.url[7:]]
         self.process = launch(command, self.port, env=env, **QUIET)
         self.s3 = self.client("s3")

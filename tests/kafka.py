@@ -1,5 +1,6 @@
 """librdkafka's mock cluster, a real broker, and a topic that another client writes and reads."""
 
+import contextlib
 import os
 import subprocess
 import uuid
@@ -98,8 +99,14 @@ class Broker:
         )
 
     def restart(self):
+        with self.stopped():
+            pass
+
+    @contextlib.contextmanager
+    def stopped(self):
         self.process.terminate()
         self.process.wait()
+        yield
         self.start()
 
     def create(self, topic, partitions=PARTITIONS, config=None):

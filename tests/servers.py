@@ -10,6 +10,8 @@ import time
 from http.client import HTTPConnection
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from aws_model import refusal_of
+
 
 def free_port():
     with socket.socket() as probe:
@@ -35,7 +37,8 @@ class Listener(ThreadingHTTPServer):
 class Proxy:
     """Passes HTTP on to a port. `fault(request)` may answer "before" or "after" to drop the
     connection on that side of the server's work, "half" to drop it in mid-reply, "hang" to say
-    nothing, or a status with or without a body and headers."""
+    nothing, or a status with or without a body and headers.
+    A request to AWS that breaks its service's model is refused first."""
 
     def __init__(self, port):
         self.upstream, self.requests, self.fault = port, [], lambda request: None
@@ -73,7 +76,7 @@ class Relay(BaseHTTPRequestHandler):
         target = self.headers.get("X-Amz-Target", "").split(".")[-1]
         proxy.requests.append(f"{target or self.command} {self.path}")
         self.action = target or self.command
-        fault = proxy.fault(self)
+        fault = refusal_of(self) or proxy.fault(self)
         if isinstance(fault, int | tuple):
             status, body, *headers = fault if isinstance(fault, tuple) else (fault, b"")
             body = json.dumps(body).encode() if isinstance(body, dict) else body
@@ -104,4 +107,4 @@ class Relay(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(body)
 
-    do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = relay
+    do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = do_CONNECT = relay

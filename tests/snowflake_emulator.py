@@ -1,6 +1,7 @@
 """Runs fakesnow on a port, with those of Snowflake's rules that it lacks and we rely on."""
 
 import json
+import re
 import sys
 
 import uvicorn
@@ -14,10 +15,20 @@ from starlette.routing import Route
 execute, in_transaction, logins = FakeSnowflakeCursor.execute, set(), []
 
 
+def refuse_repeated_keys(call):
+    text = call[1]
+    is_repeated = f"list_unique(json_keys({text})) < len(json_keys({text}))"
+    return f"PARSE_JSON(IFF({is_repeated}, 'duplicate object attribute', {text}))"
+
+
 def execute_strictly(cursor, sql, *args, **options):
     verb, connection = sql.split()[0].upper(), cursor._conn
     if connection in in_transaction and verb in ("CREATE", "ALTER", "DROP", "SAVEPOINT"):
         raise ProgrammingError(f"{verb} would commit the transaction", errno=1, sqlstate="42000")
+    if verb in ("INSERT", "UPDATE") and re.search(r"(?<!CAST\()CURRENT_TIMESTAMP", sql):
+        message = "Expression type does not match column data type, expecting TIMESTAMP_TZ(9)"
+        raise ProgrammingError(message, errno=2023, sqlstate="22000")
+    sql = re.sub(r"PARSE_JSON\(([^,()]+)\)", refuse_repeated_keys, sql)
     if verb == "BEGIN":
         # Snowflake aborts the transaction of a client that is gone once it blocks another.
         while in_transaction:

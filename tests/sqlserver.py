@@ -12,7 +12,9 @@ from uuid import UUID
 from pysqlbridge.certificate import Certificate
 from pysqlbridge.logins import Login, LoginStore
 from pysqlbridge.server import BridgeServer
+from pysqlbridge.tds.connection import Connection, ConnectionState
 from pysqlbridge.tds.result import Column, ColumnType, QueryError, QueryResult
+from pysqlbridge.tds.token import error, error_response
 
 PASSWORD = "s3cret;pa'ss"
 LATIN_1252, LATIN_850, CYRILLIC = "0904d00034", "0904d0002a", "1904d00000"
@@ -146,6 +148,21 @@ class SqlServer:
         if isinstance(answer, Exception):
             raise answer
         return answer(query.sql) if callable(answer) else answer
+
+    def watch_logins(self, monkeypatch):
+        """Keeps each in `logins`. While `login_errors` has numbers, a login fails with the next."""
+        self.logins, self.login_errors, admit = [], [], Connection._answer_sql_login
+
+        def answer(connection, responses):
+            self.logins.append(connection._login)
+            if not self.login_errors:
+                return admit(connection, responses)
+            reason = error(self.login_errors.pop(0), "Cannot open database. The login failed.")
+            connection._send(responses, reason + error_response(18456, "Login failed for user."))
+            connection._state = ConnectionState.FAILED
+            return True
+
+        monkeypatch.setattr(Connection, "_answer_sql_login", answer)
 
     def by_microsofts_driver(self, sql):
         ctypes.CDLL(os.environ["LIBLTDL"], ctypes.RTLD_GLOBAL)

@@ -121,3 +121,49 @@ def test_partition_value_is_whole_or_else_warned_of(project, lake):
     assert project.load("a.jsonl", lines(*({"id": 1, "k": k} for k in values))) == ""
     assert len(lake.partitions()) == 3 and (values[0],) in lake.partitions()
     assert "shows it cut" in project.load("b.jsonl", lines({"id": 2, "k": "ü" * 200}))
+
+
+def test_empty_text_is_a_partition_that_glue_takes(project, lake):
+    lake.configure(transform={"batch_partition_fields": "k"})
+    records = [{"id": 1, "k": ""}, {"id": 2, "k": "__EMPTY__"}]
+    project.load("a.jsonl", lines(*records))
+    assert set(lake.partitions()) == {("__EMPTY__",), ("%5F_EMPTY__",)}
+    assert sorted(project.rows(), key=lambda row: row["id"]) == records
+
+
+def test_folder_with_no_value_from_an_earlier_release_gets_a_partition_too(project, lake):
+    lake.configure(transform={"batch_partition_fields": "k"})
+    project.load("a.jsonl", lines({"id": 1, "k": ""}))
+    (key,) = lake.bucket.keys()
+    lake.bucket.put(key.replace("__EMPTY__", ""), lake.bucket.get(key))
+    lake.bucket.s3.delete_object(Bucket=lake.bucket.name, Key=key)
+    lake.glue.delete_table(DatabaseName=lake.bucket.name, Name="p")
+    project.load("b.jsonl", lines({"id": 2, "k": ""}))
+    places = (
+        partition["StorageDescriptor"]["Location"] for partition in lake.partitions().values()
+    )
+    assert {place.split("/")[-2] for place in places} == {"k=", "k=__EMPTY__"}
+
+
+def test_names_that_glue_or_hive_refuse_are_respelled_in_the_table_and_its_files(project, lake):
+    long = "é" * 200
+    record = {long + "a": 1, long + "b": 2, "m²": 3, "flat": {"m²": 4, "नाम": 5, "größe": 6}}
+    project.load("a.jsonl", lines(record))
+    project.load("b.jsonl", lines(record))
+    columns = {own["Name"]: own["Type"] for own in lake.table()["StorageDescriptor"]["Columns"]}
+    assert columns["flat"] == "struct<m__u00b2:bigint,न__u093eम:bigint,größe:bigint>"
+    assert [lake.rows()[0][name] for name in columns] == [
+        *(1, 2, 3),
+        {"m__u00b2": 4, "न__u093eम": 5, "größe": 6},
+    ]
+    assert project.rows() == [record, record]
+
+
+def test_table_that_hive_cannot_parse_is_named_with_the_way_on(project, lake):
+    project.load("a.jsonl", lines({"flat": {"m²": 4}}))
+    table = {key: lake.table()[key] for key in ("Name", "StorageDescriptor")}
+    table["StorageDescriptor"]["Columns"] = [{"Name": "flat", "Type": "struct<m²:bigint>"}]
+    lake.glue.update_table(DatabaseName=lake.bucket.name, TableInput=table)
+    project.write("b.jsonl", lines({"flat": {"m²": 5}}))
+    error = project.sync(code=1)
+    assert 'cannot parse the member "m²"' in error and "drop that table" in error

@@ -6,7 +6,7 @@ import re
 from datetime import UTC, datetime, timedelta
 
 import pytest
-from aws import KEY_ID, SECRET
+from aws import EMPTY_LISTING, KEY_ID, SECRET
 from conftest import ids, wait_for
 
 
@@ -118,7 +118,7 @@ def test_long_run_renews_its_keys_and_sends_their_token(project, bucket, issuer)
     issuer.fault = lambda _: (200, role_keys(2) | {"Token": f"token-{len(issuer.requests)}"})
     tokens = set()
     bucket.proxy.fault = lambda request: (
-        tokens.add(request.headers["X-Amz-Security-Token"]) or (200, b"<ListBucketResult/>")
+        tokens.add(request.headers["X-Amz-Security-Token"]) or (200, EMPTY_LISTING)
     )
     project.start("sync")
     wait_for(lambda: len(tokens) > 1)

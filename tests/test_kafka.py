@@ -7,6 +7,7 @@ import struct
 import subprocess
 import time
 from decimal import Decimal
+from urllib.parse import parse_qs, urlsplit
 
 import fastavro
 import pytest
@@ -45,11 +46,14 @@ def registry(proxy_to, topic):
     }
 
     def answer(request):
-        found = known.get(int(request.path.removeprefix("/schemas/ids/")))
+        """As Confluent's: the context that has the subject, or else the default one."""
+        url = urlsplit(request.path)
+        subject = parse_qs(url.query).get("subject", [None])[0]
+        found = server.contexts.get(subject, known).get(int(url.path.split("/")[-1]))
         return (200, found) if found else (404, {"error_code": 40403})
 
     server = proxy_to(1)
-    server.fault = answer
+    server.fault, server.known, server.contexts = answer, known, {}
     topic.configure({"schema_registry_url": server.url})
     return server
 
@@ -162,7 +166,7 @@ def test_avro_keeps_its_types_and_evolves(project, topic, registry):
     project.sync()
     assert (project.rows(), project.types()["price"]) == ([*sales, {"id": 3}], "decimal(9,2)")
     assert [own["line"] for own in project.dead_letters()] == [1, 3]
-    assert len(registry.requests) == 4
+    assert sum("?subject=" in request for request in registry.requests) == 4
 
 
 @pytest.mark.parametrize("status", [401, 404, 500])
@@ -210,3 +214,39 @@ def test_batch_that_is_stopped_early_is_no_success(project, topic, registry):
 def test_framed_message_names_the_missing_registry(project, topic):
     topic.send(framed(1, {"id": 1, "price": Decimal(1)}))
     assert "schema_registry_url is not set" in project.sync()
+
+
+def with_id(id, value):
+    return b"\0" + id.to_bytes(4, "big") + value
+
+
+def one_long(name):
+    fields = [{"name": name, "type": "long"}]
+    return {"schema": json.dumps({"type": "record", "name": "r", "fields": fields})}
+
+
+def test_schema_is_looked_up_in_the_context_of_the_subject(project, topic, registry):
+    registry.contexts[f"{topic.name}-value"] = {1: one_long("usual")}
+    registry.contexts[":.eu:a&b"] = {1: one_long("named")}
+    # The second is of a producer that names subjects after its records.
+    topic.send(with_id(1, b"\2"), with_id(3, b'{"id": 2}'))
+    project.sync()
+    topic.configure({"schema_registry_url": registry.url, "schema_registry_subject": ":.eu:a&b"})
+    topic.send(with_id(1, b"\6"), with_id(3, b'{"id": 4}'))
+    project.sync()
+    assert project.rows() == [{"usual": 1}, {"id": 2}, {"named": 3}]
+    assert len(project.dead_letters()) == 1
+
+
+def test_stream_finds_a_schema_that_was_missing_before(project, topic, registry):
+    topic.configure({"schema_registry_url": registry.url, "mode": "stream"})
+    project.start("sync")
+    topic.send('{"id": 0}', with_id(77, b"\2"))
+    project.wait_for_rows(1)
+    wait_for(project.dead_letters)
+    registry.known[77] = one_long("id")
+    # That a schema is missing is believed for a second.
+    time.sleep(1)
+    topic.send(with_id(77, b"\4"))
+    project.wait_for_rows(2)
+    assert project.ids() == [0, 2]

@@ -36,10 +36,10 @@ def records():
         )
 
 
-@pytest.mark.parametrize("encodings", ["compact", "basic"])
+@pytest.mark.parametrize("encodings", ["compact", None])
 def test_three_readers_find_the_same_rows(project, encodings):
     expected = list(records())
-    project.configure(sink={"encodings": encodings})
+    project.configure(sink={"encodings": encodings} if encodings else {})
     project.load("a.jsonl", lines(*expected))
     (path,) = project.root.glob("out/p/*.parquet")
     for table in (
@@ -58,6 +58,19 @@ def test_three_readers_find_the_same_rows(project, encodings):
             assert project.duckdb(f"SELECT count(*) FROM {{sink}} WHERE {column} = {bound!r}") == [
                 (values.count(bound),)
             ]
+
+
+def test_segment_with_delta_pages_from_an_earlier_release_lands_without_them(project):
+    project.configure()
+    project.load("a.jsonl", ids(1, 2))
+    (segment,) = project.root.glob(".skippr/**/*.parquet")
+    delta = {"use_dictionary": False, "column_encoding": "DELTA_BINARY_PACKED"}
+    pq.write_table(pq.read_table(segment), segment, **delta)
+    project.configure(sink={})
+    project.sync()
+    (path,) = project.root.glob("out/p/*.parquet")
+    assert "DELTA" not in str(pq.read_metadata(path).row_group(0).column(0).encodings)
+    assert project.ids() == [1, 2]
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a folder to any group")

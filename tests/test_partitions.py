@@ -40,7 +40,7 @@ def test_fields_come_before_the_first_time_that_a_row_has(project, format):
 
 
 def test_awkward_values_stay_in_their_folder_and_read_back_from_the_path(project):
-    values = ["../up", "a/b=c", "100% é", ".", "", "NULL", NULL, "a\\b\n", "x+y", None]
+    values = ["../up", "a/b=c", "100% é", ".", "__EMPTY__", "NULL", NULL, "a\\b\n", "x+y", None]
     project.configure(sink={}, transform={"batch_partition_fields": "k"})
     project.load("a.jsonl", lines(*({"id": id, "k": k} for id, k in enumerate(values))))
     assert len(folders(project)) == len(values) and all("/" not in own for own in folders(project))
@@ -48,6 +48,14 @@ def test_awkward_values_stay_in_their_folder_and_read_back_from_the_path(project
     assert duckdb.sql(f"SELECT id, k FROM {files} ORDER BY id").fetchall() == list(
         enumerate(values)
     )
+
+
+def test_empty_text_has_a_folder_with_a_name_and_stays_empty_in_the_file(project):
+    project.configure(sink={}, transform={"batch_partition_fields": "k"})
+    records = [{"id": 1, "k": ""}, {"id": 2, "k": "__EMPTY__"}, {"id": 3}]
+    project.load("a.jsonl", lines(*records))
+    assert folders(project) == ["k=%5F_EMPTY__", "k=__EMPTY__", f"k={NULL}"]
+    assert sorted(project.rows(), key=lambda row: row["id"]) == records
 
 
 def test_pyarrow_reads_time_partitions(project):

@@ -1,3 +1,4 @@
+import json
 from datetime import date
 
 import jwt
@@ -117,3 +118,61 @@ def test_session_that_is_lost_in_mid_load_gives_each_row_once(
     proxy.fault = fault
     project.load("b.jsonl", ids(2))
     assert lost and account.rows() == [{"id": 1}, {"id": 2}]
+
+
+def statement_of(request):
+    return json.loads(request.body)["sqlText"] if "query-request" in request.path else ""
+
+
+@pytest.mark.parametrize(
+    ("code", "message"), [("090073", "resource monitor"), ("123456", "123456 (22000)")]
+)
+def test_error_of_the_same_class_as_a_bad_value_costs_no_row(
+    project, account, proxy_to, code, message
+):
+    proxy = proxy_to(account.emulator.port)
+    account.configure(sink={"endpoint_url": proxy.url})
+    refusal = {"success": False, "code": code, "message": "no", "data": {"sqlState": "22000"}}
+    proxy.fault = lambda request: (200, refusal) if "COPY" in statement_of(request) else None
+    project.write("a.jsonl", ids(1, 2))
+    assert message in project.sync(code=1)
+    proxy.fault = lambda _: None
+    project.sync()
+    assert (account.rows(), project.dead_letters()) == ([{"id": 1}, {"id": 2}], [])
+
+
+def test_null_that_the_table_refuses_is_a_dead_letter(project, account):
+    account.sql("CREATE TABLE p (id NUMBER(38,0), name VARCHAR NOT NULL)")
+    project.load("a.jsonl", lines({"id": 1, "name": "a"}, {"id": 2}))
+    assert (account.rows(), len(project.dead_letters())) == ([{"id": 1, "name": "a"}], 1)
+
+
+def test_load_that_another_session_has_committed_unseen_is_not_doubled(project, account, proxy_to):
+    """In the emulator, an open transaction never sees a later commit."""
+    proxy, rival = proxy_to(account.emulator.port), []
+    account.configure(sink={"endpoint_url": proxy.url})
+    account.sql(
+        "CREATE TABLE _skippr_loads (pipeline text, state_id text, namespace text, table_name text,"
+        " last_load bigint, format_version integer, loaded_at timestamptz, load_token text,"
+        " origin text)"
+    )
+
+    def commit_first(request):
+        if not rival and "INSERT INTO" in (sql := statement_of(request)) and "_LOADS" in sql:
+            rival.extend(account.sql(own) for own in ("INSERT INTO p VALUES (1)", sql))
+
+    proxy.fault = commit_first
+    project.load("a.jsonl", ids(1))
+    assert rival and account.rows() == [{"id": 1}]
+
+
+def test_json_that_repeats_a_key_lands(project, account):
+    account.configure(columns={"doc": "json"})
+    project.load("a.parquet", parquet({"doc": pa.array(['{"a": 1, "a": 2}'], pa.json_())}))
+    assert (account.rows(), project.dead_letters()) == ([{"doc": {"a": 2}}], [])
+
+
+def test_driver_asks_no_metadata_service_by_default(project, account):
+    del project.env["SNOWFLAKE_DISABLE_PLATFORM_DETECTION"]
+    assert project.load("a.jsonl", ids(1)) == ""
+    assert account.emulator.logins()[-1]["CLIENT_ENVIRONMENT"]["PLATFORM"] == ["disabled"]

@@ -157,3 +157,80 @@ def test_source_sends_no_query_that_writes(project, sqlserver, login):
     project.configure(login | {"password": "${PASSWORD}", "queries": queries}, connector="Mssql")
     assert "DELETE is not part of a read-only SELECT" in project.sync(code=1)
     assert sqlserver.statements == []
+
+
+@pytest.fixture
+def source(project, sqlserver, login, monkeypatch):
+    """Configures the source with one row in any table named t."""
+    sqlserver.watch_logins(monkeypatch)
+    sqlserver.answers["SELECT * FROM ["] = result({"id": INT}, [little(1, 4)])
+
+    def configure(settings=None, **pipeline):
+        usual = login | {"password": "${PASSWORD}", "tables": "t"}
+        project.configure(usual | (settings or {}), connector="Mssql", **pipeline)
+
+    return configure
+
+
+def test_named_instance_needs_its_port_and_must_be_the_one_there(project, sqlserver, source):
+    sqlserver.answers["InstanceName"] = result({"instance_name": NVarChar(128)}, ["SALES"])
+    source({"host": "localhost\\sales", "port": None})
+    assert "give its port too" in project.sync(code=1)
+    source({"host": "localhost\\other"})
+    assert "the instance on that port is SALES" in project.sync(code=1)
+    source({"host": "localhost\\sales"})
+    assert (project.sync(), project.ids()) == ("", [1])
+
+
+def test_skiff_does_not_take_the_default_port_for_a_named_instance(repository):
+    del repository.source["port"]
+    repository.source["host"] = "localhost\\sales"
+    repository.configure({"t": "SELECT * FROM t"})
+    assert "give its port too" in repository.run("check", code=1)
+
+
+def test_read_only_intent_reaches_the_server_and_other_logins_are_refused(
+    project, sqlserver, source
+):
+    source({"connection_string": "${STRING}"})
+    for intent, flag in [("ReadWrite", 0), ("ReadOnly", 0x20)]:
+        project.sync(env={"STRING": f"ApplicationIntent={intent};Authentication=Sql Password"})
+        assert sqlserver.logins[-1].type_flags & 0x20 == flag
+    error = project.sync(code=1, env={"STRING": "Authentication=Active Directory Default"})
+    assert "cannot honour authentication" in error
+
+
+def test_endless_run_outlasts_transient_faults(project, sqlserver, source):
+    source(sync_frequency_seconds=1)
+    sqlserver.login_errors, faults = [4060], [10928]
+    rows = sqlserver.answers["SELECT * FROM ["]
+
+    def fail_once(_):
+        if faults:
+            raise QueryError("The limit has been reached.", number=faults.pop())
+        return rows
+
+    sqlserver.answers["SELECT * FROM ["] = fail_once
+    sync = project.start("sync")
+    project.wait_for_rows(1)
+    assert (sync.poll(), sqlserver.login_errors, faults) == (None, [], [])
+
+
+def test_table_of_another_database_has_its_key_and_rowversions_there(
+    project, sqlserver, login, duck_file
+):
+    def key(sql):
+        is_there = sql.startswith("EXEC [o'x].sys.sp_executesql") and "N''[dbo].[t]''" in sql
+        return result({"name": NVarChar(128)}, ["Id" if is_there else "V"])
+
+    row = [little(1, 4), bytes(8)]
+    sqlserver.answers["is_primary_key"] = key
+    sqlserver.answers["FROM [o'x].[dbo].[t]"] = result({"Id": INT, "V": Raw("ad0800", 2)}, row)
+    source = login | {"password": "${PASSWORD}", "tables": "[o'x].dbo.t", "cursor": "v"}
+    duck_file.configure(source, connector="Mssql", write_mode="merge")
+    for version in (1, 2):
+        row[1] = version.to_bytes(8, "big")
+        project.sync()
+    assert duck_file.sql("SELECT id, hex(v)[-1:] FROM t") == [(1, "2")]
+    facts = [sql for sql in sqlserver.statements if "ROWVERSION" in sql or "DB_ID" in sql]
+    assert facts and all(sql.startswith("EXEC [o'x].") for sql in facts)

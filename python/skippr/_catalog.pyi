@@ -284,6 +284,10 @@ class DataSourceS3(DataSource):
     region: Such as `us-east-1`. By default that of `AWS_REGION` or the profile.
     endpoint_url: Another endpoint, such as `http://localhost:4566`. By default
         `AWS_ENDPOINT_URL`, or else AWS.
+    role_arn: A role that this connector assumes, with the usual AWS credentials.
+    external_id: The external id that the role's trust policy asks for.
+    requester_pays: `true` agrees to pay for the requests, as some buckets demand. Default:
+        `false`.
     object_store: An S3-compatible store, with keys of its own.
     include: Read only files that match one of these globs. One with no `/` matches a name
         at any depth.
@@ -326,6 +330,9 @@ class DataSourceS3(DataSource):
         anonymous: bool | EnvRef | None = None,
         region: str | PathLike[str] | EnvRef | None = None,
         endpoint_url: str | PathLike[str] | EnvRef | None = None,
+        role_arn: str | PathLike[str] | EnvRef | None = None,
+        external_id: str | PathLike[str] | EnvRef | None = None,
+        requester_pays: bool | EnvRef | None = None,
         object_store: ObjectStore | Mapping[str, object] | None = None,
         include: Sequence[str] | EnvRef | None = None,
         exclude: Sequence[str] | EnvRef | None = None,
@@ -377,6 +384,8 @@ class DataSourceSqs(DataSource):
     region: Such as `us-east-1`. By default that of `AWS_REGION` or the profile.
     endpoint_url: Another endpoint, such as `http://localhost:4566`. By default
         `AWS_ENDPOINT_URL`, or else AWS.
+    role_arn: A role that this connector assumes, with the usual AWS credentials.
+    external_id: The external id that the role's trust policy asks for.
     mode: `batch`, the default, ends once the queue has been empty for 20 seconds. `stream`
         keeps polling.
     batch_size_bytes: Commit and delete at this many bytes of messages, if not before.
@@ -412,6 +421,8 @@ class DataSourceSqs(DataSource):
         queue_url: str | PathLike[str] | EnvRef,
         region: str | PathLike[str] | EnvRef | None = None,
         endpoint_url: str | PathLike[str] | EnvRef | None = None,
+        role_arn: str | PathLike[str] | EnvRef | None = None,
+        external_id: str | PathLike[str] | EnvRef | None = None,
         mode: Literal["batch", "stream"] | EnvRef | None = None,
         batch_size_bytes: int | EnvRef | None = None,
         batch_size_seconds: int | EnvRef | None = None,
@@ -440,6 +451,8 @@ class DataSourceSns(DataSource):
     region: Such as `us-east-1`. By default that of `AWS_REGION` or the profile.
     endpoint_url: Another endpoint, such as `http://localhost:4566`. By default
         `AWS_ENDPOINT_URL`, or else AWS.
+    role_arn: A role that this connector assumes, with the usual AWS credentials.
+    external_id: The external id that the role's trust policy asks for.
     mode: `batch`, the default, ends once the queue has been empty for 20 seconds. `stream`
         keeps polling.
     batch_size_bytes: Commit and delete at this many bytes of messages, if not before.
@@ -476,6 +489,8 @@ class DataSourceSns(DataSource):
         sqs_queue_url: str | PathLike[str] | EnvRef,
         region: str | PathLike[str] | EnvRef | None = None,
         endpoint_url: str | PathLike[str] | EnvRef | None = None,
+        role_arn: str | PathLike[str] | EnvRef | None = None,
+        external_id: str | PathLike[str] | EnvRef | None = None,
         mode: Literal["batch", "stream"] | EnvRef | None = None,
         batch_size_bytes: int | EnvRef | None = None,
         batch_size_seconds: int | EnvRef | None = None,
@@ -504,6 +519,8 @@ class DataSourceEventbridge(DataSource):
     region: Such as `us-east-1`. By default that of `AWS_REGION` or the profile.
     endpoint_url: Another endpoint, such as `http://localhost:4566`. By default
         `AWS_ENDPOINT_URL`, or else AWS.
+    role_arn: A role that this connector assumes, with the usual AWS credentials.
+    external_id: The external id that the role's trust policy asks for.
     mode: `batch`, the default, ends once the queue has been empty for 20 seconds. `stream`
         keeps polling.
     batch_size_bytes: Commit and delete at this many bytes of messages, if not before.
@@ -540,6 +557,8 @@ class DataSourceEventbridge(DataSource):
         sqs_queue_url: str | PathLike[str] | EnvRef,
         region: str | PathLike[str] | EnvRef | None = None,
         endpoint_url: str | PathLike[str] | EnvRef | None = None,
+        role_arn: str | PathLike[str] | EnvRef | None = None,
+        external_id: str | PathLike[str] | EnvRef | None = None,
         mode: Literal["batch", "stream"] | EnvRef | None = None,
         batch_size_bytes: int | EnvRef | None = None,
         batch_size_seconds: int | EnvRef | None = None,
@@ -577,10 +596,12 @@ class DataSourceKafka(DataSource):
     ca_cert: A PEM file with the authorities to trust, for the brokers and the registry. By
         default, those of this machine.
     schema_registry_url: A registry, for messages that start with a schema's id.
+    schema_registry_subject: The subject of the topic's schemas, which may name a context,
+        as in `:.eu:orders-value`. Default: `<topic>-value`.
     schema_registry_username: The user for that registry.
     schema_registry_password: That user's password.
-    accept_gaps: `true` goes on with a warning when retention has removed messages that were
-        not read. Default: `false`.
+    accept_gaps: `true` goes on with a warning when the brokers have lost messages, to
+        retention or an unclean election. Default: `false`.
     format: How to read every input. By default each one's content decides, with its name as
         a hint.
     encoding: The encoding of text that is not UTF-8, such as `shift_jis`. UTF-16 and
@@ -621,6 +642,7 @@ class DataSourceKafka(DataSource):
         sasl_password: EnvRef | None = None,
         ca_cert: str | PathLike[str] | EnvRef | None = None,
         schema_registry_url: str | PathLike[str] | EnvRef | None = None,
+        schema_registry_subject: str | PathLike[str] | EnvRef | None = None,
         schema_registry_username: str | PathLike[str] | EnvRef | None = None,
         schema_registry_password: EnvRef | None = None,
         accept_gaps: bool | EnvRef | None = None,
@@ -746,8 +768,9 @@ class DataSinkFile(DataSink):
     format: Default: `parquet`, compressed with zstd.
     raw: In CSV, `true` writes text as it is, even where a spreadsheet would run it as a
         formula. Default: `false`.
-    encodings: In Parquet, `basic` uses no delta encoding, which some readers lack. Default:
-        `compact`.
+    encodings: In Parquet, `compact` adds delta encodings, which some readers lack. Default:
+        `basic`.
+    compatibility: In Parquet, `spark` writes the types that Spark refuses as text.
     """
     def __init__(
         self,
@@ -755,7 +778,8 @@ class DataSinkFile(DataSink):
         output_dir: str | PathLike[str] | EnvRef,
         format: Literal["parquet", "jsonl", "csv", "avro", "arrow"] | EnvRef | None = None,
         raw: bool | EnvRef | None = None,
-        encodings: Literal["compact", "basic"] | EnvRef | None = None,
+        encodings: Literal["basic", "compact"] | EnvRef | None = None,
+        compatibility: Literal["spark"] | EnvRef | None = None,
     ) -> None: ...
 
 class DataSinkPostgres(DataSink):
@@ -842,12 +866,20 @@ class DataSinkS3(DataSink):
     format: Default: `parquet`, compressed with zstd.
     raw: In CSV, `true` writes text as it is, even where a spreadsheet would run it as a
         formula. Default: `false`.
-    encodings: In Parquet, `basic` uses no delta encoding, which some readers lack. Default:
-        `compact`.
+    encodings: In Parquet, `compact` adds delta encodings, which some readers lack. Default:
+        `basic`.
+    compatibility: In Parquet, `spark` writes the types that Spark refuses as text.
     region: Such as `us-east-1`. By default that of `AWS_REGION` or the profile.
     endpoint_url: Another endpoint, such as `http://localhost:4566`. By default
         `AWS_ENDPOINT_URL`, or else AWS.
+    role_arn: A role that this connector assumes, with the usual AWS credentials.
+    external_id: The external id that the role's trust policy asks for.
+    requester_pays: `true` agrees to pay for the requests, as some buckets demand. Default:
+        `false`.
     object_store: An S3-compatible store, with keys of its own.
+    sse: How S3 encrypts new objects. Default: `aws:kms` with `sse_kms_key_id`, or else as
+        the bucket does.
+    sse_kms_key_id: The id, alias or ARN of the KMS key for new objects.
     """
     def __init__(
         self,
@@ -856,10 +888,16 @@ class DataSinkS3(DataSink):
         s3_prefix: str | PathLike[str] | EnvRef | None = None,
         format: Literal["parquet", "jsonl", "csv", "avro", "arrow"] | EnvRef | None = None,
         raw: bool | EnvRef | None = None,
-        encodings: Literal["compact", "basic"] | EnvRef | None = None,
+        encodings: Literal["basic", "compact"] | EnvRef | None = None,
+        compatibility: Literal["spark"] | EnvRef | None = None,
         region: str | PathLike[str] | EnvRef | None = None,
         endpoint_url: str | PathLike[str] | EnvRef | None = None,
+        role_arn: str | PathLike[str] | EnvRef | None = None,
+        external_id: str | PathLike[str] | EnvRef | None = None,
+        requester_pays: bool | EnvRef | None = None,
         object_store: ObjectStore | Mapping[str, object] | None = None,
+        sse: Literal["AES256", "aws:kms", "aws:kms:dsse"] | EnvRef | None = None,
+        sse_kms_key_id: str | PathLike[str] | EnvRef | None = None,
     ) -> None: ...
 
 class DataSinkAthena(DataSink):
@@ -867,6 +905,11 @@ class DataSinkAthena(DataSink):
 
     s3_bucket: The bucket for the rows. It must exist.
     format: Athena reads `parquet` alone here, which is the default.
+    requester_pays: `true` agrees to pay for the requests, as some buckets demand. Default:
+        `false`.
+    sse: How S3 encrypts new objects. Default: `aws:kms` with `sse_kms_key_id`, or else as
+        the bucket does.
+    sse_kms_key_id: The id, alias or ARN of the KMS key for new objects.
     s3_prefix: The folder for the rows.
     glue_database_name: The database for the tables. It is created if need be. The sink or
         its schema sink must name it.
@@ -877,12 +920,17 @@ class DataSinkAthena(DataSink):
     region: Such as `us-east-1`. By default that of `AWS_REGION` or the profile.
     endpoint_url: Another endpoint, such as `http://localhost:4566`. By default
         `AWS_ENDPOINT_URL`, or else AWS.
+    role_arn: A role that this connector assumes, with the usual AWS credentials.
+    external_id: The external id that the role's trust policy asks for.
     """
     def __init__(
         self,
         *,
         s3_bucket: str | PathLike[str] | EnvRef,
         format: Literal["parquet"] | EnvRef | None = None,
+        requester_pays: bool | EnvRef | None = None,
+        sse: Literal["AES256", "aws:kms", "aws:kms:dsse"] | EnvRef | None = None,
+        sse_kms_key_id: str | PathLike[str] | EnvRef | None = None,
         s3_prefix: str | PathLike[str] | EnvRef | None = None,
         glue_database_name: str | PathLike[str] | EnvRef | None = None,
         catalog: str | PathLike[str] | EnvRef | None = None,
@@ -890,6 +938,8 @@ class DataSinkAthena(DataSink):
         athena_results_s3_bucket: str | PathLike[str] | EnvRef | None = None,
         region: str | PathLike[str] | EnvRef | None = None,
         endpoint_url: str | PathLike[str] | EnvRef | None = None,
+        role_arn: str | PathLike[str] | EnvRef | None = None,
+        external_id: str | PathLike[str] | EnvRef | None = None,
     ) -> None: ...
 
 class SchemaSinkGlue(SchemaSink):
@@ -906,6 +956,8 @@ class SchemaSinkGlue(SchemaSink):
     region: Such as `us-east-1`. By default that of `AWS_REGION` or the profile.
     endpoint_url: Another endpoint, such as `http://localhost:4566`. By default
         `AWS_ENDPOINT_URL`, or else AWS.
+    role_arn: A role that this connector assumes, with the usual AWS credentials.
+    external_id: The external id that the role's trust policy asks for.
     """
     def __init__(
         self,
@@ -918,4 +970,6 @@ class SchemaSinkGlue(SchemaSink):
         athena_results_s3_bucket: str | PathLike[str] | EnvRef | None = None,
         region: str | PathLike[str] | EnvRef | None = None,
         endpoint_url: str | PathLike[str] | EnvRef | None = None,
+        role_arn: str | PathLike[str] | EnvRef | None = None,
+        external_id: str | PathLike[str] | EnvRef | None = None,
     ) -> None: ...

@@ -2,6 +2,8 @@
 
 import contextlib
 import random
+import shutil
+import signal
 import subprocess
 import time
 
@@ -152,3 +154,38 @@ def test_worker_refuses_a_group_that_has_another_consumer(project, topic, bucket
         while sync.poll() is None:
             stranger.poll(0.1)
     assert "set a group_id of its own" in sync.stderr.read()
+
+
+def send_at_one_time(topic, ids):
+    """So that nothing but the leader's epoch tells them from the messages that they replace."""
+    producer = Producer(topic.client)
+    for id in ids:
+        producer.produce(topic.name, f'{{"id": {id}}}', partition=0, timestamp=4 * 10**12)
+    assert producer.flush(60) == 0
+
+
+@pytest.mark.parametrize(("mode", "new"), [("batch", 2), ("batch", 8), ("stream", 8)])
+def test_end_that_a_new_leader_lacks_is_a_gap(project, topic, kafka, mode, new):
+    """The broker comes back with an older copy of the partition, as an unclean leader has it."""
+    log, older = kafka.folder / f"data/{topic.name}-0", project.root / "older"
+    send_at_one_time(topic, range(5))
+    with kafka.stopped():
+        shutil.copytree(log, older)
+    send_at_one_time(topic, range(5, 10))
+    topic.configure({"mode": mode})
+    sync = project.start("sync", *["--once"] * (mode == "batch"), stderr=subprocess.PIPE, text=True)
+    project.wait_for_rows(10)
+    if mode == "batch":
+        assert sync.wait(60) == 0
+    sync.send_signal(signal.SIGSTOP)
+    with kafka.stopped():
+        shutil.rmtree(log)
+        shutil.copytree(older, log)
+    send_at_one_time(topic, range(100, 100 + new))
+    sync.send_signal(signal.SIGCONT)
+    error = project.sync(code=1) if mode == "batch" else sync.communicate(timeout=120)[1]
+    assert "unclean election" in error and "offsets 5 to 9 of partition 0" in error
+
+    topic.configure({"accept_gaps": True})
+    assert "offsets 5 to 9" in project.sync()
+    assert (project.sync(), project.ids()) == ("", [*range(10), *range(100, 100 + new)])

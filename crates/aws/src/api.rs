@@ -3,10 +3,11 @@
 use std::time::Duration;
 
 use serde_json::Value;
-use skippr_error::{Error, ErrorKind, Result};
+use skippr_error::Result;
 
 use crate::failure::Outcome;
-use crate::session::{Request, Service, Session, Settings};
+use crate::request::{Proof, Request};
+use crate::session::{Service, Session, Settings};
 
 pub struct Api {
     session: Session,
@@ -38,17 +39,26 @@ impl Api {
             ],
             body: body.as_bytes(),
             wait: Duration::from_secs(input["WaitTimeSeconds"].as_u64().unwrap_or(0)),
+            proof: proof_of(operation),
             what: format!("{action} failed for {}", self.subject),
             resource: self.subject.clone(),
             action,
         };
-        match &self.session.send(&request)?.into_body()[..] {
-            [] => Ok(Value::Null),
-            reply => serde_json::from_slice(reply).map_err(|_| {
-                let error =
-                    Error::new(ErrorKind::Retry, request.what).cause("the answer is not JSON");
-                error.fix(format!("check the endpoint at {}", self.place())).into()
-            }),
-        }
+        Ok(serde_json::from_slice(self.session.send(&request)?.body()).unwrap_or_default())
     }
+}
+
+/// An empty reply must never read as "there is no such item" or "nothing failed".
+fn proof_of(operation: &str) -> Proof {
+    Proof::Json(Some(match operation {
+        "GetDatabase" => "Database",
+        "GetDataCatalog" => "DataCatalog",
+        "GetPartitions" => "Partitions",
+        "GetTable" => "Table",
+        "GetWorkGroup" => "WorkGroup",
+        "Query" => "Items",
+        // SQS answers this one with no body.
+        "DeleteMessage" => return Proof::Status,
+        _ => return Proof::Json(None),
+    }))
 }

@@ -6,6 +6,7 @@ use aws_config::environment::EnvironmentVariableRegionProvider;
 use aws_config::meta::region::RegionProviderChain;
 use aws_config::profile::ProfileFileRegionProvider;
 use aws_config::provider_config::ProviderConfig;
+use aws_config::sts::AssumeRoleProvider;
 use aws_config::{BehaviorVersion, Region, SdkConfig};
 use aws_credential_types::Credentials;
 use aws_credential_types::provider::ProvideCredentials;
@@ -16,10 +17,14 @@ use aws_smithy_runtime_api::client::http::{
 use aws_smithy_runtime_api::client::orchestrator::{HttpRequest, HttpResponse};
 use aws_smithy_runtime_api::client::result::ConnectorError;
 use aws_smithy_types::body::SdkBody;
+use aws_smithy_types::error::ErrorMetadata;
 use aws_types::service_config::ServiceConfigKey;
 use skippr_error::{Context, Error, ErrorKind, Result};
 
+use crate::endpoint::Variant;
+use crate::failure::WRONG_KEYS;
 use crate::http::{SILENCE, exchange};
+use crate::session::Role;
 
 const MARGIN: Duration = Duration::from_secs(5 * 60);
 /// Another program may write new keys to the profile.
@@ -48,22 +53,60 @@ pub(crate) fn endpoint(service: &str, region: &str) -> Result<Option<String>> {
     Ok(own.or(config.endpoint_url().map(Into::into)).filter(|url| !url.is_empty()))
 }
 
+/// From `AWS_USE_FIPS_ENDPOINT` and `AWS_USE_DUALSTACK_ENDPOINT`, or the profile.
+pub(crate) fn variant(region: &str) -> Result<Variant> {
+    let config = block_on(load(region))?;
+    Ok(Variant {
+        is_fips: config.use_fips() == Some(true),
+        is_dual_stack: config.use_dual_stack() == Some(true),
+    })
+}
+
 /// `None` if no link of the chain is set up. One that is set up and fails is an error.
-pub(crate) fn credentials(region: &str) -> Result<Option<Credentials>> {
-    let provide =
-        async { Some(load(region).await.credentials_provider()?.provide_credentials().await) };
-    match block_on(provide)? {
-        Some(Ok(credentials)) => Ok(Some(credentials)),
-        None | Some(Err(CredentialsError::CredentialsNotLoaded(_))) => Ok(None),
-        Some(Err(error)) => {
+pub(crate) fn credentials(region: &str, role: Option<&Role>) -> Result<Option<Credentials>> {
+    block_on(async {
+        let config = load(region).await;
+        let Some(chain) = config.credentials_provider() else { return Ok(None) };
+        match (chain.provide_credentials().await, role) {
+            (Ok(credentials), None) => Ok(Some(credentials)),
+            (Ok(credentials), Some(role)) => assume(role, credentials, &config).await.map(Some),
+            (Err(CredentialsError::CredentialsNotLoaded(_)), _) => Ok(None),
+            (Err(error), _) => Err(explain("cannot get AWS credentials", &error)
+                .fix("check AWS_PROFILE or the role; for SSO, run `aws sso login`")),
+        }
+    })?
+}
+
+async fn assume(role: &Role, caller: Credentials, config: &SdkConfig) -> Result<Credentials> {
+    let mut provider =
+        AssumeRoleProvider::builder(&role.arn).session_name("skippr").configure(config);
+    if let Some(id) = &role.external_id {
+        provider = provider.external_id(id);
+    }
+    provider.build_from_provider(caller).await.provide_credentials().await.map_err(|error| {
+        explain(&format!("cannot assume the role {}", role.arn), &error)
+            .fix("allow sts:AssumeRole on it, and check its trust policy and external_id")
+    })
+}
+
+fn explain(what: &str, error: &CredentialsError) -> Error {
+    let causes = || std::iter::successors(std::error::Error::source(error), |cause| cause.source());
+    let refusal = causes().find_map(|cause| cause.downcast_ref::<ErrorMetadata>());
+    match refusal.map(|refusal| (refusal.code().unwrap_or_default(), refusal.message())) {
+        Some((code @ ("AccessDenied" | "ValidationError"), message)) => {
+            Error::config(what).cause(format!("{code}: {}", message.unwrap_or_default()))
+        }
+        // The message may repeat the request's headers, with the session token.
+        Some((code, _)) if WRONG_KEYS.contains(&code) => Error::config(what).cause(code),
+        _ => {
             let is_misconfigured = matches!(error, CredentialsError::InvalidConfiguration(_));
             let kind = if is_misconfigured { ErrorKind::Config } else { ErrorKind::Retry };
-            let causes =
-                std::iter::successors(std::error::Error::source(&error), |own| own.source());
-            let causes: Vec<String> = causes.map(ToString::to_string).collect();
-            Err(Error::new(kind, "cannot get AWS credentials")
-                .cause(if causes.is_empty() { error.to_string() } else { causes.join(": ") })
-                .fix("check AWS_PROFILE or the role; for SSO, run `aws sso login`"))
+            let causes: Vec<String> = causes().map(ToString::to_string).collect();
+            Error::new(kind, what).cause(if causes.is_empty() {
+                error.to_string()
+            } else {
+                causes.join(": ")
+            })
         }
     }
 }

@@ -4,8 +4,8 @@ use serde_json::Value;
 use skippr_error::{Error, ErrorKind};
 
 use crate::http::{Reply, header};
+use crate::request::Request;
 use crate::s3::Element;
-use crate::session::Request;
 
 pub type Outcome<T> = Result<T, Failure>;
 
@@ -25,7 +25,7 @@ const PASSING: [&str; 13] = [
     "TooManyRequestsException",
 ];
 const EXPIRED: [&str; 3] = ["ExpiredToken", "ExpiredTokenException", "TokenRefreshRequired"];
-const WRONG_KEYS: [&str; 8] = [
+pub(crate) const WRONG_KEYS: [&str; 8] = [
     "InvalidAccessKeyId",
     "InvalidClientTokenId",
     "InvalidSecurity",
@@ -74,6 +74,19 @@ impl Failure {
 
     pub(crate) fn has_expired(&self) -> bool {
         EXPIRED.contains(&&*self.code)
+    }
+
+    /// The multipart upload that `request` is part of is over, and only a new one can succeed.
+    pub(crate) fn has_ended_upload(&self, request: &Request) -> bool {
+        self.code == "NoSuchUpload"
+            || (self.code == "ConditionalRequestConflict" && request.method == "POST")
+    }
+
+    pub(crate) fn garbled(request: &Request, place: &str) -> Self {
+        Error::new(ErrorKind::Retry, &request.what)
+            .cause("the answer is empty, cut off, or not from that service")
+            .fix(format!("run the command again; if it stays so, check the endpoint at {place}"))
+            .into()
     }
 
     pub(crate) fn unanswered(
@@ -133,6 +146,9 @@ impl Failure {
                     "allow kms:Decrypt, and to write kms:GenerateDataKey, on the key of {resource}"
                 ),
             ),
+            "NoSuchUpload" => {
+                (Retry, "something keeps aborting the upload; run the command again".into())
+            }
             "InvalidObjectState" => {
                 (Data, "restore it from its archive, or leave it out with `exclude`".into())
             }
@@ -145,6 +161,19 @@ impl Failure {
                     "the request had no credentials, and {resource} is not public; {NO_CREDENTIALS}"
                 ),
             ),
+            // S3 gives a missing header no code of its own.
+            _ if status == 403 && request.bucket.is_some() => {
+                let demands = match &**action {
+                    "s3:PutObject" => "`sse`, `sse_kms_key_id` or `requester_pays`",
+                    _ => "`requester_pays`",
+                };
+                (
+                    Config,
+                    format!(
+                        "allow {action} on {resource}; or set {demands} if the bucket demands it"
+                    ),
+                )
+            }
             _ if status == 403 || code.starts_with("AccessDenied") => {
                 (Config, format!("allow {action} on {resource}"))
             }

@@ -5,14 +5,17 @@
 
 mod api;
 mod chain;
+mod endpoint;
 mod failure;
 mod http;
+mod request;
 mod s3;
 mod session;
 mod threads;
 
 pub use api::Api;
+pub use endpoint::region_of_queue_host;
 pub use failure::{Failure, Outcome};
-pub use s3::{Bucket, Download, Entry, Overwrite, Page};
-pub use session::{ATHENA, DYNAMODB, GLUE, Login, SQS, Session, Settings};
+pub use s3::{Bucket, Download, Encryption, Entry, Overwrite, Page};
+pub use session::{ATHENA, DYNAMODB, GLUE, Login, Role, SQS, Session, Settings};
 pub use threads::side_by_side;

@@ -14,8 +14,11 @@ use skippr_error::{Error, Result};
 use skippr_http::Uri;
 
 use crate::chain;
+use crate::endpoint::{self, Variant};
 use crate::failure::{Failure, NO_CREDENTIALS, Outcome};
 use crate::http::{Reply, SILENCE, exchange, header, positive_variable};
+use crate::request::{Request, Verdict};
+use crate::s3::Encryption;
 
 const ATTEMPTS: u32 = 8;
 /// A run cannot stop while a request lasts, so none begins another attempt after this long.
@@ -50,6 +53,13 @@ pub enum Login {
     },
 }
 
+/// A role to assume with the credentials of the login.
+#[derive(Clone)]
+pub struct Role {
+    pub arn: String,
+    pub external_id: Option<String>,
+}
+
 #[derive(Clone, Default)]
 pub struct Settings {
     pub region: Option<String>,
@@ -57,26 +67,15 @@ pub struct Settings {
     /// The endpoint if neither the settings nor the environment name one.
     pub usual_endpoint: Option<String>,
     pub login: Login,
+    pub role: Option<Role>,
     pub path_style: Option<bool>,
+    /// Agrees to pay for requests to a bucket whose owner demands that.
+    pub requester_pays: bool,
+    pub encryption: Option<Encryption>,
     /// Where these settings stand, for messages.
     pub place: String,
     /// Says whether the run is to stop. A server that stays silent then gets no second try.
     pub is_stopping: Option<Arc<dyn Fn() -> bool + Send + Sync>>,
-}
-
-pub(crate) struct Request<'a> {
-    pub method: &'static str,
-    /// With its query, and encoded.
-    pub path: String,
-    pub bucket: Option<&'a str>,
-    pub headers: Vec<(&'static str, String)>,
-    pub body: &'a [u8],
-    /// How long the server is asked to hold its answer.
-    pub wait: Duration,
-    /// What a failure is called, the IAM action, and what that is on.
-    pub what: String,
-    pub action: String,
-    pub resource: String,
 }
 
 pub struct Session {
@@ -85,6 +84,7 @@ pub struct Session {
     /// A bucket may correct it.
     region: Mutex<Option<String>>,
     endpoint: OnceLock<Result<Option<String>>>,
+    variant: OnceLock<Result<Variant>>,
     /// With the time to renew them.
     credentials: Mutex<Option<(Option<Credentials>, SystemTime)>>,
 }
@@ -123,6 +123,7 @@ impl Session {
         Ok(Self {
             region: Mutex::new(region.clone()),
             endpoint,
+            variant: OnceLock::new(),
             credentials: Mutex::default(),
             service,
             settings,
@@ -131,6 +132,10 @@ impl Session {
 
     pub(crate) fn chosen_endpoint(&self) -> Option<&str> {
         self.settings.endpoint_url.as_deref().map(|url| url.trim_end_matches('/'))
+    }
+
+    pub(crate) fn settings(&self) -> &Settings {
+        &self.settings
     }
 
     pub fn place(&self) -> &str {
@@ -154,9 +159,11 @@ impl Session {
             let (region, credentials) = (self.region()?, self.credentials()?);
             let origin = self.origin(request.bucket, &region)?;
             let signed = self.signed(request, &origin, &region, credentials.as_ref())?;
-            let failure = match exchange(signed, *SILENCE + request.wait) {
-                Ok(reply) if is_success(request, &reply) => return Ok(reply),
-                Ok(reply) => {
+            let reply = exchange(signed, *SILENCE + request.wait);
+            let failure = match reply.map(|reply| (request.judge(&reply), reply)) {
+                Ok((Verdict::Done, reply)) => return Ok(reply),
+                Ok((Verdict::Unknown, _)) => Failure::garbled(request, self.place()),
+                Ok((Verdict::Refused, reply)) => {
                     let elsewhere = header(&reply, "x-amz-bucket-region")
                         .filter(|own| *own != region && is_region(own));
                     if elsewhere.is_some() && !std::mem::replace(&mut has_moved, true) {
@@ -174,6 +181,7 @@ impl Session {
             log::debug!("attempt {attempts}: {}", failure.error.summary());
             let is_stopping = self.settings.is_stopping.as_ref().is_some_and(|asked| asked());
             if !failure.may_pass()
+                || failure.has_ended_upload(request)
                 || (is_stopping && start.elapsed() >= *SILENCE)
                 || start.elapsed() > PATIENCE + request.wait
                 || !Self::pause_after(attempts)
@@ -206,14 +214,32 @@ impl Session {
         self.endpoint.get_or_init(look_up).clone()
     }
 
+    /// The endpoint's URL, and whether the user has chosen it.
+    fn endpoint_in(&self, region: &str) -> Result<(String, bool)> {
+        let variant = self.variant.get_or_init(|| chain::variant(FIRST_REGION)).clone()?;
+        let standard = endpoint::url(self.service, region, variant);
+        // A queue's URL names the ordinary endpoint, whichever one is used to reach the queue.
+        let is_ordinary = |url: &String| {
+            self.settings.usual_endpoint.as_ref() == Some(url)
+                && *url == endpoint::url(self.service, region, Variant::default())
+        };
+        match self.endpoint()?.filter(|url| !is_ordinary(url)) {
+            None => Ok((standard, false)),
+            Some(url) if variant.is_fips && url != standard && !url.contains("-fips.") => {
+                Err(Error::config(format!("{}: {url} is no FIPS endpoint", self.place()))
+                    .cause("AWS_USE_FIPS_ENDPOINT or the profile's use_fips_endpoint asks for one")
+                    .fix("name a FIPS endpoint or none, or turn that setting off"))
+            }
+            Some(url) => Ok((url, true)),
+        }
+    }
+
     fn origin(&self, bucket: Option<&str>, region: &str) -> Result<String> {
-        let (chosen, name) = (self.endpoint()?, self.service.name);
+        let (endpoint, is_chosen) = self.endpoint_in(region)?;
         let is_label = |bucket: &str| {
             bucket.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
         };
-        let path_style = self.settings.path_style.unwrap_or(chosen.is_some());
-        let domain = if region.starts_with("cn-") { "amazonaws.com.cn" } else { "amazonaws.com" };
-        let endpoint = chosen.unwrap_or_else(|| format!("https://{name}.{region}.{domain}"));
+        let path_style = self.settings.path_style.unwrap_or(is_chosen);
         Ok(match bucket {
             None => endpoint,
             Some(bucket) if path_style || !is_label(bucket) => format!("{endpoint}/{bucket}"),
@@ -235,7 +261,7 @@ impl Session {
         }
         let old = cached.take().and_then(|(old, _)| old);
         let old = old.filter(|old| old.expiry().is_some_and(|end| now < end));
-        let credentials = match chain::credentials(&self.region()?) {
+        let credentials = match chain::credentials(&self.region()?, self.settings.role.as_ref()) {
             Ok(None) | Err(_) if old.is_some() => old,
             Ok(None)
                 if let Some(name) =
@@ -310,13 +336,6 @@ impl Session {
     }
 }
 
-/// S3 begins its answer to a slow POST before it knows the outcome.
-fn is_success(request: &Request, reply: &Reply) -> bool {
-    let is_late_error = || reply.body().windows(7).any(|word| word == b"<Error>");
-    reply.status().is_success()
-        && !(request.bucket.is_some() && request.method == "POST" && is_late_error())
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -325,6 +344,7 @@ mod tests {
     fn bucket_goes_in_the_host_unless_a_certificate_would_not_match() {
         let session = Session::new(S3, Settings::default()).unwrap();
         session.endpoint.set(Ok(None)).unwrap();
+        assert!(session.variant.set(Ok(Variant::default())).is_ok());
         let origin = |bucket, region| session.origin(Some(bucket), region).unwrap();
         assert_eq!(origin("a-1", "eu-west-1"), "https://a-1.s3.eu-west-1.amazonaws.com");
         assert_eq!(origin("a.b", "cn-north-1"), "https://s3.cn-north-1.amazonaws.com.cn/a.b");

@@ -9,6 +9,7 @@ mod logging;
 mod metrics;
 mod query;
 mod rename;
+mod restart;
 mod rows;
 mod run;
 mod screen;
@@ -38,6 +39,7 @@ pub fn skipprd(words: Vec<OsString>) -> u8 {
     };
     let args = Args::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     logging::start(args.global.log);
+    restart::without_snowflakes_probes(&args.global.config_path());
     match dispatch(args, &matches, command) {
         Ok(true) => 0,
         Ok(false) => 1,

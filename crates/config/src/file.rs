@@ -111,6 +111,15 @@ impl Config {
         entry.is_some_and(|entry| entry.value != Node::Null)
     }
 
+    /// Whether any sink, for rows or for dead letters, is the connector `tag`.
+    pub fn has_sink_of_kind(&self, tag: &str) -> bool {
+        [Role::DataSink, Role::DeadletterSink].map(Role::section).iter().any(|section| {
+            self.names_in(section)
+                .iter()
+                .any(|name| self.root.find(&[section, name, tag]).is_some())
+        })
+    }
+
     /// The name of the entry that a pipeline has in this role.
     pub fn entry_of(&self, pipeline: &str, role: Role) -> Option<String> {
         let reference = self

@@ -18,6 +18,6 @@ pub use duration::duration;
 pub use env::variables;
 pub use file::{Config, Connector, PipelineConfig, locate, read_text};
 pub use model::{
-    LimitOptions, NamespaceOptions, OnSchemaChange, PipelineOptions, Settings, StorageMode,
-    StoreSettings, StoreType, TimeUnit, TransformOptions, WriteModeName,
+    Encryption, LimitOptions, NamespaceOptions, OnSchemaChange, PipelineOptions, Settings, Sse,
+    StorageMode, StoreSettings, StoreType, TimeUnit, TransformOptions, WriteModeName,
 };

@@ -19,6 +19,27 @@ pub struct Settings {
     pub wal_s3_bucket: Option<String>,
     /// Where commits are kept.
     pub store: Option<StoreSettings>,
+    #[serde(flatten)]
+    pub encryption: Encryption,
+}
+
+// For buckets whose policy demands that each upload names its encryption.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+pub struct Encryption {
+    /// How S3 encrypts new objects. Default: `aws:kms` with `sse_kms_key_id`, or else as the bucket does.
+    pub sse: Option<Sse>,
+    /// The id, alias or ARN of the KMS key for new objects.
+    pub sse_kms_key_id: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+pub enum Sse {
+    #[serde(rename = "AES256")]
+    S3,
+    #[serde(rename = "aws:kms")]
+    Kms,
+    #[serde(rename = "aws:kms:dsse")]
+    DualLayerKms,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]

@@ -27,3 +27,4 @@ pub use project::{Overrides, Project, WalStorage};
 pub use query::{Answer, Queries};
 pub use registry::catalog;
 pub use rename::{RenameRequest, Renamed};
+pub use skippr_drivers::SNOWFLAKE_PROBES_OFF;

@@ -15,6 +15,8 @@ pub struct Failure {
     pub message: String,
     /// Empty if the driver gave none.
     pub sqlstate: String,
+    /// The database's own number for the error.
+    pub vendor_code: Option<i32>,
 }
 
 impl From<adbc_core::error::Error> for Failure {
@@ -22,6 +24,7 @@ impl From<adbc_core::error::Error> for Failure {
         let sqlstate = error.sqlstate.iter().map(|&byte| char::from(byte as u8));
         Self {
             sqlstate: sqlstate.filter(char::is_ascii_alphanumeric).collect(),
+            vendor_code: Some(error.vendor_code).filter(|&code| code > 0),
             message: error.message,
         }
     }
@@ -33,7 +36,7 @@ impl From<ArrowError> for Failure {
             ArrowError::CDataInterface(in_mid_stream) => in_mid_stream,
             other => other.to_string(),
         };
-        Self { message, sqlstate: String::new() }
+        Self { message, sqlstate: String::new(), vendor_code: None }
     }
 }
 

@@ -8,4 +8,4 @@ mod snowflake;
 pub use connection::{Connection, Failure, quote};
 pub use duckdb::{literal, start_duckdb};
 pub use library::look_in_python;
-pub use snowflake::log_in_to_snowflake;
+pub use snowflake::{SNOWFLAKE_PROBES_OFF, log_in_to_snowflake};

@@ -1,12 +1,8 @@
-//! What workers agree on beyond the log: who reads which input, and who delivers a load.
+//! What workers agree on beyond the log: who reads which input, and who has moved a table on.
 
-use serde::{Deserialize, Serialize};
 use skippr_error::Result;
-use skippr_wal::{Change, Checkpoint, Log, Move, State, Table, TableId, Worker, is_conflict};
+use skippr_wal::{Log, Table, TableId, Worker, is_conflict};
 use xxhash_rust::xxh3::xxh3_64;
-
-/// A load that takes longer may be sent twice, which a sink takes once.
-const LEASE_SECONDS: i64 = 30;
 
 /// It only spares work. Positions in the log are what keep an input from landing twice.
 pub(crate) fn is_share_of(worker: Option<Worker>, key: &str) -> bool {
@@ -33,42 +29,4 @@ pub(crate) fn on_table(
         }
     }
     outcome
-}
-
-/// A checkpoint, and so part of the state format.
-#[derive(Serialize, Deserialize)]
-struct Lease {
-    worker: u32,
-    load: u64,
-    /// In seconds since 1970.
-    until: i64,
-}
-
-fn lease_key(id: &TableId) -> String {
-    format!("//delivery/{}", serde_json::to_string(id).unwrap_or_default())
-}
-
-pub(crate) fn is_leased_to_another(id: &TableId, table: &Table, log: &Log) -> bool {
-    let lease = || log.state().checkpoints.get(&lease_key(id))?.read::<Lease>().ok();
-    log.worker().filter(|_| table.loading > 0).zip(lease()).is_some_and(|(own, lease)| {
-        lease.worker != own.index
-            && lease.load == table.finished_loads + 1
-            && lease.until > chrono::Utc::now().timestamp()
-            && log.state().workers.contains_key(&lease.worker)
-    })
-}
-
-/// Tells the others that this worker is at the table's next load.
-pub(crate) fn lease(id: &TableId, table: &Table, state: &State, worker: Worker) -> Result<Change> {
-    let lease = Lease {
-        worker: worker.index,
-        load: table.finished_loads + 1,
-        until: chrono::Utc::now().timestamp() + LEASE_SECONDS,
-    };
-    let key = lease_key(id);
-    Ok(Change::Move(Move {
-        from: state.checkpoints.get(&key).cloned(),
-        to: Some(Checkpoint::new(&lease)?),
-        key,
-    }))
 }

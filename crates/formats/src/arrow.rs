@@ -1,5 +1,6 @@
 //! Our schema as Arrow's, and old rows under a schema that has grown since.
 
+use std::cell::LazyCell;
 use std::collections::HashMap;
 use std::sync::Arc;
 
@@ -137,13 +138,18 @@ fn by_name(
     targets: &Fields,
     rows: usize,
 ) -> Result<Vec<ArrayRef>, ArrowError> {
-    let arrays: HashMap<&String, &ArrayRef> = fields.iter().map(|f| f.name()).zip(arrays).collect();
-    let conformed = |target: &FieldRef| match arrays
-        .get(target.name())
-        .or_else(|| arrays.get(&hive::other_name(target.name())))
-    {
-        Some(array) => conform_array(array, target),
-        None => Ok(new_null_array(target.data_type(), rows)),
+    let named: HashMap<&String, &ArrayRef> = fields.iter().map(|f| f.name()).zip(arrays).collect();
+    // One side may have the names that a Hive table needs.
+    let renamed = LazyCell::new(|| {
+        let names = fields.iter().map(|field| hive::portable_name(field.name()));
+        names.zip(arrays).collect::<HashMap<_, _>>()
+    });
+    let conformed = |target: &FieldRef| {
+        let name = target.name();
+        match named.get(name).or_else(|| renamed.get(&*hive::portable_name(name))) {
+            Some(array) => conform_array(array, target),
+            None => Ok(new_null_array(target.data_type(), rows)),
+        }
     };
     targets.iter().map(conformed).collect()
 }
@@ -152,11 +158,11 @@ fn conform_array(array: &ArrayRef, target: &FieldRef) -> Result<ArrayRef, ArrowE
     Ok(match (array.data_type(), target.data_type()) {
         (found, wanted) if found == wanted => array.clone(),
         (DataType::Null, wanted) => new_null_array(wanted, array.len()),
-        (DataType::Time64(_) | DataType::FixedSizeBinary(16), DataType::Utf8) => {
-            hive::to_text(array)?
-        }
-        (DataType::Utf8, wanted @ (DataType::Time64(_) | DataType::FixedSizeBinary(16))) => {
-            hive::from_text(array, wanted)?
+        (found, DataType::Utf8) if hive::may_be_text(found) => hive::to_text(array)?,
+        (DataType::Utf8, wanted) if hive::may_be_text(wanted) => hive::from_text(array, wanted)?,
+        // For Spark, a field that has no type yet is stored as text.
+        (DataType::Utf8, wanted) if array.null_count() == array.len() => {
+            new_null_array(wanted, array.len())
         }
         (DataType::Struct(fields), DataType::Struct(targets)) => {
             let children = by_name(fields, array.as_struct().columns(), targets, array.len())?;

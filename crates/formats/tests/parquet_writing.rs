@@ -1,5 +1,7 @@
 //! What our encoder writes, the library's reader reads back, with bounds that hold.
 
+use std::collections::BTreeSet;
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
@@ -116,10 +118,10 @@ fn check_bounds(found: &Statistics, array: &ArrayRef) {
     assert_eq!(found.null_count_opt(), Some(array.null_count() as u64));
 }
 
-#[test]
-fn any_column_reads_back_whole_and_from_its_middle() {
-    let mut encodings = Vec::new();
-    for seed in 0..400 {
+/// Writes and reads a random column for each seed. Returns the encodings that were used.
+fn round_trips(choice: Encodings, seeds: Range<u64>) -> BTreeSet<Encoding> {
+    let mut encodings = BTreeSet::new();
+    for seed in seeds {
         let random = &mut Rng::with_seed(seed);
         let count =
             if seed % 8 == 0 { random.usize(60_000..140_000) } else { random.usize(1..3000) };
@@ -128,7 +130,7 @@ fn any_column_reads_back_whole_and_from_its_middle() {
                 .unwrap();
         let (step, mut file) = (random.usize(1..=count.min(5000)), Vec::new());
         let batches = (0..count).step_by(step).map(|at| Ok(rows.slice(at, step.min(count - at))));
-        write(&rows.schema(), batches, Encodings::Compact, &mut file).unwrap();
+        write(&rows.schema(), batches, choice, &mut file).unwrap();
 
         let file = Bytes::from(file);
         for skipped in [0, count / 2] {
@@ -157,13 +159,21 @@ fn any_column_reads_back_whole_and_from_its_middle() {
             );
         }
     }
-    assert!(
-        [
-            Encoding::RLE_DICTIONARY,
-            Encoding::DELTA_BINARY_PACKED,
-            Encoding::DELTA_LENGTH_BYTE_ARRAY
-        ]
-        .iter()
-        .all(|own| encodings.contains(own))
+    encodings
+}
+
+const BASIC: [Encoding; 3] = [Encoding::PLAIN, Encoding::RLE, Encoding::RLE_DICTIONARY];
+
+#[test]
+fn any_column_reads_back_whole_and_from_its_middle() {
+    assert_eq!(round_trips(Encodings::default(), 0..250), BASIC.into());
+}
+
+#[test]
+fn compact_columns_read_back_too() {
+    let deltas = [Encoding::DELTA_BINARY_PACKED, Encoding::DELTA_LENGTH_BYTE_ARRAY];
+    assert_eq!(
+        round_trips(Encodings::Compact, 150..400),
+        BASIC.into_iter().chain(deltas).collect()
     );
 }

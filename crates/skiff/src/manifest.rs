@@ -195,6 +195,11 @@ impl Manifest {
             ["host", "database", "user", "password_env"].map(|key| section.text(key));
         let port = section
             .integer("port", "write a port from 1 to 65535", |port| (1..=65_535).contains(port));
+        if kind == Kind::SqlServer && port.is_none() && host.is_some_and(|host| host.contains('\\'))
+        {
+            section.refuse("host", "a named instance is not looked up", "give its port too");
+            return None;
+        }
         let allow_row_security = section.flag("allow_row_security");
         let (trust_cert, snapshot) = (section.flag("trust_cert"), section.flag("snapshot"));
         let ca_cert = section.optional_text("ca_cert").map(|path| self.repository.root.join(path));

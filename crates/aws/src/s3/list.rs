@@ -4,7 +4,7 @@ use percent_encoding::percent_decode_str;
 
 use super::{Bucket, Element};
 use crate::failure::Outcome;
-use crate::session::Request;
+use crate::request::{Proof, Request};
 
 /// One version of one object.
 #[derive(Clone, Debug)]
@@ -50,12 +50,13 @@ impl Bucket {
             query.extend(option);
             query.extend((!token.is_empty()).then_some(("continuation-token", &*token)));
             let request = Request {
+                proof: Proof::Xml("ListBucketResult", Some("IsTruncated")),
                 what: format!("cannot list {}", self.uri(prefix)),
                 action: "s3:ListBucket".into(),
                 resource: format!("the bucket {}", self.name),
                 ..self.request("GET", "", &query)
             };
-            Some(self.document(&request, "ListBucketResult").and_then(|listing| {
+            Some(self.document(&request).and_then(|listing| {
                 if listing.text_of("IsTruncated") == Some("true") {
                     let further = listing
                         .text_of("NextContinuationToken")

@@ -9,15 +9,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use skippr_error::{Error, ErrorKind, Result};
+use skippr_error::{Error, Result};
 
 pub use download::Download;
 pub use list::{Entry, Page};
-pub use upload::Overwrite;
+pub use upload::{Encryption, Overwrite};
 pub(crate) use xml::Element;
 
 use crate::failure::{Failure, Outcome};
-use crate::session::{Request, S3, Session, Settings};
+use crate::request::{Proof, Request};
+use crate::session::{S3, Session, Settings};
 
 const IN_QUERY: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 const IN_PATH: &AsciiSet = &IN_QUERY.remove(b'/');
@@ -91,13 +92,15 @@ impl Bucket {
                 utf8_percent_encode(value, IN_QUERY)
             );
         }
+        let pays = self.session.settings().requester_pays;
         Request {
             method,
             path,
             bucket: Some(&self.name),
-            headers: Vec::new(),
+            headers: Vec::from_iter(pays.then(|| ("x-amz-request-payer", "requester".into()))),
             body: &[],
             wait: Duration::ZERO,
+            proof: Proof::Status,
             what: format!(
                 "cannot {verb} {}",
                 if verb == "write" { self.uri_without_values(key) } else { self.uri(key) }
@@ -107,14 +110,11 @@ impl Bucket {
         }
     }
 
-    fn document(&self, request: &Request, root: &str) -> Outcome<Element> {
-        let document = Element::parse(self.session.send(request)?.body());
-        document.filter(|own| own.name == root).ok_or_else(|| self.garbled(request))
+    fn document(&self, request: &Request) -> Outcome<Element> {
+        Element::parse(self.session.send(request)?.body()).ok_or_else(|| self.garbled(request))
     }
 
     fn garbled(&self, request: &Request) -> Failure {
-        let error =
-            Error::new(ErrorKind::Retry, &request.what).cause("the answer is not one of S3's");
-        error.fix(format!("check the endpoint at {}", self.session.place())).into()
+        Failure::garbled(request, self.session.place())
     }
 }

@@ -10,14 +10,16 @@ use quick_xml::escape::escape;
 use skippr_error::Context;
 
 use super::Bucket;
-use crate::failure::Outcome;
+use crate::failure::{Failure, Outcome};
 use crate::http::header;
-use crate::session::Request;
+use crate::request::{Proof, Request};
 use crate::threads::side_by_side;
 
 const PART_BYTES: u64 = 8 << 20;
 const MAX_PARTS: u64 = 10_000;
 const PARTS_AT_ONCE: usize = 4;
+/// How often a file is sent anew because S3 has ended its upload.
+const UPLOADS_PER_FILE: u32 = 3;
 /// Tells our own object, whose reply was lost, from someone else's.
 const MARK: &str = "x-amz-meta-skippr-upload";
 
@@ -27,119 +29,189 @@ pub enum Overwrite {
     Never,
 }
 
+/// What S3 is asked to encrypt new objects with, in place of the bucket's default.
+#[derive(Clone)]
+pub struct Encryption {
+    /// Such as `aws:kms`.
+    pub algorithm: &'static str,
+    pub kms_key_id: Option<String>,
+}
+
+/// An object that is being written.
+struct Target<'a> {
+    key: &'a str,
+    /// The value of [`MARK`], which is the same on every try.
+    mark: String,
+    overwrite: Overwrite,
+}
+
+impl<'a> Target<'a> {
+    fn new(key: &'a str, overwrite: Overwrite) -> Self {
+        Self { key, mark: format!("{:032x}", fastrand::u128(..)), overwrite }
+    }
+}
+
+/// Whether the object is ours, or how a multipart upload ended without one.
+enum Upload {
+    Ended { is_ours: bool },
+    Lost(Failure),
+}
+
 impl Bucket {
     /// False if the key is taken and was to be left alone.
     pub fn put(&self, key: &str, body: &[u8], overwrite: Overwrite) -> Outcome<bool> {
-        let mark = new_mark();
-        let request = Request {
-            body,
-            headers: vec![(MARK, mark.clone()), checksum(body)],
-            ..self.request("PUT", key, &[])
-        };
-        self.publish(request, key, &mark, overwrite)
+        let target = Target::new(key, overwrite);
+        let mut request = Request { body, proof: Proof::Etag, ..self.request("PUT", key, &[]) };
+        request.headers.extend(self.object_headers(&target).chain([checksum(body)]));
+        match self.publish(request, &target)? {
+            Upload::Ended { is_ours } => Ok(is_ours),
+            Upload::Lost(failure) => Err(failure),
+        }
     }
 
     pub fn put_file(&self, key: &str, file: &File, overwrite: Overwrite) -> Outcome<bool> {
         let failure = || format!("cannot read the local copy of {}", self.uri_without_values(key));
         let bytes = file.metadata().context(failure)?.len();
         let part_bytes = PART_BYTES.max(bytes.div_ceil(MAX_PARTS));
-        let read = |part: u64| {
+        let read = |part: u64| -> Outcome<_> {
             let mut body = vec![0; part_bytes.min(bytes - part * part_bytes) as usize];
-            file.read_exact_at(&mut body, part * part_bytes).context(failure).map(|()| body)
+            file.read_exact_at(&mut body, part * part_bytes).context(failure)?;
+            Ok(body)
         };
         if bytes <= part_bytes {
             return self.put(key, &read(0)?, overwrite);
         }
-        self.abort_earlier_uploads(key);
-        let mark = new_mark();
-        let upload = self.begin_upload(key, &mark)?;
-        let parts: Vec<u64> = (0..bytes.div_ceil(part_bytes)).collect();
-        let listed = side_by_side(&parts, PARTS_AT_ONCE, |&part| {
-            self.put_part(key, &upload, part + 1, &read(part)?)
-        });
-        let published = listed.and_then(|parts| {
-            let body =
-                format!("<CompleteMultipartUpload>{}</CompleteMultipartUpload>", parts.concat());
-            let request = Request {
-                body: body.as_bytes(),
-                ..self.request("POST", key, &[("uploadId", &upload)])
-            };
-            self.publish(request, key, &mark, overwrite)
-        });
-        if !matches!(published, Ok(true)) {
-            self.abort(key, &upload);
+        let (target, mut uploads) = (Target::new(key, overwrite), 1);
+        loop {
+            let id = self.begin_upload(&target)?;
+            let upload = self.send_parts(&target, &id, bytes.div_ceil(part_bytes), &read);
+            if !matches!(upload, Ok(Upload::Ended { is_ours: true })) {
+                self.abort(key, &id);
+            }
+            match upload? {
+                Upload::Ended { is_ours } => {
+                    self.abort_other_uploads(key);
+                    return Ok(is_ours);
+                }
+                Upload::Lost(failure) if uploads == UPLOADS_PER_FILE => return Err(failure),
+                Upload::Lost(_) => uploads += 1,
+            }
         }
-        published
     }
 
     /// Begins an upload and drops it, which needs the right to write and makes no object.
     pub fn check_writable(&self, prefix: &str) -> Outcome<()> {
         let key = format!("{prefix}_skippr_doctor");
-        self.begin_upload(&key, "").map(|upload| self.abort(&key, &upload))
+        self.begin_upload(&Target::new(&key, Overwrite::Never)).map(|id| self.abort(&key, &id))
     }
 
-    fn publish(
+    /// The headers that describe a new object. S3 refuses them on the parts of an upload.
+    fn object_headers(&self, target: &Target) -> impl Iterator<Item = (&'static str, String)> {
+        let encryption = self.session.settings().encryption.as_ref();
+        [
+            (MARK, Some(target.mark.clone())),
+            ("x-amz-server-side-encryption", encryption.map(|sse| sse.algorithm.into())),
+            (
+                "x-amz-server-side-encryption-aws-kms-key-id",
+                encryption.and_then(|sse| sse.kms_key_id.clone()),
+            ),
+        ]
+        .into_iter()
+        .filter_map(|(name, value)| Some((name, value?)))
+    }
+
+    fn begin_upload(&self, target: &Target) -> Outcome<String> {
+        let mut request = self.request("POST", target.key, &[("uploads", "")]);
+        request.proof = Proof::Xml("InitiateMultipartUploadResult", Some("UploadId"));
+        request.headers.extend(self.object_headers(target));
+        Ok(self.document(&request)?.text_of("UploadId").unwrap_or_default().into())
+    }
+
+    fn send_parts(
         &self,
-        mut request: Request,
-        key: &str,
-        mark: &str,
-        overwrite: Overwrite,
-    ) -> Outcome<bool> {
-        request
-            .headers
-            .extend((overwrite == Overwrite::Never).then(|| ("if-none-match", "*".into())));
-        match self.session.send(&request) {
-            Err(failure) if failure.status == 412 || failure.code == "NoSuchUpload" => {
-                match self.session.send(&self.request("HEAD", key, &[])) {
-                    Ok(found) if header(&found, MARK) == Some(mark) => Ok(true),
-                    _ if failure.status == 412 => Ok(false),
-                    _ => Err(failure),
-                }
-            }
-            reply => reply.map(|_| true),
-        }
-    }
-
-    fn begin_upload(&self, key: &str, mark: &str) -> Outcome<String> {
-        let mut request = self.request("POST", key, &[("uploads", "")]);
-        request.headers.extend((!mark.is_empty()).then(|| (MARK, mark.into())));
-        let begun = self.document(&request, "InitiateMultipartUploadResult")?;
-        begun.text_of("UploadId").map(Into::into).ok_or_else(|| self.garbled(&request))
+        target: &Target,
+        id: &str,
+        count: u64,
+        read: &(impl Fn(u64) -> Outcome<Vec<u8>> + Sync),
+    ) -> Outcome<Upload> {
+        let listed = side_by_side(&Vec::from_iter(0..count), PARTS_AT_ONCE, |&part| {
+            self.put_part(target.key, id, part + 1, &read(part)?)
+        });
+        let parts = match listed {
+            Err(failure) if failure.code == "NoSuchUpload" => return self.settle(target, failure),
+            listed => listed?.concat(),
+        };
+        let body = format!("<CompleteMultipartUpload>{parts}</CompleteMultipartUpload>");
+        let request = Request {
+            body: body.as_bytes(),
+            proof: Proof::Xml("CompleteMultipartUploadResult", None),
+            ..self.request("POST", target.key, &[("uploadId", id)])
+        };
+        self.publish(request, target)
     }
 
     /// Returns the part's entry in the list that completes the upload.
-    fn put_part(&self, key: &str, upload: &str, number: u64, body: &[u8]) -> Outcome<String> {
-        let query = [("partNumber", &*number.to_string()), ("uploadId", upload)];
-        let request =
-            Request { body, headers: vec![checksum(body)], ..self.request("PUT", key, &query) };
+    fn put_part(&self, key: &str, id: &str, number: u64, body: &[u8]) -> Outcome<String> {
+        let query = [("partNumber", &*number.to_string()), ("uploadId", id)];
+        let mut request = Request { body, proof: Proof::Etag, ..self.request("PUT", key, &query) };
+        request.headers.push(checksum(body));
         let reply = self.session.send(&request)?;
-        let etag = escape(header(&reply, "etag").ok_or_else(|| self.garbled(&request))?);
+        let etag = escape(header(&reply, "etag").unwrap_or_default());
         Ok(format!("<Part><PartNumber>{number}</PartNumber><ETag>{etag}</ETag></Part>"))
     }
 
-    /// Parts that a killed run left are billed, and unseen. Clearing them is no condition of a load.
-    fn abort_earlier_uploads(&self, key: &str) {
-        let request = self.request("GET", "", &[("uploads", ""), ("prefix", key)]);
-        let listing = self.document(&request, "ListMultipartUploadsResult").unwrap_or_default();
-        let own = listing.all("Upload").filter(|upload| upload.text_of("Key") == Some(key));
-        own.filter_map(|upload| upload.text_of("UploadId"))
-            .for_each(|upload| self.abort(key, upload));
-    }
-
-    fn abort(&self, key: &str, upload: &str) {
-        if let Err(failure) =
-            self.session.send(&self.request("DELETE", key, &[("uploadId", upload)]))
-        {
-            log::info!("an unfinished upload stays: {}", failure.error.summary());
+    /// Sends the request that makes the object appear.
+    fn publish(&self, mut request: Request, target: &Target) -> Outcome<Upload> {
+        if target.overwrite == Overwrite::Never {
+            request.headers.push(("if-none-match", "*".into()));
+        }
+        match self.session.send(&request) {
+            Err(failure) if is_taken(&failure) || failure.has_ended_upload(&request) => {
+                self.settle(target, failure)
+            }
+            reply => reply.map(|_| Upload::Ended { is_ours: true }),
         }
     }
+
+    /// Looks at the key after `refusal`, which may be due to our own try whose reply was lost.
+    fn settle(&self, target: &Target, refusal: Failure) -> Outcome<Upload> {
+        Ok(match self.session.send(&self.request("HEAD", target.key, &[])) {
+            Ok(found) if header(&found, MARK) == Some(&target.mark) => {
+                Upload::Ended { is_ours: true }
+            }
+            Ok(_) if target.overwrite == Overwrite::Never => Upload::Ended { is_ours: false },
+            Err(failure) if failure.may_pass() => return Err(failure),
+            // A writer need not have the right to read.
+            _ if is_taken(&refusal) => Upload::Ended { is_ours: false },
+            _ => Upload::Lost(refusal),
+        })
+    }
+
+    /// Parts that a killed run left are billed, and unseen. They are cleared only once the object
+    /// is there, since until then they may be those of a worker that is still at it.
+    fn abort_other_uploads(&self, key: &str) {
+        let request = self.request("GET", "", &[("uploads", ""), ("prefix", key)]);
+        let listing = self.document(&request).unwrap_or_default();
+        let uploads = listing.all("Upload").filter(|upload| upload.text_of("Key") == Some(key));
+        uploads.filter_map(|upload| upload.text_of("UploadId")).for_each(|id| self.abort(key, id));
+    }
+
+    fn abort(&self, key: &str, id: &str) {
+        match self.session.send(&self.request("DELETE", key, &[("uploadId", id)])) {
+            Err(failure) if failure.code != "NoSuchUpload" => {
+                log::info!("an unfinished upload stays: {}", failure.error.summary());
+            }
+            _ => {}
+        }
+    }
+}
+
+/// The code counts too, since the refusal to complete an upload may come under the status 200.
+fn is_taken(failure: &Failure) -> bool {
+    failure.status == 412 || failure.code == "PreconditionFailed"
 }
 
 /// A bucket with Object Lock takes no upload without one.
 fn checksum(body: &[u8]) -> (&'static str, String) {
     ("content-md5", BASE64_STANDARD.encode(Md5::digest(body)))
-}
-
-fn new_mark() -> String {
-    format!("{:032x}", fastrand::u128(..))
 }

@@ -1,8 +1,11 @@
 //! Hive's spelling of types, and a table's columns grown by those of a load.
 
 use serde_json::{Value, json};
-use skippr_formats::hive::is_listed;
+use skippr_formats::hive::{is_listed, member_name};
 use skippr_schema::{Field, Type};
+
+/// Glue's limit, in bytes.
+const LONGEST_TYPE: usize = 131_072;
 
 /// `fields` added to Glue's list of columns, at any depth. The error names a column that cannot be both.
 pub(super) fn merged(saved: &Value, fields: &[Field]) -> Result<Value, String> {
@@ -14,6 +17,14 @@ pub(super) fn merged(saved: &Value, fields: &[Field]) -> Result<Value, String> {
         };
         let old = column["Type"].as_str().unwrap_or_default();
         let compact = old.to_lowercase().replace([' ', '`'], "");
+        if let Some(member) = unreadable_member(old) {
+            return Err(format!(
+                "Hive cannot parse the member \"{member}\" of its column \"{}\"; a new table \
+         calls it {}, which is null for rows that are not loaded again",
+                field.name,
+                member_name(member)
+            ));
+        }
         let new = grown(&compact, &field.ty).ok_or_else(|| {
             format!(
                 "its column \"{}\" is {old}, and the rows have {}",
@@ -25,7 +36,22 @@ pub(super) fn merged(saved: &Value, fields: &[Field]) -> Result<Value, String> {
             column["Type"] = new.into();
         }
     }
-    Ok(columns.into())
+    let length = |column: &Value| column["Type"].as_str().unwrap_or_default().len();
+    match columns.iter().find(|column| length(column) > LONGEST_TYPE) {
+        Some(column) => Err(format!(
+            "the type of its column {} would be over Glue's {LONGEST_TYPE} bytes; \
+         pin that column as json, or leave it out with drop_fields",
+            column["Name"]
+        )),
+        None => Ok(columns.into()),
+    }
+}
+
+/// A member that our own naming rule gave, and that makes the whole table unreadable.
+fn unreadable_member(ty: &str) -> Option<&str> {
+    let mut words =
+        ty.split(|letter: char| letter.is_ascii() && !letter.is_alphanumeric() && letter != '_');
+    words.find(|word| member_name(word) != *word)
 }
 
 fn spelled(ty: &Type) -> String {

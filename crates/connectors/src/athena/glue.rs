@@ -7,13 +7,13 @@ use serde_json::{Value, json};
 use skippr_aws::{ATHENA, Api, Failure, GLUE, Outcome, Session, Settings};
 use skippr_engine::Load;
 use skippr_error::{Error, Result};
+use skippr_formats::hive::LONGEST_NAME;
 use skippr_schema::names::{shortened, stem};
 
 use super::columns::merged;
 use crate::file::LoadFile;
 use crate::s3::BucketSink;
 
-const LONGEST_NAME: usize = 255;
 /// On a table until its partitions have been brought in line with it.
 const UNFINISHED: &str = "skippr.partitions_pending";
 /// What `GetTable` gives that `UpdateTable` takes back.
@@ -180,12 +180,7 @@ impl Glue {
     }
 
     fn table(&self, name: &str) -> Outcome<Value> {
-        Ok(self
-            .call("GetTable", json!({"Name": name}))?
-            .get("Table")
-            .filter(|table| table.is_object())
-            .cloned()
-            .unwrap_or(json!({})))
+        Ok(self.call("GetTable", json!({"Name": name}))?["Table"].take())
     }
 
     fn create(&self, table: Value) -> Outcome<()> {

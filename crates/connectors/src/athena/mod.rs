@@ -9,16 +9,17 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
-use skippr_aws::{ATHENA, Api, Bucket};
-use skippr_config::Connector;
+use skippr_aws::{ATHENA, Api, Bucket, Settings};
+use skippr_config::{Connector, Encryption};
 use skippr_engine::{Held, History, Inspection, Load, LoadId, Loader, Receipt, Sink};
 use skippr_error::{Error, Result};
+use skippr_formats::hive::Reader;
 use skippr_formats::output::FileFormat;
 use skippr_schema::Schema;
 
 use crate::file::Layout;
 use crate::registry::{Connect, Surroundings};
-use crate::s3::{BucketSink, Reach, folder_prefix};
+use crate::s3::{BucketSink, Reach, encrypting, folder_prefix};
 use glue::Glue;
 
 /// Parquet in a bucket, with a Glue table per namespace for Athena to read.
@@ -29,6 +30,10 @@ pub(crate) struct SinkConfig {
     /// Athena reads `parquet` alone here, which is the default.
     #[expect(dead_code, reason = "there is one choice")]
     format: Option<Format>,
+    /// `true` agrees to pay for the requests, as some buckets demand. Default: `false`.
+    requester_pays: Option<bool>,
+    #[serde(flatten)]
+    encryption: Encryption,
     #[serde(flatten)]
     catalog: CatalogConfig,
 }
@@ -86,6 +91,11 @@ impl SinkConfig {
             ))
             .fix("give it the s3_bucket and s3_prefix of its Athena sink, or leave them out"));
         }
+        // An external id belongs to its role.
+        let (role_arn, external_id) = match own.reach.role_arn {
+            Some(arn) => (Some(arn), own.reach.external_id),
+            None => (usual.reach.role_arn, own.reach.external_id.or(usual.reach.external_id)),
+        };
         Ok(CatalogConfig {
             s3_prefix: usual.s3_prefix,
             glue_database_name: own.glue_database_name.or(usual.glue_database_name),
@@ -97,6 +107,8 @@ impl SinkConfig {
             reach: Reach {
                 region: own.reach.region.or(usual.reach.region),
                 endpoint_url: own.reach.endpoint_url.or(usual.reach.endpoint_url),
+                role_arn,
+                external_id,
             },
         })
     }
@@ -106,13 +118,17 @@ impl Connect<dyn Sink> for SinkConfig {
     const HAS_SCHEMA_SINK: bool = true;
 
     fn connect(self, place: &str, around: &Surroundings) -> Result<Arc<dyn Sink>> {
-        let storage = self.catalog.reach.clone().settings(place, &around.stop);
+        let storage = Settings {
+            requester_pays: self.requester_pays == Some(true),
+            ..self.catalog.reach.clone().settings(place, &around.stop)?
+        };
+        let storage = encrypting(storage, self.encryption.clone())?;
         let files = BucketSink {
             bucket: Bucket::new(&self.s3_bucket, storage.clone())?,
             prefix: folder_prefix(self.catalog.s3_prefix.as_deref()),
             layout: Layout {
                 format: FileFormat::Parquet,
-                is_hive: true,
+                reader: Some(Reader::Athena),
                 encodings: Default::default(),
             },
         };
@@ -125,7 +141,7 @@ impl Connect<dyn Sink> for SinkConfig {
                 Error::config(format!("{place}: there is no glue_database_name"))
                     .fix("name the database for the tables")
             })?;
-        let settings = config.reach.settings(place, &around.stop);
+        let settings = config.reach.settings(place, &around.stop)?;
         let workgroup = |name: String| {
             Api::new(ATHENA, settings.clone(), format!("the workgroup {name}"))
                 .map(|api| (api, name))

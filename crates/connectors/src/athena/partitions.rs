@@ -6,16 +6,23 @@ use percent_encoding::percent_decode_str;
 use serde_json::{Value, json};
 use skippr_aws::{Outcome, Session};
 use skippr_error::{Error, ErrorKind};
+use skippr_formats::hive::{EMPTY_PARTITION, NULL_PARTITION};
 
 use super::glue::Glue;
 
 /// Glue's limit.
 const BATCH: usize = 100;
 
-/// Text that spells Hive's null stays encoded, and so has a partition of its own.
+/// The partition's value that a folder's name spells.
 fn decoded(value: &str) -> String {
     let text = percent_decode_str(value).decode_utf8_lossy();
-    if text == "__HIVE_DEFAULT_PARTITION__" { value.into() } else { text.into() }
+    match &*text {
+        // Text that spells a marker stays encoded, and so has a partition of its own.
+        NULL_PARTITION | EMPTY_PARTITION => value.into(),
+        // Glue takes no empty value, and the partition of the marker has its own folder.
+        "" => "__EMPTY_OLD__".into(),
+        _ => text.into(),
+    }
 }
 
 impl Glue {

@@ -71,6 +71,7 @@ impl Warehouse for DuckDbFile {
             has_savepoints: false,
             has_transactional_ddl: true,
             has_snapshots: true,
+            has_stale_sessions: false,
             has_infinity: false,
         }
     }

@@ -8,11 +8,11 @@ use percent_encoding::percent_decode_str;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use skippr_engine::{Batches, Load, LoadId, Loader};
-use skippr_error::{Context, Result};
+use skippr_error::{Context, Error, Result};
 use skippr_formats::arrow::{self, conform};
+use skippr_formats::hive::Reader;
 use skippr_formats::output::{FileFormat, Formulas};
-use skippr_formats::parquet::Encodings;
-use skippr_formats::{hive, parquet};
+use skippr_formats::parquet::{self, Encodings, Footer};
 use skippr_schema::Schema;
 use skippr_schema::names::path_component;
 
@@ -22,8 +22,16 @@ pub(crate) struct LayoutConfig {
     format: Option<Format>,
     /// In CSV, `true` writes text as it is, even where a spreadsheet would run it as a formula. Default: `false`.
     raw: Option<bool>,
-    /// In Parquet, `basic` uses no delta encoding, which some readers lack. Default: `compact`.
+    /// In Parquet, `compact` adds delta encodings, which some readers lack. Default: `basic`.
     encodings: Option<Encodings>,
+    /// In Parquet, `spark` writes the types that Spark refuses as text.
+    compatibility: Option<Compatibility>,
+}
+
+#[derive(Clone, Copy, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum Compatibility {
+    Spark,
 }
 
 #[derive(Clone, Copy, Deserialize, JsonSchema)]
@@ -77,34 +85,43 @@ pub(crate) struct Contents<'a> {
 #[derive(Clone, Copy)]
 pub(crate) struct Layout {
     pub format: FileFormat,
-    /// The columns are those that a Hive table can have.
-    pub is_hive: bool,
+    /// The columns are only those that this reader takes.
+    pub reader: Option<Reader>,
     pub encodings: Encodings,
 }
 
-impl From<LayoutConfig> for Layout {
-    fn from(config: LayoutConfig) -> Self {
-        let format = match config.format.unwrap_or(Format::Parquet) {
+impl LayoutConfig {
+    pub fn checked(self, place: &str) -> Result<Layout> {
+        let format = match self.format.unwrap_or(Format::Parquet) {
             Format::Parquet => FileFormat::Parquet,
             Format::Jsonl => FileFormat::Jsonl,
-            Format::Csv if config.raw == Some(true) => FileFormat::Csv(Formulas::Raw),
+            Format::Csv if self.raw == Some(true) => FileFormat::Csv(Formulas::Raw),
             Format::Csv => FileFormat::Csv(Formulas::Escape),
             Format::Avro => FileFormat::Avro,
             Format::Arrow => FileFormat::Arrow,
         };
-        Self { format, is_hive: false, encodings: config.encodings.unwrap_or_default() }
+        let reader = self.compatibility.map(|Compatibility::Spark| Reader::Spark);
+        if reader.is_some() && format != FileFormat::Parquet {
+            return Err(Error::config(format!("{place}: `compatibility` is for Parquet alone"))
+                .fix("leave it out, or set `format: parquet`"));
+        }
+        Ok(Layout { format, reader, encodings: self.encodings.unwrap_or_default() })
     }
 }
 
 impl Layout {
     pub fn destination(self, place: &str) -> String {
         let raw = if self.format == FileFormat::Csv(Formulas::Raw) { "raw " } else { "" };
-        let reader = if self.is_hive { " for Athena" } else { "" };
+        let reader = match self.reader {
+            Some(Reader::Athena) => " for Athena",
+            Some(Reader::Spark) => " for Spark",
+            None => "",
+        };
         format!("{place} ({raw}{} files{reader})", self.format.ending())
     }
 
     pub fn columns(self, load: &Load) -> Schema {
-        if self.is_hive { hive::stored(&load.columns()) } else { load.columns() }
+        self.reader.map_or_else(|| load.columns(), |reader| reader.stored(&load.columns()))
     }
 
     /// Calls `put` with each file's partition, its name, and what writes it. Returns their count.
@@ -125,14 +142,14 @@ impl Layout {
         for (part, segment) in load.segments.iter().enumerate() {
             let name = format!("{pipeline}-{state}-{sequence:08}-{part:04}.{ending}");
             if self.format == FileFormat::Parquet
-                && self.encodings == Encodings::Compact
+                && self.encodings == Encodings::Basic
                 && load.partition_keys().is_empty()
             {
                 let mut stored = load.parquet(segment)?;
-                if !self.is_hive
-                    || parquet::has_columns(&stored, &target)
-                        .context(|| format!("cannot read {}", segment.name))?
-                {
+                let failure = || format!("cannot read {}", segment.name);
+                let footer = Footer::of(&stored).context(failure)?;
+                // A segment of an earlier release may have delta encodings.
+                if footer.is_basic() && (self.reader.is_none() || footer.has_columns(&target)) {
                     let copy = |mut file: &File| {
                         stored.rewind().and_then(|()| io::copy(&mut stored, &mut file).map(drop))
                     };
@@ -144,16 +161,21 @@ impl Layout {
                     continue;
                 }
             }
-            load.each_partition(segment, self.is_hive, |partition, rows| {
-                let rows = rows.map(|batch| {
-                    conform(&batch.map_err(io::Error::other)?, &target).map_err(io::Error::other)
-                });
-                let write = |file: &File| match self.format {
-                    FileFormat::Parquet => parquet::write(&target, rows, self.encodings, file),
-                    other => other.write(&columns, rows, file),
-                };
-                put(partition, &name, Contents { write: Box::new(write), original: None })
-            })?;
+            load.each_partition(
+                segment,
+                self.reader == Some(Reader::Athena),
+                |partition, rows| {
+                    let rows = rows.map(|batch| {
+                        conform(&batch.map_err(io::Error::other)?, &target)
+                            .map_err(io::Error::other)
+                    });
+                    let write = |file: &File| match self.format {
+                        FileFormat::Parquet => parquet::write(&target, rows, self.encodings, file),
+                        other => other.write(&columns, rows, file),
+                    };
+                    put(partition, &name, Contents { write: Box::new(write), original: None })
+                },
+            )?;
         }
         Ok(count)
     }

@@ -43,7 +43,7 @@ impl Connect<dyn Sink> for SinkConfig {
         }
         let folder = resolve(&around.folder, &self.output_dir);
         let name = spell(&resolve(&around.folder, "."), &folder);
-        Ok(Arc::new(FileSink { folder, name, layout: self.layout.into() }))
+        Ok(Arc::new(FileSink { folder, name, layout: self.layout.checked(place)? }))
     }
 
     fn outputs(&self) -> Vec<String> {
@@ -138,7 +138,9 @@ impl Sink for FileSink {
         let (mut all, schema) = (all.context(|| self.unusable())?, schema.clone());
         all.sort();
         let files = self.layout.files_through(last, all, |path| name_of(path));
-        let parquet_files = (self.layout.format == FileFormat::Parquet).then(|| files.clone());
+        // Files for Spark have other types than the table, which only our own reader restores.
+        let is_direct = self.layout.format == FileFormat::Parquet && self.layout.reader.is_none();
+        let parquet_files = is_direct.then(|| files.clone());
         let read = move |path: PathBuf| {
             self.layout.read(File::open(&path), &path.display().to_string(), &schema)
         };

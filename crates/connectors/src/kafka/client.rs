@@ -9,8 +9,10 @@ use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
 use rdkafka::types::RDKafkaRespErr;
-use rdkafka::{ClientConfig, ClientContext, Offset, TopicPartitionList};
+use rdkafka::{ClientConfig, ClientContext, Message, Offset, TopicPartitionList};
 use skippr_error::{Error, ErrorKind, Result};
+
+use super::continuity::{first_of_later_epoch, leader_epoch};
 
 const PATIENCE: Duration = Duration::from_secs(15);
 const SETTINGS: [(&str, &str); 14] = [
@@ -38,7 +40,7 @@ pub(super) struct Heard {
     /// The group's latest word on which partitions are ours.
     pub assignment: Option<Vec<i32>>,
     pub commit_failure: Option<KafkaError>,
-    last_reason: Option<String>,
+    pub last_reason: Option<String>,
 }
 
 #[derive(Default)]
@@ -98,6 +100,7 @@ impl Drop for Client {
 pub(super) struct Client {
     pub consumer: BaseConsumer<Listener>,
     pub topic: String,
+    settings: ClientConfig,
     brokers: String,
     group: String,
     id: String,
@@ -126,6 +129,7 @@ impl Client {
             group: settings.get("group.id").unwrap_or_default().into(),
             id: settings.get("client.id").unwrap_or_default().into(),
             place: place.into(),
+            settings,
         })
     }
 
@@ -184,6 +188,35 @@ impl Client {
             .zip(high.into_values())
             .map(|((partition, low), high)| (partition, low..high))
             .collect())
+    }
+
+    /// The first message among `offsets` that a leader after `epoch` has taken.
+    pub fn find_later_epoch(
+        &self,
+        partition: i32,
+        offsets: Range<i64>,
+        epoch: Option<i32>,
+    ) -> Result<Option<i64>> {
+        let Some(epoch) = epoch else { return Ok(None) };
+        // A consumer of its own leaves this one where it is.
+        let probe = Self::new(&self.settings, &self.topic, &self.place)?;
+        first_of_later_epoch(offsets, epoch, |offset| probe.first_from(partition, offset))
+            .map_err(|error| probe.explain(&error))
+    }
+
+    /// The offset and the epoch of the first message at or after `offset`.
+    fn first_from(&self, partition: i32, offset: i64) -> KafkaResult<Option<(i64, Option<i32>)>> {
+        self.consumer.assign(&self.list([(partition, Offset::Offset(offset))])?)?;
+        let start = Instant::now();
+        while start.elapsed() < PATIENCE {
+            match self.consumer.poll(Duration::from_millis(100)) {
+                Some(Ok(message)) => return Ok(Some((message.offset(), leader_epoch(&message)))),
+                Some(Err(KafkaError::PartitionEOF(_))) => return Ok(None),
+                Some(Err(error)) => log::debug!("kafka: {error}"),
+                None => {}
+            }
+        }
+        Err(KafkaError::MessageConsumption(Code::OperationTimedOut))
     }
 
     /// Another consumer in the group would take partitions that no worker then reads.

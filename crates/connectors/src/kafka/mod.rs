@@ -1,6 +1,7 @@
 //! Kafka topics, through librdkafka.
 
 mod client;
+mod continuity;
 mod reader;
 mod registry;
 
@@ -19,7 +20,7 @@ use crate::registry::{Connect, Surroundings};
 use crate::sqs::Mode;
 use client::Client;
 use reader::{Plan, Reader};
-use registry::Registry;
+use registry::{Registry, Subject};
 
 /// The values of a Kafka topic's messages. Offsets commit with their rows.
 #[derive(Deserialize, JsonSchema)]
@@ -46,11 +47,13 @@ pub(crate) struct SourceConfig {
     ca_cert: Option<String>,
     /// A registry, for messages that start with a schema's id.
     schema_registry_url: Option<String>,
+    /// The subject of the topic's schemas, which may name a context, as in `:.eu:orders-value`. Default: `<topic>-value`.
+    schema_registry_subject: Option<String>,
     /// The user for that registry.
     schema_registry_username: Option<String>,
     /// That user's password.
     schema_registry_password: Option<Secret>,
-    /// `true` goes on with a warning when retention has removed messages that were not read. Default: `false`.
+    /// `true` goes on with a warning when the brokers have lost messages, to retention or an unclean election. Default: `false`.
     accept_gaps: Option<bool>,
     #[serde(flatten)]
     read: ReadOptions,
@@ -139,9 +142,13 @@ impl Connect<dyn Source> for SourceConfig {
             authorities.iter().map(|path| ("ssl.ca.location".into(), path.display().to_string())),
         );
         let login = self.schema_registry_username.zip(self.schema_registry_password);
+        let subject = match self.schema_registry_subject {
+            Some(name) => Subject::Named(name),
+            None => Subject::OfTopic(format!("{}-value", self.topic)),
+        };
         let registry = self
             .schema_registry_url
-            .map(|url| Registry::new(&url, login, authorities, place))
+            .map(|url| Registry::new(&url, subject, login, authorities, place))
             .transpose()?;
         let plan = Plan {
             starts_at_end: self.auto_offset_reset == Some(Start::Latest),

@@ -13,6 +13,7 @@ use skippr_error::{Error, Result};
 use skippr_wal::Durable;
 
 use super::client::Client;
+use super::continuity::{Checks, Divergence, Verdict, leader_epoch};
 use super::registry::{Registry, Schemas};
 
 /// How often the partitions and their ends are looked up again, which also shows that the brokers live.
@@ -52,10 +53,9 @@ pub(super) struct Reader {
     has_ended: bool,
     messages: u32,
     warnings: Vec<String>,
-    /// The messages that are read a second time, to see that their partitions are still the same.
-    unchecked: Marks,
-    /// A partition that has shown another message at its mark.
-    replaced: Option<(i32, Mark)>,
+    checks: Checks,
+    /// A partition that has failed its check, with the mark that it was checked by.
+    diverged: Option<(i32, Mark, Divergence)>,
     /// The offsets that the group was last told.
     published: Option<TopicPartitionList>,
 }
@@ -78,8 +78,8 @@ impl Reader {
             has_ended: false,
             messages: 0,
             warnings: Vec::new(),
-            unchecked: Marks::new(),
-            replaced: None,
+            checks: Checks::default(),
+            diverged: None,
             published: None,
             client,
             plan,
@@ -88,26 +88,63 @@ impl Reader {
     }
 
     /// Where to read a partition whose next offset by the log is `next`.
-    fn checked(&mut self, partition: i32, next: i64) -> Result<i64> {
+    fn checked(&mut self, partition: i32, next: i64, mark: Option<Mark>) -> Result<i64> {
         let (Range { start, end }, topic) = (self.bounds[&partition].clone(), &self.client.topic);
-        if next < start {
-            let missed = format!(
-                "offsets {next} to {} of partition {partition}, {} in all",
-                start - 1,
-                start - next
-            );
+        let diverged = self.diverged.filter(|found| (found.0, Some(found.1)) == (partition, mark));
+        let truncated_at = match diverged {
+            Some((_, Mark { offset, .. }, Divergence::Replaced)) => {
+                let what = format!(
+                    "partition {partition} of {topic} has another message at offset {offset} \
+                 than the one that was read"
+                );
+                return Err(Error::data(what).cause(ANOTHER_TOPIC).fix(START_AGAIN));
+            }
+            Some((.., Divergence::TruncatedAt(offset))) => Some(offset),
+            None if next > end => {
+                let epoch = mark.and_then(|mark| mark.leader_epoch);
+                let first = self.client.find_later_epoch(partition, start..end, epoch)?;
+                Some(first.ok_or_else(|| {
+                    let what = format!(
+                        "partition {partition} of {topic} ends at offset {end}, \
+                     and was read up to {next}"
+                    );
+                    Error::data(what).cause(ANOTHER_TOPIC).fix(format!(
+                        "{START_AGAIN}. After an unclean election, accept_gaps: true goes on \
+                     once the partition has a new message"
+                    ))
+                })?)
+            }
+            None => None,
+        };
+        let span = |offsets: Range<i64>| {
+            let (first, last, count) =
+                (offsets.start, offsets.end - 1, offsets.end - offsets.start);
+            format!("offsets {first} to {last} of partition {partition}, {count} in all")
+        };
+        if let Some(first) = truncated_at {
+            let what =
+                format!("{topic} has lost messages that were read, as in an unclean election");
+            let cause = format!("other messages are taking {}", span(first..next));
             if !self.plan.accepts_gaps {
-                return Err(Error::data(format!("retention has removed messages of {topic} that were never read"))
-                    .cause(missed)
-                    .fix("set accept_gaps: true to go on without them; then keep them longer, or sync more often"));
+                return Err(Error::data(what).cause(cause).fix(format!(
+                    "set accept_gaps: true to read the new ones, and keep the rows of the lost \
+                 ones; or, if it is another topic, {START_AGAIN}"
+                )));
+            }
+            self.warnings.push(format!("{what}: {cause}; the rows of the lost ones stay"));
+            return Ok(first.max(start));
+        }
+        if next < start {
+            let missed = span(next..start);
+            if !self.plan.accepts_gaps {
+                let what =
+                    format!("retention has removed messages of {topic} that were never read");
+                return Err(Error::data(what).cause(missed).fix(
+                    "set accept_gaps: true to go on without them; then keep them longer, \
+                 or sync more often",
+                ));
             }
             self.warnings.push(format!("{topic} has lost messages that were never read: {missed}"));
-        } else if next > end {
-            return Err(Error::data(format!(
-                "partition {partition} of {topic} ends at offset {end}, and was read up to {next}"
-            ))
-            .cause(ANOTHER_TOPIC)
-            .fix(START_AGAIN));
         }
         Ok(next.max(start))
     }
@@ -158,7 +195,13 @@ impl Reader {
         if let Some(Offset::Offset(next @ 1..)) =
             positions.find_partition(&self.client.topic, partition).map(|own| own.offset())
         {
-            take(Entry { partition, offset: next - 1, timestamp: None, body: Body::Gap });
+            take(Entry {
+                partition,
+                offset: next - 1,
+                timestamp: None,
+                leader_epoch: None,
+                body: Body::Gap,
+            });
         }
     }
 }
@@ -173,14 +216,7 @@ impl Topic for Reader {
     }
 
     fn seek(&mut self, positions: &Positions, marks: &Marks) -> Result<Positions> {
-        if let Some((partition, Mark { offset, .. })) = self.replaced {
-            let topic = &self.client.topic;
-            let what = format!(
-                "partition {partition} of {topic} has another message at offset {offset} than the one that was read"
-            );
-            return Err(Error::data(what).cause(ANOTHER_TOPIC).fix(START_AGAIN));
-        }
-        self.unchecked.clear();
+        self.checks = Checks::default();
         (self.bounds, self.surveyed_at, self.active_at) =
             (self.client.bounds()?, Instant::now(), Instant::now());
         self.has_ended = false;
@@ -203,12 +239,15 @@ impl Topic for Reader {
             .collect::<Vec<_>>()
         {
             let next = positions.get(&partition).or(chosen.get(&partition)).copied().unwrap_or(0);
-            let start = self.checked(partition, next)?;
+            let mark = marks.get(&partition).copied();
+            let start = self.checked(partition, next, mark)?;
             chosen.extend((start != next).then_some((partition, start)));
             // Retention may have removed the marked message, and then nothing can be checked.
-            let mark =
-                marks.get(&partition).filter(|mark| mark.offset >= self.bounds[&partition].start);
-            self.unchecked.extend(mark.map(|&mark| (partition, mark)));
+            let readable = self.bounds[&partition].start..start;
+            let mark = mark.filter(|mark| readable.contains(&mark.offset));
+            if let Some(mark) = mark {
+                self.checks.begin(partition, mark, start);
+            }
             starts.insert(partition, mark.map_or(start, |mark| mark.offset));
         }
         self.unfinished = starts
@@ -236,15 +275,25 @@ impl Topic for Reader {
             Some(Ok(message)) => {
                 let (partition, offset) = (message.partition(), message.offset());
                 let timestamp = message.timestamp().to_millis();
-                // Compaction may have removed the marked message, so that a later one comes first.
-                let mark = self.unchecked.remove(&partition).filter(|mark| mark.offset == offset);
-                if let Some(mark) = mark.filter(|mark| timestamp != Some(mark.timestamp)) {
+                let leader_epoch = leader_epoch(&message);
+                let verdict = self.checks.judge(partition, offset, timestamp, leader_epoch);
+                let diverged = match verdict {
+                    Verdict::Unread | Verdict::Marked => None,
+                    Verdict::Replaced(mark) => Some((partition, mark, Divergence::Replaced)),
+                    Verdict::Suspect { mark, next } => {
+                        let read = self.bounds[&partition].start..next;
+                        let first =
+                            self.client.find_later_epoch(partition, read, mark.leader_epoch)?;
+                        first.map(|first| (partition, mark, Divergence::TruncatedAt(first)))
+                    }
+                };
+                if diverged.is_some() {
                     // What other partitions have given must go too. The seek that follows says why.
-                    self.replaced = Some((partition, mark));
+                    self.diverged = diverged;
                     return Ok(Polled::Moved);
                 }
                 let body = match (message.payload(), &mut self.schemas) {
-                    _ if mark.is_some() => Body::Gap,
+                    _ if verdict == Verdict::Marked => Body::Gap,
                     (None, _) => Body::Tombstone,
                     (Some(bytes), Some(schemas)) => schemas.open(bytes)?,
                     (Some(bytes @ [0, 0, _, _, _, ..]), None) => Body::Faulty(
@@ -253,7 +302,7 @@ impl Topic for Reader {
                     ),
                     (Some(bytes), None) => Body::Bytes(bytes),
                 };
-                take(Entry { partition, offset, timestamp, body });
+                take(Entry { partition, offset, timestamp, leader_epoch, body });
                 drop(message);
                 let is_at_goal = self.goals.get(&partition) <= Some(&(offset + 1))
                     && self.unfinished.remove(&partition);
@@ -276,13 +325,18 @@ impl Topic for Reader {
                     .look_around(true)
                     .map(|own| if own == Polled::Idle { Polled::Busy } else { own });
             }
-            // The seek that follows says what is gone.
+            // A truncated log has this code too. The seek that follows, or its check, says what is gone.
             Some(own)
                 if matches!(
                     own.rdkafka_error_code(),
                     Some(Code::AutoOffsetReset | Code::OffsetOutOfRange)
                 ) =>
             {
+                // Messages that were read and not yet committed go with the draft, and leave no mark.
+                let reason = self.client.heard().last_reason.take();
+                if let Some(reason) = reason.filter(|reason| reason.contains("truncation")) {
+                    self.warnings.push(format!("{} has lost its end: {reason}", self.client.topic));
+                }
                 return Ok(Polled::Moved);
             }
             // The library connects again by itself, and the next survey fails if it cannot.

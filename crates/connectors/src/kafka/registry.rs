@@ -4,10 +4,11 @@ use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 use skippr_config::Secret;
 use skippr_engine::Body;
@@ -16,13 +17,24 @@ use skippr_formats::AvroSchema;
 use skippr_http::{Client, Request, Uri};
 
 const SILENCE: Duration = Duration::from_secs(30);
+const IN_QUERY: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
 const ATTEMPTS: u32 = 4;
 /// Bytes that only look framed can each name another id.
 const MAX_REMEMBERED: usize = 10_000;
+/// A schema may be registered at any time. This only spares a request for each of a run of bad messages.
+const MISSING_FOR: Duration = Duration::from_secs(1);
+
+/// Each context of a registry numbers its schemas by itself, and the subject tells which is meant.
+pub(super) enum Subject {
+    Named(String),
+    /// The one that producers use unless they are set up otherwise.
+    OfTopic(String),
+}
 
 pub(super) struct Registry {
     client: Client,
     url: String,
+    subject: Subject,
     authorization: Option<String>,
     place: String,
 }
@@ -30,6 +42,7 @@ pub(super) struct Registry {
 impl Registry {
     pub fn new(
         url: &str,
+        subject: Subject,
         login: Option<(String, Secret)>,
         authorities: Option<PathBuf>,
         place: &str,
@@ -48,6 +61,7 @@ impl Registry {
         Ok(Self {
             client: Client::new(authorities),
             url: url.trim_end_matches('/').into(),
+            subject,
             authorization,
             place: place.into(),
         })
@@ -59,9 +73,21 @@ impl Registry {
 
     /// `None` only if the registry itself says that there is no such schema.
     fn get(&self, id: u32) -> Result<Option<Value>> {
+        let (Subject::Named(name) | Subject::OfTopic(name)) = &self.subject;
+        let query = format!("?subject={}", utf8_percent_encode(name, IN_QUERY));
+        match (self.ask(id, &query)?, &self.subject) {
+            // Producers may name subjects after their records. Confluent's registry then turns to
+            // the default context by itself, and others must be asked to.
+            (None, Subject::OfTopic(_)) => self.ask(id, ""),
+            (found, _) => Ok(found),
+        }
+    }
+
+    fn ask(&self, id: u32, query: &str) -> Result<Option<Value>> {
+        let is_guess = !query.is_empty() && matches!(self.subject, Subject::OfTopic(_));
         let mut attempts = 0;
         loop {
-            let mut request = Request::get(format!("{}/schemas/ids/{id}", self.url));
+            let mut request = Request::get(format!("{}/schemas/ids/{id}{query}", self.url));
             if let Some(authorization) = &self.authorization {
                 request = request.header("authorization", authorization);
             }
@@ -77,6 +103,8 @@ impl Registry {
                     return Ok(Some(body));
                 }
                 Ok((_, body)) if body["error_code"] == 40403 => return Ok(None),
+                // The subject itself is unknown.
+                Ok((_, body)) if is_guess && body["error_code"] == 40401 => return Ok(None),
                 Ok((status, _)) if status.is_server_error() || status == 429 => {
                     (ErrorKind::Retry, status.to_string())
                 }
@@ -96,7 +124,9 @@ impl Registry {
     }
 
     fn look_up(&self, id: u32) -> Result<Known> {
-        let Some(found) = self.get(id)? else { return Ok(Known::Missing) };
+        let Some(found) = self.get(id)? else {
+            return Ok(Known::Missing { since: Instant::now() });
+        };
         let unusable = |cause: String| {
             Error::data(format!("cannot use schema {id} of {}", self.url))
                 .cause(cause)
@@ -118,7 +148,7 @@ impl Registry {
 enum Known {
     Avro(Arc<AvroSchema>),
     Json,
-    Missing,
+    Missing { since: Instant },
 }
 
 pub(super) struct Schemas {
@@ -138,13 +168,21 @@ impl Schemas {
             self.known.clear();
         }
         let known = match self.known.entry(id) {
-            Entry::Occupied(known) => known.into_mut(),
+            Entry::Occupied(mut known) => {
+                if matches!(known.get(), Known::Missing { since } if since.elapsed() > MISSING_FOR)
+                {
+                    known.insert(self.registry.look_up(id)?);
+                }
+                known.into_mut()
+            }
             Entry::Vacant(new) => new.insert(self.registry.look_up(id)?),
         };
         Ok(match known {
             Known::Avro(schema) => Body::Avro(schema, message),
             Known::Json => Body::Bytes(value),
-            Known::Missing => Body::Faulty(message, format!("the registry has no schema {id}")),
+            Known::Missing { .. } => {
+                Body::Faulty(message, format!("the registry has no schema {id}"))
+            }
         })
     }
 }

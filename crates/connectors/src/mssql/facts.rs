@@ -5,8 +5,9 @@
 use std::collections::HashMap;
 
 use arrow_array::cast::AsArray;
-use skippr_error::Result;
+use skippr_error::{Error, Result};
 
+use super::names::{Located, literal};
 use super::reader::Session;
 use crate::database::{
     Activity, Identity, Involvement, OpenTransaction, Origin, Reader, SECOND, Server, Subject,
@@ -19,23 +20,20 @@ type Row = HashMap<String, String>;
 const IS_SECONDARY: (&str, &str) =
     ("is_secondary", "IIF(DATABASEPROPERTYEX(DB_NAME(), 'Updateability') = 'READ_ONLY', 1, 0)");
 
-fn literal(text: &str) -> String {
-    format!("N'{}'", text.replace('\'', "''"))
-}
-
 fn number(row: &Row, name: &str) -> Option<i128> {
     row.get(name)?.parse().ok()
 }
 
 impl Session {
     /// Selects expressions as text, each under its name. `rest` follows them in the query.
-    fn rows(&mut self, expressions: &[(&str, &str)], rest: &str) -> Result<Vec<Row>> {
+    fn rows(&mut self, at: Located, expressions: &[(&str, &str)], rest: &str) -> Result<Vec<Row>> {
         let as_text = |(name, expression): &(&str, &str)| {
             format!("CONVERT(nvarchar(400), {expression}) AS {name}")
         };
         let list = expressions.iter().map(as_text).collect::<Vec<_>>().join(", ");
         let mut rows = Vec::new();
-        unless_refused(self.read(&format!("SELECT {list} {rest}"), None, &mut |batch| {
+        let query = at.run_there(format!("SELECT {list} {rest}"));
+        unless_refused(self.read(&query, None, &mut |batch| {
             let start = rows.len();
             rows.resize(start + batch.rows.num_rows(), Row::new());
             for &(name, _) in expressions {
@@ -50,17 +48,33 @@ impl Session {
         Ok(rows)
     }
 
-    fn row(&mut self, expressions: &[(&str, &str)], rest: &str) -> Result<Row> {
-        Ok(self.rows(expressions, rest)?.into_iter().next().unwrap_or_default())
+    fn row(&mut self, at: Located, expressions: &[(&str, &str)], rest: &str) -> Result<Row> {
+        Ok(self.rows(at, expressions, rest)?.into_iter().next().unwrap_or_default())
+    }
+
+    /// A port is all that picks an instance, so a wrong one would read another instance's tables.
+    pub(super) fn require_instance(&mut self, wanted: &str) -> Result<()> {
+        let name = "COALESCE(SERVERPROPERTY('InstanceName'), N'MSSQLSERVER')";
+        match self.row(Located::default(), &[("instance_name", name)], "")?.get("instance_name") {
+            Some(found) if found.to_lowercase() != wanted.to_lowercase() => {
+                Err(Error::config(format!("cannot reach {}", self.server.describe()))
+                    .cause(format!("the instance on that port is {found}"))
+                    .fix(format!("give the port of {wanted} at {}", self.server.place)))
+            }
+            _ => Ok(()),
+        }
     }
 
     pub(super) fn ask_identity(&mut self, subject: &Subject) -> Result<Identity> {
+        let at = Located::of(subject.table.unwrap_or_default(), &self.server.database);
         // A database keeps its family through backups and failovers, and a recovery starts a new fork.
         let mut recovery = self.row(
+            at,
             &[("family", "family_guid"), ("fork", "recovery_fork_guid")],
             "FROM sys.database_recovery_status WHERE database_id = DB_ID()",
         )?;
         let mut database = self.row(
+            at,
             &[("database_name", "DB_NAME()"), ("last_rowversion", "CONVERT(bigint, @@DBTS)")],
             "",
         )?;
@@ -76,13 +90,14 @@ impl Session {
         let counter =
             number(&database, "last_rowversion").filter(|_| subject.has_rowversion_cursor);
         let mut identity = Identity { origin, counter, ..Identity::default() };
-        let Some(table) = subject.table.map(literal) else { return Ok(identity) };
+        let Some(table) = subject.table.map(|_| literal(at.table)) else { return Ok(identity) };
         let id = format!("OBJECT_ID({table})");
         let is_identity = format!(
             "COLUMNPROPERTY({id}, {}, 'IsIdentity') = 1",
             literal(subject.cursor.unwrap_or_default())
         );
         let mut found = self.row(
+            at,
             &[
                 ("table_name", &format!("OBJECT_SCHEMA_NAME({id}) + N'.' + OBJECT_NAME({id})")),
                 ("table_id", &id),
@@ -105,7 +120,7 @@ impl Session {
                  WHERE p.is_enabled = 1 AND f.predicate_type = 0 AND f.target_object_id = {id}"
             );
             if let Some(policy) =
-                self.row(&[("policy_name", "p.name")], &filters)?.get("policy_name")
+                self.row(at, &[("policy_name", "p.name")], &filters)?.get("policy_name")
             {
                 return Err(hidden_rows("turn the policy off")
                     .cause(format!("the policy {policy} filters it")));
@@ -115,7 +130,9 @@ impl Session {
     }
 
     pub(super) fn ask_activity(&mut self, subject: &Subject) -> Result<Activity> {
+        let at = Located::of(subject.table.unwrap_or_default(), &self.server.database);
         let clock = self.row(
+            at,
             &[
                 (
                     "now_micros",
@@ -126,6 +143,7 @@ impl Session {
             "",
         )?;
         let versions = self.row(
+            at,
             &[("lowest_active", "CONVERT(bigint, MIN_ACTIVE_ROWVERSION())"), IS_SECONDARY],
             "",
         )?;
@@ -143,13 +161,14 @@ impl Session {
             return Ok(activity);
         }
         // These views take VIEW SERVER STATE. Without it, only the margin covers open transactions.
-        let id = format!("OBJECT_ID({})", literal(subject.table.unwrap_or_default()));
+        let id = format!("OBJECT_ID({})", literal(at.table));
         let locks_table = format!(
             "IIF(EXISTS (SELECT 1 FROM sys.dm_tran_locks AS l WHERE l.request_owner_id = t.transaction_id \
              AND l.resource_type = 'OBJECT' AND l.resource_database_id = DB_ID() \
              AND l.resource_associated_entity_id = {id} AND l.request_mode IN ('IX', 'SIX', 'UIX', 'X')), 1, 0)"
         );
         let open = self.rows(
+            at,
             &[
                 ("transaction_id", "t.transaction_id"),
                 ("age_seconds", "DATEDIFF(second, t.transaction_begin_time, GETDATE())"),

@@ -3,7 +3,9 @@
 mod authority;
 mod connection_string;
 mod decode;
+mod errors;
 mod facts;
+mod names;
 mod reader;
 
 use std::sync::Arc;

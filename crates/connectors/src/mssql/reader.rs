@@ -16,11 +16,12 @@ use skippr_error::{Error, ErrorKind, Result};
 use tempfile::NamedTempFile;
 
 use super::connection_string::LoginOptions;
+use super::names::{Located, bracketed, literal};
 use super::{authority, decode};
 use crate::database::{
     Activity, Batch, Builder, Column, Identity, Reader, Server, Subject, timed_out,
 };
-use crate::watchdog::{Liveness, Runtime, Watchdog, locked, no_probe};
+use crate::watchdog::{Liveness, Runtime, Watchdog, no_probe};
 
 const CANCEL_SECONDS: u32 = 5;
 
@@ -42,81 +43,6 @@ pub struct SqlServer {
     pub watchdog: Watchdog,
 }
 
-impl SqlServer {
-    fn unreachable(&self, cause: String) -> Error {
-        let (place, lower) = (&self.place, cause.to_lowercase());
-        let (kind, fix) = match () {
-            _ if lower.contains("certificate") => (
-                ErrorKind::Config,
-                format!(
-                    "use the host that its certificate names, and name its authority in ca_cert at {place}"
-                ),
-            ),
-            _ if lower.contains("cannot open database") => (
-                ErrorKind::Config,
-                format!("correct the database at {place}, or give this login access to it"),
-            ),
-            _ if lower.contains("login failed") || lower.contains("error 18456") => {
-                (ErrorKind::Config, format!("check the user and the password at {place}"))
-            }
-            _ => (
-                ErrorKind::Retry,
-                format!("check that the server is running, and the host and port at {place}"),
-            ),
-        };
-        Error::new(kind, format!("cannot reach {}", self.describe())).cause(cause).fix(fix)
-    }
-
-    /// Goes by the number of the server's error.
-    fn explain(&self, error: &TdsError, timeout: Option<Duration>) -> Error {
-        let number = match error {
-            TdsError::TimeoutError(_) if timeout.is_some() => return timed_out(timeout),
-            TdsError::SqlServerError { diagnostics } => {
-                diagnostics.errors.first().map(|own| own.number)
-            }
-            _ => None,
-        };
-        let (kind, fix) = match number {
-            Some(3952) => (
-                ErrorKind::Config,
-                format!(
-                    "have its owner run ALTER DATABASE {} SET ALLOW_SNAPSHOT_ISOLATION ON, which makes writes keep row \
-                     versions; or turn snapshot off. NOLOCK is no substitute",
-                    bracketed(&self.database)
-                ),
-            ),
-            Some(1222) => return locked(&self.describe()),
-            Some(229 | 230) => (ErrorKind::Config, "grant this login SELECT on it".into()),
-            // A deadlock, a change of schema under a snapshot, and Azure's passing faults.
-            None | Some(1205 | 3961 | 40197 | 40501 | 40613) => {
-                (ErrorKind::Retry, "check the server, and run the command again".into())
-            }
-            Some(_) => (ErrorKind::Config, "correct the query or the name".into()),
-        };
-        let failure = Error::new(kind, format!("a query failed in {}", self.describe()))
-            .cause(cause_of(error))
-            .fix(fix);
-        match number {
-            // Syntax, unknown names, privileges, locks and snapshots: these quote no value.
-            None | Some(102 | 156 | 207 | 208 | 229 | 230 | 1205 | 1222 | 3952 | 3961) => failure,
-            Some(number) => failure.quoting_input(format!("error {number}")),
-        }
-    }
-}
-
-fn cause_of(error: &TdsError) -> String {
-    let TdsError::SqlServerError { diagnostics } = error else { return error.to_string() };
-    let each = diagnostics.errors.iter().map(|own| match own.line_number {
-        Some(line @ 2..) => format!("{} (error {}, line {line})", own.message, own.number),
-        _ => format!("{} (error {})", own.message, own.number),
-    });
-    each.collect::<Vec<_>>().join("; ")
-}
-
-fn bracketed(name: &str) -> String {
-    format!("[{}]", name.replace(']', "]]"))
-}
-
 impl Server for SqlServer {
     fn describe(&self) -> String {
         format!("SQL Server at {}:{}/{}", self.host, self.port, self.database)
@@ -124,7 +50,7 @@ impl Server for SqlServer {
 
     fn log_in(&self) -> Result<Box<dyn Reader>> {
         let verify = |path: &PathBuf| {
-            let (host, port, path) = (self.host.clone(), self.port, path.clone());
+            let (host, port, path) = (self.machine().to_owned(), self.port, path.clone());
             let handshake = move || authority::verified_certificate(&host, port, &path);
             self.watchdog.watch_blocking(&self.describe(), Liveness::Silent, handshake)?.map_err(
                 |error| {
@@ -144,19 +70,28 @@ impl Server for SqlServer {
         let login = self.connect(pinned.as_ref());
         let client =
             runtime.block_on(self.watchdog.watch(&name, self.login_timeout(), no_probe, login))?;
-        Ok(Box::new(Session {
-            client: client.map_err(|error| self.unreachable(cause_of(&error)))?,
+        let mut session = Session {
+            client: client.map_err(|error| self.explain_login(&error))?,
             runtime,
             server: self.clone(),
             pinned,
             has_lock_bound: false,
             is_in_snapshot: false,
             is_usable: true,
-        }))
+        };
+        if let Some((_, instance)) = self.host.split_once('\\') {
+            session.require_instance(instance)?;
+        }
+        Ok(Box::new(session))
     }
 }
 
 impl SqlServer {
+    /// The host without the name of an instance, for which the port stands.
+    fn machine(&self) -> &str {
+        self.host.split_once('\\').map_or(&self.host, |(machine, _)| machine)
+    }
+
     fn login_timeout(&self) -> Duration {
         let given = self.options.timeout_seconds;
         given.map_or_else(server_timeout, |seconds| Duration::from_secs(seconds.into()))
@@ -182,7 +117,7 @@ impl SqlServer {
             host_name_in_cert: None,
             server_certificate: pinned.map(|file| file.path().into()),
         };
-        let address = format!("tcp:{},{}", self.host, self.port);
+        let address = format!("tcp:{},{}", self.machine(), self.port);
         Box::pin(TdsConnectionProvider {}.create_client(context, &address, None)).await
     }
 
@@ -340,12 +275,11 @@ impl Reader for Session {
     }
 
     fn key_query(&self, table: &str) -> String {
-        format!(
+        let located = Located::of(table, &self.server.database);
+        located.run_there(format!(
             "SELECT c.name FROM sys.indexes AS i \
              JOIN sys.index_columns AS k ON k.object_id = i.object_id AND k.index_id = i.index_id \
              JOIN sys.columns AS c ON c.object_id = k.object_id AND c.column_id = k.column_id \
-             WHERE i.is_primary_key = 1 AND k.key_ordinal > 0 AND i.object_id = OBJECT_ID(N'{}') ORDER BY k.key_ordinal",
-            table.replace('\'', "''")
-        )
+             WHERE i.is_primary_key = 1 AND k.key_ordinal > 0 AND i.object_id = OBJECT_ID({}) ORDER BY k.key_ordinal", literal(located.table) ))
     }
 }

@@ -99,6 +99,7 @@ impl Warehouse for Postgres {
             has_savepoints: true,
             has_transactional_ddl: true,
             has_snapshots: true,
+            has_stale_sessions: false,
             has_infinity: true,
         }
     }

@@ -10,8 +10,8 @@ use std::sync::Arc;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
-use skippr_aws::{Login, Settings};
-use skippr_config::Secret;
+use skippr_aws::{Login, Role, Settings};
+use skippr_config::{Encryption, Secret, Sse};
 use skippr_engine::Stop;
 use skippr_error::{Error, Result};
 
@@ -25,19 +25,48 @@ pub(crate) struct Reach {
     pub region: Option<String>,
     /// Another endpoint, such as `http://localhost:4566`. By default `AWS_ENDPOINT_URL`, or else AWS.
     pub endpoint_url: Option<String>,
+    /// A role that this connector assumes, with the usual AWS credentials.
+    pub role_arn: Option<String>,
+    /// The external id that the role's trust policy asks for.
+    pub external_id: Option<String>,
 }
 
 impl Reach {
-    pub fn settings(self, place: &str, stop: &Stop) -> Settings {
+    pub fn settings(self, place: &str, stop: &Stop) -> Result<Settings> {
+        let Self { region, endpoint_url, role_arn, external_id } = self;
+        if role_arn.is_none() && external_id.is_some() {
+            return Err(Error::config(format!("{place}: there is an external_id and no role_arn"))
+                .fix("name the role to assume, or leave external_id out"));
+        }
         let stop = stop.clone();
-        Settings {
-            region: self.region,
-            endpoint_url: self.endpoint_url,
+        Ok(Settings {
+            region,
+            endpoint_url,
+            role: role_arn.map(|arn| Role { arn, external_id }),
             place: place.into(),
             is_stopping: Some(Arc::new(move || stop.is_requested())),
             ..Settings::default()
-        }
+        })
     }
+}
+
+/// `settings`, with the encryption that the config asks for.
+pub(crate) fn encrypting(settings: Settings, config: Encryption) -> Result<Settings> {
+    let algorithm = match (config.sse, &config.sse_kms_key_id) {
+        (None, None) => return Ok(settings),
+        (Some(Sse::S3), None) => "AES256",
+        (Some(Sse::S3), Some(_)) => {
+            return Err(Error::config(format!(
+                "{}: `sse: AES256` uses no KMS key",
+                settings.place
+            ))
+            .fix("leave out sse or sse_kms_key_id"));
+        }
+        (None | Some(Sse::Kms), _) => "aws:kms",
+        (Some(Sse::DualLayerKms), _) => "aws:kms:dsse",
+    };
+    let encryption = skippr_aws::Encryption { algorithm, kms_key_id: config.sse_kms_key_id };
+    Ok(Settings { encryption: Some(encryption), ..settings })
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -68,6 +97,8 @@ enum StoreKind {
 struct Access {
     #[serde(flatten)]
     reach: Reach,
+    /// `true` agrees to pay for the requests, as some buckets demand. Default: `false`.
+    requester_pays: Option<bool>,
     /// An S3-compatible store, with keys of its own.
     object_store: Option<ObjectStore>,
 }
@@ -75,7 +106,19 @@ struct Access {
 impl Access {
     /// `login` holds unless the store has keys.
     fn settings(self, login: Login, place: &str, stop: &Stop) -> Result<Settings> {
-        let usual = Settings { login, ..self.reach.settings(place, stop) };
+        let requester_pays = self.requester_pays == Some(true);
+        let mut usual = Settings { login, requester_pays, ..self.reach.settings(place, stop)? };
+        if usual.role.is_some() {
+            let has_keys =
+                self.object_store.as_ref().is_some_and(|store| store.access_key_id.is_some());
+            if has_keys || matches!(usual.login, Login::Anonymous) {
+                return Err(Error::config(format!(
+                    "{place}: role_arn needs the usual AWS credentials"
+                ))
+                .fix("leave out role_arn, or else `anonymous` and the keys of object_store"));
+            }
+            usual.login = Login::Chain;
+        }
         let Some(store) = self.object_store else { return Ok(usual) };
         let (is_r2, endpoint_url) =
             (store.kind == Some(StoreKind::R2), store.endpoint.or(usual.endpoint_url));

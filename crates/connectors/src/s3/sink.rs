@@ -7,12 +7,13 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use skippr_aws::{Bucket, Login, Overwrite, side_by_side};
+use skippr_config::Encryption;
 use skippr_engine::{Held, History, Inspection, Load, LoadId, Loader, Receipt, Sink};
 use skippr_error::{Context, Result};
 use skippr_schema::Schema;
 use skippr_schema::names::path_component;
 
-use super::{Access, spooled};
+use super::{Access, encrypting, spooled};
 use crate::file::{Layout, LayoutConfig, LoadFile};
 use crate::registry::{Connect, Surroundings};
 
@@ -33,6 +34,8 @@ pub(crate) struct SinkConfig {
     layout: LayoutConfig,
     #[serde(flatten)]
     access: Access,
+    #[serde(flatten)]
+    encryption: Encryption,
 }
 
 pub(crate) struct BucketSink {
@@ -53,13 +56,11 @@ pub(crate) fn folder_prefix(given: Option<&str>) -> String {
 
 impl Connect<dyn Sink> for SinkConfig {
     fn connect(self, place: &str, around: &Surroundings) -> Result<Arc<dyn Sink>> {
+        let settings = self.access.settings(Login::Chain, place, &around.stop)?;
         Ok(Arc::new(BucketSink {
-            bucket: Bucket::new(
-                &self.s3_bucket,
-                self.access.settings(Login::Chain, place, &around.stop)?,
-            )?,
+            bucket: Bucket::new(&self.s3_bucket, encrypting(settings, self.encryption)?)?,
             prefix: folder_prefix(self.s3_prefix.as_deref()),
-            layout: self.layout.into(),
+            layout: self.layout.checked(place)?,
         }))
     }
 

@@ -3,6 +3,27 @@
 use skippr_drivers::Failure;
 use skippr_error::{Error, ErrorKind};
 
+/// The errors that a row's value causes. Their SQLSTATE does not tell: an exhausted resource monitor
+/// has `22000` too. Any other error stops the table, and so costs no row.
+const REFUSALS: [i32; 15] = [
+    100_035, // Not a timestamp.
+    100_037, // Not a boolean.
+    100_038, // Not a number.
+    100_039, // A number is out of range.
+    100_040, // Not a date.
+    100_046, // A number is too large for its column.
+    100_069, // Not JSON.
+    100_071, // A variant cannot be cast.
+    100_072, // A null in a column that takes none.
+    100_074, // Text is too long for its column, in `COPY`.
+    100_078, // The same in other statements.
+    100_082, // A value is larger than any column holds.
+    100_108, // Not a time.
+    200_001, // A hybrid table has that key already.
+    200_009, // A hybrid table's foreign key is violated.
+];
+const QUOTA_EXCEEDED: i32 = 90_073;
+
 #[derive(Clone)]
 pub(super) struct Errors {
     pub account: String,
@@ -34,19 +55,22 @@ impl Errors {
         Error::new(kind, what).cause(cause).fix(format!("{fix} at {place}"))
     }
 
-    /// Goes by the class of the SQLSTATE. A failure that has none never reached the service.
+    /// A failure that has no SQLSTATE never reached the service.
     pub fn of_statement(&self, failure: &Failure) -> Error {
         let cause = cause_of(failure);
         let (kind, fix) = match failure.sqlstate.as_str() {
+            _ if failure.vendor_code.is_some_and(|code| REFUSALS.contains(&code)) => {
+                (ErrorKind::Data, "change the table so that it takes these rows".into())
+            }
+            _ if failure.vendor_code == Some(QUOTA_EXCEEDED) => {
+                (ErrorKind::Config, "raise the quota of the warehouse's resource monitor".into())
+            }
             "42501" => (ErrorKind::Config, "grant the role that privilege".into()),
             "57P03" => (
                 ErrorKind::Config,
                 format!("name a warehouse that the role may use at {}", self.place),
             ),
             code => match code.get(..2).unwrap_or("08") {
-                "22" | "23" if !cause.contains("compilation error") => {
-                    (ErrorKind::Data, "change the table so that it takes these rows".into())
-                }
                 "00" | "08" | "40" | "57" | "XX" => {
                     (ErrorKind::Retry, "run the command again".into())
                 }

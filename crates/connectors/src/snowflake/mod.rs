@@ -221,6 +221,7 @@ impl Warehouse for Snowflake {
             has_savepoints: false,
             has_transactional_ddl: false,
             has_snapshots: false,
+            has_stale_sessions: true,
             has_infinity: false,
         }
     }

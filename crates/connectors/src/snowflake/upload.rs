@@ -84,7 +84,8 @@ fn value((at, column): (usize, &Mapped)) -> String {
         native if goes_as_it_is(native) => format!("{own}::{ty}"),
         Type::String | Type::Uuid => format!("{own}::VARCHAR"),
         Type::Binary => format!("TO_BINARY({own}::VARCHAR, 'BASE64')"),
-        _ if ty == "VARIANT" => format!("PARSE_JSON({own}::VARCHAR)"),
+        // Without `d`, an object that repeats a key is refused. With it, the last value counts.
+        _ if ty == "VARIANT" => format!("PARSE_JSON({own}::VARCHAR, 'd')"),
         _ => format!("{own}::VARCHAR::{ty}"),
     }
 }

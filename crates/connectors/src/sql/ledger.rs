@@ -11,6 +11,8 @@ const NAME: &str = "_skippr_loads";
 const VERSION: u32 = 1;
 /// The load's token and the pipeline's origin. A ledger from an earlier release gains them.
 const SIGNATURE: [&str; 2] = ["load_token", "origin"];
+/// Snowflake's own time has another type than the column, and is not converted unasked.
+const NOW: &str = "CAST(CURRENT_TIMESTAMP AS timestamptz)";
 
 pub(super) struct Ledger {
     pub table: Table,
@@ -207,7 +209,7 @@ impl Ledger {
         let (mut columns, mut values) = (
             "pipeline, state_id, namespace, table_name, last_load, format_version, loaded_at"
                 .to_owned(),
-            format!("$1, $2, $3, $4, {number}, {VERSION}, CURRENT_TIMESTAMP"),
+            format!("$1, $2, $3, $4, {number}, {VERSION}, {NOW}"),
         );
         if self.has_signatures {
             let token = history.table.stamp.as_ref().map_or("", |stamp| &stamp.token);
@@ -217,8 +219,7 @@ impl Ledger {
         }
         session.run(&format!("INSERT INTO {ledger} ({columns}) SELECT {values}"), &texts)?;
         // Where only changes take a lock, this one waits for any writer that has got as far.
-        session
-            .run(&format!("UPDATE {ledger} SET loaded_at = CURRENT_TIMESTAMP WHERE {KEY}"), &key)?;
+        session.run(&format!("UPDATE {ledger} SET loaded_at = {NOW} WHERE {KEY}"), &key)?;
         Ok(session.run(&format!("SELECT 'row' FROM {ledger} WHERE {KEY}"), &key)?.len() == 1)
     }
 

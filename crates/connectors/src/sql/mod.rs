@@ -67,6 +67,8 @@ pub(crate) struct Traits {
     pub has_transactional_ddl: bool,
     /// Otherwise each statement of a transaction sees the latest commit.
     pub has_snapshots: bool,
+    /// A session is sure to see only the commits that came before its login.
+    pub has_stale_sessions: bool,
     /// Its dates and timestamps hold `infinity`, and are read back with it.
     pub has_infinity: bool,
 }

@@ -7,13 +7,13 @@ use skippr_error::{Error, ErrorKind, Result};
 use skippr_wal::{Replaced, SinkFacts};
 
 use super::keys::Keys;
-use super::ledger::Ledger;
+use super::ledger::{Ledger, position};
 use super::plan::Plan;
 use super::probe::Finding;
 use super::sharing::Sharer;
 use super::standing::{Standing, count_rows, identity};
 use super::write::{Writer, Written};
-use super::{Session, Warehouse, contents, probe, table_of};
+use super::{Access, Session, Warehouse, contents, probe, table_of};
 
 /// What the start of the transaction has found.
 enum Start {
@@ -86,7 +86,7 @@ fn commit(
             ledger.sign(session, entry, history)?;
         }
     }
-    if !ledger.record(session, load, &plan.table)? {
+    if !ledger.record(session, load, &plan.table)? || is_committed_unseen(ledger, &writer)? {
         session.run("ROLLBACK", &[])?;
         return Err(outrun(plan));
     }
@@ -102,6 +102,18 @@ fn commit(
         ..standing.inspection.facts
     };
     session.run("COMMIT", &[]).map(|_| Receipt::Taken { facts, lost_nuls })
+}
+
+/// Whether another writer has committed this load in a way that our session cannot see yet.
+/// Recording the load has locked the ledger, so what a new session reads there is final.
+fn is_committed_unseen(ledger: &Ledger, writer: &Writer) -> Result<bool> {
+    let Writer { warehouse, plan, load, .. } = writer;
+    if !warehouse.traits().has_stale_sessions {
+        return Ok(false);
+    }
+    let entries = ledger.entries(&mut *warehouse.connect(Access::Read)?, &plan.table)?;
+    let (last_load, _) = position(&entries, &load.id, &plan.table)?;
+    Ok(last_load >= load.id.sequence)
 }
 
 /// Begins the transaction. Its lock also waits out that of a writer which was killed while it committed.

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use skippr_aws::{Api, Outcome, SQS, Session, Settings, side_by_side};
+use skippr_aws::{Api, Outcome, SQS, Session, Settings, region_of_queue_host, side_by_side};
 use skippr_error::{Error, Result};
 
 /// SQS's limit, for a receive and for a batch.
@@ -38,21 +38,14 @@ impl Client {
                 "give all of it, as in https://sqs.us-east-1.amazonaws.com/123456789012/orders",
             ));
         };
-        let labels: Vec<&str> = host.split('.').collect();
-        match labels[..] {
-            ["sqs", region, "amazonaws", ..]
-            | [region, "queue", "amazonaws", ..]
-            | [_, "sqs", region, "vpce", ..] => {
-                if let Some(given) =
-                    settings.region.replace(region.into()).filter(|given| given != region)
-                {
-                    return Err(Error::config(format!(
-                        "{place}: the region is {given}, and the queue is in {region}"
-                    ))
-                    .fix(format!("set region to {region}, or leave it out")));
-                }
-            }
-            _ => {}
+        if let Some(region) = region_of_queue_host(host)
+            && let Some(given) =
+                settings.region.replace(region.into()).filter(|given| given != region)
+        {
+            return Err(Error::config(format!(
+                "{place}: the region is {given}, and the queue is in {region}"
+            ))
+            .fix(format!("set region to {region}, or leave it out")));
         }
         settings.usual_endpoint = Some(format!("{scheme}//{host}"));
         Ok(Self { api: Api::new(SQS, settings, format!("the queue {name}"))?, url: url.into() })
@@ -179,15 +172,18 @@ impl Client {
                 operation,
                 json!({"Entries": receipts.iter().enumerate().map(entry).collect::<Value>()}),
             )?;
-            let failed = |own: &Value| {
-                let receipt = receipts.get(own["Id"].as_str()?.parse::<usize>().ok()?)?.clone();
-                Some((
-                    own["SenderFault"] == true,
-                    Refused { receipt, code: own["Code"].as_str().unwrap_or_default().into() },
-                ))
+            let listed = |list: &str, at: usize| {
+                reply[list].as_array()?.iter().find(|entry| entry["Id"] == at.to_string())
             };
-            let failed: Vec<_> =
-                reply["Failed"].as_array().into_iter().flatten().filter_map(failed).collect();
+            // An entry that is in neither list counts as a fault of SQS.
+            let failed = |(at, receipt): (usize, &String)| {
+                let entry = listed("Failed", at).unwrap_or(&Value::Null);
+                let code = entry["Code"].as_str().unwrap_or("no answer").into();
+                (entry["SenderFault"] == true, Refused { receipt: receipt.clone(), code })
+            };
+            let open =
+                receipts.iter().enumerate().filter(|(at, _)| listed("Successful", *at).is_none());
+            let failed: Vec<_> = open.map(failed).collect();
             attempts += 1;
             let goes_on =
                 failed.iter().any(|(is_ours, _)| !is_ours) && Session::pause_after(attempts);

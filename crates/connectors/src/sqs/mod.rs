@@ -123,7 +123,7 @@ impl Options {
         around: &Surroundings,
     ) -> Result<Arc<dyn Source>> {
         Ok(Arc::new(QueueSource {
-            client: Arc::new(Client::new(url.trim(), self.reach.settings(place, &around.stop))?),
+            client: Arc::new(Client::new(url.trim(), self.reach.settings(place, &around.stop)?)?),
             namespace,
             envelope,
             mode: self.mode.unwrap_or(Mode::Batch),

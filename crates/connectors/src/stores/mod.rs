@@ -14,7 +14,7 @@ use skippr_error::{Error, Result};
 use skippr_wal::Store;
 
 use crate::project::{Overrides, WalStorage};
-use crate::s3::folder_prefix;
+use crate::s3::{encrypting, folder_prefix};
 use bucket::BucketStore;
 use dynamodb::TableStore;
 
@@ -78,7 +78,7 @@ impl Storage {
             log,
             state_bucket: copy_bucket,
             wal_bucket,
-            aws: Settings { place, ..Settings::default() },
+            aws: encrypting(Settings { place, ..Settings::default() }, saved.encryption)?,
         })
     }
 

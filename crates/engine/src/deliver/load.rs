@@ -6,8 +6,8 @@ use std::collections::BTreeMap;
 use skippr_error::Result;
 use skippr_wal::{Change, LoadStamp, Log, Role, State, TableId, random_id};
 
-use super::{Delivery, order, schema_of};
-use crate::cluster::{self, is_leased_to_another, on_table, unless_outrun};
+use super::{Delivery, leases, order, schema_of};
+use crate::cluster::{on_table, unless_outrun};
 use crate::history::History;
 use crate::orphans::Orphans;
 use crate::overtake::{can_be_overtaken, overtake};
@@ -28,7 +28,7 @@ impl Delivery<'_> {
         self.inspect(id, sink, log)?;
         compact::before_load(id, self.pipeline, log)?;
         let table = log.state().table(id).cloned().unwrap_or_default();
-        if table.next_load() == 0 || is_leased_to_another(id, &table, log) {
+        if table.next_load() == 0 || self.leases.is_taken(id, &table, log) {
             return Ok(None);
         }
         let (mut awaited, mut text_orders) = (None, BTreeMap::new());
@@ -46,7 +46,7 @@ impl Delivery<'_> {
             changes.push(Change::StampLoad { table: id.clone(), stamp });
         }
         if let Some(worker) = log.worker() {
-            changes.push(cluster::lease(id, &table, log.state(), worker)?);
+            changes.push(leases::take(id, &table, log.state(), worker)?);
         }
         let is_ours = |state: &State| state.table(id).is_some_and(|now| now.continues(&table));
         if let failed @ Err(_) = log.commit_if(changes, is_ours) {
@@ -55,6 +55,7 @@ impl Delivery<'_> {
         let history = History::of(self.pipeline, log.state(), id);
         // A worker's commit may come with later ones of the others.
         if history.table.loading > 0 {
+            let _extension = leases::extend(id, &self.pipeline.home, log);
             on_table(id, &history.table, log, |log| {
                 self.deliver_planned(id, &history, sink, orphans, text_orders, log)
                     .map(|own| awaited = own)

@@ -2,6 +2,7 @@
 
 mod drift;
 mod guards;
+mod leases;
 mod load;
 mod order;
 mod peers;
@@ -14,7 +15,6 @@ use skippr_error::{ErrorKind, Result};
 use skippr_schema::Schema;
 use skippr_wal::{Log, Role, State, Table, TableId, random_id};
 
-use crate::cluster::is_leased_to_another;
 use crate::dead_letters;
 use crate::draft::Tally;
 use crate::events::Reporter;
@@ -25,6 +25,7 @@ use crate::rename;
 use crate::sync::SyncOptions;
 pub(crate) use drift::sign_ledgers;
 pub use drift::sink_checks;
+use leases::Leases;
 pub use peers::Peers;
 use stops::StoppedTable;
 
@@ -55,6 +56,7 @@ pub(crate) struct Delivery<'a> {
     /// When a table whose files are slow to list is next listed.
     next_listings: BTreeMap<TableId, Instant>,
     stopped: BTreeMap<TableId, StoppedTable>,
+    leases: Leases<'a>,
     /// Random, and new for each pass.
     pass: String,
     /// The tables of which this pass has delivered rows that an earlier one had deferred.
@@ -95,6 +97,7 @@ impl<'a> Delivery<'a> {
             inspected: BTreeSet::new(),
             next_listings: BTreeMap::new(),
             stopped: BTreeMap::new(),
+            leases: Leases::new(&pipeline.home),
             pass: String::new(),
             caught_up: BTreeSet::new(),
             due_at: None,
@@ -147,7 +150,7 @@ impl<'a> Delivery<'a> {
         for (id, table) in undelivered(pipeline, log.state()) {
             if !self.stopped.contains_key(&id) {
                 (backlog, has_rows) = (backlog + table.bytes_in_wal(), true);
-                is_free |= !is_leased_to_another(&id, table, log);
+                is_free |= !self.leases.is_taken(&id, table, log);
             }
         }
         // Another worker may have died with its rows undelivered.
@@ -245,7 +248,7 @@ impl<'a> Delivery<'a> {
         self.retry_at = (!has_succeeded).then(|| Instant::now() + self.backoff.next_pause());
         if has_succeeded {
             let is_left = undelivered(self.pipeline, log.state())
-                .any(|(id, now)| is_leased_to_another(&id, now, log));
+                .any(|(id, now)| self.leases.is_taken(&id, now, log));
             (self.due_at, self.backoff) =
                 (is_left.then(|| Instant::now() + NEXT_LOOK), Backoff::default());
         }
@@ -278,7 +281,7 @@ impl<'a> Delivery<'a> {
                 !resting.contains(id) && (log.worker().is_none() || !is_met(id, now))
             });
             let (leased, free): (Vec<_>, Vec<_>) =
-                open.partition(|(id, now)| is_leased_to_another(id, now, log));
+                open.partition(|(id, now)| self.leases.is_taken(id, now, log));
             to_revisit.retain(|id| self.stopped.contains_key(id) && !resting.contains(id));
             // Tables that have failed come last, so that the others do not wait for their timeouts.
             let next =

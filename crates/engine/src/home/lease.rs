@@ -10,9 +10,9 @@ use std::time::Duration;
 use skippr_wal::Store;
 
 /// A lease that a thread renews, and gives back when this is dropped.
-pub(super) struct Lease(Option<(Sender<()>, JoinHandle<()>)>);
+pub(crate) struct Lease(Option<(Sender<()>, JoinHandle<()>)>);
 
-pub(super) struct Terms {
+pub(crate) struct Terms {
     pub store: Arc<dyn Store>,
     pub folder: &'static str,
     pub id: String,
@@ -62,10 +62,15 @@ impl Drop for Lease {
     }
 }
 
+/// When the lease of this name lapses, in seconds since 1970.
+pub(crate) fn end(name: &str) -> Option<i64> {
+    name.split_once('-')?.0.parse().ok()
+}
+
 /// The id of the holder, unless the lease of this name has lapsed.
-pub(super) fn holder(name: &str) -> Option<&str> {
-    let (end, id) = name.split_once('-')?;
-    (end.parse::<i64>().ok()? > chrono::Utc::now().timestamp()).then_some(id)
+pub(crate) fn holder(name: &str) -> Option<&str> {
+    let (_, id) = name.split_once('-')?;
+    (end(name)? > chrono::Utc::now().timestamp()).then_some(id)
 }
 
 /// Deletes the leases that killed processes have left. Returns whether any other is held.

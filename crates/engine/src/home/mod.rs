@@ -1,6 +1,6 @@
 //! A pipeline's local folder: its locks, its scratch files and the readable copy of its state.
 
-mod lease;
+pub(crate) mod lease;
 mod liveness;
 mod readers;
 mod remote;
@@ -99,6 +99,11 @@ impl Home {
 
     pub(crate) fn store(&self) -> &dyn Store {
         &*self.store
+    }
+
+    /// For a thread that may outlive a borrow.
+    pub(crate) fn shared_store(&self) -> Arc<dyn Store> {
+        self.store.clone()
     }
 
     pub(crate) fn claim(&self, pipeline: &str) -> Result<Writer> {

@@ -178,7 +178,9 @@ impl Partitions {
         let chosen = self.topic.seek(&positions, &marks)?;
         for (&partition, &next) in positions.iter().chain(&chosen) {
             let lane = self.gatherer.lane(partition);
-            (lane.next, lane.last) = (next, marks.get(&partition).copied());
+            // A partition that has lost its end is read again from before its mark.
+            let mark = marks.get(&partition).filter(|mark| mark.offset < next);
+            (lane.next, lane.last) = (next, mark.copied());
         }
         let window = self.gatherer.take_window(&mut handed)?;
         self.handed = Some(handed);
@@ -251,14 +253,15 @@ impl Gatherer {
         })
     }
 
-    fn add(&mut self, Entry { partition, offset, timestamp, body }: Entry) {
+    fn add(&mut self, Entry { partition, offset, timestamp, leader_epoch, body }: Entry) {
         self.lane(partition);
         let Self { lanes, window, unpacker, .. } = self;
         let Some(lane) = lanes.get_mut(&partition).filter(|lane| offset >= lane.next) else {
             return;
         };
         lane.next = offset + 1;
-        lane.last = timestamp.map(|timestamp| Mark { offset, timestamp }).or(lane.last);
+        lane.last =
+            timestamp.map(|timestamp| Mark { offset, timestamp, leader_epoch }).or(lane.last);
         let (limit, pieces) = (unpacker.limits.record_bytes, &mut window.pieces);
         let is_line = |bytes: &[u8]| {
             bytes.starts_with(b"{")

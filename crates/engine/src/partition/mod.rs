@@ -10,6 +10,7 @@ use arrow_array::{Array, ArrayRef, RecordBatch};
 use arrow_schema::{ArrowError, FieldRef};
 use skippr_config::{TimeUnit, TransformOptions};
 use skippr_error::suggest;
+use skippr_formats::hive::NULL_PARTITION;
 use skippr_formats::output::Printer;
 use skippr_schema::calendar::{self, Clock, Moment};
 use skippr_schema::names::{normalize, shortened};
@@ -18,7 +19,6 @@ use skippr_schema::{Field, Schema, Type, temporal};
 pub(crate) use spelling::Spelling;
 pub(crate) use split::split;
 
-const NULL: &str = "__HIVE_DEFAULT_PARTITION__";
 const UNITS: [&str; 5] = ["year", "month", "day", "hour", "minute"];
 /// Leaves room for a value in a folder's name, which is a key, `=` and a value.
 const LONGEST_KEY: usize = 100;
@@ -79,7 +79,7 @@ impl Partitioning {
             let mut paths = Vec::new();
             schema.visit(|path, _| paths.push(path.to_owned()));
             format!(
-                "{option} names \"{name}\", which is no column, so rows go to {NULL}; {}",
+                "{option} names \"{name}\", which is no column, so rows go to {NULL_PARTITION}; {}",
                 suggest(name, paths)
             )
         };
@@ -103,7 +103,7 @@ impl Partitioning {
             [] => warnings
                 .extend(self.time_fields.first().map(|name| missing("batch_time_fields", name))),
             [first, ..] if !times.iter().any(may_be_time) => warnings.push(format!(
-                "\"{}\" is {}, so rows where it is no ISO 8601 time go to {NULL}",
+                "\"{}\" is {}, so rows where it is no ISO 8601 time go to {NULL_PARTITION}",
                 first.name, first.ty
             )),
             _ => {}
@@ -151,7 +151,7 @@ impl Partitioning {
                         parts[unit],
                         width = if unit == 0 { 4 } else { 2 }
                     ),
-                    None => write!(path, "/{key}={NULL}"),
+                    None => write!(path, "/{key}={NULL_PARTITION}"),
                 };
             }
             take(&path[1..]);

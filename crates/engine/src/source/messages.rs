@@ -44,7 +44,8 @@ pub trait Topic: Send {
     /// Goes to `positions`, the next offset by partition. Returns those that it has chosen itself.
     ///
     /// `marks` tell the partitions that were read from others of the same name. Where one does not
-    /// hold, the topic must fail before it hands over a message of that partition.
+    /// hold, the topic must hand over no message of that partition until it has failed, or has
+    /// chosen an earlier position.
     fn seek(&mut self, positions: &Positions, marks: &Marks) -> Result<Positions>;
 
     /// Hands over at most one message.
@@ -73,6 +74,9 @@ pub struct Mark {
     pub offset: i64,
     /// In milliseconds since 1970.
     pub timestamp: i64,
+    /// Of the leader that took the message. Older brokers keep none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub leader_epoch: Option<i32>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -89,6 +93,7 @@ pub struct Entry<'a> {
     pub offset: i64,
     /// In milliseconds since 1970, if the message has one.
     pub timestamp: Option<i64>,
+    pub leader_epoch: Option<i32>,
     pub body: Body<'a>,
 }
 

@@ -47,7 +47,7 @@ impl FileFormat {
         let (columns, mut out, mut text) = (arrow::schema(schema), BufWriter::new(out), Vec::new());
         match self {
             FileFormat::Parquet => {
-                parquet::write(&columns, batches, parquet::Encodings::Compact, &mut out)?
+                parquet::write(&columns, batches, parquet::Encodings::Basic, &mut out)?
             }
             FileFormat::Arrow => {
                 let mut writer = FileWriter::try_new(&mut out, &columns).map_err(to_io)?;

@@ -14,7 +14,7 @@ use parquet::schema::types::ColumnDescPtr;
 
 use super::levels::Leaf;
 use super::packing::{hybrid, width_of};
-use super::values::{Kind, Values};
+use super::values::Values;
 
 pub(super) const ZSTD_LEVEL: i32 = 1;
 /// With its working copies, a page of this size fits a processor's cache.
@@ -44,10 +44,10 @@ fn compress(bytes: &[u8]) -> Result<Bytes> {
 }
 
 impl Column {
-    pub fn new(descriptor: ColumnDescPtr, kind: Kind) -> Self {
+    pub fn new(descriptor: ColumnDescPtr, values: Values) -> Self {
         Self {
             descriptor,
-            values: Values::new(kind),
+            values,
             waiting: Vec::new(),
             waiting_bytes: 0,
             pages: Vec::new(),

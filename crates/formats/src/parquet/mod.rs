@@ -13,7 +13,10 @@ use std::io;
 
 use arrow_array::RecordBatch;
 use arrow_schema::SchemaRef;
-use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
+use parquet::arrow::arrow_reader::{
+    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder,
+};
+use parquet::basic::Encoding;
 use parquet::errors::ParquetError;
 use parquet::file::metadata::ParquetMetaData;
 
@@ -48,10 +51,26 @@ pub fn write(
     writer.finish()
 }
 
-/// Whether `file` has just these columns.
-pub fn has_columns(file: &File, schema: &SchemaRef) -> io::Result<bool> {
-    let builder = ParquetRecordBatchReaderBuilder::try_new(file.try_clone()?).map_err(to_io)?;
-    Ok(builder.schema().fields() == schema.fields())
+/// What a file says of itself.
+pub struct Footer(ArrowReaderMetadata);
+
+impl Footer {
+    pub fn of(file: &File) -> io::Result<Self> {
+        ArrowReaderMetadata::load(file, ArrowReaderOptions::new()).map(Self).map_err(to_io)
+    }
+
+    /// Whether the file has just these columns.
+    pub fn has_columns(&self, schema: &SchemaRef) -> bool {
+        self.0.schema().fields() == schema.fields()
+    }
+
+    /// Whether all of its pages have [`Encodings::Basic`].
+    pub fn is_basic(&self) -> bool {
+        let chunks = self.0.metadata().row_groups().iter().flat_map(|group| group.columns());
+        chunks.flat_map(|chunk| chunk.encodings()).all(|encoding| {
+            matches!(encoding, Encoding::PLAIN | Encoding::RLE | Encoding::RLE_DICTIONARY)
+        })
+    }
 }
 
 pub(crate) fn batch_rows(file: &ParquetMetaData) -> usize {

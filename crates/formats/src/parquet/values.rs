@@ -10,6 +10,7 @@ use parquet::file::statistics::{Statistics, ValueStatistics};
 use super::dictionary::{Dictionary, Text};
 use super::levels::Leaf;
 use super::packing::deltas;
+use super::writer::Encodings;
 
 const BOUND_BYTES: usize = 64;
 
@@ -39,6 +40,7 @@ impl Kind {
 
 pub(super) struct Values {
     kind: Kind,
+    encodings: Encodings,
     pub dictionary: Dictionary,
     /// Of numbers, a double's by [`ordered`].
     range: Option<(i64, i64)>,
@@ -51,8 +53,8 @@ fn ordered(bits: i64) -> i64 {
 }
 
 impl Values {
-    pub fn new(kind: Kind) -> Self {
-        Self { kind, dictionary: Dictionary::default(), range: None, text_range: None }
+    pub fn new(kind: Kind, encodings: Encodings) -> Self {
+        Self { kind, encodings, dictionary: Dictionary::default(), range: None, text_range: None }
     }
 
     pub fn encode(&mut self, page: &[Leaf], out: &mut Vec<u8>) -> Encoding {
@@ -110,7 +112,7 @@ impl Values {
         self.range = Some((least, most)).filter(|_| least <= most);
         match self.kind {
             _ if new.is_some() => return Encoding::RLE_DICTIONARY,
-            Kind::Int64 if !numbers.is_empty() => {
+            Kind::Int64 if self.encodings == Encodings::Compact && !numbers.is_empty() => {
                 deltas(numbers, out);
                 return Encoding::DELTA_BINARY_PACKED;
             }
@@ -131,7 +133,11 @@ impl Values {
         if new.is_some() {
             return Encoding::RLE_DICTIONARY;
         }
-        if texts.is_empty() {
+        if self.encodings == Encodings::Basic || texts.is_empty() {
+            for text in texts {
+                out.extend_from_slice(&(text.length as u32).to_le_bytes());
+                out.extend_from_slice(text.bytes());
+            }
             return Encoding::PLAIN;
         }
         deltas(&texts.iter().map(|own| own.length as i64).collect::<Vec<_>>(), out);

@@ -16,7 +16,7 @@ use parquet::file::writer::{SerializedFileWriter, SerializedRowGroupWriter};
 use rayon::prelude::*;
 
 use super::column::{Closed, Column, ZSTD_LEVEL};
-use super::values::Kind;
+use super::values::{Kind, Values};
 use super::{levels, to_io};
 
 const ROW_GROUP_ROWS: usize = 256 << 10;
@@ -25,9 +25,11 @@ const ROW_GROUP_BYTES: usize = 32 << 20;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Encodings {
+    // Plain and dictionary pages, which every reader takes.
     #[default]
-    Compact,
     Basic,
+    // With delta encodings for integers and text that do not repeat.
+    Compact,
 }
 
 pub struct Writer<W: Write + Send> {
@@ -41,7 +43,7 @@ pub struct Writer<W: Write + Send> {
 
 impl<W: Write + Send> Writer<W> {
     pub fn new(out: W, schema: &SchemaRef) -> io::Result<Self> {
-        Self::with_encodings(out, schema, Encodings::Compact)
+        Self::with_encodings(out, schema, Encodings::Basic)
     }
 
     pub(super) fn with_encodings(
@@ -90,11 +92,13 @@ impl<W: Write + Send> Writer<W> {
             next += (start..all.num_columns())
                 .take_while(|&leaf| all.get_column_root_idx(leaf) == root)
                 .count();
-            if let Some(kinds) = kinds(field).filter(|_| self.encodings == Encodings::Compact) {
+            if let Some(kinds) = kinds(field) {
                 return Ok(Encoder::Own(
                     (start..next)
                         .zip(kinds)
-                        .map(|(leaf, kind)| Column::new(all.column(leaf), kind))
+                        .map(|(leaf, kind)| {
+                            Column::new(all.column(leaf), Values::new(kind, self.encodings))
+                        })
                         .collect(),
                 ));
             }
