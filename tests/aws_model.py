@@ -1,4 +1,4 @@
-"""Checks a request against botocore's model of its service, as AWS does and the emulators do not."""
+"""Checks a request against botocore's model of its service. AWS does that, and no emulator."""
 
 import functools
 import json

@@ -1,6 +1,7 @@
 """librdkafka's mock cluster, a real broker, and a topic that another client writes and reads."""
 
 import contextlib
+import json
 import os
 import subprocess
 import uuid
@@ -38,6 +39,7 @@ class Broker:
             free_port(),
         )
         self.address, keeper = f"127.0.0.1:{self.port}", f"127.0.0.1:{keeper_port}"
+        self.keeper_address = keeper
         self.java = [os.environ["KAFKA_JAVA"], "-Xmx768m", "-cp", f"{os.environ['KAFKA_JARS']}/*"]
         self.java.append("-Dzookeeper.jmx.log4j.disable=true")
         self.output = dict.fromkeys(["stdout", "stderr"], (folder / "output").open("w"))
@@ -54,6 +56,7 @@ class Broker:
         settings = {
             "listeners": f"PLAINTEXT://{self.address}",
             "zookeeper.connect": keeper,
+            "broker.id": 0,
             "log.dirs": folder / "data",
             "auto.create.topics.enable": "false",
             "group.initial.rebalance.delay.ms": 0,
@@ -108,6 +111,20 @@ class Broker:
         self.process.wait()
         yield
         self.start()
+
+    def elect(self, topic, epoch):
+        """Records a new leader of partition 0, as a controller would. Stop the broker first."""
+        state = {
+            "controller_epoch": 1,
+            "leader": 0,
+            "version": 1,
+            "leader_epoch": epoch,
+            "isr": [0],
+        }
+        command = [*self.java, "org.apache.zookeeper.ZooKeeperMain", "-server", self.keeper_address]
+        node = f"/brokers/topics/{topic}/partitions/0/state"
+        text = json.dumps(state, separators=",:")
+        subprocess.run([*command, "set", node, text], check=True, **self.output)
 
     def create(self, topic, partitions=PARTITIONS, config=None):
         wanted = NewTopic(topic, partitions, 1, config=config or {})

@@ -1,4 +1,4 @@
-"""Replies that AWS documents and its emulators never give: a 200 that proves nothing, a lost upload."""
+"""Replies that AWS gives and its emulators do not: a 200 that proves nothing, a lost upload."""
 
 import random
 
@@ -132,3 +132,8 @@ def test_message_that_sqs_does_not_list_as_deleted_is_deleted_again(project, que
     queue.proxy.fault = first_time(lambda request: "DeleteMessage" in request.action, (200, {}))
     project.sync()
     assert (project.ids(), queue.counts()) == ([1], (0, 0))
+
+
+def test_empty_reply_to_a_receive_is_an_idle_queue(project, queue):
+    queue.proxy.fault = lambda request: 200 if request.action == "ReceiveMessage" else None
+    assert project.sync(env={"AWS_MAX_ATTEMPTS": "1"}) == ""

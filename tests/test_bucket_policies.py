@@ -91,6 +91,7 @@ def test_only_the_connector_that_names_a_role_assumes_it(project, bucket, sts):
     ("sink", "message"),
     [
         ({"sse": "AES256", "sse_kms_key_id": "k"}, "uses no KMS key"),
+        ({"sse_kms_key_id": ""}, "is empty"),
         ({"external_id": "x"}, "no role_arn"),
         ({"role_arn": ROLE, "object_store": {"access_key_id": "k"}}, "the usual AWS credentials"),
     ],

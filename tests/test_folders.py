@@ -76,3 +76,10 @@ def test_table_is_refused_in_an_archive_and_in_a_bucket(project, bucket, log, na
     bucket.as_source()
     assert f"{name} table" in project.sync(code=1)
     assert project.rows() == []
+
+
+def test_marker_of_empty_text_is_empty_text(project):
+    for id, folder in enumerate(["%5F_EMPTY__", "__EMPTY__"]):
+        project.write(f"k={folder}/a.jsonl", f'{{"id": {id}}}')
+    project.sync()
+    assert project.rows() == [{"id": 0, "k": "__EMPTY__"}, {"id": 1, "k": ""}]

@@ -62,15 +62,20 @@ def test_three_readers_find_the_same_rows(project, encodings):
 
 def test_segment_with_delta_pages_from_an_earlier_release_lands_without_them(project):
     project.configure()
-    project.load("a.jsonl", ids(1, 2))
+    project.load("a.jsonl", ids(*range(1000)))
     (segment,) = project.root.glob(".skippr/**/*.parquet")
     delta = {"use_dictionary": False, "column_encoding": "DELTA_BINARY_PACKED"}
+    size = segment.stat().st_size
     pq.write_table(pq.read_table(segment), segment, **delta)
+    # The log knows the segment's size, and a reader does not mind a gap before the footer.
+    whole = segment.read_bytes()
+    footer = len(whole) - 8 - pq.read_metadata(segment).serialized_size
+    segment.write_bytes(whole[:footer] + bytes(size - len(whole)) + whole[footer:])
     project.configure(sink={})
     project.sync()
     (path,) = project.root.glob("out/p/*.parquet")
     assert "DELTA" not in str(pq.read_metadata(path).row_group(0).column(0).encodings)
-    assert project.ids() == [1, 2]
+    assert project.ids() == list(range(1000))
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a folder to any group")

@@ -4,7 +4,7 @@ from datetime import date
 import jwt
 import pyarrow as pa
 import pytest
-from conftest import ids, lines, parquet
+from conftest import ids, lines, parquet, wait_for
 from cryptography.hazmat.primitives import serialization as pem
 from cryptography.hazmat.primitives.asymmetric import rsa
 
@@ -174,5 +174,30 @@ def test_json_that_repeats_a_key_lands(project, account):
 
 def test_driver_asks_no_metadata_service_by_default(project, account):
     del project.env["SNOWFLAKE_DISABLE_PLATFORM_DETECTION"]
-    assert project.load("a.jsonl", ids(1)) == ""
+    project.write("a.jsonl", ids(1))
+    # First with no driver, so that a failure of this test asks none either.
+    error = project.sync("--log", code=1, env={"SKIPPR_SNOWFLAKE_LIBRARY": "absent"})
+    assert "cannot load Snowflake" in error and "metadata services" not in error
+    project.sync()
     assert account.emulator.logins()[-1]["CLIENT_ENVIRONMENT"]["PLATFORM"] == ["disabled"]
+
+
+def test_load_whose_table_was_dropped_before_its_receipt_lands_again(project, account, proxy_to):
+    proxy, loaded = proxy_to(account.emulator.port), []
+    account.configure(sink={"endpoint_url": proxy.url})
+
+    def die_after_the_commit(request):
+        loaded.extend([True] * ("COPY" in statement_of(request)))
+        if loaded and statement_of(request) == "COMMIT":
+            sync.kill()
+            return "after"
+
+    proxy.fault = die_after_the_commit
+    project.write("a.jsonl", ids(1))
+    sync = project.start("sync", "--once")
+    sync.wait(60)
+    wait_for(account.rows)
+    account.sql("DROP TABLE p")
+    proxy.fault = lambda _: None
+    project.sync()
+    assert account.rows() == [{"id": 1}]

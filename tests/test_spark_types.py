@@ -36,7 +36,7 @@ def test_types_that_spark_refuses_are_text_in_the_files_and_themselves_in_df(pro
     load_awkward_types(project)
     first, second, third = (pq.read_table(path) for path in sorted(project.root.glob("out/p/*")))
     assert first.to_pylist() == [AS_TEXT]
-    assert second.schema.field("tags__untyped").type.value_type == pa.string()
+    assert second.schema.field("tags__untyped_list").type.value_type == pa.string()
     assert third["tags"].to_pylist() == [[7]]
     assert project.rows() == [AS_TEXT, {"id": 2, "tags": []}, {"id": 3, "tags": [7]}]
     assert (project.types()["at"], project.types()["key"]) == ("timestamp_ns", "uuid")
@@ -58,3 +58,13 @@ def test_it_is_another_destination_and_for_parquet_alone(project):
     assert "files for Spark" in project.sync(code=1)
     project.configure(sink={"compatibility": "spark", "format": "csv"})
     assert "for Parquet alone" in project.sync(code=1)
+
+
+def test_field_that_gains_levels_before_a_value_never_changes_a_columns_type(project):
+    project.configure(sink={"compatibility": "spark"})
+    records = [{"a": [], "b": [[]]}, {"a": [{"x": None}], "b": [[[]]]}, {"a": [{"x": 1}]}]
+    for day, record in enumerate(records):
+        project.load(f"{day}.jsonl", lines(record))
+    merged = pa.unify_schemas([pq.read_schema(path) for path in project.root.glob("out/p/*")])
+    assert {"a__untyped_list", "a__untyped_list_struct", "a"} < set(merged.names)
+    assert [row["a"] for row in project.rows()] == [[], [{}], [{"x": 1}]]

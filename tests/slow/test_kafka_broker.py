@@ -181,6 +181,7 @@ def test_end_that_a_new_leader_lacks_is_a_gap(project, topic, kafka, mode, new):
     with kafka.stopped():
         shutil.rmtree(log)
         shutil.copytree(older, log)
+        kafka.elect(topic.name, epoch=7)
     send_at_one_time(topic, range(100, 100 + new))
     sync.send_signal(signal.SIGCONT)
     error = project.sync(code=1) if mode == "batch" else sync.communicate(timeout=120)[1]

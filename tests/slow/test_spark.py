@@ -55,7 +55,7 @@ def test_every_awkward_type_and_an_empty_partition(project, read_with_spark):
     project.load("d.jsonl", lines({"id": 4, "k": ""}))
     assert read_with_spark() == [
         AS_TEXT,
-        {"id": 2, "tags__untyped": []},
+        {"id": 2, "tags__untyped_list": []},
         {"id": 3, "tags": [7]},
         {"id": 4, "k": "__EMPTY__"},
     ]

@@ -57,8 +57,7 @@ fn proof_of(operation: &str) -> Proof {
         "GetTable" => "Table",
         "GetWorkGroup" => "WorkGroup",
         "Query" => "Items",
-        // SQS answers this one with no body.
-        "DeleteMessage" => return Proof::Status,
+        "DeleteMessage" | "GetQueueAttributes" | "ReceiveMessage" => return Proof::JsonOrNothing,
         _ => return Proof::Json(None),
     }))
 }

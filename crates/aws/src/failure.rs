@@ -140,6 +140,12 @@ impl Failure {
                 Config,
                 "check the access key and its secret, or the profile that AWS_PROFILE names".into(),
             ),
+            _ if code.to_lowercase().starts_with("kms") && code.contains("NotFound") => (
+                Config,
+                format!(
+                    "check that the KMS key exists in {region}, and any sse_kms_key_id at {place}"
+                ),
+            ),
             _ if code.to_lowercase().starts_with("kms") || message.contains("kms:") => (
                 Config,
                 format!(

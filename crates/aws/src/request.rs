@@ -35,6 +35,8 @@ pub(crate) enum Proof {
     Xml(&'static str, Option<&'static str>),
     /// A whole JSON object, which has this member.
     Json(Option<&'static str>),
+    /// The same or no body, where a reply that was lost does no harm.
+    JsonOrNothing,
 }
 
 pub(crate) enum Verdict {
@@ -59,6 +61,9 @@ impl Request<'_> {
                 }
                 None => false,
             },
+            Proof::JsonOrNothing => {
+                reply.body().is_empty() || serde_json::from_slice::<Value>(reply.body()).is_ok()
+            }
             Proof::Json(member) => {
                 serde_json::from_slice(reply.body()).is_ok_and(|found: Value| {
                     found.is_object() && member.is_none_or(|name| !found[name].is_null())

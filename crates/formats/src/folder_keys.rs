@@ -4,11 +4,12 @@ use percent_encoding::percent_decode_str;
 use skippr_schema::names::{normalize, stem};
 use skippr_schema::{Key, Tag};
 
+use crate::hive::{EMPTY_PARTITION, NULL_PARTITION};
 use crate::json::write_string;
 use crate::tagged::push_tag;
 
 /// How those writers spell a null.
-const NULLS: [&str; 2] = ["__HIVE_DEFAULT_PARTITION__", "NULL"];
+const NULLS: [&str; 2] = [NULL_PARTITION, "NULL"];
 /// `month=01` is padded only so that it sorts, and belongs in one column with `month=10`.
 const CALENDAR_UNITS: [&str; 5] = ["month", "week", "day", "hour", "minute"];
 
@@ -36,6 +37,7 @@ impl FolderKey {
 
     fn of(folder: &str) -> Option<Self> {
         let (name, text) = folder.split_once('=')?;
+        let is_empty = text == EMPTY_PARTITION;
         let [name, text] =
             [name, text].map(|own| percent_decode_str(own).decode_utf8().unwrap_or(own.into()));
         let is_name =
@@ -45,6 +47,8 @@ impl FolderKey {
         let mut value = Vec::new();
         if NULLS.contains(&&*text) {
             value.extend(b"null");
+        } else if is_empty {
+            write_string(b"", &mut value);
         } else {
             let is_padded = text.len() == 2 && CALENDAR_UNITS.contains(&&*normalize(&name));
             let text = text.strip_prefix('0').filter(|_| is_padded).unwrap_or(&text);

@@ -44,7 +44,11 @@ impl Reader {
 
     fn fields(self, fields: &[Field], name_of: fn(&str) -> Cow<str>) -> Vec<Field> {
         let stored = |field: &Field| {
-            let ending = if is_untyped(&field.ty) { UNTYPED } else { "" };
+            let ending = match self {
+                _ if !is_untyped(&field.ty) => String::new(),
+                Reader::Athena => UNTYPED.into(),
+                Reader::Spark => format!("{UNTYPED}{}", shape(&field.ty)),
+            };
             Field::new(format!("{}{ending}", name_of(&field.name)), self.stored_type(&field.ty))
         };
         fields.iter().map(stored).collect()
@@ -68,7 +72,7 @@ impl Reader {
 
 /// Whether a field of [`Reader::stored`] belongs in the table.
 pub fn is_listed(field: &Field) -> bool {
-    !field.name.ends_with(UNTYPED)
+    !field.name.contains(UNTYPED)
 }
 
 /// The stored name of a top-level column.
@@ -83,7 +87,7 @@ pub fn member_name(name: &str) -> Cow<'_, str> {
 
 /// A name that suits both uses. It is the same for a field and for what that is stored as.
 pub(crate) fn portable_name(name: &str) -> Cow<'_, str> {
-    let name = name.strip_suffix(UNTYPED).unwrap_or(name);
+    let name = name.split_once(UNTYPED).map_or(name, |(name, _)| name);
     if name.len() <= LONGEST_NAME && name.chars().all(can_be_in_type) {
         return name.into();
     }
@@ -107,6 +111,16 @@ fn can_be_in_type(letter: char) -> bool {
         || (letter.len_utf16() == 1
             && (letter.general_category_group() == GeneralCategoryGroup::Letter
                 || letter.general_category() == GeneralCategory::DecimalNumber))
+}
+
+/// Spark merges the columns of all files by name, and a field may gain levels before it gains a value.
+fn shape(ty: &Type) -> String {
+    match ty {
+        Type::Array(element) => format!("_list{}", shape(element)),
+        Type::Map(_, value) => format!("_map{}", shape(value)),
+        Type::Struct(_) => "_struct".into(),
+        _ => String::new(),
+    }
 }
 
 fn is_untyped(ty: &Type) -> bool {

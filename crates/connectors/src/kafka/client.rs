@@ -12,7 +12,7 @@ use rdkafka::types::RDKafkaRespErr;
 use rdkafka::{ClientConfig, ClientContext, Message, Offset, TopicPartitionList};
 use skippr_error::{Error, ErrorKind, Result};
 
-use super::continuity::{first_of_later_epoch, leader_epoch};
+use super::continuity::{Divergence, find_divergence, leader_epoch};
 
 const PATIENCE: Duration = Duration::from_secs(15);
 const SETTINGS: [(&str, &str); 14] = [
@@ -190,17 +190,17 @@ impl Client {
             .collect())
     }
 
-    /// The first message among `offsets` that a leader after `epoch` has taken.
-    pub fn find_later_epoch(
+    /// Looks among `offsets` for messages that a leader after `epoch` has taken.
+    pub fn find_divergence(
         &self,
         partition: i32,
         offsets: Range<i64>,
         epoch: Option<i32>,
-    ) -> Result<Option<i64>> {
+    ) -> Result<Option<Divergence>> {
         let Some(epoch) = epoch else { return Ok(None) };
         // A consumer of its own leaves this one where it is.
         let probe = Self::new(&self.settings, &self.topic, &self.place)?;
-        first_of_later_epoch(offsets, epoch, |offset| probe.first_from(partition, offset))
+        find_divergence(offsets, epoch, |offset| probe.first_from(partition, offset))
             .map_err(|error| probe.explain(&error))
     }
 

@@ -19,7 +19,7 @@ pub(super) fn leader_epoch(message: &BorrowedMessage) -> Option<i32> {
 }
 
 /// How a partition has turned out to differ from what was read.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Divergence {
     /// It has another message at the mark, and no election explains that.
     Replaced,
@@ -38,6 +38,9 @@ pub(super) enum Verdict {
         mark: Mark,
         next: i64,
     },
+    /// The leader has changed while we were reading, so the marks must be checked again.
+    /// librdkafka finds a truncation by itself only with brokers from version 2.4 on.
+    Elected,
 }
 
 struct Check {
@@ -47,13 +50,24 @@ struct Check {
     has_found_mark: bool,
 }
 
-/// The partitions that are read again from their marks, until they reach new offsets.
+/// One partition, since the last seek.
+struct Reading {
+    /// While it is read again from its mark, until it reaches new offsets.
+    check: Option<Check>,
+    /// Where it ended at the seek. Elections before that are part of its history.
+    end: i64,
+    /// Of its latest message.
+    epoch: Option<i32>,
+}
+
 #[derive(Default)]
-pub(super) struct Checks(BTreeMap<i32, Check>);
+pub(super) struct Checks(BTreeMap<i32, Reading>);
 
 impl Checks {
-    pub fn begin(&mut self, partition: i32, mark: Mark, next: i64) {
-        self.0.insert(partition, Check { mark, next, has_found_mark: false });
+    /// `unread` are the offsets from the first that was not read to the partition's end.
+    pub fn begin(&mut self, partition: i32, mark: Option<Mark>, unread: Range<i64>) {
+        let check = mark.map(|mark| Check { mark, next: unread.start, has_found_mark: false });
+        self.0.insert(partition, Reading { check, end: unread.end, epoch: None });
     }
 
     pub fn judge(
@@ -63,13 +77,19 @@ impl Checks {
         timestamp: Option<i64>,
         epoch: Option<i32>,
     ) -> Verdict {
-        let Some(check) = self.0.get_mut(&partition) else { return Verdict::Unread };
-        let Check { mark, next, has_found_mark } = *check;
-        let order = epoch.zip(mark.leader_epoch).map(|(found, saved)| found.cmp(&saved));
-        check.has_found_mark |= offset == mark.offset;
-        if offset >= next {
-            self.0.remove(&partition);
+        let Some(reading) = self.0.get_mut(&partition) else { return Verdict::Unread };
+        let before = std::mem::replace(&mut reading.epoch, epoch);
+        if offset >= reading.end && before.is_some() && epoch > before {
+            return Verdict::Elected;
         }
+        let Some(Check { mark, next, has_found_mark }) = reading.check.take() else {
+            return Verdict::Unread;
+        };
+        if offset < next {
+            let has_found_mark = has_found_mark || offset == mark.offset;
+            reading.check = Some(Check { mark, next, has_found_mark });
+        }
+        let order = epoch.zip(mark.leader_epoch).map(|(found, saved)| found.cmp(&saved));
         // Compaction may have removed the marked message, so that a later one comes first.
         if order.is_some_and(|order| order.is_gt()) && (offset < next || !has_found_mark) {
             Verdict::Suspect { mark, next }
@@ -83,9 +103,23 @@ impl Checks {
     }
 }
 
+/// How `offsets`, which were read up to a message of `epoch`, now differ. `first_from` gives the
+/// offset and epoch of the first message at or after an offset.
+pub(super) fn find_divergence<E>(
+    offsets: Range<i64>,
+    epoch: i32,
+    mut first_from: impl FnMut(i64) -> Result<Option<(i64, Option<i32>)>, E>,
+) -> Result<Option<Divergence>, E> {
+    let Some(first) = first_of_later_epoch(offsets.clone(), epoch, &mut first_from)? else {
+        return Ok(None);
+    };
+    // With no message left from before, it may as well be a mirror, whose rows we have.
+    let has_older = first_from(offsets.start)?.is_some_and(|(oldest, _)| oldest < first);
+    Ok(Some(if has_older { Divergence::TruncatedAt(first) } else { Divergence::Replaced }))
+}
+
 /// The first message among `offsets` that a leader after `epoch` has taken, found by halving.
-/// `first_from` gives the offset and epoch of the first message at or after an offset.
-pub(super) fn first_of_later_epoch<E>(
+fn first_of_later_epoch<E>(
     offsets: Range<i64>,
     epoch: i32,
     mut first_from: impl FnMut(i64) -> Result<Option<(i64, Option<i32>)>, E>,
@@ -111,7 +145,7 @@ mod tests {
     /// Of messages with the mark's timestamp, each given by its offset and epoch.
     fn last_verdict(messages: &[(i64, i32)]) -> Verdict {
         let mut checks = Checks::default();
-        checks.begin(0, MARK, 7);
+        checks.begin(0, Some(MARK), 7..9);
         let judge = |&(offset, epoch)| checks.judge(0, offset, Some(1), Some(epoch));
         messages.iter().map(judge).collect::<Vec<_>>().pop().unwrap()
     }
@@ -125,6 +159,19 @@ mod tests {
         assert_eq!(last_verdict(&[(5, 3)]), SUSPECT);
         assert_eq!(last_verdict(&[(5, 2), (6, 3)]), SUSPECT);
         assert_eq!(last_verdict(&[(8, 3)]), SUSPECT);
+        assert_eq!(last_verdict(&[(5, 2), (9, 3)]), Verdict::Elected);
+    }
+
+    #[test]
+    fn log_with_nothing_from_before_the_election_is_another_log() {
+        let elected_at = |election| {
+            find_divergence(0..6, 0, |from| {
+                Ok::<_, ()>(Some((from, Some(i32::from(from >= election)))))
+            })
+        };
+        assert_eq!(elected_at(0), Ok(Some(Divergence::Replaced)));
+        assert_eq!(elected_at(1), Ok(Some(Divergence::TruncatedAt(1))));
+        assert_eq!(elected_at(6), Ok(None));
     }
 
     #[test]

@@ -102,17 +102,18 @@ impl Reader {
             Some((.., Divergence::TruncatedAt(offset))) => Some(offset),
             None if next > end => {
                 let epoch = mark.and_then(|mark| mark.leader_epoch);
-                let first = self.client.find_later_epoch(partition, start..end, epoch)?;
-                Some(first.ok_or_else(|| {
+                let found = self.client.find_divergence(partition, start..end, epoch)?;
+                let Some(Divergence::TruncatedAt(first)) = found else {
                     let what = format!(
                         "partition {partition} of {topic} ends at offset {end}, \
                      and was read up to {next}"
                     );
-                    Error::data(what).cause(ANOTHER_TOPIC).fix(format!(
+                    return Err(Error::data(what).cause(ANOTHER_TOPIC).fix(format!(
                         "{START_AGAIN}. After an unclean election, accept_gaps: true goes on \
                      once the partition has a new message"
-                    ))
-                })?)
+                    )));
+                };
+                Some(first)
             }
             None => None,
         };
@@ -245,9 +246,7 @@ impl Topic for Reader {
             // Retention may have removed the marked message, and then nothing can be checked.
             let readable = self.bounds[&partition].start..start;
             let mark = mark.filter(|mark| readable.contains(&mark.offset));
-            if let Some(mark) = mark {
-                self.checks.begin(partition, mark, start);
-            }
+            self.checks.begin(partition, mark, start..self.bounds[&partition].end);
             starts.insert(partition, mark.map_or(start, |mark| mark.offset));
         }
         self.unfinished = starts
@@ -282,10 +281,11 @@ impl Topic for Reader {
                     Verdict::Replaced(mark) => Some((partition, mark, Divergence::Replaced)),
                     Verdict::Suspect { mark, next } => {
                         let read = self.bounds[&partition].start..next;
-                        let first =
-                            self.client.find_later_epoch(partition, read, mark.leader_epoch)?;
-                        first.map(|first| (partition, mark, Divergence::TruncatedAt(first)))
+                        let found =
+                            self.client.find_divergence(partition, read, mark.leader_epoch)?;
+                        found.map(|found| (partition, mark, found))
                     }
+                    Verdict::Elected => return Ok(Polled::Moved),
                 };
                 if diverged.is_some() {
                     // What other partitions have given must go too. The seek that follows says why.

@@ -11,10 +11,11 @@ use crate::database::{Server, timed_out};
 use crate::watchdog::locked;
 
 /// What Microsoft's clients and Azure's manual take for transient, such as a failover or a limit
-/// that was reached. To those we add a change of schema under a snapshot, and a server's upgrade.
-const TRANSIENT: [u32; 25] = [
-    233, 615, 926, 997, 1204, 1205, 3961, 4060, 4221, 10053, 10054, 10060, 10928, 10929, 18401,
-    40143, 40197, 40501, 40540, 40613, 42108, 42109, 49918, 49919, 49920,
+/// that was reached. To those we add a change of schema under a snapshot, a server's upgrade,
+/// and a replica that is changing its role.
+const TRANSIENT: [u32; 29] = [
+    233, 615, 926, 976, 978, 983, 997, 1204, 1205, 3961, 4060, 4221, 10053, 10054, 10060, 10928,
+    10929, 10936, 18401, 40143, 40197, 40501, 40540, 40613, 42108, 42109, 49918, 49919, 49920,
 ];
 /// A database that does not exist gives the same error as one that is failing over.
 const CANNOT_OPEN_DATABASE: u32 = 4060;

@@ -54,6 +54,10 @@ impl Reach {
 pub(crate) fn encrypting(settings: Settings, config: Encryption) -> Result<Settings> {
     let algorithm = match (config.sse, &config.sse_kms_key_id) {
         (None, None) => return Ok(settings),
+        (_, Some(key)) if key.trim().is_empty() => {
+            return Err(Error::config(format!("{}: sse_kms_key_id is empty", settings.place))
+                .fix("name the key, or leave it out"));
+        }
         (Some(Sse::S3), None) => "AES256",
         (Some(Sse::S3), Some(_)) => {
             return Err(Error::config(format!(

@@ -130,6 +130,11 @@ fn start(session: &mut dyn Session, ledger: &Ledger, writer: &Writer) -> Result<
             for entry in ledger.entries(session, &plan.table)? {
                 ledger.forget(session, &entry)?;
             }
+            // The table outlasts this transaction there, and a later try would not find it new.
+            if !warehouse.traits().has_transactional_ddl {
+                session.run("COMMIT", &[])?;
+                session.begin(&plan.table.quoted())?;
+            }
         }
     }
     let standing = Standing::read(session, Some(ledger), &plan.table, &load.history)?;
