@@ -4,7 +4,7 @@ use std::cell::RefCell;
 
 use arrow_array::cast::AsArray;
 use bytes::Bytes;
-use parquet::basic::{Compression, Encoding, ZstdLevel};
+use parquet::basic::{Compression, Encoding, Type, ZstdLevel};
 use parquet::column::page::{CompressedPage, Page, PageWriter};
 use parquet::column::writer::ColumnCloseResult;
 use parquet::errors::Result;
@@ -15,6 +15,7 @@ use parquet::schema::types::ColumnDescPtr;
 use super::levels::Leaf;
 use super::packing::{hybrid, width_of};
 use super::values::Values;
+use super::zstd_integers;
 
 pub(super) const ZSTD_LEVEL: i32 = 1;
 /// With its working copies, a page of this size fits a processor's cache.
@@ -91,8 +92,15 @@ impl Column {
                 page.extend_from_slice(&packed);
             }
         }
+        let start = page.len();
         let encoding = self.values.encode(&leaves, &mut page);
-        let (buf, num_values) = (compress(&page)?, definitions.len() as u32);
+        let has_integers =
+            encoding == Encoding::PLAIN && self.descriptor.physical_type() == Type::INT64;
+        let buf = match has_integers.then(|| zstd_integers::compress(&page, start)).flatten() {
+            Some(frame) => frame.into_boxed_slice().into(),
+            None => compress(&page)?,
+        };
+        let num_values = definitions.len() as u32;
         self.page_bytes += buf.len();
         self.nulls += (definitions.len() - leaves.iter().map(Leaf::values).sum::<usize>()) as u64;
         let data = Page::DataPage {

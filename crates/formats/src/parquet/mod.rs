@@ -7,6 +7,7 @@ mod packing;
 mod stitch;
 mod values;
 mod writer;
+mod zstd_integers;
 
 use std::fs::File;
 use std::io;
