@@ -27,7 +27,8 @@ def first_time(is_meant, fault):
 
 def assert_whole(bucket):
     assert [row["id"] for row in bucket.rows()] == list(range(2000))
-    assert bucket.s3.list_multipart_uploads(Bucket=bucket.name).get("Uploads", []) == []
+    (key,) = bucket.keys()
+    assert "Uploads" not in bucket.s3.list_multipart_uploads(Bucket=bucket.name, Prefix=key)
 
 
 @pytest.mark.parametrize("body", [b"", b" \n ", CUT_OFF, s3_refusal("InternalError", 200)[1]])

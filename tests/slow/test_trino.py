@@ -113,3 +113,12 @@ def test_every_type_can_be_read(project, lake, trino):
     assert None not in row.values()
     assert (row["uuid"], row["time"], row["decimal"]) == (str(ID), "23:59:59.999999", "-0.050")
     assert (row["long"], row["timestamp_ntz"]) == (2**63 - 1, "1970-01-01 00:00:00.000")
+
+
+def test_plain_integers_respelled_names_and_an_empty_partition(project, lake, trino):
+    """Trino has a zstd decoder of its own, and we lay out the frames of integers ourselves."""
+    lake.configure(transform={"batch_partition_fields": "k"})
+    values = [2**40 + id * id for id in range(50_000)]
+    project.load("a.jsonl", lines(*({"k": "", "n": n, "flat": {"m²": 1}} for n in values)))
+    sql = f"SELECT k, sum(n), sum(flat.m__u00b2) FROM hive.{lake.bucket.name}.p GROUP BY k"
+    assert trino(sql) == [["__EMPTY__", sum(values), len(values)]]

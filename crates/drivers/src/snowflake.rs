@@ -29,7 +29,7 @@ pub fn log_in_to_snowflake(
     if LIBRARY.loaded.get().is_none() && std::env::var_os(SNOWFLAKE_PROBES_OFF).is_none() {
         log::warn!(
             "Snowflake's driver asks this machine's metadata services which cloud it is on; \
-         start the program with {SNOWFLAKE_PROBES_OFF}=true to stop that"
+             start the program with {SNOWFLAKE_PROBES_OFF}=true to stop that"
         );
     }
     Connection::open(LIBRARY.driver()?, options).map_err(explain)

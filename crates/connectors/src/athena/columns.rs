@@ -20,7 +20,7 @@ pub(super) fn merged(saved: &Value, fields: &[Field]) -> Result<Value, String> {
         if let Some(member) = unreadable_member(old) {
             return Err(format!(
                 "Hive cannot parse the member \"{member}\" of its column \"{}\"; a new table \
-         calls it {}, which is null for rows that are not loaded again",
+                 calls it {}, which is null for rows that are not loaded again",
                 field.name,
                 member_name(member)
             ));
@@ -40,7 +40,7 @@ pub(super) fn merged(saved: &Value, fields: &[Field]) -> Result<Value, String> {
     match columns.iter().find(|column| length(column) > LONGEST_TYPE) {
         Some(column) => Err(format!(
             "the type of its column {} would be over Glue's {LONGEST_TYPE} bytes; \
-         pin that column as json, or leave it out with drop_fields",
+             pin that column as json, or leave it out with drop_fields",
             column["Name"]
         )),
         None => Ok(columns.into()),

@@ -95,22 +95,22 @@ impl Reader {
             Some((_, Mark { offset, .. }, Divergence::Replaced)) => {
                 let what = format!(
                     "partition {partition} of {topic} has another message at offset {offset} \
-                 than the one that was read"
+                     than the one that was read"
                 );
                 return Err(Error::data(what).cause(ANOTHER_TOPIC).fix(START_AGAIN));
             }
-            Some((.., Divergence::TruncatedAt(offset))) => Some(offset),
+            Some((.., Divergence::TruncatedAt(offset))) => (offset < next).then_some(offset),
             None if next > end => {
                 let epoch = mark.and_then(|mark| mark.leader_epoch);
                 let found = self.client.find_divergence(partition, start..end, epoch)?;
                 let Some(Divergence::TruncatedAt(first)) = found else {
                     let what = format!(
                         "partition {partition} of {topic} ends at offset {end}, \
-                     and was read up to {next}"
+                         and was read up to {next}"
                     );
                     return Err(Error::data(what).cause(ANOTHER_TOPIC).fix(format!(
                         "{START_AGAIN}. After an unclean election, accept_gaps: true goes on \
-                     once the partition has a new message"
+                         once the partition has a new message"
                     )));
                 };
                 Some(first)
@@ -129,7 +129,7 @@ impl Reader {
             if !self.plan.accepts_gaps {
                 return Err(Error::data(what).cause(cause).fix(format!(
                     "set accept_gaps: true to read the new ones, and keep the rows of the lost \
-                 ones; or, if it is another topic, {START_AGAIN}"
+                     ones; or, if it is another topic, {START_AGAIN}"
                 )));
             }
             self.warnings.push(format!("{what}: {cause}; the rows of the lost ones stay"));
@@ -142,7 +142,7 @@ impl Reader {
                     format!("retention has removed messages of {topic} that were never read");
                 return Err(Error::data(what).cause(missed).fix(
                     "set accept_gaps: true to go on without them; then keep them longer, \
-                 or sync more often",
+                     or sync more often",
                 ));
             }
             self.warnings.push(format!("{topic} has lost messages that were never read: {missed}"));

@@ -280,6 +280,9 @@ impl Reader for Session {
             "SELECT c.name FROM sys.indexes AS i \
              JOIN sys.index_columns AS k ON k.object_id = i.object_id AND k.index_id = i.index_id \
              JOIN sys.columns AS c ON c.object_id = k.object_id AND c.column_id = k.column_id \
-             WHERE i.is_primary_key = 1 AND k.key_ordinal > 0 AND i.object_id = OBJECT_ID({}) ORDER BY k.key_ordinal", literal(located.table) ))
+             WHERE i.is_primary_key = 1 AND k.key_ordinal > 0 AND i.object_id = OBJECT_ID({}) \
+             ORDER BY k.key_ordinal",
+            literal(located.table)
+        ))
     }
 }

@@ -173,7 +173,8 @@ impl Client {
                 json!({"Entries": receipts.iter().enumerate().map(entry).collect::<Value>()}),
             )?;
             let listed = |list: &str, at: usize| {
-                reply[list].as_array()?.iter().find(|entry| entry["Id"] == at.to_string())
+                let id = at.to_string();
+                reply[list].as_array()?.iter().find(|entry| entry["Id"] == id)
             };
             // An entry that is in neither list counts as a fault of SQS.
             let failed = |(at, receipt): (usize, &String)| {
