@@ -157,7 +157,9 @@ def test_types_that_were_set_without_the_flag_are_kept(project, storage):
 
 @in_s3
 def test_store_that_ignores_conditions_is_refused(project, storage):
-    storage.bucket.proxy.fault = lambda request: 200 if request.command == "PUT" else None
+    storage.bucket.proxy.fault = lambda request: (
+        (200, b"", ("ETag", "1")) if request.command == "PUT" else None
+    )
     assert "ignores If-None-Match" in project.sync(code=1)
 
 
