@@ -101,9 +101,6 @@ pub(super) struct Client {
     pub consumer: BaseConsumer<Listener>,
     pub topic: String,
     settings: ClientConfig,
-    brokers: String,
-    group: String,
-    id: String,
     place: String,
 }
 
@@ -122,15 +119,11 @@ impl Client {
                 .cause(cause)
                 .fix("check ca_cert and the other settings")
         })?;
-        Ok(Self {
-            consumer,
-            topic: topic.into(),
-            brokers: settings.get("bootstrap.servers").unwrap_or_default().into(),
-            group: settings.get("group.id").unwrap_or_default().into(),
-            id: settings.get("client.id").unwrap_or_default().into(),
-            place: place.into(),
-            settings,
-        })
+        Ok(Self { consumer, topic: topic.into(), place: place.into(), settings })
+    }
+
+    fn setting(&self, key: &str) -> &str {
+        self.settings.get(key).unwrap_or_default()
     }
 
     pub fn heard(&self) -> MutexGuard<'_, Heard> {
@@ -222,26 +215,23 @@ impl Client {
     /// Another consumer in the group would take partitions that no worker then reads.
     /// Returns a warning if the brokers do not say who is in it.
     pub fn refuse_strangers(&self) -> Result<Option<String>> {
-        let found = match self.consumer.fetch_group_list(Some(&self.group), PATIENCE / 3) {
+        let (group, id) = (self.setting("group.id"), self.setting("client.id"));
+        let found = match self.consumer.fetch_group_list(Some(group), PATIENCE / 3) {
             Ok(found) => found,
             Err(error) => {
                 return Ok(Some(format!(
-                    "cannot list the members of the consumer group {}; if it has any but this pipeline's workers, their partitions are not loaded ({error})",
-                    self.group
+                    "cannot list the members of the consumer group {group}; if it has any but this pipeline's workers, their partitions are not loaded ({error})"
                 )));
             }
         };
         let mut members = found.groups().iter().flat_map(|group| group.members());
-        members.find(|own| own.client_id() != self.id).map_or(Ok(None), |stranger| {
-            Err(Error::config(format!(
-                "the consumer group {} is not this pipeline's alone",
-                self.group
-            ))
-            .cause(format!(
-                "{} is in it too, and takes some of the partitions",
-                stranger.client_id()
-            ))
-            .fix(format!("set a group_id of its own at {}", self.place)))
+        members.find(|own| own.client_id() != id).map_or(Ok(None), |stranger| {
+            Err(Error::config(format!("the consumer group {group} is not this pipeline's alone"))
+                .cause(format!(
+                    "{} is in it too, and takes some of the partitions",
+                    stranger.client_id()
+                ))
+                .fix(format!("set a group_id of its own at {}", self.place)))
         })
     }
 
@@ -282,7 +272,8 @@ impl Client {
                 ),
             ),
         };
-        Error::new(kind, format!("cannot read the topic {} at {}", self.topic, self.brokers))
+        let brokers = self.setting("bootstrap.servers");
+        Error::new(kind, format!("cannot read the topic {} at {brokers}", self.topic))
             .cause(reason.unwrap_or_else(|| error.to_string()))
             .fix(fix)
     }
