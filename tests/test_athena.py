@@ -167,3 +167,9 @@ def test_table_that_hive_cannot_parse_is_named_with_the_way_on(project, lake):
     project.write("b.jsonl", lines({"flat": {"m²": 5}}))
     error = project.sync(code=1)
     assert 'cannot parse the member "m²"' in error and "drop that table" in error
+
+
+def test_struct_too_wide_for_glue_is_named_with_the_way_on(project, lake):
+    project.write("a.jsonl", lines({"wide": {f"m{at}_{'x' * 200}": 1 for at in range(700)}}))
+    error = project.sync(code=1)
+    assert "over Glue's 131072 bytes" in error and "pin that column as json" in error
