@@ -21,6 +21,8 @@ ROWS = {
     "small": 1_000_000,
     "drift": 1_000_000,
     "typed": 2_000_000,
+    "nested": 1_000_000,
+    "dropped": 1_000_000,
     "wide": 80_000,
     "sparse": 1_000_000,
     "escaped": 100_000,
@@ -32,6 +34,7 @@ pipelines:
   bench:
     data_source: data_sources.files
     data_sink: data_sinks.files
+    transform: {transform}
 data_sources:
   files:
     File:
@@ -41,6 +44,8 @@ data_sinks:
     File:
       output_dir: out
 """
+# The peers do without it, and so run only on the other workloads.
+TRANSFORMS = {"dropped": "{drop_fields: [member, rider.plan]}"}
 PEERS = {"duckdb": "DuckDB", "polars": "Polars", "chdb": "ClickHouse (chdb)", "dlt": "dlt"}
 # One run of dlt takes minutes, so it gets one, on the main workloads.
 MAIN = ["events", "trips", "small"]
@@ -75,12 +80,17 @@ def make_data(folder: Path, name: str, scale: float) -> tuple[Path, int]:
     return data, rows * copies
 
 
+def config(data: Path) -> str:
+    workload = data.name.split("-")[0]
+    return CONFIG.format(data=data.name, transform=TRANSFORMS.get(workload, "{}"))
+
+
 def measure(command: list[str], data: Path, rows: int, times_itself: bool) -> Result | None:
     """One run in an empty folder. None if the loader refuses the data, or a peer loses rows."""
     work = data.parent / "work"
     shutil.rmtree(work, ignore_errors=True)
     (work / "out").mkdir(parents=True)
-    (work / "skippr.yml").write_text(CONFIG.format(data=data.name))
+    (work / "skippr.yml").write_text(config(data))
     os.sync()
     start = time.perf_counter()
     with (work / "said").open("w") as said:
@@ -153,6 +163,7 @@ def main() -> None:
     drawn = {}
     for name in args.names:
         peers = [peer for peer in args.peers if peer != "dlt" or name in MAIN]
+        peers = [] if name in TRANSFORMS else peers
         results = compare(args.binary, peers, *make_data(args.folder, name, args.scale), args.runs)
         ours = results["skipprd"]
         cells = [

@@ -86,3 +86,27 @@ def test_file_gets_the_group_of_a_shared_folder(project):
     (project.root / "out").chmod(0o2775)
     project.load("a.jsonl", ids(1))
     assert [own.stat().st_gid for own in project.root.glob("out/p/*")] == [4321]
+
+
+def test_each_field_keeps_its_id_in_later_files(project):
+    def ids_in(field, path):
+        found = {path: int(field.metadata[b"PARQUET:field_id"])}
+        for index in range(field.type.num_fields):
+            inner = field.type.field(index)
+            found |= ids_in(inner, f"{path}.{inner.name}")
+        return found
+
+    project.configure(sink={})
+    project.load("a.jsonl", lines({"id": 1, "rider": {"name": "a"}, "tags": ["x"]}))
+    project.load("b.jsonl", lines({"new": 1, "rider": {"age": 3, "name": "b"}, "id": 2}))
+    first, second = (
+        {
+            path: id
+            for field in pq.read_schema(file)
+            for path, id in ids_in(field, field.name).items()
+        }
+        for file in sorted((project.root / "out/p").glob("*.parquet"))
+    )
+    assert first.items() <= second.items()
+    assert second.keys() - first.keys() == {"new", "rider.age"}
+    assert len(set(second.values())) == len(second)

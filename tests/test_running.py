@@ -4,6 +4,7 @@ import contextlib
 import datetime
 import json
 import re
+import socket
 import time
 from http.client import HTTPConnection
 
@@ -94,6 +95,21 @@ def test_one_failing_pipeline_does_not_stop_the_others(project, source):
     assert monitor.get("/readyz") == (503, "bad is starting or failing\n")
     monitor.sync.terminate()
     assert monitor.sync.wait() == 1
+
+
+def test_silent_or_endless_client_of_the_metrics_is_dropped(project):
+    project.configure(sync_frequency_seconds=1)
+    monitor = Monitor(project)
+    monitor.wait_until(up=1)
+    address = ("127.0.0.1", monitor.port)
+    with (
+        socket.create_connection(address, timeout=30) as silent,
+        socket.create_connection(address, timeout=30) as endless,
+    ):
+        endless.sendall(b"GET /healthz HTTP/1.1\r\nPadding: ".ljust(16 << 10, b"x"))
+        assert endless.recv(100).startswith(b"HTTP/1.1 431")
+        assert monitor.get("/healthz?from=probe") == (200, "ok\n")
+        assert silent.recv(100) == b""
 
 
 def test_address_in_use_is_named(project, proxy_to):

@@ -1,9 +1,9 @@
 //! In every input, the first byte chooses where the rest is cut into chunks.
 
-#[path = "../../crates/formats/tests/decoding/properties.rs"]
+#[path = "../../crates/decode/tests/decoding/properties.rs"]
 pub mod properties;
 
-use skippr_formats::{Format, ReadOptions};
+use skippr_decode::{Format, ReadOptions};
 
 use properties::{check_cuts, check_repair, check_transform};
 

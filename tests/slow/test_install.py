@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import subprocess
 import sys
 
@@ -55,3 +56,16 @@ def test_cargo_gives_the_commands(tmp_path):
         tmp_path / "a", tmp_path / "bin", "/bin/bash", "-ec", blocks("tutorial.md", "sh")
     )
     assert "wrote skiff.toml" in run_in(tmp_path / "b", tmp_path / "bin", "skiff", "init")
+
+
+def test_example_builds_without_other_connectors_and_says_which_are_missing(tmp_path):
+    shutil.copytree(ROOT / "examples/rides", tmp_path / "rides")
+    build = ["cargo", "build", "-q", "--release", "--locked", "--package", "skipprd"]
+    build += ["--no-default-features", "--target-dir", ROOT / "target/example"]
+    subprocess.run(build, cwd=ROOT, check=True)
+    sync = [ROOT / "target/example/release/skipprd", "sync", "--once"]
+    subprocess.run(sync, cwd=tmp_path / "rides", check=True)
+
+    (tmp_path / "skippr.yml").write_text("data_sources: {s: {Kafka: {topic: t}}}")
+    said = subprocess.run(sync, cwd=tmp_path, capture_output=True, text=True).stderr
+    assert "this build has no Kafka connector" in said and "--features kafka" in said

@@ -39,7 +39,9 @@ pub(crate) fn region(asks_instance: bool) -> Result<Option<String>> {
         chain =
             chain.or_else(aws_config::imds::region::Builder::default().configure(&around).build());
     }
-    Ok(block_on(chain.region())?.map(|own| own.to_string()).filter(|own| !own.is_empty()))
+    Ok(block_on(chain.region())?
+        .map(|region| region.to_string())
+        .filter(|region| !region.is_empty()))
 }
 
 /// From `AWS_ENDPOINT_URL_<SERVICE>`, `AWS_ENDPOINT_URL` or the profile.
@@ -49,8 +51,8 @@ pub(crate) fn endpoint(service: &str, region: &str) -> Result<Option<String>> {
         .service_id(service)
         .env("AWS_ENDPOINT_URL")
         .profile("endpoint_url");
-    let own = key.build().ok().and_then(|key| config.service_config()?.load_config(key));
-    Ok(own.or(config.endpoint_url().map(Into::into)).filter(|url| !url.is_empty()))
+    let service_url = key.build().ok().and_then(|key| config.service_config()?.load_config(key));
+    Ok(service_url.or(config.endpoint_url().map(Into::into)).filter(|url| !url.is_empty()))
 }
 
 /// From `AWS_USE_FIPS_ENDPOINT` and `AWS_USE_DUALSTACK_ENDPOINT`, or the profile.

@@ -5,7 +5,7 @@ use skippr_error::{Error, ErrorKind};
 
 use crate::http::{Reply, header};
 use crate::request::Request;
-use crate::s3::Element;
+use crate::s3::ErrorDetail;
 
 pub type Outcome<T> = Result<T, Failure>;
 
@@ -200,12 +200,11 @@ pub(crate) const NO_CREDENTIALS: &str = "export AWS_PROFILE, or AWS_ACCESS_KEY_I
 
 fn code_and_message(reply: &Reply) -> (String, String) {
     let json: Value = serde_json::from_slice(reply.body()).unwrap_or_default();
-    let xml = Element::parse(reply.body()).unwrap_or_default();
-    let xml = xml.child("Error").unwrap_or(&xml);
+    let xml = ErrorDetail::parse(reply.body());
     let code = (json["__type"].as_str().and_then(|name| name.rsplit('#').next()))
         .or(header(reply, "x-amzn-errortype").and_then(|name| name.split(':').next()))
-        .or(xml.text_of("Code"))
+        .or(xml.code.as_deref())
         .or(reply.status().canonical_reason());
-    let message = json["message"].as_str().or(json["Message"].as_str()).or(xml.text_of("Message"));
+    let message = json["message"].as_str().or(json["Message"].as_str()).or(xml.message.as_deref());
     (code.unwrap_or(reply.status().as_str()).into(), message.unwrap_or_default().into())
 }

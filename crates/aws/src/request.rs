@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::Value;
 
 use crate::http::{Reply, header};
-use crate::s3::Element;
+use crate::s3::Document;
 
 pub(crate) struct Request<'a> {
     pub method: &'static str,
@@ -31,8 +31,8 @@ pub(crate) enum Proof {
     Status,
     /// The `ETag` of what was stored.
     Etag,
-    /// A whole XML document with this root, which has this child.
-    Xml(&'static str, Option<&'static str>),
+    /// A whole XML document that passes this test.
+    Xml(fn(&Document) -> bool),
     /// A whole JSON object, which has this member.
     Json(Option<&'static str>),
     /// The same or no body, where a reply that was lost does no harm.
@@ -54,12 +54,9 @@ impl Request<'_> {
         let is_proven = match self.proof {
             Proof::Status => true,
             Proof::Etag => header(reply, "etag").is_some(),
-            Proof::Xml(root, child) => match Element::parse(reply.body()) {
-                Some(found) if found.name == "Error" => return Verdict::Refused,
-                Some(found) => {
-                    found.name == root && child.is_none_or(|name| found.child(name).is_some())
-                }
-                None => false,
+            Proof::Xml(is_expected) => match Document::parse(reply.body()) {
+                Some(Document::Error {}) => return Verdict::Refused,
+                found => found.as_ref().is_some_and(is_expected),
             },
             Proof::JsonOrNothing => {
                 reply.body().is_empty() || serde_json::from_slice::<Value>(reply.body()).is_ok()

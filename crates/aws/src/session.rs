@@ -16,11 +16,11 @@ use skippr_http::Uri;
 use crate::chain;
 use crate::endpoint::{self, Variant};
 use crate::failure::{Failure, NO_CREDENTIALS, Outcome};
-use crate::http::{Reply, SILENCE, exchange, header, positive_variable};
+use crate::http::{Reply, SILENCE, exchange, header};
 use crate::request::{Request, Verdict};
+use crate::retries::Retries;
 use crate::s3::Encryption;
 
-const ATTEMPTS: u32 = 8;
 /// A run cannot stop while a request lasts, so none begins another attempt after this long.
 const PATIENCE: Duration = Duration::from_secs(45);
 const FIRST_REGION: &str = "us-east-1";
@@ -142,19 +142,10 @@ impl Session {
         &self.settings.place
     }
 
-    /// Pauses before a further attempt, for a time that doubles. False once they are used up.
-    pub fn pause_after(attempts: u32) -> bool {
-        let goes_on = attempts < positive_variable("AWS_MAX_ATTEMPTS").unwrap_or(ATTEMPTS);
-        if goes_on {
-            let longest = 50 << attempts.min(7);
-            std::thread::sleep(Duration::from_millis(fastrand::u64(longest / 2..=longest)));
-        }
-        goes_on
-    }
-
     /// Every request may arrive twice, since a reply can be lost.
     pub(crate) fn send(&self, request: &Request) -> Outcome<Reply> {
         let (mut attempts, mut has_moved, start) = (0, false, Instant::now());
+        let mut retries = Retries::default();
         loop {
             let (region, credentials) = (self.region()?, self.credentials()?);
             let origin = self.origin(request.bucket, &region)?;
@@ -165,7 +156,7 @@ impl Session {
                 Ok((Verdict::Unknown, _)) => Failure::garbled(request, self.place()),
                 Ok((Verdict::Refused, reply)) => {
                     let elsewhere = header(&reply, "x-amz-bucket-region")
-                        .filter(|own| *own != region && is_region(own));
+                        .filter(|named| *named != region && is_region(named));
                     if elsewhere.is_some() && !std::mem::replace(&mut has_moved, true) {
                         *lock(&self.region) = elsewhere.map(Into::into);
                         continue;
@@ -184,7 +175,7 @@ impl Session {
                 || failure.has_ended_upload(request)
                 || (is_stopping && start.elapsed() >= *SILENCE)
                 || start.elapsed() > PATIENCE + request.wait
-                || !Self::pause_after(attempts)
+                || !retries.pause()
             {
                 return Err(failure);
             }

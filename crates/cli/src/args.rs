@@ -8,8 +8,8 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Parser, Subcommand, ValueEnum};
 use log::LevelFilter;
 use skippr_config::{StorageMode, StoreType, duration};
-use skippr_connectors::{Overrides, Project, WalStorage};
 use skippr_error::{Error, Result};
+use skippr_project::{Overrides, Project, WalStorage};
 use skippr_wal::Worker;
 
 /// Loads files and queues into Parquet or a warehouse: infers the schema, commits to a write-ahead log, lands each row once.
@@ -59,7 +59,7 @@ pub fn overrides(flags: &[String]) -> Result<Overrides> {
     let command = <Global as clap::Args>::augment_args(clap::Command::new("").no_binary_name(true));
     let global = command
         .try_get_matches_from(flags)
-        .and_then(|own| <Global as clap::FromArgMatches>::from_arg_matches(&own));
+        .and_then(|matches| <Global as clap::FromArgMatches>::from_arg_matches(&matches));
     global.map(|global| global.overrides()).map_err(|error| {
         let text = error.to_string();
         let words: Vec<&str> =
@@ -380,6 +380,6 @@ fn worker(text: &str) -> Result<Worker, &'static str> {
         Some(Worker { index: index.parse().ok()?, count: count.parse().ok()? })
     });
     parsed
-        .filter(|own| own.index < own.count)
+        .filter(|worker| worker.index < worker.count)
         .ok_or("write it like 0/4, with the first number below the second")
 }

@@ -4,9 +4,9 @@ use clap::builder::PossibleValuesParser;
 use clap::parser::ValueSource;
 use clap::{Arg, ArgAction, ArgMatches, Command};
 use serde_json::{Map, Value};
-use skippr_config::{Catalog, Config, ConnectorSpec, Edit, FieldSpec, Kind, Role};
-use skippr_connectors::catalog;
+use skippr_config::{Catalog, Config, ConnectorSpec, Edit, FieldSpec, Role, ValueKind};
 use skippr_error::{Error, Result};
+use skippr_project::catalog;
 
 use crate::args::Global;
 use crate::terminal;
@@ -49,17 +49,19 @@ fn flags(fields: &[FieldSpec], prefix: &str) -> Vec<Arg> {
         let required = if field.required { " (required in a new entry)" } else { "" };
         let flag = Arg::new(&id).long(&id).help(format!("{}{required}", field.doc));
         vec![match &field.kind {
-            Kind::Object(fields) => return flags(fields, &format!("{id}-")),
-            Kind::Text | Kind::Literal => flag.value_name("TEXT"),
-            Kind::Secret => flag.value_name("'${NAME}'").allow_hyphen_values(true),
-            Kind::Integer { .. } => flag.value_name("N"),
-            Kind::Boolean => flag.value_name("BOOL").num_args(0..=1).default_missing_value("true"),
-            Kind::Choice(choices) => flag
+            ValueKind::Object(fields) => return flags(fields, &format!("{id}-")),
+            ValueKind::Text | ValueKind::Literal => flag.value_name("TEXT"),
+            ValueKind::Secret => flag.value_name("'${NAME}'").allow_hyphen_values(true),
+            ValueKind::Integer { .. } => flag.value_name("N"),
+            ValueKind::Boolean => {
+                flag.value_name("BOOL").num_args(0..=1).default_missing_value("true")
+            }
+            ValueKind::Choice(choices) => flag
                 .value_name("CHOICE")
                 .ignore_case(true)
                 .value_parser(PossibleValuesParser::new(choices)),
-            Kind::List(_) => flag.value_name("A,B").action(ArgAction::Append),
-            Kind::Map(_) => flag.value_name("KEY=VALUE").action(ArgAction::Append),
+            ValueKind::List(_) => flag.value_name("A,B").action(ArgAction::Append),
+            ValueKind::Map(_) => flag.value_name("KEY=VALUE").action(ArgAction::Append),
         }]
     };
     fields.iter().flat_map(flags_of).collect()
@@ -68,13 +70,13 @@ fn flags(fields: &[FieldSpec], prefix: &str) -> Vec<Arg> {
 fn values(fields: &[FieldSpec], prefix: &str, matches: &ArgMatches) -> Map<String, Value> {
     let value = |field: &FieldSpec| {
         let id = format!("{prefix}{}", kebab(&field.name));
-        if let Kind::Object(fields) = &field.kind {
+        if let ValueKind::Object(fields) = &field.kind {
             let nested = values(fields, &format!("{id}-"), matches);
             return (!nested.is_empty()).then_some(Value::Object(nested));
         }
         let given: Vec<&str> = matches.get_many::<String>(&id)?.map(String::as_str).collect();
         Some(match &field.kind {
-            Kind::Map(_) => {
+            ValueKind::Map(_) => {
                 given.iter().map(|pair| pair.split_once('=').unwrap_or((pair, ""))).collect()
             }
             _ => given.join(",").into(),
@@ -131,10 +133,10 @@ pub fn run(global: &Global, matches: &ArgMatches) -> Result<()> {
     skippr_config::save(&path, &catalog, &edits)?;
     let config = Config::load(&path, &catalog)?;
     let others: Vec<&str> =
-        config.pipeline_names().into_iter().filter(|own| *own != pipeline).collect();
+        config.pipeline_names().into_iter().filter(|other| *other != pipeline).collect();
     for other in others
         .iter()
-        .filter(|own| changes_entry && config.entry_of(own, role).as_ref() == Some(&name))
+        .filter(|other| changes_entry && config.entry_of(other, role).as_ref() == Some(&name))
     {
         terminal::note(format!(
             "warning: pipeline \"{other}\" uses {name} too, and gets these settings; if that is wrong, connect each with a --name of its own"

@@ -1,8 +1,8 @@
 //! `df`: shows the rows that have landed.
 
+use skippr_columnar::arrow::{self, Columns, conform};
 use skippr_engine::{Dataset, Rows};
 use skippr_error::{Error, Result};
-use skippr_formats::arrow::{self, Columns, conform};
 use skippr_schema::Schema;
 use skippr_wal::TableId;
 
@@ -22,10 +22,10 @@ pub fn run(global: &Global, args: &args::Df) -> Result<()> {
             let mut schema = rows.schema.clone();
             // A narrow screen shows only the first columns.
             let rank = |name: &str| {
-                ["source_uri", "line", "error", "record"].iter().position(|own| *own == name)
+                ["source_uri", "line", "error", "record"].iter().position(|first| *first == name)
             };
-            schema.fields.sort_by_key(|own| {
-                rank(&own.name).filter(|_| options.is_table()).unwrap_or(usize::MAX)
+            schema.fields.sort_by_key(|field| {
+                rank(&field.name).filter(|_| options.is_table()).unwrap_or(usize::MAX)
             });
             print("dead letters", Rows { schema: &schema, ..rows }, options)
         }

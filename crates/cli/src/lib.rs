@@ -13,6 +13,7 @@ mod restart;
 mod rows;
 mod run;
 mod screen;
+#[cfg(feature = "skiff")]
 mod skiff;
 mod state;
 mod table;
@@ -24,9 +25,9 @@ use std::ffi::OsString;
 use clap::{CommandFactory, FromArgMatches};
 use skippr_error::Result;
 
-use args::{Args, Verb};
-
 pub use args::overrides;
+use args::{Args, Verb};
+#[cfg(feature = "skiff")]
 pub use skiff::skiff;
 
 /// Runs the command with these words, of which the first is its name. Returns the exit code.
@@ -72,7 +73,7 @@ fn dispatch(args: Args, matches: &clap::ArgMatches, mut command: clap::Command) 
             terminal::write(&script).map(drop)
         }
         Verb::ConfigSchema => {
-            terminal::line(format!("{:#}", skippr_connectors::catalog().json_schema()))
+            terminal::line(format!("{:#}", skippr_project::catalog().json_schema()))
         }
     }
     .map(|()| true)

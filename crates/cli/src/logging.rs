@@ -1,4 +1,7 @@
 //! Logs: to a file per day for `discover` and `sync`, and with `--log` to stderr too.
+//!
+//! Files are rotated here because `flexi_logger` cannot create them private, and limits either their
+//! number or their age, but not both.
 
 use std::fs;
 use std::io::{self, Write};
@@ -63,12 +66,12 @@ impl log::Log for Logger {
 fn append(folder: &Path, day: NaiveDate, line: &str) -> io::Result<()> {
     let path = folder.join(format!("skipprd.{day}.log"));
     match fs::metadata(&path) {
-        Ok(own) if own.len() >= FILE_BYTES => {
+        Ok(file) if file.len() >= FILE_BYTES => {
             fs::rename(&path, folder.join(format!("skipprd.{day}.1.log")))?
         }
         Ok(_) => {}
         Err(_) => {
-            let is_old = |(_, own): &(_, NaiveDate)| (day - *own).num_days() >= KEPT_DAYS;
+            let is_old = |(_, written): &(_, NaiveDate)| (day - *written).num_days() >= KEPT_DAYS;
             log_files(folder).filter(is_old).for_each(|(old, _)| drop(fs::remove_file(old)));
         }
     }

@@ -1,48 +1,61 @@
 //! Prometheus metrics, and the routes that an orchestrator probes.
 
 use std::collections::BTreeMap;
+use std::convert::Infallible;
 use std::fmt::Write as _;
-use std::io::{self, BufRead, BufReader, Read, Write};
-use std::net::{TcpListener, TcpStream};
+use std::future::ready;
+use std::io;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use hyper::header::{CONTENT_TYPE, HeaderValue};
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper::{Response, StatusCode};
+use hyper_util::rt::TokioIo;
 use skippr_engine::{Event, Metrics};
 use skippr_error::{Error, Result};
+use tokio::net::TcpListener;
+use tokio::time::{sleep, timeout};
 
-const THREADS: usize = 4;
+/// Further clients wait in the system's queue, where they cost this process nothing.
+const CLIENTS_AT_ONCE: usize = 16;
+/// How long a client has to send its request and take the answer.
 const PATIENCE: Duration = Duration::from_secs(2);
-const REQUEST_BYTES: u64 = 16 << 10;
+const REQUEST_BYTES: usize = 16 << 10;
+const PROMETHEUS_TEXT: &str = "text/plain; version=0.0.4; charset=utf-8";
 
 /// A name, a type, the help, and the value.
 type Family = (&'static str, &'static str, &'static str, fn(&Metrics) -> Option<f64>);
 
 const FAMILIES: [Family; 12] = [
-    ("rows_total", "counter", "Rows committed", |own| Some(own.rows as f64)),
-    ("bytes_total", "counter", "Bytes of records committed", |own| Some(own.bytes as f64)),
-    ("dead_letters_total", "counter", "Records that could not land", |own| {
-        Some(own.dead_letters as f64)
+    ("rows_total", "counter", "Rows committed", |metrics| Some(metrics.rows as f64)),
+    ("bytes_total", "counter", "Bytes of records committed", |metrics| Some(metrics.bytes as f64)),
+    ("dead_letters_total", "counter", "Records that could not land", |metrics| {
+        Some(metrics.dead_letters as f64)
     }),
-    ("repairs_total", "counter", "Repairs of broken input", |own| Some(own.repairs as f64)),
-    ("tombstones_total", "counter", "Kafka messages with no value", |own| {
-        Some(own.tombstones as f64)
+    ("repairs_total", "counter", "Repairs of broken input", |metrics| Some(metrics.repairs as f64)),
+    ("tombstones_total", "counter", "Kafka messages with no value", |metrics| {
+        Some(metrics.tombstones as f64)
     }),
-    ("commits_total", "counter", "Commits of input", |own| Some(own.commits as f64)),
-    ("commit_seconds_total", "counter", "Time that those commits took", |own| {
-        Some(own.commit_seconds)
+    ("commits_total", "counter", "Commits of input", |metrics| Some(metrics.commits as f64)),
+    ("commit_seconds_total", "counter", "Time that those commits took", |metrics| {
+        Some(metrics.commit_seconds)
     }),
-    ("backlog_rows", "gauge", "Rows that wait in the WAL for a sink", |own| {
-        Some(own.backlog_rows as f64)
+    ("backlog_rows", "gauge", "Rows that wait in the WAL for a sink", |metrics| {
+        Some(metrics.backlog_rows as f64)
     }),
-    ("backlog_bytes", "gauge", "Their size in the WAL", |own| Some(own.backlog_bytes as f64)),
-    ("lag_messages", "gauge", "Kafka offsets past the last commit", |own| {
-        own.lag.map(|lag| lag as f64)
+    ("backlog_bytes", "gauge", "Their size in the WAL", |metrics| {
+        Some(metrics.backlog_bytes as f64)
     }),
-    ("last_success_timestamp_seconds", "gauge", "When all was last well", |own| {
-        Some(own.last_success.unwrap_or(0) as f64)
+    ("lag_messages", "gauge", "Kafka offsets past the last commit", |metrics| {
+        metrics.lag.map(|lag| lag as f64)
     }),
-    ("up", "gauge", "1 while neither the source nor a sink is failing", |own| {
-        Some(u8::from(own.is_working).into())
+    ("last_success_timestamp_seconds", "gauge", "When all was last well", |metrics| {
+        Some(metrics.last_success.unwrap_or(0) as f64)
+    }),
+    ("up", "gauge", "1 while neither the source nor a sink is failing", |metrics| {
+        Some(u8::from(metrics.is_working).into())
     }),
 ];
 
@@ -57,28 +70,49 @@ impl Monitor {
         )));
         let whole =
             if address.starts_with(':') { format!("0.0.0.0{address}") } else { address.into() };
-        let start = |listener: TcpListener| {
-            log::info!("serving metrics at http://{}/metrics", listener.local_addr()?);
-            (0..THREADS).try_for_each(|_| {
-                let (listener, monitor) = (listener.try_clone()?, monitor.clone());
-                let answer_all = move || {
-                    listener.incoming().flatten().for_each(|client| drop(monitor.answer(&client)))
-                };
-                std::thread::Builder::new().name("metrics".into()).spawn(answer_all).map(drop)
-            })
-        };
         let refused = |cause| {
             Error::config(format!("cannot serve metrics at {address}"))
                 .cause(cause)
                 .fix("give --metrics-addr a free HOST:PORT")
         };
-        TcpListener::bind(whole).and_then(start).map_err(refused).map(|()| monitor)
+        monitor.listen(&whole).map_err(refused).map(|()| monitor)
+    }
+
+    /// Answers on a thread of its own until the process ends.
+    fn listen(&self, address: &str) -> io::Result<()> {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let listener = Arc::new(runtime.block_on(TcpListener::bind(address))?);
+        log::info!("serving metrics at http://{}/metrics", listener.local_addr()?);
+        for _ in 0..CLIENTS_AT_ONCE {
+            runtime.spawn(self.clone().answer_clients(listener.clone()));
+        }
+        let run = move || runtime.block_on(std::future::pending::<()>());
+        std::thread::Builder::new().name("metrics".into()).spawn(run).map(drop)
+    }
+
+    /// Serves one client after another, each for one request.
+    async fn answer_clients(self, listener: Arc<TcpListener>) {
+        let mut server = http1::Builder::new();
+        server.keep_alive(false).half_close(true).max_buf_size(REQUEST_BYTES);
+        server.title_case_headers(true).auto_date_header(false);
+        let routes =
+            service_fn(|request| ready(Ok::<_, Infallible>(self.answer(request.uri().path()))));
+        loop {
+            match listener.accept().await {
+                Ok((client, _)) => {
+                    let exchange = server.serve_connection(TokioIo::new(client), &routes);
+                    let _ = timeout(PATIENCE, exchange).await;
+                }
+                // A process that is out of file descriptors would otherwise spin here.
+                Err(_) => sleep(PATIENCE).await,
+            }
+        }
     }
 
     pub fn take(&self, pipeline: &str, event: &Event) {
         match (event, self.figures().get_mut(pipeline)) {
-            (Event::Metrics(latest), Some(own)) => *own = latest.clone(),
-            (Event::SyncError(_), Some(own)) => own.is_working = false,
+            (Event::Metrics(latest), Some(metrics)) => *metrics = latest.clone(),
+            (Event::SyncError(_), Some(metrics)) => metrics.is_working = false,
             _ => {}
         }
     }
@@ -87,35 +121,26 @@ impl Monitor {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn answer(&self, mut client: &TcpStream) -> io::Result<()> {
-        client.set_read_timeout(Some(PATIENCE)).and(client.set_write_timeout(Some(PATIENCE)))?;
-        let lines = BufReader::new(client.take(REQUEST_BYTES)).lines().map_while(Result::ok);
-        let head: Vec<String> = lines.take_while(|line| !line.is_empty()).collect();
-        let mut words = head.first().map_or("", String::as_str).split([' ', '?']);
-        let (method, path) = (words.next(), words.next().unwrap_or_default());
+    fn answer(&self, path: &str) -> Response<String> {
         let (status, body) = match path {
-            "/metrics" => ("200 OK", self.exposition()),
+            "/metrics" => (StatusCode::OK, self.exposition()),
             // A restart would not mend one pipeline, and would stop the others.
-            "/healthz" | "/health" => ("200 OK", "ok\n".into()),
-            "/readyz" | "/ready" => match self.figures().iter().find(|(_, own)| !own.is_working) {
-                Some((name, _)) => {
-                    ("503 Service Unavailable", format!("{name} is starting or failing\n"))
+            "/healthz" | "/health" => (StatusCode::OK, "ok\n".into()),
+            "/readyz" | "/ready" => {
+                match self.figures().iter().find(|(_, metrics)| !metrics.is_working) {
+                    Some((name, _)) => (
+                        StatusCode::SERVICE_UNAVAILABLE,
+                        format!("{name} is starting or failing\n"),
+                    ),
+                    None => (StatusCode::OK, "ok\n".into()),
                 }
-                None => ("200 OK", "ok\n".into()),
-            },
-            _ => ("404 Not Found", "try /metrics, /healthz or /readyz\n".into()),
+            }
+            _ => (StatusCode::NOT_FOUND, "try /metrics, /healthz or /readyz\n".into()),
         };
-        let headers = format!(
-            "Content-Type: text/plain; version=0.0.4; charset=utf-8\r\nContent-Length: {}\r\nConnection: close",
-            body.len()
-        );
-        client.write_all(
-            format!(
-                "HTTP/1.1 {status}\r\n{headers}\r\n\r\n{}",
-                if method == Some("HEAD") { "" } else { &body }
-            )
-            .as_bytes(),
-        )
+        let mut response = Response::new(body);
+        *response.status_mut() = status;
+        response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(PROMETHEUS_TEXT));
+        response
     }
 
     fn exposition(&self) -> String {
@@ -123,7 +148,7 @@ impl Monitor {
         for (name, kind, help, value) in FAMILIES {
             let _ = writeln!(text, "# HELP skippr_{name} {help}.\n# TYPE skippr_{name} {kind}");
             for (pipeline, value) in
-                figures.iter().filter_map(|(pipeline, own)| Some((pipeline, value(own)?)))
+                figures.iter().filter_map(|(pipeline, metrics)| Some((pipeline, value(metrics)?)))
             {
                 let label =
                     pipeline.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n");

@@ -2,8 +2,8 @@
 
 use std::io::{self, IsTerminal, Write};
 
-use skippr_connectors::{Answer, Queries};
 use skippr_error::{Context, Result};
+use skippr_project::{Answer, Queries};
 
 use crate::args::{self, Global};
 use crate::rows::{self, Printable};

@@ -1,8 +1,8 @@
 //! `rename`.
 
 use serde_json::json;
-use skippr_connectors::RenameRequest;
 use skippr_error::Result;
+use skippr_project::RenameRequest;
 
 use crate::args::{self, Global, ReportStyle};
 use crate::terminal::{self, printable};

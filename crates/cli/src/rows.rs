@@ -4,10 +4,12 @@ use std::io::{self, IsTerminal};
 
 use arrow_array::RecordBatch;
 use arrow_schema::SchemaRef;
-use skippr_engine::{Batches, Event, Reporter};
+use skippr_columnar::parquet;
+use skippr_columnar::print::{Printer, write_string};
+use skippr_connector::Batches;
+use skippr_engine::{Event, Reporter};
 use skippr_error::{Error, Result};
-use skippr_formats::output::{self, Formulas, Printer, write_json_string};
-use skippr_formats::parquet;
+use skippr_export::Formulas;
 
 use crate::args::{RowOptions, RowStyle};
 use crate::table::{self, Heading};
@@ -74,16 +76,16 @@ pub fn print(rows: Printable, options: &RowOptions) -> Result<()> {
                 total.filter(|_| left == 0).map_or_else(count, Ok)?,
             )
         }
-        RowStyle::Jsonl => {
-            stream(batches, |batch, out| output::write_json_lines(batch, out).map_err(unprintable))
-        }
+        RowStyle::Jsonl => stream(batches, |batch, out| {
+            skippr_columnar::print::write_json_lines(batch, out).map_err(unprintable)
+        }),
         RowStyle::Csv => {
             let mut header = Vec::new();
-            output::write_csv_header(&schema, &mut header);
+            skippr_export::write_csv_header(&schema, &mut header);
             terminal::write(&header)?;
             let formulas = if options.raw { Formulas::Raw } else { Formulas::Escape };
             stream(batches, |batch, out| {
-                output::write_csv_rows(batch, formulas, out).map_err(unprintable)
+                skippr_export::write_csv_rows(batch, formulas, out).map_err(unprintable)
             })
         }
         RowStyle::Parquet => parquet(&schema, batches),
@@ -108,7 +110,9 @@ fn stream(
 /// Each row's values as text, with `None` for a null.
 fn texts(batch: &RecordBatch) -> Result<Vec<Vec<Option<String>>>> {
     let printers = Printer::of_columns(batch).map_err(unprintable)?;
-    let row = |at| printers.iter().map(|own| (!own.is_null(at)).then(|| own.string(at))).collect();
+    let row = |at| {
+        printers.iter().map(|printer| (!printer.is_null(at)).then(|| printer.string(at))).collect()
+    };
     Ok((0..batch.num_rows()).map(row).collect())
 }
 
@@ -121,7 +125,7 @@ fn plain(schema: &SchemaRef, batches: impl Iterator<Item = Result<RecordBatch>>)
             out.extend_from_slice(std::mem::replace(&mut opening, ",[").as_bytes());
             for (index, value) in row.iter().enumerate() {
                 out.extend_from_slice(if index > 0 { b"," } else { b"" });
-                write_json_string(value.as_deref().unwrap_or_default(), out);
+                write_string(value.as_deref().unwrap_or_default().as_bytes(), out);
             }
             out.push(b']');
         }

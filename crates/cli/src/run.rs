@@ -6,9 +6,10 @@ use std::time::Instant;
 
 use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
 use signal_hook::flag;
-use skippr_connectors::Project;
-use skippr_engine::{Event, Reporter, Stop, SyncOptions, SyncSummary};
+use skippr_connector::Stop;
+use skippr_engine::{Event, Reporter, SyncOptions, SyncSummary};
 use skippr_error::{Context, Result};
+use skippr_project::Project;
 
 use crate::args::{self, FailOn, Global};
 use crate::metrics::Monitor;

@@ -76,7 +76,7 @@ pub fn skiff(words: Vec<OsString>) -> u8 {
 }
 
 fn as_json(report: &Report, files: &[String]) -> Value {
-    let error = |own: &Error| json!({"error": own.summary(), "fix": own.fix});
+    let error = |error: &Error| json!({"error": error.summary(), "fix": error.fix});
     let errors: Vec<Value> = report.errors.iter().map(error).collect();
     let mut json = json!({"ok": report.is_ok(), "output": report.output, "errors": errors, "warnings": report.warnings});
     for (key, value) in json!(report.build).as_object().into_iter().flatten() {
@@ -89,8 +89,11 @@ fn as_json(report: &Report, files: &[String]) -> Value {
 }
 
 fn show(build: &Build) -> Result<()> {
-    let names =
-        build.tables.iter().map(|own| &own.name).chain(build.checks.iter().map(|own| &own.name));
+    let names = build
+        .tables
+        .iter()
+        .map(|table| &table.name)
+        .chain(build.checks.iter().map(|check| &check.name));
     let width = names.map(|name| name.chars().count()).max().unwrap_or(0);
     for table in &build.tables {
         let hash = table.query_sha256.get(..12).unwrap_or_default();

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use skippr_engine::Check;
 use skippr_error::{Context, Error, Result};
 use skippr_schema::{Declaration, Field, Type};
-use skippr_wal::{Role, State, Table};
+use skippr_wal::{SinkId, State, TableQueue};
 
 use crate::args::{self, Choice, Global, ReportStyle};
 use crate::last_run;
@@ -16,7 +16,7 @@ use crate::terminal::{self, count, printable};
 pub fn show(global: &Global, choice: &Choice) -> Result<()> {
     let project = global.project()?;
     let pipeline = choice.one(&project)?;
-    let state = project.home(pipeline)?.state()?;
+    let state = project.storage(pipeline)?.state()?;
     let namespaces = state.namespaces.iter().map(|(name, namespace)| {
         let fields: Vec<_> = namespace.schema.fields.iter().map(Declaration::from).collect();
         json!({"namespace": name, "fields": fields})
@@ -43,15 +43,15 @@ pub fn apply(global: &Global, args: &args::Apply) -> Result<()> {
     let declarations =
         serde_json::from_str(text.trim_start_matches('\u{FEFF}')).and_then(|json: Value| {
             let mut shown = json["namespaces"].as_array().into_iter().flatten();
-            let own = shown.find(|own| own["namespace"] == *args.namespace).unwrap_or(&json);
-            serde_json::from_value(own.get("fields").unwrap_or(own).clone())
+            let table = shown.find(|table| table["namespace"] == *args.namespace).unwrap_or(&json);
+            serde_json::from_value(table.get("fields").unwrap_or(table).clone())
         });
     let declarations: Vec<Declaration> = declarations.map_err(|error| {
         Error::data("the schema is not a list of fields")
             .cause(error)
             .fix(r#"write {"fields": [{"name": "amount", "field_type": "decimal(18,2)"}]}"#)
     })?;
-    let had_fields = pipeline.home.state()?.namespaces.contains_key(&args.namespace);
+    let had_fields = pipeline.storage.state()?.namespaces.contains_key(&args.namespace);
     let changes = skippr_engine::apply(&pipeline, &args.namespace, &declarations)?;
     if had_fields && !changes.added.is_empty() {
         terminal::note(format!(
@@ -72,7 +72,7 @@ pub fn apply(global: &Global, args: &args::Apply) -> Result<()> {
 pub fn schema(global: &Global, choice: &Choice) -> Result<()> {
     let project = global.project()?;
     let pipeline = choice.one(&project)?;
-    let state = project.home(pipeline)?.state()?;
+    let state = project.storage(pipeline)?.state()?;
     if state.namespaces.is_empty() {
         terminal::note(format!("No schema yet. Run `skipprd discover -p {pipeline}`."));
     }
@@ -108,7 +108,7 @@ fn tree(fields: &[Field], indent: &str) -> Result<()> {
     Ok(())
 }
 
-fn sum(state: &State, rows: fn(&Table) -> u64) -> u64 {
+fn sum(state: &State, rows: fn(&TableQueue) -> u64) -> u64 {
     state.namespaces.values().map(|namespace| rows(&namespace.rows)).sum()
 }
 
@@ -116,12 +116,12 @@ pub fn status(global: &Global, args: &args::Status) -> Result<()> {
     let project = global.project()?;
     let mut reports = Vec::new();
     for name in args.choice.all(&project)? {
-        let (state, runs) = project.home(name)?.state_and_runs()?;
+        let (state, runs) = project.storage(name)?.state_and_runs()?;
         let (rows, dead_letters) =
-            (sum(&state, Table::rows), state.dead_letters.rows() + state.withheld.rows());
+            (sum(&state, TableQueue::rows), state.dead_letters.rows() + state.withheld.rows());
         let backlog =
-            if project.config.has_sink(name) { sum(&state, Table::rows_in_wal) } else { 0 };
-        let has_delivered = state.tables().any(|(_, table)| table.has_reached_a_sink());
+            if project.config.has_sink(name) { sum(&state, TableQueue::rows_in_wal) } else { 0 };
+        let has_delivered = state.queues().any(|(_, table)| table.has_reached_a_sink());
         let sink_problems = match (has_delivered && !args.offline).then(|| project.pipeline(name)) {
             None => Vec::new(),
             Some(Ok(pipeline)) => skippr_engine::sink_checks(&pipeline, &state),
@@ -141,7 +141,7 @@ pub fn status(global: &Global, args: &args::Status) -> Result<()> {
             }));
             continue;
         }
-        let place = state.destinations.get(&Role::Rows).map_or("the WAL", String::as_str);
+        let place = state.destinations.get(&SinkId::First).map_or("the WAL", String::as_str);
         terminal::text(name)?;
         if let Some(since) = last_run::running(&runs) {
             terminal::text(format!("  running:      {since}"))?;
@@ -162,25 +162,25 @@ pub fn status(global: &Global, args: &args::Status) -> Result<()> {
 }
 
 pub fn reset(global: &Global, args: &args::Reset) -> Result<bool> {
-    let home = global.project()?.home(&args.pipeline)?;
-    let state = home.state()?;
+    let storage = global.project()?.storage(&args.pipeline)?;
+    let state = storage.state()?;
     terminal::note(format!("Resetting \"{}\" loses:", args.pipeline));
     for loss in [
         format!("the schema of {}", count(state.namespaces.len() as u64, "namespace")),
         format!("the progress through {}", count(state.checkpoints.len() as u64, "input")),
-        format!("{} that only the WAL holds", count(sum(&state, Table::rows_in_wal), "row")),
+        format!("{} that only the WAL holds", count(sum(&state, TableQueue::rows_in_wal), "row")),
         count(state.dead_letters.rows_in_wal() + state.withheld.rows(), "dead letter"),
     ] {
         terminal::note(format!("  - {loss}"));
     }
-    if let Some(sink) = state.destinations.get(&Role::Rows) {
+    if let Some(sink) = state.destinations.get(&SinkId::First) {
         terminal::note(format!("The rows in {sink} stay as they are."));
     }
     if !args.yes && !confirm()? {
         terminal::note("Nothing was changed.");
         return Ok(false);
     }
-    skippr_engine::reset(&args.pipeline, &home)?;
+    skippr_engine::reset(&args.pipeline, &storage)?;
     terminal::line(format!("Reset \"{}\".", printable(&args.pipeline))).map(|()| true)
 }
 

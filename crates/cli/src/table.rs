@@ -1,26 +1,21 @@
 //! Rows as a table for people.
 
+use comfy_table::{CellAlignment, ColumnConstraint, Row, Table, TableStyle, Width};
 use skippr_error::Result;
-use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 use crate::terminal::{self, count, printable};
 
 const WIDEST: usize = 80;
 /// Columns are squeezed down to this before any is left out.
 const NARROWEST: usize = 20;
-const GAP: &str = "  ";
+const GAP: usize = 2;
+/// The library wraps all of a value before it keeps the first line, which is slow for a long one.
+const LETTERS_PER_CELL: usize = 4 * WIDEST;
 
 pub struct Heading {
     pub name: String,
     pub ty: String,
     pub is_number: bool,
-}
-
-struct Column {
-    /// The name, the type, and then the values.
-    cells: Vec<String>,
-    width: usize,
-    is_number: bool,
 }
 
 pub fn print(
@@ -29,28 +24,33 @@ pub fn print(
     rows: &[Vec<Option<String>>],
     total: u64,
 ) -> Result<()> {
-    let column = |(index, heading): (usize, &Heading)| {
-        let values =
-            rows.iter().map(|row| printable(row[index].as_deref().unwrap_or("null")).into());
-        let cells: Vec<String> = [&heading.name, &heading.ty]
-            .map(|text| printable(text).into())
-            .into_iter()
-            .chain(values)
-            .collect();
-        let width = cells.iter().map(|cell| cell.width()).max().unwrap_or(0).min(WIDEST);
-        Column { cells, width, is_number: heading.is_number }
-    };
-    let mut columns: Vec<Column> = headings.iter().enumerate().map(column).collect();
-    if let Some((screen, _)) = terminal_size::terminal_size_of(std::io::stdout()) {
-        fit(&mut columns, screen.0.into());
+    let mut table = Table::new();
+    // No cell holds this delimiter, so a long value is cut at the column's edge and not at a space.
+    table.load_style(TableStyle::new()).set_delimiter('\0').set_truncation_indicator("…");
+    table.add_row(row(headings.iter().map(|heading| &*heading.name)));
+    table.add_row(row(headings.iter().map(|heading| &*heading.ty)));
+    for values in rows {
+        table.add_row(row(values.iter().map(|value| value.as_deref().unwrap_or("null"))));
     }
-    let join = |cell: &dyn Fn(&Column) -> String| {
-        columns.iter().map(cell).collect::<Vec<_>>().join(GAP).trim_end().to_owned()
-    };
-    for line in 0..rows.len() + 2 {
-        terminal::line(join(&|column| pad(&column.cells[line], column)))?;
-        if line == 1 {
-            terminal::line(join(&|column| "─".repeat(column.width)))?;
+    let needed = table.column_max_content_widths();
+    let mut widths: Vec<usize> = needed.into_iter().map(|width| WIDEST.min(width.into())).collect();
+    if let Some((screen, _)) = terminal_size::terminal_size_of(std::io::stdout()) {
+        fit(&mut widths, screen.0.into());
+    }
+    for (column, heading) in table.column_iter_mut().zip(&headings) {
+        let fixed = |width: &usize| ColumnConstraint::Absolute(Width::Fixed((width + GAP) as u16));
+        column.set_constraint(widths.get(column.index).map_or(ColumnConstraint::Hidden, fixed));
+        column.set_padding((0, GAP as u16));
+        if heading.is_number {
+            column.set_cell_alignment(CellAlignment::Right);
+        }
+    }
+    // The library's rule would run through the gaps between the columns.
+    let rule: Vec<String> = widths.iter().map(|&width| "─".repeat(width)).collect();
+    for (number, line) in table.lines().enumerate() {
+        terminal::line(line.trim_end())?;
+        if number == 1 {
+            terminal::line(rule.join(&" ".repeat(GAP)))?;
         }
     }
     let mut footer = format!("{title}: {}", count(total, "row"));
@@ -60,35 +60,29 @@ pub fn print(
             indicatif::HumanCount(total - rows.len() as u64)
         );
     }
-    if columns.len() < headings.len() {
-        let hidden = count((headings.len() - columns.len()) as u64, "column");
+    if widths.len() < headings.len() {
+        let hidden = count((headings.len() - widths.len()) as u64, "column");
         footer += &format!(", {hidden} not shown (--output jsonl)");
     }
     terminal::text(footer)
 }
 
-fn fit(columns: &mut Vec<Column>, screen: usize) {
-    let needed = |columns: &[Column], cap: usize| {
-        columns.iter().map(|column| column.width.min(cap) + GAP.len()).sum::<usize>() - GAP.len()
-    };
-    while columns.len() > 1 && needed(columns, NARROWEST) > screen {
-        columns.pop();
-    }
-    let fits = |&cap: &usize| columns.is_empty() || needed(columns, cap) <= screen;
-    let cap = (NARROWEST..=WIDEST).rev().find(fits).unwrap_or(NARROWEST);
-    columns.iter_mut().for_each(|column| column.width = column.width.min(cap));
+fn row<'a>(values: impl Iterator<Item = &'a str>) -> Row {
+    let cell = |value| printable(value).chars().take(LETTERS_PER_CELL).collect::<String>();
+    let mut row = Row::from(values.map(cell));
+    row.max_height(1);
+    row
 }
 
-fn pad(text: &str, column: &Column) -> String {
-    let mut room = column.width.saturating_sub(1) as isize;
-    let fits = |letter: &char| {
-        room -= letter.width().unwrap_or(0) as isize;
-        room >= 0
+/// Squeezes the widest columns, and drops the last ones if that is not enough.
+fn fit(widths: &mut Vec<usize>, screen: usize) {
+    let needed = |widths: &[usize], cap: usize| {
+        widths.iter().map(|&width| width.min(cap) + GAP).sum::<usize>() - GAP
     };
-    let text = match text.width() > column.width {
-        true => text.chars().take_while(fits).chain(['…']).collect(),
-        false => text.to_owned(),
-    };
-    let space = " ".repeat(column.width.saturating_sub(text.width()));
-    if column.is_number { space + &text } else { text + &space }
+    while widths.len() > 1 && needed(widths, NARROWEST) > screen {
+        widths.pop();
+    }
+    let fits = |&cap: &usize| widths.is_empty() || needed(widths, cap) <= screen;
+    let cap = (NARROWEST..=WIDEST).rev().find(fits).unwrap_or(NARROWEST);
+    widths.iter_mut().for_each(|width| *width = cap.min(*width));
 }

@@ -20,8 +20,11 @@ pub fn report(error: &clap::Error, root: &Command, words: &[OsString]) -> u8 {
 }
 
 fn tip(error: &clap::Error, verb: &Command) -> Option<String> {
-    let flags =
-        || verb.get_arguments().filter(|own| !own.is_global_set()).filter_map(|own| own.get_long());
+    let flags = || {
+        verb.get_arguments()
+            .filter(|argument| !argument.is_global_set())
+            .filter_map(|argument| argument.get_long())
+    };
     match error.kind() {
         ErrorKind::InvalidSubcommand => Some(format!(
             "choose from {}",
@@ -38,7 +41,7 @@ fn tip(error: &clap::Error, verb: &Command) -> Option<String> {
             Some("put -s before the SQL".into())
         }
         ErrorKind::UnknownArgument => {
-            flags().any(|own| own == "pipeline").then(|| "put -p before a pipeline's name".into())
+            flags().any(|flag| flag == "pipeline").then(|| "put -p before a pipeline's name".into())
         }
         _ => None,
     }

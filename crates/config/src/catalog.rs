@@ -82,7 +82,7 @@ impl Role {
 
 /// What a key takes.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Kind {
+pub enum ValueKind {
     Text,
     /// A number or a boolean if it reads as one and has no quotes, and else text.
     Literal,
@@ -93,9 +93,9 @@ pub enum Kind {
         max: u64,
     },
     Choice(Vec<String>),
-    List(Box<Kind>),
+    List(Box<ValueKind>),
     /// Keys of the user's choosing.
-    Map(Box<Kind>),
+    Map(Box<ValueKind>),
     Object(Vec<FieldSpec>),
 }
 
@@ -104,47 +104,50 @@ pub struct FieldSpec {
     pub name: String,
     pub doc: String,
     pub required: bool,
-    pub kind: Kind,
+    pub kind: ValueKind,
 }
 
-impl Kind {
+impl ValueKind {
     fn of(schema: &Value) -> Self {
         if let Some(options) = schema["anyOf"].as_array() {
-            return options.iter().find(|s| s["type"] != "null").map_or(Kind::Text, Kind::of);
+            return options
+                .iter()
+                .find(|s| s["type"] != "null")
+                .map_or(ValueKind::Text, ValueKind::of);
         }
         if let Some(choices) = schema["enum"].as_array().or(schema["oneOf"].as_array()) {
             let name =
                 |choice: &Value| choice.as_str().or(choice["const"].as_str()).map(Into::into);
-            return Kind::Choice(choices.iter().filter_map(name).collect());
+            return ValueKind::Choice(choices.iter().filter_map(name).collect());
         }
         match schema["type"].as_str().or(schema["type"][0].as_str()) {
-            Some("boolean") => Kind::Boolean,
-            Some("integer") => Kind::Integer {
+            Some("boolean") => ValueKind::Boolean,
+            Some("integer") => ValueKind::Integer {
                 min: schema["minimum"].as_u64().unwrap_or(0),
                 max: schema["maximum"].as_u64().unwrap_or(u64::MAX),
             },
-            Some("array") => Kind::List(Box::new(Kind::of(&schema["items"]))),
+            Some("array") => ValueKind::List(Box::new(ValueKind::of(&schema["items"]))),
             Some("object") if schema["additionalProperties"].is_object() => {
-                Kind::Map(Box::new(Kind::of(&schema["additionalProperties"])))
+                ValueKind::Map(Box::new(ValueKind::of(&schema["additionalProperties"])))
             }
-            Some("object") => Kind::Object(fields_of(schema)),
-            _ if schema["type"][1] == "number" => Kind::Literal,
-            _ if schema["writeOnly"] == true => Kind::Secret,
-            _ => Kind::Text,
+            Some("object") => ValueKind::Object(fields_of(schema)),
+            _ if schema["type"][1] == "number" => ValueKind::Literal,
+            _ if schema["writeOnly"] == true => ValueKind::Secret,
+            _ => ValueKind::Text,
         }
     }
 
     /// What a key of an object or a map takes.
-    pub(crate) fn member(&self, key: &str) -> Option<&Kind> {
+    pub(crate) fn member(&self, key: &str) -> Option<&ValueKind> {
         match self {
-            Kind::Map(value) => Some(value),
+            ValueKind::Map(value) => Some(value),
             _ => self.fields().iter().find(|field| field.name == key).map(|field| &field.kind),
         }
     }
 
     pub fn fields(&self) -> &[FieldSpec] {
         match self {
-            Kind::Object(fields) => fields,
+            ValueKind::Object(fields) => fields,
             _ => &[],
         }
     }
@@ -155,7 +158,7 @@ fn fields_of(object: &Value) -> Vec<FieldSpec> {
         name: name.clone(),
         doc: doc_of(schema),
         required: object["required"].as_array().is_some_and(|all| all.contains(&json!(name))),
-        kind: Kind::of(schema),
+        kind: ValueKind::of(schema),
     };
     object["properties"].as_object().into_iter().flatten().map(field).collect()
 }
@@ -201,14 +204,23 @@ impl ConnectorSpec {
     }
 }
 
+/// The connectors that this build lacks, each with the cargo feature that has it.
+pub(crate) type LeftOut = Vec<(&'static str, &'static str)>;
+
 #[derive(Clone, Debug)]
 pub struct Catalog {
     connectors: Vec<ConnectorSpec>,
+    pub(crate) left_out: LeftOut,
 }
 
 impl Catalog {
     pub fn new(connectors: Vec<ConnectorSpec>) -> Self {
-        Self { connectors }
+        Self { connectors, left_out: Vec::new() }
+    }
+
+    #[must_use]
+    pub fn without(self, left_out: LeftOut) -> Self {
+        Self { left_out, ..self }
     }
 
     pub fn connectors(&self, role: Role) -> impl Iterator<Item = &ConnectorSpec> {
@@ -240,7 +252,7 @@ impl Catalog {
     }
 
     /// What the whole file takes.
-    pub fn root(&self) -> Kind {
-        Kind::of(&self.json_schema())
+    pub fn root(&self) -> ValueKind {
+        ValueKind::of(&self.json_schema())
     }
 }

@@ -5,7 +5,7 @@
 use serde_json::{Map, Value};
 use skippr_error::{Error, Result, suggest};
 
-use crate::catalog::Kind;
+use crate::catalog::{LeftOut, ValueKind};
 use crate::env::Env;
 use crate::template::{self, Part};
 use crate::yaml::{Entry, Node};
@@ -14,6 +14,7 @@ pub(crate) struct Checker<'a> {
     pub file: &'a str,
     /// Absent while the whole file is checked: only the pipeline that runs must be complete.
     pub env: Option<&'a Env>,
+    pub left_out: &'a LeftOut,
 }
 
 /// A key's dotted path and its line. A value that is not in the file yet has line 0.
@@ -31,15 +32,15 @@ impl Checker<'_> {
         }
     }
 
-    pub fn value(&self, node: &Node, kind: &Kind, place: Place) -> Result<Value> {
+    pub fn value(&self, node: &Node, kind: &ValueKind, place: Place) -> Result<Value> {
         match (node, kind) {
-            (Node::Map(_) | Node::Null, Kind::Object(_) | Kind::Map(_)) => {
+            (Node::Map(_) | Node::Null, ValueKind::Object(_) | ValueKind::Map(_)) => {
                 self.map(node, kind, place)
             }
-            (Node::List(items), Kind::List(kind)) => {
+            (Node::List(items), ValueKind::List(kind)) => {
                 items.iter().map(|item| self.value(item, kind, place)).collect()
             }
-            (Node::Scalar(text), Kind::List(kind)) => {
+            (Node::Scalar(text), ValueKind::List(kind)) => {
                 let mut items = Vec::new();
                 for item in split_list(text) {
                     match self.scalar(item, kind, place)? {
@@ -55,20 +56,28 @@ impl Checker<'_> {
         }
     }
 
-    fn map(&self, node: &Node, kind: &Kind, place: Place) -> Result<Value> {
+    fn map(&self, node: &Node, kind: &ValueKind, place: Place) -> Result<Value> {
         let mut values = Map::new();
         for entry in node.entries() {
             let Some(member) = kind.member(&entry.key) else {
+                if let Some((tag, feature)) =
+                    self.left_out.iter().find(|(tag, _)| *tag == entry.key)
+                {
+                    let error =
+                        self.error(entry.line, format!("this build has no {tag} connector"));
+                    return Err(error
+                        .fix(format!("use a full install, or build with `--features {feature}`")));
+                }
                 let within = if place.path.is_empty() { "at the top level" } else { "in " };
                 let problem = format!("unknown key \"{}\" {within}{}", entry.key, place.path);
                 let fix = suggest(&entry.key, kind.fields().iter().map(|field| &field.name));
                 return Err(self.error(entry.line, problem).fix(fix));
             };
-            let is_unset = entry.value == Node::Null && matches!(kind, Kind::Object(_));
-            if !is_unset || matches!(member, Kind::Object(_)) {
+            let is_unset = entry.value == Node::Null && matches!(kind, ValueKind::Object(_));
+            if !is_unset || matches!(member, ValueKind::Object(_)) {
                 let path = format!("{}.{}", place.path, entry.key);
                 let place = Place { path: path.trim_start_matches('.'), line: entry.line };
-                let literal = literal(entry).filter(|_| *member == Kind::Literal);
+                let literal = literal(entry).filter(|_| *member == ValueKind::Literal);
                 let value = literal.map_or_else(|| self.value(&entry.value, member, place), Ok)?;
                 values.insert(entry.key.clone(), value);
             }
@@ -82,9 +91,9 @@ impl Checker<'_> {
         }
     }
 
-    fn scalar(&self, text: &str, kind: &Kind, place: Place) -> Result<Value> {
+    fn scalar(&self, text: &str, kind: &ValueKind, place: Place) -> Result<Value> {
         let parts = template::parse(text);
-        if *kind == Kind::Secret {
+        if *kind == ValueKind::Secret {
             self.require_bare_variable(parts.as_deref(), place)?;
         }
         let parts = parts.ok_or_else(|| {
@@ -94,23 +103,23 @@ impl Checker<'_> {
         let has_variable = parts.iter().any(|part| matches!(part, Part::Variable { .. }));
         let text = match self.env {
             Some(env) => env.expand(&parts).map_err(|name| self.unset(name, place))?,
-            None if has_variable && !matches!(kind, Kind::Object(_) | Kind::Map(_)) => {
+            None if has_variable && !matches!(kind, ValueKind::Object(_) | ValueKind::Map(_)) => {
                 return Ok(text.into());
             }
             None => text.into(),
         };
         let value = match kind {
-            Kind::Text | Kind::Literal | Kind::Secret => Some(text.into()),
-            Kind::Boolean => match &*text.to_lowercase() {
+            ValueKind::Text | ValueKind::Literal | ValueKind::Secret => Some(text.into()),
+            ValueKind::Boolean => match &*text.to_lowercase() {
                 "true" | "yes" | "on" => Some(true.into()),
                 "false" | "no" | "off" => Some(false.into()),
                 _ => None,
             },
-            Kind::Integer { min, max } => {
+            ValueKind::Integer { min, max } => {
                 let number = text.replace('_', "").parse::<u64>().ok();
                 number.filter(|number| (min..=max).contains(&number)).map(Into::into)
             }
-            Kind::Choice(choices) => {
+            ValueKind::Choice(choices) => {
                 let text = if matches!(&*text, "\t" | "\\t") { "tab" } else { &text };
                 choices
                     .iter()
@@ -118,7 +127,7 @@ impl Checker<'_> {
                     .cloned()
                     .map(Into::into)
             }
-            Kind::List(_) | Kind::Map(_) | Kind::Object(_) => None,
+            ValueKind::List(_) | ValueKind::Map(_) | ValueKind::Object(_) => None,
         };
         value.ok_or_else(|| self.mismatch(kind, place))
     }
@@ -144,17 +153,21 @@ impl Checker<'_> {
         self.error(place.line, problem).fix(fix)
     }
 
-    fn mismatch(&self, kind: &Kind, place: Place) -> Error {
+    fn mismatch(&self, kind: &ValueKind, place: Place) -> Error {
         let fix = match kind {
-            Kind::Text | Kind::Secret => "write one piece of text, in quotes if need be".into(),
-            Kind::Literal => "write text, a number, true or false".into(),
-            Kind::Boolean => "write true or false".into(),
-            Kind::Integer { min, max: u64::MAX } => format!("write a whole number from {min} up"),
-            Kind::Integer { min, max } => format!("write a whole number from {min} to {max}"),
-            Kind::Choice(choices) => format!("use one of: {}", choices.join("  ")),
-            Kind::List(_) => "write a list, or text with commas between the items".into(),
-            Kind::Map(_) => "write NAME: … entries, indented on the lines below".into(),
-            Kind::Object(fields) => {
+            ValueKind::Text | ValueKind::Secret => {
+                "write one piece of text, in quotes if need be".into()
+            }
+            ValueKind::Literal => "write text, a number, true or false".into(),
+            ValueKind::Boolean => "write true or false".into(),
+            ValueKind::Integer { min, max: u64::MAX } => {
+                format!("write a whole number from {min} up")
+            }
+            ValueKind::Integer { min, max } => format!("write a whole number from {min} to {max}"),
+            ValueKind::Choice(choices) => format!("use one of: {}", choices.join("  ")),
+            ValueKind::List(_) => "write a list, or text with commas between the items".into(),
+            ValueKind::Map(_) => "write NAME: … entries, indented on the lines below".into(),
+            ValueKind::Object(fields) => {
                 let names: Vec<&str> = fields.iter().map(|field| &*field.name).collect();
                 format!(
                     "write KEY: … entries, indented on the lines below; keys: {}",

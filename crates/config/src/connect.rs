@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 use skippr_error::{Context, Error, Result, suggest};
 
-use crate::catalog::{Catalog, FieldSpec, Kind, Role};
+use crate::catalog::{Catalog, FieldSpec, Role, ValueKind};
 use crate::check::Place;
 use crate::edit;
 use crate::file::{Config, entry_name, folder_of, read_text};
@@ -48,18 +48,18 @@ pub fn text_at(path: &Path) -> Result<String> {
 pub fn merge(text: &str, path: &Path, catalog: &Catalog, edits: &[Edit]) -> Result<String> {
     let (mut text, root) = (text.to_owned(), catalog.root());
     let mut config = Config::parse(&text, path, catalog)?;
-    for own in edits {
-        if let (Edit::Include(whole), "") = (own, &*text) {
+    for edit in edits {
+        if let (Edit::Include(whole), "") = (edit, &*text) {
             text.clone_from(whole);
         }
-        if let Edit::Rename { old, new } = own {
+        if let Edit::Rename { old, new } = edit {
             text = rename_pipeline(&text, old, new).ok_or_else(|| {
                 Error::config(format!("cannot rename \"{old}\" in {}", path.display()))
                     .cause("the change would alter other entries, as it does through a YAML anchor")
                     .fix("rename that entry by hand, and run the command again")
             })?;
         }
-        for (keys, value) in settings(own, &config, catalog)? {
+        for (keys, value) in settings(edit, &config, catalog)? {
             let keys: Vec<&str> = keys.iter().map(String::as_str).collect();
             if keys.iter().any(|key| key.trim().is_empty()) {
                 return Err(
@@ -107,7 +107,7 @@ fn settings(edit: &Edit, config: &Config, catalog: &Catalog) -> Result<Vec<(Vec<
                     .value
                     .entries()
                     .iter()
-                    .map(|own| at(&[&section.key, &own.key], own.value.clone()))
+                    .map(|entry| at(&[&section.key, &entry.key], entry.value.clone()))
                     .collect()
             };
             other.root.entries().iter().flat_map(entries_of).collect()
@@ -119,16 +119,16 @@ fn settings(edit: &Edit, config: &Config, catalog: &Catalog) -> Result<Vec<(Vec<
             })?;
             let (section, given) = (role.section(), node_of(&Value::Object(fields.clone())));
             let place = Place { path: &format!("{section}.{name}.{tag}"), line: 0 };
-            config.checker(None).value(&given, &Kind::Object(spec.fields.clone()), place)?;
+            config.checker(None).value(&given, &ValueKind::Object(spec.fields.clone()), place)?;
             let saved = config.root.find(&[&section, name, tag]);
             let mut merged = saved.map_or(Node::Null, |saved| saved.value.clone());
-            given.entries().iter().for_each(|own| merged.set(&[&own.key], own.value.clone()));
+            given.entries().iter().for_each(|entry| merged.set(&[&entry.key], entry.value.clone()));
             require(&spec.fields, &merged, "--")?;
             if saved.is_some() {
                 return Ok(given
                     .entries()
                     .iter()
-                    .map(|own| at(&[&section, name, tag, &own.key], own.value.clone()))
+                    .map(|entry| at(&[&section, name, tag, &entry.key], entry.value.clone()))
                     .collect());
             }
             let mut entry = vec![Entry::new(tag, given)];
@@ -186,9 +186,9 @@ fn node_of(value: &Value) -> Node {
         Value::String(text) => Node::Scalar(text.clone()),
         Value::Array(items) => Node::List(items.iter().map(node_of).collect()),
         Value::Object(map) => {
-            let entry = |(key, own): (&String, &Value)| Entry {
-                is_plain: !own.is_string(),
-                ..Entry::new(key, node_of(own))
+            let entry = |(key, member): (&String, &Value)| Entry {
+                is_plain: !member.is_string(),
+                ..Entry::new(key, node_of(member))
             };
             Node::Map(map.iter().map(entry).collect())
         }

@@ -1,11 +1,11 @@
 //! Changes one value in YAML text, and leaves every other line and all comments as they are.
 
-use crate::catalog::Kind;
+use crate::catalog::ValueKind;
 use crate::yaml::{self, Entry, Node};
 
 /// `text` with `value` at `path`. `None` if the text is laid out in a way that cannot be edited
 /// by line; the result is parsed again to be sure that nothing else changed.
-pub(crate) fn set(text: &str, root: &Kind, path: &[&str], value: Node) -> Option<String> {
+pub(crate) fn set(text: &str, root: &ValueKind, path: &[&str], value: Node) -> Option<String> {
     let before = yaml::parse(text).ok()?;
     let mut after = before.clone();
     after.set(path, value);
@@ -27,7 +27,7 @@ fn edit_block(
     lines: &mut Vec<String>,
     before: &Node,
     after: &Node,
-    kind: &Kind,
+    kind: &ValueKind,
     path: &[&str],
 ) -> Option<()> {
     let new = after.find(&path[..1])?;
@@ -109,15 +109,15 @@ fn comment_of(line: &str) -> &str {
 }
 
 /// The lines of an entry of a map of the kind `parent`.
-fn render(entry: &Entry, parent: &Kind, column: usize) -> Vec<String> {
-    let kind = parent.member(&entry.key).unwrap_or(&Kind::Text);
+fn render(entry: &Entry, parent: &ValueKind, column: usize) -> Vec<String> {
+    let kind = parent.member(&entry.key).unwrap_or(&ValueKind::Text);
     let head = format!("{:column$}{}:", "", quote(&entry.key));
     let mut lines = vec![head];
     match &entry.value {
         Node::Null => {}
         Node::Scalar(text)
-            if matches!(kind, Kind::Boolean | Kind::Integer { .. })
-                || (*kind == Kind::Literal && entry.is_plain) =>
+            if matches!(kind, ValueKind::Boolean | ValueKind::Integer { .. })
+                || (*kind == ValueKind::Literal && entry.is_plain) =>
         {
             lines[0] += &format!(" {text}");
         }

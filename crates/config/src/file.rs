@@ -7,11 +7,11 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use skippr_error::{Error, Result, suggest};
 
-use crate::catalog::{Catalog, Kind, Role};
+use crate::catalog::{Catalog, LeftOut, Role, ValueKind};
 use crate::check::{Checker, Place};
 use crate::env::Env;
 use crate::model::{PipelineOptions, Settings};
-use crate::yaml::{self, Node};
+use crate::yaml::{self, Node, SyntaxError, SyntaxErrorKind};
 
 /// The config to use: the given one, else `skippr.yml`, else a `skippr.yaml` that exists.
 pub fn locate(given: Option<&Path>) -> PathBuf {
@@ -23,7 +23,8 @@ pub struct Config {
     path: PathBuf,
     name: String,
     pub(crate) root: Node,
-    kind: Kind,
+    kind: ValueKind,
+    left_out: LeftOut,
 }
 
 /// One pipeline with its variables filled in.
@@ -63,7 +64,7 @@ impl Config {
     pub fn load(path: &Path, catalog: &Catalog) -> Result<Self> {
         let above = (1..4)
             .map(|levels| Path::new(&"../".repeat(levels)).join(path))
-            .find(|own| own.is_file());
+            .find(|candidate| candidate.is_file());
         if let Some(found) = above.filter(|_| !path.exists()) {
             return Err(Error::config(format!("there is no {}", path.display()))
                 .fix(format!("go to the folder of {0}, or add --config {0}", found.display())));
@@ -80,15 +81,18 @@ impl Config {
     /// Checks every key and value that needs no variable.
     pub fn parse(text: &str, path: &Path, catalog: &Catalog) -> Result<Self> {
         let name = path.display().to_string();
-        let root = yaml::parse(text).map_err(|(line, cause)| {
+        let root = yaml::parse(text).map_err(|SyntaxError { line, cause, kind }| {
             Error::config(format!("{name}:{line}: this is not valid YAML"))
-                .fix(syntax_fix(
-                    &cause,
-                    text.lines().nth(line.saturating_sub(1)).unwrap_or_default(),
-                ))
+                .fix(syntax_fix(kind, text.lines().nth(line.saturating_sub(1)).unwrap_or_default()))
                 .cause(cause)
         })?;
-        let config = Self { path: path.into(), name, root, kind: catalog.root() };
+        let config = Self {
+            path: path.into(),
+            name,
+            root,
+            kind: catalog.root(),
+            left_out: catalog.left_out.clone(),
+        };
         config.checker(None).value(&config.root, &config.kind, Place { path: "", line: 1 })?;
         Ok(config)
     }
@@ -203,7 +207,7 @@ impl Config {
     }
 
     pub(crate) fn checker<'a>(&'a self, env: Option<&'a Env>) -> Checker<'a> {
-        Checker { file: &self.name, env }
+        Checker { file: &self.name, env, left_out: &self.left_out }
     }
 }
 
@@ -216,8 +220,8 @@ pub(crate) fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
-fn syntax_fix(cause: &str, line: &str) -> &'static str {
-    if cause.contains("is already set") {
+fn syntax_fix(kind: SyntaxErrorKind, line: &str) -> &'static str {
+    if kind == SyntaxErrorKind::DuplicateKey {
         "keep one of the two"
     } else if line.contains('\t') {
         "indent with spaces, not tabs"

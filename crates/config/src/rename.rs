@@ -13,7 +13,7 @@ pub(crate) fn rename_pipeline(text: &str, old: &str, new: &str) -> Option<String
     let (before, rest) = text.split_at(line_start + offset);
 
     let mut pipelines = tree.find(&["pipelines"])?.value.entries().to_vec();
-    pipelines.iter_mut().filter(|own| own.key == old).for_each(|own| own.key = new.into());
+    pipelines.iter_mut().filter(|entry| entry.key == old).for_each(|entry| entry.key = new.into());
     tree.set(&["pipelines"], Node::Map(pipelines));
     // A key in double quotes keeps them, since the file may have to stay JSON.
     let key =

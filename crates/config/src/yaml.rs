@@ -68,10 +68,27 @@ impl Node {
     }
 }
 
-/// A line, and what is wrong there.
-pub(crate) type Problem = (usize, String);
+/// Why a text is not YAML that we can use.
+#[derive(Debug)]
+pub(crate) struct SyntaxError {
+    pub line: usize,
+    pub cause: String,
+    pub kind: SyntaxErrorKind,
+}
 
-pub(crate) fn parse(text: &str) -> Result<Node, Problem> {
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum SyntaxErrorKind {
+    DuplicateKey,
+    Malformed,
+}
+
+impl SyntaxError {
+    fn malformed(line: usize, cause: &str) -> Self {
+        Self { line, cause: cause.into(), kind: SyntaxErrorKind::Malformed }
+    }
+}
+
+pub(crate) fn parse(text: &str) -> Result<Node, SyntaxError> {
     let mut tree = Tree { parser: Parser::new_from_str(text), anchors: HashMap::new(), nodes: 0 };
     let mut root = Node::Null;
     loop {
@@ -81,7 +98,12 @@ pub(crate) fn parse(text: &str) -> Result<Node, Problem> {
             (event, span) => match tree.node(event, span, 0)? {
                 Node::Null => {}
                 node if root == Node::Null => root = node,
-                _ => return Err((span.start.line(), "a second document starts here".into())),
+                _ => {
+                    return Err(SyntaxError::malformed(
+                        span.start.line(),
+                        "a second document starts here",
+                    ));
+                }
             },
         }
     }
@@ -95,16 +117,17 @@ struct Tree<'a> {
 }
 
 impl<'a> Tree<'a> {
-    fn next(&mut self) -> Result<(Event<'a>, Span), Problem> {
-        let problem = |error: ScanError| (error.marker().line(), error.info().to_owned());
+    fn next(&mut self) -> Result<(Event<'a>, Span), SyntaxError> {
+        let problem =
+            |error: ScanError| SyntaxError::malformed(error.marker().line(), error.info());
         self.parser.next_event().unwrap_or(Ok((Event::StreamEnd, Span::default()))).map_err(problem)
     }
 
-    fn node(&mut self, event: Event, span: Span, depth: usize) -> Result<Node, Problem> {
+    fn node(&mut self, event: Event, span: Span, depth: usize) -> Result<Node, SyntaxError> {
         let (line, before) = (span.start.line(), self.nodes);
         self.nodes += 1;
         if self.nodes > MAX_NODES || depth > MAX_DEPTH {
-            return Err((line, "it is too large or nests too deeply".into()));
+            return Err(SyntaxError::malformed(line, "it is too large or nests too deeply"));
         }
         let (node, anchor) = match event {
             Event::Scalar(text, ScalarStyle::Plain, anchor, _) if is_null(&text) => {
@@ -118,7 +141,7 @@ impl<'a> Tree<'a> {
                 self.nodes += nodes;
                 (node, 0)
             }
-            _ => return Err((line, "a value is missing".into())),
+            _ => return Err(SyntaxError::malformed(line, "a value is missing")),
         };
         if anchor != 0 {
             self.anchors.insert(anchor, (node.clone(), self.nodes - before));
@@ -126,7 +149,7 @@ impl<'a> Tree<'a> {
         Ok(node)
     }
 
-    fn list(&mut self, depth: usize) -> Result<Node, Problem> {
+    fn list(&mut self, depth: usize) -> Result<Node, SyntaxError> {
         let mut items = Vec::new();
         loop {
             match self.next()? {
@@ -136,20 +159,26 @@ impl<'a> Tree<'a> {
         }
     }
 
-    fn map(&mut self, depth: usize) -> Result<Node, Problem> {
+    fn map(&mut self, depth: usize) -> Result<Node, SyntaxError> {
         let (mut entries, mut inherited) = (Vec::<Entry>::new(), Vec::new());
         loop {
             let (key, start) = match self.next()? {
                 (Event::MappingEnd, _) => break,
                 (Event::Scalar(key, ..), span) => (key.into_owned(), span.start),
-                (_, span) => return Err((span.start.line(), "a key must be text".into())),
+                (_, span) => {
+                    return Err(SyntaxError::malformed(span.start.line(), "a key must be text"));
+                }
             };
             let (event, span) = self.next()?;
             let is_plain = matches!(event, Event::Scalar(_, ScalarStyle::Plain, ..));
             let value = self.node(event, span, depth + 1)?;
             if let Some(first) = entries.iter().find(|entry| entry.key == key) {
-                let problem = format!("\"{key}\" is already set on line {}", first.line);
-                return Err((start.line(), problem));
+                let cause = format!("\"{key}\" is already set on line {}", first.line);
+                return Err(SyntaxError {
+                    line: start.line(),
+                    cause,
+                    kind: SyntaxErrorKind::DuplicateKey,
+                });
             }
             match value {
                 Node::List(maps) if key == "<<" => inherited.extend(maps),
@@ -164,7 +193,7 @@ impl<'a> Tree<'a> {
             }
         }
         for entry in inherited.iter().flat_map(Node::entries) {
-            if entries.iter().all(|own| own.key != entry.key) {
+            if entries.iter().all(|present| present.key != entry.key) {
                 entries.push(entry.clone());
             }
         }

@@ -43,8 +43,8 @@ impl From<ArrowError> for Failure {
 impl Failure {
     /// On one line, and without the copy of the statement that DuckDB adds.
     pub fn cause(&self) -> String {
-        let own = self.message.split("\n\nLINE ").next().unwrap_or_default();
-        own.split_whitespace().collect::<Vec<_>>().join(" ")
+        let message = self.message.split("\n\nLINE ").next().unwrap_or_default();
+        message.split_whitespace().collect::<Vec<_>>().join(" ")
     }
 }
 
@@ -94,10 +94,10 @@ impl Connection {
         for batch in self.stream(sql, texts)?.1 {
             let batch = batch?;
             let columns: Vec<_> =
-                batch.columns().iter().filter_map(|own| own.as_string_opt::<i32>()).collect();
+                batch.columns().iter().filter_map(|column| column.as_string_opt::<i32>()).collect();
             rows.extend(
                 (0..batch.num_rows())
-                    .map(|at| columns.iter().map(|own| own.value(at).to_owned()).collect()),
+                    .map(|at| columns.iter().map(|column| column.value(at).to_owned()).collect()),
             );
         }
         Ok(rows)

@@ -38,7 +38,7 @@ impl Library {
     fn load(&self) -> Result<ManagedDriver> {
         let Self { title, name, file, variable, .. } = self;
         let (entry_point, version) = (Some(self.entry_point), AdbcVersion::V100);
-        let beside = std::env::current_exe().ok().map(|own| own.with_file_name(file));
+        let beside = std::env::current_exe().ok().map(|executable| executable.with_file_name(file));
         let chosen = std::env::var_os(variable).filter(|path| !path.is_empty()).map(PathBuf::from);
         let (loaded, what) = match chosen
             .or_else(|| IN_PYTHON.get()?(name))

@@ -10,18 +10,17 @@ use arrow_schema::ArrowError;
 use arrow_select::filter::filter_record_batch;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use skippr_columnar::arrow::{Columns, conform};
+use skippr_columnar::print::Printer;
+use skippr_decode::Reject;
 use skippr_error::Error;
-use skippr_formats::Reject;
-use skippr_formats::arrow::{Columns, conform};
-use skippr_formats::output::Printer;
 use skippr_schema::{Field, Schema, Type};
+use skippr_wal::{State, TableId};
 use xxhash_rust::xxh3::xxh3_128;
 
-use crate::draft::LINEAGE_SOURCE;
-use crate::intake::Piece;
+use skippr_connector::Piece;
+use skippr_connector::lineage;
 
-/// The namespace under which a sink gets them.
-pub(crate) const NAMESPACE: &str = "deadletters";
 pub(crate) const REFUSED: &str = "refused_by_sink";
 pub(crate) const WIDTH: usize = 10;
 
@@ -45,10 +44,18 @@ pub(crate) fn columns() -> &'static Columns {
     &COLUMNS
 }
 
+/// The schema of any table of the state.
+pub(crate) fn schema_of<'s>(state: &'s State, table: &TableId) -> &'s Schema {
+    match table {
+        TableId::Rows(name) => &state.namespaces[name].schema,
+        TableId::DeadLetters | TableId::Withheld => &columns().stored,
+    }
+}
+
 pub(crate) fn of_namespace(letters: &RecordBatch, namespace: &str) -> Result<RecordBatch, Error> {
-    let own =
+    let is_of_namespace =
         BooleanArray::from_unary(letters["namespace"].as_string::<i32>(), |name| name == namespace);
-    filter_record_batch(letters, &own)
+    filter_record_batch(letters, &is_of_namespace)
         .map_err(|error| Error::state("cannot read the dead letters").cause(error))
 }
 
@@ -63,8 +70,9 @@ pub(crate) fn of_refused<'c>(
     rows: &RecordBatch,
     namespace: &str,
     causes: impl Iterator<Item = &'c str>,
+    time: i64,
 ) -> Result<RecordBatch, ArrowError> {
-    let (time, count) = (chrono::Utc::now().timestamp_micros(), rows.num_rows());
+    let count = rows.num_rows();
     let printer = Printer::of_rows(rows)?;
     let times = TimestampMicrosecondArray::from_value(time, count).with_timezone("UTC");
     let texts = [
@@ -74,7 +82,7 @@ pub(crate) fn of_refused<'c>(
         ("error", StringArray::from_iter_values(causes)),
         ("failure_code", StringArray::new_repeated(REFUSED, count)),
     ];
-    let source = rows.column_by_name(LINEAGE_SOURCE).map(|source| ("source_uri", source.clone()));
+    let source = rows.column_by_name(lineage::SOURCE).map(|source| ("source_uri", source.clone()));
     let known = texts.into_iter().map(|(name, texts)| (name, Arc::new(texts) as ArrayRef));
     let known = known.chain([("time", Arc::new(times) as ArrayRef)]).chain(source);
     conform(&RecordBatch::try_from_iter(known)?, &columns().arrow)
@@ -94,12 +102,13 @@ pub(crate) struct DeadLetters<'a> {
 }
 
 impl<'a> DeadLetters<'a> {
-    pub fn new(piece: &'a Piece, namespace: &'a str) -> Self {
+    /// `time` is in microseconds since 1970.
+    pub fn new(piece: &'a Piece, namespace: &'a str, time: i64) -> Self {
         Self {
             piece,
             namespace,
             counted: (0, piece.chunk.line, piece.chunk.offset),
-            time: chrono::Utc::now().timestamp_micros(),
+            time,
             texts: std::array::from_fn(|_| StringBuilder::with_capacity(0, 0)),
             lines: Int64Builder::with_capacity(0),
             positions: Int64Builder::with_capacity(0),

@@ -2,17 +2,17 @@
 
 use std::io::Cursor;
 
+use skippr_columnar::print::write_json_lines;
+use skippr_connector::lineage::is_lineage;
+use skippr_connector::{LogView, read_segment};
+use skippr_decode::read_back;
 use skippr_error::{Error, Result};
-use skippr_formats::arrow::Columns;
-use skippr_formats::output::{read_json_lines, write_json_lines};
 use skippr_schema::{Changes, Declaration, Schema, changes, declare};
-use skippr_wal::{Change, Log, Segment, TableId, random_id};
+use skippr_wal::{Change, Log, Segment, Store, TableQueue, random_id};
 
-use crate::compact::write_segment;
-use crate::draft::is_lineage;
-use crate::home::Home;
+use crate::committer::{Committer, SegmentColumns, Staging};
 use crate::pipeline::Pipeline;
-use crate::sink::read_segment;
+use crate::storage::PipelineStorage;
 
 /// Sets the types of the declared fields. Rows in the WAL are converted, if none loses anything.
 pub fn apply(
@@ -21,18 +21,19 @@ pub fn apply(
     declarations: &[Declaration],
 ) -> Result<Changes> {
     let name = &pipeline.name;
-    let mut writer = pipeline.home.claim(name)?;
-    let namespaces = &writer.log.state().namespaces;
+    let committer = Committer::claim(&pipeline.storage, name)?;
+    let state = committer.state().clone();
+    let namespaces = &state.namespaces;
     if !namespaces.contains_key(namespace) && !namespaces.is_empty() {
-        return Err(pipeline.no_namespace(namespace, writer.log.state()));
+        return Err(pipeline.no_namespace(namespace, &state));
     }
     let saved = namespaces.get(namespace).cloned().unwrap_or_default();
     let schema = declare(&saved.schema, declarations)
         .map_err(|(field, fix)| Error::config(format!("cannot declare \"{field}\"")).fix(fix))?;
     let changes = changes(&saved.schema, &schema);
 
-    if let Some(own) = changes.retyped.iter().find(|path| is_lineage(path)) {
-        return Err(Error::config(format!("cannot declare \"{own}\""))
+    if let Some(path) = changes.retyped.iter().find(|path| is_lineage(path)) {
+        return Err(Error::config(format!("cannot declare \"{path}\""))
             .fix("leave it out: its type is fixed"));
     }
 
@@ -48,54 +49,67 @@ pub fn apply(
              the sink if there is one, and sync"
         ))
     };
+    let staging = committer.stage();
     let mut commit = vec![Change::Schema { namespace: namespace.into(), schema: schema.clone() }];
     if !with_rows.is_empty() {
-        if saved.rows.has_reached_a_sink() {
+        if saved.queues().any(TableQueue::has_reached_a_sink) {
             return Err(refusal("rows with the old type have been delivered"));
         }
-        for segment in saved.rows.segments.iter().filter(|segment| segment.rows > 0) {
-            let lossy = refusal("a value that has landed does not fit the new type");
-            let new =
-                convert(segment, &saved.schema, &schema, lossy, &pipeline.home, &mut writer.log)?;
-            let table = TableId::Rows(namespace.into());
-            commit.push(Change::Replace { table, old: vec![segment.name.clone()], new: vec![new] });
+        let lossy = refusal("a value that has landed does not fit the new type");
+        // The new segments must have the ids that the commit will give the fields.
+        let mut numbered = schema;
+        numbered.number_fields(&saved.schema);
+        for (id, queue) in state.queues().filter(|(id, _)| id.namespace() == Some(namespace)) {
+            for old in queue.segments.iter().filter(|segment| segment.rows > 0) {
+                let new = convert(
+                    old,
+                    [&saved.schema, &numbered],
+                    &lossy,
+                    pipeline.storage.store(),
+                    &staging,
+                )?;
+                commit.push(Change::Replace {
+                    queue: id.clone(),
+                    old: vec![old.name.clone()],
+                    new: vec![new],
+                });
+            }
         }
     }
-    finish(&pipeline.home, &mut writer.log, commit)?;
-    Ok(changes)
+    committer.commit(commit)?;
+    drop(staging);
+    committer.tidy()?;
+    committer.write_state_copy().map(|()| changes)
 }
 
 /// Prints the rows and decodes them again, so that "fits" means what it means for new input.
 fn convert(
     segment: &Segment,
-    old: &Schema,
-    new: &Schema,
-    lossy: Error,
-    home: &Home,
-    log: &mut Log,
+    old_and_new: [&Schema; 2],
+    lossy: &Error,
+    store: &dyn Store,
+    staging: &Staging,
 ) -> Result<Segment> {
-    let columns = Columns::of(new);
-    let batches = read_segment(segment, home.store(), old)?.flat_map(|batch| {
+    let [old, new] = old_and_new.map(|schema| SegmentColumns::of(schema, segment.has_changes));
+    let batches = read_segment(segment, store, &old.schema)?.flat_map(|batch| {
         let mut text = Vec::new();
         match batch.and_then(|rows| write_json_lines(&rows, &mut text).map_err(|_| lossy.clone())) {
-            Ok(()) => read_json_lines(Box::new(Cursor::new(text)), old, &columns.stored)
+            Ok(()) => read_back::json_lines(Box::new(Cursor::new(text)), &old.schema, &new.schema)
                 .map(|converted| converted.map_err(|_| lossy.clone()))
                 .collect(),
             Err(error) => vec![Err(error)],
         }
     });
-    write_segment(batches, &columns, home, log)
+    staging
+        .write(batches, &new)
+        .map(|converted| Segment { inputs: segment.inputs.clone(), ..converted })
 }
 
 /// Forgets progress, schemas and the rows in the WAL. No sink is touched.
-pub fn reset(pipeline: &str, home: &Home) -> Result<()> {
-    let mut writer = home.claim(pipeline)?;
-    finish(home, &mut writer.log, vec![Change::Begin { id: random_id()? }])?;
-    writer.log.snapshot()
-}
-
-fn finish(home: &Home, log: &mut Log, changes: Vec<Change>) -> Result<()> {
-    log.commit(changes)?;
-    home.tidy(log)?;
-    home.write_state_copy(log.state())
+pub fn reset(pipeline: &str, storage: &PipelineStorage) -> Result<()> {
+    let committer = Committer::claim(storage, pipeline)?;
+    committer.commit(vec![Change::Begin { id: random_id()? }])?;
+    committer.tidy()?;
+    committer.write_state_copy()?;
+    committer.with_log(Log::snapshot)
 }

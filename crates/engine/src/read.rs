@@ -4,18 +4,16 @@ use std::cell::Cell;
 use std::path::PathBuf;
 use std::rc::Rc;
 
+use skippr_connector::{Batches, LoadId, SinkRows, Stop, WriteMode, read_segments};
 use skippr_error::{Error, Result};
 use skippr_schema::Schema;
-use skippr_wal::{Replaced, State, TableId};
+use skippr_wal::{QueueId, Replaced, State, TableId};
 
-use crate::dead_letters;
-use crate::deliver::schema_of;
+use crate::dead_letters::{self, schema_of};
+use crate::delivery::wait_while_busy;
 use crate::events::Reporter;
-use crate::home::Pin;
-use crate::modes::WriteMode;
 use crate::pipeline::Pipeline;
-use crate::sink::{Batches, Held, LoadId, read_segments, wait_while_busy};
-use crate::stop::Stop;
+use crate::storage::Pin;
 
 /// A pipeline's rows as of one commit.
 pub struct Dataset<'a> {
@@ -34,9 +32,9 @@ pub struct Rows<'a> {
 
 impl<'a> Dataset<'a> {
     pub fn open(pipeline: &'a Pipeline) -> Result<Self> {
-        let pin = pipeline.home.pin_segments()?;
-        let state = pipeline.home.state()?;
-        pipeline.home.require_segments(&state, &pipeline.name)?;
+        let pin = pipeline.storage.pin_segments()?;
+        let state = pipeline.storage.state()?;
+        pipeline.storage.require_segments(&state, &pipeline.name)?;
         Ok(Self { pipeline, state, pin })
     }
 
@@ -68,51 +66,66 @@ impl<'a> Dataset<'a> {
             })
         };
         let Some(namespace) = namespace else { return all() };
-        let own = || -> Result<Batches<'r>> {
+        let of_namespace = || -> Result<Batches<'r>> {
             Ok(Box::new(
                 all()?.batches.map(move |batch| dead_letters::of_namespace(&batch?, namespace)),
             ))
         };
-        let total = own()?.map(|batch| Ok(batch?.num_rows() as u64)).sum::<Result<u64>>()?;
+        let total =
+            of_namespace()?.map(|batch| Ok(batch?.num_rows() as u64)).sum::<Result<u64>>()?;
         Ok(Rows {
             schema: &dead_letters::columns().stored,
             total,
             parquet_files: None,
-            batches: own()?,
+            batches: of_namespace()?,
         })
     }
 
     /// Finished loads come from the sink and all else from the WAL, so a load that is half
     /// delivered is read from one side only.
     pub fn rows<'r>(&'r self, id: &TableId, reporter: &'r Reporter) -> Result<Rows<'r>> {
-        let table = self.state.table(id).ok_or_else(|| {
+        let table = self.state.queue(&id.clone().into()).ok_or_else(|| {
             let name = if let TableId::Rows(name) = id { name } else { "" };
             self.pipeline.no_namespace(name, &self.state)
         })?;
         let schema = schema_of(&self.state, id);
         let mut waiting = if table.is_unsealed { &[] } else { &table.segments[..] };
-        let mut held = Held::nothing(0);
+        let mut landed = SinkRows::nothing(0);
         if table.delivered_rows > 0 {
-            held = self.delivered(id, table.finished_loads, table.delivered_rows, reporter)?;
+            landed = self.delivered(id, table.finished_loads, table.delivered_rows, reporter)?;
         }
         // The sink may have taken loads that this state does not show as finished.
-        match held.last_load.saturating_sub(table.finished_loads) {
+        match landed.last_load.saturating_sub(table.finished_loads) {
             0 => {}
             1 if table.loading > 0 => waiting = &waiting[table.loading..],
             _ => waiting = &[],
         }
-        if let Some(start) = waiting.iter().rposition(|own| own.replaces == Some(Replaced::All)) {
-            (waiting, held) = (&waiting[start..], Held::nothing(0));
+        if let Some(start) =
+            waiting.iter().rposition(|segment| segment.replaces == Some(Replaced::All))
+        {
+            (waiting, landed) = (&waiting[start..], SinkRows::nothing(0));
         }
-        let total = held.rows.unwrap_or(table.delivered_rows)
-            + waiting.iter().map(|own| own.rows).sum::<u64>();
-        let store = self.pipeline.home.store();
-        let own_files: Option<Vec<PathBuf>> =
-            waiting.iter().filter(|own| own.rows > 0).map(|own| own.local_path(store)).collect();
-        let parquet_files =
-            held.parquet_files.zip(own_files).map(|(delivered, own)| [delivered, own].concat());
+        // Changes mean something only to the table that they are applied to.
+        if let Some(start) = waiting.iter().position(|segment| segment.has_changes) {
+            let count: u64 = waiting[start..].iter().map(|segment| segment.rows).sum();
+            reporter
+                .warn(format!("{count} changes wait in the WAL, and show once they are delivered"));
+            waiting = &waiting[..start];
+        }
+        let total = landed.rows.unwrap_or(table.delivered_rows)
+            + waiting.iter().map(|segment| segment.rows).sum::<u64>();
+        let store = self.pipeline.storage.store();
+        let wal_files: Option<Vec<PathBuf>> = waiting
+            .iter()
+            .filter(|segment| segment.rows > 0)
+            .map(|segment| segment.local_path(store))
+            .collect();
+        let parquet_files = landed
+            .parquet_files
+            .zip(wal_files)
+            .map(|(delivered, waiting)| [delivered, waiting].concat());
         let waiting = read_segments(waiting, store, schema);
-        Ok(Rows { schema, total, parquet_files, batches: Box::new(held.batches.chain(waiting)) })
+        Ok(Rows { schema, total, parquet_files, batches: Box::new(landed.batches.chain(waiting)) })
     }
 
     fn delivered<'r>(
@@ -121,11 +134,12 @@ impl<'a> Dataset<'a> {
         loads: u64,
         expected: u64,
         reporter: &'r Reporter,
-    ) -> Result<Held<'r>> {
-        let former = id.role().and_then(|role| self.state.destinations.get(&role));
+    ) -> Result<SinkRows<'r>> {
+        let queue = QueueId::from(id.clone());
+        let former = queue.sink().and_then(|sink| self.state.destinations.get(&sink));
         let destination = former.map_or("a sink", String::as_str);
-        let now = id.role().and_then(|role| self.pipeline.destination(role));
-        let sink = self.pipeline.sink_of(id).filter(|_| now.as_ref() == former);
+        let now = queue.sink().and_then(|sink| self.pipeline.destination(&sink));
+        let sink = self.pipeline.sink_of(&queue).filter(|_| now.as_ref() == former);
         let sink = sink.ok_or_else(|| {
             Error::config(format!(
                 "the rows went to {destination}, which the config no longer names"
@@ -133,23 +147,23 @@ impl<'a> Dataset<'a> {
             .fix("restore that sink, or leave those rows behind with `skipprd sync --once --accept-new-sink`")
         })?;
         let last = LoadId::new(&self.pipeline.label, &self.state, id, loads);
-        let held = wait_while_busy(reporter, &Stop::default(), || {
+        let landed = wait_while_busy(reporter, &Stop::default(), &*self.pipeline.clock, || {
             sink.read(&last, schema_of(&self.state, id))
         })?;
         let name = &self.pipeline.name;
         let warn = move |found| {
             reporter.warn(format!("{expected} rows went to {destination}, which now has {found}; to load them again, empty it and run `skipprd reset -p {name}`"))
         };
-        if let Some(found) = held.rows {
-            let only_grows = matches!(id, TableId::Rows(name) if *self.pipeline.modes.of(name) == WriteMode::Append);
+        if let Some(found) = landed.rows {
+            let only_grows = matches!(id, TableId::Rows(name) if self.pipeline.modes.of(name) == WriteMode::Append);
             if only_grows && found < expected {
                 warn(found);
             }
-            return Ok(held);
+            return Ok(landed);
         }
         let found = Rc::new(Cell::new(0));
         let counter = found.clone();
-        let batches = held.batches.inspect(move |batch| {
+        let batches = landed.batches.inspect(move |batch| {
             counter.set(counter.get() + batch.as_ref().map_or(0, |rows| rows.num_rows() as u64));
         });
         let compare = std::iter::once(()).filter_map(move |()| {
@@ -158,6 +172,6 @@ impl<'a> Dataset<'a> {
             }
             None
         });
-        Ok(Held { batches: Box::new(batches.chain(compare)), ..held })
+        Ok(SinkRows { batches: Box::new(batches.chain(compare)), ..landed })
     }
 }

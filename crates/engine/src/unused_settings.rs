@@ -10,7 +10,6 @@ use skippr_wal::State;
 use crate::events::Reporter;
 use crate::pipeline::Pipeline;
 use crate::privacy;
-use crate::source::Kind;
 
 /// Says each warning once in a run.
 #[derive(Default)]
@@ -37,7 +36,7 @@ impl UnusedSettings {
     ) {
         let mut warnings = Vec::new();
         if std::mem::take(&mut self.has_records) {
-            warnings.extend(pipeline.transform.iter().flat_map(|transform| transform.warnings()));
+            warnings.extend(pipeline.transform.warnings());
         }
         warnings.extend(privacy::warnings(pipeline, state));
         if std::mem::take(&mut self.has_first_load) {
@@ -52,7 +51,8 @@ impl UnusedSettings {
 
 /// About entries under `namespaces`.
 fn unused_entries(has_read_all: bool, pipeline: &Pipeline, state: &State) -> Vec<String> {
-    let names_its_tables = pipeline.source.kind() == Kind::Database && !pipeline.sorts_records();
+    let names_its_tables =
+        pipeline.source.capabilities().declares_tables && !pipeline.sorts_records();
     let entries: Vec<&String> = pipeline.namespace_entries().collect();
     let warning = |entry: &&String| {
         let is_table = names_its_tables && pipeline.source.covers(entry);

@@ -12,6 +12,9 @@ pub enum ErrorKind {
     Retry,
     /// Someone else is using it. The step is worth waiting for.
     Busy,
+    /// Another writer has changed what the step relied on, and nothing was committed. The step can
+    /// be worked out again at once.
+    Conflict,
     /// The config or the command must change.
     Config,
     /// The input must change.
@@ -45,6 +48,15 @@ impl Error {
 
     pub fn state(what: impl Into<String>) -> Self {
         Self::new(ErrorKind::State, what)
+    }
+
+    pub fn conflict() -> Self {
+        Self::new(ErrorKind::Conflict, "another worker has changed what this step relied on")
+            .fix("run the command again")
+    }
+
+    pub fn is_conflict(&self) -> bool {
+        self.kind == ErrorKind::Conflict
     }
 
     /// An operating system failure, with the fix that its kind calls for.

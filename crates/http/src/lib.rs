@@ -39,9 +39,10 @@ impl Client {
             _ => self.secure.get_or_init(|| agent(tls(self.authorities.as_deref()))),
         };
         let host = request.uri().host().unwrap_or_default();
-        let is_near =
-            ["127.", "169.254.", "[::1]", "[fd00:ec2:"].iter().any(|own| host.starts_with(own))
-                || host == "localhost";
+        let is_near = ["127.", "169.254.", "[::1]", "[fd00:ec2:"]
+            .iter()
+            .any(|prefix| host.starts_with(prefix))
+            || host == "localhost";
         let request = agent
             .configure_request(request)
             .proxy(agent.config().proxy().filter(|_| !is_near).cloned())

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use pyo3::prelude::*;
 use skippr_config::{Config, Edit, text_at};
-use skippr_connectors::catalog;
+use skippr_project::catalog;
 
 use crate::errors::{from_json, guarded};
 

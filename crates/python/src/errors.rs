@@ -7,14 +7,14 @@ use skippr_error::{Error, ErrorKind, Result};
 
 pub fn exception(py: Python, error: Error) -> PyErr {
     let class = match error.kind {
-        ErrorKind::Retry | ErrorKind::Busy => "UnavailableError",
+        ErrorKind::Retry | ErrorKind::Busy | ErrorKind::Conflict => "UnavailableError",
         ErrorKind::Config => "ConfigError",
         ErrorKind::Data => "DataError",
         ErrorKind::State => "StateError",
     };
     let made = py
         .import("skippr._errors")
-        .and_then(|own| own.call_method1(class, (error.what, error.cause, error.fix)));
+        .and_then(|module| module.call_method1(class, (error.what, error.cause, error.fix)));
     made.map_or_else(|failure| failure, PyErr::from_value)
 }
 

@@ -1,23 +1,24 @@
 //! The source of `Session.write`.
 
 use std::sync::mpsc::Receiver;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 
-use skippr_engine::{Extract, Feed, Kind, Outlet, Portion, Source, Visit, WriteMode};
+use skippr_connector::adapters::table_scans::{self, ScanCallback, ScanOutput, TableScan};
+use skippr_connector::{Capabilities, LogView, ReadContext, Source, SourceReader, WriteMode};
+use skippr_decode::ReadOptions;
 use skippr_error::{Error, Result};
-use skippr_formats::ReadOptions;
 
 const NAME: &str = "python";
 
-pub struct Handed {
+pub struct PythonSource {
     /// `None` marks the end. Without it, nothing is committed.
-    pub portions: Mutex<Option<Receiver<Option<Portion>>>>,
+    pub portions: Mutex<Option<Receiver<Option<ScanOutput>>>>,
     pub namespace: String,
     pub is_uniform: bool,
     pub options: ReadOptions,
 }
 
-impl Source for Handed {
+impl Source for PythonSource {
     fn describe(&self) -> String {
         NAME.into()
     }
@@ -26,8 +27,8 @@ impl Source for Handed {
         &self.options
     }
 
-    fn kind(&self) -> Kind {
-        Kind::Stream
+    fn capabilities(&self) -> Capabilities {
+        Capabilities::default()
     }
 
     fn check(&self) -> Result<String> {
@@ -38,9 +39,13 @@ impl Source for Handed {
         namespace == self.namespace
     }
 
-    fn open(&self, _: Visit) -> Result<Feed> {
+    fn open(
+        self: Arc<Self>,
+        context: &ReadContext,
+        log: &dyn LogView,
+    ) -> Result<Box<dyn SourceReader>> {
         let portions = self.portions.lock().unwrap_or_else(PoisonError::into_inner).take();
-        let read = move |checkpoint, _: &WriteMode, outlet: &mut Outlet| loop {
+        let read = move |checkpoint, _: &WriteMode, outlet: &mut ScanCallback| loop {
             match portions.as_ref().and_then(|portions| portions.recv().ok()) {
                 Some(Some(portion)) => outlet(portion)?,
                 Some(None) => return Ok(checkpoint),
@@ -50,11 +55,7 @@ impl Source for Handed {
             }
         };
         let (namespace, is_uniform) = (self.namespace.clone(), self.is_uniform);
-        Ok(Feed::Extracts(vec![Extract {
-            key: NAME.into(),
-            namespace,
-            is_uniform,
-            read: Box::new(read),
-        }]))
+        let scan = TableScan { key: NAME.into(), namespace, is_uniform, read: Box::new(read) };
+        table_scans::reader(vec![scan], self.capabilities(), context, log)
     }
 }

@@ -11,7 +11,8 @@ use arrow_array::RecordBatch;
 use arrow_pyarrow::{PyArrowType, ToPyArrow};
 use pyo3::prelude::*;
 use pyo3::types::PyIterator;
-use skippr_engine::{Portion, Stop};
+use skippr_connector::Stop;
+use skippr_connector::adapters::table_scans::ScanOutput;
 use skippr_error::{Error, ErrorKind};
 
 use crate::errors::{exception, from_json, guarded, without_panics};
@@ -26,7 +27,7 @@ const PORTIONS_AHEAD: usize = 16;
 pub struct Job {
     /// The messages, and a permit for each batch among them.
     inbox: Mutex<(Receiver<Message>, Receiver<()>)>,
-    portions: SyncSender<Option<Portion>>,
+    portions: SyncSender<Option<ScanOutput>>,
     stop: Stop,
 }
 
@@ -91,11 +92,11 @@ impl Job {
     /// Hands over the next of `items`. False at their end, or if the job has ended.
     fn put_records(&self, items: &Bound<PyIterator>, simplify: &Bound<PyAny>) -> PyResult<bool> {
         let records = records::take(items, simplify)?;
-        Ok(records.count() > 0 && self.put(items.py(), Some(Portion::Records(records)))?)
+        Ok(records.count() > 0 && self.put(items.py(), Some(ScanOutput::Records(records)))?)
     }
 
     fn put_batch(&self, py: Python, batch: PyArrowType<RecordBatch>) -> PyResult<bool> {
-        self.put(py, Some(Portion::Batch(batch.0)))
+        self.put(py, Some(ScanOutput::Batch(batch.0)))
     }
 
     fn put_end(&self, py: Python) -> PyResult<bool> {
@@ -104,7 +105,7 @@ impl Job {
 }
 
 impl Job {
-    fn put(&self, py: Python, mut portion: Option<Portion>) -> PyResult<bool> {
+    fn put(&self, py: Python, mut portion: Option<ScanOutput>) -> PyResult<bool> {
         loop {
             match self.portions.try_send(portion) {
                 Err(TrySendError::Full(back)) => portion = back,

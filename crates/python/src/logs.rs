@@ -11,10 +11,10 @@ const KEPT_LINES: usize = 10_000;
 /// Each with Python's number for its level.
 static LINES: Mutex<VecDeque<(u8, String)>> = Mutex::new(VecDeque::new());
 
-struct Keeper;
+struct BufferingLogger;
 
 pub fn start() {
-    if log::set_logger(&Keeper).is_ok() {
+    if log::set_logger(&BufferingLogger).is_ok() {
         log::set_max_level(LevelFilter::Debug);
     }
 }
@@ -24,7 +24,7 @@ pub fn take_logs() -> Vec<(u8, String)> {
     LINES.lock().unwrap_or_else(PoisonError::into_inner).drain(..).collect()
 }
 
-impl log::Log for Keeper {
+impl log::Log for BufferingLogger {
     fn enabled(&self, metadata: &Metadata) -> bool {
         metadata.target().starts_with("skippr")
     }

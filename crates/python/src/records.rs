@@ -2,8 +2,8 @@
 
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyBytes, PyDict, PyFloat, PyInt, PyIterator, PyList, PyString, PyTuple};
+use skippr_decode::typed::Records;
 use skippr_error::Error;
-use skippr_formats::Records;
 use skippr_schema::Type;
 
 use crate::errors::exception;

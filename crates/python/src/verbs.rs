@@ -8,17 +8,17 @@ use arrow_array::RecordBatch;
 use arrow_schema::SchemaRef;
 use serde::Deserialize;
 use serde_json::json;
+use skippr_columnar::arrow::{self, conform};
 use skippr_config::Config;
-use skippr_connectors::{Answer, Project, Queries, RenameRequest, catalog};
-use skippr_engine::{
-    Batches, Check, Dataset, Event, Portion, Reporter, Rows, Severity, Stop, SyncOptions,
-};
+use skippr_connector::adapters::table_scans::ScanOutput;
+use skippr_connector::{Batches, Stop};
+use skippr_engine::{Check, Dataset, Event, Reporter, Rows, Severity, SyncOptions};
 use skippr_error::{Error, Result};
-use skippr_formats::arrow::{self, conform};
+use skippr_project::{Answer, Project, Queries, RenameRequest, catalog};
 use skippr_schema::Schema;
 use skippr_wal::TableId;
 
-use crate::handed::Handed;
+use crate::handed::PythonSource;
 
 #[derive(Deserialize)]
 pub struct Request {
@@ -85,7 +85,7 @@ pub struct Worker {
 }
 
 impl Worker {
-    pub fn run(&self, request: Request, portions: Receiver<Option<Portion>>) -> Result<()> {
+    pub fn run(&self, request: Request, portions: Receiver<Option<ScanOutput>>) -> Result<()> {
         let Request { text, path, flags, data_dir, pipeline: name, verb } = request;
         let project = skippr_cli::overrides(&flags).and_then(|mut overrides| {
             overrides.data_dir = data_dir.or(overrides.data_dir);
@@ -116,7 +116,7 @@ impl Worker {
             Verb::Doctor { offline } => {
                 let checks = project.map_or_else(
                     |error| vec![Check::of("config", Err(error))],
-                    |own| own.doctor(&name, offline),
+                    |project| project.doctor(&name, offline),
                 );
                 let ok = checks.iter().all(|check| check.severity != Severity::Error);
                 self.send(Message::Event(json!({"ok": ok, "checks": checks}).to_string()));
@@ -134,7 +134,8 @@ impl Worker {
                 ..
             } => {
                 let [fail_on_dead_letters, fail_on_siblings] =
-                    [FailOn::DeadLetters, FailOn::Siblings].map(|own| fail_on.contains(&own));
+                    [FailOn::DeadLetters, FailOn::Siblings]
+                        .map(|condition| fail_on.contains(&condition));
                 let options = SyncOptions {
                     once,
                     accept_new_sink,
@@ -151,10 +152,10 @@ impl Worker {
             Verb::Write { namespace, is_uniform, allow_shrink } => {
                 let mut pipeline = project?.pipeline(&name)?;
                 if namespace.is_none() {
-                    pipeline.recall_first_name(&pipeline.home.state()?);
+                    pipeline.recall_first_name(&pipeline.storage.state()?);
                 }
                 let namespace = namespace.unwrap_or_else(|| pipeline.default_namespace().into());
-                pipeline.source = Arc::new(Handed {
+                pipeline.source = Arc::new(PythonSource {
                     portions: Mutex::new(Some(portions)),
                     namespace,
                     is_uniform,

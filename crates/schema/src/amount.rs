@@ -18,7 +18,7 @@ impl Currency {
     pub const NONE: Currency = Currency(0);
 
     pub fn named(sign: Option<&str>) -> Self {
-        Self(CURRENCIES.iter().position(|own| Some(*own) == sign).map_or(0, |at| at as u8 + 1))
+        Self(CURRENCIES.iter().position(|known| Some(*known) == sign).map_or(0, |at| at as u8 + 1))
     }
 
     pub fn sign(self) -> Option<&'static str> {

@@ -26,7 +26,8 @@ pub(crate) fn assign_keys(fields: &mut Vec<Field>, seen: &Profile, may_add: bool
     }
     for (key, member) in unlisted(fields, seen) {
         let namesakes = by_stem.entry(stem(&key.text)).or_default();
-        let shares = |&&index: &&usize| fields[index].keys.iter().all(|own| !seen.clash(own, key));
+        let shares =
+            |&&index: &&usize| fields[index].keys.iter().all(|existing| !seen.clash(existing, key));
         if let Some(&index) = namesakes.iter().find(shares) {
             fields[index].keys.push(key.clone());
         } else if may_add {

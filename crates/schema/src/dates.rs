@@ -94,7 +94,8 @@ fn write_in_order(text: &str, order: Order, is_chosen: bool, out: &mut Vec<u8>) 
     write!(out, "{year:04}-{month:02}-{day:02}").ok()?;
     let Some((hour, rest)) = time.trim_start().split_once(':') else { return Some(()) };
     let is_of_clock = |letter: char| letter.is_ascii_digit() || ":.".contains(letter);
-    let (clock, after) = rest.split_at(rest.find(|own| !is_of_clock(own)).unwrap_or(rest.len()));
+    let (clock, after) =
+        rest.split_at(rest.find(|letter| !is_of_clock(letter)).unwrap_or(rest.len()));
     let (hour, zone) = match (small(hour)?, after.trim_start().split_at_checked(2)) {
         (hour @ 1..=12, Some(("AM" | "am", zone))) => (hour % 12, zone),
         (hour @ 1..=12, Some(("PM" | "pm", zone))) => (hour % 12 + 12, zone),
@@ -138,7 +139,8 @@ impl DateFormat {
             .format_with_items(pattern.iter())
             .write_to(&mut written)
             .map_err(|_| UNKNOWN_FIELD)?;
-        let place = |spellings: &[&str]| spellings.iter().find_map(|own| written.find(own));
+        let place =
+            |spellings: &[&str]| spellings.iter().find_map(|spelling| written.find(spelling));
         let (year, month, day) = (place(&["31"]), place(&["11", "Nov"]), place(&["25"]));
         let order = match month {
             Some(_) if year < day && day < month => {
@@ -163,9 +165,11 @@ impl DateFormat {
     pub fn to_iso<'a>(&self, text: &[u8], out: &'a mut Vec<u8>) -> Option<&'a [u8]> {
         out.clear();
         let text = str::from_utf8(text).ok()?;
-        let by_pattern = self.pattern.as_ref().and_then(|own| write_by_pattern(text, own, out));
+        let by_pattern =
+            self.pattern.as_ref().and_then(|pattern| write_by_pattern(text, pattern, out));
         // A pattern with `%Y` does not vouch for any century.
-        let takes_short_years = self.pattern.as_ref().is_none_or(|own| own.contains(&SHORT_YEAR));
+        let takes_short_years =
+            self.pattern.as_ref().is_none_or(|pattern| pattern.contains(&SHORT_YEAR));
         by_pattern.or_else(|| write_in_order(text, self.order, takes_short_years, out))?;
         Some(out)
     }

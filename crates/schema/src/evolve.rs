@@ -11,7 +11,7 @@ use crate::columns::{assign_keys, unlisted};
 use crate::data_keys::are_data;
 use crate::infer::{has_mixed_kinds, missing_siblings, scalar_type};
 use crate::names::{claim, normalize};
-use crate::profile::{Kind, Profile};
+use crate::profile::{Profile, ValueKind};
 use crate::shape::Shape;
 use crate::spelling::Precedents;
 use crate::types::{Field, Schema, Type, join_path};
@@ -67,8 +67,8 @@ pub fn evolve(saved: &Schema, seen: &Profile, rules: &Rules) -> Schema {
     let mut precedents = Precedents::of(saved);
     seen.shown.iter().for_each(|(&layout, &shown)| precedents.add(layout, shown));
     let seen = &*seen.without_doubts(&precedents);
-    let mut schema =
-        Schema { fields: evolution.fields(&saved.fields, seen, "", 1, !frozen), precedents };
+    let fields = evolution.fields(&saved.fields, seen, "", 1, !frozen);
+    let mut schema = Schema { fields, precedents, last_id: saved.last_id };
     let surplus = schema.width().saturating_sub(rules.max_columns);
     if surplus > 0 {
         drop_latest_columns(&mut schema, seen, surplus);
@@ -126,8 +126,10 @@ impl Evolution<'_> {
             if self.frozen || self.rules.unsplit.contains(&path) {
                 continue;
             }
-            let own = kept_siblings.iter().filter(|s| s.sibling_of.as_ref() == Some(&field.name));
-            for ty in siblings_to_add(field, &values, &own.map(|s| &s.ty).collect::<Vec<_>>()) {
+            let siblings =
+                kept_siblings.iter().filter(|s| s.sibling_of.as_ref() == Some(&field.name));
+            for ty in siblings_to_add(field, &values, &siblings.map(|s| &s.ty).collect::<Vec<_>>())
+            {
                 let name = claim(&format!("{}_{}", field.name, ty.label()), &mut taken);
                 let sibling_of = Some(field.name.clone());
                 let currency = field.currency.clone().filter(|_| ty.is_number());
@@ -147,7 +149,7 @@ impl Evolution<'_> {
         }
         if !field.loaded || (is_chosen && field.currency.is_none()) {
             let only = currencies.first().filter(|_| currencies.len() == 1);
-            field.currency = only.and_then(|own| own.sign()).map(Into::into);
+            field.currency = only.and_then(|currency| currency.sign()).map(Into::into);
         }
         if !currencies.is_empty() {
             seen.to_mut().keep_currency(Currency::named(field.currency.as_deref()));
@@ -175,13 +177,21 @@ impl Evolution<'_> {
         match seen.leading_kind() {
             None if !seen.has_values() => Type::Null,
             None if !self.rules.infer_cell_types && seen.has_cells() => Type::String,
-            Some(Kind::Object | Kind::Array | Kind::Map) if depth >= MAX_TYPE_DEPTH => Type::Json,
-            Some(Kind::Object) if seen.members.is_empty() || has_data_keys(&[], seen) => Type::Json,
-            Some(Kind::Object) => Type::Struct(self.fields(&[], seen, path, depth + 1, true)),
-            Some(kind @ (Kind::Array | Kind::Map)) => {
-                let inner = |own: &Option<Box<Profile>>| {
+            Some(ValueKind::Object | ValueKind::Array | ValueKind::Map)
+                if depth >= MAX_TYPE_DEPTH =>
+            {
+                Type::Json
+            }
+            Some(ValueKind::Object) if seen.members.is_empty() || has_data_keys(&[], seen) => {
+                Type::Json
+            }
+            Some(ValueKind::Object) => Type::Struct(self.fields(&[], seen, path, depth + 1, true)),
+            Some(kind @ (ValueKind::Array | ValueKind::Map)) => {
+                let inner = |nested: &Option<Box<Profile>>| {
                     Box::new(
-                        own.as_ref().map_or(Type::Null, |own| self.infer(own, path, depth + 1)),
+                        nested
+                            .as_ref()
+                            .map_or(Type::Null, |profile| self.infer(profile, path, depth + 1)),
                     )
                 };
                 match kind {
@@ -189,11 +199,11 @@ impl Evolution<'_> {
                         .items
                         .iter()
                         .chain(&seen.map_keys)
-                        .any(|own| has_mixed_kinds(own)) =>
+                        .any(|nested| has_mixed_kinds(nested)) =>
                     {
                         Type::Json
                     }
-                    Kind::Array => Type::Array(inner(&seen.items)),
+                    ValueKind::Array => Type::Array(inner(&seen.items)),
                     _ if seen.map_keys.is_none() => Type::Json,
                     _ => Type::Map(inner(&seen.map_keys), inner(&seen.items)),
                 }
@@ -244,8 +254,9 @@ fn holds_all(ty: &Type, seen: &Profile, declared: bool) -> bool {
 }
 
 fn holds_containers(ty: &Type, seen: &Profile, declared: bool) -> bool {
-    let holds =
-        |ty, inner: &Option<Box<Profile>>| inner.iter().all(|own| holds_all(ty, own, declared));
+    let holds = |ty, inner: &Option<Box<Profile>>| {
+        inner.iter().all(|nested| holds_all(ty, nested, declared))
+    };
     match ty {
         Type::Json => true,
         Type::String if declared => true,

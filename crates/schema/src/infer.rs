@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 
 use crate::number::MAX_DIGITS;
-use crate::profile::{Kind, Profile};
+use crate::profile::{Profile, ValueKind};
 use crate::shape::{Form, Origin, Shape};
 use crate::types::Type;
 
 /// The type of a field's values of one kind, along with its delimited cells, which have no kind.
-pub(crate) fn scalar_type(seen: &Profile, kind: Option<Kind>) -> Type {
-    let counts = |shape: &Shape| kind_of(*shape).is_none_or(|own| Some(own) == kind);
+pub(crate) fn scalar_type(seen: &Profile, kind: Option<ValueKind>) -> Type {
+    let counts = |shape: &Shape| kind_of(*shape).is_none_or(|shape_kind| Some(shape_kind) == kind);
     let mut shapes: Vec<Shape> = seen.shapes.iter().copied().filter(counts).collect();
     let of_all = common_type(&shapes);
     // `infinity` goes to a sibling, so that the times beside it stay times.
@@ -19,8 +19,11 @@ pub(crate) fn scalar_type(seen: &Profile, kind: Option<Kind>) -> Type {
 
 /// Whether the values are of more than one of JSON's kinds.
 pub(crate) fn has_mixed_kinds(seen: &Profile) -> bool {
-    let containers =
-        [(seen.objects, Kind::Object), (seen.arrays, Kind::Array), (seen.maps, Kind::Map)];
+    let containers = [
+        (seen.objects, ValueKind::Object),
+        (seen.arrays, ValueKind::Array),
+        (seen.maps, ValueKind::Map),
+    ];
     let containers = containers.into_iter().filter(|&(count, _)| count > 0).map(|(_, kind)| kind);
     let mut kinds = seen.shapes.iter().filter_map(|&shape| kind_of(shape)).chain(containers);
     kinds.next().is_some_and(|first| kinds.any(|kind| kind != first))
@@ -48,44 +51,44 @@ pub(crate) fn missing_siblings(misfits: &[Shape], existing: &[&Type]) -> Vec<Typ
     missing
 }
 
-fn kind_of(shape: Shape) -> Option<Kind> {
+fn kind_of(shape: Shape) -> Option<ValueKind> {
     match (shape.origin, shape.form) {
         (Origin::Cell, _) | (Origin::Typed, Form::NullWord) => None,
-        (Origin::Typed, _) => Some(Kind::of_scalar(&shape.tag.ty())),
-        (Origin::Quoted, _) => Some(Kind::String),
-        (Origin::Literal, Form::Boolean) => Some(Kind::Boolean),
-        (Origin::Literal, _) => Some(Kind::Number),
+        (Origin::Typed, _) => Some(ValueKind::of_scalar(&shape.tag.ty())),
+        (Origin::Quoted, _) => Some(ValueKind::String),
+        (Origin::Literal, Form::Boolean) => Some(ValueKind::Boolean),
+        (Origin::Literal, _) => Some(ValueKind::Number),
     }
 }
 
 fn common_type(shapes: &[Shape]) -> Type {
     let values = || shapes.iter().filter(|shape| shape.form != Form::NullWord);
-    let mut own: Vec<Type> = values().map(|shape| shape.own_type()).collect();
-    if own.is_empty() {
-        own.extend(shapes.iter().map(|shape| shape.own_type()));
+    let mut own_types: Vec<Type> = values().map(|shape| shape.own_type()).collect();
+    if own_types.is_empty() {
+        own_types.extend(shapes.iter().map(|shape| shape.own_type()));
     }
-    own.dedup();
-    let candidates = if own.len() > 1 && own.iter().all(Type::is_number) {
-        wider_numbers(&own, shapes)
+    own_types.dedup();
+    let candidates = if own_types.len() > 1 && own_types.iter().all(Type::is_number) {
+        wider_numbers(&own_types, shapes)
     } else {
         // Text stays text, and nanoseconds go before microseconds.
-        own.sort_by_key(|ty| (*ty != Type::String, !ty.needs_examining()));
-        own
+        own_types.sort_by_key(|ty| (*ty != Type::String, !ty.needs_examining()));
+        own_types
     };
     let holds_all = |ty: &Type| values().all(|shape| shape.fits(ty, false));
     candidates.into_iter().find(holds_all).unwrap_or(Type::String)
 }
 
 /// The types to try, in order, for numbers whose own types differ.
-fn wider_numbers(own: &[Type], shapes: &[Shape]) -> Vec<Type> {
-    if own.iter().all(|ty| ty.integer_bits().is_some()) {
-        return own.iter().max_by_key(|ty| ty.integer_bits()).into_iter().cloned().collect();
+fn wider_numbers(own_types: &[Type], shapes: &[Shape]) -> Vec<Type> {
+    if own_types.iter().all(|ty| ty.integer_bits().is_some()) {
+        return own_types.iter().max_by_key(|ty| ty.integer_bits()).into_iter().cloned().collect();
     }
-    let has_floats = own.iter().any(|ty| matches!(ty, Type::Float | Type::Double));
+    let has_floats = own_types.iter().any(|ty| matches!(ty, Type::Float | Type::Double));
     let used = |shape: &Shape| if let Form::Number(digits) = shape.form { digits.scale } else { 0 };
     let stated = |ty: &Type| if let Type::Decimal { scale, .. } = *ty { scale } else { 0 };
     let used = shapes.iter().map(used).max().unwrap_or(0).min(MAX_DIGITS);
-    let scales = [own.iter().map(stated).fold(used, u8::max), used];
+    let scales = [own_types.iter().map(stated).fold(used, u8::max), used];
     let decimals = scales.map(|scale| Type::Decimal { precision: MAX_DIGITS, scale });
     let mut candidates: Vec<Type> =
         has_floats.then_some(Type::Double).into_iter().chain(decimals).collect();

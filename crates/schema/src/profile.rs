@@ -14,7 +14,7 @@ pub const VOTERS: usize = 1000;
 
 /// JSON's own kinds of value, and the maps of typed inputs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Kind {
+pub enum ValueKind {
     Boolean,
     Number,
     String,
@@ -23,12 +23,12 @@ pub enum Kind {
     Map,
 }
 
-impl Kind {
+impl ValueKind {
     pub fn of_scalar(ty: &Type) -> Self {
         match ty {
-            Type::Boolean => Kind::Boolean,
-            _ if ty.is_number() => Kind::Number,
-            _ => Kind::String,
+            Type::Boolean => ValueKind::Boolean,
+            _ if ty.is_number() => ValueKind::Number,
+            _ => ValueKind::String,
         }
     }
 }
@@ -56,7 +56,7 @@ pub struct Profile {
     /// How often the field appears, nulls included.
     pub count: u64,
     /// The place in the load and the kind of the first [`VOTERS`] values that have a kind.
-    pub votes: Vec<(u64, Kind)>,
+    pub votes: Vec<(u64, ValueKind)>,
     pub shapes: BTreeSet<Shape>,
     /// Not among the shapes yet, since a later file of the load may settle them.
     pub doubts: BTreeSet<Doubt>,
@@ -102,7 +102,7 @@ impl Profile {
     pub fn is_text_in_source(&self, field: &Field) -> bool {
         let is_text = |shape: &Shape| matches!(shape.origin, Origin::Cell | Origin::Quoted);
         self.member(&field.keys)
-            .is_some_and(|own| !own.doubts.is_empty() || own.shapes.iter().any(is_text))
+            .is_some_and(|nested| !nested.doubts.is_empty() || nested.shapes.iter().any(is_text))
     }
 
     /// Notes a value, as its file spells it.
@@ -113,7 +113,7 @@ impl Profile {
 
     fn any_doubt(&self, test: &impl Fn(&Doubt) -> bool) -> bool {
         let mut inner = self.members.values().chain(self.items.as_deref());
-        self.doubts.iter().any(test) || inner.any(|own| own.any_doubt(test))
+        self.doubts.iter().any(test) || inner.any(|nested| nested.any_doubt(test))
     }
 
     /// Whether cells that were read by the `old` precedents are the same by the `new` ones.
@@ -128,7 +128,7 @@ impl Profile {
                 profile.add(doubt.shape, doubt.spelling_by(precedents));
             }
             let inner = profile.members.values_mut().chain(profile.items.as_deref_mut());
-            inner.for_each(|own| settle(own, precedents));
+            inner.for_each(|nested| settle(nested, precedents));
         }
         let mut settled = Cow::Borrowed(self);
         if self.any_doubt(&|_| true) {
@@ -147,7 +147,7 @@ impl Profile {
         self.shapes
             .iter()
             .map(|shape| shape.currency())
-            .filter(|&own| own != Currency::NONE)
+            .filter(|&currency| currency != Currency::NONE)
             .collect()
     }
 
@@ -175,15 +175,15 @@ impl Profile {
     /// The profile with each value that is no array taken as an array of one.
     pub(crate) fn all_arrays(&self) -> Profile {
         let mut items = Profile { arrays: 0, items: None, ..self.clone() };
-        items.votes.retain(|&(_, kind)| kind != Kind::Array);
-        self.items.iter().for_each(|own| items.merge(own));
+        items.votes.retain(|&(_, kind)| kind != ValueKind::Array);
+        self.items.iter().for_each(|profile| items.merge(profile));
         let Profile { first_seen, place, count, .. } = *self;
-        let (votes, items) = (vec![(first_seen, Kind::Array)], Some(Box::new(items)));
+        let (votes, items) = (vec![(first_seen, ValueKind::Array)], Some(Box::new(items)));
         Profile { first_seen, place, count, arrays: count, votes, items, ..Profile::default() }
     }
 
     /// The commonest kind among the first values, the earliest on a tie.
-    pub(crate) fn leading_kind(&self) -> Option<Kind> {
+    pub(crate) fn leading_kind(&self) -> Option<ValueKind> {
         let mut tally = [0; 6];
         self.votes.iter().for_each(|&(_, kind)| tally[kind as usize] += 1);
         let most = tally.into_iter().max()?;

@@ -6,7 +6,7 @@
 use crate::amount::{self, Currency};
 use crate::calendar::{self, Clock};
 use crate::dates::{self, DateFormat};
-use crate::holders::Holders;
+use crate::fitting_types::FittingTypes;
 use crate::locale::{self, Allows, PHONE_DIGITS, Reading};
 use crate::number::{self, Digits, MAX_DIGITS, Sign};
 use crate::spelling::Spelling;
@@ -61,7 +61,7 @@ pub struct Shape {
     /// The type that a typed input gives the value.
     pub tag: Tag,
     /// Empty until the shape is examined.
-    holders: Holders,
+    fitting_types: FittingTypes,
 }
 
 impl Shape {
@@ -107,26 +107,26 @@ impl Shape {
 
     #[inline(always)]
     fn of_time(text: &[u8], origin: Origin) -> Option<Self> {
-        let mut holders = Holders::default();
+        let mut fitting_types = FittingTypes::default();
         let form = match temporal::parse(text) {
             Some(Temporal::Date(_)) => Form::Date,
             Some(time @ Temporal::Instant(_)) => {
-                holders.add(&Type::TimestampNs, time.is_near());
+                fitting_types.add(&Type::TimestampNs, time.is_near());
                 Form::Timestamp
             }
             Some(time @ Temporal::Local(_)) => {
-                holders.add(&Type::TimestampNtzNs, time.is_near());
+                fitting_types.add(&Type::TimestampNtzNs, time.is_near());
                 Form::TimestampNtz
             }
             None => {
                 let clock = calendar::parse(text)
-                    .filter(|own| own.micros().is_none() && own.nanos().is_some())?
+                    .filter(|moment| moment.micros().is_none() && moment.nanos().is_some())?
                     .clock;
-                holders.add(&clock.type_of(1), true);
+                fitting_types.add(&clock.type_of(1), true);
                 Form::Nanos(clock)
             }
         };
-        Some(Self { holders, ..Self::new(origin, form) })
+        Some(Self { fitting_types, ..Self::new(origin, form) })
     }
 
     /// The shape that `text`, which has this one, has where a person has said how dates are written.
@@ -169,7 +169,7 @@ impl Shape {
 
     #[inline(always)]
     pub fn new(origin: Origin, form: Form) -> Self {
-        Self { origin, form, tag: Tag::UNTYPED, holders: Holders::default() }
+        Self { origin, form, tag: Tag::UNTYPED, fitting_types: FittingTypes::default() }
     }
 
     /// A value of a typed input, or one of its nulls.
@@ -194,13 +194,13 @@ impl Shape {
     #[must_use]
     pub fn examined(self, text: &[u8]) -> Self {
         let text = if self.origin == Origin::Cell { text.trim_ascii() } else { text };
-        Self { holders: Holders::of(text, self.form, self.tag), ..self }
+        Self { fitting_types: FittingTypes::of(text, self.form, self.tag), ..self }
     }
 
     /// A number that differs for different shapes, and is cheaper to compare than they are.
     #[inline(always)]
     pub fn code(self) -> u64 {
-        let of_digits = |own: Digits| {
+        let of_digits = |digits: Digits| {
             let Digits {
                 whole,
                 padded,
@@ -210,11 +210,12 @@ impl Shape {
                 fits_double,
                 is_date,
                 ..
-            } = own;
+            } = digits;
             let flags = [whole, padded, looks_grouped, has_point, fits_long, fits_double, is_date];
             let flags = flags.into_iter().fold(0, |all, flag| all << 1 | u64::from(flag));
-            let counts = u64::from(own.integer) << 6 | u64::from(own.scale);
-            (((flags << 12 | counts) << 3 | own.sign as u64) << 5 | u64::from(own.currency.0)) << 6
+            let counts = u64::from(digits.integer) << 6 | u64::from(digits.scale);
+            (((flags << 12 | counts) << 3 | digits.sign as u64) << 5 | u64::from(digits.currency.0))
+                << 6
         };
         let form = match self.form {
             Form::Text => 0,
@@ -229,9 +230,9 @@ impl Shape {
             Form::Nanos(clock) => 9 | (clock as u64) << 6,
             Form::Endless => 10,
         };
-        // The form takes 33 bits, the holders 14, and the tag's two ASCII bytes 7 each.
+        // The form takes 33 bits, the fitting_types 14, and the tag's two ASCII bytes 7 each.
         let tag = u64::from(self.tag.0[0] & 127) << 7 | u64::from(self.tag.0[1] & 127);
-        ((tag << 14 | u64::from(self.holders.0)) << 33 | form) << 2 | self.origin as u64
+        ((tag << 14 | u64::from(self.fitting_types.0)) << 33 | form) << 2 | self.origin as u64
     }
 
     /// Whether the value depends on how its file spells numbers and dates.
@@ -272,7 +273,7 @@ impl Shape {
     /// number as a timestamp, a date as its midnight.
     pub fn fits(self, ty: &Type, declared: bool) -> bool {
         match (self.form, ty) {
-            (Form::Text, Type::String) if self.tag == Tag::BINARY => self.holders.has(ty),
+            (Form::Text, Type::String) if self.tag == Tag::BINARY => self.fitting_types.has(ty),
             (_, Type::String | Type::Json) => true,
             (_, Type::Null) => false,
             (Form::NullWord, _) => true,
@@ -280,19 +281,19 @@ impl Shape {
             (Form::Number(digits), _) if digits.padded && !declared => false,
             // Base64, and years outside 1 to 9999, are taken on the word of a type or a person.
             (_, Type::Binary | Type::Date | Type::Timestamp | Type::TimestampNtz)
-                if self.holders.has(ty) && (declared || self.origin == Origin::Typed) =>
+                if self.fitting_types.has(ty) && (declared || self.origin == Origin::Typed) =>
             {
                 true
             }
             (_, Type::Binary) => false,
             (Form::Number(digits), _)
                 if self.origin != Origin::Typed
-                    && self.holders == Holders::default()
+                    && self.fitting_types == FittingTypes::default()
                     && ty.needs_examining() =>
             {
                 digits.surely_fits(ty)
             }
-            _ if ty.needs_examining() => self.holders.has(ty),
+            _ if ty.needs_examining() => self.fitting_types.has(ty),
             (Form::Number(digits), Type::Long) => digits.fits_long,
             (Form::Number(digits), Type::Double) => digits.fits_double,
             (Form::Number(digits), &Type::Decimal { precision, scale }) => {
@@ -396,7 +397,7 @@ mod tests {
             let text: String = (0..3).map(|_| random.choice(parts).unwrap()).collect();
             for origin in [Origin::Quoted, Origin::Cell]
                 .into_iter()
-                .filter(|&own| Shape::is_surely_text(text.as_bytes(), own))
+                .filter(|&origin| Shape::is_surely_text(text.as_bytes(), origin))
             {
                 assert_eq!(Shape::of(text.as_bytes(), origin).form, Form::Text, "{text:?}");
                 sure += 1;

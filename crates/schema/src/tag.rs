@@ -23,7 +23,10 @@ impl Tag {
     pub fn of(ty: &Type) -> Self {
         match *ty {
             Type::Decimal { precision, scale } => Tag([b'0' + precision, b'0' + scale]),
-            _ => Type::SIMPLE.iter().position(|own| own == ty).map_or(Tag::UNTYPED, Tag::simple),
+            _ => Type::SIMPLE
+                .iter()
+                .position(|simple| simple == ty)
+                .map_or(Tag::UNTYPED, Tag::simple),
         }
     }
 

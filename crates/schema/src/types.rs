@@ -216,6 +216,13 @@ pub struct Field {
     pub name: String,
     #[serde(rename = "type")]
     pub ty: Type,
+    /// Never changes, and is never given to another field of the table. 0 until the schema is numbered.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub id: u32,
+    /// The ids of what has no field of its own: an array's elements, and a map's keys and values.
+    /// They come in the order in which the type is written.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub inner_ids: Vec<u32>,
     /// The spellings that feed this column. Of those that a record holds, the first listed wins.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub keys: Vec<Key>,
@@ -252,6 +259,8 @@ impl Field {
         Self {
             name: name.into(),
             ty,
+            id: 0,
+            inner_ids: Vec::new(),
             keys: Vec::new(),
             displaced_by: Vec::new(),
             sibling_of: None,
@@ -282,11 +291,14 @@ pub struct Schema {
     /// How its files have spelled numbers and dates, for the next one that does not show that.
     #[serde(default, skip_serializing_if = "Precedents::is_empty")]
     pub precedents: Precedents,
+    /// The highest id that any field has had.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub last_id: u32,
 }
 
 impl Schema {
     pub fn new(fields: Vec<Field>) -> Self {
-        Self { fields, precedents: Precedents::default() }
+        Self { fields, precedents: Precedents::default(), last_id: 0 }
     }
 
     /// Whether a first load has been committed.

@@ -17,11 +17,11 @@ pub(crate) fn unify_xml(field: &mut Field, pinned: Option<&Type>, seen: &mut Cow
         *seen = Cow::Owned(seen.all_arrays());
     }
     let is_struct = matches!(element.unwrap_or(ty), Type::Struct(_));
-    let own = seen.items.as_deref().filter(|_| field.repeats).unwrap_or(seen);
-    if is_xml && own.has_cells() && (is_struct || (is_open && own.objects > 0)) {
+    let values = seen.items.as_deref().filter(|_| field.repeats).unwrap_or(seen);
+    if is_xml && values.has_cells() && (is_struct || (is_open && values.objects > 0)) {
         match seen.to_mut() {
             Profile { items: Some(items), .. } if field.repeats => items.make_text_a_member(),
-            own => own.make_text_a_member(),
+            profile => profile.make_text_a_member(),
         }
     }
 }

@@ -3,12 +3,12 @@
 use std::path::Path;
 
 use serde_json::Value;
+use skippr_columnar::print::Printer;
 use skippr_drivers::quote;
 use skippr_error::{Error, Result};
-use skippr_formats::output::Printer;
 
 use crate::manifest::{Check, Manifest};
-use crate::output::{Duck, Workshop, failed, is_out_of_memory};
+use crate::output::{BuildFolder, DuckDbConnection, failed, is_out_of_memory};
 use crate::record::CheckResult;
 
 const SHOWN_ROWS: usize = 5;
@@ -24,7 +24,7 @@ const SEALED: [&str; 4] = [
 ];
 
 /// By DuckDB's own parser, which can describe only a SELECT.
-pub(crate) fn require_one_select(check: &Check, duck: &mut Duck) -> Result<()> {
+pub(crate) fn require_one_select(check: &Check, duck: &mut DuckDbConnection) -> Result<()> {
     let sql = &check.query.sql;
     let parsed = duck
         .run("SELECT CAST(json_serialize_sql(CAST($1 AS text)) AS text)", &[sql])?
@@ -45,7 +45,7 @@ pub(crate) fn require_one_select(check: &Check, duck: &mut Duck) -> Result<()> {
                 "this is not valid SQL for DuckDB: {}",
                 head["error_message"].as_str().unwrap_or_default()
             ),
-            head["position"].as_str().and_then(|own| own.parse().ok()).unwrap_or(0),
+            head["position"].as_str().and_then(|position| position.parse().ok()).unwrap_or(0),
         ),
         _ => ("a check must be one read-only SELECT".into(), 0),
     };
@@ -57,9 +57,9 @@ pub(crate) fn require_one_select(check: &Check, duck: &mut Duck) -> Result<()> {
 /// `previous` has the last output's tables, with an empty one for each that it lacks and nulls for new columns.
 pub(crate) fn sandbox(
     manifest: &Manifest,
-    workshop: &Workshop,
+    workshop: &BuildFolder,
     last: Option<&Path>,
-) -> Result<Duck> {
+) -> Result<DuckDbConnection> {
     let mut duck = workshop.duckdb()?;
     workshop.attach(&mut duck, &workshop.new_file(), "skiff_new")?;
     duck.run("ATTACH ':memory:' AS previous", &[])?;
@@ -74,7 +74,7 @@ pub(crate) fn sandbox(
             let added: String = duck
                 .run(ADDED_COLUMNS, &[&name, database])?
                 .iter()
-                .map(|own| format!(", CAST(NULL AS {}) AS {}", own[1], quote(&own[0])))
+                .map(|row| format!(", CAST(NULL AS {}) AS {}", row[1], quote(&row[0])))
                 .collect();
             let name = quote(&name);
             duck.run(&format!("CREATE VIEW IF NOT EXISTS previous.main.{name} AS SELECT *{added} FROM {database}.main.{name}{rows}"), &[])?;
@@ -87,7 +87,7 @@ pub(crate) fn sandbox(
     Ok(duck)
 }
 
-pub(crate) fn run(check: &Check, duck: &mut Duck) -> Result<CheckResult> {
+pub(crate) fn run(check: &Check, duck: &mut DuckDbConnection) -> Result<CheckResult> {
     let mut outcome = failures(&check.query.sql, duck);
     if is_out_of_memory(&outcome) {
         outcome = duck.lift_memory_limit().and_then(|()| failures(&check.query.sql, duck));
@@ -112,7 +112,7 @@ pub(crate) fn run(check: &Check, duck: &mut Duck) -> Result<CheckResult> {
 }
 
 /// Their count, and the first few as JSON.
-fn failures(sql: &str, duck: &mut Duck) -> Result<(u64, Vec<String>)> {
+fn failures(sql: &str, duck: &mut DuckDbConnection) -> Result<(u64, Vec<String>)> {
     let (mut count, mut sample) = (0, Vec::new());
     for batch in duck.0.stream(sql, &[]).map_err(failed)?.1 {
         let batch = batch.map_err(failed)?;

@@ -3,11 +3,12 @@
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use skippr_connectors::database::{Batch, Reader, Server};
-use skippr_connectors::{PostgresServer, SqlServer, SslMode};
+use skippr_connector_mssql::SqlServer;
+use skippr_connector_postgres::PostgresServer;
+use skippr_database::{Batch, Reader, Server, SslMode};
 use skippr_error::{Error, Result};
 
-use crate::manifest::{Kind, Manifest, Source, Table};
+use crate::manifest::{DatabaseKind, Manifest, Source, Table};
 use crate::report::{Report, about};
 use crate::staged::{Stage, Staged};
 
@@ -16,7 +17,7 @@ const STACK_BYTES: usize = 32 << 20;
 const SHORTEST_HIDDEN: usize = 4;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Depth {
+pub(crate) enum ExtractMode {
     /// The columns alone. A failure stops nothing else.
     Describe,
     Rows,
@@ -24,7 +25,7 @@ pub(crate) enum Depth {
 
 struct Extraction<'a> {
     manifest: &'a Manifest,
-    depth: Depth,
+    depth: ExtractMode,
     folder: &'a Path,
     is_abandoned: AtomicBool,
 }
@@ -32,7 +33,7 @@ struct Extraction<'a> {
 /// The tables that could be read, in the manifest's order.
 pub(crate) fn extract<'a>(
     manifest: &'a Manifest,
-    depth: Depth,
+    depth: ExtractMode,
     folder: &Path,
     report: &mut Report,
 ) -> Vec<(&'a Table, Staged)> {
@@ -43,7 +44,7 @@ pub(crate) fn extract<'a>(
         .filter(|source| manifest.tables.iter().any(|table| table.source == source.name));
     let logins: Vec<_> =
         used.filter_map(|source| Some((source, report.take(password_of(source))?))).collect();
-    if depth == Depth::Rows && !report.is_ok() {
+    if depth == ExtractMode::Rows && !report.is_ok() {
         return Vec::new();
     }
     let outcomes: Vec<_> = std::thread::scope(|scope| {
@@ -57,26 +58,29 @@ pub(crate) fn extract<'a>(
             || vec![Err(Error::state("a source's thread has failed").fix("report this as a bug"))];
         threads
             .into_iter()
-            .flat_map(|thread| thread.ok().and_then(|own| own.join().ok()).unwrap_or_else(lost))
+            .flat_map(|thread| {
+                thread.ok().and_then(|handle| handle.join().ok()).unwrap_or_else(lost)
+            })
             .collect()
     });
     let mut staged: Vec<(usize, Staged)> =
-        outcomes.into_iter().filter_map(|own| report.take(own)).collect();
+        outcomes.into_iter().filter_map(|outcome| report.take(outcome)).collect();
     staged.sort_by_key(|(at, _)| *at);
-    for (at, own) in &staged {
+    for (at, table) in &staged {
         report.warnings.extend(
-            own.warnings
+            table
+                .warnings
                 .iter()
                 .map(|warning| format!("table {}: {warning}", manifest.tables[*at].name)),
         );
     }
-    staged.into_iter().map(|(at, own)| (&manifest.tables[at], own)).collect()
+    staged.into_iter().map(|(at, table)| (&manifest.tables[at], table)).collect()
 }
 
 fn password_of(Source { password_env: name, place, .. }: &Source) -> Result<String> {
     std::env::var(name).map_err(|_| {
         // It may be the password itself, pasted in the wrong place.
-        let is_usual = name.bytes().all(|own| matches!(own, b'A'..=b'Z' | b'0'..=b'9' | b'_'));
+        let is_usual = name.bytes().all(|byte| matches!(byte, b'A'..=b'Z' | b'0'..=b'9' | b'_'));
         let name = if is_usual { name } else { "<password_env>" };
         Error::config(format!("{place}: the environment variable {name} is not set"))
             .fix(format!("export {name}=…; Skiff reads no .env file"))
@@ -86,7 +90,7 @@ fn password_of(Source { password_env: name, place, .. }: &Source) -> Result<Stri
 fn log_in(source: &Source, password: &str) -> Result<Box<dyn Reader>> {
     let Source { host, port, user, database, place, .. } = source;
     let mut reader = match source.kind {
-        Kind::SqlServer => SqlServer {
+        DatabaseKind::SqlServer => SqlServer {
             host: host.clone(),
             port: *port,
             user: user.clone(),
@@ -98,7 +102,7 @@ fn log_in(source: &Source, password: &str) -> Result<Box<dyn Reader>> {
             ..SqlServer::default()
         }
         .log_in(),
-        Kind::Postgres => {
+        DatabaseKind::Postgres => {
             let mut server = PostgresServer::new(host, *port, user, database, place);
             server.set_password(password);
             server.sslmode = if source.trust_cert { SslMode::Prefer } else { SslMode::VerifyFull };
@@ -118,7 +122,7 @@ impl Extraction<'_> {
     fn source(&self, source: &Source, password: &str) -> Vec<Result<(usize, Staged)>> {
         let (mut outcomes, mut session) = (Vec::new(), None);
         for (at, table) in
-            self.manifest.tables.iter().enumerate().filter(|(_, own)| own.source == source.name)
+            self.manifest.tables.iter().enumerate().filter(|(_, table)| table.source == source.name)
         {
             // A failure may have ended the session's transaction.
             let reader = session.take().map_or_else(|| log_in(source, password), Ok);
@@ -129,11 +133,11 @@ impl Extraction<'_> {
                     let staged =
                         self.table(table, &self.folder.join(format!("{at}.parquet")), &mut *reader);
                     session = staged.is_ok().then_some(reader);
-                    staged.map(|own| (at, own)).map_err(|error| {
+                    staged.map(|staged| (at, staged)).map_err(|error| {
                         about(format!("table {} ({})", table.name, table.query.path), error)
                     })
                 });
-            let is_fatal = outcome.is_err() && self.depth == Depth::Rows;
+            let is_fatal = outcome.is_err() && self.depth == ExtractMode::Rows;
             if self.is_abandoned.fetch_or(is_fatal, Ordering::Relaxed) {
                 break;
             }
@@ -168,8 +172,8 @@ impl Extraction<'_> {
             }
         };
         match self.depth {
-            Depth::Describe => take(Batch::empty(reader.describe(sql, timeout)?)?),
-            Depth::Rows => reader.read(sql, timeout, &mut take),
+            ExtractMode::Describe => take(Batch::empty(reader.describe(sql, timeout)?)?),
+            ExtractMode::Rows => reader.read(sql, timeout, &mut take),
         }?;
         stage.ok_or_else(|| Error::data("the server has sent no result"))?.finish()
     }

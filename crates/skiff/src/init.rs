@@ -41,7 +41,7 @@ pub fn init(manifest: &Path) -> Result<Vec<PathBuf>> {
     let old = fs::read_to_string(&path).unwrap_or_default();
     let missing: String = IGNORED
         .iter()
-        .filter(|line| old.lines().all(|own| own != **line))
+        .filter(|line| old.lines().all(|existing| existing != **line))
         .map(|line| format!("{line}\n"))
         .collect();
     if !missing.is_empty() {

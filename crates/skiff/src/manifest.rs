@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use sha2::{Digest, Sha256};
 use skippr_config::read_text;
-pub(crate) use skippr_connectors::database::statement::Kind;
 use skippr_error::{Error, Result, suggest};
 use toml::de::DeTable;
 
@@ -14,6 +13,7 @@ use crate::paths::Repository;
 use crate::report::{Report, about};
 use crate::section::{Document, Section};
 use crate::shape;
+pub(crate) use skippr_database::statement::DatabaseKind;
 
 const SOURCE_KEYS: [&str; 11] = [
     "name",
@@ -40,7 +40,7 @@ pub(crate) struct Manifest {
 
 pub(crate) struct Source {
     pub name: String,
-    pub kind: Kind,
+    pub kind: DatabaseKind,
     pub host: String,
     pub port: u16,
     pub database: String,
@@ -93,7 +93,7 @@ impl Manifest {
         let root = DeTable::parse(&text).map_err(|error| {
             Error::config(format!(
                 "{}: this is not valid TOML",
-                document.place(error.span().map_or(0, |own| own.start))
+                document.place(error.span().map_or(0, |span| span.start))
             ))
             .cause(error.message())
             .fix("put text in quotes; in single quotes if it holds a backslash")
@@ -105,7 +105,7 @@ impl Manifest {
             &["output", "limits", "sources", "tables", "checks"],
         );
         let mut manifest = Self {
-            repository: Repository::around(path)?,
+            repository: Repository::context(path)?,
             output: None,
             sources: Vec::new(),
             tables: Vec::new(),
@@ -131,12 +131,14 @@ impl Manifest {
         let usual = Limits { max_rows: Some(500_000), timeout: Duration::from_secs(60) };
         let usual = root
             .child("limits", &["max_rows", "timeout_secs"])
-            .map_or(usual, |own| limits(&own, usual));
+            .map_or(usual, |section| limits(&section, usual));
 
         let mut kinds = Vec::new();
         for (name, section) in named(root, "sources", &SOURCE_KEYS) {
-            let kind = section
-                .choice("kind", &[("sqlserver", Kind::SqlServer), ("postgres", Kind::Postgres)]);
+            let kind = section.choice(
+                "kind",
+                &[("sqlserver", DatabaseKind::SqlServer), ("postgres", DatabaseKind::Postgres)],
+            );
             kinds.extend(name.map(|name| (name, kind)));
             self.sources.extend(self.source(name, kind, &section, report));
         }
@@ -157,7 +159,7 @@ impl Manifest {
                     section.refuse(
                         "source",
                         &format!("there is no source \"{wanted}\""),
-                        &suggest(wanted, kinds.iter().map(|own| own.0)),
+                        &suggest(wanted, kinds.iter().map(|kind| kind.0)),
                     );
                 }
                 found
@@ -187,7 +189,7 @@ impl Manifest {
     fn source(
         &self,
         name: Option<&str>,
-        kind: Kind,
+        kind: DatabaseKind,
         section: &Section,
         report: &mut Report,
     ) -> Option<Source> {
@@ -195,7 +197,9 @@ impl Manifest {
             ["host", "database", "user", "password_env"].map(|key| section.text(key));
         let port = section
             .integer("port", "write a port from 1 to 65535", |port| (1..=65_535).contains(port));
-        if kind == Kind::SqlServer && port.is_none() && host.is_some_and(|host| host.contains('\\'))
+        if kind == DatabaseKind::SqlServer
+            && port.is_none()
+            && host.is_some_and(|host| host.contains('\\'))
         {
             section.refuse("host", "a named instance is not looked up", "give its port too");
             return None;
@@ -228,7 +232,9 @@ impl Manifest {
         Some(Source {
             name: name?.into(),
             host: host?.into(),
-            port: port.map_or(if kind == Kind::Postgres { 5432 } else { 1433 }, |port| port as u16),
+            port: port.map_or(if kind == DatabaseKind::Postgres { 5432 } else { 1433 }, |port| {
+                port as u16
+            }),
             database: database?.into(),
             user: user?.into(),
             password_env: password_env?.into(),

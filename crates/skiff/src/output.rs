@@ -13,12 +13,12 @@ use skippr_wal::disk;
 const MEMORY: &str = "SET memory_limit = '240MB'";
 
 /// It goes when this is dropped. What a killed run leaves, the next clears.
-pub(crate) struct Workshop {
+pub(crate) struct BuildFolder {
     pub folder: PathBuf,
     _lock: File,
 }
 
-impl Workshop {
+impl BuildFolder {
     /// Beside `output`, so that the last step is a rename. Only one process can have it.
     pub fn beside(output: &Path) -> Result<Self> {
         let name = output.file_name().unwrap_or_default().to_string_lossy();
@@ -28,7 +28,8 @@ impl Workshop {
         let (lock, found) = File::open(&folder)
             .and_then(|lock| Ok((lock, fs::symlink_metadata(&folder)?)))
             .context(failure)?;
-        let is_same = |own: fs::Metadata| own.ino() == found.ino() && own.nlink() > 0;
+        let is_same =
+            |metadata: fs::Metadata| metadata.ino() == found.ino() && metadata.nlink() > 0;
         if lock.try_lock().is_err() || !lock.metadata().is_ok_and(is_same) {
             return Err(Error::new(ErrorKind::Busy, format!("another refresh is building {name}"))
                 .fix("wait for it to finish"));
@@ -51,13 +52,13 @@ impl Workshop {
         self.folder.join("new.duckdb")
     }
 
-    pub fn duckdb(&self) -> Result<Duck> {
-        let mut duck = Duck(start_duckdb(&self.folder.join("spill"))?);
+    pub fn duckdb(&self) -> Result<DuckDbConnection> {
+        let mut duck = DuckDbConnection(start_duckdb(&self.folder.join("spill"))?);
         duck.run(MEMORY, &[]).map(|_| duck)
     }
 
     /// DuckDB with the new file as its database. If that is made now, `is_portable` lets DuckDB 1 open it.
-    pub fn builder(&self, is_portable: bool) -> Result<Duck> {
+    pub fn builder(&self, is_portable: bool) -> Result<DuckDbConnection> {
         let options = if is_portable { "(STORAGE_VERSION 'v1.2.0')" } else { "" };
         let mut duck = self.duckdb()?;
         duck.run(
@@ -71,7 +72,7 @@ impl Workshop {
     }
 
     /// A program that has the file open for writing keeps readers out, but not out of a copy.
-    pub fn attach(&self, duck: &mut Duck, file: &Path, name: &str) -> Result<()> {
+    pub fn attach(&self, duck: &mut DuckDbConnection, file: &Path, name: &str) -> Result<()> {
         let mut attach = |path: &Path| {
             duck.run(
                 &format!(
@@ -109,7 +110,7 @@ impl Workshop {
     }
 }
 
-impl Drop for Workshop {
+impl Drop for BuildFolder {
     fn drop(&mut self) {
         let _ = fs::remove_dir_all(&self.folder);
     }
@@ -118,7 +119,7 @@ impl Drop for Workshop {
 /// DuckDB would apply that log to the new file.
 pub(crate) fn refuse_open_changes(output: &Path) -> Result<()> {
     let log = output.with_extension("duckdb.wal");
-    if fs::metadata(&log).is_ok_and(|own| own.len() > 0) {
+    if fs::metadata(&log).is_ok_and(|metadata| metadata.len() > 0) {
         return Err(Error::new(
             ErrorKind::Busy,
             format!("{} holds someone's changes to the output", log.display()),
@@ -128,9 +129,9 @@ pub(crate) fn refuse_open_changes(output: &Path) -> Result<()> {
     Ok(())
 }
 
-pub(crate) struct Duck(pub Connection);
+pub(crate) struct DuckDbConnection(pub Connection);
 
-impl Duck {
+impl DuckDbConnection {
     pub fn run(&mut self, sql: &str, texts: &[&str]) -> Result<Vec<Vec<String>>> {
         self.0.texts(sql, texts).map_err(failed)
     }

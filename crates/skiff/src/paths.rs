@@ -16,9 +16,11 @@ fn refuse<T>(path: &str, problem: &str, fix: &str) -> Result<T> {
 }
 
 impl Repository {
-    pub fn around(manifest: &Path) -> Result<Self> {
-        let folder =
-            manifest.parent().filter(|own| !own.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    pub fn context(manifest: &Path) -> Result<Self> {
+        let folder = manifest
+            .parent()
+            .filter(|folder| !folder.as_os_str().is_empty())
+            .unwrap_or(Path::new("."));
         Ok(Self {
             root: folder.canonicalize().context(|| format!("cannot find {}", folder.display()))?,
         })
@@ -83,8 +85,9 @@ impl Repository {
                 }
             }
         }
-        let has_ending =
-            |own: &Path| own.extension().is_some_and(|own| own == ending) && !path.ends_with('/');
+        let has_ending = |file: &Path| {
+            file.extension().is_some_and(|extension| extension == ending) && !path.ends_with('/')
+        };
         match has_ending(Path::new(path)) && has_ending(&real) {
             true => Ok(real),
             false => refuse(

@@ -3,7 +3,7 @@
 use serde::Serialize;
 use skippr_error::{Error, Result};
 
-use crate::output::Duck;
+use crate::output::DuckDbConnection;
 
 const VERSION: u32 = 1;
 const TABLES: [&str; 4] = [
@@ -43,7 +43,7 @@ pub struct CheckResult {
 }
 
 impl Build {
-    pub(crate) fn write(&self, duck: &mut Duck) -> Result<()> {
+    pub(crate) fn write(&self, duck: &mut DuckDbConnection) -> Result<()> {
         TABLES.iter().try_for_each(|table| duck.run(table, &[]).map(drop))?;
         let built_at = self.built_at.as_deref().unwrap_or_default();
         duck.run(
@@ -66,7 +66,7 @@ impl Build {
     }
 
     /// From the database that is attached as `skiff_last`.
-    pub(crate) fn read(duck: &mut Duck) -> Result<Self> {
+    pub(crate) fn read(duck: &mut DuckDbConnection) -> Result<Self> {
         let foreign = |error| {
             Error { what: "the output was not built by Skiff".into(), ..error }
                 .fix("run `skiff refresh` to replace it")
@@ -81,7 +81,7 @@ impl Build {
         if rows("CAST(format_version AS text)", "build")?
             .concat()
             .iter()
-            .any(|own| own.parse().is_ok_and(|own: u32| own > VERSION))
+            .any(|text| text.parse().is_ok_and(|version: u32| version > VERSION))
         {
             return Err(Error::state("the output was built by a newer Skiff").fix("upgrade Skiff"));
         }

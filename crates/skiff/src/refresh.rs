@@ -7,9 +7,9 @@ use skippr_drivers::quote;
 use skippr_error::{Error, Result};
 
 use crate::checks;
-use crate::extract::{Depth, extract};
+use crate::extract::{ExtractMode, extract};
 use crate::manifest::{Manifest, Table};
-use crate::output::{Duck, Workshop, is_out_of_memory, refuse_open_changes};
+use crate::output::{BuildFolder, DuckDbConnection, is_out_of_memory, refuse_open_changes};
 use crate::record::{Build, TableResult};
 use crate::report::{Report, about};
 use crate::staged::Staged;
@@ -25,7 +25,7 @@ fn with_report(verb: impl FnOnce(&mut Report) -> Result<()>) -> Report {
 fn reviewed(path: &Path, report: &mut Report) -> Result<Manifest> {
     let mut manifest = Manifest::load(path, report)?;
     if !manifest.checks.is_empty() {
-        let mut duck = Workshop::temporary()?.duckdb()?;
+        let mut duck = BuildFolder::temporary()?.duckdb()?;
         manifest
             .checks
             .retain(|check| report.take(checks::require_one_select(check, &mut duck)).is_some());
@@ -44,8 +44,8 @@ pub fn check(path: &Path, offline: bool) -> Report {
         if offline {
             return Ok(());
         }
-        let workshop = Workshop::temporary()?;
-        let staged = extract(&manifest, Depth::Describe, &workshop.folder, report);
+        let workshop = BuildFolder::temporary()?;
+        let staged = extract(&manifest, ExtractMode::Describe, &workshop.folder, report);
         // A check of a table that is missing would only repeat that.
         let has_all_tables = report.is_ok();
         if !manifest.checks.is_empty() && !staged.is_empty() {
@@ -72,10 +72,10 @@ pub fn refresh(path: &Path) -> Report {
         }
         let output = output_of(&manifest)?;
         refuse_open_changes(&output)?;
-        let workshop = Workshop::beside(&output)?;
+        let workshop = BuildFolder::beside(&output)?;
         // Fails before any query is run, if the library is missing.
         workshop.duckdb()?;
-        let staged = extract(&manifest, Depth::Rows, &workshop.folder, report);
+        let staged = extract(&manifest, ExtractMode::Rows, &workshop.folder, report);
         if !report.is_ok() {
             return Ok(());
         }
@@ -109,8 +109,8 @@ pub fn refresh(path: &Path) -> Report {
     })
 }
 
-fn build_tables(staged: Vec<(&Table, Staged)>, workshop: &Workshop) -> Result<Vec<TableResult>> {
-    let is_portable = staged.iter().all(|(_, own)| own.is_portable);
+fn build_tables(staged: Vec<(&Table, Staged)>, workshop: &BuildFolder) -> Result<Vec<TableResult>> {
+    let is_portable = staged.iter().all(|(_, table)| table.is_portable);
     let (mut duck, mut results) = (workshop.builder(is_portable)?, Vec::new());
     for (table, Staged { select, path, rows, .. }) in staged {
         let create = format!("CREATE TABLE main.{} AS {select}", quote(&table.name));
@@ -133,11 +133,11 @@ fn build_tables(staged: Vec<(&Table, Staged)>, workshop: &Workshop) -> Result<Ve
 }
 
 /// Closing alone would keep quiet about a full disk.
-fn close(mut duck: Duck) -> Result<()> {
+fn close(mut duck: DuckDbConnection) -> Result<()> {
     duck.run("CHECKPOINT skiff_new", &[]).map(drop)
 }
 
-fn publish(build: &mut Build, workshop: &Workshop, manifest: &Manifest) -> Result<()> {
+fn publish(build: &mut Build, workshop: &BuildFolder, manifest: &Manifest) -> Result<()> {
     build.built_at = Some(Utc::now().to_rfc3339_opts(SecondsFormat::Secs, true));
     let mut duck = workshop.builder(false)?;
     // The path is judged again, since the queries may have taken hours.
@@ -163,19 +163,19 @@ pub fn status(path: &Path) -> Report {
                 Error::state(format!("{name} has not been built")).fix("run `skiff refresh`")
             );
         }
-        let workshop = Workshop::temporary()?;
+        let workshop = BuildFolder::temporary()?;
         let mut duck = workshop.duckdb()?;
         workshop.attach(&mut duck, &output, "skiff_last")?;
         let build = Build::read(&mut duck)?;
         let tables = manifest
             .tables
             .iter()
-            .map(|own| &own.query)
+            .map(|table| &table.query)
             .filter(|now| build.tables.iter().all(|then| then.query_sha256 != now.sha256));
         let checks = manifest
             .checks
             .iter()
-            .map(|own| &own.query)
+            .map(|check| &check.query)
             .filter(|now| build.checks.iter().all(|then| then.query_sha256 != now.sha256));
         report.warnings.extend(tables.chain(checks).map(|query| {
             format!("{} is new or has changed since the output was built", query.path)

@@ -97,7 +97,7 @@ impl<'a> Section<'a> {
         self.get(key, fix, |value| {
             value
                 .as_integer()
-                .and_then(|own| i64::from_str_radix(own.as_str(), own.radix()).ok())
+                .and_then(|integer| i64::from_str_radix(integer.as_str(), integer.radix()).ok())
                 .filter(is_valid)
         })
     }
@@ -113,7 +113,7 @@ impl<'a> Section<'a> {
             value
                 .as_array()?
                 .iter()
-                .map(|own| Some((own.get_ref().as_table()?, own.span().start)))
+                .map(|item| Some((item.get_ref().as_table()?, item.span().start)))
                 .collect::<Option<Vec<_>>>()
         };
         let tables =

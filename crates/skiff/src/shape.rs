@@ -1,12 +1,12 @@
 //! Holds a source's query to one SELECT that only reads. The login's grants are the real boundary.
 
-use skippr_connectors::database::statement::{refusal, screen, word};
+use skippr_database::statement::{refusal, screen, word};
 use skippr_error::Result;
 use sqlparser::ast::{self, SetExpr, Statement};
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::{Token, TokenWithSpan};
 
-use crate::manifest::{Kind, Query};
+use crate::manifest::{DatabaseKind, Query};
 
 /// Plain names in T-SQL, which the parser takes for the syntax of other dialects.
 const NO_KEYWORDS: [&str; 28] = [
@@ -41,16 +41,17 @@ const NO_KEYWORDS: [&str; 28] = [
 ];
 
 /// The text to send.
-pub(crate) fn one_select(query: &Query, kind: Kind, warnings: &mut Vec<String>) -> Result<String> {
+pub(crate) fn one_select(
+    query: &Query,
+    kind: DatabaseKind,
+    warnings: &mut Vec<String>,
+) -> Result<String> {
     let refusal = |line, problem| refusal(&query.path, line, problem);
     let (sql, tokens) = screen(&query.sql, &query.path, kind, warnings)?;
     let first = tokens.first().ok_or_else(|| refusal(1, "there is no statement"))?.span.start.line;
-    let mut parser =
-        Parser::new(kind.dialect()).with_tokens_with_locations(if kind == Kind::SqlServer {
-            for_the_parser(tokens)
-        } else {
-            tokens
-        });
+    let mut parser = Parser::new(kind.dialect()).with_tokens_with_locations(
+        if kind == DatabaseKind::SqlServer { for_the_parser(tokens) } else { tokens },
+    );
     match parser.parse_statement() {
         Ok(Statement::Query(parsed)) if only_reads(&parsed) => {}
         Ok(_) => return Err(refusal(first, "this statement is no read-only SELECT")),
@@ -87,7 +88,7 @@ fn only_reads(query: &ast::Query) -> bool {
         }
     }
     body_reads(&query.body)
-        && query.with.iter().flat_map(|with| &with.cte_tables).all(|own| only_reads(&own.query))
+        && query.with.iter().flat_map(|with| &with.cte_tables).all(|cte| only_reads(&cte.query))
 }
 
 /// Leaves out, or respells, what is T-SQL but not known to the parser. None of it can write.
@@ -95,13 +96,13 @@ fn for_the_parser(mut tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
     let mut at = 0;
     while at < tokens.len() {
         let is = |ahead: usize, token: Token| {
-            tokens.get(at + ahead).is_some_and(|own| own.token == token)
+            tokens.get(at + ahead).is_some_and(|found| found.token == token)
         };
         let through_parentheses = |ahead: usize| {
             let mut depth = 0;
-            let closes = |own: &TokenWithSpan| {
-                depth +=
-                    i32::from(own.token == Token::LParen) - i32::from(own.token == Token::RParen);
+            let closes = |token: &TokenWithSpan| {
+                depth += i32::from(token.token == Token::LParen)
+                    - i32::from(token.token == Token::RParen);
                 depth == 0
             };
             tokens.iter().skip(at + ahead).position(closes).map_or(0, |last| ahead + last + 1)
@@ -146,9 +147,10 @@ fn for_the_parser(mut tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
             _ if is(0, Token::ExclamationMark) && (is(1, Token::Lt) || is(1, Token::Gt)) => {
                 (1, None)
             }
-            _ if matches!(&tokens[at].token, Token::Placeholder(own) if own.starts_with('$')) => {
+            _ if matches!(&tokens[at].token, Token::Placeholder(placeholder) if placeholder.starts_with('$')) =>
+            {
                 let has_cents =
-                    matches!(tokens.get(at + 1).map(|own| &own.token), Some(Token::Number(..)));
+                    matches!(tokens.get(at + 1).map(|next| &next.token), Some(Token::Number(..)));
                 (1 + usize::from(has_cents), Some(Token::Number("0".into(), false)))
             }
             _ => (0, None),
@@ -166,12 +168,12 @@ fn for_the_parser(mut tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
 /// Whether an `ON` after these tokens follows another, as in `a JOIN b JOIN c ON … ON …`.
 fn ends_nested_join(before: &[TokenWithSpan]) -> bool {
     let mut depth = 0;
-    let same_level = before.iter().rev().filter(|own| {
-        depth += i32::from(own.token == Token::RParen) - i32::from(own.token == Token::LParen);
+    let same_level = before.iter().rev().filter(|token| {
+        depth += i32::from(token.token == Token::RParen) - i32::from(token.token == Token::LParen);
         depth == 0
     });
     same_level
-        .map(|own| word(Some(own)))
-        .find(|own| own == "ON" || own == "JOIN")
-        .is_some_and(|own| own == "ON")
+        .map(|token| word(Some(token)))
+        .find(|keyword| keyword == "ON" || keyword == "JOIN")
+        .is_some_and(|keyword| keyword == "ON")
 }

@@ -10,12 +10,12 @@ use arrow_array::cast::AsArray;
 use arrow_array::types::TimestampNanosecondType;
 use arrow_array::{ArrayRef, RecordBatch, new_null_array};
 use arrow_schema::{DataType, Schema, SchemaRef};
-use skippr_connectors::database::{Batch, Column};
-use skippr_connectors::duckdb_type;
+use skippr_columnar::arrow::field;
+use skippr_columnar::parquet::Writer;
+use skippr_connector_duckdb::column_type as duckdb_type;
+use skippr_database::{Batch, Column};
 use skippr_drivers::{literal, quote};
 use skippr_error::{Context, Error, Result};
-use skippr_formats::arrow::field;
-use skippr_formats::parquet::Writer;
 use skippr_schema::number::MAX_DIGITS;
 use skippr_schema::{Type, calendar};
 
@@ -30,7 +30,7 @@ pub(crate) struct Staged {
 
 /// What a column's values have shown, beyond its type.
 #[derive(Clone, Default)]
-struct Seen {
+struct ColumnObservations {
     has_misfits: bool,
     /// Some time is not a whole count of microseconds.
     has_nanos: bool,
@@ -44,7 +44,7 @@ pub(crate) struct Stage {
     columns: Arc<[Column]>,
     schema: SchemaRef,
     writer: Writer<File>,
-    seen: Vec<Seen>,
+    seen: Vec<ColumnObservations>,
     pub rows: u64,
     warnings: Vec<String>,
 }
@@ -52,8 +52,8 @@ pub(crate) struct Stage {
 impl Stage {
     pub fn new(path: &Path, columns: Arc<[Column]>) -> Result<Self> {
         require_names(&columns)?;
-        let pair = |(at, own): (usize, &Column)| {
-            [field(&format!("v{at}"), &own.ty), field(&format!("t{at}"), &Type::String)]
+        let pair = |(at, column): (usize, &Column)| {
+            [field(&format!("v{at}"), &column.ty), field(&format!("t{at}"), &Type::String)]
         };
         let schema =
             Arc::new(Schema::new(columns.iter().enumerate().flat_map(pair).collect::<Vec<_>>()));
@@ -62,7 +62,7 @@ impl Stage {
             .context(|| unwritable(path))?;
         Ok(Self {
             path: path.into(),
-            seen: vec![Seen::default(); columns.len()],
+            seen: vec![ColumnObservations::default(); columns.len()],
             columns,
             schema,
             writer,
@@ -78,12 +78,12 @@ impl Stage {
         {
             seen.has_misfits |= misfits.is_some();
             let has_nanos = |text: &str| {
-                calendar::parse(text.as_bytes()).is_none_or(|own| own.nanos % 1000 != 0)
+                calendar::parse(text.as_bytes()).is_none_or(|moment| moment.nanos % 1000 != 0)
             };
             seen.has_nanos |= misfits.iter().flatten().flatten().any(has_nanos)
-                || values
-                    .as_primitive_opt::<TimestampNanosecondType>()
-                    .is_some_and(|own| own.iter().flatten().any(|nanos| nanos % 1000 != 0));
+                || values.as_primitive_opt::<TimestampNanosecondType>().is_some_and(|timestamps| {
+                    timestamps.iter().flatten().any(|nanos| nanos % 1000 != 0)
+                });
             for number in values
                 .as_string_opt::<i32>()
                 .filter(|_| column.has_any_scale)
@@ -98,7 +98,10 @@ impl Stage {
             }
             arrays.extend([
                 values.clone(),
-                misfits.map_or_else(|| new_null_array(&DataType::Utf8, count), |own| Arc::new(own)),
+                misfits.map_or_else(
+                    || new_null_array(&DataType::Utf8, count),
+                    |texts| Arc::new(texts),
+                ),
             ]);
         }
         self.rows += count as u64;
@@ -142,7 +145,9 @@ impl Stage {
             .path
             .to_string_lossy()
             .chars()
-            .map(|own| if "*?[".contains(own) { format!("[{own}]") } else { own.into() })
+            .map(
+                |letter| if "*?[".contains(letter) { format!("[{letter}]") } else { letter.into() },
+            )
             .collect();
         let select = format!(
             "SELECT {} FROM read_parquet({}, hive_partitioning = false)",
@@ -160,7 +165,7 @@ impl Stage {
 }
 
 /// With whether it is the type that the source's own leads one to expect.
-fn type_of(column: &Column, seen: &Seen) -> (Type, bool) {
+fn type_of(column: &Column, seen: &ColumnObservations) -> (Type, bool) {
     match (&column.ty, seen.has_misfits) {
         (_, false)
             if column.has_any_scale && seen.whole_digits + seen.scale <= MAX_DIGITS.into() =>

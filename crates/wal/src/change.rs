@@ -1,24 +1,29 @@
 //! The changes that a commit can make, and the rules that they keep. Part of the state format.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 use skippr_schema::Schema;
 
-use crate::delivery::{LoadStamp, SinkFacts};
+use crate::checkpoint::{CheckpointUpdate, MessageIdsUpdate};
+use crate::delivery::{Lease, LoadStamp, SinkFacts};
+use crate::inputs::Renames;
 use crate::privacy::Privacy;
+use crate::queue::{QueueId, Segment, SinkId, TableId, TableQueue};
 use crate::runs::OpenRun;
-use crate::state::{LastRun, Member, Move, Replaced, Role, Segment, State, Table, TableId, Worker};
+use crate::state::{LastRun, Member, Namespace, State, Worker};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Change {
-    /// Starts from nothing but the ancestry.
+    /// Starts a new state, which keeps only the ancestry.
     Begin {
         id: String,
     },
     Claim {
         epoch: u64,
     },
-    /// Fences any earlier worker of this number, and those whose numbers are past the count.
+    /// Fences any earlier worker of this number, and any worker whose number is past the count.
     Join {
         worker: Worker,
         epoch: u64,
@@ -31,14 +36,27 @@ pub enum Change {
         namespace: String,
         schema: Schema,
     },
+    /// Adds the segment to each of the table's queues.
     Append {
         table: TableId,
         segment: Segment,
     },
-    Move(Move),
+    #[serde(rename = "move")]
+    Checkpoint(CheckpointUpdate),
+    MessageIds(MessageIdsUpdate),
+    /// Pairs of an input's old and new name. Its rows go by the new name from now on.
+    RenameInputs(Vec<(String, String)>),
+    /// Names the sinks for rows other than the first sink. A new sink is given the rows that still
+    /// wait for the first, and a sink that is left out loses its queues.
+    FurtherSinks(BTreeSet<String>),
+    Lease {
+        queue: QueueId,
+        lease: Lease,
+    },
     /// Puts `new` in the place of the adjacent segments `old`, which hold the same rows.
     Replace {
-        table: TableId,
+        #[serde(rename = "table")]
+        queue: QueueId,
         old: Vec<String>,
         new: Vec<Segment>,
     },
@@ -51,56 +69,70 @@ pub enum Change {
     Seal {
         table: TableId,
     },
-    /// Parts `old` into `new` in its place and `segment`, the rows that a sink refused, in `to`.
-    Withdraw {
-        table: TableId,
+    /// Splits the segment `old`. `new` takes its place, and `segment`, the rows that a sink
+    /// refused, goes to the queue `to`.
+    #[serde(rename = "withdraw")]
+    Quarantine {
+        #[serde(rename = "table")]
+        queue: QueueId,
         old: String,
         new: Segment,
         to: TableId,
         segment: Segment,
     },
-    /// Parts `old` into `new` in its place and `segment`, which comes right after the planned load.
+    /// Splits the segment `old`. `new` takes its place, and `segment` goes right after the planned
+    /// load.
     Defer {
-        table: TableId,
+        #[serde(rename = "table")]
+        queue: QueueId,
         old: String,
         new: Segment,
         segment: Segment,
     },
-    /// Takes back the planned load, and lets the deletion that follows it go first. `rows` are what
-    /// that leaves of the load's rows.
+    /// Cancels the planned load, so that the deletion queued after it goes first. `rows` are the
+    /// load's rows that survive the deletion.
     Overtake {
-        table: TableId,
+        #[serde(rename = "table")]
+        queue: QueueId,
         rows: Vec<Segment>,
     },
-    /// Sends later loads elsewhere, or with no destination, nowhere.
+    /// Sets where later loads go. With no destination, they go nowhere.
     Bind {
-        role: Role,
+        #[serde(rename = "role")]
+        sink: SinkId,
         destination: Option<String>,
     },
     /// Fixes the next load as the first `segments` segments, before its sink is touched.
     PlanLoad {
-        table: TableId,
+        #[serde(rename = "table")]
+        queue: QueueId,
         segments: usize,
     },
-    /// Follows `PlanLoad` in its commit.
+    /// Follows `PlanLoad` in the same commit. It is repeated if the load is given another write
+    /// mode.
     StampLoad {
-        table: TableId,
+        #[serde(rename = "table")]
+        queue: QueueId,
         stamp: LoadStamp,
     },
     /// Takes back the plan of a load that the sink has not taken.
     CancelLoad {
-        table: TableId,
+        #[serde(rename = "table")]
+        queue: QueueId,
     },
     FinishLoad {
-        table: TableId,
+        #[serde(rename = "table")]
+        queue: QueueId,
     },
     NoteSink {
-        table: TableId,
+        #[serde(rename = "table")]
+        queue: QueueId,
         facts: SinkFacts,
     },
     /// Gives up the delivered rows, which the sink has lost.
     ForgetDelivered {
-        table: TableId,
+        #[serde(rename = "table")]
+        queue: QueueId,
     },
     NoteSource {
         source: String,
@@ -109,15 +141,16 @@ pub enum Change {
     Retire {
         successor: (String, String),
     },
-    /// Puts another log's state in the place of this one's.
+    /// Replaces this log's state with another log's.
     Become(Box<State>),
-    /// Counts the loads through `last` as made, since the sink has them from a later state.
+    /// Counts the loads through `last` as finished, since the sink has them from a later state.
     SkipLoads {
-        table: TableId,
+        #[serde(rename = "table")]
+        queue: QueueId,
         last: u64,
     },
     Run(LastRun),
-    /// Adds to what is known. What it leaves out stays as it is.
+    /// Adds to the recorded privacy settings. Whatever it leaves out stays as it is.
     Privacy(Privacy),
     StartRun(OpenRun),
     EndRun {
@@ -134,9 +167,10 @@ impl Change {
                 | Become(_)
                 | Join { .. }
                 | Leave { .. }
+                | FurtherSinks(_)
                 | Replace { .. }
                 | StartOver { .. }
-                | Withdraw { .. }
+                | Quarantine { .. }
                 | Defer { .. }
                 | Overtake { .. }
                 | FinishLoad { .. }
@@ -151,11 +185,12 @@ impl State {
         match change {
             Change::Begin { id } => {
                 let mut ancestry = std::mem::take(&mut self.ancestry);
-                let has_loaded = self.tables().any(|(_, t)| t.finished_loads > 0 || t.loading > 0);
+                let has_loaded =
+                    self.queues().any(|(_, queue)| queue.finished_loads > 0 || queue.loading > 0);
                 ancestry.state_ids.extend(has_loaded.then(|| self.id.clone()));
                 *self = State { id, epoch: self.epoch, ancestry, ..State::default() };
             }
-            // Segments are named by their epoch, so it must not go back for either log.
+            // Segments are named by their epoch, so the epoch must not go back for either log.
             Change::Become(state) => *self = State { epoch: self.epoch.max(state.epoch), ..*state },
             Change::Retire { successor } => self.successor = Some(successor),
             Change::NoteSource { source } => self.source = Some(source),
@@ -171,77 +206,101 @@ impl State {
                 self.workers.insert(worker.index, Member { epoch, writer, last_commit: 0 });
             }
             Change::Leave { index } => drop(self.workers.remove(&index)),
-            Change::Schema { namespace, schema } => {
-                self.namespaces.entry(namespace).or_default().schema = schema;
-            }
-            Change::Append { table, segment } => self.table_mut(&table)?.segments.push(segment),
-            Change::Move(Move { key, from, to }) => {
-                let previous = match to {
-                    Some(to) => self.checkpoints.insert(key, to),
-                    None => self.checkpoints.remove(&key),
+            Change::Schema { namespace, mut schema } => {
+                let further_queues =
+                    self.further_sinks.iter().map(|sink| (sink.clone(), TableQueue::default()));
+                let new = || Namespace {
+                    further_queues: further_queues.collect(),
+                    ..Namespace::default()
                 };
-                require(previous == from, "a position moved from where it did not stand")?;
+                let namespace = self.namespaces.entry(namespace).or_insert_with(new);
+                schema.number_fields(&namespace.schema);
+                namespace.schema = schema;
             }
-            Change::Replace { table, old, new } => self.table_mut(&table)?.replace(&old, new)?,
+            Change::Append { table, segment } => {
+                self.queues_of(&table)?
+                    .into_iter()
+                    .for_each(|queue| queue.segments.push(segment.clone()));
+            }
+            Change::Checkpoint(update) => self.update_checkpoint(update)?,
+            Change::MessageIds(MessageIdsUpdate { key, block }) => {
+                let is_added = block.is_some();
+                let previous = match block {
+                    Some(block) => self.message_ids.insert(key, block),
+                    None => self.message_ids.remove(&key),
+                };
+                require(
+                    previous.is_none() == is_added,
+                    "a block of message ids was added or removed twice",
+                )?;
+            }
+            Change::RenameInputs(names) => {
+                let renames: Renames = names.iter().map(|(old, new)| (&**old, &**new)).collect();
+                for queue in self.namespaces.values_mut().flat_map(Namespace::queues_mut) {
+                    queue.delivered_inputs.rename(&renames);
+                    queue.segments.iter_mut().for_each(|segment| segment.inputs.rename(&renames));
+                }
+            }
+            Change::FurtherSinks(names) => self.set_further_sinks(names),
+            Change::Lease { queue, lease } => self.queue_mut(&queue)?.lease = Some(lease),
+            Change::Replace { queue, old, new } => self.queue_mut(&queue)?.replace(&old, new)?,
             Change::StartOver { table, segment } => {
-                let table = self.table_mut(&table)?;
-                table.abandon_load();
-                (table.segments, table.is_unsealed) = (vec![segment], true);
+                for queue in self.queues_of(&table)? {
+                    queue.abandon_load();
+                    (queue.segments, queue.is_unsealed) = (vec![segment.clone()], true);
+                }
             }
-            Change::Seal { table } => self.table_mut(&table)?.is_unsealed = false,
-            Change::Withdraw { table, old, new, to, segment } => {
-                let old = self.table_mut(&table)?.segments.iter_mut().find(|own| own.name == old);
+            Change::Seal { table } => {
+                self.queues_of(&table)?.into_iter().for_each(|queue| queue.is_unsealed = false)
+            }
+            Change::Quarantine { queue, old, new, to, segment } => {
+                let old =
+                    self.queue_mut(&queue)?.segments.iter_mut().find(|known| known.name == old);
                 let old = old.filter(|old| old.rows == new.rows + segment.rows);
-                *old.ok_or("a withdrawal lost or gained rows")? = new;
-                self.table_mut(&to)?.segments.push(segment);
+                *old.ok_or("a quarantine lost or gained rows")? = new;
+                self.queue_mut(&to.into())?.segments.push(segment);
             }
-            Change::Defer { table, old, new, segment } => {
-                let table = self.table_mut(&table)?;
-                let old = table.segments[..table.loading].iter_mut().find(|own| own.name == old);
+            Change::Defer { queue, old, new, segment } => {
+                let queue = self.queue_mut(&queue)?;
+                let old =
+                    queue.segments[..queue.loading].iter_mut().find(|known| known.name == old);
                 let old = old.filter(|old| old.rows == new.rows + segment.rows);
                 *old.ok_or("a deferral lost or gained rows")? = new;
-                table.segments.insert(table.loading, segment);
+                queue.segments.insert(queue.loading, segment);
             }
-            Change::Overtake { table, rows } => {
-                let table = self.table_mut(&table)?;
-                let next = table.segments.get(table.loading).filter(|own| own.replaces.is_some());
+            Change::Overtake { queue, rows } => {
+                let queue = self.queue_mut(&queue)?;
+                let next = queue.segments.get(queue.loading).filter(|next| next.replaces.is_some());
                 let deletion = next.cloned().ok_or("a load was overtaken by no deletion")?;
-                table.segments.splice(..=table.loading, std::iter::once(deletion).chain(rows));
-                (table.loading, table.stamp) = (0, None);
+                queue.segments.splice(..=queue.loading, std::iter::once(deletion).chain(rows));
+                (queue.loading, queue.stamp) = (0, None);
             }
-            Change::Bind { role, destination } => self.bind(role, destination),
-            Change::PlanLoad { table, segments } => {
-                let table = self.table_mut(&table)?;
-                require(table.loading == 0, "a load was planned before the last one finished")?;
-                require(segments <= table.segments.len(), "a load names unknown segments")?;
-                table.loading = segments;
+            Change::Bind { sink, destination } => self.bind(sink, destination)?,
+            Change::PlanLoad { queue, segments } => {
+                let queue = self.queue_mut(&queue)?;
+                require(queue.loading == 0, "a load was planned before the last one finished")?;
+                require(segments <= queue.segments.len(), "a load names unknown segments")?;
+                queue.loading = segments;
             }
-            Change::StampLoad { table, stamp } => self.table_mut(&table)?.stamp = Some(stamp),
-            Change::CancelLoad { table } => {
-                let table = self.table_mut(&table)?;
-                (table.loading, table.stamp) = (0, None);
+            Change::StampLoad { queue, stamp } => self.queue_mut(&queue)?.stamp = Some(stamp),
+            Change::CancelLoad { queue } => {
+                let queue = self.queue_mut(&queue)?;
+                (queue.loading, queue.stamp) = (0, None);
             }
-            Change::NoteSink { table, facts } => self.table_mut(&table)?.sink = facts,
-            Change::ForgetDelivered { table } => self.table_mut(&table)?.forget_delivered(),
-            Change::FinishLoad { table } => {
-                let table = self.table_mut(&table)?;
-                require(table.loading > 0, "a load finished that was not planned")?;
-                if table.segments[0].replaces == Some(Replaced::All) {
-                    table.delivered_rows = 0;
-                }
-                let delivered = table.segments.drain(..std::mem::take(&mut table.loading));
-                table.delivered_rows += delivered.map(|segment| segment.rows).sum::<u64>();
-                table.finished_loads += 1;
-                table.sink.last_load = Some(table.finished_loads);
-                table.sink.token = table.stamp.take().map(|stamp| stamp.token);
+            Change::NoteSink { queue, facts } => self.queue_mut(&queue)?.sink = facts,
+            Change::ForgetDelivered { queue } => self.queue_mut(&queue)?.forget_delivered(),
+            Change::FinishLoad { queue } => {
+                let queue = self.queue_mut(&queue)?;
+                require(queue.loading > 0, "a load finished that was not planned")?;
+                queue.finish_load();
             }
-            Change::SkipLoads { table, last } => {
-                let table = self.table_mut(&table)?;
+            Change::SkipLoads { queue, last } => {
+                let queue = self.queue_mut(&queue)?;
                 require(
-                    table.loading == 0 && last > table.finished_loads,
+                    queue.loading == 0 && last > queue.finished_loads,
                     "a load's number went back",
                 )?;
-                table.finished_loads = last;
+                queue.finished_loads = last;
             }
             Change::Run(run) => self.last_run = Some(run),
             Change::Privacy(news) => self.add_privacy(news),
@@ -251,42 +310,49 @@ impl State {
         Ok(())
     }
 
-    fn bind(&mut self, role: Role, destination: Option<String>) {
-        let tables = match role {
-            Role::Rows => self.namespaces.values_mut().map(|own| &mut own.rows).collect(),
-            Role::DeadLetters => vec![&mut self.dead_letters],
+    fn update_checkpoint(&mut self, update: CheckpointUpdate) -> Result<(), &'static str> {
+        if self.apply_old_update(&update)? {
+            return Ok(());
+        }
+        let CheckpointUpdate { key, from, to } = update;
+        let previous = match to {
+            Some(to) => self.checkpoints.insert(key, to),
+            None => {
+                // An input that the source has forgotten will not be read again.
+                for queue in self.namespaces.values_mut().flat_map(Namespace::queues_mut) {
+                    queue.delivered_inputs.remove(&key);
+                }
+                self.checkpoints.remove(&key)
+            }
         };
-        for table in tables {
-            table.abandon_load();
-            table.forget_delivered();
+        if previous == from { Ok(()) } else { Err("a position moved from where it did not stand") }
+    }
+
+    fn set_further_sinks(&mut self, names: BTreeSet<String>) {
+        for Namespace { rows, further_queues, .. } in self.namespaces.values_mut() {
+            further_queues.retain(|name, _| names.contains(name));
+            for name in &names {
+                let (segments, is_unsealed) = (rows.segments.clone(), rows.is_unsealed);
+                let new = TableQueue { segments, is_unsealed, ..TableQueue::default() };
+                further_queues.entry(name.clone()).or_insert(new);
+            }
+        }
+        self.destinations
+            .retain(|sink, _| !matches!(sink, SinkId::Further(name) if !names.contains(name)));
+        self.further_sinks = names;
+    }
+
+    fn bind(&mut self, sink: SinkId, destination: Option<String>) -> Result<(), &'static str> {
+        let ids = self.queues().map(|(id, _)| id).filter(|id| id.sink().as_ref() == Some(&sink));
+        for id in ids.collect::<Vec<_>>() {
+            let queue = self.queue_mut(&id)?;
+            queue.abandon_load();
+            queue.forget_delivered();
         }
         match destination {
-            Some(destination) => self.destinations.insert(role, destination),
-            None => self.destinations.remove(&role),
+            Some(destination) => self.destinations.insert(sink, destination),
+            None => self.destinations.remove(&sink),
         };
-    }
-}
-
-impl Table {
-    /// The sink may have part or all of a planned load, so its number is not used again.
-    fn abandon_load(&mut self) {
-        if std::mem::take(&mut self.loading) > 0 {
-            (self.sink.last_load, self.stamp) = (Some(self.last_delivered_load()), None);
-            self.finished_loads += 1;
-        }
-    }
-
-    fn forget_delivered(&mut self) {
-        (self.delivered_rows, self.sink) = (0, SinkFacts::default());
-    }
-
-    fn replace(&mut self, old: &[String], new: Vec<Segment>) -> Result<(), &'static str> {
-        let is_old = |run: &[Segment]| run.iter().map(|segment| &segment.name).eq(old);
-        let start = self.segments.windows(old.len().max(1)).position(is_old);
-        let start = start.filter(|&start| start >= self.loading);
-        let start = start.ok_or("segments were replaced that are unknown or in a load")?;
-        let rows = self.rows_in_wal();
-        self.segments.splice(start..start + old.len(), new);
-        if self.rows_in_wal() == rows { Ok(()) } else { Err("a replacement lost or gained rows") }
+        Ok(())
     }
 }

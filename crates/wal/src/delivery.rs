@@ -5,6 +5,31 @@ use std::collections::BTreeMap;
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
+/// What a load does to the rows that its table has.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum WriteMode {
+    #[default]
+    Append,
+    /// Both lists hold the names of top-level columns.
+    Merge {
+        primary_key: Vec<String>,
+        order_by: Vec<String>,
+    },
+    Replace,
+    ReplaceFile,
+}
+
+/// Tells the other workers that a worker is delivering a load. It only saves duplicate work, since
+/// a sink takes each load once anyway.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Lease {
+    pub worker: u32,
+    pub load: u64,
+    /// In seconds since 1970.
+    pub until: i64,
+}
+
 /// Fixed when a load is planned, and the same on every try of it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct LoadStamp {
@@ -12,9 +37,14 @@ pub struct LoadStamp {
     pub token: String,
     /// The pipeline's name in the sink. A retry after a rename must write the same files.
     pub label: String,
+    /// The write mode, so that a retry does what the first try did, whatever the config says by
+    /// then.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub mode: Option<WriteMode>,
 }
 
-/// How the sink stood after the last finished load. `None` is not known, as in an older state.
+/// How the sink stood after the last finished load. A field is `None` if it is not known, as in an
+/// older state.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct SinkFacts {
@@ -28,7 +58,8 @@ pub struct SinkFacts {
     pub files: Option<u64>,
     /// A merge may update rows although other pipelines load the table too.
     pub is_shared: bool,
-    /// Of a SQL table whose loads change rows, so that the delivered rows do not add up to it.
+    /// Set for a SQL table whose loads update or delete rows, where the count of delivered rows
+    /// says nothing of its size.
     pub contents: Option<Contents>,
 }
 
@@ -39,7 +70,8 @@ pub struct Contents {
     pub witness: Option<Witness>,
 }
 
-/// A row as the last load that changed anything left it.
+/// A sample row, as written by the last load that changed anything. An older copy of the table
+/// lacks it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Witness {
     /// The name and type of each column that `digest` covers.
@@ -50,7 +82,7 @@ pub struct Witness {
 /// Marks rows that were taken out of a load to wait for their parent rows.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Deferral {
-    /// Random, and names the pass in which that was first done.
+    /// The random id of the pass that first deferred the rows.
     pub pass: String,
     #[serde(default)]
     pub at: DateTime<Utc>,

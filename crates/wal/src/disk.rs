@@ -38,9 +38,11 @@ pub fn scratch_file(folder: &Path) -> io::Result<NamedTempFile> {
     tempfile::Builder::new().make_in(folder, create)
 }
 
-/// A file whose bytes start for the disk while more are made, so that its `fsync` has little to do.
+/// A file that is synced in the background while it is written, so that the final `fsync` has
+/// little to do.
 ///
-/// It must be flushed, since a failure is reported to only one `fsync`.
+/// The caller must flush it: the system reports a write failure to only one `fsync`, which may be a
+/// background one.
 pub struct EagerFile {
     file: BufWriter<File>,
     unsynced: usize,
@@ -77,21 +79,21 @@ impl Write for EagerFile {
         self.file.flush()?;
         self.syncing
             .take()
-            .map_or(Ok(()), |own| own.join().unwrap_or(Err(io::ErrorKind::Other.into())))
+            .map_or(Ok(()), |thread| thread.join().unwrap_or(Err(io::ErrorKind::Other.into())))
     }
 }
 
-/// Gives a finished file its name, in place of any file that has it.
+/// Renames a finished file durably, replacing any file at `to`.
 pub fn publish(file: &File, from: &Path, to: &Path) -> io::Result<()> {
     file.sync_all()?;
     fs::rename(from, to)?;
     sync_folder(parent(to))
 }
 
-/// Gives `original` the further name `to`, and the mode of `fresh`, a new file in that folder.
-/// False if the two differ in their owner, group or access lists, or the link cannot be made.
+/// Hard-links `original` at `to`, with the mode of `fresh`, a new file in that folder. Returns
+/// false if the two differ in owner, group or access lists, or the link cannot be made.
 ///
-/// The mode belongs to both names. The first stays private by the folder that it is in.
+/// Both names share the mode. The original stays private because its folder is.
 pub fn link_in_place_of(fresh: &File, original: &Path, to: &Path) -> bool {
     let traits = |file: &File| {
         let has_attributes =
@@ -99,18 +101,21 @@ pub fn link_in_place_of(fresh: &File, original: &Path, to: &Path) -> bool {
         file.metadata()
             .ok()
             .filter(|_| !has_attributes)
-            .map(|own| (own.dev(), own.uid(), own.gid()))
+            .map(|metadata| (metadata.dev(), metadata.uid(), metadata.gid()))
     };
-    File::open(original).is_ok_and(|own| {
-        traits(&own).is_some_and(|found| Some(found) == traits(fresh))
-            && own.set_modified(SystemTime::now()).is_ok()
-            && fresh.metadata().and_then(|wanted| own.set_permissions(wanted.permissions())).is_ok()
+    File::open(original).is_ok_and(|existing| {
+        traits(&existing).is_some_and(|found| Some(found) == traits(fresh))
+            && existing.set_modified(SystemTime::now()).is_ok()
+            && fresh
+                .metadata()
+                .and_then(|wanted| existing.set_permissions(wanted.permissions()))
+                .is_ok()
             && fs::hard_link(original, to).is_ok()
-            && own.sync_all().is_ok()
+            && existing.sync_all().is_ok()
     })
 }
 
-/// Gives a finished file its name, unless that is taken.
+/// Renames a finished file durably, unless `to` exists. Returns whether it did.
 pub(crate) fn publish_new(file: NamedTempFile, to: &Path) -> io::Result<bool> {
     file.as_file().sync_all()?;
     match file.persist_noclobber(to) {

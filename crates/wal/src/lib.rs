@@ -4,11 +4,15 @@
 //! cannot disagree. `docs/architecture.md` gives the protocol and the stored format.
 
 mod change;
+mod checkpoint;
 mod delivery;
 pub mod disk;
+mod inputs;
 mod log;
+mod migrate;
 mod privacy;
 pub mod private;
+mod queue;
 mod record;
 mod replay;
 mod runs;
@@ -16,13 +20,14 @@ mod state;
 mod store;
 
 pub use change::Change;
-pub use delivery::{Ancestry, Contents, Deferral, LoadStamp, SinkFacts, Witness};
-pub use log::{Durable, Log, SEGMENTS, conflict, is_conflict, random_id, segment_names};
+pub use checkpoint::{Checkpoint, CheckpointUpdate, Checkpoints, MessageIds, MessageIdsUpdate};
+pub use delivery::{Ancestry, Contents, Deferral, Lease, LoadStamp, SinkFacts, Witness, WriteMode};
+pub use inputs::{DeliveredInputs, InputRuns, Placement};
+pub use log::{Durable, Log, SEGMENTS, SegmentSlot, random_id, segment_names};
 pub use privacy::{KeyFingerprint, KnownPath, Privacy};
+pub use queue::{QueueId, Replaced, Segment, SinkId, TableId, TableQueue};
 pub use record::FORMAT_VERSION;
 pub use replay::read_state;
 pub use runs::OpenRun;
-pub use state::{
-    Checkpoint, LastRun, Move, Namespace, Replaced, Role, Segment, State, Table, TableId, Worker,
-};
+pub use state::{LastRun, Namespace, State, Worker};
 pub use store::{LocalStore, Store};

@@ -12,7 +12,7 @@ pub struct Privacy {
     /// The paths to drop or hash that a load may lack, by their names.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub paths: BTreeMap<String, KnownPath>,
-    /// Of the key that the committed hashes were made with.
+    /// The fingerprint of the key that the committed hashes were made with.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub hash_key: Option<KeyFingerprint>,
 }
@@ -21,7 +21,7 @@ pub struct Privacy {
 pub struct KnownPath {
     /// The path with the other settings that decide what it matches.
     pub meaning: String,
-    /// An entry without it counts for nothing.
+    /// Whether the path has ever matched a field. If not, the entry is ignored.
     pub has_matched: bool,
 }
 

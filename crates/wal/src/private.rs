@@ -35,7 +35,7 @@ pub fn temporary_folder(prefix: &str) -> io::Result<TempDir> {
 
 /// Makes one existing file or folder private. A symbolic link is not followed.
 ///
-/// A failure passes: only the owner may change a mode, and some file systems have none.
+/// A failure is ignored: only the owner may change a mode, and some file systems have no modes.
 pub fn restrict(path: &Path) {
     if let Some(found) = metadata_if_shared(path) {
         let _ = fs::set_permissions(path, Permissions::from_mode(found.mode() & !GROUP_AND_OTHERS));
@@ -49,7 +49,7 @@ pub fn restrict_tree(folder: &Path) {
         let entries = fs::read_dir(folder).into_iter().flatten().flatten();
         entries.for_each(|entry| restrict_tree(&entry.path()));
     }
-    // A segment with a second name is a sink's file too, and that keeps its mode.
+    // A segment with a second hard link is also a sink's file, which must keep its mode.
     if found.is_dir() || found.nlink() == 1 {
         restrict(folder);
     }

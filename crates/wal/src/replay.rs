@@ -6,7 +6,8 @@ use crate::record::{Commit, Record, Snapshot, damaged};
 use crate::state::State;
 use crate::store::Store;
 
-/// A reader loses this race only when a whole snapshot is written while it reads.
+/// A replay starts again only if a snapshot is written while it reads, so this many tries are
+/// ample.
 const ATTEMPTS: usize = 20;
 
 #[derive(Default)]
@@ -28,9 +29,9 @@ impl Replayed {
             return Err("it has the wrong number");
         }
         commit.changes.into_iter().try_for_each(|change| self.state.apply(change))?;
-        let mut own =
+        let mut writers =
             self.state.workers.values_mut().filter(|member| member.writer == commit.writer);
-        own.next().into_iter().for_each(|member| member.last_commit = commit.number);
+        writers.next().into_iter().for_each(|member| member.last_commit = commit.number);
         self.number = commit.number;
         self.backlog += bytes + Self::FETCH_BYTES;
         Ok(())
@@ -46,7 +47,8 @@ pub(crate) fn replay(store: &dyn Store) -> Result<Replayed> {
     for _ in 0..ATTEMPTS {
         let snapshot = latest_snapshot(store)?;
         let replayed = replay_from(store, snapshot);
-        // A newer snapshot lets commits go, and lets a stale writer put others in their place.
+        // After a newer snapshot, old commits are deleted, and a stale writer may reuse their
+        // numbers. So the result counts only if there is no newer snapshot.
         if latest_snapshot(store)? == snapshot {
             return replayed;
         }
@@ -64,7 +66,8 @@ fn replay_from(store: &dyn Store, snapshot: u64) -> Result<Replayed> {
     let mut replayed = Replayed::default();
     if snapshot > 0 {
         let (bytes, place) = fetch(Record::Snapshot, snapshot)?;
-        let Snapshot { number, state } = Record::Snapshot.decode(&bytes, &place)?;
+        let Snapshot::<State> { number, mut state } = Record::Snapshot.decode(&bytes, &place)?;
+        state.migrate().map_err(|rule| damaged(&place, rule))?;
         replayed = Replayed { state, number, snapshot_bytes: bytes.len(), backlog: 0 };
     }
     let last = numbers(store, Record::Commit)?.last().copied().unwrap_or(0);
@@ -76,7 +79,7 @@ fn replay_from(store: &dyn Store, snapshot: u64) -> Result<Replayed> {
     Ok(replayed)
 }
 
-/// Zero if there is none.
+/// The number of the latest snapshot, or zero if there is none.
 pub(crate) fn latest_snapshot(store: &dyn Store) -> Result<u64> {
     Ok(numbers(store, Record::Snapshot)?.last().copied().unwrap_or(0))
 }

@@ -1,11 +1,11 @@
-//! Syncs that have started and not ended. Part of the state format.
+//! Runs that have started and not ended. Part of the state format.
 
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
 use crate::state::{State, Worker};
 
-/// A sync that is still running, or else was killed. The log cannot tell which.
+/// A run that is still going, or else was killed. The log cannot tell which.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct OpenRun {
     pub id: String,

@@ -1,16 +1,15 @@
-//! What the log adds up to.
+//! The state that replaying the log produces.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use chrono::{DateTime, Utc};
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use serde_json::value::RawValue;
-use skippr_error::{Error, Result};
 use skippr_schema::Schema;
 
-use crate::delivery::{Ancestry, Deferral, LoadStamp, SinkFacts, is_default};
+use crate::checkpoint::{Checkpoints, MessageIds};
+use crate::delivery::{Ancestry, is_default};
 use crate::privacy::Privacy;
+use crate::queue::{QueueId, SinkId, TableId, TableQueue};
 use crate::runs::OpenRun;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -23,12 +22,15 @@ pub struct State {
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub workers: BTreeMap<u32, Member>,
     pub namespaces: BTreeMap<String, Namespace>,
-    pub dead_letters: Table,
+    pub dead_letters: TableQueue,
     #[serde(default)]
-    pub withheld: Table,
-    /// Where each role's loads go.
-    pub destinations: BTreeMap<Role, String>,
-    /// The database or topic that the checkpoints are of, as it describes itself.
+    pub withheld: TableQueue,
+    /// The names of the sinks for rows beside the first. Each namespace has a queue for each.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub further_sinks: BTreeSet<String>,
+    /// Where each sink's loads go.
+    pub destinations: BTreeMap<SinkId, String>,
+    /// The source's description of the database or topic that the checkpoints refer to.
     #[serde(default, skip_serializing_if = "is_default")]
     pub source: Option<String>,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -42,7 +44,10 @@ pub struct State {
     /// `None` before the first load, and in a state of format 1 or 2.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub privacy: Option<Privacy>,
-    pub checkpoints: BTreeMap<String, Checkpoint>,
+    pub checkpoints: Checkpoints,
+    /// The keys sort by time.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub message_ids: BTreeMap<String, MessageIds>,
 }
 
 /// One of several writers: number `index`, from 0, of `count`.
@@ -63,124 +68,10 @@ pub struct Member {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Namespace {
     pub schema: Schema,
-    pub rows: Table,
-}
-
-/// A sequence of rows, of which a sink has the first and the WAL the rest.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Table {
-    pub finished_loads: u64,
-    /// The rows of the finished loads that went to the present destination.
-    pub delivered_rows: u64,
-    /// How many of the first segments make up the load that is planned but not finished.
-    pub loading: usize,
-    /// Of the planned load, unless a release from before stamps planned it.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub stamp: Option<LoadStamp>,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub sink: SinkFacts,
-    pub segments: Vec<Segment>,
-    /// The segments replace all rows, and are not all there yet.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub is_unsealed: bool,
-}
-
-impl Table {
-    pub fn rows_in_wal(&self) -> u64 {
-        self.segments.iter().map(|segment| segment.rows).sum()
-    }
-
-    pub fn bytes_in_wal(&self) -> u64 {
-        self.segments.iter().map(|segment| segment.bytes).sum()
-    }
-
-    pub fn rows(&self) -> u64 {
-        self.delivered_rows + self.rows_in_wal()
-    }
-
-    /// How many of the first segments the next load has. A deletion can only start a load.
-    pub fn next_load(&self) -> usize {
-        match self.loading {
-            0 if self.is_unsealed || self.segments.is_empty() => 0,
-            0 => 1 + self.segments[1..].iter().take_while(|own| own.replaces.is_none()).count(),
-            planned => planned,
-        }
-    }
-
-    /// Whether it has at most gained segments since `earlier`, as far as a planned load or else all go.
-    pub fn continues(&self, earlier: &Table) -> bool {
-        let relied_on = if earlier.loading > 0 {
-            &earlier.segments[..earlier.loading]
-        } else {
-            &earlier.segments
-        };
-        (self.finished_loads, self.loading) == (earlier.finished_loads, earlier.loading)
-            && self.segments.starts_with(relied_on)
-    }
-
-    /// The number of the last load that the sink is known to have taken.
-    pub fn last_delivered_load(&self) -> u64 {
-        self.sink.last_load.unwrap_or(self.finished_loads)
-    }
-
-    pub fn has_deferred_rows(&self) -> bool {
-        self.segments.iter().any(|own| own.rows > 0 && own.deferral.is_some())
-    }
-
-    /// Whether a sink has, or may have, some of the rows.
-    pub fn has_reached_a_sink(&self) -> bool {
-        self.delivered_rows > 0 || self.loading > 0
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum TableId {
-    Rows(String),
-    DeadLetters,
-    /// Dead letters that may hold values which were to be dropped or hashed. They go to no sink.
-    Withheld,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Role {
-    Rows,
-    DeadLetters,
-}
-
-impl TableId {
-    /// Whose sink takes the table.
-    pub fn role(&self) -> Option<Role> {
-        match self {
-            TableId::Rows(_) => Some(Role::Rows),
-            TableId::DeadLetters => Some(Role::DeadLetters),
-            TableId::Withheld => None,
-        }
-    }
-}
-
-/// An immutable Parquet file.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Segment {
-    pub name: String,
-    pub rows: u64,
-    pub bytes: u64,
-    /// Earlier rows that go when this segment is delivered.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub replaces: Option<Replaced>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub deferral: Option<Box<Deferral>>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Replaced {
-    All,
-    /// The rows that came from the inputs of these names.
-    Files(Vec<String>),
-    /// Each input has moved from its first name to its second, in place of any that had that.
-    Moved(Vec<(String, String)>),
+    /// The queue of the first sink. With no sink, the rows stay here.
+    pub rows: TableQueue,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub further_queues: BTreeMap<String, TableQueue>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -188,85 +79,90 @@ pub struct LastRun {
     pub finished_at: DateTime<Utc>,
     pub rows: u64,
     pub dead_letters: u64,
-    /// Why it failed, if it did.
+    /// Why the run failed, if it did.
     pub error: Option<String>,
 }
 
-/// A source position. The log compares and keeps it, and does not look inside.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(transparent)]
-pub struct Checkpoint(Box<RawValue>);
-
-impl Checkpoint {
-    pub fn new(position: &impl Serialize) -> Result<Self> {
-        let raw = serde_json::value::to_raw_value(position);
-        raw.map(Self).map_err(|error| Error::state("cannot save a checkpoint").cause(error))
+impl Namespace {
+    pub fn queues(&self) -> impl Iterator<Item = &TableQueue> {
+        std::iter::once(&self.rows).chain(self.further_queues.values())
     }
 
-    pub fn as_json(&self) -> &str {
-        self.0.get()
+    pub(crate) fn queues_mut(&mut self) -> impl Iterator<Item = &mut TableQueue> {
+        std::iter::once(&mut self.rows).chain(self.further_queues.values_mut())
     }
-
-    pub fn read<T: DeserializeOwned>(&self) -> Result<T> {
-        serde_json::from_str(self.0.get()).map_err(|error| {
-            Error::state("a checkpoint was not made by this kind of source")
-                .cause(error)
-                .fix("restore the pipeline's data_source, or run `skipprd reset`")
-        })
-    }
-}
-
-impl PartialEq for Checkpoint {
-    fn eq(&self, other: &Self) -> bool {
-        self.0.get() == other.0.get()
-    }
-}
-
-/// Naming where a position moved from keeps the same input from being committed twice.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Move {
-    pub key: String,
-    pub from: Option<Checkpoint>,
-    pub to: Option<Checkpoint>,
 }
 
 impl State {
-    /// Whether it holds more than `discover` leaves.
+    /// Whether the state holds more than `discover` would leave.
     pub fn has_progress(&self) -> bool {
-        !self.checkpoints.is_empty() || self.tables().any(|(_, table)| table.rows() > 0)
+        !self.checkpoints.is_empty()
+            || !self.message_ids.is_empty()
+            || self.queues().any(|(_, queue)| queue.rows() > 0)
     }
 
-    pub fn tables(&self) -> impl Iterator<Item = (TableId, &Table)> {
-        let rows =
-            self.namespaces.iter().map(|(name, own)| (TableId::Rows(name.clone()), &own.rows));
-        rows.chain([
-            (TableId::DeadLetters, &self.dead_letters),
-            (TableId::Withheld, &self.withheld),
+    /// Whether any namespace has had its first commit, which settles its types.
+    pub fn has_settled_schema(&self) -> bool {
+        self.namespaces.values().any(|namespace| namespace.schema.is_settled())
+    }
+
+    pub fn queues(&self) -> impl Iterator<Item = (QueueId, &TableQueue)> {
+        let of_rows = self.namespaces.iter().flat_map(|(name, namespace)| {
+            let sinks =
+                std::iter::once(None).chain(namespace.further_queues.keys().cloned().map(Some));
+            let ids = sinks
+                .map(|further_sink| QueueId { table: TableId::Rows(name.clone()), further_sink });
+            ids.zip(namespace.queues())
+        });
+        of_rows.chain([
+            (TableId::DeadLetters.into(), &self.dead_letters),
+            (TableId::Withheld.into(), &self.withheld),
         ])
     }
 
-    /// A role's destination, if it has, or may have, any rows.
-    pub fn destination_with_rows(&self, role: Role) -> Option<&String> {
-        let has_rows =
-            self.tables().any(|(id, table)| id.role() == Some(role) && table.has_reached_a_sink());
-        self.destinations.get(&role).filter(|_| has_rows)
+    /// A sink's destination, if it has, or may have, any rows.
+    pub fn destination_with_rows(&self, sink: &SinkId) -> Option<&String> {
+        let mut queues = self.queues().filter(|(id, _)| id.sink().as_ref() == Some(sink));
+        self.destinations.get(sink).filter(|_| queues.any(|(_, queue)| queue.has_reached_a_sink()))
     }
 
-    pub fn table(&self, id: &TableId) -> Option<&Table> {
-        match id {
-            TableId::Rows(name) => self.namespaces.get(name).map(|namespace| &namespace.rows),
-            TableId::DeadLetters => Some(&self.dead_letters),
-            TableId::Withheld => Some(&self.withheld),
-        }
-    }
-
-    pub(crate) fn table_mut(&mut self, id: &TableId) -> Result<&mut Table, &'static str> {
-        match id {
-            TableId::Rows(name) => {
-                self.namespaces.get_mut(name).map(|own| &mut own.rows).ok_or("no such namespace")
+    pub fn queue(&self, id: &QueueId) -> Option<&TableQueue> {
+        match (&id.table, &id.further_sink) {
+            (TableId::Rows(name), None) => Some(&self.namespaces.get(name)?.rows),
+            (TableId::Rows(name), Some(sink)) => {
+                self.namespaces.get(name)?.further_queues.get(sink)
             }
-            TableId::DeadLetters => Ok(&mut self.dead_letters),
-            TableId::Withheld => Ok(&mut self.withheld),
+            (TableId::DeadLetters, _) => Some(&self.dead_letters),
+            (TableId::Withheld, _) => Some(&self.withheld),
         }
+    }
+
+    /// [`TableQueue::continues`], of the queue with this id.
+    pub fn continues(&self, id: &QueueId, earlier: &TableQueue) -> bool {
+        self.queue(id).is_some_and(|now| now.continues(earlier))
+    }
+
+    pub(crate) fn queue_mut(&mut self, id: &QueueId) -> Result<&mut TableQueue, &'static str> {
+        match (&id.table, &id.further_sink) {
+            (TableId::Rows(name), Some(sink)) => {
+                let namespace = self.namespaces.get_mut(name).ok_or("no such namespace")?;
+                namespace.further_queues.get_mut(sink).ok_or("no such sink")
+            }
+            (table, _) => Ok(self.queues_of(table)?.swap_remove(0)),
+        }
+    }
+
+    /// The first sink's queue comes first.
+    pub(crate) fn queues_of(
+        &mut self,
+        table: &TableId,
+    ) -> Result<Vec<&mut TableQueue>, &'static str> {
+        Ok(match table {
+            TableId::Rows(name) => {
+                self.namespaces.get_mut(name).ok_or("no such namespace")?.queues_mut().collect()
+            }
+            TableId::DeadLetters => vec![&mut self.dead_letters],
+            TableId::Withheld => vec![&mut self.withheld],
+        })
     }
 }

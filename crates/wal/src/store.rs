@@ -8,32 +8,56 @@ use tempfile::NamedTempFile;
 
 use crate::{disk, private};
 
-/// The little that the protocol asks of storage, so that a bucket or a table can serve as well as
-/// a disk. Keys are `folder/name`. Objects never change, and appear whole or not at all.
+/// The storage that the log needs, kept small so that a bucket or a DynamoDB table serves as well
+/// as a disk. Keys are `folder/name`, or a bare name. An object appears whole or not at all, and
+/// never changes, though its key may be deleted and used again.
+///
+/// Writers are fenced through [`Store::put_if_absent`], so it must be atomic across processes and
+/// machines. Reads must be strongly consistent: once a put or a delete has returned, every `get`,
+/// `open` and `list` shows its effect. Nothing is atomic across keys. The log orders its own calls:
+/// a segment before the commit that names it, and a snapshot before the deletion of older records.
+///
+/// Calls block, come from several threads at once, and cannot be cancelled. A remote store must
+/// bound its own waits and retry transient failures itself. After a failed put of a commit, the log
+/// commits nothing more until it has been replayed. To give the user a cause and a fix, wrap a
+/// [`skippr_error::Error`] in the `io::Error`.
 pub trait Store: Send + Sync {
-    /// Stores `bytes` durably if `key` is free, and says whether it was.
+    /// Stores `bytes` if `key` is free, and returns whether it was. `true` means that the object is
+    /// durable. Of several writers that race for a key, at most one gets `true`.
     ///
-    /// An error of the kind `TimedOut` means that the object may be there, durably, all the same.
+    /// A store that repeats a request may return `false` for an object that its own first try
+    /// wrote. An error of the kind `TimedOut` means that the object may be stored, durably, all the
+    /// same. In both cases the log reads the key back and compares the bytes. After any other
+    /// error, the object may be visible without being durable.
     fn put_if_absent(&self, key: &str, bytes: &[u8]) -> io::Result<bool>;
 
-    /// As [`Store::put_if_absent`], for an object too large to hold in memory.
+    /// As [`Store::put_if_absent`], for an object too large to hold in memory. The caller must have
+    /// flushed `file`. A local store renames it, so it must be on that store's file system.
     fn put_file_if_absent(&self, key: &str, file: NamedTempFile) -> io::Result<bool>;
 
+    /// The whole object, or `None` if there is no such key.
     fn get(&self, key: &str) -> io::Result<Option<Vec<u8>>>;
 
-    /// The object as a local file, since Parquet is not read from start to end.
+    /// The object as a local file, since reading Parquet needs seeks. The file stays readable if
+    /// the object is then deleted. A missing key is an error of the kind `NotFound`.
+    ///
+    /// Only segments are opened, so a store that never holds any may always fail.
     fn open(&self, key: &str) -> io::Result<File>;
 
-    /// The names in `folder`, sorted.
+    /// The names in `folder`, without the folder, sorted by their bytes. A missing folder has none.
+    /// An object that is put or deleted during the call may or may not be listed.
     fn list(&self, folder: &str) -> io::Result<Vec<String>>;
 
-    /// Succeeds if the object is already gone.
+    /// Succeeds if the object is already gone. A deletion need not be durable: if a crash brings an
+    /// old record or segment back, the log ignores it and deletes it later.
     fn delete(&self, key: &str) -> io::Result<()>;
 
-    /// Where a person finds the object.
+    /// The object's path or URL, for messages. It does no I/O, and the object need not exist.
+    /// `locate("")` also identifies the store, so it must be the same in every run.
     fn locate(&self, key: &str) -> String;
 
-    /// Where another program on this machine can read an object.
+    /// A path at which another program can read the object, or `None` if the store is remote. The
+    /// object need not exist.
     fn local_path(&self, _key: &str) -> Option<PathBuf> {
         None
     }

@@ -5,8 +5,8 @@ use std::io::Write;
 use std::sync::Arc;
 
 use skippr_wal::{
-    Change, Checkpoint, FORMAT_VERSION, LocalStore, Log, Move, Store, TableId, Worker, disk,
-    is_conflict, read_state,
+    Change, Checkpoint, CheckpointUpdate, FORMAT_VERSION, LocalStore, Log, Store, TableId, Worker,
+    disk, read_state,
 };
 use tempfile::TempDir;
 
@@ -18,7 +18,11 @@ fn store() -> (TempDir, Arc<LocalStore>) {
 
 fn step(from: u64) -> Vec<Change> {
     let at = |position: u64| (position > 0).then(|| Checkpoint::new(&position).unwrap());
-    vec![Change::Move(Move { key: "input".into(), from: at(from), to: at(from + 1) })]
+    vec![Change::Checkpoint(CheckpointUpdate {
+        key: "input".into(),
+        from: at(from),
+        to: at(from + 1),
+    })]
 }
 
 fn position(store: &dyn Store) -> u64 {
@@ -53,7 +57,7 @@ fn writer_that_slept_through_a_snapshot_cannot_commit() {
     let (_folder, store) = store();
     let mut stale = Log::claim(store.clone()).unwrap();
     let mut fresh = Log::claim(store.clone()).unwrap();
-    (0..3).for_each(|from| drop(fresh.commit(step(from)).unwrap()));
+    (0..3).for_each(|from| _ = fresh.commit(step(from)).unwrap());
     fresh.snapshot().unwrap();
     assert!(stale.commit(step(0)).err().unwrap().what.contains("another writer"));
     assert_eq!(position(&*store), 3);
@@ -87,7 +91,7 @@ fn sweep_takes_only_what_no_commit_can_name() {
     let put = |log: &mut Log| {
         let mut file = disk::scratch_file(folder.path()).unwrap();
         file.write_all(b"rows").unwrap();
-        log.put_segment(file, 1).unwrap()
+        log.new_segment().fill(file, 1).unwrap()
     };
     let mut old = Log::claim(store.clone()).unwrap();
     let (kept, _orphan) = (put(&mut old), put(&mut old));
@@ -102,7 +106,7 @@ fn sweep_takes_only_what_no_commit_can_name() {
 fn damaged_missing_or_newer_commit_stops_the_reader_and_is_named() {
     let (folder, store) = store();
     let mut log = Log::claim(store.clone()).unwrap();
-    (0..2).for_each(|from| drop(log.commit(step(from)).unwrap()));
+    (0..2).for_each(|from| _ = log.commit(step(from)).unwrap());
     let path = folder.path().join("commits/00000000000000000002");
     let good = fs::read_to_string(&path).unwrap();
     let complaint = || read_state(&*store).unwrap_err().to_string();
@@ -122,13 +126,17 @@ fn racing_workers_make_each_step_once_through_snapshots() {
     let work = |index| {
         let (mut log, mut won) = (Log::join(store.clone(), Worker { index, count: 4 }).unwrap(), 0);
         loop {
-            let at = log.state().checkpoints.get("input").map_or(0, |own| own.read().unwrap());
+            let at = log
+                .state()
+                .checkpoints
+                .get("input")
+                .map_or(0, |checkpoint| checkpoint.read().unwrap());
             if at == 200 {
                 return won;
             }
             match log.commit(step(at)) {
                 Ok(_) => won += 1,
-                Err(error) => assert!(is_conflict(&error), "{error}"),
+                Err(error) => assert!(error.is_conflict(), "{error}"),
             }
             if at % 16 == u64::from(index) {
                 log.snapshot().unwrap();
@@ -147,7 +155,7 @@ fn sweep_spares_the_segments_of_a_worker_until_it_has_gone() {
     let (folder, store) = store();
     let [mut one, mut other] =
         [0, 1].map(|index| Log::join(store.clone(), Worker { index, count: 2 }).unwrap());
-    other.put_segment(disk::scratch_file(folder.path()).unwrap(), 1).unwrap();
+    other.new_segment().fill(disk::scratch_file(folder.path()).unwrap(), 1).unwrap();
     let mut left_by_sweep = || {
         one.refresh()
             .and_then(|()| one.sweep())

@@ -1,5 +1,5 @@
 #![no_main]
 
-use skippr_formats::Format;
+use skippr_decode::Format;
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| skippr_fuzz::typed(input, Format::Avro));

@@ -65,8 +65,8 @@ impl Bucket {
         // Not every store honours the condition.
         let is_same = |reply: &Reply| {
             let etag =
-                header(reply, "etag").map(|own| own.trim_start_matches("W/").trim_matches('"'));
-            (entry.etag.is_empty() || etag.is_none_or(|own| own == entry.etag))
+                header(reply, "etag").map(|etag| etag.trim_start_matches("W/").trim_matches('"'));
+            (entry.etag.is_empty() || etag.is_none_or(|etag| etag == entry.etag))
                 && reply.body().len() as u64 == range.end - range.start
         };
         match self.session.send(&request) {

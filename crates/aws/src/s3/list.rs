@@ -2,7 +2,8 @@
 
 use percent_encoding::percent_decode_str;
 
-use super::{Bucket, Element};
+use super::Bucket;
+use super::xml::{Document, ListedObject, Listing};
 use crate::failure::Outcome;
 use crate::request::{Proof, Request};
 
@@ -50,43 +51,42 @@ impl Bucket {
             query.extend(option);
             query.extend((!token.is_empty()).then_some(("continuation-token", &*token)));
             let request = Request {
-                proof: Proof::Xml("ListBucketResult", Some("IsTruncated")),
+                proof: Proof::Xml(|answer| matches!(answer, Document::Listing(_))),
                 what: format!("cannot list {}", self.uri(prefix)),
                 action: "s3:ListBucket".into(),
                 resource: format!("the bucket {}", self.name),
                 ..self.request("GET", "", &query)
             };
-            Some(self.document(&request).and_then(|listing| {
-                if listing.text_of("IsTruncated") == Some("true") {
+            Some(self.document(&request).and_then(|answer| {
+                let Document::Listing(mut listing) = answer else {
+                    return Err(self.garbled(&request));
+                };
+                if listing.is_truncated == "true" {
                     let further = listing
-                        .text_of("NextContinuationToken")
-                        .filter(|own| !own.is_empty() && *own != token);
-                    next = Some(further.ok_or_else(|| self.garbled(&request))?.into());
+                        .next_continuation_token
+                        .take()
+                        .filter(|further| !further.is_empty() && *further != token);
+                    next = Some(further.ok_or_else(|| self.garbled(&request))?);
                 }
-                page(&listing).ok_or_else(|| self.garbled(&request))
+                Ok(page(listing))
             }))
         })
     }
 }
 
-fn page(listing: &Element) -> Option<Page> {
-    let key = |text: &str| match listing.text_of("EncodingType") {
+fn page(listing: Listing) -> Page {
+    let key = |text: String| match listing.encoding_type.as_deref() {
         Some("url") => percent_decode_str(&text.replace('+', " ")).decode_utf8_lossy().into_owned(),
-        _ => text.to_owned(),
+        _ => text,
     };
-    let entry = |own: &Element| {
-        Some(Entry {
-            key: key(own.text_of("Key")?),
-            etag: own.text_of("ETag").unwrap_or_default().trim_matches('"').into(),
-            bytes: own.text_of("Size")?.parse().ok()?,
-        })
+    let entry = |object: ListedObject| Entry {
+        key: key(object.key),
+        etag: object.etag.trim_matches('"').into(),
+        bytes: object.size,
     };
-    Some(Page {
-        entries: listing.all("Contents").map(entry).collect::<Option<_>>()?,
-        folders: listing
-            .all("CommonPrefixes")
-            .filter_map(|own| own.text_of("Prefix"))
-            .map(key)
-            .collect(),
-    })
+    let folders = listing.common_prefixes.into_iter().filter_map(|folder| folder.prefix);
+    Page {
+        entries: listing.contents.into_iter().map(entry).collect(),
+        folders: folders.map(key).collect(),
+    }
 }

@@ -14,7 +14,7 @@ use skippr_error::{Error, Result};
 pub use download::Download;
 pub use list::{Entry, Page};
 pub use upload::{Encryption, Overwrite};
-pub(crate) use xml::Element;
+pub(crate) use xml::{Document, ErrorDetail};
 
 use crate::failure::{Failure, Outcome};
 use crate::request::{Proof, Request};
@@ -110,8 +110,8 @@ impl Bucket {
         }
     }
 
-    fn document(&self, request: &Request) -> Outcome<Element> {
-        Element::parse(self.session.send(request)?.body()).ok_or_else(|| self.garbled(request))
+    fn document(&self, request: &Request) -> Outcome<Document> {
+        Document::parse(self.session.send(request)?.body()).ok_or_else(|| self.garbled(request))
     }
 
     fn garbled(&self, request: &Request) -> Failure {

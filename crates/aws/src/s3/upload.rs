@@ -9,7 +9,7 @@ use md5::{Digest, Md5};
 use quick_xml::escape::escape;
 use skippr_error::Context;
 
-use super::Bucket;
+use super::{Bucket, Document};
 use crate::failure::{Failure, Outcome};
 use crate::http::header;
 use crate::request::{Proof, Request};
@@ -122,9 +122,12 @@ impl Bucket {
 
     fn begin_upload(&self, target: &Target) -> Outcome<String> {
         let mut request = self.request("POST", target.key, &[("uploads", "")]);
-        request.proof = Proof::Xml("InitiateMultipartUploadResult", Some("UploadId"));
+        request.proof = Proof::Xml(|answer| matches!(answer, Document::UploadBegun { .. }));
         request.headers.extend(self.object_headers(target));
-        Ok(self.document(&request)?.text_of("UploadId").unwrap_or_default().into())
+        match self.document(&request)? {
+            Document::UploadBegun { upload_id } => Ok(upload_id),
+            _ => Err(self.garbled(&request)),
+        }
     }
 
     fn send_parts(
@@ -144,7 +147,7 @@ impl Bucket {
         let body = format!("<CompleteMultipartUpload>{parts}</CompleteMultipartUpload>");
         let request = Request {
             body: body.as_bytes(),
-            proof: Proof::Xml("CompleteMultipartUploadResult", None),
+            proof: Proof::Xml(|answer| matches!(answer, Document::UploadCompleted {})),
             ..self.request("POST", target.key, &[("uploadId", id)])
         };
         self.publish(request, target)
@@ -191,9 +194,9 @@ impl Bucket {
     /// is there, since until then they may be those of a worker that is still at it.
     fn abort_other_uploads(&self, key: &str) {
         let request = self.request("GET", "", &[("uploads", ""), ("prefix", key)]);
-        let listing = self.document(&request).unwrap_or_default();
-        let uploads = listing.all("Upload").filter(|upload| upload.text_of("Key") == Some(key));
-        uploads.filter_map(|upload| upload.text_of("UploadId")).for_each(|id| self.abort(key, id));
+        let Ok(Document::OpenUploads { uploads }) = self.document(&request) else { return };
+        let of_key = uploads.into_iter().filter(|upload| upload.key == key);
+        of_key.filter_map(|upload| upload.upload_id).for_each(|id| self.abort(key, &id));
     }
 
     fn abort(&self, key: &str, id: &str) {

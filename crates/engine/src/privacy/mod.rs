@@ -1,38 +1,44 @@
 //! Keeps a pipeline that drops or hashes fields from failing at that in silence.
 //!
-//! A sync calls [`begin`] and [`survey`] before each pass, and [`before_commit`] with each draft.
+//! A sync calls [`begin`] and [`survey`] before each scan, and [`before_commit`] with each commit.
 
-mod hash_key;
 mod paths;
 
 use std::sync::atomic::Ordering::Relaxed;
 
+use skippr_connector::LogView;
 use skippr_error::Result;
-use skippr_wal::{Change, Log, Privacy, State};
+use skippr_wal::{Change, Privacy, State};
 
-use crate::cluster::unless_outrun;
-use crate::draft::Tally;
+use crate::committer::{Committer, ignore_conflict};
+use crate::options::SyncOptions;
 use crate::pipeline::Pipeline;
-use crate::sync::SyncOptions;
-pub(crate) use hash_key::HashKey;
+use crate::tally::IngestCounts;
+
 pub(crate) use paths::{require_matches, survey, warnings};
 
 /// Refuses a changed `hash_key` before anything is read. An older state adopts the config as it is.
-pub(crate) fn begin(pipeline: &Pipeline, options: &SyncOptions, log: &mut Log) -> Result<()> {
-    let state = log.state();
-    if note_adoption(pipeline, state) {
-        paths::survey_loaded_files(pipeline, state, &options.stop)?;
+pub(crate) fn begin(
+    pipeline: &Pipeline,
+    options: &SyncOptions,
+    committer: &Committer,
+) -> Result<()> {
+    if committer.read(|state| note_adoption(pipeline, state))? {
+        paths::survey_loaded_inputs(pipeline, committer, &options.stop)?;
         if options.stop.is_requested() {
             return Ok(());
         }
     }
+    let guard = committer.state();
+    let state: &State = &guard;
     let news = match (check_key(pipeline, state), &pipeline.hash_key) {
         (Err(_), Some(key)) if options.accept_new_hash_key => {
             Some(Privacy { hash_key: Some(key.fingerprint(state)), ..Privacy::default() })
         }
         (checked, _) => checked.map(|()| is_older(state).then(|| news(pipeline, state)))?,
     };
-    news.map_or(Ok(()), |news| unless_outrun(log.commit(vec![Change::Privacy(news)])))
+    drop(guard);
+    news.map_or(Ok(()), |news| ignore_conflict(committer.commit(vec![Change::Privacy(news)])))
 }
 
 /// Call it before each pass. Returns whether that takes over an older state.
@@ -45,11 +51,11 @@ pub(crate) fn check_key(pipeline: &Pipeline, state: &State) -> Result<()> {
     pipeline.hash_key.as_ref().map_or(Ok(()), |key| key.check(&pipeline.name, state))
 }
 
-/// Fails if the draft must not be committed. Returns what the commit must remember.
+/// Fails if these rows must not be committed. Returns what the commit must remember.
 pub(crate) fn before_commit(
     pipeline: &Pipeline,
     state: &State,
-    tally: &Tally,
+    tally: &IngestCounts,
 ) -> Result<Option<Change>> {
     let has_rows = tally.rows.values().any(|&rows| rows > 0);
     if !has_rows && tally.first_dead_letter.is_none() {
@@ -70,7 +76,7 @@ pub(crate) fn before_commit(
 
 /// Whether rows were loaded by a release that kept none of these facts.
 fn is_older(state: &State) -> bool {
-    state.privacy.is_none() && state.namespaces.values().any(|saved| saved.schema.is_settled())
+    state.privacy.is_none() && state.has_settled_schema()
 }
 
 /// What this process knows, and the state does not.

@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
 
 use skippr_error::{Error, Result};
-use skippr_formats::{PrivatePath, Transform};
+use skippr_transform::PrivatePath;
 use skippr_wal::{KnownPath, State};
 
 use crate::events::Reporter;
-use crate::pass::{Outcome, Pass};
 use crate::pipeline::Pipeline;
-use crate::source::{Kind, Visit};
-use crate::stop::Stop;
+use crate::scan::{DryScan, Step};
+use skippr_connector::Stop;
+use skippr_connector::{Lifetime, LogView, ReadContext, ReadMode};
 
 /// What is known of whether a path names a real field.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -49,7 +49,7 @@ fn is_loaded_column(path: &PrivatePath, state: &State) -> bool {
 }
 
 fn all(pipeline: &Pipeline) -> impl Iterator<Item = PrivatePath<'_>> {
-    pipeline.transform.iter().flat_map(Transform::private_paths)
+    pipeline.transform.private_paths()
 }
 
 /// The paths that must match, and have not.
@@ -82,41 +82,48 @@ pub(crate) fn require_matches(pipeline: &Pipeline, state: &State) -> Result<()> 
 ///
 /// A commit may hold only one of several tables, or one worker's share of the files, while the field
 /// is in another. As a rule the first window settles it, and later passes find it in the state.
-pub(crate) fn survey(pipeline: &Pipeline, state: &State, stop: &Stop) -> Result<()> {
-    let kind = pipeline.source.kind();
-    if matches!(kind, Kind::Files | Kind::Database) {
-        search(Visit::Peek, state, pipeline, state, stop)?;
+pub(crate) fn survey(pipeline: &Pipeline, log: &dyn LogView, stop: &Stop) -> Result<()> {
+    let (source, committed) = (pipeline.source.capabilities(), || log.state().clone());
+    if source.can_reread && source.lifetime == Lifetime::Bounded {
+        search(ReadMode::Sample, committed, pipeline, log, stop)?;
     }
-    // A peek at a database shows only its columns. A field within a JSON column takes the rows.
-    if kind == Kind::Database && unmatched(pipeline, state).any(|path| path.may_be_nested()) {
-        search(Visit::Once, state, pipeline, state, stop)?;
+    // A sample of a database shows only its columns. A field within a JSON column takes the rows.
+    if source.declares_tables && unmatched(pipeline, &log.state()).any(|path| path.may_be_nested())
+    {
+        search(ReadMode::Drain, committed, pipeline, log, stop)?;
     }
     Ok(())
 }
 
-/// As [`survey`], for an older state: the files that it has loaded show what it did not record.
-pub(super) fn survey_loaded_files(pipeline: &Pipeline, state: &State, stop: &Stop) -> Result<()> {
-    match pipeline.source.kind() {
-        Kind::Files => search(Visit::Peek, &State::default(), pipeline, state, stop),
-        _ => Ok(()),
+/// As [`survey`], for an older state: the inputs that it has loaded show what it did not record.
+pub(super) fn survey_loaded_inputs(
+    pipeline: &Pipeline,
+    log: &dyn LogView,
+    stop: &Stop,
+) -> Result<()> {
+    match pipeline.source.capabilities().has_named_inputs {
+        true => search(ReadMode::Sample, State::default, pipeline, log, stop),
+        false => Ok(()),
     }
 }
 
-/// Reads from the positions of `from`.
+/// Reads from the positions of the state that `from` gives.
 fn search(
-    visit: Visit,
-    from: &State,
+    mode: ReadMode,
+    from: impl FnOnce() -> State,
     pipeline: &Pipeline,
-    state: &State,
+    log: &dyn LogView,
     stop: &Stop,
 ) -> Result<()> {
-    let is_in_doubt = || unmatched(pipeline, state).next().is_some();
+    let is_in_doubt = || unmatched(pipeline, &log.state()).next().is_some();
     if is_in_doubt() {
         log::info!("{}: looking for the fields to drop or hash", pipeline.name);
-        // The pass that follows meets the same warnings and failures, and reports them.
+        // The scan that follows meets the same warnings and failures, and reports them.
         let silent = Reporter::new(&pipeline.name, |_, _| {});
-        let mut pass = Pass::open(pipeline, &silent, stop, visit, true, from)?.into_survey();
-        while is_in_doubt() && !matches!(pass.step(from)?, Outcome::Ended { .. }) {}
+        // The field may be in another worker's share.
+        let context = ReadContext { worker: None, ..pipeline.read_context(mode, stop, true) };
+        let mut scan = DryScan::open(pipeline, &silent, &context, from())?;
+        while is_in_doubt() && !matches!(scan.step()?, Step::Ended { .. }) {}
     }
     Ok(())
 }

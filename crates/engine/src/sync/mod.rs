@@ -1,78 +1,103 @@
 //! Source to WAL to sink, once or until stopped.
+//!
+//! A *run* is one call of [`sync`]. It makes *passes*: each scans the source to its end, and then
+//! waits until what it has committed is delivered.
 
+mod read;
 mod report;
 
 use std::time::{Duration, Instant};
 
+use skippr_connector::{Backoff, Lifetime, LogView};
 use skippr_error::{Error, ErrorKind, Result};
-use skippr_wal::{Change, Durable, is_conflict};
+use skippr_wal::{Change, Log, QueueId};
 
-use crate::cluster::unless_outrun;
-use crate::commit::{Committed, commit};
-use crate::compact::compact;
-use crate::deliver::{Backoff, Delivery, Peers};
-use crate::draft::{Finished, Tally};
+use crate::committer::Committer;
+use crate::delivery::{Delivery, Workers};
 use crate::events::{Event, Metrics, Reporter, SyncSummary};
-use crate::home::Writer;
-use crate::intake::Renames;
-use crate::pass::{Outcome, Pass};
+use crate::options::SyncOptions;
 use crate::pipeline::Pipeline;
 use crate::privacy;
-use crate::replace::Replacing;
-use crate::source::Visit;
-use crate::stop::Stop;
+use crate::tally::IngestCounts;
 use crate::unused_settings::UnusedSettings;
 
 const STATUS_INTERVAL: Duration = Duration::from_secs(10);
-/// How often metrics are told, and a worker looks at what the others have done.
+/// How often metrics are told, and a process in a cluster looks at what the others have done.
 const BEAT: Duration = Duration::from_secs(2);
 const NAP: Duration = Duration::from_millis(50);
-/// While a sink is down, reading stops with this much disk left.
-const RESERVE_BYTES: u64 = 1 << 30;
-
-#[derive(Clone, Default)]
-pub struct SyncOptions {
-    pub once: bool,
-    pub accept_new_sink: bool,
-    pub append_anyway: bool,
-    pub accept_new_hash_key: bool,
-    pub allow_shrink: bool,
-    pub fail_on_dead_letters: bool,
-    pub fail_on_siblings: bool,
-    pub stop: Stop,
-    /// Shared by the pipelines that run side by side with these options.
-    pub peers: Peers,
-}
 
 /// Failures are reported as events, and in the summary's `ok`.
 pub fn sync(pipeline: &Pipeline, options: &SyncOptions, reporter: &Reporter) -> SyncSummary {
     reporter.emit(Event::SyncStart);
-    let started = Instant::now();
-    let summary = match pipeline.home.claim_for_sync(&pipeline.name) {
-        Ok(writer) => Run::new(pipeline, options, reporter, writer).run_and_leave(),
-        Err(error) => {
-            reporter.emit(Event::SyncError(error));
-            SyncSummary::default()
-        }
-    };
-    let summary = SyncSummary { elapsed_ms: started.elapsed().as_millis() as u64, ..summary };
+    let started = pipeline.clock.now();
+    let summary = claim_and_run(pipeline, options, reporter).unwrap_or_else(|error| {
+        reporter.emit(Event::SyncError(error));
+        SyncSummary::default()
+    });
+    let summary =
+        SyncSummary { elapsed_ms: (pipeline.clock.now() - started).as_millis() as u64, ..summary };
     reporter.emit(Event::SyncComplete(summary.clone()));
     summary
 }
 
-struct Run<'a> {
+fn claim_and_run(
+    pipeline: &Pipeline,
+    options: &SyncOptions,
+    reporter: &Reporter,
+) -> Result<SyncSummary> {
+    let committer = Committer::claim(&pipeline.storage, &pipeline.name)?;
+    let life = pipeline.storage.show_life()?;
+    committer.commit(vec![Change::StartRun(life.run.clone())])?;
+    let (workers, now) =
+        (Workers::new(pipeline, options, reporter, &committer), pipeline.clock.now());
+    let summary = std::thread::scope(|scope| {
+        let mut run = Run {
+            pipeline,
+            options,
+            reporter,
+            committer: &committer,
+            delivery: Delivery::new(&workers, scope),
+            id: &life.run.id,
+            tally: IngestCounts::default(),
+            siblings: Vec::new(),
+            unused_settings: UnusedSettings::default(),
+            failure: None,
+            has_opened_source: false,
+            may_shrink: options.allow_shrink || pipeline.allows_shrink(),
+            started: now,
+            last_status: now,
+            last_beat: now,
+            pass_started: now,
+            is_recovering: false,
+            was_delivery_failing: false,
+            metrics: Metrics::default(),
+        };
+        let summary = run.make_passes();
+        run.record_end();
+        summary
+    });
+    if committer.worker().is_some()
+        && let Err(error) = committer.with_log(Log::leave).and_then(|()| committer.tidy())
+    {
+        log::warn!("{}: {}", pipeline.name, error.summary());
+    }
+    Ok(summary)
+}
+
+struct Run<'scope, 'a> {
     pipeline: &'a Pipeline,
     options: &'a SyncOptions,
     reporter: &'a Reporter<'a>,
-    writer: Writer,
-    delivery: Delivery<'a>,
-    tally: Tally,
+    committer: &'a Committer<'a>,
+    delivery: Delivery<'scope, 'a>,
+    /// As the log has it among the open runs.
+    id: &'a str,
+    tally: IngestCounts,
     siblings: Vec<String>,
     unused_settings: UnusedSettings,
     /// The first failure of the latest pass.
     failure: Option<Error>,
-    /// A stream cannot be opened again, so its pass is the last.
-    is_stream: bool,
+    has_opened_source: bool,
     /// `--allow-shrink` holds for one pass, and the config's key for all.
     may_shrink: bool,
     started: Instant,
@@ -81,57 +106,36 @@ struct Run<'a> {
     pass_started: Instant,
     /// No pass has gone well since the last failure.
     is_recovering: bool,
+    /// As the monitor was last told.
+    was_delivery_failing: bool,
     metrics: Metrics,
 }
 
-impl<'a> Run<'a> {
-    fn new(
-        pipeline: &'a Pipeline,
-        options: &'a SyncOptions,
-        reporter: &'a Reporter,
-        writer: Writer,
-    ) -> Self {
-        Self {
-            pipeline,
-            options,
-            reporter,
-            writer,
-            delivery: Delivery::new(pipeline, options, reporter),
-            tally: Tally::default(),
-            siblings: Vec::new(),
-            unused_settings: UnusedSettings::default(),
-            failure: None,
-            is_stream: false,
-            may_shrink: options.allow_shrink || pipeline.allows_shrink(),
-            started: Instant::now(),
-            last_status: Instant::now(),
-            last_beat: Instant::now(),
-            pass_started: Instant::now(),
-            is_recovering: false,
-            metrics: Metrics::default(),
-        }
+impl Run<'_, '_> {
+    fn now(&self) -> Instant {
+        self.pipeline.clock.now()
     }
 
-    fn run_and_leave(mut self) -> SyncSummary {
-        let summary = self.run();
-        self.record_end();
-        let log = &mut self.writer.log;
-        if log.worker().is_some()
-            && let Err(error) = log.leave().and_then(|()| self.pipeline.home.tidy(log))
-        {
-            log::warn!("{}: {}", self.pipeline.name, error.summary());
-        }
-        summary
+    fn lifetime(&self) -> Lifetime {
+        self.pipeline.source.capabilities().lifetime
     }
 
-    fn run(&mut self) -> SyncSummary {
-        if let Some(Error { what, fix: Some(fix), .. }) = self.pipeline.home.caution() {
+    /// The source cannot be opened again, so what is not committed now is lost.
+    fn is_only_scan(&self) -> bool {
+        self.has_opened_source && self.lifetime() == Lifetime::UntilClosed
+    }
+
+    fn may_never_end(&self) -> bool {
+        self.lifetime() != Lifetime::Bounded
+    }
+
+    fn make_passes(&mut self) -> SyncSummary {
+        if let Some(Error { what, fix: Some(fix), .. }) = self.pipeline.storage.caution() {
             self.reporter.warn(format!("{what}; {fix}"));
         }
         let mut backoff = Backoff::default();
         loop {
-            (self.pass_started, self.metrics.pause) = (Instant::now(), None);
-            self.failure = None;
+            (self.pass_started, self.metrics.pause, self.failure) = (self.now(), None, None);
             let passed = self.pass();
             let mut pause = self.pipeline.sync_frequency();
             let is_fatal = passed.as_ref().is_err_and(|error| error.kind != ErrorKind::Retry);
@@ -142,8 +146,9 @@ impl<'a> Run<'a> {
                     pause = pause.min(backoff.next_pause());
                 }
             }
-            let is_last = is_fatal || self.options.once || self.is_stream;
+            let is_last = is_fatal || self.options.once || self.is_only_scan();
             if is_last {
+                self.delivery.quiesce();
                 self.enforce_fail_on();
             }
             // If the disk is the trouble, it has been reported once already.
@@ -158,6 +163,7 @@ impl<'a> Run<'a> {
                 return self.summary();
             }
             if !self.wait(pause) {
+                self.delivery.quiesce();
                 self.enforce_fail_on();
                 return self.summary();
             }
@@ -165,215 +171,87 @@ impl<'a> Run<'a> {
     }
 
     fn pass(&mut self) -> Result<()> {
-        let (pipeline, options) = (self.pipeline, self.options);
-        let _working = options.peers.work();
-        if self.writer.log.is_in_doubt() {
-            pipeline.home.claim_again(&mut self.writer)?;
-        }
-        self.writer.log.refresh()?;
-        pipeline.home.require_segments(self.writer.log.state(), &pipeline.name)?;
-        pipeline.check_pins(self.writer.log.state())?;
-        privacy::begin(pipeline, options, &mut self.writer.log)?;
-        pipeline.source.recall(&self.writer.log.state().checkpoints)?;
-        pipeline.modes.learn_keys(&*pipeline.source)?;
-        pipeline.modes.check(&pipeline.name, self.writer.log.state())?;
-        pipeline.home.tidy(&mut self.writer.log)?;
-        pipeline.recall_first_name(self.writer.log.state());
-        self.delivery.begin(&mut self.writer.log)?;
-        let visit = if options.once { Visit::Once } else { Visit::Stay };
-        let read = loop {
-            let (may_shrink, state, stop) =
-                (self.may_shrink, self.writer.log.state(), &options.stop);
-            match privacy::survey(pipeline, state, stop)
-                .and_then(|()| Pass::open(pipeline, self.reporter, stop, visit, may_shrink, state))
-                .and_then(|pass| self.read(pass))
-            {
-                Err(error) if is_conflict(&error) => {
-                    log::info!("{}: {}; reading again", pipeline.name, error.what)
-                }
-                read => break read,
-            }
-        };
-        if self.writer.log.is_in_doubt() {
-            return read;
+        let _working = self.options.peers.work();
+        self.prepare()?;
+        let read = self.read_source();
+        if self.committer.is_in_doubt() {
+            // A worker may have left the log so, after the reader's last commit.
+            return read.and(self.committer.refresh());
         }
         self.report_unused_settings(read.is_ok());
         // What was committed goes on to the sink even if the source has failed since.
-        let is_all_read = read.is_ok() && self.failure.is_none() && !options.stop.is_requested();
-        let delivered = self.delivery.finish_pass(&mut self.writer.log, is_all_read);
+        let is_all_read =
+            read.is_ok() && self.failure.is_none() && !self.options.stop.is_requested();
+        let delivered = self.delivery.finish_pass(is_all_read);
         read.and(delivered)?;
         self.maintain()
     }
 
-    fn read(&mut self, mut pass: Pass) -> Result<()> {
-        self.is_stream = pass.is_stream();
-        while let Some(replacing) = self.read_listing(&mut pass)? {
-            if !pass.list_again(self.writer.log.state())? {
-                return self.seal(replacing, pass);
-            }
-        }
-        Ok(())
-    }
-
-    /// `None` if it was stopped before the end.
-    fn read_listing(&mut self, pass: &mut Pass) -> Result<Option<Replacing>> {
-        let (pipeline, log) = (self.pipeline, &mut self.writer.log);
-        let Renames { moves, keys } = pass.renames(log.state())?;
-        if !moves.is_empty() {
-            let followers = Replacing::follow(&keys, pipeline, log)?;
-            log.commit(moves.into_iter().map(Change::Move).chain(followers).collect())?;
-        }
-        if log.worker().is_none_or(|own| own.index == 0) {
-            unless_outrun(
-                log.commit(pass.departures(log.state())?.into_iter().map(Change::Move).collect()),
-            )?;
-        }
-        let mut replacing = Replacing::start(pipeline, log)?;
-        self.tell_metrics(false);
-        loop {
-            let outcome = match self.step(pass, &mut replacing) {
-                Err(error) if is_conflict(&error) && pass.rewind() => {
-                    self.writer.log.refresh().map(|()| Outcome::Working)?
-                }
-                outcome => outcome?,
-            };
-            if self.last_beat.elapsed() >= BEAT || matches!(outcome, Outcome::Ended { .. }) {
-                self.metrics.lag = pass.lag(self.writer.log.state());
-            }
-            match outcome {
-                Outcome::Working | Outcome::Drafted { .. } => {}
-                Outcome::Failed(error) => self.fail(error),
-                Outcome::Ended { is_whole: true } => return Ok(Some(replacing)),
-                Outcome::Ended { .. } if !self.options.once => return Ok(None),
-                Outcome::Ended { .. } => {
-                    return Err(Error::new(
-                        ErrorKind::Retry,
-                        "sync was stopped before the end of its input",
-                    )
-                    .fix("run it again; it goes on from its last commit"));
-                }
-            }
-            self.chores()?;
-            self.wait_for_room()?;
-        }
-    }
-
-    /// Commits a draft, if there is one.
-    fn step(&mut self, pass: &mut Pass, replacing: &mut Replacing) -> Result<Outcome> {
-        let (finished, is_due) = match pass.step(self.writer.log.state())? {
-            Outcome::Drafted { finished, is_due } => (finished, is_due),
-            other => return Ok(other),
-        };
-        let durable = self.commit(*finished, replacing, pass)?;
-        self.delivery.note_commit(is_due);
-        pass.acknowledge(&durable, self.writer.log.state())?;
-        self.tell_metrics(false);
-        self.maintain().map(|()| Outcome::Working)
-    }
-
-    fn is_endless(&self) -> bool {
-        self.is_stream || self.pipeline.source.kind().has_no_end()
-    }
-
-    fn seal(&mut self, replacing: Replacing, mut pass: Pass) -> Result<()> {
-        // A stream that was stopped has not been read to its end.
-        pass.incomplete.all |=
-            self.is_stream && (self.failure.is_some() || self.options.stop.is_requested());
-        let may_shrink = std::mem::replace(&mut self.may_shrink, self.pipeline.allows_shrink());
-        let log = &mut self.writer.log;
-        for (namespace, refusal) in
-            replacing.seal(&pass.incomplete, may_shrink, self.pipeline, self.reporter, log)?
-        {
-            // Its rows are committed, but will never be seen.
-            self.tally.rows.remove(&namespace);
-            refusal.into_iter().for_each(|error| self.fail(error));
-        }
-        Ok(())
-    }
-
-    fn commit(
-        &mut self,
-        finished: Finished,
-        replacing: &mut Replacing,
-        pass: &Pass,
-    ) -> Result<Durable> {
-        match finished.written.tally.breach.clone() {
-            // A stream cannot be read again, so the offenders are kept as dead letters.
-            Some(breach) if self.is_stream => self.fail(breach),
-            Some(breach) => return Err(breach),
-            None => {}
-        }
-        let start = Instant::now();
-        let Committed { durable, tally, siblings, is_first_load } =
-            commit(finished, replacing, pass, self.pipeline, self.reporter, &mut self.writer.log)?;
-        self.metrics.commits += 1;
-        self.metrics.commit_seconds += start.elapsed().as_secs_f64();
-        self.note_settings_in_use(&tally, is_first_load);
-        self.tally.add(tally);
-        self.siblings.extend(siblings);
-        Ok(durable)
+    /// All that can refuse a pass before anything is read.
+    fn prepare(&mut self) -> Result<()> {
+        let (pipeline, committer) = (self.pipeline, self.committer);
+        self.delivery.settle_doubt()?;
+        committer.refresh()?;
+        committer.read(|state| {
+            pipeline
+                .storage
+                .require_segments(state, &pipeline.name)
+                .and_then(|()| pipeline.check_pins(state))
+        })??;
+        privacy::begin(pipeline, self.options, committer)?;
+        pipeline.source.recall(&committer.state().checkpoints)?;
+        pipeline.learn_keys()?;
+        pipeline.check_unfinished_replace(&committer.state())?;
+        committer.tidy()?;
+        pipeline.recall_first_name(&committer.state());
+        self.delivery.begin()
     }
 
     fn maintain(&mut self) -> Result<()> {
-        compact(self.pipeline, &mut self.writer.log)?;
-        self.pipeline.home.tidy(&mut self.writer.log)
+        let busy = self.delivery.busy_queues();
+        // The commits of any other source are large, and soon on their way to the sink.
+        let piles_up = |id: &QueueId| {
+            self.lifetime() == Lifetime::Endless || self.pipeline.sink_of(id).is_none()
+        };
+        self.committer.compact(|id| piles_up(id) && !busy.contains(id))?;
+        self.committer.tidy()
     }
 
+    /// What must go on whatever the source is doing.
     fn chores(&mut self) -> Result<()> {
-        if self.last_beat.elapsed() >= BEAT {
-            self.last_beat = Instant::now();
-            self.writer.log.refresh()?;
+        if self.now() >= self.last_beat + BEAT {
+            self.last_beat = self.now();
+            self.committer.refresh()?;
             self.tell_metrics(false);
         }
-        if self.last_status.elapsed() >= STATUS_INTERVAL {
-            self.last_status = Instant::now();
+        if self.now() >= self.last_status + STATUS_INTERVAL {
+            self.last_status = self.now();
             let SyncSummary { total_rows, dead_letters, undelivered_rows, .. } = self.summary();
-            let elapsed_ms = self.started.elapsed().as_millis() as u64;
+            let elapsed_ms = (self.now() - self.started).as_millis() as u64;
             self.reporter.emit(Event::SyncStatus {
                 total_rows,
                 dead_letters,
                 undelivered_rows,
                 elapsed_ms,
             });
-            // A stream's pass may last for weeks.
-            if self.is_endless() {
-                self.pipeline.home.write_state_copy(self.writer.log.state())?;
+            // Such a pass may last for weeks.
+            if self.may_never_end() {
+                self.committer.write_state_copy()?;
             }
         }
-        let was_failing = self.delivery.is_failing();
-        self.delivery.deliver_if_due(&mut self.writer.log)?;
-        // The next step may be another long wait for the same sink, so the monitor is told first.
-        if self.delivery.is_failing() && !was_failing {
+        self.delivery.poll()?;
+        if self.delivery.is_failing() && !self.was_delivery_failing {
             self.tell_metrics(false);
-        }
-        Ok(())
-    }
-
-    fn wait_for_room(&mut self) -> Result<()> {
-        let is_short = || self.pipeline.home.free_bytes().is_some_and(|free| free < RESERVE_BYTES);
-        let mut has_warned = false;
-        while self.delivery.is_failing() && is_short() && !self.options.stop.is_requested() {
-            let problem = "reading has paused: the sink is failing and the disk is nearly full";
-            if self.options.once && !self.is_stream {
-                return Err(
-                    Error::new(ErrorKind::Retry, problem).fix("mend the sink and run again")
-                );
-            }
-            if !std::mem::replace(&mut has_warned, true) {
-                self.reporter.warn(problem);
-            }
-            std::thread::sleep(NAP);
-            self.chores()?;
         }
         Ok(())
     }
 
     /// False if the run is to end. Any lesser failure ends the wait, for the next pass to report.
     fn wait(&mut self, pause: Duration) -> bool {
-        let until = Instant::now() + pause;
-        while Instant::now() < until && !self.options.stop.is_requested() {
-            std::thread::sleep(NAP);
-            match (!self.writer.log.is_in_doubt()).then(|| self.chores()) {
+        let (until, was_in_doubt) = (self.now() + pause, self.committer.is_in_doubt());
+        while self.now() < until && !self.options.stop.is_requested() {
+            self.pipeline.clock.park(NAP);
+            match (!was_in_doubt).then(|| self.chores()) {
                 Some(Err(error)) if error.kind == ErrorKind::State => {
                     self.fail(error);
                     return false;

@@ -2,26 +2,26 @@
 
 use std::time::Duration;
 
+use skippr_connector::{Lifetime, LogView};
 use skippr_error::{Error, Result};
 use skippr_wal::{Change, LastRun};
 
 use super::Run;
-use crate::deliver::undelivered;
-use crate::draft::Tally;
 use crate::events::{Event, Metrics, SyncSummary};
-use crate::source::Kind;
+use crate::tally::IngestCounts;
 
 /// A pass with no end counts as working again once it has gone this long.
 const PROBATION: Duration = Duration::from_secs(20);
 
-impl Run<'_> {
+impl Run<'_, '_> {
     pub(super) fn tell_metrics(&mut self, has_pass_ended: bool) {
         let summary = self.summary();
-        let has_lasted = self.is_endless() && self.pass_started.elapsed() >= PROBATION;
+        let has_lasted = self.may_never_end() && self.now() >= self.pass_started + PROBATION;
         self.is_recovering =
             self.failure.is_some() || (self.is_recovering && !has_pass_ended && !has_lasted);
-        let is_working = !self.is_recovering && !self.delivery.is_failing();
-        let is_success = is_working && (has_pass_ended || self.is_endless());
+        self.was_delivery_failing = self.delivery.is_failing();
+        let is_working = !self.is_recovering && !self.was_delivery_failing;
+        let is_success = is_working && (has_pass_ended || self.may_never_end());
         self.metrics = Metrics {
             rows: self.tally.rows.values().sum(),
             bytes: self.tally.bytes,
@@ -29,12 +29,14 @@ impl Run<'_> {
             repairs: summary.repairs,
             tombstones: summary.tombstones,
             backlog_rows: summary.undelivered_rows,
-            backlog_bytes: undelivered(self.pipeline, self.writer.log.state())
-                .map(|(_, own)| own.bytes_in_wal())
+            backlog_bytes: self
+                .pipeline
+                .undelivered(&self.committer.state())
+                .map(|(_, queue)| queue.bytes_in_wal())
                 .sum(),
             is_working,
             last_success: is_success
-                .then(|| chrono::Utc::now().timestamp())
+                .then(|| self.pipeline.clock.utc().timestamp())
                 .or(self.metrics.last_success),
             ..self.metrics
         };
@@ -48,36 +50,36 @@ impl Run<'_> {
     }
 
     /// Call it after each commit. A pass with no end cannot wait for its end to warn.
-    pub(super) fn note_settings_in_use(&mut self, committed: &Tally, is_first_load: bool) {
+    pub(super) fn note_settings_in_use(&mut self, committed: &IngestCounts, is_first_load: bool) {
         self.unused_settings.has_first_load |= is_first_load;
         self.unused_settings.has_records |=
             !committed.rows.is_empty() || !committed.dead_letters.is_empty();
-        if self.is_endless() {
+        if self.may_never_end() {
             self.report_unused_settings(false);
         }
     }
 
     pub(super) fn report_unused_settings(&mut self, has_pass_ended: bool) {
-        let (pipeline, log) = (self.pipeline, &self.writer.log);
-        let has_read_all = match pipeline.source.kind() {
+        let pipeline = self.pipeline;
+        let has_read_all = match self.lifetime() {
             // Each has a single namespace, unless its records name theirs.
-            _ if self.is_endless() => !pipeline.sorts_records(),
+            Lifetime::Endless | Lifetime::UntilClosed => !pipeline.sorts_records(),
             // The next call of `Session.write` may bring any namespace.
-            Kind::Stream => false,
-            _ => {
-                let is_alone = log.worker().is_none_or(|worker| worker.count == 1);
+            Lifetime::Bounded if !pipeline.source.capabilities().can_reread => false,
+            Lifetime::Bounded => {
+                let is_alone = self.committer.worker().is_none_or(|worker| worker.count == 1);
                 has_pass_ended
                     && is_alone
                     && self.failure.is_none()
                     && !self.options.stop.is_requested()
             }
         };
-        self.unused_settings.report(has_read_all, pipeline, log.state(), self.reporter);
+        self.unused_settings.report(has_read_all, pipeline, &self.committer.state(), self.reporter);
     }
 
     /// Of the latest pass, or else of a table whose delivery has stopped.
-    pub(super) fn first_failure(&self) -> Option<&Error> {
-        self.failure.as_ref().or(self.delivery.first_stop())
+    pub(super) fn first_failure(&self) -> Option<Error> {
+        self.failure.clone().or_else(|| self.delivery.first_stop())
     }
 
     pub(super) fn enforce_fail_on(&mut self) {
@@ -95,36 +97,38 @@ impl Run<'_> {
 
     pub(super) fn record_run(&mut self, is_last: bool) -> Result<()> {
         let SyncSummary { total_rows: rows, dead_letters, .. } = self.summary();
-        let (finished_at, error) = (chrono::Utc::now(), self.first_failure().map(Error::summary));
+        let (finished_at, error) =
+            (self.pipeline.clock.utc(), self.first_failure().map(|error| error.summary()));
         let mut changes = vec![Change::Run(LastRun { finished_at, rows, dead_letters, error })];
-        changes.extend(self.writer.end_of_run().filter(|_| is_last));
-        self.writer.log.commit(changes)?;
-        self.pipeline.home.write_state_copy(self.writer.log.state())
+        changes.extend(self.end_of_run().filter(|_| is_last));
+        self.committer.commit(changes)?;
+        self.committer.write_state_copy()
+    }
+
+    /// `None` if the log has it already.
+    fn end_of_run(&self) -> Option<Change> {
+        let is_open = self.committer.state().open_runs.iter().any(|run| run.id == self.id);
+        is_open.then(|| Change::EndRun { id: self.id.into() })
     }
 
     /// For a run that was stopped between two passes. If this fails, it shows as interrupted.
     pub(super) fn record_end(&mut self) {
-        let Some(end) = self.writer.end_of_run() else { return };
-        let (home, log) = (&self.pipeline.home, &mut self.writer.log);
-        if !log.is_in_doubt()
+        let Some(end) = self.end_of_run() else { return };
+        if !self.committer.is_in_doubt()
             && let Err(error) =
-                log.commit(vec![end]).and_then(|_| home.write_state_copy(log.state()))
+                self.committer.commit(vec![end]).and_then(|_| self.committer.write_state_copy())
         {
             log::warn!("{}: {}", self.pipeline.name, error.summary());
         }
     }
 
     pub(super) fn summary(&self) -> SyncSummary {
-        let mut tally = self.tally.clone();
-        tally.add(self.delivery.tally.clone());
+        let (mut tally, delivered) = (self.tally.clone(), self.delivery.delivered());
+        tally.add(delivered.tally);
         SyncSummary {
             ok: self.first_failure().is_none(),
             namespaces_synced: tally.rows.len(),
-            total_rows: tally
-                .rows
-                .values()
-                .sum::<u64>()
-                .saturating_sub(self.delivery.refused_rows()),
+            total_rows: tally.rows.values().sum::<u64>().saturating_sub(delivered.refused_rows),
             dead_letters: tally.dead_letters.values().sum(),
             dead_letters_by_code: tally.dead_letters.clone(),
             repairs: tally.repairs.values().sum(),
@@ -132,9 +136,11 @@ impl Run<'_> {
             guesses_by_kind: tally.guesses.clone(),
             tombstones: tally.tombstones,
             siblings: self.siblings.clone(),
-            delivered_rows: self.delivery.rows,
-            undelivered_rows: undelivered(self.pipeline, self.writer.log.state())
-                .map(|(_, t)| t.rows_in_wal())
+            delivered_rows: delivered.rows,
+            undelivered_rows: self
+                .pipeline
+                .undelivered(&self.committer.state())
+                .map(|(_, queue)| queue.rows_in_wal())
                 .sum(),
             elapsed_ms: 0,
         }

@@ -1,13 +1,42 @@
-//! Storage in memory whose every step can be made to fail.
+//! What can go wrong, and at which step of a story it does.
 
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::io::{self, Seek, Write};
+use std::io;
 use std::sync::{Arc, Mutex};
 
-use skippr_wal::Store;
-use tempfile::NamedTempFile;
+use crate::clock::VirtualClock;
 
+/// How many seeds each test of storms tries. Raise it for a longer search.
+pub const STORMS: u64 = 12;
+
+/// What all parts of one simulation share.
+pub struct Environment {
+    pub clock: VirtualClock,
+    pub faults: Faults,
+    pub flaw: Option<Flaw>,
+}
+
+impl Environment {
+    pub fn new(seed: u64, flaw: Option<Flaw>) -> Arc<Self> {
+        Arc::new(Self { clock: VirtualClock::new(seed), faults: Faults::default(), flaw })
+    }
+
+    pub fn has(&self, flaw: Flaw) -> bool {
+        self.flaw == Some(flaw)
+    }
+}
+
+/// A part that breaks its side of the protocol, to show that the checks can fail.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Flaw {
+    SinkForgetsLoads,
+    SegmentsNotDurable,
+    FileChangesUnderOneVersion,
+    QueueDeletesOnReceipt,
+    ResumesPastItsPosition,
+}
+
+/// A failure that the engine must bear.
 #[derive(Clone, Copy, Debug)]
 pub enum Fault {
     /// The step does nothing and says so.
@@ -24,24 +53,45 @@ impl Fault {
         [Fault::DiskFull, Fault::LostReply, Fault::CrashBefore, Fault::CrashAfter];
 }
 
+#[derive(Clone, Debug, PartialEq)]
+pub enum Step {
+    Read(String),
+    Write(String),
+}
+
+impl Step {
+    /// A read has no effect to lose, and a crash at it leaves what one after the last write does.
+    fn distinct_faults(&self) -> &'static [Fault] {
+        match self {
+            Self::Read(_) => &[Fault::LostReply],
+            Self::Write(_) => &Fault::ALL,
+        }
+    }
+}
+
 #[derive(Default)]
 pub struct Faults(Mutex<Schedule>);
 
 #[derive(Default)]
 struct Schedule {
-    steps: usize,
+    steps: Vec<Step>,
     planned: BTreeMap<usize, Fault>,
     has_crashed: bool,
-    is_paused: bool,
 }
 
 impl Faults {
-    pub fn plan(&self, step: usize, fault: Fault) {
-        self.0.lock().unwrap().planned.insert(step, fault);
+    /// Makes `count` of the first `steps` fail.
+    pub fn plan_storm(&self, random: &mut fastrand::Rng, count: usize, steps: usize) {
+        let fault = |_| (random.usize(..steps), random.choice(Fault::ALL).unwrap());
+        self.0.lock().unwrap().planned.extend((0..count).map(fault));
     }
 
-    pub fn steps(&self) -> usize {
-        self.0.lock().unwrap().steps
+    pub fn steps(&self) -> Vec<Step> {
+        self.0.lock().unwrap().steps.clone()
+    }
+
+    pub fn has_crashed(&self) -> bool {
+        self.0.lock().unwrap().has_crashed
     }
 
     /// Returns whether the last run had crashed.
@@ -49,22 +99,19 @@ impl Faults {
         std::mem::take(&mut self.0.lock().unwrap().has_crashed)
     }
 
-    /// Lets the test itself look at storage.
-    pub fn without<T>(&self, look: impl FnOnce() -> T) -> T {
-        self.0.lock().unwrap().is_paused = true;
-        let seen = look();
-        self.0.lock().unwrap().is_paused = false;
-        seen
+    pub fn read<T>(&self, what: &str, look: impl FnOnce() -> T) -> io::Result<T> {
+        self.step(Step::Read(what.into()), look)
     }
 
-    pub fn step<T>(&self, effect: impl FnOnce() -> T) -> io::Result<T> {
+    pub fn write<T>(&self, what: &str, effect: impl FnOnce() -> T) -> io::Result<T> {
+        self.step(Step::Write(what.into()), effect)
+    }
+
+    fn step<T>(&self, step: Step, effect: impl FnOnce() -> T) -> io::Result<T> {
         let mut schedule = self.0.lock().unwrap();
-        if schedule.is_paused {
-            return Ok(effect());
-        }
-        let step = schedule.steps;
-        schedule.steps += 1;
-        let fault = match schedule.planned.remove(&step) {
+        let number = schedule.steps.len();
+        schedule.steps.push(step);
+        let fault = match schedule.planned.remove(&number) {
             _ if schedule.has_crashed => Fault::CrashBefore,
             Some(fault) => fault,
             None => return Ok(effect()),
@@ -81,43 +128,24 @@ impl Faults {
     }
 }
 
-pub struct FaultyStore {
-    pub faults: Arc<Faults>,
-    pub objects: Mutex<BTreeMap<String, Vec<u8>>>,
-}
-
-impl Store for FaultyStore {
-    fn put_if_absent(&self, key: &str, bytes: &[u8]) -> io::Result<bool> {
-        self.faults.step(|| {
-            let mut objects = self.objects.lock().unwrap();
-            !objects.contains_key(key) && objects.insert(key.into(), bytes.into()).is_none()
-        })
+/// The story once for each way in which each of its steps can fail. Returns the first violation.
+pub fn fail_each_step(
+    flaw: Option<Flaw>,
+    story: impl Fn(&Arc<Environment>) -> Result<(), String>,
+) -> Result<(), String> {
+    let calm = Environment::new(0, flaw);
+    story(&calm)?;
+    let steps = calm.faults.steps();
+    let writes = steps.iter().filter(|step| matches!(step, Step::Write(_))).count();
+    assert!(writes >= 20, "with only {writes} writes, the story has too little that can fail");
+    for (number, step) in steps.iter().enumerate() {
+        for &fault in step.distinct_faults() {
+            let environment = Environment::new(0, flaw);
+            environment.faults.0.lock().unwrap().planned.insert(number, fault);
+            story(&environment).map_err(|violation| {
+                format!("{fault:?} at step {number}, {step:?}: {violation}")
+            })?;
+        }
     }
-
-    fn put_file_if_absent(&self, key: &str, file: NamedTempFile) -> io::Result<bool> {
-        self.put_if_absent(key, &std::fs::read(file.path())?)
-    }
-
-    fn get(&self, key: &str) -> io::Result<Option<Vec<u8>>> {
-        self.faults.step(|| self.objects.lock().unwrap().get(key).cloned())
-    }
-
-    fn open(&self, key: &str) -> io::Result<File> {
-        let mut file = tempfile::tempfile()?;
-        file.write_all(&self.get(key)?.ok_or(io::ErrorKind::NotFound)?)?;
-        file.rewind().map(|()| file)
-    }
-
-    fn list(&self, folder: &str) -> io::Result<Vec<String>> {
-        let name = |key: &String| Some(key.strip_prefix(folder)?[1..].to_owned());
-        self.faults.step(|| self.objects.lock().unwrap().keys().filter_map(name).collect())
-    }
-
-    fn delete(&self, key: &str) -> io::Result<()> {
-        self.faults.step(|| drop(self.objects.lock().unwrap().remove(key)))
-    }
-
-    fn locate(&self, key: &str) -> String {
-        key.into()
-    }
+    Ok(())
 }

@@ -111,10 +111,10 @@ impl Spelling {
     /// With what its file leaves open taken from the others of that layout, if they all agree.
     #[must_use]
     pub fn following(self, precedent: Precedent, layout: FileLayout) -> Self {
-        let follow = |own, shown, otherwise| match (own, Verdict::of(shown)) {
+        let follow = |verdict, shown, otherwise| match (verdict, Verdict::of(shown)) {
             (Verdict::Unknown, clear @ Verdict::Clear(_)) => clear,
             (Verdict::Unknown, _) => otherwise,
-            _ => own,
+            _ => verdict,
         };
         let usual = if layout.has_semicolons() { Verdict::Unknown } else { Verdict::Everyday };
         Self {

@@ -95,7 +95,8 @@ impl Precedents {
     /// hold for XML, and for files with just these columns and a delimiter that is usual for it.
     pub fn of(schema: &Schema) -> Self {
         let mut all = schema.precedents.clone();
-        let has = |reading| schema.fields.iter().any(|own| own.loaded && own.reading == reading);
+        let has =
+            |reading| schema.fields.iter().any(|field| field.loaded && field.reading == reading);
         let shown = |first, second| {
             let side = |reading, shown| if has(reading) { shown } else { Shown::Nothing };
             side(first, Shown::First).and(side(second, Shown::Second))

@@ -66,9 +66,9 @@ impl Votes {
 
     /// Whether the only cells that tell are of this side, and so few among the ambiguous ones that they may be slips.
     fn has_only_slips(self, side: Side) -> bool {
-        let (own, other) =
+        let (ours, other) =
             if side == Side::First { (self.first, self.second) } else { (self.second, self.first) };
-        other == 0 && own > 0 && own * CELLS_PER_SLIP <= self.either
+        other == 0 && ours > 0 && ours * CELLS_PER_SLIP <= self.either
     }
 
     /// An odd `1,5` may be a slip or a list, and is too little to make thousands of several `2.125`.
@@ -155,7 +155,7 @@ impl Tally {
 
     /// What the columns of a file show together.
     pub fn of_file<'a>(columns: impl Iterator<Item = &'a Tally>, layout: FileLayout) -> Precedent {
-        let columns: Vec<Tally> = columns.map(|own| own.without_slips(layout)).collect();
+        let columns: Vec<Tally> = columns.map(|column| column.without_slips(layout)).collect();
         let shown = columns.iter().map(Tally::shown).fold(Precedent::default(), Precedent::and);
         let is_weak = match layout.has_semicolons() {
             true => shown.numbers == Shown::First && has_weak_points(&columns),
@@ -180,10 +180,10 @@ impl Tally {
 
     /// Whether to count further cells could change nothing. `shapes` has one of each of their shapes.
     pub fn suffices_for(&self, shapes: &Tally) -> bool {
-        let suffices = |own: Votes, all: Votes| match [all.first, all.second, all.either] {
+        let suffices = |votes: Votes, all: Votes| match [all.first, all.second, all.either] {
             [0, 0, 0] => true,
-            [0, 0, _] => own.either >= AMPLE_VOTES,
-            [0, _, _] | [_, 0, _] => own.first + own.second >= AMPLE_VOTES,
+            [0, 0, _] => votes.either >= AMPLE_VOTES,
+            [0, _, _] | [_, 0, _] => votes.first + votes.second >= AMPLE_VOTES,
             _ => false,
         };
         shapes.text_cells == 0
@@ -201,7 +201,7 @@ impl Tally {
         // Between commas, and beside decimal points, `"3,10"` is as likely a list as a number.
         let may_be_lists = file.numbers == Shown::Both
             && (layout.delimiter == ',' || (self.numbers.second == 1 && !layout.has_semicolons()));
-        let or_files = |own: Votes, shown| match own.verdict() {
+        let or_files = |votes: Votes, shown| match votes.verdict() {
             Verdict::Unknown => Verdict::of(shown),
             verdict => verdict,
         };
@@ -226,15 +226,15 @@ impl Tally {
 
 /// In a file of semicolons, `1.1` may be a position or a version, so only `1,009.10` vouches for `1,250`.
 fn has_weak_points(columns: &[Tally]) -> bool {
-    columns.iter().any(|own| own.separated.is_open() && own.has_only_ambiguous_numbers())
-        && columns.iter().all(|own| own.separated.first == 0)
+    columns.iter().any(|column| column.separated.is_open() && column.has_only_ambiguous_numbers())
+        && columns.iter().all(|column| column.separated.first == 0)
 }
 
 /// In any other file, a few decimal commas do not decide for their own column. Between commas,
 /// where lists look just like them, they do not decide for the others either.
 fn has_weak_commas(columns: &[Tally], layout: FileLayout) -> bool {
     let (mut votes, mut has_weak_column) = (Votes::default(), false);
-    for column in columns.iter().filter(|own| own.numbers.outweigh(own.text_cells)) {
+    for column in columns.iter().filter(|column| column.numbers.outweigh(column.text_cells)) {
         votes.merge(column.numbers);
         has_weak_column |= column.numbers.has_weak_second();
     }

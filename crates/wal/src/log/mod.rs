@@ -14,20 +14,34 @@ use tempfile::NamedTempFile;
 use crate::change::Change;
 use crate::record::{Commit, Record, Snapshot, damaged};
 use crate::replay::{Replayed, latest_snapshot, numbers, replay};
-use crate::state::{Move, Segment, State, Worker};
+
+use crate::queue::Segment;
+use crate::state::{State, Worker};
 use crate::store::Store;
-pub use shared::{conflict, is_conflict};
 
 pub const SEGMENTS: &str = "segments";
 const MIN_BACKLOG_BYTES: usize = 128 << 10;
 
-/// Source positions whose rows are in a durable commit. Only [`Log::commit`] makes one, so a source
-/// cannot be told to let go of what has merely been received.
-pub struct Durable(Vec<Move>);
+/// The proof that a commit is durable. Only [`Log::commit`] makes one, so a source cannot be told
+/// to let go of what has merely been received.
+pub struct Durable(());
 
-impl Durable {
-    pub fn moves(&self) -> &[Move] {
-        &self.0
+/// The name that a new segment will have.
+pub struct SegmentSlot {
+    name: String,
+    store: Arc<dyn Store>,
+}
+
+impl SegmentSlot {
+    /// Makes a Parquet file durable. It counts only once a commit names it.
+    pub fn fill(self, file: NamedTempFile, rows: u64) -> Result<Segment> {
+        let (key, Self { name, store }) = (segment_key(&self.name), self);
+        let failure = || format!("cannot write {}", store.locate(&key));
+        let bytes = file.as_file().metadata().context(failure)?.len();
+        match store.put_file_if_absent(&key, file).context(failure)? {
+            true => Ok(Segment { name, rows, bytes, ..Segment::default() }),
+            false => Err(damaged(&store.locate(&key), "its name was taken")),
+        }
     }
 }
 
@@ -41,7 +55,7 @@ pub struct Log {
     segments_made: u64,
     /// A commit failed. It may be in the store or not, and only a new replay can tell.
     in_doubt: bool,
-    /// Spares a listing after the commits that only add.
+    /// Avoids listing the segments after commits that only add.
     may_have_garbage: bool,
 }
 
@@ -88,21 +102,16 @@ impl Log {
         self.in_doubt
     }
 
-    /// Makes a Parquet file durable. It counts only once a commit names it.
-    pub fn put_segment(&mut self, file: NamedTempFile, rows: u64) -> Result<Segment> {
+    /// Reserves a name for a segment. Filling the slot needs no access to the log, so others can
+    /// commit during a long upload.
+    pub fn new_segment(&mut self) -> SegmentSlot {
         self.segments_made += 1;
         let name = format!("{:08}-{:06}.parquet", self.epoch, self.segments_made);
-        let key = segment_key(&name);
-        let failure = || format!("cannot write {}", self.store.locate(&key));
-        let bytes = file.as_file().metadata().context(failure)?.len();
-        match self.store.put_file_if_absent(&key, file).context(failure)? {
-            true => Ok(Segment { name, rows, bytes, replaces: None, deferral: None }),
-            false => Err(damaged(&self.store.locate(&key), "its name was taken")),
-        }
+        SegmentSlot { name, store: self.store.clone() }
     }
 
-    /// Copies a segment of another log into this one's store, under the same name. This log's
-    /// state must name no segment, since one that is in the way is deleted.
+    /// Copies a segment of another log into this log's store, under the same name. This log's state
+    /// must name no segment, since an existing segment of that name is deleted.
     pub fn import_segment(
         &mut self,
         segment: &Segment,
@@ -122,7 +131,8 @@ impl Log {
         self.commit_if(changes, |_| true)
     }
 
-    /// In a shared log, that is a [`conflict`] unless `holds` is true of the state just before it.
+    /// As [`Log::commit`], but fails with a conflict unless `holds` is true of the state just
+    /// before the commit.
     pub fn commit_if(
         &mut self,
         changes: Vec<Change>,
@@ -130,15 +140,15 @@ impl Log {
     ) -> Result<Durable> {
         self.require_certainty()?;
         if changes.is_empty() {
-            return Ok(Durable(Vec::new()));
+            return Ok(Durable(()));
         }
-        let moved = |change: &Change| match change {
-            Change::Move(moved) => Some(moved.clone()),
-            _ => None,
-        };
-        let moves = changes.iter().filter_map(moved).collect();
         if self.worker.is_some() {
-            return self.commit_shared(changes, holds).map(|()| Durable(moves));
+            return self.commit_shared(changes, holds).map(Durable);
+        }
+        if !holds(self.state()) {
+            // The failed commit's segments are now garbage.
+            self.may_have_garbage = true;
+            return Err(Error::conflict());
         }
         let number = self.replayed.number + 1;
         let commit = Commit { number, writer: self.writer.clone(), changes };
@@ -149,7 +159,8 @@ impl Log {
         self.replayed.apply(commit, bytes.len()).map_err(|rule| {
             Error::state("a commit was refused before it was written").cause(rule)
         })?;
-        // A number that a snapshot has reclaimed looks free, but nobody will read it.
+        // A commit number at or below a snapshot looks free once its record is deleted, but no
+        // replay would read it.
         if !self.put(&Record::Commit.key(number), &bytes)?
             || latest_snapshot(&*self.store)? >= number
         {
@@ -157,7 +168,7 @@ impl Log {
         }
         self.in_doubt = false;
         log::debug!("commit {number} is durable ({} bytes)", bytes.len());
-        Ok(Durable(moves))
+        Ok(Durable(()))
     }
 
     /// Writes a snapshot once replaying costs as much as reading one, and lets older records go.
@@ -192,15 +203,14 @@ impl Log {
     /// No reader may be at an earlier commit, and no segment of this writer may await its commit.
     pub fn sweep(&mut self) -> Result<()> {
         self.require_certainty()?;
-        let tables = self.state().tables();
-        let live: HashSet<&String> =
-            tables.flat_map(|(_, t)| &t.segments).map(|s| &s.name).collect();
+        let segments = self.state().queues().flat_map(|(_, queue)| &queue.segments);
+        let live: HashSet<&String> = segments.map(|segment| &segment.name).collect();
         for name in segment_names(&*self.store)? {
             // Another worker's segments, or a later epoch's, may await commits that this one has not seen.
             let is_done = |epoch: u64| {
                 epoch == self.epoch
                     || (epoch <= self.state().epoch
-                        && self.state().workers.values().all(|own| own.epoch != epoch))
+                        && self.state().workers.values().all(|worker| worker.epoch != epoch))
             };
             if name.split('-').next().and_then(|epoch| epoch.parse().ok()).is_some_and(is_done)
                 && !live.contains(&name)
@@ -266,7 +276,7 @@ fn taken_over(number: u64) -> Error {
         .fix("let the other writer run, or stop it and run the command again")
 }
 
-/// Sorted.
+/// The names of all segments in the store, sorted.
 pub fn segment_names(store: &dyn Store) -> Result<Vec<String>> {
     store.list(SEGMENTS).context(|| format!("cannot list {}", store.locate(SEGMENTS)))
 }

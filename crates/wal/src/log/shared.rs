@@ -3,25 +3,15 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use skippr_error::{Context, Error, ErrorKind, Result};
+use skippr_error::{Context, Error, Result};
 
 use super::{Log, taken_over};
 use crate::change::Change;
+use crate::queue::QueueId;
 use crate::record::{Commit, Record, damaged};
 use crate::replay::{latest_snapshot, replay};
 use crate::state::{State, Worker};
 use crate::store::Store;
-
-const CONFLICT: &str = "another worker has changed what this step relied on";
-
-/// Nothing was committed, and the log is up to date. The step can be worked out again.
-pub fn conflict() -> Error {
-    Error::new(ErrorKind::Retry, CONFLICT).fix("run the command again")
-}
-
-pub fn is_conflict(error: &Error) -> bool {
-    error.what == CONFLICT
-}
 
 impl Log {
     /// Reads the log and becomes one of its writers.
@@ -29,7 +19,8 @@ impl Log {
         Self::read(store, Some(worker))?.enter(worker)
     }
 
-    /// After a commit in doubt. A worker that has been replaced meanwhile stays out.
+    /// Joins again after a commit whose outcome is unknown. Fails if this worker has been replaced
+    /// meanwhile.
     pub fn join_again(&self) -> Result<Self> {
         let log =
             Self { writer: self.writer.clone(), ..Self::read(self.store.clone(), self.worker)? };
@@ -85,12 +76,13 @@ impl Log {
             let mut trial = self.without_checkpoints();
             let is_sound = |change: &Change| {
                 still_holds(change, &before, self.state())
-                    && (matches!(change, Change::Move(_)) || trial.apply(change.clone()).is_ok())
+                    && (matches!(change, Change::Checkpoint(_) | Change::MessageIds(_))
+                        || trial.apply(change.clone()).is_ok())
             };
             if !(changes.iter().all(is_sound) && holds(self.state())) {
-                // Its segments are of no use now.
+                // The failed commit's segments are now garbage.
                 self.may_have_garbage = true;
-                return Err(conflict());
+                return Err(Error::conflict());
             }
             if self.race(changes.clone())? {
                 return Ok(());
@@ -98,10 +90,13 @@ impl Log {
         }
     }
 
+    /// A copy of the state without the parts that grow with the input.
     fn without_checkpoints(&mut self) -> State {
-        let checkpoints = std::mem::take(&mut self.replayed.state.checkpoints);
-        let copy = self.replayed.state.clone();
-        self.replayed.state.checkpoints = checkpoints;
+        let state = &mut self.replayed.state;
+        let large =
+            (std::mem::take(&mut state.checkpoints), std::mem::take(&mut state.message_ids));
+        let copy = state.clone();
+        (state.checkpoints, state.message_ids) = large;
         copy
     }
 
@@ -109,11 +104,11 @@ impl Log {
         self.state()
             .workers
             .values()
-            .find(|own| own.writer == self.writer)
-            .map(|own| own.last_commit)
+            .find(|worker| worker.writer == self.writer)
+            .map(|worker| worker.last_commit)
     }
 
-    /// Whether the changes have become the next commit.
+    /// Tries to write the changes as the next commit, and returns whether this writer won.
     fn race(&mut self, changes: Vec<Change>) -> Result<bool> {
         let (number, start) = (self.replayed.number + 1, Instant::now());
         let leaves = matches!(changes[..], [Change::Leave { .. }]);
@@ -122,13 +117,14 @@ impl Log {
         self.in_doubt = true;
         let mut has_won = self.put(&Record::Commit.key(number), &bytes)?;
         if latest_snapshot(&*self.store)? >= number {
-            // Either the number had been reclaimed, or the snapshot has come since. It knows which.
+            // Either a snapshot had already covered this number, or one has been written since. The
+            // snapshot's `last_commit` for this worker shows which.
             (self.replayed, self.may_have_garbage) = (replay(&*self.store)?, true);
             has_won = self.last_own_commit().map_or(leaves, |last| last == number);
         } else if has_won {
             self.take(commit, bytes.len())?;
         } else {
-            // So that the losers do not all try again together.
+            // Jitter, so that the losing writers do not all try again together.
             std::thread::sleep(
                 start.elapsed().min(Duration::from_secs(1)).mul_f32(2.0 * fastrand::f32()),
             );
@@ -156,7 +152,7 @@ impl Log {
             self.take(Record::Commit.decode(&bytes, &place)?, bytes.len())?;
         };
         let read: Result<()> = read();
-        // Below a snapshot, commits go, and a slow writer may put others in their place.
+        // Commits below a snapshot are deleted, and a slow writer may reuse their numbers.
         if latest_snapshot(&*self.store)? > start {
             (self.replayed, self.may_have_garbage) = (replay(&*self.store)?, true);
         } else {
@@ -169,31 +165,39 @@ impl Log {
 
 /// Whether a change that was worked out from `before` means the same `now`.
 fn still_holds(change: &Change, before: &State, now: &State) -> bool {
+    let continues =
+        |id: &QueueId| before.queue(id).is_some_and(|earlier| now.continues(id, earlier));
     match change {
-        Change::Move(moved) => now.checkpoints.get(&moved.key) == moved.from.as_ref(),
-        Change::Schema { namespace, schema } => {
+        Change::Checkpoint(update) => now.checkpoints.get(&update.key) == update.from.as_ref(),
+        Change::MessageIds(update) => {
+            now.message_ids.contains_key(&update.key) != update.block.is_some()
+        }
+        Change::Lease { queue, .. } => {
             let [old, current] =
-                [before, now].map(|state| state.namespaces.get(namespace).map(|own| &own.schema));
+                [before, now].map(|state| state.queue(queue).map(|queue| &queue.lease));
+            old == current
+        }
+        Change::Schema { namespace, schema } => {
+            let [old, current] = [before, now]
+                .map(|state| state.namespaces.get(namespace).map(|saved| &saved.schema));
             current == old || current == Some(schema)
         }
-        Change::Replace { table, .. }
-        | Change::StartOver { table, .. }
-        | Change::Seal { table }
-        | Change::Withdraw { table, .. }
-        | Change::Defer { table, .. }
-        | Change::Overtake { table, .. }
-        | Change::PlanLoad { table, .. }
-        | Change::StampLoad { table, .. }
-        | Change::CancelLoad { table }
-        | Change::FinishLoad { table }
-        | Change::NoteSink { table, .. }
-        | Change::ForgetDelivered { table }
-        | Change::SkipLoads { table, .. } => now
-            .table(table)
-            .zip(before.table(table))
-            .is_some_and(|(now, before)| now.continues(before)),
-        Change::Bind { role, .. } => now.destinations.get(role) == before.destinations.get(role),
-        Change::NoteSource { .. } => true,
+        Change::StartOver { table, .. } | Change::Seal { table } => {
+            continues(&table.clone().into())
+        }
+        Change::Replace { queue, .. }
+        | Change::Quarantine { queue, .. }
+        | Change::Defer { queue, .. }
+        | Change::Overtake { queue, .. }
+        | Change::PlanLoad { queue, .. }
+        | Change::StampLoad { queue, .. }
+        | Change::CancelLoad { queue }
+        | Change::FinishLoad { queue }
+        | Change::NoteSink { queue, .. }
+        | Change::ForgetDelivered { queue }
+        | Change::SkipLoads { queue, .. } => continues(queue),
+        Change::Bind { sink, .. } => now.destinations.get(sink) == before.destinations.get(sink),
+        Change::NoteSource { .. } | Change::RenameInputs(_) | Change::FurtherSinks(_) => true,
         Change::Retire { .. } | Change::Become(_) => false,
         Change::Append { .. } | Change::Leave { .. } | Change::Run(_) => true,
         Change::Privacy(news) => news

@@ -1,0 +1,25 @@
+//! Our types as Arrow's, their values as text, and the Parquet files that hold them.
+
+pub mod arrow;
+pub mod field_ids;
+pub mod hive;
+pub mod parquet;
+pub mod print;
+pub mod scan;
+
+use std::io;
+
+use arrow_schema::ArrowError;
+
+/// The error for bytes that are not what their format says they are.
+pub fn damaged(cause: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, cause)
+}
+
+/// Digs out the operating system's error, so that a full disk is reported as one.
+pub fn to_io(error: ArrowError) -> io::Error {
+    match error {
+        ArrowError::IoError(_, error) => error,
+        other => io::Error::other(other),
+    }
+}

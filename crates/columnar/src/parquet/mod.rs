@@ -1,0 +1,93 @@
+//! zstd Parquet, the format of segments.
+
+mod column;
+mod dictionary;
+mod levels;
+mod packing;
+mod stitch;
+mod values;
+mod writer;
+mod zstd_integers;
+
+use std::fs::File;
+use std::io;
+
+use arrow_array::RecordBatch;
+use arrow_schema::SchemaRef;
+use parquet::arrow::arrow_reader::{
+    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder,
+};
+use parquet::basic::Encoding;
+use parquet::errors::ParquetError;
+use parquet::file::metadata::ParquetMetaData;
+
+pub use stitch::stitch;
+pub use writer::{Encodings, Writer};
+
+use crate::arrow::conform;
+use crate::damaged;
+use crate::field_ids::without_ids;
+
+const BATCH_ROWS: usize = 4096;
+const BATCH_BYTES: i64 = 16 << 20;
+
+/// The rows of `file` under `schema`, which may have grown since they were written.
+pub fn read(
+    file: File,
+    schema: SchemaRef,
+) -> io::Result<impl Iterator<Item = io::Result<RecordBatch>>> {
+    let builder = ParquetRecordBatchReaderBuilder::try_new(file).map_err(to_io)?;
+    let rows = batch_rows(builder.metadata());
+    let batches = builder.with_batch_size(rows).build().map_err(to_io)?;
+    Ok(batches.map(move |batch| batch.and_then(|rows| conform(&rows, &schema)).map_err(damaged)))
+}
+
+pub fn write(
+    schema: &SchemaRef,
+    mut batches: impl Iterator<Item = io::Result<RecordBatch>>,
+    encodings: Encodings,
+    out: impl io::Write + Send,
+) -> io::Result<()> {
+    let mut writer = Writer::with_encodings(out, schema, encodings)?;
+    batches.try_for_each(|batch| writer.write(&[batch?]))?;
+    writer.finish()
+}
+
+/// What a file says of itself.
+pub struct Footer(ArrowReaderMetadata);
+
+impl Footer {
+    pub fn of(file: &File) -> io::Result<Self> {
+        ArrowReaderMetadata::load(file, ArrowReaderOptions::new()).map(Self).map_err(to_io)
+    }
+
+    /// Whether the file has just these columns.
+    pub fn has_columns(&self, schema: &SchemaRef) -> bool {
+        without_ids(self.0.schema().fields()) == without_ids(schema.fields())
+    }
+
+    /// Whether all of its pages have [`Encodings::Basic`].
+    pub fn is_basic(&self) -> bool {
+        let chunks = self.0.metadata().row_groups().iter().flat_map(|group| group.columns());
+        chunks.flat_map(|chunk| chunk.encodings()).all(|encoding| {
+            matches!(encoding, Encoding::PLAIN | Encoding::RLE | Encoding::RLE_DICTIONARY)
+        })
+    }
+}
+
+pub fn batch_rows(file: &ParquetMetaData) -> usize {
+    let groups = file.row_groups().iter();
+    let row_bytes = groups.map(|group| group.total_byte_size() / group.num_rows().max(1)).max();
+    ((BATCH_BYTES / row_bytes.unwrap_or(1).max(1)) as usize).clamp(1, BATCH_ROWS)
+}
+
+/// Digs out the operating system's error, so that a full disk is reported as one.
+pub fn to_io(error: ParquetError) -> io::Error {
+    match error {
+        ParquetError::External(inner) => match inner.downcast::<io::Error>() {
+            Ok(error) => *error,
+            Err(other) => io::Error::other(other),
+        },
+        other => damaged(other),
+    }
+}

@@ -1,0 +1,70 @@
+//! What queues and partitioned logs share.
+
+use std::io::Cursor;
+use std::time::Duration;
+
+use crate::ReadMode;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use skippr_error::{Error, Result};
+
+use skippr_decode::{Chunk, ChunkReader, Guess, ReadError, Reason, Step, Text, Unpacker};
+
+const SAMPLE_WAIT: Duration = Duration::from_secs(2);
+const IDLE_VARIABLE: &str = "SKIPPR_RUNTIME_ONCE_IDLE_TIMEOUT_SECONDS";
+
+// The `mode` of a source of messages. The fields that have this type say what it means.
+#[derive(Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum ConsumeMode {
+    Batch,
+    Stream,
+}
+
+impl ConsumeMode {
+    /// How long a scan waits for a message before it ends. `batch` is what that mode waits.
+    pub fn idle_time(self, mode: ReadMode, batch: Duration) -> Result<Option<Duration>> {
+        let given = std::env::var(IDLE_VARIABLE).ok().filter(|text| !text.is_empty());
+        let seconds = || {
+            given.map_or(Ok(60), |text| text.trim().parse::<u32>()).map_err(|_| {
+                Error::config(format!("{IDLE_VARIABLE} is not a whole number"))
+                    .fix("set it to seconds, such as 60")
+            })
+        };
+        Ok(match (self, mode) {
+            (_, ReadMode::Sample) => Some(SAMPLE_WAIT),
+            (Self::Batch, _) => Some(batch),
+            (Self::Stream, ReadMode::Drain) => Some(Duration::from_secs(seconds()?.max(1).into())),
+            (Self::Stream, ReadMode::Follow) => None,
+        })
+    }
+}
+
+/// Reads one message as a small file. It will not be read again, so one that gives no record is kept as a dead letter.
+pub(super) fn chunks(
+    body: &[u8],
+    namespace: &str,
+    unpacker: &Unpacker,
+    guesses: &mut Vec<Guess>,
+) -> Vec<Chunk> {
+    let mut read = || {
+        let content =
+            unpacker.open((Box::new(Cursor::new(body.to_vec())) as Text).into())?.content()?;
+        let name = format!("a message of {namespace}");
+        let (mut reader, mut chunks) =
+            (ChunkReader::new(content, &name, &unpacker.options, &unpacker.limits), Vec::new());
+        while let Step::Chunk(chunk) = reader.step()? {
+            chunks.push(chunk);
+        }
+        guesses.extend(reader.take_guesses());
+        Ok(chunks)
+    };
+    let is_empty_list = || body.iter().filter(|byte| !byte.is_ascii_whitespace()).eq(b"[]");
+    let cause = match read() {
+        Ok(chunks) if chunks.is_empty() && !is_empty_list() => "it holds no record".into(),
+        Ok(chunks) => return chunks,
+        Err(ReadError::Refused { cause, .. }) => cause,
+        Err(ReadError::Io(error)) => error.to_string(),
+    };
+    vec![Chunk::rejected(body.into(), Reason::Message(cause))]
+}

@@ -1,0 +1,303 @@
+//! The checkpoints of objects, and what they show to be new.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use serde::{Deserialize, Serialize};
+use skippr_decode::{Ending, Position};
+use skippr_error::Result;
+use skippr_wal::{Checkpoint, CheckpointUpdate, Checkpoints};
+
+use super::archive::SEPARATOR;
+use super::held::HeldRecord;
+use super::rotation::{Rotation, is_log};
+use super::{IsGone, Object};
+use crate::{WriteMode, WriteModes};
+
+/// How many of a file's earlier contents are remembered.
+const FORMER_CONTENTS: usize = 16;
+
+/// An object's checkpoint. Part of the state format.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(super) struct Progress {
+    /// Set once the object has been read to its end.
+    pub version: Option<String>,
+    pub identity: Option<String>,
+    pub position: Position,
+    /// In seconds since 1970.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub gone_since: Option<i64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub modified: Option<i64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub namespace: Option<String>,
+    /// All of the object's rows name it in `_skippr_source`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_lineage: bool,
+    /// The object's name when it landed. A new file of that name may be a later version of it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub landed_as: Option<String>,
+    /// The field's name, `held`, keeps it out of the readable copy of the state. See
+    /// [`Checkpoint::without_input_text`](skippr_wal::Checkpoint::without_input_text).
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub held: Option<HeldRecord>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub skipped: Option<Skipped>,
+    /// The file's contents before it was rewritten or another file took its name, latest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub former: Vec<Progress>,
+}
+
+/// A rotated file that must not land. It is recognised by its first bytes, under any later name.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Skipped {
+    pub start: String,
+    /// True if its records land from the file that it is a copy of. False if it predates the first
+    /// run.
+    pub is_copy: bool,
+}
+
+impl Progress {
+    pub fn has_landed(&self) -> bool {
+        self.position.offset > 0
+    }
+
+    /// Whether this was saved in format 2, which recorded neither the start of a file nor any of
+    /// its records.
+    pub fn lacks_fingerprint(&self) -> bool {
+        self.has_landed() && self.position.head.is_none()
+    }
+
+    /// The present content, and then the former ones.
+    pub fn contents(&self) -> impl Iterator<Item = &Progress> {
+        std::iter::once(self).chain(&self.former)
+    }
+
+    /// Remembers the contents of a file that this one takes the place of.
+    pub fn displace(&mut self, mut earlier: Progress) {
+        let older = std::mem::take(&mut earlier.former);
+        let is_worth_keeping = |content: &Progress| {
+            content.has_landed() || content.skipped.is_some() || content.held.is_some()
+        };
+        let contents = std::iter::once(earlier).chain(older).filter(is_worth_keeping);
+        self.former.extend(contents.map(|content| Progress {
+            version: None,
+            identity: None,
+            ..content
+        }));
+        self.former.truncate(FORMER_CONTENTS);
+    }
+
+    /// Notes a rename. A rotated log starts anew, and may well repeat a line. Any other renamed
+    /// file may be followed by an export that overlaps it, so its old name is remembered.
+    pub fn note_move(&mut self, from: &str, to: &str) {
+        let live = Rotation::of(from).map_or(from.into(), |rotation| rotation.live);
+        if !(is_log(&live) && Rotation::of(to.split(SEPARATOR).next().unwrap_or(to)).is_some()) {
+            self.landed_as.get_or_insert_with(|| from.into());
+        }
+    }
+}
+
+/// The checkpoint under `key`, and those of the files within it.
+fn with_members<'a>(
+    key: &str,
+    checkpoints: &'a Checkpoints,
+) -> impl Iterator<Item = (&'a String, &'a Checkpoint)> {
+    let prefix = format!("{key}{SEPARATOR}");
+    let members = checkpoints
+        .range(prefix.clone()..)
+        .take_while(move |(other_key, _)| other_key.starts_with(&prefix));
+    checkpoints.get_key_value(key).into_iter().chain(members)
+}
+
+pub(super) struct Renames {
+    pub moves: Vec<CheckpointUpdate>,
+    /// Each old key with its new one.
+    pub keys: Vec<(String, String)>,
+}
+
+/// Moves the checkpoints of renamed objects to their new keys, as log rotation needs.
+///
+/// This only says where to look: the hash still decides whether the content is the same.
+/// With `goes_by_name`, a key that is still there keeps its checkpoint: its file was saved anew.
+pub(super) fn renames(
+    objects: &[Object],
+    checkpoints: &Checkpoints,
+    goes_by_name: bool,
+) -> Result<Renames> {
+    #[derive(Deserialize)]
+    struct Identified {
+        identity: Option<String>,
+    }
+    let (mut keys, has_identities) =
+        (HashMap::new(), objects.iter().any(|object| object.identity.is_some()));
+    for (key, checkpoint) in checkpoints.iter().filter(|_| has_identities) {
+        // Another kind of source may have written this checkpoint.
+        let identity = checkpoint.read::<Identified>().ok().and_then(|saved| saved.identity);
+        keys.extend(identity.map(|identity| (identity, key)));
+    }
+    let present: HashMap<&String, &Option<String>> =
+        objects.iter().map(|object| (&object.key, &object.identity)).collect();
+    let mut renamed = Vec::new();
+    for object in objects {
+        let former = object.identity.as_ref().and_then(|identity| keys.get(identity));
+        let has_left = |key: &&&String| {
+            present.get(*key).is_none_or(|identity| **identity != object.identity && !goes_by_name)
+        };
+        if let Some(&former) = former.filter(has_left) {
+            let new_key = |key: &String| format!("{}{}", object.key, &key[former.len()..]);
+            renamed.extend(
+                with_members(former, checkpoints).map(|(key, _)| (key.clone(), new_key(key))),
+            );
+        }
+    }
+    let vacated: HashSet<&String> = renamed.iter().map(|(key, _)| key).collect();
+    let mut targets: BTreeMap<&String, Option<Checkpoint>> =
+        vacated.iter().map(|&key| (key, None)).collect();
+    for (key, new_key) in &renamed {
+        let mut progress: Progress = checkpoints[key].read()?;
+        progress.note_move(key, new_key);
+        // The file that had the name may live on, compressed.
+        let displaced = checkpoints.get(new_key).filter(|_| !vacated.contains(new_key));
+        if let Some(displaced) = displaced.filter(|_| !goes_by_name) {
+            progress.displace(displaced.read()?);
+        }
+        targets.insert(new_key, Some(Checkpoint::new(&progress)?));
+    }
+    let moved = |(key, to): (&String, _)| CheckpointUpdate {
+        from: checkpoints.get(key).cloned(),
+        to,
+        key: key.clone(),
+    };
+    Ok(Renames { moves: targets.into_iter().map(moved).collect(), keys: renamed })
+}
+
+/// Whether the object is certainly gone, along with any archive that contained it.
+pub(super) fn has_gone(key: &str, present: &HashSet<&str>, is_gone: &IsGone) -> bool {
+    let outer = key.split(SEPARATOR).next().unwrap_or(key);
+    !present.contains(key) && !present.contains(outer) && is_gone(outer) && is_gone(key)
+}
+
+/// Notes which inputs have gone or come back, and drops those that have been gone for `seconds`.
+pub(super) fn departures(
+    objects: &[Object],
+    is_gone: &IsGone,
+    checkpoints: &Checkpoints,
+    now: i64,
+    seconds: i64,
+) -> Result<Vec<CheckpointUpdate>> {
+    let present: HashSet<&str> = objects.iter().map(|object| &*object.key).collect();
+    let mut moves = Vec::new();
+    for (key, checkpoint) in checkpoints {
+        let has_gone = has_gone(key, &present, is_gone);
+        let may_change = has_gone || checkpoint.as_json().contains("gone_since");
+        let Some(Ok(saved)) = may_change.then(|| checkpoint.read::<Progress>()) else { continue };
+        let to = match (has_gone, saved.gone_since) {
+            (true, Some(since)) if now - since >= seconds => None,
+            (true, Some(_)) | (false, None) => continue,
+            _ => Some(Checkpoint::new(&Progress { gone_since: has_gone.then_some(now), ..saved })?),
+        };
+        moves.push(CheckpointUpdate { key: key.clone(), from: Some(checkpoint.clone()), to });
+    }
+    Ok(moves)
+}
+
+/// The objects to read: those that have changed, and those that `is_always_read` picks. `warn` is
+/// called for unchanged objects that still end in mid-record.
+pub(super) fn pending<'a>(
+    objects: impl Iterator<Item = &'a Object>,
+    checkpoints: &Checkpoints,
+    is_always_read: impl Fn(&Object) -> bool,
+    mut warn: impl FnMut(String),
+) -> Result<Vec<Object>> {
+    let (mut unsampled, mut changed) = (Vec::new(), Vec::new());
+    for object in objects {
+        let Some(checkpoint) = checkpoints.get(&object.key) else {
+            changed.push(object.clone());
+            continue;
+        };
+        let saved: Progress = checkpoint.read()?;
+        let is_wanted_now =
+            object.is_selected && saved.skipped.as_ref().is_some_and(|skipped| !skipped.is_copy);
+        let lacks_fingerprint = || {
+            let is_archive = !saved.has_landed();
+            saved.lacks_fingerprint()
+                || (is_archive
+                    && with_members(&object.key, checkpoints).any(|(_, checkpoint)| {
+                        checkpoint
+                            .read()
+                            .is_ok_and(|progress: Progress| progress.lacks_fingerprint())
+                    }))
+        };
+        if saved.version.as_ref() != Some(&object.version)
+            || is_wanted_now
+            || is_always_read(object)
+        {
+            changed.push(object.clone());
+        } else if lacks_fingerprint() {
+            // First, so that a copy of it is known. A log keeps its place after its rotated files.
+            let is_after_rotations = changed.last().is_some_and(|last| last.live.is_some());
+            if is_after_rotations { &mut changed } else { &mut unsampled }.push(object.clone());
+        } else {
+            ending_warning(&object.key, saved.position.ending).into_iter().for_each(&mut warn);
+        }
+    }
+    unsampled.append(&mut changed);
+    Ok(unsampled)
+}
+
+/// Whether `replace` needs the object read whole. An archive may have a member that `replace`
+/// needs.
+pub(super) fn is_replaced(
+    object: &Object,
+    pipeline: &str,
+    modes: &WriteModes,
+    checkpoints: &Checkpoints,
+) -> bool {
+    modes.of(object.namespace.as_deref().unwrap_or(pipeline)) == WriteMode::Replace
+        || (modes.has(&WriteMode::Replace)
+            && with_members(&object.key, checkpoints).nth(1).is_some())
+}
+
+pub(super) fn ending_warning(key: &str, ending: Ending) -> Option<String> {
+    Some(match ending {
+        Ending::HeldBack => {
+            format!("{key} ends in an unfinished record, which is held back until the file grows")
+        }
+        Ending::HeldRow => {
+            format!("{key} is being written, so its unfinished last row is held back")
+        }
+        Ending::HeldStart => format!(
+            "{key} has only a few lines of plain text, which are held back until it shows its \
+             format; `format: csv` loads them now"
+        ),
+        Ending::OpenArray => {
+            format!("{key} ends before its array is closed, so it may be incomplete")
+        }
+        Ending::Clean | Ending::CutRow | Ending::OpenRow(_) => return None,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn file_is_forgotten_only_after_it_has_been_gone_for_the_whole_time() {
+        let after = |gone_for: Option<i64>, is_gone: bool| {
+            let gone_since = gone_for.map(|seconds| 5000 - seconds);
+            let saved = Progress { gone_since, ..Progress::default() };
+            let checkpoints = [("a".into(), Checkpoint::new(&saved).unwrap())].into();
+            let moved =
+                departures(&[], &move |_| is_gone, &checkpoints, 5000, 1000).unwrap().pop()?;
+            Some(
+                moved
+                    .to
+                    .map(|checkpoint| checkpoint.read::<Progress>().unwrap().gone_since.is_some()),
+            )
+        };
+        assert_eq!(after(None, true), Some(Some(true)));
+        assert_eq!(after(Some(10), true), None);
+        assert_eq!(after(Some(2000), true), Some(None));
+        assert_eq!(after(Some(2000), false), Some(Some(false)));
+    }
+}

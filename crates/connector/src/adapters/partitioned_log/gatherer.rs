@@ -1,0 +1,179 @@
+//! Gathers a topic's messages into chunks, one partition to each.
+//!
+//! A chunk counts offsets as its lines, so a dead letter's line is its message's offset.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use skippr_decode::avro::AvroSchema;
+use skippr_decode::{Chunk, Format, Reason, Unpacker};
+use skippr_error::Result;
+use skippr_wal::{Checkpoint, CheckpointUpdate};
+
+use super::offsets::{Offset, Offsets};
+use super::{Body, Entry, Mark, Topic};
+use crate::adapters::message;
+use crate::adapters::window::{MIN_CHUNK_WEIGHT, Window};
+use crate::{Input, Piece};
+
+const CHUNK_BYTES: usize = 512 << 10;
+/// Missing offsets are blank lines in JSON, up to this many.
+const MAX_PADDING: i64 = 64;
+/// A zero and the schema's id.
+const AVRO_FRAME_BYTES: usize = 5;
+
+/// One partition's part of the window.
+struct PartitionBuffer {
+    input: Arc<Input>,
+    next: i64,
+    last: Option<Mark>,
+    /// The chunk that the next message may join, its Avro schema, and the offset of its next line.
+    open: Option<(Chunk, Option<Arc<AvroSchema>>, i64)>,
+}
+
+pub(super) struct WindowBuilder {
+    key: String,
+    namespace: String,
+    unpacker: Unpacker,
+    joins_json: bool,
+    lanes: BTreeMap<i32, PartitionBuffer>,
+    window: Window,
+    /// About how much work the window is, in bytes.
+    pub weight: u64,
+    pub tombstones: u64,
+}
+
+impl PartitionBuffer {
+    fn close(&mut self, pieces: &mut Vec<Piece>) {
+        pieces.extend(self.open.take().map(|(chunk, ..)| Piece::new(&self.input, chunk)));
+    }
+
+    /// The chunk to whose end the message at `offset` belongs.
+    fn chunk_for(
+        &mut self,
+        offset: i64,
+        schema: Option<&Arc<AvroSchema>>,
+        pieces: &mut Vec<Piece>,
+    ) -> &mut Chunk {
+        let fits = |(chunk, chunk_schema, line): &(Chunk, Option<Arc<AvroSchema>>, i64)| {
+            chunk.bytes() < CHUNK_BYTES as u64
+                && chunk_schema.as_ref().map(Arc::as_ptr) == schema.map(Arc::as_ptr)
+                && offset - line <= if schema.is_some() { 0 } else { MAX_PADDING }
+        };
+        if !self.open.as_ref().is_some_and(fits) {
+            self.close(pieces);
+        }
+        let fresh = || {
+            schema.map_or_else(
+                || Chunk::of_json_lines(offset as u64),
+                |schema| schema.chunk(offset as u64),
+            )
+        };
+        let (chunk, _, line) = self.open.get_or_insert_with(|| (fresh(), schema.cloned(), offset));
+        if chunk.text.len() > CHUNK_BYTES / 32 {
+            chunk.text.reserve((CHUNK_BYTES * 17 / 16).saturating_sub(chunk.text.len()));
+        }
+        chunk.text.resize(chunk.text.len() + (offset - *line) as usize, b'\n');
+        *line = offset + 1;
+        chunk
+    }
+}
+
+impl WindowBuilder {
+    pub fn new(topic: &dyn Topic, unpacker: Unpacker) -> Self {
+        let joins_json = matches!(unpacker.options.format, Some(Format::Json | Format::Jsonl))
+            && unpacker.options.encoding.is_none();
+        let (key, namespace) = (topic.key().into(), topic.namespace().into());
+        let (lanes, window, weight, tombstones) = Default::default();
+        Self { key, namespace, unpacker, joins_json, lanes, window, weight, tombstones }
+    }
+
+    /// Forgets every message and every position.
+    pub fn clear(&mut self) {
+        (self.lanes, self.window, self.weight, self.tombstones) = Default::default();
+    }
+
+    pub fn start_at(&mut self, partition: i32, next: i64, last: Option<Mark>) {
+        let lane = self.lane(partition);
+        (lane.next, lane.last) = (next, last);
+    }
+    fn lane(&mut self, partition: i32) -> &mut PartitionBuffer {
+        self.lanes.entry(partition).or_insert_with(|| {
+            let input =
+                Input::new(format!("{}/{partition}", self.key), self.namespace.clone(), None);
+            PartitionBuffer { input, next: 0, last: None, open: None }
+        })
+    }
+
+    pub fn add(&mut self, Entry { partition, offset, timestamp, leader_epoch, body }: Entry) {
+        self.lane(partition);
+        let Self { lanes, window, unpacker, .. } = self;
+        let Some(lane) = lanes.get_mut(&partition).filter(|lane| offset >= lane.next) else {
+            return;
+        };
+        lane.next = offset + 1;
+        lane.last =
+            timestamp.map(|timestamp| Mark { offset, timestamp, leader_epoch }).or(lane.last);
+        let pieces = &mut window.pieces;
+        let is_line = |bytes: &[u8]| {
+            bytes.starts_with(b"{")
+                && bytes.ends_with(b"}")
+                && memchr::memchr(b'\n', bytes).is_none()
+                && simdutf8::basic::from_utf8(bytes).is_ok()
+        };
+        let rejected =
+            |bytes: &[u8], cause| vec![Chunk::rejected(bytes.into(), Reason::Message(cause))];
+        let (bytes, own_chunks) = match body {
+            Body::Gap => return,
+            Body::Tombstone => return self.tombstones += 1,
+            Body::Bytes(bytes) if self.joins_json && is_line(bytes.trim_ascii_end()) => {
+                let text = &mut lane.chunk_for(offset, None, pieces).text;
+                text.extend_from_slice(bytes.trim_ascii_end());
+                text.push(b'\n');
+                (bytes, Vec::new())
+            }
+            Body::Bytes(bytes) => {
+                (bytes, message::chunks(bytes, &self.namespace, unpacker, &mut window.guesses))
+            }
+            Body::Avro(schema, framed) => {
+                let chunk = lane.chunk_for(offset, Some(schema), pieces);
+                let before = chunk.bytes();
+                let appended =
+                    chunk.append_avro(framed.get(AVRO_FRAME_BYTES..).unwrap_or_default());
+                self.weight += chunk.bytes() - before;
+                (
+                    framed,
+                    appended.map_or_else(|cause| rejected(framed, cause.into()), |()| Vec::new()),
+                )
+            }
+            Body::Faulty(bytes, cause) => (bytes, rejected(bytes, cause)),
+        };
+        self.weight += bytes.len() as u64 + own_chunks.len() as u64 * MIN_CHUNK_WEIGHT;
+        window.bytes_read += bytes.len() as u64;
+        for mut chunk in own_chunks {
+            lane.close(pieces);
+            chunk.line = offset as u64;
+            pieces.push(Piece::new(&lane.input, chunk));
+        }
+    }
+
+    /// With the updates from `handed`, which it brings up to date.
+    pub fn take_window(&mut self, handed: &mut Offsets) -> Result<Window> {
+        let mut window = std::mem::take(&mut self.window);
+        self.weight = 0;
+        for (&partition, lane) in &mut self.lanes {
+            lane.close(&mut window.pieces);
+            let to = Offset::new(lane.next, lane.last);
+            let from = handed.0.insert(partition, to);
+            if from != Some(to) {
+                let from = from.as_ref().map(Checkpoint::new).transpose()?;
+                window.updates.push(CheckpointUpdate {
+                    key: lane.input.name.clone(),
+                    from,
+                    to: Some(Checkpoint::new(&to)?),
+                });
+            }
+        }
+        Ok(window)
+    }
+}

@@ -1,0 +1,205 @@
+//! Decides when a topic's messages are committed, and gathers the next while the last are decoded.
+
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use skippr_error::{Context, Error, Result};
+use skippr_wal::Durable;
+
+use super::gatherer::WindowBuilder;
+use super::offsets::Offsets;
+use super::{Polled, Topic};
+use crate::adapters::window::{Events, WindowEnd, thread_failure};
+use crate::{LogView, Notice, ReadContext, STACK_BYTES, SourceEvent, SourceReader, Urgency};
+
+/// One thread gathers a window, so a larger one feeds the cores no faster and takes more fresh pages.
+const WINDOW_BYTES: u64 = 8 << 20;
+/// Rows are committed once no message has come for the first time, or the oldest has waited the second.
+const QUIET: Duration = Duration::from_millis(500);
+const LINGER: Duration = Duration::from_secs(5);
+/// A look at the clock costs about as much as a message does.
+const POLLS_PER_LOOK: usize = 64;
+
+pub fn reader(topic: Box<dyn Topic>, context: &ReadContext) -> Box<dyn SourceReader> {
+    let (key, gatherer) =
+        (topic.key().into(), WindowBuilder::new(&*topic, context.unpacker.clone()));
+    let context =
+        ReadContext { window_bytes: context.window_bytes.min(WINDOW_BYTES), ..context.clone() };
+    let poller =
+        Poller { topic, gatherer, context: context.clone(), gathered: None, failure: None };
+    Box::new(LogReader {
+        key,
+        context,
+        poller: Some(poller),
+        ahead: None,
+        handed: None,
+        waiting: None,
+        events: Events::default(),
+    })
+}
+
+struct LogReader {
+    key: String,
+    context: ReadContext,
+    /// It is here, or with the thread that gathers ahead.
+    poller: Option<Poller>,
+    ahead: Option<JoinHandle<Poller>>,
+    /// The offsets as of the last boundary. `None` until the topic has been told where to start.
+    handed: Option<Offsets>,
+    /// When the first and the last of the uncommitted messages came.
+    waiting: Option<(Instant, Instant)>,
+    events: Events,
+}
+
+struct Poller {
+    topic: Box<dyn Topic>,
+    gatherer: WindowBuilder,
+    context: ReadContext,
+    /// How the gathering of the next window has ended, if that was done ahead.
+    gathered: Option<Polled>,
+    failure: Option<Error>,
+}
+
+impl Poller {
+    fn gather(&mut self, wait: Duration) -> Polled {
+        let ReadContext { clock, stop, window_bytes, .. } = &self.context;
+        // A large window is worth a longer wait than an empty one.
+        let (until, mut polled, mut polls) = (clock.now() + 10 * wait, Polled::Busy, 0);
+        while polled == Polled::Busy && self.gatherer.weight < *window_bytes {
+            polls += 1;
+            if polls % POLLS_PER_LOOK == 1 && (stop.is_requested() || clock.now() > until) {
+                break;
+            }
+            polled = self.topic.poll(wait, &mut |entry| self.gatherer.add(entry)).unwrap_or_else(
+                |error| {
+                    self.failure = Some(error);
+                    Polled::Idle
+                },
+            );
+        }
+        polled
+    }
+}
+
+impl SourceReader for LogReader {
+    fn next(&mut self, wait: Duration, log: &dyn LogView) -> Result<SourceEvent> {
+        if let Some(event) = self.events.pop() {
+            return Ok(event);
+        }
+        match self.handed.take() {
+            Some(handed) => self.add_window(handed, wait, log)?,
+            None => self.start(log)?,
+        }
+        Ok(self.events.pop().unwrap_or(SourceEvent::Idle))
+    }
+
+    fn committed(&mut self, proof: &Durable, log: &dyn LogView) -> Result<()> {
+        self.waiting = None;
+        let positions = Offsets::committed(&self.key, &log.state())?.positions();
+        self.poller().map(|poller| poller.topic.publish(&positions, proof))
+    }
+
+    fn rewind(&mut self) {
+        (self.handed, self.waiting, self.events) = Default::default();
+        if let Ok(poller) = self.poller() {
+            poller.gatherer.clear();
+            // A failure that lasts is met again, after the messages before it.
+            (poller.gathered, poller.failure) = (None, None);
+        }
+    }
+
+    fn lag(&mut self, log: &dyn LogView) -> Option<u64> {
+        let positions = Offsets::committed(&self.key, &log.state()).ok()?.positions();
+        Some(self.poller().ok()?.topic.lag(&positions))
+    }
+}
+
+impl Drop for LogReader {
+    /// The topic must be closed before the next scan opens it.
+    fn drop(&mut self) {
+        let _ = self.poller();
+    }
+}
+
+impl LogReader {
+    /// Waits for the thread that gathers ahead, if there is one.
+    fn poller(&mut self) -> Result<&mut Poller> {
+        if let Some(thread) = self.ahead.take() {
+            self.poller = thread.join().ok();
+        }
+        self.poller.as_mut().ok_or_else(thread_failure)
+    }
+
+    /// A start at the end is committed at once, or a crash would move it.
+    fn start(&mut self, log: &dyn LogView) -> Result<()> {
+        let mut handed = Offsets::committed(&self.key, &log.state())?;
+        let (positions, marks) = (handed.positions(), handed.marks());
+        let Poller { topic, gatherer, .. } = self.poller()?;
+        for (&partition, &next) in positions.iter().chain(&topic.seek(&positions, &marks)?) {
+            // A partition that has lost its end is read again from before its mark.
+            let mark = marks.get(&partition).filter(|mark| mark.offset < next);
+            gatherer.start_at(partition, next, mark.copied());
+        }
+        let mut window = gatherer.take_window(&mut handed)?;
+        if !window.updates.is_empty() {
+            window.end = WindowEnd::Boundary(Urgency::Commit);
+            self.events.add(window);
+        }
+        self.handed = Some(handed);
+        Ok(())
+    }
+
+    fn add_window(&mut self, mut handed: Offsets, wait: Duration, log: &dyn LogView) -> Result<()> {
+        let stop = self.context.stop.clone();
+        let poller = self.poller()?;
+        // The messages before a failure come first.
+        poller.failure.take_if(|_| poller.gathered.is_none()).map_or(Ok(()), Err)?;
+        let polled = poller.gathered.take().unwrap_or_else(|| poller.gather(wait));
+        if polled == Polled::Moved {
+            self.rewind();
+            self.events.push(SourceEvent::Abort);
+            return Ok(());
+        }
+        let mut window = poller.gatherer.take_window(&mut handed)?;
+        window.warnings.extend(poller.topic.take_warnings());
+        let (tombstones, has_failed) =
+            (std::mem::take(&mut poller.gatherer.tombstones), poller.failure.is_some());
+        let is_last = !has_failed && (polled == Polled::Ended || stop.is_requested());
+        let is_whole = !(stop.is_requested() && poller.topic.is_short_of_its_end());
+
+        let now = self.context.clock.now();
+        if !window.updates.is_empty() {
+            self.waiting = Some((self.waiting.map_or(now, |(first, _)| first), now));
+        }
+        // While a backlog lasts, a first commit goes on to its full size.
+        let may_linger_out = polled == Polled::Idle || log.state().has_settled_schema();
+        let linger = LINGER.min(self.context.buffer_time);
+        let is_due = |(first, last): (Instant, Instant)| {
+            now - last >= QUIET || (now - first >= linger && may_linger_out)
+        };
+        if is_last || has_failed || self.waiting.is_some_and(is_due) {
+            window.end = WindowEnd::Boundary(Urgency::Commit);
+        }
+        let has_backlog =
+            polled == Polled::Busy && window.bytes_read >= self.context.window_bytes / 2;
+        self.handed = Some(handed);
+        self.events.push(SourceEvent::Notice(Notice::Tombstones(tombstones)));
+        self.events.add(window);
+        if is_last {
+            self.events.push(SourceEvent::End { is_whole });
+        } else if has_backlog {
+            self.gather_ahead(wait)?;
+        }
+        Ok(())
+    }
+
+    fn gather_ahead(&mut self, wait: Duration) -> Result<()> {
+        let mut poller = self.poller.take().ok_or_else(thread_failure)?;
+        let thread = std::thread::Builder::new().stack_size(STACK_BYTES).spawn(move || {
+            poller.gathered = Some(poller.gather(wait));
+            poller
+        });
+        self.ahead = Some(thread.context(|| "cannot start a thread")?);
+        Ok(())
+    }
+}

@@ -1,0 +1,83 @@
+//! What a person is told of a file that would double rows or lose them.
+
+use skippr_error::{Error, ErrorKind};
+
+pub(super) const SHORT_ROW: &str =
+    "its last row has no line end, and lacks cells or a closing quote";
+
+const LAND_ALL: &str = "set `on_rewrite: append` on the source to land all of it";
+const MEANT: &str = "if it is meant so, add --allow-shrink once, or set `allow_shrink: true`";
+
+pub(super) fn repeats(key: &str, unit: &str, line: u64) -> Error {
+    Error::data(format!(
+        "{key} was rewritten or downloaded again, and repeats records that have landed"
+    ))
+    .cause(format!("{unit} {line} is one of them, so appending the file would double rows"))
+    .fix(format!(
+        "take those records out of the file; or, with a SQL sink, use write_mode: merge, or \
+             replace_file if the rows landed with `lineage`; or {LAND_ALL}"
+    ))
+}
+
+pub(super) fn copy(key: &str, original: &str) -> Error {
+    Error::data(format!("{key} is a copy of {original}, which has landed"))
+        .cause("loading it would double its rows")
+        .fix(format!("delete it, or leave it out with `exclude`; or {LAND_ALL}"))
+}
+
+pub(super) fn extends(key: &str, original: &str) -> String {
+    format!(
+        "{key} starts with all of {original}, which is still there; both land whole, so use \
+         write_mode: merge if they are one export"
+    )
+}
+
+pub(super) fn grown_row(key: &str) -> Error {
+    Error::data(format!("the last row of {key} has grown since it landed"))
+        .cause("the file had been closed with no line end or within quotes, so that row was not held back")
+        .fix(
+            "delete the short row from the sink, unless it became a dead letter, and set \
+             `on_rewrite: append` on the source for one sync, which lands the row whole and goes on",
+        )
+}
+
+pub(super) fn rewritten_before_upgrade(key: &str) -> String {
+    format!(
+        "{key} was rewritten, and the state of an earlier release cannot tell whether it repeats \
+         records; all of it lands"
+    )
+}
+
+pub(super) fn without_lineage(key: &str) -> Error {
+    Error::data(format!("{key} was rewritten, and its earlier rows cannot be replaced"))
+        .cause("they landed without `lineage`, so they do not name their file")
+        .fix(format!("delete those rows from the sink, and for one sync {LAND_ALL}"))
+}
+
+pub(super) fn empty(key: &str) -> Error {
+    Error::data(format!("{key} is empty or holds no record, so no rows were replaced"))
+        .cause("a failed export looks like that")
+        .fix(format!("export it again, or delete it; {MEANT}"))
+}
+
+pub(super) fn cut_off(key: &str, sign: &str) -> Error {
+    Error::data(format!("{key} seems to be cut off, so no rows were replaced"))
+        .cause(sign)
+        .fix(format!("give a whole copy; {MEANT}"))
+}
+
+pub(super) fn unfinished_json(key: &str) -> Error {
+    Error::data(format!("{key} is cut off, so no rows were replaced"))
+        .cause("it ends before its JSON does")
+        .fix("give a whole copy")
+}
+
+pub(super) fn being_written(key: &str) -> Error {
+    Error::new(ErrorKind::Retry, format!("{key} is being written, so no rows were replaced"))
+        .fix("run the command again once its writer has closed it")
+}
+
+pub(super) fn keeps_moving(key: &str) -> Error {
+    Error::new(ErrorKind::Retry, format!("{key} was moved or emptied each time it was to be read"))
+        .fix("run the command again; nothing is lost")
+}

@@ -1,0 +1,171 @@
+//! The adapter for typed rows that have no position between them, such as the result of a query.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use arrow_array::RecordBatch;
+use skippr_decode::Chunk;
+use skippr_decode::typed::Records;
+use skippr_error::{Error, Result};
+use skippr_wal::{Checkpoint, CheckpointUpdate, WriteMode};
+
+use super::window::{
+    Abandoned, Events, ReadInterruption, ReadingThread, Window, WindowEnd, WindowFiller,
+};
+use crate::changes::ChangeBatch;
+use crate::{
+    Capabilities, Input, LogView, Piece, ReadContext, ReadMode, SourceEvent, SourceReader, Urgency,
+};
+
+/// One reading of a table. Its rows are committed all or not at all, unless a later scan would
+/// merge or replace them anyway. If it fails, the other tables go on.
+pub struct TableScan {
+    /// Names it in checkpoints, messages and dead letters.
+    pub key: String,
+    pub namespace: String,
+    /// All portions are batches or changes with the same columns.
+    pub is_uniform: bool,
+    pub read: Box<ScanFunction>,
+}
+
+/// Takes the last checkpoint, gives its outlet the rows after that, and returns the next checkpoint.
+/// It runs on a thread of its own, and must end when its outlet fails.
+pub type ScanFunction = dyn FnOnce(Option<Checkpoint>, &WriteMode, &mut ScanCallback) -> Result<Option<Checkpoint>>
+    + Send;
+pub type ScanCallback<'a> = dyn FnMut(ScanOutput) -> Result<()> + 'a;
+
+pub enum ScanOutput {
+    Batch(RecordBatch),
+    Records(Records),
+    Changes(ChangeBatch),
+    Warning(String),
+}
+
+/// Reads the tables one after the other. Workers share them out by their order.
+pub fn reader(
+    scans: Vec<TableScan>,
+    capabilities: Capabilities,
+    context: &ReadContext,
+    log: &dyn LogView,
+) -> Result<Box<dyn SourceReader>> {
+    let is_share =
+        |index: &u32| context.worker.is_none_or(|worker| index % worker.count == worker.index);
+    let ours = (0..).zip(scans).filter(|(index, _)| is_share(index));
+    let scans: Vec<_> =
+        ours.map(|(_, scan)| (log.state().checkpoints.get(&scan.key).cloned(), scan)).collect();
+    let namespaces =
+        scans.iter().map(|(_, scan)| (scan.key.clone(), scan.namespace.clone())).collect();
+    let thread = ReadingThread::start(context, move |filler| {
+        scans.into_iter().try_for_each(|(from, scan)| read(scan, from, capabilities, filler))
+    })?;
+    Ok(Box::new(TableReader {
+        context: context.clone(),
+        namespaces,
+        thread,
+        events: Events::default(),
+    }))
+}
+
+struct TableReader {
+    context: ReadContext,
+    /// By the key of each scan.
+    namespaces: BTreeMap<String, String>,
+    thread: ReadingThread,
+    events: Events,
+}
+
+impl SourceReader for TableReader {
+    fn next(&mut self, wait: Duration, _: &dyn LogView) -> Result<SourceEvent> {
+        if let Some(event) = self.events.pop() {
+            return Ok(event);
+        }
+        if self.context.stop.is_requested() {
+            self.events.push(SourceEvent::End { is_whole: false });
+            return Ok(SourceEvent::Abort);
+        }
+        if let Some(mut window) = self.thread.next(wait)? {
+            for setback in std::mem::take(&mut window.setbacks) {
+                if let ReadInterruption::Failed { key, error } = setback {
+                    self.events.fail(error, self.namespaces.get(&key).cloned());
+                }
+            }
+            let is_last = window.end == WindowEnd::Last;
+            self.events.add(window);
+            if is_last {
+                self.events.push(SourceEvent::End { is_whole: true });
+            }
+        }
+        Ok(self.events.pop().unwrap_or(SourceEvent::Idle))
+    }
+}
+
+fn read(
+    scan: TableScan,
+    from: Option<Checkpoint>,
+    capabilities: Capabilities,
+    filler: &mut WindowFiller,
+) -> Result<(), Abandoned> {
+    let TableScan { key, namespace, is_uniform, read } = scan;
+    let (mode, is_sample) =
+        (filler.context.modes.of(&namespace), filler.context.mode == ReadMode::Sample);
+    // Rows that a later scan would merge or replace again do no harm. Changes cannot be applied twice.
+    let may_repeat =
+        capabilities.can_reread && !capabilities.has_changes && mode != WriteMode::Append;
+    let within_table =
+        if may_repeat && !is_sample { WindowEnd::default() } else { WindowEnd::WithinInput };
+    let (input, mut rows) = (Input::new(key.clone(), namespace, None), 0);
+    let mut outlet = |portion| {
+        let pieces_of = |chunks: Vec<Chunk>| {
+            chunks.into_iter().map(|chunk| Piece::new(&input, chunk)).collect()
+        };
+        let (count, pieces) = match portion {
+            ScanOutput::Batch(batch) => {
+                (batch.num_rows() as u64, Chunk::of_batch(&batch, rows).map(pieces_of))
+            }
+            ScanOutput::Records(records) => {
+                (records.count(), Ok(pieces_of(vec![records.into_chunk(rows)])))
+            }
+            ScanOutput::Changes(batch) => {
+                (batch.changes.len() as u64, Piece::of_changes(&input, &batch, rows))
+            }
+            ScanOutput::Warning(warning) => {
+                filler.window.warnings.push(warning);
+                return Ok(());
+            }
+        };
+        rows += count;
+        let unreadable = |cause| {
+            Error::data(format!("cannot read {key}"))
+                .cause(cause)
+                .fix("cast that column to another type")
+        };
+        for piece in pieces.map_err(unreadable)? {
+            if filler.is_full() {
+                filler
+                    .send(within_table)
+                    .map_err(|Abandoned| Error::state("the run has stopped"))?;
+            }
+            filler.window.is_uniform = is_uniform;
+            filler.window.bytes_read += piece.chunk.bytes();
+            filler.push_piece(piece);
+        }
+        Ok(())
+    };
+    let end = match read(from.clone(), &mode, &mut outlet) {
+        Ok(to) => {
+            filler.window.updates.extend((to != from).then_some(CheckpointUpdate {
+                key,
+                from,
+                to,
+            }));
+            WindowEnd::Boundary(Urgency::Commit)
+        }
+        Err(error) => {
+            filler.window = Window::default();
+            filler.window.fail(&key, error);
+            WindowEnd::Abort
+        }
+    };
+    // A sample ends at its first commit, and must show every table.
+    filler.send(if is_sample { WindowEnd::WithinInput } else { end })
+}

@@ -1,0 +1,113 @@
+//! Rows that say what has happened to a row of the source.
+//!
+//! A change goes through inference and transforms as any row does, so its key and values land just
+//! as those of a copied row would. In a segment it has three more columns, which are part of the
+//! state format.
+
+mod net;
+
+use std::sync::Arc;
+
+use arrow_array::{ArrayRef, Int64Array, RecordBatch, StringArray};
+use arrow_schema::ArrowError;
+use skippr_schema::{Field, Schema, Type};
+
+pub use net::{NetChanges, PartialRows, no_row_to_update};
+
+/// The name of the [`Operation`].
+pub const OPERATION: &str = "_skippr_operation";
+/// [`RowChange::order`].
+pub const ORDER: &str = "_skippr_order";
+/// The columns that keep their values, each between commas, as in `,body,notes,`. Null if none do.
+pub const UNSENT: &str = "_skippr_unsent";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Operation {
+    /// The row is new. If its key is there all the same, it takes that row's place.
+    Insert,
+    /// The row is as it is after the change, but for the columns that were not sent.
+    Update,
+    /// The row holds the key that the next one had before. That next one is an update. As a row
+    /// of its own, the old key is cast and hashed just as the new one is.
+    OldKey,
+    /// The row holds the key, and its other values do not count.
+    Delete,
+    /// All rows go. None of this row's values count.
+    Truncate,
+}
+
+impl Operation {
+    const NAMES: [(Self, &str); 5] = [
+        (Self::Insert, "insert"),
+        (Self::Update, "update"),
+        (Self::OldKey, "old_key"),
+        (Self::Delete, "delete"),
+        (Self::Truncate, "truncate"),
+    ];
+
+    pub fn name(self) -> &'static str {
+        Self::NAMES[self as usize].1
+    }
+
+    pub fn named(name: &str) -> Option<Self> {
+        Self::NAMES.into_iter().find(|(_, known)| *known == name).map(|(operation, _)| operation)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct RowChange {
+    pub operation: Operation,
+    /// Its place in the source's log. Changes are applied in the order in which they come.
+    pub order: i64,
+    /// Of an update: the source's top-level fields that it did not send, since they have not
+    /// changed. Their values in the row do not count.
+    pub unsent: Vec<String>,
+}
+
+/// Changes of one table, in the source's order.
+pub struct ChangeBatch {
+    pub rows: RecordBatch,
+    /// One for each row. An old key and its update must be in the same batch.
+    pub changes: Vec<RowChange>,
+}
+
+impl ChangeBatch {
+    pub(crate) fn check(&self) -> Result<(), ArrowError> {
+        let operation = |index: usize| self.changes.get(index).map(|change| change.operation);
+        let is_whole = |index| {
+            operation(index) != Some(Operation::OldKey)
+                || operation(index + 1) == Some(Operation::Update)
+        };
+        match self.changes.len() == self.rows.num_rows() && (0..self.changes.len()).all(is_whole) {
+            true => Ok(()),
+            false => Err(ArrowError::InvalidArgumentError(
+                "its rows and their changes do not match".into(),
+            )),
+        }
+    }
+}
+
+/// The columns of a segment of changes, given those of its table.
+pub fn schema_of_segment(columns: &Schema) -> Schema {
+    let extra = [(OPERATION, Type::String), (ORDER, Type::Long), (UNSENT, Type::String)];
+    let extra = extra.map(|(name, ty)| Field::new(name, ty));
+    Schema::new(columns.fields.iter().cloned().chain(extra).collect())
+}
+
+/// The arrays of the three columns. `columns_of` gives the columns that a field of the source feeds.
+pub fn arrays<'c>(
+    changes: &[RowChange],
+    mut columns_of: impl FnMut(&str) -> Vec<&'c str>,
+) -> [ArrayRef; 3] {
+    let unsent = |change: &RowChange| {
+        let columns: Vec<&str> = change.unsent.iter().flat_map(|field| columns_of(field)).collect();
+        (!columns.is_empty()).then(|| format!(",{},", columns.join(",")))
+    };
+    [
+        Arc::new(StringArray::from_iter_values(
+            changes.iter().map(|change| change.operation.name()),
+        )),
+        Arc::new(Int64Array::from_iter_values(changes.iter().map(|change| change.order))),
+        Arc::new(changes.iter().map(unsent).collect::<StringArray>()),
+    ]
+}

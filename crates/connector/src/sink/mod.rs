@@ -1,0 +1,178 @@
+//! Where rows go.
+
+mod history;
+mod load;
+mod orphans;
+mod partition;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use arrow_array::RecordBatch;
+use skippr_config::WriteModeName;
+use skippr_error::Result;
+use skippr_schema::{Field, Schema};
+use skippr_wal::{Deferral, SinkFacts, TableQueue};
+
+pub use history::{Drift, History, Inspection, Loader};
+pub use load::{Load, LoadId, TextOrder, read_segment, read_segments};
+pub use orphans::{Orphans, ParentWait, Patience, deferral_cohort};
+pub use partition::Partitioning;
+
+pub type Batches<'a> = Box<dyn Iterator<Item = Result<RecordBatch>> + 'a>;
+
+/// A sink takes numbered loads, and knows nothing of sources.
+///
+/// The engine fixes each load in the log first, and repeats it until the log says that it is
+/// finished. Exactly-once delivery therefore asks one thing of a sink: that a repeated load changes
+/// nothing, whether the first try took all of it, part of it or none.
+///
+/// The loads of one table come in order, and one at a time from each process. Two workers may be at
+/// the same load at once, though. Loads of different tables come side by side, on different
+/// threads, up to [`SinkCapabilities::concurrent_loads`].
+///
+/// The kind of an error says what the engine does. After `Busy` it waits and calls again. After any
+/// other it asks [`Sink::inspect`] whether the sink can be reached. If so, only that table stops,
+/// and is tried again with growing pauses. If not, the whole sink does, or the run ends if the kind
+/// is not `Retry`. Either way the rows stay in the WAL.
+///
+/// Every wait must have a bound, and should end once the context's `stop` is requested.
+pub trait Sink: ReadBack + Send + Sync {
+    /// Where the rows go, without credentials. If this changes, earlier rows are somewhere else.
+    fn destination(&self) -> String;
+
+    /// The same on every call.
+    fn capabilities(&self) -> SinkCapabilities;
+
+    /// Reaches the sink without changing it, and says what it found.
+    fn check(&self) -> Result<String>;
+
+    /// Returns [`Receipt::Taken`] only once all of the load is durable, since the WAL then lets go
+    /// of its rows. With any other receipt, it must have taken nothing.
+    fn deliver(&self, load: &Load) -> Result<Receipt>;
+
+    /// Compares each table with what the log says it has had, and changes nothing. The outer
+    /// error is about the whole sink. With no tables, it only tests that the sink can be reached.
+    fn inspect(&self, tables: &[History]) -> Result<Vec<Result<Inspection>>>;
+
+    /// The first loader that `is_wanted` accepts, among those whose rows it still holds. The engine
+    /// asks before a state's first load, so that a lost state does not double the sink's rows.
+    fn find_loader(
+        &self,
+        is_wanted: &mut dyn FnMut(&Loader) -> Result<bool>,
+    ) -> Result<Option<Loader>>;
+
+    /// The names of those of `fields` that a namespace's table has as text, though their types call
+    /// for another kind of column. It is called while input is decoded, before the fields' first
+    /// rows are committed. An error does not stop that.
+    fn text_columns(&self, _namespace: &str, _fields: &[&Field]) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+
+    /// Writes the pipeline's present name and origin into its ledger, and marks the tables so
+    /// that they can be told from later ones of the same name. It may be repeated.
+    fn sign(&self, _tables: &[History]) -> Result<()> {
+        Ok(())
+    }
+}
+
+/// Reads what a sink has taken, for `df` and `query`. A sync may be delivering meanwhile.
+pub trait ReadBack {
+    /// A namespace's rows under `schema`, which may have gained columns since they were delivered.
+    ///
+    /// A sink that can tell its loads apart gives those through `last`. Any other gives all that it
+    /// has at one moment, and says in [`SinkRows::last_load`] how far that goes. No load may be
+    /// there in part.
+    fn read<'a>(&'a self, last: &LoadId, schema: &Schema) -> Result<SinkRows<'a>>;
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct SinkCapabilities {
+    pub write_modes: &'static [WriteModeName],
+    /// In a merge, it takes loads of [`changes`](crate::changes).
+    pub applies_changes: bool,
+    /// It lays rows out in the pipeline's partitions.
+    pub has_partitions: bool,
+    /// It keeps a record of its loads, against which `deliver` checks each one itself. Any other
+    /// sink is inspected before a load is planned.
+    pub has_ledger: bool,
+    /// How many tables it may be given at once. At least 1.
+    pub concurrent_loads: usize,
+}
+
+impl SinkCapabilities {
+    /// Of a sink that adds files to a folder.
+    pub const FILES: Self = Self {
+        write_modes: &[WriteModeName::Append],
+        applies_changes: false,
+        has_partitions: true,
+        has_ledger: false,
+        concurrent_loads: 2,
+    };
+}
+
+pub enum Receipt {
+    /// The sink has all of the load, from this try or an earlier one.
+    Taken {
+        /// How the sink stands now.
+        facts: SinkFacts,
+        /// Values in which a NUL became U+FFFD.
+        lost_nuls: u64,
+    },
+    /// The sink has taken nothing. The load comes again without these rows, which are in order.
+    Refused(Vec<Refusal>),
+    /// The sink has taken nothing, since some rows refer to rows that are yet to come.
+    Awaits(Awaited),
+    /// The sink has taken nothing. The load comes again without these rows, which are in order,
+    /// and they wait behind it for their parent rows.
+    Deferred(Vec<Refusal>, Deferral),
+    /// The sink has taken nothing, since it does not hold what the log says.
+    Drifted(Drift),
+}
+
+impl Receipt {
+    /// Of a load that has become `count` files.
+    pub fn of_files(load: &Load, count: u64) -> Self {
+        let TableQueue { sink, delivered_rows, .. } = &load.history.queue;
+        let earlier = sink.files.or((*delivered_rows == 0).then_some(0));
+        let facts = SinkFacts { files: earlier.map(|earlier| earlier + count), ..sink.clone() };
+        Self::Taken { facts, lost_nuls: 0 }
+    }
+}
+
+/// A row that the sink cannot hold.
+pub struct Refusal {
+    /// Its segment's place in the load, and its own in the segment.
+    pub segment: usize,
+    pub row: usize,
+    pub cause: Arc<str>,
+}
+
+/// The table that a foreign key of the load's table refers to.
+pub struct Awaited {
+    pub parent: String,
+    /// The load might be decided if it also had the rows that wait behind it in the WAL.
+    pub wants_later_rows: bool,
+}
+
+/// What a sink has of a namespace at one moment.
+pub struct SinkRows<'a> {
+    pub batches: Batches<'a>,
+    /// The last load that the rows include. The log may not know yet that it is finished.
+    pub last_load: u64,
+    /// Their count, from a sink where it need not be the log's.
+    pub rows: Option<u64>,
+    /// The same rows, if they lie in local Parquet files.
+    pub parquet_files: Option<Vec<PathBuf>>,
+}
+
+impl SinkRows<'_> {
+    pub fn nothing(last_load: u64) -> Self {
+        Self {
+            batches: Box::new(std::iter::empty()),
+            last_load,
+            rows: Some(0),
+            parquet_files: Some(Vec::new()),
+        }
+    }
+}

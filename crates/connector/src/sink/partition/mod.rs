@@ -1,0 +1,224 @@
+//! Hive-style partitions: which folder each row belongs in.
+
+mod spelling;
+mod split;
+
+use std::io::Write;
+
+use arrow_array::cast::AsArray;
+use arrow_array::{Array, ArrayRef, RecordBatch};
+use arrow_schema::{ArrowError, FieldRef};
+use skippr_columnar::hive::NULL_PARTITION;
+use skippr_columnar::print::Printer;
+use skippr_config::{TimeUnit, TransformOptions};
+use skippr_error::suggest;
+use skippr_schema::calendar::{self, Clock, Moment};
+use skippr_schema::names::{normalize, shortened};
+use skippr_schema::{Field, Schema, Type, temporal};
+
+pub(crate) use spelling::Spelling;
+pub(crate) use split::split;
+
+const UNITS: [&str; 5] = ["year", "month", "day", "hour", "minute"];
+/// Leaves room for a value in a folder's name, which is a key, `=` and a value.
+const LONGEST_KEY: usize = 100;
+
+#[derive(Clone)]
+pub struct Partitioning {
+    /// Each with the key of its folders.
+    fields: Vec<(String, String)>,
+    time_fields: Vec<String>,
+    time_keys: Vec<String>,
+}
+
+impl Partitioning {
+    /// The layout follows from the config alone, so that it is the same for every load.
+    pub fn new(options: &TransformOptions) -> Self {
+        let key = |name: &String| shortened(normalize(name), LONGEST_KEY);
+        let mut fields: Vec<(String, String)> = Vec::new();
+        for name in &options.batch_partition_fields {
+            let is_new = fields.iter().all(|(_, taken)| *taken != key(name));
+            fields.extend(is_new.then(|| (name.clone(), key(name))));
+        }
+        let time_fields = options.batch_time_fields.clone();
+        let units = &UNITS[..=options.batch_time_unit.unwrap_or(TimeUnit::Day) as usize];
+        // Readers let a folder's key hide a column of its name.
+        let is_taken = options
+            .batch_partition_fields
+            .iter()
+            .chain(&time_fields)
+            .any(|name| units.contains(&&*key(name)));
+        let time_key = |unit: &&str| {
+            time_fields.first().map(|first| {
+                if is_taken { format!("{}_{unit}", key(first)) } else { (*unit).into() }
+            })
+        };
+        Self { fields, time_keys: units.iter().filter_map(time_key).collect(), time_fields }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.fields.is_empty() && self.time_fields.is_empty()
+    }
+
+    pub fn keys(&self) -> Vec<&str> {
+        self.fields.iter().map(|(_, key)| key).chain(&self.time_keys).map(String::as_str).collect()
+    }
+
+    /// Part of a sink's destination, since a folder with two layouts cannot be read as one table.
+    pub fn describe(&self) -> Option<String> {
+        let times: Vec<String> = self.time_fields.iter().map(|field| normalize(field)).collect();
+        let time = self.time_keys.last().map(|unit| format!("{unit} of {}", times.join(" or ")));
+        let keys: Vec<String> =
+            self.fields.iter().map(|(_, key)| key.clone()).chain(time).collect();
+        (!keys.is_empty()).then(|| keys.join(", "))
+    }
+
+    /// About fields that `schema` lacks, or that cannot give a time.
+    pub fn warnings(&self, schema: &Schema) -> impl Iterator<Item = String> {
+        let missing = |option: &str, name: &String| {
+            let mut paths = Vec::new();
+            schema.visit(|path, _| paths.push(path.to_owned()));
+            format!(
+                "{option} names \"{name}\", which is no column, so rows go to {NULL_PARTITION}; {}",
+                suggest(name, paths)
+            )
+        };
+        let mut warnings: Vec<String> = (self.fields.iter().map(|(name, _)| name))
+            .filter(|name| locate(&schema.fields, name).is_none())
+            .map(|name| missing("batch_partition_fields", name))
+            .collect();
+        let times: Vec<_> = self
+            .time_fields
+            .iter()
+            .filter_map(|name| locate(&schema.fields, name)?.pop())
+            .collect();
+        let may_be_time = |field: &&Field| {
+            use Type::*;
+            matches!(
+                field.ty,
+                Null | Date | Timestamp | TimestampNs | TimestampNtz | TimestampNtzNs
+            ) || field.ty.is_number()
+        };
+        match &times[..] {
+            [] => warnings
+                .extend(self.time_fields.first().map(|name| missing("batch_time_fields", name))),
+            [first, ..] if !times.iter().any(may_be_time) => warnings.push(format!(
+                "\"{}\" is {}, so rows where it is no ISO 8601 time go to {NULL_PARTITION}",
+                first.name, first.ty
+            )),
+            _ => {}
+        }
+        let hidden = self
+            .time_keys
+            .iter()
+            .filter(|key| schema.fields.iter().any(|field| field.name == **key));
+        warnings.extend(hidden.map(|key| {
+            format!("readers of partitions will show the folder {key}= in place of the column \"{key}\"; rename_fields can move it")
+        }));
+        warnings.into_iter()
+    }
+
+    /// Calls `take` with each row's folders, such as `country=US/year=2026`.
+    fn each_path(
+        &self,
+        schema: &Schema,
+        rows: &RecordBatch,
+        spelling: &Spelling,
+        mut take: impl FnMut(&[u8]),
+    ) -> Result<(), ArrowError> {
+        let column = |name: &String| Column::find(schema, rows, name);
+        let fields: Vec<_> =
+            self.fields.iter().map(|(name, _)| column(name)).collect::<Result<_, _>>()?;
+        let times: Vec<_> = self.time_fields.iter().map(column).collect::<Result<_, _>>()?;
+        let (mut path, mut value) = (Vec::new(), Vec::new());
+        for at in 0..rows.num_rows() {
+            path.clear();
+            for ((_, key), column) in self.fields.iter().zip(&fields) {
+                let _ = write!(path, "/{key}=");
+                let text = column.as_ref().and_then(|column| column.text(at, &mut value));
+                spelling.write(key, text, &mut path);
+            }
+            let time = times
+                .iter()
+                .flatten()
+                .find_map(|column| moment(column.text(at, &mut value)?))
+                .map(Moment::civil);
+            for (unit, key) in self.time_keys.iter().enumerate() {
+                let _ = match time {
+                    Some(parts) => write!(
+                        path,
+                        "/{key}={:0width$}",
+                        parts[unit],
+                        width = if unit == 0 { 4 } else { 2 }
+                    ),
+                    None => write!(path, "/{key}={NULL_PARTITION}"),
+                };
+            }
+            take(&path[1..]);
+        }
+        Ok(())
+    }
+}
+
+/// The fields from the top down to the one that `path` names, as it is or flattened.
+fn locate<'s>(fields: &'s [Field], path: &str) -> Option<Vec<&'s Field>> {
+    let named = |name: &str| {
+        fields.iter().find(|field| field.name == name || field.name == normalize(name))
+    };
+    let nested = || {
+        let (first, rest) = path.split_once('.')?;
+        let parent = named(first)?;
+        let Type::Struct(children) = &parent.ty else { return None };
+        Some([vec![parent], locate(children, rest)?].concat())
+    };
+    nested().or_else(|| Some(vec![named(path)?]))
+}
+
+/// A field's values, with those that went to its siblings.
+struct Column<'a> {
+    parents: Vec<&'a ArrayRef>,
+    printers: Vec<Printer<'a>>,
+}
+
+impl<'a> Column<'a> {
+    fn find(
+        schema: &Schema,
+        rows: &'a RecordBatch,
+        path: &str,
+    ) -> Result<Option<Self>, ArrowError> {
+        let Some(mut chain) = locate(&schema.fields, path) else { return Ok(None) };
+        let Some(leaf) = chain.pop() else { return Ok(None) };
+        let (mut fields, mut targets, mut arrays): (_, &[FieldRef], _) =
+            (&schema.fields[..], rows.schema_ref().fields(), rows.columns());
+        let mut parents = Vec::new();
+        for parent in chain {
+            let array =
+                &arrays[fields.iter().position(|field| field.name == parent.name).unwrap_or(0)];
+            (fields, targets, arrays) =
+                (parent.ty.fields(), array.as_struct().fields(), array.as_struct().columns());
+            parents.push(array);
+        }
+        let holds_it = |&at: &usize| {
+            fields[at].name == leaf.name || fields[at].sibling_of.as_ref() == Some(&leaf.name)
+        };
+        let printers =
+            (0..fields.len()).filter(holds_it).map(|at| Printer::new(&targets[at], &arrays[at]));
+        Ok(Some(Self { parents, printers: printers.collect::<Result<_, _>>()? }))
+    }
+
+    fn text<'v>(&self, at: usize, value: &'v mut Vec<u8>) -> Option<&'v [u8]> {
+        let printer = self.printers.iter().find(|printer| !printer.is_null(at))?;
+        value.clear();
+        printer.text(at, value);
+        self.parents.iter().all(|parent| parent.is_valid(at)).then_some(value)
+    }
+}
+
+/// An instant is taken in UTC, and a number as seconds, milliseconds or microseconds since 1970.
+fn moment(text: &[u8]) -> Option<Moment> {
+    let micros =
+        temporal::parse(text).map(|time| time.micros()).or_else(|| temporal::parse_epoch(text));
+    micros
+        .map(|micros| Moment { nanos: i128::from(micros) * 1000, clock: Clock::Utc })
+        .or_else(|| calendar::parse(text))
+}

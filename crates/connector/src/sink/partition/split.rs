@@ -1,0 +1,109 @@
+//! Sorts a segment's rows by partition in bounded memory, so that one file is open at a time.
+
+use std::collections::{BTreeMap, HashMap};
+use std::io::{self, BufWriter};
+
+use arrow_array::RecordBatch;
+use arrow_ipc::reader::FileReader;
+use arrow_ipc::writer::FileWriter;
+use arrow_schema::ArrowError;
+use arrow_select::interleave::interleave_record_batch;
+use skippr_columnar::arrow;
+use skippr_columnar::to_io;
+use skippr_error::{Context, Result};
+use skippr_schema::Schema;
+
+use super::{Partitioning, Spelling};
+use crate::scratch::ScratchFolder;
+use crate::sink::Batches;
+
+/// This much is sorted at a time. More goes through a scratch file.
+const ROUND_BYTES: usize = 48 << 20;
+const BATCH_ROWS: usize = 16 << 10;
+
+/// Rows in memory, and for each partition the batch and the row of its own.
+#[derive(Default)]
+struct PartitionedRows {
+    batches: Vec<RecordBatch>,
+    bytes: usize,
+    places: HashMap<Vec<u8>, Vec<(usize, usize)>>,
+}
+
+impl PartitionedRows {
+    fn add(
+        &mut self,
+        rows: RecordBatch,
+        schema: &Schema,
+        partitioning: &Partitioning,
+        spelling: &Spelling,
+    ) -> Result<(), ArrowError> {
+        let mut place = (self.batches.len(), 0);
+        partitioning.each_path(schema, &rows, spelling, |path| {
+            match self.places.get_mut(path) {
+                Some(places) => places.push(place),
+                None => drop(self.places.insert(path.into(), vec![place])),
+            }
+            place.1 += 1;
+        })?;
+        self.bytes += rows.get_array_memory_size() + rows.num_rows() * size_of_val(&place);
+        self.batches.push(rows);
+        Ok(())
+    }
+
+    fn rows_of<'a>(
+        &'a self,
+        places: &'a [(usize, usize)],
+    ) -> impl Iterator<Item = io::Result<RecordBatch>> + 'a {
+        let batches: Vec<&RecordBatch> = self.batches.iter().collect();
+        places
+            .chunks(BATCH_ROWS)
+            .map(move |places| interleave_record_batch(&batches, places).map_err(to_io))
+    }
+}
+
+/// Calls `write` once for each partition, in the order of their paths. Rows keep their order.
+pub(crate) fn split(
+    batches: Batches,
+    schema: &Schema,
+    partitioning: &Partitioning,
+    spelling: &Spelling,
+    folder: &ScratchFolder,
+    mut write: impl FnMut(&str, Batches) -> Result<()>,
+) -> Result<()> {
+    let failure = || folder.write_failure();
+    let scratch = folder.file()?;
+    let mut spill = FileWriter::try_new(BufWriter::new(scratch.as_file()), &arrow::schema(schema))
+        .map_err(to_io)
+        .context(failure)?;
+    // For each partition, the numbers of its batches in the scratch file.
+    let (mut spilled, mut count) = (BTreeMap::<Vec<u8>, Vec<usize>>::new(), 0);
+    let mut round = PartitionedRows::default();
+    for batch in batches {
+        if round.bytes >= ROUND_BYTES {
+            let full = std::mem::take(&mut round);
+            for (path, places) in &full.places {
+                for rows in full.rows_of(places) {
+                    rows.and_then(|rows| spill.write(&rows).map_err(to_io)).context(failure)?;
+                    spilled.entry(path.clone()).or_default().push(count);
+                    count += 1;
+                }
+            }
+        }
+        round.add(batch?, schema, partitioning, spelling).map_err(to_io).context(failure)?;
+    }
+    spill.finish().map_err(to_io).context(failure)?;
+    let mut spill = FileReader::try_new(scratch.as_file(), None).map_err(to_io).context(failure)?;
+    for path in round.places.keys() {
+        spilled.entry(path.clone()).or_default();
+    }
+    for (path, numbers) in &spilled {
+        let earlier = numbers.iter().filter_map(|&number| match spill.set_index(number) {
+            Ok(()) => spill.next(),
+            Err(error) => Some(Err(error)),
+        });
+        let latest = round.rows_of(round.places.get(path).map_or(&[], Vec::as_slice));
+        let rows = earlier.map(|rows| rows.map_err(to_io)).chain(latest);
+        write(&String::from_utf8_lossy(path), Box::new(rows.map(|rows| rows.context(failure))))?;
+    }
+    Ok(())
+}

@@ -1,0 +1,90 @@
+//! What a reader is told of its pipeline.
+
+use std::ops::Deref;
+use std::sync::Arc;
+use std::time::Duration;
+
+use skippr_decode::{RecordHasher, Unpacker};
+use skippr_wal::{State, Worker};
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::clock::Clock;
+use crate::modes::WriteModes;
+use crate::stop::Stop;
+
+/// For a thread that reads or writes records. It is enough to follow the deepest that they may nest.
+pub const STACK_BYTES: usize = 32 << 20;
+
+/// How long a scan may last.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ReadMode {
+    /// A look that leaves the input as it was. Nothing of it is committed.
+    Sample,
+    /// Until the input runs dry.
+    Drain,
+    /// For as long as the source likes.
+    Follow,
+}
+
+#[derive(Clone)]
+pub struct ReadContext {
+    pub mode: ReadMode,
+    pub stop: Stop,
+    pub clock: Arc<dyn Clock>,
+    /// Set if other workers read the same source, and this one is to read only its share.
+    pub worker: Option<Worker>,
+    /// For messages.
+    pub pipeline_name: String,
+    pub source_name: String,
+    /// The namespace of input that names none.
+    pub default_namespace: String,
+    pub modes: WriteModes,
+    pub unpacker: Unpacker,
+    pub record_hasher: RecordHasher,
+    /// The most that one [`Data`](super::Data) should hold, unless one record is larger.
+    pub window_bytes: u64,
+    /// The most that a commit holds if the reader offers a boundary often enough.
+    pub commit_bytes: u64,
+    /// How long rows may wait for their commit and delivery.
+    pub buffer_time: Duration,
+    /// The checkpoint of an input that has been gone for this long may be dropped.
+    pub forget_after_seconds: Option<i64>,
+    /// A `replace` may take an input that seems to be cut off.
+    pub may_shrink: bool,
+    /// Rows get the columns of [`lineage`](crate::lineage).
+    pub has_lineage: bool,
+    /// Fields are dropped or hashed, so no text of a record may be kept or quoted.
+    pub conceals: bool,
+    /// A record's fields name its namespace, and its input does not.
+    pub sorts_records: bool,
+    /// The source's fields that the transform takes away, or gives another name.
+    pub fields_not_in_schema: Vec<String>,
+}
+
+impl ReadContext {
+    /// Whether the input of this key is this worker's to read. That only spares work: positions in
+    /// the log are what keep an input from landing twice.
+    pub fn is_share(&self, key: &str) -> bool {
+        self.worker.is_none_or(|worker| {
+            xxh3_64(key.as_bytes()) % u64::from(worker.count) == u64::from(worker.index)
+        })
+    }
+
+    /// Whether this is the worker that does what only one may, such as forgetting old positions.
+    pub fn is_first_worker(&self) -> bool {
+        self.worker.is_none_or(|worker| worker.index == 0)
+    }
+}
+
+/// The log's state, with every commit so far.
+pub trait LogView: Sync {
+    /// Nothing can be committed while the result is held. So copy what is needed, and never wait
+    /// for a server with it in hand, nor ask for it twice.
+    fn state(&self) -> Box<dyn Deref<Target = State> + '_>;
+}
+
+impl LogView for State {
+    fn state(&self) -> Box<dyn Deref<Target = State> + '_> {
+        Box::new(self)
+    }
+}

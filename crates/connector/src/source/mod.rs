@@ -1,0 +1,125 @@
+//! Where input comes from.
+
+mod context;
+mod reader;
+
+use std::sync::Arc;
+
+use skippr_decode::ReadOptions;
+use skippr_error::Result;
+use skippr_wal::{Checkpoints, WriteMode};
+
+pub use context::{LogView, ReadContext, ReadMode, STACK_BYTES};
+pub use reader::{
+    Boundary, Data, Input, InputError, Notice, Opener, Piece, SourceEvent, SourceReader, Urgency,
+};
+
+/// A configured source. It holds no position: those are in the log, and each scan starts from them.
+///
+/// In a sync, the engine calls [`Source::recall`], [`Source::primary_keys`] and [`Source::open`] in
+/// that order before each scan. It has at most one reader open at a time. The methods that take no
+/// part in a scan may be called from any thread, also while one is under way.
+pub trait Source: Send + Sync {
+    /// Names the source for people. It holds no secret. It is saved in the log, so it should not
+    /// change while the source stays the same.
+    fn describe(&self) -> String;
+
+    fn read_options(&self) -> &ReadOptions;
+
+    /// The same on every call. The engine goes by these, and never asks what kind of source it is.
+    fn capabilities(&self) -> Capabilities;
+
+    /// Reaches the source without changing it, and says what it found.
+    fn check(&self) -> Result<String>;
+
+    /// Starts one scan, from the positions that `log` has.
+    ///
+    /// After an error of the kind `Retry`, a sync that keeps running opens it again later. Any other
+    /// kind ends the run.
+    fn open(
+        self: Arc<Self>,
+        context: &ReadContext,
+        log: &dyn LogView,
+    ) -> Result<Box<dyn SourceReader>>;
+
+    /// Whether a whole scan would show this namespace's records, if it had any. `replace` empties
+    /// only the tables that the source covers.
+    fn covers(&self, _namespace: &str) -> bool {
+        true
+    }
+
+    /// As [`Source::check`], for a source whose inputs fail one by one: a finding for each bad one.
+    fn check_each(&self, _mode_of: &dyn Fn(&str) -> WriteMode) -> Vec<Result<String>> {
+        vec![self.check()]
+    }
+
+    /// Shows it the log's checkpoints. A database learns from them which namespace each of its
+    /// tables has had so far. It must not wait for anything, since the log is locked meanwhile.
+    fn recall(&self, _checkpoints: &Checkpoints) -> Result<()> {
+        Ok(())
+    }
+
+    /// A short token for the table or query that a namespace has been read from. A sink tells two
+    /// pipelines of one name apart by it. It must not wait for anything either.
+    fn input_of(&self, _namespace: &str, _checkpoints: &Checkpoints) -> Option<String> {
+        None
+    }
+
+    /// Whether any of another state's checkpoints may be of this source's input. That is how a
+    /// pipeline that was renamed by hand is kept from loading everything again.
+    fn may_have_made(&self, _checkpoints: &Checkpoints) -> Result<bool> {
+        Ok(false)
+    }
+
+    /// Each namespace that `is_wanted`, with its primary key as the source spells it. The key is
+    /// empty if there is none, or if it cannot be read now.
+    fn primary_keys(
+        &self,
+        _is_wanted: &dyn Fn(&str) -> bool,
+    ) -> Result<Vec<(String, Vec<String>)>> {
+        Ok(Vec::new())
+    }
+}
+
+/// What the engine may rely on. Each adapter has a constant to start from.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Capabilities {
+    pub lifetime: Lifetime,
+    /// Input that has landed stays in the source, so a pipeline with no state would load it again.
+    pub can_reread: bool,
+    /// [`SourceReader::rewind`] works, so the engine need not keep what it has read.
+    pub can_rewind: bool,
+    pub splitting: Splitting,
+    /// Its inputs have names, such as paths, which are the keys of their checkpoints. Each can be
+    /// replaced by itself, and a sample reads their rows.
+    pub has_named_inputs: bool,
+    /// It knows its tables and their keys before it reads a row. A sample shows only their columns.
+    pub declares_tables: bool,
+    /// What a scan does not show is surely gone, and a row is never seen before the one that it
+    /// refers to exists. A file or a pipe may just have been cut short.
+    pub is_consistent: bool,
+    /// It may hand over [`changes`](crate::changes), which need a merge and a sink that applies them.
+    pub has_changes: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Lifetime {
+    /// A scan ends once it has read what there is.
+    #[default]
+    Bounded,
+    /// One scan is all that there will be, and its writer may keep it open for good.
+    UntilClosed,
+    /// Messages keep coming, in many small commits.
+    Endless,
+}
+
+/// Whether the workers of a cluster can share it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Splitting {
+    #[default]
+    Impossible,
+    /// Records that have an order in the source land in it.
+    KeepsOrder,
+    /// Workers commit its inputs in no fixed order, so an older record may land last.
+    LosesOrder,
+}

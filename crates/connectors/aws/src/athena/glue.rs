@@ -1,0 +1,249 @@
+//! Keeps a Glue database and its tables in step. Each step can be repeated, so a crash heals.
+
+use std::collections::BTreeSet;
+use std::sync::OnceLock;
+
+use serde_json::{Value, json};
+use skippr_aws::{ATHENA, Api, Failure, GLUE, Outcome, Retries, Settings};
+use skippr_columnar::hive::LONGEST_NAME;
+use skippr_connector::Load;
+use skippr_error::{Error, Result};
+use skippr_folders::LoadFile;
+use skippr_schema::names::{shortened, stem};
+
+use super::columns::merged;
+use crate::s3::BucketSink;
+
+/// On a table until its partitions have been brought in line with it.
+const UNFINISHED: &str = "skippr.partitions_pending";
+/// What `GetTable` gives that `UpdateTable` takes back.
+const TABLE_INPUT: [&str; 8] = [
+    "Name",
+    "Description",
+    "Owner",
+    "Retention",
+    "StorageDescriptor",
+    "PartitionKeys",
+    "TableType",
+    "Parameters",
+];
+
+pub(super) struct Glue {
+    api: Api,
+    database: String,
+    /// Athena's name for a catalog other than the account's own.
+    catalog_name: Option<(Api, String)>,
+    catalog_id: OnceLock<String>,
+}
+
+fn is_missing(failure: &Failure) -> bool {
+    failure.code == "EntityNotFoundException"
+}
+
+impl Glue {
+    pub fn new(settings: Settings, catalog: Option<String>, database: String) -> Result<Self> {
+        // Glue stores names in lower case.
+        let database = database.to_lowercase();
+        let api = Api::new(GLUE, settings.clone(), format!("the database {database}"))?;
+        let mut glue = Self { api, database, catalog_name: None, catalog_id: OnceLock::new() };
+        match catalog.filter(|name| !name.eq_ignore_ascii_case("AwsDataCatalog")) {
+            Some(id) if id.bytes().all(|byte| byte.is_ascii_digit()) => glue.catalog_id = id.into(),
+            Some(name) => {
+                glue.catalog_name =
+                    Some((Api::new(ATHENA, settings, format!("the catalog {name}"))?, name))
+            }
+            None => {}
+        }
+        Ok(glue)
+    }
+
+    pub fn check(&self) -> Result<String> {
+        let state = if self.has_database()? { "exists" } else { "will be created" };
+        Ok(format!("the database {} {state}", self.database))
+    }
+
+    /// Returns the load's table, with all of its columns.
+    pub fn prepare(&self, load: &Load, files: &BucketSink) -> Result<Value> {
+        let mut retries = Retries::default();
+        loop {
+            match self.try_prepare(load, files) {
+                Err(lost)
+                    if matches!(
+                        &*lost.code,
+                        "AlreadyExistsException"
+                            | "ConcurrentModificationException"
+                            | "VersionMismatchException"
+                    ) =>
+                {
+                    if !retries.pause() {
+                        return Err(Error { kind: skippr_error::ErrorKind::Retry, ..lost.into() }
+                            .fix("someone else keeps changing the table; run the command again"));
+                    }
+                }
+                prepared => return Ok(prepared?),
+            }
+        }
+    }
+
+    fn try_prepare(&self, load: &Load, files: &BucketSink) -> Outcome<Value> {
+        let (name, folder) =
+            (shortened(stem(&load.id.namespace), LONGEST_NAME), files.folder_of(&load.id));
+        let (location, keys) = (files.bucket.uri(&folder), load.partition_keys());
+        let mut fields = files.layout.columns(load).fields;
+        // Hive refuses a column that is a partition key too.
+        fields.retain(|field| !keys.contains(&&*field.name));
+        let conflict = |cause: String| {
+            Error::config(format!("cannot use the Glue table {}.{name}", self.database))
+                .cause(cause)
+                .fix(format!(
+                    "correct or drop that table, or name another glue_database_name at {}",
+                    self.api.place()
+                ))
+        };
+        let mut table = match self.table(&name) {
+            Err(failure) if is_missing(&failure) => {
+                self.create(new_table(
+                    &name,
+                    &location,
+                    &keys,
+                    merged(&Value::Null, &fields).map_err(conflict)?,
+                ))?;
+                self.table(&name)?
+            }
+            table => table?,
+        };
+        let saved_location = table["StorageDescriptor"]["Location"].as_str().unwrap_or_default();
+        if saved_location.trim_end_matches('/') != location.trim_end_matches('/') {
+            return Err(conflict(format!(
+                "it reads \"{saved_location}\", and the rows go to {location}"
+            ))
+            .into());
+        }
+        let saved_keys: Vec<_> = table["PartitionKeys"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .filter_map(|key| key["Name"].as_str())
+            .collect();
+        if saved_keys != keys {
+            return Err(conflict(format!(
+                "it is partitioned by {saved_keys:?}, and the rows by {keys:?}"
+            ))
+            .into());
+        }
+        let columns = merged(&table["StorageDescriptor"]["Columns"], &fields).map_err(conflict)?;
+        if columns != table["StorageDescriptor"]["Columns"] {
+            table["StorageDescriptor"]["Columns"] = columns;
+            table = self.update(table, !keys.is_empty())?;
+        }
+        if table["Parameters"][UNFINISHED].is_null() {
+            return Ok(table);
+        }
+        // Athena refuses a partition whose structs differ from the table's.
+        self.align_partitions(&table)?;
+        if table["Parameters"][UNFINISHED] == "all" {
+            self.add_partitions(&table, &partitions_in(files, &folder)?)?;
+        }
+        self.update(table, false)
+    }
+
+    pub(super) fn call(&self, operation: &str, mut input: Value) -> Outcome<Value> {
+        if let Some((athena, name)) =
+            self.catalog_name.as_ref().filter(|_| self.catalog_id.get().is_none())
+        {
+            let found = athena.call("GetDataCatalog", &json!({"Name": name}))?;
+            let id =
+                found["DataCatalog"]["Parameters"]["catalog-id"].as_str().ok_or_else(|| {
+                    Error::config(format!(
+                        "{}: the catalog {name} is not one of Glue",
+                        athena.place()
+                    ))
+                    .fix("use AwsDataCatalog")
+                })?;
+            self.catalog_id.get_or_init(|| id.into());
+        }
+        if let Some(id) = self.catalog_id.get() {
+            input["CatalogId"] = id.clone().into();
+        }
+        if !operation.ends_with("Database") {
+            input["DatabaseName"] = self.database.clone().into();
+        }
+        self.api.call(operation, &input)
+    }
+
+    fn has_database(&self) -> Outcome<bool> {
+        match self.call("GetDatabase", json!({"Name": self.database})) {
+            Err(failure) if is_missing(&failure) => Ok(false),
+            found => found.map(|_| true),
+        }
+    }
+
+    fn table(&self, name: &str) -> Outcome<Value> {
+        Ok(self.call("GetTable", json!({"Name": name}))?["Table"].take())
+    }
+
+    fn create(&self, table: Value) -> Outcome<()> {
+        if !self.has_database()? {
+            self.call("CreateDatabase", json!({"DatabaseInput": {"Name": self.database}}))?;
+        }
+        self.call("CreateTable", json!({"TableInput": table})).map(drop)
+    }
+
+    /// Fails if the table has changed since it was read.
+    fn update(&self, table: Value, is_unfinished: bool) -> Outcome<Value> {
+        let mut input: Value = TABLE_INPUT
+            .iter()
+            .filter_map(|key| {
+                Some((
+                    *key,
+                    table.get(key).filter(|value| !value.is_null() && **value != "")?.clone(),
+                ))
+            })
+            .collect();
+        let mut parameters = input["Parameters"].as_object().cloned().unwrap_or_default();
+        match is_unfinished {
+            true => drop(parameters.entry(UNFINISHED).or_insert("columns".into())),
+            false => drop(parameters.remove(UNFINISHED)),
+        }
+        input["Parameters"] = parameters.into();
+        let mut request = json!({"TableInput": input});
+        table
+            .get("VersionId")
+            .into_iter()
+            .for_each(|version| request["VersionId"] = version.clone());
+        self.call("UpdateTable", request)?;
+        self.table(table["Name"].as_str().unwrap_or_default())
+    }
+}
+
+fn new_table(name: &str, location: &str, keys: &[&str], columns: Value) -> Value {
+    const CLASSES: &str = "org.apache.hadoop.hive.ql.io.parquet";
+    let mut parameters = json!({"EXTERNAL": "TRUE", "classification": "parquet"});
+    // It may have been dropped while its files stayed.
+    if !keys.is_empty() {
+        parameters[UNFINISHED] = "all".into();
+    }
+    json!({
+        "Name": name,
+        "TableType": "EXTERNAL_TABLE",
+        "Parameters": parameters,
+        "PartitionKeys": keys.iter().map(|key| json!({"Name": key, "Type": "string"})).collect::<Value>(),
+        "StorageDescriptor": {
+            "Columns": columns,
+            "Location": location,
+            "InputFormat": format!("{CLASSES}.MapredParquetInputFormat"),
+            "OutputFormat": format!("{CLASSES}.MapredParquetOutputFormat"),
+            "SerdeInfo": {"SerializationLibrary": format!("{CLASSES}.serde.ParquetHiveSerDe"), "Parameters": {}},
+            "Compressed": false,
+            "NumberOfBuckets": -1,
+        },
+    })
+}
+
+fn partitions_in(files: &BucketSink, folder: &str) -> Outcome<BTreeSet<String>> {
+    let entries = files.bucket.list(folder, None)?;
+    let load_files = entries.iter().filter(|entry| LoadFile::parse(&entry.key).is_some());
+    Ok(load_files
+        .filter_map(|entry| Some(entry.key.strip_prefix(folder)?.rsplit_once('/')?.0.into()))
+        .collect())
+}

@@ -1,0 +1,193 @@
+//! The `S3` sink: the files of the `File` sink, as objects.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::fs::File;
+use std::sync::Arc;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use skippr_aws::{Bucket, Login, Overwrite, side_by_side};
+use skippr_config::Encryption;
+use skippr_connector::{
+    Connect, ConnectorContext, History, Inspection, Load, LoadId, Loader, ReadBack, Receipt, Sink,
+    SinkCapabilities, SinkRows,
+};
+use skippr_error::{Context, Result};
+use skippr_folders::{Layout, LayoutConfig, LoadFile, folder_prefix};
+use skippr_schema::Schema;
+use skippr_schema::names::path_component;
+
+use super::{Access, encrypting, spooled};
+
+/// Bounds the scratch files that wait for their upload.
+const FILES_PER_ROUND: usize = 32;
+const SMALL_BYTES: u64 = 2 << 20;
+const SMALL_FILES_AT_ONCE: usize = 16;
+const DOWNLOADS_AHEAD: usize = 8;
+
+/// Files in a bucket, in a folder per namespace.
+#[derive(Deserialize, JsonSchema)]
+pub struct SinkConfig {
+    /// The bucket's name. It must exist.
+    s3_bucket: String,
+    /// The folder to write to.
+    s3_prefix: Option<String>,
+    #[serde(flatten)]
+    layout: LayoutConfig,
+    #[serde(flatten)]
+    access: Access,
+    #[serde(flatten)]
+    encryption: Encryption,
+}
+
+pub(crate) struct BucketSink {
+    pub bucket: Bucket,
+    /// Empty, or with a `/` at its end.
+    pub prefix: String,
+    pub layout: Layout,
+}
+
+impl Connect<dyn Sink> for SinkConfig {
+    fn connect(self, place: &str, context: &ConnectorContext) -> Result<Arc<dyn Sink>> {
+        let settings = self.access.settings(Login::Chain, place, &context.stop)?;
+        Ok(Arc::new(BucketSink {
+            bucket: Bucket::new(&self.s3_bucket, encrypting(settings, self.encryption)?)?,
+            prefix: folder_prefix(self.s3_prefix.as_deref()),
+            layout: self.layout.checked(place)?,
+        }))
+    }
+
+    fn outputs(&self) -> Vec<String> {
+        vec![format!("s3://{}/{}", self.s3_bucket, folder_prefix(self.s3_prefix.as_deref()))]
+    }
+}
+
+impl BucketSink {
+    pub fn folder_of(&self, id: &LoadId) -> String {
+        format!("{}{}/", self.prefix, path_component(&id.namespace))
+    }
+
+    /// Returns the partitions that the load has files in, with the receipt for those files.
+    pub fn upload(&self, load: &Load) -> Result<(BTreeSet<String>, Receipt)> {
+        let (folder, mut round, mut partitions) =
+            (self.folder_of(&load.id), Vec::new(), BTreeSet::new());
+        let files = self.layout.each_file(load, |partition, name, contents| {
+            let key = format!("{folder}{}", format!("{partition}/{name}").trim_start_matches('/'));
+            let file = load.scratch_file()?;
+            let written = (contents.write)(&file).and_then(|()| file.metadata());
+            let bytes = written
+                .context(|| {
+                    format!("cannot write the local copy of a file of {}", self.bucket.uri(&folder))
+                })?
+                .len();
+            partitions.extend((!partition.is_empty()).then(|| partition.to_owned()));
+            // A large file's parts go side by side already.
+            if bytes > SMALL_BYTES {
+                return self.put(&key, &file);
+            }
+            round.push((key, file));
+            if round.len() < FILES_PER_ROUND {
+                Ok(())
+            } else {
+                self.put_all(std::mem::take(&mut round))
+            }
+        })?;
+        self.put_all(round).map(|()| (partitions, Receipt::of_files(load, files)))
+    }
+
+    fn put_all(&self, files: Vec<(String, File)>) -> Result<()> {
+        side_by_side(&files, SMALL_FILES_AT_ONCE, |(key, file)| self.put(key, file)).map(drop)
+    }
+
+    /// A repeat has the same rows, so the condition only spares those who watch the bucket an event.
+    fn put(&self, key: &str, file: &File) -> Result<()> {
+        match self.bucket.put_file(key, file, Overwrite::Never) {
+            Err(failure) if failure.status == 501 => {
+                self.bucket.put_file(key, file, Overwrite::Allowed)
+            }
+            put => put,
+        }?;
+        Ok(())
+    }
+}
+
+impl Sink for BucketSink {
+    fn capabilities(&self) -> SinkCapabilities {
+        SinkCapabilities::FILES
+    }
+
+    fn destination(&self) -> String {
+        self.layout.destination(&self.bucket.describe(&self.prefix))
+    }
+
+    fn check(&self) -> Result<String> {
+        self.bucket.pages(&self.prefix, Some(("max-keys", "1"))).next().transpose()?;
+        self.bucket.check_writable(&self.prefix)?;
+        Ok(format!("can write to {}", self.destination()))
+    }
+
+    fn deliver(&self, load: &Load) -> Result<Receipt> {
+        self.upload(load).map(|(_, receipt)| receipt)
+    }
+
+    fn inspect(&self, tables: &[History]) -> Result<Vec<Result<Inspection>>> {
+        if tables.is_empty() {
+            self.bucket.pages(&self.prefix, Some(("max-keys", "1"))).next().transpose()?;
+        }
+        let inspect = |history: &History| {
+            let entries = self.bucket.list(&self.folder_of(&history.last), None)?;
+            let files = entries.iter().filter_map(|entry| LoadFile::parse(&entry.key));
+            Ok(Ok(history.inspect_files(files.filter_map(|file| file.sequence_in(&history.last)))))
+        };
+        tables.iter().map(inspect).collect()
+    }
+
+    fn find_loader(
+        &self,
+        is_wanted: &mut dyn FnMut(&Loader) -> Result<bool>,
+    ) -> Result<Option<Loader>> {
+        let mut seen = BTreeSet::new();
+        for folder in self.bucket.folders(&self.prefix)? {
+            for page in self.bucket.pages(&folder, None) {
+                let entries = page?.entries;
+                let files: Vec<_> =
+                    entries.iter().filter_map(|entry| LoadFile::parse(&entry.key)).collect();
+                for loader in files.iter().map(LoadFile::loader) {
+                    if seen.insert(loader.clone()) && is_wanted(&loader)? {
+                        return Ok(Some(loader));
+                    }
+                }
+                // Someone else's folder may hold millions of objects.
+                if files.is_empty() {
+                    break;
+                }
+            }
+        }
+        Ok(None)
+    }
+}
+
+impl ReadBack for BucketSink {
+    fn read<'a>(&'a self, last: &LoadId, schema: &Schema) -> Result<SinkRows<'a>> {
+        let all = self.bucket.list(&self.folder_of(last), None)?;
+        let files = self.layout.files_through(last, all, |entry| &entry.key).into_iter();
+        let mut later =
+            files.map(|entry| (self.bucket.uri(&entry.key), self.bucket.download(entry)));
+        let (mut coming, schema) = (VecDeque::new(), schema.clone());
+        let files = std::iter::from_fn(move || {
+            coming.extend(later.by_ref().take(DOWNLOADS_AHEAD - coming.len()));
+            let (uri, download) = coming.pop_front()?;
+            Some(self.layout.read(
+                download.and_then(|bytes| spooled(bytes, &std::env::temp_dir())),
+                &uri,
+                &schema,
+            ))
+        });
+        Ok(SinkRows {
+            batches: Box::new(files.flatten()),
+            last_load: last.sequence,
+            rows: None,
+            parquet_files: None,
+        })
+    }
+}

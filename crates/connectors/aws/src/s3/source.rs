@@ -1,0 +1,196 @@
+//! The `S3` source.
+
+use std::collections::HashSet;
+use std::path::Path;
+use std::sync::Arc;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use skippr_aws::{Bucket, Entry, Login};
+use skippr_connector::adapters::objects::{
+    self, Listing, Object, ObjectSource, is_by_product, table_logs,
+};
+use skippr_connector::{
+    Capabilities, Connect, ConnectorContext, LogView, ReadContext, Source, SourceReader,
+};
+use skippr_decode::{ReadOptions, Text};
+use skippr_error::Result;
+use skippr_folders::{LoadFile, Selection, SelectionConfig, outputs};
+use skippr_wal::Checkpoints;
+
+use super::Access;
+
+/// Objects in a bucket, in any format that a File source reads.
+#[derive(Deserialize, JsonSchema)]
+pub struct SourceConfig {
+    /// The bucket's name.
+    s3_bucket: String,
+    /// Read only keys that start with this. End it with `/` to mean one folder.
+    s3_prefix: Option<String>,
+    /// Read only keys that sort after this whole key.
+    start_after: Option<String>,
+    /// `true` sends no credentials, for a public bucket. That is assumed when none are found.
+    anonymous: Option<bool>,
+    #[serde(flatten)]
+    access: Access,
+    #[serde(flatten)]
+    selection: SelectionConfig,
+    #[serde(flatten)]
+    read: ReadOptions,
+}
+
+struct BucketSource {
+    bucket: Bucket,
+    prefix: String,
+    start_after: Option<String>,
+    selection: Selection,
+    outputs: Vec<String>,
+    states: Vec<String>,
+    other_sinks: Vec<String>,
+    read: ReadOptions,
+}
+
+impl Connect<dyn Source> for SourceConfig {
+    fn connect(self, place: &str, context: &ConnectorContext) -> Result<Arc<dyn Source>> {
+        let login = match self.anonymous {
+            Some(true) => Login::Anonymous,
+            Some(false) => Login::Chain,
+            None => Login::ChainOrAnonymous,
+        };
+        Ok(Arc::new(BucketSource {
+            bucket: Bucket::new(
+                &self.s3_bucket,
+                self.access.settings(login, place, &context.stop)?,
+            )?,
+            prefix: self.s3_prefix.unwrap_or_default().trim_start_matches('/').into(),
+            start_after: self.start_after,
+            selection: Selection::new(self.selection, place)?,
+            outputs: context.output_uris.clone(),
+            states: context.state_uris.clone(),
+            other_sinks: context.other_outputs.clone(),
+            read: self.read,
+        }))
+    }
+}
+
+impl BucketSource {
+    /// The key from the last folder that the prefix names whole.
+    fn below_root<'a>(&self, key: &'a str) -> &'a str {
+        let last_folder = self.prefix.rfind('/').map_or(0, |at| at + 1);
+        let in_folder = key.strip_prefix(&self.prefix).and_then(|rest| rest.strip_prefix('/'));
+        in_folder.or(key.get(last_folder..)).unwrap_or(key)
+    }
+
+    fn is_input(&self, entry: &Entry) -> bool {
+        let (uri, path) = (self.bucket.uri(&entry.key), self.below_root(&entry.key));
+        let is_under = |roots: &[String]| roots.iter().any(|root| uri.starts_with(root));
+        let is_own =
+            is_under(&self.states) || (is_under(&self.outputs) && LoadFile::parse(path).is_some());
+        let is_chosen = || {
+            !path.split('/').any(is_by_product)
+                && self.selection.includes(Path::new(path))
+                && !self.selection.excludes(Path::new(path))
+        };
+        !entry.key.ends_with('/') && !is_own && (entry.key == self.prefix || is_chosen())
+    }
+
+    fn inputs(&self) -> Result<Vec<Entry>> {
+        let mut entries = self.bucket.list(&self.prefix, self.start_after.as_deref())?;
+        entries.retain(|entry| self.is_input(entry));
+        Ok(entries)
+    }
+
+    fn object(&self, entry: Entry) -> Object {
+        let (bucket, path) = (self.bucket.clone(), Path::new(self.below_root(&entry.key)));
+        let version =
+            format!("{}:{}{}", entry.etag, entry.bytes, self.selection.version_suffix(path));
+        let (key, bytes, namespace) =
+            (bucket.uri(&entry.key), entry.bytes, self.selection.namespace(path));
+        let open = move || Ok((Box::new(bucket.download(entry.clone())?) as Text).into());
+        Object { namespace, is_remote: true, ..Object::new(key, version, bytes, Arc::new(open)) }
+    }
+}
+
+impl Source for BucketSource {
+    fn describe(&self) -> String {
+        self.bucket.uri(&self.prefix)
+    }
+
+    fn read_options(&self) -> &ReadOptions {
+        &self.read
+    }
+
+    fn capabilities(&self) -> Capabilities {
+        objects::CAPABILITIES
+    }
+
+    fn check(&self) -> Result<String> {
+        let mut inputs = self.inputs()?;
+        inputs.retain(|entry| entry.bytes > 0);
+        inputs.first().map(|entry| self.bucket.range(entry, 0..1)).transpose()?;
+        Ok(format!(
+            "{} object{} in {}",
+            inputs.len(),
+            if inputs.len() == 1 { "" } else { "s" },
+            self.describe()
+        ))
+    }
+
+    fn open(
+        self: Arc<Self>,
+        context: &ReadContext,
+        log: &dyn LogView,
+    ) -> Result<Box<dyn SourceReader>> {
+        objects::reader(self, context, log)
+    }
+
+    fn may_have_made(&self, checkpoints: &Checkpoints) -> Result<bool> {
+        objects::may_have_made(self, checkpoints)
+    }
+}
+
+impl ObjectSource for BucketSource {
+    fn list(&self) -> Result<Listing> {
+        let all = self.bucket.list(&self.prefix, self.start_after.as_deref())?;
+        let listed: HashSet<String> = all.iter().map(|entry| self.bucket.uri(&entry.key)).collect();
+        let is_in_log = table_logs::is_in_log(Path::new(&self.prefix));
+        let logs = listed.iter().filter(|_| !is_in_log);
+        let tables = logs.filter_map(|key| table_logs::of_key(key)).collect();
+        let (root, start) =
+            (self.describe(), self.bucket.uri(self.start_after.as_deref().unwrap_or_default()));
+        let is_gone =
+            move |key: &str| key.starts_with(&root) && key > &*start && !listed.contains(key);
+        let objects = all
+            .into_iter()
+            .filter(|entry| self.is_input(entry))
+            .map(|entry| self.object(entry))
+            .collect();
+        let mut listing = Listing {
+            objects,
+            is_gone: Some(Box::new(is_gone)),
+            lands_repeats: self.selection.lands_repeats,
+            ..Listing::default()
+        };
+        table_logs::screen(
+            &mut listing,
+            &tables,
+            |key| key.into(),
+            |path| path.display().to_string(),
+        );
+        let root = self.describe();
+        let is_below = |sink: &&String| {
+            sink.starts_with(&root) && sink.trim_end_matches('/') != root.trim_end_matches('/')
+        };
+        let sinks: Vec<_> = self.other_sinks.iter().filter(is_below).cloned().collect();
+        outputs::screen(&mut listing, &root, &sinks, &self.selection.include_text);
+        Ok(listing)
+    }
+
+    fn wants_member(&self, path: &str) -> bool {
+        !self.selection.excludes(Path::new(path))
+    }
+
+    fn member_namespace(&self, archive: &Object, path: &str) -> Option<String> {
+        self.selection.member_namespace(archive, path)
+    }
+}

@@ -1,0 +1,232 @@
+//! Reads one table or query: checks its checkpoint against a survey, and streams the new rows.
+
+use arrow_array::cast::AsArray;
+use skippr_connector::WriteMode;
+use skippr_connector::adapters::table_scans::{ScanCallback, ScanOutput};
+use skippr_error::{Error, ErrorKind, Result};
+use skippr_schema::names::normalize;
+
+use crate::cursor::{BOTTOM, Cursor};
+use crate::filter::CursorFilter;
+use crate::horizon::CursorBounds;
+use crate::landed::{MAX_COMPARED_ROWS, outgrown};
+use crate::progress::{Progress, query_hash};
+use crate::selection::{Relation, Selection};
+use crate::survey::TableSurvey;
+use crate::{Batch, Column, Reader, continuity};
+
+pub(crate) struct TableQuery {
+    pub sql: String,
+    pub table: Option<String>,
+    /// What follows `FROM` in other queries on the same rows. `None` if the query cannot be a
+    /// subquery.
+    pub from: Option<String>,
+    pub columns: Vec<Column>,
+    pub cursor: Option<Cursor>,
+}
+
+impl TableQuery {
+    pub fn new(selection: &Selection, reader: &mut dyn Reader) -> Result<Self> {
+        selection.clash.clone().map_or(Ok(()), Err)?;
+        let (sql, table) = match &selection.relation {
+            Relation::Table(parts) => {
+                reader.table(parts).map(|table| (format!("SELECT * FROM {table}"), Some(table)))?
+            }
+            Relation::Query(sql) => (sql.clone(), None),
+        };
+        let columns = reader.describe(&sql, None)?;
+        let find = |name: &String| Cursor::find(name, selection.lookback.as_deref(), &columns);
+        let cursor = selection.cursor.as_ref().map(find).transpose()?;
+        let mut from = table.clone();
+        if let (None, Some(cursor)) = (&table, &cursor) {
+            // SQL Server takes no WITH or ORDER BY in a subquery.
+            let (subquery, name) =
+                (format!("(\n{sql}\n) AS whole"), reader.quote(&cursor.column.name));
+            let described = reader.describe(&format!("SELECT {name} FROM {subquery}"), None);
+            from = unless_refused(described)?.map(|_| subquery);
+        }
+        Ok(Self { sql, table, from, columns, cursor })
+    }
+
+    /// The primary key's columns. Empty if there is no usable key.
+    pub fn primary_key(&self, reader: &mut dyn Reader) -> Result<Vec<String>> {
+        let Some(table) = &self.table else { return Ok(Vec::new()) };
+        let mut key = Vec::new();
+        unless_refused(reader.read(&reader.key_query(table), None, &mut |batch| {
+            let names = batch.rows.columns().first().and_then(|names| names.as_string_opt::<i32>());
+            key.extend(names.into_iter().flatten().flatten().map(String::from));
+            Ok(())
+        }))?;
+        // If two columns normalize to the same name, the schema decides which of them gets it.
+        let is_plain = |name: &String| {
+            self.columns.iter().filter(|column| normalize(&column.name) == normalize(name)).count()
+                == 1
+        };
+        Ok(if key.iter().all(is_plain) { key } else { Vec::new() })
+    }
+
+    /// Runs a query that has all of the table's columns.
+    pub fn read_rows(
+        &self,
+        reader: &mut dyn Reader,
+        sql: &str,
+        take: &mut dyn FnMut(Batch) -> Result<()>,
+    ) -> Result<()> {
+        fn shape(column: &Column) -> (&String, &skippr_schema::Type) {
+            (&column.name, &column.ty)
+        }
+        reader.read(sql, None, &mut |batch| match batch
+            .columns
+            .iter()
+            .map(shape)
+            .eq(self.columns.iter().map(shape))
+        {
+            true => take(batch),
+            false => Err(Error::new(ErrorKind::Retry, "its columns have just changed")
+                .fix("run the command again")),
+        })
+    }
+
+    /// Builds the filter for new rows. Fails if the table cannot continue from `saved`. `replace`
+    /// ignores `saved`.
+    pub fn filter(
+        &self,
+        survey: TableSurvey,
+        saved: Option<&Progress>,
+        mode: &WriteMode,
+        accepted: &[String],
+        warnings: &mut Vec<String>,
+    ) -> Result<CursorFilter> {
+        let TableSurvey { sighting, landmarks, has_range, primary_key, activity } = survey;
+        let (cursor, appends) = (self.cursor.as_ref(), *mode == WriteMode::Append);
+        let mut saved = saved.filter(|_| *mode != WriteMode::Replace);
+        let mut origin = sighting.identity.origin.clone();
+        if let Some(saved) = saved {
+            let same_cursor = cursor.filter(|cursor| saved.cursor == Some(cursor.identity()));
+            continuity::check(saved, &sighting, same_cursor, accepted)?;
+            // An empty table says nothing yet about a sequence that has been restarted.
+            if let Some(old) =
+                saved.origin.as_ref().filter(|_| has_range && sighting.highest.is_none())
+            {
+                origin.counter_id = old.counter_id.clone().or(origin.counter_id);
+                origin.files.clone_from(&old.files);
+            }
+            // A replica does not tell its timeline.
+            origin.timeline =
+                origin.timeline.or(saved.origin.as_ref().and_then(|old| old.timeline.clone()));
+        }
+        let is_serial = origin.is_serial() && cursor.is_some_and(Cursor::is_number);
+        let next = Progress {
+            cursor: cursor.map(Cursor::identity),
+            columns: self.columns.iter().map(|column| column.name.clone()).collect(),
+            types: self.columns.iter().map(|column| column.ty.to_string()).collect(),
+            query: Some(query_hash(&self.sql)),
+            is_key_unique: is_serial || !primary_key.is_empty(),
+            key_columns: cursor
+                .map(|cursor| cursor.column.name.clone())
+                .into_iter()
+                .chain(primary_key)
+                .collect(),
+            origin: Some(origin),
+            landmarks,
+            ..Progress::default()
+        };
+        let doubt = saved.and_then(|saved| self.doubt(saved, &next));
+        if appends {
+            warnings.extend(doubt);
+        } else {
+            // A merge can safely read everything again.
+            saved = saved.filter(|saved| doubt.is_none() && saved.cursor == next.cursor);
+        }
+        if cursor.is_some_and(Cursor::is_rowversion)
+            && !activity.is_replica
+            && activity.lowest_open_rowversion.is_none()
+        {
+            warnings.push("the server does not answer MIN_ACTIVE_ROWVERSION(), so only `lookback` covers late commits".into());
+        }
+        let highest = has_range.then(|| sighting.highest.unwrap_or(BOTTOM));
+        let cursor = cursor
+            .map(|cursor| (cursor.clone(), CursorBounds::new(cursor, &activity, highest, saved)));
+        CursorFilter::new(cursor, saved, next, &self.columns, appends)
+    }
+
+    /// For `doctor`: fails if a scan would find too many rows to compare.
+    pub fn check_size(
+        &self,
+        reader: &mut dyn Reader,
+        saved: Option<&Progress>,
+        mode: &WriteMode,
+    ) -> Result<()> {
+        let is_compared = self.cursor.is_none() && saved.is_some() && *mode == WriteMode::Append;
+        let Some(table) = self.table.as_ref().filter(|_| is_compared) else { return Ok(()) };
+        let mut rows = 0;
+        reader.read(&reader.first_rows(MAX_COMPARED_ROWS + 1, table), None, &mut |batch| {
+            rows += batch.rows.num_rows();
+            Ok(())
+        })?;
+        if rows > MAX_COMPARED_ROWS { Err(outgrown()) } else { Ok(()) }
+    }
+
+    /// Describes a change since `saved` that the rows already landed do not reflect.
+    fn doubt(&self, saved: &Progress, next: &Progress) -> Option<String> {
+        let table = |progress: &Progress| progress.origin.as_ref()?.table.clone();
+        let is_same_table = table(saved).is_some() && table(saved) == table(next);
+        if let Some(name) = saved.changed_column(&self.columns) {
+            let change =
+                if next.columns.contains(name) { "has another type now" } else { "has gone" };
+            Some(format!(
+                "the column \"{name}\" {change}, and rows that have landed stay as they are"
+            ))
+        } else if saved.floor.is_some()
+            && saved.query.is_some()
+            && saved.query != next.query
+            && !is_same_table
+        {
+            Some("its table or query has changed, and rows below the saved cursor are not read; `skipprd reset` starts over".into())
+        } else {
+            let name = next.columns.iter().find(|name| !saved.columns.contains(name))?;
+            Some(format!(
+                "\"{name}\" is a new column, and rows that have landed do not get its values"
+            ))
+        }
+    }
+
+    /// Sends the new rows to `outlet`, and returns the next checkpoint. With `keeps_session`, a query
+    /// is read to its end even if the table stops, since cancelling it would end the snapshot.
+    pub fn read(
+        &self,
+        reader: &mut dyn Reader,
+        mut filter: CursorFilter,
+        keeps_session: bool,
+        outlet: &mut ScanCallback,
+        warnings: &mut Vec<String>,
+    ) -> Result<Progress> {
+        let sql = match (filter.condition(|name| reader.quote(name)), &self.from) {
+            (Some(condition), Some(from)) => format!("SELECT * FROM {from} WHERE {condition}"),
+            (condition, _) => {
+                warnings.extend(condition.map(|_| "its query cannot be a subquery, so all its rows are read to find the new ones; a view would spare that".into()));
+                self.sql.clone()
+            }
+        };
+        let mut stopped = Ok(());
+        self.read_rows(reader, &sql, &mut |mut batch| {
+            warnings.append(&mut batch.warnings);
+            warnings.dedup();
+            match stopped.clone().and_then(|()| filter.new_rows(&batch)) {
+                Ok(new) => return outlet(ScanOutput::Batch(new)),
+                Err(error) if keeps_session => stopped = Err(error),
+                Err(error) => return Err(error),
+            }
+            Ok(())
+        })?;
+        stopped.and_then(|()| filter.finish(warnings))
+    }
+}
+
+/// `None` if the server has refused the statement, and would do so again.
+pub fn unless_refused<T>(outcome: Result<T>) -> Result<Option<T>> {
+    match outcome {
+        Err(error) if error.kind == ErrorKind::Config => Ok(None),
+        outcome => outcome.map(Some),
+    }
+}

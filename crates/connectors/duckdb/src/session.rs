@@ -1,0 +1,243 @@
+//! The file while it is attached. Rows go in and out as Parquet.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use skippr_columnar::parquet::Encodings;
+use skippr_connector::Batches;
+use skippr_decode::read_back;
+use skippr_drivers::{Connection, Failure, literal, quote, start_duckdb};
+use skippr_error::{Context, Error, ErrorKind, Result};
+use skippr_schema::{Schema, Type};
+use skippr_sql::{
+    Access, Column, ForeignKey, MappedColumn, Scratch, Session, Table, UniqueKey, list,
+};
+use skippr_wal::disk;
+
+use crate::{DuckDbFile, catalog, creation};
+
+/// DuckDB's lock keeps out other processes, but not the other pipelines of this one. There is one
+/// for all files, since two paths may name the same, and a load uses every core anyway.
+static TURN: Mutex<()> = Mutex::new(());
+
+const COLUMNS: &str = "SELECT lower(column_name), data_type, CAST(NOT is_nullable AND column_default IS NULL AS text) \
+    FROM duckdb_columns() WHERE database_name = current_database() \
+    AND lower(schema_name) = lower($1) AND lower(table_name) = lower($2) ORDER BY column_index";
+
+pub(crate) struct DuckDbSession {
+    duckdb: Connection,
+    file: DuckDbFile,
+    /// Fields are dropped in order, so this outlasts the database.
+    _turn: MutexGuard<'static, ()>,
+}
+
+impl DuckDbSession {
+    /// To a reader, a file that is not there is an empty database.
+    pub fn open(file: DuckDbFile, access: Access) -> Result<Self> {
+        let turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+        if is_open_in_this_process(&file.path) {
+            return Err(Error::new(ErrorKind::Retry, format!("cannot use {}", file.name))
+                .cause("this same program has it open, and two DuckDBs on one file would undo each other's changes")
+                .fix("close that connection first; `Session.query` needs none"));
+        }
+        let duckdb = start_duckdb(&PathBuf::from(format!("{}.tmp", file.path.display())))?;
+        let (path, mut attached) =
+            (literal(&file.path.to_string_lossy()), Self { duckdb, file, _turn: turn });
+        let options = match access {
+            Access::Read if !creation::exists(&attached.file.path) => return Ok(attached),
+            Access::Read => "TYPE duckdb, READ_ONLY",
+            Access::Write => attached.create_file().map(|()| "TYPE duckdb")?,
+        };
+        // Under its own name, a file called like its schema would make each table's name ambiguous.
+        attached.run(&format!("ATTACH {path} AS _skippr_file ({options})"), &[])?;
+        attached.run("USE _skippr_file", &[]).map(|_| attached)
+    }
+
+    fn create_file(&mut self) -> Result<()> {
+        let (path, failure) = (self.file.path.clone(), self.failure());
+        let write_empty = |aside: &Path| {
+            let aside = literal(&aside.to_string_lossy());
+            self.run(&format!("ATTACH {aside} AS _skippr_new (TYPE duckdb)"), &[])
+                .and_then(|_| self.run("DETACH _skippr_new", &[]))
+                .map(drop)
+                .map_err(io::Error::other)
+        };
+        creation::create(&path, write_empty).context(|| failure)
+    }
+
+    fn folder(&self) -> &Path {
+        self.file.path.parent().unwrap_or(Path::new("/"))
+    }
+
+    fn failure(&self) -> String {
+        format!("cannot use {}", self.file.name)
+    }
+
+    /// Goes by the kind of error that the message starts with.
+    fn explain(&self, failure: &Failure) -> Error {
+        let cause = failure.cause();
+        let (kind, fix) = match cause.split(" Error").next().unwrap_or_default() {
+            _ if cause.contains("Could not set lock") => {
+                (ErrorKind::Busy, "close the program that has it open")
+            }
+            _ if cause.contains("not a valid DuckDB database") => {
+                (ErrorKind::Config, "name another path")
+            }
+            _ if cause.contains("Unimplemented type for cast") => {
+                (ErrorKind::Config, "change the table's types")
+            }
+            "Conversion" | "Constraint" | "Out of Range" => {
+                (ErrorKind::Data, "change the table so that it takes these rows")
+            }
+            "IO" | "Out of Memory" | "TransactionContext" | "FATAL" => {
+                (ErrorKind::Retry, "remove the cause and run the command again")
+            }
+            _ => {
+                (ErrorKind::Config, "correct the database or the config, and run the command again")
+            }
+        };
+        let error = Error::new(kind, self.failure()).cause(&cause).fix(fix);
+        match cause.split_once(" Error").map(|(class, _)| class) {
+            Some("IO" | "Out of Memory" | "Catalog" | "Binder" | "Parser") | None => error,
+            Some(class) => error.quoting_input(format!("{class} Error")),
+        }
+    }
+}
+
+/// As by `duckdb.connect` in a notebook. Waiting would not help, since its holder waits for us.
+fn is_open_in_this_process(path: &Path) -> bool {
+    let identity =
+        |path: &Path| fs::metadata(path).ok().map(|metadata| (metadata.dev(), metadata.ino()));
+    let (wanted, mut open) =
+        (identity(path), fs::read_dir("/proc/self/fd").into_iter().flatten().flatten());
+    wanted.is_some() && open.any(|descriptor| identity(&descriptor.path()) == wanted)
+}
+
+impl Session for DuckDbSession {
+    fn run(&mut self, sql: &str, texts: &[&str]) -> Result<Vec<Vec<String>>> {
+        self.duckdb.texts(sql, texts).map_err(|failure| self.explain(&failure))
+    }
+
+    fn begin(&mut self, _lock: &str) -> Result<()> {
+        self.begin_snapshot()
+    }
+
+    fn begin_snapshot(&mut self) -> Result<()> {
+        self.run("BEGIN", &[]).map(drop)
+    }
+
+    fn columns(&mut self, table: &Table) -> Result<Option<Vec<Column>>> {
+        self.run(COLUMNS, &[&table.schema, &table.name]).map(Column::all_of)
+    }
+
+    /// A nested column is retyped only if each stored value comes back from the new type as it was.
+    fn grow(&mut self, table: &Table, ours: &MappedColumn, theirs: &Column) -> Result<bool> {
+        let (name, new, old) = (ours.quoted(), &ours.ty, &theirs.ty);
+        let is_nested = matches!(ours.field.ty, Type::Struct(_) | Type::Array(_) | Type::Map(..));
+        if !is_nested || !old.ends_with([')', ']']) {
+            return Ok(false);
+        }
+        if self.run(&format!("SELECT typeof(CAST(NULL AS {new}))"), &[])?.concat() == [old.as_str()]
+        {
+            return Ok(true);
+        }
+        let back = format!("TRY_CAST(TRY_CAST({name} AS {new}) AS {old})");
+        match self.run(
+            &format!(
+                "SELECT 'changed' FROM {} WHERE {back} IS DISTINCT FROM {name} LIMIT 1",
+                table.quoted()
+            ),
+            &[],
+        ) {
+            Ok(changed) if changed.is_empty() => self
+                .run(&format!("ALTER TABLE {} ALTER {name} TYPE {new}", table.quoted()), &[])
+                .map(|_| true),
+            Err(error) if error.kind == ErrorKind::Retry => Err(error),
+            _ => Ok(false),
+        }
+    }
+
+    fn identity(&mut self, table: &Table) -> Result<Option<String>> {
+        Ok(self.run(catalog::IDENTITY, &[&table.schema, &table.name])?.concat().pop())
+    }
+
+    /// DuckDB numbers its tables anew each time that it opens a file, so a comment stands in.
+    fn mark(&mut self, table: &Table) -> Result<()> {
+        if self.run(catalog::UNCOMMENTED, &[&table.schema, &table.name])?.is_empty() {
+            return Ok(());
+        }
+        let comment = literal(&format!("Loaded by skipprd ({})", skippr_wal::random_id()?));
+        self.run(&format!("COMMENT ON TABLE {} IS {comment}", table.quoted()), &[]).map(drop)
+    }
+
+    fn defaults(&mut self, table: &Table) -> Result<Vec<Vec<String>>> {
+        self.run(catalog::DEFAULTS, &[&table.schema, &table.name])
+    }
+
+    fn unique_keys(&mut self, table: &Table) -> Result<Vec<UniqueKey>> {
+        let rows = self.run(catalog::UNIQUE_KEYS, &[&table.schema, &table.name])?;
+        Ok(UniqueKey::all_of(&rows))
+    }
+
+    fn foreign_keys(&mut self, table: &Table) -> Result<Vec<ForeignKey>> {
+        let rows = self.run(catalog::FOREIGN_KEYS, &[&table.schema, &table.name])?;
+        Ok(ForeignKey::all_of(&rows))
+    }
+
+    fn has_schema(&mut self, schema: &str) -> Result<bool> {
+        let sql = "SELECT 'schema' FROM duckdb_schemas() WHERE database_name = current_database() AND lower(schema_name) = lower($1)";
+        self.run(sql, &[schema]).map(|rows| !rows.is_empty())
+    }
+
+    fn check_privileges(&mut self, _schema: &str) -> Result<()> {
+        let opened = match File::options().append(true).open(&self.file.path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+            opened => opened.map(drop),
+        };
+        opened.and_then(|()| disk::check_writable(self.folder())).context(|| self.failure())
+    }
+
+    fn copy(&mut self, table: &str, columns: &[MappedColumn], rows: Batches) -> Result<u64> {
+        let schema = Schema::new(columns.iter().map(|column| column.field.clone()).collect());
+        let scratch = Scratch::of_rows(self.folder(), &schema, Encodings::Compact, rows)?;
+        // Each scratch file may have the path of the last.
+        self.run("SET enable_external_file_cache = false", &[])?;
+        let names = list(columns, MappedColumn::quoted);
+        self.run(
+            &format!(
+                "INSERT INTO {table} ({names}) SELECT * FROM read_parquet({})",
+                literal(&scratch.path())
+            ),
+            &[],
+        )
+        .map(|_| 0)
+    }
+
+    /// Copies the rows out first, so that a slow reader does not keep writers waiting.
+    fn select(
+        mut self: Box<Self>,
+        table: &Table,
+        columns: &[MappedColumn],
+        schema: &Schema,
+    ) -> Result<Batches<'static>> {
+        let failure = format!("cannot read {table} of {}", self.file.name);
+        let scratch = Scratch(tempfile::tempfile().context(|| &failure)?);
+        let values = list(columns, |column| {
+            format!("CAST({} AS {}) AS {}", column.quoted(), column.ty, quote(&column.field.name))
+        });
+        let options = "FORMAT parquet, USE_TMP_FILE false";
+        self.run(
+            &format!(
+                "COPY (SELECT {values} FROM {}) TO {} ({options})",
+                table.quoted(),
+                literal(&scratch.path())
+            ),
+            &[],
+        )?;
+        let batches = read_back::foreign_parquet(scratch.0, schema).context(|| &failure)?;
+        Ok(Box::new(batches.map(move |rows| rows.context(|| &failure))))
+    }
+}

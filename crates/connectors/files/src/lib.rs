@@ -1,0 +1,13 @@
+//! Local files, and standard input.
+
+mod listing;
+mod opening;
+mod rotated;
+mod sink;
+mod source;
+mod stdin;
+mod writers;
+
+pub use sink::SinkConfig;
+pub use source::SourceConfig;
+pub use stdin::StdinConfig;

@@ -1,0 +1,186 @@
+//! The `File` sink. A file's name is fixed by its load, so a repeated load writes nothing new.
+
+use std::collections::BTreeSet;
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use skippr_connector::paths::{resolve, spell};
+use skippr_connector::{
+    Connect, ConnectorContext, History, Inspection, Load, LoadId, Loader, ReadBack, Receipt, Sink,
+    SinkCapabilities, SinkRows,
+};
+use skippr_error::{Context, Error, Result};
+use skippr_export::FileFormat;
+use skippr_folders::{Contents, Layout, LayoutConfig, LoadFile};
+use skippr_schema::Schema;
+use skippr_schema::names::path_component;
+use skippr_wal::disk;
+use walkdir::WalkDir;
+
+/// Files on this machine, in a folder per namespace.
+#[derive(Deserialize, JsonSchema)]
+pub struct SinkConfig {
+    /// The folder to write to. It is created if need be.
+    output_dir: String,
+    #[serde(flatten)]
+    layout: LayoutConfig,
+}
+
+struct FileSink {
+    folder: PathBuf,
+    /// The folder as messages and the log spell it.
+    name: String,
+    layout: Layout,
+}
+
+impl Connect<dyn Sink> for SinkConfig {
+    fn connect(self, place: &str, context: &ConnectorContext) -> Result<Arc<dyn Sink>> {
+        if self.output_dir.trim().is_empty() {
+            return Err(Error::config(format!("{place}: output_dir is empty")).fix("name a folder"));
+        }
+        let folder = resolve(&context.folder, &self.output_dir);
+        let name = spell(&resolve(&context.folder, "."), &folder);
+        Ok(Arc::new(FileSink { folder, name, layout: self.layout.checked(place)? }))
+    }
+
+    fn outputs(&self) -> Vec<String> {
+        vec![self.output_dir.clone()]
+    }
+}
+
+impl FileSink {
+    fn folder_of(&self, id: &LoadId) -> PathBuf {
+        self.folder.join(path_component(&id.namespace))
+    }
+
+    fn failure(&self) -> String {
+        format!("cannot write to the sink's folder {}", self.name)
+    }
+
+    /// Writes the file, unless an earlier try has.
+    fn put(&self, folder: &Path, name: &str, contents: Contents) -> Result<()> {
+        // Hidden from readers, and named so that the next try writes over what a crash left.
+        let (aside, path) = (folder.join(format!(".{name}.partial")), folder.join(name));
+        let put = || {
+            disk::create_folder(folder)?;
+            if path.exists() {
+                // Its name may not be durable yet, and a kill may have come just after a link.
+                let _ = fs::remove_file(&aside);
+                return disk::sync_folder(folder);
+            }
+            // Two workers may be at one load.
+            let file = File::options().write(true).create(true).truncate(false).open(&aside)?;
+            file.lock()?;
+            if path.exists()
+                || contents
+                    .original
+                    .is_some_and(|original| disk::link_in_place_of(&file, &original, &path))
+            {
+                let _ = fs::remove_file(&aside);
+                return disk::sync_folder(folder);
+            }
+            file.set_len(0)?;
+            (contents.write)(&file).and_then(|()| disk::publish(&file, &aside, &path))
+        };
+        put().map_err(|error| {
+            let _ = fs::remove_file(&aside);
+            Error::io(self.failure(), &error)
+        })
+    }
+
+    fn unusable(&self) -> String {
+        format!("cannot use the sink's folder {}", self.name)
+    }
+}
+
+/// The files in a namespace's folder and its partitions.
+fn files_in(folder: &Path) -> impl Iterator<Item = io::Result<PathBuf>> + use<> {
+    let may_be_ours = |entry: &walkdir::DirEntry| {
+        entry.depth() == 0
+            || !entry.file_type().is_dir()
+            || entry.file_name().to_string_lossy().contains('=')
+    };
+    let entries = WalkDir::new(folder).into_iter().filter_entry(may_be_ours);
+    let paths =
+        entries.map(|entry| entry.map(walkdir::DirEntry::into_path).map_err(io::Error::from));
+    paths.filter(|path| !path.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::NotFound))
+}
+
+fn name_of(path: &Path) -> &str {
+    path.file_name().and_then(|name| name.to_str()).unwrap_or_default()
+}
+
+impl Sink for FileSink {
+    fn capabilities(&self) -> SinkCapabilities {
+        SinkCapabilities::FILES
+    }
+
+    fn destination(&self) -> String {
+        self.layout.destination(&self.name)
+    }
+
+    fn check(&self) -> Result<String> {
+        disk::check_writable(&self.folder).context(|| self.failure())?;
+        Ok(format!("can write to {}", self.destination()))
+    }
+
+    fn deliver(&self, load: &Load) -> Result<Receipt> {
+        let folder = self.folder_of(&load.id);
+        let files = self.layout.each_file(load, |partition, name, contents| {
+            self.put(&folder.join(partition), name, contents)
+        })?;
+        Ok(Receipt::of_files(load, files))
+    }
+
+    fn inspect(&self, tables: &[History]) -> Result<Vec<Result<Inspection>>> {
+        let inspect = |history: &History| {
+            let paths = files_in(&self.folder_of(&history.last)).flatten();
+            let load_of =
+                |path: PathBuf| LoadFile::parse(name_of(&path))?.sequence_in(&history.last);
+            Ok(history.inspect_files(paths.filter_map(load_of)))
+        };
+        Ok(tables.iter().map(inspect).collect())
+    }
+
+    fn find_loader(
+        &self,
+        is_wanted: &mut dyn FnMut(&Loader) -> Result<bool>,
+    ) -> Result<Option<Loader>> {
+        let namespaces = disk::names_in(&self.folder).context(|| self.unusable())?;
+        // What cannot be read there, such as `lost+found`, is not ours.
+        let paths = namespaces.iter().flat_map(|name| files_in(&self.folder.join(name)).flatten());
+        let loaders: BTreeSet<Loader> =
+            paths.filter_map(|path| Some(LoadFile::parse(name_of(&path))?.loader())).collect();
+        for loader in loaders {
+            if is_wanted(&loader)? {
+                return Ok(Some(loader));
+            }
+        }
+        Ok(None)
+    }
+}
+
+impl ReadBack for FileSink {
+    fn read<'a>(&'a self, last: &LoadId, schema: &Schema) -> Result<SinkRows<'a>> {
+        let all: io::Result<Vec<PathBuf>> = files_in(&self.folder_of(last)).collect();
+        let (mut all, schema) = (all.context(|| self.unusable())?, schema.clone());
+        all.sort();
+        let files = self.layout.files_through(last, all, |path| name_of(path));
+        // Files for Spark have other types than the table, which only our own reader restores.
+        let is_direct = self.layout.format == FileFormat::Parquet && self.layout.reader.is_none();
+        let parquet_files = is_direct.then(|| files.clone());
+        let read = move |path: PathBuf| {
+            self.layout.read(File::open(&path), &path.display().to_string(), &schema)
+        };
+        Ok(SinkRows {
+            batches: Box::new(files.into_iter().flat_map(read)),
+            last_load: last.sequence,
+            rows: None,
+            parquet_files,
+        })
+    }
+}

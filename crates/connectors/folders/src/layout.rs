@@ -1,0 +1,206 @@
+//! The files that a load becomes, on a disk or in a bucket. Their names are fixed by the load.
+
+use std::fs::File;
+use std::io::{self, Seek};
+use std::path::PathBuf;
+
+use percent_encoding::percent_decode_str;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use skippr_columnar::arrow::{self, conform};
+use skippr_columnar::hive::Reader;
+use skippr_columnar::parquet::{self, Encodings, Footer};
+use skippr_connector::{Batches, Load, LoadId, Loader};
+use skippr_error::{Context, Error, Result};
+use skippr_export::{FileFormat, Formulas};
+use skippr_schema::Schema;
+use skippr_schema::names::path_component;
+
+#[derive(Deserialize, JsonSchema)]
+pub struct LayoutConfig {
+    /// Default: `parquet`, compressed with zstd.
+    format: Option<Format>,
+    /// In CSV, `true` writes text as it is, even where a spreadsheet would run it as a formula. Default: `false`.
+    raw: Option<bool>,
+    /// In Parquet, `compact` adds delta encodings, which some readers lack. Default: `basic`.
+    encodings: Option<Encodings>,
+    /// In Parquet, `spark` writes the types that Spark refuses as text.
+    compatibility: Option<Compatibility>,
+}
+
+#[derive(Clone, Copy, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum Compatibility {
+    Spark,
+}
+
+#[derive(Clone, Copy, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum Format {
+    Parquet,
+    Jsonl,
+    Csv,
+    Avro,
+    Arrow,
+}
+
+/// The parts of `<pipeline>-<state>-<load>-<part>.<format>`.
+pub struct LoadFile<'a> {
+    pipeline: &'a str,
+    state: &'a str,
+    sequence: u64,
+    part: u64,
+    ending: &'a str,
+}
+
+impl<'a> LoadFile<'a> {
+    /// Of a name, or of the last part of a key.
+    pub fn parse(path: &'a str) -> Option<Self> {
+        let (stem, ending) = path.rsplit('/').next()?.rsplit_once('.')?;
+        let mut parts = stem.rsplitn(4, '-');
+        let (part, sequence) = (parts.next()?.parse().ok()?, parts.next()?.parse().ok()?);
+        let state = parts.next().filter(|state| state.len() == 16)?;
+        Some(Self { pipeline: parts.next()?, state, sequence, part, ending })
+    }
+
+    /// The number of its load, if that is of `id`'s series.
+    pub fn sequence_in(&self, id: &LoadId) -> Option<u64> {
+        id.is_in_series_with(self.pipeline, self.state).then_some(self.sequence)
+    }
+
+    pub fn loader(&self) -> Loader {
+        let pipeline = percent_decode_str(self.pipeline).decode_utf8_lossy().into_owned();
+        Loader { pipeline, state: self.state.into() }
+    }
+}
+
+type Write<'a> = Box<dyn FnOnce(&File) -> io::Result<()> + 'a>;
+
+pub struct Contents<'a> {
+    pub write: Write<'a>,
+    /// A durable file on this machine with the same bytes, which nobody changes.
+    pub original: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Layout {
+    pub format: FileFormat,
+    /// The columns are only those that this reader takes.
+    pub reader: Option<Reader>,
+    pub encodings: Encodings,
+}
+
+impl LayoutConfig {
+    pub fn checked(self, place: &str) -> Result<Layout> {
+        let format = match self.format.unwrap_or(Format::Parquet) {
+            Format::Parquet => FileFormat::Parquet,
+            Format::Jsonl => FileFormat::Jsonl,
+            Format::Csv if self.raw == Some(true) => FileFormat::Csv(Formulas::Raw),
+            Format::Csv => FileFormat::Csv(Formulas::Escape),
+            Format::Avro => FileFormat::Avro,
+            Format::Arrow => FileFormat::Arrow,
+        };
+        let reader = self.compatibility.map(|Compatibility::Spark| Reader::Spark);
+        if reader.is_some() && format != FileFormat::Parquet {
+            return Err(Error::config(format!("{place}: `compatibility` is for Parquet alone"))
+                .fix("leave it out, or set `format: parquet`"));
+        }
+        Ok(Layout { format, reader, encodings: self.encodings.unwrap_or_default() })
+    }
+}
+
+impl Layout {
+    pub fn destination(self, place: &str) -> String {
+        let raw = if self.format == FileFormat::Csv(Formulas::Raw) { "raw " } else { "" };
+        let reader = match self.reader {
+            Some(Reader::Athena) => " for Athena",
+            Some(Reader::Spark) => " for Spark",
+            None => "",
+        };
+        format!("{place} ({raw}{} files{reader})", self.format.ending())
+    }
+
+    pub fn columns(self, load: &Load) -> Schema {
+        self.reader.map_or_else(|| load.columns(), |reader| reader.stored(&load.columns()))
+    }
+
+    /// Calls `put` with each file's partition, its name, and what writes it. Returns their count.
+    pub fn each_file(
+        self,
+        load: &Load,
+        mut put: impl FnMut(&str, &str, Contents) -> Result<()>,
+    ) -> Result<u64> {
+        let mut count = 0;
+        let mut put = |partition: &str, name: &str, contents: Contents| {
+            count += 1;
+            put(partition, name, contents)
+        };
+        let LoadId { pipeline, state, sequence, .. } = &load.id;
+        let (pipeline, ending, columns) =
+            (path_component(pipeline), self.format.ending(), self.columns(load));
+        let target = arrow::schema(&columns);
+        for (part, segment) in load.segments.iter().enumerate() {
+            let name = format!("{pipeline}-{state}-{sequence:08}-{part:04}.{ending}");
+            if self.format == FileFormat::Parquet
+                && self.encodings == Encodings::Basic
+                && load.partition_keys().is_empty()
+            {
+                let mut stored = load.parquet(segment)?;
+                let failure = || format!("cannot read {}", segment.name);
+                let footer = Footer::of(&stored).context(failure)?;
+                // A segment of an earlier release may have delta encodings.
+                if footer.is_basic() && (self.reader.is_none() || footer.has_columns(&target)) {
+                    let copy = |mut file: &File| {
+                        stored.rewind().and_then(|()| io::copy(&mut stored, &mut file).map(drop))
+                    };
+                    put(
+                        "",
+                        &name,
+                        Contents { write: Box::new(copy), original: load.local_path(segment) },
+                    )?;
+                    continue;
+                }
+            }
+            load.each_partition(
+                segment,
+                self.reader == Some(Reader::Athena),
+                |partition, rows| {
+                    let rows = rows.map(|batch| {
+                        conform(&batch.map_err(io::Error::other)?, &target)
+                            .map_err(io::Error::other)
+                    });
+                    let write = |file: &File| match self.format {
+                        FileFormat::Parquet => parquet::write(&target, rows, self.encodings, file),
+                        other => other.write(&columns, rows, file),
+                    };
+                    put(partition, &name, Contents { write: Box::new(write), original: None })
+                },
+            )?;
+        }
+        Ok(count)
+    }
+
+    /// Those of `all` that the loads through `last` made, in the order of their rows.
+    pub fn files_through<T>(
+        self,
+        last: &LoadId,
+        mut all: Vec<T>,
+        path: impl Fn(&T) -> &str,
+    ) -> Vec<T> {
+        let order = |item: &T| {
+            let file =
+                LoadFile::parse(path(item)).filter(|file| file.ending == self.format.ending())?;
+            Some((file.sequence_in(last).filter(|&sequence| sequence <= last.sequence)?, file.part))
+        };
+        all.retain(|item| order(item).is_some());
+        all.sort_by_cached_key(order);
+        all
+    }
+
+    pub fn read(self, file: io::Result<File>, place: &str, schema: &Schema) -> Batches<'static> {
+        let failure = format!("cannot read {place}");
+        let batches = file.and_then(|file| self.format.read(file, schema));
+        let batches = batches.unwrap_or_else(|error| Box::new(std::iter::once(Err(error))));
+        Box::new(batches.map(move |batch| batch.context(|| &failure)))
+    }
+}

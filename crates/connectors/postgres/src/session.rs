@@ -1,0 +1,155 @@
+//! A connection as a sink's session.
+
+use std::pin::pin;
+
+use bytes::Bytes;
+use futures_util::SinkExt;
+use skippr_connector::Batches;
+use skippr_error::{Error, Result};
+use skippr_schema::Schema;
+use skippr_sql::{Column, ForeignKey, MappedColumn, Session, Table, UniqueKey, list};
+
+use crate::catalog;
+use crate::connection::Connection;
+use crate::copy::{HEADER, TRAILER, write_rows};
+
+/// A commit must be on the server's disk before the WAL lets go of its rows.
+const WRITE_SETTINGS: &str = "SET CONSTRAINTS ALL IMMEDIATE; \
+    SELECT set_config('synchronous_commit', 'local', true) WHERE current_setting('synchronous_commit') = 'off'";
+/// Each piece of a `COPY` is one wait, so that a slow network is not taken for a silent server.
+const COPY_PIECE_BYTES: usize = 256 << 10;
+
+const COLUMNS: &str = "SELECT attname::text, format_type(atttypid, atttypmod), \
+        (attnotnull AND NOT atthasdef AND attidentity = '')::text, \
+        CASE WHEN attgenerated <> '' THEN 'generated' WHEN attidentity = 'a' THEN 'identity' ELSE '' END, \
+        (SELECT typcategory = 'S' FROM pg_type WHERE oid = atttypid)::text \
+    FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace \
+    JOIN pg_attribute ON attrelid = pg_class.oid \
+    WHERE nspname = $1::text AND relname = $2::text AND NOT attisdropped AND attnum > 0 ORDER BY attnum";
+
+/// The privileges that this user lacks.
+const MISSING_PRIVILEGES: &str = "SELECT needed FROM (VALUES \
+        ('TEMPORARY on the database', has_database_privilege(current_database(), 'TEMP')), \
+        ('CREATE on the database, for a new schema', EXISTS (SELECT FROM pg_namespace WHERE nspname = $1::text) \
+            OR has_database_privilege(current_database(), 'CREATE')), \
+        ('USAGE on the schema', (SELECT has_schema_privilege(oid, 'USAGE') FROM pg_namespace WHERE nspname = $1)), \
+        ('CREATE on the schema', (SELECT has_schema_privilege(oid, 'CREATE') FROM pg_namespace WHERE nspname = $1)), \
+        ('a server that is not read-only', current_setting('transaction_read_only') = 'off') \
+    ) AS checks (needed, is_given) WHERE NOT is_given";
+
+impl Session for Connection {
+    /// Settings last only for a transaction, so a statement that is outside of one gets its own.
+    fn run(&mut self, sql: &str, texts: &[&str]) -> Result<Vec<Vec<String>>> {
+        if matches!(sql, "COMMIT" | "ROLLBACK") {
+            return self.end(sql).map(|()| Vec::new());
+        }
+        if self.is_in_transaction() {
+            return self.texts(sql, texts);
+        }
+        self.begin_with("BEGIN ISOLATION LEVEL READ COMMITTED")?;
+        let rows = self.texts(sql, texts);
+        let ended = self.end("COMMIT");
+        rows.and_then(|rows| ended.map(|()| rows))
+    }
+
+    /// Each statement must see what was committed while the lock was awaited. Whoever holds that
+    /// lock is loading the same table, and is waited for as long as the load makes progress.
+    fn begin(&mut self, lock: &str) -> Result<()> {
+        self.begin_with("BEGIN ISOLATION LEVEL READ COMMITTED")?;
+        self.run_all(&format!("{WRITE_SETTINGS}; SET LOCAL lock_timeout = 0"))?;
+        let take = "SELECT pg_advisory_xact_lock(hashtextextended('skippr ' || $1, 0))::text";
+        self.texts(take, &[lock])?;
+        self.run_all(&self.lock_bound())
+    }
+
+    fn begin_snapshot(&mut self) -> Result<()> {
+        self.begin_with("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
+    }
+
+    fn has_timed_out(&self) -> bool {
+        Connection::has_timed_out(self)
+    }
+
+    fn create_temporary(&mut self, name: &str, columns: &str) -> Result<()> {
+        self.run(&format!("CREATE TEMPORARY TABLE {name} ({columns}) ON COMMIT DROP"), &[])
+            .map(drop)
+    }
+
+    fn columns(&mut self, table: &Table) -> Result<Option<Vec<Column>>> {
+        self.run(COLUMNS, &[&table.schema, &table.name]).map(Column::all_of)
+    }
+
+    fn dependant(&mut self, table: &Table) -> Result<Option<String>> {
+        let sql = "SELECT conrelid::regclass::text FROM pg_constraint \
+            WHERE confrelid = to_regclass($1) AND conrelid <> confrelid";
+        Ok(self.run(sql, &[&table.quoted()])?.concat().pop())
+    }
+
+    fn identity(&mut self, table: &Table) -> Result<Option<String>> {
+        Ok(self.run(catalog::IDENTITY, &[&table.schema, &table.name])?.concat().pop())
+    }
+
+    fn defaults(&mut self, table: &Table) -> Result<Vec<Vec<String>>> {
+        self.run(catalog::DEFAULTS, &[&table.quoted()])
+    }
+
+    fn unique_keys(&mut self, table: &Table) -> Result<Vec<UniqueKey>> {
+        self.run(catalog::UNIQUE_KEYS, &[&table.quoted()]).map(|rows| UniqueKey::all_of(&rows))
+    }
+
+    fn foreign_keys(&mut self, table: &Table) -> Result<Vec<ForeignKey>> {
+        self.run(catalog::FOREIGN_KEYS, &[&table.quoted()]).map(|rows| ForeignKey::all_of(&rows))
+    }
+
+    fn has_schema(&mut self, schema: &str) -> Result<bool> {
+        self.run("SELECT 'schema' FROM pg_namespace WHERE nspname = $1", &[schema])
+            .map(|rows| !rows.is_empty())
+    }
+
+    fn check_privileges(&mut self, schema: &str) -> Result<()> {
+        let missing = self.run(MISSING_PRIVILEGES, &[schema])?.concat();
+        if missing.is_empty() {
+            return Ok(());
+        }
+        Err(Error::config(format!(
+            "cannot load into the schema {schema} at {}",
+            self.server.errors.address
+        ))
+        .cause(format!("this user needs {}", missing.join(", and ")))
+        .fix("grant that, or name another user or schema"))
+    }
+
+    fn copy(&mut self, table: &str, columns: &[MappedColumn], rows: Batches) -> Result<u64> {
+        let statement = format!(
+            "COPY {table} ({}) FROM STDIN (FORMAT binary)",
+            list(columns, MappedColumn::quoted)
+        );
+        let mut pipe = pin!(self.wait(self.client.copy_in::<_, Bytes>(&statement))?);
+        let mut send = |bytes: Vec<u8>| {
+            let mut bytes = Bytes::from(bytes);
+            while !bytes.is_empty() {
+                let piece = bytes.split_to(bytes.len().min(COPY_PIECE_BYTES));
+                self.wait(pipe.send(piece))?;
+            }
+            Result::<()>::Ok(())
+        };
+        let (mut bytes, mut lost_nuls) = (HEADER.to_vec(), 0);
+        for batch in rows {
+            lost_nuls += write_rows(&batch?, columns, &mut bytes)?;
+            let next = Vec::with_capacity(bytes.len());
+            send(std::mem::replace(&mut bytes, next))?;
+        }
+        bytes.extend(TRAILER);
+        send(bytes)?;
+        self.wait(pipe.finish()).map(|_| lost_nuls)
+    }
+
+    fn select(
+        self: Box<Self>,
+        table: &Table,
+        columns: &[MappedColumn],
+        schema: &Schema,
+    ) -> Result<Batches<'static>> {
+        super::select::select(*self, table, columns, schema)
+    }
+}

@@ -1,0 +1,299 @@
+//! What all SQL sinks share: plan the DDL, stage, and commit along with the load's id.
+//!
+//! A sink adds how it spells SQL, as a [`Dialect`], where it is, as a [`Warehouse`], and its
+//! connection with its bulk loader, as a [`Session`].
+
+mod changes;
+mod contents;
+mod conversion;
+mod dialect;
+mod infinity;
+mod keys;
+mod ledger;
+pub mod lines;
+mod merge;
+mod order;
+mod orphans;
+mod plan;
+mod probe;
+mod scratch;
+mod sharing;
+mod sink;
+mod standing;
+mod transaction;
+mod write;
+
+use skippr_connector::Batches;
+use skippr_drivers::quote;
+use skippr_error::Result;
+use skippr_schema::names::{normalize, stem};
+use skippr_schema::{Field, Schema};
+
+pub use conversion::Conversion;
+pub use dialect::{Dialect, DialectCapabilities};
+pub use keys::{ForeignKey, UniqueKey};
+pub use scratch::Scratch;
+pub use sink::SqlSink;
+
+/// One schema in one database: the destination of a [`SqlSink`].
+///
+/// It is shared by the threads that load different tables, so anything that belongs to one
+/// connection goes in the [`Session`].
+pub trait Warehouse: Dialect + Send + Sync {
+    /// Says where the rows go, without credentials. The log records this text, and takes a change
+    /// of it for a change of sink.
+    fn destination(&self) -> String;
+
+    /// The schema that the tables are in.
+    fn schema(&self) -> &str;
+
+    /// Opens a new session, with no transaction open. Each try of a load has its own session, and
+    /// several may be open at once. A load may also open a second one for reading.
+    ///
+    /// An error of the kind `Retry` says that the server cannot be reached for now, and `Busy` that
+    /// another process is using the database.
+    fn connect(&self, access: Access) -> Result<Box<dyn Session>>;
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Access {
+    Read,
+    Write,
+}
+
+/// One connection to a warehouse. One thread uses it, for one try of a load, one check or one read.
+///
+/// A load makes its calls in this order:
+///
+/// - Outside a transaction: create the ledger if it is missing, read [`Session::columns`], and add
+///   or [grow](Session::grow) columns.
+/// - [`Session::begin`], and then read the ledger, to see if the load has been taken already.
+/// - Create the table and the temporary tables, with [`Session::prepare_to_copy`] in between.
+///   Without [`DialectCapabilities::has_transactional_ddl`], this comes before `begin`.
+/// - [`Session::copy`] the rows, merge them if need be, write the ledger's entry, and
+///   [`Session::mark`] the table.
+/// - Pass `COMMIT` to [`Session::run`].
+///
+/// The rows and the ledger's entry must become visible together, and be durable when `COMMIT`
+/// returns, since the WAL then lets go of the rows. A statement outside a transaction commits by
+/// itself. Dropping the session must roll back an open transaction: that is how a load is
+/// abandoned, and there is no other way to cancel.
+///
+/// The kind of an error says what the caller does:
+///
+/// - `Data`: a row's value was refused. The caller rolls back and searches for that row, so the
+///   session must stay usable. Do not use this kind for a fault of the whole table.
+/// - `Retry`: the caller drops the session and repeats the load on a new one, up to five times,
+///   unless [`Session::has_timed_out`]. This is safe after a `COMMIT` whose outcome is unknown,
+///   since the next try reads the ledger.
+/// - Any other goes to the engine, as [`Sink`](skippr_connector::Sink) describes.
+///
+/// Every wait on a server must have a bound, and should end once a stop is requested.
+pub trait Session {
+    /// Runs one statement, with `texts` bound to `$1`, `$2` and so on, and returns all of its rows.
+    /// Every column of the result must be text. `COMMIT`, `ROLLBACK` and savepoints come this way
+    /// too.
+    fn run(&mut self, sql: &str, texts: &[&str]) -> Result<Vec<Vec<String>>>;
+
+    /// Starts a transaction that writes. If the warehouse has named locks, it first waits for any
+    /// other transaction that named `lock`, and must then see what that one committed.
+    fn begin(&mut self, lock: &str) -> Result<()>;
+
+    /// Starts a transaction that only reads. With [`DialectCapabilities::has_snapshots`], it must
+    /// see no later commit. Otherwise it may do nothing.
+    fn begin_snapshot(&mut self) -> Result<()>;
+
+    /// Whether a wait on the server has reached its bound. The load is then not repeated at once,
+    /// since it would only wait again.
+    fn has_timed_out(&self) -> bool {
+        false
+    }
+
+    /// Creates a table that only this session sees, and that need not outlast the load's transaction.
+    fn create_temporary(&mut self, name: &str, columns: &str) -> Result<()> {
+        self.run(&format!("CREATE TEMPORARY TABLE {name} ({columns})"), &[]).map(drop)
+    }
+
+    /// The table's columns, in order. `None` if there is no such table.
+    fn columns(&mut self, table: &Table) -> Result<Option<Vec<Column>>>;
+
+    /// Tries to widen the stored column `theirs` to the type of `ours`, as when a struct has gained
+    /// a field. Returns whether the column now has that type. If not, values are converted to its
+    /// type.
+    fn grow(&mut self, _table: &Table, _ours: &MappedColumn, _theirs: &Column) -> Result<bool> {
+        Ok(false)
+    }
+
+    /// The name of another table whose rows could be deleted or changed along with this table's, as
+    /// through a foreign key.
+    fn dependant(&mut self, _table: &Table) -> Result<Option<String>> {
+        Ok(None)
+    }
+
+    /// Text that changes when the table is dropped and created again, such as its OID. It is empty
+    /// if the warehouse cannot tell, and `None` if there is no such table.
+    fn identity(&mut self, table: &Table) -> Result<Option<String>>;
+
+    /// Gives the table an [identity](Session::identity), if the warehouse keeps none itself. It is
+    /// called in every load's transaction, and must not change an identity that the table has.
+    fn mark(&mut self, _table: &Table) -> Result<()> {
+        Ok(())
+    }
+
+    /// For each column that has a default: its name, and the SQL for the default. Sequences are
+    /// left out.
+    fn defaults(&mut self, _table: &Table) -> Result<Vec<Vec<String>>> {
+        Ok(Vec::new())
+    }
+
+    /// The table's unique keys, if the warehouse enforces them. They speed up the search for
+    /// refused rows.
+    fn unique_keys(&mut self, _table: &Table) -> Result<Vec<UniqueKey>> {
+        Ok(Vec::new())
+    }
+
+    /// The table's foreign keys, if the warehouse enforces them. They show which rows lack a
+    /// parent.
+    fn foreign_keys(&mut self, _table: &Table) -> Result<Vec<ForeignKey>> {
+        Ok(Vec::new())
+    }
+
+    fn has_schema(&mut self, schema: &str) -> Result<bool>;
+
+    /// Fails unless this user can create and fill tables in `schema`.
+    fn check_privileges(&mut self, schema: &str) -> Result<()>;
+
+    /// Creates what [`Session::copy`] and temporary tables need. The schema exists by then.
+    fn prepare_to_copy(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Bulk-loads `rows` into `table`, as part of the open transaction. `table` is SQL, and has
+    /// `columns` with the types in [`MappedColumn::ty`]. The batches have those columns in order.
+    ///
+    /// Returns the count of values in which a NUL had to be replaced.
+    fn copy(&mut self, table: &str, columns: &[MappedColumn], rows: Batches) -> Result<u64>;
+
+    /// Streams these columns of a table as rows of `schema`, within the snapshot if one has begun.
+    /// The stream takes over the session, and dropping the stream ends it.
+    fn select(
+        self: Box<Self>,
+        table: &Table,
+        columns: &[MappedColumn],
+        schema: &Schema,
+    ) -> Result<Batches<'static>>;
+}
+
+pub struct Table {
+    pub schema: String,
+    pub name: String,
+}
+
+fn table_of(warehouse: &dyn Warehouse, namespace: &str) -> Table {
+    Table { schema: warehouse.schema().into(), name: warehouse.identifier(&stem(namespace)) }
+}
+
+impl Table {
+    pub fn quoted(&self) -> String {
+        format!("{}.{}", quote(&self.schema), quote(&self.name))
+    }
+}
+
+impl std::fmt::Display for Table {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}.{}", self.schema, self.name)
+    }
+}
+
+/// A column as the warehouse has it.
+pub struct Column {
+    pub name: String,
+    pub ty: String,
+    /// The column is `NOT NULL` and has no default.
+    pub is_required: bool,
+    /// The column's type is text, or an alias of text such as a domain.
+    pub is_text: bool,
+    pub filling: ColumnGeneration,
+}
+
+/// Whether the warehouse supplies a column's values itself.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum ColumnGeneration {
+    #[default]
+    Open,
+    /// A sequence fills it, unless an insert overrides that. No update may set it.
+    Identity,
+    /// The table works it out from other columns.
+    Generated,
+}
+
+impl Column {
+    /// Parses the rows of a catalog query: name, type, whether it is required, and optionally its
+    /// generation and whether it is text. `None` if there are no rows.
+    pub fn all_of(rows: Vec<Vec<String>>) -> Option<Vec<Self>> {
+        let column = |row: Vec<String>| {
+            let mut fields = row.into_iter();
+            let (name, ty, is_required) =
+                (fields.next()?, fields.next()?, fields.next()? == "true");
+            let filling = match fields.next().as_deref() {
+                Some("identity") => ColumnGeneration::Identity,
+                Some("generated") => ColumnGeneration::Generated,
+                _ => ColumnGeneration::Open,
+            };
+            let is_text = fields.next().map_or_else(|| is_text_type(&ty), |flag| flag == "true");
+            Some(Self { name, ty, is_required, is_text, filling })
+        };
+        (!rows.is_empty()).then(|| rows.into_iter().filter_map(column).collect())
+    }
+}
+
+/// A field of the load, paired with the table's column that takes it.
+#[derive(Clone)]
+pub struct MappedColumn {
+    pub field: Field,
+    pub name: String,
+    /// The SQL type that stands for the field's type.
+    pub ty: String,
+    /// The existing column's type, if it differs from `ty`, as in a table that the user created.
+    pub foreign_type: Option<String>,
+    pub conversion: Conversion,
+    pub filling: ColumnGeneration,
+    /// An expression to select in place of the plain column.
+    pub read_as: Option<String>,
+}
+
+impl MappedColumn {
+    pub fn new(field: &Field, warehouse: &dyn Warehouse) -> Self {
+        let (name, ty) = (warehouse.identifier(&field.name), warehouse.column_type(&field.ty));
+        let (foreign_type, conversion, filling, read_as) = Default::default();
+        Self { field: field.clone(), name, ty, foreign_type, conversion, filling, read_as }
+    }
+
+    pub fn quoted(&self) -> String {
+        quote(&self.name)
+    }
+
+    /// Finds this column among `existing`, and adopts the table's spelling of its name, such as
+    /// `Full Name`.
+    pub fn find_in<'a>(&mut self, existing: &'a [Column]) -> Option<&'a Column> {
+        let exact = existing.iter().find(|column| column.name == self.name);
+        let found = exact.or_else(|| {
+            existing.iter().find(|column| normalize(&column.name) == self.field.name)
+        })?;
+        self.name.clone_from(&found.name);
+        Some(found)
+    }
+
+    pub fn definition(&self) -> String {
+        format!("{} {}", self.quoted(), self.ty)
+    }
+}
+
+pub fn is_text_type(ty: &str) -> bool {
+    let name = ty.split('(').next().unwrap_or(ty);
+    ["text", "varchar"].iter().any(|text_type| name.eq_ignore_ascii_case(text_type))
+}
+
+pub fn list<T>(items: impl IntoIterator<Item = T>, spell: impl Fn(T) -> String) -> String {
+    items.into_iter().map(spell).collect::<Vec<_>>().join(", ")
+}

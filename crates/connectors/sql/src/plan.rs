@@ -1,0 +1,182 @@
+//! Brings a table in line with a load's columns.
+
+use skippr_connector::Load;
+use skippr_error::{Error, ErrorKind, Result};
+use skippr_schema::{Field, Schema, Type};
+
+use crate::{
+    Column, ColumnGeneration, Conversion, MappedColumn, Session, Table, Warehouse, infinity, list,
+};
+
+pub(crate) struct Plan {
+    pub table: Table,
+    pub columns: Vec<MappedColumn>,
+    /// Sibling columns that are staged, but are not in the table. See [`infinity`].
+    pub folded: Vec<MappedColumn>,
+    /// A new table is created along with its first rows, so that nobody sees it empty.
+    pub is_new: bool,
+}
+
+/// Maps the fields that have a type. If none has, one column is still needed to hold the rows.
+pub(crate) fn mapped(schema: &Schema, warehouse: &dyn Warehouse) -> Vec<MappedColumn> {
+    let typed = schema.fields.iter().filter(|field| field.ty != Type::Null);
+    let mut columns: Vec<MappedColumn> =
+        typed.map(|field| MappedColumn::new(field, warehouse)).collect();
+    if columns.is_empty() {
+        columns.push(MappedColumn::new(&Field::new("_skippr_empty", Type::Boolean), warehouse));
+    }
+    columns
+}
+
+impl Plan {
+    /// Adds any missing columns before the load's transaction, since `ALTER TABLE` locks readers
+    /// out.
+    pub fn make(
+        session: &mut dyn Session,
+        warehouse: &dyn Warehouse,
+        table: Table,
+        load: &Load,
+    ) -> Result<Self> {
+        let mut columns = mapped(&load.columns(), warehouse);
+        let Some(existing) = session.columns(&table)? else {
+            return Ok(Self { table, columns, folded: Vec::new(), is_new: true });
+        };
+        columns.retain_mut(|column| {
+            column
+                .find_in(&existing)
+                .is_none_or(|stored| stored.filling != ColumnGeneration::Generated)
+        });
+        let folded = match warehouse.traits().has_infinity {
+            true => infinity::fold_siblings(&mut columns, &existing, load)?,
+            false => Vec::new(),
+        };
+        let is_ours = |stored: &Column| columns.iter().any(|column| column.name == stored.name);
+        if let Some(Column { name, .. }) =
+            existing.iter().find(|stored| stored.is_required && !is_ours(stored))
+        {
+            return Err(Error::config(format!("cannot load into {table}"))
+                .cause(format!("its column \"{name}\" takes no null, and the rows have no such field"))
+                .fix("give that column a default, or fill it with inject_fields or rename_fields and reset"));
+        }
+        let mut missing = Vec::new();
+        for column in &mut columns {
+            let Some(stored) = column.find_in(&existing) else {
+                missing.push(column.definition());
+                continue;
+            };
+            column.filling = stored.filling;
+            if column.field.typed_blind && !column.field.declared && column.is_respelled_in(stored)
+            {
+                return Err(typed_blind(&table, column));
+            }
+            if stored.ty != column.ty && !session.grow(&table, column, stored)? {
+                let fallback = column.conversion.fallback.take();
+                column.conversion =
+                    Conversion { fallback, ..warehouse.conversion(&column.field.ty, &stored.ty) };
+                column.foreign_type = Some(convertible(session, &table, column, stored, load)?);
+            }
+        }
+        for column in missing {
+            let add = warehouse.add_column(&table.quoted(), &column);
+            session.run(&add, &[]).map_err(not_about_a_value)?;
+        }
+        Ok(Self { table, columns, folded, is_new: false })
+    }
+
+    pub fn create_table(&self, session: &mut dyn Session, primary_key: &[String]) -> Result<()> {
+        if self.is_new {
+            let key = self.named(primary_key);
+            let key = (!key.is_empty())
+                .then(|| format!("PRIMARY KEY ({})", list(key, MappedColumn::quoted)));
+            let parts =
+                list(self.columns.iter().map(MappedColumn::definition).chain(key), |part| part);
+            session
+                .run(&format!("CREATE TABLE {} ({parts})", self.table.quoted()), &[])
+                .map_err(not_about_a_value)?;
+        }
+        Ok(())
+    }
+
+    /// What follows the names of the columns in an `INSERT`.
+    pub fn overriding(&self, warehouse: &dyn Warehouse) -> &'static str {
+        let has_identity =
+            self.columns.iter().any(|column| column.filling == ColumnGeneration::Identity);
+        if has_identity { warehouse.override_identity() } else { "" }
+    }
+
+    /// The columns for `fields`. A field with no column is skipped.
+    pub fn named(&self, fields: &[String]) -> Vec<&MappedColumn> {
+        fields
+            .iter()
+            .filter_map(|name| self.columns.iter().find(|column| column.field.name == *name))
+            .collect()
+    }
+}
+
+/// The stored column's type, if values can be cast to it and back. Whether a value survives that is
+/// checked later, row by row.
+fn convertible(
+    session: &mut dyn Session,
+    table: &Table,
+    ours: &MappedColumn,
+    theirs: &Column,
+    load: &Load,
+) -> Result<String> {
+    let (name, ty) = (&theirs.name, &theirs.ty);
+    // The text `123` may or may not be meant as JSON. A column that has objects or arrays surely
+    // is.
+    let is_json = || ours.has_text(load, |text| text.starts_with(['{', '[']));
+    if changes_meaning(&ours.field.ty, &ty.to_lowercase())
+        && !(ours.conversion.is_kept.is_some() && is_json()?)
+    {
+        return Err(no_conversion(table, name, ty, &ours.ty));
+    }
+    let there = ours.conversion.cast(&format!("CAST(NULL AS {})", ours.ty), ty);
+    match session
+        .run(&format!("SELECT CAST({} AS text)", ours.conversion.cast(&there, &ours.ty)), &[])
+    {
+        Ok(_) => Ok(ty.clone()),
+        Err(error) if error.kind == ErrorKind::Retry => Err(error),
+        Err(_) => Err(no_conversion(table, name, ty, &ours.ty)),
+    }
+}
+
+/// These casts survive a round trip, and yet invent a time zone or change the kind of value.
+fn changes_meaning(ours: &Type, theirs: &str) -> bool {
+    match ours {
+        Type::Date | Type::Time | Type::TimestampNtz | Type::TimestampNtzNs => {
+            theirs.contains("with time zone")
+                || ["_tz", "_ltz", "ptz", "etz"].iter().any(|marker| theirs.contains(marker))
+        }
+        Type::String => {
+            ["json", "variant", "object", "array"].iter().any(|prefix| theirs.starts_with(prefix))
+        }
+        Type::Boolean => !["text", "varchar", "character", "json", "variant"]
+            .iter()
+            .any(|prefix| theirs.starts_with(prefix)),
+        _ => ours.is_number() && theirs == "boolean",
+    }
+}
+
+pub(crate) fn no_conversion(table: &Table, column: &str, theirs: &str, ours: &str) -> Error {
+    Error::config(format!("cannot load into {table}"))
+        .cause(format!("its column \"{column}\" is {theirs}, and the rows have {ours} there"))
+        .fix("change that column's type; or pin the field's type under `columns:` and reset")
+}
+
+fn typed_blind(table: &Table, MappedColumn { name, ty, .. }: &MappedColumn) -> Error {
+    Error::config(format!("cannot load into {table}"))
+        .cause(format!(
+            "its column \"{name}\" is text, and while it could not be reached the rows were read \
+             as {ty}, which may change how a value is written"
+        ))
+        .fix(
+            "reset if the source still has these rows, which reads them as text; otherwise change \
+             that column's type",
+        )
+}
+
+/// A limit of the table must not be reported as the fault of a row.
+fn not_about_a_value(error: Error) -> Error {
+    if error.kind == ErrorKind::Data { Error { kind: ErrorKind::Config, ..error } } else { error }
+}

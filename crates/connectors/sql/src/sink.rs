@@ -1,0 +1,199 @@
+//! A warehouse as a sink: each load is one transaction.
+
+use std::time::Duration;
+
+use skippr_config::WriteModeName;
+use skippr_connector::{
+    Backoff, History, Inspection, Load, LoadId, Loader, ReadBack, Receipt, Sink, SinkCapabilities,
+    SinkRows,
+};
+use skippr_error::{Error, ErrorKind, Result};
+use skippr_schema::{Field, Schema};
+
+use crate::ledger::{Ledger, position};
+use crate::plan::mapped;
+use crate::standing::{TableStatus, count_rows};
+use crate::{Access, MappedColumn, Session, Table, Warehouse, infinity, table_of, transaction};
+
+/// After a connection is lost in mid-load. A longer outage is the engine's to wait out.
+const RETRIES: usize = 5;
+
+pub struct SqlSink<W>(pub W);
+
+impl<W: Warehouse> SqlSink<W> {
+    fn table(&self, id: &LoadId) -> Table {
+        table_of(&self.0, &id.namespace)
+    }
+
+    fn try_to_deliver(&self, session: &mut dyn Session, load: &Load) -> Result<Receipt> {
+        transaction::deliver(&self.0, session, load)
+    }
+
+    /// Adds the table's name to an error, since the server's message may lack it.
+    fn blame(&self, verb: &str, id: &LoadId, error: Error) -> Error {
+        let table = self.table(id).to_string();
+        if error.kind == ErrorKind::Busy || error.what.contains(&table) {
+            return error;
+        }
+        Error { what: format!("cannot {verb} {table}: {}", error.what), ..error }
+    }
+
+    /// The number of the table's last load, or 0 if it has had none.
+    fn last_load(&self, session: &mut dyn Session, id: &LoadId) -> Result<u64> {
+        let Some(ledger) = Ledger::open(session, &self.0)? else { return Ok(0) };
+        let table = self.table(id);
+        position(&ledger.entries(session, &table)?, id, &table).map(|(last_load, _)| last_load)
+    }
+
+    fn try_to_read(&self, last: &LoadId, schema: &Schema) -> Result<SinkRows<'static>> {
+        let (mut session, table) = (self.0.connect(Access::Read)?, self.table(last));
+        session.begin_snapshot()?;
+        let last_load = self.last_load(&mut *session, last)?;
+        let Some(existing) = session.columns(&table)? else {
+            return Ok(SinkRows::nothing(last_load));
+        };
+        let count =
+            session.run(&format!("SELECT CAST(count(*) AS text) FROM {}", table.quoted()), &[])?;
+        let rows = count.into_iter().flatten().next().and_then(|count| count.parse().ok());
+        let mut columns = mapped(schema, &self.0);
+        columns.iter_mut().for_each(|column| _ = column.find_in(&existing));
+        let has = |column: &MappedColumn| existing.iter().any(|stored| stored.name == column.name);
+        if self.0.traits().has_infinity {
+            infinity::unfold_siblings(&mut columns, has);
+        }
+        columns.retain(|column| has(column) || column.read_as.is_some());
+        Ok(SinkRows {
+            batches: session.select(&table, &columns, schema)?,
+            last_load,
+            rows,
+            parquet_files: None,
+        })
+    }
+}
+
+impl<W: Warehouse> Sink for SqlSink<W> {
+    fn capabilities(&self) -> SinkCapabilities {
+        use WriteModeName::{Append, Merge, Replace, ReplaceFile};
+        SinkCapabilities {
+            write_modes: &[Append, Merge, Replace, ReplaceFile],
+            applies_changes: true,
+            has_partitions: false,
+            has_ledger: true,
+            concurrent_loads: self.0.traits().concurrent_loads,
+        }
+    }
+
+    fn destination(&self) -> String {
+        self.0.destination()
+    }
+
+    fn text_columns(&self, namespace: &str, fields: &[&Field]) -> Result<Vec<String>> {
+        let table = table_of(&self.0, namespace);
+        let existing = self.0.connect(Access::Read)?.columns(&table)?.unwrap_or_default();
+        let is_text = |field: &&&Field| {
+            let mut ours = MappedColumn::new(field, &self.0);
+            ours.find_in(&existing).is_some_and(|theirs| ours.is_respelled_in(theirs))
+        };
+        Ok(fields.iter().filter(is_text).map(|field| field.name.clone()).collect())
+    }
+
+    fn check(&self) -> Result<String> {
+        self.0.connect(Access::Read)?.check_privileges(self.0.schema())?;
+        Ok(format!("can create tables in {}", self.destination()))
+    }
+
+    fn deliver(&self, load: &Load) -> Result<Receipt> {
+        let attempt = |mut session: Box<dyn Session>| {
+            (self.try_to_deliver(&mut *session, load), session.has_timed_out())
+        };
+        let (mut delivered, mut has_timed_out) = attempt(self.0.connect(Access::Write)?);
+        let mut backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(4));
+        for _ in 0..RETRIES {
+            let Some(error) = delivered
+                .as_ref()
+                .err()
+                .filter(|error| error.kind == ErrorKind::Retry && !has_timed_out)
+            else {
+                break;
+            };
+            log::warn!("{}; trying again", error.clone().redacted().summary());
+            std::thread::sleep(backoff.next_pause());
+            (delivered, has_timed_out) =
+                self.0.connect(Access::Write).map_or_else(|error| (Err(error), false), attempt);
+        }
+        delivered.map_err(|error| self.blame("load into", &load.id, error))
+    }
+
+    fn inspect(&self, tables: &[History]) -> Result<Vec<Result<Inspection>>> {
+        let session = &mut *self.0.connect(Access::Read)?;
+        let ledger = Ledger::open(session, &self.0)?;
+        let inspect = |history: &History| match TableStatus::read(
+            session,
+            ledger.as_ref(),
+            &self.table(&history.last),
+            history,
+        )
+        .map_err(|error| self.blame("check", &history.last, error))
+        {
+            Err(error) if error.kind == ErrorKind::Retry => Err(error),
+            standing => Ok(standing.map(|standing| standing.inspection)),
+        };
+        tables.iter().map(inspect).collect()
+    }
+
+    fn sign(&self, tables: &[History]) -> Result<()> {
+        let session = &mut *self.0.connect(Access::Write)?;
+        let Some(ledger) = Ledger::open(session, &self.0)? else { return Ok(()) };
+        let ledger = ledger.with_signatures(session)?;
+        tables.iter().try_for_each(|history| {
+            let table = self.table(&history.last);
+            session.begin(&table.quoted())?;
+            let entries = ledger.entries(session, &table)?;
+            if let (_, Some(entry)) = position(&entries, &history.last, &table)? {
+                ledger.sign(session, entry, history)?;
+            }
+            session.mark(&table)?;
+            session.run("COMMIT", &[]).map(drop)
+        })
+    }
+
+    fn find_loader(
+        &self,
+        is_wanted: &mut dyn FnMut(&Loader) -> Result<bool>,
+    ) -> Result<Option<Loader>> {
+        let session = &mut *self.0.connect(Access::Read)?;
+        let Some(ledger) = Ledger::open(session, &self.0)? else { return Ok(None) };
+        let mut loaders = ledger.loaders(session)?;
+        loaders.sort_by(|a, b| a.0.cmp(&b.0));
+        for tables in loaders.chunk_by(|a, b| a.0 == b.0) {
+            if !is_wanted(&tables[0].0)? {
+                continue;
+            }
+            // A table that was dropped or emptied no longer holds the loader's rows.
+            for (loader, table) in tables {
+                if session.identity(table)?.is_some() && count_rows(session, table, 1)? > 0 {
+                    return Ok(Some(loader.clone()));
+                }
+            }
+        }
+        Ok(None)
+    }
+}
+
+impl<W: Warehouse> ReadBack for SqlSink<W> {
+    fn read<'a>(&'a self, last: &LoadId, schema: &Schema) -> Result<SinkRows<'a>> {
+        let sink_rows =
+            self.try_to_read(last, schema).map_err(|error| self.blame("read", last, error))?;
+        if self.0.traits().has_snapshots {
+            return Ok(sink_rows);
+        }
+        // With no snapshot, the rows match `last_load` only if no other load has come since.
+        let session = &mut *self.0.connect(Access::Read)?;
+        match self.last_load(session, last)? == sink_rows.last_load {
+            true => Ok(sink_rows),
+            false => {
+                Err(Error::new(ErrorKind::Busy, format!("{} is being loaded", self.table(last))))
+            }
+        }
+    }
+}

@@ -1,0 +1,215 @@
+//! One try at a load: one transaction that checks the ledger, writes the rows and records them.
+
+use std::ops::Range;
+
+use skippr_connector::{Drift, Load, Receipt, WriteMode};
+use skippr_error::{Error, ErrorKind, Result};
+use skippr_wal::{Replaced, SinkFacts};
+
+use crate::keys::Keys;
+use crate::ledger::{Ledger, position};
+use crate::plan::Plan;
+use crate::probe::{self, Diagnosis};
+use crate::sharing::OtherPipeline;
+use crate::standing::{TableStatus, count_rows, identity};
+use crate::write::{Writer, Written};
+use crate::{Access, Session, Warehouse, contents, table_of};
+
+/// What the start of the transaction has found.
+enum TransactionStart {
+    /// There is nothing to write.
+    Done(Receipt),
+    Ready {
+        standing: TableStatus,
+        sharer: Option<OtherPipeline>,
+    },
+}
+
+/// How a load is written. Only a failure of `Whole` starts a search for refused rows.
+#[derive(Clone, Copy, PartialEq)]
+enum WriteStrategy<'a> {
+    Whole,
+    WholeAgain,
+    InParts(&'a [Range<usize>]),
+}
+
+pub(crate) fn deliver(
+    warehouse: &dyn Warehouse,
+    session: &mut dyn Session,
+    load: &Load,
+) -> Result<Receipt> {
+    // A database source supplies the primary key, but cannot while the source table is missing.
+    if matches!(&load.mode, WriteMode::Merge { primary_key, .. } if primary_key.is_empty()) {
+        let what = format!("cannot merge {}: its primary key is not known", load.id.namespace);
+        return Err(Error::config(what).fix("bring back the source's table, or set primary_key"));
+    }
+    let ledger = Ledger::open_to_write(session, warehouse)?;
+    let plan = Plan::make(session, warehouse, table_of(warehouse, &load.id.namespace), load)?;
+    let writer = Writer { warehouse, plan: &plan, load, sharer: None, inserts_first: false };
+    if plan.is_new && load.history.relies_on_earlier_rows() {
+        // Creating the table lets queries on it work again, and lets the user restore the rows into
+        // it.
+        writer.create_table(session)?;
+        return Ok(Receipt::Drifted(Drift::Dropped));
+    }
+    writer.prepare_early(session)?;
+    commit(session, &ledger, &writer, WriteStrategy::Whole)
+}
+
+fn commit(
+    session: &mut dyn Session,
+    ledger: &Ledger,
+    writer: &Writer,
+    way: WriteStrategy,
+) -> Result<Receipt> {
+    let Writer { plan, load, .. } = *writer;
+    let (standing, sharer) = match start(session, ledger, writer)? {
+        TransactionStart::Done(receipt) => return Ok(receipt),
+        TransactionStart::Ready { standing, sharer } => (standing, sharer),
+    };
+    let writer = Writer { sharer: sharer.as_ref(), ..*writer };
+    writer.prepare(session)?;
+    let written = match way {
+        _ if load.has_changes() => writer.apply_changes(session),
+        WriteStrategy::InParts(parts) => writer.write_parts(session, parts),
+        WriteStrategy::Whole | WriteStrategy::WholeAgain => {
+            writer.write(session, load.all_batches())
+        }
+    };
+    let Written { lost_nuls, effect } = match written {
+        Err(error)
+            if error.kind == ErrorKind::Data
+                && way == WriteStrategy::Whole
+                && !load.has_changes() =>
+        {
+            return explain_failure(session, ledger, &writer, error);
+        }
+        written => written?,
+    };
+
+    let history = &load.history;
+    // A renamed pipeline's entry must have the new name, under which the load is recorded.
+    for entry in standing.entries.iter().filter(|entry| entry.is_in_series_with(&load.id)) {
+        if entry.loader.pipeline != history.last.pipeline {
+            ledger.sign(session, entry, history)?;
+        }
+    }
+    if !ledger.record(session, load, &plan.table)? || is_committed_unseen(ledger, &writer)? {
+        session.run("ROLLBACK", &[])?;
+        return Err(outrun(plan));
+    }
+    session.mark(&plan.table)?;
+    let has_consent = load.may_change_shared_rows
+        && matches!(load.mode, WriteMode::Merge { .. })
+        && standing.entries.iter().any(|entry| !entry.is_of_pipeline(history));
+    let before = standing.inspection.facts.contents.clone();
+    let facts = SinkFacts {
+        contents: contents::after_load(session, &writer, before, effect)?,
+        table_identity: identity(session, Some(ledger), &plan.table)?,
+        is_shared: standing.inspection.facts.is_shared || has_consent,
+        ..standing.inspection.facts
+    };
+    session.run("COMMIT", &[]).map(|_| Receipt::Taken { facts, lost_nuls })
+}
+
+/// Whether another writer has committed this load in a way that our session cannot see yet.
+/// Recording the load has locked the ledger, so what a new session reads there is final.
+fn is_committed_unseen(ledger: &Ledger, writer: &Writer) -> Result<bool> {
+    let Writer { warehouse, plan, load, .. } = writer;
+    if !warehouse.traits().has_stale_sessions {
+        return Ok(false);
+    }
+    let entries = ledger.entries(&mut *warehouse.connect(Access::Read)?, &plan.table)?;
+    let (last_load, _) = position(&entries, &load.id, &plan.table)?;
+    Ok(last_load >= load.id.sequence)
+}
+
+/// Begins the transaction. Taking the lock also waits out a writer that was killed in mid-commit.
+fn start(session: &mut dyn Session, ledger: &Ledger, writer: &Writer) -> Result<TransactionStart> {
+    let Writer { plan, load, warehouse, .. } = writer;
+    session.begin(&plan.table.quoted())?;
+    if plan.is_new {
+        let exists = session.identity(&plan.table)?.is_some();
+        if exists && warehouse.traits().has_transactional_ddl {
+            return Err(outrun(plan));
+        }
+        // Any entries are of an earlier table of this name, whose rows went with it.
+        if !exists || count_rows(session, &plan.table, 1)? == 0 {
+            for entry in ledger.entries(session, &plan.table)? {
+                ledger.forget(session, &entry)?;
+            }
+            // Without transactional DDL the table survives a rollback, so a later try would not see
+            // it as new and forget these entries.
+            if !warehouse.traits().has_transactional_ddl {
+                session.run("COMMIT", &[])?;
+                session.begin(&plan.table.quoted())?;
+            }
+        }
+    }
+    let standing = TableStatus::read(session, Some(ledger), &plan.table, &load.history)?;
+    if let Some(drift) = standing.inspection.drift {
+        return Ok(TransactionStart::Done(Receipt::Drifted(drift)));
+    }
+    if standing.last_load >= load.id.sequence {
+        return Ok(TransactionStart::Done(Receipt::Taken {
+            facts: standing.inspection.facts,
+            lost_nuls: 0,
+        }));
+    }
+    let sharer = OtherPipeline::find(session, ledger, &plan.table, &standing, load)?;
+    Ok(TransactionStart::Ready { standing, sharer })
+}
+
+/// Another writer was faster. The next try reads the ledger to see whose load it committed.
+fn outrun(plan: &Plan) -> Error {
+    Error::new(ErrorKind::Retry, format!("another writer has loaded {} meanwhile", plan.table))
+        .fix("run the command again")
+}
+
+/// Searches for the rows that caused `error`, in a transaction that is never committed.
+fn explain_failure(
+    session: &mut dyn Session,
+    ledger: &Ledger,
+    writer: &Writer,
+    error: Error,
+) -> Result<Receipt> {
+    session.run("ROLLBACK", &[])?;
+    let keys = Keys::read(session, writer)?;
+    let refers_to_itself = keys.foreign.iter().any(|key| key.refers_to(&writer.plan.table));
+    if refers_to_itself && writer.merging().is_some() && !writer.inserts_first {
+        return commit(
+            session,
+            ledger,
+            &Writer { inserts_first: true, ..*writer },
+            WriteStrategy::Whole,
+        );
+    }
+    if let TransactionStart::Done(receipt) = start(session, ledger, writer)? {
+        return Ok(receipt);
+    }
+    let Writer { load, plan, .. } = writer;
+    let rows: u64 = load.segments.iter().map(|segment| segment.rows).sum();
+    match probe::diagnose(writer, session, ledger, &keys)? {
+        Diagnosis::Receipt(Receipt::Refused(refusals))
+            if load.replaces() == Some(&Replaced::All) && refusals.len() as u64 == rows =>
+        {
+            let what =
+                format!("{} refuses every new row, so its rows were not replaced", plan.table);
+            Err(Error { what, ..error })
+        }
+        Diagnosis::Receipt(receipt) => Ok(receipt),
+        // A row may take a unique value that an earlier row gives up. One statement applies its
+        // rows in no set order, so they are written in parts.
+        Diagnosis::Parts(parts)
+            if parts.iter().map(|part| part.len() as u64).sum::<u64>() == rows =>
+        {
+            session.run("ROLLBACK", &[])?;
+            commit(session, ledger, writer, WriteStrategy::InParts(&parts))
+        }
+        // The cause has gone, as when another pipeline has committed the parent rows meanwhile.
+        Diagnosis::Parts(_) => {
+            session.run("ROLLBACK", &[])?;
+            commit(session, ledger, writer, WriteStrategy::WholeAgain)
+        }
+    }
+}

@@ -1,0 +1,299 @@
+//! The statements that put rows into a table, in each write mode.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow_array::{ArrayRef, Int64Array, RecordBatch, new_null_array};
+use skippr_connector::changes::UNSENT;
+use skippr_connector::{Batches, Load, WriteMode, lineage};
+use skippr_error::{Error, ErrorKind, Result};
+use skippr_schema::{Field, Type};
+use skippr_wal::Replaced;
+
+use crate::contents::MergeEffect;
+use crate::plan::{Plan, no_conversion};
+use crate::sharing::OtherPipeline;
+use crate::{MappedColumn, Session, Warehouse, list};
+
+pub(crate) const STAGE: &str = "_skippr_stage";
+pub(crate) const WINNERS: &str = "_skippr_winners";
+/// The stored rows that partial updates take their other values from.
+pub(crate) const KEPT: &str = "_skippr_kept";
+/// A row's place in the log. No field can have this name.
+pub(crate) const PLACE: &str = "_skippr_place";
+
+pub(crate) struct Writer<'a> {
+    pub warehouse: &'a dyn Warehouse,
+    pub plan: &'a Plan,
+    pub load: &'a Load<'a>,
+    /// Another pipeline whose rows in the table must stay as they are.
+    pub sharer: Option<&'a OtherPipeline>,
+    /// For a merge into a table that refers to itself, where a stored row may gain a new row as its
+    /// parent. Otherwise updates come first, since they may free a unique value for a new row.
+    pub inserts_first: bool,
+}
+
+#[derive(Default)]
+pub(crate) struct Written {
+    /// The count of values that lost a NUL.
+    pub lost_nuls: u64,
+    pub effect: MergeEffect,
+}
+
+impl Writer<'_> {
+    /// Creates the tables where that cannot be part of the load's transaction.
+    pub fn prepare_early(&self, session: &mut dyn Session) -> Result<()> {
+        if self.warehouse.traits().has_transactional_ddl {
+            Ok(())
+        } else {
+            self.create_tables(session)
+        }
+    }
+
+    /// The first step of the load's transaction.
+    pub fn prepare(&self, session: &mut dyn Session) -> Result<()> {
+        if self.warehouse.traits().has_transactional_ddl {
+            self.create_tables(session)?;
+        }
+        self.delete_replaced(session)
+    }
+
+    /// Follows [`Writer::prepare`], so that [`Writer::stage`] works for any load.
+    pub fn prepare_to_stage(&self, session: &mut dyn Session) -> Result<()> {
+        if self.needs_stage() { Ok(()) } else { self.create_stage(session) }
+    }
+
+    pub fn create_table(&self, session: &mut dyn Session) -> Result<()> {
+        let indexed = self.merging().filter(|_| self.warehouse.traits().indexes_keys);
+        self.plan.create_table(session, indexed.map_or(&[], |(primary_key, _)| primary_key))
+    }
+
+    fn create_stage(&self, session: &mut dyn Session) -> Result<()> {
+        session.create_temporary(STAGE, &list(&self.staged_columns(), MappedColumn::definition))
+    }
+
+    fn create_tables(&self, session: &mut dyn Session) -> Result<()> {
+        self.create_table(session)?;
+        session.prepare_to_copy()?;
+        if self.needs_stage() {
+            self.create_stage(session)?;
+        }
+        if self.merging().is_some() {
+            let typed = |column: &MappedColumn| {
+                format!(
+                    "{} {}",
+                    column.quoted(),
+                    column.foreign_type.as_ref().unwrap_or(&column.ty)
+                )
+            };
+            let columns = list(&self.plan.columns, typed);
+            session.create_temporary(WINNERS, &columns)?;
+            if self.load.has_changes() {
+                let more =
+                    [self.stage_column(PLACE, Type::Long), self.stage_column(UNSENT, Type::String)];
+                session.create_temporary(
+                    KEPT,
+                    &format!("{columns}, {}", list(&more, MappedColumn::definition)),
+                )?;
+            }
+        }
+        Ok(())
+    }
+
+    /// `primary_key` and `order_by`.
+    pub fn merging(&self) -> Option<(&[String], &[String])> {
+        match &self.load.mode {
+            WriteMode::Merge { primary_key, order_by } => Some((primary_key, order_by)),
+            _ => None,
+        }
+    }
+
+    /// Whether rows go through the staging table, and not straight into the table.
+    fn needs_stage(&self) -> bool {
+        self.merging().is_some()
+            || self.plan.columns.iter().any(|column| column.foreign_type.is_some())
+    }
+
+    /// A column that only the staging table has.
+    pub fn stage_column(&self, name: &str, ty: Type) -> MappedColumn {
+        MappedColumn::new(&Field::new(name, ty), self.warehouse)
+    }
+
+    fn staged_columns(&self) -> Vec<MappedColumn> {
+        let place = self.stage_column(PLACE, Type::Long);
+        let unsent = self.load.has_changes().then(|| self.stage_column(UNSENT, Type::String));
+        [&self.plan.columns[..], &self.plan.folded, &[place], unsent.as_slice()].concat()
+    }
+
+    /// Deleting in the load's transaction shows readers the old rows until the commit, and leaves
+    /// views and grants as they are.
+    fn delete_replaced(&self, session: &mut dyn Session) -> Result<()> {
+        let delete = format!("DELETE FROM {}", self.plan.table.quoted());
+        match (self.load.replaces(), &self.plan.named(&[lineage::SOURCE.into()])[..]) {
+            (Some(Replaced::All | Replaced::Files(_)), _)
+                if let Some(other) = session.dependant(&self.plan.table)? =>
+            {
+                Err(Error::config(format!("cannot replace rows of {}", self.plan.table))
+                    .cause(format!("a foreign key of {other} refers to them"))
+                    .fix("drop that key; or run `skipprd reset`, and use write_mode: merge"))
+            }
+            (Some(Replaced::Moved(renamed)), [source]) => {
+                renamed.iter().try_for_each(|(old, new)| {
+                    let (table, source) = (self.plan.table.quoted(), source.quoted());
+                    self.spare_shared_rows(session, &format!("{source} = $1"), &[new], 0)?;
+                    self.spare_shared_rows(session, &format!("{source} = $1"), &[old], 1)?;
+                    session.run(&format!("{delete} WHERE {source} = $1"), &[new])?;
+                    session
+                        .run(
+                            &format!("UPDATE {table} SET {source} = $1 WHERE {source} = $2"),
+                            &[new, old],
+                        )
+                        .map(drop)
+                })
+            }
+            (Some(Replaced::All), _) => session.run(&delete, &[]).map(drop),
+            (Some(Replaced::Files(names)), [source]) => names.chunks(1000).try_for_each(|names| {
+                let marks = list(1..=names.len(), |number| format!("${number}"));
+                let names: Vec<&str> = names.iter().map(String::as_str).collect();
+                let is_named = format!("{} IN ({marks})", source.quoted());
+                self.spare_shared_rows(session, &is_named, &names, 1)?;
+                session.run(&format!("{delete} WHERE {is_named}"), &names).map(drop)
+            }),
+            _ => Ok(()),
+        }
+    }
+
+    /// Fails if a file that `is_named` selects has rows from more commits than `own_commits`, the
+    /// commits known to be this pipeline's. Another pipeline may have loaded a file of the same
+    /// name.
+    fn spare_shared_rows(
+        &self,
+        session: &mut dyn Session,
+        is_named: &str,
+        names: &[&str],
+        own_commits: u8,
+    ) -> Result<()> {
+        let lineage = self.plan.named(&[lineage::SOURCE.into(), lineage::LOADED_AT.into()]);
+        let (Some(sharer), [source, loaded_at]) = (self.sharer, &lineage[..]) else {
+            return Ok(());
+        };
+        let (table, source, loaded_at) =
+            (self.plan.table.quoted(), source.quoted(), loaded_at.quoted());
+        let sql = format!(
+            "SELECT CAST({source} AS text) FROM {table} WHERE {is_named} GROUP BY {source} \
+             HAVING count(DISTINCT {loaded_at}) > {own_commits} LIMIT 1"
+        );
+        session.run(&sql, names)?.concat().pop().map_or(Ok(()), |file| {
+            let risk =
+                format!("replace_file would delete all rows of \"{file}\", and some may be those");
+            Err(sharer.refusal(&self.plan.table, &risk))
+        })
+    }
+
+    /// Replaces the staging table's contents with these rows. Returns the count of values that lost
+    /// a NUL.
+    pub fn stage(&self, session: &mut dyn Session, rows: Batches) -> Result<u64> {
+        let staged = self.staged_columns();
+        session.run(&self.warehouse.empty_temporary(STAGE), &[])?;
+        let lost_nuls = session.copy(STAGE, &staged, arranged(rows, &staged))?;
+        self.refuse_misfits(session).map(|()| lost_nuls)
+    }
+
+    /// Writes the rows at these places one part after the other. No part spans two batches.
+    pub fn write_parts(
+        &self,
+        session: &mut dyn Session,
+        parts: &[Range<usize>],
+    ) -> Result<Written> {
+        let (mut all, mut parts, mut first) = (Written::default(), parts.iter().peekable(), 0);
+        let mut batches = self.load.all_batches();
+        while parts.peek().is_some()
+            && let Some(batch) = batches.next().transpose()?
+        {
+            while let Some(part) = parts.next_if(|part| part.end <= first + batch.num_rows()) {
+                let rows = batch.slice(part.start - first, part.len());
+                let Written { lost_nuls, effect } =
+                    self.write(session, Box::new(std::iter::once(Ok(rows))))?;
+                all.lost_nuls += lost_nuls;
+                all.effect.add(effect);
+            }
+            first += batch.num_rows();
+        }
+        Ok(all)
+    }
+
+    pub fn write(&self, session: &mut dyn Session, rows: Batches) -> Result<Written> {
+        let appended = |lost_nuls| Written { lost_nuls, ..Written::default() };
+        let Plan { table, columns, .. } = self.plan;
+        if !self.needs_stage() {
+            return session.copy(&table.quoted(), columns, arranged(rows, columns)).map(appended);
+        }
+        let lost_nuls = self.stage(session, rows)?;
+        if let Some((primary_key, order_by)) = self.merging() {
+            return self
+                .merge(session, primary_key, order_by)
+                .map(|effect| Written { lost_nuls, effect });
+        }
+        let (table, names, values) = (
+            table.quoted(),
+            list(columns, MappedColumn::quoted),
+            list(columns, MappedColumn::converted),
+        );
+        let overriding = self.plan.overriding(self.warehouse);
+        session
+            .run(
+                &format!("INSERT INTO {table} ({names}){overriding} SELECT {values} FROM {STAGE}"),
+                &[],
+            )
+            .map(|_| appended(lost_nuls))
+    }
+
+    /// Fails if conversion to its column's type would change any staged value.
+    fn refuse_misfits(&self, session: &mut dyn Session) -> Result<()> {
+        for column in &self.plan.columns {
+            let Some((theirs, is_changed)) = column.foreign_type.as_ref().zip(column.is_changed())
+            else {
+                continue;
+            };
+            let changed = format!("SELECT 'changed' FROM {STAGE} WHERE {is_changed} LIMIT 1");
+            let misfit = format!(
+                "the value of \"{}\" does not fit its column's type, {theirs}",
+                column.name
+            );
+            match session.run(&changed, &[]) {
+                Ok(rows) if rows.is_empty() => {}
+                Err(error) if error.kind == ErrorKind::Config => {
+                    return Err(no_conversion(&self.plan.table, &column.name, theirs, &column.ty));
+                }
+                Err(error) if error.kind != ErrorKind::Data => return Err(error),
+                _ => {
+                    return Err(
+                        Error::data(format!("{} refuses a row", self.plan.table)).cause(misfit)
+                    );
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The batches with exactly these columns.
+fn arranged<'a>(rows: Batches<'a>, columns: &'a [MappedColumn]) -> Batches<'a> {
+    let fields = columns.iter().map(|column| column.field.clone()).collect();
+    let (schema, mut place) =
+        (skippr_columnar::arrow::schema(&skippr_schema::Schema::new(fields)), 0);
+    Box::new(rows.map(move |batch| {
+        let batch = batch?;
+        let places = place..place + batch.num_rows() as i64;
+        place = places.end;
+        let arrays = schema.fields().iter().map(|field| match batch.column_by_name(field.name()) {
+            Some(array) if array.data_type() == field.data_type() => array.clone(),
+            _ if field.name() == PLACE => {
+                Arc::new(Int64Array::from_iter_values(places.clone())) as ArrayRef
+            }
+            _ => new_null_array(field.data_type(), batch.num_rows()),
+        });
+        RecordBatch::try_new(schema.clone(), arrays.collect())
+            .map_err(|cause| Error::state("cannot arrange the rows").cause(cause))
+    }))
+}

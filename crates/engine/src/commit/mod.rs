@@ -1,0 +1,133 @@
+//! The protocol's one critical step: segments, then the commit. Only then may a source be told.
+
+mod replace;
+mod schema_warnings;
+
+use std::collections::BTreeMap;
+use std::fs::File;
+
+use skippr_connector::SourceReader;
+use skippr_error::{Context, Error, Result};
+use skippr_schema::Schema;
+use skippr_wal::{Change, Durable, Segment, State};
+use tempfile::NamedTempFile;
+
+use crate::committer::Committer;
+use crate::decode::{Decoded, Part};
+use crate::events::{Event, Reporter};
+use crate::pipeline::Pipeline;
+use crate::privacy;
+use crate::scan::ReadyCommit;
+use crate::tally::IngestCounts;
+pub(crate) use replace::ReplacedNamespaces;
+pub(crate) use schema_warnings::{report_evolution, warn_of_new_columns};
+
+pub(crate) struct Committed {
+    pub durable: Durable,
+    pub tally: IngestCounts,
+    pub siblings: Vec<String>,
+    /// It has settled some namespace's types.
+    pub is_first_load: bool,
+}
+
+/// A namespace, with its schema before and after.
+type Evolved = (String, Option<Schema>, Schema);
+
+pub(crate) fn commit(
+    ready: ReadyCommit,
+    replacing: &mut ReplacedNamespaces,
+    reader: &dyn SourceReader,
+    pipeline: &Pipeline,
+    reporter: &Reporter,
+    committer: &Committer,
+) -> Result<Committed> {
+    let ReadyCommit { decoded: Decoded { mut schemas, bases, files, mut tally }, boundary, .. } =
+        ready;
+    let privacy = committer.read(|state| privacy::before_commit(pipeline, state, &tally))??;
+    schemas.retain(|namespace, _| tally.rows.contains_key(namespace));
+    replacing.has_dead_letters |= !tally.dead_letters.is_empty();
+
+    let staging = committer.stage();
+    let mut changes = replacing.before_rows(&schemas, &boundary, &staging)?;
+    changes.extend(privacy);
+    // Renames go first, since an input of these rows may have taken a name that another gives up.
+    if !boundary.renamed_inputs.is_empty() {
+        changes.push(Change::RenameInputs(boundary.renamed_inputs));
+    }
+    for (table, Part { path, rows, has_changes, inputs, .. }) in files {
+        let file = File::open(&path).context(|| pipeline.storage.scratch().write_failure())?;
+        let stored = staging.put(NamedTempFile::from_parts(file, path), rows)?;
+        changes.push(Change::Append { table, segment: Segment { has_changes, inputs, ..stored } });
+    }
+    changes.extend(boundary.checkpoints.into_iter().map(Change::Checkpoint));
+    changes.extend(boundary.message_ids.into_iter().map(Change::MessageIds));
+    let (durable, evolved) = committer.with_log(|log| {
+        let evolved = evolution(schemas, bases, log.state())?;
+        let save = |(namespace, _, schema): &Evolved| Change::Schema {
+            namespace: namespace.clone(),
+            schema: schema.clone(),
+        };
+        let is_alone = log.worker().is_none();
+        let changes = evolved.iter().map(save).chain(changes).collect();
+        Ok((log.commit_if(changes, |state| is_alone || reader.is_still_new(state))?, evolved))
+    })?;
+
+    let is_first_load =
+        evolved.iter().any(|(_, old, _)| !old.as_ref().is_some_and(Schema::is_settled));
+    let siblings = report(evolved, &mut tally, pipeline, reporter);
+    if let Some(first) = &tally.first_dead_letter {
+        reporter.warn(match tally.dead_letters.values().sum::<u64>() {
+            1 => format!("1 record is a dead letter: {first}"),
+            count => format!("{count} records are dead letters; the first is {first}"),
+        });
+    }
+    if !tally.rows.is_empty() {
+        log::info!("{}: committed {} rows", pipeline.name, tally.rows.values().sum::<u64>());
+    }
+    Ok(Committed { durable, tally, siblings, is_first_load })
+}
+
+/// Rows that changed no schema fit whatever another worker has added to it. Others must be decoded again.
+fn evolution(
+    schemas: BTreeMap<String, Schema>,
+    mut bases: BTreeMap<String, Option<Schema>>,
+    state: &State,
+) -> Result<Vec<Evolved>> {
+    let mut evolved = Vec::new();
+    for (namespace, schema) in schemas {
+        let (base, schema) = (bases.remove(&namespace).flatten(), schema.settled());
+        let current = state.namespaces.get(&namespace).map(|saved| &saved.schema);
+        if [base.as_ref(), current].contains(&Some(&schema)) {
+            continue;
+        }
+        if current != base.as_ref() {
+            return Err(Error::conflict());
+        }
+        evolved.push((namespace, base, schema));
+    }
+    Ok(evolved)
+}
+
+/// Returns the new sibling columns.
+fn report(
+    evolved: Vec<Evolved>,
+    tally: &mut IngestCounts,
+    pipeline: &Pipeline,
+    reporter: &Reporter,
+) -> Vec<String> {
+    let mut siblings = Vec::new();
+    for (namespace, old, new) in evolved {
+        if old.is_none() {
+            reporter.emit(Event::NamespaceDiscovered {
+                namespace: namespace.clone(),
+                field_count: new.fields.len(),
+            });
+        }
+        let old = old.unwrap_or_default();
+        report_evolution(reporter, &namespace, &old, &new);
+        let findings = warn_of_new_columns(pipeline, reporter, &namespace, &old, &new);
+        siblings.extend(findings.siblings);
+        findings.guesses.into_iter().for_each(|kind| *tally.guesses.entry(kind).or_default() += 1);
+    }
+    siblings
+}

@@ -1,0 +1,230 @@
+//! The schema of each namespace, as it grows within one commit.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use skippr_columnar::arrow::Columns;
+use skippr_connector::{LogView, Piece, WriteMode};
+use skippr_decode::observe;
+use skippr_error::{Error, suggest};
+use skippr_schema::{DateFormat, Field, Precedents, Profile, Rules, Schema, only_adds};
+
+use super::parsing::{Form, Parsed, namespace_of};
+use super::text_columns::TextColumns;
+use super::{DecodePurpose, lineage, wrapper};
+use crate::pipeline::Pipeline;
+
+/// One namespace's schema as it grows.
+pub(super) struct EvolvingSchema {
+    saved: Schema,
+    lineage: Vec<Field>,
+    rules: Rules,
+    /// Some column's type is one that only an examined value is known to fit.
+    examines: bool,
+    seen: Profile,
+    has_news: bool,
+    /// Each record so far was a whole file.
+    is_of_documents: bool,
+    schema: Schema,
+    pub columns: Columns,
+    /// Counts the changes after which rows must be built again.
+    edition: u64,
+}
+
+pub(super) struct Namespaces<'a> {
+    pub pipeline: &'a Pipeline,
+    pub purpose: DecodePurpose,
+    growing: BTreeMap<String, EvolvingSchema>,
+    pub bases: BTreeMap<String, Option<Schema>>,
+    /// How many of them the state does not have.
+    new: usize,
+    /// Orders all that is observed.
+    observed: u64,
+    pub dates: Option<Arc<DateFormat>>,
+    text_columns: TextColumns<'a>,
+}
+
+impl<'a> Namespaces<'a> {
+    pub fn new(pipeline: &'a Pipeline, purpose: DecodePurpose) -> Self {
+        Self {
+            pipeline,
+            purpose,
+            growing: BTreeMap::new(),
+            bases: BTreeMap::new(),
+            new: 0,
+            observed: 0,
+            text_columns: TextColumns::new(
+                pipeline
+                    .sinks_for_rows()
+                    .map(|(_, sink)| sink)
+                    .filter(|_| purpose == DecodePurpose::Sync)
+                    .collect(),
+            ),
+            dates: pipeline.source.read_options().dates().map(Arc::new),
+        }
+    }
+
+    pub fn columns(&self, name: &str) -> Option<&Columns> {
+        self.growing.get(name).map(|growing| &growing.columns)
+    }
+
+    /// The columns that a piece's rows must fit. A truncation has no key, so changes are checked apart.
+    pub fn columns_for(&self, piece: &Piece, name: &str) -> Option<Cow<'_, Columns>> {
+        let mut columns = Cow::Borrowed(self.columns(name)?);
+        if piece.changes.is_some() {
+            columns.to_mut().required.clear();
+        }
+        Some(columns)
+    }
+
+    pub fn examines(&self, name: &str) -> bool {
+        self.growing.get(name).is_some_and(|growing| growing.examines)
+    }
+
+    pub fn precedents(&self, name: &str) -> Option<&Precedents> {
+        self.growing.get(name).map(|growing| &growing.schema.precedents)
+    }
+
+    /// What a person may not expect of a first load.
+    pub fn hints(&self) -> impl Iterator<Item = String> {
+        let is_plain_json = |growing: &EvolvingSchema| {
+            growing.seen.shown.is_empty() && !self.pipeline.has_record_field_path()
+        };
+        let first = self
+            .growing
+            .iter()
+            .filter(move |(_, growing)| !growing.saved.is_settled() && is_plain_json(growing));
+        first.filter_map(|(name, growing)| {
+            let path = wrapper::records_path(&growing.schema.fields, growing.is_of_documents)?;
+            Some(format!(
+                "{name}: each row is a whole document that wraps a list; for a row from each item, \
+                 set `record_field_path: {path}` under `transform`, and reset if rows have landed"
+            ))
+        })
+    }
+
+    /// 0 until the namespace has columns.
+    pub fn edition(&self, name: &str) -> u64 {
+        self.growing.get(name).map_or(0, |growing| growing.edition)
+    }
+
+    /// Changes whenever any namespace's rows must be built again.
+    pub fn editions(&self) -> u64 {
+        self.growing.values().map(|growing| growing.edition).sum()
+    }
+
+    pub fn has_unsettled(&self) -> bool {
+        self.growing.values().any(|growing| !growing.saved.is_settled())
+    }
+
+    /// From here on, a value that does not fit goes to a sibling.
+    pub fn settle(&mut self) {
+        for growing in self.growing.values_mut() {
+            growing.saved = growing.schema.clone().settled();
+            lineage::set_aside(&mut growing.saved, false);
+        }
+    }
+
+    /// A misspelt key would make every record a dead letter.
+    pub fn unknown_merge_column(&self) -> Option<Error> {
+        let mut with_records = self.growing.iter().filter(|(_, growing)| growing.seen.count > 0);
+        with_records.find_map(|(namespace, growing)| {
+            if matches!(self.pipeline.modes.of(namespace), WriteMode::Merge { primary_key, .. } if primary_key.is_empty()) {
+                return Some(Error::config(format!("{namespace} has no key to merge by")).fix("set primary_key"));
+            }
+            let names = || growing.schema.fields.iter().map(|field| &field.name);
+            let unknown =
+                growing.columns.unsplit.iter().find(|name| names().all(|known| known != *name))?;
+            Some(
+                Error::config(format!(
+                    "{namespace} has no top-level column \"{unknown}\" to merge by"
+                ))
+                .fix(suggest(unknown, names())),
+            )
+        })
+    }
+
+    /// Of the namespaces that had a record.
+    pub fn into_schemas(self) -> BTreeMap<String, Schema> {
+        let with_records = self.growing.into_iter().filter(|(_, growing)| growing.seen.count > 0);
+        with_records.map(|(name, growing)| (name, growing.schema)).collect()
+    }
+
+    /// Starts on a namespace, unless it is one too many.
+    pub fn admit(&mut self, name: &str, log: Option<&dyn LogView>) {
+        let Some(log) = log.filter(|_| !self.growing.contains_key(name)) else { return };
+        let state = log.state();
+        let saved = state.namespaces.get(name).map(|namespace| &namespace.schema);
+        if saved.is_none() && state.namespaces.len() + self.new >= self.pipeline.max_namespaces() {
+            return;
+        }
+        self.new += usize::from(saved.is_none());
+        self.bases.insert(name.into(), saved.cloned());
+        let mut saved = saved.cloned().unwrap_or_default();
+        let rules = self.pipeline.rules(name, self.purpose == DecodePurpose::Sync);
+        let mut types =
+            saved.fields.iter().map(|field| &field.ty).chain(rules.pins.iter().map(|pin| &pin.ty));
+        let growing = EvolvingSchema {
+            examines: types
+                .any(|ty| ty.contains(|growing| growing.needs_examining() && !growing.is_moment())),
+            lineage: lineage::set_aside(&mut saved, self.pipeline.has_lineage()),
+            saved,
+            rules,
+            seen: Profile::default(),
+            has_news: false,
+            is_of_documents: true,
+            schema: Schema::default(),
+            columns: Columns::of(&Schema::default()),
+            edition: 0,
+        };
+        self.growing.insert(name.into(), growing);
+    }
+
+    /// Updates the schemas. True if rows that were already written no longer fit them.
+    pub fn learn<'p>(&mut self, pieces: impl Iterator<Item = &'p Parsed>) -> bool {
+        let limits = self.pipeline.limits();
+        for parsed @ Parsed { piece, form, .. } in pieces {
+            let mut note = |name: &str, records: usize, observe: &dyn Fn(&mut Profile, u64)| {
+                if let Some(growing) = self.growing.get_mut(name) {
+                    observe(&mut growing.seen, self.observed << 32);
+                    growing.has_news = true;
+                    growing.is_of_documents &= piece.chunk.is_first && records <= 1;
+                }
+                self.observed += 1;
+            };
+            if let Form::Columns(columns, _) = form {
+                note(&piece.input.namespace, columns.rows(), &|seen, base| {
+                    columns.observe(seen, base, &limits)
+                });
+            }
+            for shred in parsed.shreds() {
+                note(namespace_of(piece, shred), shred.records(), &|seen, base| {
+                    observe(seen, shred, base, &limits)
+                });
+            }
+        }
+        let mut widened = false;
+        for (name, growing) in self.growing.iter_mut().filter(|(_, growing)| growing.has_news) {
+            let mut schema =
+                self.text_columns.evolve(name, &growing.saved, &growing.seen, &mut growing.rules);
+            schema.fields.extend(growing.lineage.iter().cloned());
+            schema.number_fields(if growing.edition > 0 {
+                &growing.schema
+            } else {
+                &growing.saved
+            });
+            growing.has_news = false;
+            if schema != growing.schema {
+                let is_respelled = growing.edition > 0
+                    && !growing.seen.is_read_alike(&growing.schema.precedents, &schema.precedents);
+                let has_widened = is_respelled || !only_adds(&growing.schema, &schema);
+                widened |= has_widened;
+                growing.edition += u64::from(has_widened || growing.edition == 0);
+                (growing.columns, growing.schema) = (Columns::of(&schema), schema);
+            }
+            (growing.columns.required, growing.columns.unsplit) = self.pipeline.merge_columns(name);
+        }
+        widened
+    }
+}

@@ -1,0 +1,154 @@
+//! Stops a pipeline before its rows go where they would make a sink's totals wrong.
+
+use std::collections::BTreeSet;
+
+use skippr_connector::{Loader, Sink, WriteMode};
+use skippr_error::{Error, ErrorKind, Result};
+use skippr_wal::{Change, SinkId, State};
+
+use super::worker::{Workers, lock};
+use crate::committer::ignore_conflict;
+use crate::pipeline::{Pipeline, StrayState};
+
+pub(crate) fn half_renamed(name: &str, (workspace, successor): &(String, String)) -> Error {
+    Error::state(format!("pipeline \"{name}\" is half renamed"))
+        .cause(format!("its state is moving to \"{successor}\" in the workspace {workspace}"))
+        .fix("run the same rename again, which finishes it")
+}
+
+impl Workers<'_> {
+    /// Records in the log which source and which sinks the pipeline has now.
+    pub(super) fn note_pipeline(&self) -> Result<()> {
+        let (pipeline, capabilities) = (self.pipeline, self.pipeline.source.capabilities());
+        // Inputs with names are known by their checkpoints. A database or a topic needs a note.
+        let source = (capabilities.can_reread && !capabilities.has_named_inputs)
+            .then(|| pipeline.source.describe());
+        let further: BTreeSet<String> = pipeline.further_sinks.keys().cloned().collect();
+        self.committer.with_log(|log| {
+            let state = log.state();
+            // Rows that landed now would be missing from the state's copy under its new name.
+            state
+                .successor
+                .as_ref()
+                .map_or(Ok(()), |successor| Err(half_renamed(&pipeline.name, successor)))?;
+            let source = source.filter(|source| state.source.as_ref() != Some(source));
+            let mut changes = Vec::from_iter(source.map(|source| Change::NoteSource { source }));
+            changes
+                .extend((state.further_sinks != further).then_some(Change::FurtherSinks(further)));
+            log.commit(changes).map(drop)
+        })
+    }
+
+    pub(super) fn is_bound(&self, id: &SinkId) -> bool {
+        lock(&self.bound).contains(id)
+    }
+
+    /// Records where a sink's rows go, unless that would end in wrong totals.
+    pub(super) fn bind(&self, id: &SinkId) -> Result<()> {
+        let (name, destination) = (&self.pipeline.name, self.pipeline.destination(id));
+        while !self.is_bound(id) {
+            let is_new = |state: &State| destination.as_ref() != state.destinations.get(id);
+            let Some(state) = self.committer.read(|state| is_new(state).then(|| state.clone()))?
+            else {
+                lock(&self.bound).insert(id.clone());
+                break;
+            };
+            if let Some(former) =
+                state.destination_with_rows(id).filter(|_| !self.options.accept_new_sink)
+            {
+                let now = destination.as_deref().unwrap_or("no sink");
+                return Err(Error::config(format!("the destination of \"{name}\" has changed"))
+                    .cause(format!("earlier rows went to {former}, and the config now names {now}"))
+                    .fix(format!(
+                        "restore the old sink; or add --accept-new-sink to send only new rows there; \
+                         or run `skipprd reset -p {name}` to load everything again"
+                    )));
+            }
+            if let Some(sink) = self
+                .pipeline
+                .sink_for(id)
+                .filter(|_| *id != SinkId::DeadLetters && !self.options.append_anyway)
+            {
+                self.when_free(|| refuse_doubling(self.pipeline, sink, &state))?;
+            }
+            let bind = Change::Bind { sink: id.clone(), destination: destination.clone() };
+            let is_as_seen = |now: &State| now.destinations.get(id) == state.destinations.get(id);
+            ignore_conflict(self.committer.commit_if(vec![bind], is_as_seen))?;
+        }
+        Ok(())
+    }
+}
+
+/// Refuses a sink that has this source's rows already: from an earlier state of the pipeline, or
+/// from the pipeline under another name.
+pub(super) fn refuse_doubling(pipeline: &Pipeline, sink: &dyn Sink, state: &State) -> Result<()> {
+    let Pipeline { name, label, source, modes, .. } = pipeline;
+    if !source.capabilities().can_reread {
+        return Ok(());
+    }
+    let appends = modes.any(|mode| matches!(mode, WriteMode::Append | WriteMode::ReplaceFile));
+    let is_earlier_state = |loader: &Loader| {
+        let is_reset = state.ancestry.state_ids.contains(&loader.state)
+            && state.ancestry.labels.contains(&loader.pipeline);
+        loader.pipeline == *label || is_reset
+    };
+    let found = sink.find_loader(&mut |loader| match loader.state == state.id {
+        true => Ok(false),
+        false if is_earlier_state(loader) => Ok(appends),
+        false => former_self(pipeline, loader).map(|stray| stray.is_some()),
+    })?;
+    let Some(loader) = found else { return Ok(()) };
+    let place = sink.destination();
+    let Some(stray) = former_self(pipeline, &loader)? else {
+        return Err(Error::config(format!("{place} already holds rows of \"{name}\""))
+            .cause("the pipeline's state is new, so its source would be loaded there a second time")
+            .fix(
+                "empty the sink; or restore the state folder; or add --append-anyway to keep both",
+            ));
+    };
+    let reset = match state.has_progress() {
+        true => format!(" (after skipprd reset -p {name})"),
+        false => String::new(),
+    };
+    Err(Error::config(format!(
+        "\"{name}\" would load again what \"{}\" has loaded",
+        loader.pipeline
+    ))
+    .cause(format!(
+        "{place} holds its rows from the same source, so the pipeline or its workspace seems to \
+             have been renamed"
+    ))
+    .fix(format!(
+        "go on from its state with `{}`{reset}; or add --append-anyway to load everything again",
+        stray.rename_command
+    )))
+}
+
+/// The stray state that made `loader`'s loads, if it has read what `pipeline` is about to read.
+fn former_self(pipeline: &Pipeline, loader: &Loader) -> Result<Option<StrayState>> {
+    for stray in (pipeline.find_stray_states)(&loader.pipeline) {
+        match stray.storage.state() {
+            Ok(state) if state.id == loader.state && has_same_source(pipeline, &state)? => {
+                return Ok(Some(stray));
+            }
+            Err(error) if error.kind == ErrorKind::Retry && stray.storage.is_remote() => {
+                return Err(error);
+            }
+            // A state that this user cannot open is somebody else's.
+            _ => {}
+        }
+    }
+    Ok(None)
+}
+
+fn has_same_source(pipeline: &Pipeline, other: &State) -> Result<bool> {
+    let source = &pipeline.source;
+    let is_same_server = match &other.source {
+        Some(described) => *described == source.describe(),
+        // Either it reads files, or it is from before sources were noted and loads had tokens.
+        None => other.queues().all(|(_, queue)| queue.sink.token.is_none()),
+    };
+    let has_same_tables = is_same_server && other.namespaces.keys().any(|name| source.covers(name));
+    Ok(source.may_have_made(&other.checkpoints)?
+        || (has_same_tables && !source.capabilities().has_named_inputs))
+}

@@ -1,0 +1,324 @@
+//! A pipeline that is ready to run.
+
+mod hash_key;
+mod modes;
+mod sinks;
+
+use std::collections::BTreeMap;
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use skippr_config::{NamespaceOptions, OnSchemaChange, PipelineOptions, Secret, TransformOptions};
+use skippr_connector::{
+    Clock, Partitioning, ReadContext, ReadMode, Sink, Source, Stop, SystemClock, WriteMode,
+    WriteModes,
+};
+use skippr_decode::{Limits, RecordHasher, Unpacker};
+use skippr_error::{Error, Result};
+use skippr_schema::{Pin, Rules};
+use skippr_transform::{RuleError, Transform, TransformRules};
+use skippr_wal::State;
+
+use crate::storage::PipelineStorage;
+use hash_key::HashKey;
+
+/// Large enough to keep the cores busy between two steps, and the main bound on memory.
+const WINDOW_BYTES: u64 = 16 << 20;
+
+/// A state that the config has no pipeline for.
+pub struct StrayState {
+    pub storage: PipelineStorage,
+    /// The command that would make it the state of the pipeline that found it.
+    pub rename_command: String,
+}
+
+/// Takes a label from a sink, and gives the states of that name which the config has no pipeline for.
+type FindStrayStates = dyn Fn(&str) -> Vec<StrayState> + Send + Sync;
+
+pub struct Pipeline {
+    pub name: String,
+    /// Tells this pipeline's loads from others' in a sink that they share.
+    pub label: String,
+    /// A hash of where the source is. It tells this pipeline with a lost state from another
+    /// project's pipeline of the same name.
+    pub origin: String,
+    pub find_stray_states: Box<FindStrayStates>,
+    /// The name from before a rename, once the state has been read.
+    first_name: OnceLock<String>,
+    pub source: Arc<dyn Source>,
+    /// The first sink for rows, which is the one that they are read back from.
+    pub sink: Option<Arc<dyn Sink>>,
+    /// Each of these gets every row too. The log knows them by their names.
+    pub further_sinks: BTreeMap<String, Arc<dyn Sink>>,
+    pub deadletter_sink: Option<Arc<dyn Sink>>,
+    pub storage: PipelineStorage,
+    pub clock: Arc<dyn Clock>,
+    pub(crate) transform: Transform,
+    pub(crate) hash_key: Option<HashKey>,
+    /// The present pass takes over a state that does not say which private fields it has met.
+    pub(crate) is_adopting: AtomicBool,
+    pub(crate) partitioning: Partitioning,
+    pub(crate) modes: WriteModes,
+    options: PipelineOptions,
+    /// By namespace. `None` has those of the whole pipeline.
+    pins: BTreeMap<Option<String>, Vec<Pin>>,
+}
+
+impl Pipeline {
+    /// `place` gives the file and line of a key under this pipeline's entry.
+    pub fn new(
+        name: &str,
+        options: PipelineOptions,
+        source: Arc<dyn Source>,
+        storage: PipelineStorage,
+        place: impl Fn(&[&str]) -> String,
+    ) -> Result<Self> {
+        let pins_of = |options: &NamespaceOptions, under: &[&str]| {
+            let pin = |(field, ty): (&String, &String)| {
+                ty.parse().map(|ty| Pin::new(field, ty)).map_err(|fix: String| {
+                    let place = place(&[under, &["columns", field]].concat());
+                    Error::config(format!("{place}: the type of \"{field}\" is not known")).fix(fix)
+                })
+            };
+            options.columns.iter().map(pin).collect::<Result<Vec<Pin>>>()
+        };
+        let mut pins = BTreeMap::from([(None, pins_of(&options.defaults, &[])?)]);
+        for (namespace, settings) in &options.namespaces {
+            pins.insert(Some(namespace.clone()), pins_of(settings, &["namespaces", namespace])?);
+        }
+        let (name, label) = (name.to_owned(), name.to_owned());
+        let transform =
+            transform(&options.transform).map_err(|RuleError { option, problem, fix }| {
+                Error::config(format!("{}: {option} {problem}", place(&["transform", option])))
+                    .fix(fix)
+            })?;
+        let modes = modes::from_config(&options, source.capabilities().declares_tables, place)?;
+        let partitioning = Partitioning::new(&options.transform);
+        Ok(Self {
+            name,
+            label,
+            origin: String::new(),
+            find_stray_states: Box::new(|_| Vec::new()),
+            first_name: OnceLock::new(),
+            source,
+            sink: None,
+            further_sinks: BTreeMap::new(),
+            deadletter_sink: None,
+            storage,
+            clock: Arc::new(SystemClock),
+            transform,
+            hash_key: HashKey::of(&options.transform),
+            is_adopting: AtomicBool::new(false),
+            partitioning,
+            modes,
+            options,
+            pins,
+        })
+    }
+
+    /// Call it before input is read, so that a renamed pipeline keeps loading its table.
+    pub fn recall_first_name(&self, state: &State) {
+        if let Some(name) = &state.ancestry.default_namespace {
+            self.first_name.get_or_init(|| name.clone());
+        }
+    }
+
+    /// The namespace of input that names none.
+    pub fn default_namespace(&self) -> &str {
+        self.first_name.get().unwrap_or(&self.name)
+    }
+
+    pub(crate) fn no_namespace(&self, name: &str, state: &State) -> Error {
+        Error::config(format!("pipeline \"{}\" has no namespace \"{name}\"", self.name))
+            .fix(skippr_error::suggest(name, state.namespaces.keys()))
+    }
+
+    /// The names under `namespaces:`.
+    pub(crate) fn namespace_entries(&self) -> impl Iterator<Item = &String> {
+        self.options.namespaces.keys()
+    }
+
+    /// Whether it drops or hashes fields, so that no message may quote input.
+    pub(crate) fn conceals(&self) -> bool {
+        self.transform.conceals()
+    }
+
+    /// An error of a source or a sink, as this pipeline may show it.
+    pub(crate) fn redact(&self, error: Error) -> Error {
+        if self.conceals() { error.redacted() } else { error }
+    }
+
+    pub(crate) fn has_lineage(&self) -> bool {
+        self.options.lineage.unwrap_or(false) || self.modes.has(&WriteMode::ReplaceFile)
+    }
+
+    pub(crate) fn has_record_field_path(&self) -> bool {
+        self.options.transform.record_field_path.is_some()
+    }
+
+    /// Whether a record's fields, and not its input, name its namespace.
+    pub(crate) fn sorts_records(&self) -> bool {
+        !self.options.transform.namespace_fields.is_empty()
+    }
+
+    /// The columns that a merge matches rows by, and those with the ones that it orders them by.
+    pub(crate) fn merge_columns(&self, namespace: &str) -> (Vec<String>, Vec<String>) {
+        match self.modes.of(namespace) {
+            WriteMode::Merge { primary_key, order_by } => {
+                (primary_key.clone(), [primary_key, order_by].concat())
+            }
+            _ => Default::default(),
+        }
+    }
+
+    pub(crate) fn unpacker(&self) -> Unpacker {
+        let mut options = self.source.read_options().clone();
+        options.private_fields =
+            self.transform.private_fields().map(|fields| Arc::new(fields) as _);
+        Unpacker { options, limits: self.limits(), scratch: self.storage.scratch().path }
+    }
+
+    pub(crate) fn read_context(
+        &self,
+        mode: ReadMode,
+        stop: &Stop,
+        may_shrink: bool,
+    ) -> ReadContext {
+        let TransformOptions { drop_fields, rename_fields, record_field_path, .. } =
+            &self.options.transform;
+        let record_field_path = record_field_path.as_deref().filter(|path| !path.trim().is_empty());
+        let forget_after_days = self.options.forget_deleted_after_days.filter(|&days| days > 0);
+        ReadContext {
+            mode,
+            stop: stop.clone(),
+            clock: self.clock.clone(),
+            // A sample commits nothing, and so looks at every worker's share.
+            worker: self.storage.worker().filter(|_| mode != ReadMode::Sample),
+            pipeline_name: self.name.clone(),
+            source_name: self.source.describe(),
+            default_namespace: self.default_namespace().into(),
+            modes: self.modes.clone(),
+            unpacker: self.unpacker(),
+            record_hasher: RecordHasher::new(self.limits(), record_field_path),
+            window_bytes: WINDOW_BYTES.min(self.buffer_bytes()).min(self.first_load_bytes()),
+            commit_bytes: self.buffer_bytes().max(self.first_load_bytes()),
+            buffer_time: self.buffer_time(),
+            forget_after_seconds: forget_after_days.map(|days| days as i64 * 86_400),
+            may_shrink,
+            has_lineage: self.has_lineage(),
+            conceals: self.conceals(),
+            sorts_records: self.sorts_records(),
+            fields_not_in_schema: drop_fields.iter().chain(rename_fields.keys()).cloned().collect(),
+        }
+    }
+
+    pub(crate) fn allows_shrink(&self) -> bool {
+        self.options.allow_shrink.unwrap_or(false)
+    }
+
+    pub(crate) fn sync_frequency(&self) -> Duration {
+        Duration::from_secs(self.options.sync_frequency_seconds.unwrap_or(900))
+    }
+
+    pub(crate) fn buffer_bytes(&self) -> u64 {
+        self.options.buffer_threshold_bytes.unwrap_or(128 << 20)
+    }
+
+    pub(crate) fn buffer_time(&self) -> Duration {
+        Duration::from_secs(self.options.buffer_threshold_seconds.unwrap_or(60))
+    }
+
+    pub(crate) fn first_load_bytes(&self) -> u64 {
+        self.options.limits.first_load_bytes.unwrap_or(1 << 30)
+    }
+
+    pub(crate) fn max_namespaces(&self) -> usize {
+        self.options.limits.namespaces.unwrap_or(1000)
+    }
+
+    pub(crate) fn limits(&self) -> Limits {
+        let (chosen, usual) = (&self.options.limits, Limits::default());
+        Limits {
+            record_bytes: chosen.record_bytes.unwrap_or(usual.record_bytes),
+            depth: chosen.depth.unwrap_or(usual.depth),
+            columns: chosen.columns.unwrap_or(usual.columns),
+        }
+    }
+
+    pub(crate) fn on_schema_change(&self, namespace: &str) -> OnSchemaChange {
+        let chosen =
+            self.options.namespaces.get(namespace).and_then(|settings| settings.on_schema_change);
+        chosen.or(self.options.defaults.on_schema_change).unwrap_or_default()
+    }
+
+    /// A namespace's own pins come first, and so win.
+    pub(crate) fn pins(&self, namespace: &str) -> Vec<Pin> {
+        [self.pins_under(Some(namespace)), self.pins_under(None)].concat()
+    }
+
+    /// The pins in one namespace's entry, or with `None` those of the whole pipeline.
+    pub(crate) fn pins_under(&self, namespace: Option<&str>) -> &[Pin] {
+        self.pins.get(&namespace.map(Into::into)).map_or(&[], Vec::as_slice)
+    }
+
+    pub(crate) fn rules(&self, namespace: &str, keep_discovered: bool) -> Rules {
+        Rules {
+            pins: self.pins(namespace),
+            contract: self.on_schema_change(namespace) != OnSchemaChange::Evolve,
+            keep_discovered,
+            forgets_unseen: !self.transform.is_identity(),
+            infer_cell_types: self.source.read_options().infer_types.unwrap_or(true),
+            text_columns: Vec::new(),
+            unsplit: self.merge_columns(namespace).1,
+            max_columns: self.limits().columns,
+        }
+    }
+
+    /// A pin must not retype a column behind the rows that it already has.
+    pub(crate) fn check_pins(&self, state: &State) -> Result<()> {
+        let mut conflict = None;
+        for (namespace, saved) in &state.namespaces {
+            let pins = self.pins(namespace);
+            saved.schema.visit(|path, field| {
+                let pin = pins.iter().find(|pin| pin.names(path, field));
+                if let Some(pin) = pin.filter(|pin| field.loaded && pin.ty != field.ty) {
+                    let (name, ty) = (&self.name, &pin.ty);
+                    let error = Error::config(format!(
+                        "\"{path}\" of {namespace} is pinned as {ty}"
+                    ))
+                    .cause(format!("it already has rows as {}", field.ty))
+                    .fix(format!(
+                        "convert undelivered rows with `skipprd metadata apply -p {name} --namespace … --schema-json …`, or load all again \
+                             after `skipprd reset -p {name}`"
+                    ));
+                    conflict.get_or_insert(error);
+                }
+            });
+        }
+        conflict.map_or(Ok(()), Err)
+    }
+}
+
+fn transform(options: &TransformOptions) -> Result<Transform, RuleError> {
+    if options.batch_time_unit.is_some() && options.batch_time_fields.is_empty() {
+        let (problem, fix) = ("has no time to go by".into(), "name a column in batch_time_fields");
+        return Err(RuleError { option: "batch_time_unit", problem, fix });
+    }
+    let partition_fields = options.batch_partition_fields.iter().chain(&options.batch_time_fields);
+    Transform::new(&TransformRules {
+        record_field_path: options
+            .record_field_path
+            .as_deref()
+            .filter(|path| !path.trim().is_empty()),
+        drop_fields: &options.drop_fields,
+        hash_fields: &options.hash_fields,
+        optional_fields: &options.optional_fields,
+        hash_key: options.hash_key.as_ref().map(Secret::expose),
+        rename_fields: options.rename_fields.iter().map(|(from, to)| (&**from, &**to)).collect(),
+        inject_fields: options.inject_fields.iter().map(|(name, value)| (&**name, value)).collect(),
+        flatten_events: options.flatten_events.unwrap_or(false),
+        namespace_fields: &options.namespace_fields,
+        partition_fields: partition_fields.map(String::as_str).collect(),
+    })
+}

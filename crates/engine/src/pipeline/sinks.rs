@@ -1,0 +1,65 @@
+//! A pipeline's sinks, by the ids that the log has for them.
+
+use skippr_connector::{History, LoadId, Sink, WriteMode};
+use skippr_wal::{QueueId, SinkId, State, TableQueue};
+
+use super::Pipeline;
+
+impl Pipeline {
+    /// Every sink that the pipeline has or lacks. One that it lacks may still have had rows.
+    pub(crate) fn sink_ids(&self) -> impl Iterator<Item = SinkId> {
+        let further = self.further_sinks.keys().cloned().map(SinkId::Further);
+        [SinkId::First].into_iter().chain(further).chain([SinkId::DeadLetters])
+    }
+
+    pub(crate) fn sink_for(&self, id: &SinkId) -> Option<&dyn Sink> {
+        match id {
+            SinkId::First => self.sink.as_deref(),
+            SinkId::Further(name) => self.further_sinks.get(name).map(|sink| &**sink),
+            SinkId::DeadLetters => self.deadletter_sink.as_deref(),
+        }
+    }
+
+    pub(crate) fn sink_of(&self, queue: &QueueId) -> Option<&dyn Sink> {
+        self.sink_for(&queue.sink()?)
+    }
+
+    pub(crate) fn sinks_for_rows(&self) -> impl Iterator<Item = (SinkId, &dyn Sink)> {
+        let ids = self.sink_ids().filter(|id| *id != SinkId::DeadLetters);
+        ids.filter_map(|id| self.sink_for(&id).map(|sink| (id, sink)))
+    }
+
+    /// Where a sink's rows go, as the log records it.
+    pub(crate) fn destination(&self, id: &SinkId) -> Option<String> {
+        let sink = self.sink_for(id)?;
+        let is_partitioned = *id != SinkId::DeadLetters && sink.capabilities().has_partitions;
+        Some(match self.partitioning.describe().filter(|_| is_partitioned) {
+            Some(keys) => format!("{} by {keys}", sink.destination()),
+            None => sink.destination(),
+        })
+    }
+
+    /// The queues that have a sink and a load for it.
+    pub(crate) fn undelivered<'s>(
+        &self,
+        state: &'s State,
+    ) -> impl Iterator<Item = (QueueId, &'s TableQueue)> {
+        state.queues().filter(|(id, queue)| queue.next_load() > 0 && self.sink_of(id).is_some())
+    }
+
+    pub(crate) fn mode_of(&self, id: &QueueId) -> WriteMode {
+        id.namespace().map_or(WriteMode::Append, |name| self.modes.of(name))
+    }
+
+    pub(crate) fn history(&self, state: &State, id: &QueueId) -> History {
+        let queue = state.queue(id).cloned().unwrap_or_default();
+        let input = id.namespace().and_then(|name| self.source.input_of(name, &state.checkpoints));
+        History {
+            last: LoadId::new(&self.label, state, &id.table, queue.finished_loads),
+            mode: self.mode_of(id),
+            origin: input.map_or(self.origin.clone(), |input| format!("{}/{input}", self.origin)),
+            former_states: state.ancestry.state_ids.clone(),
+            queue,
+        }
+    }
+}

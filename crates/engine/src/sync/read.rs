@@ -1,0 +1,145 @@
+//! The reader's loop: take a step of the scan, commit what is ready, and tell the source.
+
+use skippr_connector::{ReadMode, Urgency};
+use skippr_error::{Error, ErrorKind, Result};
+
+use super::{BEAT, NAP, Run};
+use crate::commit::{Committed, ReplacedNamespaces, commit};
+use crate::decode::DecodePurpose;
+use crate::privacy;
+use crate::scan::{ReadyCommit, SourceScan, Step};
+
+/// While a sink is down, reading stops with this much disk left.
+const RESERVE_BYTES: u64 = 1 << 30;
+
+impl Run<'_, '_> {
+    /// Scans the source to its end, anew after each conflict that its reader cannot get over.
+    pub(super) fn read_source(&mut self) -> Result<()> {
+        let (pipeline, committer, stop) = (self.pipeline, self.committer, &self.options.stop);
+        let mode = if self.options.once { ReadMode::Drain } else { ReadMode::Follow };
+        loop {
+            privacy::survey(pipeline, committer, stop)?;
+            let context = pipeline.read_context(mode, stop, self.may_shrink);
+            let scan =
+                SourceScan::open(pipeline, self.reporter, &context, DecodePurpose::Sync, committer);
+            match scan.and_then(|scan| self.read_scan(scan)) {
+                Err(error) if error.is_conflict() => {
+                    log::info!("{}: {}; reading again", pipeline.name, error.what)
+                }
+                read => return read,
+            }
+        }
+    }
+
+    fn read_scan(&mut self, mut scan: SourceScan) -> Result<()> {
+        self.has_opened_source = true;
+        let mut replacing = ReplacedNamespaces::start(self.pipeline, self.committer)?;
+        self.tell_metrics(false);
+        loop {
+            let step = match self.step(&mut scan, &mut replacing) {
+                Err(error) if error.is_conflict() && scan.rewind() => Step::Aborted,
+                step => step?,
+            };
+            if self.now() >= self.last_beat + BEAT || matches!(step, Step::Ended { .. }) {
+                self.metrics.lag = scan.reader.lag(self.committer);
+            }
+            match step {
+                Step::Working | Step::Ready(_) => {}
+                Step::Failed(error) => self.fail(error),
+                Step::Aborted => self.committer.refresh()?,
+                Step::Restarted => {
+                    replacing = ReplacedNamespaces::start(self.pipeline, self.committer)?
+                }
+                Step::Ended { is_whole: true } => return self.seal(replacing, scan),
+                Step::Ended { .. } if !self.options.once => return Ok(()),
+                Step::Ended { .. } => {
+                    return Err(Error::new(
+                        ErrorKind::Retry,
+                        "sync was stopped before the end of its input",
+                    )
+                    .fix("run it again; it goes on from its last commit"));
+                }
+            }
+            self.chores()?;
+            self.wait_for_room()?;
+        }
+    }
+
+    /// A step that makes a commit ready is seen through here, and comes back as [`Step::Working`].
+    fn step(&mut self, scan: &mut SourceScan, replacing: &mut ReplacedNamespaces) -> Result<Step> {
+        match scan.step(self.committer)? {
+            Step::Ready(ready) => self.commit(*ready, replacing, scan).map(|()| Step::Working),
+            other => Ok(other),
+        }
+    }
+
+    fn commit(
+        &mut self,
+        ready: ReadyCommit,
+        replacing: &mut ReplacedNamespaces,
+        scan: &mut SourceScan,
+    ) -> Result<()> {
+        match ready.decoded.tally.breach.clone() {
+            // It cannot be read again, so the offenders are kept as dead letters.
+            Some(breach)
+                if self.is_only_scan() && !self.pipeline.source.capabilities().has_changes =>
+            {
+                self.fail(breach)
+            }
+            Some(breach) => return Err(breach),
+            None => {}
+        }
+        let (start, has_data, urgency) = (self.now(), ready.has_data, ready.boundary.urgency);
+        let Committed { durable, tally, siblings, is_first_load } =
+            commit(ready, replacing, &*scan.reader, self.pipeline, self.reporter, self.committer)?;
+        if has_data {
+            self.metrics.commits += 1;
+            self.metrics.commit_seconds += (self.now() - start).as_secs_f64();
+            self.delivery.note_commit(urgency == Urgency::Deliver);
+        }
+        self.note_settings_in_use(&tally, is_first_load);
+        self.tally.add(tally);
+        self.siblings.extend(siblings);
+        scan.reader.committed(&durable, self.committer)?;
+        self.tell_metrics(false);
+        self.maintain()
+    }
+
+    fn seal(&mut self, replacing: ReplacedNamespaces, mut scan: SourceScan) -> Result<()> {
+        // A stream that was stopped has not been read to its end.
+        scan.incomplete.all |=
+            self.is_only_scan() && (self.failure.is_some() || self.options.stop.is_requested());
+        let may_shrink = std::mem::replace(&mut self.may_shrink, self.pipeline.allows_shrink());
+        for (namespace, refusal) in replacing.seal(&scan.incomplete, may_shrink, self.reporter)? {
+            // Its rows are committed, but will never be seen.
+            self.tally.rows.remove(&namespace);
+            refusal.into_iter().for_each(|error| self.fail(error));
+        }
+        Ok(())
+    }
+
+    /// Keeps the WAL from growing without bound while a sink is slow, or down.
+    fn wait_for_room(&mut self) -> Result<()> {
+        let mut has_warned = false;
+        while !self.options.stop.is_requested() {
+            if self.delivery.is_failing()
+                && self.pipeline.storage.free_bytes().is_some_and(|free| free < RESERVE_BYTES)
+            {
+                let problem = "reading has paused: the sink is failing and the disk is nearly full";
+                if self.options.once && !self.is_only_scan() {
+                    return Err(
+                        Error::new(ErrorKind::Retry, problem).fix("mend the sink and run again")
+                    );
+                }
+                if !std::mem::replace(&mut has_warned, true) {
+                    self.reporter.warn(problem);
+                }
+            } else if !self.delivery.is_far_behind() {
+                break;
+            }
+            self.pipeline.clock.park(NAP);
+            self.chores()?;
+        }
+        Ok(())
+    }
+}

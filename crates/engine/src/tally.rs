@@ -1,0 +1,50 @@
+//! The counts of one commit, or of a whole run.
+
+use std::collections::BTreeMap;
+
+use skippr_error::Error;
+
+/// Of one commit. The summary still counts every skipped row.
+const MAX_WARNINGS: usize = 20;
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct IngestCounts {
+    pub rows: BTreeMap<String, u64>,
+    pub dead_letters: BTreeMap<&'static str, u64>,
+    pub repairs: BTreeMap<&'static str, u64>,
+    pub guesses: BTreeMap<&'static str, u64>,
+    /// Of rows that are no records, and of cells that are in doubt.
+    pub warnings: Vec<String>,
+    pub tombstones: u64,
+    /// Of the records' text.
+    pub bytes: u64,
+    /// The place and the reason of the first dead letter.
+    pub first_dead_letter: Option<String>,
+    /// Why these rows must not be committed, such as a record that breaks `on_schema_change: fail`.
+    pub breach: Option<Error>,
+}
+
+impl IngestCounts {
+    pub fn add(&mut self, later: IngestCounts) {
+        fn sum<K: Ord>(totals: &mut BTreeMap<K, u64>, more: BTreeMap<K, u64>) {
+            for (key, count) in more.into_iter().filter(|&(_, count)| count > 0) {
+                *totals.entry(key).or_default() += count;
+            }
+        }
+        sum(&mut self.rows, later.rows);
+        sum(&mut self.dead_letters, later.dead_letters);
+        sum(&mut self.repairs, later.repairs);
+        sum(&mut self.guesses, later.guesses);
+        later.warnings.into_iter().for_each(|warning| self.warn(warning));
+        self.tombstones += later.tombstones;
+        self.bytes += later.bytes;
+        self.first_dead_letter = self.first_dead_letter.take().or(later.first_dead_letter);
+        self.breach = self.breach.take().or(later.breach);
+    }
+
+    pub fn warn(&mut self, warning: String) {
+        if self.warnings.len() < MAX_WARNINGS && !self.warnings.contains(&warning) {
+            self.warnings.push(warning);
+        }
+    }
+}

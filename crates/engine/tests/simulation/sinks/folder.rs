@@ -1,0 +1,101 @@
+//! Takes a load one segment at a time, as the file sink does, so a load can be half there.
+
+use std::sync::{Arc, Mutex};
+
+use arrow_array::RecordBatch;
+use skippr_connector::{
+    History, Inspection, Load, LoadId, Loader, ReadBack, Receipt, Sink, SinkCapabilities, SinkRows,
+};
+use skippr_error::{Context, Result};
+use skippr_schema::Schema;
+
+use super::{id_of, rows_of};
+use crate::faults::{Environment, Flaw};
+
+pub struct Folder {
+    environment: Arc<Environment>,
+    /// Each with its load, and its segment's place in that.
+    files: Mutex<Vec<(LoadId, usize, Vec<RecordBatch>)>>,
+}
+
+impl Folder {
+    pub fn new(environment: &Arc<Environment>) -> Arc<Self> {
+        Arc::new(Self { environment: environment.clone(), files: Mutex::default() })
+    }
+
+    pub fn ids(&self, table: &str) -> Vec<i64> {
+        self.batches(table, u64::MAX).iter().flat_map(rows_of).map(|row| id_of(&row)).collect()
+    }
+
+    fn batches(&self, table: &str, last_load: u64) -> Vec<RecordBatch> {
+        let files = self.files.lock().unwrap();
+        let own = files.iter().filter(|(id, ..)| id.namespace == table && id.sequence <= last_load);
+        own.flat_map(|(.., batches)| batches.clone()).collect()
+    }
+
+    fn list(&self) -> Result<Vec<LoadId>> {
+        let ids = || self.files.lock().unwrap().iter().map(|(id, ..)| id.clone()).collect();
+        self.environment.faults.read("folder", ids).context(|| "cannot list the folder")
+    }
+}
+
+impl Sink for Folder {
+    fn destination(&self) -> String {
+        "folder".into()
+    }
+
+    fn capabilities(&self) -> SinkCapabilities {
+        SinkCapabilities::FILES
+    }
+
+    fn check(&self) -> Result<String> {
+        Ok(self.destination())
+    }
+
+    fn deliver(&self, load: &Load) -> Result<Receipt> {
+        let environment = &self.environment;
+        for (place, segment) in load.segments.iter().enumerate() {
+            let batches = load.batches(segment)?.collect::<Result<_>>()?;
+            let put = || {
+                let mut files = self.files.lock().unwrap();
+                if !environment.has(Flaw::SinkForgetsLoads) {
+                    files.retain(|(id, at, _)| (id, *at) != (&load.id, place));
+                }
+                files.push((load.id.clone(), place, batches));
+            };
+            environment.faults.write("folder", put).context(|| "cannot write to the folder")?;
+            environment.clock.interleave();
+        }
+        Ok(Receipt::of_files(load, load.segments.len() as u64))
+    }
+
+    fn inspect(&self, tables: &[History]) -> Result<Vec<Result<Inspection>>> {
+        let files = self.list()?;
+        let inspect = |history: &History| {
+            let LoadId { state, namespace, .. } = &history.last;
+            let own = files.iter().filter(|id| (&id.state, &id.namespace) == (state, namespace));
+            Ok(history.inspect_files(own.map(|id| id.sequence)))
+        };
+        Ok(tables.iter().map(inspect).collect())
+    }
+
+    fn find_loader(
+        &self,
+        is_wanted: &mut dyn FnMut(&Loader) -> Result<bool>,
+    ) -> Result<Option<Loader>> {
+        for LoadId { pipeline, state, .. } in self.list()? {
+            let loader = Loader { pipeline, state };
+            if is_wanted(&loader)? {
+                return Ok(Some(loader));
+            }
+        }
+        Ok(None)
+    }
+}
+
+impl ReadBack for Folder {
+    fn read<'a>(&'a self, last: &LoadId, _: &Schema) -> Result<SinkRows<'a>> {
+        let batches = Box::new(self.batches(&last.namespace, last.sequence).into_iter().map(Ok));
+        Ok(SinkRows { batches, last_load: last.sequence, rows: None, parquet_files: None })
+    }
+}

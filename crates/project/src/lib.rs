@@ -1,0 +1,15 @@
+//! The one place where a config becomes a pipeline: the registry of connectors, the stores for state,
+//! and what spans a project's pipelines, such as queries and renames.
+
+mod project;
+mod query;
+mod registry;
+mod rename;
+mod state_names;
+mod stores;
+
+pub use project::{Overrides, Project, WalStorage};
+pub use query::{Answer, Queries};
+pub use registry::catalog;
+pub use rename::{RenameRequest, Renamed};
+pub use skippr_drivers::SNOWFLAKE_PROBES_OFF;

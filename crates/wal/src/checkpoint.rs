@@ -1,0 +1,91 @@
+//! How far the source has been read. Part of the state format.
+
+use std::collections::BTreeMap;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use serde_json::value::RawValue;
+use skippr_error::{Error, Result};
+
+/// By a key that the source chooses, such as the path of a file.
+pub type Checkpoints = BTreeMap<String, Checkpoint>;
+
+/// A source that keeps text of its input in a checkpoint must do so under this key.
+const INPUT_TEXT: &str = "held";
+
+/// A source position. The log compares and keeps it, and does not look inside.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Checkpoint(Box<RawValue>);
+
+impl Checkpoint {
+    pub fn new(position: &impl Serialize) -> Result<Self> {
+        let raw = serde_json::value::to_raw_value(position);
+        raw.map(Self).map_err(|error| Error::state("cannot save a checkpoint").cause(error))
+    }
+
+    pub fn as_json(&self) -> &str {
+        self.0.get()
+    }
+
+    pub fn read<T: DeserializeOwned>(&self) -> Result<T> {
+        serde_json::from_str(self.0.get()).map_err(|error| {
+            Error::state("a checkpoint was not made by this kind of source")
+                .cause(error)
+                .fix("restore the pipeline's data_source, or run `skipprd reset`")
+        })
+    }
+
+    /// The checkpoint as people may see it. `None` if it holds no text of its input.
+    pub fn without_input_text(&self) -> Option<Self> {
+        fn strip(value: &mut Value) {
+            match value {
+                Value::Object(members) => {
+                    members.shift_remove(INPUT_TEXT);
+                    members.values_mut().for_each(strip);
+                }
+                Value::Array(items) => items.iter_mut().for_each(strip),
+                _ => {}
+            }
+        }
+        let mut value =
+            self.as_json().contains(INPUT_TEXT).then(|| self.read().unwrap_or_default())?;
+        strip(&mut value);
+        Self::new(&value).ok()
+    }
+}
+
+impl PartialEq for Checkpoint {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.get() == other.0.get()
+    }
+}
+
+/// Moves one checkpoint. A commit is refused unless the checkpoint stands at `from`, which keeps
+/// the same input from being committed twice.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct CheckpointUpdate {
+    pub key: String,
+    pub from: Option<Checkpoint>,
+    pub to: Option<Checkpoint>,
+}
+
+/// A block of ids of messages that have landed. A message queue has no position, so a redelivered
+/// message is recognised by its id.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct MessageIds {
+    /// In seconds since 1970.
+    pub at: i64,
+    /// The queue has confirmed that these messages are gone.
+    pub is_deleted: bool,
+    /// The first 12 bytes of each id's XXH3-128, in base64.
+    pub ids: String,
+}
+
+/// Adds a block under a new key, or with `None` removes the one that has this key.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct MessageIdsUpdate {
+    pub key: String,
+    pub block: Option<MessageIds>,
+}

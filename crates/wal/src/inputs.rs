@@ -1,0 +1,178 @@
+//! Which rows came from which input, in the WAL and in a sink. Part of the state format.
+//!
+//! An input is what can be read again by itself, such as a file or a database's table.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+/// An input that grows for years, such as a log file, gains a placement with each load. Past this
+/// many, the oldest are merged, so the state grows with the number of inputs and not with time.
+const PLACEMENTS_PER_INPUT: usize = 64;
+
+/// Each old name with its new one. All apply at once, so two inputs may swap names.
+pub(crate) type Renames<'a> = HashMap<&'a str, &'a str>;
+
+/// The inputs of a segment's rows, in order, each with its count of adjacent rows.
+///
+/// An empty name stands for rows whose input is not known. Rows past the last run are such rows.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct InputRuns(Arc<Vec<(String, u64)>>);
+
+impl InputRuns {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn push(&mut self, input: &str, rows: u64) {
+        let runs = Arc::make_mut(&mut self.0);
+        match runs.last_mut() {
+            _ if rows == 0 => {}
+            Some((last, count)) if last == input => *count += rows,
+            _ => runs.push((input.into(), rows)),
+        }
+    }
+
+    /// The runs of a segment that has this many rows in all.
+    pub fn covering(&self, rows: u64) -> impl Iterator<Item = (&str, u64)> {
+        let unknown = rows.saturating_sub(self.0.iter().map(|run| run.1).sum());
+        let known = self.0.iter().map(|(input, rows)| (&**input, *rows));
+        known.chain((unknown > 0).then_some(("", unknown)))
+    }
+
+    /// The runs of the rows that `stays` accepts. It is asked about each of `rows`, in order.
+    pub fn select(&self, rows: u64, mut stays: impl FnMut(usize) -> bool) -> Self {
+        let of_each_row =
+            self.covering(rows).flat_map(|(input, rows)| std::iter::repeat_n(input, rows as usize));
+        of_each_row
+            .enumerate()
+            .filter(|(row, _)| stays(*row))
+            .map(|(_, input)| (input, 1))
+            .collect()
+    }
+
+    pub(crate) fn rename(&mut self, renames: &Renames) {
+        if self.0.iter().any(|(input, _)| renames.contains_key(&**input)) {
+            let renamed = self
+                .0
+                .iter()
+                .map(|(input, rows)| (*renames.get(&**input).unwrap_or(&&**input), *rows));
+            *self = renamed.collect();
+        }
+    }
+}
+
+impl<'a> FromIterator<(&'a str, u64)> for InputRuns {
+    fn from_iter<I: IntoIterator<Item = (&'a str, u64)>>(runs: I) -> Self {
+        let mut all = Self::default();
+        runs.into_iter().for_each(|(input, rows)| all.push(input, rows));
+        Arc::make_mut(&mut all.0).pop_if(|(input, _)| input.is_empty());
+        all
+    }
+}
+
+/// Where some rows of one input stand in a sink. Stored as a bare list of its numbers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Placement {
+    /// The load, the index of the segment in it, the first row in that segment, and the count.
+    Run(u64, usize, u64, u64),
+    /// The first and the last load that have any of the rows, and the count.
+    Among(u64, u64, u64),
+}
+
+impl Placement {
+    fn loads_and_rows(self) -> (u64, u64, u64) {
+        match self {
+            Self::Run(load, _, _, rows) => (load, load, rows),
+            Self::Among(first, last, rows) => (first, last, rows),
+        }
+    }
+}
+
+/// For each input, where its delivered rows are, from the oldest.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct DeliveredInputs(Arc<BTreeMap<String, Vec<Placement>>>);
+
+impl DeliveredInputs {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn of(&self, input: &str) -> &[Placement] {
+        self.0.get(input).map_or(&[], Vec::as_slice)
+    }
+
+    pub(crate) fn add(&mut self, load: u64, segment: usize, runs: &InputRuns) {
+        let mut first_row = 0;
+        for (input, rows) in runs.0.iter() {
+            if !input.is_empty() {
+                self.place(input, [Placement::Run(load, segment, first_row, *rows)]);
+            }
+            first_row += rows;
+        }
+    }
+
+    fn place(&mut self, input: &str, more: impl IntoIterator<Item = Placement>) {
+        let placements = Arc::make_mut(&mut self.0).entry(input.into()).or_default();
+        placements.extend(more);
+        while placements.len() > PLACEMENTS_PER_INPUT {
+            let [older, newer] =
+                [placements.remove(0), placements[0]].map(Placement::loads_and_rows);
+            placements[0] =
+                Placement::Among(older.0.min(newer.0), older.1.max(newer.1), older.2 + newer.2);
+        }
+    }
+
+    pub(crate) fn remove(&mut self, input: &str) -> Option<Vec<Placement>> {
+        self.0.contains_key(input).then(|| Arc::make_mut(&mut self.0).remove(input))?
+    }
+
+    /// Rows that already go by a new name keep it, since they are still in the sink.
+    pub(crate) fn rename(&mut self, renames: &Renames) {
+        let take = |(old, &new): (&&str, &&str)| Some((new.to_owned(), self.remove(old)?));
+        let mut moved: Vec<_> = renames.iter().filter_map(take).collect();
+        moved.sort_by_key(|(_, placements)| placements[0].loads_and_rows());
+        moved.into_iter().for_each(|(new, placements)| self.place(&new, placements));
+    }
+}
+
+// Queues are cloned often, and these types may be large. So each wraps an `Arc`, and is serialized
+// as its inner value.
+macro_rules! stored_as_inner {
+    ($name:ident) => {
+        impl Serialize for $name {
+            fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+                (*self.0).serialize(out)
+            }
+        }
+
+        impl<'de> Deserialize<'de> for $name {
+            fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+                Deserialize::deserialize(input).map(Arc::new).map(Self)
+            }
+        }
+    };
+}
+stored_as_inner!(InputRuns);
+stored_as_inner!(DeliveredInputs);
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn input_that_grows_for_ever_keeps_its_count_in_bounded_space() {
+        let (mut delivered, runs) =
+            (DeliveredInputs::default(), InputRuns::from_iter([("", 2), ("log", 3)]));
+        (1..=1000).for_each(|load| delivered.add(load, 0, &runs));
+        let stored = serde_json::to_string(&delivered).unwrap();
+        let read: DeliveredInputs = serde_json::from_str(&stored).unwrap();
+        assert_eq!(read.of("log").len(), PLACEMENTS_PER_INPUT);
+        assert_eq!(
+            read.of("log")[..2],
+            [Placement::Among(1, 937, 2811), Placement::Run(938, 0, 2, 3)]
+        );
+    }
+}

@@ -1,0 +1,264 @@
+//! The rows of one table on their way to one sink. Part of the state format.
+
+use serde::{Deserialize, Serialize};
+
+use crate::delivery::{Deferral, Lease, LoadStamp, SinkFacts, is_default};
+use crate::inputs::{DeliveredInputs, InputRuns};
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum TableId {
+    /// The rows of the namespace of this name.
+    Rows(String),
+    DeadLetters,
+    /// Dead letters that may hold values which were to be dropped or hashed. They go to no sink.
+    Withheld,
+}
+
+/// One of a pipeline's sinks. Stored as text, since it is the key of a map.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(into = "String", from = "String")]
+pub enum SinkId {
+    /// The first sink for rows, which is the one that they are read back from.
+    First,
+    /// Any other sink for rows, by a name that stays the same.
+    Further(String),
+    DeadLetters,
+}
+
+impl From<SinkId> for String {
+    fn from(id: SinkId) -> Self {
+        match id {
+            SinkId::First => "rows".into(),
+            SinkId::Further(name) => format!("rows:{name}"),
+            SinkId::DeadLetters => "dead_letters".into(),
+        }
+    }
+}
+
+impl From<String> for SinkId {
+    fn from(text: String) -> Self {
+        match text.strip_prefix("rows:") {
+            Some(name) => Self::Further(name.into()),
+            None if text == "rows" => Self::First,
+            None => Self::DeadLetters,
+        }
+    }
+}
+
+/// Names a [`TableQueue`].
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(into = "StoredQueueId", from = "StoredQueueId")]
+pub struct QueueId {
+    pub table: TableId,
+    /// `None` for the table's first sink.
+    pub further_sink: Option<String>,
+}
+
+/// Formats 1 and 2 had one queue for each table, and named it by the table.
+#[derive(Serialize, Deserialize)]
+#[serde(untagged)]
+enum StoredQueueId {
+    First(TableId),
+    Further { table: TableId, sink: String },
+}
+
+impl From<QueueId> for StoredQueueId {
+    fn from(QueueId { table, further_sink }: QueueId) -> Self {
+        match further_sink {
+            None => Self::First(table),
+            Some(sink) => Self::Further { table, sink },
+        }
+    }
+}
+
+impl From<StoredQueueId> for QueueId {
+    fn from(stored: StoredQueueId) -> Self {
+        match stored {
+            StoredQueueId::First(table) => table.into(),
+            StoredQueueId::Further { table, sink } => Self { table, further_sink: Some(sink) },
+        }
+    }
+}
+
+impl From<TableId> for QueueId {
+    fn from(table: TableId) -> Self {
+        Self { table, further_sink: None }
+    }
+}
+
+impl QueueId {
+    /// The sink that takes this queue, if the pipeline has such a sink. Withheld rows have none.
+    pub fn sink(&self) -> Option<SinkId> {
+        match self.table {
+            TableId::Rows(_) => {
+                Some(self.further_sink.clone().map_or(SinkId::First, SinkId::Further))
+            }
+            TableId::DeadLetters => Some(SinkId::DeadLetters),
+            TableId::Withheld => None,
+        }
+    }
+
+    /// `None` for dead letters.
+    pub fn namespace(&self) -> Option<&str> {
+        if let TableId::Rows(name) = &self.table { Some(name) } else { None }
+    }
+}
+
+/// A table's rows in order, for one sink. The sink has the earlier rows, and the WAL has the rest.
+///
+/// Each sink has a queue of its own, since each goes at its own pace and may refuse other rows.
+/// The queues of a table share their segments, and a segment's file goes once no queue names it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct TableQueue {
+    pub finished_loads: u64,
+    /// The rows of the finished loads that went to the present destination.
+    pub delivered_rows: u64,
+    /// How many of the first segments make up the load that is planned but not finished.
+    pub loading: usize,
+    /// The planned load's stamp. `None` if a release from before stamps planned the load.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub stamp: Option<LoadStamp>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub lease: Option<Lease>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub sink: SinkFacts,
+    pub segments: Vec<Segment>,
+    /// The segments will replace all rows, but more are to come, so none may be delivered yet.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_unsealed: bool,
+    #[serde(default, skip_serializing_if = "DeliveredInputs::is_empty")]
+    pub delivered_inputs: DeliveredInputs,
+}
+
+impl TableQueue {
+    pub fn rows_in_wal(&self) -> u64 {
+        self.segments.iter().map(|segment| segment.rows).sum()
+    }
+
+    pub fn bytes_in_wal(&self) -> u64 {
+        self.segments.iter().map(|segment| segment.bytes).sum()
+    }
+
+    pub fn rows(&self) -> u64 {
+        self.delivered_rows + self.rows_in_wal()
+    }
+
+    /// How many of the first segments the next load has. A deletion can only start a load, and a
+    /// load has either rows or changes.
+    pub fn next_load(&self) -> usize {
+        match (self.loading, &self.segments[..]) {
+            (0, []) => 0,
+            (0, _) if self.is_unsealed => 0,
+            (0, [first, rest @ ..]) => {
+                let joins = |segment: &&Segment| {
+                    segment.replaces.is_none() && segment.has_changes == first.has_changes
+                };
+                1 + rest.iter().take_while(joins).count()
+            }
+            (planned, _) => planned,
+        }
+    }
+
+    /// Whether a step that was worked out from `earlier` still applies to this queue.
+    ///
+    /// It does if the same load is planned, with the same segments. With no load planned, all of
+    /// the earlier segments must be there. Segments that were added since make no difference.
+    pub fn continues(&self, earlier: &TableQueue) -> bool {
+        let relied_on = match earlier.loading {
+            0 => &earlier.segments[..],
+            planned => &earlier.segments[..planned],
+        };
+        (self.finished_loads, self.loading) == (earlier.finished_loads, earlier.loading)
+            && self.segments.starts_with(relied_on)
+    }
+
+    /// The number of the last load that the sink is known to have taken.
+    pub fn last_delivered_load(&self) -> u64 {
+        self.sink.last_load.unwrap_or(self.finished_loads)
+    }
+
+    pub fn has_deferred_rows(&self) -> bool {
+        self.segments.iter().any(|segment| segment.rows > 0 && segment.deferral.is_some())
+    }
+
+    /// Whether the sink has, or may have, some of the rows.
+    pub fn has_reached_a_sink(&self) -> bool {
+        self.delivered_rows > 0 || self.loading > 0
+    }
+
+    pub(crate) fn finish_load(&mut self) {
+        match &self.segments[0].replaces {
+            Some(Replaced::All) => {
+                (self.delivered_rows, self.delivered_inputs) = Default::default()
+            }
+            Some(Replaced::Files(names)) => {
+                names.iter().for_each(|name| drop(self.delivered_inputs.remove(name)))
+            }
+            Some(Replaced::Moved(_)) | None => {}
+        }
+        self.finished_loads += 1;
+        for (index, segment) in self.segments.drain(..std::mem::take(&mut self.loading)).enumerate()
+        {
+            self.delivered_rows += segment.rows;
+            self.delivered_inputs.add(self.finished_loads, index, &segment.inputs);
+        }
+        self.sink.last_load = Some(self.finished_loads);
+        self.sink.token = self.stamp.take().map(|stamp| stamp.token);
+        self.lease = None;
+    }
+
+    /// The sink may have part or all of a planned load, so its number is not used again.
+    pub(crate) fn abandon_load(&mut self) {
+        if std::mem::take(&mut self.loading) > 0 {
+            (self.sink.last_load, self.stamp) = (Some(self.last_delivered_load()), None);
+            self.finished_loads += 1;
+        }
+    }
+
+    pub(crate) fn forget_delivered(&mut self) {
+        (self.delivered_rows, self.sink, self.delivered_inputs) = Default::default();
+    }
+
+    pub(crate) fn replace(
+        &mut self,
+        old: &[String],
+        new: Vec<Segment>,
+    ) -> Result<(), &'static str> {
+        let is_old = |run: &[Segment]| run.iter().map(|segment| &segment.name).eq(old);
+        let start = self.segments.windows(old.len().max(1)).position(is_old);
+        let start = start.filter(|&start| start >= self.loading);
+        let start = start.ok_or("segments were replaced that are unknown or in a load")?;
+        let rows = self.rows_in_wal();
+        self.segments.splice(start..start + old.len(), new);
+        if self.rows_in_wal() == rows { Ok(()) } else { Err("a replacement lost or gained rows") }
+    }
+}
+
+/// An immutable Parquet file.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Segment {
+    pub name: String,
+    pub rows: u64,
+    pub bytes: u64,
+    /// The rows are changes: beside the table's columns, they have columns that give the operation.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub has_changes: bool,
+    /// Earlier rows that go when this segment is delivered.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub replaces: Option<Replaced>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub deferral: Option<Box<Deferral>>,
+    #[serde(default, skip_serializing_if = "InputRuns::is_empty")]
+    pub inputs: InputRuns,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Replaced {
+    All,
+    /// The rows that came from the inputs of these names.
+    Files(Vec<String>),
+    /// Pairs of an input's old and new name. It replaces any input that had the new name.
+    Moved(Vec<(String, String)>),
+}
