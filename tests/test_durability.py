@@ -122,6 +122,7 @@ def test_state_file_has_schemas_and_checkpoints_but_no_data(project):
     assert (state["version"], list(state["checkpoints"])) == (3, ["in/a.jsonl"])
     assert state["namespaces"]["p"]["schema"]["fields"][0]["name"] == "name"
     assert "private" not in text
+    assert "a.jsonl" not in json.dumps(state["namespaces"])
 
 
 def test_state_of_format_1_opens_whole_and_carries_on(project):

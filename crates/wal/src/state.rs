@@ -120,6 +120,22 @@ impl State {
         ])
     }
 
+    /// The state as people may see it: with no text of any record, and without the long lists of
+    /// which rows came from which input.
+    pub fn for_display(&self) -> Self {
+        let mut shown = self.clone();
+        for checkpoint in shown.checkpoints.values_mut() {
+            if let Some(stripped) = checkpoint.without_input_text() {
+                *checkpoint = stripped;
+            }
+        }
+        for queue in shown.namespaces.values_mut().flat_map(Namespace::queues_mut) {
+            queue.delivered_inputs = Default::default();
+            queue.segments.iter_mut().for_each(|segment| segment.inputs = Default::default());
+        }
+        shown
+    }
+
     /// A sink's destination, if it has, or may have, any rows.
     pub fn destination_with_rows(&self, sink: &SinkId) -> Option<&String> {
         let mut queues = self.queues().filter(|(id, _)| id.sink().as_ref() == Some(sink));

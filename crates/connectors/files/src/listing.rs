@@ -1,8 +1,10 @@
 //! Finds the files of a `File` source.
 
 use std::collections::HashSet;
+use std::ffi::OsStr;
 use std::fs::{self, Metadata};
 use std::io;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -152,7 +154,16 @@ impl FileSource {
     }
 
     pub(crate) fn below_root<'a>(&self, path: &'a Path) -> &'a Path {
-        path.strip_prefix(&self.root).unwrap_or(path)
+        self.strip_root(path).unwrap_or(path)
+    }
+
+    /// This runs several times for each file. A walk spells its paths as the root is spelled, so
+    /// bytes can be compared, which is much faster than comparing components.
+    fn strip_root<'a>(&self, path: &'a Path) -> Option<&'a Path> {
+        match path.as_os_str().as_bytes().strip_prefix(self.root.as_os_str().as_bytes()) {
+            Some([b'/', rest @ ..]) => Some(Path::new(OsStr::from_bytes(rest))),
+            _ => path.strip_prefix(&self.root).ok(),
+        }
     }
 
     fn may_hold_input(&self, entry: &DirEntry, own_inodes: &HashSet<(u64, u64)>) -> bool {
@@ -190,7 +201,7 @@ impl FileSource {
     fn object(&self, file: ListedFile, writers: &Arc<Writers>) -> Object {
         let Stat { inode, born, bytes, modified: (seconds, nanos), changed, .. } = file.stat;
         let (path, choice) = (&file.path, self.selection.version_suffix(&file.path));
-        let below_root = path.strip_prefix(&self.root).ok().filter(|_| *path != self.root);
+        let below_root = self.strip_root(path).filter(|rest| !rest.as_os_str().is_empty());
         let namespace = below_root
             .or(path.file_name().map(Path::new))
             .and_then(|relative| self.selection.namespace(relative));

@@ -6,7 +6,6 @@ mod liveness;
 mod readers;
 mod remote;
 
-use std::borrow::Cow;
 use std::fs::{self, File, TryLockError};
 use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
@@ -184,7 +183,7 @@ impl PipelineStorage {
             #[serde(flatten)]
             state: &'a State,
         }
-        let (scratch, state) = (self.scratch().file()?, &*without_input_text(state));
+        let (scratch, state) = (self.scratch().file()?, &state.for_display());
         let mut out = BufWriter::new(scratch.as_file());
         serde_json::to_writer_pretty(&mut out, &Copy { version: FORMAT_VERSION, state })
             .map_err(Into::into)
@@ -193,15 +192,4 @@ impl PipelineStorage {
             .context(|| self.scratch().write_failure())?;
         self.share_state_copy()
     }
-}
-
-/// The state as people may see it, with no text of any record.
-fn without_input_text(state: &State) -> Cow<'_, State> {
-    let mut shown = Cow::Borrowed(state);
-    for (key, checkpoint) in &state.checkpoints {
-        if let Some(stripped) = checkpoint.without_input_text() {
-            shown.to_mut().checkpoints.insert(key.clone(), stripped);
-        }
-    }
-    shown
 }
