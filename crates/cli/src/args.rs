@@ -269,6 +269,9 @@ pub struct Sync {
     /// Let `replace` take an empty input, or remove over half of a table, this once
     #[arg(long)]
     pub allow_shrink: bool,
+    /// Write a bucket's earlier files again if a column has changed its type
+    #[arg(long)]
+    pub allow_rewrite: bool,
     /// A live display on a terminal, a line per event, or a JSON object per event
     #[arg(long, value_name = "MODE", default_value = "progress")]
     pub output: EventStyle,

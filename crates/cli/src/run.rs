@@ -54,6 +54,7 @@ pub fn sync(global: &Global, args: &args::Sync) -> Result<bool> {
         append_anyway: args.append_anyway,
         accept_new_hash_key: args.accept_new_hash_key,
         allow_shrink: args.allow_shrink,
+        allow_rewrite: args.allow_rewrite,
         fail_on_dead_letters: args.fail_on.contains(&FailOn::DeadLetters),
         fail_on_siblings: args.fail_on.contains(&FailOn::Siblings),
         stop,

@@ -35,6 +35,13 @@ pub enum Event {
         fields_changed: Vec<String>,
         fields_removed: Vec<String>,
     },
+    /// A sink writes its earlier files again, since these columns have changed their types.
+    FilesRewritten {
+        namespace: String,
+        columns: Vec<String>,
+        done: usize,
+        files: usize,
+    },
     Warning {
         message: String,
     },
@@ -105,6 +112,7 @@ impl Event {
             Event::NamespaceDiscovered { .. } | Event::SchemaEvolved { .. } => "schema",
             Event::DiscoverError(_) | Event::SyncError(_) => "error",
             Event::SyncStatus { .. }
+            | Event::FilesRewritten { .. }
             | Event::Warning { .. }
             | Event::Progress { .. }
             | Event::Metrics(_) => "running",

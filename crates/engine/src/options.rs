@@ -13,6 +13,7 @@ pub struct SyncOptions {
     pub append_anyway: bool,
     pub accept_new_hash_key: bool,
     pub allow_shrink: bool,
+    pub allow_rewrite: bool,
     pub fail_on_dead_letters: bool,
     pub fail_on_siblings: bool,
     pub stop: Stop,

@@ -145,7 +145,7 @@ impl Worker {
                     fail_on_dead_letters,
                     fail_on_siblings,
                     stop,
-                    peers: Default::default(),
+                    ..SyncOptions::default()
                 };
                 skippr_engine::sync(&project?.pipeline(&name)?, &options, &reporter);
             }

@@ -31,6 +31,28 @@ pub fn changes(old: &Schema, new: &Schema) -> Changes {
     changes
 }
 
+/// The fields that have had rows under `old` and have another type under `new`: each one's dotted
+/// path, with its old and its new type. A struct is not listed for what happens to its members.
+pub fn retyped<'a>(old: &'a Schema, new: &'a Schema) -> Vec<(String, &'a Type, &'a Type)> {
+    fn differs(old: &Type, new: &Type) -> bool {
+        match (old, new) {
+            (Type::Null, _) | (Type::Struct(_), Type::Struct(_)) => false,
+            (Type::Array(old), Type::Array(new)) => differs(old, new),
+            (Type::Map(old_key, old), Type::Map(new_key, new)) => {
+                differs(old_key, new_key) || differs(old, new)
+            }
+            _ => old != new,
+        }
+    }
+    let (mut before, mut found) = (HashMap::new(), Vec::new());
+    old.visit(|path, field| before.extend(field.loaded.then(|| (path.to_owned(), &field.ty))));
+    new.visit(|path, field| {
+        let old = before.get(path).filter(|old| differs(old, &field.ty));
+        found.extend(old.map(|&old| (path.to_owned(), old, &field.ty)));
+    });
+    found
+}
+
 /// Whether rows written under `old` are right under `new` once they get nulls for what is new.
 pub fn only_adds(old: &Schema, new: &Schema) -> bool {
     fields_only_add(&old.fields, &new.fields)

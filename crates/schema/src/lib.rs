@@ -28,7 +28,7 @@ mod xml;
 pub use amount::Currency;
 pub use dates::DateFormat;
 pub use declare::{Declaration, declare};
-pub use diff::{Changes, changes, only_adds};
+pub use diff::{Changes, changes, only_adds, retyped};
 pub use evolve::{MAX_TYPE_DEPTH, Pin, Rules, evolve};
 pub use locale::Reading;
 pub use profile::{Doubt, Profile, VOTERS, ValueKind};

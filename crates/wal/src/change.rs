@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
-use skippr_schema::Schema;
+use skippr_schema::{Schema, retyped};
 
 use crate::checkpoint::{CheckpointUpdate, MessageIdsUpdate};
-use crate::delivery::{Lease, LoadStamp, SinkFacts};
+use crate::delivery::{FormerTypes, Lease, LoadStamp, SinkFacts};
 use crate::inputs::Renames;
 use crate::privacy::Privacy;
 use crate::queue::{QueueId, Segment, SinkId, TableId, TableQueue};
@@ -59,6 +59,20 @@ pub enum Change {
         queue: QueueId,
         old: Vec<String>,
         new: Vec<Segment>,
+    },
+    /// Puts `new` in the place of the adjacent segments `old`, none of which is in a planned load.
+    /// Unlike `Replace`, it may lose or gain rows.
+    Rewrite {
+        #[serde(rename = "table")]
+        queue: QueueId,
+        old: Vec<String>,
+        new: Vec<Segment>,
+    },
+    /// The sink has converted its rows from these types. Any that have been added since stay.
+    FinishConversion {
+        #[serde(rename = "table")]
+        queue: QueueId,
+        types: FormerTypes,
     },
     /// Forgets the rows in the WAL, and begins a generation that will replace all others.
     StartOver {
@@ -169,6 +183,7 @@ impl Change {
                 | Leave { .. }
                 | FurtherSinks(_)
                 | Replace { .. }
+                | Rewrite { .. }
                 | StartOver { .. }
                 | Quarantine { .. }
                 | Defer { .. }
@@ -179,6 +194,13 @@ impl Change {
 }
 
 impl State {
+    /// Applies changes that are not committed, to a copy of the state that shows what they would do.
+    pub fn rehearse(&mut self, changes: &[Change]) -> skippr_error::Result<()> {
+        changes.iter().try_for_each(|change| self.apply(change.clone())).map_err(|rule| {
+            skippr_error::Error::state("a change does not fit the state").cause(rule)
+        })
+    }
+
     /// The error says which rule of the protocol the change breaks.
     pub(crate) fn apply(&mut self, change: Change) -> Result<(), &'static str> {
         let require = |holds: bool, rule: &'static str| if holds { Ok(()) } else { Err(rule) };
@@ -215,7 +237,14 @@ impl State {
                 };
                 let namespace = self.namespaces.entry(namespace).or_insert_with(new);
                 schema.number_fields(&namespace.schema);
-                namespace.schema = schema;
+                let former = std::mem::replace(&mut namespace.schema, schema.clone());
+                for (path, old, _) in retyped(&former, &schema) {
+                    let has_loaded =
+                        |queue: &&mut TableQueue| queue.finished_loads + queue.loading as u64 > 0;
+                    for queue in namespace.queues_mut().filter(has_loaded) {
+                        queue.former_types.entry(path.clone()).or_default().push(old.clone());
+                    }
+                }
             }
             Change::Append { table, segment } => {
                 self.queues_of(&table)?
@@ -243,7 +272,17 @@ impl State {
             }
             Change::FurtherSinks(names) => self.set_further_sinks(names),
             Change::Lease { queue, lease } => self.queue_mut(&queue)?.lease = Some(lease),
-            Change::Replace { queue, old, new } => self.queue_mut(&queue)?.replace(&old, new)?,
+            Change::Replace { queue, old, new } => {
+                let queue = self.queue_mut(&queue)?;
+                let rows = queue.rows_in_wal();
+                queue.replace(&old, new)?;
+                require(queue.rows_in_wal() == rows, "a replacement lost or gained rows")?;
+            }
+            Change::Rewrite { queue, old, new } => self.queue_mut(&queue)?.replace(&old, new)?,
+            Change::FinishConversion { queue, types } => {
+                let left = &mut self.queue_mut(&queue)?.former_types;
+                left.retain(|path, former| types.get(path) != Some(former));
+            }
             Change::StartOver { table, segment } => {
                 for queue in self.queues_of(&table)? {
                     queue.abandon_load();

@@ -4,6 +4,11 @@ use std::collections::BTreeMap;
 
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
+use skippr_schema::Type;
+
+/// The fields whose type has changed since a sink took rows of them, by dotted path. Each has the
+/// types that the sink may still have for it, from the oldest.
+pub type FormerTypes = BTreeMap<String, Vec<Type>>;
 
 /// What a load does to the rows that its table has.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -21,7 +21,9 @@ mod store;
 
 pub use change::Change;
 pub use checkpoint::{Checkpoint, CheckpointUpdate, Checkpoints, MessageIds, MessageIdsUpdate};
-pub use delivery::{Ancestry, Contents, Deferral, Lease, LoadStamp, SinkFacts, Witness, WriteMode};
+pub use delivery::{
+    Ancestry, Contents, Deferral, FormerTypes, Lease, LoadStamp, SinkFacts, Witness, WriteMode,
+};
 pub use inputs::{DeliveredInputs, InputRuns, Placement};
 pub use log::{Durable, Log, SEGMENTS, SegmentSlot, random_id, segment_names};
 pub use privacy::{KeyFingerprint, KnownPath, Privacy};

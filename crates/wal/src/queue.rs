@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::delivery::{Deferral, Lease, LoadStamp, SinkFacts, is_default};
+use crate::delivery::{Deferral, FormerTypes, Lease, LoadStamp, SinkFacts, is_default};
 use crate::inputs::{DeliveredInputs, InputRuns};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -129,6 +129,9 @@ pub struct TableQueue {
     pub is_unsealed: bool,
     #[serde(default, skip_serializing_if = "DeliveredInputs::is_empty")]
     pub delivered_inputs: DeliveredInputs,
+    /// What the next load must convert among the rows that the sink has.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub former_types: FormerTypes,
 }
 
 impl TableQueue {
@@ -195,7 +198,10 @@ impl TableQueue {
             Some(Replaced::Files(names)) => {
                 names.iter().for_each(|name| drop(self.delivered_inputs.remove(name)))
             }
-            Some(Replaced::Moved(_)) | None => {}
+            Some(Replaced::Letters(ids)) => {
+                self.delivered_rows = self.delivered_rows.saturating_sub(ids.len() as u64)
+            }
+            Some(Replaced::Moved(_) | Replaced::Columns(_)) | None => {}
         }
         self.finished_loads += 1;
         for (index, segment) in self.segments.drain(..std::mem::take(&mut self.loading)).enumerate()
@@ -229,9 +235,8 @@ impl TableQueue {
         let start = self.segments.windows(old.len().max(1)).position(is_old);
         let start = start.filter(|&start| start >= self.loading);
         let start = start.ok_or("segments were replaced that are unknown or in a load")?;
-        let rows = self.rows_in_wal();
         self.segments.splice(start..start + old.len(), new);
-        if self.rows_in_wal() == rows { Ok(()) } else { Err("a replacement lost or gained rows") }
+        Ok(())
     }
 }
 
@@ -261,4 +266,9 @@ pub enum Replaced {
     Files(Vec<String>),
     /// Pairs of an input's old and new name. It replaces any input that had the new name.
     Moved(Vec<(String, String)>),
+    /// No row goes, but the values of these top-level columns do: their types have changed in a way
+    /// that no conversion can follow. The load is a merge, and brings the values again.
+    Columns(Vec<String>),
+    /// The dead letters with these ids, each of which the sink has had.
+    Letters(Vec<String>),
 }

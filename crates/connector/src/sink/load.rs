@@ -8,7 +8,7 @@ use arrow_array::RecordBatch;
 use skippr_columnar::{arrow, parquet};
 use skippr_error::{Context, Result};
 use skippr_schema::Schema;
-use skippr_wal::{Replaced, Segment, Store, WriteMode};
+use skippr_wal::{FormerTypes, Replaced, Segment, Store, WriteMode};
 
 use super::partition::{Partitioning, Spelling, split};
 use super::{Batches, History, Orphans};
@@ -33,6 +33,16 @@ pub struct LoadId {
     pub sequence: u64,
 }
 
+/// What a sink tells people while it takes a load.
+pub enum SinkNotice {
+    Warning(String),
+    /// It has written `done` of `files` earlier files again. The first comes before any is touched.
+    Rewriting {
+        done: usize,
+        files: usize,
+    },
+}
+
 #[derive(Clone)]
 pub struct Load<'a> {
     pub id: LoadId,
@@ -43,7 +53,10 @@ pub struct Load<'a> {
     pub text_orders: BTreeMap<String, TextOrder>,
     /// The user lets this load change rows that another pipeline may have loaded.
     pub may_change_shared_rows: bool,
-    /// May have grown since the segments were written, and between two tries.
+    /// The user accepts what it costs to write objects in a bucket again.
+    pub may_rewrite_objects: bool,
+    pub notify: &'a (dyn Fn(SinkNotice) + Sync),
+    /// May have grown or widened since the segments were written, and between two tries.
     pub schema: &'a Schema,
     pub segments: &'a [Segment],
     /// As it was when the load was planned.
@@ -86,6 +99,13 @@ impl Load<'_> {
     /// The rows to delete, in one step with adding these.
     pub fn replaces(&self) -> Option<&Replaced> {
         self.segments.first()?.replaces.as_ref()
+    }
+
+    /// The fields that the sink's earlier rows have under other types than [`Load::schema`] gives.
+    /// The sink must convert those rows before it says that it has taken the load, even if an
+    /// earlier try has brought the load's own rows.
+    pub fn former_types(&self) -> &FormerTypes {
+        &self.history.queue.former_types
     }
 
     /// The schema of the batches.

@@ -15,7 +15,7 @@ use skippr_schema::{Field, Schema};
 use skippr_wal::{Deferral, SinkFacts, TableQueue};
 
 pub use history::{Drift, History, Inspection, Loader};
-pub use load::{Load, LoadId, TextOrder, read_segment, read_segments};
+pub use load::{Load, LoadId, SinkNotice, TextOrder, read_segment, read_segments};
 pub use orphans::{Orphans, ParentWait, Patience, deferral_cohort};
 pub use partition::Partitioning;
 
@@ -69,6 +69,12 @@ pub trait Sink: ReadBack + Send + Sync {
         Ok(Vec::new())
     }
 
+    /// Fails if the table would refuse a load that deletes its rows: all of them, or else those of
+    /// some inputs. `reload` asks before it commits such a load. It changes nothing.
+    fn check_deletion(&self, _table: &History, _is_of_all_rows: bool) -> Result<()> {
+        Ok(())
+    }
+
     /// Writes the pipeline's present name and origin into its ledger, and marks the tables so
     /// that they can be told from later ones of the same name. It may be repeated.
     fn sign(&self, _tables: &[History]) -> Result<()> {
@@ -91,6 +97,8 @@ pub struct SinkCapabilities {
     pub write_modes: &'static [WriteModeName],
     /// In a merge, it takes loads of [`changes`](crate::changes).
     pub applies_changes: bool,
+    /// Its columns can be timestamps that count nanoseconds.
+    pub has_nanoseconds: bool,
     /// It lays rows out in the pipeline's partitions.
     pub has_partitions: bool,
     /// It keeps a record of its loads, against which `deliver` checks each one itself. Any other
@@ -105,6 +113,7 @@ impl SinkCapabilities {
     pub const FILES: Self = Self {
         write_modes: &[WriteModeName::Append],
         applies_changes: false,
+        has_nanoseconds: true,
         has_partitions: true,
         has_ledger: false,
         concurrent_loads: 2,

@@ -77,6 +77,9 @@ impl<W: Warehouse> Sink for SqlSink<W> {
         SinkCapabilities {
             write_modes: &[Append, Merge, Replace, ReplaceFile],
             applies_changes: true,
+            has_nanoseconds: !crate::is_text_type(
+                &self.0.column_type(&skippr_schema::Type::TimestampNs),
+            ),
             has_partitions: false,
             has_ledger: true,
             concurrent_loads: self.0.traits().concurrent_loads,

@@ -159,6 +159,12 @@ impl Writer<'_> {
                 self.spare_shared_rows(session, &is_named, &names, 1)?;
                 session.run(&format!("{delete} WHERE {is_named}"), &names).map(drop)
             }),
+            (Some(Replaced::Letters(ids)), _) => ids.chunks(1000).try_for_each(|ids| {
+                let marks = list(1..=ids.len(), |number| format!("${number}"));
+                let ids: Vec<&str> = ids.iter().map(String::as_str).collect();
+                let id = list(self.plan.named(&["id".into()]), MappedColumn::quoted);
+                session.run(&format!("{delete} WHERE {id} IN ({marks})"), &ids).map(drop)
+            }),
             _ => Ok(()),
         }
     }

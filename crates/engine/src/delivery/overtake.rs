@@ -68,6 +68,7 @@ fn apply(
 fn name_after<'a>(deletion: &'a Replaced, file: &'a str) -> Option<&'a str> {
     match deletion {
         Replaced::All => None,
+        Replaced::Columns(_) | Replaced::Letters(_) => Some(file),
         Replaced::Files(names) => Some(file).filter(|_| names.iter().all(|name| name != file)),
         Replaced::Moved(moves) => moves.iter().try_fold(file, |file, (old, new)| {
             (file != new).then_some(if file == old { new } else { file })

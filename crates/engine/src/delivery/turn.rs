@@ -4,7 +4,8 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 
 use skippr_connector::{
-    Awaited, Lifetime, Load, LoadId, Orphans, Receipt, Refusal, Sink, TextOrder, WriteMode,
+    Awaited, Lifetime, Load, LoadId, Orphans, Receipt, Refusal, Sink, SinkNotice, TextOrder,
+    WriteMode,
 };
 use skippr_error::{Error, ErrorKind, Result};
 use skippr_wal::{
@@ -16,6 +17,7 @@ use super::quarantine::{defer, quarantine};
 use super::schedule::{Job, Outcome};
 use super::{Workers, order};
 use crate::dead_letters::{self, schema_of};
+use crate::events::Event;
 
 impl Workers<'_> {
     /// Tries the queue's next load, unless another process gets there first.
@@ -122,7 +124,19 @@ impl Workers<'_> {
             );
             (load_id, pipeline.history(state, id), schema_of(state, &id.table).clone())
         })?;
-        (history.queue, history.mode) = (queue.clone(), mode.clone());
+        // These must be of the same moment as the schema, which may have widened since the plan.
+        let former_types = std::mem::take(&mut history.queue.former_types);
+        let columns: Vec<String> = former_types.keys().cloned().collect();
+        (history.queue, history.mode) =
+            (TableQueue { former_types, ..queue.clone() }, mode.clone());
+        let namespace = load_id.namespace.clone();
+        let notify = |notice| match notice {
+            SinkNotice::Warning(warning) => self.reporter.warn(format!("{namespace}: {warning}")),
+            SinkNotice::Rewriting { done, files } => {
+                let (namespace, columns) = (namespace.clone(), columns.clone());
+                self.reporter.emit(Event::FilesRewritten { namespace, columns, done, files })
+            }
+        };
         let (segments, cut_keys) = (&queue.segments[..queue.loading], RefCell::default());
         let load = Load {
             id: load_id,
@@ -131,6 +145,8 @@ impl Workers<'_> {
             orphans: if segments[0].has_changes { Orphans::Wait } else { job.orphans.clone() },
             text_orders,
             may_change_shared_rows: self.options.append_anyway,
+            may_rewrite_objects: self.options.allow_rewrite,
+            notify: &notify,
             schema: &schema,
             segments,
             partitioning: Some(&pipeline.partitioning)
@@ -215,12 +231,13 @@ impl Workers<'_> {
                     self.pipeline.name,
                     load.id.sequence
                 );
-                let note = Change::NoteSink { queue: id.clone(), facts };
-                committer.commit_on(
-                    id,
-                    queue,
-                    vec![note, Change::FinishLoad { queue: id.clone() }],
-                )?;
+                let mut changes = vec![Change::NoteSink { queue: id.clone(), facts }];
+                if !load.former_types().is_empty() {
+                    let types = load.former_types().clone();
+                    changes.push(Change::FinishConversion { queue: id.clone(), types });
+                }
+                changes.push(Change::FinishLoad { queue: id.clone() });
+                committer.commit_on(id, queue, changes)?;
                 self.options.peers.count_load();
                 if job.sink == SinkId::First {
                     self.delivered().rows +=

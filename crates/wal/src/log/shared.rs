@@ -186,6 +186,8 @@ fn still_holds(change: &Change, before: &State, now: &State) -> bool {
             continues(&table.clone().into())
         }
         Change::Replace { queue, .. }
+        | Change::Rewrite { queue, .. }
+        | Change::FinishConversion { queue, .. }
         | Change::Quarantine { queue, .. }
         | Change::Defer { queue, .. }
         | Change::Overtake { queue, .. }

@@ -166,6 +166,7 @@ impl Sink for Database {
         SinkCapabilities {
             write_modes: &[WriteModeName::Append, WriteModeName::Merge, WriteModeName::Replace],
             applies_changes: true,
+            has_nanoseconds: true,
             has_partitions: false,
             has_ledger: true,
             concurrent_loads: 2,
