@@ -25,9 +25,7 @@ def test_new_fields_appear_at_any_depth(project):
     [
         (1.5, "4", {"v": 4}),
         ("a", 17, {"v": "17"}),
-        (1, 0.5, {"v_double": Decimal("0.5")}),
-        (1.5, 2**53 + 1, {"v_long": 2**53 + 1}),
-        (1, 10**20, {"v_decimal": 10**20}),
+        (1e300, 2**53 + 1, {"v_long": 2**53 + 1}),
         (1, "007", {"v_string": "007"}),
         ("2027-01-01", "2027-01-01T00:00:00Z", {"v_timestamp": "2027-01-01T00:00:00Z"}),
         ("a", {"b": 1}, {"v_json": {"b": 1}}),
@@ -51,8 +49,8 @@ def test_sibling_whose_name_is_taken_gets_a_suffix(project):
 
 def test_types_settle_at_the_first_load_limit(project):
     project.configure(limits={"first_load_bytes": 100})
-    project.load("a.jsonl", ids(*range(30)) + ids(0.5))
-    assert project.types() == {"id": "long", "id_double": "double"}
+    project.load("a.jsonl", ids(*range(30)) + ids(*"x" * 40))
+    assert project.types() == {"id": "long", "id_string": "string"}
 
 
 def test_discover_settles_nothing(project):
@@ -72,10 +70,12 @@ def test_pinned_type_takes_what_fits_and_rejects_the_rest(project):
     assert [letter["failure_code"] for letter in project.dead_letters()] == ["type_mismatch"] * 2
 
 
-def test_pin_cannot_retype_rows_that_have_landed(project):
+def test_new_pin_converts_rows_that_have_landed(project):
     project.load("a.jsonl", ids(1))
     project.configure(columns={"id": "string"})
-    assert "metadata apply" in project.sync(code=1)
+    assert "skipprd sync" in project.run("discover", "-p", "p", code=1).stderr
+    assert "changed id: long -> string" in project.run("sync", "--once").stdout
+    assert project.ids() == ["1"]
 
 
 def test_misspelt_pin_gets_a_warning(project):
@@ -125,7 +125,13 @@ def test_apply_converts_rows_in_the_wal_only_without_loss(project):
     assert (project.types(), project.ids()) == ({"id": "decimal(20,1)"}, [1, 2**53 + 1])
 
 
-def test_apply_refuses_to_retype_delivered_files(project):
+def test_apply_and_pin_name_the_delivered_values_that_they_would_lose(project):
     project.configure(sink={})
-    project.load("a.jsonl", ids(1))
-    assert "skipprd reset" in apply(project, [{"name": "id", "field_type": "double"}], 1).stderr
+    project.load("a.csv", "id\n1\nA7\n2\nB8\n")
+    refusals = [apply(project, [{"name": "id", "field_type": "long"}], 1).stderr]
+    project.configure(sink={}, columns={"id": "long"})
+    refusals.append(project.sync(code=1))
+    for refusal in refusals:
+        assert '"A7", "B8"' in refusal
+        assert "skipprd reload -p p --namespace p" in refusal
+    assert project.ids() == ["1", "A7", "2", "B8"]

@@ -151,16 +151,17 @@ def test_first_load_widens_across_files(project):
     assert project.types() == {"n": "integer", "x": "double"}
 
 
-def test_narrow_column_takes_what_fits_and_gives_the_rest_a_sibling(project):
+def test_narrow_column_takes_what_fits_and_widens_for_the_rest(project):
     project.load("a.parquet", parquet({"n": pa.array([1], "int8"), "x": pa.array([0.5], "f4")}))
     assert project.load("b.csv", "n,x\n127,0.1234567\n") == ""
+    assert project.types() == {"n": "byte", "x": "double"}
     project.write("c.parquet", parquet({"n": [-128, 128]}))
-    assert "n_long" in project.load("d.jsonl", lines({"x": 0.123456789}))
+    assert project.load("d.jsonl", lines({"x": 0.123456789})) == ""
     assert project.rows()[1:] == [
         {"n": 127, "x": Decimal("0.1234567")},
         {"n": -128},
-        {"n_long": 128},
-        {"x_double": Decimal("0.123456789")},
+        {"n": 128},
+        {"x": Decimal("0.123456789")},
     ]
 
 
@@ -265,14 +266,14 @@ def test_damaged_files_never_crash(project):
     assert len(project.run("df", "--output", "csv").stdout) > 0
 
 
-def test_float_is_widened_exactly_and_takes_no_double_that_it_would_round(project):
+def test_float_is_widened_exactly_for_a_double_that_it_would_round(project):
     floats = pa.array([123456792.0, 0.1], "f4")
     project.configure(sink={})
     project.write("a.parquet", parquet({"wide": floats, "narrow": floats}))
     project.load("b.parquet", parquet({"wide": [0.123456789012]}))
     project.load("c.parquet", parquet({"narrow": [0.5, 19.99]}))
     assert project.duckdb("SELECT wide FROM {sink} LIMIT 2") == [(n,) for n in floats.to_pylist()]
-    assert project.rows()[3:] == [{"narrow": 0.5}, {"narrow_double": Decimal("19.99")}]
+    assert project.rows()[3:] == [{"narrow": 0.5}, {"narrow": Decimal("19.99")}]
 
 
 def test_decimal_stays_one_beside_text(project):

@@ -11,6 +11,8 @@ use skippr_engine::{Event, Metrics, Reporter, SyncSummary};
 use crate::args::EventStyle;
 use crate::terminal::{self, count, printable};
 
+const MAX_DETAILS: usize = 20;
+
 pub struct Screen {
     style: EventStyle,
     bars: MultiProgress,
@@ -70,6 +72,7 @@ impl Screen {
                 log::error!("{pipeline}: {}", error.summary());
                 terminal::report(error);
             }
+            Event::FilesRewritten { .. } => note_aside(event),
             Event::SyncStatus { .. } => lines.iter().for_each(|line| log::debug!("{line}")),
             _ => lines.iter().for_each(|line| log::info!("{line}")),
         }
@@ -96,6 +99,27 @@ impl Screen {
                 .try_for_each(terminal::text),
         };
     }
+}
+
+/// Shows warnings and the progress of a rewrite on stderr, for a verb whose stdout is its result.
+pub fn note_aside(event: &Event) {
+    let line = match *event {
+        Event::Warning { ref message } => format!("warning: {message}"),
+        Event::FilesRewritten { ref namespace, ref columns, done: 0, files } => format!(
+            "{namespace}: rewriting {} for the new type of {}; if this is stopped, the next sync goes on with it",
+            count(files as u64, "earlier file"),
+            columns.join(", ")
+        ),
+        // A line for each tenth.
+        Event::FilesRewritten { ref namespace, done, files, .. }
+            if done * 10 / files.max(1) > (done - 1) * 10 / files.max(1) =>
+        {
+            format!("{namespace}: rewrote {done} of {}", count(files as u64, "file"))
+        }
+        _ => return,
+    };
+    log::info!("{line}");
+    terminal::note(line);
 }
 
 fn set_style(bar: &ProgressBar, template: &str) {
@@ -146,7 +170,15 @@ fn lines(pipeline: &str, event: &Event) -> Vec<String> {
         Event::NamespaceDiscovered { namespace, field_count } => {
             vec![format!("Namespace discovered: {namespace} ({field_count} fields)")]
         }
-        Event::SchemaEvolved { namespace, .. } => vec![format!("Schema evolved: {namespace}")],
+        Event::SchemaEvolved { namespace, details, .. } => {
+            let mut lines = vec![format!("Schema evolved: {namespace}")];
+            lines.extend(details.iter().take(MAX_DETAILS).map(|detail| format!("  {detail}")));
+            let more = details.len().saturating_sub(MAX_DETAILS);
+            lines.extend(
+                (more > 0).then(|| format!("  and {more} more; `skipprd schema` shows all")),
+            );
+            lines
+        }
         _ => Vec::new(),
     }
 }

@@ -4,14 +4,14 @@ use std::io::{self, IsTerminal};
 use std::path::Path;
 
 use serde_json::{Value, json};
-use skippr_engine::Check;
+use skippr_engine::{Check, Reporter, SyncOptions};
 use skippr_error::{Context, Error, Result};
 use skippr_schema::{Declaration, Field, Type};
 use skippr_wal::{SinkId, State, TableQueue};
 
 use crate::args::{self, Choice, Global, ReportStyle};
-use crate::last_run;
 use crate::terminal::{self, count, printable};
+use crate::{last_run, screen};
 
 pub fn show(global: &Global, choice: &Choice) -> Result<()> {
     let project = global.project()?;
@@ -52,7 +52,14 @@ pub fn apply(global: &Global, args: &args::Apply) -> Result<()> {
             .fix(r#"write {"fields": [{"name": "amount", "field_type": "decimal(18,2)"}]}"#)
     })?;
     let had_fields = pipeline.storage.state()?.namespaces.contains_key(&args.namespace);
-    let changes = skippr_engine::apply(&pipeline, &args.namespace, &declarations)?;
+    let reporter = Reporter::new(&pipeline.name, |_, event| screen::note_aside(event));
+    let changes = skippr_engine::apply(
+        &pipeline,
+        &args.namespace,
+        &declarations,
+        &SyncOptions::default(),
+        &reporter,
+    )?;
     if had_fields && !changes.added.is_empty() {
         terminal::note(format!(
             "warning: no record has had {}; `skipprd schema` shows the names in use",

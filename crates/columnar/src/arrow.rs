@@ -1,4 +1,4 @@
-//! Our schema as Arrow's, and old rows under a schema that has grown since.
+//! Our schema as Arrow's, and old rows under a schema that has grown or widened since.
 
 use std::cell::LazyCell;
 use std::collections::HashMap;
@@ -13,7 +13,7 @@ use arrow_schema::extension::{ExtensionType, Json, Uuid};
 use arrow_schema::{ArrowError, DataType, FieldRef, Fields, SchemaRef, TimeUnit};
 use skippr_schema::{Field, Schema, Type};
 
-use crate::hive;
+use crate::{cast, hive};
 
 /// Parquet counts rows by their columns, so rows without any need one to exist.
 const PLACEHOLDER: &str = "_skippr_empty";
@@ -125,6 +125,7 @@ pub fn data_type(ty: &Type) -> DataType {
 }
 
 /// `batch` with the columns of `target`, matched by name at every depth. New ones are null.
+/// One that has another type is converted, and it is an error if that would lose a value.
 pub fn conform(batch: &RecordBatch, target: &SchemaRef) -> Result<RecordBatch, ArrowError> {
     let rows = batch.num_rows();
     let columns = by_name(batch.schema_ref().fields(), batch.columns(), target.fields(), rows)?;
@@ -158,8 +159,6 @@ fn conform_array(array: &ArrayRef, target: &FieldRef) -> Result<ArrayRef, ArrowE
     Ok(match (array.data_type(), target.data_type()) {
         (found, wanted) if found == wanted => array.clone(),
         (DataType::Null, wanted) => new_null_array(wanted, array.len()),
-        (found, DataType::Utf8) if hive::may_be_text(found) => hive::to_text(array)?,
-        (DataType::Utf8, wanted) if hive::may_be_text(wanted) => hive::from_text(array, wanted)?,
         // For Spark, a field that has no type yet is stored as text.
         (DataType::Utf8, wanted) if array.null_count() == array.len() => {
             new_null_array(wanted, array.len())
@@ -184,9 +183,6 @@ fn conform_array(array: &ArrayRef, target: &FieldRef) -> Result<ArrayRef, ArrowE
                 false,
             )?)
         }
-        (found, wanted) => {
-            let name = target.name();
-            return Err(ArrowError::SchemaError(format!("\"{name}\" is {found}, not {wanted}")));
-        }
+        _ => cast::convert(array, target)?,
     })
 }

@@ -3,19 +3,10 @@
 
 use std::borrow::Cow;
 use std::fmt::Write;
-use std::sync::Arc;
 
-use arrow_array::cast::AsArray;
-use arrow_array::{
-    ArrayRef, FixedSizeBinaryArray, StringArray, Time64MicrosecondArray, Time64NanosecondArray,
-    TimestampNanosecondArray,
-};
-use arrow_schema::{ArrowError, DataType, TimeUnit};
 use skippr_schema::names::shortened;
-use skippr_schema::{Field, Schema, Type, calendar, fitting_types};
+use skippr_schema::{Field, Schema, Type};
 use unicode_properties::{GeneralCategory, GeneralCategoryGroup, UnicodeGeneralCategory};
-
-use crate::print::Printer;
 
 /// The value in the folder's name of a partition of nulls.
 pub const NULL_PARTITION: &str = "__HIVE_DEFAULT_PARTITION__";
@@ -128,50 +119,5 @@ fn is_untyped(ty: &Type) -> bool {
         Type::Struct(fields) => fields.iter().all(|field| is_untyped(&field.ty)),
         Type::Array(inner) | Type::Map(_, inner) => is_untyped(inner),
         other => *other == Type::Null,
-    }
-}
-
-/// Whether some reader gets values of this type as text.
-pub(crate) fn may_be_text(ty: &DataType) -> bool {
-    matches!(
-        ty,
-        DataType::Time64(_)
-            | DataType::FixedSizeBinary(16)
-            | DataType::Timestamp(TimeUnit::Nanosecond, _)
-    )
-}
-
-pub(crate) fn to_text(array: &ArrayRef) -> Result<ArrayRef, ArrowError> {
-    let is_uuid = matches!(array.data_type(), DataType::FixedSizeBinary(_));
-    let field = arrow_schema::Field::new("", array.data_type().clone(), true);
-    let field =
-        if is_uuid { field.with_extension_type(arrow_schema::extension::Uuid) } else { field };
-    let printer = Printer::new(&field, array)?;
-    let text = |at| (!printer.is_null(at)).then(|| printer.string(at));
-    Ok(Arc::new((0..array.len()).map(text).collect::<StringArray>()))
-}
-
-pub(crate) fn from_text(array: &ArrayRef, wanted: &DataType) -> Result<ArrayRef, ArrowError> {
-    let texts = array.as_string::<i32>().iter().map(|text| text.map(str::as_bytes));
-    let nanos = texts.clone().map(|text| text.and_then(calendar::parse_time));
-    let parsed: ArrayRef = match wanted {
-        DataType::Time64(TimeUnit::Nanosecond) => {
-            Arc::new(nanos.collect::<Time64NanosecondArray>())
-        }
-        DataType::Time64(_) => {
-            Arc::new(nanos.map(|time| Some(time? / 1000)).collect::<Time64MicrosecondArray>())
-        }
-        DataType::Timestamp(_, zone) => {
-            let moments = texts.map(|text| calendar::parse(text?)?.nanos());
-            Arc::new(moments.collect::<TimestampNanosecondArray>().with_timezone_opt(zone.clone()))
-        }
-        _ => {
-            let uuids = texts.map(|text| text.and_then(fitting_types::to_uuid));
-            Arc::new(FixedSizeBinaryArray::try_from_sparse_iter_with_size(uuids, 16)?)
-        }
-    };
-    match parsed.null_count() == array.null_count() {
-        true => Ok(parsed),
-        false => Err(ArrowError::ParseError(format!("some text is no {wanted}"))),
     }
 }

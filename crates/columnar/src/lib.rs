@@ -1,6 +1,7 @@
 //! Our types as Arrow's, their values as text, and the Parquet files that hold them.
 
 pub mod arrow;
+pub mod cast;
 pub mod field_ids;
 pub mod hive;
 pub mod parquet;

@@ -16,6 +16,8 @@ pub fn doctor(pipeline: &Pipeline, offline: bool) -> Vec<Check> {
     checks.extend(
         pipeline.storage.caution().map(|caution| Check::warning(&subject("state"), caution)),
     );
+    let new_pin = state.as_ref().ok().and_then(|state| pipeline.check_pins(state).err());
+    checks.extend(new_pin.map(|pin| Check::warning(&subject("state"), pin)));
     if !offline {
         let findings = check_source(pipeline, state.as_ref().unwrap_or(&State::default()));
         let findings =
@@ -62,7 +64,6 @@ fn check_state(pipeline: &Pipeline, state: &Result<State>) -> Result<String> {
     disk::check_writable(folder)
         .map_err(|error| Error::io(format!("cannot write to {}", folder.display()), &error))?;
     let state = state.as_ref().map_err(Error::clone)?;
-    pipeline.check_pins(state)?;
     crate::privacy::check_key(pipeline, state)?;
     pipeline.storage.require_segments(state, &pipeline.name)?;
     Ok(format!("kept in {}", pipeline.storage.describe()))

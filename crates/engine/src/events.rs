@@ -34,6 +34,8 @@ pub enum Event {
         fields_added: Vec<String>,
         fields_changed: Vec<String>,
         fields_removed: Vec<String>,
+        /// For people, a line for each change. Empty for a namespace's first schema.
+        details: Vec<String>,
     },
     /// A sink writes its earlier files again, since these columns have changed their types.
     FilesRewritten {

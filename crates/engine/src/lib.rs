@@ -32,6 +32,9 @@ mod commit;
 mod delivery;
 mod unused_settings;
 
+// Corrections to rows that have landed.
+mod retype;
+
 // The verbs.
 mod discover;
 mod doctor;

@@ -76,7 +76,7 @@ fn declare_in(
         if let Some(spelled) = spelled_type(declaration) {
             let changes = spelled != field.ty.to_string() && spelled != field.ty.label();
             if changes {
-                field.ty = parse(&spelled).map_err(|fix| refuse(&fix))?;
+                (field.ty, field.extent) = (parse(&spelled).map_err(|fix| refuse(&fix))?, None);
             }
             // Naming a loaded column's present type must not make it read more loosely.
             field.declared |= field.ty != Type::Null && (changes || !field.loaded);

@@ -15,6 +15,7 @@ use crate::profile::{Profile, ValueKind};
 use crate::shape::Shape;
 use crate::spelling::Precedents;
 use crate::types::{Field, Schema, Type, join_path};
+use crate::widen::{Extent, Widening};
 use crate::xml::unify_xml;
 
 /// Deeper values are kept as `json`, since few Parquet readers and warehouses nest further.
@@ -42,6 +43,26 @@ impl Pin {
     }
 }
 
+impl Schema {
+    /// The schema with the pinned type for each field that has had rows under another.
+    #[must_use]
+    pub fn pinned(mut self, pins: &[Pin]) -> Self {
+        fn walk(fields: &mut [Field], parent: &str, pins: &[Pin]) {
+            for field in fields {
+                let path = join_path(parent, &field.name);
+                let pin = pins.iter().find(|pin| pin.names(&path, field));
+                if let Some(pin) = pin.filter(|pin| field.loaded && pin.ty != field.ty) {
+                    (field.ty, field.extent) = (pin.ty.clone(), None);
+                    (field.declared, field.pinned) = (true, true);
+                }
+                field.ty.fields_mut().into_iter().for_each(|inner| walk(inner, &path, pins));
+            }
+        }
+        walk(&mut self.fields, "", pins);
+        self
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Rules {
     pub pins: Vec<Pin>,
@@ -57,6 +78,10 @@ pub struct Rules {
     pub unsplit: Vec<String>,
     /// Top-level columns that the sink already has as text. Unless they have a type, they get that one.
     pub text_columns: Vec<String>,
+    /// Every sink has timestamps that count nanoseconds, so a column may widen to them.
+    pub has_nanoseconds: bool,
+    /// The source is a database, whose declared types the columns follow.
+    pub follows_source_types: bool,
     pub max_columns: usize,
 }
 
@@ -117,11 +142,11 @@ impl Evolution<'_> {
             }
             field.pinned = pin.is_some();
             if let Some(pin) = pin {
-                (field.ty, field.declared) = (pin.ty.clone(), true);
+                (field.ty, field.declared, field.extent) = (pin.ty.clone(), true, None);
                 continue;
             }
             let Some(values) = values else { continue };
-            field.ty = self.type_of(field, &values, &path, depth);
+            self.set_type(field, &values, &path, depth);
             field.currency.take_if(|_| field.ty == Type::String);
             if self.frozen || self.rules.unsplit.contains(&path) {
                 continue;
@@ -156,15 +181,33 @@ impl Evolution<'_> {
         }
     }
 
-    fn type_of(&self, field: &Field, seen: &Profile, path: &str, depth: usize) -> Type {
-        if !field.is_open() || self.frozen || has_fixed_fields(&field.ty) {
-            return self.grow(&field.ty, seen, path, depth);
-        }
+    fn set_type(&self, field: &mut Field, seen: &Profile, path: &str, depth: usize) {
+        let widening = Widening {
+            landed: if field.loaded { field.extent } else { Some(Extent::default()) },
+            is_declared: field.declared,
+            has_nanoseconds: self.rules.has_nanoseconds,
+        };
+        let stated = seen.stated_type().filter(|_| self.rules.follows_source_types && depth == 1);
+        let ty = if field.is_open() && !self.frozen && !has_fixed_fields(&field.ty) {
+            self.type_of_open(field, seen, path, depth)
+        } else {
+            let stated = stated.as_ref().filter(|_| !field.declared && !self.frozen);
+            let followed = stated.map(|stated| widening.follow(&field.ty, stated, seen));
+            // Without an extent, the values that have landed are known only by their old type.
+            let landed = widening.remembered(&field.ty, &field.ty, &Profile::default());
+            let widening = Some(Widening { landed, ..widening }).filter(|_| !self.frozen);
+            self.grow(followed.as_ref().unwrap_or(&field.ty), widening, seen, path, depth)
+        };
+        field.extent = widening.remembered(&field.ty, &ty, seen);
+        (field.ty, field.source_type) = (ty, stated.or(field.source_type.take()));
+    }
+
+    fn type_of_open(&self, field: &Field, seen: &Profile, path: &str, depth: usize) -> Type {
         if !seen.has_values() {
             return field.ty.clone();
         }
         if self.rules.keep_discovered && field.ty != Type::Null {
-            let grown = self.grow(&field.ty, seen, path, depth);
+            let grown = self.grow(&field.ty, None, seen, path, depth);
             if holds_all(&grown, seen, false) {
                 return grown;
             }
@@ -212,8 +255,16 @@ impl Evolution<'_> {
         }
     }
 
-    /// `ty` with the additions that these values call for. What it already says stays.
-    fn grow(&self, ty: &Type, seen: &Profile, path: &str, depth: usize) -> Type {
+    /// `ty` with the additions that these values call for. What it already says stays, unless
+    /// `widening` finds a wider scalar type.
+    fn grow(
+        &self,
+        ty: &Type,
+        widening: Option<Widening>,
+        seen: &Profile,
+        path: &str,
+        depth: usize,
+    ) -> Type {
         match (ty, seen.items.as_deref()) {
             (Type::Null, _) if !self.frozen => self.infer(seen, path, depth),
             (Type::Struct(fields), _) => {
@@ -221,12 +272,18 @@ impl Evolution<'_> {
                 Type::Struct(self.fields(fields, seen, path, depth + 1, may_add))
             }
             (Type::Array(element), Some(items)) => {
-                Type::Array(Box::new(self.grow(element, items, path, depth + 1)))
+                Type::Array(Box::new(self.grow(element, widening, items, path, depth + 1)))
             }
             (Type::Map(key, value), Some(items)) => {
-                Type::Map(key.clone(), Box::new(self.grow(value, items, path, depth + 1)))
+                // A column's extent is that of its map's values, and says nothing of the keys.
+                let of_keys = widening.map(|widening| Widening { landed: None, ..widening });
+                let wider = of_keys
+                    .zip(seen.map_keys.as_deref())
+                    .map(|(of_keys, keys)| of_keys.widen(key, keys));
+                let value = self.grow(value, widening, items, path, depth + 1);
+                Type::Map(wider.map_or_else(|| key.clone(), Box::new), Box::new(value))
             }
-            _ => ty.clone(),
+            _ => widening.map_or_else(|| ty.clone(), |widening| widening.widen(ty, seen)),
         }
     }
 }

@@ -23,6 +23,7 @@ mod spelling;
 mod tag;
 pub mod temporal;
 mod types;
+mod widen;
 mod xml;
 
 pub use amount::Currency;
@@ -36,3 +37,4 @@ pub use shape::{Form, Origin, Shape};
 pub use spelling::{FileLayout, Precedent, Precedents, Side, Spelling, Tally, Verdict};
 pub use tag::Tag;
 pub use types::{Field, Key, Schema, Type};
+pub use widen::Extent;

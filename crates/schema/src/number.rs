@@ -7,7 +7,7 @@ use crate::types::Type;
 pub const MAX_DIGITS: u8 = 38;
 
 /// Any number of this many digits survives the trip through a double.
-const SAFE_DOUBLE_DIGITS: usize = 15;
+pub(crate) const SAFE_DOUBLE_DIGITS: usize = 15;
 const SAFE_FLOAT_DIGITS: u8 = 6;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -8,6 +8,7 @@ use crate::locale::Reading;
 use crate::shape::{Form, Origin, Shape};
 use crate::spelling::{FileLayout, Precedent, Precedents, Spelling};
 use crate::types::{Field, Key, Type};
+use crate::widen::Extent;
 
 /// How many of a field's first values decide which kind keeps its name.
 pub const VOTERS: usize = 1000;
@@ -58,6 +59,8 @@ pub struct Profile {
     /// The place in the load and the kind of the first [`VOTERS`] values that have a kind.
     pub votes: Vec<(u64, ValueKind)>,
     pub shapes: BTreeSet<Shape>,
+    /// Covers the whole numbers, decimals and times of typed columns, which have few shapes here.
+    pub extent: Extent,
     /// Not among the shapes yet, since a later file of the load may settle them.
     pub doubts: BTreeSet<Doubt>,
     /// The least plain way in which a cell was read.
@@ -103,6 +106,14 @@ impl Profile {
         let is_text = |shape: &Shape| matches!(shape.origin, Origin::Cell | Origin::Quoted);
         self.member(&field.keys)
             .is_some_and(|nested| !nested.doubts.is_empty() || nested.shapes.iter().any(is_text))
+    }
+
+    /// The scalar type that a typed input states for the field, if it states just one.
+    pub(crate) fn stated_type(&self) -> Option<Type> {
+        let is_statement =
+            |shape: &&Shape| shape.origin == Origin::Typed && shape.form == Form::NullWord;
+        let mut types = self.shapes.iter().filter(is_statement).map(|shape| shape.tag.ty());
+        types.next().filter(|_| types.next().is_none())
     }
 
     /// Notes a value, as its file spells it.
@@ -205,6 +216,7 @@ impl Profile {
         self.votes.sort_unstable();
         self.votes.truncate(VOTERS);
         self.shapes.extend(&other.shapes);
+        self.extent = self.extent.max(other.extent);
         self.clashes.extend(other.clashes.iter().cloned());
         for (key, member) in &other.members {
             self.members.entry(key.clone()).or_default().merge(member);

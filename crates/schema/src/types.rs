@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::locale::Reading;
 use crate::number::MAX_DIGITS;
 use crate::spelling::Precedents;
+use crate::widen::Extent;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -252,6 +253,12 @@ pub struct Field {
     /// Rows have been committed with this column.
     #[serde(default, skip_serializing_if = "is_default")]
     pub loaded: bool,
+    /// How much room its numbers or times take. `None` if that is not known.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub extent: Option<Extent>,
+    /// The type that a database declared for it when it was last read.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub source_type: Option<Type>,
 }
 
 impl Field {
@@ -271,6 +278,8 @@ impl Field {
             declared: false,
             pinned: false,
             loaded: false,
+            extent: None,
+            source_type: None,
         }
     }
 

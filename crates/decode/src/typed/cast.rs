@@ -6,12 +6,12 @@ use arrow_array::builder::{GenericByteBuilder, StringBuilder};
 use arrow_array::cast::AsArray;
 use arrow_array::types::*;
 use arrow_array::{
-    Array, ArrayAccessor, ArrayRef, Decimal128Array, Int64Array, PrimitiveArray, StringArray,
-    make_array,
+    Array, ArrayAccessor, ArrayRef, Decimal128Array, Int64Array, StringArray, make_array,
 };
 use arrow_buffer::{NullBuffer, OffsetBuffer};
 use arrow_schema::{DataType, Field, TimeUnit};
 use skippr_columnar::arrow::{ANY_SCALE, data_type, is_json, is_uuid};
+use skippr_columnar::cast::{checked, widened};
 use skippr_columnar::print::{INT96, PARQUET_TYPE, int96_nanos};
 use skippr_schema::Type;
 use skippr_schema::number::MAX_DIGITS;
@@ -115,40 +115,6 @@ pub(super) fn to_stored(
     }
 }
 
-/// An array of the stored type `from` as one of `to`, where a column is of another kind of number.
-pub(super) fn between_stored(array: &ArrayRef, from: &Type, to: &Type) -> Option<ArrayRef> {
-    let longs = || match from {
-        Type::Byte => Some(widened::<Int8Type, Int64Type>(array)),
-        Type::Short => Some(widened::<Int16Type, Int64Type>(array)),
-        Type::Integer => Some(widened::<Int32Type, Int64Type>(array)),
-        Type::Long => Some(array.clone()),
-        _ => None,
-    };
-    match (from, to) {
-        _ if from == to => Some(array.clone()),
-        (Type::Float, Type::Double) => Some(widened::<Float32Type, Float64Type>(array)),
-        (_, Type::Long) => longs(),
-        (_, Type::Integer) => narrowed::<Int32Type>(&longs()?),
-        (_, Type::Short) => narrowed::<Int16Type>(&longs()?),
-        (_, Type::Byte) => narrowed::<Int8Type>(&longs()?),
-        (_, Type::Double) => {
-            Some(widened::<Int32Type, Float64Type>(&narrowed::<Int32Type>(&longs()?)?))
-        }
-        (_, &Type::Decimal { precision, scale }) => {
-            let (unscaled, old_scale) = match *from {
-                Type::Decimal { scale, .. } => (array.clone(), scale),
-                _ => (widened::<Int64Type, Decimal128Type>(&longs()?), 0),
-            };
-            let factor = 10i128.checked_pow(scale.checked_sub(old_scale)?.into())?;
-            let scaled = checked::<Decimal128Type, Decimal128Type>(&unscaled, |value| {
-                value.checked_mul(factor)
-            })?;
-            as_decimals(&scaled, precision, scale as i8).map(|(_, decimals)| decimals)
-        }
-        _ => None,
-    }
-}
-
 /// The array with these nulls, which include its own.
 pub(super) fn with_nulls(array: &ArrayRef, nulls: Option<NullBuffer>) -> Option<ArrayRef> {
     if nulls.as_ref().map_or(0, NullBuffer::null_count) == array.null_count() {
@@ -181,24 +147,6 @@ pub(super) fn list_parts(array: &ArrayRef) -> Option<(OffsetBuffer<i32>, ArrayRe
         }
         _ => None,
     }
-}
-
-fn widened<From: ArrowPrimitiveType, To: ArrowPrimitiveType>(array: &dyn Array) -> ArrayRef
-where
-    From::Native: Into<To::Native>,
-{
-    Arc::new(array.as_primitive::<From>().unary::<_, To>(Into::into))
-}
-
-fn narrowed<To: ArrowPrimitiveType<Native: TryFrom<i64>>>(longs: &dyn Array) -> Option<ArrayRef> {
-    Some(Arc::new(checked::<Int64Type, To>(longs, |value| value.try_into().ok())?))
-}
-
-fn checked<From: ArrowPrimitiveType, To: ArrowPrimitiveType>(
-    array: &dyn Array,
-    convert: impl Fn(From::Native) -> Option<To::Native>,
-) -> Option<PrimitiveArray<To>> {
-    array.as_primitive::<From>().try_unary(|value| convert(value).ok_or(())).ok()
 }
 
 fn as_decimals(array: &dyn Array, precision: u8, scale: i8) -> Option<(Type, ArrayRef)> {

@@ -6,9 +6,10 @@ use std::sync::Arc;
 use arrow_array::{Array, ArrayRef, ListArray, MapArray, RecordBatch, StructArray, new_null_array};
 use arrow_schema::Fields;
 use skippr_columnar::arrow::{self, Columns};
+use skippr_columnar::cast;
 use skippr_schema::{Field, Key, Type};
 
-use super::{TypedColumns, TypedNode, Values, cast};
+use super::{TypedColumns, TypedNode, Values};
 use crate::build::Constants;
 use crate::options::Limits;
 use crate::shred::{NodeId, ROOT};
@@ -56,7 +57,8 @@ impl TypedColumns {
         let node @ TypedNode { nulls, items, map_keys, .. } = &self.nodes[id];
         Some(match (&node.values, ty) {
             _ if node.valid() == 0 => new_null_array(&arrow::data_type(ty), node.len),
-            (Values::Scalar(found, array), _) => cast::between_stored(array, found, ty)?,
+            (Values::Scalar(found, array), _) if found == ty => array.clone(),
+            (Values::Scalar(_, array), _) => cast::between_numbers(array, ty)?,
             (Values::Struct, Type::Struct(fields)) => {
                 let targets = arrow::fields(fields);
                 let children = self.members(id, fields, &targets)?;

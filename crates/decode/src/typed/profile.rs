@@ -3,9 +3,13 @@
 //! That is enough for as long as the columns fit the schema that comes of it. If other input gives a
 //! field a type that they do not fit, the caller must print them and observe every value.
 
+use arrow_array::ArrayRef;
+use arrow_array::cast::AsArray;
+use arrow_array::types::{Decimal128Type, Int64Type, TimestampMicrosecondType};
+use arrow_schema::{DataType, TimeUnit};
 use skippr_columnar::arrow;
 use skippr_columnar::print::Printer;
-use skippr_schema::{Profile, Shape, Spelling, Tag, VOTERS, ValueKind};
+use skippr_schema::{Extent, Profile, Shape, Spelling, Tag, VOTERS, ValueKind};
 
 use super::{TypedColumns, TypedNode, Values};
 use crate::observe::observe_constants;
@@ -41,11 +45,12 @@ impl TypedColumns {
         let containers = node.valid() + 1;
         let (kind, votes) = match &node.values {
             Values::Null => return,
-            Values::Scalar(ty, _) => {
+            Values::Scalar(ty, array) => {
                 let missing = Shape::typed(None, Tag::of(ty));
                 for shape in [missing].into_iter().chain(first_shape(node)) {
                     profile.add(shape, Spelling::default());
                 }
+                profile.extent = profile.extent.max(Extent::of_stored(ty, magnitude(array)));
                 (ValueKind::of_scalar(ty), node.valid())
             }
             Values::Struct => {
@@ -82,6 +87,26 @@ impl TypedColumns {
                 profile.overflowed = true;
             }
         }
+    }
+}
+
+/// An upper bound on the whole numbers that the array stores. Joining their bits is far cheaper than
+/// comparing them, and is at most twice too high.
+fn magnitude(array: &ArrayRef) -> u128 {
+    let of_longs = |values: &[i64]| {
+        values.iter().fold(0, |all, value| all | (value ^ (value >> 63))) as u128 + 1
+    };
+    match array.data_type() {
+        DataType::Int64 => of_longs(array.as_primitive::<Int64Type>().values()),
+        DataType::Timestamp(TimeUnit::Microsecond, _) => {
+            of_longs(array.as_primitive::<TimestampMicrosecondType>().values())
+        }
+        DataType::Decimal128(..) => {
+            let values = array.as_primitive::<Decimal128Type>().values();
+            values.iter().fold(0, |all, value| all | value.unsigned_abs())
+        }
+        DataType::Int8 | DataType::Int16 | DataType::Int32 => 1 << 31,
+        _ => 0,
     }
 }
 

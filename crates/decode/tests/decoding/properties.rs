@@ -176,6 +176,8 @@ fn infer(seen: &Profile, options: &ReadOptions) -> Schema {
         forgets_unseen: false,
         infer_cell_types: options.infer_types.unwrap_or(true),
         unsplit: Vec::new(),
+        has_nanoseconds: true,
+        follows_source_types: false,
         max_columns: LIMITS.columns,
     };
     evolve(&Schema::default(), seen, &rules)

@@ -1,9 +1,9 @@
 //! Tells a person how a schema has changed, and what in it they might not expect.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use skippr_error::suggest;
-use skippr_schema::{Field, Reading, Schema, Type, changes};
+use skippr_schema::{Changes, Field, Reading, Schema, Type, changes};
 
 use crate::events::{Event, Reporter};
 use crate::pipeline::Pipeline;
@@ -13,11 +13,30 @@ pub(crate) fn report_evolution(reporter: &Reporter, namespace: &str, old: &Schem
     if !changes.is_empty() {
         reporter.emit(Event::SchemaEvolved {
             namespace: namespace.into(),
+            details: if old.fields.is_empty() { Vec::new() } else { details(old, new, &changes) },
             fields_added: changes.added,
             fields_changed: changes.retyped,
             fields_removed: changes.removed,
         });
     }
+}
+
+fn details(old: &Schema, new: &Schema, changes: &Changes) -> Vec<String> {
+    let [old, new] = [old, new].map(|schema| {
+        let mut types = HashMap::new();
+        schema.visit(|path, field| _ = types.insert(path.to_owned(), &field.ty));
+        types
+    });
+    let retyped = changes.retyped.iter().map(|path| {
+        let (old, new) = (old[path], new[path]);
+        let verb = if old.widens_to(new) { "widened" } else { "changed" };
+        format!("{verb} {path}: {old} -> {new}")
+    });
+    let added = changes.added.iter().map(|path| format!("added {path}: {}", new[path]));
+    retyped
+        .chain(added)
+        .chain(changes.removed.iter().map(|path| format!("removed {path}")))
+        .collect()
 }
 
 /// What is new in a schema.

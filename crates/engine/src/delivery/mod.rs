@@ -6,6 +6,7 @@
 
 mod busy;
 mod drift;
+mod flush;
 mod guards;
 mod leases;
 mod order;
@@ -27,6 +28,7 @@ use skippr_wal::{QueueId, SinkId, random_id};
 pub(crate) use busy::wait_while_busy;
 pub(crate) use drift::sign_ledgers;
 pub use drift::sink_checks;
+pub(crate) use flush::flush;
 pub(crate) use guards::half_renamed;
 use schedule::{SLOW_TURN, Schedule};
 use stopped::OrphanCheck;

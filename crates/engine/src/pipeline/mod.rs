@@ -11,12 +11,12 @@ use std::time::Duration;
 
 use skippr_config::{NamespaceOptions, OnSchemaChange, PipelineOptions, Secret, TransformOptions};
 use skippr_connector::{
-    Clock, Partitioning, ReadContext, ReadMode, Sink, Source, Stop, SystemClock, WriteMode,
-    WriteModes,
+    Clock, Lifetime, Partitioning, ReadContext, ReadMode, Sink, Source, Stop, SystemClock,
+    WriteMode, WriteModes,
 };
 use skippr_decode::{Limits, RecordHasher, Unpacker};
 use skippr_error::{Error, Result};
-use skippr_schema::{Pin, Rules};
+use skippr_schema::{Pin, Rules, Schema, retyped};
 use skippr_transform::{RuleError, Transform, TransformRules};
 use skippr_wal::State;
 
@@ -271,32 +271,40 @@ impl Pipeline {
             infer_cell_types: self.source.read_options().infer_types.unwrap_or(true),
             text_columns: Vec::new(),
             unsplit: self.merge_columns(namespace).1,
+            has_nanoseconds: self
+                .sinks_for_rows()
+                .all(|(_, sink)| sink.capabilities().has_nanoseconds),
+            follows_source_types: self.source.capabilities().declares_tables,
             max_columns: self.limits().columns,
         }
     }
 
-    /// A pin must not retype a column behind the rows that it already has.
+    /// Whether any part of the source can be read a second time.
+    pub(crate) fn can_reload(&self) -> bool {
+        let source = self.source.capabilities();
+        source.can_reread && source.lifetime == Lifetime::Bounded && !source.has_changes
+    }
+
+    /// The first namespace in which a pin gives a column that has rows another type, with its
+    /// schema as it is and as it is pinned.
+    pub(crate) fn new_pins(&self, state: &State) -> Option<(String, Schema, Schema)> {
+        state.namespaces.iter().find_map(|(namespace, saved)| {
+            let pins = Some(self.pins(namespace)).filter(|pins| !pins.is_empty())?;
+            let pinned = saved.schema.clone().pinned(&pins);
+            (pinned != saved.schema).then(|| (namespace.clone(), saved.schema.clone(), pinned))
+        })
+    }
+
+    /// For a verb that converts no rows. A pin must not retype a column behind those that it has.
     pub(crate) fn check_pins(&self, state: &State) -> Result<()> {
-        let mut conflict = None;
-        for (namespace, saved) in &state.namespaces {
-            let pins = self.pins(namespace);
-            saved.schema.visit(|path, field| {
-                let pin = pins.iter().find(|pin| pin.names(path, field));
-                if let Some(pin) = pin.filter(|pin| field.loaded && pin.ty != field.ty) {
-                    let (name, ty) = (&self.name, &pin.ty);
-                    let error = Error::config(format!(
-                        "\"{path}\" of {namespace} is pinned as {ty}"
-                    ))
-                    .cause(format!("it already has rows as {}", field.ty))
-                    .fix(format!(
-                        "convert undelivered rows with `skipprd metadata apply -p {name} --namespace … --schema-json …`, or load all again \
-                             after `skipprd reset -p {name}`"
-                    ));
-                    conflict.get_or_insert(error);
-                }
-            });
-        }
-        conflict.map_or(Ok(()), Err)
+        let Some((namespace, old, new)) = self.new_pins(state) else { return Ok(()) };
+        let Some((path, old, new)) = retyped(&old, &new).into_iter().next() else { return Ok(()) };
+        Err(Error::config(format!("\"{path}\" of {namespace} is pinned as {new}"))
+            .cause(format!("it has rows as {old}"))
+            .fix(format!(
+                "run `skipprd sync -p {} --once`, which converts them if no value is lost",
+                self.name
+            )))
     }
 }
 

@@ -17,9 +17,9 @@ use crate::delivery::{Delivery, Workers};
 use crate::events::{Event, Metrics, Reporter, SyncSummary};
 use crate::options::SyncOptions;
 use crate::pipeline::Pipeline;
-use crate::privacy;
 use crate::tally::IngestCounts;
 use crate::unused_settings::UnusedSettings;
+use crate::{privacy, retype};
 
 const STATUS_INTERVAL: Duration = Duration::from_secs(10);
 /// How often metrics are told, and a process in a cluster looks at what the others have done.
@@ -192,12 +192,8 @@ impl Run<'_, '_> {
         let (pipeline, committer) = (self.pipeline, self.committer);
         self.delivery.settle_doubt()?;
         committer.refresh()?;
-        committer.read(|state| {
-            pipeline
-                .storage
-                .require_segments(state, &pipeline.name)
-                .and_then(|()| pipeline.check_pins(state))
-        })??;
+        committer.read(|state| pipeline.storage.require_segments(state, &pipeline.name))??;
+        retype::follow_pins(pipeline, self.options, self.reporter, committer)?;
         privacy::begin(pipeline, self.options, committer)?;
         pipeline.source.recall(&committer.state().checkpoints)?;
         pipeline.learn_keys()?;

@@ -1,0 +1,35 @@
+//! Delivery for a verb that changes the log, and does not scan the source as a sync does.
+
+use skippr_error::Result;
+
+use super::{Delivery, Workers};
+use crate::committer::Committer;
+use crate::events::{Event, Reporter};
+use crate::options::SyncOptions;
+use crate::pipeline::Pipeline;
+
+/// Delivers all that waits. The error is that of a sink or of the first table that has stopped, and
+/// is left to the caller to report.
+pub(crate) fn flush(
+    pipeline: &Pipeline,
+    options: &SyncOptions,
+    reporter: &Reporter,
+    committer: &Committer,
+) -> Result<()> {
+    let options = SyncOptions { once: true, peers: Default::default(), ..options.clone() };
+    let without_errors = Reporter::new(&pipeline.name, |_, event| {
+        if !matches!(event, Event::SyncError(_)) {
+            reporter.emit(event.clone());
+        }
+    });
+    pipeline.source.recall(&committer.read(|state| state.checkpoints.clone())?)?;
+    pipeline.learn_keys()?;
+    let _working = options.peers.work();
+    let workers = Workers::new(pipeline, &options, &without_errors, committer);
+    std::thread::scope(|scope| {
+        let mut delivery = Delivery::new(&workers, scope);
+        let delivered = delivery.begin().and_then(|()| delivery.finish_pass(true));
+        delivery.quiesce();
+        delivered.and(delivery.first_stop().map_or(Ok(()), Err))
+    })
+}
