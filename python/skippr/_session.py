@@ -134,11 +134,26 @@ class Session:
         self.pipeline = PipelineRef(new_name, config)
         return outcome
 
+    def reload(
+        self,
+        namespace: str | None = None,
+        *,
+        input: str | None = None,
+        drop_missing: bool = False,
+        allow_rewrite: bool = False,
+    ) -> Event:
+        """Reads a namespace, or the files that match the glob `input`, again and replaces their rows.
+
+        It does not ask first. Rows that the source cannot give again stay, unless `drop_missing`.
+        """
+        choices = {"drop_missing": drop_missing, "allow_rewrite": allow_rewrite}
+        return self._outcome(self._start("reload", namespace=namespace, input=input, **choices))
+
     def __repr__(self) -> str:
         return f"<Session {self.pipeline.name} of {self.pipeline.config.path}>"
 
     def _start(self, name: str, **arguments: object) -> Run:
-        for key in ("namespace", "sql", "old_name", "new_name", "from_workspace"):
+        for key in ("namespace", "input", "sql", "old_name", "new_name", "from_workspace"):
             if not isinstance(arguments.get(key), str | None):
                 raise ArgumentError(f"{key} must be text", fix="pass a str")
         config = self.pipeline.config

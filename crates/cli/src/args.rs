@@ -147,6 +147,8 @@ pub enum Verb {
     /// Show or correct the saved schema, as JSON
     #[command(subcommand)]
     Metadata(Metadata),
+    /// Read a namespace or some files again under today's config, and replace their rows
+    Reload(crate::reload::Args),
     /// Forget a pipeline's progress and schema. The sink is not touched
     Reset(Reset),
     /// Rename a pipeline, with its state and its place in the sinks

@@ -8,6 +8,7 @@ mod last_run;
 mod logging;
 mod metrics;
 mod query;
+mod reload;
 mod rename;
 mod restart;
 mod rows;
@@ -59,6 +60,7 @@ fn dispatch(args: Args, matches: &clap::ArgMatches, mut command: clap::Command) 
         Verb::Sync(args) => return run::sync(global, &args),
         Verb::Doctor(args) => return doctor::run(global, &args),
         Verb::Reset(args) => return state::reset(global, &args),
+        Verb::Reload(args) => return reload::run(global, &args),
         Verb::Rename(args) => rename::run(global, &args),
         Verb::Query(args) => query::run(global, &args),
         Verb::Connect => connect::run(global, matches),

@@ -86,7 +86,7 @@ pub fn sync(global: &Global, args: &args::Sync) -> Result<bool> {
 }
 
 /// The first signal asks for a clean stop. A second Ctrl-C ends the process, which is as safe.
-fn stop_on_signals() -> Result<Stop> {
+pub fn stop_on_signals() -> Result<Stop> {
     let (stop, interrupted) = (Stop::default(), Arc::new(AtomicBool::new(false)));
     flag::register_conditional_shutdown(SIGINT, 130, interrupted.clone())
         .and_then(|_| flag::register(SIGINT, interrupted))

@@ -50,6 +50,12 @@ impl Screen {
         })
     }
 
+    /// Takes the live display away, for good.
+    pub fn end_progress(&self) {
+        let _ = self.bars.clear();
+        self.bars.set_draw_target(ProgressDrawTarget::hidden());
+    }
+
     fn show(&self, reporter: &Reporter, event: &Event, is_discovering: &AtomicBool) {
         let pipeline = reporter.pipeline();
         let mut lines = lines(pipeline, event);
@@ -204,7 +210,7 @@ fn summary_lines(pipeline: &str, summary: &SyncSummary) -> Vec<String> {
         lines.push(format!(
             "  guessed:  {kinds}; see any warnings above, and `skipprd schema -p {pipeline}`"
         ));
-        lines.push(format!("            to read those files again with other options, `skipprd reset -p {pipeline}`"));
+        lines.push(format!("            to read those files again with other options, `skipprd reload -p {pipeline} --input …`"));
     }
     if !summary.siblings.is_empty() {
         let columns = count(summary.siblings.len() as u64, "sibling column");

@@ -1,6 +1,6 @@
 //! The verbs that show or change a pipeline's state: `metadata`, `schema`, `status` and `reset`.
 
-use std::io::{self, IsTerminal};
+use std::io;
 use std::path::Path;
 
 use serde_json::{Value, json};
@@ -183,20 +183,10 @@ pub fn reset(global: &Global, args: &args::Reset) -> Result<bool> {
     if let Some(sink) = state.destinations.get(&SinkId::First) {
         terminal::note(format!("The rows in {sink} stay as they are."));
     }
-    if !args.yes && !confirm()? {
+    if !args.yes && !terminal::confirm("reset")? {
         terminal::note("Nothing was changed.");
         return Ok(false);
     }
     skippr_engine::reset(&args.pipeline, &storage)?;
     terminal::line(format!("Reset \"{}\".", printable(&args.pipeline))).map(|()| true)
-}
-
-fn confirm() -> Result<bool> {
-    if !io::stdin().is_terminal() {
-        return Err(Error::state("reset was not confirmed, and changed nothing").fix("add --yes"));
-    }
-    terminal::note("Go on? [y/N]");
-    let mut answer = String::new();
-    io::stdin().read_line(&mut answer).context(|| "cannot read the answer")?;
-    Ok(matches!(&*answer.trim().to_lowercase(), "y" | "yes"))
 }

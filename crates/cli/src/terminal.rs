@@ -1,9 +1,9 @@
 //! Standard output and standard error. A closed pipe is not an error, and text stays text.
 
 use std::borrow::Cow;
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 
-use skippr_error::{Error, ErrorKind, Result};
+use skippr_error::{Context, Error, ErrorKind, Result};
 
 /// False once nobody reads any more.
 pub fn write(bytes: &[u8]) -> Result<bool> {
@@ -31,6 +31,19 @@ pub fn text(text: impl AsRef<str>) -> Result<()> {
 
 pub fn note(text: impl AsRef<str>) {
     let _ = writeln!(io::stderr(), "{}", printable(text.as_ref()));
+}
+
+/// Asks whether `verb` is to go on. It fails where nobody can answer.
+pub fn confirm(verb: &str) -> Result<bool> {
+    if !io::stdin().is_terminal() {
+        return Err(
+            Error::state(format!("{verb} was not confirmed, and changed nothing")).fix("add --yes")
+        );
+    }
+    note("Go on? [y/N]");
+    let mut answer = String::new();
+    io::stdin().read_line(&mut answer).context(|| "cannot read the answer")?;
+    Ok(matches!(&*answer.trim().to_lowercase(), "y" | "yes"))
 }
 
 pub fn report(error: &Error) {

@@ -12,6 +12,7 @@ use crate::committer::Committer;
 use crate::events::{Event, Reporter};
 use crate::pipeline::Pipeline;
 use crate::privacy;
+use crate::reload::NewTypes;
 use crate::scan::{DryScan, Step};
 use crate::unused_settings::UnusedSettings;
 
@@ -78,7 +79,14 @@ fn run(
     if has_records {
         privacy::require_matches(pipeline, &before)?;
     }
-    let save = |(namespace, schema)| Change::Schema { namespace, schema };
+    let save = |(namespace, mut schema): (String, Schema)| {
+        if let Some(Namespace { schema: old, .. }) = before.namespaces.get(&namespace)
+            && let Some(types) = NewTypes::between(old, &schema)
+        {
+            schema = types.withheld_from(&schema, old);
+        }
+        Change::Schema { namespace, schema }
+    };
     committer.commit(found.into_iter().map(save).collect())?;
     committer.tidy()?;
     committer.write_state_copy()?;

@@ -33,7 +33,10 @@ mod delivery;
 mod unused_settings;
 
 // Corrections to rows that have landed.
+mod exposure;
 mod retype;
+
+mod reload;
 
 // The verbs.
 mod discover;
@@ -52,6 +55,7 @@ pub use metadata::{apply, reset};
 pub use options::{Peers, SyncOptions};
 pub use pipeline::{Pipeline, StrayState};
 pub use read::{Dataset, Rows};
+pub use reload::{ReloadOptions, ReloadScope, ReloadSummary, reload};
 pub use rename::Rename;
 pub use storage::{Pin, PipelineStorage, Remote, UnfinishedRuns};
 pub use sync::sync;

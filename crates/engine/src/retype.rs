@@ -3,6 +3,7 @@
 //! Rows in the WAL are converted here. Those in a sink are only checked: the log notes their former
 //! types, and the sink converts them with its next load, as it does when a column widens.
 
+use std::collections::HashMap;
 use std::io::Cursor;
 
 use arrow_array::RecordBatch;
@@ -82,8 +83,12 @@ impl Retyping<'_> {
             flush(self.pipeline, self.options, self.reporter, self.committer)?;
         }
         let is_delivered = saved.queues().any(TableQueue::has_reached_a_sink);
+        let mut fields = HashMap::new();
+        saved.schema.visit(|path, field| _ = fields.insert(path.to_owned(), field));
         let (mut losses, mut doubtful) = (Vec::<Loss>::new(), Vec::new());
-        for (path, old, new) in changed.iter().filter(|(_, old, new)| !new.includes(old)) {
+        for (path, old, new) in
+            changed.iter().filter(|(path, _, new)| !fields[path].surely_fits(new))
+        {
             let column = path.split('.').next().unwrap_or(path);
             // Stored rows do not show whether their text is JSON.
             let swaps_json = matches!(

@@ -99,14 +99,18 @@ impl<'a> SourceScan<'a> {
         log: &dyn LogView,
     ) -> Result<Self> {
         // Reading again is rare, and cheaper than keeping a copy of everything.
-        let is_reread = pipeline.source.capabilities().can_rewind && purpose == DecodePurpose::Sync;
+        let is_reread =
+            pipeline.source.capabilities().can_rewind && purpose != DecodePurpose::Discover;
         let journal_bytes = if is_reread { context.window_bytes / 2 } else { u64::MAX };
         Ok(Self {
             pipeline,
             reporter,
             purpose,
             reader: pipeline.source.clone().open(context, log)?,
-            incomplete: IncompleteNamespaces::default(),
+            incomplete: IncompleteNamespaces {
+                all: false,
+                namespaces: context.stopped_namespaces.clone(),
+            },
             pending: PendingCommit::new(pipeline, purpose, journal_bytes),
             uncommitted: Uncommitted::default(),
             journal_bytes,

@@ -177,6 +177,20 @@ pub fn is_misspelling(wrong: &str, name: &str) -> bool {
     slips <= 2 && slips * 3 <= wrong.chars().count()
 }
 
+/// How alike two names are, from 0 to 1.
+pub fn likeness(one: &str, other: &str) -> f64 {
+    strsim::sorensen_dice(one, other)
+}
+
+/// `text` as one word of a command that a fix suggests, so that it is safe to paste into a shell.
+pub fn shell_word(text: &str) -> String {
+    let is_plain = |letter: char| letter.is_alphanumeric() || "_-./:=@+,".contains(letter);
+    match !text.is_empty() && text.chars().all(is_plain) {
+        true => text.into(),
+        false => format!("'{}'", text.replace('\'', r"'\''")),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

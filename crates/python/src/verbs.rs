@@ -12,7 +12,9 @@ use skippr_columnar::arrow::{self, conform};
 use skippr_config::Config;
 use skippr_connector::adapters::table_scans::ScanOutput;
 use skippr_connector::{Batches, Stop};
-use skippr_engine::{Check, Dataset, Event, Reporter, Rows, Severity, SyncOptions};
+use skippr_engine::{
+    Check, Dataset, Event, ReloadOptions, ReloadScope, Reporter, Rows, Severity, SyncOptions,
+};
 use skippr_error::{Error, Result};
 use skippr_project::{Answer, Project, Queries, RenameRequest, catalog};
 use skippr_schema::Schema;
@@ -59,6 +61,12 @@ enum Verb {
         sql: String,
     },
     Rename(RenameRequest),
+    Reload {
+        namespace: Option<String>,
+        input: Option<String>,
+        drop_missing: bool,
+        allow_rewrite: bool,
+    },
 }
 
 #[derive(PartialEq, Deserialize)]
@@ -178,6 +186,14 @@ impl Worker {
             }
             Verb::Rename(request) => {
                 self.send(Message::Event(json!(project?.rename(&request)?).to_string()));
+            }
+            Verb::Reload { namespace, input, drop_missing, allow_rewrite } => {
+                let scope = ReloadScope::new(namespace.as_deref(), input.as_deref())?;
+                let sync = SyncOptions { allow_rewrite, stop, ..SyncOptions::default() };
+                let (pipeline, options) =
+                    (project?.pipeline(&name)?, ReloadOptions { scope, drop_missing, sync });
+                let summary = skippr_engine::reload(&pipeline, &options, &reporter, &|_| Ok(true))?;
+                self.send(Message::Event(json!(summary).to_string()));
             }
             Verb::Query { sql } => {
                 let project = project?;

@@ -253,6 +253,9 @@ pub struct Field {
     /// Rows have been committed with this column.
     #[serde(default, skip_serializing_if = "is_default")]
     pub loaded: bool,
+    /// Some file has had no value for it, so another such file is no news.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_sporadic: bool,
     /// How much room its numbers or times take. `None` if that is not known.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub extent: Option<Extent>,
@@ -278,6 +281,7 @@ impl Field {
             declared: false,
             pinned: false,
             loaded: false,
+            is_sporadic: false,
             extent: None,
             source_type: None,
         }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::number::{MAX_DIGITS, SAFE_DOUBLE_DIGITS};
 use crate::profile::Profile;
 use crate::shape::{Form, Origin, Shape};
-use crate::types::Type;
+use crate::types::{Field, Type};
 
 /// More digits than any decimal has.
 const ANY_DIGITS: u8 = MAX_DIGITS + 1;
@@ -115,8 +115,9 @@ impl Type {
     /// Whether `wider` is a type that this one may widen to, if its values allow.
     pub fn widens_to(&self, wider: &Type) -> bool {
         match (self, wider) {
-            (Type::Array(own), Type::Array(wider)) | (Type::Map(_, own), Type::Map(_, wider)) => {
-                own.widens_to(wider)
+            (Type::Array(own), Type::Array(wider)) => own.widens_to(wider),
+            (Type::Map(own_key, own), Type::Map(wider_key, wider)) => {
+                wider_key.includes(own_key) && own.widens_to(wider)
             }
             _ => Extent::default().survives(self, wider),
         }
@@ -128,6 +129,15 @@ impl Type {
             Type::Array(inner) | Type::Map(_, inner) => inner.innermost(),
             other => other,
         }
+    }
+}
+
+impl Field {
+    /// Whether the column's extent alone shows that `ty` holds all of its values.
+    pub fn surely_fits(&self, ty: &Type) -> bool {
+        let (own, wider) = (self.ty.innermost(), ty.innermost());
+        let extent = self.extent.or(Extent::of_type(own)).unwrap_or_default();
+        self.ty.widens_to(ty) && extent.survives(own, wider)
     }
 }
 

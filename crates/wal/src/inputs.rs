@@ -100,6 +100,10 @@ impl DeliveredInputs {
         self.0.is_empty()
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &[Placement])> {
+        self.0.iter().map(|(input, placements)| (&**input, &placements[..]))
+    }
+
     pub fn of(&self, input: &str) -> &[Placement] {
         self.0.get(input).map_or(&[], Vec::as_slice)
     }

@@ -1,6 +1,6 @@
 //! What a person is told of a file that would double rows or lose them.
 
-use skippr_error::{Error, ErrorKind};
+use skippr_error::{Error, ErrorKind, shell_word};
 
 pub(super) const SHORT_ROW: &str =
     "its last row has no line end, and lacks cells or a closing quote";
@@ -8,14 +8,25 @@ pub(super) const SHORT_ROW: &str =
 const LAND_ALL: &str = "set `on_rewrite: append` on the source to land all of it";
 const MEANT: &str = "if it is meant so, add --allow-shrink once, or set `allow_shrink: true`";
 
-pub(super) fn repeats(key: &str, unit: &str, line: u64) -> Error {
+const DROP_MISSING: &str = "if those rows may go, add --drop-missing";
+
+fn reload(key: &str, pipeline: &str) -> String {
+    format!("`skipprd reload -p {pipeline} --input {}`", shell_word(&globset::escape(key)))
+}
+
+/// `reloading` is the pipeline's name, if the file may be a correction of its one earlier version.
+pub(super) fn repeats(key: &str, (unit, line): (&str, u64), reloading: Option<&String>) -> Error {
+    let correct = reloading.map(|pipeline| {
+        format!("if it corrects its earlier rows, replace them with {}; or ", reload(key, pipeline))
+    });
     Error::data(format!(
         "{key} was rewritten or downloaded again, and repeats records that have landed"
     ))
     .cause(format!("{unit} {line} is one of them, so appending the file would double rows"))
     .fix(format!(
-        "take those records out of the file; or, with a SQL sink, use write_mode: merge, or \
-             replace_file if the rows landed with `lineage`; or {LAND_ALL}"
+        "{}take those records out of the file; or use write_mode: merge with a SQL sink, or \
+         replace_file if the rows landed with `lineage`; or {LAND_ALL}",
+        correct.unwrap_or_default()
     ))
 }
 
@@ -32,13 +43,14 @@ pub(super) fn extends(key: &str, original: &str) -> String {
     )
 }
 
-pub(super) fn grown_row(key: &str) -> Error {
+pub(super) fn grown_row(key: &str, pipeline: &str) -> Error {
     Error::data(format!("the last row of {key} has grown since it landed"))
         .cause("the file had been closed with no line end or within quotes, so that row was not held back")
-        .fix(
-            "delete the short row from the sink, unless it became a dead letter, and set \
+        .fix(format!(
+            "run {}; or delete the short row from the sink, unless it became a dead letter, and set \
              `on_rewrite: append` on the source for one sync, which lands the row whole and goes on",
-        )
+            reload(key, pipeline)
+        ))
 }
 
 pub(super) fn rewritten_before_upgrade(key: &str) -> String {
@@ -48,10 +60,36 @@ pub(super) fn rewritten_before_upgrade(key: &str) -> String {
     )
 }
 
-pub(super) fn without_lineage(key: &str) -> Error {
+pub(super) fn without_lineage(key: &str, pipeline: &str) -> Error {
     Error::data(format!("{key} was rewritten, and its earlier rows cannot be replaced"))
         .cause("they landed without `lineage`, so they do not name their file")
-        .fix(format!("delete those rows from the sink, and for one sync {LAND_ALL}"))
+        .fix(format!(
+            "run {}; or delete those rows from the sink, and for one sync {LAND_ALL}",
+            reload(key, pipeline)
+        ))
+}
+
+pub(super) fn had_other_contents(key: &str) -> Error {
+    Error::data(format!("{key} cannot give all of its rows again"))
+        .cause("some landed from earlier files of that name, which it has taken the place of")
+        .fix(format!("choose the other inputs with --input; or, {DROP_MISSING}"))
+}
+
+pub(super) fn overwritten(key: &str) -> Error {
+    Error::data(format!("{key} cannot give all of its rows again"))
+        .cause("it has been overwritten or rotated since they landed")
+        .fix(format!(
+            "run `sync`, which lands what is new and follows a rotation; or, {DROP_MISSING}"
+        ))
+}
+
+pub(super) fn edited(key: &str, pipeline: &str) -> Error {
+    Error::data(format!("{key} may not give all of its rows again"))
+        .cause("it has been rewritten since they landed")
+        .fix(format!(
+            "if it corrects them, run {} first; or, {DROP_MISSING}",
+            reload(key, pipeline)
+        ))
 }
 
 pub(super) fn empty(key: &str) -> Error {

@@ -50,7 +50,11 @@ pub fn reader(
 ) -> Result<Box<dyn SourceReader>> {
     let is_share =
         |index: &u32| context.worker.is_none_or(|worker| index % worker.count == worker.index);
-    let ours = (0..).zip(scans).filter(|(index, _)| is_share(index));
+    let is_wanted = |TableScan { key, namespace, .. }: &TableScan| {
+        !context.stopped_namespaces.contains(namespace)
+            && context.reread.as_ref().is_none_or(|reread| (reread.is_chosen)(key, namespace))
+    };
+    let ours = (0..).zip(scans).filter(|(index, scan)| is_share(index) && is_wanted(scan));
     let scans: Vec<_> =
         ours.map(|(_, scan)| (log.state().checkpoints.get(&scan.key).cloned(), scan)).collect();
     let namespaces =
@@ -114,6 +118,7 @@ fn read(
     let within_table =
         if may_repeat && !is_sample { WindowEnd::default() } else { WindowEnd::WithinInput };
     let (input, mut rows) = (Input::new(key.clone(), namespace, None), 0);
+    let is_reread = filler.context.reread.is_some();
     let mut outlet = |portion| {
         let pieces_of = |chunks: Vec<Chunk>| {
             chunks.into_iter().map(|chunk| Piece::new(&input, chunk)).collect()
@@ -151,8 +156,9 @@ fn read(
         }
         Ok(())
     };
-    let end = match read(from.clone(), &mode, &mut outlet) {
+    let end = match read(from.clone().filter(|_| !is_reread), &mode, &mut outlet) {
         Ok(to) => {
+            filler.window.rewritten.extend(is_reread.then_some(input));
             filler.window.updates.extend((to != from).then_some(CheckpointUpdate {
                 key,
                 from,

@@ -1,5 +1,6 @@
 //! What a reader is told of its pipeline.
 
+use std::collections::{BTreeSet, HashMap};
 use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Duration;
@@ -59,7 +60,27 @@ pub struct ReadContext {
     pub sorts_records: bool,
     /// The source's fields that the transform takes away, or gives another name.
     pub fields_not_in_schema: Vec<String>,
+    /// Set if the scan is a `reload`.
+    pub reread: Option<Arc<Reread>>,
+    /// A source that declares its tables leaves these out, since the engine has stopped them.
+    pub stopped_namespaces: BTreeSet<String>,
 }
+
+/// A scan that reads only inputs which have a checkpoint and are chosen, each from its start.
+///
+/// The reader lists each among a boundary's `rewritten_inputs` once it has read it to its end. An
+/// input that no longer has all that landed from it must fail, unless `drops_missing` is set.
+pub struct Reread {
+    /// Takes an input's name and its namespace.
+    pub is_chosen: Box<IsChosen>,
+    /// A person has named the inputs, so one that was edited counts as a correction of its rows.
+    pub takes_corrections: bool,
+    pub drops_missing: bool,
+    /// Inputs that have a rank here are read in that order.
+    pub ranks: HashMap<String, usize>,
+}
+
+pub type IsChosen = dyn Fn(&str, &str) -> bool + Send + Sync;
 
 impl ReadContext {
     /// Whether the input of this key is this worker's to read. That only spares work: positions in

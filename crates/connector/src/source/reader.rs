@@ -98,7 +98,7 @@ pub struct Boundary {
     /// Each starts from where the one before it, or else the log, left that checkpoint.
     pub checkpoints: Vec<CheckpointUpdate>,
     pub message_ids: Vec<MessageIdsUpdate>,
-    /// The inputs whose earlier rows go, under `replace_file`.
+    /// The inputs whose earlier rows go, under `replace_file` or in a reread.
     pub rewritten_inputs: Vec<Arc<Input>>,
     /// Each old name of an input with its new one. Its earlier rows follow it.
     pub renamed_inputs: Vec<(String, String)>,
@@ -142,13 +142,15 @@ pub struct Input {
     pub namespace: String,
     /// If it has this, the engine reads it again where it must, and keeps no copy of it.
     pub open: Option<Opener>,
+    /// In a reread: the log cannot say which rows have landed from it.
+    pub is_untracked: bool,
     /// The engine's notes on how it spells numbers and dates.
     pub evidence: Mutex<InputEvidence>,
 }
 
 impl Input {
     pub fn new(name: String, namespace: String, open: Option<Opener>) -> Arc<Self> {
-        Arc::new(Self { name, namespace, open, evidence: Mutex::default() })
+        Arc::new(Self { name, namespace, open, is_untracked: false, evidence: Mutex::default() })
     }
 }
 

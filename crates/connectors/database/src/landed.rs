@@ -10,12 +10,11 @@ use crate::progress::{CursorValue, Hashes, Progress, RowHasher, places};
 
 /// Without a cursor, a table of more rows is not remembered row by row.
 pub(crate) const MAX_COMPARED_ROWS: usize = 200_000;
-pub(crate) const START_OVER: &str =
-    "run `skipprd reset`, and load everything again into an emptied sink";
+pub(crate) const START_OVER: &str = "read the table again with `skipprd reload --namespace`";
 
 pub(crate) fn outgrown() -> Error {
     Error::config(format!("it has no cursor, and over {MAX_COMPARED_ROWS} rows to compare"))
-        .fix("name a cursor for it, which needs no reset; or use write_mode merge or replace")
+        .fix("name a cursor for it, which needs no reload; or use write_mode merge or replace")
 }
 
 #[derive(Default)]

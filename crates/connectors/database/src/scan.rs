@@ -172,21 +172,22 @@ impl TableQuery {
         let table = |progress: &Progress| progress.origin.as_ref()?.table.clone();
         let is_same_table = table(saved).is_some() && table(saved) == table(next);
         if let Some(name) = saved.changed_column(&self.columns) {
-            let change =
-                if next.columns.contains(name) { "has another type now" } else { "has gone" };
-            Some(format!(
-                "the column \"{name}\" {change}, and rows that have landed stay as they are"
-            ))
+            Some(match next.columns.contains(name) {
+                true => format!("the column \"{name}\" has another type now"),
+                false => format!(
+                    "the column \"{name}\" has gone, and rows that have landed stay as they are"
+                ),
+            })
         } else if saved.floor.is_some()
             && saved.query.is_some()
             && saved.query != next.query
             && !is_same_table
         {
-            Some("its table or query has changed, and rows below the saved cursor are not read; `skipprd reset` starts over".into())
+            Some("its table or query has changed, and rows below the saved cursor are not read; `skipprd reload` reads them".into())
         } else {
             let name = next.columns.iter().find(|name| !saved.columns.contains(name))?;
             Some(format!(
-                "\"{name}\" is a new column, and rows that have landed do not get its values"
+                "\"{name}\" is a new column, and rows that have landed do not get its values until `skipprd reload`"
             ))
         }
     }

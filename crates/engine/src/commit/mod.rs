@@ -19,7 +19,7 @@ use crate::pipeline::Pipeline;
 use crate::privacy;
 use crate::scan::ReadyCommit;
 use crate::tally::IngestCounts;
-pub(crate) use replace::ReplacedNamespaces;
+pub(crate) use replace::{ReplacedNamespaces, marker};
 pub(crate) use schema_warnings::{report_evolution, warn_of_new_columns};
 
 pub(crate) struct Committed {

@@ -159,7 +159,7 @@ fn shrinkage(name: &str, queue: &TableQueue, has_rows: bool) -> Option<Error> {
 }
 
 /// A segment with no rows, which holds a deletion's place in the log.
-fn marker(replaced: Replaced, staging: &Staging) -> Result<Segment> {
+pub(crate) fn marker(replaced: Replaced, staging: &Staging) -> Result<Segment> {
     let empty =
         staging.write(std::iter::empty(), &SegmentColumns::of(&Schema::default(), false))?;
     Ok(Segment { replaces: Some(replaced), ..empty })

@@ -4,6 +4,7 @@
 //! the windows before it are decoded once more at the end. So the common case reads its input once,
 //! and every case gets types from all of its values.
 
+mod coverage;
 mod journal;
 mod lineage;
 mod namespaces;
@@ -35,6 +36,9 @@ pub(crate) enum DecodePurpose {
     /// Only the schema is wanted.
     Discover,
     Sync,
+    /// As `Sync`, for rows that replace others. A sink's columns of text may be what it corrects, so
+    /// they do not decide a type.
+    Reload,
 }
 
 pub(crate) struct PendingCommit<'a> {
@@ -111,7 +115,7 @@ impl<'a> PendingCommit<'a> {
         }
         let is_recorded = self.bytes < self.journal_bytes;
         self.bytes += pieces.iter().map(|piece| piece.chunk.bytes()).sum::<u64>();
-        let may_settle = is_uniform && self.purpose == DecodePurpose::Sync;
+        let may_settle = is_uniform && self.purpose != DecodePurpose::Discover;
         let mut window: Vec<Parsed> = pieces.into_iter().map(Parsed::new).collect();
         let (encoded, learned) = rayon::join(
             || self.output.encode().and_then(|()| self.kept.encode()),
@@ -148,7 +152,7 @@ impl<'a> PendingCommit<'a> {
         let (recorded, written) = rayon::join(
             || is_recorded.then(|| self.journal.record(&pieces, &self.pipeline.storage.scratch())),
             || {
-                (self.purpose == DecodePurpose::Sync)
+                (self.purpose != DecodePurpose::Discover)
                     .then(|| self.output.write(&pieces, &mut forms, &self.namespaces))
             },
         );
@@ -191,7 +195,7 @@ impl<'a> PendingCommit<'a> {
             }
         }
         let mut redone = self.output.emptied();
-        let stale_windows = if self.purpose == DecodePurpose::Sync { stale_windows } else { 0 };
+        let stale_windows = if self.purpose != DecodePurpose::Discover { stale_windows } else { 0 };
         for window in journal.replay(self.pipeline.unpacker()).take(stale_windows) {
             let mut window = window?;
             self.namespaces.parse(&mut window, false, None)?;
@@ -205,11 +209,18 @@ impl<'a> PendingCommit<'a> {
 
     pub fn finish(mut self) -> Result<Decoded> {
         self.keep_output()?;
+        let coverage = std::mem::take(&mut self.kept.coverage);
         let (files, mut tally) = self.kept.finish(&self.namespaces)?;
         tally.breach = tally.breach.or_else(|| self.namespaces.unknown_merge_column());
         tally.bytes = self.bytes;
         tally.warnings.extend(self.warnings.into_iter().chain(self.namespaces.hints()));
         let bases = std::mem::take(&mut self.namespaces.bases);
-        Ok(Decoded { schemas: self.namespaces.into_schemas(), bases, files, tally })
+        let mut schemas = self.namespaces.into_schemas();
+        for (name, schema) in &mut schemas {
+            if let Some(base) = bases.get(name).and_then(Option::as_ref) {
+                tally.warnings.extend(coverage.review(name, base, schema, self.pipeline));
+            }
+        }
+        Ok(Decoded { schemas, bases, files, tally })
     }
 }

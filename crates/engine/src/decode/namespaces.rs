@@ -99,7 +99,7 @@ impl<'a> Namespaces<'a> {
             let path = wrapper::records_path(&growing.schema.fields, growing.is_of_documents)?;
             Some(format!(
                 "{name}: each row is a whole document that wraps a list; for a row from each item, \
-                 set `record_field_path: {path}` under `transform`, and reset if rows have landed"
+                 set `record_field_path: {path}` under `transform`, and `skipprd reload` any rows that have landed"
             ))
         })
     }
@@ -112,6 +112,12 @@ impl<'a> Namespaces<'a> {
     /// Changes whenever any namespace's rows must be built again.
     pub fn editions(&self) -> u64 {
         self.growing.values().map(|growing| growing.edition).sum()
+    }
+
+    /// Whether the namespace had rows before this commit, and is not being reloaded.
+    pub fn was_settled(&self, name: &str) -> bool {
+        let base = self.bases.get(name).and_then(Option::as_ref);
+        self.purpose == DecodePurpose::Sync && base.is_some_and(Schema::is_settled)
     }
 
     pub fn has_unsettled(&self) -> bool {
@@ -162,7 +168,7 @@ impl<'a> Namespaces<'a> {
         self.new += usize::from(saved.is_none());
         self.bases.insert(name.into(), saved.cloned());
         let mut saved = saved.cloned().unwrap_or_default();
-        let rules = self.pipeline.rules(name, self.purpose == DecodePurpose::Sync);
+        let rules = self.pipeline.rules(name, self.purpose != DecodePurpose::Discover);
         let mut types =
             saved.fields.iter().map(|field| &field.ty).chain(rules.pins.iter().map(|pin| &pin.ty));
         let growing = EvolvingSchema {

@@ -9,6 +9,7 @@ use skippr_error::Result;
 use skippr_schema::Schema;
 use skippr_wal::TableId;
 
+use super::coverage::Coverage;
 use super::namespaces::Namespaces;
 use super::parsing::{Form, PieceAndSpelling, namespace_of};
 use super::parts::{Part, Parts, Rows};
@@ -28,6 +29,7 @@ pub(super) struct Output<'a> {
     /// The last step's batches, kept back so that they are encoded while the next window is parsed.
     unencoded: Vec<(TableId, Arc<Schema>, Vec<Rows>)>,
     tally: IngestCounts,
+    pub coverage: Coverage,
 }
 
 impl<'a> Output<'a> {
@@ -39,6 +41,7 @@ impl<'a> Output<'a> {
             tables,
             unencoded,
             tally,
+            coverage: Coverage::default(),
         }
     }
 
@@ -127,11 +130,17 @@ impl<'a> Output<'a> {
             (TableId::DeadLetters, letters.clone(), Vec::new()),
             (TableId::Withheld, letters, Vec::new()),
         ];
+        // A first load has no earlier values that a file could lack.
+        let (namespace, pieces): (_, Vec<_>) =
+            (jobs[0].namespace, jobs.iter().map(|job| job.piece).collect());
+        let is_watched = source.has_named_inputs && namespaces.was_settled(namespace);
         let outputs =
             jobs.into_par_iter().with_max_len(1).map(|job| job.run(namespaces, self.loaded_at));
-        for (JobOutput { batches, tally }, mut input) in
-            outputs.collect::<Result<Vec<_>>>()?.into_iter().zip(inputs)
-        {
+        let outputs = outputs.collect::<Result<Vec<_>>>()?.into_iter();
+        for ((JobOutput { batches, tally }, mut input), piece) in outputs.zip(inputs).zip(pieces) {
+            if let Some(rows) = batches[0].as_ref().filter(|_| is_watched) {
+                self.coverage.note(namespace, piece, rows);
+            }
             for ((.., all), batch) in self.unencoded.iter_mut().zip(batches) {
                 let input = input.take();
                 all.extend(batch.map(|batch| Rows { batch, input }));
@@ -166,6 +175,7 @@ impl<'a> Output<'a> {
                 .append(parts, &self.pipeline.storage.scratch())?;
         }
         self.tally.add(later.tally);
+        self.coverage.append(later.coverage);
         Ok(())
     }
 

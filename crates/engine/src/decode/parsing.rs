@@ -168,7 +168,7 @@ impl Namespaces<'_> {
         let name = namespace_of(piece, shred);
         let (columns, edition) = (self.columns(name)?, self.edition(name));
         let is_dense = shred.records() * columns.stored.width() <= MAX_SPARSITY * shred.cells();
-        (self.purpose == DecodePurpose::Sync && edition > 0 && is_dense && shred.has_output())
+        (self.purpose != DecodePurpose::Discover && edition > 0 && is_dense && shred.has_output())
             .then_some(())?;
         Some((
             build_if_all_fit(&piece.chunk.text, shred, columns, &self.pipeline.limits())?,

@@ -55,7 +55,7 @@ impl HashKey {
             .cause("rows have been hashed with another key, so new hashes would join with none of theirs")
             .fix(format!(
                 "restore the earlier key; or hash only new rows with this one, by `skipprd sync -p {pipeline} \
-                 --once --accept-new-hash-key`; or empty the sink, run `skipprd reset -p {pipeline}` and load all again"
+                 --once --accept-new-hash-key`; and then, to hash earlier rows anew, `skipprd reload -p {pipeline} --namespace …`"
             )))
     }
 }

@@ -16,6 +16,7 @@ use skippr_connector::{
 };
 use skippr_decode::{Limits, RecordHasher, Unpacker};
 use skippr_error::{Error, Result};
+use skippr_schema::names::normalize;
 use skippr_schema::{Pin, Rules, Schema, retyped};
 use skippr_transform::{RuleError, Transform, TransformRules};
 use skippr_wal::State;
@@ -144,6 +145,21 @@ impl Pipeline {
         self.transform.conceals()
     }
 
+    pub(crate) fn hashes(&self, column: &str) -> bool {
+        self.transform.private_paths().any(|path| path.is_hashed() && path.matches_column(column))
+    }
+
+    /// Whether the config, and not only the source, decides what the column holds.
+    pub(crate) fn sets_values_of(&self, column: &str) -> bool {
+        self.transform.private_paths().any(|path| path.matches_column(column))
+            || self
+                .options
+                .transform
+                .inject_fields
+                .iter()
+                .any(|(name, _)| normalize(name) == column)
+    }
+
     /// An error of a source or a sink, as this pipeline may show it.
     pub(crate) fn redact(&self, error: Error) -> Error {
         if self.conceals() { error.redacted() } else { error }
@@ -210,6 +226,8 @@ impl Pipeline {
             conceals: self.conceals(),
             sorts_records: self.sorts_records(),
             fields_not_in_schema: drop_fields.iter().chain(rename_fields.keys()).cloned().collect(),
+            reread: None,
+            stopped_namespaces: Default::default(),
         }
     }
 

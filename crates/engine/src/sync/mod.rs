@@ -17,9 +17,10 @@ use crate::delivery::{Delivery, Workers};
 use crate::events::{Event, Metrics, Reporter, SyncSummary};
 use crate::options::SyncOptions;
 use crate::pipeline::Pipeline;
+use crate::reload::NewTypes;
 use crate::tally::IngestCounts;
 use crate::unused_settings::UnusedSettings;
-use crate::{privacy, retype};
+use crate::{exposure, privacy, retype};
 
 const STATUS_INTERVAL: Duration = Duration::from_secs(10);
 /// How often metrics are told, and a process in a cluster looks at what the others have done.
@@ -62,6 +63,7 @@ fn claim_and_run(
             siblings: Vec::new(),
             unused_settings: UnusedSettings::default(),
             failure: None,
+            new_types: None,
             has_opened_source: false,
             may_shrink: options.allow_shrink || pipeline.allows_shrink(),
             started: now,
@@ -97,6 +99,8 @@ struct Run<'scope, 'a> {
     unused_settings: UnusedSettings,
     /// The first failure of the latest pass.
     failure: Option<Error>,
+    /// A table whose new types must be followed before the scan starts again.
+    new_types: Option<(String, NewTypes)>,
     has_opened_source: bool,
     /// `--allow-shrink` holds for one pass, and the config's key for all.
     may_shrink: bool,
@@ -194,6 +198,9 @@ impl Run<'_, '_> {
         committer.refresh()?;
         committer.read(|state| pipeline.storage.require_segments(state, &pipeline.name))??;
         retype::follow_pins(pipeline, self.options, self.reporter, committer)?;
+        if !self.has_opened_source {
+            exposure::report(pipeline, committer, self.reporter)?;
+        }
         privacy::begin(pipeline, self.options, committer)?;
         pipeline.source.recall(&committer.state().checkpoints)?;
         pipeline.learn_keys()?;

@@ -1,12 +1,16 @@
 //! The reader's loop: take a step of the scan, commit what is ready, and tell the source.
 
-use skippr_connector::{ReadMode, Urgency};
+use std::collections::BTreeSet;
+
+use skippr_connector::{ReadContext, ReadMode, Urgency};
 use skippr_error::{Error, ErrorKind, Result};
 
 use super::{BEAT, NAP, Run};
 use crate::commit::{Committed, ReplacedNamespaces, commit};
-use crate::decode::DecodePurpose;
+use crate::decode::{DecodePurpose, Decoded};
 use crate::privacy;
+use crate::reload::{NewTypes, follow_source_types};
+use crate::retype::Retyping;
 use crate::scan::{ReadyCommit, SourceScan, Step};
 
 /// While a sink is down, reading stops with this much disk left.
@@ -17,9 +21,14 @@ impl Run<'_, '_> {
     pub(super) fn read_source(&mut self) -> Result<()> {
         let (pipeline, committer, stop) = (self.pipeline, self.committer, &self.options.stop);
         let mode = if self.options.once { ReadMode::Drain } else { ReadMode::Follow };
+        let mut stopped_namespaces = BTreeSet::new();
         loop {
+            stopped_namespaces.extend(self.follow_new_types()?);
             privacy::survey(pipeline, committer, stop)?;
-            let context = pipeline.read_context(mode, stop, self.may_shrink);
+            let context = ReadContext {
+                stopped_namespaces: stopped_namespaces.clone(),
+                ..pipeline.read_context(mode, stop, self.may_shrink)
+            };
             let scan =
                 SourceScan::open(pipeline, self.reporter, &context, DecodePurpose::Sync, committer);
             match scan.and_then(|scan| self.read_scan(scan)) {
@@ -29,6 +38,26 @@ impl Run<'_, '_> {
                 read => return read,
             }
         }
+    }
+
+    /// Returns the namespace if its table must stay unread for the rest of the pass.
+    fn follow_new_types(&mut self) -> Result<Option<String>> {
+        let Some((namespace, types)) = self.new_types.take() else { return Ok(None) };
+        let Run { pipeline, options, reporter, committer, .. } = *self;
+        self.delivery.quiesce();
+        let retyping = Retyping { pipeline, options, reporter, committer, namespace: &namespace };
+        let followed = follow_source_types(&retyping, &types);
+        pipeline.source.recall(&committer.read(|state| state.checkpoints.clone())?)?;
+        match followed {
+            Ok(rows) => *self.tally.rows.entry(namespace).or_default() += rows,
+            Err(error) if error.is_conflict() => {}
+            Err(error) if committer.is_in_doubt() => return Err(error),
+            Err(error) => {
+                self.fail(error);
+                return Ok(Some(namespace));
+            }
+        }
+        Ok(None)
     }
 
     fn read_scan(&mut self, mut scan: SourceScan) -> Result<()> {
@@ -88,6 +117,15 @@ impl Run<'_, '_> {
             }
             Some(breach) => return Err(breach),
             None => {}
+        }
+        // Rows that were decoded under a database's old types are dropped, and read again.
+        let Decoded { schemas, bases, .. } = &ready.decoded;
+        self.new_types =
+            schemas.iter().filter(|_| self.pipeline.can_reload()).find_map(|(name, new)| {
+                Some((name.clone(), NewTypes::between(bases.get(name)?.as_ref()?, new)?))
+            });
+        if self.new_types.is_some() {
+            return Err(Error::conflict());
         }
         let (start, has_data, urgency) = (self.now(), ready.has_data, ready.boundary.urgency);
         let Committed { durable, tally, siblings, is_first_load } =

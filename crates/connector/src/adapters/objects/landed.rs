@@ -267,7 +267,12 @@ impl LandedObjects {
         let KnownContent { key, place, mut content, .. } = known;
         self.remember(&key);
         let mut rest = self.progress(&key)?.filter(|_| place > 0);
-        rest.iter_mut().for_each(|rest| drop(rest.former.remove(place - 1)));
+        if let Some(rest) = &mut rest {
+            rest.former.remove(place - 1);
+            // The content's rows stay under the old key, since they cannot be told from the others.
+            rest.is_untracked = true;
+            content.is_untracked = true;
+        }
         if key != new_key {
             content.note_move(&key, new_key);
         }

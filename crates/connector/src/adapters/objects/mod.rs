@@ -13,6 +13,7 @@ mod listing;
 mod progress;
 mod reading;
 mod recognize;
+mod reread;
 mod resume;
 pub mod rotation;
 mod scan;
@@ -177,6 +178,10 @@ impl ObjectReader {
         listing.objects = families::arrange(listing.objects, checkpoints);
         self.passed_over.postponed.clear();
         (self.listing, self.places, self.phase) = (listing, OnceCell::new(), Phase::Renaming);
+        // A reread goes by the names that the last sync saw, and leaves the rest to the next one.
+        if self.context.reread.is_some() {
+            self.phase = Phase::Planning;
+        }
         (self.listings, self.has_moved) = (self.listings + 1, false);
         Ok(())
     }

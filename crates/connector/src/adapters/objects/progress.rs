@@ -33,6 +33,9 @@ pub(super) struct Progress {
     /// All of the object's rows name it in `_skippr_source`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_lineage: bool,
+    /// The log's record of which rows came from this object lacks some, or has some of another.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_untracked: bool,
     /// The object's name when it landed. A new file of that name may be a later version of it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub landed_as: Option<String>,
@@ -98,7 +101,7 @@ impl Progress {
 }
 
 /// The checkpoint under `key`, and those of the files within it.
-fn with_members<'a>(
+pub(super) fn with_members<'a>(
     key: &str,
     checkpoints: &'a Checkpoints,
 ) -> impl Iterator<Item = (&'a String, &'a Checkpoint)> {

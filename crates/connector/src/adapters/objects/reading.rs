@@ -85,7 +85,15 @@ impl<'a> ObjectRead<'a> {
     pub fn new(object: Object, scan: &'a mut Scan, filler: &'a mut WindowFiller) -> Self {
         let Object { key, namespace, open, .. } = &object;
         let namespace = namespace.as_ref().unwrap_or(&filler.context.default_namespace).clone();
-        let input = Input::new(key.clone(), namespace, Some(open.clone()));
+        let saved = filler.context.reread.as_ref().and_then(|_| scan.landed.progress(key).ok()?);
+        let input = Arc::new(Input {
+            name: key.clone(),
+            namespace,
+            open: Some(open.clone()),
+            is_untracked: saved
+                .is_some_and(|saved| saved.is_untracked || saved.lacks_fingerprint()),
+            evidence: Default::default(),
+        });
         Self {
             mode: filler.context.modes.of(&input.namespace),
             progress: Progress { has_lineage: scan.rules.has_lineage, ..Progress::default() },
@@ -142,7 +150,14 @@ impl<'a> ObjectRead<'a> {
                 && let Some(line) =
                     self.earlier.first_in(&chunk, &self.filler.context.record_hasher)
             {
-                return Err(refusals::repeats(&self.object.key, chunk.unit(), line).into());
+                let (key, pipeline) = (&self.object.key, &self.filler.context.pipeline_name);
+                let is_same_name = self.progress.former.len() == 1;
+                return Err(refusals::repeats(
+                    key,
+                    (chunk.unit(), line),
+                    is_same_name.then_some(pipeline),
+                )
+                .into());
             }
             if is_unchecked && self.text_bytes > self.scan.rules.unchecked_bytes {
                 io::copy(&mut self.content()?.into_bytes(), &mut io::sink())?;
@@ -169,7 +184,7 @@ impl<'a> ObjectRead<'a> {
         self.filler.window.warnings.extend(ending_warning(&self.input.name, position.ending));
         self.progress.held =
             reader.held_back().map(|held| HeldRecord::new(held, self.scan.rules.conceals));
-        if self.is_rewritten {
+        if self.is_rewritten || self.filler.context.reread.is_some() {
             self.filler.window.rewritten.push(self.input.clone());
         }
         // Windows seldom end where a file does, so end this one: a commit has been waiting for the
@@ -309,7 +324,8 @@ impl<'a> ObjectRead<'a> {
             return Ok(None);
         }
         let failure = failure.or_else(|| {
-            (self.mode == WriteMode::Replace && !is_moved).then(|| refusals::being_written(&key))
+            let replaces = self.mode == WriteMode::Replace || self.filler.context.reread.is_some();
+            (replaces && !is_moved).then(|| refusals::being_written(&key))
         });
         let (window, kind) = (&mut self.filler.window, failure.as_ref().map(|error| error.kind));
         match failure {

@@ -24,6 +24,9 @@ impl ObjectRead<'_> {
         if self.mode == WriteMode::Replace {
             return Ok(Some(reader));
         }
+        if let Some(reread) = self.filler.context.reread.clone() {
+            return self.at_start_again(reader, saved.unwrap_or_default(), &reread).map(Some);
+        }
         if let Some(saved) = saved.as_ref().filter(|saved| saved.has_landed()) {
             if self.resume(&mut reader, saved)? {
                 self.guard_against_repeats(false);
@@ -54,7 +57,9 @@ impl ObjectRead<'_> {
                 self.unsent.push(moved);
                 Some(content)
             }
-            Recognition::Follows(content) => Some(Progress { landed_as: None, ..content }),
+            Recognition::Follows(content) => {
+                Some(Progress { landed_as: None, is_untracked: true, ..content })
+            }
             Recognition::Copy(original) => return Err(refusals::copy(&key, &original).into()),
             Recognition::Unfinished => return Err(Interrupted::BeingWritten),
             Recognition::Twin(original) => {
@@ -96,7 +101,7 @@ impl ObjectRead<'_> {
     }
 
     /// The table of the file that was rotated last before this one, if that has landed as one.
-    fn generation_before(&self) -> Option<Generation> {
+    pub fn generation_before(&self) -> Option<Generation> {
         let landed = &self.scan.landed;
         let rotated = landed.rotated_from(self.object.family()).iter();
         let earlier: Vec<_> = rotated.take_while(|key| **key != self.object.key).collect();
@@ -121,7 +126,7 @@ impl ObjectRead<'_> {
                 || live.is_some_and(|live| live.is_being_written(false)))
     }
 
-    fn new_reader(&self) -> Result<ChunkReader, ReadError> {
+    pub fn new_reader(&self) -> Result<ChunkReader, ReadError> {
         Ok(self.filler.object_reader(self.open(None)?.content()?, &self.object))
     }
 
@@ -165,12 +170,18 @@ impl ObjectRead<'_> {
                 return Ok(false);
             }
             (Resumed::AtGrownRow, WriteMode::Append) if !self.scan.rules.lands_repeats => {
-                return Err(refusals::grown_row(&self.object.key).into());
+                return Err(refusals::grown_row(
+                    &self.object.key,
+                    &self.filler.context.pipeline_name,
+                )
+                .into());
             }
             (Resumed::AtGrownRow, _) => {}
         }
         let has_lineage = has_lineage && self.scan.rules.has_lineage;
-        self.progress = Progress { has_lineage, position, held: None, ..content.clone() };
+        let is_untracked = content.is_untracked || content.lacks_fingerprint();
+        self.progress =
+            Progress { has_lineage, is_untracked, position, held: None, ..content.clone() };
         if content.lacks_fingerprint() {
             let adopted =
                 Progress { namespace: self.object.namespace.clone(), ..self.progress.clone() };
@@ -202,7 +213,11 @@ impl ObjectRead<'_> {
             return Err(super::moved().into());
         }
         if !has_lineage && !rules.lands_repeats {
-            return Err(refusals::without_lineage(&self.object.key).into());
+            return Err(refusals::without_lineage(
+                &self.object.key,
+                &self.filler.context.pipeline_name,
+            )
+            .into());
         }
         self.is_rewritten = true;
         Ok(())

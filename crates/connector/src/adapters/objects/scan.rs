@@ -13,7 +13,7 @@ use super::landed::LandedObjects;
 use super::progress::{is_replaced, pending};
 use super::reading::{Interrupted, ObjectRead};
 use super::xml_records::KnownRecords;
-use super::{Listing, Object, ObjectSource, ahead, archive, held};
+use super::{Listing, Object, ObjectSource, ahead, archive, held, reread};
 use crate::adapters::headers::Headers;
 use crate::adapters::window::{Abandoned, WindowFiller};
 use crate::{ReadContext, lineage};
@@ -81,9 +81,12 @@ impl Scan {
                 || (object.is_selected && !checkpoints.contains_key(&object.key))
         };
         let candidates = listing.objects.iter().filter(is_ours).filter(has_news);
-        let objects = pending(candidates, checkpoints, is_always_read, warn)?;
+        let objects = match &context.reread {
+            Some(reread) => reread::chosen(candidates, checkpoints, reread, context)?,
+            None => pending(candidates, checkpoints, is_always_read, warn)?,
+        };
         let mut holders = held::holders(&listing.objects, listing.is_gone.as_deref(), checkpoints);
-        holders.retain(|(key, _)| context.is_share(key));
+        holders.retain(|(key, _)| context.is_share(key) && context.reread.is_none());
         let landed = match objects.is_empty() && holders.is_empty() {
             true => LandedObjects::new(Default::default(), &[]),
             false => LandedObjects::new(checkpoints.clone(), &listing.objects),
@@ -202,10 +205,15 @@ impl ObjectRead<'_> {
     /// The archive counts as read only once all of its members are.
     fn read_members(&mut self, file: Arc<File>) -> Result<bool, Interrupted> {
         let WindowFiller { context, window, .. } = &mut *self.filler;
-        let ReadContext { unpacker, default_namespace: namespace, modes, .. } = context;
+        let ReadContext { unpacker, default_namespace: namespace, modes, .. } = &*context;
         let members = archive::members(&self.object, &file, Some(&*self.scan.source), unpacker)?;
         let Scan { landed, passed_over, .. } = &mut *self.scan;
         landed.list(&members);
+        // The archive's own checkpoint stays, since members that are not chosen may have changed.
+        if let Some(reread) = &context.reread {
+            let chosen = reread::chosen(members.iter(), &landed.checkpoints, reread, context)?;
+            return Ok(self.scan.read(chosen, self.filler)?);
+        }
         let is_always_read =
             |member: &Object| is_replaced(member, namespace, modes, &landed.checkpoints);
         let is_untried = |member: &&Object| !passed_over.failed.contains(&member.key);

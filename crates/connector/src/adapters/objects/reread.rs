@@ -1,0 +1,94 @@
+//! Reads objects again from their start, for `reload`, unless that would lose rows that have landed.
+
+use skippr_decode::{ChunkReader, Resumed, Samples, Step};
+use skippr_error::Result;
+use skippr_wal::Checkpoints;
+
+use super::Object;
+use super::progress::{Progress, with_members};
+use super::reading::{Interrupted, ObjectRead};
+use super::rotation::is_log;
+use crate::adapters::refusals;
+use crate::{ReadContext, Reread, WriteMode};
+
+/// The objects that have been read before and are chosen, or are archives of such objects.
+pub(super) fn chosen<'a>(
+    objects: impl Iterator<Item = &'a Object>,
+    checkpoints: &Checkpoints,
+    reread: &Reread,
+    context: &ReadContext,
+) -> Result<Vec<Object>> {
+    let is_chosen = |key: &str, namespace: &Option<String>| {
+        (reread.is_chosen)(key, namespace.as_ref().unwrap_or(&context.default_namespace))
+    };
+    let mut chosen = Vec::new();
+    for object in objects.filter(|object| object.bytes > 0) {
+        let namespace = object.namespace.as_ref().unwrap_or(&context.default_namespace);
+        let mut is_wanted = context.modes.of(namespace) == WriteMode::Replace
+            && is_chosen(&object.key, &object.namespace);
+        for (key, checkpoint) in with_members(&object.key, checkpoints) {
+            let saved: Progress = checkpoint.read()?;
+            // The config may have given the object another namespace since.
+            is_wanted |= saved.skipped.is_none()
+                && (is_chosen(key, &saved.namespace)
+                    || (*key == object.key && is_chosen(key, &object.namespace)));
+        }
+        chosen.extend(is_wanted.then(|| object.clone()));
+    }
+    chosen.sort_by_key(|object| reread.ranks.get(&object.key));
+    Ok(chosen)
+}
+
+impl ObjectRead<'_> {
+    /// `reader` has read nothing yet. Returns one that stands before the object's first record.
+    pub fn at_start_again(
+        &mut self,
+        mut reader: ChunkReader,
+        saved: Progress,
+        reread: &Reread,
+    ) -> Result<ChunkReader, Interrupted> {
+        self.progress.landed_as.clone_from(&saved.landed_as);
+        let is_merge = matches!(self.mode, WriteMode::Merge { .. });
+        if is_merge && !reread.drops_missing {
+            // A merge deletes nothing, so the rows of earlier contents stay.
+            self.progress.is_untracked = saved.is_untracked || saved.lacks_fingerprint();
+            self.progress.former.clone_from(&saved.former);
+        } else if !reread.drops_missing && saved.former.iter().any(Progress::has_landed) {
+            return Err(refusals::had_other_contents(&self.object.key).into());
+        }
+        let is_changed = saved.has_landed() && saved.version.as_ref() != Some(&self.object.version);
+        if is_changed {
+            let is_rewritten = reader.resume(&saved.position)? == Resumed::Rewritten;
+            match self.mode {
+                _ if !is_rewritten || reread.drops_missing => {}
+                WriteMode::Merge { .. } => {
+                    self.progress.displace(Progress { former: Vec::new(), ..saved })
+                }
+                WriteMode::Append => self.require_correction(&saved, reread)?,
+                WriteMode::Replace | WriteMode::ReplaceFile => {}
+            }
+            self.is_rewritten = is_rewritten && !is_merge;
+            reader = self.new_reader()?;
+        }
+        if let Some(earlier) = self.generation_before() {
+            self.rest_of_row = reader.follow(earlier)?;
+        }
+        Ok(reader)
+    }
+
+    /// A file that shares no record with what has landed from it is another export, not a better one.
+    fn require_correction(&self, saved: &Progress, reread: &Reread) -> Result<(), Interrupted> {
+        let (key, mut landed, mut reader) =
+            (&self.object.key, Samples::default(), self.new_reader()?);
+        landed.add(&saved.position.sample);
+        while !is_log(self.object.family())
+            && let Step::Chunk(chunk) = reader.step()?
+        {
+            if landed.first_in(&chunk, &self.filler.context.record_hasher).is_some() {
+                let edited = || refusals::edited(key, &self.filler.context.pipeline_name).into();
+                return if reread.takes_corrections { Ok(()) } else { Err(edited()) };
+            }
+        }
+        Err(refusals::overwritten(key).into())
+    }
+}

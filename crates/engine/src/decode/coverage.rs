@@ -1,0 +1,146 @@
+//! Notices a column that had values and gets none from a new file, as when an export has renamed it.
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+
+use arrow_array::{Array, RecordBatch};
+use skippr_connector::lineage::is_lineage;
+use skippr_connector::{Input, Piece};
+use skippr_error::{likeness, shell_word};
+use skippr_schema::{Field, Schema};
+
+use crate::pipeline::Pipeline;
+
+/// Bounds the memory of a commit of very many files. A change of columns shows in the first ones.
+const MAX_FILES: usize = 1000;
+const MAX_NAMES: usize = 5;
+/// Below this, two names have too little in common for one to suggest the other.
+const MIN_LIKENESS: f64 = 0.3;
+
+/// For each namespace, the top-level columns that each file of a commit has values in.
+#[derive(Default)]
+pub(super) struct Coverage(BTreeMap<String, Vec<FileColumns>>);
+
+struct FileColumns {
+    input: Arc<Input>,
+    /// The commit has the file's start, so this is more than what has been appended to it.
+    is_new: bool,
+    columns: HashSet<String>,
+}
+
+impl Coverage {
+    /// Call it in the order of the rows.
+    pub fn note(&mut self, namespace: &str, piece: &Piece, rows: &RecordBatch) {
+        let has_values = |array: &dyn Array| array.logical_null_count() < array.len();
+        let fields = rows.schema_ref().fields().iter().zip(rows.columns());
+        let names =
+            fields.filter(|(_, array)| has_values(array)).map(|(field, _)| field.name().clone());
+        let (input, is_new) = (piece.input.clone(), piece.chunk.is_first);
+        self.add(namespace, FileColumns { input, is_new, columns: names.collect() });
+    }
+
+    fn add(&mut self, namespace: &str, file: FileColumns) {
+        let files = self.0.entry(namespace.into()).or_default();
+        let is_full = files.len() >= MAX_FILES;
+        match files.last_mut() {
+            Some(last) if last.input.name == file.input.name => last.columns.extend(file.columns),
+            _ if is_full => {}
+            _ => files.push(file),
+        }
+    }
+
+    pub fn append(&mut self, later: Coverage) {
+        for (namespace, files) in later.0 {
+            files.into_iter().for_each(|file| self.add(&namespace, file));
+        }
+    }
+
+    /// Marks the columns of `schema` that a file has left empty, and returns what to say of them.
+    /// `base` is the schema before this commit.
+    pub fn review(
+        &self,
+        namespace: &str,
+        base: &Schema,
+        schema: &mut Schema,
+        pipeline: &Pipeline,
+    ) -> Vec<String> {
+        let loaded: HashSet<&str> =
+            base.fields.iter().filter(|field| field.loaded).map(|field| &*field.name).collect();
+        let (mut warnings, mut told) = (Vec::new(), HashSet::new());
+        for file in self.0.get(namespace).into_iter().flatten().filter(|file| file.is_new) {
+            let with_values =
+                schema.fields.iter().filter(|field| file.columns.contains(&field.name));
+            let fed: HashSet<&String> =
+                with_values.map(|field| field.sibling_of.as_ref().unwrap_or(&field.name)).collect();
+            let own = schema.fields.iter().filter(|field| {
+                field.sibling_of.is_none()
+                    && !is_lineage(&field.name)
+                    && !told.contains(&field.name)
+            });
+            let (old, new): (Vec<&Field>, Vec<&Field>) =
+                own.partition(|field| loaded.contains(&*field.name));
+            let is_left_out = |field: &&Field| {
+                !fed.contains(&field.name)
+                    && !field.is_sporadic
+                    && !pipeline.sets_values_of(&field.name)
+            };
+            let empty: Vec<&Field> = old.into_iter().filter(is_left_out).collect();
+            let new = new.into_iter().filter(|field| fed.contains(&field.name)).collect();
+            warnings.extend(describe(namespace, &file.input.name, &empty, new, pipeline));
+            told.extend(empty.iter().map(|field| field.name.clone()));
+        }
+        schema.fields.iter_mut().for_each(|field| field.is_sporadic |= told.contains(&field.name));
+        warnings
+    }
+}
+
+fn describe(
+    namespace: &str,
+    file: &str,
+    empty: &[&Field],
+    mut new: Vec<&Field>,
+    pipeline: &Pipeline,
+) -> Vec<String> {
+    let (mut warnings, mut unexplained) = (Vec::new(), Vec::new());
+    for old in empty {
+        let Some(renamed) = likely_rename(old, empty, &new).map(|at| new.remove(at)) else {
+            unexplained.push(format!("\"{}\"", old.name));
+            continue;
+        };
+        let (old, new) = (&old.name, &renamed.name);
+        warnings.push(format!(
+            "{namespace}: \"{old}\" had values, and gets none from {file}; it seems to be called \
+             \"{new}\" there. If so, set `rename_fields: {{{new}: {old}}}` under `transform`, and run \
+             `skipprd reload -p {} --namespace {}`",
+            pipeline.name,
+            shell_word(namespace)
+        ));
+    }
+    if !unexplained.is_empty() {
+        let more = unexplained.split_off(unexplained.len().min(MAX_NAMES)).len();
+        let more = if more > 0 { format!(" and {more} more") } else { String::new() };
+        let names = unexplained.join(", ");
+        warnings.push(format!(
+            "{namespace}: {file} has no value for {names}{more}, which earlier rows have"
+        ));
+    }
+    warnings
+}
+
+/// The index in `new` of the column of the same kind whose name is most alike, or of the only one.
+fn likely_rename(old: &Field, empty: &[&Field], new: &[&Field]) -> Option<usize> {
+    let is_alike = |other: &Field| {
+        let (a, b) = (&old.ty, &other.ty);
+        a.label() == b.label()
+            || (a.is_number() && b.is_number())
+            || (a.is_moment() && b.is_moment())
+    };
+    let candidates: Vec<usize> = (0..new.len()).filter(|&at| is_alike(new[at])).collect();
+    let rivals = || empty.iter().filter(|other| other.name != old.name && is_alike(other));
+    let score = |at: usize| likeness(&old.name, &new[at].name);
+    let best = candidates.iter().copied().max_by(|&a, &b| score(a).total_cmp(&score(b)))?;
+    let is_only_pair = candidates.len() == 1 && rivals().next().is_none();
+    let is_closest = score(best) >= MIN_LIKENESS
+        && rivals().all(|rival| likeness(&rival.name, &new[best].name) <= score(best));
+    (is_only_pair || is_closest).then_some(best)
+}

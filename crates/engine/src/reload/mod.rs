@@ -1,0 +1,416 @@
+//! `reload`: reads part of the source again under today's config, and replaces that part's rows.
+//!
+//! All is read and checked before anything changes. One commit then holds the deletion, the new rows
+//! and the checkpoints, so a kill leaves either the old rows or the new ones.
+
+mod comparison;
+mod plan;
+mod reading;
+mod scope;
+mod source_types;
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use serde::Serialize;
+use skippr_connector::{Reread, WriteMode};
+use skippr_error::{Error, Result};
+use skippr_schema::{Schema, Type};
+use skippr_wal::{Change, CheckpointUpdate, Replaced, State, TableId};
+
+use crate::commit::{marker, report_evolution, warn_of_new_columns};
+use crate::committer::{Committer, Staging};
+use crate::delivery::flush;
+use crate::events::Reporter;
+use crate::options::SyncOptions;
+use crate::pipeline::Pipeline;
+use crate::privacy;
+use crate::retype::Retyping;
+use plan::{Origins, Plan, Table, some_of};
+use reading::{Reading, reopened};
+pub use scope::ReloadScope;
+pub(crate) use source_types::{NewTypes, follow_source_types};
+
+pub struct ReloadOptions {
+    pub scope: ReloadScope,
+    /// Rows of the chosen part go even if the source cannot give them again.
+    pub drop_missing: bool,
+    /// For the delivery.
+    pub sync: SyncOptions,
+}
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct ReloadSummary {
+    pub ok: bool,
+    pub pipeline: String,
+    pub namespaces: Vec<String>,
+    pub inputs: usize,
+    /// A merge removes none: it overwrites the rows that have the new rows' keys.
+    pub rows_removed: u64,
+    pub rows_loaded: u64,
+    pub dead_letters_removed: u64,
+    pub dead_letters: u64,
+}
+
+/// `confirm` is shown what would happen, and nothing changes unless it agrees. `None` if it does not.
+pub fn reload(
+    pipeline: &Pipeline,
+    options: &ReloadOptions,
+    reporter: &Reporter,
+    confirm: &dyn Fn(&ReloadSummary) -> Result<bool>,
+) -> Result<Option<ReloadSummary>> {
+    if !pipeline.can_reload() {
+        return Err(Error::config(format!("the source of \"{}\" cannot be read again", pipeline.name))
+            .cause("only files, buckets and database tables can")
+            .fix("correct types with `skipprd metadata apply`, and rejected records with `skipprd deadletters retry`"));
+    }
+    let committer = Committer::claim(&pipeline.storage, &pipeline.name)?;
+    let reloaded = Reload::new(pipeline, options, reporter, &committer).run(confirm);
+    let tidied = committer.tidy().and_then(|()| committer.write_state_copy());
+    reloaded.and_then(|summary| tidied.map(|()| summary)).map_err(|error| pipeline.redact(error))
+}
+
+struct Reload<'a> {
+    pipeline: &'a Pipeline,
+    options: &'a ReloadOptions,
+    reporter: &'a Reporter<'a>,
+    /// For looks at the sink, whose warnings would only suggest a reload.
+    silent: Reporter<'a>,
+    committer: &'a Committer<'a>,
+}
+
+/// The schemas that a reading starts from.
+#[derive(Default)]
+struct Start {
+    /// These namespaces are expected to lose all of their rows, so their types are inferred anew.
+    reopened: BTreeSet<String>,
+    /// What a database has been found to declare, by namespace.
+    source_types: BTreeMap<String, NewTypes>,
+}
+
+impl<'a> Reload<'a> {
+    fn new(
+        pipeline: &'a Pipeline,
+        options: &'a ReloadOptions,
+        reporter: &'a Reporter,
+        committer: &'a Committer<'a>,
+    ) -> Self {
+        let silent = Reporter::new(&pipeline.name, |_, _| {});
+        Self { pipeline, options, reporter, silent, committer }
+    }
+
+    /// Where records name their namespace, any input may feed any table, so all are read.
+    fn covers(&self, input: &str, namespace: &str) -> bool {
+        self.is_whole(namespace) || self.options.scope.covers(input, namespace)
+    }
+
+    fn is_whole(&self, namespace: &str) -> bool {
+        let scope = &self.options.scope;
+        scope.is_namespace() && (self.pipeline.sorts_records() || scope.covers("", namespace))
+    }
+
+    fn run(
+        &self,
+        confirm: &dyn Fn(&ReloadSummary) -> Result<bool>,
+    ) -> Result<Option<ReloadSummary>> {
+        let Self { pipeline, options, reporter, committer, .. } = *self;
+        let state = committer.read(State::clone)?;
+        pipeline.storage.require_segments(&state, &pipeline.name)?;
+        pipeline.recall_first_name(&state);
+        if let ReloadScope::Namespace(name) = &options.scope
+            && !state.namespaces.contains_key(name)
+        {
+            return Err(pipeline.no_namespace(name, &state));
+        }
+        privacy::begin(pipeline, &options.sync, committer)?;
+        // A table that has stopped may be the very reason for the reload.
+        let backlog = flush(pipeline, &options.sync, reporter, committer);
+        let state = committer.read(State::clone)?;
+        if pipeline
+            .sinks_for_rows()
+            .any(|(id, _)| pipeline.destination(&id).as_ref() != state.destinations.get(&id))
+        {
+            backlog.clone()?;
+        }
+        pipeline.source.recall(&state.checkpoints)?;
+        pipeline.learn_keys()?;
+        privacy::survey(pipeline, committer, &options.sync.stop)?;
+
+        let staging = committer.stage();
+        let (reading, plans) = self.read_and_plan(&state, &staging)?;
+        let (changes, summary) = self.changes(&state, &reading, &plans, backlog, &staging)?;
+        if !confirm(&summary)? {
+            return Ok(None);
+        }
+        let is_as_read = |now: &State| {
+            plans.keys().all(|name| now.namespaces.get(name) == state.namespaces.get(name))
+        };
+        committer.commit_if(changes, is_as_read)?;
+        drop(staging);
+        self.report(&state, &reading);
+        flush(pipeline, &options.sync, reporter, committer).map(|()| Some(summary)).map_err(
+            |error| Error {
+                what: format!("the new rows are committed, and wait in the WAL: {}", error.what),
+                ..error
+            },
+        )
+    }
+
+    /// Reads once as a rule, and again if what it finds calls for other schemas to start from.
+    fn read_and_plan(
+        &self,
+        state: &State,
+        staging: &Staging,
+    ) -> Result<(Reading, BTreeMap<String, Plan>)> {
+        let expects_all = |name: &&String| self.expects_to_replace_all(name, state);
+        let mut start = Start {
+            reopened: state.namespaces.keys().filter(expects_all).cloned().collect(),
+            ..Start::default()
+        };
+        loop {
+            let first_state = self.starting_state(state, &start);
+            let reading = self.read(first_state.clone(), self.reread(state), staging)?;
+            let plans = self.plans(state, &reading)?;
+            let count = (start.reopened.len(), start.source_types.len());
+            start.reopened.retain(|name| matches!(plans.get(name), Some(Plan::ReplaceAll { .. })));
+            for (name, schema) in &reading.schemas {
+                let types = first_state
+                    .namespaces
+                    .get(name)
+                    .and_then(|first| NewTypes::between(&first.schema, schema));
+                if let Some(types) = types {
+                    start.source_types.entry(name.clone()).or_insert(types);
+                }
+            }
+            if count == (start.reopened.len(), start.source_types.len()) {
+                return Ok((self.without_unused_fields(reading, &start), plans));
+            }
+        }
+    }
+
+    fn expects_to_replace_all(&self, name: &str, state: &State) -> bool {
+        let origins = Origins::of(&state.namespaces[name].rows);
+        let is_all_chosen = self.is_whole(name)
+            || (origins.unknown_rows == 0
+                && !origins.inputs.is_empty()
+                && origins.inputs.keys().all(|input| self.covers(input, name)));
+        let is_merged = matches!(self.pipeline.modes.of(name), WriteMode::Merge { .. })
+            && !(self.options.drop_missing && self.is_whole(name));
+        is_all_chosen && !is_merged && !self.pipeline.rules(name, true).contract
+    }
+
+    fn starting_state(&self, state: &State, start: &Start) -> State {
+        let mut state = state.clone();
+        for (name, saved) in &mut state.namespaces {
+            saved.schema = match start.source_types.get(name) {
+                _ if start.reopened.contains(name) => reopened(&saved.schema),
+                Some(types) => types.applied_to(&saved.schema).pinned(&self.pipeline.pins(name)),
+                None => saved.schema.clone().pinned(&self.pipeline.pins(name)),
+            };
+        }
+        state
+    }
+
+    fn without_unused_fields(&self, mut reading: Reading, start: &Start) -> Reading {
+        for (_, schema) in
+            reading.schemas.iter_mut().filter(|(name, _)| start.reopened.contains(*name))
+        {
+            schema.fields.retain(|field| field.ty != Type::Null);
+        }
+        reading
+    }
+
+    fn reread(&self, state: &State) -> Reread {
+        // A merge must meet its records in the order in which they first came.
+        let is_merged =
+            |name: &str| matches!(self.pipeline.modes.of(name), WriteMode::Merge { .. });
+        let merged = state.namespaces.iter().filter(|(name, _)| is_merged(name));
+        let mut inputs: Vec<_> =
+            merged.flat_map(|(_, saved)| Origins::of(&saved.rows).inputs).collect();
+        inputs.sort_by_key(|(_, origin)| origin.last);
+        let ranks: HashMap<_, _> = inputs.into_iter().map(|(name, _)| name).zip(0..).collect();
+        let (scope, is_all) = (self.options.scope.clone(), self.is_whole(""));
+        Reread {
+            takes_corrections: !scope.is_namespace(),
+            is_chosen: Box::new(move |input, namespace| is_all || scope.covers(input, namespace)),
+            drops_missing: self.options.drop_missing,
+            ranks,
+        }
+    }
+
+    fn table<'t>(
+        &'t self,
+        name: &'t str,
+        state: &'t State,
+        reading: &'t Reading,
+    ) -> Option<Table<'t>> {
+        let saved = state.namespaces.get(name)?;
+        Some(Table { reload: self, name, saved, origins: Origins::of(&saved.rows), state, reading })
+    }
+
+    fn plans(&self, state: &State, reading: &Reading) -> Result<BTreeMap<String, Plan>> {
+        let tables: Vec<_> =
+            state.namespaces.keys().filter_map(|name| self.table(name, state, reading)).collect();
+        let missing: Vec<&str> = tables.iter().flat_map(Table::missing_inputs).collect();
+        if reading.inputs.is_empty() && (missing.is_empty() || !self.options.drop_missing) {
+            return Err(self.nothing_read(&missing, state));
+        }
+        let affected = tables.iter().filter(|table| table.is_affected());
+        let mut plans: BTreeMap<_, _> = affected
+            .map(|table| Ok((table.name.to_owned(), table.plan()?)))
+            .collect::<Result<_>>()?;
+        // Today's config may send records to a namespace that is new.
+        for name in reading.schemas.keys() {
+            plans
+                .entry(name.clone())
+                .or_insert(Plan::ReplaceInputs { inputs: Vec::new(), rows: 0 });
+        }
+        Ok(plans)
+    }
+
+    fn nothing_read(&self, missing: &[&str], state: &State) -> Error {
+        if !missing.is_empty() {
+            return Error::data("nothing can be read again, so nothing was changed")
+                .cause(format!("the source no longer has {}", some_of(missing)))
+                .fix("bring that back; or, if its rows may go, add --drop-missing");
+        }
+        let known: Vec<&str> = state.checkpoints.keys().map(String::as_str).collect();
+        let fix = match known.is_empty() {
+            true => format!("run `skipprd sync -p {} --once` first", self.pipeline.name),
+            false => {
+                format!("name inputs such as {}; `sync` loads any that are new", some_of(&known))
+            }
+        };
+        Error::config("no input that has landed is among those to reload").fix(fix)
+    }
+
+    /// The one commit. `backlog` is why earlier rows still wait, if any do.
+    fn changes(
+        &self,
+        state: &State,
+        reading: &Reading,
+        plans: &BTreeMap<String, Plan>,
+        backlog: Result<()>,
+        staging: &Staging,
+    ) -> Result<(Vec<Change>, ReloadSummary)> {
+        let pipeline = self.pipeline;
+        let mut summary = ReloadSummary {
+            ok: true,
+            pipeline: pipeline.name.clone(),
+            namespaces: plans.keys().cloned().collect(),
+            inputs: reading.inputs.len(),
+            rows_loaded: reading.tally.rows.values().sum(),
+            dead_letters: reading.tally.dead_letters.values().sum(),
+            ..ReloadSummary::default()
+        };
+        let mut changes = Vec::from_iter(privacy::before_commit(pipeline, state, &reading.tally)?);
+        let mut dropped = BTreeSet::new();
+        for (name, plan) in plans {
+            let is_waiting =
+                pipeline.undelivered(state).any(|(id, _)| id.namespace() == Some(name));
+            if is_waiting && !matches!(plan, Plan::ReplaceAll { .. }) {
+                backlog.clone()?;
+            }
+            changes.extend(self.changes_to_table(name, plan, state, reading, staging)?);
+            if let Plan::ReplaceAll { rows } | Plan::ReplaceInputs { rows, .. } = plan {
+                summary.rows_removed += rows;
+            }
+            let table = self.table(name, state, reading);
+            let missing = table.iter().flat_map(Table::missing_inputs).collect::<Vec<_>>();
+            if self.options.drop_missing && !matches!(plan, Plan::Merge) {
+                dropped.extend(missing.into_iter().map(String::from));
+            } else if !missing.is_empty() && !matches!(plan, Plan::ReplaceAll { .. }) {
+                let missing = some_of(&missing);
+                self.reporter.warn(format!(
+                    "{name}: the source no longer has {missing}, whose rows stay as they are"
+                ));
+            }
+        }
+        //LETTERS
+        for table in [TableId::DeadLetters, TableId::Withheld] {
+            let segments = reading.segments.get(&table).into_iter().flatten().cloned();
+            changes
+                .extend(segments.map(|segment| Change::Append { table: table.clone(), segment }));
+        }
+        changes.extend(reading.checkpoints.iter().cloned());
+        // An input whose rows have gone must land again if it comes back.
+        let forget = |key: String| {
+            let from = state.checkpoints.get(&key).cloned();
+            from.is_some().then_some(Change::Checkpoint(CheckpointUpdate { key, from, to: None }))
+        };
+        //FOLD
+        changes.extend(dropped.into_iter().filter_map(forget));
+        Ok((changes, summary))
+    }
+
+    fn changes_to_table(
+        &self,
+        name: &str,
+        plan: &Plan,
+        state: &State,
+        reading: &Reading,
+        staging: &Staging,
+    ) -> Result<Vec<Change>> {
+        let (table, schema) = (TableId::Rows(name.into()), reading.schemas.get(name));
+        let append = |segment| Change::Append { table: table.clone(), segment };
+        let mut changes = Vec::from_iter(
+            schema.map(|schema| Change::Schema { namespace: name.into(), schema: schema.clone() }),
+        );
+        let deletion = match (plan, schema.filter(|_| state.namespaces.contains_key(name))) {
+            (Plan::ReplaceAll { .. }, _) => {
+                let segment = marker(Replaced::All, staging)?;
+                changes.push(Change::StartOver { table: table.clone(), segment });
+                None
+            }
+            (Plan::ReplaceInputs { inputs, .. }, schema) => {
+                schema.map_or(Ok(Vec::new()), |schema| self.lost_columns(name, schema, false))?;
+                (!inputs.is_empty()).then(|| Replaced::Files(inputs.clone()))
+            }
+            (Plan::Merge, Some(schema)) => {
+                let columns = self.lost_columns(name, schema, self.is_whole(name))?;
+                (!columns.is_empty()).then_some(Replaced::Columns(columns))
+            }
+            (Plan::Merge, None) => None,
+        };
+        changes.extend(deletion.map(|deletion| marker(deletion, staging).map(append)).transpose()?);
+        changes.extend(reading.rows_of(name).iter().cloned().map(append));
+        changes.extend(matches!(plan, Plan::ReplaceAll { .. }).then_some(Change::Seal { table }));
+        Ok(changes)
+    }
+
+    /// The columns of the rows that stay whose values cannot take their types in `schema`. Only a
+    /// merge that `may_refill` them gets over that, and never for its key.
+    fn lost_columns(
+        &self,
+        namespace: &str,
+        schema: &Schema,
+        may_refill: bool,
+    ) -> Result<Vec<String>> {
+        let Self { pipeline, options, reporter, committer, .. } = *self;
+        let retyping =
+            Retyping { pipeline, options: &options.sync, reporter, committer, namespace };
+        let (losses, key) = (retyping.losses(schema)?, pipeline.merge_columns(namespace).0);
+        if losses.iter().all(|loss| may_refill && !key.contains(&loss.column)) {
+            return Ok(losses.into_iter().map(|loss| loss.column).collect());
+        }
+        let refusal = retyping.refusal(schema, &losses);
+        Err(match self.is_whole(namespace) {
+            true => refusal.fix(
+                "choose a type that holds them; or add --drop-missing, which replaces all rows by \
+                 those that the source has now",
+            ),
+            false => refusal,
+        })
+    }
+
+    fn report(&self, before: &State, reading: &Reading) {
+        for (name, new) in &reading.schemas {
+            let old =
+                before.namespaces.get(name).map(|saved| saved.schema.clone()).unwrap_or_default();
+            report_evolution(self.reporter, name, &old, new);
+            warn_of_new_columns(self.pipeline, self.reporter, name, &old, new);
+        }
+        if let Some(first) = &reading.tally.first_dead_letter {
+            self.reporter.warn(format!("some records are dead letters; the first is {first}"));
+        }
+    }
+}
