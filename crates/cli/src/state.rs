@@ -124,8 +124,10 @@ pub fn status(global: &Global, args: &args::Status) -> Result<()> {
     let mut reports = Vec::new();
     for name in args.choice.all(&project)? {
         let (state, runs) = project.storage(name)?.state_and_runs()?;
+        let rows_of =
+            if project.config.has_sink(name) { TableQueue::rows } else { TableQueue::sealed_rows };
         let (rows, dead_letters) =
-            (sum(&state, TableQueue::rows), state.dead_letters.rows() + state.withheld.rows());
+            (sum(&state, rows_of), state.dead_letters.rows() + state.withheld.rows());
         let backlog =
             if project.config.has_sink(name) { sum(&state, TableQueue::rows_in_wal) } else { 0 };
         let has_delivered = state.queues().any(|(_, table)| table.has_reached_a_sink());

@@ -19,6 +19,9 @@ mod tally;
 mod committer;
 mod pipeline;
 
+// Deletions, for rows that lie in files.
+mod fold;
+
 // From the source to the log.
 mod decode;
 

@@ -4,10 +4,10 @@ use std::cell::Cell;
 use std::path::PathBuf;
 use std::rc::Rc;
 
-use skippr_connector::{Batches, LoadId, SinkRows, Stop, WriteMode, read_segments};
-use skippr_error::{Error, Result};
-use skippr_schema::Schema;
-use skippr_wal::{QueueId, Replaced, State, TableId};
+use skippr_connector::{Batches, Lake, LoadId, SinkRows, Stop, WriteMode, read_segments};
+use skippr_error::{Error, ErrorKind, Result};
+use skippr_schema::{Schema, retyped};
+use skippr_wal::{QueueId, Replaced, Segment, State, TableId, TableQueue};
 
 use crate::dead_letters::{self, schema_of};
 use crate::delivery::wait_while_busy;
@@ -89,10 +89,11 @@ impl<'a> Dataset<'a> {
             self.pipeline.no_namespace(name, &self.state)
         })?;
         let schema = schema_of(&self.state, id);
-        let mut waiting = if table.is_unsealed { &[] } else { &table.segments[..] };
-        let mut landed = SinkRows::nothing(0);
-        if table.delivered_rows > 0 {
-            landed = self.delivered(id, table.finished_loads, table.delivered_rows, reporter)?;
+        let (mut waiting, mut landed) = (table.sealed_segments(), SinkRows::nothing(0));
+        if let Some(start) = table.last_fresh_start() {
+            waiting = &waiting[start..];
+        } else if table.delivered_rows > 0 {
+            landed = self.delivered(id, table, reporter)?;
         }
         // The sink may have taken loads that this state does not show as finished.
         match landed.last_load.saturating_sub(table.finished_loads) {
@@ -100,10 +101,16 @@ impl<'a> Dataset<'a> {
             1 if table.loading > 0 => waiting = &waiting[table.loading..],
             _ => waiting = &[],
         }
-        if let Some(start) =
-            waiting.iter().rposition(|segment| segment.replaces == Some(Replaced::All))
-        {
-            (waiting, landed) = (&waiting[start..], SinkRows::nothing(0));
+        // The rows after it would show beside those that they replace.
+        let is_by_input =
+            |segment: &Segment| segment.replaces.as_ref().is_some_and(Replaced::is_by_input);
+        if let Some(start) = waiting.iter().position(is_by_input) {
+            let count: u64 = waiting[start..].iter().map(|segment| segment.rows).sum();
+            reporter.warn(format!(
+                "a replacement of rows waits in the WAL, with {count} rows behind it; they show \
+                 once a sync has carried it out"
+            ));
+            waiting = &waiting[..start];
         }
         // Changes mean something only to the table that they are applied to.
         if let Some(start) = waiting.iter().position(|segment| segment.has_changes) {
@@ -131,11 +138,10 @@ impl<'a> Dataset<'a> {
     fn delivered<'r>(
         &'r self,
         id: &TableId,
-        loads: u64,
-        expected: u64,
+        table: &TableQueue,
         reporter: &'r Reporter,
     ) -> Result<SinkRows<'r>> {
-        let queue = QueueId::from(id.clone());
+        let (queue, expected) = (QueueId::from(id.clone()), table.delivered_rows);
         let former = queue.sink().and_then(|sink| self.state.destinations.get(&sink));
         let destination = former.map_or("a sink", String::as_str);
         let now = queue.sink().and_then(|sink| self.pipeline.destination(&sink));
@@ -146,10 +152,13 @@ impl<'a> Dataset<'a> {
             ))
             .fix("restore that sink, or leave those rows behind with `skipprd sync --once --accept-new-sink`")
         })?;
-        let last = LoadId::new(&self.pipeline.label, &self.state, id, loads);
-        let landed = wait_while_busy(reporter, &Stop::default(), &*self.pipeline.clock, || {
-            sink.read(&last, schema_of(&self.state, id))
-        })?;
+        let last = LoadId::new(&self.pipeline.label, &self.state, id, table.finished_loads);
+        let landed = match sink.lake() {
+            Some(lake) => self.rows_in_lake(lake, &last, id, table)?,
+            None => wait_while_busy(reporter, &Stop::default(), &*self.pipeline.clock, || {
+                sink.read(&last, schema_of(&self.state, id))
+            })?,
+        };
         let name = &self.pipeline.name;
         let warn = move |found| {
             reporter.warn(format!("{expected} rows went to {destination}, which now has {found}; to load them again, empty it and run `skipprd reset -p {name}`"))
@@ -173,5 +182,44 @@ impl<'a> Dataset<'a> {
             None
         });
         Ok(SinkRows { batches: Box::new(batches.chain(compare)), ..landed })
+    }
+
+    fn rows_in_lake<'r>(
+        &'r self,
+        lake: &'r dyn Lake,
+        last: &LoadId,
+        id: &TableId,
+        table: &TableQueue,
+    ) -> Result<SinkRows<'r>> {
+        let (mut files, mut written) = (lake.list(last)?, table.sink.files);
+        if let Some((removed, count)) = table.removed_parts() {
+            files.retain(|file| !removed.contains(&file.part));
+            written = written.map(|all| all.saturating_sub(count));
+        }
+        let queue = QueueId::from(id.clone());
+        if written.is_none_or(|written| (files.len() as u64) < written) {
+            self.require_not_outrun(&queue)?;
+        }
+        let rows = lake.read_files(last, files, schema_of(&self.state, id), &table.former_types);
+        let batches = rows.batches.map(move |batch| {
+            batch.map_err(|error| self.require_not_outrun(&queue).err().unwrap_or(error))
+        });
+        Ok(SinkRows { batches: Box::new(batches), ..rows })
+    }
+
+    /// Fails if a sync may have removed or converted files since this dataset was opened.
+    fn require_not_outrun(&self, id: &QueueId) -> Result<()> {
+        let now = self.pipeline.storage.state()?;
+        let [then, since] =
+            [&self.state, &now].map(|state| state.queue(id).map(|it| it.last_removal));
+        if now.id == self.state.id
+            && then == since
+            && retyped(schema_of(&self.state, &id.table), schema_of(&now, &id.table)).is_empty()
+        {
+            return Ok(());
+        }
+        Err(Error::new(ErrorKind::Retry, "the rows were replaced while they were being read")
+            .cause("a sync has changed the sink's files, after waiting 10 seconds for its readers")
+            .fix("run the command again"))
     }
 }

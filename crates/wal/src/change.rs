@@ -7,9 +7,9 @@ use skippr_schema::{Schema, retyped};
 
 use crate::checkpoint::{CheckpointUpdate, MessageIdsUpdate};
 use crate::delivery::{FormerTypes, Lease, LoadStamp, SinkFacts};
-use crate::inputs::Renames;
+use crate::inputs::{FORGOTTEN_INPUT, Renames};
 use crate::privacy::Privacy;
-use crate::queue::{QueueId, Segment, SinkId, TableId, TableQueue};
+use crate::queue::{QueueId, Removal, Segment, SinkId, TableId, TableQueue};
 use crate::runs::OpenRun;
 use crate::state::{LastRun, Member, Namespace, State, Worker};
 
@@ -78,6 +78,20 @@ pub enum Change {
     StartOver {
         table: TableId,
         segment: Segment,
+    },
+    /// As `StartOver`, but the earlier rows and any planned load stay until the `Seal`.
+    OpenGeneration {
+        table: TableId,
+        segment: Segment,
+    },
+    /// Puts `new` in the place of the first segments `old`, whose deletions it has carried out or
+    /// turned into one of whole parts. A planned load is given up.
+    Fold {
+        #[serde(rename = "table")]
+        queue: QueueId,
+        old: Vec<String>,
+        new: Vec<Segment>,
+        removal: Removal,
     },
     /// The generation is whole, and may be delivered.
     Seal {
@@ -185,6 +199,9 @@ impl Change {
                 | Replace { .. }
                 | Rewrite { .. }
                 | StartOver { .. }
+                | OpenGeneration { .. }
+                | Seal { .. }
+                | Fold { .. }
                 | Quarantine { .. }
                 | Defer { .. }
                 | Overtake { .. }
@@ -247,9 +264,7 @@ impl State {
                 }
             }
             Change::Append { table, segment } => {
-                self.queues_of(&table)?
-                    .into_iter()
-                    .for_each(|queue| queue.segments.push(segment.clone()));
+                self.queues_of(&table)?.into_iter().for_each(|queue| queue.append(segment.clone()));
             }
             Change::Checkpoint(update) => self.update_checkpoint(update)?,
             Change::MessageIds(MessageIdsUpdate { key, block }) => {
@@ -266,8 +281,7 @@ impl State {
             Change::RenameInputs(names) => {
                 let renames: Renames = names.iter().map(|(old, new)| (&**old, &**new)).collect();
                 for queue in self.namespaces.values_mut().flat_map(Namespace::queues_mut) {
-                    queue.delivered_inputs.rename(&renames);
-                    queue.segments.iter_mut().for_each(|segment| segment.inputs.rename(&renames));
+                    queue.rename_inputs(&renames);
                 }
             }
             Change::FurtherSinks(names) => self.set_further_sinks(names),
@@ -289,8 +303,16 @@ impl State {
                     (queue.segments, queue.is_unsealed) = (vec![segment.clone()], true);
                 }
             }
+            Change::OpenGeneration { table, segment } => {
+                for queue in self.queues_of(&table)? {
+                    queue.open_generation(segment.clone());
+                }
+            }
+            Change::Fold { queue, old, new, removal } => {
+                self.queue_mut(&queue)?.fold(&old, new, &removal)?
+            }
             Change::Seal { table } => {
-                self.queues_of(&table)?.into_iter().for_each(|queue| queue.is_unsealed = false)
+                self.queues_of(&table)?.into_iter().for_each(TableQueue::seal)
             }
             Change::Quarantine { queue, old, new, to, segment } => {
                 let old =
@@ -320,6 +342,9 @@ impl State {
                 require(queue.loading == 0, "a load was planned before the last one finished")?;
                 require(segments <= queue.segments.len(), "a load names unknown segments")?;
                 queue.loading = segments;
+                if queue.segments.first().is_some_and(|first| first.replaces.is_some()) {
+                    queue.last_removal = queue.finished_loads + 1;
+                }
             }
             Change::StampLoad { queue, stamp } => self.queue_mut(&queue)?.stamp = Some(stamp),
             Change::CancelLoad { queue } => {
@@ -357,9 +382,9 @@ impl State {
         let previous = match to {
             Some(to) => self.checkpoints.insert(key, to),
             None => {
-                // An input that the source has forgotten will not be read again.
+                let renames = Renames::from([(&*key, FORGOTTEN_INPUT)]);
                 for queue in self.namespaces.values_mut().flat_map(Namespace::queues_mut) {
-                    queue.delivered_inputs.remove(&key);
+                    queue.delivered_inputs.rename(&renames);
                 }
                 self.checkpoints.remove(&key)
             }

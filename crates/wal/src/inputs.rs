@@ -2,7 +2,7 @@
 //!
 //! An input is what can be read again by itself, such as a file or a database's table.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
@@ -10,6 +10,15 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 /// An input that grows for years, such as a log file, gains a placement with each load. Past this
 /// many, the oldest are merged, so the state grows with the number of inputs and not with time.
 const PLACEMENTS_PER_INPUT: usize = 64;
+
+/// Stands for the input of rows that a waiting marker deletes, so that they are not taken for the
+/// rows that come under its name afterwards. No path or table has a NUL in its name.
+pub const REPLACED_INPUT: &str = "\0replaced";
+/// Stands for the inputs that the source has forgotten, which will not be read again.
+pub const FORGOTTEN_INPUT: &str = "\0forgotten";
+
+/// What one segment became in a sink: the number of its load, and its index in that.
+pub type PartId = (u64, usize);
 
 /// Each old name with its new one. All apply at once, so two inputs may swap names.
 pub(crate) type Renames<'a> = HashMap<&'a str, &'a str>;
@@ -83,7 +92,8 @@ pub enum Placement {
 }
 
 impl Placement {
-    fn loads_and_rows(self) -> (u64, u64, u64) {
+    /// The first and the last load, and the count.
+    pub fn loads_and_rows(self) -> (u64, u64, u64) {
         match self {
             Self::Run(load, _, _, rows) => (load, load, rows),
             Self::Among(first, last, rows) => (first, last, rows),
@@ -91,7 +101,8 @@ impl Placement {
     }
 }
 
-/// For each input, where its delivered rows are, from the oldest.
+/// For each input, where its delivered rows are, from the oldest. The empty name has the rows whose
+/// input is not known. Rows that were delivered under format 1 or 2 are not listed at all.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct DeliveredInputs(Arc<BTreeMap<String, Vec<Placement>>>);
 
@@ -108,12 +119,23 @@ impl DeliveredInputs {
         self.0.get(input).map_or(&[], Vec::as_slice)
     }
 
-    pub(crate) fn add(&mut self, load: u64, segment: usize, runs: &InputRuns) {
+    pub fn rows_of(&self, input: &str) -> u64 {
+        self.of(input).iter().map(|placement| placement.loads_and_rows().2).sum()
+    }
+
+    pub fn placements(&self) -> impl Iterator<Item = (&str, Placement)> {
+        self.0.iter().flat_map(|(input, all)| all.iter().map(|placement| (&**input, *placement)))
+    }
+
+    pub(crate) fn add<'a>(
+        &mut self,
+        load: u64,
+        segment: usize,
+        runs: impl Iterator<Item = (&'a str, u64)>,
+    ) {
         let mut first_row = 0;
-        for (input, rows) in runs.0.iter() {
-            if !input.is_empty() {
-                self.place(input, [Placement::Run(load, segment, first_row, *rows)]);
-            }
+        for (input, rows) in runs {
+            self.place(input, [Placement::Run(load, segment, first_row, rows)]);
             first_row += rows;
         }
     }
@@ -121,12 +143,31 @@ impl DeliveredInputs {
     fn place(&mut self, input: &str, more: impl IntoIterator<Item = Placement>) {
         let placements = Arc::make_mut(&mut self.0).entry(input.into()).or_default();
         placements.extend(more);
-        while placements.len() > PLACEMENTS_PER_INPUT {
+        // Replaced rows are soon gone, and must be found exactly until then.
+        while placements.len() > PLACEMENTS_PER_INPUT && input != REPLACED_INPUT {
             let [older, newer] =
                 [placements.remove(0), placements[0]].map(Placement::loads_and_rows);
             placements[0] =
                 Placement::Among(older.0.min(newer.0), older.1.max(newer.1), older.2 + newer.2);
         }
+    }
+
+    /// Takes out the rows of these parts, and those that were to be replaced. `among` counts each
+    /// input's rows in those parts that no run places.
+    pub(crate) fn remove_parts(&mut self, parts: &BTreeSet<PartId>, among: &BTreeMap<String, u64>) {
+        self.remove(REPLACED_INPUT);
+        Arc::make_mut(&mut self.0).retain(|input, placements| {
+            let mut left = among.get(input).copied().unwrap_or(0);
+            placements.retain_mut(|placement| match placement {
+                Placement::Run(load, segment, ..) => !parts.contains(&(*load, *segment)),
+                Placement::Among(_, _, rows) => {
+                    let taken = left.min(*rows);
+                    (left, *rows) = (left - taken, *rows - taken);
+                    *rows > 0
+                }
+            });
+            !placements.is_empty()
+        });
     }
 
     pub(crate) fn remove(&mut self, input: &str) -> Option<Vec<Placement>> {
@@ -170,7 +211,7 @@ mod tests {
     fn input_that_grows_for_ever_keeps_its_count_in_bounded_space() {
         let (mut delivered, runs) =
             (DeliveredInputs::default(), InputRuns::from_iter([("", 2), ("log", 3)]));
-        (1..=1000).for_each(|load| delivered.add(load, 0, &runs));
+        (1..=1000).for_each(|load| delivered.add(load, 0, runs.covering(5)));
         let stored = serde_json::to_string(&delivered).unwrap();
         let read: DeliveredInputs = serde_json::from_str(&stored).unwrap();
         assert_eq!(read.of("log").len(), PLACEMENTS_PER_INPUT);

@@ -1,9 +1,11 @@
 //! The rows of one table on their way to one sink. Part of the state format.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use serde::{Deserialize, Serialize};
 
 use crate::delivery::{Deferral, FormerTypes, Lease, LoadStamp, SinkFacts, is_default};
-use crate::inputs::{DeliveredInputs, InputRuns};
+use crate::inputs::{DeliveredInputs, InputRuns, PartId, REPLACED_INPUT, Renames};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -124,7 +126,8 @@ pub struct TableQueue {
     #[serde(default, skip_serializing_if = "is_default")]
     pub sink: SinkFacts,
     pub segments: Vec<Segment>,
-    /// The segments will replace all rows, but more are to come, so none may be delivered yet.
+    /// The segments from the last [`Replaced::All`] on will replace all rows, but more are to come,
+    /// so none of them may be delivered yet.
     #[serde(default, skip_serializing_if = "is_default")]
     pub is_unsealed: bool,
     #[serde(default, skip_serializing_if = "DeliveredInputs::is_empty")]
@@ -132,6 +135,10 @@ pub struct TableQueue {
     /// What the next load must convert among the rows that the sink has.
     #[serde(default, skip_serializing_if = "is_default")]
     pub former_types: FormerTypes,
+    /// The number of the last load that was planned to remove rows. A reader that misses some
+    /// tells by it whether a sync has outrun it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub last_removal: u64,
 }
 
 impl TableQueue {
@@ -147,12 +154,39 @@ impl TableQueue {
         self.delivered_rows + self.rows_in_wal()
     }
 
+    /// The segments without those of a generation that is not whole yet.
+    pub fn sealed_segments(&self) -> &[Segment] {
+        match self.is_unsealed {
+            true => &self.segments[..last_start(&self.segments).unwrap_or(0)],
+            false => &self.segments,
+        }
+    }
+
+    /// The index of the last sealed segment that replaces all rows before it.
+    pub fn last_fresh_start(&self) -> Option<usize> {
+        last_start(self.sealed_segments())
+    }
+
+    /// How many rows the table has once its sealed segments are delivered, if none is merged.
+    pub fn sealed_rows(&self) -> u64 {
+        let start = self.last_fresh_start();
+        let waiting = self.sealed_segments()[start.unwrap_or(0)..].iter();
+        waiting.map(|segment| segment.rows).sum::<u64>() + start.map_or(self.delivered_rows, |_| 0)
+    }
+
+    /// The parts that a lake may still have, though their rows no longer count, and their files.
+    pub fn removed_parts(&self) -> Option<(&BTreeSet<PartId>, u64)> {
+        match &self.segments.first()?.replaces {
+            Some(Replaced::Parts { parts, files }) => Some((parts, *files)),
+            _ => None,
+        }
+    }
+
     /// How many of the first segments the next load has. A deletion can only start a load, and a
     /// load has either rows or changes.
     pub fn next_load(&self) -> usize {
-        match (self.loading, &self.segments[..]) {
+        match (self.loading, self.sealed_segments()) {
             (0, []) => 0,
-            (0, _) if self.is_unsealed => 0,
             (0, [first, rest @ ..]) => {
                 let joins = |segment: &&Segment| {
                     segment.replaces.is_none() && segment.has_changes == first.has_changes
@@ -176,6 +210,14 @@ impl TableQueue {
             && self.segments.starts_with(relied_on)
     }
 
+    /// Whether a fold that was worked out from `earlier` still applies. Only rows may have been added.
+    pub fn folds_as(&self, earlier: &TableQueue) -> bool {
+        let added = self.segments.strip_prefix(&earlier.segments[..]);
+        self.continues(earlier)
+            && self.delivered_inputs == earlier.delivered_inputs
+            && added.is_some_and(|added| added.iter().all(|segment| segment.replaces.is_none()))
+    }
+
     /// The number of the last load that the sink is known to have taken.
     pub fn last_delivered_load(&self) -> u64 {
         self.sink.last_load.unwrap_or(self.finished_loads)
@@ -187,7 +229,59 @@ impl TableQueue {
 
     /// Whether the sink has, or may have, some of the rows.
     pub fn has_reached_a_sink(&self) -> bool {
-        self.delivered_rows > 0 || self.loading > 0
+        self.delivered_rows > 0 || self.loading > 0 || self.removed_parts().is_some()
+    }
+
+    pub(crate) fn rename_inputs(&mut self, renames: &Renames) {
+        self.delivered_inputs.rename(renames);
+        self.segments.iter_mut().for_each(|segment| segment.inputs.rename(renames));
+    }
+
+    pub(crate) fn append(&mut self, segment: Segment) {
+        let replaced: Vec<&String> = match &segment.replaces {
+            Some(Replaced::Files(names)) => names.iter().collect(),
+            Some(Replaced::Moved(moves)) => {
+                let vacated: BTreeSet<&String> = moves.iter().map(|(old, _)| old).collect();
+                moves.iter().map(|(_, new)| new).filter(|new| !vacated.contains(new)).collect()
+            }
+            _ => Vec::new(),
+        };
+        if !replaced.is_empty() {
+            self.rename_inputs(&replaced.iter().map(|name| (&***name, REPLACED_INPUT)).collect());
+        }
+        self.segments.push(segment);
+    }
+
+    pub(crate) fn open_generation(&mut self, marker: Segment) {
+        self.segments.truncate(self.sealed_segments().len());
+        self.segments.push(marker);
+        self.is_unsealed = true;
+    }
+
+    pub(crate) fn seal(&mut self) {
+        let earlier = self.sealed_segments().len();
+        if std::mem::take(&mut self.is_unsealed) && earlier > 0 {
+            self.abandon_load();
+            self.segments.drain(..earlier);
+        }
+    }
+
+    pub(crate) fn fold(
+        &mut self,
+        old: &[String],
+        new: Vec<Segment>,
+        removal: &Removal,
+    ) -> Result<(), &'static str> {
+        let names = self.segments.iter().map(|segment| &segment.name);
+        if old.len() < self.loading || !names.take(old.len()).eq(old) {
+            return Err("segments were folded that are not the first");
+        }
+        self.abandon_load();
+        self.segments.splice(..old.len(), new);
+        self.delivered_rows = self.delivered_rows.saturating_sub(removal.rows);
+        let parts = self.removed_parts().map(|(parts, _)| parts.clone()).unwrap_or_default();
+        self.delivered_inputs.remove_parts(&parts, &removal.among);
+        Ok(())
     }
 
     pub(crate) fn finish_load(&mut self) {
@@ -195,19 +289,22 @@ impl TableQueue {
             Some(Replaced::All) => {
                 (self.delivered_rows, self.delivered_inputs) = Default::default()
             }
-            Some(Replaced::Files(names)) => {
-                names.iter().for_each(|name| drop(self.delivered_inputs.remove(name)))
+            Some(Replaced::Files(_) | Replaced::Moved(_)) => {
+                let rows = self.delivered_inputs.rows_of(REPLACED_INPUT);
+                self.delivered_rows = self.delivered_rows.saturating_sub(rows);
+                self.delivered_inputs.remove(REPLACED_INPUT);
             }
             Some(Replaced::Letters(ids)) => {
                 self.delivered_rows = self.delivered_rows.saturating_sub(ids.len() as u64)
             }
-            Some(Replaced::Moved(_) | Replaced::Columns(_)) | None => {}
+            Some(Replaced::Parts { .. } | Replaced::Columns(_)) | None => {}
         }
         self.finished_loads += 1;
         for (index, segment) in self.segments.drain(..std::mem::take(&mut self.loading)).enumerate()
         {
             self.delivered_rows += segment.rows;
-            self.delivered_inputs.add(self.finished_loads, index, &segment.inputs);
+            let runs = segment.inputs.covering(segment.rows);
+            self.delivered_inputs.add(self.finished_loads, index, runs);
         }
         self.sink.last_load = Some(self.finished_loads);
         self.sink.token = self.stamp.take().map(|stamp| stamp.token);
@@ -238,6 +335,19 @@ impl TableQueue {
         self.segments.splice(start..start + old.len(), new);
         Ok(())
     }
+}
+
+fn last_start(segments: &[Segment]) -> Option<usize> {
+    segments.iter().rposition(|segment| segment.replaces == Some(Replaced::All))
+}
+
+/// The delivered rows that a fold takes out of the log's account.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Removal {
+    pub rows: u64,
+    /// How many of them each input had under a [`Placement::Among`](crate::Placement::Among).
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub among: BTreeMap<String, u64>,
 }
 
 /// An immutable Parquet file.
@@ -271,4 +381,29 @@ pub enum Replaced {
     Columns(Vec<String>),
     /// The dead letters with these ids, each of which the sink has had.
     Letters(Vec<String>),
+    /// Whole parts of a lake, which has this many files of them. A fold leaves it as the queue's
+    /// first segment, and the rows of those parts that stay follow it.
+    Parts {
+        parts: BTreeSet<PartId>,
+        files: u64,
+    },
+}
+
+impl Replaced {
+    /// What the rows of this file go by afterwards. `None` if they go.
+    pub fn name_after<'a>(&'a self, file: &'a str) -> Option<&'a str> {
+        match self {
+            Self::All => None,
+            Self::Columns(_) | Self::Letters(_) | Self::Parts { .. } => Some(file),
+            Self::Files(names) => Some(file).filter(|_| names.iter().all(|name| name != file)),
+            Self::Moved(moves) => moves.iter().try_fold(file, |file, (old, new)| {
+                (file != new).then_some(if file == old { new } else { file })
+            }),
+        }
+    }
+
+    /// Whether it picks rows by their input.
+    pub fn is_by_input(&self) -> bool {
+        matches!(self, Self::Files(_) | Self::Moved(_))
+    }
 }

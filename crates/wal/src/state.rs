@@ -129,11 +129,24 @@ impl State {
                 *checkpoint = stripped;
             }
         }
-        for queue in shown.namespaces.values_mut().flat_map(Namespace::queues_mut) {
+        let of_rows = shown.namespaces.values_mut().flat_map(Namespace::queues_mut);
+        for queue in of_rows.chain([&mut shown.dead_letters]) {
             queue.delivered_inputs = Default::default();
             queue.segments.iter_mut().for_each(|segment| segment.inputs = Default::default());
         }
         shown
+    }
+
+    /// A copy of the tables alone, since the source's positions grow with the input.
+    pub fn tables_only(&self) -> Self {
+        Self {
+            id: self.id.clone(),
+            namespaces: self.namespaces.clone(),
+            dead_letters: self.dead_letters.clone(),
+            withheld: self.withheld.clone(),
+            destinations: self.destinations.clone(),
+            ..Self::default()
+        }
     }
 
     /// A sink's destination, if it has, or may have, any rows.

@@ -120,11 +120,13 @@ impl History {
         }
         let at_least = u64::from(self.queue.delivered_rows > 0);
         let written = self.queue.sink.files.unwrap_or(found.max(at_least));
+        // A load that removes files may have been cut short.
+        let is_removing = self.queue.segments.first().is_some_and(|first| first.replaces.is_some());
         Inspection {
             drift: (last_load > self.last_planned_load()).then_some(Drift::Ahead { last_load }),
             facts: SinkFacts { files: Some(written), ..self.queue.sink.clone() },
             needs_signing: false,
-            missing_files: written.saturating_sub(found),
+            missing_files: if is_removing { 0 } else { written.saturating_sub(found) },
         }
     }
 

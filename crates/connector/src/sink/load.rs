@@ -8,7 +8,7 @@ use arrow_array::RecordBatch;
 use skippr_columnar::{arrow, parquet};
 use skippr_error::{Context, Result};
 use skippr_schema::Schema;
-use skippr_wal::{FormerTypes, Replaced, Segment, Store, WriteMode};
+use skippr_wal::{FormerTypes, PartId, Replaced, Segment, Store, WriteMode};
 
 use super::partition::{Partitioning, Spelling, split};
 use super::{Batches, History, Orphans};
@@ -56,6 +56,8 @@ pub struct Load<'a> {
     /// The user accepts what it costs to write objects in a bucket again.
     pub may_rewrite_objects: bool,
     pub notify: &'a (dyn Fn(SinkNotice) + Sync),
+    /// Gives those who are reading the sink's files a bounded time to finish, before any changes.
+    pub await_readers: &'a (dyn Fn() + Sync),
     /// May have grown or widened since the segments were written, and between two tries.
     pub schema: &'a Schema,
     pub segments: &'a [Segment],
@@ -99,6 +101,21 @@ impl Load<'_> {
     /// The rows to delete, in one step with adding these.
     pub fn replaces(&self) -> Option<&Replaced> {
         self.segments.first()?.replaces.as_ref()
+    }
+
+    /// Whether a lake is to remove the files of this part, which that pipeline and state wrote.
+    pub fn removes(&self, pipeline: &str, state: &str, part: PartId) -> bool {
+        let is_own = self.id.is_in_series_with(pipeline, state);
+        match self.replaces() {
+            Some(Replaced::All) if is_own => part.0 < self.id.sequence,
+            Some(Replaced::All) => {
+                self.mode == WriteMode::Replace
+                    && self.history.former_states.iter().any(|former| former == state)
+                    && self.id.is_in_series_with(pipeline, &self.id.state)
+            }
+            Some(Replaced::Parts { parts, .. }) => is_own && parts.contains(&part),
+            _ => false,
+        }
     }
 
     /// The fields that the sink's earlier rows have under other types than [`Load::schema`] gives.

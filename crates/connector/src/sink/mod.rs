@@ -1,6 +1,7 @@
 //! Where rows go.
 
 mod history;
+mod lake;
 mod load;
 mod orphans;
 mod partition;
@@ -12,9 +13,10 @@ use arrow_array::RecordBatch;
 use skippr_config::WriteModeName;
 use skippr_error::Result;
 use skippr_schema::{Field, Schema};
-use skippr_wal::{Deferral, SinkFacts, TableQueue};
+use skippr_wal::{Deferral, Replaced, SinkFacts, TableQueue};
 
 pub use history::{Drift, History, Inspection, Loader};
+pub use lake::{Lake, PartFile};
 pub use load::{Load, LoadId, SinkNotice, TextOrder, read_segment, read_segments};
 pub use orphans::{Orphans, ParentWait, Patience, deferral_cohort};
 pub use partition::Partitioning;
@@ -90,6 +92,11 @@ pub trait ReadBack {
     /// has at one moment, and says in [`SinkRows::last_load`] how far that goes. No load may be
     /// there in part.
     fn read<'a>(&'a self, last: &LoadId, schema: &Schema) -> Result<SinkRows<'a>>;
+
+    /// `None` unless the sink keeps its rows as files.
+    fn lake(&self) -> Option<&dyn Lake> {
+        None
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -111,7 +118,7 @@ pub struct SinkCapabilities {
 impl SinkCapabilities {
     /// Of a sink that adds files to a folder.
     pub const FILES: Self = Self {
-        write_modes: &[WriteModeName::Append],
+        write_modes: &[WriteModeName::Append, WriteModeName::Replace, WriteModeName::ReplaceFile],
         applies_changes: false,
         has_nanoseconds: true,
         has_partitions: true,
@@ -143,7 +150,11 @@ impl Receipt {
     /// Of a load that has become `count` files.
     pub fn of_files(load: &Load, count: u64) -> Self {
         let TableQueue { sink, delivered_rows, .. } = &load.history.queue;
-        let earlier = sink.files.or((*delivered_rows == 0).then_some(0));
+        let earlier = match load.replaces() {
+            Some(Replaced::All) => Some(0),
+            Some(Replaced::Parts { files, .. }) => sink.files.map(|all| all.saturating_sub(*files)),
+            _ => sink.files.or((*delivered_rows == 0).then_some(0)),
+        };
         let facts = SinkFacts { files: earlier.map(|earlier| earlier + count), ..sink.clone() };
         Self::Taken { facts, lost_nuls: 0 }
     }

@@ -10,15 +10,15 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use skippr_connector::paths::{resolve, spell};
 use skippr_connector::{
-    Connect, ConnectorContext, History, Inspection, Load, LoadId, Loader, ReadBack, Receipt, Sink,
-    SinkCapabilities, SinkRows,
+    Connect, ConnectorContext, History, Inspection, Lake, Load, LoadId, Loader, PartFile, Receipt,
+    Sink, SinkCapabilities, SinkRows,
 };
 use skippr_error::{Context, Error, Result};
 use skippr_export::FileFormat;
 use skippr_folders::{Contents, Layout, LayoutConfig, LoadFile};
 use skippr_schema::Schema;
 use skippr_schema::names::path_component;
-use skippr_wal::disk;
+use skippr_wal::{FormerTypes, disk};
 use walkdir::WalkDir;
 
 /// Files on this machine, in a folder per namespace.
@@ -73,7 +73,9 @@ impl FileSink {
                 return disk::sync_folder(folder);
             }
             // Two workers may be at one load.
-            let file = File::options().write(true).create(true).truncate(false).open(&aside)?;
+            let open = || File::options().write(true).create(true).truncate(false).open(&aside);
+            // Another pipeline may just have removed the folder as an empty one.
+            let file = open().or_else(|_| disk::create_folder(folder).and_then(|()| open()))?;
             file.lock()?;
             if path.exists()
                 || contents
@@ -92,12 +94,43 @@ impl FileSink {
         })
     }
 
+    /// Removes the files that the load replaces, and the partitions that are left empty.
+    fn remove_replaced(&self, load: &Load) -> io::Result<()> {
+        let root = self.folder_of(&load.id);
+        let all: Vec<PathBuf> = files_in(&root).collect::<io::Result<_>>()?;
+        // A load that was given up may have left a file half written.
+        let is_replaced = |path: &&PathBuf| {
+            let name = name_of(path);
+            self.layout.is_removed_by(load, name.strip_suffix(".partial").unwrap_or(name))
+        };
+        let replaced: Vec<&PathBuf> = all.iter().filter(is_replaced).collect();
+        if !replaced.is_empty() {
+            (load.await_readers)();
+        }
+        for path in replaced {
+            match fs::remove_file(path) {
+                Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
+                _ => {}
+            }
+        }
+        // All folders are seen to, since an earlier try may have removed files from any of them.
+        for folder in all.iter().rev().filter(|path| path.is_dir()) {
+            if *folder == root || fs::remove_dir(folder).is_err() {
+                match disk::sync_folder(folder) {
+                    Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
+                    _ => {}
+                }
+            }
+        }
+        Ok(())
+    }
+
     fn unusable(&self) -> String {
         format!("cannot use the sink's folder {}", self.name)
     }
 }
 
-/// The files in a namespace's folder and its partitions.
+/// A namespace's folder, its partitions and the files in them. A folder comes before what it holds.
 fn files_in(folder: &Path) -> impl Iterator<Item = io::Result<PathBuf>> + use<> {
     let may_be_ours = |entry: &walkdir::DirEntry| {
         entry.depth() == 0
@@ -133,6 +166,9 @@ impl Sink for FileSink {
         let files = self.layout.each_file(load, |partition, name, contents| {
             self.put(&folder.join(partition), name, contents)
         })?;
+        if load.replaces().is_some() {
+            self.remove_replaced(load).context(|| self.failure())?;
+        }
         Ok(Receipt::of_files(load, files))
     }
 
@@ -164,23 +200,36 @@ impl Sink for FileSink {
     }
 }
 
-impl ReadBack for FileSink {
-    fn read<'a>(&'a self, last: &LoadId, schema: &Schema) -> Result<SinkRows<'a>> {
-        let all: io::Result<Vec<PathBuf>> = files_in(&self.folder_of(last)).collect();
-        let (mut all, schema) = (all.context(|| self.unusable())?, schema.clone());
-        all.sort();
-        let files = self.layout.files_through(last, all, |path| name_of(path));
-        // Files for Spark have other types than the table, which only our own reader restores.
-        let is_direct = self.layout.format == FileFormat::Parquet && self.layout.reader.is_none();
-        let parquet_files = is_direct.then(|| files.clone());
+impl Lake for FileSink {
+    fn list(&self, last: &LoadId) -> Result<Vec<PartFile>> {
+        let folder = self.folder_of(last);
+        let all = files_in(&folder).collect::<io::Result<Vec<_>>>().context(|| self.unusable())?;
+        let below = all.iter().filter_map(|path| path.strip_prefix(&folder).ok()?.to_str());
+        Ok(self.layout.files_through(last, below.map(|path| (path.into(), 0, String::new()))))
+    }
+
+    fn read_files<'a>(
+        &'a self,
+        last: &LoadId,
+        files: Vec<PartFile>,
+        schema: &Schema,
+        former: &FormerTypes,
+    ) -> SinkRows<'a> {
+        let (folder, schema) = (self.folder_of(last), schema.clone());
+        let paths: Vec<PathBuf> = files.iter().map(|file| folder.join(&file.path)).collect();
+        // Only our own reader restores the types of files for Spark, or converts former types exactly.
+        let is_direct = self.layout.format == FileFormat::Parquet
+            && self.layout.reader.is_none()
+            && former.is_empty();
+        let parquet_files = is_direct.then(|| paths.clone());
         let read = move |path: PathBuf| {
             self.layout.read(File::open(&path), &path.display().to_string(), &schema)
         };
-        Ok(SinkRows {
-            batches: Box::new(files.into_iter().flat_map(read)),
+        SinkRows {
+            batches: Box::new(paths.into_iter().flat_map(read)),
             last_load: last.sequence,
             rows: None,
             parquet_files,
-        })
+        }
     }
 }

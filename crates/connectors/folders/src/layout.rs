@@ -10,7 +10,7 @@ use serde::Deserialize;
 use skippr_columnar::arrow::{self, conform};
 use skippr_columnar::hive::Reader;
 use skippr_columnar::parquet::{self, Encodings, Footer};
-use skippr_connector::{Batches, Load, LoadId, Loader};
+use skippr_connector::{Batches, Load, LoadId, Loader, PartFile};
 use skippr_error::{Context, Error, Result};
 use skippr_export::{FileFormat, Formulas};
 use skippr_schema::Schema;
@@ -49,7 +49,7 @@ pub struct LoadFile<'a> {
     pipeline: &'a str,
     state: &'a str,
     sequence: u64,
-    part: u64,
+    part: usize,
     ending: &'a str,
 }
 
@@ -139,7 +139,7 @@ impl Layout {
         let (pipeline, ending, columns) =
             (path_component(pipeline), self.format.ending(), self.columns(load));
         let target = arrow::schema(&columns);
-        for (part, segment) in load.segments.iter().enumerate() {
+        for (part, segment) in load.segments.iter().enumerate().filter(|(_, it)| it.rows > 0) {
             let name = format!("{pipeline}-{state}-{sequence:08}-{part:04}.{ending}");
             if self.format == FileFormat::Parquet
                 && self.encodings == Encodings::Basic
@@ -180,21 +180,31 @@ impl Layout {
         Ok(count)
     }
 
-    /// Those of `all` that the loads through `last` made, in the order of their rows.
-    pub fn files_through<T>(
+    fn parse(self, path: &str) -> Option<LoadFile<'_>> {
+        LoadFile::parse(path).filter(|file| file.ending == self.format.ending())
+    }
+
+    /// Those of `all` that the loads through `last` made, in the order of their rows. Each comes
+    /// as its path below the namespace's folder, its size and its version.
+    pub fn files_through(
         self,
         last: &LoadId,
-        mut all: Vec<T>,
-        path: impl Fn(&T) -> &str,
-    ) -> Vec<T> {
-        let order = |item: &T| {
-            let file =
-                LoadFile::parse(path(item)).filter(|file| file.ending == self.format.ending())?;
-            Some((file.sequence_in(last).filter(|&sequence| sequence <= last.sequence)?, file.part))
-        };
-        all.retain(|item| order(item).is_some());
-        all.sort_by_cached_key(order);
-        all
+        all: impl Iterator<Item = (String, u64, String)>,
+    ) -> Vec<PartFile> {
+        let own = all.filter_map(|(path, bytes, version)| {
+            let file = self.parse(&path)?;
+            let load = file.sequence_in(last).filter(|&load| load <= last.sequence)?;
+            Some(PartFile { part: (load, file.part), path, bytes, version })
+        });
+        let mut files: Vec<PartFile> = own.collect();
+        files.sort_by(|a, b| (a.part, &a.path).cmp(&(b.part, &b.path)));
+        files
+    }
+
+    /// Whether the file of this name or path goes once the load's own files are there.
+    pub fn is_removed_by(self, load: &Load, path: &str) -> bool {
+        self.parse(path)
+            .is_some_and(|file| load.removes(file.pipeline, file.state, (file.sequence, file.part)))
     }
 
     pub fn read(self, file: io::Result<File>, place: &str, schema: &Schema) -> Batches<'static> {

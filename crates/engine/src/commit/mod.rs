@@ -19,7 +19,7 @@ use crate::pipeline::Pipeline;
 use crate::privacy;
 use crate::scan::ReadyCommit;
 use crate::tally::IngestCounts;
-pub(crate) use replace::{ReplacedNamespaces, marker};
+pub(crate) use replace::ReplacedNamespaces;
 pub(crate) use schema_warnings::{report_evolution, warn_of_new_columns};
 
 pub(crate) struct Committed {
@@ -50,10 +50,6 @@ pub(crate) fn commit(
     let staging = committer.stage();
     let mut changes = replacing.before_rows(&schemas, &boundary, &staging)?;
     changes.extend(privacy);
-    // Renames go first, since an input of these rows may have taken a name that another gives up.
-    if !boundary.renamed_inputs.is_empty() {
-        changes.push(Change::RenameInputs(boundary.renamed_inputs));
-    }
     for (table, Part { path, rows, has_changes, inputs, .. }) in files {
         let file = File::open(&path).context(|| pipeline.storage.scratch().write_failure())?;
         let stored = staging.put(NamedTempFile::from_parts(file, path), rows)?;

@@ -8,9 +8,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use skippr_connector::{Boundary, Input, LogView, WriteMode};
 use skippr_error::{Error, Result};
 use skippr_schema::Schema;
-use skippr_wal::{Change, Replaced, Segment, TableId, TableQueue};
+use skippr_wal::{Change, Replaced, TableId, TableQueue};
 
-use crate::committer::{Committer, SegmentColumns, Staging};
+use crate::committer::{Committer, Staging};
 use crate::events::Reporter;
 use crate::pipeline::Pipeline;
 use crate::scan::IncompleteNamespaces;
@@ -34,7 +34,10 @@ impl<'a> ReplacedNamespaces<'a> {
             let has_waiting_rows = committer.state().namespaces[&name]
                 .queues()
                 .any(|queue| !queue.segments.is_empty());
-            if has_waiting_rows && pipeline.source.capabilities().can_reread {
+            if has_waiting_rows
+                && pipeline.source.capabilities().can_reread
+                && !pipeline.keeps_files()
+            {
                 changes.extend(replacing.begin(&name, &staging)?);
             }
         }
@@ -53,20 +56,25 @@ impl<'a> ReplacedNamespaces<'a> {
             changes.extend(self.begin(name, staging)?);
             self.with_rows.insert(name.clone());
         }
-        for name in self.loaded(&WriteMode::ReplaceFile) {
-            let feeds_it = |input: &&Input| pipeline.sorts_records() || input.namespace == name;
+        let (mirrors, renames) = (self.loaded(&WriteMode::ReplaceFile), &boundary.renamed_inputs);
+        let append = |name: &String, replaced| {
+            let table = TableId::Rows(name.clone());
+            staging.marker(replaced).map(|segment| Change::Append { table, segment })
+        };
+        // Renames go first, since an input of these rows may have taken a name that another gives up.
+        if !renames.is_empty() {
+            // Rows are replaced by the name of their file, so they must follow it to its new one.
+            for name in &mirrors {
+                changes.push(append(name, Replaced::Moved(renames.clone()))?);
+            }
+            changes.push(Change::RenameInputs(renames.clone()));
+        }
+        for name in &mirrors {
+            let feeds_it = |input: &&Input| pipeline.sorts_records() || input.namespace == *name;
             let rewritten = boundary.rewritten_inputs.iter().map(|input| &**input).filter(feeds_it);
             let files: Vec<String> = rewritten.map(|input| input.name.clone()).collect();
-            // Rows are replaced by the name of their file, so they must follow it to its new one.
-            let moved = (!boundary.renamed_inputs.is_empty())
-                .then(|| Replaced::Moved(boundary.renamed_inputs.clone()));
-            for replaced in
-                moved.into_iter().chain((!files.is_empty()).then_some(Replaced::Files(files)))
-            {
-                changes.push(Change::Append {
-                    table: TableId::Rows(name.clone()),
-                    segment: marker(replaced, staging)?,
-                });
+            if !files.is_empty() {
+                changes.push(append(name, Replaced::Files(files))?);
             }
         }
         Ok(changes)
@@ -123,10 +131,15 @@ impl<'a> ReplacedNamespaces<'a> {
     }
 
     fn begin(&mut self, name: &str, staging: &Staging) -> Result<Option<Change>> {
-        let start_over = |segment| Change::StartOver { table: TableId::Rows(name.into()), segment };
+        let table = TableId::Rows(name.into());
+        // The WAL may have the only whole copy of the old rows, as when a lake has half of a load.
+        let start_over = |segment| match self.pipeline.keeps_files() {
+            true => Change::OpenGeneration { table, segment },
+            false => Change::StartOver { table, segment },
+        };
         self.begun
             .insert(name.into())
-            .then(|| marker(Replaced::All, staging).map(start_over))
+            .then(|| staging.marker(Replaced::All).map(start_over))
             .transpose()
     }
 
@@ -145,7 +158,9 @@ impl<'a> ReplacedNamespaces<'a> {
 
 /// The refusal of a generation that would take the place of over twice its rows.
 fn shrinkage(name: &str, queue: &TableQueue, has_rows: bool) -> Option<Error> {
-    let (old, new) = (queue.delivered_rows, if has_rows { queue.rows_in_wal() } else { 0 });
+    let generation = &queue.segments[queue.sealed_segments().len()..];
+    let new: u64 = generation.iter().filter(|_| has_rows).map(|segment| segment.rows).sum();
+    let old = queue.sealed_rows();
     (new * 2 < old).then(|| {
         Error::data(format!(
             "the rows of {name} were not replaced, since over half of them would go"
@@ -156,11 +171,4 @@ fn shrinkage(name: &str, queue: &TableQueue, has_rows: bool) -> Option<Error> {
                  in Python), or set `allow_shrink: true`",
         )
     })
-}
-
-/// A segment with no rows, which holds a deletion's place in the log.
-pub(crate) fn marker(replaced: Replaced, staging: &Staging) -> Result<Segment> {
-    let empty =
-        staging.write(std::iter::empty(), &SegmentColumns::of(&Schema::default(), false))?;
-    Ok(Segment { replaces: Some(replaced), ..empty })
 }

@@ -10,7 +10,7 @@ use skippr_columnar::parquet::Writer;
 use skippr_connector::changes;
 use skippr_error::{Context, Result};
 use skippr_schema::Schema;
-use skippr_wal::Segment;
+use skippr_wal::{Replaced, Segment};
 use tempfile::NamedTempFile;
 
 use super::Committer;
@@ -36,6 +36,13 @@ impl Staging<'_> {
     /// Makes a Parquet file durable.
     pub fn put(&self, file: NamedTempFile, rows: u64) -> Result<Segment> {
         self.0.with_log(|log| Ok(log.new_segment()))?.fill(file, rows)
+    }
+
+    /// A segment with no rows, which holds a deletion's place in the log.
+    pub fn marker(&self, replaced: Replaced) -> Result<Segment> {
+        let empty =
+            self.write(std::iter::empty(), &SegmentColumns::of(&Schema::default(), false))?;
+        Ok(Segment { replaces: Some(replaced), ..empty })
     }
 
     pub fn write(

@@ -92,11 +92,14 @@ pub(super) fn refuse_doubling(pipeline: &Pipeline, sink: &dyn Sink, state: &Stat
             && state.ancestry.labels.contains(&loader.pipeline);
         loader.pipeline == *label || is_reset
     };
-    let found = sink.find_loader(&mut |loader| match loader.state == state.id {
-        true => Ok(false),
-        false if is_earlier_state(loader) => Ok(appends),
-        false => former_self(pipeline, loader).map(|stray| stray.is_some()),
-    })?;
+    let found =
+        sink.find_loader(&mut |loader| match loader.state == state.id {
+            true => Ok(false),
+            // In a lake, `replace` removes only the files of states that are known to be its own.
+            false if is_earlier_state(loader) => Ok(appends
+                || (sink.lake().is_some() && !state.ancestry.state_ids.contains(&loader.state))),
+            false => former_self(pipeline, loader).map(|stray| stray.is_some()),
+        })?;
     let Some(loader) = found else { return Ok(()) };
     let place = sink.destination();
     let Some(stray) = former_self(pipeline, &loader)? else {

@@ -53,7 +53,7 @@ fn apply(
     let (place, mut columns) =
         (batch.schema().index_of(lineage::SOURCE)?, batch.columns().to_vec());
     let before = columns[place].as_string::<i32>();
-    let after: StringArray = before.iter().map(|file| name_after(deletion, file?)).collect();
+    let after: StringArray = before.iter().map(|file| deletion.name_after(file?)).collect();
     let chosen: Vec<bool> =
         before.iter().zip(&after).map(|(old, new)| old.is_none() || new.is_some()).collect();
     stays.extend(&chosen);
@@ -62,16 +62,4 @@ fn apply(
         &RecordBatch::try_new(batch.schema(), columns)?,
         &BooleanArray::from(chosen),
     )
-}
-
-/// `None` if the file's rows go.
-fn name_after<'a>(deletion: &'a Replaced, file: &'a str) -> Option<&'a str> {
-    match deletion {
-        Replaced::All => None,
-        Replaced::Columns(_) | Replaced::Letters(_) => Some(file),
-        Replaced::Files(names) => Some(file).filter(|_| names.iter().all(|name| name != file)),
-        Replaced::Moved(moves) => moves.iter().try_fold(file, |file, (old, new)| {
-            (file != new).then_some(if file == old { new } else { file })
-        }),
-    }
 }

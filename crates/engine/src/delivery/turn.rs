@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use skippr_connector::{
     Awaited, Lifetime, Load, LoadId, Orphans, Receipt, Refusal, Sink, SinkNotice, TextOrder,
@@ -18,12 +19,17 @@ use super::schedule::{Job, Outcome};
 use super::{Workers, order};
 use crate::dead_letters::{self, schema_of};
 use crate::events::Event;
+use crate::fold;
+
+/// How long the files of a lake stay as they are for those who have begun to read them.
+const READERS_WAIT: Duration = Duration::from_secs(10);
 
 impl Workers<'_> {
     /// Tries the queue's next load, unless another process gets there first.
     pub(super) fn take_turn(&self, job: &Job, sink: &dyn Sink) -> Result<Outcome> {
         let (id, committer) = (&job.queue, self.committer);
         self.inspect(id, sink)?;
+        fold::catch_up(self.pipeline, committer, id)?;
         if self.pipeline.source.capabilities().lifetime == Lifetime::Endless {
             committer.compact_before_load(id)?;
         }
@@ -35,6 +41,10 @@ impl Workers<'_> {
         else {
             return Ok(Outcome::Idle);
         };
+        // A deletion has been committed since the fold.
+        if sink.lake().is_some() && fold::is_due(&queue) {
+            return Ok(Outcome::MovedOn { has_caught_up: false });
+        }
         let configured = self.pipeline.mode_of(id);
         let mode =
             queue.stamp.as_ref().and_then(|stamp| stamp.mode.clone()).unwrap_or(configured.clone());
@@ -147,6 +157,7 @@ impl Workers<'_> {
             may_change_shared_rows: self.options.append_anyway,
             may_rewrite_objects: self.options.allow_rewrite,
             notify: &notify,
+            await_readers: &|| self.await_readers(),
             schema: &schema,
             segments,
             partitioning: Some(&pipeline.partitioning)
@@ -159,6 +170,13 @@ impl Workers<'_> {
         let receipt =
             self.when_free(|| sink.deliver(&load)).map_err(|error| pipeline.redact(error))?;
         self.act_on_receipt(job, sink, &load, receipt)
+    }
+
+    fn await_readers(&self) {
+        let until = self.now() + READERS_WAIT;
+        while self.pipeline.storage.has_readers() && self.now() < until {
+            self.pipeline.clock.park(Duration::from_millis(50));
+        }
     }
 
     fn act_on_receipt(

@@ -82,14 +82,14 @@ impl Pipeline {
         let (source, modes) = (self.source.capabilities(), &self.modes);
         let sinks: Vec<_> = self.sinks_for_rows().map(|(_, sink)| sink.capabilities()).collect();
         let is_served = |mode: &WriteMode| match &sinks[..] {
-            [] => *mode == WriteMode::Append,
+            [] => name_of(mode) != WriteModeName::Merge,
             all => all.iter().all(|sink| sink.write_modes.contains(&name_of(mode))),
         };
         let is_unordered = |mode: &WriteMode| matches!(mode, WriteMode::Merge { order_by, .. } if order_by.is_empty());
         let workers = self.storage.worker().map_or(0, |worker| worker.count);
         let refusal = if modes.any(|mode| !is_served(mode)) {
-            Error::config("this write_mode needs a SQL sink")
-                .fix("use one such as Postgres, or write_mode: append")
+            Error::config("write_mode: merge needs a SQL sink")
+                .fix("use one such as Postgres, or write_mode: append, replace or replace_file")
         } else if source.lifetime == Lifetime::Endless && modes.any(replaces) {
             Error::config("a queue never holds all rows, so it cannot replace them")
                 .fix("use write_mode: append or merge")

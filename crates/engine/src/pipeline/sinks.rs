@@ -24,6 +24,11 @@ impl Pipeline {
         self.sink_for(&queue.sink()?)
     }
 
+    /// Whether rows end up in files: those of a lake, or with no sink those of the WAL.
+    pub(crate) fn keeps_files(&self) -> bool {
+        self.sink.is_none() || self.sinks_for_rows().any(|(_, sink)| sink.lake().is_some())
+    }
+
     pub(crate) fn sinks_for_rows(&self) -> impl Iterator<Item = (SinkId, &dyn Sink)> {
         let ids = self.sink_ids().filter(|id| *id != SinkId::DeadLetters);
         ids.filter_map(|id| self.sink_for(&id).map(|sink| (id, sink)))

@@ -17,7 +17,7 @@ use skippr_error::{Error, Result};
 use skippr_schema::{Schema, Type};
 use skippr_wal::{Change, CheckpointUpdate, Replaced, State, TableId};
 
-use crate::commit::{marker, report_evolution, warn_of_new_columns};
+use crate::commit::{report_evolution, warn_of_new_columns};
 use crate::committer::{Committer, Staging};
 use crate::delivery::flush;
 use crate::events::Reporter;
@@ -357,7 +357,7 @@ impl<'a> Reload<'a> {
         );
         let deletion = match (plan, schema.filter(|_| state.namespaces.contains_key(name))) {
             (Plan::ReplaceAll { .. }, _) => {
-                let segment = marker(Replaced::All, staging)?;
+                let segment = staging.marker(Replaced::All)?;
                 changes.push(Change::StartOver { table: table.clone(), segment });
                 None
             }
@@ -371,7 +371,7 @@ impl<'a> Reload<'a> {
             }
             (Plan::Merge, None) => None,
         };
-        changes.extend(deletion.map(|deletion| marker(deletion, staging).map(append)).transpose()?);
+        changes.extend(deletion.map(|deletion| staging.marker(deletion).map(append)).transpose()?);
         changes.extend(reading.rows_of(name).iter().cloned().map(append));
         changes.extend(matches!(plan, Plan::ReplaceAll { .. }).then_some(Change::Seal { table }));
         Ok(changes)

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use skippr_connector::WriteMode;
 use skippr_error::{Error, Result, shell_word};
 use skippr_wal::Placement::{Among, Run};
-use skippr_wal::{Namespace, QueueId, State, TableId, TableQueue};
+use skippr_wal::{FORGOTTEN_INPUT, Namespace, QueueId, REPLACED_INPUT, State, TableId, TableQueue};
 
 use super::Reload;
 use super::reading::Reading;
@@ -63,7 +63,9 @@ impl Origins {
             }
         }
         inputs.remove("");
+        inputs.remove(FORGOTTEN_INPUT);
         let known: u64 = inputs.values().map(|origin| origin.rows).sum();
+        inputs.remove(REPLACED_INPUT);
         Self { inputs, unknown_rows: queue.rows().saturating_sub(known) }
     }
 }

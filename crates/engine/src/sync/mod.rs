@@ -15,6 +15,7 @@ use skippr_wal::{Change, Log, QueueId};
 use crate::committer::Committer;
 use crate::delivery::{Delivery, Workers};
 use crate::events::{Event, Metrics, Reporter, SyncSummary};
+use crate::fold;
 use crate::options::SyncOptions;
 use crate::pipeline::Pipeline;
 use crate::reload::NewTypes;
@@ -211,6 +212,12 @@ impl Run<'_, '_> {
     }
 
     fn maintain(&mut self) -> Result<()> {
+        // With no sink, no load will come to carry a deletion out.
+        let unfolded: Vec<QueueId> = self.committer.read(|state| {
+            let due = state.queues().filter(|(_, queue)| fold::is_due(queue)).map(|(id, _)| id);
+            due.filter(|id| self.pipeline.sink_of(id).is_none()).collect()
+        })?;
+        unfolded.iter().try_for_each(|id| fold::catch_up(self.pipeline, self.committer, id))?;
         let busy = self.delivery.busy_queues();
         // The commits of any other source are large, and soon on their way to the sink.
         let piles_up = |id: &QueueId| {

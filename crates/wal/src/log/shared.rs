@@ -182,8 +182,11 @@ fn still_holds(change: &Change, before: &State, now: &State) -> bool {
                 .map(|state| state.namespaces.get(namespace).map(|saved| &saved.schema));
             current == old || current == Some(schema)
         }
-        Change::StartOver { table, .. } | Change::Seal { table } => {
-            continues(&table.clone().into())
+        Change::StartOver { table, .. }
+        | Change::OpenGeneration { table, .. }
+        | Change::Seal { table } => continues(&table.clone().into()),
+        Change::Fold { queue, .. } => {
+            before.queue(queue).zip(now.queue(queue)).is_some_and(|(old, new)| new.folds_as(old))
         }
         Change::Replace { queue, .. }
         | Change::Rewrite { queue, .. }

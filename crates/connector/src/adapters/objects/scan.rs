@@ -94,10 +94,7 @@ impl Scan {
         let mut columns = state.namespaces.values().flat_map(|saved| &saved.schema.fields);
         let rules = Rules {
             lands_repeats: listing.lands_repeats,
-            has_delivered_rows: state
-                .namespaces
-                .values()
-                .any(|saved| saved.rows.delivered_rows > 0),
+            has_delivered_rows: state.namespaces.values().any(|saved| saved.rows.sealed_rows() > 0),
             has_lineage: context.has_lineage,
             had_lineage: columns.any(|column| column.name == lineage::SOURCE),
             conceals: context.conceals,

@@ -47,6 +47,19 @@ pub(super) fn merged(saved: &Value, fields: &[Field]) -> Result<Value, String> {
     }
 }
 
+/// Glue's list of columns for a table whose rows are all replaced: those that `fields` still has,
+/// with their comments and their new types.
+pub(super) fn renewed(saved: &Value, fields: &[Field]) -> Value {
+    let renew = |column: &Value| {
+        let field =
+            fields.iter().find(|field| is_listed(field) && column["Name"] == *field.name)?;
+        let mut column = column.clone();
+        column["Type"] = spelled(&field.ty).into();
+        Some(column)
+    };
+    saved.as_array().into_iter().flatten().filter_map(renew).collect()
+}
+
 /// A member that our own naming rule gave, and that makes the whole table unreadable.
 fn unreadable_member(ty: &str) -> Option<&str> {
     let mut words =

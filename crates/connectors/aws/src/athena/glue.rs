@@ -10,8 +10,9 @@ use skippr_connector::Load;
 use skippr_error::{Error, Result};
 use skippr_folders::LoadFile;
 use skippr_schema::names::{shortened, stem};
+use skippr_wal::Replaced;
 
-use super::columns::merged;
+use super::columns::{merged, renewed};
 use crate::s3::BucketSink;
 
 /// On a table until its partitions have been brought in line with it.
@@ -36,7 +37,7 @@ pub(super) struct Glue {
     catalog_id: OnceLock<String>,
 }
 
-fn is_missing(failure: &Failure) -> bool {
+pub(super) fn is_missing(failure: &Failure) -> bool {
     failure.code == "EntityNotFoundException"
 }
 
@@ -131,7 +132,11 @@ impl Glue {
             ))
             .into());
         }
-        let columns = merged(&table["StorageDescriptor"]["Columns"], &fields).map_err(conflict)?;
+        let mut saved = table["StorageDescriptor"]["Columns"].clone();
+        if load.replaces() == Some(&Replaced::All) {
+            saved = renewed(&saved, &fields);
+        }
+        let columns = merged(&saved, &fields).map_err(conflict)?;
         if columns != table["StorageDescriptor"]["Columns"] {
             table["StorageDescriptor"]["Columns"] = columns;
             table = self.update(table, !keys.is_empty())?;

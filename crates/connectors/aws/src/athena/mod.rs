@@ -13,13 +13,14 @@ use skippr_aws::{ATHENA, Api, Bucket, Settings};
 use skippr_columnar::hive::Reader;
 use skippr_config::{Connector, Encryption};
 use skippr_connector::{
-    Connect, ConnectorContext, History, Inspection, Load, LoadId, Loader, ReadBack, Receipt, Sink,
-    SinkCapabilities, SinkRows,
+    Connect, ConnectorContext, History, Inspection, Lake, Load, LoadId, Loader, PartFile, Receipt,
+    Sink, SinkCapabilities, SinkRows,
 };
 use skippr_error::{Error, Result};
 use skippr_export::FileFormat;
 use skippr_folders::{Layout, folder_prefix};
 use skippr_schema::Schema;
+use skippr_wal::FormerTypes;
 
 use crate::s3::{BucketSink, Reach, encrypting};
 use glue::Glue;
@@ -217,7 +218,8 @@ impl Sink for AthenaSink {
         let table = self.glue.prepare(&load, &self.files)?;
         let (paths, receipt) = self.files.upload(&load)?;
         self.glue.add_partitions(&table, &paths)?;
-        Ok(receipt)
+        let forget = |emptied: &_| Ok(self.glue.remove_partitions(&table, emptied)?);
+        self.files.remove_replaced(&load, forget).map(|()| receipt)
     }
 
     fn inspect(&self, tables: &[History]) -> Result<Vec<Result<Inspection>>> {
@@ -232,8 +234,18 @@ impl Sink for AthenaSink {
     }
 }
 
-impl ReadBack for AthenaSink {
-    fn read<'a>(&'a self, last: &LoadId, schema: &Schema) -> Result<SinkRows<'a>> {
-        self.files.read(last, schema)
+impl Lake for AthenaSink {
+    fn list(&self, last: &LoadId) -> Result<Vec<PartFile>> {
+        self.files.list(last)
+    }
+
+    fn read_files<'a>(
+        &'a self,
+        last: &LoadId,
+        files: Vec<PartFile>,
+        schema: &Schema,
+        former: &FormerTypes,
+    ) -> SinkRows<'a> {
+        self.files.read_files(last, files, schema, former)
     }
 }

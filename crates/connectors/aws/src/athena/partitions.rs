@@ -4,14 +4,15 @@ use std::collections::BTreeSet;
 
 use percent_encoding::percent_decode_str;
 use serde_json::{Value, json};
-use skippr_aws::{Outcome, Retries};
+use skippr_aws::{Outcome, Retries, side_by_side};
 use skippr_columnar::hive::{EMPTY_PARTITION, NULL_PARTITION};
 use skippr_error::{Error, ErrorKind};
 
-use super::glue::Glue;
+use super::glue::{Glue, is_missing};
 
 /// Glue's limit.
 const BATCH: usize = 100;
+const DELETIONS_AT_ONCE: usize = 4;
 
 /// The partition's value that a folder's name spells.
 fn decoded(value: &str) -> String {
@@ -25,18 +26,22 @@ fn decoded(value: &str) -> String {
     }
 }
 
+/// `None` if the path does not have the table's keys.
+fn values_of(path: &str, table: &Value) -> Option<Vec<String>> {
+    let folders = path.split('/').filter_map(|folder| folder.split_once('='));
+    let values: Vec<_> = folders.map(|(_, value)| decoded(value)).collect();
+    (Some(values.len()) == table["PartitionKeys"].as_array().map(Vec::len)).then_some(values)
+}
+
 impl Glue {
     /// Each is a path such as `year=2026/month=12`. Those that exist stay as they are.
     pub(super) fn add_partitions(&self, table: &Value, paths: &BTreeSet<String>) -> Outcome<()> {
         let storage = &table["StorageDescriptor"];
         let root = storage["Location"].as_str().unwrap_or_default().trim_end_matches('/');
         let partition = |path: &String| {
-            let values = path.split('/').filter_map(|folder| folder.split_once('='));
-            let values: Vec<_> = values.map(|(_, value)| decoded(value)).collect();
             let mut storage = storage.clone();
             storage["Location"] = format!("{root}/{path}/").into();
-            (Some(values.len()) == table["PartitionKeys"].as_array().map(Vec::len))
-                .then(|| json!({"Values": values, "StorageDescriptor": storage}))
+            Some(json!({"Values": values_of(path, table)?, "StorageDescriptor": storage}))
         };
         Vec::from_iter(paths).chunks(BATCH).try_for_each(|paths| {
             self.batch(
@@ -46,6 +51,19 @@ impl Glue {
                 paths.iter().copied().filter_map(partition).collect(),
             )
         })
+    }
+
+    /// Those that are gone already are passed over.
+    pub(super) fn remove_partitions(&self, table: &Value, paths: &BTreeSet<String>) -> Outcome<()> {
+        let all: Vec<_> = paths.iter().filter_map(|path| values_of(path, table)).collect();
+        let remove = |values: &Vec<String>| {
+            let request = json!({"TableName": table["Name"], "PartitionValues": values});
+            match self.call("DeletePartition", request) {
+                Err(failure) if !is_missing(&failure) => Err(failure),
+                _ => Ok(()),
+            }
+        };
+        side_by_side(&all, DELETIONS_AT_ONCE, remove).map(drop)
     }
 
     /// Gives every partition the table's columns.

@@ -6,16 +6,17 @@ use std::sync::Arc;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
-use skippr_aws::{Bucket, Login, Overwrite, side_by_side};
+use skippr_aws::{Bucket, Entry, Login, Overwrite, side_by_side};
 use skippr_config::Encryption;
 use skippr_connector::{
-    Connect, ConnectorContext, History, Inspection, Load, LoadId, Loader, ReadBack, Receipt, Sink,
-    SinkCapabilities, SinkRows,
+    Connect, ConnectorContext, History, Inspection, Lake, Load, LoadId, Loader, PartFile, Receipt,
+    Sink, SinkCapabilities, SinkRows,
 };
 use skippr_error::{Context, Result};
 use skippr_folders::{Layout, LayoutConfig, LoadFile, folder_prefix};
 use skippr_schema::Schema;
 use skippr_schema::names::path_component;
+use skippr_wal::FormerTypes;
 
 use super::{Access, encrypting, spooled};
 
@@ -95,6 +96,37 @@ impl BucketSink {
         self.put_all(round).map(|()| (partitions, Receipt::of_files(load, files)))
     }
 
+    /// Removes the objects that the load replaces. `forget` is first given the partitions that
+    /// this empties, since a later try could no longer tell which they were.
+    pub fn remove_replaced(
+        &self,
+        load: &Load,
+        forget: impl FnOnce(&BTreeSet<String>) -> Result<()>,
+    ) -> Result<()> {
+        if load.replaces().is_none() {
+            return Ok(());
+        }
+        let folder = self.folder_of(&load.id);
+        let all = self.bucket.list(&folder, None)?.into_iter().map(|entry| entry.key);
+        let (replaced, kept): (Vec<_>, Vec<_>) =
+            all.partition(|key| self.layout.is_removed_by(load, key));
+        if replaced.is_empty() {
+            return Ok(());
+        }
+        let partitions = |keys: &[String]| -> BTreeSet<String> {
+            let folders = keys.iter().filter_map(|key| key.strip_prefix(&folder)?.rsplit_once('/'));
+            folders.map(|(partition, _)| partition.into()).collect()
+        };
+        (load.await_readers)();
+        forget(&(&partitions(&replaced) - &partitions(&kept)))?;
+        side_by_side(&replaced, SMALL_FILES_AT_ONCE, |key| self.bucket.delete(key))?;
+        Ok(())
+    }
+
+    fn entry(&self, id: &LoadId, PartFile { path, bytes, version, .. }: PartFile) -> Entry {
+        Entry { key: self.folder_of(id) + &path, etag: version, bytes }
+    }
+
     fn put_all(&self, files: Vec<(String, File)>) -> Result<()> {
         side_by_side(&files, SMALL_FILES_AT_ONCE, |(key, file)| self.put(key, file)).map(drop)
     }
@@ -127,7 +159,8 @@ impl Sink for BucketSink {
     }
 
     fn deliver(&self, load: &Load) -> Result<Receipt> {
-        self.upload(load).map(|(_, receipt)| receipt)
+        let (_, receipt) = self.upload(load)?;
+        self.remove_replaced(load, |_| Ok(())).map(|()| receipt)
     }
 
     fn inspect(&self, tables: &[History]) -> Result<Vec<Result<Inspection>>> {
@@ -167,10 +200,24 @@ impl Sink for BucketSink {
     }
 }
 
-impl ReadBack for BucketSink {
-    fn read<'a>(&'a self, last: &LoadId, schema: &Schema) -> Result<SinkRows<'a>> {
-        let all = self.bucket.list(&self.folder_of(last), None)?;
-        let files = self.layout.files_through(last, all, |entry| &entry.key).into_iter();
+impl Lake for BucketSink {
+    fn list(&self, last: &LoadId) -> Result<Vec<PartFile>> {
+        let folder = self.folder_of(last);
+        let all = self.bucket.list(&folder, None)?.into_iter().filter_map(|entry| {
+            Some((entry.key.strip_prefix(&folder)?.into(), entry.bytes, entry.etag))
+        });
+        Ok(self.layout.files_through(last, all))
+    }
+
+    fn read_files<'a>(
+        &'a self,
+        last: &LoadId,
+        files: Vec<PartFile>,
+        schema: &Schema,
+        _former: &FormerTypes,
+    ) -> SinkRows<'a> {
+        let id = last.clone();
+        let files = files.into_iter().map(move |file| self.entry(&id, file));
         let mut later =
             files.map(|entry| (self.bucket.uri(&entry.key), self.bucket.download(entry)));
         let (mut coming, schema) = (VecDeque::new(), schema.clone());
@@ -183,11 +230,11 @@ impl ReadBack for BucketSink {
                 &schema,
             ))
         });
-        Ok(SinkRows {
+        SinkRows {
             batches: Box::new(files.flatten()),
             last_load: last.sequence,
             rows: None,
             parquet_files: None,
-        })
+        }
     }
 }

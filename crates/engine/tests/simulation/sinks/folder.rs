@@ -4,10 +4,12 @@ use std::sync::{Arc, Mutex};
 
 use arrow_array::RecordBatch;
 use skippr_connector::{
-    History, Inspection, Load, LoadId, Loader, ReadBack, Receipt, Sink, SinkCapabilities, SinkRows,
+    History, Inspection, Lake, Load, LoadId, Loader, PartFile, Receipt, Sink, SinkCapabilities,
+    SinkRows,
 };
 use skippr_error::{Context, Result};
 use skippr_schema::Schema;
+use skippr_wal::FormerTypes;
 
 use super::{id_of, rows_of};
 use crate::faults::{Environment, Flaw};
@@ -33,7 +35,7 @@ impl Folder {
         own.flat_map(|(.., batches)| batches.clone()).collect()
     }
 
-    fn list(&self) -> Result<Vec<LoadId>> {
+    fn loads(&self) -> Result<Vec<LoadId>> {
         let ids = || self.files.lock().unwrap().iter().map(|(id, ..)| id.clone()).collect();
         self.environment.faults.read("folder", ids).context(|| "cannot list the folder")
     }
@@ -54,7 +56,8 @@ impl Sink for Folder {
 
     fn deliver(&self, load: &Load) -> Result<Receipt> {
         let environment = &self.environment;
-        for (place, segment) in load.segments.iter().enumerate() {
+        let with_rows = load.segments.iter().enumerate().filter(|(_, segment)| segment.rows > 0);
+        for (place, segment) in with_rows.clone() {
             let batches = load.batches(segment)?.collect::<Result<_>>()?;
             let put = || {
                 let mut files = self.files.lock().unwrap();
@@ -66,11 +69,21 @@ impl Sink for Folder {
             environment.faults.write("folder", put).context(|| "cannot write to the folder")?;
             environment.clock.interleave();
         }
-        Ok(Receipt::of_files(load, load.segments.len() as u64))
+        let is_removed = |(id, place, _): &(LoadId, usize, _)| {
+            id.namespace == load.id.namespace
+                && load.removes(&id.pipeline, &id.state, (id.sequence, *place))
+        };
+        let next_removed = || self.files.lock().unwrap().iter().position(is_removed);
+        while let Some(at) = next_removed() {
+            let remove = || drop(self.files.lock().unwrap().remove(at));
+            environment.faults.write("folder", remove).context(|| "cannot write to the folder")?;
+            environment.clock.interleave();
+        }
+        Ok(Receipt::of_files(load, with_rows.count() as u64))
     }
 
     fn inspect(&self, tables: &[History]) -> Result<Vec<Result<Inspection>>> {
-        let files = self.list()?;
+        let files = self.loads()?;
         let inspect = |history: &History| {
             let LoadId { state, namespace, .. } = &history.last;
             let own = files.iter().filter(|id| (&id.state, &id.namespace) == (state, namespace));
@@ -83,7 +96,7 @@ impl Sink for Folder {
         &self,
         is_wanted: &mut dyn FnMut(&Loader) -> Result<bool>,
     ) -> Result<Option<Loader>> {
-        for LoadId { pipeline, state, .. } in self.list()? {
+        for LoadId { pipeline, state, .. } in self.loads()? {
             let loader = Loader { pipeline, state };
             if is_wanted(&loader)? {
                 return Ok(Some(loader));
@@ -93,9 +106,30 @@ impl Sink for Folder {
     }
 }
 
-impl ReadBack for Folder {
-    fn read<'a>(&'a self, last: &LoadId, _: &Schema) -> Result<SinkRows<'a>> {
-        let batches = Box::new(self.batches(&last.namespace, last.sequence).into_iter().map(Ok));
-        Ok(SinkRows { batches, last_load: last.sequence, rows: None, parquet_files: None })
+impl Lake for Folder {
+    fn list(&self, last: &LoadId) -> Result<Vec<PartFile>> {
+        let files = self.files.lock().unwrap();
+        let own = files
+            .iter()
+            .filter(|(id, ..)| id.namespace == last.namespace && id.sequence <= last.sequence);
+        let file = |part| PartFile { part, path: String::new(), bytes: 0, version: String::new() };
+        Ok(own.map(|(id, place, _)| file((id.sequence, *place))).collect())
+    }
+
+    fn read_files<'a>(
+        &'a self,
+        last: &LoadId,
+        wanted: Vec<PartFile>,
+        _: &Schema,
+        _: &FormerTypes,
+    ) -> SinkRows<'a> {
+        let files = self.files.lock().unwrap();
+        let chosen = files.iter().filter(|(id, place, _)| {
+            id.namespace == last.namespace
+                && wanted.iter().any(|file| file.part == (id.sequence, *place))
+        });
+        let batches: Vec<_> = chosen.flat_map(|(.., batches)| batches.clone()).map(Ok).collect();
+        let batches = Box::new(batches.into_iter());
+        SinkRows { batches, last_load: last.sequence, rows: None, parquet_files: None }
     }
 }

@@ -1,0 +1,49 @@
+//! A sink that keeps rows as files, which it can add and remove but not edit.
+
+use skippr_error::Result;
+use skippr_schema::Schema;
+use skippr_wal::{FormerTypes, PartId};
+
+use super::{LoadId, ReadBack, SinkRows};
+
+/// One of the files that a segment became. With partitions, a part has one in each of its own.
+#[derive(Clone, Debug)]
+pub struct PartFile {
+    pub part: PartId,
+    /// Its path below the namespace's folder.
+    pub path: String,
+    /// Both are as a bucket listed them. On a disk they are left empty.
+    pub bytes: u64,
+    pub version: String,
+}
+
+/// A lake is given no deletions but [`Replaced::All`] and [`Replaced::Parts`]. It writes such a
+/// load's files first, calls [`Load::await_readers`], and then removes what [`Load::removes`] names.
+///
+/// [`Replaced::All`]: skippr_wal::Replaced::All
+/// [`Replaced::Parts`]: skippr_wal::Replaced::Parts
+/// [`Load::await_readers`]: super::Load::await_readers
+/// [`Load::removes`]: super::Load::removes
+pub trait Lake {
+    /// The files that the loads through `last` made, in the order of their rows.
+    fn list(&self, last: &LoadId) -> Result<Vec<PartFile>>;
+
+    /// The rows of these files under `schema`. Each file may still have any of the `former` types.
+    fn read_files<'a>(
+        &'a self,
+        last: &LoadId,
+        files: Vec<PartFile>,
+        schema: &Schema,
+        former: &FormerTypes,
+    ) -> SinkRows<'a>;
+}
+
+impl<L: Lake> ReadBack for L {
+    fn read<'a>(&'a self, last: &LoadId, schema: &Schema) -> Result<SinkRows<'a>> {
+        Ok(self.read_files(last, self.list(last)?, schema, &FormerTypes::new()))
+    }
+
+    fn lake(&self) -> Option<&dyn Lake> {
+        Some(self)
+    }
+}

@@ -1,0 +1,188 @@
+//! Finds the parts of a lake that a deletion touches, and carries their other rows into the WAL.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use skippr_connector::lineage::SOURCE;
+use skippr_connector::{Batches, Lake, LoadId, PartFile};
+use skippr_error::Result;
+use skippr_wal::{PartId, Placement, REPLACED_INPUT, Removal, Segment, TableQueue};
+
+use super::Folder;
+use super::cut::{Deletions, Labels, source_at, texts};
+use super::labels::{Counts, Placed};
+
+pub(super) struct LakeTable<'a> {
+    pub folder: &'a Folder<'a>,
+    pub lake: &'a dyn Lake,
+    pub last: LoadId,
+    pub queue: &'a TableQueue,
+}
+
+#[derive(Default)]
+pub(super) struct Carried {
+    /// The parts to remove, and how many files they have.
+    pub parts: BTreeSet<PartId>,
+    pub files: u64,
+    /// Their rows that stay.
+    pub segments: Vec<Segment>,
+    pub removal: Removal,
+}
+
+/// One part as the log and the lake have it.
+#[derive(Default)]
+pub(super) struct Part<'a> {
+    pub placed: Placed<'a>,
+    pub files: Vec<PartFile>,
+}
+
+/// What a first reading of a part has found.
+#[derive(Default)]
+pub(super) struct Survey {
+    pub rows: u64,
+    pub sources: Counts,
+    has_deleted_letters: bool,
+}
+
+impl<'a> LakeTable<'a> {
+    /// The parts whose rows count.
+    pub fn parts(&self) -> Result<BTreeMap<PartId, Part<'a>>> {
+        let (queue, mut parts) = (self.queue, BTreeMap::<PartId, Part>::new());
+        if queue.delivered_rows == 0 {
+            return Ok(parts);
+        }
+        for file in self.lake.list(&self.last)? {
+            if !queue.removed_parts().is_some_and(|(removed, _)| removed.contains(&file.part)) {
+                parts.entry(file.part).or_default().files.push(file);
+            }
+        }
+        let (mut ranges, mut placed_rows, mut first_placed) = (Vec::new(), 0, u64::MAX);
+        for (input, placement) in queue.delivered_inputs.placements() {
+            let (first, last, rows) = placement.loads_and_rows();
+            (placed_rows, first_placed) = (placed_rows + rows, first_placed.min(first));
+            match placement {
+                Placement::Run(load, index, first_row, _) => {
+                    let part = parts.entry((load, index)).or_default();
+                    part.placed.runs.push((first_row, rows, input));
+                }
+                Placement::Among(..) => ranges.push((first, last, input)),
+            }
+        }
+        // An earlier release has delivered the others.
+        ranges.extend((placed_rows < queue.delivered_rows).then_some((0, first_placed - 1, "")));
+        for (first, last, input) in ranges {
+            for (_, part) in parts.range_mut((first, 0)..=(last, usize::MAX)) {
+                part.placed.among.insert(input);
+            }
+        }
+        parts.values_mut().for_each(|part| part.placed.runs.sort());
+        Ok(parts)
+    }
+
+    pub fn carry(&self, deletions: &Deletions) -> Result<Carried> {
+        let (folder, mut carried) = (self.folder, Carried::default());
+        if deletions.is_empty() {
+            return Ok(carried);
+        }
+        let is_touched = |input: &str| input == REPLACED_INPUT || deletions.has_moved_to(input);
+        let (parts, mut inseparable) = (self.parts()?, BTreeSet::new());
+        let (mut replaced_rows, mut has_unknown, mut neighbours) = (0, false, BTreeSet::new());
+        for (id, part) in &parts {
+            let inputs = part.placed.inputs();
+            if deletions.is_by_input() && !inputs.iter().any(|it| it.is_empty() || is_touched(it)) {
+                continue;
+            }
+            has_unknown |= inputs.contains("");
+            neighbours.extend(inputs.iter().copied());
+            let survey = self.survey(part, deletions)?;
+            let Some(labels) = self.labels(part, &survey, deletions) else {
+                inseparable.extend(inputs);
+                continue;
+            };
+            let counts = labels.counts(&survey.sources);
+            if deletions.is_by_input() {
+                folder.require_known(counts.get("").copied().unwrap_or(0))?;
+            }
+            let logged = part.placed.counts();
+            let is_named = counts.keys().chain(logged.keys()).any(|input| is_touched(input));
+            if !(is_named || survey.has_deleted_letters) {
+                continue;
+            }
+            replaced_rows += counts.get(REPLACED_INPUT).unwrap_or(&0);
+            if inseparable.is_empty() && counts.keys().any(|input| input != REPLACED_INPUT) {
+                carried.segments.extend(folder.cut(self.read(part), &labels, deletions)?.segment);
+            }
+            for (input, rows) in &counts {
+                let unplaced = rows.saturating_sub(logged.get(input).copied().unwrap_or(0));
+                let input = if part.placed.among.contains(&**input) { &**input } else { "" };
+                if unplaced > 0 {
+                    *carried.removal.among.entry(input.into()).or_default() += unplaced;
+                }
+            }
+            carried.parts.insert(*id);
+            carried.files += part.files.len().max(1) as u64;
+            carried.removal.rows += survey.rows.max(part.placed.rows());
+        }
+        if !inseparable.is_empty() {
+            return Err(folder.inseparable(inseparable));
+        }
+        // Where rows were told apart by their source, the log's count is the proof.
+        let expected = self.queue.delivered_inputs.rows_of(REPLACED_INPUT);
+        let files = parts.values().map(|part| part.files.len() as u64).sum::<u64>()
+            + self.queue.removed_parts().map_or(0, |(_, files)| files);
+        let has_all_files = self.queue.sink.files.is_some_and(|written| files >= written);
+        if (replaced_rows < expected && has_all_files) || (replaced_rows > expected && !has_unknown)
+        {
+            return Err(folder.inseparable(neighbours));
+        }
+        Ok(carried)
+    }
+
+    pub fn read(&self, part: &Part) -> Batches<'a> {
+        let (schema, former) = (&self.folder.columns.schema, &self.queue.former_types);
+        self.lake.read_files(&self.last, part.files.clone(), schema, former).batches
+    }
+
+    /// Reads the part only if the log does not tell enough.
+    pub fn survey(&self, part: &Part, deletions: &Deletions) -> Result<Survey> {
+        let (inputs, mut survey) = (part.placed.inputs(), Survey::default());
+        if !part.files.is_empty()
+            && part.placed.among.is_empty()
+            && !(inputs.is_empty() || inputs.contains(""))
+            && (inputs.len() == 1 || part.files.iter().all(|file| !file.path.contains('/')))
+            && deletions.is_by_input()
+        {
+            return Ok(Survey { rows: part.placed.rows(), ..survey });
+        }
+        for batch in self.read(part) {
+            let batch = batch?;
+            survey.rows += batch.num_rows() as u64;
+            survey.has_deleted_letters |= deletions.letters_in(&batch).contains(&true);
+            let sources = texts(&batch, SOURCE);
+            for source in (0..batch.num_rows()).map(|row| source_at(sources, row)) {
+                match survey.sources.get_mut(source) {
+                    Some(rows) => *rows += 1,
+                    None => drop(survey.sources.insert(source.into(), 1)),
+                }
+            }
+        }
+        Ok(survey)
+    }
+
+    pub fn labels(
+        &self,
+        part: &Part<'a>,
+        survey: &Survey,
+        deletions: &Deletions,
+    ) -> Option<Labels<'a>> {
+        if survey.rows == 0 {
+            return Some(Labels::ByPosition(Vec::new()));
+        }
+        let by_position = part.placed.by_position(survey.rows, part.files.len() == 1);
+        let is_known = |runs: &Vec<(&str, u64)>| runs.iter().all(|run| !run.0.is_empty());
+        if self.folder.has_lineage() && !by_position.as_ref().is_some_and(is_known) {
+            return part.placed.by_source(&survey.sources, deletions);
+        }
+        // Dead letters go by their ids, whatever their inputs.
+        by_position.or_else(|| (!deletions.is_by_input()).then(Vec::new)).map(Labels::ByPosition)
+    }
+}
