@@ -3,6 +3,7 @@
 import csv
 import json
 import shutil
+import subprocess
 import time
 
 import fastavro
@@ -175,6 +176,24 @@ def test_kills_never_show_both_versions_or_neither(project, mode):
         project.write("a.jsonl", keyed(*range(version * 100, version * 100 + 20)))
     project.sync()
     assert_holds(project, *range(20), *range(1300, 1320))
+
+
+def test_readers_that_are_outrun_fail_and_give_no_fewer_rows(project):
+    project.configure(sink={}, write_mode="replace_file")
+    project.load("a.jsonl", ids(*range(50_000)))
+    project.load("b.jsonl", ids(-1))
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    reader = project.start("df", "--output", "jsonl", **pipes)
+    shell = project.start("query", "--output", "jsonl", stdin=subprocess.PIPE, **pipes)
+    count = "SELECT count(id) AS n FROM p;\n"
+    print(count, file=shell.stdin, flush=True)
+    assert json.loads(shell.stdout.readline()) == {"n": 50_001}
+    reader.stdout.readline()
+    project.load("b.jsonl", ids(-2))
+    rest, error = shell.communicate(count)
+    assert rest == "" and "replaced while they were being read" in error
+    assert "replaced while they were being read" in reader.communicate()[1]
+    assert reader.returncode == 1
 
 
 def test_bucket_load_that_is_cut_short_keeps_the_rows_through_a_failed_run(project, bucket):

@@ -11,6 +11,7 @@ use arrow_array::{
 };
 use arrow_schema::extension::{ExtensionType, Json, Uuid};
 use arrow_schema::{ArrowError, DataType, FieldRef, Fields, SchemaRef, TimeUnit};
+use parquet::arrow::PARQUET_FIELD_ID_META_KEY;
 use skippr_schema::{Field, Schema, Type};
 
 use crate::{cast, hive};
@@ -131,6 +132,44 @@ pub fn conform(batch: &RecordBatch, target: &SchemaRef) -> Result<RecordBatch, A
     let columns = by_name(batch.schema_ref().fields(), batch.columns(), target.fields(), rows)?;
     let options = RecordBatchOptions::new().with_row_count(Some(rows));
     RecordBatch::try_new_with_options(target.clone(), columns, &options)
+}
+
+/// The columns of a file, with their field ids, but with the types that `target` has under their
+/// names. `None` if no type differs.
+pub fn with_types_of(columns: &SchemaRef, target: &SchemaRef) -> Option<SchemaRef> {
+    let fields = retyped_members(columns.fields(), target.fields());
+    (fields != *columns.fields()).then(|| Arc::new(arrow_schema::Schema::new(fields)))
+}
+
+fn retyped_members(fields: &Fields, targets: &Fields) -> Fields {
+    let named: HashMap<&String, &FieldRef> = targets.iter().map(|it| (it.name(), it)).collect();
+    let member = |field: &FieldRef| match named.get(field.name()) {
+        Some(target) => retyped(field, target),
+        None => field.clone(),
+    };
+    fields.iter().map(member).collect()
+}
+
+fn retyped(field: &FieldRef, target: &FieldRef) -> FieldRef {
+    let mut new = field.as_ref().clone();
+    let ty = match (field.data_type(), target.data_type()) {
+        (DataType::Null, _) | (_, DataType::Null) => return field.clone(),
+        (DataType::Struct(own), DataType::Struct(targets)) => {
+            DataType::Struct(retyped_members(own, targets))
+        }
+        (DataType::List(own), DataType::List(target)) => DataType::List(retyped(own, target)),
+        (DataType::Map(own, is_sorted), DataType::Map(target, _)) => {
+            DataType::Map(retyped(own, target), *is_sorted)
+        }
+        (own, wanted) if own == wanted => return field.clone(),
+        (_, wanted) => {
+            let mut metadata = target.metadata().clone();
+            metadata.extend(new.metadata_mut().remove_entry(PARQUET_FIELD_ID_META_KEY));
+            new.set_metadata(metadata);
+            wanted.clone()
+        }
+    };
+    Arc::new(new.with_data_type(ty))
 }
 
 fn by_name(

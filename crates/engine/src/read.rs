@@ -1,9 +1,12 @@
 //! Reads back what has landed, each row once, while a sync may be running.
 
 use std::cell::Cell;
+use std::fs::File;
 use std::path::PathBuf;
 use std::rc::Rc;
 
+use skippr_columnar::arrow;
+use skippr_columnar::parquet::Footer;
 use skippr_connector::{Batches, Lake, LoadId, SinkRows, Stop, WriteMode, read_segments};
 use skippr_error::{Error, ErrorKind, Result};
 use skippr_schema::{Schema, retyped};
@@ -122,10 +125,16 @@ impl<'a> Dataset<'a> {
         let total = landed.rows.unwrap_or(table.delivered_rows)
             + waiting.iter().map(|segment| segment.rows).sum::<u64>();
         let store = self.pipeline.storage.store();
+        // A segment keeps the types that it was written with, and only our reader converts exactly.
+        let columns = arrow::schema(schema);
+        let has_present_types = |path: &PathBuf| {
+            let footer = File::open(path).and_then(|file| Footer::of(&file));
+            footer.is_ok_and(|footer| footer.retyped(&columns).is_none())
+        };
         let wal_files: Option<Vec<PathBuf>> = waiting
             .iter()
             .filter(|segment| segment.rows > 0)
-            .map(|segment| segment.local_path(store))
+            .map(|segment| segment.local_path(store).filter(has_present_types))
             .collect();
         let parquet_files = landed
             .parquet_files
@@ -159,9 +168,11 @@ impl<'a> Dataset<'a> {
                 sink.read(&last, schema_of(&self.state, id))
             })?,
         };
-        let name = &self.pipeline.name;
+        let advice = self.pipeline.advice_to_refill(&queue);
         let warn = move |found| {
-            reporter.warn(format!("{expected} rows went to {destination}, which now has {found}; to load them again, empty it and run `skipprd reset -p {name}`"))
+            reporter.warn(format!(
+                "{expected} rows went to {destination}, which now has {found}; {advice}"
+            ))
         };
         if let Some(found) = landed.rows {
             let only_grows = matches!(id, TableId::Rows(name) if self.pipeline.modes.of(name) == WriteMode::Append);

@@ -16,13 +16,8 @@ use skippr_decode::avro::{KEYS_ATTRIBUTE, MAGIC, NAME_ATTRIBUTE};
 
 const BLOCK_BYTES: usize = 256 << 10;
 
-/// The batches have the columns of `schema`.
-pub(crate) fn write(
-    schema: &Schema,
-    batches: impl Iterator<Item = io::Result<RecordBatch>>,
-    out: &mut impl Write,
-) -> io::Result<()> {
-    let marker = [0, 1].map(|half| RandomState::new().hash_one(half).to_le_bytes()).concat();
+/// How each file of this schema starts.
+pub(crate) fn header(schema: &Schema) -> Vec<u8> {
     let mut header = MAGIC.to_vec();
     put_long(2, &mut header);
     for part in
@@ -31,7 +26,17 @@ pub(crate) fn write(
         put_bytes(part.as_bytes(), &mut header);
     }
     put_long(0, &mut header);
-    out.write_all(&[header, marker.clone()].concat())?;
+    header
+}
+
+/// The batches have the columns of `schema`.
+pub(crate) fn write(
+    schema: &Schema,
+    batches: impl Iterator<Item = io::Result<RecordBatch>>,
+    out: &mut impl Write,
+) -> io::Result<()> {
+    let marker = [0, 1].map(|half| RandomState::new().hash_one(half).to_le_bytes()).concat();
+    out.write_all(&[header(schema), marker.clone()].concat())?;
     for batch in batches {
         let batch = batch?;
         let row = members(&schema.fields, batch.columns())?;

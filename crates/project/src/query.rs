@@ -31,6 +31,8 @@ pub struct Queries<'a> {
     duckdb: Connection,
     /// By pipeline and namespace.
     views: HashSet<(String, String)>,
+    /// What the views read.
+    files: Vec<PathBuf>,
     /// Keep the segments that the views read.
     pins: Vec<Pin>,
     scratch: TempDir,
@@ -48,7 +50,14 @@ impl<'a> Queries<'a> {
         let scratch = private::temporary_folder("skippr-query-")
             .context(|| "cannot make a temporary folder")?;
         let duckdb = start_duckdb(&scratch.path().join("spill"))?;
-        Ok(Self { project, duckdb, views: HashSet::new(), pins: Vec::new(), scratch })
+        Ok(Self {
+            project,
+            duckdb,
+            views: HashSet::new(),
+            files: Vec::new(),
+            pins: Vec::new(),
+            scratch,
+        })
     }
 
     pub fn run(&mut self, sql: &str, reporter: &Reporter) -> Result<Answer> {
@@ -65,7 +74,13 @@ impl<'a> Queries<'a> {
             "tables are <pipeline>.<namespace>, or <pipeline> where it has one, once rows have landed; pipelines: {}",
             pipelines.join(", ")
         );
+        let files = self.files.clone();
         let refused = move |failure: Failure| {
+            if files.iter().any(|path| !path.exists()) {
+                return Error::data("the rows were replaced while they were being read")
+                    .cause("files that a table had when it was first named have been removed since")
+                    .fix("run the command again");
+            }
             let error = Error::data("the statement failed").cause(failure.cause());
             if failure.message.starts_with("Catalog") { error.fix(&fix) } else { error }
         };
@@ -122,6 +137,7 @@ impl<'a> Queries<'a> {
                     Error::data(format!("cannot read {name}.{namespace}")).cause(failure.cause())
                 })?;
             }
+            self.files.extend(files);
             self.views.insert((name.into(), namespace.into()));
         }
         self.pins.extend((self.views.len() > views_before).then(|| dataset.into_pin()));

@@ -21,10 +21,10 @@ use parquet::basic::Encoding;
 use parquet::errors::ParquetError;
 use parquet::file::metadata::ParquetMetaData;
 
-pub use stitch::stitch;
+pub use stitch::{stitch, stitch_with};
 pub use writer::{Encodings, Writer};
 
-use crate::arrow::conform;
+use crate::arrow::{conform, with_types_of};
 use crate::damaged;
 use crate::field_ids::without_ids;
 
@@ -64,6 +64,11 @@ impl Footer {
     /// Whether the file has just these columns.
     pub fn has_columns(&self, schema: &SchemaRef) -> bool {
         without_ids(self.0.schema().fields()) == without_ids(schema.fields())
+    }
+
+    /// The file's own columns with the types that `schema` has for them. `None` if it has those.
+    pub fn retyped(&self, schema: &SchemaRef) -> Option<SchemaRef> {
+        with_types_of(self.0.schema(), schema)
     }
 
     /// Whether all of its pages have [`Encodings::Basic`].

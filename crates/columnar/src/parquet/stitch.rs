@@ -17,12 +17,22 @@ use parquet::column::writer::ColumnCloseResult;
 use parquet::errors::Result;
 use parquet::file::metadata::PageIndexPolicy;
 
-use super::writer::{Encoder, Writer};
+use super::writer::{Encoder, Encodings, Writer};
 use super::{BATCH_ROWS, to_io};
 use crate::arrow::conform;
 
 pub fn stitch(parts: &[File], schema: &SchemaRef, out: impl Write + Send) -> io::Result<()> {
-    let mut writer = Writer::new(out, schema)?;
+    stitch_with(parts, schema, Encodings::Basic, out)
+}
+
+/// `encodings` are for the columns that must be encoded again, such as those of another type.
+pub fn stitch_with(
+    parts: &[File],
+    schema: &SchemaRef,
+    encodings: Encodings,
+    out: impl Write + Send,
+) -> io::Result<()> {
+    let mut writer = Writer::with_encodings(out, schema, encodings)?;
     for file in parts {
         let options = ArrowReaderOptions::new().with_page_index_policy(PageIndexPolicy::Optional);
         let part =

@@ -25,6 +25,11 @@ pub struct PartFile {
 /// [`Load::await_readers`]: super::Load::await_readers
 /// [`Load::removes`]: super::Load::removes
 pub trait Lake {
+    /// Whether writing its files again costs money, and so needs the user's word.
+    fn is_in_bucket(&self) -> bool {
+        false
+    }
+
     /// The files that the loads through `last` made, in the order of their rows.
     fn list(&self, last: &LoadId) -> Result<Vec<PartFile>>;
 

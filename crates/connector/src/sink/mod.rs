@@ -144,6 +144,9 @@ pub enum Receipt {
     Deferred(Vec<Refusal>, Deferral),
     /// The sink has taken nothing, since it does not hold what the log says.
     Drifted(Drift),
+    /// The sink has taken nothing, since it must first write up to this many objects again, and
+    /// [`Load::may_rewrite_objects`] is not set.
+    NeedsRewrite { objects: usize, bytes: u64 },
 }
 
 impl Receipt {

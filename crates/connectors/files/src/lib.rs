@@ -2,6 +2,7 @@
 
 mod listing;
 mod opening;
+mod rewrite;
 mod rotated;
 mod sink;
 mod source;

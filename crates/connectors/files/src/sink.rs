@@ -14,12 +14,14 @@ use skippr_connector::{
     Sink, SinkCapabilities, SinkRows,
 };
 use skippr_error::{Context, Error, Result};
-use skippr_export::FileFormat;
+use skippr_export::{Conversion, FileFormat};
 use skippr_folders::{Contents, Layout, LayoutConfig, LoadFile};
 use skippr_schema::Schema;
 use skippr_schema::names::path_component;
 use skippr_wal::{FormerTypes, disk};
 use walkdir::WalkDir;
+
+use crate::rewrite;
 
 /// Files on this machine, in a folder per namespace.
 #[derive(Deserialize, JsonSchema)]
@@ -149,7 +151,7 @@ fn name_of(path: &Path) -> &str {
 
 impl Sink for FileSink {
     fn capabilities(&self) -> SinkCapabilities {
-        SinkCapabilities::FILES
+        self.layout.capabilities()
     }
 
     fn destination(&self) -> String {
@@ -163,6 +165,12 @@ impl Sink for FileSink {
 
     fn deliver(&self, load: &Load) -> Result<Receipt> {
         let folder = self.folder_of(&load.id);
+        if let Some(conversion) = self.layout.conversion(load) {
+            let mut earlier = self.list(&load.id)?;
+            earlier.retain(|file| !self.layout.is_removed_by(load, &file.path));
+            let paths = earlier.iter().map(|file| folder.join(&file.path));
+            rewrite::rewrite_outdated(paths, &conversion, self.layout.encodings, load)?;
+        }
         let files = self.layout.each_file(load, |partition, name, contents| {
             self.put(&folder.join(partition), name, contents)
         })?;
@@ -215,7 +223,8 @@ impl Lake for FileSink {
         schema: &Schema,
         former: &FormerTypes,
     ) -> SinkRows<'a> {
-        let (folder, schema) = (self.folder_of(last), schema.clone());
+        let (folder, conversion) =
+            (self.folder_of(last), Conversion::new(self.layout.format, schema, former));
         let paths: Vec<PathBuf> = files.iter().map(|file| folder.join(&file.path)).collect();
         // Only our own reader restores the types of files for Spark, or converts former types exactly.
         let is_direct = self.layout.format == FileFormat::Parquet
@@ -223,7 +232,7 @@ impl Lake for FileSink {
             && former.is_empty();
         let parquet_files = is_direct.then(|| paths.clone());
         let read = move |path: PathBuf| {
-            self.layout.read(File::open(&path), &path.display().to_string(), &schema)
+            Layout::read(File::open(&path), &path.display().to_string(), &conversion)
         };
         SinkRows {
             batches: Box::new(paths.into_iter().flat_map(read)),

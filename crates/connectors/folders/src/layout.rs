@@ -8,11 +8,12 @@ use percent_encoding::percent_decode_str;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use skippr_columnar::arrow::{self, conform};
+use skippr_columnar::field_ids::with_ids;
 use skippr_columnar::hive::Reader;
 use skippr_columnar::parquet::{self, Encodings, Footer};
-use skippr_connector::{Batches, Load, LoadId, Loader, PartFile};
+use skippr_connector::{Batches, Load, LoadId, Loader, PartFile, SinkCapabilities};
 use skippr_error::{Context, Error, Result};
-use skippr_export::{FileFormat, Formulas};
+use skippr_export::{Conversion, FileFormat, Formulas};
 use skippr_schema::Schema;
 use skippr_schema::names::path_component;
 
@@ -120,6 +121,18 @@ impl Layout {
         format!("{place} ({raw}{} files{reader})", self.format.ending())
     }
 
+    pub fn capabilities(self) -> SinkCapabilities {
+        // Spark would get such a column as text.
+        let has_nanoseconds = self.reader != Some(Reader::Spark);
+        SinkCapabilities { has_nanoseconds, ..SinkCapabilities::FILES }
+    }
+
+    /// `None` if the files that the sink has stay as they are.
+    pub fn conversion(self, load: &Load) -> Option<Conversion> {
+        Some(Conversion::new(self.format, &self.columns(load), load.former_types()))
+            .filter(Conversion::is_needed)
+    }
+
     pub fn columns(self, load: &Load) -> Schema {
         self.reader.map_or_else(|| load.columns(), |reader| reader.stored(&load.columns()))
     }
@@ -149,7 +162,11 @@ impl Layout {
                 let failure = || format!("cannot read {}", segment.name);
                 let footer = Footer::of(&stored).context(failure)?;
                 // A segment of an earlier release may have delta encodings.
-                if footer.is_basic() && (self.reader.is_none() || footer.has_columns(&target)) {
+                let has_types = match self.reader {
+                    Some(_) => footer.has_columns(&target),
+                    None => footer.retyped(&target).is_none(),
+                };
+                if footer.is_basic() && has_types {
                     let copy = |mut file: &File| {
                         stored.rewind().and_then(|()| io::copy(&mut stored, &mut file).map(drop))
                     };
@@ -170,7 +187,9 @@ impl Layout {
                             .map_err(io::Error::other)
                     });
                     let write = |file: &File| match self.format {
-                        FileFormat::Parquet => parquet::write(&target, rows, self.encodings, file),
+                        FileFormat::Parquet => {
+                            parquet::write(&with_ids(&target, &columns), rows, self.encodings, file)
+                        }
                         other => other.write(&columns, rows, file),
                     };
                     put(partition, &name, Contents { write: Box::new(write), original: None })
@@ -207,9 +226,9 @@ impl Layout {
             .is_some_and(|file| load.removes(file.pipeline, file.state, (file.sequence, file.part)))
     }
 
-    pub fn read(self, file: io::Result<File>, place: &str, schema: &Schema) -> Batches<'static> {
+    pub fn read(file: io::Result<File>, place: &str, conversion: &Conversion) -> Batches<'static> {
         let failure = format!("cannot read {place}");
-        let batches = file.and_then(|file| self.format.read(file, schema));
+        let batches = file.and_then(|file| conversion.read(&file));
         let batches = batches.unwrap_or_else(|error| Box::new(std::iter::once(Err(error))));
         Box::new(batches.map(move |batch| batch.context(|| &failure)))
     }

@@ -7,6 +7,7 @@ mod selection;
 
 pub use layout::{Contents, Layout, LayoutConfig, LoadFile};
 pub use selection::{Selection, SelectionConfig, globs, matches};
+pub use skippr_columnar::parquet::Encodings;
 
 pub fn folder_prefix(given: Option<&str>) -> String {
     given

@@ -74,11 +74,11 @@ pub fn sink_checks(pipeline: &Pipeline, state: &State) -> Vec<Check> {
                 Err(error) => Some(Check::of(&subject, Err(error))),
                 Ok(Inspection { drift: Some(Drift::Ahead { .. }), .. }) if has_moved => None,
                 Ok(Inspection { drift: Some(drift), .. }) => {
-                    Some(Check::of(&subject, Err(explain(drift, history, sink, pipeline))))
+                    Some(Check::of(&subject, Err(explain(drift, id, history, sink, pipeline))))
                 }
                 Ok(Inspection { missing_files: 0, .. }) => None,
                 Ok(found) => {
-                    Some(Check::warning(&subject, missing(&found, history, sink, pipeline)))
+                    Some(Check::warning(&subject, missing(&found, id, history, sink, pipeline)))
                 }
             });
         }
@@ -86,7 +86,13 @@ pub fn sink_checks(pipeline: &Pipeline, state: &State) -> Vec<Check> {
     checks
 }
 
-fn missing(found: &Inspection, history: &History, sink: &dyn Sink, pipeline: &Pipeline) -> Error {
+fn missing(
+    found: &Inspection,
+    id: &QueueId,
+    history: &History,
+    sink: &dyn Sink,
+    pipeline: &Pipeline,
+) -> Error {
     Error::data(format!(
         "output files of {} are missing from {}",
         history.last.namespace,
@@ -94,20 +100,25 @@ fn missing(found: &Inspection, history: &History, sink: &dyn Sink, pipeline: &Pi
     ))
     .cause(format!("{} of {} are gone", found.missing_files, found.facts.files.unwrap_or(0)))
     .fix(format!(
-        "unless they were removed on purpose, restore them; or empty the sink and run \
-         `skipprd reset -p {}` to load everything again",
-        pipeline.name
+        "unless they were removed on purpose, restore them; or {}",
+        pipeline.advice_to_refill(id)
     ))
 }
 
-fn explain(drift: Drift, history: &History, sink: &dyn Sink, pipeline: &Pipeline) -> Error {
-    let (place, namespace, name) = (sink.destination(), &history.last.namespace, &pipeline.name);
+fn explain(
+    drift: Drift,
+    id: &QueueId,
+    history: &History,
+    sink: &dyn Sink,
+    pipeline: &Pipeline,
+) -> Error {
+    let (place, namespace) = (sink.destination(), &history.last.namespace);
     let (rows, known) = (history.queue.delivered_rows, history.queue.last_delivered_load());
     let lost = |what: String, cause: String| {
         Error::state(what).cause(cause).fix(format!(
             "restore a backup that has those rows; or sync once with --accept-new-sink to go on \
-             without them; or empty the pipeline's tables and run `skipprd reset -p {name}` to load \
-             everything again"
+             without them; or {}",
+            pipeline.advice_to_refill(id)
         ))
     };
     match drift {
@@ -232,7 +243,7 @@ impl Workers<'_> {
                 | Drift::Outdated
                 | Drift::Behind { .. }),
             ) if self.options.accept_new_sink => {
-                let lost = explain(drift, history, sink, self.pipeline);
+                let lost = explain(drift, id, history, sink, self.pipeline);
                 self.reporter.warn(format!("{}; going on with new rows only", lost.summary()));
                 vec![Change::ForgetDelivered { queue }]
             }
@@ -255,7 +266,7 @@ impl Workers<'_> {
         let changes =
             Vec::from_iter(is_news.then(|| Change::NoteSink { queue: id.clone(), facts }));
         let noted = ignore_conflict(self.committer.commit_on(id, &history.queue, changes));
-        noted.err().unwrap_or_else(|| explain(drift, history, sink, self.pipeline))
+        noted.err().unwrap_or_else(|| explain(drift, id, history, sink, self.pipeline))
     }
 }
 

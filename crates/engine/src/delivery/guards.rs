@@ -57,11 +57,17 @@ impl Workers<'_> {
                 state.destination_with_rows(id).filter(|_| !self.options.accept_new_sink)
             {
                 let now = destination.as_deref().unwrap_or("no sink");
+                let refill = match self.pipeline.can_reload() && *id != SinkId::DeadLetters {
+                    true => format!(
+                        ", after which `skipprd reload -p {name} --namespace NAME` brings a table's \
+                         earlier rows too"
+                    ),
+                    false => format!("; or run `skipprd reset -p {name}` to load everything again"),
+                };
                 return Err(Error::config(format!("the destination of \"{name}\" has changed"))
                     .cause(format!("earlier rows went to {former}, and the config now names {now}"))
                     .fix(format!(
-                        "restore the old sink; or add --accept-new-sink to send only new rows there; \
-                         or run `skipprd reset -p {name}` to load everything again"
+                        "restore the old sink; or add --accept-new-sink to send only new rows there{refill}"
                     )));
             }
             if let Some(sink) = self

@@ -8,6 +8,7 @@ mod busy;
 mod drift;
 mod flush;
 mod guards;
+mod lakes;
 mod leases;
 mod order;
 mod overtake;

@@ -46,13 +46,15 @@ pub(super) fn text_orders(
         let census = ValueKindCounts::take(pipeline, field, segments)?;
         let order = census.order();
         if order.is_none() && census.is_misleading() {
-            let name = &pipeline.name;
-            let drop = if queue.has_reached_a_sink() { ", drop the table" } else { "" };
+            let again = match pipeline.reload_command(id) {
+                Some(command) => format!("set date_format or decimal_separator, and run {command}"),
+                None => "convert it with `skipprd metadata apply`".into(),
+            };
             return Err(refusal
                 .cause("it is text that holds times or numbers, and they are not all in ISO 8601 or plain digits")
                 .fix(format!(
-                    "pin its type under `columns:` or set date_format or decimal_separator{drop}, and run \
-                     `skipprd reset -p {name}`; or pin it as string, to compare it letter by letter"
+                    "pin its type under `columns:` or {again}; \
+                     or pin it as string, to compare it letter by letter"
                 )));
         }
         orders.extend(order.map(|order| (column.clone(), order)));

@@ -2,7 +2,6 @@
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use skippr_connector::{
     Awaited, Lifetime, Load, LoadId, Orphans, Receipt, Refusal, Sink, SinkNotice, TextOrder,
@@ -21,15 +20,14 @@ use crate::dead_letters::{self, schema_of};
 use crate::events::Event;
 use crate::fold;
 
-/// How long the files of a lake stay as they are for those who have begun to read them.
-const READERS_WAIT: Duration = Duration::from_secs(10);
-
 impl Workers<'_> {
     /// Tries the queue's next load, unless another process gets there first.
     pub(super) fn take_turn(&self, job: &Job, sink: &dyn Sink) -> Result<Outcome> {
         let (id, committer) = (&job.queue, self.committer);
         self.inspect(id, sink)?;
-        fold::catch_up(self.pipeline, committer, id)?;
+        if let Some(lake) = sink.lake() {
+            self.prepare_lake(id, lake)?;
+        }
         if self.pipeline.source.capabilities().lifetime == Lifetime::Endless {
             committer.compact_before_load(id)?;
         }
@@ -136,6 +134,9 @@ impl Workers<'_> {
         })?;
         // These must be of the same moment as the schema, which may have widened since the plan.
         let former_types = std::mem::take(&mut history.queue.former_types);
+        if sink.lake().is_some() && pipeline.partitioning.moves_rows(&schema, &former_types) {
+            return Ok(Outcome::MovedOn { has_caught_up: false });
+        }
         let columns: Vec<String> = former_types.keys().cloned().collect();
         (history.queue, history.mode) =
             (TableQueue { former_types, ..queue.clone() }, mode.clone());
@@ -172,13 +173,6 @@ impl Workers<'_> {
         self.act_on_receipt(job, sink, &load, receipt)
     }
 
-    fn await_readers(&self) {
-        let until = self.now() + READERS_WAIT;
-        while self.pipeline.storage.has_readers() && self.now() < until {
-            self.pipeline.clock.park(Duration::from_millis(50));
-        }
-    }
-
     fn act_on_receipt(
         &self,
         job: &Job,
@@ -196,6 +190,10 @@ impl Workers<'_> {
             .is_some_and(|next| next.replaces.is_none() && next.has_changes == load.has_changes());
         match receipt {
             Receipt::Drifted(drift) => return Err(self.refuse(id, drift, &load.history, sink)),
+            Receipt::NeedsRewrite { objects, bytes } => {
+                let columns = self.retyped_columns(id)?;
+                return Err(self.costly_rewrite(namespace, &columns, objects, bytes));
+            }
             Receipt::Awaits(Awaited { wants_later_rows: true, .. })
                 if may_replan && has_later_rows =>
             {

@@ -7,6 +7,7 @@
 mod cut;
 mod labels;
 mod parts;
+mod repartition;
 
 use skippr_connector::lineage::SOURCE;
 use skippr_connector::{LoadId, read_segment};
@@ -18,9 +19,14 @@ use crate::dead_letters::schema_of;
 use crate::pipeline::Pipeline;
 use cut::{Deletions, Labels};
 use parts::{Carried, LakeTable};
+pub(crate) use repartition::{needs_repartition, repartition};
 
 fn needs_folding(segment: &Segment) -> bool {
     matches!(segment.replaces, Some(Replaced::Files(_) | Replaced::Moved(_) | Replaced::Letters(_)))
+}
+
+fn has_deletions(queue: &TableQueue) -> bool {
+    is_due(queue) || queue.sealed_segments().iter().any(needs_folding)
 }
 
 /// Whether the queue must be folded before a lake is given its next load.
@@ -38,7 +44,10 @@ pub(crate) fn catch_up(pipeline: &Pipeline, committer: &Committer, id: &QueueId)
     }
     let staging = committer.stage();
     let due = |state: &State| {
-        let queue = state.queue(id).filter(|queue| is_due(queue))?;
+        // A planned load cannot go first if its partitions have changed since it was begun.
+        let queue = state.queue(id).filter(|queue| {
+            is_due(queue) || (has_deletions(queue) && needs_repartition(pipeline, state, id))
+        })?;
         Some((queue.clone(), state.tables_only()))
     };
     let Some((queue, state)) = committer.read(due)? else { return Ok(()) };
@@ -61,7 +70,7 @@ pub(crate) fn fold(
     let (sink, start) = (pipeline.sink_of(id), queue.last_fresh_start());
     let (lake, segments) = (sink.and_then(|sink| sink.lake()), queue.sealed_segments());
     let is_out_of_reach = lake.is_none() && (sink.is_some() || queue.has_reached_a_sink());
-    if is_out_of_reach || !(is_due(queue) || segments.iter().any(needs_folding)) {
+    if is_out_of_reach || !has_deletions(queue) {
         return Ok(Vec::new());
     }
     let schema = schema_of(state, &id.table);

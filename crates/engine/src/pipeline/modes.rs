@@ -4,7 +4,7 @@ use skippr_config::{NamespaceOptions, PipelineOptions, WriteModeName};
 use skippr_connector::{Lifetime, Splitting, WriteMode, WriteModes};
 use skippr_error::{Error, Result};
 use skippr_schema::names::normalize;
-use skippr_wal::{Namespace, State};
+use skippr_wal::{Namespace, State, TableId};
 
 use super::Pipeline;
 
@@ -146,10 +146,9 @@ impl Pipeline {
             namespace.rows.is_unsealed && self.modes.of(name) != WriteMode::Replace
         };
         let Some((name, _)) = state.namespaces.iter().find(is_left) else { return Ok(()) };
-        let fix = format!(
-            "sync once more with write_mode: replace, or run `skipprd reset -p {}`",
-            self.name
-        );
+        let other = self.reload_command(&TableId::Rows(name.clone()).into());
+        let other = other.unwrap_or_else(|| format!("`skipprd reset -p {}`", self.name));
+        let fix = format!("sync once more with write_mode: replace, or run {other}");
         Err(Error::config(format!("a run that was to replace \"{name}\" did not finish")).fix(fix))
     }
 }

@@ -1,6 +1,7 @@
 //! A pipeline's sinks, by the ids that the log has for them.
 
 use skippr_connector::{History, LoadId, Sink, WriteMode};
+use skippr_error::shell_word;
 use skippr_wal::{QueueId, SinkId, State, TableQueue};
 
 use super::Pipeline;
@@ -50,6 +51,23 @@ impl Pipeline {
         state: &'s State,
     ) -> impl Iterator<Item = (QueueId, &'s TableQueue)> {
         state.queues().filter(|(id, queue)| queue.next_load() > 0 && self.sink_of(id).is_some())
+    }
+
+    /// The command that fills a table again, if the source allows that. Dead letters have none.
+    pub(crate) fn reload_command(&self, id: &QueueId) -> Option<String> {
+        let namespace = shell_word(id.namespace().filter(|_| self.can_reload())?);
+        Some(format!("`skipprd reload -p {} --namespace {namespace}`", self.name))
+    }
+
+    /// What to do about a table that has lost rows.
+    pub(crate) fn advice_to_refill(&self, id: &QueueId) -> String {
+        match self.reload_command(id) {
+            Some(command) => format!("run {command} to load it again"),
+            None => format!(
+                "empty the sink and run `skipprd reset -p {}` to load everything again",
+                self.name
+            ),
+        }
     }
 
     pub(crate) fn mode_of(&self, id: &QueueId) -> WriteMode {

@@ -15,6 +15,7 @@ use skippr_error::suggest;
 use skippr_schema::calendar::{self, Clock, Moment};
 use skippr_schema::names::{normalize, shortened};
 use skippr_schema::{Field, Schema, Type, temporal};
+use skippr_wal::FormerTypes;
 
 pub(crate) use spelling::Spelling;
 pub(crate) use split::split;
@@ -71,6 +72,33 @@ impl Partitioning {
         let keys: Vec<String> =
             self.fields.iter().map(|(_, key)| key.clone()).chain(time).collect();
         (!keys.is_empty()).then(|| keys.join(", "))
+    }
+
+    /// Whether rows may belong in other folders than they did under the `former` types, as `k=1`
+    /// does once its column is a double.
+    pub fn moves_rows(&self, schema: &Schema, former: &FormerTypes) -> bool {
+        let scale = |ty: &Type| match ty {
+            Type::Byte | Type::Short | Type::Integer | Type::Long => Some(0),
+            Type::Decimal { scale, .. } => Some(*scale),
+            _ => None,
+        };
+        let moves = |name: &String, is_time: bool| {
+            let Some(mut chain) = locate(&schema.fields, name) else { return false };
+            let Some(leaf) = chain.pop() else { return false };
+            let above: String = chain.iter().map(|parent| format!("{}.", parent.name)).collect();
+            let level = chain.last().map_or(&schema.fields[..], |parent| parent.ty.fields());
+            let holds_it =
+                |it: &&Field| it.name == leaf.name || it.sibling_of.as_ref() == Some(&leaf.name);
+            level.iter().filter(holds_it).any(|Field { name, ty, .. }| {
+                let is_alike = |old: &Type| {
+                    (scale(old).is_some() && scale(old) == scale(ty))
+                        || (is_time && !old.is_number() && old.widens_to(ty))
+                };
+                !former.get(&format!("{above}{name}")).into_iter().flatten().all(is_alike)
+            })
+        };
+        self.fields.iter().any(|(name, _)| moves(name, false))
+            || self.time_fields.iter().any(|name| moves(name, true))
     }
 
     /// About fields that `schema` lacks, or that cannot give a time.

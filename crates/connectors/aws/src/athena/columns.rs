@@ -8,7 +8,8 @@ use skippr_schema::{Field, Type};
 const LONGEST_TYPE: usize = 131_072;
 
 /// `fields` added to Glue's list of columns, at any depth. The error names a column that cannot be both.
-pub(super) fn merged(saved: &Value, fields: &[Field]) -> Result<Value, String> {
+/// Only the columns that `retyped` names may take other types.
+pub(super) fn merged(saved: &Value, fields: &[Field], retyped: &[String]) -> Result<Value, String> {
     let mut columns = saved.as_array().cloned().unwrap_or_default();
     for field in fields.iter().filter(|field| is_listed(field)) {
         let Some(column) = columns.iter_mut().find(|column| column["Name"] == *field.name) else {
@@ -25,7 +26,7 @@ pub(super) fn merged(saved: &Value, fields: &[Field]) -> Result<Value, String> {
                 member_name(member)
             ));
         }
-        let new = grown(&compact, &field.ty).ok_or_else(|| {
+        let new = grown(&compact, &field.ty, retyped.contains(&field.name)).ok_or_else(|| {
             format!(
                 "its column \"{}\" is {old}, and the rows have {}",
                 field.name,
@@ -97,7 +98,8 @@ fn spelled(ty: &Type) -> String {
 }
 
 /// New members of a struct go last, for readers that match them by place.
-fn grown(old: &str, ty: &Type) -> Option<String> {
+fn grown(old: &str, ty: &Type, may_retype: bool) -> Option<String> {
+    let grown = |old: &str, ty: &Type| grown(old, ty, may_retype);
     match ty {
         Type::Struct(fields) => {
             let mut members: Vec<String> =
@@ -120,7 +122,7 @@ fn grown(old: &str, ty: &Type) -> Option<String> {
             let [old_key, old_value] = parameters(old, "map")?[..] else { return None };
             Some(format!("map<{},{}>", grown(old_key, key)?, grown(old_value, value)?))
         }
-        scalar => Some(spelled(scalar)).filter(|new| new == old),
+        scalar => Some(spelled(scalar)).filter(|new| may_retype || new == old),
     }
 }
 

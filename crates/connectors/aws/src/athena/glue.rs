@@ -91,6 +91,13 @@ impl Glue {
             (shortened(stem(&load.id.namespace), LONGEST_NAME), files.folder_of(&load.id));
         let (location, keys) = (files.bucket.uri(&folder), load.partition_keys());
         let mut fields = files.layout.columns(load).fields;
+        let has_former_type = |name: &str| {
+            load.former_types().keys().any(|path| path.split('.').next() == Some(name))
+        };
+        let retyped: Vec<String> = (load.columns().fields.iter().zip(&fields))
+            .filter(|(own, _)| has_former_type(&own.name))
+            .map(|(_, stored)| stored.name.clone())
+            .collect();
         // Hive refuses a column that is a partition key too.
         fields.retain(|field| !keys.contains(&&*field.name));
         let conflict = |cause: String| {
@@ -107,7 +114,7 @@ impl Glue {
                     &name,
                     &location,
                     &keys,
-                    merged(&Value::Null, &fields).map_err(conflict)?,
+                    merged(&Value::Null, &fields, &[]).map_err(conflict)?,
                 ))?;
                 self.table(&name)?
             }
@@ -136,7 +143,7 @@ impl Glue {
         if load.replaces() == Some(&Replaced::All) {
             saved = renewed(&saved, &fields);
         }
-        let columns = merged(&saved, &fields).map_err(conflict)?;
+        let columns = merged(&saved, &fields, &retyped).map_err(conflict)?;
         if columns != table["StorageDescriptor"]["Columns"] {
             table["StorageDescriptor"]["Columns"] = columns;
             table = self.update(table, !keys.is_empty())?;

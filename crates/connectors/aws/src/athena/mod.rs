@@ -215,7 +215,11 @@ impl Sink for AthenaSink {
             )
             .fix("give the pipeline or its workspace another name with `skipprd rename`"));
         }
+        if let Some(refusal) = self.files.refuse_rewrite(&load)? {
+            return Ok(refusal);
+        }
         let table = self.glue.prepare(&load, &self.files)?;
+        self.files.rewrite_outdated(&load)?;
         let (paths, receipt) = self.files.upload(&load)?;
         self.glue.add_partitions(&table, &paths)?;
         let forget = |emptied: &_| Ok(self.glue.remove_partitions(&table, emptied)?);
@@ -235,6 +239,10 @@ impl Sink for AthenaSink {
 }
 
 impl Lake for AthenaSink {
+    fn is_in_bucket(&self) -> bool {
+        true
+    }
+
     fn list(&self, last: &LoadId) -> Result<Vec<PartFile>> {
         self.files.list(last)
     }

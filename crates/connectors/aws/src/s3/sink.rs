@@ -13,6 +13,7 @@ use skippr_connector::{
     Sink, SinkCapabilities, SinkRows,
 };
 use skippr_error::{Context, Result};
+use skippr_export::Conversion;
 use skippr_folders::{Layout, LayoutConfig, LoadFile, folder_prefix};
 use skippr_schema::Schema;
 use skippr_schema::names::path_component;
@@ -123,7 +124,11 @@ impl BucketSink {
         Ok(())
     }
 
-    fn entry(&self, id: &LoadId, PartFile { path, bytes, version, .. }: PartFile) -> Entry {
+    pub(super) fn entry(
+        &self,
+        id: &LoadId,
+        PartFile { path, bytes, version, .. }: PartFile,
+    ) -> Entry {
         Entry { key: self.folder_of(id) + &path, etag: version, bytes }
     }
 
@@ -145,7 +150,7 @@ impl BucketSink {
 
 impl Sink for BucketSink {
     fn capabilities(&self) -> SinkCapabilities {
-        SinkCapabilities::FILES
+        self.layout.capabilities()
     }
 
     fn destination(&self) -> String {
@@ -159,6 +164,10 @@ impl Sink for BucketSink {
     }
 
     fn deliver(&self, load: &Load) -> Result<Receipt> {
+        if let Some(refusal) = self.refuse_rewrite(load)? {
+            return Ok(refusal);
+        }
+        self.rewrite_outdated(load)?;
         let (_, receipt) = self.upload(load)?;
         self.remove_replaced(load, |_| Ok(())).map(|()| receipt)
     }
@@ -201,6 +210,10 @@ impl Sink for BucketSink {
 }
 
 impl Lake for BucketSink {
+    fn is_in_bucket(&self) -> bool {
+        true
+    }
+
     fn list(&self, last: &LoadId) -> Result<Vec<PartFile>> {
         let folder = self.folder_of(last);
         let all = self.bucket.list(&folder, None)?.into_iter().filter_map(|entry| {
@@ -214,20 +227,21 @@ impl Lake for BucketSink {
         last: &LoadId,
         files: Vec<PartFile>,
         schema: &Schema,
-        _former: &FormerTypes,
+        former: &FormerTypes,
     ) -> SinkRows<'a> {
         let id = last.clone();
         let files = files.into_iter().map(move |file| self.entry(&id, file));
         let mut later =
             files.map(|entry| (self.bucket.uri(&entry.key), self.bucket.download(entry)));
-        let (mut coming, schema) = (VecDeque::new(), schema.clone());
+        let (mut coming, conversion) =
+            (VecDeque::new(), Conversion::new(self.layout.format, schema, former));
         let files = std::iter::from_fn(move || {
             coming.extend(later.by_ref().take(DOWNLOADS_AHEAD - coming.len()));
             let (uri, download) = coming.pop_front()?;
-            Some(self.layout.read(
+            Some(Layout::read(
                 download.and_then(|bytes| spooled(bytes, &std::env::temp_dir())),
                 &uri,
-                &schema,
+                &conversion,
             ))
         });
         SinkRows {
