@@ -1,7 +1,7 @@
 """`Session`: runs one pipeline, and reads what has landed."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
@@ -55,6 +55,7 @@ class Session:
         append_anyway: bool = False,
         accept_new_hash_key: bool = False,
         allow_shrink: bool = False,
+        allow_rewrite: bool = False,
         worker: tuple[int, int] | None = None,
     ) -> Event:
         """Loads what is new, `once` or until Ctrl-C. Returns the closing event.
@@ -67,6 +68,7 @@ class Session:
             "append_anyway": append_anyway,
             "accept_new_hash_key": accept_new_hash_key,
             "allow_shrink": allow_shrink,
+            "allow_rewrite": allow_rewrite,
         }
         return self._outcome(
             self._start(
@@ -115,6 +117,35 @@ class Session:
         """The records that could not land, with the reasons."""
         return _reader(self._start("rows", namespace=namespace, dead_letters=True)).read_all()
 
+    def retry_deadletters(
+        self,
+        namespace: str | None = None,
+        *,
+        code: str | None = None,
+        from_file: str | os.PathLike[str] | None = None,
+        allow_stale: bool = False,
+        allow_rewrite: bool = False,
+    ) -> Event:
+        """Reads dead letters again under today's config, or as corrected in an export.
+
+        Returns how many have `landed`, as how many `rows`, and how many are `remaining`.
+        """
+        path = None if from_file is None else _absolute(from_file, "from_file")
+        choices = {"allow_stale": bool(allow_stale), "allow_rewrite": bool(allow_rewrite)}
+        return self._on_letters("retry", namespace, code, from_file=path, **choices)
+
+    def export_deadletters(
+        self, path: str | os.PathLike[str], namespace: str | None = None, *, code: str | None = None
+    ) -> Event:
+        """Writes dead letters as JSON Lines, to correct. Returns how many are `exported`."""
+        return self._on_letters("export", namespace, code, path=_absolute(path, "path"))
+
+    def drop_deadletters(
+        self, namespace: str | None = None, *, code: str | None = None, allow_rewrite: bool = False
+    ) -> Event:
+        """Discards dead letters for good, without asking. Returns how many are `dropped`."""
+        return self._on_letters("drop", namespace, code, allow_rewrite=bool(allow_rewrite))
+
     def query(self, sql: str) -> "pa.Table":
         """DuckDB's SQL. Tables are `<pipeline>.<namespace>`, or `<pipeline>` where it has one."""
         return _reader(self._start("query", sql=sql)).read_all()
@@ -152,10 +183,15 @@ class Session:
     def __repr__(self) -> str:
         return f"<Session {self.pipeline.name} of {self.pipeline.config.path}>"
 
+    def _on_letters(
+        self, action: str, namespace: str | None, code: str | None, **arguments: object
+    ) -> Event:
+        choice = {"namespace": namespace, "code": code}
+        _require_text(choice)
+        return self._outcome(self._start("dead_letters", action=action, choice=choice, **arguments))
+
     def _start(self, name: str, **arguments: object) -> Run:
-        for key in ("namespace", "input", "sql", "old_name", "new_name", "from_workspace"):
-            if not isinstance(arguments.get(key), str | None):
-                raise ArgumentError(f"{key} must be text", fix="pass a str")
+        _require_text(arguments)
         config = self.pipeline.config
         request: dict[str, object] = {
             "text": config.to_yaml(),
@@ -178,6 +214,18 @@ class Session:
         event = run.finish()
         run.raise_failure()
         return event
+
+
+def _require_text(arguments: Mapping[str, object]) -> None:
+    for key in ("namespace", "input", "code", "sql", "old_name", "new_name", "from_workspace"):
+        if not isinstance(arguments.get(key), str | None):
+            raise ArgumentError(f"{key} must be text", fix="pass a str")
+
+
+def _absolute(path: object, key: str) -> str:
+    if not isinstance(path, str | os.PathLike):
+        raise ArgumentError(f"{key} must be a path", fix="pass a str or a Path")
+    return str(Path(path).absolute())
 
 
 def _reader(run: Run) -> "pa.RecordBatchReader":

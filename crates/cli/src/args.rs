@@ -138,6 +138,9 @@ pub enum Verb {
     Sync(Sync),
     /// Show the rows that have landed
     Df(Df),
+    /// Retry, export or drop the records that could not land
+    #[command(subcommand)]
+    Deadletters(DeadLetters),
     /// Run DuckDB SQL over the rows that have landed
     Query(Query),
     /// Show the last run, the rows landed, the backlog and the dead letters
@@ -293,9 +296,61 @@ pub struct Df {
     pub rows: RowOptions,
 }
 
+#[derive(Subcommand)]
+pub enum DeadLetters {
+    /// Read them again under today's config, and land those that now fit
+    Retry(Retry),
+    /// Print them as JSON Lines, to correct and give to `retry --from`
+    Export(Letters),
+    /// Discard them
+    Drop(DropLetters),
+}
+
+#[derive(clap::Args)]
+pub struct Letters {
+    #[command(flatten)]
+    pub choice: Choice,
+    /// Only those of this namespace
+    #[arg(long, value_name = "NAME")]
+    pub namespace: Option<String>,
+    /// Only those with this failure_code, such as invalid_json
+    #[arg(long, value_name = "CODE")]
+    pub code: Option<String>,
+    /// How to print the outcome
+    #[arg(long, value_name = "MODE", default_value = "text")]
+    pub output: ReportStyle,
+}
+
+#[derive(clap::Args)]
+pub struct Retry {
+    #[command(flatten)]
+    pub letters: Letters,
+    /// Only the letters in this export, with their records as corrected there; - for stdin
+    #[arg(long, value_name = "FILE")]
+    pub from: Option<PathBuf>,
+    /// Land a letter although a newer row may have taken its place
+    #[arg(long)]
+    pub allow_stale: bool,
+    /// Write a bucket's earlier files again where that is needed
+    #[arg(long)]
+    pub allow_rewrite: bool,
+}
+
+#[derive(clap::Args)]
+pub struct DropLetters {
+    #[command(flatten)]
+    pub letters: Letters,
+    /// Do not ask
+    #[arg(long)]
+    pub yes: bool,
+    /// Write a bucket's earlier files again where that is needed
+    #[arg(long)]
+    pub allow_rewrite: bool,
+}
+
 #[derive(clap::Args)]
 pub struct Query {
-    /// Tables are PIPELINE.NAMESPACE, or PIPELINE where it has one [default: read from a prompt]
+    /// Tables are PIPELINE.NAMESPACE, or PIPELINE where it has one, and PIPELINE._deadletters [default: read from a prompt]
     #[arg(short, long, value_name = "SQL", allow_hyphen_values = true)]
     pub sql: Option<String>,
     #[command(flatten)]

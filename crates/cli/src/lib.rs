@@ -2,6 +2,7 @@
 
 mod args;
 mod connect;
+mod dead_letters;
 mod df;
 mod doctor;
 mod last_run;
@@ -61,6 +62,7 @@ fn dispatch(args: Args, matches: &clap::ArgMatches, mut command: clap::Command) 
         Verb::Doctor(args) => return doctor::run(global, &args),
         Verb::Reset(args) => return state::reset(global, &args),
         Verb::Reload(args) => return reload::run(global, &args),
+        Verb::Deadletters(verb) => return dead_letters::run(global, &verb),
         Verb::Rename(args) => rename::run(global, &args),
         Verb::Query(args) => query::run(global, &args),
         Verb::Connect => connect::run(global, matches),

@@ -221,6 +221,9 @@ fn summary_lines(pipeline: &str, summary: &SyncSummary) -> Vec<String> {
     if *dead_letters > 0 {
         let kinds = by_kind(&summary.dead_letters_by_code);
         lines.push(format!("  rejected: {kinds}; see `skipprd df -p {pipeline} --deadletters`"));
+        lines.push(format!(
+            "            once the cause is mended, `skipprd deadletters retry -p {pipeline}`"
+        ));
     }
     if summary.tombstones > 0 {
         lines.push(format!("  skipped:  {}", count(summary.tombstones, "tombstone")));

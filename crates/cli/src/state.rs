@@ -126,8 +126,7 @@ pub fn status(global: &Global, args: &args::Status) -> Result<()> {
         let (state, runs) = project.storage(name)?.state_and_runs()?;
         let rows_of =
             if project.config.has_sink(name) { TableQueue::rows } else { TableQueue::sealed_rows };
-        let (rows, dead_letters) =
-            (sum(&state, rows_of), state.dead_letters.rows() + state.withheld.rows());
+        let (rows, dead_letters) = (sum(&state, rows_of), state.dead_letter_count());
         let backlog =
             if project.config.has_sink(name) { sum(&state, TableQueue::rows_in_wal) } else { 0 };
         let has_delivered = state.queues().any(|(_, table)| table.has_reached_a_sink());
@@ -159,6 +158,11 @@ pub fn status(global: &Global, args: &args::Status) -> Result<()> {
         terminal::text(format!("  landed:       {} in {place}", count(rows - backlog, "row")))?;
         terminal::text(format!("  undelivered:  {}", count(backlog, "row")))?;
         terminal::text(format!("  dead letters: {dead_letters}"))?;
+        if dead_letters > 0 {
+            terminal::text(format!(
+                "                `skipprd deadletters retry -p {name}` tries them again"
+            ))?;
+        }
         for Check { message, fix, .. } in sink_problems {
             terminal::text(format!("  problem:      {message}"))?;
             fix.iter().try_for_each(|fix| terminal::text(format!("  fix:          {fix}")))?;

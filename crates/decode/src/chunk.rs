@@ -9,6 +9,7 @@ use crate::avro::AvroSchema;
 use crate::delimited::{Omission, Table};
 use crate::folder_keys::FolderKey;
 use crate::input::charset::from_windows_1252;
+use crate::record_format::Retried;
 use crate::reject::Reason;
 use crate::xml;
 
@@ -33,6 +34,9 @@ pub struct Chunk {
     pub folder_keys: Arc<[FolderKey]>,
     /// Of a typed file or stream: a hash of the values of each row.
     pub(crate) row_hashes: Option<Vec<u64>>,
+    /// Of a chunk that is rejected whole: the layout of the input that it was cut from.
+    pub(crate) input_layout: Option<Box<Layout>>,
+    pub retried: Option<Retried>,
 }
 
 #[derive(Clone, Debug)]
@@ -75,6 +79,8 @@ impl Chunk {
             omitted,
             folder_keys,
             row_hashes: None,
+            input_layout: None,
+            retried: None,
         }
     }
 
@@ -98,6 +104,8 @@ impl Chunk {
             omitted,
             folder_keys: self.folder_keys.clone(),
             row_hashes: None,
+            input_layout: self.input_layout.clone(),
+            retried: self.retried.clone(),
             ..*self
         }
     }

@@ -22,8 +22,10 @@ mod observe;
 mod options;
 mod parsed;
 pub mod read_back;
+mod record_format;
 mod reject;
 mod repair;
+pub mod retagging;
 pub mod shred;
 mod spelling;
 mod summary;
@@ -43,7 +45,8 @@ pub use observe::observe;
 pub use options::{
     DEEPEST, DecimalSeparator, Escapes, Format, Header, HeaderCheck, Limits, Quote, ReadOptions,
 };
-pub use reject::{Reason, Reject};
+pub use record_format::{RecordFormat, Retried};
+pub use reject::{Reason, Reject, Stage};
 pub use repair::{Patched, Repair, Repairs};
 pub use shred::{Shred, shred};
 pub use spelling::{Evidence, FileSpelling, InputEvidence};

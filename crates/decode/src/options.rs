@@ -188,7 +188,7 @@ impl ReadOptions {
         self.private_fields.as_ref().map_or(Ok(()), |fields| fields.check(&header))
     }
 
-    pub(crate) fn folder_keys_in(&self, path: &str) -> Vec<FolderKey> {
+    pub fn folder_keys_in(&self, path: &str) -> Vec<FolderKey> {
         if self.folder_keys.unwrap_or(true) { FolderKey::all_in(path) } else { Vec::new() }
     }
 

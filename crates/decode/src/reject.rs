@@ -4,8 +4,10 @@ use std::borrow::Cow;
 use std::fmt;
 use std::ops::Range;
 
+use serde::{Deserialize, Serialize};
+
 use crate::chunk::{Chunk, Layout};
-use crate::json;
+use crate::{json, retagging};
 
 /// How much of an oversized record its dead letter keeps.
 pub(crate) const KEPT_START_BYTES: usize = 4096;
@@ -15,7 +17,7 @@ pub struct Reject {
     /// The record's place in its chunk.
     pub range: Range<usize>,
     pub reason: Reason,
-    /// The record as a transform left it, where the original must not be quoted.
+    /// The record as a transform left it, where the original must not be quoted. It may have tags.
     pub rewritten: Option<Vec<u8>>,
 }
 
@@ -30,17 +32,43 @@ impl Reject {
     pub fn record<'a>(&'a self, chunk: &'a Chunk) -> Cow<'a, [u8]> {
         let raw = &chunk.text[self.range.clone()];
         match (&self.rewritten, &chunk.layout) {
-            (Some(rewritten), _) => Cow::Borrowed(rewritten),
+            (Some(rewritten), _) => Cow::Owned(json::minified(rewritten)),
             (None, Layout::Tagged { .. }) => Cow::Owned(json::minified(raw)),
             (None, _) => Cow::Borrowed(raw),
         }
     }
 
+    /// The types that [`Reject::record`] leaves out, if it is of a typed input.
+    pub fn tags(&self, chunk: &Chunk) -> Option<String> {
+        matches!(chunk.layout, Layout::Tagged { .. }).then_some(())?;
+        retagging::tags_of(self.rewritten.as_deref().unwrap_or(&chunk.text[self.range.clone()]))
+    }
+
+    /// `None` if its dead letter has the record as the source had it.
+    pub fn stage(&self) -> Option<Stage> {
+        self.rewritten.as_ref().map(|_| match self.reason {
+            Reason::NoRecords => Stage::Document,
+            Reason::NotAnObject | Reason::Embedded => Stage::Concealed,
+            _ => Stage::Reshaped,
+        })
+    }
+
     /// Whether the rules that drop and hash fields have seen the record in the shape they expect.
     pub fn is_transformed(&self) -> bool {
-        self.rewritten.is_some()
-            && !matches!(self.reason, Reason::NoRecords | Reason::NotAnObject | Reason::Embedded)
+        self.stage() == Some(Stage::Reshaped)
     }
+}
+
+/// How far a transform has come with a record. Part of the state format.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Stage {
+    /// It lacks `record_field_path`, and was searched whole for the fields to drop and hash.
+    Document,
+    /// It was taken from its document, and its fields were dropped and hashed.
+    Concealed,
+    /// Every rule has been applied.
+    Reshaped,
 }
 
 /// A reason names fields and limits but never quotes a value, so it is safe to log.

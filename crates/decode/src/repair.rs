@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use crate::json;
 use crate::reject::{Reason, Reject};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -89,7 +88,7 @@ impl Patched {
 
     /// The reject for a record of this text.
     pub fn reject(&self, record: Range<usize>, reason: Reason) -> Reject {
-        let rewritten = self.is_quoted.then(|| json::minified(&self.text[record.clone()]));
+        let rewritten = self.is_quoted.then(|| self.text[record.clone()].to_vec());
         Reject { rewritten, ..Reject::new(self.original(record), reason) }
     }
 

@@ -4,6 +4,7 @@
 
 use std::collections::BTreeMap;
 
+use serde::{Deserialize, Serialize};
 use skippr_schema::{FileLayout, Key, Precedent, Precedents, Side, Spelling, Tally};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
@@ -15,7 +16,8 @@ type ColumnId = u64;
 /// Bounds the memory of an XML file whose names never repeat.
 const MAX_COLUMNS: usize = 10_000;
 
-#[derive(Clone, Debug, Default)]
+/// Part of the state format, in dead letters' contexts.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Evidence {
     columns: BTreeMap<ColumnId, Tally>,
     layout: Option<FileLayout>,
@@ -27,6 +29,8 @@ pub struct FileSpelling {
     /// By id.
     columns: Vec<(ColumnId, Spelling)>,
     shown: Precedent,
+    /// What it was worked out from, which the file's dead letters keep.
+    pub(crate) evidence: Evidence,
 }
 
 impl Evidence {
@@ -44,6 +48,20 @@ impl Evidence {
         for (&id, tally) in &other.columns {
             self.columns.entry(id).or_default().merge(tally);
         }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.columns.is_empty()
+    }
+
+    /// That of a file, with what one of its records shows where the file shows nothing.
+    #[must_use]
+    pub fn filled_from(&self, record: &Evidence) -> Self {
+        let mut all = Self { layout: self.layout.or(record.layout), ..self.clone() };
+        for (&id, tally) in &record.columns {
+            all.columns.entry(id).or_default().fill_from(tally);
+        }
+        all
     }
 
     fn shown(&self) -> Precedent {
@@ -70,10 +88,10 @@ impl Evidence {
         shown.overturns(earlier.get(layout), layout)
     }
 
-    pub fn spelling(&self, chosen: Option<Side>) -> FileSpelling {
+    pub fn spelling(self, chosen: Option<Side>) -> FileSpelling {
         let (shown, layout) = (self.shown(), self.layout.unwrap_or(FileLayout::XML));
         let spelling = |(&id, tally): (_, &Tally)| (id, tally.spelling(shown, layout, chosen));
-        FileSpelling { columns: self.columns.iter().map(spelling).collect(), shown }
+        FileSpelling { columns: self.columns.iter().map(spelling).collect(), shown, evidence: self }
     }
 }
 

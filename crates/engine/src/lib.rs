@@ -44,6 +44,7 @@ mod reload;
 // The verbs.
 mod discover;
 mod doctor;
+mod letters;
 mod metadata;
 mod read;
 mod rename;
@@ -54,6 +55,10 @@ pub use delivery::sink_checks;
 pub use discover::discover;
 pub use doctor::doctor;
 pub use events::{Event, Metrics, Reporter, SyncSummary};
+pub use letters::{
+    Corrections, LetterChoice, RetryRequest, RetrySummary, count_letters, drop_letters,
+    export_letters, retry_letters,
+};
 pub use metadata::{apply, reset};
 pub use options::{Peers, SyncOptions};
 pub use pipeline::{Pipeline, StrayState};

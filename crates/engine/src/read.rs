@@ -12,7 +12,7 @@ use skippr_error::{Error, ErrorKind, Result};
 use skippr_schema::{Schema, retyped};
 use skippr_wal::{QueueId, Replaced, Segment, State, TableId, TableQueue};
 
-use crate::dead_letters::{self, schema_of};
+use crate::dead_letters::schema_of;
 use crate::delivery::wait_while_busy;
 use crate::events::Reporter;
 use crate::pipeline::Pipeline;
@@ -20,8 +20,8 @@ use crate::storage::Pin;
 
 /// A pipeline's rows as of one commit.
 pub struct Dataset<'a> {
-    pipeline: &'a Pipeline,
-    state: State,
+    pub(crate) pipeline: &'a Pipeline,
+    pub(crate) state: State,
     pin: Pin,
 }
 
@@ -41,6 +41,11 @@ impl<'a> Dataset<'a> {
         Ok(Self { pipeline, state, pin })
     }
 
+    /// As of a state that a writer has at hand.
+    pub(crate) fn of(pipeline: &'a Pipeline, state: State) -> Result<Self> {
+        Ok(Self { pipeline, state, pin: pipeline.storage.pin_segments()? })
+    }
+
     /// Keeps this dataset's segments in place for as long as it is held.
     pub fn into_pin(self) -> Pin {
         self.pin
@@ -48,40 +53,6 @@ impl<'a> Dataset<'a> {
 
     pub fn namespaces(&self) -> Vec<&str> {
         self.state.namespaces.keys().map(String::as_str).collect()
-    }
-
-    /// All dead letters, or those of one namespace, which may have no row to its name.
-    pub fn dead_letters<'r>(
-        &'r self,
-        namespace: Option<&'r str>,
-        reporter: &'r Reporter,
-    ) -> Result<Rows<'r>> {
-        let all = || -> Result<Rows<'r>> {
-            let (shared, withheld) = (
-                self.rows(&TableId::DeadLetters, reporter)?,
-                self.rows(&TableId::Withheld, reporter)?,
-            );
-            Ok(Rows {
-                total: shared.total + withheld.total,
-                batches: Box::new(shared.batches.chain(withheld.batches)),
-                parquet_files: None,
-                ..shared
-            })
-        };
-        let Some(namespace) = namespace else { return all() };
-        let of_namespace = || -> Result<Batches<'r>> {
-            Ok(Box::new(
-                all()?.batches.map(move |batch| dead_letters::of_namespace(&batch?, namespace)),
-            ))
-        };
-        let total =
-            of_namespace()?.map(|batch| Ok(batch?.num_rows() as u64)).sum::<Result<u64>>()?;
-        Ok(Rows {
-            schema: &dead_letters::columns().stored,
-            total,
-            parquet_files: None,
-            batches: of_namespace()?,
-        })
     }
 
     /// Finished loads come from the sink and all else from the WAL, so a load that is half
@@ -144,7 +115,7 @@ impl<'a> Dataset<'a> {
         Ok(Rows { schema, total, parquet_files, batches: Box::new(landed.batches.chain(waiting)) })
     }
 
-    fn delivered<'r>(
+    pub(crate) fn delivered<'r>(
         &'r self,
         id: &TableId,
         table: &TableQueue,

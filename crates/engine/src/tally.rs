@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 
 use skippr_error::Error;
 
+use crate::dead_letters::Attempt;
+
 /// Of one commit. The summary still counts every skipped row.
 const MAX_WARNINGS: usize = 20;
 
@@ -22,6 +24,8 @@ pub(crate) struct IngestCounts {
     pub first_dead_letter: Option<String>,
     /// Why these rows must not be committed, such as a record that breaks `on_schema_change: fail`.
     pub breach: Option<Error>,
+    /// Of dead letters that were decoded again. Those that fail are only here, and in no file.
+    pub attempts: Vec<Attempt>,
 }
 
 impl IngestCounts {
@@ -38,6 +42,7 @@ impl IngestCounts {
         later.warnings.into_iter().for_each(|warning| self.warn(warning));
         self.tombstones += later.tombstones;
         self.bytes += later.bytes;
+        self.attempts.extend(later.attempts);
         self.first_dead_letter = self.first_dead_letter.take().or(later.first_dead_letter);
         self.breach = self.breach.take().or(later.breach);
     }

@@ -25,12 +25,15 @@ use crate::project::Project;
 /// A statement with one of these in it may list tables without naming them.
 const LISTING_WORDS: [&str; 3] = ["show ", "information_schema", "duckdb_"];
 
+/// The table of a pipeline's dead letters.
+const DEAD_LETTERS: &str = "_deadletters";
+
 /// A table shows the rows that it had when a statement first named it.
 pub struct Queries<'a> {
     project: &'a Project,
     duckdb: Connection,
-    /// By pipeline and namespace.
-    views: HashSet<(String, String)>,
+    /// By pipeline and namespace. Dead letters have none.
+    views: HashSet<(String, Option<String>)>,
     /// What the views read.
     files: Vec<PathBuf>,
     /// Keep the segments that the views read.
@@ -65,13 +68,15 @@ impl<'a> Queries<'a> {
         // Only pipelines that may be meant are opened, so the others need no variable and no server.
         let words = sql.to_lowercase();
         let lists_all = LISTING_WORDS.iter().any(|word| words.contains(word));
-        let is_named = |name: &str| lists_all || names(&words, &name.to_lowercase());
+        let is_named = |name: &str, is_listed: bool| {
+            (lists_all && is_listed) || names(&words, &name.to_lowercase())
+        };
         let pipelines = self.project.config.pipeline_names();
-        for pipeline in pipelines.iter().filter(|name| is_named(name)) {
+        for pipeline in pipelines.iter().filter(|name| is_named(name, true)) {
             self.add_views(pipeline, &is_named, reporter)?;
         }
         let fix = format!(
-            "tables are <pipeline>.<namespace>, or <pipeline> where it has one, once rows have landed; pipelines: {}",
+            "tables are <pipeline>.<namespace>, or <pipeline> where it has one, once rows have landed, and <pipeline>.{DEAD_LETTERS}; pipelines: {}",
             pipelines.join(", ")
         );
         let files = self.files.clone();
@@ -103,10 +108,11 @@ impl<'a> Queries<'a> {
         })
     }
 
+    /// `is_named` takes a table's name, and whether a list of all tables should show it.
     fn add_views(
         &mut self,
         name: &str,
-        is_named: &dyn Fn(&str) -> bool,
+        is_named: &dyn Fn(&str, bool) -> bool,
         reporter: &Reporter,
     ) -> Result<()> {
         let pipeline = self.project.pipeline(name)?;
@@ -114,33 +120,58 @@ impl<'a> Queries<'a> {
         let (namespaces, views_before) = (dataset.namespaces(), self.views.len());
         for &namespace in namespaces
             .iter()
-            .filter(|namespace| namespaces.len() == 1 || is_named(&stem(namespace)))
+            .filter(|namespace| namespaces.len() == 1 || is_named(&stem(namespace), true))
         {
-            if self.views.contains(&(name.into(), namespace.into())) {
+            if self.views.contains(&(name.into(), Some(namespace.into()))) {
                 continue;
             }
-            let files = self.files(dataset.rows(&TableId::Rows(namespace.into()), reporter)?)?;
-            let rows = format!(
-                "FROM read_parquet([{}], union_by_name = true, hive_partitioning = false)",
-                files.iter().map(|path| pattern(path)).collect::<Vec<_>>().join(", ")
-            );
+            let rows = dataset.rows(&TableId::Rows(namespace.into()), reporter)?;
             let alias = (namespaces.len() == 1).then(|| quote(name));
-            let views = [format!("memory.{}.{}", quote(name), quote(&stem(namespace)))]
-                .into_iter()
-                .chain(alias);
-            let schema = format!("CREATE SCHEMA IF NOT EXISTS memory.{}", quote(name));
-            for statement in [schema]
-                .into_iter()
-                .chain(views.map(|view| format!("CREATE VIEW IF NOT EXISTS {view} AS {rows}")))
-            {
-                self.duckdb.texts(&statement, &[]).map_err(|failure| {
-                    Error::data(format!("cannot read {name}.{namespace}")).cause(failure.cause())
-                })?;
-            }
-            self.files.extend(files);
-            self.views.insert((name.into(), namespace.into()));
+            self.add_view(
+                name,
+                Some(namespace),
+                [in_schema(name, &stem(namespace))].into_iter().chain(alias),
+                rows,
+            )?;
+        }
+        // No namespace's view starts with `_`, so the first name is always free.
+        let short = &DEAD_LETTERS[1..];
+        let is_free = namespaces.iter().all(|namespace| stem(namespace) != short);
+        let titles = [DEAD_LETTERS].into_iter().chain(is_free.then_some(short));
+        let has_letters = dataset.has_dead_letters();
+        if titles.clone().any(|title| is_named(title, has_letters))
+            && !self.views.contains(&(name.into(), None))
+        {
+            let views = titles.map(|title| in_schema(name, title));
+            self.add_view(name, None, views, dataset.dead_letters_to_query(reporter)?)?;
         }
         self.pins.extend((self.views.len() > views_before).then(|| dataset.into_pin()));
+        Ok(())
+    }
+
+    /// Gives the rows of a namespace, or else the dead letters, each of these quoted names.
+    fn add_view(
+        &mut self,
+        pipeline: &str,
+        namespace: Option<&str>,
+        views: impl Iterator<Item = String>,
+        rows: Rows,
+    ) -> Result<()> {
+        let files = self.files(rows)?;
+        let rows = format!(
+            "FROM read_parquet([{}], union_by_name = true, hive_partitioning = false)",
+            files.iter().map(|path| pattern(path)).collect::<Vec<_>>().join(", ")
+        );
+        let schema = format!("CREATE SCHEMA IF NOT EXISTS memory.{}", quote(pipeline));
+        let views = views.map(|view| format!("CREATE VIEW IF NOT EXISTS {view} AS {rows}"));
+        for statement in [schema].into_iter().chain(views) {
+            self.duckdb.texts(&statement, &[]).map_err(|failure| {
+                let table = namespace.unwrap_or(DEAD_LETTERS);
+                Error::data(format!("cannot read {pipeline}.{table}")).cause(failure.cause())
+            })?;
+        }
+        self.files.extend(files);
+        self.views.insert((pipeline.into(), namespace.map(Into::into)));
         Ok(())
     }
 
@@ -160,6 +191,10 @@ impl<'a> Queries<'a> {
         written.context(|| format!("cannot write {}", first.display()))?;
         Ok([first].into_iter().chain(parquet_files.into_iter().flatten()).collect())
     }
+}
+
+fn in_schema(pipeline: &str, table: &str) -> String {
+    format!("memory.{}.{}", quote(pipeline), quote(table))
 }
 
 /// Whether `name` stands in `sql` as a word of its own.

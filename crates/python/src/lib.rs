@@ -3,6 +3,7 @@
 //! No thread of ours ever takes the GIL, so none can deadlock with Python or outlive it in a call.
 
 mod config;
+mod dead_letters;
 mod errors;
 mod handed;
 mod job;

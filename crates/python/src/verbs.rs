@@ -13,13 +13,15 @@ use skippr_config::Config;
 use skippr_connector::adapters::table_scans::ScanOutput;
 use skippr_connector::{Batches, Stop};
 use skippr_engine::{
-    Check, Dataset, Event, ReloadOptions, ReloadScope, Reporter, Rows, Severity, SyncOptions,
+    Check, Dataset, Event, LetterChoice, ReloadOptions, ReloadScope, Reporter, Rows, Severity,
+    SyncOptions,
 };
 use skippr_error::{Error, Result};
 use skippr_project::{Answer, Project, Queries, RenameRequest, catalog};
 use skippr_schema::Schema;
 use skippr_wal::TableId;
 
+use crate::dead_letters::Action;
 use crate::handed::PythonSource;
 
 #[derive(Deserialize)]
@@ -45,6 +47,7 @@ enum Verb {
         append_anyway: bool,
         accept_new_hash_key: bool,
         allow_shrink: bool,
+        allow_rewrite: bool,
         fail_on: Vec<FailOn>,
         worker: Option<(u32, u32)>,
     },
@@ -66,6 +69,11 @@ enum Verb {
         input: Option<String>,
         drop_missing: bool,
         allow_rewrite: bool,
+    },
+    DeadLetters {
+        choice: LetterChoice,
+        #[serde(flatten)]
+        action: Action,
     },
 }
 
@@ -100,6 +108,8 @@ impl Worker {
             match verb {
                 Verb::Discover => overrides.refuse_clustered("discover")?,
                 Verb::Write { .. } => overrides.refuse_clustered("write")?,
+                Verb::DeadLetters { action: Action::Export { .. }, .. } => {}
+                Verb::DeadLetters { .. } => overrides.refuse_clustered("deadletters")?,
                 Verb::Sync { worker, .. } => {
                     overrides = overrides.for_worker(
                         worker.map(|(index, count)| skippr_wal::Worker { index, count }),
@@ -138,6 +148,7 @@ impl Worker {
                 append_anyway,
                 accept_new_hash_key,
                 allow_shrink,
+                allow_rewrite,
                 fail_on,
                 ..
             } => {
@@ -150,6 +161,7 @@ impl Worker {
                     append_anyway,
                     accept_new_hash_key,
                     allow_shrink,
+                    allow_rewrite,
                     fail_on_dead_letters,
                     fail_on_siblings,
                     stop,
@@ -194,6 +206,10 @@ impl Worker {
                     (project?.pipeline(&name)?, ReloadOptions { scope, drop_missing, sync });
                 let summary = skippr_engine::reload(&pipeline, &options, &reporter, &|_| Ok(true))?;
                 self.send(Message::Event(json!(summary).to_string()));
+            }
+            Verb::DeadLetters { choice, action } => {
+                let outcome = action.run(choice, &project?.pipeline(&name)?, &reporter, stop)?;
+                self.send(Message::Event(outcome.to_string()));
             }
             Verb::Query { sql } => {
                 let project = project?;

@@ -1,5 +1,7 @@
 //! Numbers as people write them: `1.234,5`, `+12.50`, `80,00-`, `($250.00)`.
 
+use serde::{Deserialize, Serialize};
+
 use crate::number::Sign;
 use crate::spelling::Side;
 
@@ -11,8 +13,21 @@ const CURRENCIES: [&str; 31] = [
 const SPACES: [char; 3] = [' ', '\u{A0}', '\u{202F}'];
 
 /// A currency as a cell names it. `$` and `USD` are two, since only a person knows if they are one.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(into = "Option<String>", from = "Option<String>")]
 pub struct Currency(pub(crate) u8);
+
+impl From<Currency> for Option<String> {
+    fn from(currency: Currency) -> Self {
+        currency.sign().map(Into::into)
+    }
+}
+
+impl From<Option<String>> for Currency {
+    fn from(sign: Option<String>) -> Self {
+        Self::named(sign.as_deref())
+    }
+}
 
 impl Currency {
     pub const NONE: Currency = Currency(0);

@@ -9,6 +9,8 @@ pub struct Tag(pub [u8; 2]);
 impl Tag {
     /// Text with no type of its own, as a delimited cell is.
     pub const UNTYPED: Tag = Tag(*b"__");
+    /// A string that is a hash already, in a dead letter that is read again.
+    pub const HASHED: Tag = Tag(*b"##");
     pub const STRING: Tag = Tag::simple(0);
     pub const JSON: Tag = Tag::simple(1);
     pub const BINARY: Tag = Tag::simple(2);

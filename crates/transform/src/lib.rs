@@ -22,6 +22,7 @@ use skippr_decode::{Chunk, Limits, Reason, Shred};
 use skippr_schema::names::{normalize, shortened};
 
 use by_column::{ColumnTree, Edited};
+pub use by_record::EditedRecord;
 use by_record::Rewritten;
 pub use header::PrivateFields;
 pub use private::PrivatePath;

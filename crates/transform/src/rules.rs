@@ -140,7 +140,7 @@ impl Transform {
     }
 
     /// Whether a dead letter must quote its record as the rules have left it.
-    pub(crate) fn quotes_edits(&self) -> bool {
+    pub fn quotes_edits(&self) -> bool {
         self.conceals() || self.records.is_some()
     }
 

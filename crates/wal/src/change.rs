@@ -7,7 +7,7 @@ use skippr_schema::{Schema, retyped};
 
 use crate::checkpoint::{CheckpointUpdate, MessageIdsUpdate};
 use crate::delivery::{FormerTypes, Lease, LoadStamp, SinkFacts};
-use crate::inputs::{FORGOTTEN_INPUT, Renames};
+use crate::inputs::{FORGOTTEN_INPUT, REPLACED_INPUT, Renames};
 use crate::privacy::Privacy;
 use crate::queue::{QueueId, Removal, Segment, SinkId, TableId, TableQueue};
 use crate::runs::OpenRun;
@@ -46,6 +46,8 @@ pub enum Change {
     MessageIds(MessageIdsUpdate),
     /// Pairs of an input's old and new name. Its rows go by the new name from now on.
     RenameInputs(Vec<(String, String)>),
+    /// The dead letters of these inputs are of versions that `replace_file` has replaced.
+    SupersedeLetters(Vec<String>),
     /// Names the sinks for rows other than the first sink. A new sink is given the rows that still
     /// wait for the first, and a sink that is left out loses its queues.
     FurtherSinks(BTreeSet<String>),
@@ -283,7 +285,11 @@ impl State {
                 for queue in self.namespaces.values_mut().flat_map(Namespace::queues_mut) {
                     queue.rename_inputs(&renames);
                 }
+                self.rename_inputs_of_letters(&renames);
             }
+            Change::SupersedeLetters(names) => self.rename_inputs_of_letters(
+                &names.iter().map(|name| (&**name, REPLACED_INPUT)).collect(),
+            ),
             Change::FurtherSinks(names) => self.set_further_sinks(names),
             Change::Lease { queue, lease } => self.queue_mut(&queue)?.lease = Some(lease),
             Change::Replace { queue, old, new } => {
@@ -372,6 +378,10 @@ impl State {
             Change::EndRun { id } => self.open_runs.retain(|run| run.id != id),
         }
         Ok(())
+    }
+
+    fn rename_inputs_of_letters(&mut self, renames: &Renames) {
+        self.letter_contexts.segments.iter_mut().for_each(|segment| segment.inputs.rename(renames));
     }
 
     fn update_checkpoint(&mut self, update: CheckpointUpdate) -> Result<(), &'static str> {

@@ -15,6 +15,8 @@ pub enum TableId {
     DeadLetters,
     /// Dead letters that may hold values which were to be dropped or hashed. They go to no sink.
     Withheld,
+    /// For each dead letter, what it takes to read its record again. They go to no sink.
+    LetterContexts,
 }
 
 /// One of a pipeline's sinks. Stored as text, since it is the key of a map.
@@ -97,7 +99,7 @@ impl QueueId {
                 Some(self.further_sink.clone().map_or(SinkId::First, SinkId::Further))
             }
             TableId::DeadLetters => Some(SinkId::DeadLetters),
-            TableId::Withheld => None,
+            TableId::Withheld | TableId::LetterContexts => None,
         }
     }
 

@@ -9,7 +9,7 @@ use skippr_schema::Schema;
 use crate::checkpoint::{Checkpoints, MessageIds};
 use crate::delivery::{Ancestry, is_default};
 use crate::privacy::Privacy;
-use crate::queue::{QueueId, SinkId, TableId, TableQueue};
+use crate::queue::{QueueId, Replaced, SinkId, TableId, TableQueue};
 use crate::runs::OpenRun;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -25,6 +25,9 @@ pub struct State {
     pub dead_letters: TableQueue,
     #[serde(default)]
     pub withheld: TableQueue,
+    /// Their `inputs` follow each letter's input to its present name.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub letter_contexts: TableQueue,
     /// The names of the sinks for rows beside the first. Each namespace has a queue for each.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub further_sinks: BTreeSet<String>,
@@ -101,6 +104,15 @@ impl State {
             || self.queues().any(|(_, queue)| queue.rows() > 0)
     }
 
+    /// How many dead letters there are. Those that the sink has yet to delete do not count.
+    pub fn dead_letter_count(&self) -> u64 {
+        let removed = self.dead_letters.segments.iter().map(|segment| match &segment.replaces {
+            Some(Replaced::Letters(ids)) => ids.len() as u64,
+            _ => 0,
+        });
+        self.dead_letters.rows().saturating_sub(removed.sum()) + self.withheld.rows()
+    }
+
     /// Whether any namespace has had its first commit, which settles its types.
     pub fn has_settled_schema(&self) -> bool {
         self.namespaces.values().any(|namespace| namespace.schema.is_settled())
@@ -117,6 +129,7 @@ impl State {
         of_rows.chain([
             (TableId::DeadLetters.into(), &self.dead_letters),
             (TableId::Withheld.into(), &self.withheld),
+            (TableId::LetterContexts.into(), &self.letter_contexts),
         ])
     }
 
@@ -130,7 +143,7 @@ impl State {
             }
         }
         let of_rows = shown.namespaces.values_mut().flat_map(Namespace::queues_mut);
-        for queue in of_rows.chain([&mut shown.dead_letters]) {
+        for queue in of_rows.chain([&mut shown.dead_letters, &mut shown.letter_contexts]) {
             queue.delivered_inputs = Default::default();
             queue.segments.iter_mut().for_each(|segment| segment.inputs = Default::default());
         }
@@ -163,6 +176,7 @@ impl State {
             }
             (TableId::DeadLetters, _) => Some(&self.dead_letters),
             (TableId::Withheld, _) => Some(&self.withheld),
+            (TableId::LetterContexts, _) => Some(&self.letter_contexts),
         }
     }
 
@@ -192,6 +206,7 @@ impl State {
             }
             TableId::DeadLetters => vec![&mut self.dead_letters],
             TableId::Withheld => vec![&mut self.withheld],
+            TableId::LetterContexts => vec![&mut self.letter_contexts],
         })
     }
 }

@@ -41,7 +41,7 @@ impl ConsumeMode {
 }
 
 /// Reads one message as a small file. It will not be read again, so one that gives no record is kept as a dead letter.
-pub(super) fn chunks(
+pub fn chunks(
     body: &[u8],
     namespace: &str,
     unpacker: &Unpacker,

@@ -21,7 +21,9 @@ impl LoadId {
     pub fn new(label: &str, state: &State, table: &TableId, sequence: u64) -> Self {
         let (suffix, namespace) = match table {
             TableId::Rows(name) => ("", &**name),
-            TableId::DeadLetters | TableId::Withheld => (REJECTED, DEAD_LETTERS),
+            TableId::DeadLetters | TableId::Withheld | TableId::LetterContexts => {
+                (REJECTED, DEAD_LETTERS)
+            }
         };
         let (pipeline, state) = (format!("{label}{suffix}"), state.id.clone());
         Self { pipeline, state, namespace: namespace.into(), sequence }

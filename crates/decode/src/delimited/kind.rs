@@ -1,5 +1,6 @@
 //! The rough kinds of cells and columns, by which a row is seen to belong in a table or not.
 
+use serde::{Deserialize, Serialize};
 use skippr_schema::{Form, Origin, Shape};
 
 use super::rows::Row;
@@ -13,7 +14,9 @@ const EMAIL: CellKind = CellKind::Pattern(1);
 const URL: CellKind = CellKind::Pattern(2);
 const HASH: CellKind = CellKind::Pattern(3);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// Part of the state format, in dead letters' contexts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub(super) enum CellKind {
     Number,
     Date,
@@ -69,7 +72,7 @@ impl CellKind {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Column {
     /// That of most of its values. `None` if it has none.
     pub kind: Option<CellKind>,

@@ -25,5 +25,5 @@ pub(crate) use rows::Head;
 pub(crate) use shredder::shred;
 pub(crate) use sniff::{Sniffed, is_table, sniff};
 pub(crate) use syntax::{Dialect, NO_BYTE, NO_QUOTE, cut, is_filler, unescape, walk};
-pub(crate) use table::Table;
+pub(crate) use table::{SavedTable, Table};
 pub(crate) use trim::{Passage, TAIL_BYTES, Trimmer};

@@ -1,5 +1,6 @@
 //! A file's table, and what it tells of a row that is out of the ordinary.
 
+use serde::{Deserialize, Serialize};
 use skippr_schema::{FileLayout, Key};
 
 use super::kind::{CellKind, Column};
@@ -21,7 +22,33 @@ pub(crate) struct Table {
     header_starts: [bool; 256],
 }
 
+/// A table as its dead letters keep it. Part of the state format.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct SavedTable {
+    dialect: Dialect,
+    header: Vec<Key>,
+    columns: Vec<Column>,
+}
+
+impl SavedTable {
+    pub fn layout(&self) -> FileLayout {
+        FileLayout::new(self.header.iter(), self.dialect.delimiter_char())
+    }
+}
+
 impl Table {
+    pub fn saved(&self) -> SavedTable {
+        let (header, columns) = (self.header.clone(), self.columns.clone());
+        SavedTable { dialect: self.dialect, header, columns }
+    }
+
+    pub fn restored(saved: &SavedTable) -> Self {
+        Self {
+            columns: saved.columns.clone(),
+            ..Self::new(saved.dialect, saved.header.clone(), &[])
+        }
+    }
+
     pub(super) fn new(dialect: Dialect, header: Vec<Key>, data: &[Row]) -> Self {
         let widths = dialect.widths(header.len());
         let full = || data.iter().filter(|row| widths.contains(&row.width()) && !row.stray_quote);

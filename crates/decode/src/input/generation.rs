@@ -66,7 +66,7 @@ impl ChunkReader {
         reject.take_if(|chunk| chunk.text.trim_ascii().is_empty());
         Ok(reject.map(|mut chunk| {
             chunk.text.truncate(chunk.text.trim_ascii_end().len());
-            Chunk { layout: Layout::Rejected(Reason::Unfinished), ..chunk }
+            chunk.into_rejected(Reason::Unfinished)
         }))
     }
 

@@ -381,8 +381,9 @@ impl ChunkReader {
             self.take(gap);
         }
         let text = self.buffer[..KEPT_START_BYTES].to_vec();
-        let layout = Layout::Rejected(Reason::TooLarge(self.limits.record_bytes));
-        let start = Chunk::new(text, self.offset, self.line, layout);
+        let layout = self.layout.clone().unwrap_or(Layout::Json { in_array: false });
+        let start = Chunk::new(text, self.offset, self.line, layout)
+            .into_rejected(Reason::TooLarge(self.limits.record_bytes));
         self.oversized = Some(Oversized { start, json: Skipper::default(), quoted: false });
     }
 
@@ -403,7 +404,7 @@ impl ChunkReader {
         self.take(self.buffer.iter().take_while(is_gap).count());
         let mut chunk = self.take(self.buffer.len());
         chunk.text.truncate(chunk.text.trim_ascii_end().len());
-        Chunk { layout: Layout::Rejected(Reason::Unfinished), ..chunk }
+        chunk.into_rejected(Reason::Unfinished)
     }
 
     /// Hands out the first `length` bytes and moves the position past them.

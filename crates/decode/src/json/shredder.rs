@@ -245,6 +245,7 @@ impl<'a> Shredder<'a> {
         let (cell, end) = match tag_at(self.text, at) {
             None => syntax::not_finite(self.text, at).ok_or(fault)?,
             Some((tagged::MAP, key)) => return self.map(id, start, key, depth),
+            Some((_, Tag::HASHED)) => syntax::scalar(self.text, start)?,
             Some((_, Tag::UNTYPED)) => {
                 let (cell, end) = syntax::scalar(self.text, start)?;
                 (Cell { token: Token::Untyped, ..cell }, end)

@@ -282,7 +282,13 @@ pub fn parse(chunk: &Chunk, limits: &Limits, repairs: bool) -> Vec<Shred> {
         Layout::Delimited(table) => {
             delimited::shred(&chunk.text, table, &chunk.omitted, limits, patched.as_mut())
         }
-        &Layout::Tagged { has_sample } => parse_tagged(&chunk.text, has_sample, limits),
+        &Layout::Tagged { has_sample } => {
+            let mut shreds = parse_tagged(&chunk.text, has_sample, limits);
+            if let Some(retried) = &chunk.retried {
+                shreds.iter_mut().for_each(|shred| shred.provenance = retried.format.provenance());
+            }
+            shreds
+        }
         Layout::Batch { .. } | Layout::Avro { .. } => {
             unreachable!("typed rows are printed before they are parsed")
         }

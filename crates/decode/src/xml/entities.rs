@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use memchr::{memchr, memmem};
+use serde::{Deserialize, Serialize};
 
 use super::markup::is_name;
 use crate::reject::Reason;
@@ -12,7 +13,7 @@ const MAX_NESTING: usize = 8;
 const LONGEST_NAME: usize = 64;
 
 /// The entities that a document declares with a value of their own.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub(super) struct Entities(HashMap<String, String>);
 
 impl Entities {
@@ -29,6 +30,23 @@ impl Entities {
         };
         // Of two declarations, the first holds.
         Self(memmem::rfind_iter(doctype, b"<!ENTITY").filter_map(declaration).collect())
+    }
+}
+
+/// For `#[serde(with)]`.
+pub(super) mod shared {
+    use std::sync::Arc;
+
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+    use super::Entities;
+
+    pub fn serialize<S: Serializer>(entities: &Entities, out: S) -> Result<S::Ok, S::Error> {
+        entities.serialize(out)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(input: D) -> Result<Arc<Entities>, D::Error> {
+        Entities::deserialize(input).map(Arc::new)
     }
 }
 

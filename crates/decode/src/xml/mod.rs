@@ -12,17 +12,22 @@ mod survey;
 use std::ops::Range;
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 pub(crate) use convert::convert;
 pub(crate) use cutter::{Cutter, Supply};
 use entities::Entities;
 pub use names::RecordNames;
 
-/// The records of one chunk.
-#[derive(Clone, Debug, Default)]
+/// The records of one chunk. All but their places is part of the state format, in dead letters' contexts.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Records {
+    #[serde(skip)]
     spans: Vec<Range<u32>>,
     /// The last span is only the start of a record that is over the limit.
+    #[serde(skip)]
     ends_oversized: bool,
+    #[serde(with = "entities::shared")]
     entities: Arc<Entities>,
     /// Several kinds of element share the table, so each record says which it is.
     are_named: bool,
@@ -30,6 +35,18 @@ pub(crate) struct Records {
 }
 
 impl Records {
+    pub fn without_spans(&self) -> Self {
+        Self { spans: Vec::new(), ends_oversized: false, entities: self.entities.clone(), ..*self }
+    }
+
+    /// With all of `text` as the one record. One that a person has corrected is UTF-8.
+    pub fn with_only(&self, text: &[u8]) -> Self {
+        let mut only = self.without_spans();
+        only.spans.push(0..text.len() as u32);
+        only.is_windows_1252 &= str::from_utf8(text).is_err();
+        only
+    }
+
     pub fn is_empty(&self) -> bool {
         self.spans.is_empty()
     }

@@ -1,6 +1,7 @@
 //! The protocol's one critical step: segments, then the commit. Only then may a source be told.
 
 mod replace;
+mod retried;
 mod schema_warnings;
 
 use std::collections::BTreeMap;
@@ -9,10 +10,10 @@ use std::fs::File;
 use skippr_connector::SourceReader;
 use skippr_error::{Context, Error, Result};
 use skippr_schema::Schema;
-use skippr_wal::{Change, Durable, Segment, State};
+use skippr_wal::{Change, Durable, Segment, State, TableId};
 use tempfile::NamedTempFile;
 
-use crate::committer::Committer;
+use crate::committer::{Committer, Staging};
 use crate::decode::{Decoded, Part};
 use crate::events::{Event, Reporter};
 use crate::pipeline::Pipeline;
@@ -20,6 +21,7 @@ use crate::privacy;
 use crate::scan::ReadyCommit;
 use crate::tally::IngestCounts;
 pub(crate) use replace::ReplacedNamespaces;
+pub(crate) use retried::commit_retried;
 pub(crate) use schema_warnings::{report_evolution, warn_of_new_columns};
 
 pub(crate) struct Committed {
@@ -50,23 +52,12 @@ pub(crate) fn commit(
     let staging = committer.stage();
     let mut changes = replacing.before_rows(&schemas, &boundary, &staging)?;
     changes.extend(privacy);
-    for (table, Part { path, rows, has_changes, inputs, .. }) in files {
-        let file = File::open(&path).context(|| pipeline.storage.scratch().write_failure())?;
-        let stored = staging.put(NamedTempFile::from_parts(file, path), rows)?;
-        changes.push(Change::Append { table, segment: Segment { has_changes, inputs, ..stored } });
-    }
+    changes.extend(appends(files, &staging, pipeline)?);
     changes.extend(boundary.checkpoints.into_iter().map(Change::Checkpoint));
     changes.extend(boundary.message_ids.into_iter().map(Change::MessageIds));
-    let (durable, evolved) = committer.with_log(|log| {
-        let evolved = evolution(schemas, bases, log.state())?;
-        let save = |(namespace, _, schema): &Evolved| Change::Schema {
-            namespace: namespace.clone(),
-            schema: schema.clone(),
-        };
-        let is_alone = log.worker().is_none();
-        let changes = evolved.iter().map(save).chain(changes).collect();
-        Ok((log.commit_if(changes, |state| is_alone || reader.is_still_new(state))?, evolved))
-    })?;
+    let is_still_new = |state: &State| reader.is_still_new(state);
+    let (durable, evolved) =
+        commit_with_schemas(schemas, bases, changes, &is_still_new, committer)?;
 
     let is_first_load =
         evolved.iter().any(|(_, old, _)| !old.as_ref().is_some_and(Schema::is_settled));
@@ -81,6 +72,40 @@ pub(crate) fn commit(
         log::info!("{}: committed {} rows", pipeline.name, tally.rows.values().sum::<u64>());
     }
     Ok(Committed { durable, tally, siblings, is_first_load })
+}
+
+/// Makes the files durable as segments.
+fn appends(
+    files: Vec<(TableId, Part)>,
+    staging: &Staging,
+    pipeline: &Pipeline,
+) -> Result<Vec<Change>> {
+    let append = |(table, Part { path, rows, has_changes, inputs, .. })| {
+        let file = File::open(&path).context(|| pipeline.storage.scratch().write_failure())?;
+        let stored = staging.put(NamedTempFile::from_parts(file, path), rows)?;
+        Ok(Change::Append { table, segment: Segment { has_changes, inputs, ..stored } })
+    };
+    files.into_iter().map(append).collect()
+}
+
+/// `is_still_new` is asked only where other workers may have committed meanwhile.
+fn commit_with_schemas(
+    schemas: BTreeMap<String, Schema>,
+    bases: BTreeMap<String, Option<Schema>>,
+    changes: Vec<Change>,
+    is_still_new: &dyn Fn(&State) -> bool,
+    committer: &Committer,
+) -> Result<(Durable, Vec<Evolved>)> {
+    committer.with_log(|log| {
+        let evolved = evolution(schemas, bases, log.state())?;
+        let save = |(namespace, _, schema): &Evolved| Change::Schema {
+            namespace: namespace.clone(),
+            schema: schema.clone(),
+        };
+        let is_alone = log.worker().is_none();
+        let changes = evolved.iter().map(save).chain(changes).collect();
+        Ok((log.commit_if(changes, |state| is_alone || is_still_new(state))?, evolved))
+    })
 }
 
 /// Rows that changed no schema fit whatever another worker has added to it. Others must be decoded again.

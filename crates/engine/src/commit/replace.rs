@@ -61,14 +61,24 @@ impl<'a> ReplacedNamespaces<'a> {
             let table = TableId::Rows(name.clone());
             staging.marker(replaced).map(|segment| Change::Append { table, segment })
         };
+        // A dead letter of a version that is replaced must not land any more.
+        let supersede = |names: Vec<String>| {
+            (pipeline.modes.has(&WriteMode::ReplaceFile) && !names.is_empty())
+                .then_some(Change::SupersedeLetters(names))
+        };
         // Renames go first, since an input of these rows may have taken a name that another gives up.
         if !renames.is_empty() {
             // Rows are replaced by the name of their file, so they must follow it to its new one.
             for name in &mirrors {
                 changes.push(append(name, Replaced::Moved(renames.clone()))?);
             }
+            let vacated: BTreeSet<&String> = renames.iter().map(|(old, _)| old).collect();
+            let taken = renames.iter().map(|(_, new)| new).filter(|new| !vacated.contains(new));
+            changes.extend(supersede(taken.cloned().collect()));
             changes.push(Change::RenameInputs(renames.clone()));
         }
+        let rewritten = boundary.rewritten_inputs.iter().map(|input| input.name.clone());
+        changes.extend(supersede(rewritten.collect()));
         for name in &mirrors {
             let feeds_it = |input: &&Input| pipeline.sorts_records() || input.namespace == *name;
             let rewritten = boundary.rewritten_inputs.iter().map(|input| &**input).filter(feeds_it);

@@ -14,7 +14,7 @@ use super::namespaces::Namespaces;
 use super::parsing::{Form, PieceAndSpelling, namespace_of};
 use super::parts::{Part, Parts, Rows};
 use super::rows::{Job, JobOutput, Work};
-use crate::dead_letters;
+use crate::dead_letters::{self, contexts};
 use crate::pipeline::Pipeline;
 use crate::tally::IngestCounts;
 
@@ -57,12 +57,13 @@ impl<'a> Output<'a> {
         namespaces: &Namespaces,
     ) -> Result<()> {
         let mut jobs = Vec::new();
-        for (&(piece, _), form) in pieces.iter().zip(forms) {
-            let mut first_row = 0;
+        for (&(piece, spelling), form) in pieces.iter().zip(forms) {
+            let (spelling, mut first_row) = (spelling.as_deref(), 0);
             match form {
                 Form::Columns(_, rows) => {
                     let job = |rows| Job {
                         piece,
+                        spelling,
                         namespace: &piece.input.namespace,
                         first_row,
                         work: Work::Fitted(rows),
@@ -84,6 +85,7 @@ impl<'a> Output<'a> {
                         });
                         jobs.push(Job {
                             piece,
+                            spelling,
                             namespace,
                             first_row,
                             work: Work::Shred(shred, built.map(|(built, _)| built)),
@@ -129,6 +131,7 @@ impl<'a> Output<'a> {
             (TableId::Rows(jobs[0].namespace.into()), schema.clone(), Vec::new()),
             (TableId::DeadLetters, letters.clone(), Vec::new()),
             (TableId::Withheld, letters, Vec::new()),
+            (TableId::LetterContexts, Arc::new(contexts::columns().stored.clone()), Vec::new()),
         ];
         // A first load has no earlier values that a file could lack.
         let (namespace, pieces): (_, Vec<_>) =
@@ -137,13 +140,18 @@ impl<'a> Output<'a> {
         let outputs =
             jobs.into_par_iter().with_max_len(1).map(|job| job.run(namespaces, self.loaded_at));
         let outputs = outputs.collect::<Result<Vec<_>>>()?.into_iter();
-        for ((JobOutput { batches, tally }, mut input), piece) in outputs.zip(inputs).zip(pieces) {
-            if let Some(rows) = batches[0].as_ref().filter(|_| is_watched) {
+        for ((JobOutput { batches, tally }, input), piece) in outputs.zip(inputs).zip(pieces) {
+            // One dead letter does not show what its file has.
+            if let Some(rows) =
+                batches[0].as_ref().filter(|_| is_watched && piece.chunk.retried.is_none())
+            {
                 self.coverage.note(namespace, piece, rows);
             }
-            for ((.., all), batch) in self.unencoded.iter_mut().zip(batches) {
-                let input = input.take();
-                all.extend(batch.map(|batch| Rows { batch, input }));
+            for ((table, _, all), batch) in self.unencoded.iter_mut().zip(batches) {
+                // A dead letter names its input itself, and its context follows any renames.
+                let is_letter = matches!(table, TableId::DeadLetters | TableId::Withheld);
+                let input = || input.clone().filter(|_| !is_letter);
+                all.extend(batch.map(|batch| Rows { batch, input: input() }));
             }
             self.tally.add(tally);
         }
@@ -187,8 +195,11 @@ impl<'a> Output<'a> {
         self.encode()?;
         let (scratch, mut files) = (self.pipeline.storage.scratch(), Vec::new());
         for (table, parts) in self.tables {
-            let columns =
-                if let TableId::Rows(name) = &table { namespaces.columns(name) } else { None };
+            let columns = match &table {
+                TableId::Rows(name) => namespaces.columns(name),
+                TableId::LetterContexts => Some(contexts::columns()),
+                TableId::DeadLetters | TableId::Withheld => None,
+            };
             let finished =
                 parts.finish(&columns.unwrap_or(dead_letters::columns()).stored, &scratch)?;
             files.extend(finished.into_iter().map(|part| (table.clone(), part)));

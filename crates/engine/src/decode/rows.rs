@@ -1,6 +1,7 @@
 //! Turns one shred, or one piece's typed columns, into rows and dead letters.
 
 use std::borrow::Cow;
+use std::sync::Arc;
 
 use arrow_array::{Array, RecordBatch};
 use arrow_schema::ArrowError;
@@ -8,18 +9,19 @@ use skippr_columnar::arrow::{self, Columns, conform};
 use skippr_config::OnSchemaChange;
 use skippr_connector::Piece;
 use skippr_connector::changes::{self, Operation, RowChange};
-use skippr_decode::{Built, Reason, Shred, build};
+use skippr_decode::{Built, FileSpelling, Reason, RecordFormat, Reject, Shred, Stage, build};
 use skippr_error::{Error, Result};
 use skippr_schema::{Field, Schema};
 
 use super::lineage;
 use super::namespaces::Namespaces;
-use crate::dead_letters::DeadLetters;
+use crate::dead_letters::{Attempt, Context, ContextRow, DeadLetters, Edits, contexts};
 use crate::pipeline::Pipeline;
 use crate::tally::IngestCounts;
 
 pub(super) struct Job<'a> {
     pub piece: &'a Piece,
+    pub spelling: Option<&'a FileSpelling>,
     pub namespace: &'a str,
     /// How many of the piece's records come before these.
     pub first_row: usize,
@@ -34,8 +36,8 @@ pub(super) enum Work<'a> {
 
 #[derive(Default)]
 pub(super) struct JobOutput {
-    /// The rows, the dead letters, and the dead letters that are withheld from sinks.
-    pub batches: [Option<RecordBatch>; 3],
+    /// The rows, the dead letters, those that are withheld from sinks, and the contexts of both.
+    pub batches: [Option<RecordBatch>; 4],
     pub tally: IngestCounts,
 }
 
@@ -46,7 +48,8 @@ impl Job<'_> {
 
     /// `loaded_at` is in microseconds since 1970.
     pub fn run(self, namespaces: &Namespaces, loaded_at: i64) -> Result<JobOutput> {
-        let (Job { piece, namespace, first_row, work }, pipeline) = (self, namespaces.pipeline);
+        let (Job { piece, spelling, namespace, first_row, work }, pipeline) =
+            (self, namespaces.pipeline);
         let bug = |cause: ArrowError| {
             Error::state(format!("cannot decode {}", piece.input.name))
                 .cause(cause)
@@ -54,7 +57,7 @@ impl Job<'_> {
         };
         let no_columns = || Cow::Owned(Columns::of(&Schema::default()));
         let columns = namespaces.columns_for(piece, namespace).unwrap_or_else(no_columns);
-        let mut output = JobOutput::default();
+        let (mut output, mut rejects) = (JobOutput::default(), Vec::new());
         let mut rows = match work {
             // Columns may have been added since.
             Work::Fitted(rows) => conform(&rows, &columns.arrow).map_err(bug)?,
@@ -67,10 +70,22 @@ impl Job<'_> {
                     None => build(&piece.chunk.text, shred, &columns, contract, &pipeline.limits()),
                 };
                 let built = built.map_err(bug)?;
-                output.add_findings(piece, namespace, shred, &built, pipeline).map_err(bug)?;
+                output.add_findings(piece, shred, &built, pipeline);
+                rejects = built.rejects;
                 built.rows
             }
         };
+        if let Some(retried) = &piece.chunk.retried {
+            let key = pipeline.merge_columns(namespace).0;
+            let attempt =
+                Attempt::new(retried.index, namespace, &rows, &key, &rejects, &piece.chunk);
+            output.tally.attempts.push(attempt.map_err(bug)?);
+        } else if !rejects.is_empty() {
+            let format = RecordFormat::of(&piece.chunk, spelling, pipeline.source.read_options());
+            output
+                .add_letters(piece, namespace, &rejects, &format, loaded_at, pipeline)
+                .map_err(bug)?;
+        }
         output.tally.rows.insert(namespace.into(), rows.num_rows() as u64);
         if pipeline.has_lineage() {
             rows = lineage::fill(rows, &piece.input.name, loaded_at).map_err(bug)?;
@@ -92,15 +107,8 @@ impl Job<'_> {
 }
 
 impl JobOutput {
-    /// Counts what was repaired or left out of a shred, and makes dead letters of its rejects.
-    fn add_findings(
-        &mut self,
-        piece: &Piece,
-        namespace: &str,
-        shred: &Shred,
-        built: &Built,
-        pipeline: &Pipeline,
-    ) -> Result<(), ArrowError> {
+    /// Counts what was repaired or left out of a shred.
+    fn add_findings(&mut self, piece: &Piece, shred: &Shred, built: &Built, pipeline: &Pipeline) {
         let (Piece { input, chunk, .. }, tally, conceals) =
             (piece, &mut self.tally, pipeline.conceals());
         tally.repairs.extend(shred.repairs().iter().map(|(kind, &count)| (kind.code(), count)));
@@ -112,10 +120,38 @@ impl JobOutput {
             let name = &input.name;
             tally.warn(format!("{name} has cells that do not land in \"{column}\", since {doubt}"));
         }
+    }
+
+    fn add_letters(
+        &mut self,
+        piece: &Piece,
+        namespace: &str,
+        rejects: &[Reject],
+        format: &RecordFormat,
+        loaded_at: i64,
+        pipeline: &Pipeline,
+    ) -> Result<(), ArrowError> {
+        let (Piece { input, chunk, .. }, tally, conceals) =
+            (piece, &mut self.tally, pipeline.conceals());
+        let context_at = |stage: Option<Stage>| {
+            let edits = stage.map(|stage| Edits {
+                stage,
+                rules: pipeline.edit_rules(),
+                is_presumed: false,
+            });
+            Context { format: format.clone(), edits, is_row: false }.to_text()
+        };
+        let (mut rows, mut last) = (Vec::new(), None::<(Option<Stage>, Arc<str>)>);
         let now = pipeline.clock.utc().timestamp_micros();
         let mut letters = [(); 2].map(|()| DeadLetters::new(piece, namespace, now));
-        for reject in &built.rejects {
-            let line = letters[usize::from(conceals && !reject.is_transformed())].push(reject);
+        for reject in rejects {
+            let (id, line) =
+                letters[usize::from(conceals && !reject.is_transformed())].push(reject);
+            let stage = reject.stage();
+            last.take_if(|(last_stage, _)| *last_stage != stage);
+            let context = last.get_or_insert_with(|| (stage, context_at(stage))).1.clone();
+            let (tags, read_at) = (reject.tags(chunk), Some(loaded_at));
+            rows.push(ContextRow { id, context, tags, read_at, has_landed: false });
             let describe = || format!("{} {} {line}: {}", input.name, chunk.unit(), reject.reason);
             *tally.dead_letters.entry(reject.reason.code()).or_default() += 1;
             tally.first_dead_letter.get_or_insert_with(describe);
@@ -132,6 +168,7 @@ impl JobOutput {
         }
         let [shared, withheld] = letters.map(DeadLetters::finish);
         (self.batches[1], self.batches[2]) = (shared?, withheld?);
+        self.batches[3] = Some(contexts::to_batch(&rows)?);
         Ok(())
     }
 }

@@ -29,6 +29,9 @@ pub(super) fn spell(
         let mut evidence = Evidence::default();
         all().for_each(|shred| evidence.add(shred));
         let (first, last) = (&file[0].piece, &file[file.len() - 1].piece);
+        if let Some(retried) = &first.chunk.retried {
+            evidence = retried.format.evidence().filled_from(&evidence);
+        }
         let is_ended = last.chunk.is_last || files.peek().is_some();
         if !(first.chunk.is_first && is_ended) {
             let precedents = |shred| {

@@ -1,15 +1,16 @@
 //! Takes rows out of their load: those that a sink cannot hold, and those that must wait.
 
+use arrow_array::cast::AsArray;
 use arrow_array::{BooleanArray, RecordBatch};
 use arrow_schema::ArrowError;
 use arrow_select::filter::filter_record_batch;
-use chrono::{DateTime, Utc};
 use skippr_connector::{Load, Refusal};
 use skippr_error::{Error, Result};
-use skippr_wal::{Change, Deferral, QueueId, Segment, TableId};
+use skippr_wal::{Change, Deferral, InputRuns, QueueId, Segment, TableId};
 
 use crate::committer::{Committer, SegmentColumns, Staging};
-use crate::dead_letters;
+use crate::dead_letters::{self, Context, ContextRow, contexts};
+use crate::pipeline::Pipeline;
 
 /// Makes dead letters of `refusals`, which come in order. One commit does all of it, so each row
 /// is in one table at every moment.
@@ -17,20 +18,31 @@ pub(super) fn quarantine(
     id: &QueueId,
     load: &Load,
     refusals: &[Refusal],
-    now: DateTime<Utc>,
+    pipeline: &Pipeline,
     committer: &Committer,
 ) -> Result<()> {
     let (staging, mut changes) = (committer.stage(), Vec::new());
+    let now = pipeline.clock.utc().timestamp_micros();
+    let context = Context::of_rows(pipeline.edit_rules()).to_text();
     for refusals in refusals.chunk_by(|a, b| a.segment == b.segment) {
         let split = SegmentSplit { load, old: &load.segments[refusals[0].segment], refusals };
+        let (runs, mut rows_of_contexts) = (split.inputs(true), Vec::new());
+        let runs = || runs.covering(refusals.len() as u64);
+        let mut inputs = runs().flat_map(|(name, rows)| std::iter::repeat_n(name, rows as usize));
         let letters = split.part(true)?.map(|part| match (id.namespace(), part?) {
-            (Some(name), (rows, here)) => dead_letters::of_refused(
-                &rows,
-                name,
-                here.iter().map(|refusal| &*refusal.cause),
-                now.timestamp_micros(),
-            )
-            .map_err(bug),
+            (Some(name), (rows, here)) => {
+                let causes = here.iter().map(|refusal| &*refusal.cause);
+                let inputs = inputs.by_ref().take(here.len());
+                let letters =
+                    dead_letters::of_refused(&rows, name, causes, inputs, now).map_err(bug)?;
+                let ids = letters["id"].as_string::<i32>().iter().flatten();
+                rows_of_contexts.extend(ids.map(|id| ContextRow {
+                    id: id.into(),
+                    context: context.clone(),
+                    ..ContextRow::default()
+                }));
+                Ok(letters)
+            }
             (None, (rows, _)) => Ok(rows),
         });
         let new = split.write(false, &staging)?;
@@ -46,6 +58,13 @@ pub(super) fn quarantine(
             to,
             segment,
         });
+        if !rows_of_contexts.is_empty() {
+            let batch = contexts::to_batch(&rows_of_contexts).map_err(bug);
+            let columns = SegmentColumns::of(&contexts::columns().stored, false);
+            let inputs = runs().collect();
+            let segment = Segment { inputs, ..staging.write(std::iter::once(batch), &columns)? };
+            changes.push(Change::Append { table: TableId::LetterContexts, segment });
+        }
     }
     committer.commit_on(id, &load.history.queue, changes)
 }
@@ -104,12 +123,15 @@ impl SegmentSplit<'_> {
     fn write(&self, is_refused: bool, staging: &Staging) -> Result<Segment> {
         let rows = self.part(is_refused)?.map(|part| part.map(|(rows, _)| rows));
         let segment = staging.write(rows, &SegmentColumns::of(self.load.schema, false))?;
+        let (deferral, inputs) = (self.old.deferral.clone(), self.inputs(is_refused));
+        Ok(Segment { deferral, inputs, ..segment })
+    }
+
+    fn inputs(&self, is_refused: bool) -> InputRuns {
         let mut refused = self.refusals.iter().map(|refusal| refusal.row).peekable();
-        let inputs = self
-            .old
+        self.old
             .inputs
-            .select(self.old.rows, |row| refused.next_if_eq(&row).is_some() == is_refused);
-        Ok(Segment { deferral: self.old.deferral.clone(), inputs, ..segment })
+            .select(self.old.rows, |row| refused.next_if_eq(&row).is_some() == is_refused)
     }
 }
 

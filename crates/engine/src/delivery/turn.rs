@@ -229,7 +229,7 @@ impl Workers<'_> {
                 return Err(self.pipeline.redact(refused_changes(namespace, &refusals)));
             }
             Receipt::Refused(refusals) => {
-                quarantine(id, load, &refusals, self.pipeline.clock.utc(), committer)?;
+                quarantine(id, load, &refusals, self.pipeline, committer)?;
                 let (count, mut delivered) = (refusals.len() as u64, self.delivered());
                 let new_letters = if id.table == TableId::DeadLetters { 0 } else { count };
                 *delivered.tally.dead_letters.entry(dead_letters::REFUSED).or_default() +=

@@ -21,6 +21,7 @@ use skippr_schema::{Pin, Rules, Schema, retyped};
 use skippr_transform::{RuleError, Transform, TransformRules};
 use skippr_wal::State;
 
+use crate::dead_letters::EditRules;
 use crate::storage::PipelineStorage;
 use hash_key::HashKey;
 
@@ -163,6 +164,11 @@ impl Pipeline {
     /// An error of a source or a sink, as this pipeline may show it.
     pub(crate) fn redact(&self, error: Error) -> Error {
         if self.conceals() { error.redacted() } else { error }
+    }
+
+    /// The transform as a dead letter remembers it.
+    pub(crate) fn edit_rules(&self) -> EditRules {
+        EditRules::of(&self.options.transform)
     }
 
     pub(crate) fn has_lineage(&self) -> bool {

@@ -326,7 +326,7 @@ impl<'a> Reload<'a> {
             }
         }
         //LETTERS
-        for table in [TableId::DeadLetters, TableId::Withheld] {
+        for table in [TableId::DeadLetters, TableId::Withheld, TableId::LetterContexts] {
             let segments = reading.segments.get(&table).into_iter().flatten().cloned();
             changes
                 .extend(segments.map(|segment| Change::Append { table: table.clone(), segment }));

@@ -85,7 +85,10 @@ impl Run<'_, '_> {
     pub(super) fn enforce_fail_on(&mut self) {
         let name = &self.pipeline.name;
         if self.options.fail_on_dead_letters && self.summary().dead_letters > 0 {
-            let fix = format!("see them with `skipprd df -p {name} --deadletters`");
+            let fix = format!(
+                "see them with `skipprd df -p {name} --deadletters`, and once their cause is mended \
+                 run `skipprd deadletters retry -p {name}`"
+            );
             self.fail(Error::data("there were dead letters, and --fail-on names them").fix(fix));
         }
         if self.options.fail_on_siblings && !self.siblings.is_empty() {

@@ -59,7 +59,7 @@ impl Precedent {
 }
 
 /// A header and a delimiter. Files that share them are likely to come from one program.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct FileLayout {
     /// Part of the state format.
     hash: u64,

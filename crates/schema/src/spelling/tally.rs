@@ -1,5 +1,7 @@
 //! Counts the cells that can be read in one way only, and weighs them against the slips among them.
 
+use serde::{Deserialize, Serialize};
+
 use super::precedents::{FileLayout, Precedent, Shown};
 use super::{Side, Spelling, Verdict};
 use crate::amount::Currency;
@@ -13,7 +15,7 @@ const CELLS_PER_SLIP: u64 = 10;
 const AMPLE_VOTES: u64 = 100;
 
 /// How many cells allow only the first side, only the second, and either.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 struct Votes {
     first: u64,
     second: u64,
@@ -82,8 +84,8 @@ impl Votes {
     }
 }
 
-/// What the cells of one column of one file show.
-#[derive(Clone, Copy, Debug, Default)]
+/// What the cells of one column of one file show. Part of the state format, in dead letters' contexts.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Tally {
     numbers: Votes,
     /// Those of the numbers that are not plain, such as `1,250`.
@@ -135,6 +137,22 @@ impl Tally {
         self.has_amounts |= other.has_amounts;
         self.has_minus |= other.has_minus;
         self.count_currency(other.currency);
+    }
+
+    /// Adds the tally of one record that it may have counted already. So that counts only where
+    /// the file has shown nothing, or else a slip would vote twice.
+    pub fn fill_from(&mut self, record: &Tally) {
+        let file = *self;
+        self.merge(record);
+        if file.numbers.verdict() != Verdict::Unknown {
+            (self.numbers, self.separated) = (file.numbers, file.separated);
+        }
+        if file.dates.verdict() != Verdict::Unknown {
+            self.dates = file.dates;
+        }
+        if file.currency.0 != Currency::NONE {
+            self.currency = file.currency;
+        }
     }
 
     /// Outside a file of semicolons, two odd decimal commas among a hundred `1.125` have no say.

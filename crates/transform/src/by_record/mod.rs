@@ -3,6 +3,7 @@
 //! This defines what the rules mean. It takes every chunk that [`crate::by_column`] gives up on.
 
 mod record;
+mod restore;
 mod rewrite;
 mod row_writer;
 
@@ -12,6 +13,7 @@ use skippr_decode::{Chunk, FolderKey, Limits, Patched, Shred};
 
 use crate::{Refusal, Transform};
 pub(crate) use record::embeds;
+pub use restore::EditedRecord;
 use rewrite::Rewriter;
 use row_writer::RowWriter;
 

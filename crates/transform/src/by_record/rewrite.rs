@@ -6,10 +6,10 @@ use super::Rewritten;
 use super::record::{Finder, Member, Value};
 use crate::{Transform, namespace_of};
 use skippr_decode::FolderKey;
-use skippr_decode::json::syntax::minified;
 use skippr_decode::shred::Provenance;
-use skippr_decode::tagged::close;
+use skippr_decode::tagged::{close, tag_at};
 use skippr_decode::{Reason, Reject};
+use skippr_schema::Tag;
 
 pub(crate) struct Rewriter<'t> {
     transform: &'t Transform,
@@ -84,8 +84,7 @@ impl<'t> Rewriter<'t> {
             };
             let mut text = Vec::new();
             record.write(&mut text);
-            let reject =
-                Reject { rewritten: Some(minified(&text)), ..Reject::new(place.clone(), reason) };
+            let reject = Reject { rewritten: Some(text), ..Reject::new(place.clone(), reason) };
             out.rest.rejects.extend((!provenance.is_sample).then_some(reject));
         }
     }
@@ -184,6 +183,7 @@ impl<'t> Rewriter<'t> {
 fn hash(transform: &Transform, value: &mut Value, is_sample: bool, finder: &mut Finder) {
     match finder.open(value) {
         Value::Hashed(_) | Value::Dropped => {}
+        Value::Raw(raw) if tag_at(raw, 0).is_some_and(|(_, tag)| tag == Tag::HASHED) => {}
         Value::Array(_, items) => {
             items.iter_mut().for_each(|item| hash(transform, item, is_sample, finder))
         }

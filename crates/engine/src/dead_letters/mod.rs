@@ -1,27 +1,61 @@
 //! The table of records that could not land.
 
+mod attempt;
+pub(crate) mod contexts;
+
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, LazyLock};
 
 use arrow_array::builder::{ArrayBuilder, Int64Builder, StringBuilder};
-use arrow_array::cast::AsArray;
-use arrow_array::{ArrayRef, BooleanArray, RecordBatch, StringArray, TimestampMicrosecondArray};
+use arrow_array::{ArrayRef, RecordBatch, StringArray, TimestampMicrosecondArray};
 use arrow_schema::ArrowError;
-use arrow_select::filter::filter_record_batch;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use skippr_columnar::arrow::{Columns, conform};
 use skippr_columnar::print::Printer;
 use skippr_decode::Reject;
-use skippr_error::Error;
 use skippr_schema::{Field, Schema, Type};
-use skippr_wal::{State, TableId};
+use skippr_wal::{REPLACED_INPUT, State, TableId};
 use xxhash_rust::xxh3::xxh3_128;
 
 use skippr_connector::Piece;
 use skippr_connector::lineage;
 
+pub(crate) use attempt::{Attempt, Failure, keys, row_digest};
+pub(crate) use contexts::{Context, ContextRow, EditRules, Edits};
+
 pub(crate) const REFUSED: &str = "refused_by_sink";
+/// A retry has found no record in the letter.
+pub(crate) const NO_RECORD: &str = "no_record";
+/// A retry has found that newer rows have taken the record's place, or may have.
+pub(crate) const SUPERSEDED: &str = "superseded";
+pub(crate) const POSSIBLY_SUPERSEDED: &str = "possibly_superseded";
+/// Every `failure_code`.
+pub(crate) const CODES: [&str; 23] = [
+    "invalid_json",
+    "invalid_xml",
+    "unreadable_message",
+    "embedded_field",
+    "no_record_field",
+    "unfinished_record",
+    "not_an_object",
+    "invalid_encoding",
+    "stray_quote",
+    "surplus_cells",
+    "missing_cells",
+    "possible_total",
+    "record_too_large",
+    "too_deep",
+    "too_many_columns",
+    "too_many_namespaces",
+    "type_mismatch",
+    "null_key",
+    "schema_change",
+    REFUSED,
+    NO_RECORD,
+    SUPERSEDED,
+    POSSIBLY_SUPERSEDED,
+];
 pub(crate) const WIDTH: usize = 10;
 
 const FIELDS: [(&str, Type); WIDTH] = [
@@ -49,14 +83,8 @@ pub(crate) fn schema_of<'s>(state: &'s State, table: &TableId) -> &'s Schema {
     match table {
         TableId::Rows(name) => &state.namespaces[name].schema,
         TableId::DeadLetters | TableId::Withheld => &columns().stored,
+        TableId::LetterContexts => &contexts::columns().stored,
     }
-}
-
-pub(crate) fn of_namespace(letters: &RecordBatch, namespace: &str) -> Result<RecordBatch, Error> {
-    let is_of_namespace =
-        BooleanArray::from_unary(letters["namespace"].as_string::<i32>(), |name| name == namespace);
-    filter_record_batch(letters, &is_of_namespace)
-        .map_err(|error| Error::state("cannot read the dead letters").cause(error))
 }
 
 fn new_id(input: &str, time: i64) -> String {
@@ -65,11 +93,13 @@ fn new_id(input: &str, time: i64) -> String {
     format!("{:032x}", xxh3_128(unique.as_bytes()))
 }
 
-/// The dead letters for rows that a sink refused. Only `lineage` still knows where they came from.
+/// The dead letters for rows that a sink refused. `inputs` has where each came from, or an empty
+/// name if only `lineage` can tell.
 pub(crate) fn of_refused<'c>(
     rows: &RecordBatch,
     namespace: &str,
     causes: impl Iterator<Item = &'c str>,
+    inputs: impl Iterator<Item = &'c str>,
     time: i64,
 ) -> Result<RecordBatch, ArrowError> {
     let count = rows.num_rows();
@@ -82,9 +112,12 @@ pub(crate) fn of_refused<'c>(
         ("error", StringArray::from_iter_values(causes)),
         ("failure_code", StringArray::new_repeated(REFUSED, count)),
     ];
-    let source = rows.column_by_name(lineage::SOURCE).map(|source| ("source_uri", source.clone()));
+    let inputs: StringArray = inputs
+        .map(|name| Some(name).filter(|name| !name.is_empty() && *name != REPLACED_INPUT))
+        .collect();
+    let source = rows.column_by_name(lineage::SOURCE).cloned().unwrap_or(Arc::new(inputs));
     let known = texts.into_iter().map(|(name, texts)| (name, Arc::new(texts) as ArrayRef));
-    let known = known.chain([("time", Arc::new(times) as ArrayRef)]).chain(source);
+    let known = known.chain([("time", Arc::new(times) as ArrayRef), ("source_uri", source)]);
     conform(&RecordBatch::try_from_iter(known)?, &columns().arrow)
 }
 
@@ -115,8 +148,8 @@ impl<'a> DeadLetters<'a> {
         }
     }
 
-    /// Rejects come in input order. Returns the line on which this one starts.
-    pub fn push(&mut self, reject: &Reject) -> u64 {
+    /// Rejects come in input order. Returns the letter's id, and the line on which it starts.
+    pub fn push(&mut self, reject: &Reject) -> (String, u64) {
         let Piece { input, chunk, .. } = self.piece;
         let passed = self.counted.0..reject.range.start;
         let line = self.counted.1.wrapping_add(chunk.lines_in(passed.clone()));
@@ -125,7 +158,8 @@ impl<'a> DeadLetters<'a> {
         let raw = &*reject.record(chunk);
 
         let [id, record, error, code, base64] = &mut self.texts;
-        id.append_value(new_id(&input.name, self.time));
+        let new_id = new_id(&input.name, self.time);
+        id.append_value(&new_id);
         record.append_value(String::from_utf8_lossy(raw));
         error.append_value(reject.reason.to_string());
         code.append_value(reject.reason.code());
@@ -133,7 +167,7 @@ impl<'a> DeadLetters<'a> {
         base64.append_option(str::from_utf8(raw).is_err().then(|| BASE64_STANDARD.encode(raw)));
         self.lines.append_value(line as i64);
         self.positions.append_value(position as i64);
-        line
+        (new_id, line)
     }
 
     pub fn finish(mut self) -> Result<Option<RecordBatch>, ArrowError> {
