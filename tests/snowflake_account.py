@@ -13,6 +13,10 @@ NO_CLOUD = {"SNOWFLAKE_DISABLE_PLATFORM_DETECTION": "true", "AWS_EC2_METADATA_DI
 os.environ.update(NO_CLOUD)
 
 
+def statement_of(request):
+    return json.loads(request.body)["sqlText"] if "query-request" in request.path else ""
+
+
 class Emulator:
     def __init__(self):
         self.port, self.databases = free_port(), 0

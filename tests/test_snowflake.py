@@ -1,4 +1,3 @@
-import json
 from datetime import date
 
 import jwt
@@ -7,6 +6,7 @@ import pytest
 from conftest import ids, lines, parquet, wait_for
 from cryptography.hazmat.primitives import serialization as pem
 from cryptography.hazmat.primitives.asymmetric import rsa
+from snowflake_account import statement_of
 
 KEY = rsa.generate_private_key(65537, 2048)
 
@@ -118,10 +118,6 @@ def test_session_that_is_lost_in_mid_load_gives_each_row_once(
     proxy.fault = fault
     project.load("b.jsonl", ids(2))
     assert lost and account.rows() == [{"id": 1}, {"id": 2}]
-
-
-def statement_of(request):
-    return json.loads(request.body)["sqlText"] if "query-request" in request.path else ""
 
 
 @pytest.mark.parametrize(

@@ -136,7 +136,7 @@ impl<'a> Dataset<'a> {
         let landed = match sink.lake() {
             Some(lake) => self.rows_in_lake(lake, &last, id, table)?,
             None => wait_while_busy(reporter, &Stop::default(), &*self.pipeline.clock, || {
-                sink.read(&last, schema_of(&self.state, id))
+                sink.read_converted(&last, schema_of(&self.state, id), table)
             })?,
         };
         let advice = self.pipeline.advice_to_refill(&queue);

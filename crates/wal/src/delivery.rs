@@ -66,6 +66,13 @@ pub struct SinkFacts {
     /// Set for a SQL table whose loads update or delete rows, where the count of delivered rows
     /// says nothing of its size.
     pub contents: Option<Contents>,
+    /// The columns that a SQL table had before any pipeline loaded it. They keep their types.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub user_columns: Option<Vec<String>>,
+    /// The columns that have kept their types while their fields got other ones. A value that does
+    /// not fit one of them stops the table, where it would otherwise be a dead letter.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub outgrown_columns: Vec<String>,
 }
 
 /// Enough to tell a full copy of a table from a partial or an older one.

@@ -97,6 +97,17 @@ pub trait ReadBack {
     fn lake(&self) -> Option<&dyn Lake> {
         None
     }
+
+    /// As [`ReadBack::read`], for a sink whose rows do not say which types they were written with.
+    /// `queue` has the former types that they may still have.
+    fn read_converted<'a>(
+        &'a self,
+        last: &LoadId,
+        schema: &Schema,
+        _queue: &TableQueue,
+    ) -> Result<SinkRows<'a>> {
+        self.read(last, schema)
+    }
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -45,3 +45,27 @@ pub(crate) const FOREIGN_KEYS: &str = of_table!(
      unnest(constraint_column_names), unnest(referenced_column_names) FROM duckdb_constraints()",
     "AND constraint_type = 'FOREIGN KEY' ORDER BY constraint_name"
 );
+
+/// The other tables that have a foreign key to it.
+pub(crate) const CHILDREN: &str = "SELECT DISTINCT table_name FROM duckdb_constraints() \
+    WHERE database_name = current_database() AND lower(schema_name) = lower($1) \
+    AND lower(referenced_table) = lower($2) AND lower(table_name) <> lower($2) ORDER BY 1";
+
+/// Its `CREATE TABLE`, its comment, and whether it has no key, check or generated column.
+pub(crate) const DEFINITION: &str = of_table!(
+    "SELECT sql, COALESCE(comment, ''), CAST(index_count + check_constraint_count = 0 \
+     AND NOT contains(sql, 'GENERATED ALWAYS') AS text) FROM duckdb_tables()",
+    ""
+);
+
+pub(crate) const DEFINED_COLUMNS: &str = of_table!(
+    "SELECT column_name, data_type, COALESCE(comment, ''), CAST(is_generated AS text) \
+     FROM duckdb_columns()",
+    "ORDER BY column_index"
+);
+
+/// The statements that create what would be dropped along with it.
+pub(crate) const ATTACHED: &str = concat!(
+    of_table!("SELECT sql FROM duckdb_indexes()", "UNION ALL "),
+    of_table!("SELECT sql FROM duckdb_triggers()", "")
+);

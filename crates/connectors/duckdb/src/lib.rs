@@ -2,6 +2,8 @@
 
 mod catalog;
 mod creation;
+mod nested;
+mod retyping;
 mod session;
 
 use std::path::PathBuf;
@@ -83,6 +85,10 @@ impl Dialect for DuckDbFile {
 
     fn column_type(&self, ty: &Type) -> String {
         column_type(ty)
+    }
+
+    fn nested_type(&self, ty: &str) -> Option<Type> {
+        nested::parse(ty)
     }
 }
 

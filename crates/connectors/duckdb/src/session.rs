@@ -13,11 +13,12 @@ use skippr_drivers::{Connection, Failure, literal, quote, start_duckdb};
 use skippr_error::{Context, Error, ErrorKind, Result};
 use skippr_schema::{Schema, Type};
 use skippr_sql::{
-    Access, Column, ForeignKey, MappedColumn, Scratch, Session, Table, UniqueKey, list,
+    Access, Column, ForeignKey, MappedColumn, NewValue, Obstacle, Scratch, Session, Table,
+    UniqueKey, list,
 };
 use skippr_wal::disk;
 
-use crate::{DuckDbFile, catalog, creation};
+use crate::{DuckDbFile, catalog, column_type, creation, nested, retyping};
 
 /// DuckDB's lock keeps out other processes, but not the other pipelines of this one. There is one
 /// for all files, since two paths may name the same, and a load uses every core anyway.
@@ -134,30 +135,58 @@ impl Session for DuckDbSession {
     }
 
     /// A nested column is retyped only if each stored value comes back from the new type as it was.
-    fn grow(&mut self, table: &Table, ours: &MappedColumn, theirs: &Column) -> Result<bool> {
-        let (name, new, old) = (ours.quoted(), &ours.ty, &theirs.ty);
+    fn grow(&mut self, table: &Table, ours: &MappedColumn, theirs: &Column) -> Result<String> {
+        let (name, old) = (ours.quoted(), &theirs.ty);
         let is_nested = matches!(ours.field.ty, Type::Struct(_) | Type::Array(_) | Type::Map(..));
         if !is_nested || !old.ends_with([')', ']']) {
-            return Ok(false);
+            return Ok(old.clone());
         }
+        let grown = nested::parse(old).map(|stored| nested::grown(&stored, &ours.field.ty));
+        let new = grown.as_ref().map_or(ours.ty.clone(), column_type);
         if self.run(&format!("SELECT typeof(CAST(NULL AS {new}))"), &[])?.concat() == [old.as_str()]
         {
-            return Ok(true);
+            return Ok(new);
         }
         let back = format!("TRY_CAST(TRY_CAST({name} AS {new}) AS {old})");
-        match self.run(
-            &format!(
-                "SELECT 'changed' FROM {} WHERE {back} IS DISTINCT FROM {name} LIMIT 1",
-                table.quoted()
-            ),
-            &[],
-        ) {
-            Ok(changed) if changed.is_empty() => self
-                .run(&format!("ALTER TABLE {} ALTER {name} TYPE {new}", table.quoted()), &[])
-                .map(|_| true),
-            Err(error) if error.kind == ErrorKind::Retry => Err(error),
-            _ => Ok(false),
+        let changed = format!(
+            "SELECT 'changed' FROM {} WHERE {back} IS DISTINCT FROM {name} LIMIT 1",
+            table.quoted()
+        );
+        match self.run(&changed, &[]) {
+            Ok(changed) if changed.is_empty() => {}
+            Err(error) if error.kind == ErrorKind::Retry => return Err(error),
+            _ => return Ok(old.clone()),
         }
+        self.begin_snapshot()?;
+        let value = NewValue::Sql(format!("CAST({name} AS {new})"));
+        for sql in self.retyping(table, &ours.name, &new, &value)? {
+            self.run(&sql, &[])?;
+        }
+        self.run("COMMIT", &[]).map(|_| new)
+    }
+
+    fn retyping(
+        &mut self,
+        table: &Table,
+        name: &str,
+        ty: &str,
+        value: &NewValue,
+    ) -> Result<Vec<String>> {
+        retyping::statements(self, table, name, ty, value)
+    }
+
+    fn obstacles(
+        &mut self,
+        table: &Table,
+        _name: &str,
+        _ty: &str,
+        _cause: Option<&str>,
+    ) -> Result<Vec<Obstacle>> {
+        retyping::obstacles(self, table)
+    }
+
+    fn dependant(&mut self, table: &Table) -> Result<Option<String>> {
+        Ok(self.run(catalog::CHILDREN, &[&table.schema, &table.name])?.concat().pop())
     }
 
     fn identity(&mut self, table: &Table) -> Result<Option<String>> {
@@ -223,6 +252,16 @@ impl Session for DuckDbSession {
         columns: &[MappedColumn],
         schema: &Schema,
     ) -> Result<Batches<'static>> {
+        self.copy_out(table, &table.quoted(), columns, schema)
+    }
+
+    fn copy_out(
+        &mut self,
+        table: &Table,
+        rows: &str,
+        columns: &[MappedColumn],
+        schema: &Schema,
+    ) -> Result<Batches<'static>> {
         let failure = format!("cannot read {table} of {}", self.file.name);
         let scratch = Scratch(tempfile::tempfile().context(|| &failure)?);
         let values = list(columns, |column| {
@@ -231,8 +270,7 @@ impl Session for DuckDbSession {
         let options = "FORMAT parquet, USE_TMP_FILE false";
         self.run(
             &format!(
-                "COPY (SELECT {values} FROM {}) TO {} ({options})",
-                table.quoted(),
+                "COPY (SELECT {values} FROM {rows}) TO {} ({options})",
                 literal(&scratch.path())
             ),
             &[],

@@ -5,6 +5,10 @@ pub(crate) const IDENTITY: &str = "SELECT pg_class.oid::text \
     FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace \
     WHERE nspname = $1::text AND relname = $2::text";
 
+/// Takes the quoted table. The catalog is read in the snapshot, while the function sees the present.
+pub(crate) const REWRITTEN: &str = "SELECT 'table' FROM pg_class \
+    WHERE oid = to_regclass($1) AND relfilenode <> pg_relation_filenode(oid)";
+
 /// Takes the quoted table. It has generated columns too.
 pub(crate) const DEFAULTS: &str = "SELECT attname::text, \
         format('CAST((%s) AS %s)', pg_get_expr(adbin, adrelid), format_type(atttypid, atttypmod)) \

@@ -10,6 +10,7 @@ mod errors;
 mod facts;
 mod lineage;
 mod reader;
+mod retyping;
 mod select;
 mod server;
 mod session;
@@ -145,6 +146,10 @@ impl Dialect for Postgres {
             Type::Json | Type::Struct(_) | Type::Array(_) | Type::Map(..) => "jsonb",
         }
         .into()
+    }
+
+    fn widest_number(&self) -> &'static str {
+        "numeric"
     }
 
     fn override_identity(&self) -> &'static str {

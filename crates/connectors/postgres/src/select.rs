@@ -3,7 +3,7 @@
 use skippr_connector::Batches;
 use skippr_error::Result;
 use skippr_schema::{Schema, Type};
-use skippr_sql::lines::{decode, write_line, write_value};
+use skippr_sql::lines::{decode, decode_all, write_line, write_value};
 use skippr_sql::{MappedColumn, Table, list};
 use tokio_postgres::SimpleQueryMessage;
 
@@ -19,25 +19,48 @@ pub(crate) fn select(
     columns: &[MappedColumn],
     schema: &Schema,
 ) -> Result<Batches<'static>> {
-    connection.run_all(&format!(
-        "DECLARE landed NO SCROLL CURSOR FOR SELECT {} FROM {}",
-        list(columns, expression),
-        table.quoted()
-    ))?;
-    let (columns, mut rows_wanted) = (columns.to_vec(), 10);
-    Ok(decode(table, schema, move || {
-        let fetch = format!("FETCH {rows_wanted} FROM landed");
+    let mut cursor = Cursor::open(&connection, &table.quoted(), columns)?;
+    Ok(decode(table, schema, move || cursor.fetch(&connection)))
+}
+
+pub(crate) fn copy_out(
+    connection: &Connection,
+    table: &Table,
+    rows: &str,
+    columns: &[MappedColumn],
+    schema: &Schema,
+) -> Result<Batches<'static>> {
+    let mut cursor = Cursor::open(connection, rows, columns)?;
+    let batches = decode_all(table, schema, || cursor.fetch(connection))?;
+    connection.run_all("CLOSE landed").map(|()| batches)
+}
+
+struct Cursor {
+    columns: Vec<MappedColumn>,
+    rows_wanted: usize,
+}
+
+impl Cursor {
+    fn open(connection: &Connection, rows: &str, columns: &[MappedColumn]) -> Result<Self> {
+        let values = list(columns, expression);
+        connection
+            .run_all(&format!("DECLARE landed NO SCROLL CURSOR FOR SELECT {values} FROM {rows}"))?;
+        Ok(Self { columns: columns.to_vec(), rows_wanted: 10 })
+    }
+
+    fn fetch(&mut self, connection: &Connection) -> Result<Vec<u8>> {
+        let (columns, fetch) = (&self.columns, format!("FETCH {} FROM landed", self.rows_wanted));
         let (mut out, mut rows) = (Vec::new(), 0);
         for message in connection.wait(connection.client.simple_query(&fetch))? {
             let SimpleQueryMessage::Row(row) = message else { continue };
-            write_line(&columns, &mut out, |index, out| {
+            write_line(columns, &mut out, |index, out| {
                 write_value(row.get(index).unwrap_or("null"), &columns[index].field.ty, 1000, out);
             });
             rows += 1;
         }
-        rows_wanted = (rows * FETCH_BYTES).div_ceil(out.len().max(1)).min(MOST_ROWS);
+        self.rows_wanted = (rows * FETCH_BYTES).div_ceil(out.len().max(1)).min(MOST_ROWS);
         Ok(out)
-    }))
+    }
 }
 
 /// JSON, but for dates and timestamps: the server spells far years its own way, so they come as counts.

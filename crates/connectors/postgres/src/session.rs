@@ -7,11 +7,13 @@ use futures_util::SinkExt;
 use skippr_connector::Batches;
 use skippr_error::{Error, Result};
 use skippr_schema::Schema;
-use skippr_sql::{Column, ForeignKey, MappedColumn, Session, Table, UniqueKey, list};
+use skippr_sql::{
+    Column, ForeignKey, MappedColumn, NewValue, Obstacle, Session, Table, UniqueKey, list,
+};
 
-use crate::catalog;
 use crate::connection::Connection;
 use crate::copy::{HEADER, TRAILER, write_rows};
+use crate::{catalog, retyping};
 
 /// A commit must be on the server's disk before the WAL lets go of its rows.
 const WRITE_SETTINGS: &str = "SET CONSTRAINTS ALL IMMEDIATE; \
@@ -79,6 +81,36 @@ impl Session for Connection {
         self.run(COLUMNS, &[&table.schema, &table.name]).map(Column::all_of)
     }
 
+    fn retyping(
+        &mut self,
+        table: &Table,
+        name: &str,
+        ty: &str,
+        value: &NewValue,
+    ) -> Result<Vec<String>> {
+        Ok(retyping::statements(table, name, ty, value))
+    }
+
+    fn obstacles(
+        &mut self,
+        table: &Table,
+        name: &str,
+        ty: &str,
+        cause: Option<&str>,
+    ) -> Result<Vec<Obstacle>> {
+        retyping::obstacles(self, table, name, ty, cause)
+    }
+
+    /// Rows that a policy hides would go unchecked, so such a policy is made to fail instead.
+    fn keep_writers_out(&mut self, table: &Table) -> Result<()> {
+        let table = table.quoted();
+        self.run_all(&format!("SET LOCAL row_security = off; LOCK TABLE {table} IN EXCLUSIVE MODE"))
+    }
+
+    fn is_newer_than_snapshot(&mut self, table: &Table) -> Result<bool> {
+        Ok(!self.run(catalog::REWRITTEN, &[&table.quoted()])?.is_empty())
+    }
+
     fn dependant(&mut self, table: &Table) -> Result<Option<String>> {
         let sql = "SELECT conrelid::regclass::text FROM pg_constraint \
             WHERE confrelid = to_regclass($1) AND conrelid <> confrelid";
@@ -142,6 +174,16 @@ impl Session for Connection {
         bytes.extend(TRAILER);
         send(bytes)?;
         self.wait(pipe.finish()).map(|_| lost_nuls)
+    }
+
+    fn copy_out(
+        &mut self,
+        table: &Table,
+        rows: &str,
+        columns: &[MappedColumn],
+        schema: &Schema,
+    ) -> Result<Batches<'static>> {
+        super::select::copy_out(self, table, rows, columns, schema)
     }
 
     fn select(

@@ -1,6 +1,7 @@
 //! Snowflake as a sink.
 
 mod errors;
+mod obstacles;
 mod select;
 mod session;
 mod upload;
@@ -17,7 +18,7 @@ use skippr_drivers::log_in_to_snowflake;
 use skippr_error::{Context, Error, Result};
 use skippr_schema::Type;
 use skippr_schema::names::shortened;
-use skippr_sql::{Access, Dialect, DialectCapabilities, Session, SqlSink, Warehouse};
+use skippr_sql::{Access, Dialect, DialectCapabilities, MappedColumn, Session, SqlSink, Warehouse};
 use skippr_watchdog::{Liveness, Watchdog};
 
 use errors::Errors;
@@ -249,5 +250,25 @@ impl Dialect for Snowflake {
             Type::Json | Type::Struct(_) | Type::Array(_) | Type::Map(..) => "VARIANT",
         }
         .into()
+    }
+
+    /// Snowflake changes a number's precision, but neither its scale nor any other type.
+    fn widen_in_place(&self, table: &str, ours: &MappedColumn, from: &Type) -> Option<String> {
+        let is_wider = matches!(
+            (from, &ours.field.ty),
+            (Type::Decimal { precision: old, scale }, Type::Decimal { precision: new, scale: same })
+                if scale == same && new > old
+        );
+        let (name, ty) = (ours.quoted(), &ours.ty);
+        is_wider.then(|| format!("ALTER TABLE {table} ALTER COLUMN {name} SET DATA TYPE {ty}"))
+    }
+
+    /// A cast gives the same text for the JSON values `1` and `"1"`.
+    fn as_text(&self, value: &str, ty: &str) -> String {
+        if ty == "VARIANT" { format!("TO_JSON({value})") } else { value.into() }
+    }
+
+    fn table_options(&self) -> &'static str {
+        " COMMENT = 'Made by skipprd'"
     }
 }

@@ -4,7 +4,7 @@ use skippr_columnar::print::Printer;
 use skippr_connector::Batches;
 use skippr_error::{Error, Result};
 use skippr_schema::{Schema, Type};
-use skippr_sql::lines::{clock_of, decode, write_line, write_value};
+use skippr_sql::lines::{clock_of, decode, decode_all, write_line, write_value};
 use skippr_sql::{MappedColumn, Table, list};
 
 use crate::session::Login;
@@ -15,18 +15,40 @@ pub(crate) fn select(
     columns: &[MappedColumn],
     schema: &Schema,
 ) -> Result<Batches<'static>> {
-    let values = list(columns, |column| format!("{} AS {}", expression(column), column.quoted()));
-    let result = login.connection.stream(&format!("SELECT {values} FROM {}", table.quoted()), &[]);
-    let (_, mut batches) = result.map_err(|failure| login.errors.of_statement(&failure))?;
-    let columns = columns.to_vec();
+    let mut fetch = lines(&mut login, &table.quoted(), columns)?;
     Ok(decode(table, schema, move || {
         // The result is fetched in parts, for which the login must last.
-        let login = &login;
+        let _login = &login;
+        fetch()
+    }))
+}
+
+pub(crate) fn copy_out(
+    login: &mut Login,
+    table: &Table,
+    rows: &str,
+    columns: &[MappedColumn],
+    schema: &Schema,
+) -> Result<Batches<'static>> {
+    decode_all(table, schema, lines(login, rows, columns)?)
+}
+
+/// Each call of the result gives the lines of some more rows, or nothing at the end.
+fn lines(
+    login: &mut Login,
+    rows: &str,
+    columns: &[MappedColumn],
+) -> Result<impl FnMut() -> Result<Vec<u8>> + Send + use<>> {
+    let values = list(columns, |column| format!("{} AS {}", expression(column), column.quoted()));
+    let result = login.connection.stream(&format!("SELECT {values} FROM {rows}"), &[]);
+    let (_, mut batches) = result.map_err(|failure| login.errors.of_statement(&failure))?;
+    let (columns, errors) = (columns.to_vec(), login.errors.clone());
+    Ok(move || {
         let Some(rows) = batches.find(|rows| !rows.as_ref().is_ok_and(|rows| rows.num_rows() == 0))
         else {
             return Ok(Vec::new());
         };
-        let rows = rows.map_err(|failure| login.errors.of_statement(&failure))?;
+        let rows = rows.map_err(|failure| errors.of_statement(&failure))?;
         let printers = Printer::of_columns(&rows)
             .map_err(|cause| Error::data("cannot print the rows").cause(cause))?;
         let (mut out, mut text) = (Vec::new(), Vec::new());
@@ -42,7 +64,7 @@ pub(crate) fn select(
             });
         }
         Ok(out)
-    }))
+    })
 }
 
 /// Whether the text of [`expression`] is a JSON value or a count since 1970.

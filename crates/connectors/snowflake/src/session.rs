@@ -4,7 +4,7 @@ use skippr_connector::Batches;
 use skippr_drivers::{Connection, quote};
 use skippr_error::{Error, ErrorKind, Result};
 use skippr_schema::Schema;
-use skippr_sql::{Column, ColumnGeneration, MappedColumn, Session, Table, is_text_type};
+use skippr_sql::{Column, ColumnGeneration, MappedColumn, Obstacle, Session, Table, is_text_type};
 use skippr_watchdog::{Liveness, Watchdog};
 
 use crate::errors::Errors;
@@ -94,6 +94,23 @@ impl Session for Login {
         Ok(Some(rows.into_iter().filter_map(column_of).collect()))
     }
 
+    fn obstacles(
+        &mut self,
+        table: &Table,
+        name: &str,
+        _ty: &str,
+        _cause: Option<&str>,
+    ) -> Result<Vec<Obstacle>> {
+        let described = self.run(&format!("DESCRIBE TABLE {}", table.quoted()), &[])?;
+        Ok(super::obstacles::find(table, name, &described))
+    }
+
+    fn is_made_by_us(&mut self, table: &Table) -> Result<bool> {
+        let find = "SELECT 'table' FROM information_schema.tables \
+            WHERE table_schema = $1 AND table_name = $2 AND comment = 'Made by skipprd'";
+        self.run(find, &[&table.schema, &table.name]).map(|rows| !rows.is_empty())
+    }
+
     /// The time of its creation. A catalog that keeps none gives the start of 1970.
     fn identity(&mut self, table: &Table) -> Result<Option<String>> {
         let sql = "SELECT CAST(DATE_PART(epoch_microsecond, created) AS VARCHAR) \
@@ -138,6 +155,16 @@ impl Session for Login {
 
     fn copy(&mut self, table: &str, columns: &[MappedColumn], rows: Batches) -> Result<u64> {
         super::upload::copy(self, table, columns, rows).map(|()| 0)
+    }
+
+    fn copy_out(
+        &mut self,
+        table: &Table,
+        rows: &str,
+        columns: &[MappedColumn],
+        schema: &Schema,
+    ) -> Result<Batches<'static>> {
+        super::select::copy_out(self, table, rows, columns, schema)
     }
 
     fn select(

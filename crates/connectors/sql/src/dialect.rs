@@ -2,7 +2,7 @@
 
 use skippr_schema::Type;
 
-use crate::Conversion;
+use crate::{Conversion, MappedColumn};
 
 /// The SQL that differs between warehouses. The methods only build text: they never reach a server,
 /// and always give the same answer. The defaults suit Postgres, DuckDB and Snowflake. Names and
@@ -19,6 +19,34 @@ pub trait Dialect {
     /// A type that holds every value of `ty`, spelled as
     /// [`Session::columns`](crate::Session::columns) spells it.
     fn column_type(&self, ty: &Type) -> String;
+
+    /// The reverse of [`Dialect::column_type`] for a struct, a list or a map, where those are types
+    /// of the warehouse's own. `None` for any other type.
+    fn nested_type(&self, _ty: &str) -> Option<Type> {
+        None
+    }
+
+    /// The type of exact numbers that has the most room on both sides of the point.
+    fn widest_number(&self) -> &'static str {
+        "DECIMAL(38,18)"
+    }
+
+    /// A statement that takes a column from the type `from` to that of `ours`, if that needs no
+    /// look at its values and nothing can be in its way.
+    fn widen_in_place(&self, _table: &str, _ours: &MappedColumn, _from: &Type) -> Option<String> {
+        None
+    }
+
+    /// Text that tells `value`, which is text or JSON of the type `ty`, from any other.
+    fn as_text(&self, value: &str, _ty: &str) -> String {
+        format!("CAST({value} AS text)")
+    }
+
+    /// What follows the columns of a `CREATE TABLE`. Without transactional DDL it marks the table as
+    /// ours, since that may outlast a first load which never commits.
+    fn table_options(&self) -> &'static str {
+        ""
+    }
 
     /// How values of `ours` get into a column of the type `theirs`.
     fn conversion(&self, _ours: &Type, _theirs: &str) -> Conversion {

@@ -12,12 +12,15 @@ const NAME: &str = "_skippr_loads";
 const VERSION: u32 = 1;
 /// The columns for the load's token and the pipeline's origin. They are added to an older ledger.
 const SIGNATURE: [&str; 2] = ["load_token", "origin"];
+/// The column for what [`ownership`](crate::ownership) notes. It is added in the same way.
+const USER_COLUMNS: &str = "user_columns";
 /// Snowflake's `CURRENT_TIMESTAMP` has another type than the column, and needs an explicit cast.
 const NOW: &str = "CAST(CURRENT_TIMESTAMP AS timestamptz)";
 
 pub(crate) struct Ledger {
     pub table: Table,
     has_signatures: bool,
+    has_user_columns: bool,
 }
 
 /// The last load that one state has made into one table.
@@ -28,6 +31,7 @@ pub(crate) struct Entry {
     last_load: Option<u64>,
     pub token: Option<String>,
     pub origin: Option<String>,
+    pub user_columns: Option<String>,
 }
 
 impl Entry {
@@ -118,14 +122,18 @@ impl Ledger {
         Ok(session.columns(&table)?.map(|columns| {
             let has =
                 |name: &&str| columns.iter().any(|column| column.name.eq_ignore_ascii_case(name));
-            Self { has_signatures: SIGNATURE.iter().all(has), table }
+            Self {
+                has_signatures: SIGNATURE.iter().all(has),
+                has_user_columns: has(&USER_COLUMNS),
+                table,
+            }
         }))
     }
 
     /// Creates the ledger if it is missing. An existing ledger needs no privilege to create.
     pub fn open_to_write(session: &mut dyn Session, warehouse: &dyn Warehouse) -> Result<Self> {
         match Self::open(session, warehouse)? {
-            Some(ledger) => ledger.with_signatures(session),
+            Some(ledger) => ledger.upgraded(session),
             None => Self::create(session, Self::table_in(warehouse), &warehouse.traits()),
         }
     }
@@ -143,16 +151,21 @@ impl Ledger {
         }
         let columns = "pipeline text NOT NULL, state_id text NOT NULL, namespace text NOT NULL, \
                        table_name text NOT NULL, last_load bigint NOT NULL, format_version integer NOT NULL, \
-                       loaded_at timestamptz NOT NULL, load_token text, origin text, \
+                       loaded_at timestamptz NOT NULL, load_token text, origin text, user_columns text, \
                        PRIMARY KEY (pipeline, state_id, namespace)";
         session.run(&format!("CREATE TABLE IF NOT EXISTS {} ({columns})", table.quoted()), &[])?;
-        session.run("COMMIT", &[]).map(|_| Self { table, has_signatures: true })
+        session.run("COMMIT", &[]).map(|_| Self {
+            table,
+            has_signatures: true,
+            has_user_columns: true,
+        })
     }
 
-    /// Adds the signature columns if they are missing. A user who does not own the ledger cannot,
+    /// Adds the columns that an older ledger lacks. A user who does not own the ledger cannot,
     /// and goes without them until the owner has synced.
-    pub fn with_signatures(self, session: &mut dyn Session) -> Result<Self> {
-        for column in SIGNATURE.iter().filter(|_| !self.has_signatures) {
+    pub fn upgraded(self, session: &mut dyn Session) -> Result<Self> {
+        let signature = SIGNATURE.into_iter().filter(|_| !self.has_signatures);
+        for column in signature.chain((!self.has_user_columns).then_some(USER_COLUMNS)) {
             let add = format!(
                 "ALTER TABLE {} ADD COLUMN IF NOT EXISTS {column} text",
                 self.table.quoted()
@@ -162,22 +175,25 @@ impl Ledger {
                 added => added?,
             };
         }
-        Ok(Self { has_signatures: true, ..self })
+        Ok(Self { has_signatures: true, has_user_columns: true, ..self })
     }
 
     /// The entries of every pipeline and state that has loaded `table`.
     pub fn entries(&self, session: &mut dyn Session, table: &Table) -> Result<Vec<Entry>> {
-        let signature = list(SIGNATURE, |column| match self.has_signatures {
+        let signature = SIGNATURE.map(|column| (column, self.has_signatures));
+        let later = signature.into_iter().chain([(USER_COLUMNS, self.has_user_columns)]);
+        let later = list(later, |(column, is_there)| match is_there {
             true => format!("COALESCE({column}, '') AS {column}"),
             false => format!("'' AS {column}"),
         });
         let sql = format!(
             "SELECT pipeline, state_id, namespace, CAST(last_load AS text), \
-             CAST(format_version AS text), {signature} FROM {} WHERE table_name = $1",
+             CAST(format_version AS text), {later} FROM {} WHERE table_name = $1",
             self.table.quoted()
         );
         let entry = |row: Vec<String>| {
-            let [pipeline, state, namespace, last, version, token, origin] = row.try_into().ok()?;
+            let [pipeline, state, namespace, last, version, token, origin, user_columns] =
+                row.try_into().ok()?;
             let is_known = version.parse().is_ok_and(|number: u32| number <= VERSION);
             let given = |text: String| (!text.is_empty()).then_some(text);
             Some(Entry {
@@ -186,6 +202,7 @@ impl Ledger {
                 last_load: last.parse().ok().filter(|_| is_known),
                 token: given(token),
                 origin: given(origin),
+                user_columns: given(user_columns),
             })
         };
         Ok(session.run(&sql, &[&table.name])?.into_iter().filter_map(entry).collect())
@@ -210,7 +227,13 @@ impl Ledger {
 
     /// Records the load. Returns false if another writer has committed a load of this number
     /// meanwhile. The check relies on no unique key, since some warehouses enforce none.
-    pub fn record(&self, session: &mut dyn Session, load: &Load, table: &Table) -> Result<bool> {
+    pub fn record(
+        &self,
+        session: &mut dyn Session,
+        load: &Load,
+        table: &Table,
+        user_columns: Option<&str>,
+    ) -> Result<bool> {
         let (ledger, number, history) = (self.table.quoted(), load.id.sequence, &load.history);
         let key = [&*history.last.pipeline, &load.id.state, &load.id.namespace];
         session.run(&format!("DELETE FROM {ledger} WHERE {KEY} AND last_load < {number}"), &key)?;
@@ -225,6 +248,11 @@ impl Ledger {
             columns += &format!(", {}", SIGNATURE.join(", "));
             values += ", $5, $6";
             texts.extend([token, &history.origin]);
+        }
+        if let Some(note) = user_columns.filter(|_| self.has_user_columns) {
+            texts.push(note);
+            columns += &format!(", {USER_COLUMNS}");
+            values += &format!(", ${}", texts.len());
         }
         session.run(&format!("INSERT INTO {ledger} ({columns}) SELECT {values}"), &texts)?;
         // Where only writes take locks, this update waits for any other writer that has reached

@@ -6,32 +6,44 @@
 mod changes;
 mod contents;
 mod conversion;
+mod deletion;
 mod dialect;
+mod former;
 mod infinity;
 mod keys;
 mod ledger;
 pub mod lines;
+mod mapping;
+mod mend;
 mod merge;
 mod order;
 mod orphans;
+mod ownership;
 mod plan;
 mod probe;
+mod read;
+mod renewal;
+mod retype;
 mod scratch;
 mod sharing;
 mod sink;
 mod standing;
+mod swap;
 mod transaction;
 mod write;
 
 use skippr_connector::Batches;
 use skippr_drivers::quote;
-use skippr_error::Result;
+use skippr_error::{Error, Result};
 use skippr_schema::names::{normalize, stem};
 use skippr_schema::{Field, Schema};
 
 pub use conversion::Conversion;
 pub use dialect::{Dialect, DialectCapabilities};
 pub use keys::{ForeignKey, UniqueKey};
+pub use mapping::{MAPPING, NEW, OLD};
+pub use mend::Obstacle;
+pub use retype::NewValue;
 pub use scratch::Scratch;
 pub use sink::SqlSink;
 
@@ -66,7 +78,8 @@ pub enum Access {
 /// A load makes its calls in this order:
 ///
 /// - Outside a transaction: create the ledger if it is missing, read [`Session::columns`], and add
-///   or [grow](Session::grow) columns.
+///   or [grow](Session::grow) columns. Before that, any column whose field has changed its type is
+///   converted, in a transaction of its own if DDL is transactional.
 /// - [`Session::begin`], and then read the ledger, to see if the load has been taken already.
 /// - Create the table and the temporary tables, with [`Session::prepare_to_copy`] in between.
 ///   Without [`DialectCapabilities::has_transactional_ddl`], this comes before `begin`.
@@ -117,10 +130,49 @@ pub trait Session {
     /// The table's columns, in order. `None` if there is no such table.
     fn columns(&mut self, table: &Table) -> Result<Option<Vec<Column>>>;
 
-    /// Tries to widen the stored column `theirs` to the type of `ours`, as when a struct has gained
-    /// a field. Returns whether the column now has that type. If not, values are converted to its
-    /// type.
-    fn grow(&mut self, _table: &Table, _ours: &MappedColumn, _theirs: &Column) -> Result<bool> {
+    /// Tries to give the stored column `theirs` the members that a struct of `ours` has gained.
+    /// Returns the type that the column now has. Unless that is the text of `ours.ty`, values are
+    /// converted to it.
+    fn grow(&mut self, _table: &Table, _ours: &MappedColumn, theirs: &Column) -> Result<String> {
+        Ok(theirs.ty.clone())
+    }
+
+    /// The statements that give the column `name` the type `ty`, and keep the table's identity, keys
+    /// and indexes. They run in one transaction. Without
+    /// [`DialectCapabilities::has_transactional_ddl`], a new column is swapped in instead.
+    fn retyping(
+        &mut self,
+        table: &Table,
+        _name: &str,
+        _ty: &str,
+        _value: &NewValue,
+    ) -> Result<Vec<String>> {
+        Err(Error::state(format!("cannot change a column of {table} in one transaction")))
+    }
+
+    /// What keeps the column `name` from getting the type `ty`, or would be lost on the way, in the
+    /// order in which to remove it. With the `cause` of a failed try, it may name further suspects.
+    fn obstacles(
+        &mut self,
+        table: &Table,
+        name: &str,
+        ty: &str,
+        cause: Option<&str>,
+    ) -> Result<Vec<Obstacle>>;
+
+    /// Keeps others from changing the table's rows until the open transaction ends, if it can.
+    fn keep_writers_out(&mut self, _table: &Table) -> Result<()> {
+        Ok(())
+    }
+
+    /// Whether a change of type has written the table anew since the snapshot began, so that the
+    /// snapshot shows it empty. It is asked once the table has been read.
+    fn is_newer_than_snapshot(&mut self, _table: &Table) -> Result<bool> {
+        Ok(false)
+    }
+
+    /// Whether the table has the mark of [`Dialect::table_options`].
+    fn is_made_by_us(&mut self, _table: &Table) -> Result<bool> {
         Ok(false)
     }
 
@@ -174,6 +226,16 @@ pub trait Session {
     /// Returns the count of values in which a NUL had to be replaced.
     fn copy(&mut self, table: &str, columns: &[MappedColumn], rows: Batches) -> Result<u64>;
 
+    /// As [`Session::select`], for `rows` of the table, which is all that follows `FROM`. They are
+    /// copied to a scratch file first, so that the session is free for other statements.
+    fn copy_out(
+        &mut self,
+        table: &Table,
+        rows: &str,
+        columns: &[MappedColumn],
+        schema: &Schema,
+    ) -> Result<Batches<'static>>;
+
     /// Streams these columns of a table as rows of `schema`, within the snapshot if one has begun.
     /// The stream takes over the session, and dropping the stream ends it.
     fn select(
@@ -206,6 +268,7 @@ impl std::fmt::Display for Table {
 }
 
 /// A column as the warehouse has it.
+#[derive(Clone)]
 pub struct Column {
     pub name: String,
     pub ty: String,

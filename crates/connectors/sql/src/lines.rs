@@ -1,12 +1,12 @@
 //! Turns rows that a warehouse returns as text into JSON Lines, and decodes them with the usual
 //! decoder.
 
-use std::io::{self, BufRead, Cursor, Read};
+use std::io::{self, BufRead, Cursor, Read, Seek, Write};
 
 use skippr_columnar::print::write_string;
 use skippr_connector::Batches;
 use skippr_decode::read_back;
-use skippr_error::{Error, Result};
+use skippr_error::{Context, Error, Result};
 use skippr_schema::calendar::{Clock, Moment};
 use skippr_schema::{Schema, Type};
 
@@ -18,6 +18,29 @@ pub fn decode(
     schema: &Schema,
     fetch: impl FnMut() -> Result<Vec<u8>> + Send + 'static,
 ) -> Batches<'static> {
+    decode_text(table, schema, Lines { fetch: Some(fetch), fetched: Cursor::default() })
+}
+
+/// As [`decode`], but fetches all lines into a scratch file before it returns.
+pub fn decode_all(
+    table: &Table,
+    schema: &Schema,
+    mut fetch: impl FnMut() -> Result<Vec<u8>>,
+) -> Result<Batches<'static>> {
+    let failure = || format!("cannot copy values of {table} to a scratch file");
+    let mut file = tempfile::tempfile().context(failure)?;
+    while let Some(lines) = Some(fetch()?).filter(|lines| !lines.is_empty()) {
+        file.write_all(&lines).context(failure)?;
+    }
+    file.rewind().context(failure)?;
+    Ok(decode_text(table, schema, file))
+}
+
+fn decode_text(
+    table: &Table,
+    schema: &Schema,
+    lines: impl Read + Send + 'static,
+) -> Batches<'static> {
     let failure = format!("cannot read {table}");
     let explain = move |error: io::Error| {
         error.downcast().unwrap_or_else(|cause| {
@@ -26,7 +49,6 @@ pub fn decode(
                 .fix("read it with a SQL client; it holds values that this pipeline did not write")
         })
     };
-    let lines = Lines { fetch: Some(fetch), fetched: Cursor::default() };
     Box::new(
         read_back::json_lines(Box::new(lines), schema, schema)
             .map(move |rows| rows.map_err(&explain)),

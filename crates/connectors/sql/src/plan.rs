@@ -1,11 +1,14 @@
 //! Brings a table in line with a load's columns.
 
-use skippr_connector::Load;
+use skippr_connector::{Load, LoadId};
 use skippr_error::{Error, ErrorKind, Result};
 use skippr_schema::{Field, Schema, Type};
 
+use crate::former::{Outdated, has_changed};
+use crate::swap::{Swap, find};
 use crate::{
-    Column, ColumnGeneration, Conversion, MappedColumn, Session, Table, Warehouse, infinity, list,
+    Column, ColumnGeneration, Conversion, MappedColumn, Session, Table, Warehouse, infinity,
+    is_text_type, list, mend,
 };
 
 pub(crate) struct Plan {
@@ -15,6 +18,19 @@ pub(crate) struct Plan {
     pub folded: Vec<MappedColumn>,
     /// A new table is created along with its first rows, so that nobody sees it empty.
     pub is_new: bool,
+    /// Columns that get a new type along with the load. See [`renewal`](crate::renewal).
+    pub renewed: Vec<Outdated>,
+    /// See [`ownership`](crate::ownership).
+    pub user_columns: Option<Vec<String>>,
+    /// The names of the columns that have kept their types while their fields got other ones.
+    pub outgrown: Vec<String>,
+}
+
+/// A table that a load has found, once its stored values have been converted.
+pub(crate) struct Found {
+    pub existing: Vec<Column>,
+    pub renewed: Vec<Outdated>,
+    pub user_columns: Option<Vec<String>>,
 }
 
 /// Maps the fields that have a type. If none has, one column is still needed to hold the rows.
@@ -35,17 +51,42 @@ impl Plan {
         session: &mut dyn Session,
         warehouse: &dyn Warehouse,
         table: Table,
+        found: Option<Found>,
         load: &Load,
     ) -> Result<Self> {
         let mut columns = mapped(&load.columns(), warehouse);
-        let Some(existing) = session.columns(&table)? else {
-            return Ok(Self { table, columns, folded: Vec::new(), is_new: true });
+        let mut outgrown = Vec::new();
+        let Some(Found { existing, renewed, user_columns }) = found else {
+            let (folded, renewed, user_columns) = (Vec::new(), Vec::new(), Some(Vec::new()));
+            return Ok(Self {
+                table,
+                columns,
+                folded,
+                is_new: true,
+                renewed,
+                user_columns,
+                outgrown,
+            });
         };
         columns.retain_mut(|column| {
             column
                 .find_in(&existing)
                 .is_none_or(|stored| stored.filling != ColumnGeneration::Generated)
         });
+        let is_renewed = |name: &str| renewed.iter().any(|column| column.target.name == name);
+        let mut existing = existing;
+        for column in &mut columns {
+            if !is_renewed(&column.name) {
+                continue;
+            }
+            match existing.iter_mut().find(|stored| stored.name == column.name) {
+                // By the time that rows are written, the column has its new type.
+                Some(stored) if warehouse.traits().has_transactional_ddl => {
+                    (stored.ty, stored.is_text) = (column.ty.clone(), is_text_type(&column.ty));
+                }
+                _ => column.name = Swap::of(warehouse, &table, column).next,
+            }
+        }
         let folded = match warehouse.traits().has_infinity {
             true => infinity::fold_siblings(&mut columns, &existing, load)?,
             false => Vec::new(),
@@ -56,34 +97,53 @@ impl Plan {
         {
             return Err(Error::config(format!("cannot load into {table}"))
                 .cause(format!("its column \"{name}\" takes no null, and the rows have no such field"))
-                .fix("give that column a default, or fill it with inject_fields or rename_fields and reset"));
+                .fix(format!("give that column a default; or fill it with inject_fields or rename_fields, and run {}", reload(&load.id))));
         }
         let mut missing = Vec::new();
         for column in &mut columns {
-            let Some(stored) = column.find_in(&existing) else {
+            let Some(stored) = find(&existing, &column.name) else {
                 missing.push(column.definition());
                 continue;
             };
             column.filling = stored.filling;
             if column.field.typed_blind && !column.field.declared && column.is_respelled_in(stored)
             {
-                return Err(typed_blind(&table, column));
+                return Err(typed_blind(&table, column, &load.id));
             }
-            if stored.ty != column.ty && !session.grow(&table, column, stored)? {
-                let fallback = column.conversion.fallback.take();
-                column.conversion =
-                    Conversion { fallback, ..warehouse.conversion(&column.field.ty, &stored.ty) };
-                column.foreign_type = Some(convertible(session, &table, column, stored, load)?);
+            if stored.ty == column.ty {
+                continue;
             }
+            let theirs = session.grow(&table, column, stored)?;
+            if theirs == column.ty {
+                continue;
+            }
+            let fallback = column.conversion.fallback.take();
+            column.conversion =
+                Conversion { fallback, ..warehouse.conversion(&column.field.ty, &theirs) };
+            let is_outgrown = has_changed(&column.field, load.former_types())
+                || load.history.queue.sink.outgrown_columns.contains(&column.name);
+            if !is_convertible(session, column, &theirs, load)? {
+                return Err(match is_outgrown {
+                    true => mend::outgrown(session, warehouse, &table, column, &theirs, false),
+                    false => no_conversion(&table, column, &theirs, &load.id),
+                });
+            }
+            outgrown.extend(is_outgrown.then(|| column.name.clone()));
+            column.foreign_type = Some(theirs);
         }
         for column in missing {
             let add = warehouse.add_column(&table.quoted(), &column);
             session.run(&add, &[]).map_err(not_about_a_value)?;
         }
-        Ok(Self { table, columns, folded, is_new: false })
+        Ok(Self { table, columns, folded, is_new: false, renewed, user_columns, outgrown })
     }
 
-    pub fn create_table(&self, session: &mut dyn Session, primary_key: &[String]) -> Result<()> {
+    pub fn create_table(
+        &self,
+        session: &mut dyn Session,
+        primary_key: &[String],
+        options: &str,
+    ) -> Result<()> {
         if self.is_new {
             let key = self.named(primary_key);
             let key = (!key.is_empty())
@@ -91,7 +151,7 @@ impl Plan {
             let parts =
                 list(self.columns.iter().map(MappedColumn::definition).chain(key), |part| part);
             session
-                .run(&format!("CREATE TABLE {} ({parts})", self.table.quoted()), &[])
+                .run(&format!("CREATE TABLE {} ({parts}){options}", self.table.quoted()), &[])
                 .map_err(not_about_a_value)?;
         }
         Ok(())
@@ -113,31 +173,29 @@ impl Plan {
     }
 }
 
-/// The stored column's type, if values can be cast to it and back. Whether a value survives that is
-/// checked later, row by row.
-fn convertible(
+/// Whether values can be cast to the stored column's type `ty`, and back. Whether a value survives
+/// that is checked later, row by row.
+fn is_convertible(
     session: &mut dyn Session,
-    table: &Table,
     ours: &MappedColumn,
-    theirs: &Column,
+    ty: &str,
     load: &Load,
-) -> Result<String> {
-    let (name, ty) = (&theirs.name, &theirs.ty);
+) -> Result<bool> {
     // The text `123` may or may not be meant as JSON. A column that has objects or arrays surely
     // is.
     let is_json = || ours.has_text(load, |text| text.starts_with(['{', '[']));
     if changes_meaning(&ours.field.ty, &ty.to_lowercase())
         && !(ours.conversion.is_kept.is_some() && is_json()?)
     {
-        return Err(no_conversion(table, name, ty, &ours.ty));
+        return Ok(false);
     }
     let there = ours.conversion.cast(&format!("CAST(NULL AS {})", ours.ty), ty);
     match session
         .run(&format!("SELECT CAST({} AS text)", ours.conversion.cast(&there, &ours.ty)), &[])
     {
-        Ok(_) => Ok(ty.clone()),
+        Ok(_) => Ok(true),
         Err(error) if error.kind == ErrorKind::Retry => Err(error),
-        Err(_) => Err(no_conversion(table, name, ty, &ours.ty)),
+        Err(_) => Ok(false),
     }
 }
 
@@ -158,25 +216,42 @@ fn changes_meaning(ours: &Type, theirs: &str) -> bool {
     }
 }
 
-pub(crate) fn no_conversion(table: &Table, column: &str, theirs: &str, ours: &str) -> Error {
+pub(crate) fn no_conversion(
+    table: &Table,
+    ours: &MappedColumn,
+    theirs: &str,
+    id: &LoadId,
+) -> Error {
+    let (column, ours) = (&ours.name, &ours.ty);
     Error::config(format!("cannot load into {table}"))
         .cause(format!("its column \"{column}\" is {theirs}, and the rows have {ours} there"))
-        .fix("change that column's type; or pin the field's type under `columns:` and reset")
+        .fix(format!(
+            "change that column's type; or pin the field's type under `columns:`, and run {}",
+            reload(id)
+        ))
 }
 
-fn typed_blind(table: &Table, MappedColumn { name, ty, .. }: &MappedColumn) -> Error {
+fn typed_blind(table: &Table, MappedColumn { name, ty, .. }: &MappedColumn, id: &LoadId) -> Error {
     Error::config(format!("cannot load into {table}"))
         .cause(format!(
             "its column \"{name}\" is text, and while it could not be reached the rows were read \
              as {ty}, which may change how a value is written"
         ))
-        .fix(
-            "reset if the source still has these rows, which reads them as text; otherwise change \
-             that column's type",
-        )
+        .fix(format!(
+            "if the source still has these rows, run {}, which reads them as text; otherwise \
+             change that column's type",
+            reload(id)
+        ))
+}
+
+/// The command that reads a load's namespace again, under the config as it is by then.
+fn reload(LoadId { pipeline, namespace, .. }: &LoadId) -> String {
+    // With a dot, the name that a sink knows may start with a workspace.
+    let pipeline = if pipeline.contains('.') { "PIPELINE" } else { pipeline };
+    format!("`skipprd reload -p {pipeline} --namespace {namespace}`")
 }
 
 /// A limit of the table must not be reported as the fault of a row.
-fn not_about_a_value(error: Error) -> Error {
+pub(crate) fn not_about_a_value(error: Error) -> Error {
     if error.kind == ErrorKind::Data { Error { kind: ErrorKind::Config, ..error } } else { error }
 }

@@ -109,6 +109,7 @@ impl Probe<'_> {
 
     fn prepare(&mut self) -> Result<()> {
         self.writer.prepare(self.session)?;
+        self.writer.renew_columns(self.session)?;
         if self.has_keys() { self.writer.prepare_to_stage(self.session) } else { Ok(()) }
     }
 

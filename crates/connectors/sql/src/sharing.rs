@@ -1,6 +1,6 @@
 //! Keeps a pipeline from deleting or overwriting rows that another has loaded into the same table.
 
-use skippr_connector::{Load, WriteMode};
+use skippr_connector::{History, Load, WriteMode};
 use skippr_error::{Error, Result};
 use skippr_wal::Replaced;
 
@@ -29,18 +29,18 @@ impl OtherPipeline {
         let others = || standing.entries.iter().filter(|entry| !entry.is_of_pipeline(history));
         let is_allowed =
             load.may_change_shared_rows || (is_merge && standing.inspection.facts.is_shared);
-        let is_at_stake = replaces_all || ((is_merge || load.replaces().is_some()) && !is_allowed);
-        let Some(other) = others().next().filter(|_| is_at_stake) else {
+        // Dead letters are deleted by their ids, which no other pipeline's have.
+        let deletes_by_file =
+            matches!(load.replaces(), Some(Replaced::Files(_) | Replaced::Moved(_)));
+        let is_at_stake = replaces_all || ((is_merge || deletes_by_file) && !is_allowed);
+        if others().next().is_none() || !is_at_stake {
             return forget_replaced(session, ledger, standing, load).map(|()| None);
-        };
-        // Earlier releases left an entry in the ledger after a `replace` had deleted its rows.
-        let may_be_stale = replaces_all && others().all(|entry| entry.origin.is_none());
-        let own_rows = if may_be_stale { history.queue.delivered_rows } else { 0 };
-        if count_rows(session, table, own_rows + 1)? <= own_rows {
-            others().try_for_each(|entry| ledger.forget(session, entry))?;
-            return Ok(None);
         }
-        let sharer = Self::of(other, load);
+        let Some(sharer) =
+            Self::with_rows(session, table, &standing.entries, history, replaces_all)?
+        else {
+            return others().try_for_each(|entry| ledger.forget(session, entry)).map(|()| None);
+        };
         if !replaces_all {
             return Ok(Some(sharer));
         }
@@ -50,9 +50,26 @@ impl OtherPipeline {
         ))
     }
 
-    fn of(entry: &Entry, load: &Load) -> Self {
+    /// The first other pipeline among `entries`, unless the table can hold no row of any.
+    pub fn with_rows(
+        session: &mut dyn Session,
+        table: &Table,
+        entries: &[Entry],
+        history: &History,
+        replaces_all: bool,
+    ) -> Result<Option<Self>> {
+        let others = || entries.iter().filter(|entry| !entry.is_of_pipeline(history));
+        let Some(other) = others().next() else { return Ok(None) };
+        // Earlier releases left an entry in the ledger after a `replace` had deleted its rows.
+        let may_be_stale = replaces_all && others().all(|entry| entry.origin.is_none());
+        let own_rows = if may_be_stale { history.queue.delivered_rows } else { 0 };
+        let has_rows = count_rows(session, table, own_rows + 1)? > own_rows;
+        Ok(has_rows.then(|| Self::of(other, history)))
+    }
+
+    fn of(entry: &Entry, history: &History) -> Self {
         let name = &entry.loader.pipeline;
-        let place = if *name == load.history.last.pipeline { " of another project" } else { "" };
+        let place = if *name == history.last.pipeline { " of another project" } else { "" };
         Self { name: format!("the pipeline \"{name}\"{place}") }
     }
 

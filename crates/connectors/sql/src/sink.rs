@@ -9,11 +9,13 @@ use skippr_connector::{
 };
 use skippr_error::{Error, ErrorKind, Result};
 use skippr_schema::{Field, Schema};
+use skippr_wal::TableQueue;
 
 use crate::ledger::{Ledger, position};
-use crate::plan::mapped;
 use crate::standing::{TableStatus, count_rows};
-use crate::{Access, MappedColumn, Session, Table, Warehouse, infinity, table_of, transaction};
+use crate::{
+    Access, MappedColumn, Session, Table, Warehouse, deletion, read, table_of, transaction,
+};
 
 /// After a connection is lost in mid-load. A longer outage is the engine's to wait out.
 const RETRIES: usize = 5;
@@ -45,7 +47,12 @@ impl<W: Warehouse> SqlSink<W> {
         position(&ledger.entries(session, &table)?, id, &table).map(|(last_load, _)| last_load)
     }
 
-    fn try_to_read(&self, last: &LoadId, schema: &Schema) -> Result<SinkRows<'static>> {
+    fn try_to_read(
+        &self,
+        last: &LoadId,
+        schema: &Schema,
+        queue: &TableQueue,
+    ) -> Result<SinkRows<'static>> {
         let (mut session, table) = (self.0.connect(Access::Read)?, self.table(last));
         session.begin_snapshot()?;
         let last_load = self.last_load(&mut *session, last)?;
@@ -55,19 +62,12 @@ impl<W: Warehouse> SqlSink<W> {
         let count =
             session.run(&format!("SELECT CAST(count(*) AS text) FROM {}", table.quoted()), &[])?;
         let rows = count.into_iter().flatten().next().and_then(|count| count.parse().ok());
-        let mut columns = mapped(schema, &self.0);
-        columns.iter_mut().for_each(|column| _ = column.find_in(&existing));
-        let has = |column: &MappedColumn| existing.iter().any(|stored| stored.name == column.name);
-        if self.0.traits().has_infinity {
-            infinity::unfold_siblings(&mut columns, has);
+        if session.is_newer_than_snapshot(&table)? {
+            return Err(Error::new(ErrorKind::Busy, format!("{table} is being loaded")));
         }
-        columns.retain(|column| has(column) || column.read_as.is_some());
-        Ok(SinkRows {
-            batches: session.select(&table, &columns, schema)?,
-            last_load,
-            rows,
-            parquet_files: None,
-        })
+        let is_ahead = last_load > last.sequence;
+        let batches = read::rows(session, &self.0, (&table, &existing), schema, queue, is_ahead)?;
+        Ok(SinkRows { batches, last_load, rows, parquet_files: None })
     }
 }
 
@@ -144,10 +144,16 @@ impl<W: Warehouse> Sink for SqlSink<W> {
         tables.iter().map(inspect).collect()
     }
 
+    fn check_deletion(&self, history: &History, is_of_all_rows: bool) -> Result<()> {
+        let session = &mut *self.0.connect(Access::Read)?;
+        deletion::check(session, &self.0, &self.table(&history.last), history, is_of_all_rows)
+            .map_err(|error| self.blame("check", &history.last, error))
+    }
+
     fn sign(&self, tables: &[History]) -> Result<()> {
         let session = &mut *self.0.connect(Access::Write)?;
         let Some(ledger) = Ledger::open(session, &self.0)? else { return Ok(()) };
-        let ledger = ledger.with_signatures(session)?;
+        let ledger = ledger.upgraded(session)?;
         tables.iter().try_for_each(|history| {
             let table = self.table(&history.last);
             session.begin(&table.quoted())?;
@@ -185,8 +191,18 @@ impl<W: Warehouse> Sink for SqlSink<W> {
 
 impl<W: Warehouse> ReadBack for SqlSink<W> {
     fn read<'a>(&'a self, last: &LoadId, schema: &Schema) -> Result<SinkRows<'a>> {
-        let sink_rows =
-            self.try_to_read(last, schema).map_err(|error| self.blame("read", last, error))?;
+        self.read_converted(last, schema, &TableQueue::default())
+    }
+
+    fn read_converted<'a>(
+        &'a self,
+        last: &LoadId,
+        schema: &Schema,
+        queue: &TableQueue,
+    ) -> Result<SinkRows<'a>> {
+        let sink_rows = self
+            .try_to_read(last, schema, queue)
+            .map_err(|error| self.blame("read", last, error))?;
         if self.0.traits().has_snapshots {
             return Ok(sink_rows);
         }

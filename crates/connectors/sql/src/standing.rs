@@ -33,9 +33,10 @@ impl TableStatus {
         // show as finished.
         let is_current = contents::is_kept(history) && last_load <= history.queue.finished_loads;
         let mut contents = known.contents.clone().filter(|_| is_current);
-        // Another pipeline may have updated the witness since.
+        // Another pipeline, or a conversion of its values, may have updated the witness since.
         if let Some(contents) = &mut contents
-            && entries.iter().any(|entry| !entry.is_of_pipeline(history))
+            && (entries.iter().any(|entry| !entry.is_of_pipeline(history))
+                || !history.queue.former_types.is_empty())
         {
             contents.witness = None;
         }

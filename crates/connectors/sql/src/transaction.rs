@@ -8,12 +8,14 @@ use skippr_wal::{Replaced, SinkFacts};
 
 use crate::keys::Keys;
 use crate::ledger::{Ledger, position};
-use crate::plan::Plan;
+use crate::plan::{Found, Plan, mapped};
 use crate::probe::{self, Diagnosis};
+use crate::retype::Retyper;
 use crate::sharing::OtherPipeline;
 use crate::standing::{TableStatus, count_rows, identity};
+use crate::swap::Swap;
 use crate::write::{Writer, Written};
-use crate::{Access, Session, Warehouse, contents, table_of};
+use crate::{Access, Column, Session, Table, Warehouse, contents, ownership, renewal, table_of};
 
 /// What the start of the transaction has found.
 enum TransactionStart {
@@ -44,8 +46,31 @@ pub(crate) fn deliver(
         return Err(Error::config(what).fix("bring back the source's table, or set primary_key"));
     }
     let ledger = Ledger::open_to_write(session, warehouse)?;
-    let plan = Plan::make(session, warehouse, table_of(warehouse, &load.id.namespace), load)?;
-    let writer = Writer { warehouse, plan: &plan, load, sharer: None, inserts_first: false };
+    let table = table_of(warehouse, &load.id.namespace);
+    let mut found = None;
+    if let Some(mut existing) = stored_columns(session, warehouse, &table, load)? {
+        let user_columns = ownership::user_columns(session, &ledger, &table, &existing, load)?;
+        let mut renewed = Vec::new();
+        if !load.former_types().is_empty() {
+            let user_columns = user_columns.as_deref().unwrap_or_default();
+            let retyper = Retyper { warehouse, table: &table, load, user_columns };
+            renewed = match retyper.convert_all(session, &ledger)? {
+                Ok(renewed) => renewed,
+                Err(drift) => return Ok(Receipt::Drifted(drift)),
+            };
+            existing = session.columns(&table)?.unwrap_or_default();
+        }
+        found = Some(Found { existing, renewed, user_columns });
+    }
+    let plan = Plan::make(session, warehouse, table, found, load)?;
+    let writer = Writer {
+        warehouse,
+        plan: &plan,
+        load,
+        sharer: None,
+        is_shared: false,
+        inserts_first: false,
+    };
     if plan.is_new && load.history.relies_on_earlier_rows() {
         // Creating the table lets queries on it work again, and lets the user restore the rows into
         // it.
@@ -54,6 +79,23 @@ pub(crate) fn deliver(
     }
     writer.prepare_early(session)?;
     commit(session, &ledger, &writer, WriteStrategy::Whole)
+}
+
+/// The table's columns, with any put back that a killed swap has left under another name.
+fn stored_columns(
+    session: &mut dyn Session,
+    warehouse: &dyn Warehouse,
+    table: &Table,
+    load: &Load,
+) -> Result<Option<Vec<Column>>> {
+    let Some(existing) = session.columns(table)? else { return Ok(None) };
+    let mut has_changed = false;
+    if !warehouse.traits().has_transactional_ddl {
+        for ours in mapped(&load.columns(), warehouse) {
+            has_changed |= Swap::of(warehouse, table, &ours).undo(session, &existing)?;
+        }
+    }
+    if has_changed { session.columns(table) } else { Ok(Some(existing)) }
 }
 
 fn commit(
@@ -67,16 +109,21 @@ fn commit(
         TransactionStart::Done(receipt) => return Ok(receipt),
         TransactionStart::Ready { standing, sharer } => (standing, sharer),
     };
-    let writer = Writer { sharer: sharer.as_ref(), ..*writer };
+    let is_shared = standing.entries.iter().any(|entry| !entry.is_of_pipeline(&load.history));
+    let writer = Writer { sharer: sharer.as_ref(), is_shared, ..*writer };
     writer.prepare(session)?;
-    let written = match way {
-        _ if load.has_changes() => writer.apply_changes(session),
-        WriteStrategy::InParts(parts) => writer.write_parts(session, parts),
-        WriteStrategy::Whole | WriteStrategy::WholeAgain => {
-            writer.write(session, load.all_batches())
-        }
-    };
-    let Written { lost_nuls, effect } = match written {
+    let written = writer.keep_old_values(session).and_then(|kept| {
+        writer.renew_columns(session)?;
+        let written = match way {
+            _ if load.has_changes() => writer.apply_changes(session),
+            WriteStrategy::InParts(parts) => writer.write_parts(session, parts),
+            WriteStrategy::Whole | WriteStrategy::WholeAgain => {
+                writer.write(session, load.all_batches())
+            }
+        };
+        written.map(|written| (written, kept))
+    });
+    let (Written { lost_nuls, effect }, kept) = match written {
         Err(error)
             if error.kind == ErrorKind::Data
                 && way == WriteStrategy::Whole
@@ -94,22 +141,34 @@ fn commit(
             ledger.sign(session, entry, history)?;
         }
     }
-    if !ledger.record(session, load, &plan.table)? || is_committed_unseen(ledger, &writer)? {
+    session.mark(&plan.table)?;
+    let table_identity = identity(session, Some(ledger), &plan.table)?;
+    let own_identity = table_identity.as_ref().and_then(|both| both.rsplit('/').next());
+    let note = own_identity.zip(plan.user_columns.as_ref());
+    let note = note.map(|(identity, names)| ownership::note(identity, names));
+    if !ledger.record(session, load, &plan.table, note.as_deref())?
+        || is_committed_unseen(ledger, &writer)?
+    {
         session.run("ROLLBACK", &[])?;
         return Err(outrun(plan));
     }
-    session.mark(&plan.table)?;
-    let has_consent = load.may_change_shared_rows
-        && matches!(load.mode, WriteMode::Merge { .. })
-        && standing.entries.iter().any(|entry| !entry.is_of_pipeline(history));
+    let has_consent =
+        load.may_change_shared_rows && matches!(load.mode, WriteMode::Merge { .. }) && is_shared;
     let before = standing.inspection.facts.contents.clone();
     let facts = SinkFacts {
         contents: contents::after_load(session, &writer, before, effect)?,
-        table_identity: identity(session, Some(ledger), &plan.table)?,
+        table_identity,
         is_shared: standing.inspection.facts.is_shared || has_consent,
-        ..standing.inspection.facts
+        ..with_columns(standing.inspection.facts, plan)
     };
-    session.run("COMMIT", &[]).map(|_| Receipt::Taken { facts, lost_nuls })
+    session.run("COMMIT", &[])?;
+    kept.iter().for_each(|[name, spare]| renewal::warn_of_kept_values(load, name, spare));
+    writer.swap_in_renewed(session).map(|()| Receipt::Taken { facts, lost_nuls })
+}
+
+fn with_columns(facts: SinkFacts, plan: &Plan) -> SinkFacts {
+    let (user_columns, outgrown_columns) = (plan.user_columns.clone(), plan.outgrown.clone());
+    SinkFacts { user_columns, outgrown_columns, ..facts }
 }
 
 /// Whether another writer has committed this load in a way that our session cannot see yet.
@@ -151,8 +210,12 @@ fn start(session: &mut dyn Session, ledger: &Ledger, writer: &Writer) -> Result<
         return Ok(TransactionStart::Done(Receipt::Drifted(drift)));
     }
     if standing.last_load >= load.id.sequence {
+        // The writer that has taken the load meanwhile may not live to swap its columns in.
+        if !plan.renewed.is_empty() {
+            return Err(outrun(plan));
+        }
         return Ok(TransactionStart::Done(Receipt::Taken {
-            facts: standing.inspection.facts,
+            facts: with_columns(standing.inspection.facts, plan),
             lost_nuls: 0,
         }));
     }

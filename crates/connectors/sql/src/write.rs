@@ -13,7 +13,7 @@ use skippr_wal::Replaced;
 use crate::contents::MergeEffect;
 use crate::plan::{Plan, no_conversion};
 use crate::sharing::OtherPipeline;
-use crate::{MappedColumn, Session, Warehouse, list};
+use crate::{MappedColumn, Session, Warehouse, deletion, list, mend};
 
 pub(crate) const STAGE: &str = "_skippr_stage";
 pub(crate) const WINNERS: &str = "_skippr_winners";
@@ -28,6 +28,8 @@ pub(crate) struct Writer<'a> {
     pub load: &'a Load<'a>,
     /// Another pipeline whose rows in the table must stay as they are.
     pub sharer: Option<&'a OtherPipeline>,
+    /// Other pipelines have loaded the table too.
+    pub is_shared: bool,
     /// For a merge into a table that refers to itself, where a stored row may gain a new row as its
     /// parent. Otherwise updates come first, since they may free a unique value for a new row.
     pub inserts_first: bool,
@@ -65,7 +67,8 @@ impl Writer<'_> {
 
     pub fn create_table(&self, session: &mut dyn Session) -> Result<()> {
         let indexed = self.merging().filter(|_| self.warehouse.traits().indexes_keys);
-        self.plan.create_table(session, indexed.map_or(&[], |(primary_key, _)| primary_key))
+        let key = indexed.map_or(&[][..], |(primary_key, _)| primary_key);
+        self.plan.create_table(session, key, self.warehouse.table_options())
     }
 
     fn create_stage(&self, session: &mut dyn Session) -> Result<()> {
@@ -129,14 +132,11 @@ impl Writer<'_> {
     /// views and grants as they are.
     fn delete_replaced(&self, session: &mut dyn Session) -> Result<()> {
         let delete = format!("DELETE FROM {}", self.plan.table.quoted());
+        if matches!(self.load.replaces(), Some(Replaced::All | Replaced::Files(_))) {
+            let otherwise = "run `skipprd reset`, and use write_mode: merge";
+            deletion::refuse_dependants(session, &self.plan.table, otherwise)?;
+        }
         match (self.load.replaces(), &self.plan.named(&[lineage::SOURCE.into()])[..]) {
-            (Some(Replaced::All | Replaced::Files(_)), _)
-                if let Some(other) = session.dependant(&self.plan.table)? =>
-            {
-                Err(Error::config(format!("cannot replace rows of {}", self.plan.table))
-                    .cause(format!("a foreign key of {other} refers to them"))
-                    .fix("drop that key; or run `skipprd reset`, and use write_mode: merge"))
-            }
             (Some(Replaced::Moved(renamed)), [source]) => {
                 renamed.iter().try_for_each(|(old, new)| {
                     let (table, source) = (self.plan.table.quoted(), source.quoted());
@@ -183,15 +183,11 @@ impl Writer<'_> {
         let (Some(sharer), [source, loaded_at]) = (self.sharer, &lineage[..]) else {
             return Ok(());
         };
-        let (table, source, loaded_at) =
-            (self.plan.table.quoted(), source.quoted(), loaded_at.quoted());
-        let sql = format!(
-            "SELECT CAST({source} AS text) FROM {table} WHERE {is_named} GROUP BY {source} \
-             HAVING count(DISTINCT {loaded_at}) > {own_commits} LIMIT 1"
-        );
+        let sql =
+            deletion::mixed_file(&self.plan.table, [source, loaded_at], is_named, own_commits);
         session.run(&sql, names)?.concat().pop().map_or(Ok(()), |file| {
             let risk =
-                format!("replace_file would delete all rows of \"{file}\", and some may be those");
+                format!("this load would delete all rows of \"{file}\", and some may be those");
             Err(sharer.refusal(&self.plan.table, &risk))
         })
     }
@@ -254,6 +250,15 @@ impl Writer<'_> {
             .map(|_| appended(lost_nuls))
     }
 
+    /// Whether a value that does not fit is the fault of the column's type, and not of its row. In a
+    /// shared table, another pipeline may have chosen that type for a column that we made.
+    fn is_outgrown(&self, column: &MappedColumn) -> bool {
+        let Plan { outgrown, user_columns, .. } = self.plan;
+        let is_ours = user_columns.as_ref().is_some_and(|names| !names.contains(&column.name));
+        outgrown.contains(&column.name)
+            || (self.is_shared && is_ours && column.field.ty.is_number())
+    }
+
     /// Fails if conversion to its column's type would change any staged value.
     fn refuse_misfits(&self, session: &mut dyn Session) -> Result<()> {
         for column in &self.plan.columns {
@@ -269,9 +274,20 @@ impl Writer<'_> {
             match session.run(&changed, &[]) {
                 Ok(rows) if rows.is_empty() => {}
                 Err(error) if error.kind == ErrorKind::Config => {
-                    return Err(no_conversion(&self.plan.table, &column.name, theirs, &column.ty));
+                    return Err(no_conversion(&self.plan.table, column, theirs, &self.load.id));
                 }
                 Err(error) if error.kind != ErrorKind::Data => return Err(error),
+                _ if self.is_outgrown(column) => {
+                    let (table, is_shared) = (&self.plan.table, self.is_shared);
+                    return Err(mend::outgrown(
+                        session,
+                        self.warehouse,
+                        table,
+                        column,
+                        theirs,
+                        is_shared,
+                    ));
+                }
                 _ => {
                     return Err(
                         Error::data(format!("{} refuses a row", self.plan.table)).cause(misfit)
