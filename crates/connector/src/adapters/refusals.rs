@@ -79,7 +79,8 @@ pub(super) fn overwritten(key: &str) -> Error {
     Error::data(format!("{key} cannot give all of its rows again"))
         .cause("it has been overwritten or rotated since they landed")
         .fix(format!(
-            "run `sync`, which lands what is new and follows a rotation; or, {DROP_MISSING}"
+            "if it is a correction, add --drop-missing, which lets its earlier rows go; otherwise run \
+             `sync`, which lands what is new and follows a rotation"
         ))
 }
 

@@ -7,7 +7,6 @@ use skippr_wal::Checkpoints;
 use super::Object;
 use super::progress::{Progress, with_members};
 use super::reading::{Interrupted, ObjectRead};
-use super::rotation::is_log;
 use crate::adapters::refusals;
 use crate::{ReadContext, Reread, WriteMode};
 
@@ -81,7 +80,9 @@ impl ObjectRead<'_> {
         let (key, mut landed, mut reader) =
             (&self.object.key, Samples::default(), self.new_reader()?);
         landed.add(&saved.position.sample);
-        while !is_log(self.object.family())
+        // A log that starts anew may well repeat a line.
+        let is_log = self.object.live.is_some() || key.ends_with(".log");
+        while !is_log
             && let Step::Chunk(chunk) = reader.step()?
         {
             if landed.first_in(&chunk, &self.filler.context.record_hasher).is_some() {
