@@ -3,6 +3,7 @@
 //! All is read and checked before anything changes. One commit then holds the deletion, the new rows
 //! and the checkpoints, so a kill leaves either the old rows or the new ones.
 
+mod changes;
 mod comparison;
 mod plan;
 mod reading;
@@ -14,8 +15,8 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use serde::Serialize;
 use skippr_connector::{Reread, WriteMode};
 use skippr_error::{Error, Result};
-use skippr_schema::{Schema, Type};
-use skippr_wal::{Change, CheckpointUpdate, Replaced, State, TableId};
+use skippr_schema::Type;
+use skippr_wal::State;
 
 use crate::commit::{report_evolution, warn_of_new_columns};
 use crate::committer::{Committer, Staging};
@@ -24,7 +25,6 @@ use crate::events::Reporter;
 use crate::options::SyncOptions;
 use crate::pipeline::Pipeline;
 use crate::privacy;
-use crate::retype::Retyping;
 use plan::{Origins, Plan, Table, some_of};
 use reading::{Reading, reopened};
 pub use scope::ReloadScope;
@@ -254,6 +254,14 @@ impl<'a> Reload<'a> {
         if reading.inputs.is_empty() && (missing.is_empty() || !self.options.drop_missing) {
             return Err(self.nothing_read(&missing, state));
         }
+        if let Some(first) = &reading.tally.first_dead_letter
+            && reading.tally.rows.values().all(|&rows| rows == 0)
+            && tables.iter().any(Table::loses_rows)
+        {
+            return Err(Error::data("no record could land, so nothing was changed")
+                .cause(format!("the first is {first}"))
+                .fix("correct the input or the config"));
+        }
         let affected = tables.iter().filter(|table| table.is_affected());
         let mut plans: BTreeMap<_, _> = affected
             .map(|table| Ok((table.name.to_owned(), table.plan()?)))
@@ -281,125 +289,6 @@ impl<'a> Reload<'a> {
             }
         };
         Error::config("no input that has landed is among those to reload").fix(fix)
-    }
-
-    /// The one commit. `backlog` is why earlier rows still wait, if any do.
-    fn changes(
-        &self,
-        state: &State,
-        reading: &Reading,
-        plans: &BTreeMap<String, Plan>,
-        backlog: Result<()>,
-        staging: &Staging,
-    ) -> Result<(Vec<Change>, ReloadSummary)> {
-        let pipeline = self.pipeline;
-        let mut summary = ReloadSummary {
-            ok: true,
-            pipeline: pipeline.name.clone(),
-            namespaces: plans.keys().cloned().collect(),
-            inputs: reading.inputs.len(),
-            rows_loaded: reading.tally.rows.values().sum(),
-            dead_letters: reading.tally.dead_letters.values().sum(),
-            ..ReloadSummary::default()
-        };
-        let mut changes = Vec::from_iter(privacy::before_commit(pipeline, state, &reading.tally)?);
-        let mut dropped = BTreeSet::new();
-        for (name, plan) in plans {
-            let is_waiting =
-                pipeline.undelivered(state).any(|(id, _)| id.namespace() == Some(name));
-            if is_waiting && !matches!(plan, Plan::ReplaceAll { .. }) {
-                backlog.clone()?;
-            }
-            changes.extend(self.changes_to_table(name, plan, state, reading, staging)?);
-            if let Plan::ReplaceAll { rows } | Plan::ReplaceInputs { rows, .. } = plan {
-                summary.rows_removed += rows;
-            }
-            let table = self.table(name, state, reading);
-            let missing = table.iter().flat_map(Table::missing_inputs).collect::<Vec<_>>();
-            if self.options.drop_missing && !matches!(plan, Plan::Merge) {
-                dropped.extend(missing.into_iter().map(String::from));
-            } else if !missing.is_empty() && !matches!(plan, Plan::ReplaceAll { .. }) {
-                let missing = some_of(&missing);
-                self.reporter.warn(format!(
-                    "{name}: the source no longer has {missing}, whose rows stay as they are"
-                ));
-            }
-        }
-        //LETTERS
-        for table in [TableId::DeadLetters, TableId::Withheld, TableId::LetterContexts] {
-            let segments = reading.segments.get(&table).into_iter().flatten().cloned();
-            changes
-                .extend(segments.map(|segment| Change::Append { table: table.clone(), segment }));
-        }
-        changes.extend(reading.checkpoints.iter().cloned());
-        // An input whose rows have gone must land again if it comes back.
-        let forget = |key: String| {
-            let from = state.checkpoints.get(&key).cloned();
-            from.is_some().then_some(Change::Checkpoint(CheckpointUpdate { key, from, to: None }))
-        };
-        //FOLD
-        changes.extend(dropped.into_iter().filter_map(forget));
-        Ok((changes, summary))
-    }
-
-    fn changes_to_table(
-        &self,
-        name: &str,
-        plan: &Plan,
-        state: &State,
-        reading: &Reading,
-        staging: &Staging,
-    ) -> Result<Vec<Change>> {
-        let (table, schema) = (TableId::Rows(name.into()), reading.schemas.get(name));
-        let append = |segment| Change::Append { table: table.clone(), segment };
-        let mut changes = Vec::from_iter(
-            schema.map(|schema| Change::Schema { namespace: name.into(), schema: schema.clone() }),
-        );
-        let deletion = match (plan, schema.filter(|_| state.namespaces.contains_key(name))) {
-            (Plan::ReplaceAll { .. }, _) => {
-                let segment = staging.marker(Replaced::All)?;
-                changes.push(Change::StartOver { table: table.clone(), segment });
-                None
-            }
-            (Plan::ReplaceInputs { inputs, .. }, schema) => {
-                schema.map_or(Ok(Vec::new()), |schema| self.lost_columns(name, schema, false))?;
-                (!inputs.is_empty()).then(|| Replaced::Files(inputs.clone()))
-            }
-            (Plan::Merge, Some(schema)) => {
-                let columns = self.lost_columns(name, schema, self.is_whole(name))?;
-                (!columns.is_empty()).then_some(Replaced::Columns(columns))
-            }
-            (Plan::Merge, None) => None,
-        };
-        changes.extend(deletion.map(|deletion| staging.marker(deletion).map(append)).transpose()?);
-        changes.extend(reading.rows_of(name).iter().cloned().map(append));
-        changes.extend(matches!(plan, Plan::ReplaceAll { .. }).then_some(Change::Seal { table }));
-        Ok(changes)
-    }
-
-    /// The columns of the rows that stay whose values cannot take their types in `schema`. Only a
-    /// merge that `may_refill` them gets over that, and never for its key.
-    fn lost_columns(
-        &self,
-        namespace: &str,
-        schema: &Schema,
-        may_refill: bool,
-    ) -> Result<Vec<String>> {
-        let Self { pipeline, options, reporter, committer, .. } = *self;
-        let retyping =
-            Retyping { pipeline, options: &options.sync, reporter, committer, namespace };
-        let (losses, key) = (retyping.losses(schema)?, pipeline.merge_columns(namespace).0);
-        if losses.iter().all(|loss| may_refill && !key.contains(&loss.column)) {
-            return Ok(losses.into_iter().map(|loss| loss.column).collect());
-        }
-        let refusal = retyping.refusal(schema, &losses);
-        Err(match self.is_whole(namespace) {
-            true => refusal.fix(
-                "choose a type that holds them; or add --drop-missing, which replaces all rows by \
-                 those that the source has now",
-            ),
-            false => refusal,
-        })
     }
 
     fn report(&self, before: &State, reading: &Reading) {

@@ -84,7 +84,12 @@ impl Table<'_> {
     pub fn is_affected(&self) -> bool {
         self.reload.is_whole(self.name)
             || self.reading.schemas.contains_key(self.name)
-            || self.origins.inputs.keys().any(|input| self.is_replaced(input))
+            || self.loses_rows()
+    }
+
+    pub fn loses_rows(&self) -> bool {
+        self.origins.inputs.keys().any(|input| self.is_replaced(input))
+            || (self.reload.is_whole(self.name) && self.origins.unknown_rows > 0)
     }
 
     fn is_replaced(&self, input: &str) -> bool {

@@ -82,9 +82,7 @@ impl ObjectRead<'_> {
         landed.add(&saved.position.sample);
         // A log that starts anew may well repeat a line.
         let is_log = self.object.live.is_some() || key.ends_with(".log");
-        while !is_log
-            && let Step::Chunk(chunk) = reader.step()?
-        {
+        while !is_log && let Step::Chunk(chunk) = reader.step()? {
             if landed.first_in(&chunk, &self.filler.context.record_hasher).is_some() {
                 let edited = || refusals::edited(key, &self.filler.context.pipeline_name).into();
                 return if reread.takes_corrections { Ok(()) } else { Err(edited()) };
