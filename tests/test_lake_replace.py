@@ -70,7 +70,8 @@ def test_rewritten_file_replaces_only_its_own_rows(project, kind, transform):
     project.write("a.jsonl", keyed(1, 2))
     project.write("b.jsonl", keyed(11, 13))
     project.load("c.jsonl", keyed(21))
-    project.load("b.jsonl", keyed(14, 15, 12))
+    project.write("b.jsonl", keyed(14, 15, 12))
+    assert "had waited" not in project.run("sync", "--once").stdout
     assert_holds(project, 1, 2, 12, 14, 15, 21)
     assert not (project.root / "out/p/k=3").exists()
     project.load("a.jsonl", keyed(6))
@@ -101,18 +102,6 @@ def test_rows_follow_a_renamed_file_and_replace_those_of_its_new_name(project, s
     assert sources == {1: "in/b.jsonl", 12: "in/b.jsonl", 3: "in/c.jsonl"}
     project.load("b.jsonl", keyed(4))
     assert_holds(project, 3, 4)
-
-
-def test_files_that_grew_over_more_loads_than_the_log_places(project):
-    project.configure(sink={}, write_mode="replace_file")
-    for number in range(67):
-        project.append("a.jsonl", keyed(number))
-        project.append("b.jsonl", keyed(101 + number))
-        project.sync()
-    project.load("a.jsonl", keyed(99))
-    assert_holds(project, 99, *range(101, 168))
-    project.load("b.jsonl", keyed(200))
-    assert_holds(project, 99, 200)
 
 
 @pytest.mark.parametrize("sink", [{}, None])

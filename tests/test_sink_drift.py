@@ -64,7 +64,7 @@ def test_dropped_schema_stops_and_a_reset_loads_everything_again(project, databa
     project.load("a.jsonl", ids(1))
     database.sql("DROP SCHEMA raw CASCADE")
     project.write("b.jsonl", ids(2))
-    assert "skipprd reset -p p" in project.sync(code=1)
+    assert "skipprd reload -p p --namespace p" in project.sync(code=1)
     project.run("reset", "-p", "p", "--yes")
     project.sync()
     assert stored(database, "raw.p") == [1, 2]

@@ -361,6 +361,9 @@ pub struct Segment {
     /// The rows are changes: beside the table's columns, they have columns that give the operation.
     #[serde(default, skip_serializing_if = "is_default")]
     pub has_changes: bool,
+    /// A fold has brought the rows back from a lake, so they are not new to it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_carried: bool,
     /// Earlier rows that go when this segment is delivered.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub replaces: Option<Replaced>,

@@ -256,8 +256,8 @@ impl Workers<'_> {
                 committer.commit_on(id, queue, changes)?;
                 self.options.peers.count_load();
                 if job.sink == SinkId::First {
-                    self.delivered().rows +=
-                        load.segments.iter().map(|segment| segment.rows).sum::<u64>();
+                    let new = load.segments.iter().filter(|segment| !segment.is_carried);
+                    self.delivered().rows += new.map(|segment| segment.rows).sum::<u64>();
                 }
                 let has_waited = |segment: &Segment| {
                     segment.rows > 0

@@ -45,6 +45,10 @@ impl<'a> Deletions<'a> {
         !self.by_input.is_empty()
     }
 
+    pub fn has_letters(&self) -> bool {
+        !self.letters.is_empty()
+    }
+
     pub fn has_moved_to(&self, input: &str) -> bool {
         self.moved.contains(input)
     }
@@ -57,7 +61,7 @@ impl<'a> Deletions<'a> {
 
     /// Whether each row is a dead letter that goes.
     pub fn letters_in(&self, rows: &RecordBatch) -> Vec<bool> {
-        match texts(rows, "id").filter(|_| !self.letters.is_empty()) {
+        match texts(rows, "id").filter(|_| self.has_letters()) {
             Some(ids) => ids.iter().map(|id| self.letters.contains(id.unwrap_or(""))).collect(),
             None => vec![false; rows.num_rows()],
         }

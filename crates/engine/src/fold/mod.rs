@@ -129,14 +129,14 @@ impl Folder<'_> {
         let is_touched = |(input, _): (&str, u64)| {
             input == REPLACED_INPUT
                 || deletions.has_moved_to(input)
-                || (input.is_empty() && !deletions.is_empty())
+                || (input.is_empty() && deletions.is_by_input())
         };
-        if !runs().any(is_touched) {
+        if !runs().any(is_touched) && !deletions.has_letters() {
             return Ok(Some(Segment { replaces: None, ..segment.clone() }));
         }
         let rows = read_segment(segment, self.pipeline.storage.store(), &self.columns.schema)?;
         let cut = self.cut(rows, &Labels::ByPosition(runs().collect()), &deletions)?;
         self.require_known(cut.unknown_rows)?;
-        Ok(cut.segment)
+        Ok(cut.segment.map(|new| Segment { is_carried: segment.is_carried, ..new }))
     }
 }

@@ -47,9 +47,6 @@ impl<'a> LakeTable<'a> {
     /// The parts whose rows count.
     pub fn parts(&self) -> Result<BTreeMap<PartId, Part<'a>>> {
         let (queue, mut parts) = (self.queue, BTreeMap::<PartId, Part>::new());
-        if queue.delivered_rows == 0 {
-            return Ok(parts);
-        }
         for file in self.lake.list(&self.last)? {
             if !queue.removed_parts().is_some_and(|(removed, _)| removed.contains(&file.part)) {
                 parts.entry(file.part).or_default().files.push(file);
@@ -80,7 +77,7 @@ impl<'a> LakeTable<'a> {
 
     pub fn carry(&self, deletions: &Deletions) -> Result<Carried> {
         let (folder, mut carried) = (self.folder, Carried::default());
-        if deletions.is_empty() {
+        if deletions.is_empty() || self.queue.delivered_rows == 0 {
             return Ok(carried);
         }
         let is_touched = |input: &str| input == REPLACED_INPUT || deletions.has_moved_to(input);
@@ -109,7 +106,7 @@ impl<'a> LakeTable<'a> {
             }
             replaced_rows += counts.get(REPLACED_INPUT).unwrap_or(&0);
             if inseparable.is_empty() && counts.keys().any(|input| input != REPLACED_INPUT) {
-                carried.segments.extend(folder.cut(self.read(part), &labels, deletions)?.segment);
+                carried.segments.extend(self.rows_that_stay(part, &labels, deletions)?);
             }
             for (input, rows) in &counts {
                 let unplaced = rows.saturating_sub(logged.get(input).copied().unwrap_or(0));
@@ -137,7 +134,17 @@ impl<'a> LakeTable<'a> {
         Ok(carried)
     }
 
-    pub fn read(&self, part: &Part) -> Batches<'a> {
+    pub fn rows_that_stay(
+        &self,
+        part: &Part,
+        labels: &Labels,
+        deletions: &Deletions,
+    ) -> Result<Option<Segment>> {
+        let cut = self.folder.cut(self.read(part), labels, deletions)?;
+        Ok(cut.segment.map(|segment| Segment { is_carried: true, ..segment }))
+    }
+
+    fn read(&self, part: &Part) -> Batches<'a> {
         let (schema, former) = (&self.folder.columns.schema, &self.queue.former_types);
         self.lake.read_files(&self.last, part.files.clone(), schema, former).batches
     }

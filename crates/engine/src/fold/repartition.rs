@@ -52,7 +52,7 @@ pub(crate) fn repartition(
             for part in parts.values().filter(|part| !part.files.is_empty()) {
                 let labels = table.labels(part, &table.survey(part, &none)?, &none);
                 let labels = labels.unwrap_or(Labels::ByPosition(Vec::new()));
-                new.extend(folder.cut(table.read(part), &labels, &none)?.segment);
+                new.extend(table.rows_that_stay(part, &labels, &none)?);
                 (1..=part.files.len()).for_each(|more| progress(done + more, count));
                 done += part.files.len();
             }

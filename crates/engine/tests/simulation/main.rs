@@ -14,3 +14,4 @@ mod changes;
 mod delivery;
 mod exactly_once;
 mod inputs;
+mod replacing;

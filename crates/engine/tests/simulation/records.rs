@@ -75,7 +75,7 @@ impl<U: Lines> Records<U> {
     }
 
     /// The ids that a reader sees, and the count of dead letters.
-    fn read(&self) -> Result<(Vec<i64>, u64), String> {
+    pub fn read(&self) -> Result<(Vec<i64>, u64), String> {
         let (pipeline, reporter) = (self.world.onlooker(), Reporter::new("p", |_, _| {}));
         let read = || -> skippr_error::Result<_> {
             let (dataset, mut ids) = (Dataset::open(&pipeline)?, Vec::new());

@@ -231,18 +231,23 @@ impl Lake for BucketSink {
     ) -> SinkRows<'a> {
         let id = last.clone();
         let files = files.into_iter().map(move |file| self.entry(&id, file));
-        let mut later =
-            files.map(|entry| (self.bucket.uri(&entry.key), self.bucket.download(entry)));
+        let mut later = files.map(|entry| (entry.clone(), self.bucket.download(entry)));
         let (mut coming, conversion) =
             (VecDeque::new(), Conversion::new(self.layout.format, schema, former));
         let files = std::iter::from_fn(move || {
             coming.extend(later.by_ref().take(DOWNLOADS_AHEAD - coming.len()));
-            let (uri, download) = coming.pop_front()?;
-            Some(Layout::read(
-                download.and_then(|bytes| spooled(bytes, &std::env::temp_dir())),
-                &uri,
-                &conversion,
-            ))
+            let (listed, download) = coming.pop_front()?;
+            let spool = |bytes| spooled(bytes, &std::env::temp_dir());
+            // A sync may have converted the object since it was listed, which keeps its rows.
+            let again = |error| match conversion.is_needed().then(|| self.bucket.find(&listed.key))
+            {
+                Some(Ok(Some(now))) if now.etag != listed.etag => {
+                    self.bucket.download(now).and_then(spool)
+                }
+                _ => Err(error),
+            };
+            let file = download.and_then(spool).or_else(again);
+            Some(Layout::read(file, &self.bucket.uri(&listed.key), &conversion))
         });
         SinkRows {
             batches: Box::new(files.flatten()),

@@ -33,6 +33,14 @@ impl Files {
         files.insert(to.into(), file);
     }
 
+    /// Saves a file anew, with these ids. Its length must change, since that is its version.
+    pub fn write(&self, name: &str, ids: impl IntoIterator<Item = i64>) {
+        let mut files = self.files.lock().unwrap();
+        let file =
+            files.entry(name.into()).or_insert(File { identity: name.into(), ..File::default() });
+        file.text = ids.into_iter().map(|id| format!("{{\"id\":{id}}}\n")).collect();
+    }
+
     pub fn fail_once_in_mid_read(&self, name: &str, error: io::Error) {
         *self.files.lock().unwrap()[name].error.lock().unwrap() = Some(error);
     }
