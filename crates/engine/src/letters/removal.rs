@@ -21,9 +21,9 @@ const BATCH_ROWS: usize = 4096;
 
 /// Letters by their ids. An id with no place is of a letter of which only the context is left.
 #[derive(Default)]
-pub(super) struct Removal(pub HashMap<String, Option<Place>>);
+pub(super) struct RemovedLetters(pub HashMap<String, Option<Place>>);
 
-impl Removal {
+impl RemovedLetters {
     pub fn add(&mut self, letter: &Letter) {
         self.0.insert(letter.id.clone(), Some(letter.place.clone()));
     }
@@ -142,7 +142,7 @@ pub(crate) fn without(
     goes: &dyn Fn(&str, Option<&str>) -> bool,
 ) -> Result<(Vec<Change>, u64)> {
     let letters = Letters::open(pipeline, state, reporter)?;
-    let removal = Removal::of(&letters, |letter| goes(&letter.namespace, letter.input()))?;
+    let removal = RemovedLetters::of(&letters, |letter| goes(&letter.namespace, letter.input()))?;
     Ok((removal.changes(pipeline, state, staging)?, removal.0.len() as u64))
 }
 
@@ -154,7 +154,7 @@ pub fn count_letters(
     let dataset = Dataset::open(pipeline)?;
     let letters = Letters::open(pipeline, &dataset.state, reporter)?;
     choice.check(pipeline, &letters)?;
-    Ok(Removal::of(&letters, |letter| choice.has(letter))?.0.len() as u64)
+    Ok(RemovedLetters::of(&letters, |letter| choice.has(letter))?.0.len() as u64)
 }
 
 /// Discards the chosen letters, and returns their count. It refuses if there are more than
@@ -170,7 +170,7 @@ pub fn drop_letters(
     let state = settled_state(pipeline, options, reporter, &committer)?;
     let letters = Letters::open(pipeline, &state, reporter)?;
     choice.check(pipeline, &letters)?;
-    let removal = Removal::of(&letters, |letter| choice.has(letter))?;
+    let removal = RemovedLetters::of(&letters, |letter| choice.has(letter))?;
     let count = removal.0.len() as u64;
     if confirmed.is_some_and(|confirmed| count > confirmed) {
         return Err(Error::state("more dead letters have come, so none was dropped")

@@ -14,7 +14,7 @@ use skippr_wal::State;
 use super::letter::{Letter, Place};
 use super::older;
 use super::reading::Letters;
-use super::removal::{Removal, additions};
+use super::removal::{RemovedLetters, additions};
 use super::rereading::{Candidate, Rereader};
 use super::retry::{RetryRequest, RetrySummary};
 use super::staleness::outdated_by_merge;
@@ -76,7 +76,8 @@ impl Round<'_> {
                 break (decoded, attempts);
             }
         };
-        let (mut removal, mut staying, mut landed) = (Removal::default(), Vec::new(), Vec::new());
+        let (mut removal, mut staying, mut landed) =
+            (RemovedLetters::default(), Vec::new(), Vec::new());
         let (mut untried, mut counts) = (BTreeMap::<_, u64>::new(), HashMap::<_, u64>::new());
         for (candidate, verdict) in candidates.iter().zip(verdicts) {
             let old = &candidate.letter;
@@ -320,7 +321,7 @@ impl Round<'_> {
             }
         }
         let state = committer.read(State::clone)?;
-        let (mut removal, mut restored) = (Removal::default(), Vec::new());
+        let (mut removal, mut restored) = (RemovedLetters::default(), Vec::new());
         Letters::open(pipeline, &state, reporter)?.each(&mut |letter| {
             let digest = (letter.code == REFUSED && letter.time >= since)
                 .then(|| row_digest(&letter.record));
