@@ -140,11 +140,9 @@ class Session:
         """Writes dead letters as JSON Lines, to correct. Returns how many are `exported`."""
         return self._on_letters("export", namespace, code, path=_absolute(path, "path"))
 
-    def drop_deadletters(
-        self, namespace: str | None = None, *, code: str | None = None, allow_rewrite: bool = False
-    ) -> Event:
+    def drop_deadletters(self, namespace: str | None = None, *, code: str | None = None) -> Event:
         """Discards dead letters for good, without asking. Returns how many are `dropped`."""
-        return self._on_letters("drop", namespace, code, allow_rewrite=bool(allow_rewrite))
+        return self._on_letters("drop", namespace, code)
 
     def query(self, sql: str) -> "pa.Table":
         """DuckDB's SQL. Tables are `<pipeline>.<namespace>`, or `<pipeline>` where it has one."""

@@ -331,7 +331,7 @@ pub struct Retry {
     /// Land a letter although a newer row may have taken its place
     #[arg(long)]
     pub allow_stale: bool,
-    /// Write a bucket's earlier files again where that is needed
+    /// Write a bucket's earlier files again if a column changes its type
     #[arg(long)]
     pub allow_rewrite: bool,
 }
@@ -343,9 +343,6 @@ pub struct DropLetters {
     /// Do not ask
     #[arg(long)]
     pub yes: bool,
-    /// Write a bucket's earlier files again where that is needed
-    #[arg(long)]
-    pub allow_rewrite: bool,
 }
 
 #[derive(clap::Args)]

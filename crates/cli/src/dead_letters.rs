@@ -3,6 +3,7 @@
 use std::io::{self, Read};
 use std::path::Path;
 
+use indicatif::HumanCount;
 use serde_json::json;
 use skippr_engine::{Corrections, LetterChoice, Reporter, RetryRequest, RetrySummary, SyncOptions};
 use skippr_error::{Context, Result};
@@ -67,7 +68,7 @@ fn summary_lines(pipeline: &str, summary: &RetrySummary) -> Vec<String> {
         _ => format!("Retried {}.", count(retried, "dead letter")),
     }];
     if retried > 0 {
-        lines.push(format!("  landed:    {landed}, as {}", count(rows, "row")));
+        lines.push(format!("  landed:    {}, as {}", HumanCount(landed), count(rows, "row")));
     }
     if landed_before > 0 {
         lines.push(format!("  skipped:   {landed_before} that an earlier retry has landed"));
@@ -123,7 +124,7 @@ fn drop(global: &Global, args: &args::DropLetters) -> Result<bool> {
             }
         }
     }
-    let options = SyncOptions { allow_rewrite: args.allow_rewrite, ..SyncOptions::default() };
+    let options = SyncOptions::default();
     let dropped = skippr_engine::drop_letters(&pipeline, &choice, confirmed, &options, &reporter)?;
     match args.letters.output {
         ReportStyle::Json => {

@@ -36,7 +36,7 @@ pub struct Chunk {
     pub(crate) row_hashes: Option<Vec<u64>>,
     /// Of a chunk that is rejected whole: the layout of the input that it was cut from.
     pub(crate) input_layout: Option<Box<Layout>>,
-    pub retried: Option<Retried>,
+    pub retried: Option<Box<Retried>>,
 }
 
 #[derive(Clone, Debug)]

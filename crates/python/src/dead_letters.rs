@@ -16,7 +16,7 @@ use skippr_error::{Context, Result};
 pub enum Action {
     Retry { from_file: Option<PathBuf>, allow_stale: bool, allow_rewrite: bool },
     Export { path: PathBuf },
-    Drop { allow_rewrite: bool },
+    Drop,
 }
 
 impl Action {
@@ -55,14 +55,10 @@ impl Action {
                 out.flush().context(failure)?;
                 Ok(json!({"ok": true, "pipeline": name, "exported": exported}))
             }
-            Action::Drop { allow_rewrite } => skippr_engine::drop_letters(
-                pipeline,
-                &choice,
-                None,
-                &options(allow_rewrite),
-                reporter,
-            )
-            .map(|dropped| json!({"ok": true, "pipeline": name, "dropped": dropped})),
+            Action::Drop => {
+                skippr_engine::drop_letters(pipeline, &choice, None, &options(false), reporter)
+                    .map(|dropped| json!({"ok": true, "pipeline": name, "dropped": dropped}))
+            }
         }
     }
 }

@@ -86,7 +86,7 @@ impl<'a> Rereader<'a> {
                 chunk = Chunk::rejected(record.clone(), Reason::Message(cause));
             }
             (chunk.is_first, chunk.is_last) = (true, true);
-            chunk.retried = Some(Retried { index, format: reading.format.clone() });
+            chunk.retried = Some(Box::new(Retried { index, format: reading.format.clone() }));
             Piece::new(&input, chunk)
         };
         Ok(chunks.into_iter().map(piece).collect())
