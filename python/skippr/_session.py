@@ -171,7 +171,7 @@ class Session:
         drop_missing: bool = False,
         allow_rewrite: bool = False,
     ) -> Event:
-        """Reads a namespace, or the files that match the glob `input`, again and replaces their rows.
+        """Reads a namespace again, or the files that match the glob `input`, and replaces the rows.
 
         It does not ask first. Rows that the source cannot give again stay, unless `drop_missing`.
         """
