@@ -253,7 +253,7 @@ def test_renamed_column_is_reported_and_mended(project):
     assert '"fee" had values, and gets none from in/c.csv' in said
     assert "rename_fields: {fee_eur: fee}" in said
     assert 'in/c.csv has no value for "note"' in said
-    assert project.load("d.csv", "id,fee\n4,400\n") == ""
+    assert project.load("d.csv", "id,Fee (EUR)\n4,400\n") == ""
     project.configure(sink={}, transform={"rename_fields": {"fee_eur": "fee"}})
     reload(project)
     assert project.duckdb("SELECT sum(fee), count(fee) FROM {sink}") == [(1000, 4)]

@@ -76,10 +76,11 @@ struct Reload<'a> {
     /// For looks at the sink, whose warnings would only suggest a reload.
     silent: Reporter<'a>,
     committer: &'a Committer<'a>,
+    /// What a database is already known to declare, which spares a reading.
+    source_types: BTreeMap<String, NewTypes>,
 }
 
 /// The schemas that a reading starts from.
-#[derive(Default)]
 struct Start {
     /// These namespaces are expected to lose all of their rows, so their types are inferred anew.
     reopened: BTreeSet<String>,
@@ -95,7 +96,7 @@ impl<'a> Reload<'a> {
         committer: &'a Committer<'a>,
     ) -> Self {
         let silent = Reporter::new(&pipeline.name, |_, _| {});
-        Self { pipeline, options, reporter, silent, committer }
+        Self { pipeline, options, reporter, silent, committer, source_types: BTreeMap::new() }
     }
 
     /// Where records name their namespace, any input may feed any table, so all are read.
@@ -164,24 +165,23 @@ impl<'a> Reload<'a> {
         let expects_all = |name: &&String| self.expects_to_replace_all(name, state);
         let mut start = Start {
             reopened: state.namespaces.keys().filter(expects_all).cloned().collect(),
-            ..Start::default()
+            source_types: self.source_types.clone(),
         };
         loop {
             let first_state = self.starting_state(state, &start);
             let reading = self.read(first_state.clone(), self.reread(state), staging)?;
-            let plans = self.plans(state, &reading)?;
-            let count = (start.reopened.len(), start.source_types.len());
-            start.reopened.retain(|name| matches!(plans.get(name), Some(Plan::ReplaceAll { .. })));
-            for (name, schema) in &reading.schemas {
-                let types = first_state
-                    .namespaces
-                    .get(name)
-                    .and_then(|first| NewTypes::between(&first.schema, schema));
-                if let Some(types) = types {
-                    start.source_types.entry(name.clone()).or_insert(types);
-                }
+            let new_types = reading.schemas.iter().filter_map(|(name, schema)| {
+                let first = first_state.namespaces.get(name)?;
+                Some((name.clone(), NewTypes::between(&first.schema, schema)?))
+            });
+            let known = start.source_types.len();
+            start.source_types.extend(new_types);
+            if start.source_types.len() > known {
+                continue;
             }
-            if count == (start.reopened.len(), start.source_types.len()) {
+            let (plans, expected) = (self.plans(state, &reading)?, start.reopened.len());
+            start.reopened.retain(|name| matches!(plans.get(name), Some(Plan::ReplaceAll { .. })));
+            if start.reopened.len() == expected {
                 return Ok((self.without_unused_fields(reading, &start), plans));
             }
         }

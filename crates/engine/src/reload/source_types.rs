@@ -89,7 +89,9 @@ pub(crate) fn follow_source_types(retyping: &Retyping, types: &NewTypes) -> Resu
     reporter.warn(format!("{namespace}: {news}, so the table is read again"));
     let scope = ReloadScope::Namespace(namespace.into());
     let options = ReloadOptions { scope, drop_missing: false, sync: options.clone() };
-    match Reload::new(pipeline, &options, reporter, committer).run(&|_| Ok(true)) {
+    let source_types = [(namespace.into(), types.clone())].into();
+    let reload = Reload { source_types, ..Reload::new(pipeline, &options, reporter, committer) };
+    match reload.run(&|_| Ok(true)) {
         Ok(summary) => Ok(summary.map_or(0, |summary| summary.rows_loaded)),
         Err(error) if error.kind != ErrorKind::Data => Err(error),
         Err(error) => Err(Error::data(format!("{namespace} has stopped: {news}, which its rows cannot be converted to"))
