@@ -182,4 +182,6 @@ def test_history_ends_as_a_fresh_load(request, project, tmp_path_factory, kind, 
     assert len(expected) == sum(map(len, history.files.values()))
     assert values(sink.rows()) == values(project.rows()) == expected
     assert not [name for name in project.types() if name.startswith("fee_")]
-    assert mode == "replace" or project.dead_letters() == []
+    # Only the letters of a file's earlier versions are left, which must never land.
+    left = {letter["error"] for letter in project.dead_letters()}
+    assert mode == "replace" or all("later version" in error for error in left)
