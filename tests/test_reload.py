@@ -6,7 +6,8 @@ import shutil
 from decimal import Decimal
 
 import pytest
-from conftest import ids, lines, zipped
+import skippr
+from conftest import ROOT, ids, lines, zipped
 
 PARTITIONED = {"sink": {}, "transform": {"batch_partition_fields": ["shop"]}}
 
@@ -257,6 +258,31 @@ def test_renamed_column_is_reported_and_mended(project):
     project.configure(sink={}, transform={"rename_fields": {"fee_eur": "fee"}})
     reload(project)
     assert project.duckdb("SELECT sum(fee), count(fee) FROM {sink}") == [(1000, 4)]
+
+
+@pytest.mark.parametrize("is_synced", [False, True])
+def test_rows_of_an_older_state_are_reloaded_only_if_the_source_has_them_all(project, is_synced):
+    shutil.copytree(ROOT / "tests/fixtures/state-2-export", project.root, dirs_exist_ok=True)
+    if is_synced:
+        project.sync()
+    reload(project)
+    assert project.ids() == list(range(12))
+    shutil.rmtree(project.root / ".skippr")
+    shutil.copytree(ROOT / "tests/fixtures/state-2-export", project.root, dirs_exist_ok=True)
+    project.load("other.jsonl", ids(12))
+    (project.root / "in/export.csv").unlink()
+    reload(project)
+    assert sorted(project.ids()) == list(range(13))
+
+
+def test_python_reloads(project):
+    project.load("a.jsonl", ids(1, 2))
+    project.write("a.jsonl", ids(1, 3))
+    session = skippr.Session(skippr.Config.load(project.root / "skippr.yml").get_pipeline("p"))
+    assert session.reload(input="a.jsonl")["rows_removed"] == 2
+    assert session.df()["id"].to_pylist() == [1, 3]
+    with pytest.raises(skippr.ConfigError, match="namespace or an input"):
+        session.reload()
 
 
 def test_stream_cannot_be_reloaded(project):
