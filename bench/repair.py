@@ -24,7 +24,8 @@ data_sinks: {lake: {File: {output_dir: out}}}
 """
 MAKE = """
 COPY (
-    SELECT range AS id, (hash(range) % 5000)::BIGINT AS fee, 'shop ' || hash(range, 1) % 200 AS shop,
+    SELECT range AS id, (hash(range) % 5000)::BIGINT AS fee,
+        'shop ' || hash(range, 1) % 200 AS shop,
         TIMESTAMP '2026-01-01' + to_seconds(range) AS paid_at, hash(range, 2) % 10000 / 100 AS km,
         md5(range::VARCHAR)[:12] AS receipt
     FROM range({first}, {first} + {rows})
@@ -48,7 +49,7 @@ def in_child(step: Callable[[], None]) -> None:
 
 
 def check() -> None:
-    found = duckdb.sql(
+    found = duckdb.execute(
         "SELECT count(DISTINCT id), count(*), typeof(any_value(fee)) FROM 'out/p/*.parquet'"
     )
     assert found.fetchall() == [(FILES * ROWS + 1, FILES * ROWS + 1, "DOUBLE")]
@@ -67,7 +68,10 @@ def one_round(binary: str) -> dict[str, tuple[float, float]]:
         shutil.copy(file, "in")
     found["load in 1 sync"] = timed(sync)
     start_over()
-    syncs = [shutil.copy(file, "in") and timed(sync) for file in files]
+    syncs = []
+    for file in files:
+        shutil.copy(file, "in")
+        syncs.append(timed(sync))
     found["load in 100 syncs"] = (sum(run[0] for run in syncs), max(run[1] for run in syncs))
     found["reload 1 file"] = timed([binary, "reload", "-p", "p", "--input", "050.csv", "--yes"])
     Path("in/wider.csv").write_text(f"id,fee\n{FILES * ROWS},12.5\n")

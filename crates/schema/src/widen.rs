@@ -168,10 +168,9 @@ impl Widening {
 
     /// What a column remembers after a load that has changed its type from `old` to `new`, or not.
     pub fn remembered(self, old: &Type, new: &Type, seen: &Profile) -> Option<Extent> {
-        let (mut ty, mut seen) = (new, seen);
+        let (mut ty, mut seen, nothing) = (new, seen, Profile::default());
         while let Type::Array(inner) | Type::Map(_, inner) = ty {
-            let Some(items) = &seen.items else { return self.landed };
-            (ty, seen) = (inner, items);
+            (ty, seen) = (inner, seen.items.as_deref().unwrap_or(&nothing));
         }
         let all = Extent::of_type(ty)?;
         let landed = self.landed.or(Extent::of_type(old.innermost())).unwrap_or_default();

@@ -78,10 +78,10 @@ pub(super) fn had_other_contents(key: &str) -> Error {
 pub(super) fn overwritten(key: &str) -> Error {
     Error::data(format!("{key} cannot give all of its rows again"))
         .cause("it has been overwritten or rotated since they landed")
-        .fix(format!(
-            "if it is a correction, add --drop-missing, which lets its earlier rows go; otherwise run \
-             `sync`, which lands what is new and follows a rotation"
-        ))
+        .fix(
+            "if it is a correction, add --drop-missing, which lets its earlier rows go; otherwise \
+             run `sync`, which lands what is new and follows a rotation",
+        )
 }
 
 pub(super) fn edited(key: &str, pipeline: &str) -> Error {
