@@ -135,3 +135,21 @@ def test_apply_and_pin_name_the_delivered_values_that_they_would_lose(project):
         assert '"A7", "B8"' in refusal
         assert "skipprd reload -p p --namespace p" in refusal
     assert project.ids() == ["1", "A7", "2", "B8"]
+
+
+def test_pin_does_not_misread_text_from_files_with_decimal_commas(project):
+    source = {"decimal_separator": ","}
+    project.configure(source, columns={"v": "string"})
+    project.load("a.csv", "id;v\n1;1.234\n2;7\n")
+    project.configure(source, columns={"v": "double"})
+    assert '"1.234"' in project.sync(code=1)
+    project.run("reload", "-p", "p", "--namespace", "p", "--yes")
+    assert [row["v"] for row in project.rows()] == [1234, 7]
+
+
+def test_pin_does_not_make_one_key_of_two(duck_file, project):
+    merge = {"write_mode": "merge", "primary_key": "id"}
+    duck_file.configure(**merge)
+    project.load("a.jsonl", ids("007", "7"))
+    duck_file.configure(columns={"id": "long"}, **merge)
+    assert '"007"' in project.sync(code=1)

@@ -74,7 +74,7 @@ def test_sql_table_needs_lineage_to_reload_one_file(warehouse, project):
     project.load("a.csv", fees((1, 100), (2, 200)))
     project.load("b.csv", fees((3, 300), (4, 400)))
     project.write("b.csv", fees((3, 300), (4, 12.5)))
-    assert "--namespace p" in reload(project, "--input", "b.csv", code=1).stderr
+    assert "--input '*'" in reload(project, "--input", "b.csv", code=1).stderr
     warehouse.configure(lineage=True)
     reload(project, "--input", "*.csv")
     project.write("a.csv", fees((1, 100)))
@@ -119,9 +119,29 @@ def test_file_that_is_overwritten_daily_keeps_its_earlier_rows(project, scope, i
     assert project.ids() == [3, 4]
 
 
-def test_overlapping_export_is_a_correction_only_if_it_is_named(project):
+@pytest.mark.parametrize("later", [(3, 4, 5), (0, 1, 2)])
+def test_export_of_the_last_days_is_no_correction(project, later):
     project.load("week.jsonl", ids(1, 2, 3))
-    project.write("week.jsonl", ids(2, 3, 4))
+    project.write("week.jsonl", ids(*later))
+    assert "--drop-missing" in reload(project, "--input", "week.jsonl", code=1).stderr
+    assert project.ids() == [1, 2, 3]
+
+
+def test_rows_that_new_partitions_have_mixed_are_not_doubled(project):
+    project.configure(**PARTITIONED)
+    project.write("a.csv", fees((1, 100), (2, 200)))
+    project.load("b.csv", fees((3, 300), (4, 400)))
+    project.load("c.csv", "id,shop,fee\n5,0.5,500\n")
+    project.append("a.csv", "6,0,600\n")
+    project.sync()
+    assert "--input '*'" in reload(project, "--input", "a.csv", code=1).stderr
+    reload(project, "--input", "*")
+    assert landed(project) == [(number, number * 100) for number in range(1, 7)]
+
+
+def test_edited_file_is_a_correction_only_if_it_is_named(project):
+    project.load("week.jsonl", ids(1, 2, 3))
+    project.write("week.jsonl", ids(4, 2, 3))
     assert "--input in/week.jsonl" in reload(project, code=1).stderr
     assert project.ids() == [1, 2, 3]
 
@@ -188,9 +208,10 @@ def test_file_that_feeds_several_tables_is_replaced_in_each(project):
 
 def test_rows_that_others_have_added_to_the_table_are_not_deleted(database, project):
     project.load("a.jsonl", ids(1, 2))
+    project.load("b.jsonl", "not a record\n" + ids(1))
     database.sql("INSERT INTO p VALUES (9)")
     reload(project, code=1)
-    assert database.sql("SELECT id FROM p ORDER BY id") == [(1,), (2,), (9,)]
+    assert database.sql("SELECT id FROM p ORDER BY id") == [(1,), (1,), (2,), (9,)]
 
 
 def test_table_that_a_foreign_key_refers_to_is_refused_before_any_commit(database, project):
@@ -221,6 +242,46 @@ def test_merge_is_reconciled_by_key_in_the_order_of_arrival(database, project):
     assert landed(project) == [(1, 111), (2, 200), (3, 300)]
 
 
+@pytest.mark.parametrize("change", ["overwritten", "interleaved"])
+def test_merge_with_no_order_is_not_given_older_records_last(duck_file, project, change):
+    duck_file.configure(write_mode="merge", primary_key="id")
+    project.load("a.csv", fees((1, 100)))
+    project.load("b.csv", fees((1, 111)))
+    if change == "overwritten":
+        project.write("b.csv", fees((2, 200)))
+    else:
+        project.append("a.csv", "2,0,200\n")
+    project.sync()
+    assert "set order_by" in reload(project, code=1).stderr
+    assert landed(project) == [(1, 111), (2, 200)]
+
+
+def test_merge_keeps_the_dead_letters_of_a_files_earlier_contents(duck_file, project):
+    duck_file.configure(write_mode="merge", primary_key="id")
+    project.load("today.jsonl", ids(1, None))
+    project.load("today.jsonl", ids(2))
+    reload(project)
+    assert (sorted(project.ids()), len(project.dead_letters())) == ([1, 2], 1)
+
+
+def test_column_that_comes_back_gets_its_new_type(duck_file, project):
+    project.load("a.csv", "id,v\n1,1.5\n")
+    duck_file.configure(transform={"drop_fields": ["v"]})
+    reload(project)
+    project.load("b.csv", "id,v\n2,abc\n")
+    duck_file.configure()
+    reload(project)
+    assert duck_file.sql("SELECT v FROM p ORDER BY id") == [("1.5",), ("abc",)]
+
+
+def test_rows_that_stay_must_take_a_new_pin(project):
+    project.load("a.jsonl", lines({"v": "hello"}))
+    project.load("b.jsonl", lines({"v": "x"}))
+    project.configure(columns={"v": "json"})
+    assert "--namespace p" in reload(project, "--input", "b.jsonl", code=1).stderr
+    assert project.rows() == [{"v": "hello"}, {"v": "x"}]
+
+
 def test_merge_whose_key_is_hashed_now_is_not_doubled(database, project):
     merge = {"write_mode": "merge", "primary_key": "email"}
     database.configure(**merge)
@@ -229,6 +290,9 @@ def test_merge_whose_key_is_hashed_now_is_not_doubled(database, project):
     database.configure(transform={"hash_fields": ["email"], "hash_key": "${KEY}"}, **merge)
     assert "--drop-missing" in reload(project, code=1).stderr
     reload(project, "--namespace", "p", "--drop-missing")
+    reload(project)
+    database.configure(**merge)
+    reload(project, code=1)
     assert database.sql("SELECT length(email) FROM p") == [(64,)]
 
 
@@ -241,8 +305,10 @@ def test_newly_dropped_field_is_counted_and_reloaded_away(project):
     assert '"ssn" is new in drop_fields, and 2 rows that have landed still hold it' in said
     assert '"l.pin" is new in drop_fields, and 1 row that' in said
     assert "skipprd reload -p p --namespace p" in said
-    reload(project)
-    assert project.sync() == ""
+    project.write("b.jsonl", ids(4))
+    project.sync()
+    assert "2 rows that have landed still hold" in reload(project, "--input", "b.jsonl").stderr
+    assert reload(project).stderr == project.sync() == ""
     assert [name for name, *_ in project.duckdb("DESCRIBE FROM {sink}")] == ["id", "l"]
 
 

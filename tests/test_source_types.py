@@ -79,12 +79,30 @@ def test_appended_history_stops_rather_than_lose_a_row(source, project):
     project.sync()
     source.sql(f"DELETE FROM t WHERE id = 1; {TO_INSTANTS}; INSERT INTO other VALUES (2)")
     said = project.sync(code=1)
-    assert "no longer has 1 of the table's rows" in said
+    assert "no longer gives 1 of the table's rows" in said
     assert (source.ids(), source.ids("other")) == ([1, 2], [1, 2])
     project.run("reload", "-p", "p", "--namespace", "t", "--yes", code=1)
     project.run("reload", "-p", "p", "--namespace", "t", "--yes", "--drop-missing")
     project.sync()
     assert project.rows("--namespace", "t") == [{"id": 2, "at": INSTANTS[1][1]}]
+
+
+def test_values_of_a_dropped_column_are_not_lost_to_a_new_reading(source, project):
+    source.read({"sink": {}}, cursor="id")
+    project.sync()
+    source.sql(f"ALTER TABLE t DROP v; {TO_INSTANTS}")
+    assert "their values of v" in project.sync(code=1)
+    assert [row.get("v") for row in project.rows()] == [7, None]
+
+
+def test_earlier_json_of_an_appended_row_is_not_lost(source, project):
+    source.sql("""ALTER TABLE t ADD body jsonb DEFAULT '{"s": "draft", "aa": 1}'""")
+    source.read(into_postgres(source), cursor="id")
+    project.sync()
+    project.run("reload", "-p", "p", "--namespace", "t", "--yes")
+    source.sql("""UPDATE t SET body = '{"s": "paid"}' WHERE id = 1""")
+    project.run("reload", "-p", "p", "--namespace", "t", "--yes", code=1)
+    assert [row["body"]["s"] for row in project.rows()] == ["draft", "draft"]
 
 
 def test_reload_keeps_the_versions_that_a_table_has_appended(source, project):

@@ -50,8 +50,8 @@ class Pipeline(Options):
         over half of a table. Default: `false`.
     lineage: Adds the columns `_skippr_source` and `_skippr_loaded_at`. Default: `false`.
     transform: Changes to each record, before its types are inferred.
-    write_mode: What new rows do to those in the sink. All but `append`, the default, need a
-        SQL sink.
+    write_mode: What new rows do to those in the sink. `merge` needs a SQL sink. Default:
+        `append`.
     primary_key: In a merge, the top-level columns that tell rows apart.
     order_by: In a merge, the columns whose greatest values win. By default the last record
         does.
@@ -125,8 +125,8 @@ class Transform(Options):
 class Namespace(Options):
     """Settings for single namespaces, in place of the pipeline's.
 
-    write_mode: What new rows do to those in the sink. All but `append`, the default, need a
-        SQL sink.
+    write_mode: What new rows do to those in the sink. `merge` needs a SQL sink. Default:
+        `append`.
     primary_key: In a merge, the top-level columns that tell rows apart.
     order_by: In a merge, the columns whose greatest values win. By default the last record
         does.

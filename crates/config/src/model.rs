@@ -152,7 +152,7 @@ pub enum TimeUnit {
 
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 pub struct NamespaceOptions {
-    /// What new rows do to those in the sink. All but `append`, the default, need a SQL sink.
+    /// What new rows do to those in the sink. `merge` needs a SQL sink. Default: `append`.
     pub write_mode: Option<WriteModeName>,
     /// In a merge, the top-level columns that tell rows apart.
     #[serde(default)]

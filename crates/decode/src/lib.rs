@@ -38,8 +38,8 @@ pub use chunk::Chunk;
 pub use folder_keys::FolderKey;
 pub use input::{
     Body, ChunkReader, ChunkStub, Content, CutOff, Ending, Generation, Guess, IsBeingWritten,
-    KnownNames, Opened, Position, Raw, ReadError, RecordHasher, Reopen, Rereader, Resumed, Sample,
-    Samples, Start, Step, Text, Unpacker, prefix, zip,
+    KnownNames, Opened, Overlap, Position, Raw, ReadError, RecordHasher, Reopen, Rereader, Resumed,
+    Sample, Samples, Start, Step, Text, Unpacker, prefix, zip,
 };
 pub use observe::observe;
 pub use options::{

@@ -11,15 +11,32 @@ use crate::events::Reporter;
 use crate::pipeline::Pipeline;
 use crate::read::Dataset;
 
-/// Warns for each such column. That repeats in each run, until rows are committed under the new rule.
+/// A column whose field is to be dropped or hashed.
+struct PrivateColumn {
+    path: String,
+    is_hashed: bool,
+}
+
+impl PrivateColumn {
+    fn rule(&self) -> &'static str {
+        if self.is_hashed { "hash_fields" } else { "drop_fields" }
+    }
+}
+
+/// Warns of each column that a new rule covers. That repeats in each run, until rows are committed
+/// under the rule.
 pub(crate) fn report(
     pipeline: &Pipeline,
     committer: &Committer,
     reporter: &Reporter,
 ) -> Result<()> {
-    for (namespace, columns) in committer.read(|state| newly_private(pipeline, state))? {
-        // A sink that is down must not keep the source from being read.
-        let counts = count_rows(pipeline, &namespace, &columns).ok();
+    // An older state does not say which rules its rows have landed under.
+    let is_new = |name: &str, state: &State| {
+        state.privacy.as_ref().is_some_and(|known| !known.paths.contains_key(name))
+    };
+    let found =
+        committer.read(|state| private_columns(pipeline, state, |name| is_new(name, state)))?;
+    for (namespace, columns) in found {
         let way = match pipeline.can_reload() {
             true => format!(
                 "to apply the rule to them, run `skipprd reload -p {} --namespace {}`",
@@ -28,50 +45,80 @@ pub(crate) fn report(
             ),
             false => "the source cannot be read again, so they must be changed in the sink".into(),
         };
-        for (index, (column, rule)) in columns.iter().enumerate() {
-            let rows = match counts.as_ref().map(|counts| counts[index]) {
-                Some(0) => continue,
-                Some(1) => "1 row that has landed still holds".into(),
-                Some(count) => format!("{count} rows that have landed still hold"),
-                None => "rows that have landed may still hold".into(),
-            };
+        for (column, rows) in holders(pipeline, &namespace, &columns) {
+            let (path, rule) = (&column.path, column.rule());
             reporter
-                .warn(format!("{namespace}: \"{column}\" is new in {rule}, and {rows} it; {way}"));
+                .warn(format!("{namespace}: \"{path}\" is new in {rule}, and {rows} it; {way}"));
         }
     }
     Ok(())
 }
 
-/// By namespace, each column's dotted path with the name of the rule that now covers it.
-fn newly_private(pipeline: &Pipeline, state: &State) -> Vec<(String, Vec<(String, &'static str)>)> {
-    // An older state does not say which rules its rows have landed under.
-    let Some(known) = &state.privacy else { return Vec::new() };
-    let paths =
-        pipeline.transform.private_paths().filter(|path| !known.paths.contains_key(path.name()));
+/// After a reload of these namespaces, warns of the rows that it has left with a private value.
+pub(crate) fn report_leftovers(
+    pipeline: &Pipeline,
+    committer: &Committer,
+    reporter: &Reporter,
+    namespaces: &[String],
+) -> Result<()> {
+    let found = committer.read(|state| private_columns(pipeline, state, |_| true))?;
+    for (namespace, columns) in found.iter().filter(|(name, _)| namespaces.contains(name)) {
+        for (column, rows) in holders(pipeline, namespace, columns) {
+            reporter.warn(format!(
+                "{namespace}: \"{}\" is in {}, and {rows} it as it was; reload those too, with \
+                 --drop-missing if the source no longer has them",
+                column.path,
+                column.rule()
+            ));
+        }
+    }
+    Ok(())
+}
+
+/// By namespace, the columns with rows that the chosen paths of the transform cover.
+fn private_columns(
+    pipeline: &Pipeline,
+    state: &State,
+    is_chosen: impl Fn(&str) -> bool,
+) -> Vec<(String, Vec<PrivateColumn>)> {
+    let paths = pipeline.transform.private_paths().filter(|path| is_chosen(path.name()));
     let (paths, mut found) = (paths.collect::<Vec<_>>(), Vec::new());
     for (namespace, saved) in state.namespaces.iter().filter(|_| !paths.is_empty()) {
         let mut columns = Vec::new();
         saved.schema.visit(|column, field| {
             let path = paths.iter().find(|path| field.loaded && path.matches_column(column));
-            let rule =
-                path.map(|path| if path.is_hashed() { "hash_fields" } else { "drop_fields" });
-            columns.extend(rule.map(|rule| (column.to_owned(), rule)));
+            columns.extend(
+                path.map(|path| PrivateColumn { path: column.into(), is_hashed: path.is_hashed() }),
+            );
         });
         found.extend((!columns.is_empty()).then(|| (namespace.clone(), columns)));
     }
     found
 }
 
-fn count_rows(
+/// Each of the columns that any row holds a plain value of, with the words for those rows.
+fn holders<'c>(
     pipeline: &Pipeline,
     namespace: &str,
-    columns: &[(String, &str)],
-) -> Result<Vec<u64>> {
+    columns: &'c [PrivateColumn],
+) -> Vec<(&'c PrivateColumn, String)> {
+    // A sink that is down must not keep the source from being read.
+    let counts = count_rows(pipeline, namespace, columns).ok();
+    let words = |index: usize| match counts.as_ref().map(|counts| counts[index]) {
+        Some(0) => None,
+        Some(1) => Some("1 row that has landed still holds".into()),
+        Some(count) => Some(format!("{count} rows that have landed still hold")),
+        None => Some("rows that have landed may still hold".into()),
+    };
+    columns.iter().enumerate().filter_map(|(index, column)| Some((column, words(index)?))).collect()
+}
+
+fn count_rows(pipeline: &Pipeline, namespace: &str, columns: &[PrivateColumn]) -> Result<Vec<u64>> {
     let (dataset, silent) = (Dataset::open(pipeline)?, Reporter::new(&pipeline.name, |_, _| {}));
     let (rows, mut counts) =
         (dataset.rows(&TableId::Rows(namespace.into()), &silent)?, vec![0; columns.len()]);
     // What did not fit the column is in its siblings.
-    let with_siblings = |(column, _): &(String, &str)| {
+    let with_siblings = |PrivateColumn { path: column, .. }: &PrivateColumn| {
         let (mut paths, name) = (vec![column.clone()], column.rsplit('.').next());
         rows.schema.visit(|path, field| {
             let is_beside =
@@ -85,10 +132,10 @@ fn count_rows(
     let all_paths: Vec<Vec<String>> = columns.iter().map(with_siblings).collect();
     for batch in rows.batches {
         let batch = StructArray::from(batch?);
-        for (paths, count) in all_paths.iter().zip(&mut counts) {
+        for ((paths, count), column) in all_paths.iter().zip(&mut counts).zip(columns) {
             let each: Vec<_> = paths
                 .iter()
-                .map(|path| has_value(&batch, &Vec::from_iter(path.split('.'))))
+                .map(|path| has_value(&batch, &Vec::from_iter(path.split('.')), column.is_hashed))
                 .collect();
             *count +=
                 (0..batch.len()).filter(|&row| each.iter().any(|has| has[row])).count() as u64;
@@ -98,26 +145,40 @@ fn count_rows(
 }
 
 /// For each of the array's slots, whether it has a value at `path`, which looks through lists.
-fn has_value(array: &dyn Array, path: &[&str]) -> Vec<bool> {
+/// With `takes_hashes`, a hash does not count.
+fn has_value(array: &dyn Array, path: &[&str], takes_hashes: bool) -> Vec<bool> {
     let within = |offsets: &[i32], items: &dyn Array| {
-        let items = has_value(items, path);
+        let items = has_value(items, path, takes_hashes);
         offsets
             .windows(2)
             .map(|ends| items[ends[0] as usize..ends[1] as usize].contains(&true))
             .collect()
     };
     let inner: Vec<bool> = match (array.data_type(), path) {
-        (_, []) => vec![true; array.len()],
+        (DataType::Utf8, []) if takes_hashes => {
+            array.as_string::<i32>().iter().map(|text| !text.is_some_and(is_hash)).collect()
+        }
         (DataType::List(_), _) => {
             within(array.as_list::<i32>().value_offsets(), array.as_list::<i32>().values())
         }
-        (DataType::Map(..), _) => within(array.as_map().value_offsets(), array.as_map().values()),
+        (DataType::Map(..), [_, ..]) => {
+            within(array.as_map().value_offsets(), array.as_map().values())
+        }
+        (_, []) => vec![true; array.len()],
         (_, [name, rest @ ..]) => {
             let member = array.as_struct_opt().and_then(|members| members.column_by_name(name));
-            member.map_or_else(|| vec![false; array.len()], |member| has_value(member, rest))
+            member.map_or_else(
+                || vec![false; array.len()],
+                |member| has_value(member, rest, takes_hashes),
+            )
         }
     };
     let nulls = array.logical_nulls();
     let is_valid = |slot| nulls.as_ref().is_none_or(|nulls| nulls.is_valid(slot));
     inner.into_iter().enumerate().map(|(slot, has)| has && is_valid(slot)).collect()
+}
+
+/// Whether `hash_fields` may have made this text.
+pub(crate) fn is_hash(text: &str) -> bool {
+    text.len() == 64 && text.bytes().all(|byte| byte.is_ascii_hexdigit())
 }

@@ -137,7 +137,7 @@ impl Field {
     pub fn surely_fits(&self, ty: &Type) -> bool {
         let (own, wider) = (self.ty.innermost(), ty.innermost());
         let extent = self.extent.or(Extent::of_type(own)).unwrap_or_default();
-        self.ty.widens_to(ty) && extent.survives(own, wider)
+        self.ty == *ty || (self.ty.widens_to(ty) && extent.survives(own, wider))
     }
 }
 

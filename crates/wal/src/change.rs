@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
-use skippr_schema::{Schema, retyped};
+use skippr_schema::Schema;
 
 use crate::checkpoint::{CheckpointUpdate, MessageIdsUpdate};
 use crate::delivery::{FormerTypes, Lease, LoadStamp, SinkFacts};
@@ -247,23 +247,14 @@ impl State {
                 self.workers.insert(worker.index, Member { epoch, writer, last_commit: 0 });
             }
             Change::Leave { index } => drop(self.workers.remove(&index)),
-            Change::Schema { namespace, mut schema } => {
+            Change::Schema { namespace, schema } => {
                 let further_queues =
                     self.further_sinks.iter().map(|sink| (sink.clone(), TableQueue::default()));
                 let new = || Namespace {
                     further_queues: further_queues.collect(),
                     ..Namespace::default()
                 };
-                let namespace = self.namespaces.entry(namespace).or_insert_with(new);
-                schema.number_fields(&namespace.schema);
-                let former = std::mem::replace(&mut namespace.schema, schema.clone());
-                for (path, old, _) in retyped(&former, &schema) {
-                    let has_loaded =
-                        |queue: &&mut TableQueue| queue.finished_loads + queue.loading as u64 > 0;
-                    for queue in namespace.queues_mut().filter(has_loaded) {
-                        queue.former_types.entry(path.clone()).or_default().push(old.clone());
-                    }
-                }
+                self.namespaces.entry(namespace).or_insert_with(new).set_schema(schema);
             }
             Change::Append { table, segment } => {
                 self.queues_of(&table)?.into_iter().for_each(|queue| queue.append(segment.clone()));

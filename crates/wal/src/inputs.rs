@@ -16,6 +16,8 @@ const PLACEMENTS_PER_INPUT: usize = 64;
 pub const REPLACED_INPUT: &str = "\0replaced";
 /// Stands for the inputs that the source has forgotten, which will not be read again.
 pub const FORGOTTEN_INPUT: &str = "\0forgotten";
+/// Stands for rows of known inputs that can no longer be told apart, as after a new partitioning.
+pub const MIXED_INPUTS: &str = "\0mixed";
 
 /// What one segment became in a sink: the number of its load, and its index in that.
 pub type PartId = (u64, usize);

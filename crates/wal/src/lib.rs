@@ -24,7 +24,9 @@ pub use checkpoint::{Checkpoint, CheckpointUpdate, Checkpoints, MessageIds, Mess
 pub use delivery::{
     Ancestry, Contents, Deferral, FormerTypes, Lease, LoadStamp, SinkFacts, Witness, WriteMode,
 };
-pub use inputs::{DeliveredInputs, FORGOTTEN_INPUT, InputRuns, PartId, Placement, REPLACED_INPUT};
+pub use inputs::{
+    DeliveredInputs, FORGOTTEN_INPUT, InputRuns, MIXED_INPUTS, PartId, Placement, REPLACED_INPUT,
+};
 pub use log::{Durable, Log, SEGMENTS, SegmentSlot, random_id, segment_names};
 pub use privacy::{KeyFingerprint, KnownPath, Privacy};
 pub use queue::{QueueId, Removal, Replaced, Segment, SinkId, TableId, TableQueue};

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
-use skippr_schema::Schema;
+use skippr_schema::{Field, Schema, Type, retyped};
 
 use crate::checkpoint::{Checkpoints, MessageIds};
 use crate::delivery::{Ancestry, is_default};
@@ -75,6 +75,9 @@ pub struct Namespace {
     pub rows: TableQueue,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub further_queues: BTreeMap<String, TableQueue>,
+    /// The top-level columns that a reload has taken out of the schema. A SQL table still has them.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub dropped_columns: BTreeMap<String, Type>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -89,6 +92,32 @@ pub struct LastRun {
 impl Namespace {
     pub fn queues(&self) -> impl Iterator<Item = &TableQueue> {
         std::iter::once(&self.rows).chain(self.further_queues.values())
+    }
+
+    /// Notes, for each sink that has had a load, the columns that it must convert.
+    pub(crate) fn set_schema(&mut self, mut schema: Schema) {
+        schema.number_fields(&self.schema);
+        let retyped = retyped(&self.schema, &schema).into_iter();
+        let mut former: Vec<_> = retyped.map(|(path, old, _)| (path, old.clone())).collect();
+        let is_typed = |field: &&Field| field.ty != Type::Null;
+        let typed: BTreeMap<_, _> =
+            schema.fields.iter().filter(is_typed).map(|field| (&field.name, &field.ty)).collect();
+        let returned = self.dropped_columns.extract_if(.., |name, _| typed.contains_key(name));
+        former.extend(returned.filter(|(name, ty)| typed[name] != ty));
+        let dropped = self
+            .schema
+            .fields
+            .iter()
+            .filter(|field| field.loaded && !typed.contains_key(&field.name));
+        self.dropped_columns
+            .extend(dropped.filter(is_typed).map(|field| (field.name.clone(), field.ty.clone())));
+        self.schema = schema;
+        for queue in self.queues_mut().filter(|queue| queue.finished_loads > 0 || queue.loading > 0)
+        {
+            for (path, ty) in &former {
+                queue.former_types.entry(path.clone()).or_default().push(ty.clone());
+            }
+        }
     }
 
     pub(crate) fn queues_mut(&mut self) -> impl Iterator<Item = &mut TableQueue> {

@@ -72,7 +72,7 @@ pub(super) fn without_lineage(key: &str, pipeline: &str) -> Error {
 pub(super) fn had_other_contents(key: &str) -> Error {
     Error::data(format!("{key} cannot give all of its rows again"))
         .cause("some landed from earlier files of that name, which it has taken the place of")
-        .fix(format!("choose the other inputs with --input; or, {DROP_MISSING}"))
+        .fix(format!("reload any other inputs with --input; or, {DROP_MISSING}"))
 }
 
 pub(super) fn overwritten(key: &str) -> Error {
@@ -82,6 +82,12 @@ pub(super) fn overwritten(key: &str) -> Error {
             "if it is a correction, add --drop-missing, which lets its earlier rows go; otherwise \
              run `sync`, which lands what is new and follows a rotation",
         )
+}
+
+pub(super) fn moved_on(key: &str) -> Error {
+    Error::data(format!("{key} cannot give all of its rows again"))
+        .cause("it has lost records at one end and gained others at the other, as an export of the last days does")
+        .fix(format!("use write_mode: merge for such a file; or, {DROP_MISSING}"))
 }
 
 pub(super) fn edited(key: &str, pipeline: &str) -> Error {

@@ -1,6 +1,7 @@
 //! The one protocol by which input reaches the engine.
 
 use std::io;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -144,13 +145,22 @@ pub struct Input {
     pub open: Option<Opener>,
     /// In a reread: the log cannot say which rows have landed from it.
     pub is_untracked: bool,
+    /// In a reread for a merge: some records that landed from it are no longer in it.
+    pub has_lost_records: AtomicBool,
     /// The engine's notes on how it spells numbers and dates.
     pub evidence: Mutex<InputEvidence>,
 }
 
 impl Input {
     pub fn new(name: String, namespace: String, open: Option<Opener>) -> Arc<Self> {
-        Arc::new(Self { name, namespace, open, is_untracked: false, evidence: Mutex::default() })
+        Arc::new(Self {
+            name,
+            namespace,
+            open,
+            is_untracked: false,
+            has_lost_records: AtomicBool::new(false),
+            evidence: Mutex::default(),
+        })
     }
 }
 

@@ -133,7 +133,11 @@ impl TableQuery {
         };
         let doubt = saved.and_then(|saved| self.doubt(saved, &next));
         if appends {
-            warnings.extend(doubt);
+            // The engine follows a new type, and tells of it.
+            let is_retyped = saved.and_then(|saved| saved.changed_column(&self.columns));
+            warnings.extend(
+                doubt.filter(|_| is_retyped.is_none_or(|name| !next.columns.contains(name))),
+            );
         } else {
             // A merge can safely read everything again.
             saved = saved.filter(|saved| doubt.is_none() && saved.cursor == next.cursor);

@@ -30,7 +30,7 @@ pub use open::{Body, Content, Opened, Raw, Unpacker};
 pub use reader::{ChunkReader, Start, Step};
 pub use reread::{ChunkStub, Rereader};
 pub use resume::{Position, Resumed};
-pub use sample::{RecordHasher, Sample, Samples};
+pub use sample::{Overlap, RecordHasher, Sample, Samples};
 
 pub type Text = Box<dyn Read + Send>;
 /// Gives an input's text once more, from its start.

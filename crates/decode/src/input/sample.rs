@@ -145,6 +145,51 @@ impl Samples {
     }
 }
 
+/// How a new version of an input lies to the sample of the one before.
+pub struct Overlap<'a> {
+    sample: &'a Sample,
+    has_any: bool,
+    /// For the old first and the old last record: whether it is there, and is still at its end.
+    ends: [Option<bool>; 2],
+    is_at_start: bool,
+}
+
+impl<'a> Overlap<'a> {
+    pub fn new(sample: &'a Sample) -> Self {
+        Self { sample, has_any: false, ends: [None; 2], is_at_start: true }
+    }
+
+    /// Give it the new version's chunks in their order.
+    pub fn add(&mut self, chunk: &Chunk, hasher: &RecordHasher) {
+        let take = |hash: RecordHash| {
+            let (old, [first, last]) = (&self.sample.0, &mut self.ends);
+            self.has_any |= old.contains(&hash);
+            if old.first() == Some(&hash) {
+                first.get_or_insert(self.is_at_start);
+            }
+            let is_last = old.last() == Some(&hash);
+            *last = if is_last { Some(true) } else { last.map(|_| false) };
+            self.is_at_start = false;
+        };
+        match &chunk.row_hashes {
+            Some(hashes) => hashes.iter().map(|&hash| shortened(hash)).for_each(take),
+            None => hasher
+                .records(chunk, Boundary::start_of(chunk))
+                .map(|(_, hash)| hash)
+                .for_each(take),
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        !self.has_any
+    }
+
+    /// Whether the record at one end has gone, and the one at the other has new ones beyond it.
+    pub fn has_rolled(&self) -> bool {
+        matches!(self.ends, [None, Some(false)] | [Some(false), None])
+    }
+}
+
 /// A place between two records of a chunk.
 #[derive(Clone, Copy)]
 struct Boundary {

@@ -7,10 +7,10 @@ mod schema_warnings;
 use std::collections::BTreeMap;
 use std::fs::File;
 
-use skippr_connector::SourceReader;
+use skippr_connector::{Boundary, SourceReader};
 use skippr_error::{Context, Error, Result};
 use skippr_schema::Schema;
-use skippr_wal::{Change, Durable, Segment, State, TableId};
+use skippr_wal::{Change, Durable, FORGOTTEN_INPUT, Segment, State, TableId};
 use tempfile::NamedTempFile;
 
 use crate::committer::{Committer, Staging};
@@ -52,6 +52,7 @@ pub(crate) fn commit(
     let staging = committer.stage();
     let mut changes = replacing.before_rows(&schemas, &boundary, &staging)?;
     changes.extend(privacy);
+    changes.extend(forgotten_inputs(&boundary));
     changes.extend(appends(files, &staging, pipeline)?);
     changes.extend(boundary.checkpoints.into_iter().map(Change::Checkpoint));
     changes.extend(boundary.message_ids.into_iter().map(Change::MessageIds));
@@ -106,6 +107,13 @@ fn commit_with_schemas(
         let changes = evolved.iter().map(save).chain(changes).collect();
         Ok((log.commit_if(changes, |state| is_alone || is_still_new(state))?, evolved))
     })
+}
+
+/// The rows of an input that loses its checkpoint must not pass for those of a later one of its name.
+fn forgotten_inputs(boundary: &Boundary) -> Option<Change> {
+    let gone = boundary.checkpoints.iter().filter(|update| update.to.is_none());
+    let renames: Vec<_> = gone.map(|update| (update.key.clone(), FORGOTTEN_INPUT.into())).collect();
+    (!renames.is_empty()).then_some(Change::RenameInputs(renames))
 }
 
 /// Rows that changed no schema fit whatever another worker has added to it. Others must be decoded again.

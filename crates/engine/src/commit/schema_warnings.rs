@@ -29,7 +29,8 @@ fn details(old: &Schema, new: &Schema, changes: &Changes) -> Vec<String> {
     });
     let retyped = changes.retyped.iter().map(|path| {
         let (old, new) = (old[path], new[path]);
-        let verb = if old.widens_to(new) { "widened" } else { "changed" };
+        let is_less_exact = matches!((old, new), (Type::Decimal { .. }, Type::Double));
+        let verb = if old.widens_to(new) && !is_less_exact { "widened" } else { "changed" };
         format!("{verb} {path}: {old} -> {new}")
     });
     let added = changes.added.iter().map(|path| format!("added {path}: {}", new[path]));

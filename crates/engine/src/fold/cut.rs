@@ -10,7 +10,7 @@ use arrow_select::filter::filter_record_batch;
 use skippr_connector::lineage::SOURCE;
 use skippr_connector::{Batches, WriteMode};
 use skippr_error::{Error, Result, shell_word};
-use skippr_wal::{FORGOTTEN_INPUT, InputRuns, REPLACED_INPUT, Replaced, Segment};
+use skippr_wal::{FORGOTTEN_INPUT, InputRuns, MIXED_INPUTS, REPLACED_INPUT, Replaced, Segment};
 
 use super::Folder;
 
@@ -145,7 +145,7 @@ impl Folder<'_> {
         let (named, unnamed): (Vec<&str>, Vec<&str>) = others
             .into_iter()
             .filter(|input| *input != REPLACED_INPUT)
-            .partition(|input| !input.is_empty() && *input != FORGOTTEN_INPUT);
+            .partition(|input| !["", FORGOTTEN_INPUT, MIXED_INPUTS].contains(input));
         let whole = format!("`skipprd reload -p {name} --namespace {}`", shell_word(namespace));
         let error = Error::data(format!(
             "the rows to replace cannot be told from the other rows of {namespace}"

@@ -5,7 +5,7 @@
 
 use skippr_connector::{Lake, LoadId};
 use skippr_error::Result;
-use skippr_wal::{Change, QueueId, Removal, Replaced, State};
+use skippr_wal::{Change, MIXED_INPUTS, QueueId, Removal, Replaced, State};
 
 use super::Folder;
 use super::cut::{Deletions, Labels};
@@ -50,8 +50,9 @@ pub(crate) fn repartition(
                 progress(0, count);
             }
             for part in parts.values().filter(|part| !part.files.is_empty()) {
-                let labels = table.labels(part, &table.survey(part, &none)?, &none);
-                let labels = labels.unwrap_or(Labels::ByPosition(Vec::new()));
+                let survey = table.survey(part, &none)?;
+                let mixed = Labels::ByPosition(vec![(MIXED_INPUTS, survey.rows)]);
+                let labels = table.labels(part, &survey, &none).unwrap_or(mixed);
                 new.extend(table.rows_that_stay(part, &labels, &none)?);
                 (1..=part.files.len()).for_each(|more| progress(done + more, count));
                 done += part.files.len();

@@ -13,7 +13,7 @@ use base64::prelude::BASE64_STANDARD;
 use skippr_columnar::arrow::conform;
 use skippr_decode::json::syntax::minified;
 use skippr_decode::retagging;
-use skippr_wal::REPLACED_INPUT;
+use skippr_wal::{FORGOTTEN_INPUT, REPLACED_INPUT};
 
 use crate::dead_letters::{ContextRow, columns};
 
@@ -135,6 +135,7 @@ impl Letter {
     /// The name of its input, which may have been renamed since.
     pub fn input(&self) -> Option<&str> {
         let now = self.origin.as_ref().map(|origin| &*origin.input);
-        now.filter(|name| !name.is_empty() && !self.is_superseded()).or(self.source_uri.as_deref())
+        now.filter(|name| !["", FORGOTTEN_INPUT, REPLACED_INPUT].contains(name))
+            .or(self.source_uri.as_deref())
     }
 }

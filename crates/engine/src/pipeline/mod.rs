@@ -17,7 +17,7 @@ use skippr_connector::{
 use skippr_decode::{Limits, RecordHasher, Unpacker};
 use skippr_error::{Error, Result};
 use skippr_schema::names::normalize;
-use skippr_schema::{Pin, Rules, Schema, retyped};
+use skippr_schema::{Field, Pin, Rules, Schema, Type, retyped};
 use skippr_transform::{RuleError, Transform, TransformRules};
 use skippr_wal::State;
 
@@ -159,6 +159,20 @@ impl Pipeline {
                 .inject_fields
                 .iter()
                 .any(|(name, _)| normalize(name) == column)
+    }
+
+    /// As [`Pipeline::sets_values_of`], for the top-level column or for any field within it.
+    pub(crate) fn sets_values_within(&self, column: &str) -> bool {
+        let is_within = |name: &str| name.split('.').next() == Some(column);
+        self.sets_values_of(column)
+            || self.transform.private_paths().any(|path| is_within(path.name()))
+    }
+
+    /// Whether the transform gives the field's values to columns of other names.
+    pub(crate) fn moves(&self, field: &Field) -> bool {
+        let is_nested = matches!(field.ty, Type::Json | Type::Struct(_));
+        (is_nested && self.transform.flattens())
+            || field.keys.iter().any(|key| self.transform.renamed(&key.text) != key.text)
     }
 
     /// An error of a source or a sink, as this pipeline may show it.

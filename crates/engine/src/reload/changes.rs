@@ -1,8 +1,11 @@
 //! The one commit of a reload: the schemas, the deletions, the new rows and the checkpoints.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
-use skippr_error::Result;
+use skippr_connector::Input;
+use skippr_error::{ErrorKind, Result};
 use skippr_schema::Schema;
 use skippr_wal::{Change, CheckpointUpdate, Replaced, State, TableId};
 
@@ -11,7 +14,7 @@ use super::reading::Reading;
 use super::{Reload, ReloadSummary};
 use crate::committer::Staging;
 use crate::fold::fold;
-use crate::retype::Retyping;
+use crate::retype::{Conversion, Retyping};
 use crate::{letters, privacy};
 
 impl Reload<'_> {
@@ -49,6 +52,12 @@ impl Reload<'_> {
             let table = self.table(name, state, reading);
             let missing = table.iter().flat_map(Table::missing_inputs).collect::<Vec<_>>();
             if self.options.drop_missing && !matches!(plan, Plan::Merge) {
+                if !missing.is_empty() {
+                    let missing = some_of(&missing);
+                    self.reporter.warn(format!(
+                        "{name}: the source no longer has {missing}, whose rows go for good"
+                    ));
+                }
                 dropped.extend(missing.into_iter().map(String::from));
             } else if !missing.is_empty() && !matches!(plan, Plan::ReplaceAll { .. }) {
                 let missing = some_of(&missing);
@@ -59,7 +68,11 @@ impl Reload<'_> {
         }
         // A letter that a sink has refused may not name its input. Its row has been read again too.
         let goes = |namespace: &str, input: Option<&str>| match input {
-            Some(input) => reading.inputs.contains_key(input) || dropped.contains(input),
+            // One of an input that has lost records may be the only copy of such a record.
+            Some(input) => {
+                let is_whole = |read: &Arc<Input>| !read.has_lost_records.load(Relaxed);
+                reading.inputs.get(input).is_some_and(is_whole) || dropped.contains(input)
+            }
             None => plans.get(namespace).is_some_and(|plan| match plan {
                 Plan::ReplaceAll { .. } => true,
                 Plan::Merge => self.is_whole(namespace),
@@ -86,7 +99,11 @@ impl Reload<'_> {
         after.rehearse(&changes)?;
         let is_cut = |name: &str| matches!(plans.get(name), Some(Plan::ReplaceInputs { .. }));
         for (id, _) in after.queues().filter(|(id, _)| id.namespace().is_some_and(is_cut)) {
-            changes.extend(fold(pipeline, &after, &id, staging)?);
+            let table = id.namespace().and_then(|name| self.table(name, state, reading));
+            changes.extend(fold(pipeline, &after, &id, staging).map_err(|error| match table {
+                Some(table) if error.kind == ErrorKind::Data => error.fix(table.way_on()),
+                _ => error,
+            })?);
         }
         Ok((changes, summary))
     }
@@ -137,7 +154,8 @@ impl Reload<'_> {
         let Self { pipeline, options, reporter, committer, .. } = *self;
         let retyping =
             Retyping { pipeline, options: &options.sync, reporter, committer, namespace };
-        let (losses, key) = (retyping.losses(schema)?, pipeline.merge_columns(namespace).0);
+        let (losses, key) =
+            (retyping.losses(schema, Conversion::Cast)?, pipeline.merge_columns(namespace).0);
         if losses.iter().all(|loss| may_refill && !key.contains(&loss.column)) {
             return Ok(losses.into_iter().map(|loss| loss.column).collect());
         }

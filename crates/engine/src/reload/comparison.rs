@@ -1,22 +1,21 @@
 //! Looks at the rows that have landed, where the log alone cannot vouch for a deletion.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
-use arrow_array::RecordBatch;
 use arrow_array::cast::AsArray;
+use arrow_array::{Array, RecordBatch};
+use serde_json::Value;
 use skippr_columnar::arrow::{self, conform};
 use skippr_columnar::print::Printer;
 use skippr_connector::{lineage, read_segments};
 use skippr_error::{Error, Result};
-use skippr_schema::{Field, Schema, Type};
+use skippr_schema::{Field, Schema, Type, retyped};
 use skippr_wal::{Segment, TableId};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::Reload;
+use crate::exposure::is_hash;
 use crate::read::Dataset;
-
-/// The length of a hashed value.
-const HASH_CHARS: usize = 64;
 
 impl Reload<'_> {
     fn each_landed(
@@ -43,26 +42,24 @@ impl Reload<'_> {
         [old, new]: [&Schema; 2],
         new_rows: &[Segment],
     ) -> Result<u64> {
+        let siblings = |schema: &Schema, name: &String| -> Vec<String> {
+            let all = schema.fields.iter().filter(|other| other.sibling_of.as_ref() == Some(name));
+            all.map(|sibling| sibling.name.clone()).collect()
+        };
         let is_comparable = |field: &&Field| {
-            let has_sibling = |schema: &Schema| {
-                schema.fields.iter().any(|other| other.sibling_of.as_ref() == Some(&field.name))
-            };
-            // A warehouse may respell nested values.
-            let is_scalar = !matches!(
-                field.ty,
-                Type::Null | Type::Json | Type::Struct(_) | Type::Array(_) | Type::Map(..)
-            );
-            is_scalar
-                && field.sibling_of.is_none()
-                && !has_sibling(old)
-                && !has_sibling(new)
-                && !lineage::is_lineage(&field.name)
-                && !self.pipeline.sets_values_of(&field.name)
+            let own = field.sibling_of.as_ref().unwrap_or(&field.name);
+            field.ty != Type::Null
+                && siblings(old, own) == siblings(new, own)
+                && !lineage::is_lineage(own)
+                && !self.pipeline.sets_values_within(own)
         };
         let in_common_type = |field: &Field| {
             let was = old.fields.iter().find(|was| was.name == field.name)?;
             let holds_both = |one: &&Field| was.surely_fits(&one.ty) && field.surely_fits(&one.ty);
-            [was, field].into_iter().find(holds_both).cloned()
+            let is_same_struct = matches!((&was.ty, &field.ty), (Type::Struct(_), Type::Struct(_)))
+                && retyped(&Schema::new(vec![was.clone()]), &Schema::new(vec![field.clone()]))
+                    .is_empty();
+            [was, field].into_iter().find(holds_both).or(is_same_struct.then_some(was)).cloned()
         };
         let columns = Schema::new(
             new.fields.iter().filter(is_comparable).filter_map(in_common_type).collect(),
@@ -71,9 +68,12 @@ impl Reload<'_> {
         for batch in read_segments(new_rows, self.pipeline.storage.store(), &columns) {
             row_hashes(&batch?, &columns)?.for_each(|hash| *partners.entry(hash).or_default() += 1);
         }
+        let lost = self.columns_that_source_has_lost(old, new);
         self.each_landed(namespace, |batch| {
-            for hash in row_hashes(&batch, &columns)? {
-                match partners.get_mut(&hash).filter(|left| **left > 0) {
+            let lost: Vec<_> = lost.iter().filter_map(|name| batch.column_by_name(name)).collect();
+            for (row, hash) in row_hashes(&batch, &columns)?.enumerate() {
+                let is_whole = lost.iter().all(|values| values.is_null(row));
+                match partners.get_mut(&hash).filter(|left| **left > 0 && is_whole) {
                     Some(left) => *left -= 1,
                     None => unmatched += 1,
                 }
@@ -81,6 +81,25 @@ impl Reload<'_> {
             Ok(())
         })?;
         Ok(unmatched)
+    }
+
+    /// The columns that a database has dropped, as against those that today's config leaves out.
+    pub(super) fn columns_that_source_has_lost<'s>(
+        &self,
+        old: &'s Schema,
+        new: &Schema,
+    ) -> Vec<&'s str> {
+        let is_lost = |field: &&Field| {
+            let is_read = |now: &Field| now.name == field.name && now.ty != Type::Null;
+            self.pipeline.source.capabilities().declares_tables
+                && field.loaded
+                && field.sibling_of.is_none()
+                && !lineage::is_lineage(&field.name)
+                && !self.pipeline.sets_values_of(&field.name)
+                && !self.pipeline.moves(field)
+                && !new.fields.iter().any(is_read)
+        };
+        old.fields.iter().filter(is_lost).map(|field| &*field.name).collect()
     }
 
     /// How many rows of the table name each input in their lineage.
@@ -101,18 +120,42 @@ impl Reload<'_> {
         Ok(counts)
     }
 
-    /// Whether the column has a value that cannot be a hash.
-    pub(super) fn has_plain_values(&self, namespace: &str, column: &str) -> Result<bool> {
-        let mut is_found = false;
+    /// Whether a key column has gained or lost its hashing, or has another key for it.
+    pub(super) fn is_hashed_otherwise(
+        &self,
+        namespace: &str,
+        column: &str,
+        old: &Schema,
+        new_rows: &[Segment],
+    ) -> Result<bool> {
+        let is_hashed = self.pipeline.hashes(column);
+        let Some(field) = old.fields.iter().find(|field| field.name == column && field.loaded)
+        else {
+            return Ok(false);
+        };
+        if field.ty != Type::String {
+            return Ok(is_hashed);
+        }
+        let (mut hashes, mut has_plain_keys) = (HashSet::new(), false);
         self.each_landed(namespace, |batch| {
-            is_found |= batch.column_by_name(column).is_some_and(|values| {
-                let texts = values.as_string_opt::<i32>();
-                texts
-                    .is_none_or(|texts| texts.iter().flatten().any(|text| text.len() != HASH_CHARS))
-            });
+            for key in batch[column].as_string::<i32>().iter().flatten() {
+                has_plain_keys |= !is_hash(key);
+                hashes.extend(is_hash(key).then(|| xxh3_64(key.as_bytes())));
+            }
             Ok(())
         })?;
-        Ok(is_found)
+        if has_plain_keys || hashes.is_empty() {
+            return Ok(is_hashed && has_plain_keys);
+        }
+        let keys = Schema::new(vec![field.clone()]);
+        for batch in read_segments(new_rows, self.pipeline.storage.store(), &keys) {
+            let batch = batch?;
+            let mut keys = batch[column].as_string::<i32>().iter().flatten();
+            if keys.any(|key| hashes.contains(&xxh3_64(key.as_bytes()))) {
+                return Ok(false);
+            }
+        }
+        Ok(!new_rows.is_empty())
     }
 }
 
@@ -122,8 +165,16 @@ fn row_hashes(batch: &RecordBatch, columns: &Schema) -> Result<impl Iterator<Ite
     let (printers, mut text) = (Printer::of_columns(&batch).map_err(failure)?, Vec::new());
     let hash = |row| {
         text.clear();
-        for printer in &printers {
+        for (printer, field) in printers.iter().zip(&columns.fields) {
+            let start = text.len();
             printer.json(row, &mut text);
+            // A warehouse may give JSON back with its keys in another order.
+            if field.ty.contains(|ty| matches!(ty, Type::Json | Type::Map(..)))
+                && let Ok(mut value) = serde_json::from_slice::<Value>(&text[start..])
+            {
+                value.sort_all_objects();
+                text.splice(start.., value.to_string().into_bytes());
+            }
             text.push(b',');
         }
         xxh3_64(&text)

@@ -24,7 +24,7 @@ use crate::delivery::flush;
 use crate::events::Reporter;
 use crate::options::SyncOptions;
 use crate::pipeline::Pipeline;
-use crate::privacy;
+use crate::{exposure, privacy};
 use plan::{Origins, Plan, Table, some_of};
 use reading::{Reading, reopened};
 pub use scope::ReloadScope;
@@ -148,12 +148,12 @@ impl<'a> Reload<'a> {
         committer.commit_if(changes, is_as_read)?;
         drop(staging);
         self.report(&state, &reading);
-        flush(pipeline, &options.sync, reporter, committer).map(|()| Some(summary)).map_err(
-            |error| Error {
-                what: format!("the new rows are committed, and wait in the WAL: {}", error.what),
-                ..error
-            },
-        )
+        flush(pipeline, &options.sync, reporter, committer).map_err(|error| Error {
+            what: format!("the new rows are committed, and wait in the WAL: {}", error.what),
+            ..error
+        })?;
+        exposure::report_leftovers(pipeline, committer, reporter, &summary.namespaces)?;
+        Ok(Some(summary))
     }
 
     /// Reads once as a rule, and again if what it finds calls for other schemas to start from.
@@ -172,7 +172,7 @@ impl<'a> Reload<'a> {
             let reading = self.read(first_state.clone(), self.reread(state), staging)?;
             let new_types = reading.schemas.iter().filter_map(|(name, schema)| {
                 let first = first_state.namespaces.get(name)?;
-                Some((name.clone(), NewTypes::between(&first.schema, schema)?))
+                Some((name.clone(), NewTypes::for_reload(&first.schema, schema)?))
             });
             let known = start.source_types.len();
             start.source_types.extend(new_types);

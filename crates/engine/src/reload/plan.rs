@@ -1,11 +1,15 @@
 //! Decides what the rows that were read again do to one table, so that no other row is lost.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
-use skippr_connector::WriteMode;
+use skippr_connector::{Input, WriteMode};
 use skippr_error::{Error, Result, shell_word};
 use skippr_wal::Placement::{Among, Run};
-use skippr_wal::{FORGOTTEN_INPUT, Namespace, QueueId, REPLACED_INPUT, State, TableId, TableQueue};
+use skippr_wal::{
+    FORGOTTEN_INPUT, MIXED_INPUTS, Namespace, QueueId, REPLACED_INPUT, State, TableId, TableQueue,
+};
 
 use super::Reload;
 use super::reading::Reading;
@@ -26,6 +30,10 @@ pub(super) struct Origins {
     pub inputs: BTreeMap<String, Origin>,
     /// Rows of an earlier release, or of inputs that have been forgotten.
     pub unknown_rows: u64,
+    /// Some of those may be of an input that is still there.
+    pub has_unplaced_rows: bool,
+    /// Some of those may be even of an input that has other rows listed.
+    pub has_mixed_rows: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -63,10 +71,12 @@ impl Origins {
             }
         }
         inputs.remove("");
-        inputs.remove(FORGOTTEN_INPUT);
+        let forgotten = inputs.remove(FORGOTTEN_INPUT).map_or(0, |origin| origin.rows);
+        let has_mixed_rows = inputs.remove(MIXED_INPUTS).is_some();
         let known: u64 = inputs.values().map(|origin| origin.rows).sum();
         inputs.remove(REPLACED_INPUT);
-        Self { inputs, unknown_rows: queue.rows().saturating_sub(known) }
+        let unknown_rows = queue.rows().saturating_sub(known);
+        Self { inputs, unknown_rows, has_unplaced_rows: unknown_rows > forgotten, has_mixed_rows }
     }
 }
 
@@ -106,19 +116,28 @@ impl Table<'_> {
         .collect()
     }
 
-    fn whole_command(&self) -> String {
-        let (pipeline, namespace) = (&self.reload.pipeline.name, shell_word(self.name));
-        format!("`skipprd reload -p {pipeline} --namespace {namespace}`")
+    /// What to do if the table's rows cannot be replaced as was asked.
+    pub fn way_on(&self) -> String {
+        let (pipeline, namespace) = (self.reload.pipeline, shell_word(self.name));
+        let whole = format!("`skipprd reload -p {} --namespace {namespace}", pipeline.name);
+        let mut known = self.origins.inputs.keys().chain(self.state.checkpoints.keys());
+        let is_of_files = pipeline.source.capabilities().has_named_inputs;
+        if self.reload.is_whole(self.name)
+            || known.all(|input| self.reload.covers(input, self.name))
+        {
+            format!("if the rows that the source no longer has may go, run {whole} --drop-missing`")
+        } else if is_of_files && pipeline.modes.of(self.name) != WriteMode::Replace {
+            // Unlike --namespace, this takes a file that was edited for a correction.
+            "reload more inputs with it, as in --input '{a,b}.csv', or all with --input '*'".into()
+        } else {
+            format!("reload all of the table, with {whole}`")
+        }
     }
 
     fn refusal(&self, cause: String) -> Error {
-        let fix = match self.reload.options.scope.is_namespace() {
-            true => "if the rows that the source no longer has may go, add --drop-missing".into(),
-            false => format!("reload all of the table, with {}", self.whole_command()),
-        };
         Error::data(format!("cannot reload {}, so nothing was changed", self.name))
             .cause(cause)
-            .fix(fix)
+            .fix(self.way_on())
     }
 
     pub fn plan(&self) -> Result<Plan> {
@@ -167,13 +186,30 @@ impl Table<'_> {
         self.replace_all()
     }
 
+    /// An input that was read, and that may have rows here which the log does not list as its own.
+    fn untracked_input(&self) -> Option<&str> {
+        let Origins { inputs, has_unplaced_rows, has_mixed_rows, .. } = &self.origins;
+        let may_feed_it = |input: &&Arc<Input>| {
+            input.namespace == self.name || self.reload.pipeline.sorts_records()
+        };
+        let is_untracked = |input: &&Arc<Input>| {
+            input.is_untracked
+                || *has_mixed_rows
+                || (*has_unplaced_rows && !inputs.contains_key(&input.name))
+        };
+        self.reading
+            .inputs
+            .values()
+            .filter(may_feed_it)
+            .find(is_untracked)
+            .map(|input| &*input.name)
+    }
+
     fn replace_what_was_read(&self) -> Result<Plan> {
         let (reload, origins) = (self.reload, &self.origins);
         let (replaced, others): (Vec<_>, Vec<_>) =
             origins.inputs.iter().partition(|(input, _)| self.is_replaced(input));
-        let untracked = self.reading.inputs.values().find(|input| {
-            input.is_untracked && (input.namespace == self.name || reload.pipeline.sorts_records())
-        });
+        let untracked = self.untracked_input();
         let is_of_files = reload.pipeline.source.capabilities().has_named_inputs;
         let mut unmatched = None;
         if others.is_empty() {
@@ -188,12 +224,11 @@ impl Table<'_> {
         }
         if !is_of_files || untracked.is_some() {
             return Err(self.refusal(match (unmatched, untracked) {
-                (None, Some(input)) => {
-                    format!("the log cannot tell which rows came from {}", input.name)
-                }
+                (None, Some(input)) => format!("the log cannot tell which rows came from {input}"),
                 (unmatched, _) => format!(
-                    "the source no longer has {} of the table's rows, which would be lost",
-                    unmatched.unwrap_or(self.saved.rows.rows())
+                    "the source no longer gives {} of the table's rows{}, which would be lost",
+                    unmatched.unwrap_or(self.saved.rows.rows()),
+                    self.lost_columns_remark()
                 ),
             }));
         }
@@ -208,12 +243,18 @@ impl Table<'_> {
         })
     }
 
-    /// A record that today's config rejects is kept as a dead letter, so it is not lost.
+    fn lost_columns_remark(&self) -> String {
+        let (old, new) = (&self.saved.schema, self.reading.schemas.get(self.name));
+        match &self.reload.columns_that_source_has_lost(old, new.unwrap_or(old))[..] {
+            [] => String::new(),
+            columns => format!(", or their values of {}", some_of(columns)),
+        }
+    }
+
     fn count_unmatched(&self) -> Result<u64> {
         let (old, new) = (&self.saved.schema, self.reading.schemas.get(self.name));
         let rows = self.reading.rows_of(self.name);
-        let unmatched = self.reload.count_unmatched(self.name, [old, new.unwrap_or(old)], rows)?;
-        Ok(unmatched.saturating_sub(self.reading.tally.dead_letters.values().sum()))
+        self.reload.count_unmatched(self.name, [old, new.unwrap_or(old)], rows)
     }
 
     /// A SQL sink finds an input's rows by their lineage, which must agree with the log.
@@ -243,37 +284,45 @@ impl Table<'_> {
     }
 
     fn merge(&self, primary_key: &[String], order_by: &[String]) -> Result<Plan> {
-        let (pipeline, origins) = (self.reload.pipeline, &self.origins);
-        for column in primary_key.iter().filter(|column| pipeline.hashes(column)) {
-            if self.reload.has_plain_values(self.name, column)? {
-                let cause = format!(
-                    "its key \"{column}\" is hashed now, so no row would match its old one"
-                );
-                return Err(self.refusal(cause));
+        for column in primary_key {
+            let new_rows = self.reading.rows_of(self.name);
+            if self.reload.is_hashed_otherwise(self.name, column, &self.saved.schema, new_rows)? {
+                return Err(self.refusal(format!(
+                    "its key \"{column}\" is not hashed as it was, so no row would match its old one"
+                )));
             }
         }
-        // With no order_by, the last record wins, so an old input must not come after a newer one.
-        if order_by.is_empty() && pipeline.source.capabilities().has_named_inputs {
-            let is_read = |input: &str| self.reading.inputs.contains_key(input);
-            let is_untracked = self.reading.inputs.values().any(|input| input.is_untracked);
-            let firsts = origins.inputs.iter().filter(|(input, _)| is_read(input));
-            let first = firsts.map(|(_, origin)| origin.first).min().filter(|_| !is_untracked);
-            let later = origins
-                .inputs
-                .iter()
-                .filter(|(input, origin)| !is_read(input) && Some(origin.last) > first);
-            let later: Vec<&str> = later.map(|(input, _)| input.as_str()).collect();
-            let may_be_older = is_untracked && !self.reload.options.scope.is_namespace();
-            if !later.is_empty() || may_be_older {
-                let later = if later.is_empty() { "other inputs".into() } else { some_of(&later) };
-                let refusal =
-                    self.refusal(format!("older records would overwrite those of {later}"));
-                let fix =
-                    format!("set order_by; or {}", refusal.fix.as_deref().unwrap_or_default());
-                return Err(refusal.fix(fix));
-            }
+        let is_of_files = self.reload.pipeline.source.capabilities().has_named_inputs;
+        let Some(later) = self.overwritten_inputs().filter(|_| is_of_files && order_by.is_empty())
+        else {
+            return Ok(Plan::Merge);
+        };
+        let refusal = self.refusal(format!("older records would overwrite those of {later}"));
+        Err(refusal.fix(format!("set order_by; or {}", self.way_on())))
+    }
+
+    /// With no `order_by`, the last record wins. Names the inputs that have records newer than some
+    /// which were read again, and would not have the last word once more.
+    fn overwritten_inputs(&self) -> Option<String> {
+        let read = |name: &str| self.reading.inputs.get(name);
+        if self.untracked_input().is_some() && self.state.checkpoints.len() > 1 {
+            return Some("inputs whose order the log does not know".into());
         }
-        Ok(Plan::Merge)
+        let mut inputs = Vec::from_iter(&self.origins.inputs);
+        inputs.sort_by_key(|(_, origin)| origin.last);
+        // They are read in this order. From the last, `oldest` is the first record that is read later.
+        let first_read = inputs.iter().position(|(name, _)| read(name).is_some())?;
+        let (mut later, mut oldest) = (Vec::new(), None);
+        for (index, (name, origin)) in inputs.into_iter().enumerate().rev() {
+            let is_whole = read(name).is_some_and(|input| !input.has_lost_records.load(Relaxed));
+            if oldest.is_some_and(|oldest| oldest < origin.last)
+                || (index > first_read && !is_whole)
+            {
+                later.push(name.as_str());
+            }
+            oldest = oldest.into_iter().chain(read(name).map(|_| origin.first)).min();
+        }
+        (!later.is_empty()).then(|| some_of(&later))
     }
 }
 

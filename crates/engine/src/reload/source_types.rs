@@ -2,11 +2,11 @@
 
 use skippr_connector::{LogView, WriteMode};
 use skippr_error::{Error, ErrorKind, Result, shell_word};
-use skippr_schema::{Field, Schema, Type};
+use skippr_schema::{Field, Schema, Type, retyped};
 
 use super::{Reload, ReloadOptions, ReloadScope};
 use crate::commit::report_evolution;
-use crate::retype::Retyping;
+use crate::retype::{Conversion, Retyping};
 
 /// Top-level columns, each with the type that the source now declares for it.
 #[derive(Clone)]
@@ -15,21 +15,29 @@ pub(crate) struct NewTypes(Vec<(String, Type)>);
 impl NewTypes {
     /// The declarations that are news to `old`, and that decoding has not followed in `new`.
     pub fn between(old: &Schema, new: &Schema) -> Option<Self> {
+        Self::find(old, new, false)
+    }
+
+    /// As [`NewTypes::between`], with those whose values have gone to a sibling so far.
+    pub(super) fn for_reload(old: &Schema, new: &Schema) -> Option<Self> {
+        Self::find(old, new, true)
+    }
+
+    fn find(old: &Schema, new: &Schema, takes_siblings: bool) -> Option<Self> {
         let is_decimal = |ty: &Type| matches!(ty, Type::Decimal { .. });
         let news = |field: &Field| {
             let declared = field.source_type.as_ref().filter(|_| !field.declared)?;
             let was = old.fields.iter().find(|was| was.name == field.name && was.loaded)?;
+            let has_sibling = old.fields.iter().any(|other| {
+                other.loaded
+                    && other.sibling_of.as_ref() == Some(&was.name)
+                    && other.ty == *declared
+            });
             let is_news = match &was.source_type {
+                _ if has_sibling && takes_siblings => true,
                 Some(before) => before != declared,
                 // An earlier release did not note it. What it has put in text or in a sibling stays.
-                None => {
-                    let is_sibling = |other: &Field| {
-                        other.loaded
-                            && other.sibling_of.as_ref() == Some(&was.name)
-                            && other.ty == *declared
-                    };
-                    was.ty != Type::String && !old.fields.iter().any(is_sibling)
-                }
+                None => was.ty != Type::String && !has_sibling,
             };
             let is_followed =
                 field.ty.includes(declared) || (is_decimal(&field.ty) && is_decimal(declared));
@@ -68,7 +76,7 @@ pub(crate) fn follow_source_types(retyping: &Retyping, types: &NewTypes) -> Resu
     let Retyping { pipeline, options, reporter, committer, namespace } = *retyping;
     let old = committer.state().namespaces[namespace].schema.clone();
     let new = types.applied_to(&old);
-    let losses = retyping.losses(&new)?;
+    let losses = retyping.losses(&new, Conversion::DecodeWal)?;
     if losses.is_empty() {
         return retyping
             .convert(&new)
@@ -84,14 +92,17 @@ pub(crate) fn follow_source_types(retyping: &Retyping, types: &NewTypes) -> Resu
     {
         return retyping.convert(&types.update(&old, |_, _| {})).map(|()| 0);
     }
-    let changes = types.0.iter().map(|(name, ty)| format!("\"{name}\" as {ty}"));
-    let news = format!("the source now declares {}", changes.collect::<Vec<_>>().join(" and "));
+    let changes = retyped(&old, &new).into_iter();
+    let changes = changes.map(|(name, old, new)| format!("\"{name}\" from {old} to {new}"));
+    let news = format!("the source has changed {}", changes.collect::<Vec<_>>().join(" and "));
     reporter.warn(format!("{namespace}: {news}, so the table is read again"));
     let scope = ReloadScope::Namespace(namespace.into());
     let options = ReloadOptions { scope, drop_missing: false, sync: options.clone() };
     let source_types = [(namespace.into(), types.clone())].into();
     let reload = Reload { source_types, ..Reload::new(pipeline, &options, reporter, committer) };
     match reload.run(&|_| Ok(true)) {
+        // Under `replace`, the scan that follows reads and counts them all again.
+        Ok(_) if pipeline.modes.of(namespace) == WriteMode::Replace => Ok(0),
         Ok(summary) => Ok(summary.map_or(0, |summary| summary.rows_loaded)),
         Err(error) if error.kind != ErrorKind::Data => Err(error),
         Err(error) => Err(Error::data(format!("{namespace} has stopped: {news}, which its rows cannot be converted to"))

@@ -120,6 +120,11 @@ impl Precedents {
         all
     }
 
+    /// Whether any file has written its numbers like `1.234,5`.
+    pub fn show_decimal_commas(&self) -> bool {
+        self.0.values().any(|precedent| matches!(precedent.numbers, Shown::Second | Shown::Both))
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }

@@ -73,7 +73,7 @@ pub(super) struct ObjectRead<'a> {
     /// The end of a row that rotation cut in two, with which this object starts.
     pub rest_of_row: Option<Chunk>,
     pub bytes_reported: u64,
-    input: Arc<Input>,
+    pub input: Arc<Input>,
     bytes_read: Arc<AtomicU64>,
     /// How many of the window's last checkpoint updates are this object's.
     updates_in_window: usize,
@@ -92,6 +92,7 @@ impl<'a> ObjectRead<'a> {
             open: Some(open.clone()),
             is_untracked: saved
                 .is_some_and(|saved| saved.is_untracked || saved.lacks_fingerprint()),
+            has_lost_records: Default::default(),
             evidence: Default::default(),
         });
         Self {

@@ -1,6 +1,8 @@
 //! Reads objects again from their start, for `reload`, unless that would lose rows that have landed.
 
-use skippr_decode::{ChunkReader, Resumed, Samples, Step};
+use std::sync::atomic::Ordering::Relaxed;
+
+use skippr_decode::{ChunkReader, Overlap, Resumed, Step};
 use skippr_error::Result;
 use skippr_wal::Checkpoints;
 
@@ -69,6 +71,8 @@ impl ObjectRead<'_> {
             self.is_rewritten = is_rewritten && !is_merge;
             reader = self.new_reader()?;
         }
+        let has_lost_records = self.progress.former.iter().any(Progress::has_landed);
+        self.input.has_lost_records.store(has_lost_records, Relaxed);
         if let Some(earlier) = self.generation_before() {
             self.rest_of_row = reader.follow(earlier)?;
         }
@@ -77,17 +81,22 @@ impl ObjectRead<'_> {
 
     /// A file that shares no record with what has landed from it is another export, not a better one.
     fn require_correction(&self, saved: &Progress, reread: &Reread) -> Result<(), Interrupted> {
-        let (key, mut landed, mut reader) =
-            (&self.object.key, Samples::default(), self.new_reader()?);
-        landed.add(&saved.position.sample);
+        let (key, context) = (&self.object.key, &self.filler.context);
+        let (mut overlap, mut reader) = (Overlap::new(&saved.position.sample), self.new_reader()?);
         // A log that starts anew may well repeat a line.
         let is_log = self.object.live.is_some() || key.ends_with(".log");
         while !is_log && let Step::Chunk(chunk) = reader.step()? {
-            if landed.first_in(&chunk, &self.filler.context.record_hasher).is_some() {
-                let edited = || refusals::edited(key, &self.filler.context.pipeline_name).into();
-                return if reread.takes_corrections { Ok(()) } else { Err(edited()) };
-            }
+            overlap.add(&chunk, &context.record_hasher);
         }
-        Err(refusals::overwritten(key).into())
+        let refusal = if overlap.is_empty() {
+            refusals::overwritten(key)
+        } else if overlap.has_rolled() {
+            refusals::moved_on(key)
+        } else if !reread.takes_corrections {
+            refusals::edited(key, &context.pipeline_name)
+        } else {
+            return Ok(());
+        };
+        Err(refusal.into())
     }
 }

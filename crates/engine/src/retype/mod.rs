@@ -3,38 +3,23 @@
 //! Rows in the WAL are converted here. Those in a sink are only checked: the log notes their former
 //! types, and the sink converts them with its next load, as it does when a column widens.
 
-use std::collections::HashMap;
+mod losses;
+
 use std::io::Cursor;
 
-use arrow_array::RecordBatch;
-use skippr_columnar::arrow::{self, conform};
-use skippr_columnar::cast::LostValue;
 use skippr_columnar::print::write_json_lines;
 use skippr_connector::{LogView, read_segment};
 use skippr_decode::read_back;
-use skippr_error::{Error, Result};
+use skippr_error::{Error, Result, shell_word};
 use skippr_schema::{Schema, Type, retyped};
 use skippr_wal::{Change, Namespace, Segment, State, Store, TableId, TableQueue};
 
 use crate::commit::report_evolution;
 use crate::committer::{Committer, SegmentColumns, Staging, ignore_conflict};
-use crate::delivery::flush;
 use crate::events::Reporter;
 use crate::options::SyncOptions;
 use crate::pipeline::Pipeline;
-use crate::read::Dataset;
-
-const MAX_EXAMPLES: usize = 3;
-const MAX_EXAMPLE_CHARS: usize = 40;
-/// Once a column is known to lose values, only this many more rows are looked at one by one.
-const MAX_ROWS_FOR_EXAMPLES: usize = 20_000;
-
-/// A top-level column whose rows cannot take its new type.
-pub(crate) struct Loss {
-    pub column: String,
-    /// Some values that would be lost. Empty if no conversion between the two types exists.
-    examples: Vec<String>,
-}
+pub(crate) use losses::{Conversion, Loss};
 
 pub(crate) struct Retyping<'a> {
     pub pipeline: &'a Pipeline,
@@ -65,65 +50,10 @@ impl Retyping<'_> {
     }
 
     pub fn convert_or_refuse(&self, schema: &Schema) -> Result<()> {
-        match &self.losses(schema)?[..] {
+        match &self.losses(schema, Conversion::DecodeWal)?[..] {
             [] => self.convert(schema),
             losses => Err(self.refusal(schema, losses)),
         }
-    }
-
-    /// The columns that would lose values under `schema`.
-    pub fn losses(&self, schema: &Schema) -> Result<Vec<Loss>> {
-        let saved = self.saved();
-        let changed = retyped(&saved.schema, schema);
-        // A conversion of a conversion need not equal one step, so the sink must finish the first.
-        let is_unfinished = |queue: &TableQueue| {
-            changed.iter().any(|(path, ..)| queue.former_types.contains_key(path))
-        };
-        if saved.queues().any(is_unfinished) {
-            flush(self.pipeline, self.options, self.reporter, self.committer)?;
-        }
-        let is_delivered = saved.queues().any(TableQueue::has_reached_a_sink);
-        let mut fields = HashMap::new();
-        saved.schema.visit(|path, field| _ = fields.insert(path.to_owned(), field));
-        let (mut losses, mut doubtful) = (Vec::<Loss>::new(), Vec::new());
-        for (path, old, new) in
-            changed.iter().filter(|(path, _, new)| !fields[path].surely_fits(new))
-        {
-            let column = path.split('.').next().unwrap_or(path);
-            // Stored rows do not show whether their text is JSON.
-            let swaps_json = matches!(
-                (old.innermost(), new.innermost()),
-                (Type::Json, Type::String) | (Type::String, Type::Json)
-            ) && arrow::data_type(old).equals_datatype(&arrow::data_type(new));
-            if swaps_json && is_delivered {
-                losses.push(Loss { column: column.into(), examples: Vec::new() });
-            } else {
-                doubtful.extend(schema.fields.iter().filter(|field| field.name == column));
-            }
-        }
-        doubtful.dedup_by_key(|field| field.name.clone());
-        if doubtful.is_empty() {
-            return Ok(losses);
-        }
-        let (dataset, mut budget) = (Dataset::open(self.pipeline)?, MAX_ROWS_FOR_EXAMPLES);
-        for batch in dataset.rows(&TableId::Rows(self.namespace.into()), self.reporter)?.batches {
-            let batch = batch?;
-            for &field in &doubtful {
-                let target = Schema::new(vec![field.clone()]);
-                let Err(error) = conform(&batch, &arrow::schema(&target)) else { continue };
-                // Rows in the WAL are decoded again, which knows more conversions.
-                if LostValue::within(&error).is_none() && !is_delivered {
-                    continue;
-                }
-                if losses.iter().all(|loss| loss.column != field.name) {
-                    losses.push(Loss { column: field.name.clone(), examples: Vec::new() });
-                }
-                for loss in losses.iter_mut().filter(|loss| loss.column == field.name) {
-                    loss.add_examples(&batch, &target, &mut budget);
-                }
-            }
-        }
-        Ok(losses)
     }
 
     pub fn refusal(&self, schema: &Schema, losses: &[Loss]) -> Error {
@@ -145,8 +75,9 @@ impl Retyping<'_> {
         let fix = match self.pipeline.can_reload() {
             true => format!(
                 "choose a type that holds them; or pin the type under `columns:` and run `skipprd \
-                 reload -p {name} --namespace {namespace}`, which reads the source again and makes \
-                 dead letters of the records that do not fit"
+                 reload -p {name} --namespace {}`, which reads the source again and makes \
+                 dead letters of the records that do not fit",
+                shell_word(namespace)
             ),
             false => "choose a type that holds them, since the source cannot be read again".into(),
         };
@@ -187,23 +118,20 @@ impl Retyping<'_> {
             let now = now.namespaces.get(self.namespace);
             now.is_none_or(|now| now.schema == saved.schema && now.rows.rows() == saved.rows.rows())
         };
-        self.committer.commit_if(changes, is_as_checked).map(drop)
-    }
-}
-
-impl Loss {
-    fn add_examples(&mut self, batch: &RecordBatch, target: &Schema, budget: &mut usize) {
-        let target = arrow::schema(target);
-        for row in 0..batch.num_rows() {
-            if self.examples.len() == MAX_EXAMPLES || (*budget == 0 && !self.examples.is_empty()) {
-                return;
-            }
-            *budget = budget.saturating_sub(1);
-            let Err(error) = conform(&batch.slice(row, 1), &target) else { continue };
-            let Some(LostValue(value)) = LostValue::within(&error) else { return };
-            let value: String = value.chars().take(MAX_EXAMPLE_CHARS).collect();
-            self.examples.extend((!self.examples.contains(&value)).then_some(value));
+        self.committer.commit_if(changes, is_as_checked)?;
+        let may_be_respelled = self.pipeline.source.capabilities().has_named_inputs;
+        for (path, old, _) in
+            changed.iter().filter(|(.., new)| may_be_respelled && **new == Type::String)
+        {
+            self.reporter.warn(format!(
+                "{}: earlier values of \"{path}\" are spelled as a {old} prints, so `1.50` is `1.5`; \
+                 `skipprd reload -p {} --namespace {}` gives them the files' spelling",
+                self.namespace,
+                self.pipeline.name,
+                shell_word(self.namespace)
+            ));
         }
+        Ok(())
     }
 }
 
