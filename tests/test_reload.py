@@ -337,7 +337,7 @@ def test_rows_of_an_older_state_are_reloaded_only_if_the_source_has_them_all(pro
     shutil.copytree(ROOT / "tests/fixtures/state-2-export", project.root, dirs_exist_ok=True)
     project.load("other.jsonl", ids(12))
     (project.root / "in/export.csv").unlink()
-    reload(project)
+    assert "--drop-missing" in reload(project, code=1).stderr
     assert sorted(project.ids()) == list(range(13))
 
 
