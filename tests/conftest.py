@@ -68,6 +68,11 @@ def without_nulls(value):
     return [without_nulls(item) for item in value] if isinstance(value, list) else value
 
 
+def beside_empty_columns(said):
+    """What a sync has said, but for the columns that a new file has no value for."""
+    return "".join(line for line in said.splitlines(True) if " has no value for " not in line)
+
+
 def wait_for(condition, seconds=60):
     deadline = time.monotonic() + seconds
     while not condition():

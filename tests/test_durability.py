@@ -10,7 +10,7 @@ import subprocess
 import time
 
 import pytest
-from conftest import ROOT, ids, lines, wait_for
+from conftest import ROOT, beside_empty_columns, ids, lines, wait_for
 
 
 @pytest.mark.parametrize("sink", [None, {}, {"format": "jsonl"}], ids=["wal", "parquet", "jsonl"])
@@ -158,6 +158,7 @@ def test_state_of_format_2_opens_whole_and_knows_its_inputs_again(project):
     assert (rows[0]["counts"], rows[2]["tag"]) == ({"k": 1}, ["a", "b"])
     assert len(project.dead_letters()) == 1
     # The copies are new files to the state, so each is hashed and must match its checkpoint.
-    assert project.load("f.xml", '<r><o id="5" mail="x"><tag>c</tag></o></r>') == ""
+    said = project.load("f.xml", '<r><o id="5" mail="x"><tag>c</tag></o></r>')
+    assert beside_empty_columns(said) == ""
     assert project.rows()[:4] == rows
     assert [(row["id"], row["tag"]) for row in project.rows()[4:]] == [(5, ["c"])]

@@ -47,7 +47,9 @@ def test_first_sink_is_seen_to_get_earlier_rows_and_to_lose_them(project):
     assert "2 rows that had waited" in project.run("sync", "--once").stdout
     shutil.rmtree(project.root / "out")
     shown = project.run("df")
-    assert shown.stdout.endswith("p: 0 rows\n") and "skipprd reset" in shown.stderr
+    assert shown.stdout.endswith("p: 0 rows\n") and "skipprd reload" in shown.stderr
+    project.run("reload", "-p", "p", "--namespace", "p", "--yes")
+    assert project.ids() == [1, 2]
 
 
 def test_rows_that_a_warehouse_has_lost_are_pointed_out(project, duck_file):

@@ -28,7 +28,7 @@ def shared(*roots):
 
 def test_state_and_logs_are_private(project):
     project.load("a.jsonl", ids(1) + "?\n")
-    assert len(list(project.root.glob(".skippr/default/p/segments/*"))) == 2
+    assert len(list(project.root.glob(".skippr/default/p/segments/*"))) == 3
     assert shared(project.root / ".skippr", project.root / "logs") == []
 
 

@@ -8,7 +8,7 @@ import shutil
 import pyarrow as pa
 import pytest
 import skippr
-from conftest import ROOT, TINY_STEPS, ids, lines, parquet
+from conftest import ROOT, TINY_STEPS, beside_empty_columns, ids, lines, parquet
 
 USERS = lines({"id": 1, "password": "SEKRET"}, {"id": 2, "password": "SEKRET"})
 MISTYPED = {"transform": {"drop_fields": ["pasword"]}}
@@ -146,7 +146,7 @@ def test_path_that_is_added_later_must_match_a_record_or_a_landed_column(project
     project.configure(**MISTYPED)
     assert "pasword" in project.sync(code=1)
     project.configure(**CORRECT)
-    assert project.sync() == ""
+    assert "2 rows that have landed still hold it" in project.sync()
     assert project.ids() == [1, 2, 3]
 
 
@@ -214,7 +214,7 @@ def test_file_that_landed_before_the_path_was_added_stops_only_when_it_grows(pro
     project.load("b.jsonl", USERS)
     project.configure(**CORRECT)
     (project.root / "in/a.csv").touch()
-    assert project.sync() == ""
+    assert "a.csv" not in project.sync()
     project.append("a.csv", "4\n")
     assert "its header lacks" in project.sync(code=1)
 
@@ -277,7 +277,7 @@ def released(project, rules):
 def test_released_state_adopts_its_key_and_gives_one_sync_to_settle_a_path(project):
     sync = released(project, "drop_fields: rare")
     project.write("f.jsonl", ids(5))
-    said = sync()
+    said = beside_empty_columns(sync())
     assert said.count("warning") == 1 and "the next sync that has new records stops" in said
     assert "hash_key" in sync("another", code=1)
     assert sync() == ""

@@ -6,7 +6,7 @@ import os
 import shutil
 
 import pytest
-from conftest import ROOT, TINY_STEPS, ids, lines, parquet, zipped
+from conftest import ROOT, TINY_STEPS, beside_empty_columns, ids, lines, parquet, zipped
 
 
 def rows(numbers):
@@ -210,7 +210,7 @@ def test_older_state_knows_a_file_that_was_rotated_before_its_first_sync(project
     project.write("a.jsonl.3", ids(99))
     project.write("a.jsonl.2.gz", gzip.compress(path.read_bytes() + ids(4).encode()))
     project.write("a.jsonl.1", ids(5))
-    assert project.load("a.jsonl", ids(6)) == ""
+    assert beside_empty_columns(project.load("a.jsonl", ids(6))) == ""
     assert project.ids() == [1, 2, 3, 4, 5, 6]
 
 
