@@ -227,12 +227,13 @@ def test_append_warns_of_each_change_that_it_cannot_follow(project, database, re
     database.sql("CREATE TABLE t (id int, p numeric(5,2)); INSERT INTO t VALUES (1, 1), (2, 2)")
     read({"queries": {"q": "SELECT * FROM t WHERE id > 1; -- why"}, "cursor": "id"})
     project.sync()
-    for change, words in [
-        ("ADD w int", "a new column"),
-        ("ALTER p TYPE numeric(9,3)", "another type"),
-    ]:
-        database.sql(f"ALTER TABLE t {change}")
-        assert words in project.sync()
+    database.sql("ALTER TABLE t ADD w int")
+    assert "a new column" in project.sync()
+    database.sql("ALTER TABLE t ALTER p TYPE numeric(9,3)")
+    assert project.sync() == ""
+    database.sql("INSERT INTO t VALUES (3, 1234.567)")
+    project.sync()
+    assert sorted(row["p"] for row in project.rows()) == [2, Decimal("1234.567")]
     read({"queries": {"q": "SELECT * FROM t"}, "cursor": "id"})
     assert "query has changed" in project.sync()
     assert project.sync() == ""
