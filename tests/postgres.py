@@ -47,7 +47,8 @@ class Server:
 
     def start(self):
         settings = f"-p {self.port} -h 127.0.0.1 -k '' -c ssl=on -c fsync=off"
-        settings += " -c max_prepared_transactions=2"
+        settings += " -c max_prepared_transactions=2 -c wal_level=logical"
+        settings += " -c max_replication_slots=50 -c max_wal_senders=50"
         self.run(self.programs / "pg_ctl", "start", "-D", "data", "-l", "log", "-o", settings)
 
     def copy(self, *options):

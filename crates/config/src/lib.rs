@@ -18,6 +18,7 @@ pub use duration::duration;
 pub use env::variables;
 pub use file::{Config, Connector, PipelineConfig, locate, read_text};
 pub use model::{
-    Encryption, LimitOptions, NamespaceOptions, OnSchemaChange, PipelineOptions, Settings, Sse,
-    StorageMode, StoreSettings, StoreType, TimeUnit, TransformOptions, WriteModeName,
+    DeletesName, Encryption, LimitOptions, NamespaceOptions, OnSchemaChange, PipelineOptions,
+    Settings, Sse, StorageMode, StoreSettings, StoreType, TimeUnit, TransformOptions,
+    WriteModeName,
 };

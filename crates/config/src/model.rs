@@ -152,8 +152,10 @@ pub enum TimeUnit {
 
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 pub struct NamespaceOptions {
-    /// What new rows do to those in the sink. `merge` needs a SQL sink. Default: `append`.
+    /// What new rows do to those in the sink. `merge` and `history` need a SQL sink. Default: `append`, but `merge` with `cdc_mode` and a SQL sink.
     pub write_mode: Option<WriteModeName>,
+    /// What a merge does to a row that the source no longer has. Default: `apply` with `cdc_mode`, and else `ignore`.
+    pub deletes: Option<DeletesName>,
     /// In a merge, the top-level columns that tell rows apart.
     #[serde(default)]
     pub primary_key: Vec<String>,
@@ -175,6 +177,15 @@ pub enum WriteModeName {
     Merge,
     Replace,
     ReplaceFile,
+    History,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum DeletesName {
+    Apply,
+    Mark,
+    Ignore,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]

@@ -22,6 +22,6 @@ pub use connect::{Connect, ConnectorContext};
 pub use modes::WriteModes;
 pub use scratch::ScratchFolder;
 pub use sink::*;
-pub use skippr_wal::WriteMode;
+pub use skippr_wal::{Deletes, WriteMode};
 pub use source::*;
 pub use stop::{Stop, TIMEOUT_VARIABLE, server_timeout};

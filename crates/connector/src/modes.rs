@@ -25,10 +25,12 @@ impl WriteModes {
     }
 
     /// Gives a merge the key that the config leaves to the source.
-    pub fn learn_key(&self, namespace: &str, primary_key: Vec<String>) {
-        if let WriteMode::Merge { order_by, .. } = self.of(namespace) {
+    pub fn learn_key(&self, namespace: &str, key: Vec<String>) {
+        let mut mode = self.of(namespace);
+        if let WriteMode::Merge { primary_key, .. } = &mut mode {
+            *primary_key = key;
             let mut learned = self.learned.write().unwrap_or_else(PoisonError::into_inner);
-            learned.insert(namespace.into(), WriteMode::Merge { primary_key, order_by });
+            learned.insert(namespace.into(), mode);
         }
     }
 

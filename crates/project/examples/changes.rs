@@ -91,7 +91,7 @@ fn read(
     let change = |(line, order): (&Line, i64)| {
         let operation =
             Operation::named(&line.operation).ok_or_else(|| damaged(&line.operation))?;
-        Ok(RowChange { operation, order, unsent: line.unsent.clone() })
+        Ok(RowChange { operation, order, changed_at: order, unsent: line.unsent.clone() })
     };
     outlet(ScanOutput::Changes(ChangeBatch {
         rows: RecordBatch::try_from_iter_with_nullable(columns).map_err(damaged)?,

@@ -20,9 +20,26 @@ pub enum WriteMode {
     Merge {
         primary_key: Vec<String>,
         order_by: Vec<String>,
+        #[serde(default)]
+        deletes: Deletes,
+        /// A row's earlier versions stay, each with the time for which it was valid.
+        #[serde(default)]
+        keeps_history: bool,
     },
     Replace,
     ReplaceFile,
+}
+
+/// What a merge does to a row that its source no longer has.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Deletes {
+    #[default]
+    Ignore,
+    /// The row goes, or in a history its last version ends.
+    Apply,
+    /// The row stays, with the time of its deletion.
+    Mark,
 }
 
 /// Tells the other workers that a worker is delivering a load. It only saves duplicate work, since

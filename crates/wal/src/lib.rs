@@ -22,7 +22,8 @@ mod store;
 pub use change::Change;
 pub use checkpoint::{Checkpoint, CheckpointUpdate, Checkpoints, MessageIds, MessageIdsUpdate};
 pub use delivery::{
-    Ancestry, Contents, Deferral, FormerTypes, Lease, LoadStamp, SinkFacts, Witness, WriteMode,
+    Ancestry, Contents, Deferral, Deletes, FormerTypes, Lease, LoadStamp, SinkFacts, Witness,
+    WriteMode,
 };
 pub use inputs::{
     DeliveredInputs, FORGOTTEN_INPUT, InputRuns, MIXED_INPUTS, PartId, Placement, REPLACED_INPUT,

@@ -32,7 +32,7 @@ impl ConsumeMode {
             })
         };
         Ok(match (self, mode) {
-            (_, ReadMode::Sample) => Some(SAMPLE_WAIT),
+            (_, ReadMode::Sample | ReadMode::Preview | ReadMode::Audit) => Some(SAMPLE_WAIT),
             (Self::Batch, _) => Some(batch),
             (Self::Stream, ReadMode::Drain) => Some(Duration::from_secs(seconds()?.max(1).into())),
             (Self::Stream, ReadMode::Follow) => None,

@@ -1,15 +1,16 @@
 //! Rows that say what has happened to a row of the source.
 //!
 //! A change goes through inference and transforms as any row does, so its key and values land just
-//! as those of a copied row would. In a segment it has three more columns, which are part of the
+//! as those of a copied row would. In a segment it has four more columns, which are part of the
 //! state format.
 
 mod net;
 
 use std::sync::Arc;
 
-use arrow_array::{ArrayRef, Int64Array, RecordBatch, StringArray};
+use arrow_array::{ArrayRef, Int64Array, RecordBatch, StringArray, TimestampMicrosecondArray};
 use arrow_schema::ArrowError;
+use skippr_columnar::arrow::field;
 use skippr_schema::{Field, Schema, Type};
 
 pub use net::{NetChanges, PartialRows, no_row_to_update};
@@ -20,6 +21,8 @@ pub const OPERATION: &str = "_skippr_operation";
 pub const ORDER: &str = "_skippr_order";
 /// The columns that keep their values, each between commas, as in `,body,notes,`. Null if none do.
 pub const UNSENT: &str = "_skippr_unsent";
+/// [`RowChange::changed_at`].
+pub const CHANGED_AT: &str = "_skippr_changed_at";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Operation {
@@ -34,15 +37,26 @@ pub enum Operation {
     Delete,
     /// All rows go. None of this row's values count.
     Truncate,
+    /// The row is from a reading of the whole table, which a sweep ends. It counts as an insert.
+    Read,
+    /// The row holds a key that the source still has. It changes nothing, but spares that row from
+    /// the next sweep.
+    Present,
+    /// Each row goes whose key has come in no read and no present since the sweep before. Those are
+    /// all in the same commit. None of this row's values count.
+    Sweep,
 }
 
 impl Operation {
-    const NAMES: [(Self, &str); 5] = [
+    const NAMES: [(Self, &str); 8] = [
         (Self::Insert, "insert"),
         (Self::Update, "update"),
         (Self::OldKey, "old_key"),
         (Self::Delete, "delete"),
         (Self::Truncate, "truncate"),
+        (Self::Read, "read"),
+        (Self::Present, "present"),
+        (Self::Sweep, "sweep"),
     ];
 
     pub fn name(self) -> &'static str {
@@ -59,6 +73,8 @@ pub struct RowChange {
     pub operation: Operation,
     /// Its place in the source's log. Changes are applied in the order in which they come.
     pub order: i64,
+    /// When it was committed in the source, or read from it, in microseconds since 1970.
+    pub changed_at: i64,
     /// Of an update: the source's top-level fields that it did not send, since they have not
     /// changed. Their values in the row do not count.
     pub unsent: Vec<String>,
@@ -89,16 +105,21 @@ impl ChangeBatch {
 
 /// The columns of a segment of changes, given those of its table.
 pub fn schema_of_segment(columns: &Schema) -> Schema {
-    let extra = [(OPERATION, Type::String), (ORDER, Type::Long), (UNSENT, Type::String)];
+    let extra = [
+        (OPERATION, Type::String),
+        (ORDER, Type::Long),
+        (UNSENT, Type::String),
+        (CHANGED_AT, Type::Timestamp),
+    ];
     let extra = extra.map(|(name, ty)| Field::new(name, ty));
     Schema::new(columns.fields.iter().cloned().chain(extra).collect())
 }
 
-/// The arrays of the three columns. `columns_of` gives the columns that a field of the source feeds.
+/// The arrays of the four columns. `columns_of` gives the columns that a field of the source feeds.
 pub fn arrays<'c>(
     changes: &[RowChange],
     mut columns_of: impl FnMut(&str) -> Vec<&'c str>,
-) -> [ArrayRef; 3] {
+) -> [ArrayRef; 4] {
     let unsent = |change: &RowChange| {
         let columns: Vec<&str> = change.unsent.iter().flat_map(|field| columns_of(field)).collect();
         (!columns.is_empty()).then(|| format!(",{},", columns.join(",")))
@@ -109,5 +130,11 @@ pub fn arrays<'c>(
         )),
         Arc::new(Int64Array::from_iter_values(changes.iter().map(|change| change.order))),
         Arc::new(changes.iter().map(unsent).collect::<StringArray>()),
+        Arc::new(
+            TimestampMicrosecondArray::from_iter_values(
+                changes.iter().map(|change| change.changed_at),
+            )
+            .with_data_type(field(CHANGED_AT, &Type::Timestamp).data_type().clone()),
+        ),
     ]
 }

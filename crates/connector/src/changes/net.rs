@@ -152,7 +152,7 @@ impl NetChangesBuilder {
         let mut old_key = None;
         for ((name, unsent), index) in operations.zip(changes[UNSENT].as_string::<i32>()).zip(0..) {
             match name.and_then(Operation::named) {
-                None => {
+                None | Some(Operation::Read | Operation::Present | Operation::Sweep) => {
                     return Err(Error::state(format!(
                         "a change of {table} has no known operation"
                     )));

@@ -25,6 +25,12 @@ pub enum ReadMode {
     Drain,
     /// For as long as the source likes.
     Follow,
+    /// As `Drain`, but nothing is committed, and the source's server is left as it is. It shows what
+    /// the next sync would bring.
+    Preview,
+    /// Every row that the inputs have now, as plain rows, whatever has landed. Nothing is committed,
+    /// and the source's server is left as it is.
+    Audit,
 }
 
 #[derive(Clone)]

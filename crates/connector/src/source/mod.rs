@@ -79,6 +79,34 @@ pub trait Source: Send + Sync {
     ) -> Result<Vec<(String, Vec<String>)>> {
         Ok(Vec::new())
     }
+
+    /// Asks a server whose log is followed how the pipeline stands to it. `None` for any other
+    /// source, and before the first sync.
+    fn log_standing(&self, _checkpoints: &Checkpoints) -> Result<Option<LogStanding>> {
+        Ok(None)
+    }
+
+    /// Drops what the server keeps for this pipeline alone, since its state is about to go. Returns
+    /// a sentence for people on each thing that it has dropped or left. It may be repeated.
+    fn release(&self, _checkpoints: &Checkpoints) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+}
+
+/// How far a pipeline has followed a server's log of changes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct LogStanding {
+    /// All changes before this position have been committed. Positions only grow.
+    pub committed: u64,
+    /// The position at which the log ends now.
+    pub end: u64,
+    /// The size of the log between the two.
+    pub lag_bytes: u64,
+    /// How much log the server keeps for this pipeline. `None` if it keeps none for its readers.
+    pub retained_bytes: Option<u64>,
+    /// All that the source had committed by this time has been committed here, in microseconds
+    /// since 1970.
+    pub as_of: Option<i64>,
 }
 
 /// What the engine may rely on. Each adapter has a constant to start from.

@@ -10,7 +10,7 @@ use skippr_decode::{Chunk, ChunkStub, Guess, InputEvidence, Raw};
 use skippr_error::{Error, Result};
 use skippr_wal::{CheckpointUpdate, Durable, MessageIdsUpdate, State};
 
-use super::LogView;
+use super::{LogStanding, LogView};
 use crate::changes::{ChangeBatch, RowChange};
 
 /// One scan of a source.
@@ -55,6 +55,12 @@ pub trait SourceReader {
 
     /// How many messages the source has beyond the last commit, if it can tell.
     fn lag(&mut self, _log: &dyn LogView) -> Option<u64> {
+        None
+    }
+
+    /// As [`Source::log_standing`](super::Source::log_standing), from the reader's latest look. It
+    /// does not wait.
+    fn log_standing(&self) -> Option<LogStanding> {
         None
     }
 }

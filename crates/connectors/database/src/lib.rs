@@ -1,6 +1,7 @@
 //! Reads databases, for the `Postgres` and `Mssql` sources and for Skiff.
 
 mod batch;
+pub mod capture;
 mod config;
 mod continuity;
 mod cursor;

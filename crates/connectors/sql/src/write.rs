@@ -106,7 +106,7 @@ impl Writer<'_> {
     /// `primary_key` and `order_by`.
     pub fn merging(&self) -> Option<(&[String], &[String])> {
         match &self.load.mode {
-            WriteMode::Merge { primary_key, order_by } => Some((primary_key, order_by)),
+            WriteMode::Merge { primary_key, order_by, .. } => Some((primary_key, order_by)),
             _ => None,
         }
     }

@@ -193,10 +193,9 @@ fn missing_key(
                 .as_ref()
                 .is_none_or(|nulls| nulls.as_ref().is_some_and(|nulls| nulls.is_null(row)))
         };
-        changes
-            .iter()
-            .enumerate()
-            .any(|(row, change)| change.operation != Operation::Truncate && lacks(row))
+        changes.iter().enumerate().any(|(row, change)| {
+            !matches!(change.operation, Operation::Truncate | Operation::Sweep) && lacks(row)
+        })
     };
     let field = pipeline.merge_columns(namespace).0.into_iter().find(is_lacking)?;
     Some(Reason::NullKey { field }.to_string())

@@ -36,7 +36,7 @@ pub(super) fn outdated_by_merge<'a>(
     }
     let mut outdated = HashSet::new();
     for (namespace, letters) in wanted {
-        let WriteMode::Merge { primary_key, order_by } = pipeline.modes.of(namespace) else {
+        let WriteMode::Merge { primary_key, order_by, .. } = pipeline.modes.of(namespace) else {
             continue;
         };
         let dataset = Dataset::open(pipeline)?;

@@ -95,7 +95,7 @@ impl Pipeline {
                 Error::config(format!("{}: {option} {problem}", place(&["transform", option])))
                     .fix(fix)
             })?;
-        let modes = modes::from_config(&options, source.capabilities().declares_tables, place)?;
+        let modes = modes::from_config(&options, source.capabilities(), place)?;
         let partitioning = Partitioning::new(&options.transform);
         Ok(Self {
             name,
@@ -201,7 +201,7 @@ impl Pipeline {
     /// The columns that a merge matches rows by, and those with the ones that it orders them by.
     pub(crate) fn merge_columns(&self, namespace: &str) -> (Vec<String>, Vec<String>) {
         match self.modes.of(namespace) {
-            WriteMode::Merge { primary_key, order_by } => {
+            WriteMode::Merge { primary_key, order_by, .. } => {
                 (primary_key.clone(), [primary_key, order_by].concat())
             }
             _ => Default::default(),

@@ -1,7 +1,7 @@
 //! The write modes that a config asks for, and whether the source and the sinks can serve them.
 
-use skippr_config::{NamespaceOptions, PipelineOptions, WriteModeName};
-use skippr_connector::{Lifetime, Splitting, WriteMode, WriteModes};
+use skippr_config::{DeletesName, NamespaceOptions, PipelineOptions, WriteModeName};
+use skippr_connector::{Capabilities, Deletes, Lifetime, Splitting, WriteMode, WriteModes};
 use skippr_error::{Error, Result};
 use skippr_schema::names::normalize;
 use skippr_wal::{Namespace, State, TableId};
@@ -11,7 +11,7 @@ use super::Pipeline;
 /// `place` gives the file and line of a key under the pipeline's entry.
 pub(super) fn from_config(
     options: &PipelineOptions,
-    source_has_keys: bool,
+    source: Capabilities,
     place: impl Fn(&[&str]) -> String,
 ) -> Result<WriteModes> {
     let defaults = &options.defaults;
@@ -30,11 +30,24 @@ pub(super) fn from_config(
             columns(&settings.primary_key, &defaults.primary_key),
             columns(&settings.order_by, &defaults.order_by),
         );
-        match settings.write_mode.or(defaults.write_mode).unwrap_or_default() {
-            WriteModeName::Merge if primary_key.is_empty() && !source_has_keys => {
+        let deletes = match settings.deletes.or(defaults.deletes) {
+            Some(DeletesName::Apply) => Deletes::Apply,
+            Some(DeletesName::Mark) => Deletes::Mark,
+            None if source.has_changes => Deletes::Apply,
+            Some(DeletesName::Ignore) | None => Deletes::Ignore,
+        };
+        let usual = if source.has_changes { WriteModeName::Merge } else { WriteModeName::Append };
+        let name = settings.write_mode.or(defaults.write_mode).unwrap_or(usual);
+        let keeps_history = name == WriteModeName::History;
+        match name {
+            WriteModeName::Merge | WriteModeName::History
+                if primary_key.is_empty() && !source.declares_tables =>
+            {
                 refuse("merge has no primary_key", "name the columns that tell rows apart")
             }
-            WriteModeName::Merge => Ok(WriteMode::Merge { primary_key, order_by }),
+            WriteModeName::Merge | WriteModeName::History => {
+                Ok(WriteMode::Merge { primary_key, order_by, deletes, keeps_history })
+            }
             _ if !settings.primary_key.is_empty() || !settings.order_by.is_empty() => {
                 refuse("primary_key and order_by apply only to a merge", "add `write_mode: merge`")
             }

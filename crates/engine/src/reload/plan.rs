@@ -149,7 +149,7 @@ impl Table<'_> {
             WriteMode::Replace => {
                 Err(self.refusal("`replace` reads all of its inputs or none".into()))
             }
-            WriteMode::Merge { primary_key, order_by } => self.merge(&primary_key, &order_by),
+            WriteMode::Merge { primary_key, order_by, .. } => self.merge(&primary_key, &order_by),
             WriteMode::Append | WriteMode::ReplaceFile => self.replace_what_was_read(),
         }
     }

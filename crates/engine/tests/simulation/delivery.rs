@@ -149,7 +149,12 @@ fn retried_load_keeps_the_mode_that_it_was_planned_with() {
     database.attempts.lock().unwrap().clear();
     records.world.sync().unwrap();
 
-    let merge = WriteMode::Merge { primary_key: vec!["id".into()], order_by: Vec::new() };
+    let merge = WriteMode::Merge {
+        primary_key: vec!["id".into()],
+        order_by: Vec::new(),
+        deletes: skippr_wal::Deletes::Apply,
+        keeps_history: false,
+    };
     assert_eq!(*database.attempts.lock().unwrap(), [(1, WriteMode::Append), (2, merge)]);
     records.verify_sink(|table| database.ids(table)).unwrap();
 }

@@ -94,6 +94,7 @@ fn batch(edit: Edit, version: i64) -> ChangeBatch {
     let change = |operation| RowChange {
         operation,
         order: version,
+        changed_at: version,
         unsent: Vec::from_iter((operation == Operation::Update).then(|| "note".into())),
     };
     ChangeBatch {

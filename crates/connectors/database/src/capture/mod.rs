@@ -1,0 +1,5 @@
+//! Change capture: copies each table once, and then follows the server's log.
+
+mod log;
+
+pub use log::*;
