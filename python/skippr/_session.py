@@ -148,6 +148,20 @@ class Session:
         """DuckDB's SQL. Tables are `<pipeline>.<namespace>`, or `<pipeline>` where it has one."""
         return _reader(self._start("query", sql=sql)).read_all()
 
+    def status(self, *, offline: bool = False) -> Event:
+        """The last run and the counts of rows. With `cdc_mode`, `log` has the lag.
+
+        With `offline`, neither the source nor the sink is reached.
+        """
+        return self._outcome(self._start("status", offline=bool(offline)))
+
+    def reset(self, *, offline: bool = False) -> Event:
+        """Forgets progress, schemas and undelivered rows, without asking. The sink stays as it is.
+
+        It drops the pipeline's replication slot, unless `offline`, and says so in `notes`.
+        """
+        return self._outcome(self._start("reset", offline=bool(offline)))
+
     def rename(
         self, new_name: str, *, old_name: str | None = None, from_workspace: str | None = None
     ) -> Event:

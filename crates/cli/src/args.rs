@@ -374,7 +374,7 @@ pub struct RowOptions {
 pub struct Status {
     #[command(flatten)]
     pub choice: Choice,
-    /// Do not compare the sinks with the state
+    /// Do not compare the sinks with the state, nor ask the source for the lag
     #[arg(long)]
     pub offline: bool,
     /// How to print the status
@@ -414,6 +414,9 @@ pub struct Reset {
     /// Do not ask
     #[arg(long)]
     pub yes: bool,
+    /// Do not reach the source. A replication slot that it has for the pipeline stays
+    #[arg(long)]
+    pub offline: bool,
 }
 
 #[derive(clap::Args)]

@@ -18,6 +18,7 @@ mod screen;
 #[cfg(feature = "skiff")]
 mod skiff;
 mod state;
+mod status;
 mod table;
 mod terminal;
 mod usage;
@@ -31,6 +32,7 @@ pub use args::overrides;
 use args::{Args, Verb};
 #[cfg(feature = "skiff")]
 pub use skiff::skiff;
+pub use status::Status;
 
 /// Runs the command with these words, of which the first is its name. Returns the exit code.
 pub fn skipprd(words: Vec<OsString>) -> u8 {
@@ -70,7 +72,7 @@ fn dispatch(args: Args, matches: &clap::ArgMatches, mut command: clap::Command) 
         Verb::Metadata(args::Metadata::Show(choice)) => state::show(global, &choice),
         Verb::Metadata(args::Metadata::Apply(args)) => state::apply(global, &args),
         Verb::Schema(choice) => state::schema(global, &choice),
-        Verb::Status(args) => state::status(global, &args),
+        Verb::Status(args) => status::run(global, &args),
         Verb::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut command, "skipprd", &mut script);

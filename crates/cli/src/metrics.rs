@@ -28,7 +28,7 @@ const PROMETHEUS_TEXT: &str = "text/plain; version=0.0.4; charset=utf-8";
 /// A name, a type, the help, and the value.
 type Family = (&'static str, &'static str, &'static str, fn(&Metrics) -> Option<f64>);
 
-const FAMILIES: [Family; 12] = [
+const FAMILIES: [Family; 15] = [
     ("rows_total", "counter", "Rows committed", |metrics| Some(metrics.rows as f64)),
     ("bytes_total", "counter", "Bytes of records committed", |metrics| Some(metrics.bytes as f64)),
     ("dead_letters_total", "counter", "Records that could not land", |metrics| {
@@ -50,6 +50,15 @@ const FAMILIES: [Family; 12] = [
     }),
     ("lag_messages", "gauge", "Kafka offsets past the last commit", |metrics| {
         metrics.lag.map(|lag| lag as f64)
+    }),
+    ("log_lag_bytes", "gauge", "The source's log of changes past the last commit", |metrics| {
+        metrics.log.map(|log| log.lag_bytes as f64)
+    }),
+    ("log_lag_seconds", "gauge", "How far the last commit is behind that log", |metrics| {
+        metrics.log?.lag_seconds
+    }),
+    ("log_retained_bytes", "gauge", "The log that the source keeps for this pipeline", |metrics| {
+        metrics.log?.retained_bytes.map(|bytes| bytes as f64)
     }),
     ("last_success_timestamp_seconds", "gauge", "When all was last well", |metrics| {
         Some(metrics.last_success.unwrap_or(0) as f64)

@@ -1,17 +1,17 @@
-//! The verbs that show or change a pipeline's state: `metadata`, `schema`, `status` and `reset`.
+//! The verbs that show or change a pipeline's state: `metadata`, `schema` and `reset`.
 
 use std::io;
 use std::path::Path;
 
 use serde_json::{Value, json};
-use skippr_engine::{Check, Reporter, SyncOptions};
+use skippr_engine::{Reporter, SyncOptions};
 use skippr_error::{Context, Error, Result};
 use skippr_schema::{Declaration, Field, Type};
 use skippr_wal::{SinkId, State, TableQueue};
 
-use crate::args::{self, Choice, Global, ReportStyle};
+use crate::args::{self, Choice, Global};
+use crate::screen;
 use crate::terminal::{self, count, printable};
-use crate::{last_run, screen};
 
 pub fn show(global: &Global, choice: &Choice) -> Result<()> {
     let project = global.project()?;
@@ -115,68 +115,13 @@ fn tree(fields: &[Field], indent: &str) -> Result<()> {
     Ok(())
 }
 
-fn sum(state: &State, rows: fn(&TableQueue) -> u64) -> u64 {
+pub fn sum(state: &State, rows: fn(&TableQueue) -> u64) -> u64 {
     state.namespaces.values().map(|namespace| rows(&namespace.rows)).sum()
 }
 
-pub fn status(global: &Global, args: &args::Status) -> Result<()> {
-    let project = global.project()?;
-    let mut reports = Vec::new();
-    for name in args.choice.all(&project)? {
-        let (state, runs) = project.storage(name)?.state_and_runs()?;
-        let rows_of =
-            if project.config.has_sink(name) { TableQueue::rows } else { TableQueue::sealed_rows };
-        let (rows, dead_letters) = (sum(&state, rows_of), state.dead_letter_count());
-        let backlog =
-            if project.config.has_sink(name) { sum(&state, TableQueue::rows_in_wal) } else { 0 };
-        let has_delivered = state.queues().any(|(_, table)| table.has_reached_a_sink());
-        let sink_problems = match (has_delivered && !args.offline).then(|| project.pipeline(name)) {
-            None => Vec::new(),
-            Some(Ok(pipeline)) => skippr_engine::sink_checks(&pipeline, &state),
-            Some(Err(error)) => {
-                vec![Check::warning(&format!("{name} sink was not checked"), error)]
-            }
-        };
-        if args.output == ReportStyle::Json {
-            reports.push(json!({
-                "pipeline": name,
-                "running": !runs.running.is_empty(),
-                "last_run": last_run::as_json(&state, &runs),
-                "total_rows": rows,
-                "undelivered_rows": backlog,
-                "dead_letters": dead_letters,
-                "sink_problems": sink_problems,
-            }));
-            continue;
-        }
-        let place = state.destinations.get(&SinkId::First).map_or("the WAL", String::as_str);
-        terminal::text(name)?;
-        if let Some(since) = last_run::running(&runs) {
-            terminal::text(format!("  running:      {since}"))?;
-        }
-        terminal::text(format!("  last run:     {}", last_run::as_text(&state, &runs)))?;
-        terminal::text(format!("  landed:       {} in {place}", count(rows - backlog, "row")))?;
-        terminal::text(format!("  undelivered:  {}", count(backlog, "row")))?;
-        terminal::text(format!("  dead letters: {dead_letters}"))?;
-        if dead_letters > 0 {
-            terminal::text(format!(
-                "                `skipprd deadletters retry -p {name}` tries them again"
-            ))?;
-        }
-        for Check { message, fix, .. } in sink_problems {
-            terminal::text(format!("  problem:      {message}"))?;
-            fix.iter().try_for_each(|fix| terminal::text(format!("  fix:          {fix}")))?;
-        }
-    }
-    match args.output {
-        ReportStyle::Json => terminal::line(json!({"pipelines": reports}).to_string()),
-        ReportStyle::Text => Ok(()),
-    }
-}
-
 pub fn reset(global: &Global, args: &args::Reset) -> Result<bool> {
-    let storage = global.project()?.storage(&args.pipeline)?;
-    let state = storage.state()?;
+    let project = global.project()?;
+    let state = project.storage(&args.pipeline)?.state()?;
     terminal::note(format!("Resetting \"{}\" loses:", args.pipeline));
     for loss in [
         format!("the schema of {}", count(state.namespaces.len() as u64, "namespace")),
@@ -186,6 +131,9 @@ pub fn reset(global: &Global, args: &args::Reset) -> Result<bool> {
     ] {
         terminal::note(format!("  - {loss}"));
     }
+    if let Some(server) = state.followed_server.as_ref().filter(|_| !args.offline) {
+        terminal::note(format!("  - the log of changes that {server} keeps for it"));
+    }
     if let Some(sink) = state.destinations.get(&SinkId::First) {
         terminal::note(format!("The rows in {sink} stay as they are."));
     }
@@ -193,6 +141,6 @@ pub fn reset(global: &Global, args: &args::Reset) -> Result<bool> {
         terminal::note("Nothing was changed.");
         return Ok(false);
     }
-    skippr_engine::reset(&args.pipeline, &storage)?;
+    project.reset(&args.pipeline, args.offline)?.into_iter().try_for_each(terminal::text)?;
     terminal::line(format!("Reset \"{}\".", printable(&args.pipeline))).map(|()| true)
 }

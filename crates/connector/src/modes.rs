@@ -24,6 +24,11 @@ impl WriteModes {
         learned.get(namespace).or(self.configured.get(namespace)).unwrap_or(&self.default).clone()
     }
 
+    /// Of a namespace with no settings of its own.
+    pub fn usual(&self) -> &WriteMode {
+        &self.default
+    }
+
     /// Gives a merge the key that the config leaves to the source.
     pub fn learn_key(&self, namespace: &str, key: Vec<String>) {
         let mut mode = self.of(namespace);

@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use chrono::{SecondsFormat, Utc};
+use chrono::{DateTime, SecondsFormat, Utc};
 use serde::Serialize;
 use serde_json::Value;
+use skippr_connector::LogStanding;
 use skippr_error::{Error, Result};
 
 #[derive(Clone, Debug, Serialize)]
@@ -71,6 +72,7 @@ pub struct Metrics {
     pub backlog_bytes: u64,
     /// Messages that a topic has beyond the last commit.
     pub lag: Option<u64>,
+    pub log: Option<LogLag>,
     pub commits: u64,
     pub commit_seconds: f64,
     /// Neither the source nor a sink is failing.
@@ -79,6 +81,26 @@ pub struct Metrics {
     pub last_success: Option<i64>,
     /// Set while it waits for its next pass: how long that wait is.
     pub pause: Option<std::time::Duration>,
+}
+
+/// How far a pipeline is behind the log of changes that it follows.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct LogLag {
+    pub lag_bytes: u64,
+    /// `None` if the source has not told a time yet.
+    pub lag_seconds: Option<f64>,
+    /// `None` if the server keeps no log for its readers.
+    pub retained_bytes: Option<u64>,
+}
+
+impl LogLag {
+    /// Unless `is_current`, the log may have grown since that look.
+    pub(crate) fn of(standing: LogStanding, now: DateTime<Utc>, is_current: bool) -> Self {
+        let LogStanding { lag_bytes, retained_bytes, as_of, .. } = standing;
+        let since = |as_of: i64| (now.timestamp_micros().saturating_sub(as_of) / 1000).max(0);
+        let millis = if lag_bytes == 0 && is_current { Some(0) } else { as_of.map(since) };
+        Self { lag_bytes, lag_seconds: millis.map(|millis| millis as f64 / 1000.0), retained_bytes }
+    }
 }
 
 #[derive(Clone, Debug, Default, Serialize)]

@@ -44,26 +44,30 @@ mod reload;
 // The verbs.
 mod discover;
 mod doctor;
+mod lag;
 mod letters;
 mod metadata;
 mod read;
 mod rename;
+mod reset;
 mod sync;
 
 pub use check::{Check, Severity};
 pub use delivery::sink_checks;
 pub use discover::discover;
 pub use doctor::doctor;
-pub use events::{Event, Metrics, Reporter, SyncSummary};
+pub use events::{Event, LogLag, Metrics, Reporter, SyncSummary};
+pub use lag::log_lag;
 pub use letters::{
     Corrections, LetterChoice, RetryRequest, RetrySummary, count_letters, drop_letters,
     export_letters, retry_letters,
 };
-pub use metadata::{apply, reset};
+pub use metadata::apply;
 pub use options::{Peers, SyncOptions};
 pub use pipeline::{Pipeline, StrayState};
 pub use read::{Dataset, Rows};
 pub use reload::{ReloadOptions, ReloadScope, ReloadSummary, reload};
 pub use rename::Rename;
+pub use reset::reset;
 pub use storage::{Pin, PipelineStorage, Remote, UnfinishedRuns};
 pub use sync::sync;

@@ -4,7 +4,6 @@ use skippr_connector::LogView;
 use skippr_connector::lineage::is_lineage;
 use skippr_error::{Error, Result};
 use skippr_schema::{Changes, Declaration, changes, declare};
-use skippr_wal::{Change, Log, random_id};
 
 use crate::committer::Committer;
 use crate::delivery::flush;
@@ -12,7 +11,6 @@ use crate::events::Reporter;
 use crate::options::SyncOptions;
 use crate::pipeline::Pipeline;
 use crate::retype::Retyping;
-use crate::storage::PipelineStorage;
 
 /// Sets the types of the declared fields. Rows are converted wherever they are, if none loses
 /// anything.
@@ -58,13 +56,4 @@ pub fn apply(
         what: format!("the new types are saved, and wait for the sink: {}", error.what),
         ..error
     })
-}
-
-/// Forgets progress, schemas and the rows in the WAL. No sink is touched.
-pub fn reset(pipeline: &str, storage: &PipelineStorage) -> Result<()> {
-    let committer = Committer::claim(storage, pipeline)?;
-    committer.commit(vec![Change::Begin { id: random_id()? }])?;
-    committer.tidy()?;
-    committer.write_state_copy()?;
-    committer.with_log(Log::snapshot)
 }

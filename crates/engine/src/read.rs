@@ -88,9 +88,11 @@ impl<'a> Dataset<'a> {
         }
         // Changes mean something only to the table that they are applied to.
         if let Some(start) = waiting.iter().position(|segment| segment.has_changes) {
-            let count: u64 = waiting[start..].iter().map(|segment| segment.rows).sum();
-            reporter
-                .warn(format!("{count} changes wait in the WAL, and show once they are delivered"));
+            let count: u64 = waiting[start..].iter().map(Segment::counted_rows).sum();
+            reporter.warn(match count {
+                0 => "deletes may wait in the WAL, and show once they are delivered".into(),
+                _ => format!("{count} changes wait in the WAL, and show once they are delivered"),
+            });
             waiting = &waiting[..start];
         }
         let total = landed.rows.unwrap_or(table.delivered_rows)

@@ -12,6 +12,8 @@ const MAX_WARNINGS: usize = 20;
 #[derive(Clone, Debug, Default)]
 pub(crate) struct IngestCounts {
     pub rows: BTreeMap<String, u64>,
+    /// How many of those are deletes that came with nothing but their key.
+    pub bare_deletes: u64,
     pub dead_letters: BTreeMap<&'static str, u64>,
     pub repairs: BTreeMap<&'static str, u64>,
     pub guesses: BTreeMap<&'static str, u64>,
@@ -40,11 +42,17 @@ impl IngestCounts {
         sum(&mut self.repairs, later.repairs);
         sum(&mut self.guesses, later.guesses);
         later.warnings.into_iter().for_each(|warning| self.warn(warning));
+        self.bare_deletes += later.bare_deletes;
         self.tombstones += later.tombstones;
         self.bytes += later.bytes;
         self.attempts.extend(later.attempts);
         self.first_dead_letter = self.first_dead_letter.take().or(later.first_dead_letter);
         self.breach = self.breach.take().or(later.breach);
+    }
+
+    /// Whether any row has shown which fields its table has.
+    pub fn has_whole_rows(&self) -> bool {
+        self.rows.values().sum::<u64>() > self.bare_deletes
     }
 
     pub fn warn(&mut self, warning: String) {

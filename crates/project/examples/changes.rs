@@ -105,10 +105,9 @@ fn damaged(cause: impl std::fmt::Display) -> Error {
 }
 
 fn main() -> Result<ExitCode> {
-    let mut pipeline =
-        Project::open(Path::new("skippr.yml"), &Overrides::default())?.pipeline("p")?;
-    pipeline.source = Arc::new(ChangeLog(ReadOptions::default()));
-    pipeline.check_modes()?;
+    let project = Project::open(Path::new("skippr.yml"), &Overrides::default())?;
+    let pipeline =
+        project.pipeline_reading("p", Some(Arc::new(ChangeLog(ReadOptions::default()))))?;
     let reporter = Reporter::new("p", |_, event| {
         if let Event::SyncError(error) = event {
             eprintln!("{error}");

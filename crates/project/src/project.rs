@@ -1,9 +1,10 @@
 //! A config file and the state beside it.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use skippr_config::{Config, StorageMode, StoreType};
-use skippr_connector::{ConnectorContext, Stop};
+use skippr_connector::{ConnectorContext, Source, Stop};
 use skippr_engine::{Check, Pipeline, PipelineStorage};
 use skippr_error::{Context, Error, Result, suggest};
 use skippr_wal::Worker;
@@ -135,6 +136,12 @@ impl Project {
         checks
     }
 
+    /// As [`skippr_engine::reset`]. With `offline`, the source is not reached.
+    pub fn reset(&self, name: &str, offline: bool) -> Result<Vec<String>> {
+        let open: &dyn Fn() -> Result<Pipeline> = &|| self.pipeline(name);
+        skippr_engine::reset(name, &self.storage(name)?, (!offline).then_some(open))
+    }
+
     /// A pipeline whose variables are not set is left out. Its files are still known by their names.
     fn outputs_of_others(&self, name: &str) -> Vec<String> {
         let others = self.config.pipeline_names().into_iter().filter(|other| *other != name);
@@ -144,6 +151,15 @@ impl Project {
     }
 
     pub fn pipeline(&self, name: &str) -> Result<Pipeline> {
+        self.pipeline_reading(name, None)
+    }
+
+    /// The pipeline, with `other_source` in place of the one that the config names.
+    pub fn pipeline_reading(
+        &self,
+        name: &str,
+        other_source: Option<Arc<dyn Source>>,
+    ) -> Result<Pipeline> {
         let storage = self.storage(name)?;
         let entry = self.config.pipeline(name)?;
         let absolute = |path: &Path| {
@@ -181,14 +197,12 @@ impl Project {
             serde_json::json!(NARROWING_KEYS.map(|key| options.get(key).filter(|_| !is_local)))
         );
         let place = |keys: &[&str]| self.config.place(&[&["pipelines", name], keys].concat());
+        let source = other_source.unwrap_or(source);
         let mut pipeline = Pipeline::new(name, entry.options, source, storage, place)?;
         let sink = |entry: Option<_>| entry.map(|sink| registry::sink(&sink, &context)).transpose();
         (pipeline.sink, pipeline.deadletter_sink) =
             (sink(entry.sink)?, sink(entry.deadletter_sink)?);
-        pipeline.check_modes().map_err(|error| Error {
-            what: format!("{}: {}", place(&["write_mode"]), error.what),
-            ..error
-        })?;
+        pipeline.choose_modes(place)?;
         let (state_name, states) = (self.state_name(name), self.states.clone());
         let configured: Vec<_> =
             self.config.pipeline_names().into_iter().map(|name| self.state_name(name)).collect();

@@ -41,6 +41,12 @@ enum Verb {
         offline: bool,
     },
     Discover,
+    Status {
+        offline: bool,
+    },
+    Reset {
+        offline: bool,
+    },
     Sync {
         once: bool,
         accept_new_sink: bool,
@@ -195,6 +201,15 @@ impl Worker {
                     dead_letters,
                     &reporter,
                 )?;
+            }
+            Verb::Status { offline } => {
+                let status = skippr_cli::Status::of(&project?, &name, offline)?;
+                self.send(Message::Event(status.as_json().to_string()));
+            }
+            Verb::Reset { offline } => {
+                let notes = project?.reset(&name, offline)?;
+                let outcome = json!({"ok": true, "pipeline": name, "notes": notes});
+                self.send(Message::Event(outcome.to_string()));
             }
             Verb::Rename(request) => {
                 self.send(Message::Event(json!(project?.rename(&request)?).to_string()));

@@ -126,10 +126,18 @@ impl Transform {
     /// The key that a top-level field of the source has after the renames.
     pub fn renamed<'a>(&'a self, key: &'a str) -> &'a str {
         let name = Name::new(key);
-        let names_it = |path: &Path| {
-            path.readings.iter().any(|path| name.strip(path, self.is_flat) == Some(""))
-        };
-        self.renames.iter().rfind(|(path, _)| names_it(path)).map_or(key, |(_, new)| &new.name.text)
+        let rename = self.renames.iter().rfind(|(path, _)| self.names(path, &name));
+        rename.map_or(key, |(_, new)| &new.name.text)
+    }
+
+    /// Whether a top-level field of the source is left out.
+    pub fn drops(&self, key: &str) -> bool {
+        let name = Name::new(key);
+        self.drops.iter().any(|path| self.names(path, &name))
+    }
+
+    fn names(&self, path: &Path, top_level: &Name) -> bool {
+        path.readings.iter().any(|path| top_level.strip(path, self.is_flat) == Some(""))
     }
 
     /// Appends the hash of a value's text, in hexadecimal.

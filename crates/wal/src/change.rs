@@ -167,6 +167,9 @@ pub enum Change {
     NoteSource {
         source: String,
     },
+    NoteFollowedServer {
+        source: String,
+    },
     /// The state is about to move to this workspace and name, and takes no more rows here.
     Retire {
         successor: (String, String),
@@ -235,6 +238,7 @@ impl State {
             Change::Become(state) => *self = State { epoch: self.epoch.max(state.epoch), ..*state },
             Change::Retire { successor } => self.successor = Some(successor),
             Change::NoteSource { source } => self.source = Some(source),
+            Change::NoteFollowedServer { source } => self.followed_server = Some(source),
             Change::Claim { epoch } => {
                 require(epoch > self.epoch, "an epoch went back")?;
                 self.epoch = epoch;

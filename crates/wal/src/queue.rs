@@ -148,12 +148,16 @@ impl TableQueue {
         self.segments.iter().map(|segment| segment.rows).sum()
     }
 
+    pub fn counted_rows_in_wal(&self) -> u64 {
+        self.segments.iter().map(Segment::counted_rows).sum()
+    }
+
     pub fn bytes_in_wal(&self) -> u64 {
         self.segments.iter().map(|segment| segment.bytes).sum()
     }
 
     pub fn rows(&self) -> u64 {
-        self.delivered_rows + self.rows_in_wal()
+        self.delivered_rows + self.counted_rows_in_wal()
     }
 
     /// The segments without those of a generation that is not whole yet.
@@ -304,8 +308,8 @@ impl TableQueue {
         self.finished_loads += 1;
         for (index, segment) in self.segments.drain(..std::mem::take(&mut self.loading)).enumerate()
         {
-            self.delivered_rows += segment.rows;
-            let runs = segment.inputs.covering(segment.rows);
+            self.delivered_rows += segment.counted_rows();
+            let runs = segment.inputs.covering(segment.counted_rows());
             self.delivered_inputs.add(self.finished_loads, index, runs);
         }
         self.sink.last_load = Some(self.finished_loads);
@@ -361,6 +365,9 @@ pub struct Segment {
     /// The rows are changes: beside the table's columns, they have columns that give the operation.
     #[serde(default, skip_serializing_if = "is_default")]
     pub has_changes: bool,
+    /// How many of the changes only serve others, as an old key does.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub bookkeeping: u64,
     /// A fold has brought the rows back from a lake, so they are not new to it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub is_carried: bool,
@@ -371,6 +378,13 @@ pub struct Segment {
     pub deferral: Option<Box<Deferral>>,
     #[serde(default, skip_serializing_if = "InputRuns::is_empty")]
     pub inputs: InputRuns,
+}
+
+impl Segment {
+    /// Its rows as people count them.
+    pub fn counted_rows(&self) -> u64 {
+        self.rows.saturating_sub(self.bookkeeping)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

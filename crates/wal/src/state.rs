@@ -36,6 +36,10 @@ pub struct State {
     /// The source's description of the database or topic that the checkpoints refer to.
     #[serde(default, skip_serializing_if = "is_default")]
     pub source: Option<String>,
+    /// As `source`, of a server whose log has been followed. It may keep that log for this state,
+    /// whatever the config says by now.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub followed_server: Option<String>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub ancestry: Ancestry,
     /// Set while the pipeline is being renamed: its new workspace and name.
@@ -97,7 +101,9 @@ impl Namespace {
     /// Notes, for each sink that has had a load, the columns that it must convert.
     pub(crate) fn set_schema(&mut self, mut schema: Schema) {
         schema.number_fields(&self.schema);
-        let retyped = retyped(&self.schema, &schema).into_iter();
+        // A table that was created empty has its columns, though no row has settled their types.
+        let created = (!self.schema.is_settled()).then(|| self.schema.clone().settled());
+        let retyped = retyped(created.as_ref().unwrap_or(&self.schema), &schema).into_iter();
         let mut former: Vec<_> = retyped.map(|(path, old, _)| (path, old.clone())).collect();
         let is_typed = |field: &&Field| field.ty != Type::Null;
         let typed: BTreeMap<_, _> =

@@ -2,12 +2,13 @@
 //!
 //! A change goes through inference and transforms as any row does, so its key and values land just
 //! as those of a copied row would. In a segment it has four more columns, which are part of the
-//! state format.
+//! state format. In `append` it lands as a plain row, and those columns are part of its table.
 
 mod net;
 
 use std::sync::Arc;
 
+use arrow_array::cast::AsArray;
 use arrow_array::{ArrayRef, Int64Array, RecordBatch, StringArray, TimestampMicrosecondArray};
 use arrow_schema::ArrowError;
 use skippr_columnar::arrow::field;
@@ -63,6 +64,11 @@ impl Operation {
         Self::NAMES[self as usize].1
     }
 
+    /// Whether it only serves other changes, and so is no row that people would count.
+    pub fn is_bookkeeping(self) -> bool {
+        matches!(self, Self::OldKey | Self::Present | Self::Sweep)
+    }
+
     pub fn named(name: &str) -> Option<Self> {
         Self::NAMES.into_iter().find(|(_, known)| *known == name).map(|(operation, _)| operation)
     }
@@ -103,16 +109,30 @@ impl ChangeBatch {
     }
 }
 
+/// The four columns, in the order of their [`arrays`].
+pub const COLUMNS: [(&str, Type); 4] = [
+    (OPERATION, Type::String),
+    (ORDER, Type::Long),
+    (UNSENT, Type::String),
+    (CHANGED_AT, Type::Timestamp),
+];
+
 /// The columns of a segment of changes, given those of its table.
 pub fn schema_of_segment(columns: &Schema) -> Schema {
-    let extra = [
-        (OPERATION, Type::String),
-        (ORDER, Type::Long),
-        (UNSENT, Type::String),
-        (CHANGED_AT, Type::Timestamp),
-    ];
-    let extra = extra.map(|(name, ty)| Field::new(name, ty));
+    let extra = COLUMNS.map(|(name, ty)| Field::new(name, ty));
     Schema::new(columns.fields.iter().cloned().chain(extra).collect())
+}
+
+/// Whether a table keeps its changes as rows, and so has the four columns as its own.
+pub fn has_change_columns(table: &Schema) -> bool {
+    table.fields.iter().any(|field| field.name == OPERATION)
+}
+
+/// How many of these changes [are bookkeeping](Operation::is_bookkeeping).
+pub fn count_bookkeeping(changes: &RecordBatch) -> u64 {
+    let names = changes.column_by_name(OPERATION).and_then(|names| names.as_string_opt::<i32>());
+    let operations = names.into_iter().flatten().flatten().filter_map(Operation::named);
+    operations.filter(|operation| operation.is_bookkeeping()).count() as u64
 }
 
 /// The arrays of the four columns. `columns_of` gives the columns that a field of the source feeds.

@@ -1,5 +1,6 @@
 //! The protocol's one critical step: segments, then the commit. Only then may a source be told.
 
+mod empty_tables;
 mod replace;
 mod retried;
 mod schema_warnings;
@@ -20,6 +21,7 @@ use crate::pipeline::Pipeline;
 use crate::privacy;
 use crate::scan::ReadyCommit;
 use crate::tally::IngestCounts;
+use empty_tables::EmptyTables;
 pub(crate) use replace::ReplacedNamespaces;
 pub(crate) use retried::commit_retried;
 pub(crate) use schema_warnings::{report_evolution, warn_of_new_columns};
@@ -43,14 +45,29 @@ pub(crate) fn commit(
     reporter: &Reporter,
     committer: &Committer,
 ) -> Result<Committed> {
-    let ReadyCommit { decoded: Decoded { mut schemas, bases, files, mut tally }, boundary, .. } =
-        ready;
+    let ReadyCommit { decoded, boundary, .. } = ready;
+    let Decoded { mut schemas, without_records, bases, files, mut tally } = decoded;
     let privacy = committer.read(|state| privacy::before_commit(pipeline, state, &tally))??;
-    schemas.retain(|namespace, _| tally.rows.contains_key(namespace));
+    let empty =
+        committer.read(|state| EmptyTables::find(&without_records, &schemas, state, pipeline))?;
+    let has_file = |name: &String| {
+        files.iter().any(|(table, _)| matches!(table, TableId::Rows(own) if own == name))
+    };
+    schemas.retain(|name, _| has_file(name) || empty.to_save.contains(name));
+    for (name, schema) in &mut schemas {
+        let was_settled = bases.get(name).and_then(Option::as_ref).is_some_and(Schema::is_settled);
+        if was_settled || !without_records.contains(name) {
+            *schema = std::mem::take(schema).settled();
+        }
+    }
     replacing.has_dead_letters |= !tally.dead_letters.is_empty();
 
     let staging = committer.stage();
-    let mut changes = replacing.before_rows(&schemas, &boundary, &staging)?;
+    let loaded = tally.rows.keys().chain(&empty.to_load);
+    let mut changes = replacing.before_rows(loaded, &boundary, &staging)?;
+    for name in empty.to_load {
+        changes.push(Change::Append { table: TableId::Rows(name), segment: staging.empty()? });
+    }
     changes.extend(privacy);
     changes.extend(forgotten_inputs(&boundary));
     changes.extend(appends(files, &staging, pipeline)?);
@@ -81,10 +98,13 @@ fn appends(
     staging: &Staging,
     pipeline: &Pipeline,
 ) -> Result<Vec<Change>> {
-    let append = |(table, Part { path, rows, has_changes, inputs, .. })| {
+    let append = |(table, Part { path, rows, has_changes, bookkeeping, inputs, .. })| {
         let file = File::open(&path).context(|| pipeline.storage.scratch().write_failure())?;
         let stored = staging.put(NamedTempFile::from_parts(file, path), rows)?;
-        Ok(Change::Append { table, segment: Segment { has_changes, inputs, ..stored } })
+        Ok(Change::Append {
+            table,
+            segment: Segment { has_changes, bookkeeping, inputs, ..stored },
+        })
     };
     files.into_iter().map(append).collect()
 }
@@ -124,7 +144,7 @@ fn evolution(
 ) -> Result<Vec<Evolved>> {
     let mut evolved = Vec::new();
     for (namespace, schema) in schemas {
-        let (base, schema) = (bases.remove(&namespace).flatten(), schema.settled());
+        let base = bases.remove(&namespace).flatten();
         let current = state.namespaces.get(&namespace).map(|saved| &saved.schema);
         if [base.as_ref(), current].contains(&Some(&schema)) {
             continue;

@@ -3,11 +3,10 @@
 //! Under `replace`, the rows of one scan are a *generation*. They wait in the WAL until the scan has
 //! read them all, and then take the place of the table's rows in one load.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use skippr_connector::{Boundary, Input, LogView, WriteMode};
 use skippr_error::{Error, Result};
-use skippr_schema::Schema;
 use skippr_wal::{Change, Replaced, TableId, TableQueue};
 
 use crate::committer::{Committer, Staging};
@@ -45,14 +44,14 @@ impl<'a> ReplacedNamespaces<'a> {
     }
 
     /// What must stand in the log before a commit's rows.
-    pub fn before_rows(
+    pub fn before_rows<'n>(
         &mut self,
-        with_rows: &BTreeMap<String, Schema>,
+        with_rows: impl Iterator<Item = &'n String>,
         boundary: &Boundary,
         staging: &Staging,
     ) -> Result<Vec<Change>> {
         let (pipeline, mut changes) = (self.pipeline, Vec::new());
-        for name in with_rows.keys().filter(|name| pipeline.modes.of(name) == WriteMode::Replace) {
+        for name in with_rows.filter(|name| pipeline.modes.of(name) == WriteMode::Replace) {
             changes.extend(self.begin(name, staging)?);
             self.with_rows.insert(name.clone());
         }
@@ -160,6 +159,8 @@ impl<'a> ReplacedNamespaces<'a> {
         let chosen = state.namespaces.iter().filter(|(name, namespace)| {
             pipeline.modes.of(name) == *mode
                 && namespace.queues().any(has_rows)
+                // A table that was created empty has nothing to lose.
+                && (namespace.schema.is_settled() || namespace.rows.is_unsealed)
                 && (pipeline.sorts_records() || pipeline.source.covers(name))
         });
         chosen.map(|(name, _)| name.clone()).collect()

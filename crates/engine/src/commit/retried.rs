@@ -12,7 +12,7 @@ use crate::privacy;
 
 /// `changes` remove the letters, and are committed together with their rows.
 pub(crate) fn commit_retried(
-    Decoded { mut schemas, bases, files, mut tally }: Decoded,
+    Decoded { mut schemas, bases, files, mut tally, .. }: Decoded,
     mut changes: Vec<Change>,
     pipeline: &Pipeline,
     reporter: &Reporter,
@@ -20,6 +20,7 @@ pub(crate) fn commit_retried(
 ) -> Result<()> {
     changes.extend(committer.read(|state| privacy::before_commit(pipeline, state, &tally))??);
     schemas.retain(|namespace, _| tally.rows.contains_key(namespace));
+    schemas.values_mut().for_each(|schema| *schema = std::mem::take(schema).settled());
     let staging = committer.stage();
     changes.extend(appends(files, &staging, pipeline)?);
     let (_, evolved) = commit_with_schemas(schemas, bases, changes, &|_| true, committer)?;

@@ -40,9 +40,11 @@ impl Staging<'_> {
 
     /// A segment with no rows, which holds a deletion's place in the log.
     pub fn marker(&self, replaced: Replaced) -> Result<Segment> {
-        let empty =
-            self.write(std::iter::empty(), &SegmentColumns::of(&Schema::default(), false))?;
-        Ok(Segment { replaces: Some(replaced), ..empty })
+        Ok(Segment { replaces: Some(replaced), ..self.empty()? })
+    }
+
+    pub fn empty(&self) -> Result<Segment> {
+        self.write(std::iter::empty(), &SegmentColumns::of(&Schema::default(), false))
     }
 
     pub fn write(
@@ -53,13 +55,15 @@ impl Staging<'_> {
         let scratch = self.0.storage.scratch();
         let (file, failure, mut rows) = (scratch.file()?, || scratch.write_failure(), 0);
         let mut writer = Writer::new(file.as_file(), &columns.parquet).context(failure)?;
+        let (has_changes, mut bookkeeping) = (columns.has_changes, 0);
         for batch in batches {
             let batch = batch?;
+            bookkeeping += if has_changes { changes::count_bookkeeping(&batch) } else { 0 };
             rows += batch.num_rows() as u64;
             writer.write(&[batch]).context(failure)?;
         }
         writer.finish().context(failure)?;
-        self.put(file, rows).map(|segment| Segment { has_changes: columns.has_changes, ..segment })
+        self.put(file, rows).map(|segment| Segment { has_changes, bookkeeping, ..segment })
     }
 }
 

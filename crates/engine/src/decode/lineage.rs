@@ -9,12 +9,12 @@ use skippr_schema::{Field, Schema, Type};
 
 /// Inference knows nothing of them, so they count against no limit and break no contract.
 pub(super) fn set_aside(schema: &mut Schema, is_wanted: bool) -> Vec<Field> {
-    let lineage: Vec<Field> =
+    let mut lineage: Vec<Field> =
         schema.fields.extract_if(.., |field| is_lineage(&field.name)).collect();
-    match lineage.is_empty() && is_wanted {
-        true => vec![Field::new(SOURCE, Type::String), Field::new(LOADED_AT, Type::Timestamp)],
-        false => lineage,
+    if is_wanted && lineage.iter().all(|field| field.name != SOURCE) {
+        lineage.extend([Field::new(SOURCE, Type::String), Field::new(LOADED_AT, Type::Timestamp)]);
     }
+    lineage
 }
 
 pub(super) fn fill(

@@ -4,6 +4,7 @@
 //! the windows before it are decoded once more at the end. So the common case reads its input once,
 //! and every case gets types from all of its values.
 
+mod changes;
 mod coverage;
 mod journal;
 mod lineage;
@@ -16,7 +17,7 @@ mod spelling;
 mod text_columns;
 mod wrapper;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use skippr_connector::{Data, LogView};
 use skippr_error::{Error, Result};
@@ -62,8 +63,10 @@ pub(crate) struct PendingCommit<'a> {
 
 /// What a commit's data has come to.
 pub(crate) struct Decoded {
-    /// Of the namespaces that had a record.
+    /// Of the namespaces that had a record, or have shown their columns.
     pub schemas: BTreeMap<String, Schema>,
+    /// Those among them that have shown their columns, and no record.
+    pub without_records: BTreeSet<String>,
     /// What the state had for each when it was first decoded.
     pub bases: BTreeMap<String, Option<Schema>>,
     /// In the order of their rows.
@@ -215,12 +218,13 @@ impl<'a> PendingCommit<'a> {
         tally.bytes = self.bytes;
         tally.warnings.extend(self.warnings.into_iter().chain(self.namespaces.hints()));
         let bases = std::mem::take(&mut self.namespaces.bases);
+        let without_records = self.namespaces.without_records();
         let mut schemas = self.namespaces.into_schemas();
         for (name, schema) in &mut schemas {
             if let Some(base) = bases.get(name).and_then(Option::as_ref) {
                 tally.warnings.extend(coverage.review(name, base, schema, self.pipeline));
             }
         }
-        Ok(Decoded { schemas, bases, files, tally })
+        Ok(Decoded { schemas, without_records, bases, files, tally })
     }
 }

@@ -1,7 +1,7 @@
 //! The schema of each namespace, as it grows within one commit.
 
 use std::borrow::Cow;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use skippr_columnar::arrow::Columns;
@@ -12,7 +12,7 @@ use skippr_schema::{DateFormat, Field, Precedents, Profile, Rules, Schema, only_
 
 use super::parsing::{Form, Parsed, namespace_of};
 use super::text_columns::TextColumns;
-use super::{DecodePurpose, lineage, wrapper};
+use super::{DecodePurpose, changes, lineage, wrapper};
 use crate::pipeline::Pipeline;
 
 /// One namespace's schema as it grows.
@@ -24,6 +24,7 @@ pub(super) struct EvolvingSchema {
     examines: bool,
     seen: Profile,
     has_news: bool,
+    has_records: bool,
     /// Each record so far was a whole file.
     is_of_documents: bool,
     schema: Schema,
@@ -151,7 +152,13 @@ impl<'a> Namespaces<'a> {
         })
     }
 
-    /// Of the namespaces that had a record.
+    pub fn without_records(&self) -> BTreeSet<String> {
+        let is_empty = |growing: &EvolvingSchema| growing.seen.count > 0 && !growing.has_records;
+        let empty = self.growing.iter().filter(|(_, growing)| is_empty(growing));
+        empty.map(|(name, _)| name.clone()).collect()
+    }
+
+    /// Of the namespaces that had a record, or have shown their columns.
     pub fn into_schemas(self) -> BTreeMap<String, Schema> {
         let with_records = self.growing.into_iter().filter(|(_, growing)| growing.seen.count > 0);
         with_records.map(|(name, growing)| (name, growing.schema)).collect()
@@ -171,7 +178,7 @@ impl<'a> Namespaces<'a> {
         let rules = self.pipeline.rules(name, self.purpose != DecodePurpose::Discover);
         let mut types =
             saved.fields.iter().map(|field| &field.ty).chain(rules.pins.iter().map(|pin| &pin.ty));
-        let growing = EvolvingSchema {
+        let mut growing = EvolvingSchema {
             examines: types
                 .any(|ty| ty.contains(|growing| growing.needs_examining() && !growing.is_moment())),
             lineage: lineage::set_aside(&mut saved, self.pipeline.has_lineage()),
@@ -179,11 +186,13 @@ impl<'a> Namespaces<'a> {
             rules,
             seen: Profile::default(),
             has_news: false,
+            has_records: false,
             is_of_documents: true,
             schema: Schema::default(),
             columns: Columns::of(&Schema::default()),
             edition: 0,
         };
+        changes::choose_columns(&mut growing.lineage, self.pipeline.appends_changes(name));
         self.growing.insert(name.into(), growing);
     }
 
@@ -191,9 +200,15 @@ impl<'a> Namespaces<'a> {
     pub fn learn<'p>(&mut self, pieces: impl Iterator<Item = &'p Parsed>) -> bool {
         let limits = self.pipeline.limits();
         for parsed @ Parsed { piece, form, .. } in pieces {
+            let holds_only_keys = changes::holds_only_keys(piece, self.pipeline);
             let mut note = |name: &str, records: usize, observe: &dyn Fn(&mut Profile, u64)| {
                 if let Some(growing) = self.growing.get_mut(name) {
-                    observe(&mut growing.seen, self.observed << 32);
+                    // A key that does not fit names no row, so it is no reason to change a type.
+                    let has_columns = growing.seen.count > 0 || !growing.saved.fields.is_empty();
+                    if !(holds_only_keys && has_columns) {
+                        observe(&mut growing.seen, self.observed << 32);
+                    }
+                    growing.has_records |= records > 0 && !holds_only_keys;
                     growing.has_news = true;
                     growing.is_of_documents &= piece.chunk.is_first && records <= 1;
                 }
@@ -212,8 +227,12 @@ impl<'a> Namespaces<'a> {
         }
         let mut widened = false;
         for (name, growing) in self.growing.iter_mut().filter(|(_, growing)| growing.has_news) {
-            let mut schema =
-                self.text_columns.evolve(name, &growing.saved, &growing.seen, &mut growing.rules);
+            let EvolvingSchema { saved, seen, rules, .. } = growing;
+            let mut schema = match seen.count == 0 && !saved.is_settled() {
+                // Evolving would forget the columns of a table that has had no rows yet.
+                true => saved.clone(),
+                false => self.text_columns.evolve(name, saved, seen, rules),
+            };
             schema.fields.extend(growing.lineage.iter().cloned());
             schema.number_fields(if growing.edition > 0 {
                 &growing.schema

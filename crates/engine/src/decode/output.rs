@@ -142,8 +142,9 @@ impl<'a> Output<'a> {
         let outputs = outputs.collect::<Result<Vec<_>>>()?.into_iter();
         for ((JobOutput { batches, tally }, input), piece) in outputs.zip(inputs).zip(pieces) {
             // One dead letter does not show what its file has.
-            if let Some(rows) =
-                batches[0].as_ref().filter(|_| is_watched && piece.chunk.retried.is_none())
+            if let Some(rows) = batches[0]
+                .as_ref()
+                .filter(|_| is_watched && piece.chunk.retried.is_none() && piece.changes.is_none())
             {
                 self.coverage.note(namespace, piece, rows);
             }

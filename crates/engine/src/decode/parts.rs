@@ -29,6 +29,7 @@ pub(crate) struct Part {
     pub path: TempPath,
     pub rows: u64,
     pub has_changes: bool,
+    pub bookkeeping: u64,
     pub inputs: InputRuns,
     bytes: u64,
     schema: SchemaRef,
@@ -43,7 +44,10 @@ pub(super) struct Parts {
 impl Parts {
     /// The batches have the columns of `schema`, and those of changes if they are that.
     pub fn write(&mut self, all: &[Rows], schema: &Schema, scratch: &ScratchFolder) -> Result<()> {
-        let has_changes = |rows: &Rows| rows.batch.column_by_name(changes::OPERATION).is_some();
+        let are_plain_rows = changes::has_change_columns(schema);
+        let has_changes = |rows: &Rows| {
+            !are_plain_rows && rows.batch.column_by_name(changes::OPERATION).is_some()
+        };
         all.chunk_by(|a, b| has_changes(a) == has_changes(b)).try_for_each(|alike| {
             self.write_alike(alike, SegmentColumns::of(schema, has_changes(&alike[0])), scratch)
         })
@@ -69,14 +73,16 @@ impl Parts {
                 let (file, path) = scratch.file()?.into_parts();
                 let writer = Writer::new(EagerFile::new(file), &schema)
                     .context(|| scratch.write_failure())?;
-                let inputs = InputRuns::default();
-                none.insert((Part { path, rows: 0, has_changes, inputs, bytes: 0, schema }, writer))
+                let (rows, bookkeeping, inputs, bytes) = Default::default();
+                let part = Part { path, rows, has_changes, bookkeeping, inputs, bytes, schema };
+                none.insert((part, writer))
             }
         };
         let batches: Vec<RecordBatch> = all.iter().map(|rows| rows.batch.clone()).collect();
         writer.write(&batches).context(|| scratch.write_failure())?;
         for Rows { batch, input } in all {
             part.rows += batch.num_rows() as u64;
+            part.bookkeeping += if has_changes { changes::count_bookkeeping(batch) } else { 0 };
             input.iter().for_each(|input| part.inputs.push(&input.name, batch.num_rows() as u64));
         }
         part.bytes = writer.bytes();
@@ -134,6 +140,7 @@ fn join(mut parts: Vec<Part>, table: &Schema, scratch: &ScratchFolder) -> Result
         path,
         rows: parts.iter().map(|part| part.rows).sum(),
         has_changes,
+        bookkeeping: parts.iter().map(|part| part.bookkeeping).sum(),
         inputs: parts.iter().flat_map(|part| part.inputs.covering(part.rows)).collect(),
         bytes: parts.iter().map(|part| part.bytes).sum(),
         schema,

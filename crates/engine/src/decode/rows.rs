@@ -3,16 +3,18 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use arrow_array::{Array, RecordBatch};
+use arrow_array::RecordBatch;
 use arrow_schema::ArrowError;
-use skippr_columnar::arrow::{self, Columns, conform};
+use arrow_select::filter::filter_record_batch;
+use skippr_columnar::arrow::{Columns, conform};
 use skippr_config::OnSchemaChange;
 use skippr_connector::Piece;
-use skippr_connector::changes::{self, Operation, RowChange};
+use skippr_connector::changes::{RowChange, has_change_columns};
 use skippr_decode::{Built, FileSpelling, Reason, RecordFormat, Reject, Shred, Stage, build};
 use skippr_error::{Error, Result};
-use skippr_schema::{Field, Schema};
+use skippr_schema::Schema;
 
+use super::changes::{self, holds_only_keys};
 use super::lineage;
 use super::namespaces::Namespaces;
 use crate::dead_letters::{Attempt, Context, ContextRow, DeadLetters, Edits, contexts};
@@ -58,6 +60,7 @@ impl Job<'_> {
         let no_columns = || Cow::Owned(Columns::of(&Schema::default()));
         let columns = namespaces.columns_for(piece, namespace).unwrap_or_else(no_columns);
         let (mut output, mut rejects) = (JobOutput::default(), Vec::new());
+        let mut built_changes = None;
         let mut rows = match work {
             // Columns may have been added since.
             Work::Fitted(rows) => conform(&rows, &columns.arrow).map_err(bug)?,
@@ -72,6 +75,10 @@ impl Job<'_> {
                 let built = built.map_err(bug)?;
                 output.add_findings(piece, shred, &built, pipeline);
                 rejects = built.rejects;
+                if piece.changes.is_some() && !rejects.is_empty() {
+                    let own = (first_row, shred.records());
+                    built_changes = Some(changes::of_built_rows(piece, own, &mut rejects));
+                }
                 built.rows
             }
         };
@@ -90,16 +97,13 @@ impl Job<'_> {
         if pipeline.has_lineage() {
             rows = lineage::fill(rows, &piece.input.name, loaded_at).map_err(bug)?;
         }
-        if let Some(changes) = &piece.changes {
-            let changes = &changes[first_row..][..rows.num_rows()];
-            let misfit = output
-                .tally
-                .first_dead_letter
-                .clone()
-                .or_else(|| missing_key(&rows, changes, namespace, pipeline));
-            output.tally.breach =
-                output.tally.breach.or(misfit.map(|cause| unfit_change(namespace, &cause)));
-            rows = with_changes(rows, changes, &columns.stored, pipeline).map_err(bug)?;
+        if let Some(all) = &piece.changes {
+            let changes = built_changes.as_deref();
+            let changes = changes.unwrap_or_else(|| &all[first_row..][..rows.num_rows()]);
+            rows = output.add_changes(rows, changes, namespace, &columns, pipeline).map_err(bug)?;
+            if holds_only_keys(piece, pipeline) {
+                output.tally.bare_deletes = output.tally.rows.values().sum();
+            }
         }
         output.batches[0] = Some(rows).filter(|rows| rows.num_rows() > 0);
         Ok(output)
@@ -107,6 +111,32 @@ impl Job<'_> {
 }
 
 impl JobOutput {
+    /// Returns the rows with what each of them does, and counts them anew.
+    fn add_changes(
+        &mut self,
+        rows: RecordBatch,
+        changes: &[RowChange],
+        namespace: &str,
+        columns: &Columns,
+        pipeline: &Pipeline,
+    ) -> Result<RecordBatch, ArrowError> {
+        let checked = changes::check_keys(&rows, changes, &pipeline.merge_columns(namespace).0);
+        let tally = &mut self.tally;
+        let missing_key = || checked.as_ref().err().map(Reason::to_string);
+        if let Some(cause) = tally.first_dead_letter.clone().or_else(missing_key) {
+            tally.breach.get_or_insert_with(|| changes::unfit(namespace, &cause));
+        }
+        if !has_change_columns(&columns.stored) {
+            let counted = changes.iter().filter(|change| !change.operation.is_bookkeeping());
+            tally.rows.insert(namespace.into(), counted.count() as u64);
+        }
+        let rows = changes::fill(rows, changes, &columns.stored, &pipeline.transform)?;
+        match checked {
+            Ok(Some(is_kept)) => filter_record_batch(&rows, &is_kept),
+            _ => Ok(rows),
+        }
+    }
+
     /// Counts what was repaired or left out of a shred.
     fn add_findings(&mut self, piece: &Piece, shred: &Shred, built: &Built, pipeline: &Pipeline) {
         let (Piece { input, chunk, .. }, tally, conceals) =
@@ -171,60 +201,4 @@ impl JobOutput {
         self.batches[3] = Some(contexts::to_batch(&rows)?);
         Ok(())
     }
-}
-
-/// A change cannot be a dead letter: without it, the table would differ from its source for good.
-fn unfit_change(namespace: &str, cause: &str) -> Error {
-    Error::data(format!("a change of {namespace} cannot land, so none of its commit does"))
-        .cause(cause)
-        .fix("change the pin, the key or the limit that it breaks, and run again")
-}
-
-fn missing_key(
-    rows: &RecordBatch,
-    changes: &[RowChange],
-    namespace: &str,
-    pipeline: &Pipeline,
-) -> Option<String> {
-    let is_lacking = |name: &String| {
-        let nulls = rows.column_by_name(name).map(|column| column.logical_nulls());
-        let lacks = |row| {
-            nulls
-                .as_ref()
-                .is_none_or(|nulls| nulls.as_ref().is_some_and(|nulls| nulls.is_null(row)))
-        };
-        changes.iter().enumerate().any(|(row, change)| {
-            !matches!(change.operation, Operation::Truncate | Operation::Sweep) && lacks(row)
-        })
-    };
-    let field = pipeline.merge_columns(namespace).0.into_iter().find(is_lacking)?;
-    Some(Reason::NullKey { field }.to_string())
-}
-
-fn with_changes(
-    rows: RecordBatch,
-    changes: &[RowChange],
-    columns: &Schema,
-    pipeline: &Pipeline,
-) -> Result<RecordBatch, ArrowError> {
-    let columns_of = |key: &str| {
-        let key = pipeline.transform.renamed(key);
-        // A flattened object has a column for each of its members.
-        let is_within = |text: &str| {
-            pipeline.transform.flattens()
-                && text.strip_prefix(key).is_some_and(|rest| rest.starts_with('.'))
-        };
-        let is_fed = |field: &&Field| {
-            field.keys.iter().any(|known| known.text == key || is_within(&known.text))
-        };
-        let fed: Vec<&str> =
-            columns.fields.iter().filter(is_fed).map(|field| &*field.name).collect();
-        let siblings = columns
-            .fields
-            .iter()
-            .filter(|field| field.sibling_of.as_deref().is_some_and(|main| fed.contains(&main)));
-        siblings.map(|field| &*field.name).chain(fed.iter().copied()).collect()
-    };
-    let arrays = rows.columns().iter().cloned().chain(changes::arrays(changes, columns_of));
-    RecordBatch::try_new(arrow::schema(&changes::schema_of_segment(columns)), arrays.collect())
 }

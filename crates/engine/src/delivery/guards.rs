@@ -33,6 +33,9 @@ impl Workers<'_> {
                 .map_or(Ok(()), |successor| Err(half_renamed(&pipeline.name, successor)))?;
             let source = source.filter(|source| state.source.as_ref() != Some(source));
             let mut changes = Vec::from_iter(source.map(|source| Change::NoteSource { source }));
+            if capabilities.has_changes && state.followed_server.is_none() {
+                changes.push(Change::NoteFollowedServer { source: pipeline.source.describe() });
+            }
             changes
                 .extend((state.further_sinks != further).then_some(Change::FurtherSinks(further)));
             log.commit(changes).map(drop)

@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 
+use skippr_connector::changes::has_change_columns;
 use skippr_connector::{
     Awaited, Lifetime, Load, LoadId, Orphans, Receipt, Refusal, Sink, SinkNotice, TextOrder,
     WriteMode,
@@ -153,7 +154,10 @@ impl Workers<'_> {
             id: load_id,
             history,
             // Changes must land in their order, so none can be set aside to wait.
-            orphans: if segments[0].has_changes { Orphans::Wait } else { job.orphans.clone() },
+            orphans: match segments[0].has_changes || has_change_columns(&schema) {
+                true => Orphans::Wait,
+                false => job.orphans.clone(),
+            },
             text_orders,
             may_change_shared_rows: self.options.append_anyway,
             may_rewrite_objects: self.options.allow_rewrite,
@@ -225,7 +229,7 @@ impl Workers<'_> {
                     "{namespace} refuses rows in their earlier write_mode"
                 )));
             }
-            Receipt::Refused(refusals) if load.has_changes() => {
+            Receipt::Refused(refusals) if load.has_changes() || has_change_columns(load.schema) => {
                 return Err(self.pipeline.redact(refused_changes(namespace, &refusals)));
             }
             Receipt::Refused(refusals) => {
@@ -257,7 +261,7 @@ impl Workers<'_> {
                 self.options.peers.count_load();
                 if job.sink == SinkId::First {
                     let new = load.segments.iter().filter(|segment| !segment.is_carried);
-                    self.delivered().rows += new.map(|segment| segment.rows).sum::<u64>();
+                    self.delivered().rows += new.map(Segment::counted_rows).sum::<u64>();
                 }
                 let has_waited = |segment: &Segment| {
                     segment.rows > 0

@@ -68,7 +68,8 @@ pub struct Pipeline {
 }
 
 impl Pipeline {
-    /// `place` gives the file and line of a key under this pipeline's entry.
+    /// `place` gives the file and line of a key under this pipeline's entry. Once the sinks are set,
+    /// [`Pipeline::choose_modes`] must follow.
     pub fn new(
         name: &str,
         options: PipelineOptions,
@@ -95,7 +96,6 @@ impl Pipeline {
                 Error::config(format!("{}: {option} {problem}", place(&["transform", option])))
                     .fix(fix)
             })?;
-        let modes = modes::from_config(&options, source.capabilities(), place)?;
         let partitioning = Partitioning::new(&options.transform);
         Ok(Self {
             name,
@@ -113,7 +113,7 @@ impl Pipeline {
             hash_key: HashKey::of(&options.transform),
             is_adopting: AtomicBool::new(false),
             partitioning,
-            modes,
+            modes: WriteModes::default(),
             options,
             pins,
         })

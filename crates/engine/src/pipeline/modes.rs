@@ -1,6 +1,7 @@
 //! The write modes that a config asks for, and whether the source and the sinks can serve them.
 
 use skippr_config::{DeletesName, NamespaceOptions, PipelineOptions, WriteModeName};
+use skippr_connector::changes::has_change_columns;
 use skippr_connector::{Capabilities, Deletes, Lifetime, Splitting, WriteMode, WriteModes};
 use skippr_error::{Error, Result};
 use skippr_schema::names::normalize;
@@ -9,9 +10,10 @@ use skippr_wal::{Namespace, State, TableId};
 use super::Pipeline;
 
 /// `place` gives the file and line of a key under the pipeline's entry.
-pub(super) fn from_config(
+fn from_config(
     options: &PipelineOptions,
     source: Capabilities,
+    usual: WriteModeName,
     place: impl Fn(&[&str]) -> String,
 ) -> Result<WriteModes> {
     let defaults = &options.defaults;
@@ -36,14 +38,17 @@ pub(super) fn from_config(
             None if source.has_changes => Deletes::Apply,
             Some(DeletesName::Ignore) | None => Deletes::Ignore,
         };
-        let usual = if source.has_changes { WriteModeName::Merge } else { WriteModeName::Append };
         let name = settings.write_mode.or(defaults.write_mode).unwrap_or(usual);
         let keeps_history = name == WriteModeName::History;
         match name {
             WriteModeName::Merge | WriteModeName::History
                 if primary_key.is_empty() && !source.declares_tables =>
             {
-                refuse("merge has no primary_key", "name the columns that tell rows apart")
+                let mode = if keeps_history { "history" } else { "merge" };
+                refuse(
+                    &format!("{mode} has no primary_key"),
+                    "name the columns that tell rows apart",
+                )
             }
             WriteModeName::Merge | WriteModeName::History => {
                 Ok(WriteMode::Merge { primary_key, order_by, deletes, keeps_history })
@@ -76,6 +81,53 @@ pub(super) fn from_config(
     Ok(modes)
 }
 
+/// Refuses a `deletes` that would do nothing, or that the source cannot serve.
+fn check_deletes(
+    options: &PipelineOptions,
+    source: Capabilities,
+    modes: &WriteModes,
+    place: impl Fn(&[&str]) -> String,
+) -> Result<()> {
+    let check = |settings: &NamespaceOptions, under: &[&str], is_merged: bool| {
+        let refusal = |value: &str, problem: &str| {
+            let place = place(&[under, &["deletes"]].concat());
+            Error::config(format!("{place}: `deletes: {value}` {problem}"))
+        };
+        let value = match settings.deletes {
+            Some(DeletesName::Apply) => "apply",
+            Some(DeletesName::Mark) => "mark",
+            Some(DeletesName::Ignore) | None => return Ok(()),
+        };
+        if !source.is_consistent && !source.has_changes {
+            Err(refusal(value, "needs a database as the source")
+                .cause("a file or a message does not show which rows have gone")
+                .fix("take it out; if the input always has all rows, use write_mode: replace"))
+        } else if is_merged {
+            Ok(())
+        } else {
+            let cause = match source.has_changes {
+                true => {
+                    "in `append`, a delete lands as a row whose _skippr_operation is \"delete\""
+                }
+                false => "no other write_mode finds a row by its key",
+            };
+            Err(refusal(value, "applies only to a merge or a history")
+                .cause(cause)
+                .fix("take it out, or use write_mode: merge with a SQL sink"))
+        }
+    };
+    let mut is_inherited = false;
+    for (name, entry) in &options.namespaces {
+        is_inherited |= entry.deletes.is_none() && merges(&modes.of(name));
+        check(entry, &["namespaces", name], merges(&modes.of(name)))?;
+    }
+    check(&options.defaults, &[], is_inherited || merges(modes.usual()))
+}
+
+fn merges(mode: &WriteMode) -> bool {
+    matches!(mode, WriteMode::Merge { .. })
+}
+
 fn replaces(mode: &WriteMode) -> bool {
     matches!(mode, WriteMode::Replace | WriteMode::ReplaceFile)
 }
@@ -90,8 +142,30 @@ fn name_of(mode: &WriteMode) -> WriteModeName {
 }
 
 impl Pipeline {
-    /// Call it once the sinks are set.
-    pub fn check_modes(&self) -> Result<()> {
+    /// Call it once the sinks are set, since they decide what becomes of changes by default.
+    /// `place` is as for [`Pipeline::new`].
+    pub fn choose_modes(&mut self, place: impl Fn(&[&str]) -> String) -> Result<()> {
+        let source = self.source.capabilities();
+        let applies_changes = self.sink.is_some()
+            && self.sinks_for_rows().all(|(_, sink)| sink.capabilities().applies_changes);
+        let usual = match source.has_changes && applies_changes {
+            true => WriteModeName::Merge,
+            false => WriteModeName::Append,
+        };
+        self.modes = from_config(&self.options, source, usual, &place)?;
+        self.check_modes().map_err(|error| Error {
+            what: format!("{}: {}", place(&["write_mode"]), error.what),
+            ..error
+        })?;
+        check_deletes(&self.options, source, &self.modes, place)
+    }
+
+    /// Whether the namespace's changes land as plain rows, each with its operation.
+    pub(crate) fn appends_changes(&self, namespace: &str) -> bool {
+        self.source.capabilities().has_changes && self.modes.of(namespace) == WriteMode::Append
+    }
+
+    fn check_modes(&self) -> Result<()> {
         let (source, modes) = (self.source.capabilities(), &self.modes);
         let sinks: Vec<_> = self.sinks_for_rows().map(|(_, sink)| sink.capabilities()).collect();
         let is_served = |mode: &WriteMode| match &sinks[..] {
@@ -100,9 +174,20 @@ impl Pipeline {
         };
         let is_unordered = |mode: &WriteMode| matches!(mode, WriteMode::Merge { order_by, .. } if order_by.is_empty());
         let workers = self.storage.worker().map_or(0, |worker| worker.count);
+        let is_history =
+            |mode: &WriteMode| matches!(mode, WriteMode::Merge { keeps_history: true, .. });
         let refusal = if modes.any(|mode| !is_served(mode)) {
-            Error::config("write_mode: merge needs a SQL sink")
-                .fix("use one such as Postgres, or write_mode: append, replace or replace_file")
+            let mode = if modes.any(is_history) { "history" } else { "merge" };
+            let others = match source.has_changes {
+                true => "append, which lands each change as a row",
+                false => "append, replace or replace_file",
+            };
+            Error::config(format!("write_mode: {mode} needs a SQL sink"))
+                .fix(format!("use one such as Postgres, or write_mode: {others}"))
+        } else if source.has_changes && modes.any(replaces) {
+            Error::config("changes cannot replace a table's rows")
+                .cause("after the first copy, the source brings only the rows that have changed")
+                .fix("use write_mode: merge, history or append; or read whole tables with `cdc_mode: snapshot`")
         } else if source.lifetime == Lifetime::Endless && modes.any(replaces) {
             Error::config("a queue never holds all rows, so it cannot replace them")
                 .fix("use write_mode: append or merge")
@@ -125,11 +210,10 @@ impl Pipeline {
             Error::config("replace_file needs a source of files")
                 .fix("use write_mode: replace or merge")
         } else if source.has_changes
-            && (modes.any(|mode| name_of(mode) != WriteModeName::Merge)
-                || !sinks.iter().all(|sink| sink.applies_changes))
+            && modes.any(merges)
+            && !sinks.iter().all(|sink| sink.applies_changes)
         {
-            Error::config("changes can only be merged, by a sink that applies them")
-                .fix("use a SQL sink with write_mode: merge")
+            Error::config("the sink cannot merge changes").fix("use write_mode: append")
         } else if source.has_changes && (self.sorts_records() || self.has_record_field_path()) {
             Error::config("a change must stay one row of its own table")
                 .fix("take out namespace_fields and record_field_path")
@@ -147,7 +231,47 @@ impl Pipeline {
             let keys =
                 self.source.primary_keys(&|namespace| lacks_key(&self.modes.of(namespace)))?;
             for (namespace, key) in keys.iter().filter(|(_, key)| !key.is_empty()) {
-                self.modes.learn_key(namespace, key.iter().map(|name| normalize(name)).collect());
+                let columns = key.iter().map(|field| self.key_column(namespace, field));
+                self.modes.learn_key(namespace, columns.collect::<Result<_>>()?);
+            }
+        }
+        Ok(())
+    }
+
+    /// The column that a field of the source's primary key lands in.
+    fn key_column(&self, namespace: &str, field: &str) -> Result<String> {
+        if self.transform.drops(field) {
+            return Err(Error::config(format!(
+                "drop_fields drops \"{field}\", which is in the primary key of {namespace}"
+            ))
+            .cause("a merge finds each row by its key")
+            .fix(format!(
+                "list it in hash_fields instead, or name another key in `namespaces: \
+                 {{{namespace}: {{primary_key: …}}}}`"
+            )));
+        }
+        Ok(normalize(self.transform.renamed(field)))
+    }
+
+    /// A table holds either rows or changes as rows, and one cannot be turned into the other.
+    pub(crate) fn check_kept_changes(&self, state: &State) -> Result<()> {
+        let reset = format!("empty the sink and run `skipprd reset -p {}`", self.name);
+        for (name, namespace) in &state.namespaces {
+            let is_merged = merges(&self.modes.of(name));
+            let mut segments = namespace.queues().flat_map(|queue| &queue.segments);
+            if is_merged && namespace.schema.is_settled() && has_change_columns(&namespace.schema) {
+                return Err(Error::config(format!("{name} cannot be merged"))
+                    .cause(
+                        "its changes have landed as rows so far, each with its _skippr_operation",
+                    )
+                    .fix(format!("set `write_mode: append` for it; or {reset} to copy it anew")));
+            }
+            if !is_merged && segments.any(|segment| segment.has_changes) {
+                return Err(Error::config(format!("changes of {name} wait to be merged"))
+                    .cause("they were read for a merge, and the config no longer asks for one")
+                    .fix(format!(
+                        "sync once more with the earlier sink and write_mode; or {reset}"
+                    )));
             }
         }
         Ok(())

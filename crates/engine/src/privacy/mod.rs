@@ -57,7 +57,7 @@ pub(crate) fn before_commit(
     state: &State,
     tally: &IngestCounts,
 ) -> Result<Option<Change>> {
-    let has_rows = tally.rows.values().any(|&rows| rows > 0);
+    let has_rows = tally.has_whole_rows();
     if !has_rows && tally.first_dead_letter.is_none() {
         return Ok(None);
     }

@@ -8,7 +8,7 @@ mod report;
 
 use std::time::{Duration, Instant};
 
-use skippr_connector::{Backoff, Lifetime, LogView};
+use skippr_connector::{Backoff, Lifetime, LogStanding, LogView};
 use skippr_error::{Error, ErrorKind, Result};
 use skippr_wal::{Change, Log, QueueId};
 
@@ -74,6 +74,7 @@ fn claim_and_run(
             is_recovering: false,
             was_delivery_failing: false,
             metrics: Metrics::default(),
+            log_standing: None,
         };
         let summary = run.make_passes();
         run.record_end();
@@ -114,6 +115,8 @@ struct Run<'scope, 'a> {
     /// As the monitor was last told.
     was_delivery_failing: bool,
     metrics: Metrics,
+    /// From the reader's latest look, which may have been in an earlier pass.
+    log_standing: Option<LogStanding>,
 }
 
 impl Run<'_, '_> {
@@ -203,9 +206,9 @@ impl Run<'_, '_> {
             exposure::report(pipeline, committer, self.reporter)?;
         }
         privacy::begin(pipeline, self.options, committer)?;
-        pipeline.source.recall(&committer.state().checkpoints)?;
-        pipeline.learn_keys()?;
+        self.recall_source()?;
         pipeline.check_unfinished_replace(&committer.state())?;
+        pipeline.check_kept_changes(&committer.state())?;
         committer.tidy()?;
         pipeline.recall_first_name(&committer.state());
         self.delivery.begin()

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use skippr_connector::{ReadContext, ReadMode, Urgency};
+use skippr_connector::{LogView, ReadContext, ReadMode, Urgency};
 use skippr_error::{Error, ErrorKind, Result};
 
 use super::{BEAT, NAP, Run};
@@ -23,7 +23,6 @@ impl Run<'_, '_> {
         let mode = if self.options.once { ReadMode::Drain } else { ReadMode::Follow };
         let mut stopped_namespaces = BTreeSet::new();
         loop {
-            stopped_namespaces.extend(self.follow_new_types()?);
             privacy::survey(pipeline, committer, stop)?;
             let context = ReadContext {
                 stopped_namespaces: stopped_namespaces.clone(),
@@ -37,7 +36,15 @@ impl Run<'_, '_> {
                 }
                 read => return read,
             }
+            stopped_namespaces.extend(self.follow_new_types()?);
+            self.recall_source()?;
         }
+    }
+
+    /// Comes before each scan, since the source may have gained a table since the last.
+    pub(super) fn recall_source(&self) -> Result<()> {
+        self.pipeline.source.recall(&self.committer.state().checkpoints)?;
+        self.pipeline.learn_keys()
     }
 
     /// Returns the namespace if its table must stay unread for the rest of the pass.
@@ -47,7 +54,6 @@ impl Run<'_, '_> {
         self.delivery.quiesce();
         let retyping = Retyping { pipeline, options, reporter, committer, namespace: &namespace };
         let followed = follow_source_types(&retyping, &types);
-        pipeline.source.recall(&committer.read(|state| state.checkpoints.clone())?)?;
         match followed {
             Ok(rows) => *self.tally.rows.entry(namespace).or_default() += rows,
             Err(error) if error.is_conflict() => {}
@@ -72,6 +78,7 @@ impl Run<'_, '_> {
             if self.now() >= self.last_beat + BEAT || matches!(step, Step::Ended { .. }) {
                 self.metrics.lag = scan.reader.lag(self.committer);
             }
+            self.log_standing = scan.reader.log_standing().or(self.log_standing);
             match step {
                 Step::Working | Step::Ready(_) => {}
                 Step::Failed(error) => self.fail(error),

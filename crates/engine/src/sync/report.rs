@@ -7,7 +7,7 @@ use skippr_error::{Error, Result};
 use skippr_wal::{Change, LastRun};
 
 use super::Run;
-use crate::events::{Event, Metrics, SyncSummary};
+use crate::events::{Event, LogLag, Metrics, SyncSummary};
 use crate::tally::IngestCounts;
 
 /// A pass with no end counts as working again once it has gone this long.
@@ -34,6 +34,9 @@ impl Run<'_, '_> {
                 .undelivered(&self.committer.state())
                 .map(|(_, queue)| queue.bytes_in_wal())
                 .sum(),
+            log: self.log_standing.map(|standing| {
+                LogLag::of(standing, self.pipeline.clock.utc(), !self.is_recovering)
+            }),
             is_working,
             last_success: is_success
                 .then(|| self.pipeline.clock.utc().timestamp())
@@ -53,7 +56,7 @@ impl Run<'_, '_> {
     pub(super) fn note_settings_in_use(&mut self, committed: &IngestCounts, is_first_load: bool) {
         self.unused_settings.has_first_load |= is_first_load;
         self.unused_settings.has_records |=
-            !committed.rows.is_empty() || !committed.dead_letters.is_empty();
+            committed.has_whole_rows() || !committed.dead_letters.is_empty();
         if self.may_never_end() {
             self.report_unused_settings(false);
         }
@@ -143,7 +146,7 @@ impl Run<'_, '_> {
             undelivered_rows: self
                 .pipeline
                 .undelivered(&self.committer.state())
-                .map(|(_, queue)| queue.rows_in_wal())
+                .map(|(_, queue)| queue.counted_rows_in_wal())
                 .sum(),
             elapsed_ms: 0,
         }

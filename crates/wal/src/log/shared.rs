@@ -202,7 +202,10 @@ fn still_holds(change: &Change, before: &State, now: &State) -> bool {
         | Change::ForgetDelivered { queue }
         | Change::SkipLoads { queue, .. } => continues(queue),
         Change::Bind { sink, .. } => now.destinations.get(sink) == before.destinations.get(sink),
-        Change::NoteSource { .. } | Change::RenameInputs(_) | Change::FurtherSinks(_) => true,
+        Change::NoteSource { .. }
+        | Change::NoteFollowedServer { .. }
+        | Change::RenameInputs(_)
+        | Change::FurtherSinks(_) => true,
         Change::SupersedeLetters(_) => true,
         Change::Retire { .. } | Change::Become(_) => false,
         Change::Append { .. } | Change::Leave { .. } | Change::Run(_) => true,
