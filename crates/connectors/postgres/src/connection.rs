@@ -170,6 +170,11 @@ impl Connection {
         ended
     }
 
+    /// The settings of the host that took the login.
+    pub fn config(&self) -> &Config {
+        &self.config
+    }
+
     pub fn is_in_transaction(&self) -> bool {
         self.backend.is_some()
     }

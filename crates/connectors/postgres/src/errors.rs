@@ -54,6 +54,14 @@ impl Errors {
         Error::new(kind, format!("cannot reach Postgres at {}", self.address)).cause(cause).fix(fix)
     }
 
+    pub fn of_replication_login(&self, error: &tokio_postgres::Error) -> Error {
+        match error.code().map(|code| code.code()) {
+            Some("42501") => self.of_login(error).fix("run `skipprd doctor`, which prints the SQL that lets this role replicate"),
+            Some("53300") => self.of_login(error).fix("raise max_wal_senders and restart the server; a copy takes a second sender"),
+            _ => self.of_login(error),
+        }
+    }
+
     /// Goes by the class of the SQLSTATE.
     pub fn of_statement(&self, error: &tokio_postgres::Error) -> Error {
         let code = error.code().map_or("08000", |code| code.code());

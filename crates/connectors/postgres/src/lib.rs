@@ -10,6 +10,7 @@ mod errors;
 mod facts;
 mod lineage;
 mod reader;
+pub mod replication;
 mod retyping;
 mod select;
 mod server;

@@ -68,6 +68,12 @@ pub trait LogSession: Send {
     /// another server's, or another reader has moved it on.
     fn gap(&mut self, position: Position) -> Result<Option<String>>;
 
+    /// Waits until every transaction that the server has acknowledged can be streamed, for a
+    /// server that writes its log later.
+    fn await_flush(&mut self) -> Result<()> {
+        Ok(())
+    }
+
     /// Where the log ends, and how that stands to `position`.
     fn measure(&mut self, position: Position) -> Result<LogMeasure>;
 
