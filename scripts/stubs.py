@@ -36,7 +36,8 @@ def annotation(key: str, field: Schema) -> str:
             f"Literal[{', '.join(json.dumps(own) for own in choices if own is not None)}] | EnvRef"
         )
     if "object" in kinds:
-        return f"Mapping[str, {annotation(key, field['additionalProperties'])}]"
+        each = annotation(key, field["additionalProperties"])
+        return f"{each} | Mapping[str, {each}]" if "string" in kinds else f"Mapping[str, {each}]"
     if "array" in kinds:
         return "Sequence[str] | EnvRef"
     return " | ".join([*(SCALARS[kind] for kind in kinds if kind != "null"), "EnvRef"])

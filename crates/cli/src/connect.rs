@@ -61,6 +61,7 @@ fn flags(fields: &[FieldSpec], prefix: &str) -> Vec<Arg> {
                 .ignore_case(true)
                 .value_parser(PossibleValuesParser::new(choices)),
             ValueKind::List(_) => flag.value_name("A,B").action(ArgAction::Append),
+            ValueKind::LiteralOrMap => flag.value_name("[KEY=]VALUE").action(ArgAction::Append),
             ValueKind::Map(_) => flag.value_name("KEY=VALUE").action(ArgAction::Append),
         }]
     };
@@ -78,6 +79,9 @@ fn values(fields: &[FieldSpec], prefix: &str, matches: &ArgMatches) -> Map<Strin
         Some(match &field.kind {
             ValueKind::Map(_) => {
                 given.iter().map(|pair| pair.split_once('=').unwrap_or((pair, ""))).collect()
+            }
+            ValueKind::LiteralOrMap if given.iter().any(|value| value.contains('=')) => {
+                given.iter().map(|pair| pair.split_once('=').unwrap_or(("*", pair))).collect()
             }
             _ => given.join(",").into(),
         })

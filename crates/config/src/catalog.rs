@@ -50,6 +50,22 @@ impl JsonSchema for Literal {
     }
 }
 
+/// Stands in a schema for one [`Literal`], or a map that has one for each name.
+pub struct LiteralOrMap;
+
+impl JsonSchema for LiteralOrMap {
+    fn schema_name() -> Cow<'static, str> {
+        "LiteralOrMap".into()
+    }
+
+    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
+        json_schema!({
+            "type": ["string", "number", "boolean", "object"],
+            "additionalProperties": Literal::json_schema(generator),
+        })
+    }
+}
+
 /// What a connector's entry does for a pipeline.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -86,6 +102,8 @@ pub enum ValueKind {
     Text,
     /// A number or a boolean if it reads as one and has no quotes, and else text.
     Literal,
+    /// One literal, or a map of them.
+    LiteralOrMap,
     Secret,
     Boolean,
     Integer {
@@ -131,6 +149,7 @@ impl ValueKind {
                 ValueKind::Map(Box::new(ValueKind::of(&schema["additionalProperties"])))
             }
             Some("object") => ValueKind::Object(fields_of(schema)),
+            _ if schema["type"][3] == "object" => ValueKind::LiteralOrMap,
             _ if schema["type"][1] == "number" => ValueKind::Literal,
             _ if schema["writeOnly"] == true => ValueKind::Secret,
             _ => ValueKind::Text,
@@ -141,8 +160,13 @@ impl ValueKind {
     pub(crate) fn member(&self, key: &str) -> Option<&ValueKind> {
         match self {
             ValueKind::Map(value) => Some(value),
+            ValueKind::LiteralOrMap => Some(&ValueKind::Literal),
             _ => self.fields().iter().find(|field| field.name == key).map(|field| &field.kind),
         }
+    }
+
+    pub(crate) fn takes_literal(&self) -> bool {
+        matches!(self, ValueKind::Literal | ValueKind::LiteralOrMap)
     }
 
     pub fn fields(&self) -> &[FieldSpec] {

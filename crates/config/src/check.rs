@@ -34,9 +34,8 @@ impl Checker<'_> {
 
     pub fn value(&self, node: &Node, kind: &ValueKind, place: Place) -> Result<Value> {
         match (node, kind) {
-            (Node::Map(_) | Node::Null, ValueKind::Object(_) | ValueKind::Map(_)) => {
-                self.map(node, kind, place)
-            }
+            (Node::Map(_) | Node::Null, ValueKind::Object(_) | ValueKind::Map(_))
+            | (Node::Map(_), ValueKind::LiteralOrMap) => self.map(node, kind, place),
             (Node::List(items), ValueKind::List(kind)) => {
                 items.iter().map(|item| self.value(item, kind, place)).collect()
             }
@@ -77,7 +76,7 @@ impl Checker<'_> {
             if !is_unset || matches!(member, ValueKind::Object(_)) {
                 let path = format!("{}.{}", place.path, entry.key);
                 let place = Place { path: path.trim_start_matches('.'), line: entry.line };
-                let literal = literal(entry).filter(|_| *member == ValueKind::Literal);
+                let literal = literal(entry).filter(|_| member.takes_literal());
                 let value = literal.map_or_else(|| self.value(&entry.value, member, place), Ok)?;
                 values.insert(entry.key.clone(), value);
             }
@@ -109,7 +108,9 @@ impl Checker<'_> {
             None => text.into(),
         };
         let value = match kind {
-            ValueKind::Text | ValueKind::Literal | ValueKind::Secret => Some(text.into()),
+            ValueKind::Text | ValueKind::Literal | ValueKind::LiteralOrMap | ValueKind::Secret => {
+                Some(text.into())
+            }
             ValueKind::Boolean => match &*text.to_lowercase() {
                 "true" | "yes" | "on" => Some(true.into()),
                 "false" | "no" | "off" => Some(false.into()),
@@ -159,6 +160,7 @@ impl Checker<'_> {
                 "write one piece of text, in quotes if need be".into()
             }
             ValueKind::Literal => "write text, a number, true or false".into(),
+            ValueKind::LiteralOrMap => "write one value, or NAME: … entries".into(),
             ValueKind::Boolean => "write true or false".into(),
             ValueKind::Integer { min, max: u64::MAX } => {
                 format!("write a whole number from {min} up")

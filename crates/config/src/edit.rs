@@ -117,7 +117,7 @@ fn render(entry: &Entry, parent: &ValueKind, column: usize) -> Vec<String> {
         Node::Null => {}
         Node::Scalar(text)
             if matches!(kind, ValueKind::Boolean | ValueKind::Integer { .. })
-                || (*kind == ValueKind::Literal && entry.is_plain) =>
+                || (kind.takes_literal() && entry.is_plain) =>
         {
             lines[0] += &format!(" {text}");
         }

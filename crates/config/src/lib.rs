@@ -12,7 +12,9 @@ mod rename;
 mod template;
 mod yaml;
 
-pub use catalog::{Catalog, ConnectorSpec, FieldSpec, Literal, Role, Secret, ValueKind};
+pub use catalog::{
+    Catalog, ConnectorSpec, FieldSpec, Literal, LiteralOrMap, Role, Secret, ValueKind,
+};
 pub use connect::{Edit, merge, save, text_at};
 pub use duration::duration;
 pub use env::variables;

@@ -41,6 +41,14 @@ pub enum ScanOutput {
     Warning(String),
 }
 
+/// What a source has found while it looked for its tables.
+#[derive(Default)]
+pub struct Findings {
+    pub warnings: Vec<String>,
+    /// Each with the name that was looked for.
+    pub unmatched: Vec<(String, Error)>,
+}
+
 /// Reads the tables one after the other. Workers share them out by their order.
 pub fn reader(
     scans: Vec<TableScan>,
@@ -48,8 +56,19 @@ pub fn reader(
     context: &ReadContext,
     log: &dyn LogView,
 ) -> Result<Box<dyn SourceReader>> {
-    let is_share =
-        |index: &u32| context.worker.is_none_or(|worker| index % worker.count == worker.index);
+    reader_with(Findings::default(), scans, capabilities, context, log)
+}
+
+/// As [`reader`], and reports `findings` first.
+pub fn reader_with(
+    findings: Findings,
+    scans: Vec<TableScan>,
+    capabilities: Capabilities,
+    context: &ReadContext,
+    log: &dyn LogView,
+) -> Result<Box<dyn SourceReader>> {
+    let worker = context.worker.filter(|_| context.mode != ReadMode::Audit);
+    let is_share = |index: &u32| worker.is_none_or(|worker| index % worker.count == worker.index);
     let is_wanted = |TableScan { key, namespace, .. }: &TableScan| {
         !context.stopped_namespaces.contains(namespace)
             && context.reread.as_ref().is_none_or(|reread| (reread.is_chosen)(key, namespace))
@@ -62,12 +81,12 @@ pub fn reader(
     let thread = ReadingThread::start(context, move |filler| {
         scans.into_iter().try_for_each(|(from, scan)| read(scan, from, capabilities, filler))
     })?;
-    Ok(Box::new(TableReader {
-        context: context.clone(),
-        namespaces,
-        thread,
-        events: Events::default(),
-    }))
+    let mut events = Events::default();
+    events.warn(findings.warnings);
+    for (name, error) in findings.unmatched {
+        events.fail(error, Some(name));
+    }
+    Ok(Box::new(TableReader { context: context.clone(), namespaces, thread, events }))
 }
 
 struct TableReader {
@@ -113,8 +132,8 @@ fn read(
     let (mode, is_sample) =
         (filler.context.modes.of(&namespace), filler.context.mode == ReadMode::Sample);
     // Rows that a later scan would merge or replace again do no harm. Changes cannot be applied twice.
-    let may_repeat =
-        capabilities.can_reread && !capabilities.has_changes && mode != WriteMode::Append;
+    let may_repeat = filler.context.mode == ReadMode::Audit
+        || (capabilities.can_reread && !capabilities.has_changes && mode != WriteMode::Append);
     let within_table =
         if may_repeat && !is_sample { WindowEnd::default() } else { WindowEnd::WithinInput };
     let (input, mut rows) = (Input::new(key.clone(), namespace, None), 0);

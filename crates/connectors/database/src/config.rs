@@ -25,9 +25,12 @@ pub struct Address {
 
 #[derive(Deserialize, JsonSchema)]
 pub struct Reading {
-    /// Tables or views to read whole, such as `sales.orders`.
+    /// Tables or views to read whole, such as `sales.orders`, or patterns for tables, such as `public.*`.
     #[serde(default)]
     pub tables: Vec<String>,
+    /// Names or patterns of tables that the patterns in `tables` leave out.
+    #[serde(default)]
+    pub exclude_tables: Vec<String>,
     /// A SELECT for each namespace.
     #[serde(default)]
     pub queries: BTreeMap<String, String>,
@@ -36,8 +39,8 @@ pub struct Reading {
     /// A cursor for single namespaces, in place of `cursor`. Empty text means none.
     #[serde(default)]
     pub cursors: BTreeMap<String, String>,
-    /// How far below the cursor's top every row is compared again, beyond the default margin: a time such as `3d`, or a count.
-    #[schemars(with = "Option<skippr_config::Literal>")]
+    /// How far below the cursor's top every row is compared again, beyond the default margin: a time such as `3d`, or a count. A map gives one for single namespaces, with `*` for all others.
+    #[schemars(with = "Option<skippr_config::LiteralOrMap>")]
     pub lookback: Option<serde_json::Value>,
     /// `true` reads all tables and queries of a sync as of one moment. Default: `false`.
     pub snapshot: Option<bool>,

@@ -8,7 +8,7 @@ use skippr_error::{Error, Result, suggest};
 use skippr_schema::Type;
 use skippr_schema::calendar::{Clock, Moment, NANOS_PER_DAY};
 
-use crate::Column;
+use crate::{Column, Reader};
 
 /// A time counts nanoseconds since 1970.
 pub const SECOND: i128 = 1_000_000_000;
@@ -16,7 +16,8 @@ pub(crate) const HOUR: i128 = 3600 * SECOND;
 /// Lower than any value of a cursor.
 pub(crate) const BOTTOM: i128 = i128::MIN;
 /// The years 1754 to 9999, which every server's types can spell.
-const SAFE_NANOS: std::ops::Range<i128> = -78_892 * NANOS_PER_DAY..2_932_896 * NANOS_PER_DAY;
+pub(crate) const SAFE_NANOS: std::ops::Range<i128> =
+    -78_892 * NANOS_PER_DAY..2_932_896 * NANOS_PER_DAY;
 
 #[derive(Clone)]
 pub(crate) struct Cursor {
@@ -96,7 +97,7 @@ impl Cursor {
 
     /// A SQL literal at or below `floor`. Servers round times, so the exact comparison is made
     /// here, not in SQL.
-    pub fn literal(&self, floor: i128) -> Option<String> {
+    pub fn literal(&self, floor: i128, reader: &dyn Reader) -> Option<String> {
         if floor == BOTTOM {
             return None;
         }
@@ -108,9 +109,8 @@ impl Cursor {
             });
         };
         let step = if clock == Clock::None { NANOS_PER_DAY } else { SECOND };
-        let (nanos, mut text) = ((floor.div_euclid(step) - 1) * step, Vec::new());
-        SAFE_NANOS.contains(&nanos).then(|| Moment { nanos, clock }.write(&mut text))?;
-        Some(format!("'{}'", String::from_utf8_lossy(&text)))
+        let nanos = (floor.div_euclid(step) - 1) * step;
+        SAFE_NANOS.contains(&nanos).then(|| reader.time_literal(Moment { nanos, clock }))
     }
 
     /// The cursor's value in each row. A value that its type cannot hold, such as `infinity`, is

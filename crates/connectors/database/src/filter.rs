@@ -15,7 +15,7 @@ use crate::horizon::{CursorBounds, LateRowMargin};
 use crate::landed::{LandedRows, MAX_COMPARED_ROWS, outgrown};
 use crate::progress::{CursorValue, FirstLoad, Hashes, Progress, RowHasher, places};
 use crate::retained::{Retained, RetainedRow};
-use crate::{Batch, Column};
+use crate::{Batch, Column, Reader};
 
 /// Bounds what the margin adds to a checkpoint, at 11 bytes a row.
 const MARGIN_ROWS: usize = 50_000;
@@ -158,10 +158,10 @@ impl CursorFilter {
         Ok(Self { appends, landed, floor, retained, rows: 0, possible_cursors, next })
     }
 
-    /// A condition that spares reading most old rows. `quote` spells a column's name.
-    pub fn condition(&self, quote: impl Fn(&str) -> String) -> Option<String> {
+    /// A condition that spares reading most old rows.
+    pub fn condition(&self, reader: &dyn Reader) -> Option<String> {
         let FloorTracker { cursor, start, .. } = self.floor.as_ref()?;
-        let (name, value) = (quote(&cursor.column.name), cursor.literal(*start)?);
+        let (name, value) = (reader.quote(&cursor.column.name), cursor.literal(*start, reader)?);
         Some(format!("{name} >= {value} OR {name} IS NULL"))
     }
 

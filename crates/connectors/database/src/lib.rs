@@ -1,6 +1,7 @@
 //! Reads databases, for the `Postgres` and `Mssql` sources and for Skiff.
 
 mod batch;
+mod bound;
 pub mod capture;
 mod config;
 mod continuity;
@@ -10,11 +11,16 @@ mod fall;
 mod filter;
 mod horizon;
 mod landed;
+mod listing;
+mod parallel;
+mod patterns;
 mod progress;
 mod provenance;
+mod ranges;
 mod retained;
 mod scan;
 mod selection;
+mod session;
 mod source;
 pub mod statement;
 mod survey;
@@ -24,6 +30,8 @@ mod witness;
 use std::time::Duration;
 
 use skippr_error::{Error, ErrorKind, Result};
+use skippr_schema::Type;
+use skippr_schema::calendar::Moment;
 
 pub use batch::{Batch, Column};
 pub use batch::{Builder, Values};
@@ -108,6 +116,78 @@ pub trait Reader: Send {
     /// Reads the server's clock, and after it the open transactions. It must be called outside a
     /// snapshot, and is polled while the caller waits for transactions to end.
     fn activity(&mut self, subject: &ReadTarget) -> Result<Activity>;
+
+    /// A query for the base tables that a pattern may match, with no views, partitions, temporary
+    /// tables or system schemas. Its three columns are text: the schema and the name, spelled as in
+    /// [`Origin::table`], and `yes` if the name alone finds the table.
+    fn tables_query(&self) -> String {
+        "SELECT table_schema, table_name, CASE WHEN table_schema = CURRENT_SCHEMA THEN 'yes' ELSE 'no' END \
+         FROM information_schema.tables \
+         WHERE table_type = 'BASE TABLE' AND lower(table_schema) <> 'information_schema'"
+            .into()
+    }
+
+    /// `text` has no backslash and no control character.
+    fn text_literal(&self, text: &str) -> String {
+        format!("'{}'", text.replace('\'', "''"))
+    }
+
+    fn bytes_literal(&self, hex: &str) -> String {
+        format!("X'{hex}'")
+    }
+
+    /// A literal that compares with a column of the moment's clock. It is a whole second or day.
+    fn time_literal(&self, moment: Moment) -> String {
+        let mut text = Vec::new();
+        moment.write(&mut text);
+        format!("'{}'", String::from_utf8_lossy(&text))
+    }
+
+    /// Whether the server compares values of `ty`, which is UUID or binary, byte by byte from the first.
+    fn orders_bytewise(&self, _ty: &Type) -> bool {
+        false
+    }
+
+    /// What follows `ORDER BY` and its columns, to give only the row after the first `skipped`.
+    fn row_after(&self, skipped: u64) -> String {
+        format!("OFFSET {skipped} ROWS FETCH NEXT 1 ROWS ONLY")
+    }
+
+    /// What follows `FROM` to read about `percent` of a table at a like share of the cost. Without
+    /// it, a table is split into ranges by stepping through its key with [`Reader::row_after`].
+    fn sample(&self, _table: &str, _percent: f64) -> Option<String> {
+        None
+    }
+
+    /// Whether the rows of a [`Reader::sample`] are stored roughly in the order of the quoted
+    /// `column`, so that a range of it lies on few pages.
+    fn is_stored_in_order(&mut self, _sample: &str, _column: &str) -> Result<bool> {
+        Ok(true)
+    }
+
+    /// Begins a snapshot in which to read `table`, unless one has begun, and returns a name by which
+    /// other sessions can join it. `None` if the server cannot share one; nothing has changed then.
+    fn export_snapshot(&mut self, _table: &str) -> Result<Option<String>> {
+        Ok(None)
+    }
+
+    /// Makes a new session see `table` just as the one that has exported `name` does. After an
+    /// error the session is dropped.
+    fn join_snapshot(&mut self, _name: &str, _table: &str) -> Result<()> {
+        Err(Error::config("the server cannot share a snapshot"))
+    }
+
+    /// Ends a snapshot that [`Reader::export_snapshot`] has begun. One from
+    /// [`Reader::begin_snapshot`] goes on.
+    fn end_exported_snapshot(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    /// In a snapshot, keeps the tables of `sql` from being rewritten until it ends. A server needs
+    /// this only if it would show such a table as empty, and not fail the query.
+    fn hold_tables(&mut self, _sql: &str) -> Result<()> {
+        Ok(())
+    }
 }
 
 /// `way_to_see_all` is the server's own way to exempt a reader from row-level security.

@@ -1,17 +1,54 @@
 //! What a checkpoint says about where its rows came from.
 
+use std::collections::BTreeMap;
+
 use serde::Deserialize;
 use skippr_error::Result;
 use skippr_wal::Checkpoint;
 use xxhash_rust::xxh3::xxh3_64;
 
+use crate::progress::query_hash;
 use crate::{Origin, ReadTarget, Server};
 
+/// By namespace.
+pub(crate) type Provenances = BTreeMap<String, Provenance>;
+
 /// Only the fields of a checkpoint that name its origin. The others may be large.
-#[derive(Deserialize)]
-struct Provenance {
+#[derive(Clone, Deserialize)]
+pub(crate) struct Provenance {
     query: Option<String>,
     origin: Option<Origin>,
+}
+
+impl Provenance {
+    /// Of a namespace that a table has been given, though none of its rows is committed yet.
+    pub fn of_table(qualified: String) -> Self {
+        Self { query: None, origin: Some(Origin { table: Some(qualified), ..Origin::default() }) }
+    }
+
+    /// With its schema. `None` for a query, and in state formats 1 and 2.
+    pub fn table(&self) -> Option<&str> {
+        self.origin.as_ref()?.table.as_deref()
+    }
+
+    /// Whether the checkpoint was made by reading this table. Older ones have only a hash of their SQL.
+    pub fn is_of(&self, table: &[String]) -> bool {
+        let spelled = |open: &str, close: &str| {
+            let quote =
+                |part: &String| format!("{open}{}{close}", part.replace(close, &close.repeat(2)));
+            table.iter().map(quote).collect::<Vec<_>>().join(".")
+        };
+        let (quoted, joined) = (spelled("\"", "\""), table.join("."));
+        let spellings = [quoted.to_lowercase(), quoted, spelled("[", "]"), spelled("`", "`")];
+        self.table().is_some_and(|name| name == joined || name == joined.to_lowercase())
+            || (spellings.iter())
+                .any(|name| self.query == Some(query_hash(&format!("SELECT * FROM {name}"))))
+    }
+
+    /// Whether the checkpoint may be that of a table called `short` in any schema.
+    pub fn lacks_schema(&self, short: &str) -> bool {
+        self.table().is_none() && (self.query.is_none() || self.is_of(&[short.into()]))
+    }
 }
 
 /// A hash of the table's full name, or of the query.

@@ -36,7 +36,11 @@ impl TableQuery {
         };
         let columns = reader.describe(&sql, None)?;
         let find = |name: &String| Cursor::find(name, selection.lookback.as_deref(), &columns);
-        let cursor = selection.cursor.as_ref().map(find).transpose()?;
+        let applies = |name: &&String| {
+            !selection.is_cursor_optional
+                || columns.iter().any(|column| column.name.eq_ignore_ascii_case(name))
+        };
+        let cursor = selection.cursor.as_ref().filter(applies).map(find).transpose()?;
         let mut from = table.clone();
         if let (None, Some(cursor)) = (&table, &cursor) {
             // SQL Server takes no WITH or ORDER BY in a subquery.
@@ -131,16 +135,17 @@ impl TableQuery {
             landmarks,
             ..Progress::default()
         };
-        let doubt = saved.and_then(|saved| self.doubt(saved, &next));
+        let doubts = saved.map_or(Vec::new(), |saved| Self::doubts(saved, &next));
         if appends {
             // The engine follows a new type, and tells of it.
-            let is_retyped = saved.and_then(|saved| saved.changed_column(&self.columns));
-            warnings.extend(
-                doubt.filter(|_| is_retyped.is_none_or(|name| !next.columns.contains(name))),
-            );
+            warnings.extend(doubts);
         } else {
             // A merge can safely read everything again.
-            saved = saved.filter(|saved| doubt.is_none() && saved.cursor == next.cursor);
+            saved = saved.filter(|saved| {
+                doubts.is_empty()
+                    && saved.changed_column(&self.columns).is_none()
+                    && saved.cursor == next.cursor
+            });
         }
         if cursor.is_some_and(Cursor::is_rowversion)
             && !activity.is_replica
@@ -171,29 +176,29 @@ impl TableQuery {
         if rows > MAX_COMPARED_ROWS { Err(outgrown()) } else { Ok(()) }
     }
 
-    /// Describes a change since `saved` that the rows already landed do not reflect.
-    fn doubt(&self, saved: &Progress, next: &Progress) -> Option<String> {
+    /// Describes each change since `saved` that the rows already landed do not reflect, but for
+    /// new types.
+    fn doubts(saved: &Progress, next: &Progress) -> Vec<String> {
         let table = |progress: &Progress| progress.origin.as_ref()?.table.clone();
         let is_same_table = table(saved).is_some() && table(saved) == table(next);
-        if let Some(name) = saved.changed_column(&self.columns) {
-            Some(match next.columns.contains(name) {
-                true => format!("the column \"{name}\" has another type now"),
-                false => format!(
-                    "the column \"{name}\" has gone, and rows that have landed stay as they are"
-                ),
-            })
-        } else if saved.floor.is_some()
+        let gone = saved.columns.iter().find(|name| !next.columns.contains(name));
+        let added = next.columns.iter().find(|name| !saved.columns.contains(name));
+        let is_other_query = saved.floor.is_some()
             && saved.query.is_some()
             && saved.query != next.query
-            && !is_same_table
-        {
-            Some("its table or query has changed, and rows below the saved cursor are not read; `skipprd reload` reads them".into())
-        } else {
-            let name = next.columns.iter().find(|name| !saved.columns.contains(name))?;
-            Some(format!(
-                "\"{name}\" is a new column, and rows that have landed do not get its values until `skipprd reload`"
-            ))
-        }
+            && !is_same_table;
+        [
+            gone.map(|name| {
+                format!("the column \"{name}\" has gone, and rows that have landed stay as they are")
+            }),
+            is_other_query.then(|| "its table or query has changed, and rows below the saved cursor are not read; `skipprd reload` reads them".into()),
+            added.map(|name| {
+                format!("\"{name}\" is a new column, and rows that have landed do not get its values until `skipprd reload`")
+            }),
+        ]
+        .into_iter()
+        .flatten()
+        .collect()
     }
 
     /// Sends the new rows to `outlet`, and returns the next checkpoint. With `keeps_session`, a query
@@ -206,7 +211,7 @@ impl TableQuery {
         outlet: &mut ScanCallback,
         warnings: &mut Vec<String>,
     ) -> Result<Progress> {
-        let sql = match (filter.condition(|name| reader.quote(name)), &self.from) {
+        let sql = match (filter.condition(reader), &self.from) {
             (Some(condition), Some(from)) => format!("SELECT * FROM {from} WHERE {condition}"),
             (condition, _) => {
                 warnings.extend(condition.map(|_| "its query cannot be a subquery, so all its rows are read to find the new ones; a view would spare that".into()));

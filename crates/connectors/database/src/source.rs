@@ -1,34 +1,43 @@
 //! A database's tables and queries as a source. If one fails, the others are still read.
 
-use std::collections::{BTreeMap, HashSet};
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
 
-use skippr_connector::adapters::table_scans::{self, ScanCallback, ScanOutput, TableScan};
+use skippr_connector::adapters::table_scans::{
+    self, Findings, ScanCallback, ScanOutput, TableScan,
+};
 use skippr_connector::{
     Capabilities, Lifetime, LogView, ReadContext, ReadMode, Source, SourceReader, Splitting,
     WriteMode,
 };
 use skippr_decode::ReadOptions;
-use skippr_error::{Error, ErrorKind, Result};
-use skippr_wal::Checkpoint;
+use skippr_error::Result;
+use skippr_wal::Checkpoints;
 
-use crate::progress::Progress;
+use crate::listing::{ListedTable, Resolution, list_tables};
+use crate::provenance::{self, Provenance, Provenances};
 use crate::scan::TableQuery;
-use crate::selection::{ConfiguredTables, Selection};
-use crate::survey::TableSurvey;
-use crate::{Batch, Reader, Reading, Server, provenance, statement};
-
-/// A table or query, and its checkpoint as of the start of the pass.
-type CheckpointedTable = (Selection, Option<Checkpoint>);
+use crate::selection::{ConfiguredTables, Relation, Selection};
+use crate::session::{CheckpointedTable, Session};
+use crate::{Batch, Reader, Reading, Server, statement};
 
 pub struct DatabaseSource {
-    server: Arc<dyn Server>,
+    pub(crate) server: Arc<dyn Server>,
     /// The prefix of each checkpoint's key.
     scheme: &'static str,
     wanted: ConfiguredTables,
-    recalled: Mutex<Vec<CheckpointedTable>>,
+    recalled: Mutex<Recollection>,
     snapshot: bool,
     accepted: Vec<String>,
+}
+
+/// What is known since the last [`Source::recall`].
+#[derive(Default)]
+struct Recollection {
+    checkpoints: Checkpoints,
+    saved: Provenances,
+    /// The server's tables. All steps of a pass go by one listing.
+    listed: Option<Vec<ListedTable>>,
+    tables: Vec<Selection>,
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -42,145 +51,87 @@ impl DatabaseSource {
         reading: Reading,
         place: &str,
     ) -> Result<Arc<dyn Source>> {
+        Ok(Arc::new(Self::new(server, kind, reading, place)?))
+    }
+
+    pub(crate) fn new(
+        server: Arc<dyn Server>,
+        kind: statement::DatabaseKind,
+        reading: Reading,
+        place: &str,
+    ) -> Result<Self> {
         let (snapshot, accepted) =
             (reading.snapshot.unwrap_or(false), reading.accept_changes.clone());
         let wanted = ConfiguredTables::new(reading, kind, place)?;
-        let recalled = wanted.selections(|_| None).into_iter().map(|selection| (selection, None));
-        Ok(Arc::new(Self {
+        let tables = wanted.remembered(&Provenances::new());
+        Ok(Self {
             server,
             scheme: if kind == statement::DatabaseKind::Postgres { "postgres" } else { "mssql" },
-            recalled: Mutex::new(recalled.collect()),
+            recalled: Mutex::new(Recollection { tables, ..Recollection::default() }),
             wanted,
             snapshot,
             accepted,
-        }))
+        })
     }
 
-    fn key(&self, namespace: &str) -> String {
+    /// The key of a namespace's checkpoint.
+    pub(crate) fn key(&self, namespace: &str) -> String {
         format!("{}://{namespace}", self.scheme)
     }
 
-    fn log_in(&self) -> Result<Session> {
-        Ok(Session {
-            reader: self.server.log_in()?,
-            server: self.server.clone(),
-            accepted: self.accepted.clone(),
-            awaited: HashSet::new(),
-            surveys: None,
-        })
-    }
-}
-
-/// The login that the tables of one pass share.
-struct Session {
-    reader: Box<dyn Reader>,
-    server: Arc<dyn Server>,
-    accepted: Vec<String>,
-    /// The open transactions that have been waited for.
-    awaited: HashSet<String>,
-    /// In a snapshot: by namespace, what was measured before it was taken.
-    surveys: Option<BTreeMap<String, Result<(TableQuery, TableSurvey)>>>,
-}
-
-/// `replace` needs no checkpoint, so it also gets past one that cannot be read.
-fn progress(checkpoint: Option<&Checkpoint>, mode: &WriteMode) -> Result<Option<Progress>> {
-    checkpoint.filter(|_| *mode != WriteMode::Replace).map(Checkpoint::read).transpose()
-}
-
-impl Session {
-    /// Logs in again if an earlier table's failure has cost the connection.
-    fn reader(&mut self) -> Result<&mut dyn Reader> {
-        if !self.reader.is_usable() {
-            if self.surveys.is_some() {
-                return Err(Error::new(
-                    ErrorKind::Retry,
-                    "the snapshot ended with an earlier failure",
-                )
-                .fix("mend that, and run the command again"));
+    /// The tables and queries as they are now. With patterns that takes one query, and else none.
+    /// A table keeps the namespace that it has been given since the last [`Source::recall`].
+    pub(crate) fn resolve(&self, reader: &mut dyn Reader) -> Result<Resolution> {
+        let listed = if self.has_patterns() { list_tables(reader)? } else { Vec::new() };
+        let recalled = &mut *lock(&self.recalled);
+        let resolution = self.wanted.resolve(&recalled.saved, &listed);
+        for selection in &resolution.tables {
+            if let Selection { is_matched: true, clash: None, relation, namespace, .. } = selection
+                && let Relation::Table(parts) = relation
+            {
+                let given = || Provenance::of_table(parts.join("."));
+                recalled.saved.entry(namespace.clone()).or_insert_with(given);
             }
-            self.reader = self.server.log_in()?;
         }
-        Ok(&mut *self.reader)
+        (recalled.listed, recalled.tables) = (Some(listed), resolution.tables.clone());
+        Ok(resolution)
     }
 
-    fn survey(
-        &mut self,
-        selection: &Selection,
-        saved: Option<&Progress>,
-        waits: bool,
-    ) -> Result<(TableQuery, TableSurvey)> {
-        let scan = TableQuery::new(selection, self.reader()?)?;
-        let survey = scan.survey(&mut *self.reader, saved, waits.then_some(&mut self.awaited))?;
-        Ok((scan, survey))
-    }
-
-    fn begin_snapshot(&mut self, all: &[CheckpointedTable]) -> Result<()> {
-        let mut survey = |(selection, checkpoint): &CheckpointedTable| {
-            let saved = checkpoint.as_ref().and_then(|checkpoint| checkpoint.read().ok());
-            (selection.namespace.clone(), self.survey(selection, saved.as_ref(), true))
+    /// As [`DatabaseSource::resolve`], by the listing that this pass has made, if any.
+    fn resolve_once(&self, reader: &mut dyn Reader) -> Result<Resolution> {
+        let mut recalled = lock(&self.recalled);
+        let Some(listed) = &recalled.listed else {
+            drop(recalled);
+            return self.resolve(reader);
         };
-        let surveys = all.iter().map(&mut survey).collect();
-        self.reader()?.begin_snapshot().map(|()| self.surveys = Some(surveys))
+        let resolution = self.wanted.resolve(&recalled.saved, listed);
+        recalled.tables.clone_from(&resolution.tables);
+        Ok(resolution)
     }
 
-    /// A merge whose key could not be learned must not be given rows.
-    fn require_key(&mut self, scan: &TableQuery, namespace: &str, mode: &WriteMode) -> Result<()> {
-        if !matches!(mode, WriteMode::Merge { primary_key, .. } if primary_key.is_empty()) {
-            return Ok(());
-        }
-        Err(if scan.primary_key(self.reader()?)?.is_empty() {
-            Error::config(
-                "it has no primary key to merge by, or one whose name is too like another column's",
-            )
-            .fix(format!("name its columns in `namespaces: {{{namespace}: {{primary_key: …}}}}`"))
-        } else {
-            Error::new(
-                ErrorKind::Retry,
-                "its primary key could not be read at the start of this sync",
-            )
-            .fix("run the command again")
-        })
+    fn has_patterns(&self) -> bool {
+        !self.wanted.patterns.is_empty()
     }
 
-    fn check(
-        &mut self,
-        (selection, checkpoint): &CheckpointedTable,
-        mode: &WriteMode,
-    ) -> Result<()> {
-        let saved = progress(checkpoint.as_ref(), mode)?;
-        let (scan, survey) = self.survey(selection, saved.as_ref(), false)?;
-        self.require_key(&scan, &selection.namespace, mode)?;
-        scan.filter(survey, saved.as_ref(), mode, &self.accepted, &mut Vec::new())?;
-        scan.check_size(self.reader()?, saved.as_ref(), mode)
+    fn provenances(&self, checkpoints: &Checkpoints) -> Provenances {
+        let prefix = self.key("");
+        let read = |(key, checkpoint): (&String, &skippr_wal::Checkpoint)| {
+            Some((key.strip_prefix(&prefix)?.into(), checkpoint.read().ok()?))
+        };
+        checkpoints.iter().filter_map(read).collect()
     }
 
-    fn read(
-        &mut self,
-        selection: &Selection,
-        from: Option<Checkpoint>,
-        mode: &WriteMode,
-        outlet: &mut ScanCallback,
-    ) -> Result<Option<Checkpoint>> {
-        let (saved, mut warnings) = (progress(from.as_ref(), mode)?, Vec::new());
-        let (scan, survey) =
-            match self.surveys.as_mut().and_then(|all| all.remove(&selection.namespace)) {
-                Some(surveyed) => surveyed?,
-                None => self.survey(selection, saved.as_ref(), *mode != WriteMode::Replace)?,
-            };
-        self.require_key(&scan, &selection.namespace, mode)?;
-        let filter = scan.filter(survey, saved.as_ref(), mode, &self.accepted, &mut warnings)?;
-        let keeps_session = self.surveys.is_some();
-        let next = scan.read(self.reader()?, filter, keeps_session, outlet, &mut warnings)?;
-        for warning in warnings {
-            outlet(ScanOutput::Warning(format!("{}: {warning}", selection.namespace)))?;
-        }
-        // Writes to other tables are no reason for a commit.
-        let is_unchanged = saved.is_some_and(|mut saved| {
-            let has_moved_on = saved.landmarks.next_xid <= next.landmarks.next_xid;
-            saved.landmarks.next_xid = next.landmarks.next_xid;
-            has_moved_on && saved == next
-        });
-        if is_unchanged { Ok(from) } else { Checkpoint::new(&next).map(Some) }
+    fn with_checkpoints(&self, tables: Vec<Selection>) -> Vec<CheckpointedTable> {
+        let recalled = lock(&self.recalled);
+        let with_checkpoint = |selection: Selection| {
+            let checkpoint = recalled.checkpoints.get(&self.key(&selection.namespace)).cloned();
+            (selection, checkpoint)
+        };
+        tables.into_iter().map(with_checkpoint).collect()
+    }
+
+    fn log_in(&self) -> Result<Session> {
+        Session::open(&self.server, &self.accepted)
     }
 }
 
@@ -209,36 +160,32 @@ impl Source for DatabaseSource {
         CAPABILITIES
     }
 
-    fn recall(&self, checkpoints: &BTreeMap<String, Checkpoint>) -> Result<()> {
-        let checkpoint = |namespace: &str| checkpoints.get(&self.key(namespace));
-        let selections = self.wanted.selections(|namespace| checkpoint(namespace)?.read().ok());
-        self.wanted.check_cursors(
-            selections.iter().map(|selection| selection.namespace.clone()).collect(),
-        )?;
-        let with_checkpoint = |selection: Selection| {
-            let checkpoint = checkpoint(&selection.namespace).cloned();
-            (selection, checkpoint)
-        };
-        *lock(&self.recalled) = selections.into_iter().map(with_checkpoint).collect();
+    fn recall(&self, checkpoints: &Checkpoints) -> Result<()> {
+        let saved = self.provenances(checkpoints);
+        let tables = self.wanted.remembered(&saved);
+        if !self.has_patterns() {
+            self.wanted.check_names(&tables)?;
+        }
+        *lock(&self.recalled) =
+            Recollection { checkpoints: checkpoints.clone(), saved, listed: None, tables };
         Ok(())
     }
 
     fn covers(&self, namespace: &str) -> bool {
-        lock(&self.recalled).iter().any(|(selection, _)| selection.namespace == namespace)
+        let recalled = lock(&self.recalled);
+        recalled.tables.iter().any(|selection| selection.namespace == namespace)
+            || (recalled.listed.is_none() && self.wanted.may_match(namespace))
     }
 
-    fn input_of(
-        &self,
-        namespace: &str,
-        checkpoints: &BTreeMap<String, Checkpoint>,
-    ) -> Option<String> {
+    fn input_of(&self, namespace: &str, checkpoints: &Checkpoints) -> Option<String> {
         provenance::input_of(checkpoints.get(&self.key(namespace))?)
     }
 
-    fn may_have_made(&self, checkpoints: &BTreeMap<String, Checkpoint>) -> Result<bool> {
-        let checkpoint =
-            |(selection, _): &CheckpointedTable| checkpoints.get(&self.key(&selection.namespace));
-        let found = lock(&self.recalled).iter().find_map(checkpoint);
+    fn may_have_made(&self, checkpoints: &Checkpoints) -> Result<bool> {
+        let mut tables = self.wanted.remembered(&self.provenances(checkpoints));
+        tables.retain(|selection| selection.is_matched);
+        tables.extend(lock(&self.recalled).tables.iter().cloned());
+        let found = tables.iter().find_map(|table| checkpoints.get(&self.key(&table.namespace)));
         found.map_or(Ok(false), |found| provenance::may_be_from(found, &*self.server))
     }
 
@@ -247,12 +194,16 @@ impl Source for DatabaseSource {
     }
 
     fn check_each(&self, mode_of: &dyn Fn(&str) -> WriteMode) -> Vec<Result<String>> {
-        let mut session = match self.log_in() {
-            Ok(session) => session,
+        let resolved = self
+            .log_in()
+            .and_then(|mut session| Ok((self.resolve_once(session.reader()?)?, session)));
+        let (Resolution { tables, unmatched, .. }, mut session) = match resolved {
+            Ok(resolved) => resolved,
             Err(error) => return vec![Err(error)],
         };
-        let (mut readable, mut findings) = (Vec::new(), Vec::new());
-        for recalled @ (selection, _) in &lock(&self.recalled).clone() {
+        let mut findings: Vec<_> = unmatched.into_iter().map(|(_, error)| Err(error)).collect();
+        let mut readable = Vec::new();
+        for recalled @ (selection, _) in &self.with_checkpoints(tables) {
             match session.check(recalled, &mode_of(&selection.namespace)) {
                 Ok(()) => readable.push(selection.namespace.clone()),
                 Err(error) => findings.push(Err(selection.blame(error))),
@@ -269,7 +220,11 @@ impl Source for DatabaseSource {
 
     fn primary_keys(&self, is_wanted: &dyn Fn(&str) -> bool) -> Result<Vec<(String, Vec<String>)>> {
         let (mut session, mut keys) = (None, Vec::new());
-        for (selection, _) in &lock(&self.recalled).clone() {
+        let tables = match self.has_patterns() {
+            true => self.resolve_once(session.insert(self.log_in()?).reader()?)?.tables,
+            false => lock(&self.recalled).tables.clone(),
+        };
+        for selection in tables {
             let mut key = Vec::new();
             if is_wanted(&selection.namespace) {
                 let reader = match &mut session {
@@ -278,11 +233,11 @@ impl Source for DatabaseSource {
                 }
                 .reader()?;
                 // What is wrong with this table is reported when it is read.
-                key = TableQuery::new(selection, reader)
+                key = TableQuery::new(&Selection { cursor: None, ..selection.clone() }, reader)
                     .and_then(|scan| scan.primary_key(reader))
                     .unwrap_or_default();
             }
-            keys.push((selection.namespace.clone(), key));
+            keys.push((selection.namespace, key));
         }
         Ok(keys)
     }
@@ -292,24 +247,32 @@ impl Source for DatabaseSource {
         context: &ReadContext,
         log: &dyn LogView,
     ) -> Result<Box<dyn SourceReader>> {
-        let is_sample = context.mode == ReadMode::Sample;
+        let (read_mode, mut session) = (context.mode, self.log_in()?);
+        let Resolution { tables, unmatched, warnings } = self.resolve_once(session.reader()?)?;
         let (session, all) =
-            (Arc::new(Mutex::new(self.log_in()?)), Arc::new(lock(&self.recalled).clone()));
+            (Arc::new(Mutex::new(session)), Arc::new(self.with_checkpoints(tables)));
         let scan = |(selection, _): &CheckpointedTable| {
             let (session, all, snapshot, table) =
                 (session.clone(), all.clone(), self.snapshot, selection.clone());
             let read = move |from, mode: &WriteMode, outlet: &mut ScanCallback| {
                 let mut session = lock(&session);
                 table.clash.clone().map_or(Ok(()), Err)?;
-                if is_sample {
+                if read_mode == ReadMode::Sample {
                     let scan = TableQuery::new(&table, session.reader()?)?;
                     return outlet(ScanOutput::Batch(Batch::empty(scan.columns)?.rows))
                         .map(|()| from);
                 }
-                if snapshot && session.surveys.is_none() {
-                    session.begin_snapshot(&all)?;
+                if snapshot {
+                    session.begin_snapshot(if read_mode == ReadMode::Audit {
+                        &[]
+                    } else {
+                        &all
+                    })?;
                 }
-                session.read(&table, from, mode, outlet)
+                match read_mode {
+                    ReadMode::Audit => session.audit(&table, outlet).map(|()| from),
+                    _ => session.read(&table, from, mode, outlet),
+                }
             };
             let blamed = selection.clone();
             TableScan {
@@ -321,6 +284,9 @@ impl Source for DatabaseSource {
                 }),
             }
         };
-        table_scans::reader(all.iter().map(scan).collect(), CAPABILITIES, context, log)
+        let scans = all.iter().map(scan).collect();
+        let is_told = context.is_first_worker() && context.reread.is_none();
+        let findings = if is_told { Findings { warnings, unmatched } } else { Findings::default() };
+        table_scans::reader_with(findings, scans, CAPABILITIES, context, log)
     }
 }

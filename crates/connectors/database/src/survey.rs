@@ -35,7 +35,7 @@ pub(crate) struct TableSurvey {
 }
 
 impl TableQuery {
-    fn subject(&self) -> ReadTarget<'_> {
+    pub fn subject(&self) -> ReadTarget<'_> {
         ReadTarget {
             sql: &self.sql,
             table: self.table.as_deref(),
@@ -215,7 +215,7 @@ impl TableQuery {
         from: &str,
         expected: i128,
     ) -> Result<Option<i128>> {
-        let Some(literal) = cursor.literal(expected) else { return Ok(None) };
+        let Some(literal) = cursor.literal(expected, reader) else { return Ok(None) };
         let (name, mut highest) = (reader.quote(&cursor.column.name), None);
         let any = reader.first_rows(1, &format!("{from} WHERE {name} IS NOT NULL"));
         for sql in [any, format!("SELECT * FROM {from} WHERE {name} >= {literal}")] {

@@ -274,6 +274,21 @@ impl Reader for Session {
         self.ask_activity(subject)
     }
 
+    fn tables_query(&self) -> String {
+        "SELECT SCHEMA_NAME(schema_id) AS schema_name, name AS table_name, \
+            IIF(OBJECT_ID(QUOTENAME(name)) = object_id, N'yes', N'no') AS needs_no_schema \
+         FROM sys.tables WHERE is_ms_shipped = 0 AND name <> N'sysdiagrams'"
+            .into()
+    }
+
+    fn text_literal(&self, text: &str) -> String {
+        literal(text)
+    }
+
+    fn bytes_literal(&self, hex: &str) -> String {
+        format!("0x{hex}")
+    }
+
     fn key_query(&self, table: &str) -> String {
         let located = QualifiedTable::of(table, &self.server.database);
         located.run_there(format!(

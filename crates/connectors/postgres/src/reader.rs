@@ -13,6 +13,7 @@ use skippr_database::{
 };
 use skippr_drivers::quote;
 use skippr_error::{Error, ErrorKind, Result};
+use skippr_schema::Type;
 use tokio_postgres::error::SqlState;
 
 use crate::PostgresServer;
@@ -23,6 +24,19 @@ use crate::decode::{Decoder, Wire, plan};
 const OUR_STATEMENTS: &str = "SELECT 'DEALLOCATE ' || name FROM pg_prepared_statements \
     WHERE name ~ '^s[0-9]+$' AND NOT from_sql AND prepare_time >= $1::timestamptz";
 
+/// A pooler takes its session back only between two messages, and each of these is one.
+const REPEATABLE_READ: &str = "ROLLBACK; BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY";
+const READ_COMMITTED: &str = "ROLLBACK; BEGIN ISOLATION LEVEL READ COMMITTED READ ONLY";
+const MAY_EXPORT: &str =
+    "SELECT 'yes' WHERE has_function_privilege('pg_export_snapshot()', 'EXECUTE')";
+
+/// A table that is rewritten looks empty in every older snapshot. So each session locks it before
+/// the snapshot is taken, and keeps that lock between its queries. Waiting for it could mean
+/// waiting behind a migration that itself waits for another of our sessions.
+fn lock(table: &str) -> String {
+    format!("LOCK TABLE {table} IN ACCESS SHARE MODE NOWAIT")
+}
+
 impl Server for PostgresServer {
     fn describe(&self) -> String {
         format!("{}/{}", self.errors.server(), self.database())
@@ -30,7 +44,8 @@ impl Server for PostgresServer {
 
     fn log_in(&self) -> Result<Box<dyn Reader>> {
         let connection = Connection::open(self)?;
-        let mut session = Session { connection, started: String::new(), timeout: None };
+        let mut session =
+            Session { connection, started: String::new(), timeout: None, is_in_snapshot: false };
         session.begin("BEGIN ISOLATION LEVEL READ COMMITTED READ ONLY")?;
         session.started = session.connection.texts("SELECT now()::text", &[])?.concat().concat();
         Ok(Box::new(session))
@@ -43,6 +58,8 @@ pub(crate) struct Session {
     started: String,
     /// Of the query that is running.
     timeout: Option<Duration>,
+    /// Its snapshot lasts for as long as it does.
+    is_in_snapshot: bool,
 }
 
 impl Session {
@@ -152,9 +169,9 @@ impl Drop for Session {
 }
 
 impl Reader for Session {
-    /// A pooler takes its session back only between two messages, and this is one.
     fn begin_snapshot(&mut self) -> Result<()> {
-        self.begin("ROLLBACK; BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
+        self.is_in_snapshot = true;
+        self.begin(REPEATABLE_READ)
     }
 
     fn is_usable(&self) -> bool {
@@ -199,6 +216,73 @@ impl Reader for Session {
 
     fn activity(&mut self, subject: &ReadTarget) -> Result<Activity> {
         self.ask_activity(subject)
+    }
+
+    fn tables_query(&self) -> String {
+        "SELECT nspname::text, relname::text, CASE WHEN pg_table_is_visible(pg_class.oid) THEN 'yes' ELSE 'no' END \
+         FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace \
+         WHERE relkind IN ('r', 'p') AND NOT relispartition AND nspname !~ '^pg_' AND nspname <> 'information_schema'"
+            .into()
+    }
+
+    fn bytes_literal(&self, hex: &str) -> String {
+        format!("decode('{hex}', 'hex')")
+    }
+
+    fn orders_bytewise(&self, _ty: &Type) -> bool {
+        true
+    }
+
+    fn sample(&self, table: &str, percent: f64) -> Option<String> {
+        Some(format!("{table} TABLESAMPLE SYSTEM ({percent})"))
+    }
+
+    /// The planner's statistics would tell, but a table that has just been filled has none.
+    fn is_stored_in_order(&mut self, sample: &str, column: &str) -> Result<bool> {
+        let scattered = format!(
+            "SELECT 'scattered' FROM (SELECT abs(corr(place, page)) AS likeness, count(*) AS weight \
+                FROM (SELECT tableoid, rank() OVER (ORDER BY {column}) AS place, (ctid::text::point)[0] AS page \
+                    FROM {sample}) AS sampled GROUP BY tableoid) AS partitions \
+             HAVING sum(coalesce(likeness, 1) * weight) < 0.7 * sum(weight)"
+        );
+        Ok(self.value_if_allowed(&scattered)?.is_none())
+    }
+
+    fn export_snapshot(&mut self, table: &str) -> Result<Option<String>> {
+        if self.value_if_allowed(MAY_EXPORT)?.is_none() {
+            return Ok(None);
+        }
+        if self.is_in_snapshot {
+            self.hold_tables(&format!("SELECT FROM {table}"))?;
+        } else if self.begin(&format!("{REPEATABLE_READ}; {}", lock(table))).is_err() {
+            return self.begin(READ_COMMITTED).map(|()| None);
+        }
+        // A savepoint counts as a subtransaction, which cannot export.
+        let export = || {
+            self.connection.run_all("RELEASE query")?;
+            let name = self.connection.texts("SELECT pg_export_snapshot()", &[])?;
+            self.connection.run_all("SAVEPOINT query").map(|()| Some(name.concat().concat()))
+        };
+        export().inspect_err(|_| self.connection.abandon())
+    }
+
+    fn join_snapshot(&mut self, name: &str, table: &str) -> Result<()> {
+        let name = self.text_literal(name);
+        let start = format!("{REPEATABLE_READ}; SET TRANSACTION SNAPSHOT {name}; {}", lock(table));
+        // The session is still good to be handed back to a pooler.
+        self.begin(&start).or_else(|error| self.begin(READ_COMMITTED).and(Err(error)))
+    }
+
+    fn end_exported_snapshot(&mut self) -> Result<()> {
+        if self.is_in_snapshot { Ok(()) } else { self.begin(READ_COMMITTED) }
+    }
+
+    fn hold_tables(&mut self, sql: &str) -> Result<()> {
+        // Releasing the savepoint passes its locks on to the transaction.
+        self.isolated(None, |session| {
+            session.start(sql)?;
+            session.connection.run_all("RELEASE query; SAVEPOINT query")
+        })
     }
 
     fn key_query(&self, table: &str) -> String {
