@@ -8,7 +8,7 @@ import time
 import pytest
 from conftest import BINARY
 
-MERGE = {"write_mode": "merge", "primary_key": ["id"]}
+MERGE = {"write_mode": "merge", "primary_key": ["id"], "deletes": "apply"}
 
 
 class ChangingTable:
@@ -16,7 +16,7 @@ class ChangingTable:
 
     def __init__(self, project, sink, **pipeline):
         self.project, self.sink, self.rows = project, sink, {}
-        sink.configure(**MERGE, **pipeline)
+        sink.configure(**MERGE | pipeline)
 
     def log(self, operation, **values):
         with (self.project.root / "changes.jsonl").open("a") as file:
@@ -42,6 +42,13 @@ class ChangingTable:
     def truncate(self):
         self.rows.clear()
         self.log("truncate")
+
+    def compare_keys(self, gone=(), skipped=()):
+        """Tells which keys are there, as a source with a cursor does."""
+        self.rows = {key: row for key, row in self.rows.items() if key not in gone}
+        for key in self.rows.keys() - skipped:
+            self.log("present", id=key)
+        self.log("sweep")
 
     def start(self):
         env = self.project.env | {
@@ -152,4 +159,18 @@ def test_change_that_the_table_refuses_waits_and_is_no_dead_letter(project, data
     assert "the changes wait in the WAL" in table.sync(code=1)
     assert project.dead_letters() == []
     database.sql("ALTER TABLE p ALTER name TYPE text")
+    table.check()
+
+
+def test_sweep_removes_the_rows_that_were_neither_read_nor_present(project, warehouse):
+    table = ChangingTable(project, warehouse)
+    for key in range(6):
+        table.insert(key, f"name {key}", f"body {key}")
+    table.check()
+    table.rows[0]["name"] = "read again"
+    table.log("read", **table.rows[0])
+    table.compare_keys(gone=[1], skipped=[0])
+    table.insert(1, "back", None)
+    table.update(2, id=20)
+    table.compare_keys(gone=[0, 3])
     table.check()

@@ -88,6 +88,15 @@ impl Connection {
         Ok((schema, batches))
     }
 
+    /// Runs a statement that changes rows, and returns their count.
+    pub fn count(&mut self, sql: &str) -> Result<u64, Failure> {
+        let mut statement = self.0.new_statement()?;
+        statement.set_sql_query(sql)?;
+        let count = statement.execute_update()?.and_then(|count| u64::try_from(count).ok());
+        let untold = || ArrowError::CDataInterface("the driver gave no count of rows".into());
+        Ok(count.ok_or_else(untold)?)
+    }
+
     /// The text columns of a statement's rows. A null is empty.
     pub fn texts(&mut self, sql: &str, texts: &[&str]) -> Result<Vec<Vec<String>>, Failure> {
         let mut rows = Vec::new();

@@ -27,6 +27,8 @@ struct Line {
     id: Option<i64>,
     name: Option<String>,
     body: Option<String>,
+    /// In microseconds since 1970. By default, the line's number.
+    at: Option<i64>,
     #[serde(default)]
     unsent: Vec<String>,
 }
@@ -91,7 +93,12 @@ fn read(
     let change = |(line, order): (&Line, i64)| {
         let operation =
             Operation::named(&line.operation).ok_or_else(|| damaged(&line.operation))?;
-        Ok(RowChange { operation, order, changed_at: order, unsent: line.unsent.clone() })
+        Ok(RowChange {
+            operation,
+            order,
+            changed_at: line.at.unwrap_or(order),
+            unsent: line.unsent.clone(),
+        })
     };
     outlet(ScanOutput::Changes(ChangeBatch {
         rows: RecordBatch::try_from_iter_with_nullable(columns).map_err(damaged)?,

@@ -30,6 +30,16 @@ pub enum WriteMode {
     ReplaceFile,
 }
 
+impl WriteMode {
+    pub fn deletes(&self) -> Deletes {
+        if let Self::Merge { deletes, .. } = self { *deletes } else { Deletes::Ignore }
+    }
+
+    pub fn keeps_history(&self) -> bool {
+        matches!(self, Self::Merge { keeps_history: true, .. })
+    }
+}
+
 /// What a merge does to a row that its source no longer has.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

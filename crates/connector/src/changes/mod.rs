@@ -4,7 +4,9 @@
 //! as those of a copied row would. In a segment it has four more columns, which are part of the
 //! state format.
 
+mod key_bytes;
 mod net;
+mod step;
 
 use std::sync::Arc;
 
@@ -14,6 +16,7 @@ use skippr_columnar::arrow::field;
 use skippr_schema::{Field, Schema, Type};
 
 pub use net::{NetChanges, PartialRows, no_row_to_update};
+pub use step::ChangeStep;
 
 /// The name of the [`Operation`].
 pub const OPERATION: &str = "_skippr_operation";

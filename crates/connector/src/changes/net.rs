@@ -1,38 +1,48 @@
 //! What a run of changes comes to, so that a sink can apply it as sets of rows.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 
+use ahash::AHashMap;
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef, RecordBatch, StringArray, UInt32Array};
 use arrow_schema::ArrowError;
-use arrow_select::concat::concat_batches;
 use arrow_select::take::{take, take_record_batch};
-use skippr_columnar::print::Printer;
 use skippr_error::{Error, Result};
+use skippr_wal::Deletes;
 
-use super::{OPERATION, Operation, UNSENT, schema_of_segment};
-use crate::sink::{Load, read_segments};
+use super::key_bytes::KeyBytes;
+use super::step::unreadable;
+use super::{CHANGED_AT, ChangeStep, OPERATION, Operation, UNSENT};
 
-/// A step ends once it has this much, so that a load of any size is applied in bounded memory.
-const STEP_BYTES: usize = 32 << 20;
-const STEP_ROWS: usize = 200_000;
-
-/// The effect of some adjacent changes. Each key is in it at most once.
+/// The effect of a step under its load's write mode. Where deletes are ignored, nothing in it
+/// removes a row. Times are in microseconds since 1970.
 ///
 /// A sink applies it in this order:
 ///
-/// 1. If it `truncates`, delete all rows.
+/// 1. If it has a truncate, remove all rows.
 /// 2. Complete the `partial` rows from the table as it then is.
-/// 3. Delete the rows with the `deleted` keys.
+/// 3. Remove the rows with the `deleted` keys.
 /// 4. Write `rows`, each in the place of any row with its key.
+/// 5. Note the `spared` keys. If it has a sweep, remove the rows of all other keys, and forget those.
 pub struct NetChanges {
-    pub truncates: bool,
-    /// It has the key's columns alone.
+    pub truncated_at: Option<i64>,
+    /// It has the key's columns alone. In a history it is empty, since deletions are among `rows`.
     pub deleted: RecordBatch,
-    /// With the columns of [`Load::columns`].
+    /// When each of those keys went.
+    pub deleted_at: ArrayRef,
+    /// With the columns of [`Load::columns`](crate::Load::columns). A key is here at most once, and
+    /// not among the deleted too. In a history it is here once for each version, in their order.
     pub rows: RecordBatch,
+    /// When each row was last changed.
+    pub rows_changed_at: ArrayRef,
+    /// When each row was deleted, or null. Such a row has its last values if deletes are marked. In
+    /// a history it only ends the version before it, and just its key counts.
+    pub rows_deleted_at: ArrayRef,
     /// `None` if every row has all of its values.
     pub partial: Option<PartialRows>,
+    /// It has the key's columns alone.
+    pub spared: RecordBatch,
+    pub swept_at: Option<i64>,
 }
 
 /// For each of the rows: which values it must take from the table, and from which row there.
@@ -46,52 +56,24 @@ pub struct PartialRows {
 }
 
 impl NetChanges {
-    /// A load's changes in steps, which must be applied in order and in one transaction.
-    pub fn of_load(
-        load: &Load,
-        key: &[String],
-        mut apply: impl FnMut(Self) -> Result<()>,
-    ) -> Result<()> {
-        let (table, schema) = (&load.id.namespace, schema_of_segment(&load.columns()));
-        let mut apply_all = |batches: &[RecordBatch]| {
-            let Some(first) = batches.first() else { return Ok(()) };
-            let changes = concat_batches(first.schema_ref(), batches)
-                .map_err(|cause| unreadable(table, cause))?;
-            apply(Self::of(&changes, key, table)?)
-        };
-        let (mut step, mut bytes, mut rows) = (Vec::new(), 0, 0);
-        for batch in read_segments(load.segments, load.store, &schema) {
-            let batch = batch?;
-            let last = batch[OPERATION].as_string::<i32>().iter().next_back().flatten();
-            let ends_whole = last != Some(Operation::OldKey.name());
-            (bytes, rows) = (bytes + batch.get_array_memory_size(), rows + batch.num_rows());
-            step.push(batch);
-            if ends_whole && (bytes >= STEP_BYTES || rows >= STEP_ROWS) {
-                apply_all(&std::mem::take(&mut step))?;
-                (bytes, rows) = (0, 0);
-            }
-        }
-        apply_all(&step)
-    }
-
-    /// `changes` has the columns of a segment of changes.
-    pub fn of(changes: &RecordBatch, key: &[String], table: &str) -> Result<Self> {
-        let failed = |cause| unreadable(table, cause);
-        let schema = changes.schema_ref();
-        let key: Vec<usize> = key
-            .iter()
-            .map(|name| schema.index_of(name))
-            .collect::<Result<_, _>>()
-            .map_err(failed)?;
-        let width = schema.index_of(OPERATION).map_err(failed)?;
-        let (keys, values) = (changes.project(&key), changes.project(&Vec::from_iter(0..width)));
+    pub fn of(step: &ChangeStep, key: &[String]) -> Result<Self> {
+        let failed = |cause| unreadable(step.table, cause);
+        let schema = step.changes.schema_ref();
+        let columns: Result<Vec<usize>, _> = key.iter().map(|name| schema.index_of(name)).collect();
+        let keys = columns.and_then(|columns| step.changes.project(&columns)).map_err(failed)?;
+        let key_bytes = KeyBytes::of(&keys).map_err(failed)?;
         let mut folding = NetChangesBuilder {
-            keys: keys.map_err(failed)?,
-            values: values.map_err(failed)?,
-            truncates: false,
-            outcomes: HashMap::new(),
+            step,
+            keys: &keys,
+            key_bytes: &key_bytes,
+            times: step.times(),
+            latest: AHashMap::with_capacity(keys.num_rows()),
+            outcomes: Vec::new(),
+            spared: Vec::new(),
+            truncated_at: None,
+            swept_at: None,
         };
-        folding.fold(changes, table)?;
+        folding.fold()?;
         folding.finish().map_err(failed)
     }
 }
@@ -103,137 +85,190 @@ pub fn no_row_to_update(table: &str) -> Error {
         .fix("restore that row, or empty the table and run `skipprd reset` to copy it again")
 }
 
-fn unreadable(table: &str, cause: ArrowError) -> Error {
-    Error::state(format!("cannot read the changes of {table}")).cause(cause)
+/// A commit refuses such a change, so it was committed under another key.
+fn lacks_key(table: &str, column: &str) -> Error {
+    Error::config(format!("a change of {table} has no value in the key column \"{column}\""))
+        .cause("the table's key has changed since that change was read")
+        .fix("set primary_key to the former key until the changes that wait are delivered")
 }
 
-struct NetChangesBuilder {
-    keys: RecordBatch,
-    values: RecordBatch,
-    truncates: bool,
-    /// By the key as JSON.
-    outcomes: HashMap<Vec<u8>, Outcome>,
+struct NetChangesBuilder<'a> {
+    step: &'a ChangeStep<'a>,
+    keys: &'a RecordBatch,
+    key_bytes: &'a KeyBytes,
+    times: &'a [i64],
+    /// The place of each key's latest outcome.
+    latest: AHashMap<&'a [u8], u32>,
+    outcomes: Vec<Outcome>,
+    spared: Vec<u32>,
+    truncated_at: Option<i64>,
+    swept_at: Option<i64>,
 }
 
-/// Each number is the index of a change.
-enum Outcome {
-    Deleted(u32),
-    Written(Row),
-}
-
-struct Row {
-    /// The last change of the row, which has its key.
+/// What has become of one key. Each number is the index of a change.
+struct Outcome {
+    /// The last change that wrote the row, or with no such change, the one that deleted it.
     last: u32,
+    is_written: bool,
+    deletion: Option<u32>,
     /// The columns that an earlier change has the value of, or with `None`, only the table.
-    older: Vec<(usize, Option<u32>)>,
+    older: Box<[(usize, Option<u32>)]>,
     /// The change that has the key under which the table has the row.
     origin: u32,
 }
 
-impl Row {
+impl Outcome {
     fn source_of(&self, column: usize) -> Option<u32> {
-        self.older
-            .iter()
-            .find(|(older, _)| *older == column)
-            .map_or(Some(self.last), |(_, source)| *source)
+        let older = self.older.iter().find(|(older, _)| *older == column);
+        older.map_or(Some(self.last), |(_, source)| *source)
     }
 }
 
-impl NetChangesBuilder {
-    fn fold(&mut self, changes: &RecordBatch, table: &str) -> Result<()> {
-        let (keys, schema) = (self.keys.clone(), self.values.schema());
-        let printer = Printer::of_rows(&keys).map_err(|cause| unreadable(table, cause))?;
-        let key_of = |index: u32| {
-            let mut text = Vec::new();
-            printer.json(index as usize, &mut text);
-            text
-        };
+impl NetChangesBuilder<'_> {
+    fn fold(&mut self) -> Result<()> {
+        let ChangeStep { table, changes, deletes, .. } = self.step;
+        let (removes, mut old_key) = (*deletes != Deletes::Ignore, None);
+        let fields = self.keys.schema_ref().fields().iter().zip(self.keys.columns());
+        let nulls: Vec<_> =
+            fields.filter_map(|(field, array)| Some((field, array.logical_nulls()?))).collect();
         let operations = changes[OPERATION].as_string::<i32>().iter();
-        let mut old_key = None;
         for ((name, unsent), index) in operations.zip(changes[UNSENT].as_string::<i32>()).zip(0..) {
-            match name.and_then(Operation::named) {
-                None | Some(Operation::Read | Operation::Present | Operation::Sweep) => {
-                    return Err(Error::state(format!(
-                        "a change of {table} has no known operation"
-                    )));
+            let operation = name.and_then(Operation::named).ok_or_else(|| {
+                Error::state(format!("a change of {table} has no known operation"))
+            })?;
+            if let Some((field, _)) = nulls.iter().find(|(_, nulls)| nulls.is_null(index as usize))
+                && !matches!(operation, Operation::Truncate | Operation::Sweep)
+            {
+                return Err(lacks_key(table, field.name()));
+            }
+            match operation {
+                Operation::OldKey => old_key = Some(index),
+                Operation::Insert | Operation::Update => {
+                    self.write(index, old_key.take().unwrap_or(index), unsent)?
                 }
-                Some(Operation::Truncate) => {
-                    (self.truncates, self.outcomes) = (true, HashMap::new())
+                Operation::Read => {
+                    self.write(index, index, unsent)?;
+                    self.spared.extend(removes.then_some(index));
                 }
-                Some(Operation::Delete) => {
-                    drop(self.outcomes.insert(key_of(index), Outcome::Deleted(index)))
+                _ if !removes => {}
+                Operation::Delete => self.delete(index),
+                Operation::Truncate => {
+                    self.truncated_at = Some(self.times[index as usize]);
+                    self.latest.clear();
+                    self.outcomes.clear();
                 }
-                Some(Operation::OldKey) => old_key = Some(index),
-                Some(Operation::Insert | Operation::Update) => {
-                    // The row leaves its old key. If the key has not changed, it takes that again.
-                    let before = old_key.take().unwrap_or(index);
-                    let earlier = self.outcomes.insert(key_of(before), Outcome::Deleted(before));
-                    let unsent = unsent
-                        .unwrap_or_default()
-                        .split(',')
-                        .filter_map(|name| schema.index_of(name).ok());
-                    let (older, origin): (Vec<_>, _) = match earlier {
-                        Some(Outcome::Written(row)) => (
-                            unsent.map(|column| (column, row.source_of(column))).collect(),
-                            row.origin,
-                        ),
-                        None if !self.truncates => {
-                            (unsent.map(|column| (column, None)).collect(), before)
-                        }
-                        _ if unsent.count() == 0 => (Vec::new(), before),
-                        _ => return Err(no_row_to_update(table)),
-                    };
-                    self.outcomes.insert(
-                        key_of(index),
-                        Outcome::Written(Row { last: index, older, origin }),
-                    );
-                }
+                Operation::Present => self.spared.push(index),
+                Operation::Sweep => self.swept_at = Some(self.times[index as usize]),
             }
         }
         Ok(())
     }
 
-    fn finish(self) -> Result<NetChanges, ArrowError> {
-        let (mut deleted, mut rows) = (Vec::new(), Vec::new());
-        for outcome in self.outcomes.into_values() {
-            match outcome {
-                Outcome::Deleted(index) => deleted.push(index),
-                Outcome::Written(row) => rows.push(row),
+    /// `before` is the change that has the row's key until now.
+    fn write(&mut self, index: u32, before: u32, unsent: Option<&str>) -> Result<()> {
+        let (mut older, mut origin) = (Box::default(), before);
+        if let Some(unsent) = unsent {
+            let schema = self.step.changes.schema_ref();
+            let names = unsent.split(',').filter(|name| !name.is_empty());
+            let columns = names.filter_map(|name| Some(schema.fields().find(name)?.0));
+            let earlier = self.latest.get(self.key_bytes.get(before));
+            match earlier.map(|&at| &self.outcomes[at as usize]) {
+                Some(row) if row.deletion.is_none() => {
+                    older = columns.map(|column| (column, row.source_of(column))).collect();
+                    origin = row.origin;
+                }
+                None if self.truncated_at.is_none() => {
+                    older = columns.map(|column| (column, None)).collect()
+                }
+                _ if columns.count() == 0 => {}
+                _ => return Err(no_row_to_update(self.step.table)),
             }
         }
-        deleted.sort_unstable();
-        rows.sort_unstable_by_key(|row| row.last);
-        let schema = self.values.schema();
-        let column = |(column, values): (usize, &ArrayRef)| {
-            take(
-                values,
-                &rows.iter().map(|row| row.source_of(column)).collect::<UInt32Array>(),
-                None,
-            )
-        };
-        let arrays =
-            self.values.columns().iter().enumerate().map(column).collect::<Result<_, _>>()?;
+        if self.step.deletes != Deletes::Ignore
+            && self.key_bytes.get(before) != self.key_bytes.get(index)
+        {
+            self.delete(before);
+        }
+        self.put(Outcome { last: index, is_written: true, deletion: None, older, origin });
+        Ok(())
+    }
 
-        let mut columns = BTreeSet::new();
-        let unsent = |row: &Row| {
-            let lacking = row.older.iter().filter(|(_, source)| source.is_none());
-            let names: Vec<&str> =
-                lacking.map(|&(column, _)| schema.field(column).name().as_str()).collect();
-            columns.extend(names.iter().map(|&name| name.to_owned()));
-            (!names.is_empty()).then(|| format!(",{},", names.join(",")))
+    fn delete(&mut self, index: u32) {
+        let keeps_values = self.step.deletes == Deletes::Mark && !self.step.keeps_history;
+        let key = self.key_bytes.get(index);
+        if keeps_values && let Some(&at) = self.latest.get(key) {
+            self.outcomes[at as usize].deletion.get_or_insert(index);
+            return;
+        }
+        let (deletion, older) = (Some(index), Box::default());
+        self.put(Outcome { last: index, is_written: false, deletion, older, origin: index });
+    }
+
+    /// Takes the place of the key's latest outcome, unless that is a version of its own.
+    fn put(&mut self, outcome: Outcome) {
+        let (end, time) =
+            (self.outcomes.len() as u32, |row: &Outcome| self.times[row.last as usize]);
+        let at = self.latest.entry(self.key_bytes.get(outcome.last)).or_insert(end);
+        match self.outcomes.get_mut(*at as usize) {
+            Some(earlier) if !self.step.keeps_history || time(earlier) == time(&outcome) => {
+                *earlier = outcome
+            }
+            _ => {
+                *at = end;
+                self.outcomes.push(outcome);
+            }
+        }
+    }
+
+    fn finish(self) -> Result<NetChanges, ArrowError> {
+        let ChangeStep { changes, keeps_history, .. } = self.step;
+        drop(self.latest);
+        let (rows, deleted): (Vec<&Outcome>, Vec<&Outcome>) =
+            self.outcomes.iter().partition(|outcome| outcome.is_written || *keeps_history);
+        let lasts = |all: &[&Outcome]| UInt32Array::from_iter_values(all.iter().map(|it| it.last));
+        let (last, deleted) = (lasts(&rows), lasts(&deleted));
+        let mixed: BTreeSet<usize> =
+            rows.iter().flat_map(|row| row.older.iter().map(|(column, _)| *column)).collect();
+        let values = changes.project(&Vec::from_iter(0..changes.schema().index_of(OPERATION)?))?;
+        let column = |(column, values): (usize, &ArrayRef)| match mixed.contains(&column) {
+            true => {
+                let sources: UInt32Array = rows.iter().map(|row| row.source_of(column)).collect();
+                take(values, &sources, None)
+            }
+            false => take(values, &last, None),
         };
-        let unsent: StringArray = rows.iter().map(unsent).collect();
-        let origins = UInt32Array::from_iter_values(rows.iter().map(|row| row.origin));
-        let old_keys = take_record_batch(&self.keys, &origins)?;
+        let arrays = values.columns().iter().enumerate().map(column).collect::<Result<_, _>>()?;
+        let deletions: UInt32Array = rows.iter().map(|row| row.deletion).collect();
         Ok(NetChanges {
-            truncates: self.truncates,
-            deleted: take_record_batch(&self.keys, &UInt32Array::from(deleted))?,
-            rows: RecordBatch::try_new(schema, arrays)?,
-            partial: (unsent.null_count() < unsent.len()).then_some(PartialRows {
-                columns,
-                unsent,
-                old_keys,
-            }),
+            truncated_at: self.truncated_at,
+            deleted: take_record_batch(self.keys, &deleted)?,
+            deleted_at: take(&changes[CHANGED_AT], &deleted, None)?,
+            rows: RecordBatch::try_new(values.schema(), arrays)?,
+            rows_changed_at: take(&changes[CHANGED_AT], &last, None)?,
+            rows_deleted_at: take(&changes[CHANGED_AT], &deletions, None)?,
+            partial: if mixed.is_empty() { None } else { partial(&rows, changes, self.keys)? },
+            spared: take_record_batch(self.keys, &UInt32Array::from(self.spared))?,
+            swept_at: self.swept_at,
         })
     }
+}
+
+fn partial(
+    rows: &[&Outcome],
+    changes: &RecordBatch,
+    keys: &RecordBatch,
+) -> Result<Option<PartialRows>, ArrowError> {
+    let (schema, mut columns) = (changes.schema_ref(), BTreeSet::new());
+    let unsent = |row: &&Outcome| {
+        let lacking = row.older.iter().filter(|(_, source)| source.is_none());
+        let names: Vec<&str> =
+            lacking.map(|&(column, _)| schema.field(column).name().as_str()).collect();
+        columns.extend(names.iter().copied());
+        (!names.is_empty()).then(|| format!(",{},", names.join(",")))
+    };
+    let unsent: StringArray = rows.iter().map(unsent).collect();
+    let origins = UInt32Array::from_iter_values(rows.iter().map(|row| row.origin));
+    let old_keys = take_record_batch(keys, &origins)?;
+    let columns = columns.into_iter().map(str::to_owned).collect();
+    Ok((unsent.null_count() < unsent.len()).then_some(PartialRows { columns, unsent, old_keys }))
 }

@@ -122,6 +122,10 @@ impl Session for DuckDbSession {
         self.duckdb.texts(sql, texts).map_err(|failure| self.explain(&failure))
     }
 
+    fn change(&mut self, sql: &str) -> Result<u64> {
+        self.duckdb.count(sql).map_err(|failure| self.explain(&failure))
+    }
+
     fn begin(&mut self, _lock: &str) -> Result<()> {
         self.begin_snapshot()
     }

@@ -54,6 +54,10 @@ impl Session for Connection {
         rows.and_then(|rows| ended.map(|()| rows))
     }
 
+    fn change(&mut self, sql: &str) -> Result<u64> {
+        self.wait(self.client.execute_typed(sql, &[]))
+    }
+
     /// Each statement must see what was committed while the lock was awaited. Whoever holds that
     /// lock is loading the same table, and is waited for as long as the load makes progress.
     fn begin(&mut self, lock: &str) -> Result<()> {
@@ -75,6 +79,10 @@ impl Session for Connection {
     fn create_temporary(&mut self, name: &str, columns: &str) -> Result<()> {
         self.run(&format!("CREATE TEMPORARY TABLE {name} ({columns}) ON COMMIT DROP"), &[])
             .map(drop)
+    }
+
+    fn analyze_temporary(&mut self, name: &str, key: &[&MappedColumn]) -> Result<()> {
+        self.run_all(&format!("ANALYZE {name} ({})", list(key, |column| column.quoted())))
     }
 
     fn columns(&mut self, table: &Table) -> Result<Option<Vec<Column>>> {

@@ -77,6 +77,15 @@ impl Session for Login {
             .map_err(|failure| self.errors.of_statement(&failure))
     }
 
+    fn change(&mut self, sql: &str) -> Result<u64> {
+        let (mut connection, sql) = (self.connection.clone(), sql.to_owned());
+        self.watchdog
+            .watch_blocking(&self.errors.server(), Liveness::Working, move || {
+                connection.count(&sql)
+            })?
+            .map_err(|failure| self.errors.of_statement(&failure))
+    }
+
     fn begin(&mut self, _lock: &str) -> Result<()> {
         self.run("BEGIN", &[]).map(drop)
     }

@@ -3,15 +3,25 @@
 use std::sync::Arc;
 
 use arrow_array::{Array, ArrayRef, RecordBatch};
-use skippr_connector::changes::{NetChanges, PartialRows, UNSENT, no_row_to_update};
+use skippr_connector::changes::{ChangeStep, NetChanges, PartialRows, UNSENT, no_row_to_update};
+use skippr_connector::lineage::DELETED_AT;
 use skippr_drivers::literal;
 use skippr_error::{Error, ErrorKind, Result};
 use skippr_schema::Type;
 
-use crate::contents::{MergeEffect, count};
+use crate::contents::count;
 use crate::merge::{as_in_table, same_key};
-use crate::write::{KEPT, PLACE, STAGE, Writer, Written};
+use crate::write::{KEPT, PLACE, SPARED, STAGE, Writer, Written, arranged};
 use crate::{MappedColumn, Session, list};
+
+/// A load of changes on its way into its table, within one transaction.
+pub(crate) struct ChangeWriter<'a> {
+    pub writer: &'a Writer<'a>,
+    pub key: Vec<&'a MappedColumn>,
+    pub written: Written,
+    /// The temporary tables that have been made on demand.
+    temporaries: Vec<&'static str>,
+}
 
 impl Writer<'_> {
     /// The source's order decides, so `order_by` plays no part.
@@ -20,11 +30,16 @@ impl Writer<'_> {
             let error = Error::config(format!("cannot apply changes to {}", self.plan.table));
             return Err(error.fix("set write_mode: merge; the changes wait in the WAL"));
         };
-        let (key, mut all) = (self.key_columns(primary_key)?, Written::default());
-        let applied = NetChanges::of_load(self.load, primary_key, |step| {
-            self.apply_step(session, step, &key, &mut all)
+        let mut changes = ChangeWriter {
+            writer: self,
+            key: self.key_columns(primary_key)?,
+            written: Written::default(),
+            temporaries: Vec::new(),
+        };
+        let applied = ChangeStep::each(self.load, |step| {
+            changes.apply(session, NetChanges::of(&step, primary_key)?)
         });
-        applied.map(|()| all).map_err(|error| match error.kind {
+        applied.map(|()| changes.written).map_err(|error| match error.kind {
             // A change cannot become a dead letter, since the table would then differ from the
             // source.
             ErrorKind::Data if error.fix.is_none() => {
@@ -33,119 +48,125 @@ impl Writer<'_> {
             _ => error,
         })
     }
+}
 
-    fn apply_step(
-        &self,
-        session: &mut dyn Session,
-        step: NetChanges,
-        key: &[&MappedColumn],
-        all: &mut Written,
-    ) -> Result<()> {
-        let table = self.plan.table.quoted();
-        if step.truncates {
-            all.effect.add(self.delete(session, &table, &format!("DELETE FROM {table}"))?);
+impl ChangeWriter<'_> {
+    fn apply(&mut self, session: &mut dyn Session, net: NetChanges) -> Result<()> {
+        let writer = self.writer;
+        if let Some(time) = net.truncated_at {
+            self.remove_where(session, "TRUE", time)?;
         }
-        if let Some(partial) = &step.partial {
-            self.keep_stored_rows(session, partial, key)?;
+        if let Some(partial) = &net.partial {
+            self.keep_stored_rows(session, partial)?;
         }
-        if step.deleted.num_rows() > 0 {
-            self.stage_batch(session, step.deleted)?;
-            let keys = format!("(SELECT {} FROM {STAGE})", as_in_table(key.iter().copied()));
-            let pairs = format!("{table} AS stored JOIN {keys} AS winner ON {}", same_key(key));
-            let delete = self.warehouse.delete_using(&table, &keys, &same_key(key));
-            all.effect.add(self.delete(session, &pairs, &delete)?);
+        if net.deleted.num_rows() > 0 {
+            self.stage(session, &net.deleted, &[(DELETED_AT, net.deleted_at)])?;
+            self.remove_staged(session)?;
         }
-        if step.rows.num_rows() > 0 {
-            all.lost_nuls += self.stage_batch(session, step.rows)?;
-            all.effect.add(self.upsert(
-                session,
-                &self.whole_rows(step.partial.as_ref()),
-                key,
-                "TRUE",
-            )?);
+        if net.rows.num_rows() > 0 {
+            self.written.lost_nuls +=
+                self.stage(session, &net.rows, &[(DELETED_AT, net.rows_deleted_at)])?;
+            let rows = self.whole_rows(net.partial.as_ref());
+            self.written.effect.add(writer.upsert(session, &rows, &self.key, "TRUE")?);
+        }
+        if net.spared.num_rows() > 0 {
+            self.need_temporary(session, SPARED)?;
+            let key: Vec<MappedColumn> = self.key.iter().copied().cloned().collect();
+            session.copy(SPARED, &key, arranged(Box::new([Ok(net.spared)].into_iter()), &key))?;
+        }
+        net.swept_at.map_or(Ok(()), |time| self.sweep(session, time))
+    }
+
+    fn sweep(&mut self, session: &mut dyn Session, time: i64) -> Result<()> {
+        self.need_temporary(session, SPARED)?;
+        session.analyze_temporary(SPARED, &self.key)?;
+        let is_gone = format!(
+            "NOT EXISTS (SELECT 1 FROM (SELECT {} FROM {SPARED}) AS winner WHERE {})",
+            as_in_table(self.key.iter().copied()),
+            same_key(&self.key)
+        );
+        self.remove_where(session, &is_gone, time)?;
+        session.run(&self.writer.warehouse.empty_temporary(SPARED), &[]).map(drop)
+    }
+
+    /// Most loads need few of them, and each one that is made leaves dead rows in a catalog.
+    fn need_temporary(&mut self, session: &mut dyn Session, name: &'static str) -> Result<()> {
+        if self.writer.warehouse.traits().has_transactional_ddl && !self.temporaries.contains(&name)
+        {
+            self.writer.create_temporary(session, name)?;
+            self.temporaries.push(name);
         }
         Ok(())
     }
 
-    fn stage_batch(&self, session: &mut dyn Session, rows: RecordBatch) -> Result<u64> {
-        self.stage(session, Box::new(std::iter::once(Ok(rows))))
-    }
-
-    /// Runs `statement`, which deletes the `rows`.
-    fn delete(
+    /// Stages `rows`, with the columns `more` beside theirs or in their place.
+    fn stage(
         &self,
         session: &mut dyn Session,
-        rows: &str,
-        statement: &str,
-    ) -> Result<MergeEffect> {
-        let removed_rows = count(session, rows)?;
-        if let Some(sharer) = self.sharer.filter(|_| removed_rows > 0) {
-            return Err(sharer
-                .refusal(&self.plan.table, "these changes would delete rows, which may be those"));
-        }
-        session.run(statement, &[]).map(|_| MergeEffect { removed_rows, ..MergeEffect::default() })
+        rows: &RecordBatch,
+        more: &[(&str, ArrayRef)],
+    ) -> Result<u64> {
+        let names = rows.schema_ref().fields().iter().map(|field| field.name().as_str());
+        let own = names.zip(rows.columns().iter().cloned());
+        let own = own.filter(|(name, _)| more.iter().all(|(other, _)| other != name));
+        let rows = RecordBatch::try_from_iter(own.chain(more.iter().cloned()))
+            .map_err(|cause| Error::state("cannot arrange the rows").cause(cause));
+        self.writer.stage(session, Box::new(std::iter::once(rows)))
     }
 
     /// Copies aside the stored rows that partial updates build on, since a change of key deletes
     /// the old row.
-    fn keep_stored_rows(
-        &self,
-        session: &mut dyn Session,
-        partial: &PartialRows,
-        key: &[&MappedColumn],
-    ) -> Result<()> {
-        let schema = partial.old_keys.schema();
-        let old_keys = schema
-            .fields()
-            .iter()
-            .map(|field| field.name().as_str())
-            .zip(partial.old_keys.columns().to_vec());
-        let rows = RecordBatch::try_from_iter(
-            old_keys.chain([(UNSENT, Arc::new(partial.unsent.clone()) as ArrayRef)]),
-        );
-        self.stage_batch(
-            session,
-            rows.map_err(|cause| Error::state("cannot arrange the rows").cause(cause))?,
-        )?;
-
-        let unsent = self.stage_column(UNSENT, Type::String).quoted();
+    fn keep_stored_rows(&mut self, session: &mut dyn Session, partial: &PartialRows) -> Result<()> {
+        let writer = self.writer;
+        self.need_temporary(session, KEPT)?;
+        self.stage(session, &partial.old_keys, &[(UNSENT, Arc::new(partial.unsent.clone()))])?;
+        let unsent = writer.stage_column(UNSENT, Type::String).quoted();
         let wanted = format!(
             "SELECT {}, {PLACE}, {unsent} FROM {STAGE} WHERE {unsent} IS NOT NULL",
-            as_in_table(key.iter().copied())
+            as_in_table(self.key.iter().copied())
         );
-        let stored = list(&self.plan.columns, |column| format!("stored.{}", column.quoted()));
-        let (table, same_key) = (self.plan.table.quoted(), same_key(key));
+        let lacking = writer.plan.named(&Vec::from_iter(partial.columns.iter().cloned()));
+        let [names, stored] = ["", "stored."].map(|row| {
+            lacking.iter().map(|column| format!("{row}{}, ", column.quoted())).collect::<String>()
+        });
         let keep = format!(
-            "INSERT INTO {KEPT} SELECT {stored}, winner.{PLACE}, winner.{unsent} \
-             FROM {table} AS stored JOIN ({wanted}) AS winner ON {same_key}"
+            "INSERT INTO {KEPT} ({names}{PLACE}, {unsent}) \
+             SELECT {stored}winner.{PLACE}, winner.{unsent} \
+             FROM {} AS stored JOIN ({wanted}) AS winner ON {}",
+            writer.plan.table.quoted(),
+            same_key(&self.key)
         );
-        session.run(&self.warehouse.empty_temporary(KEPT), &[])?;
+        session.run(&writer.warehouse.empty_temporary(KEPT), &[])?;
         session.run(&keep, &[])?;
+        // A table with no unique key may have one row twice, and lack another.
         let found = count(session, &format!("(SELECT DISTINCT {PLACE} FROM {KEPT}) AS found"))?;
         match found as usize == partial.unsent.len() - partial.unsent.null_count() {
             true => Ok(()),
-            false => Err(no_row_to_update(&self.plan.table.to_string())),
+            false => Err(no_row_to_update(&writer.plan.table.to_string())),
         }
     }
 
-    /// A query for the staged rows, with their missing values taken from the rows that were copied
-    /// aside.
+    /// A subquery for the staged rows and their places, with their missing values taken from the
+    /// rows that were copied aside.
     fn whole_rows(&self, partial: Option<&PartialRows>) -> String {
-        let staged = as_in_table(&self.plan.columns);
-        let Some(partial) = partial else { return format!("SELECT {staged} FROM {STAGE}") };
-        let unsent = format!("kept.{}", self.stage_column(UNSENT, Type::String).quoted());
+        let Writer { plan, warehouse, .. } = self.writer;
+        let staged = format!("(SELECT {}, {PLACE} FROM {STAGE})", as_in_table(&plan.columns));
+        let Some(partial) = partial else { return staged };
+        let unsent = format!("kept.{}", self.writer.stage_column(UNSENT, Type::String).quoted());
         let value = |column: &MappedColumn| {
             let (field, name) = (&column.field.name, column.quoted());
-            let is_unsent = self.warehouse.contains(&unsent, &literal(&format!(",{field},")));
+            let is_unsent = warehouse.contains(&unsent, &literal(&format!(",{field},")));
             match partial.columns.contains(field) {
-                true => format!("CASE WHEN {is_unsent} THEN kept.{name} ELSE sent.{name} END"),
+                true => {
+                    format!("CASE WHEN {is_unsent} THEN kept.{name} ELSE sent.{name} END AS {name}")
+                }
                 false => format!("sent.{name}"),
             }
         };
         format!(
-            "SELECT {} FROM (SELECT {staged}, {PLACE} FROM {STAGE}) AS sent \
-             LEFT JOIN {KEPT} AS kept ON kept.{PLACE} = sent.{PLACE}",
-            list(&self.plan.columns, value)
+            "(SELECT {}, sent.{PLACE} FROM {staged} AS sent \
+             LEFT JOIN {KEPT} AS kept ON kept.{PLACE} = sent.{PLACE})",
+            list(&plan.columns, value)
         )
     }
 }

@@ -5,10 +5,11 @@ use skippr_connector::{History, WriteMode, lineage};
 use skippr_error::Result;
 use skippr_wal::{Contents, Replaced, Witness};
 
-use crate::write::{WINNERS, Writer};
-use crate::{MappedColumn, Session, Table, quote};
+use crate::merge::same_key;
+use crate::write::{PLACE, Writer};
+use crate::{MappedColumn, Session, Table, list, quote};
 
-/// What a merge is about to do, measured while its winners are staged.
+/// What a merge has done to its table.
 #[derive(Default)]
 pub(crate) struct MergeEffect {
     pub added_rows: u64,
@@ -68,36 +69,52 @@ pub(crate) fn after_load(
     }))
 }
 
-/// Calls `apply`, which merges the winners. `same_key` and `is_no_older` compare the rows `stored`
-/// and `winner`.
-pub(crate) fn watch_merge(
+/// The place of one of `winners` that is about to change the table. A trigger may stamp every row
+/// that is written, so the digest can only be read afterwards.
+pub(crate) fn choose_witness(
     session: &mut dyn Session,
     writer: &Writer,
-    [same_key, is_no_older]: [&str; 2],
+    winners: &str,
     key: &[&MappedColumn],
-    apply: impl FnOnce(&mut dyn Session) -> Result<()>,
-) -> Result<MergeEffect> {
-    let (table, columns) = (writer.plan.table.quoted(), typed(&writer.plan.columns));
-    let new = format!(
-        "{WINNERS} AS winner WHERE NOT EXISTS (SELECT 1 FROM {table} AS stored WHERE {same_key})"
-    );
-    let added_rows = count(session, &new)?;
-    let pairs = format!("{table} AS stored JOIN {WINNERS} AS winner ON {same_key}");
+    is_no_older: &str,
+) -> Result<Option<u64>> {
+    let (table, columns) = (writer.plan.table.quoted(), witnessed(writer));
+    let is_new = list(key.first(), |column| format!("stored.{} IS NULL", column.quoted()));
     let (stored, winner) = (digest("stored", &columns), digest("winner", &columns));
-    let updated = format!("{pairs} WHERE {is_no_older} AND {stored} <> {winner}");
-    let its_key = digest("winner", &typed(key.iter().copied()));
-    let changed = if added_rows > 0 { new } else { updated };
-    let chosen = session.run(&format!("SELECT {its_key} FROM {changed} LIMIT 1"), &[])?.concat();
-    apply(session)?;
-    let Some(chosen) = chosen.first() else { return Ok(MergeEffect::default()) };
-    // The row is read back, since a trigger may have changed it.
-    let sql = format!("SELECT {stored} FROM {pairs} WHERE {its_key} = $1 LIMIT 1");
-    let digest = session.run(&sql, &[chosen])?.concat().pop();
-    Ok(MergeEffect {
-        added_rows,
-        removed_rows: 0,
-        witness: digest.map(|digest| Witness { columns, digest }),
-    })
+    let sql = format!(
+        "SELECT CAST(winner.{PLACE} AS text) FROM {winners} AS winner \
+         LEFT JOIN {table} AS stored ON {} \
+         WHERE {is_new} OR ({is_no_older} AND {stored} <> {winner}) LIMIT 1",
+        same_key(key)
+    );
+    Ok(session.run(&sql, &[])?.concat().pop().and_then(|place| place.parse().ok()))
+}
+
+/// The row `stored` that `is_pair` pairs with the one of `winners` at `place`.
+pub(crate) fn read_witness(
+    session: &mut dyn Session,
+    writer: &Writer,
+    winners: &str,
+    is_pair: &str,
+    place: Option<u64>,
+) -> Result<Option<Witness>> {
+    let (Some(place), columns) = (place, witnessed(writer)) else { return Ok(None) };
+    let sql = format!(
+        "SELECT {} FROM {} AS stored \
+         JOIN (SELECT * FROM {winners} AS staged WHERE {PLACE} = {place} LIMIT 1) AS winner \
+         ON {is_pair} LIMIT 1",
+        digest("stored", &columns),
+        writer.plan.table.quoted()
+    );
+    Ok(session.run(&sql, &[])?.concat().pop().map(|digest| Witness { columns, digest }))
+}
+
+/// A witness must stay one when it is marked as deleted, or its version ends.
+fn witnessed(writer: &Writer) -> Vec<(String, String)> {
+    let is_lasting = |column: &&MappedColumn| {
+        ![lineage::DELETED_AT, lineage::VALID_TO].contains(&&*column.field.name)
+    };
+    typed(writer.plan.columns.iter().filter(is_lasting))
 }
 
 /// False only if the table still has the witness's columns, and no row matches the witness.

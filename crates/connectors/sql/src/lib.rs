@@ -22,6 +22,7 @@ mod ownership;
 mod plan;
 mod probe;
 mod read;
+mod removal;
 mod renewal;
 mod retype;
 mod scratch;
@@ -108,6 +109,9 @@ pub trait Session {
     /// too.
     fn run(&mut self, sql: &str, texts: &[&str]) -> Result<Vec<Vec<String>>>;
 
+    /// Runs an `INSERT`, `UPDATE` or `DELETE`, and returns the count of rows that it has changed.
+    fn change(&mut self, sql: &str) -> Result<u64>;
+
     /// Starts a transaction that writes. If the warehouse has named locks, it first waits for any
     /// other transaction that named `lock`, and must then see what that one committed.
     fn begin(&mut self, lock: &str) -> Result<()>;
@@ -125,6 +129,11 @@ pub trait Session {
     /// Creates a table that only this session sees, and that need not outlast the load's transaction.
     fn create_temporary(&mut self, name: &str, columns: &str) -> Result<()> {
         self.run(&format!("CREATE TEMPORARY TABLE {name} ({columns})"), &[]).map(drop)
+    }
+
+    /// Lets the planner know how many values a temporary table has in `key`, if it needs telling.
+    fn analyze_temporary(&mut self, _name: &str, _key: &[&MappedColumn]) -> Result<()> {
+        Ok(())
     }
 
     /// The table's columns, in order. `None` if there is no such table.

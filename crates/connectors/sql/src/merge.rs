@@ -41,16 +41,19 @@ impl Writer<'_> {
             list(&key, |column| column.converted()),
             order::latest_first(self, &order),
         );
-        let ranked =
-            format!("SELECT {}, {rank} AS {PLACE} FROM {STAGE}", as_in_table(&self.plan.columns));
+        let values = as_in_table(&self.plan.columns);
+        let ranked = format!("SELECT {values}, {PLACE}, {rank} AS _skippr_rank FROM {STAGE}");
         let names = list(&self.plan.columns, MappedColumn::quoted);
-        let winners = format!("SELECT {names} FROM ({ranked}) AS ranked WHERE {PLACE} = 1");
-        self.upsert(session, &winners, &key, &order::is_no_older(self, &order))
+        let winners =
+            format!("SELECT {names}, {PLACE} FROM ({ranked}) AS ranked WHERE _skippr_rank = 1");
+        session.run(&self.warehouse.empty_temporary(WINNERS), &[])?;
+        session.run(&format!("INSERT INTO {WINNERS} {winners}"), &[])?;
+        self.upsert(session, WINNERS, &key, &order::is_no_older(self, &order))
     }
 
-    /// Writes the rows of the query `winners`, which has each key once. A stored row is updated if
-    /// `is_no_older` holds. An update, unlike a delete and insert, keeps the row's other columns
-    /// and the rows that refer to it.
+    /// Writes `winners`, a table or a subquery that has each key once, and each row's place. A
+    /// stored row is updated if `is_no_older` holds. An update, unlike a delete and insert, keeps
+    /// the row's other columns and the rows that refer to it.
     pub fn upsert(
         &self,
         session: &mut dyn Session,
@@ -79,31 +82,51 @@ impl Writer<'_> {
             condition +=
                 &format!(" AND ({})", others.iter().map(differs).collect::<Vec<_>>().join(" OR "));
         }
-        session.run(&self.warehouse.empty_temporary(WINNERS), &[])?;
-        session.run(&format!("INSERT INTO {WINNERS} {winners}"), &[])?;
-        if let Some(sharer) = self.sharer.filter(|_| !others.is_empty()) {
-            let any_match = format!(
-                "SELECT 'row' FROM {table} AS stored JOIN {WINNERS} AS winner ON {same_key} LIMIT 1"
-            );
-            if !session.run(&any_match, &[])?.is_empty() {
-                let risk = "this merge would overwrite rows with the same key, which may be those";
-                return Err(sharer.refusal(&self.plan.table, risk));
-            }
+        if !others.is_empty() {
+            self.refuse_shared_keys(session, winners, &same_key)?;
         }
         let assignments = list(&others, |column| format!("{0} = winner.{0}", column.quoted()));
-        let mut statements = [
-            (!others.is_empty())
-                .then(|| self.warehouse.update_from(&table, &assignments, WINNERS, &condition)),
-            Some(format!(
-                "INSERT INTO {table} ({names}){overriding} SELECT {names} FROM {WINNERS} AS winner \
-                 WHERE NOT EXISTS (SELECT 1 FROM {table} AS stored WHERE {same_key})"
+        let update = |session: &mut dyn Session| match others.is_empty() {
+            true => Ok(0),
+            false => session.change(&self.warehouse.update_from(
+                &table,
+                &assignments,
+                winners,
+                &condition,
             )),
-        ];
-        if self.inserts_first {
-            statements.reverse();
+        };
+        let insert = format!(
+            "INSERT INTO {table} ({names}){overriding} SELECT {names} FROM {winners} AS winner \
+             WHERE NOT EXISTS (SELECT 1 FROM {table} AS stored WHERE {same_key})"
+        );
+        let chosen = contents::choose_witness(session, self, winners, key, is_no_older)?;
+        if !self.inserts_first {
+            update(session)?;
         }
-        contents::watch_merge(session, self, [&same_key, is_no_older], key, |session| {
-            statements.into_iter().flatten().try_for_each(|sql| session.run(&sql, &[]).map(drop))
-        })
+        let added_rows = session.change(&insert)?;
+        if self.inserts_first {
+            update(session)?;
+        }
+        let witness = contents::read_witness(session, self, winners, &same_key, chosen)?;
+        Ok(MergeEffect { added_rows, removed_rows: 0, witness })
+    }
+
+    /// Fails if another pipeline may have loaded a row `stored` that `is_pair` pairs with one of
+    /// `winners`.
+    pub fn refuse_shared_keys(
+        &self,
+        session: &mut dyn Session,
+        winners: &str,
+        is_pair: &str,
+    ) -> Result<()> {
+        let (Some(sharer), table) = (self.sharer, self.plan.table.quoted()) else { return Ok(()) };
+        let any_match = format!(
+            "SELECT 'row' FROM {table} AS stored JOIN {winners} AS winner ON {is_pair} LIMIT 1"
+        );
+        if session.run(&any_match, &[])?.is_empty() {
+            return Ok(());
+        }
+        let risk = "this merge would overwrite rows with the same key, which may be those";
+        Err(sharer.refusal(&self.plan.table, risk))
     }
 }

@@ -1,6 +1,7 @@
 //! Brings a table in line with a load's columns.
 
-use skippr_connector::{Load, LoadId};
+use skippr_connector::lineage::{DELETED_AT, VALID_FROM, VALID_TO, columns_of_mode};
+use skippr_connector::{Deletes, Load, LoadId};
 use skippr_error::{Error, ErrorKind, Result};
 use skippr_schema::{Field, Schema, Type};
 
@@ -55,6 +56,15 @@ impl Plan {
         load: &Load,
     ) -> Result<Self> {
         let mut columns = mapped(&load.columns(), warehouse);
+        // Rows may have been committed under another write mode.
+        let existing = found.as_ref().map_or(&[][..], |found| &found.existing);
+        let has_marks = find(existing, &warehouse.identifier(DELETED_AT)).is_some();
+        columns.retain(|column| ![VALID_FROM, VALID_TO, DELETED_AT].contains(&&*column.field.name));
+        let marks = (has_marks && load.mode.deletes() != Deletes::Mark).then_some(DELETED_AT);
+        let of_mode = columns_of_mode(&load.mode).chain(marks);
+        columns.extend(
+            of_mode.map(|name| MappedColumn::new(&Field::new(name, Type::Timestamp), warehouse)),
+        );
         let mut outgrown = Vec::new();
         let Some(Found { existing, renewed, user_columns }) = found else {
             let (folded, renewed, user_columns) = (Vec::new(), Vec::new(), Some(Vec::new()));
@@ -164,12 +174,13 @@ impl Plan {
         if has_identity { warehouse.override_identity() } else { "" }
     }
 
+    pub fn column(&self, field: &str) -> Option<&MappedColumn> {
+        self.columns.iter().find(|column| column.field.name == field)
+    }
+
     /// The columns for `fields`. A field with no column is skipped.
     pub fn named(&self, fields: &[String]) -> Vec<&MappedColumn> {
-        fields
-            .iter()
-            .filter_map(|name| self.columns.iter().find(|column| column.field.name == *name))
-            .collect()
+        fields.iter().filter_map(|name| self.column(name)).collect()
     }
 }
 

@@ -19,6 +19,8 @@ pub(crate) const STAGE: &str = "_skippr_stage";
 pub(crate) const WINNERS: &str = "_skippr_winners";
 /// The stored rows that partial updates take their other values from.
 pub(crate) const KEPT: &str = "_skippr_kept";
+/// The keys that the next sweep leaves alone.
+pub(crate) const SPARED: &str = "_skippr_spared";
 /// A row's place in the log. No field can have this name.
 pub(crate) const PLACE: &str = "_skippr_place";
 
@@ -62,7 +64,7 @@ impl Writer<'_> {
 
     /// Follows [`Writer::prepare`], so that [`Writer::stage`] works for any load.
     pub fn prepare_to_stage(&self, session: &mut dyn Session) -> Result<()> {
-        if self.needs_stage() { Ok(()) } else { self.create_stage(session) }
+        if self.needs_stage() { Ok(()) } else { self.create_temporary(session, STAGE) }
     }
 
     pub fn create_table(&self, session: &mut dyn Session) -> Result<()> {
@@ -71,36 +73,37 @@ impl Writer<'_> {
         self.plan.create_table(session, key, self.warehouse.table_options())
     }
 
-    fn create_stage(&self, session: &mut dyn Session) -> Result<()> {
-        session.create_temporary(STAGE, &list(&self.staged_columns(), MappedColumn::definition))
+    pub fn create_temporary(&self, session: &mut dyn Session, name: &str) -> Result<()> {
+        let typed = |column: &MappedColumn| {
+            format!("{} {}", column.quoted(), column.foreign_type.as_ref().unwrap_or(&column.ty))
+        };
+        let more = [self.stage_column(PLACE, Type::Long), self.stage_column(UNSENT, Type::String)];
+        let columns = match name {
+            STAGE => list(&self.staged_columns(), MappedColumn::definition),
+            SPARED => {
+                let (primary_key, _) = self.merging().unwrap_or_default();
+                list(self.key_columns(primary_key)?, MappedColumn::definition)
+            }
+            KEPT => list(self.plan.columns.iter().chain(&more), typed),
+            _ => list(self.plan.columns.iter().chain(&more[..1]), typed),
+        };
+        session.create_temporary(name, &columns)
     }
 
     fn create_tables(&self, session: &mut dyn Session) -> Result<()> {
         self.create_table(session)?;
         session.prepare_to_copy()?;
         if self.needs_stage() {
-            self.create_stage(session)?;
+            self.create_temporary(session, STAGE)?;
         }
-        if self.merging().is_some() {
-            let typed = |column: &MappedColumn| {
-                format!(
-                    "{} {}",
-                    column.quoted(),
-                    column.foreign_type.as_ref().unwrap_or(&column.ty)
-                )
-            };
-            let columns = list(&self.plan.columns, typed);
-            session.create_temporary(WINNERS, &columns)?;
-            if self.load.has_changes() {
-                let more =
-                    [self.stage_column(PLACE, Type::Long), self.stage_column(UNSENT, Type::String)];
-                session.create_temporary(
-                    KEPT,
-                    &format!("{columns}, {}", list(&more, MappedColumn::definition)),
-                )?;
-            }
-        }
-        Ok(())
+        let more: &[&str] = match self.merging() {
+            None => &[],
+            Some(_) if !self.load.has_changes() => &[WINNERS],
+            // Changes make theirs on demand where they can.
+            Some(_) if self.warehouse.traits().has_transactional_ddl => &[],
+            Some(_) => &[KEPT, SPARED],
+        };
+        more.iter().try_for_each(|name| self.create_temporary(session, name))
     }
 
     /// `primary_key` and `order_by`.
@@ -300,7 +303,7 @@ impl Writer<'_> {
 }
 
 /// The batches with exactly these columns.
-fn arranged<'a>(rows: Batches<'a>, columns: &'a [MappedColumn]) -> Batches<'a> {
+pub(crate) fn arranged<'a>(rows: Batches<'a>, columns: &'a [MappedColumn]) -> Batches<'a> {
     let fields = columns.iter().map(|column| column.field.clone()).collect();
     let (schema, mut place) =
         (skippr_columnar::arrow::schema(&skippr_schema::Schema::new(fields)), 0);

@@ -174,7 +174,10 @@ impl<'a> Namespaces<'a> {
         let growing = EvolvingSchema {
             examines: types
                 .any(|ty| ty.contains(|growing| growing.needs_examining() && !growing.is_moment())),
-            lineage: lineage::set_aside(&mut saved, self.pipeline.has_lineage()),
+            lineage: lineage::for_mode(
+                lineage::set_aside(&mut saved, self.pipeline.has_lineage()),
+                &self.pipeline.modes.of(name),
+            ),
             saved,
             rules,
             seen: Profile::default(),

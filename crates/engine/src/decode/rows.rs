@@ -90,6 +90,9 @@ impl Job<'_> {
         if pipeline.has_lineage() {
             rows = lineage::fill(rows, &piece.input.name, loaded_at).map_err(bug)?;
         }
+        if pipeline.modes.of(namespace).keeps_history() && rows.num_rows() > 0 {
+            rows = lineage::date_versions(rows, loaded_at).map_err(bug)?;
+        }
         if let Some(changes) = &piece.changes {
             let changes = &changes[first_row..][..rows.num_rows()];
             let misfit = output

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 use skippr_config::WriteModeName;
-use skippr_connector::changes::{NetChanges, no_row_to_update};
+use skippr_connector::changes::{ChangeStep, NetChanges, no_row_to_update};
 use skippr_connector::{
     Clock, History, Inspection, Load, LoadId, Loader, ReadBack, Receipt, Refusal, Sink,
     SinkCapabilities, SinkRows, WriteMode,
@@ -129,7 +129,7 @@ impl Table {
     }
 
     fn apply(&mut self, net: NetChanges, name: &str) -> Result<()> {
-        if net.truncates {
+        if net.truncated_at.is_some() {
             self.rows.clear();
         }
         let mut rows = rows_of(&net.rows);
@@ -190,7 +190,9 @@ impl Sink for Database {
         if table.last_load() < *sequence {
             let mut segments = Vec::new();
             if load.has_changes() {
-                NetChanges::of_load(load, &["id".into()], |net| table.apply(net, namespace))?;
+                ChangeStep::each(load, |step| {
+                    table.apply(NetChanges::of(&step, &["id".into()])?, namespace)
+                })?;
             } else {
                 segments = rows_by_segment(load)?;
                 let refusals = self.refusals(&segments);
