@@ -4,7 +4,9 @@
 //! as those of a copied row would. In a segment it has four more columns, which are part of the
 //! state format. In `append` it lands as a plain row, and those columns are part of its table.
 
+mod key_bytes;
 mod net;
+mod step;
 
 use std::sync::Arc;
 
@@ -15,6 +17,7 @@ use skippr_columnar::arrow::field;
 use skippr_schema::{Field, Schema, Type};
 
 pub use net::{NetChanges, PartialRows, no_row_to_update};
+pub use step::ChangeStep;
 
 /// The name of the [`Operation`].
 pub const OPERATION: &str = "_skippr_operation";

@@ -97,6 +97,9 @@ impl Job<'_> {
         if pipeline.has_lineage() {
             rows = lineage::fill(rows, &piece.input.name, loaded_at).map_err(bug)?;
         }
+        if pipeline.modes.of(namespace).keeps_history() && rows.num_rows() > 0 {
+            rows = lineage::date_versions(rows, loaded_at).map_err(bug)?;
+        }
         if let Some(all) = &piece.changes {
             let changes = built_changes.as_deref();
             let changes = changes.unwrap_or_else(|| &all[first_row..][..rows.num_rows()]);
