@@ -141,17 +141,32 @@ fn settings(edit: &Edit, config: &Config, catalog: &Catalog) -> Result<Vec<(Vec<
 /// A new `transform` replaces the old one whole, so one that is silent on private fields would let them land.
 fn refuse_exposing(keys: &[String], value: &Value, config: &Config) -> Result<()> {
     let keys: Vec<&str> = keys.iter().map(String::as_str).collect();
-    let ["pipelines", pipeline, "transform"] = keys[..] else { return Ok(()) };
-    let has_paths = |option: &str| {
-        let entry = config.root.find(&["pipelines", pipeline, "transform", option]);
-        entry.is_some_and(|entry| ![Node::Null, Node::List(Vec::new())].contains(&entry.value))
+    let (pipeline, places) = match keys[..] {
+        ["pipelines", pipeline, "transform"] => (pipeline, vec![(keys.clone(), value)]),
+        ["pipelines", pipeline, "namespaces"] => {
+            let saved = config.root.find(&keys).map_or(&[][..], |entry| entry.value.entries());
+            let places = saved.iter().map(|entry| {
+                let place = [&keys[..], &[&*entry.key, "transform"]].concat();
+                (place, &value[&entry.key]["transform"])
+            });
+            (pipeline, places.collect())
+        }
+        _ => return Ok(()),
     };
-    let is_lost = |option: &&str| has_paths(option) && value.get(option).is_none();
-    ["drop_fields", "hash_fields"].into_iter().find(is_lost).map_or(Ok(()), |option| {
-        Err(Error::config(format!("the new transform of \"{pipeline}\" leaves out {option}"))
-            .cause("it replaces the old one whole, so those fields would land as they are")
-            .fix(format!("repeat {option} in it, or pass {option}=[] to let them land")))
-    })
+    for (place, transform) in places {
+        let has_paths = |option: &str| {
+            let entry = config.root.find(&[&place[..], &[option]].concat());
+            entry.is_some_and(|entry| ![Node::Null, Node::List(Vec::new())].contains(&entry.value))
+        };
+        let is_lost = |option: &&str| has_paths(option) && transform.get(option).is_none();
+        if let Some(option) = ["drop_fields", "hash_fields"].into_iter().find(is_lost) {
+            let key = place[2..].join(".");
+            return Err(Error::config(format!("the new {key} of \"{pipeline}\" leaves out {option}"))
+                .cause("it replaces the old one whole, so those fields would land as they are")
+                .fix(format!("repeat {option} in it, or pass {option}=[] to let them land")));
+        }
+    }
+    Ok(())
 }
 
 /// The key that refers to the entry. A schema sink hangs on the pipeline's data sink.

@@ -97,7 +97,7 @@ pub struct PipelineOptions {
     pub defaults: NamespaceOptions,
     /// Settings for single namespaces, in place of the pipeline's.
     #[serde(default)]
-    pub namespaces: BTreeMap<String, NamespaceOptions>,
+    pub namespaces: BTreeMap<String, NamespaceEntry>,
     /// Bounds on the input. A record past one is a dead letter.
     #[serde(default)]
     pub limits: LimitOptions,
@@ -151,7 +151,17 @@ pub enum TimeUnit {
 }
 
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+pub struct NamespaceEntry {
+    /// Adds to the pipeline's `transform`, whose dropped and hashed fields stay so.
+    pub transform: Option<TransformOptions>,
+    #[serde(flatten)]
+    pub settings: NamespaceOptions,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 pub struct NamespaceOptions {
+    /// The table or folder in the sink. No two namespaces can share one. Default: the namespace.
+    pub table: Option<String>,
     /// What new rows do to those in the sink. `merge` and `history` need a SQL sink. Default: `append`, but `merge` with `cdc_mode` and a SQL sink.
     pub write_mode: Option<WriteModeName>,
     /// What a merge does to a row that the source no longer has. Default: `apply` with `cdc_mode`, and else `ignore`.

@@ -77,7 +77,7 @@ fn run(
     };
     let has_records = !found.is_empty();
     if has_records {
-        privacy::require_matches(pipeline, &before)?;
+        privacy::require_matches(pipeline, &before, found.keys())?;
     }
     let save = |(namespace, mut schema): (String, Schema)| {
         if let Some(Namespace { schema: old, .. }) = before.namespaces.get(&namespace)

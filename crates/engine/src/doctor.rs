@@ -44,6 +44,8 @@ pub fn doctor(pipeline: &Pipeline, offline: bool) -> Vec<Check> {
             checks.push(Check::warning(&subject(part), changed));
         }
     }
+    let moved = pipeline.check_locations(&state).err();
+    checks.extend(moved.map(|error| Check::warning(&subject("sink"), error)));
     // A sink that cannot be reached has been reported above.
     if !offline && checks[sinks_start..].iter().all(|check| check.severity != Severity::Error) {
         checks.extend(sink_checks(pipeline, &state));

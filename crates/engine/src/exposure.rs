@@ -9,6 +9,7 @@ use skippr_wal::{State, TableId};
 use crate::committer::Committer;
 use crate::events::Reporter;
 use crate::pipeline::Pipeline;
+use crate::privacy;
 use crate::read::Dataset;
 
 /// A column whose field is to be dropped or hashed.
@@ -81,9 +82,11 @@ fn private_columns(
     state: &State,
     is_chosen: impl Fn(&str) -> bool,
 ) -> Vec<(String, Vec<PrivateColumn>)> {
-    let paths = pipeline.transform.private_paths().filter(|path| is_chosen(path.name()));
-    let (paths, mut found) = (paths.collect::<Vec<_>>(), Vec::new());
-    for (namespace, saved) in state.namespaces.iter().filter(|_| !paths.is_empty()) {
+    let mut found = Vec::new();
+    for (namespace, saved) in state.namespaces.iter().filter(|_| pipeline.conceals()) {
+        let paths = pipeline.transform(namespace).private_paths();
+        let is_chosen = |path: &_| is_chosen(&privacy::name_in_state(pipeline, namespace, path));
+        let paths: Vec<_> = paths.filter(is_chosen).collect();
         let mut columns = Vec::new();
         saved.schema.visit(|column, field| {
             let path = paths.iter().find(|path| field.loaded && path.matches_column(column));

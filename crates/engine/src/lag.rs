@@ -13,9 +13,9 @@ use crate::pipeline::Pipeline;
 /// A person waits for the answer, and the rest of the status is at hand without it.
 const PATIENCE: Duration = Duration::from_secs(5);
 
-/// `None` for a source with no log of changes, which is not reached, and before the first sync.
+/// `None` if no log has been followed. The source is not reached then.
 pub fn log_lag(pipeline: &Pipeline, state: &State) -> Result<Option<LogLag>> {
-    if !pipeline.source.capabilities().has_changes || state.checkpoints.is_empty() {
+    if state.followed_server.is_none() || state.checkpoints.is_empty() {
         return Ok(None);
     }
     let (source, checkpoints) = (pipeline.source.clone(), state.checkpoints.clone());

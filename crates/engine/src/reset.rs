@@ -32,7 +32,7 @@ pub fn reset(
              or it keeps its log for ever."
         )],
         (Some((server, checkpoints)), Some(open)) => {
-            open().and_then(|pipeline| release(&pipeline, &checkpoints)).map_err(|error| {
+            open().and_then(|pipeline| release(&pipeline, &server, &checkpoints)).map_err(|error| {
                 let mend = error.fix.as_deref().unwrap_or("mend that");
                 Error::new(error.kind, format!("\"{name}\" was not reset"))
                     .cause(format!("{server} may keep its log for it: {}", error.summary()))
@@ -49,11 +49,11 @@ pub fn reset(
     committer.with_log(Log::snapshot).map(|()| notes)
 }
 
-fn release(pipeline: &Pipeline, checkpoints: &Checkpoints) -> Result<Vec<String>> {
+fn release(pipeline: &Pipeline, server: &str, checkpoints: &Checkpoints) -> Result<Vec<String>> {
     let notes = pipeline.source.release(checkpoints).map_err(|error| pipeline.redact(error))?;
-    if notes.is_empty() && !pipeline.source.capabilities().has_changes {
-        return Err(Error::config("the config no longer follows that log")
-            .fix("restore the source's cdc_mode"));
+    if notes.is_empty() && pipeline.source.describe() != server {
+        return Err(Error::config("the config names another source now")
+            .fix("restore the earlier source"));
     }
     Ok(notes)
 }

@@ -1,6 +1,6 @@
 //! The counts of one commit, or of a whole run.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use skippr_error::Error;
 
@@ -14,6 +14,9 @@ pub(crate) struct IngestCounts {
     pub rows: BTreeMap<String, u64>,
     /// How many of those are deletes that came with nothing but their key.
     pub bare_deletes: u64,
+    /// The namespaces whose changes include a present, and those whose changes include a read.
+    pub with_presents: BTreeSet<String>,
+    pub read_whole: BTreeSet<String>,
     pub dead_letters: BTreeMap<&'static str, u64>,
     pub repairs: BTreeMap<&'static str, u64>,
     pub guesses: BTreeMap<&'static str, u64>,
@@ -43,6 +46,8 @@ impl IngestCounts {
         sum(&mut self.guesses, later.guesses);
         later.warnings.into_iter().for_each(|warning| self.warn(warning));
         self.bare_deletes += later.bare_deletes;
+        self.with_presents.extend(later.with_presents);
+        self.read_whole.extend(later.read_whole);
         self.tombstones += later.tombstones;
         self.bytes += later.bytes;
         self.attempts.extend(later.attempts);

@@ -36,7 +36,8 @@ impl UnusedSettings {
     ) {
         let mut warnings = Vec::new();
         if std::mem::take(&mut self.has_records) {
-            warnings.extend(pipeline.transform.warnings());
+            warnings.extend(pipeline.transforms.warnings());
+            warnings.extend(privacy::idle_entries(has_read_all, pipeline, state));
         }
         warnings.extend(privacy::warnings(pipeline, state));
         if std::mem::take(&mut self.has_first_load) {

@@ -88,6 +88,14 @@ impl PrivatePath<'_> {
         !is_renamed && self.path.readings.iter().any(is_column)
     }
 
+    /// Whether `other` finds every field that this path does.
+    pub fn is_kept_by(&self, other: &PrivatePath) -> bool {
+        let is_alike = other.transform.is_flat
+            || !self.transform.is_flat
+            || self.path.readings.iter().all(|reading| !reading.contains(['.', '_']));
+        is_alike && self.path.readings.iter().all(|reading| other.path.readings.contains(reading))
+    }
+
     /// Says that it has matched nothing.
     pub fn absence(&self) -> String {
         self.path.absence()

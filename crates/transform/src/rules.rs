@@ -198,12 +198,21 @@ impl Transform {
         self.paths().take(count).filter(|path| !path.has_matched() && !path.is_optional)
     }
 
-    /// One for each path that has matched no field so far, but for those that drop or hash.
-    pub fn warnings(&self) -> Vec<String> {
+    /// One for each path that has matched no field so far, but for those that drop or hash, and
+    /// those that `is_excused`, given their option and their spelling.
+    pub fn warnings(&self, is_excused: impl Fn(&str, &str) -> bool) -> Vec<String> {
         let has_seen_fields = self.seen.lock().is_ok_and(|seen| !seen.is_empty());
-        let unmatched = self.unmatched().filter(|path| has_seen_fields && !path.conceals());
+        let unmatched = self.unmatched().filter(|path| {
+            has_seen_fields && !path.conceals() && !is_excused(path.option, &path.spelled)
+        });
         let with_hint = |path: &Path| [Some(path.absence()), self.hint(path)].into_iter().flatten();
         unmatched.map(|path| with_hint(path).collect::<Vec<_>>().join("; ")).collect()
+    }
+
+    /// Whether a record has had the path that an option spells so. `None` if it has no such path.
+    pub fn has_matched(&self, option: &str, spelled: &str) -> Option<bool> {
+        let is_it = |path: &&Path| path.option == option && path.spelled == spelled;
+        self.paths().find(is_it).map(Path::has_matched)
     }
 
     /// What a path that has matched nothing may have meant.

@@ -11,7 +11,7 @@ use crate::inputs::{FORGOTTEN_INPUT, REPLACED_INPUT, Renames};
 use crate::privacy::Privacy;
 use crate::queue::{QueueId, Removal, Segment, SinkId, TableId, TableQueue};
 use crate::runs::OpenRun;
-use crate::state::{LastRun, Member, Namespace, State, Worker};
+use crate::state::{LastRun, Location, Member, Namespace, State, Worker};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -131,6 +131,15 @@ pub enum Change {
         #[serde(rename = "role")]
         sink: SinkId,
         destination: Option<String>,
+    },
+    NoteKeyHashing {
+        namespace: String,
+        hashing: String,
+    },
+    /// Sets where a namespace's later loads go within its sinks. Earlier rows are left behind.
+    Locate {
+        namespace: String,
+        location: Location,
     },
     /// Fixes the next load as the first `segments` segments, before its sink is touched.
     PlanLoad {
@@ -338,6 +347,18 @@ impl State {
                 (queue.loading, queue.stamp) = (0, None);
             }
             Change::Bind { sink, destination } => self.bind(sink, destination)?,
+            Change::NoteKeyHashing { namespace, hashing } => {
+                let saved = self.namespaces.get_mut(&namespace).ok_or("no such namespace")?;
+                saved.key_hashing = Some(hashing);
+            }
+            Change::Locate { namespace, location } => {
+                let saved = self.namespaces.get_mut(&namespace).ok_or("no such namespace")?;
+                saved.location = location;
+                for queue in saved.queues_mut() {
+                    queue.abandon_load();
+                    queue.forget_delivered();
+                }
+            }
             Change::PlanLoad { queue, segments } => {
                 let queue = self.queue_mut(&queue)?;
                 require(queue.loading == 0, "a load was planned before the last one finished")?;

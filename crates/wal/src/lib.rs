@@ -34,5 +34,5 @@ pub use queue::{QueueId, Removal, Replaced, Segment, SinkId, TableId, TableQueue
 pub use record::FORMAT_VERSION;
 pub use replay::read_state;
 pub use runs::OpenRun;
-pub use state::{LastRun, Namespace, State, Worker};
+pub use state::{LastRun, Location, Namespace, State, Worker};
 pub use store::{LocalStore, Store};

@@ -82,6 +82,24 @@ pub struct Namespace {
     /// The top-level columns that a reload has taken out of the schema. A SQL table still has them.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub dropped_columns: BTreeMap<String, Type>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub location: Location,
+    /// Which columns of a merge's key its rows have as hashes, and under which fingerprint. Empty if
+    /// none, and `None` if that is not known.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub key_hashing: Option<String>,
+}
+
+/// Where a namespace's rows lie within their sinks.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Location {
+    /// Its table or folder. `None` if that has the namespace's name.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub table: Option<String>,
+    /// The keys of its partitions. `None` if they are those of the sink's destination.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub partitions: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -195,6 +213,12 @@ impl State {
             destinations: self.destinations.clone(),
             ..Self::default()
         }
+    }
+
+    /// The table or folder that a namespace's loads go to.
+    pub fn table_of<'a>(&'a self, namespace: &'a str) -> &'a str {
+        let saved = self.namespaces.get(namespace);
+        saved.and_then(|saved| saved.location.table.as_deref()).unwrap_or(namespace)
     }
 
     /// A sink's destination, if it has, or may have, any rows.

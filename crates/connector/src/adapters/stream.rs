@@ -131,7 +131,7 @@ fn read_part(
     let input = Input::new(name, filler.context.default_namespace.clone(), None);
     // The files of an archive may differ, and so may what follows them.
     let is_uniform = content.is_typed() && !input.name.contains(archive::SEPARATOR);
-    let mut reader = filler.reader(content, &input.name);
+    let mut reader = filler.reader(content, &input.name, &input.namespace);
     reader.expect_names(names.clone());
     let mut failure = None;
     loop {

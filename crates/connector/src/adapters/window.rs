@@ -188,10 +188,10 @@ pub(super) struct WindowFiller {
 }
 
 impl WindowFiller {
-    pub fn reader(&self, content: Content, name: &str) -> ChunkReader {
-        let ReadContext { unpacker, window_bytes, .. } = &self.context;
+    pub fn reader(&self, content: Content, name: &str, namespace: &str) -> ChunkReader {
+        let unpacker = self.context.unpacker_for(namespace);
         ChunkReader::new(content, name, &unpacker.options, &unpacker.limits)
-            .chunks_up_to(*window_bytes as usize)
+            .chunks_up_to(self.context.window_bytes as usize)
     }
 
     pub fn is_full(&self) -> bool {

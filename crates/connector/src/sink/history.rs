@@ -19,21 +19,21 @@ pub struct Loader {
 
 impl LoadId {
     pub fn new(label: &str, state: &State, table: &TableId, sequence: u64) -> Self {
-        let (suffix, namespace) = match table {
-            TableId::Rows(name) => ("", &**name),
+        let (suffix, namespace, table) = match table {
+            TableId::Rows(name) => ("", &**name, state.table_of(name)),
             TableId::DeadLetters | TableId::Withheld | TableId::LetterContexts => {
-                (REJECTED, DEAD_LETTERS)
+                (REJECTED, DEAD_LETTERS, DEAD_LETTERS)
             }
         };
         let (pipeline, state) = (format!("{label}{suffix}"), state.id.clone());
-        Self { pipeline, state, namespace: namespace.into(), sequence }
+        Self { pipeline, state, namespace: namespace.into(), table: table.into(), sequence }
     }
 
     /// Whether a load of this namespace by that pipeline and state is one of the same series.
     /// The state decides, since the pipeline's name may have changed.
     pub fn is_in_series_with(&self, pipeline: &str, state: &str) -> bool {
         self.state == state
-            && (self.namespace != DEAD_LETTERS
+            && (self.table != DEAD_LETTERS
                 || self.pipeline.ends_with(REJECTED) == pipeline.ends_with(REJECTED))
     }
 }

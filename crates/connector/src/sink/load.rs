@@ -29,6 +29,8 @@ pub struct LoadId {
     pub pipeline: String,
     pub state: String,
     pub namespace: String,
+    /// The table or folder, before the sink's own rules for names. As a rule it is the namespace.
+    pub table: String,
     /// From 1. A namespace's loads come one at a time, in order.
     pub sequence: u64,
 }

@@ -64,10 +64,10 @@ pub trait Sink: ReadBack + Send + Sync {
         is_wanted: &mut dyn FnMut(&Loader) -> Result<bool>,
     ) -> Result<Option<Loader>>;
 
-    /// The names of those of `fields` that a namespace's table has as text, though their types call
+    /// The names of those of `fields` that a [`LoadId::table`] has as text, though their types call
     /// for another kind of column. It is called while input is decoded, before the fields' first
     /// rows are committed. An error does not stop that.
-    fn text_columns(&self, _namespace: &str, _fields: &[&Field]) -> Result<Vec<String>> {
+    fn text_columns(&self, _table: &str, _fields: &[&Field]) -> Result<Vec<String>> {
         Ok(Vec::new())
     }
 

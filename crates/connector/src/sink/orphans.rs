@@ -19,7 +19,7 @@ pub enum Orphans {
 pub struct Patience {
     /// Names this pass in a [`Deferral`].
     pub pass: String,
-    /// The namespaces that have rows in the WAL.
+    /// The tables, as a [`LoadId`](super::LoadId) names them, that have rows in the WAL.
     pub undelivered: Vec<String>,
     pub wait: ParentWait,
     pub now: DateTime<Utc>,

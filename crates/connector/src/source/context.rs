@@ -1,11 +1,12 @@
 //! What a reader is told of its pipeline.
 
-use std::collections::{BTreeSet, HashMap};
+use std::borrow::Cow;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Duration;
 
-use skippr_decode::{RecordHasher, Unpacker};
+use skippr_decode::{HeaderCheck, RecordHasher, Unpacker};
 use skippr_wal::{State, Worker};
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -46,8 +47,11 @@ pub struct ReadContext {
     /// The namespace of input that names none.
     pub default_namespace: String,
     pub modes: WriteModes,
+    /// Records are read with [`ReadContext::unpacker_for`], since headers are checked by namespace.
     pub unpacker: Unpacker,
     pub record_hasher: RecordHasher,
+    /// Of the namespaces that have a transform of their own.
+    pub readings: Arc<BTreeMap<String, NamespaceReading>>,
     /// The most that one [`Data`](super::Data) should hold, unless one record is larger.
     pub window_bytes: u64,
     /// The most that a commit holds if the reader offers a boundary often enough.
@@ -72,6 +76,12 @@ pub struct ReadContext {
     pub stopped_namespaces: BTreeSet<String>,
 }
 
+/// What a namespace's transform means for the reading of its inputs.
+pub struct NamespaceReading {
+    pub private_fields: Option<Arc<dyn HeaderCheck>>,
+    pub record_hasher: RecordHasher,
+}
+
 /// A scan that reads only inputs which have a checkpoint and are chosen, each from its start.
 ///
 /// The reader lists each among a boundary's `rewritten_inputs` once it has read it to its end. An
@@ -89,6 +99,18 @@ pub struct Reread {
 pub type IsChosen = dyn Fn(&str, &str) -> bool + Send + Sync;
 
 impl ReadContext {
+    pub fn unpacker_for(&self, namespace: &str) -> Cow<'_, Unpacker> {
+        let mut unpacker = Cow::Borrowed(&self.unpacker);
+        if let Some(own) = self.readings.get(namespace) {
+            unpacker.to_mut().options.private_fields.clone_from(&own.private_fields);
+        }
+        unpacker
+    }
+
+    pub fn record_hasher_for(&self, namespace: &str) -> &RecordHasher {
+        self.readings.get(namespace).map_or(&self.record_hasher, |own| &own.record_hasher)
+    }
+
     /// Whether the input of this key is this worker's to read. That only spares work: positions in
     /// the log are what keep an input from landing twice.
     pub fn is_share(&self, key: &str) -> bool {

@@ -9,7 +9,7 @@ use skippr_decode::ReadOptions;
 use skippr_error::Result;
 use skippr_wal::{Checkpoints, WriteMode};
 
-pub use context::{LogView, ReadContext, ReadMode, Reread, STACK_BYTES};
+pub use context::{LogView, NamespaceReading, ReadContext, ReadMode, Reread, STACK_BYTES};
 pub use reader::{
     Boundary, Data, Input, InputError, Notice, Opener, Piece, SourceEvent, SourceReader, Urgency,
 };

@@ -56,7 +56,7 @@ impl Connect<dyn Sink> for SinkConfig {
 
 impl FileSink {
     fn folder_of(&self, id: &LoadId) -> PathBuf {
-        self.folder.join(path_component(&id.namespace))
+        self.folder.join(path_component(&id.table))
     }
 
     fn failure(&self) -> String {

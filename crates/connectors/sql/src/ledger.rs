@@ -70,8 +70,7 @@ pub(crate) fn position<'e>(
             "the namespaces \"{}\" and \"{}\" would share the table {table}",
             entry.namespace, id.namespace
         ))
-        .fix("rename the file or folder of one, or read its database table as one of `queries` under \
-             another name; then run `skipprd reset`, and load everything again into an emptied sink"));
+        .fix(format!("give one its own, as in `namespaces: {{{}: {{table: …}}}}`", id.namespace)));
     }
     let last_load = entry.last_load.ok_or_else(|| {
         Error::state(format!("{}.{NAME} was written by a newer skipprd", table.schema))

@@ -260,8 +260,9 @@ pub struct Table {
     pub name: String,
 }
 
-fn table_of(warehouse: &dyn Warehouse, namespace: &str) -> Table {
-    Table { schema: warehouse.schema().into(), name: warehouse.identifier(&stem(namespace)) }
+/// `name` is a [`LoadId::table`](skippr_connector::LoadId::table).
+fn table_of(warehouse: &dyn Warehouse, name: &str) -> Table {
+    Table { schema: warehouse.schema().into(), name: warehouse.identifier(&stem(name)) }
 }
 
 impl Table {

@@ -120,7 +120,7 @@ impl<'a> Parent<'a> {
         writer: &'a Writer<'a>,
     ) -> Result<Self> {
         let Writer { plan, warehouse, .. } = writer;
-        let is_parent = |namespace: &String| key.refers_to(&table_of(*warehouse, namespace));
+        let is_parent = |table: &String| key.refers_to(&table_of(*warehouse, table));
         Ok(Self {
             key,
             writer,

@@ -24,7 +24,7 @@ pub struct SqlSink<W>(pub W);
 
 impl<W: Warehouse> SqlSink<W> {
     fn table(&self, id: &LoadId) -> Table {
-        table_of(&self.0, &id.namespace)
+        table_of(&self.0, &id.table)
     }
 
     fn try_to_deliver(&self, session: &mut dyn Session, load: &Load) -> Result<Receipt> {
@@ -90,8 +90,8 @@ impl<W: Warehouse> Sink for SqlSink<W> {
         self.0.destination()
     }
 
-    fn text_columns(&self, namespace: &str, fields: &[&Field]) -> Result<Vec<String>> {
-        let table = table_of(&self.0, namespace);
+    fn text_columns(&self, table: &str, fields: &[&Field]) -> Result<Vec<String>> {
+        let table = table_of(&self.0, table);
         let existing = self.0.connect(Access::Read)?.columns(&table)?.unwrap_or_default();
         let is_text = |field: &&&Field| {
             let mut ours = MappedColumn::new(field, &self.0);

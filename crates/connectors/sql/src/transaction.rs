@@ -46,7 +46,7 @@ pub(crate) fn deliver(
         return Err(Error::config(what).fix("bring back the source's table, or set primary_key"));
     }
     let ledger = Ledger::open_to_write(session, warehouse)?;
-    let table = table_of(warehouse, &load.id.namespace);
+    let table = table_of(warehouse, &load.id.table);
     let mut found = None;
     if let Some(mut existing) = stored_columns(session, warehouse, &table, load)? {
         let user_columns = ownership::user_columns(session, &ledger, &table, &existing, load)?;

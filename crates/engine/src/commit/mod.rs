@@ -48,6 +48,7 @@ pub(crate) fn commit(
     let ReadyCommit { decoded, boundary, .. } = ready;
     let Decoded { mut schemas, without_records, bases, files, mut tally } = decoded;
     let privacy = committer.read(|state| privacy::before_commit(pipeline, state, &tally))??;
+    let hashing = committer.read(|state| privacy::check_key_hashing(pipeline, state, &tally))??;
     let empty =
         committer.read(|state| EmptyTables::find(&without_records, &schemas, state, pipeline))?;
     let has_file = |name: &String| {
@@ -68,7 +69,7 @@ pub(crate) fn commit(
     for name in empty.to_load {
         changes.push(Change::Append { table: TableId::Rows(name), segment: staging.empty()? });
     }
-    changes.extend(privacy);
+    changes.extend(privacy.into_iter().chain(hashing));
     changes.extend(forgotten_inputs(&boundary));
     changes.extend(appends(files, &staging, pipeline)?);
     changes.extend(boundary.checkpoints.into_iter().map(Change::Checkpoint));

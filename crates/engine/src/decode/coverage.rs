@@ -82,7 +82,7 @@ impl Coverage {
             let is_left_out = |field: &&Field| {
                 !fed.contains(&field.name)
                     && !field.is_sporadic
-                    && !pipeline.sets_values_of(&field.name)
+                    && !pipeline.transforms.of(namespace).sets_values_of(&field.name)
             };
             let empty: Vec<&Field> = old.into_iter().filter(is_left_out).collect();
             let new = new.into_iter().filter(|field| fed.contains(&field.name)).collect();

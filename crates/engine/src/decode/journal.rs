@@ -7,10 +7,11 @@ use std::sync::Arc;
 
 use skippr_connector::changes::RowChange;
 use skippr_connector::{Input, Piece, ScratchFolder};
-use skippr_decode::{Chunk, ChunkStub, FileSpelling, Rereader, Unpacker};
+use skippr_decode::{Chunk, ChunkStub, FileSpelling, Rereader};
 use skippr_error::{Context, Error, ErrorKind, Result, is_outside_fault};
 
 use super::parsing::{Parsed, PieceAndSpelling};
+use crate::pipeline::Pipeline;
 
 /// A piece without its records.
 struct Entry {
@@ -64,8 +65,8 @@ impl Journal {
     }
 
     /// The recorded windows, from the first, not yet parsed.
-    pub fn replay(&self, unpacker: Unpacker) -> impl Iterator<Item = Result<Vec<Parsed>>> {
-        let mut cursor = Cursor { unpacker, spool: self.spool.as_ref(), spooled: 0, open: None };
+    pub fn replay<'a>(&'a self, pipeline: &'a Pipeline) -> impl Iterator<Item = Result<Vec<Parsed>>> {
+        let mut cursor = Cursor { pipeline, spool: self.spool.as_ref(), spooled: 0, open: None };
         self.windows
             .iter()
             .map(move |entries| entries.iter().map(|entry| cursor.fetch(entry)).collect())
@@ -73,7 +74,7 @@ impl Journal {
 }
 
 struct Cursor<'a> {
-    unpacker: Unpacker,
+    pipeline: &'a Pipeline,
     spool: Option<&'a File>,
     spooled: u64,
     /// The input that is being read again.
@@ -117,7 +118,7 @@ impl Cursor<'_> {
             other => {
                 let open = input.open.as_ref().ok_or(io::ErrorKind::NotSeekable)?;
                 other
-                    .insert((input.clone(), Rereader::new(self.unpacker.open(open()?)?.content()?)))
+                    .insert((input.clone(), Rereader::new(self.pipeline.unpacker(&input.namespace).open(open()?)?.content()?)))
             }
         };
         reader.fetch(stub)

@@ -185,7 +185,7 @@ impl<'a> PendingCommit<'a> {
         // Typed columns that no longer fit show their values now, which may widen a type again.
         let mut must_look = std::mem::take(&mut self.has_unseen_values) && stale_windows > 0;
         while std::mem::take(&mut must_look) {
-            for window in journal.replay(self.pipeline.unpacker()).take(stale_windows) {
+            for window in journal.replay(self.pipeline).take(stale_windows) {
                 let mut window = window?;
                 window.retain(|parsed| parsed.piece.chunk.is_typed());
                 self.namespaces.parse(&mut window, false, None)?;
@@ -199,7 +199,7 @@ impl<'a> PendingCommit<'a> {
         }
         let mut redone = self.output.emptied();
         let stale_windows = if self.purpose != DecodePurpose::Discover { stale_windows } else { 0 };
-        for window in journal.replay(self.pipeline.unpacker()).take(stale_windows) {
+        for window in journal.replay(self.pipeline).take(stale_windows) {
             let mut window = window?;
             self.namespaces.parse(&mut window, false, None)?;
             self.namespaces.print_misfits(&mut window)?;

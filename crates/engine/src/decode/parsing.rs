@@ -113,7 +113,7 @@ impl Namespaces<'_> {
         let may_go_by_column =
             is_admitted && chunk.is_typed() && (may_settle || !parsed.cannot_be_recorded());
         let columns = may_go_by_column
-            .then(|| self.pipeline.transform.typed_columns(chunk, &self.pipeline.limits()));
+            .then(|| self.pipeline.transform(&input.namespace).typed_columns(chunk, &self.pipeline.limits()));
         match columns
             .flatten()
             .filter(|columns| columns.has_sure_types() || !parsed.cannot_be_recorded())
@@ -135,7 +135,7 @@ impl Namespaces<'_> {
         chunk
             .print(&limits)
             .map_err(|cause| Error::data(format!("cannot read {}", input.name)).cause(cause))?;
-        Ok(self.pipeline.transform.apply(
+        Ok(self.pipeline.transform(&input.namespace).apply(
             chunk,
             &limits,
             self.pipeline.source.read_options().repairs(),
@@ -159,8 +159,8 @@ impl Namespaces<'_> {
             spelling.iter().for_each(|spelling| shred.spell(spelling));
             Shredded { shred, built_ahead }
         };
-        let shreds =
-            self.pipeline.transform.shred(records, &piece.chunk, &self.pipeline.limits(), &refusal);
+        let transform = self.pipeline.transform(&piece.input.namespace);
+        let shreds = transform.shred(records, &piece.chunk, &self.pipeline.limits(), &refusal);
         *form = Form::Shreds(shreds.into_iter().map(complete).collect());
     }
 

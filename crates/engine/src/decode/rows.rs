@@ -9,7 +9,7 @@ use arrow_select::filter::filter_record_batch;
 use skippr_columnar::arrow::{Columns, conform};
 use skippr_config::OnSchemaChange;
 use skippr_connector::Piece;
-use skippr_connector::changes::{RowChange, has_change_columns};
+use skippr_connector::changes::{Operation, RowChange, has_change_columns};
 use skippr_decode::{Built, FileSpelling, Reason, RecordFormat, Reject, Shred, Stage, build};
 use skippr_error::{Error, Result};
 use skippr_schema::Schema;
@@ -129,11 +129,14 @@ impl JobOutput {
         if let Some(cause) = tally.first_dead_letter.clone().or_else(missing_key) {
             tally.breach.get_or_insert_with(|| changes::unfit(namespace, &cause));
         }
+        let if_any = |wanted| changes.iter().any(|change| change.operation == wanted).then(|| namespace.into());
+        tally.with_presents.extend(if_any(Operation::Present));
+        tally.read_whole.extend(if_any(Operation::Read));
         if !has_change_columns(&columns.stored) {
             let counted = changes.iter().filter(|change| !change.operation.is_bookkeeping());
             tally.rows.insert(namespace.into(), counted.count() as u64);
         }
-        let rows = changes::fill(rows, changes, &columns.stored, &pipeline.transform)?;
+        let rows = changes::fill(rows, changes, &columns.stored, pipeline.transform(namespace))?;
         match checked {
             Ok(Some(is_kept)) => filter_record_batch(&rows, &is_kept),
             _ => Ok(rows),
@@ -164,12 +167,13 @@ impl JobOutput {
         loaded_at: i64,
         pipeline: &Pipeline,
     ) -> Result<(), ArrowError> {
-        let (Piece { input, chunk, .. }, tally, conceals) =
-            (piece, &mut self.tally, pipeline.conceals());
+        let (Piece { input, chunk, .. }, tally) = (piece, &mut self.tally);
+        let transform = pipeline.transforms.of(&input.namespace);
+        let conceals = transform.rules.conceals();
         let context_at = |stage: Option<Stage>| {
             let edits = stage.map(|stage| Edits {
                 stage,
-                rules: pipeline.edit_rules(),
+                rules: transform.edit_rules(),
                 is_presumed: false,
             });
             Context { format: format.clone(), edits, is_row: false }.to_text()

@@ -106,7 +106,7 @@ fn with_rest_of_file(
 }
 
 fn survey(input: &Input, known: &mut InputEvidence, pipeline: &Pipeline) -> Result<(), ReadError> {
-    let (unpacker, Some(open)) = (pipeline.unpacker(), &input.open) else { return Ok(()) };
+    let (unpacker, Some(open)) = (pipeline.unpacker(&input.namespace), &input.open) else { return Ok(()) };
     let (content, reopen) = (unpacker.open(open()?)?.content()?, unpacker.reopener(open.clone()));
     if content.is_typed() {
         return Err(ReadError::Io(std::io::ErrorKind::InvalidData.into()));
@@ -116,8 +116,9 @@ fn survey(input: &Input, known: &mut InputEvidence, pipeline: &Pipeline) -> Resu
     let (mut surveyed, dates) = (Evidence::default(), unpacker.options.dates().map(Arc::new));
     let shred_chunk = |chunk: &Chunk| {
         let (limits, repairs) = (&unpacker.limits, unpacker.options.repairs());
-        let records = pipeline.transform.apply(chunk, limits, repairs);
-        let mut shreds = pipeline.transform.shred(records, chunk, limits, &|_| None);
+        let transform = pipeline.transform(&input.namespace);
+        let records = transform.apply(chunk, limits, repairs);
+        let mut shreds = transform.shred(records, chunk, limits, &|_| None);
         shreds.iter_mut().for_each(|shred| shred.look_again(chunk, false, dates.as_ref()));
         shreds
     };

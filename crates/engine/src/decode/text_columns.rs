@@ -25,7 +25,7 @@ impl<'a> TextColumns<'a> {
     /// As [`evolve`], but with the sink's say on each column that is typed now.
     pub fn evolve(
         &mut self,
-        namespace: &str,
+        (namespace, table): (&str, &str),
         saved: &Schema,
         seen: &Profile,
         rules: &mut Rules,
@@ -46,7 +46,7 @@ impl<'a> TextColumns<'a> {
         if unchecked.is_empty() {
             return schema;
         }
-        let ask = |sink: &&dyn Sink| sink.text_columns(namespace, &unchecked).ok();
+        let ask = |sink: &&dyn Sink| sink.text_columns(table, &unchecked).ok();
         let answers =
             (!self.is_sink_down).then(|| self.sinks.iter().map(ask).collect::<Option<Vec<_>>>());
         let Some(texts) = answers.flatten().map(|answers| answers.concat()) else {

@@ -42,6 +42,40 @@ impl Workers<'_> {
         })
     }
 
+    /// Records where the config puts each namespace, unless its rows have landed elsewhere.
+    pub(super) fn locate_tables(&self) -> Result<()> {
+        let pipeline = self.pipeline;
+        self.committer.with_log(|log| {
+            let state = log.state();
+            if !self.options.accept_new_sink {
+                pipeline.check_locations(state)?;
+            }
+            // One that would share a table stops when its turn comes.
+            let locate = |namespace: &String| {
+                let location = pipeline.new_location(namespace, state)?;
+                pipeline.check_table_is_free(namespace, state).ok()?;
+                Some(Change::Locate { namespace: namespace.clone(), location })
+            };
+            let changes = state.namespaces.keys().filter_map(locate).collect();
+            ignore_conflict(log.commit(changes))
+        })
+    }
+
+    /// As [`Workers::locate_tables`], before a load. The namespace may have appeared since.
+    pub(super) fn locate_new_table(&self, namespace: &str) -> Result<()> {
+        let is_misplaced = || {
+            self.committer.read(|state| {
+                self.pipeline.check_table_is_free(namespace, state)?;
+                Ok::<_, Error>(self.pipeline.new_location(namespace, state).is_some())
+            })?
+        };
+        // It is repeated only if another worker has located some table meanwhile.
+        while is_misplaced()? {
+            self.locate_tables()?;
+        }
+        Ok(())
+    }
+
     pub(super) fn is_bound(&self, id: &SinkId) -> bool {
         lock(&self.bound).contains(id)
     }

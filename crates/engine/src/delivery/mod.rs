@@ -88,6 +88,7 @@ impl<'scope, 'a> Delivery<'scope, 'a> {
     pub fn begin(&mut self) -> Result<()> {
         let (workers, pipeline) = (self.workers, self.workers.pipeline);
         workers.note_pipeline()?;
+        workers.locate_tables()?;
         for sink in pipeline.sink_ids() {
             if self.inspected.contains(&sink) {
                 continue;

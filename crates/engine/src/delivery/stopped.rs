@@ -234,7 +234,7 @@ impl<'a> StoppedTables<'a> {
             other.further_sink == id.further_sink && queue.rows_in_wal() > 0
         });
         let undelivered =
-            with_rows.filter_map(|(other, _)| other.namespace().map(Into::into)).collect();
+            with_rows.filter_map(|(other, _)| Some(self.pipeline.table_of(other.namespace()?).into())).collect();
         Patience { pass: self.pass.clone(), undelivered, wait, now: self.pipeline.clock.utc() }
     }
 }

@@ -25,6 +25,7 @@ impl Workers<'_> {
     /// Tries the queue's next load, unless another process gets there first.
     pub(super) fn take_turn(&self, job: &Job, sink: &dyn Sink) -> Result<Outcome> {
         let (id, committer) = (&job.queue, self.committer);
+        id.namespace().map_or(Ok(()), |namespace| self.locate_new_table(namespace))?;
         self.inspect(id, sink)?;
         if let Some(lake) = sink.lake() {
             self.prepare_lake(id, lake)?;
@@ -135,7 +136,8 @@ impl Workers<'_> {
         })?;
         // These must be of the same moment as the schema, which may have widened since the plan.
         let former_types = std::mem::take(&mut history.queue.former_types);
-        if sink.lake().is_some() && pipeline.partitioning.moves_rows(&schema, &former_types) {
+        let partitioning = pipeline.partitioning(id);
+        if sink.lake().is_some() && partitioning.is_some_and(|keys| keys.moves_rows(&schema, &former_types)) {
             return Ok(Outcome::MovedOn { has_caught_up: false });
         }
         let columns: Vec<String> = former_types.keys().cloned().collect();
@@ -165,8 +167,7 @@ impl Workers<'_> {
             await_readers: &|| self.await_readers(),
             schema: &schema,
             segments,
-            partitioning: Some(&pipeline.partitioning)
-                .filter(|keys| !keys.is_empty() && id.namespace().is_some()),
+            partitioning,
             mode: mode.clone(),
             store: pipeline.storage.store(),
             scratch: &pipeline.storage.scratch(),

@@ -64,8 +64,9 @@ pub(super) fn origin(context: Arc<str>) -> Origin {
 /// `None` for a delimited row.
 fn presumed(letter: &Letter, pipeline: &Pipeline) -> Option<Context> {
     let of = |format| Context { format, ..Context::default() };
+    let transform = pipeline.transforms.of(&letter.namespace);
     let stage = match &*letter.code {
-        REFUSED => return Some(Context::of_rows(pipeline.edit_rules())),
+        REFUSED => return Some(Context::of_rows(transform.edit_rules())),
         "unreadable_message" => return Some(Context::default()),
         "stray_quote" | "surplus_cells" | "missing_cells" | "possible_total" => return None,
         "invalid_xml" => return Some(of(RecordFormat::xml())),
@@ -82,8 +83,8 @@ fn presumed(letter: &Letter, pipeline: &Pipeline) -> Option<Context> {
             // The rules of that time are not known. Today's are the best guess, and a hash is
             // known by its look, so a wrong guess neither hashes twice nor lets a value through.
             let may_be_edited =
-                pipeline.transform.quotes_edits() && retagging::check(&letter.record).is_ok();
-            let edits = Edits { stage, rules: pipeline.edit_rules(), is_presumed: true };
+                transform.rules.quotes_edits() && retagging::check(&letter.record).is_ok();
+            let edits = Edits { stage, rules: transform.edit_rules(), is_presumed: true };
             Some(Context { edits: may_be_edited.then_some(edits), ..of(RecordFormat::json()) })
         }
         _ => None,

@@ -36,14 +36,13 @@ pub(super) struct Reading {
 
 pub(super) struct Rereader<'a> {
     pipeline: &'a Pipeline,
-    unpacker: Unpacker,
     /// By their text. Many letters share one.
     readings: HashMap<Arc<str>, Rc<Reading>>,
 }
 
 impl<'a> Rereader<'a> {
     pub fn new(pipeline: &'a Pipeline) -> Self {
-        Self { pipeline, unpacker: pipeline.unpacker(), readings: HashMap::new() }
+        Self { pipeline, readings: HashMap::new() }
     }
 
     /// `None` for a letter that has no origin.
@@ -73,12 +72,13 @@ impl<'a> Rereader<'a> {
     ) -> Result<Vec<Piece>> {
         let Candidate { letter, correction, .. } = candidate;
         let Some(reading) = self.reading(letter)? else { return Ok(Vec::new()) };
-        let (name, options) = (letter.input().unwrap_or_default(), &self.unpacker.options);
+        let unpacker = self.pipeline.unpacker(&letter.namespace);
+        let (name, options) = (letter.input().unwrap_or_default(), &unpacker.options);
         let has_folders = self.pipeline.source.capabilities().has_named_inputs;
         let folder_keys: Arc<[FolderKey]> =
             if has_folders { options.folder_keys_in(name).into() } else { Arc::default() };
         let record = correction.as_ref().unwrap_or(&letter.record);
-        let chunks = self.chunks(candidate, &reading, &folder_keys, state);
+        let chunks = self.chunks(candidate, &reading, &folder_keys, &unpacker, state);
         let input = Input::new(name.into(), letter.namespace.clone(), None);
         let piece = |mut chunk: Chunk| {
             chunk.folder_keys = folder_keys.clone();
@@ -97,10 +97,11 @@ impl<'a> Rereader<'a> {
         Candidate { letter, correction, .. }: &Candidate,
         Reading { context, format, former }: &Reading,
         folder_keys: &[FolderKey],
+        unpacker: &Unpacker,
         state: &State,
     ) -> Vec<Chunk> {
         let record =
-            format.decoded(correction.as_ref().unwrap_or(&letter.record), &self.unpacker.options);
+            format.decoded(correction.as_ref().unwrap_or(&letter.record), &unpacker.options);
         let object = || {
             retagging::check(&record)?;
             Some(minified(&record)).filter(|json| json.starts_with(b"{")).ok_or(Reason::NotAnObject)
@@ -132,7 +133,7 @@ impl<'a> Rereader<'a> {
             let restore = |json: Vec<u8>| {
                 let (stage, is_presumed) = (edits.stage, edits.is_presumed);
                 let edited = EditedRecord { json: &json, by, stage, is_presumed, folder_keys };
-                Chunk::of_tagged(self.pipeline.transform.restore(&edited))
+                Chunk::of_tagged(self.pipeline.transform(&letter.namespace).restore(&edited))
             };
             let restored = object().map(with_types).map(restore);
             return vec![
@@ -146,7 +147,7 @@ impl<'a> Rereader<'a> {
             return vec![Chunk::of_tagged(with_types(json))];
         }
         if !format.is_known() {
-            return message_chunks(&record, &letter.namespace, &self.unpacker, &mut Vec::new());
+            return message_chunks(&record, &letter.namespace, unpacker, &mut Vec::new());
         }
         // It was an element of an array, and must not be taken for a list of records now.
         if correction.is_none() && letter.code == Reason::NotAnObject.code() {

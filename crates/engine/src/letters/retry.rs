@@ -161,8 +161,10 @@ fn next_round(
     });
     let mut own: Vec<_> = round.iter_mut().map(|candidate| &mut candidate.letter).collect();
     presume_origins(&mut own, letters.pipeline, &options.stop)?;
-    let (mut rereader, rules) = (Rereader::new(letters.pipeline), letters.pipeline.edit_rules());
+    let mut rereader = Rereader::new(letters.pipeline);
     for candidate in &mut round {
+        let transform = letters.pipeline.transforms.of(&candidate.letter.namespace);
+        let rules = transform.edit_rules();
         let is_of_today = rereader.reading(&candidate.letter)?.is_some_and(|reading| {
             reading
                 .context
@@ -171,7 +173,7 @@ fn next_round(
                 .is_some_and(|edits| edits.rules == rules && !edits.is_presumed)
         });
         candidate.may_be_private =
-            letters.pipeline.conceals() && (candidate.correction.is_some() || !is_of_today);
+            transform.rules.conceals() && (candidate.correction.is_some() || !is_of_today);
     }
     Ok(round)
 }

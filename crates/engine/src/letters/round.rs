@@ -293,7 +293,7 @@ impl Round<'_> {
             && let Some(origin) = &mut new.origin
             && (is_alike || self.request.corrections.is_none())
         {
-            let rules = self.pipeline.edit_rules();
+            let rules = self.pipeline.transforms.of(&namespace).edit_rules();
             let edits = Some(Edits { stage: Stage::Reshaped, rules, is_presumed: false });
             origin.row.context = Context { edits, is_row: false, ..context.clone() }.to_text();
             (origin.row.tags, new.record, new.namespace) = (tags, record, namespace);

@@ -8,7 +8,7 @@ use std::num::NonZeroU32;
 use std::sync::{Mutex, PoisonError};
 
 use ring::pbkdf2;
-use skippr_config::{Secret, TransformOptions};
+use skippr_config::Secret;
 use skippr_error::{Error, Result};
 use skippr_wal::{KeyFingerprint, State};
 
@@ -22,10 +22,8 @@ pub(crate) struct HashKey {
 }
 
 impl HashKey {
-    /// `None` if no field is hashed.
-    pub fn of(options: &TransformOptions) -> Option<Self> {
-        let key = options.hash_key.clone().filter(|_| !options.hash_fields.is_empty())?;
-        Some(Self { key, cached: Mutex::default() })
+    pub fn new(key: Secret) -> Self {
+        Self { key, cached: Mutex::default() }
     }
 
     /// The state's random id is the first salt, so that workers with one key agree.

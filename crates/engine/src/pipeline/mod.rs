@@ -3,27 +3,28 @@
 mod hash_key;
 mod modes;
 mod sinks;
+mod tables;
+mod transforms;
 
 use std::collections::BTreeMap;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use skippr_config::{NamespaceOptions, OnSchemaChange, PipelineOptions, Secret, TransformOptions};
+use skippr_config::{NamespaceOptions, OnSchemaChange, PipelineOptions};
 use skippr_connector::{
-    Clock, Lifetime, Partitioning, ReadContext, ReadMode, Sink, Source, Stop, SystemClock,
+    Clock, Lifetime, ReadContext, ReadMode, Sink, Source, Stop, SystemClock,
     WriteMode, WriteModes,
 };
-use skippr_decode::{Limits, RecordHasher, Unpacker};
+use skippr_decode::{Limits, Unpacker};
 use skippr_error::{Error, Result};
-use skippr_schema::names::normalize;
-use skippr_schema::{Field, Pin, Rules, Schema, Type, retyped};
-use skippr_transform::{RuleError, Transform, TransformRules};
+use skippr_schema::{Pin, Rules, Schema, retyped};
+use skippr_transform::Transform;
 use skippr_wal::State;
 
-use crate::dead_letters::EditRules;
 use crate::storage::PipelineStorage;
 use hash_key::HashKey;
+use transforms::{NamespaceTransform, Transforms};
 
 /// Large enough to keep the cores busy between two steps, and the main bound on memory.
 const WINDOW_BYTES: u64 = 16 << 20;
@@ -56,11 +57,10 @@ pub struct Pipeline {
     pub deadletter_sink: Option<Arc<dyn Sink>>,
     pub storage: PipelineStorage,
     pub clock: Arc<dyn Clock>,
-    pub(crate) transform: Transform,
+    pub(crate) transforms: Transforms,
     pub(crate) hash_key: Option<HashKey>,
     /// The present pass takes over a state that does not say which private fields it has met.
     pub(crate) is_adopting: AtomicBool,
-    pub(crate) partitioning: Partitioning,
     pub(crate) modes: WriteModes,
     options: PipelineOptions,
     /// By namespace. `None` has those of the whole pipeline.
@@ -87,16 +87,13 @@ impl Pipeline {
             options.columns.iter().map(pin).collect::<Result<Vec<Pin>>>()
         };
         let mut pins = BTreeMap::from([(None, pins_of(&options.defaults, &[])?)]);
-        for (namespace, settings) in &options.namespaces {
-            pins.insert(Some(namespace.clone()), pins_of(settings, &["namespaces", namespace])?);
+        for (namespace, entry) in &options.namespaces {
+            let own = pins_of(&entry.settings, &["namespaces", namespace])?;
+            pins.insert(Some(namespace.clone()), own);
         }
         let (name, label) = (name.to_owned(), name.to_owned());
-        let transform =
-            transform(&options.transform).map_err(|RuleError { option, problem, fix }| {
-                Error::config(format!("{}: {option} {problem}", place(&["transform", option])))
-                    .fix(fix)
-            })?;
-        let partitioning = Partitioning::new(&options.transform);
+        let transforms = Transforms::new(&options, &place)?;
+        tables::check_names(&options, &place)?;
         Ok(Self {
             name,
             label,
@@ -109,10 +106,9 @@ impl Pipeline {
             deadletter_sink: None,
             storage,
             clock: Arc::new(SystemClock),
-            transform,
-            hash_key: HashKey::of(&options.transform),
+            hash_key: transforms.hash_key().map(HashKey::new),
+            transforms,
             is_adopting: AtomicBool::new(false),
-            partitioning,
             modes: WriteModes::default(),
             options,
             pins,
@@ -141,38 +137,14 @@ impl Pipeline {
         self.options.namespaces.keys()
     }
 
-    /// Whether it drops or hashes fields, so that no message may quote input.
+    /// The transform of input that comes under this namespace.
+    pub(crate) fn transform(&self, namespace: &str) -> &Transform {
+        &self.transforms.of(namespace).rules
+    }
+
+    /// Whether any namespace drops or hashes fields, so that no message may quote input.
     pub(crate) fn conceals(&self) -> bool {
-        self.transform.conceals()
-    }
-
-    pub(crate) fn hashes(&self, column: &str) -> bool {
-        self.transform.private_paths().any(|path| path.is_hashed() && path.matches_column(column))
-    }
-
-    /// Whether the config, and not only the source, decides what the column holds.
-    pub(crate) fn sets_values_of(&self, column: &str) -> bool {
-        self.transform.private_paths().any(|path| path.matches_column(column))
-            || self
-                .options
-                .transform
-                .inject_fields
-                .iter()
-                .any(|(name, _)| normalize(name) == column)
-    }
-
-    /// As [`Pipeline::sets_values_of`], for the top-level column or for any field within it.
-    pub(crate) fn sets_values_within(&self, column: &str) -> bool {
-        let is_within = |name: &str| name.split('.').next() == Some(column);
-        self.sets_values_of(column)
-            || self.transform.private_paths().any(|path| is_within(path.name()))
-    }
-
-    /// Whether the transform gives the field's values to columns of other names.
-    pub(crate) fn moves(&self, field: &Field) -> bool {
-        let is_nested = matches!(field.ty, Type::Json | Type::Struct(_));
-        (is_nested && self.transform.flattens())
-            || field.keys.iter().any(|key| self.transform.renamed(&key.text) != key.text)
+        self.transforms.all().any(|transform| transform.rules.conceals())
     }
 
     /// An error of a source or a sink, as this pipeline may show it.
@@ -180,17 +152,12 @@ impl Pipeline {
         if self.conceals() { error.redacted() } else { error }
     }
 
-    /// The transform as a dead letter remembers it.
-    pub(crate) fn edit_rules(&self) -> EditRules {
-        EditRules::of(&self.options.transform)
-    }
-
     pub(crate) fn has_lineage(&self) -> bool {
         self.options.lineage.unwrap_or(false) || self.modes.has(&WriteMode::ReplaceFile)
     }
 
     pub(crate) fn has_record_field_path(&self) -> bool {
-        self.options.transform.record_field_path.is_some()
+        self.transforms.all().any(|transform| transform.options.record_field_path.is_some())
     }
 
     /// Whether a record's fields, and not its input, name its namespace.
@@ -208,10 +175,10 @@ impl Pipeline {
         }
     }
 
-    pub(crate) fn unpacker(&self) -> Unpacker {
+    /// For input that comes under this namespace.
+    pub(crate) fn unpacker(&self, namespace: &str) -> Unpacker {
         let mut options = self.source.read_options().clone();
-        options.private_fields =
-            self.transform.private_fields().map(|fields| Arc::new(fields) as _);
+        options.private_fields = self.transforms.of(namespace).reading(self.limits()).private_fields;
         Unpacker { options, limits: self.limits(), scratch: self.storage.scratch().path }
     }
 
@@ -221,9 +188,13 @@ impl Pipeline {
         stop: &Stop,
         may_shrink: bool,
     ) -> ReadContext {
-        let TransformOptions { drop_fields, rename_fields, record_field_path, .. } =
-            &self.options.transform;
-        let record_field_path = record_field_path.as_deref().filter(|path| !path.trim().is_empty());
+        let not_in_schema = self.transforms.all().flat_map(|NamespaceTransform { options, .. }| {
+            options.drop_fields.iter().chain(options.rename_fields.keys())
+        });
+        let (usual, own) = (self.transforms.usual.reading(self.limits()), &self.transforms.by_namespace);
+        let readings = own.iter().map(|(name, own)| (name.clone(), own.reading(self.limits())));
+        let mut unpacker = self.unpacker(self.default_namespace());
+        unpacker.options.private_fields.clone_from(&usual.private_fields);
         let forget_after_days = self.options.forget_deleted_after_days.filter(|&days| days > 0);
         ReadContext {
             mode,
@@ -235,8 +206,9 @@ impl Pipeline {
             source_name: self.source.describe(),
             default_namespace: self.default_namespace().into(),
             modes: self.modes.clone(),
-            unpacker: self.unpacker(),
-            record_hasher: RecordHasher::new(self.limits(), record_field_path),
+            unpacker,
+            record_hasher: usual.record_hasher,
+            readings: Arc::new(readings.collect()),
             window_bytes: WINDOW_BYTES.min(self.buffer_bytes()).min(self.first_load_bytes()),
             commit_bytes: self.buffer_bytes().max(self.first_load_bytes()),
             buffer_time: self.buffer_time(),
@@ -245,7 +217,7 @@ impl Pipeline {
             has_lineage: self.has_lineage(),
             conceals: self.conceals(),
             sorts_records: self.sorts_records(),
-            fields_not_in_schema: drop_fields.iter().chain(rename_fields.keys()).cloned().collect(),
+            fields_not_in_schema: not_in_schema.cloned().collect(),
             reread: None,
             stopped_namespaces: Default::default(),
         }
@@ -286,7 +258,7 @@ impl Pipeline {
 
     pub(crate) fn on_schema_change(&self, namespace: &str) -> OnSchemaChange {
         let chosen =
-            self.options.namespaces.get(namespace).and_then(|settings| settings.on_schema_change);
+            self.options.namespaces.get(namespace).and_then(|entry| entry.settings.on_schema_change);
         chosen.or(self.options.defaults.on_schema_change).unwrap_or_default()
     }
 
@@ -305,7 +277,7 @@ impl Pipeline {
             pins: self.pins(namespace),
             contract: self.on_schema_change(namespace) != OnSchemaChange::Evolve,
             keep_discovered,
-            forgets_unseen: !self.transform.is_identity(),
+            forgets_unseen: !self.transform(namespace).is_identity(),
             infer_cell_types: self.source.read_options().infer_types.unwrap_or(true),
             text_columns: Vec::new(),
             unsplit: self.merge_columns(namespace).1,
@@ -344,27 +316,4 @@ impl Pipeline {
                 self.name
             )))
     }
-}
-
-fn transform(options: &TransformOptions) -> Result<Transform, RuleError> {
-    if options.batch_time_unit.is_some() && options.batch_time_fields.is_empty() {
-        let (problem, fix) = ("has no time to go by".into(), "name a column in batch_time_fields");
-        return Err(RuleError { option: "batch_time_unit", problem, fix });
-    }
-    let partition_fields = options.batch_partition_fields.iter().chain(&options.batch_time_fields);
-    Transform::new(&TransformRules {
-        record_field_path: options
-            .record_field_path
-            .as_deref()
-            .filter(|path| !path.trim().is_empty()),
-        drop_fields: &options.drop_fields,
-        hash_fields: &options.hash_fields,
-        optional_fields: &options.optional_fields,
-        hash_key: options.hash_key.as_ref().map(Secret::expose),
-        rename_fields: options.rename_fields.iter().map(|(from, to)| (&**from, &**to)).collect(),
-        inject_fields: options.inject_fields.iter().map(|(name, value)| (&**name, value)).collect(),
-        flatten_events: options.flatten_events.unwrap_or(false),
-        namespace_fields: &options.namespace_fields,
-        partition_fields: partition_fields.map(String::as_str).collect(),
-    })
 }

@@ -64,7 +64,7 @@ fn from_config(
     let configured = options
         .namespaces
         .iter()
-        .map(|(name, entry)| Ok((name.clone(), of(entry, &["namespaces", name])?)));
+        .map(|(name, entry)| Ok((name.clone(), of(&entry.settings, &["namespaces", name])?)));
     let default = of(defaults, &[])?;
     let modes = WriteModes::new(default.clone(), configured.collect::<Result<_>>()?);
     if !options.transform.namespace_fields.is_empty()
@@ -118,8 +118,8 @@ fn check_deletes(
     };
     let mut is_inherited = false;
     for (name, entry) in &options.namespaces {
-        is_inherited |= entry.deletes.is_none() && merges(&modes.of(name));
-        check(entry, &["namespaces", name], merges(&modes.of(name)))?;
+        is_inherited |= entry.settings.deletes.is_none() && merges(&modes.of(name));
+        check(&entry.settings, &["namespaces", name], merges(&modes.of(name)))?;
     }
     check(&options.defaults, &[], is_inherited || merges(modes.usual()))
 }
@@ -240,7 +240,7 @@ impl Pipeline {
 
     /// The column that a field of the source's primary key lands in.
     fn key_column(&self, namespace: &str, field: &str) -> Result<String> {
-        if self.transform.drops(field) {
+        if self.transform(namespace).drops(field) {
             return Err(Error::config(format!(
                 "drop_fields drops \"{field}\", which is in the primary key of {namespace}"
             ))
@@ -250,7 +250,7 @@ impl Pipeline {
                  {{{namespace}: {{primary_key: …}}}}`"
             )));
         }
-        Ok(normalize(self.transform.renamed(field)))
+        Ok(normalize(self.transform(namespace).renamed(field)))
     }
 
     /// A table holds either rows or changes as rows, and one cannot be turned into the other.

@@ -1,6 +1,6 @@
 //! A pipeline's sinks, by the ids that the log has for them.
 
-use skippr_connector::{History, LoadId, Sink, WriteMode};
+use skippr_connector::{History, LoadId, Partitioning, Sink, WriteMode};
 use skippr_error::shell_word;
 use skippr_wal::{QueueId, SinkId, State, TableQueue};
 
@@ -39,7 +39,7 @@ impl Pipeline {
     pub(crate) fn destination(&self, id: &SinkId) -> Option<String> {
         let sink = self.sink_for(id)?;
         let is_partitioned = *id != SinkId::DeadLetters && sink.capabilities().has_partitions;
-        Some(match self.partitioning.describe().filter(|_| is_partitioned) {
+        Some(match self.transforms.usual.partitioning.describe().filter(|_| is_partitioned) {
             Some(keys) => format!("{} by {keys}", sink.destination()),
             None => sink.destination(),
         })
@@ -68,6 +68,11 @@ impl Pipeline {
                 self.name
             ),
         }
+    }
+
+    /// `None` if the table's rows go into one folder, as dead letters do.
+    pub(crate) fn partitioning(&self, id: &QueueId) -> Option<&Partitioning> {
+        Some(&self.transforms.of(id.namespace()?).partitioning).filter(|keys| !keys.is_empty())
     }
 
     pub(crate) fn mode_of(&self, id: &QueueId) -> WriteMode {

@@ -2,7 +2,9 @@
 //!
 //! A sync calls [`begin`] and [`survey`] before each scan, and [`before_commit`] with each commit.
 
+mod keys;
 mod paths;
+mod rules;
 
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -15,7 +17,9 @@ use crate::options::SyncOptions;
 use crate::pipeline::Pipeline;
 use crate::tally::IngestCounts;
 
+pub(crate) use keys::{check_key_hashing, note_key_hashing};
 pub(crate) use paths::{require_matches, survey, warnings};
+pub(crate) use rules::{idle_entries, name_in_state};
 
 /// Refuses a changed `hash_key` before anything is read. An older state adopts the config as it is.
 pub(crate) fn begin(
@@ -61,7 +65,7 @@ pub(crate) fn before_commit(
     if !has_rows && tally.first_dead_letter.is_none() {
         return Ok(None);
     }
-    require_matches(pipeline, state).map_err(|error| match &tally.first_dead_letter {
+    require_matches(pipeline, state, tally.rows.keys()).map_err(|error| match &tally.first_dead_letter {
         Some(first) if !has_rows => {
             error.cause(format!("no record could be read; the first is {first}"))
         }

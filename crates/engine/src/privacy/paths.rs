@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
 
 use skippr_error::{Error, Result};
-use skippr_transform::PrivatePath;
 use skippr_wal::{KnownPath, State};
 
+use super::rules::{PrivateRule, all, require_namespaces};
 use crate::events::Reporter;
 use crate::pipeline::Pipeline;
 use crate::scan::{DryScan, Step};
@@ -23,58 +23,57 @@ enum Evidence {
     None,
 }
 
-fn saved<'s>(path: &PrivatePath, state: &'s State) -> Option<&'s KnownPath> {
-    state.privacy.as_ref()?.paths.get(path.name())
+fn saved<'s>(rule: &PrivateRule, state: &'s State) -> Option<&'s KnownPath> {
+    state.privacy.as_ref()?.paths.get(&rule.name())
 }
 
-fn evidence(path: &PrivatePath, pipeline: &Pipeline, state: &State) -> Evidence {
-    match saved(path, state) {
-        _ if path.has_matched() => Evidence::Matched,
-        Some(known) if known.has_matched && known.meaning == path.meaning() => Evidence::Matched,
+fn evidence(rule: &PrivateRule, pipeline: &Pipeline, state: &State) -> Evidence {
+    // No older release had a transform for one namespace.
+    let is_adopting = pipeline.is_adopting.load(Relaxed) && rule.namespace.is_none();
+    match saved(rule, state) {
+        _ if rule.has_matched() => Evidence::Matched,
+        Some(known) if known.has_matched && known.meaning == rule.path.meaning() => Evidence::Matched,
         // The path is new, and its field has landed before.
-        None if is_loaded_column(path, state) => Evidence::Matched,
-        None if pipeline.is_adopting.load(Relaxed) && path.hint().is_none() => Evidence::Adopted,
+        None if rule.is_loaded_column(state) => Evidence::Matched,
+        None if is_adopting && rule.hint().is_none() => Evidence::Adopted,
         _ => Evidence::None,
     }
-}
-
-fn is_loaded_column(path: &PrivatePath, state: &State) -> bool {
-    let mut is_found = false;
-    for namespace in state.namespaces.values() {
-        namespace
-            .schema
-            .visit(|column, field| is_found |= field.loaded && path.matches_column(column));
-    }
-    is_found
-}
-
-fn all(pipeline: &Pipeline) -> impl Iterator<Item = PrivatePath<'_>> {
-    pipeline.transform.private_paths()
 }
 
 /// The paths that must match, and have not.
 fn unmatched<'a>(
     pipeline: &'a Pipeline,
     state: &'a State,
-) -> impl Iterator<Item = PrivatePath<'a>> {
-    all(pipeline)
-        .filter(|path| !path.is_optional() && evidence(path, pipeline, state) != Evidence::Matched)
+) -> impl Iterator<Item = PrivateRule<'a>> {
+    all(pipeline).filter(|rule| {
+        !rule.path.is_optional() && evidence(rule, pipeline, state) != Evidence::Matched
+    })
 }
 
-/// Call it once records have been read.
-pub(crate) fn require_matches(pipeline: &Pipeline, state: &State) -> Result<()> {
-    let is_unknown = |path: &PrivatePath| evidence(path, pipeline, state) == Evidence::None;
+/// Call it once records of these `namespaces` have been read.
+pub(crate) fn require_matches<'a>(
+    pipeline: &Pipeline,
+    state: &'a State,
+    namespaces: impl Iterator<Item = &'a String>,
+) -> Result<()> {
+    let known: Vec<&String> = namespaces.chain(state.namespaces.keys()).collect();
+    require_namespaces(pipeline, &known)?;
+    let is_unknown = |rule: &PrivateRule| evidence(rule, pipeline, state) == Evidence::None;
     let unknown: Vec<_> = unmatched(pipeline, state).filter(is_unknown).collect();
     if unknown.is_empty() {
         return Ok(());
     }
-    let absences: Vec<_> = unknown.iter().map(PrivatePath::absence).collect();
+    let absences: Vec<_> = unknown.iter().map(PrivateRule::absence).collect();
     let hints: String =
-        unknown.iter().filter_map(PrivatePath::hint).map(|hint| format!(" ({hint})")).collect();
+        unknown.iter().filter_map(PrivateRule::hint).map(|hint| format!(" ({hint})")).collect();
+    let or_namespace = match unknown.iter().any(|rule| rule.namespace.is_some()) {
+        true => " or the namespace",
+        false => "",
+    };
     Err(Error::config(absences.join("; "))
         .cause("the field that is meant could land as it is, so nothing of this load was committed")
         .fix(format!(
-            "correct the path{hints}, or list it in transform.optional_fields if the input may lack it"
+            "correct the path{hints}{or_namespace}, or list it in transform.optional_fields if the input may lack it"
         )))
 }
 
@@ -84,13 +83,13 @@ pub(crate) fn require_matches(pipeline: &Pipeline, state: &State) -> Result<()> 
 /// is in another. As a rule the first window settles it, and later passes find it in the state.
 pub(crate) fn survey(pipeline: &Pipeline, log: &dyn LogView, stop: &Stop) -> Result<()> {
     let (source, committed) = (pipeline.source.capabilities(), || log.state().clone());
-    if source.can_reread && source.lifetime == Lifetime::Bounded {
+    if source.can_reread && (source.lifetime == Lifetime::Bounded || source.declares_tables) {
         search(ReadMode::Sample, committed, pipeline, log, stop)?;
     }
     // A sample of a database shows only its columns. A field within a JSON column takes the rows.
-    if source.declares_tables && unmatched(pipeline, &log.state()).any(|path| path.may_be_nested())
+    if source.declares_tables && unmatched(pipeline, &log.state()).any(|rule| rule.path.may_be_nested())
     {
-        search(ReadMode::Drain, committed, pipeline, log, stop)?;
+        search(ReadMode::Preview, committed, pipeline, log, stop)?;
     }
     Ok(())
 }
@@ -130,25 +129,25 @@ fn search(
 
 /// About the paths of an older state that no record has had.
 pub(crate) fn warnings(pipeline: &Pipeline, state: &State) -> Vec<String> {
-    let warning = |path: PrivatePath| {
-        let absence = path.absence();
+    let warning = |rule: PrivateRule| {
+        let absence = rule.absence();
         format!(
             "{absence}; correct it, or list it in transform.optional_fields, or the next sync that has new records stops"
         )
     };
     let is_adopting = pipeline.is_adopting.load(Relaxed);
-    unmatched(pipeline, state).filter(|_| is_adopting).map(warning).collect()
+    unmatched(pipeline, state).filter(|rule| is_adopting && rule.namespace.is_none()).map(warning).collect()
 }
 
 pub(super) fn may_have_hashed(pipeline: &Pipeline, state: &State) -> bool {
-    all(pipeline).any(|path| path.is_hashed() && evidence(&path, pipeline, state) != Evidence::None)
+    all(pipeline).any(|rule| rule.path.is_hashed() && evidence(&rule, pipeline, state) != Evidence::None)
 }
 
 pub(super) fn news(pipeline: &Pipeline, state: &State) -> BTreeMap<String, KnownPath> {
-    let entry = |path: PrivatePath| {
-        let known = KnownPath { meaning: path.meaning(), has_matched: true };
-        (saved(&path, state) != Some(&known)).then(|| (path.name().to_owned(), known))
+    let entry = |rule: PrivateRule| {
+        let known = KnownPath { meaning: rule.path.meaning(), has_matched: true };
+        (saved(&rule, state) != Some(&known)).then(|| (rule.name(), known))
     };
-    let is_matched = |path: &PrivatePath| evidence(path, pipeline, state) == Evidence::Matched;
+    let is_matched = |rule: &PrivateRule| evidence(rule, pipeline, state) == Evidence::Matched;
     all(pipeline).filter(is_matched).filter_map(entry).collect()
 }

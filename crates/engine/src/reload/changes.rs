@@ -125,6 +125,7 @@ impl Reload<'_> {
             (Plan::ReplaceAll { .. }, _) => {
                 let segment = staging.marker(Replaced::All)?;
                 changes.push(Change::StartOver { table: table.clone(), segment });
+                changes.extend(privacy::note_key_hashing(self.pipeline, state, name));
                 None
             }
             (Plan::ReplaceInputs { inputs, .. }, schema) => {

@@ -51,7 +51,7 @@ impl Reload<'_> {
             field.ty != Type::Null
                 && siblings(old, own) == siblings(new, own)
                 && !lineage::is_lineage(own)
-                && !self.pipeline.sets_values_within(own)
+                && !self.pipeline.transforms.of(namespace).sets_values_within(own)
         };
         let in_common_type = |field: &Field| {
             let was = old.fields.iter().find(|was| was.name == field.name)?;
@@ -68,7 +68,7 @@ impl Reload<'_> {
         for batch in read_segments(new_rows, self.pipeline.storage.store(), &columns) {
             row_hashes(&batch?, &columns)?.for_each(|hash| *partners.entry(hash).or_default() += 1);
         }
-        let lost = self.columns_that_source_has_lost(old, new);
+        let lost = self.columns_that_source_has_lost(namespace, old, new);
         self.each_landed(namespace, |batch| {
             let lost: Vec<_> = lost.iter().filter_map(|name| batch.column_by_name(name)).collect();
             for (row, hash) in row_hashes(&batch, &columns)?.enumerate() {
@@ -86,17 +86,19 @@ impl Reload<'_> {
     /// The columns that a database has dropped, as against those that today's config leaves out.
     pub(super) fn columns_that_source_has_lost<'s>(
         &self,
+        namespace: &str,
         old: &'s Schema,
         new: &Schema,
     ) -> Vec<&'s str> {
+        let transform = self.pipeline.transforms.of(namespace);
         let is_lost = |field: &&Field| {
             let is_read = |now: &Field| now.name == field.name && now.ty != Type::Null;
             self.pipeline.source.capabilities().declares_tables
                 && field.loaded
                 && field.sibling_of.is_none()
                 && !lineage::is_lineage(&field.name)
-                && !self.pipeline.sets_values_of(&field.name)
-                && !self.pipeline.moves(field)
+                && !transform.sets_values_of(&field.name)
+                && !transform.moves(field)
                 && !new.fields.iter().any(is_read)
         };
         old.fields.iter().filter(is_lost).map(|field| &*field.name).collect()
@@ -128,7 +130,7 @@ impl Reload<'_> {
         old: &Schema,
         new_rows: &[Segment],
     ) -> Result<bool> {
-        let is_hashed = self.pipeline.hashes(column);
+        let is_hashed = self.pipeline.transforms.of(namespace).hashes(column);
         let Some(field) = old.fields.iter().find(|field| field.name == column && field.loaded)
         else {
             return Ok(false);

@@ -132,6 +132,7 @@ impl<'a> Reload<'a> {
         {
             backlog.clone()?;
         }
+        pipeline.check_locations(&state)?;
         pipeline.source.recall(&state.checkpoints)?;
         pipeline.learn_keys()?;
         privacy::survey(pipeline, committer, &options.sync.stop)?;

@@ -245,7 +245,7 @@ impl Table<'_> {
 
     fn lost_columns_remark(&self) -> String {
         let (old, new) = (&self.saved.schema, self.reading.schemas.get(self.name));
-        match &self.reload.columns_that_source_has_lost(old, new.unwrap_or(old))[..] {
+        match &self.reload.columns_that_source_has_lost(self.name, old, new.unwrap_or(old))[..] {
             [] => String::new(),
             columns => format!(", or their values of {}", some_of(columns)),
         }

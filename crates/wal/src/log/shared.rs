@@ -206,7 +206,11 @@ fn still_holds(change: &Change, before: &State, now: &State) -> bool {
         | Change::NoteFollowedServer { .. }
         | Change::RenameInputs(_)
         | Change::FurtherSinks(_) => true,
-        Change::SupersedeLetters(_) => true,
+        Change::Locate { namespace, .. } => {
+            let [now, before] = [now, before].map(|state| state.namespaces.get(namespace));
+            now.map(|saved| &saved.location) == before.map(|saved| &saved.location)
+        }
+        Change::SupersedeLetters(_) | Change::NoteKeyHashing { .. } => true,
         Change::Retire { .. } | Change::Become(_) => false,
         Change::Append { .. } | Change::Leave { .. } | Change::Run(_) => true,
         Change::Privacy(news) => news

@@ -149,7 +149,7 @@ impl<'a> ObjectRead<'a> {
         {
             if !self.earlier.is_empty()
                 && let Some(line) =
-                    self.earlier.first_in(&chunk, &self.filler.context.record_hasher)
+                    self.earlier.first_in(&chunk, self.filler.context.record_hasher_for(&self.input.namespace))
             {
                 let (key, pipeline) = (&self.object.key, &self.filler.context.pipeline_name);
                 let is_same_name = self.progress.former.len() == 1;
@@ -381,12 +381,17 @@ impl WindowFiller {
         Ok(self.context.unpacker.open((object.open)()?)?.content()?)
     }
 
+    pub(super) fn namespace_of<'a>(&'a self, object: &'a Object) -> &'a str {
+        object.namespace.as_ref().unwrap_or(&self.context.default_namespace)
+    }
+
     pub(super) fn object_reader(&self, content: Content, object: &Object) -> ChunkReader {
         let check = |writers: WriterCheck| Arc::new(move || writers(true)) as IsBeingWritten;
         let reopen = self.context.unpacker.reopener(object.open.clone());
-        let reader = self.reader(content, &object.key).of_file(reopen);
+        let namespace = self.namespace_of(object);
+        let reader = self.reader(content, &object.key, namespace).of_file(reopen);
         reader
-            .sampled(self.context.record_hasher.clone())
+            .sampled(self.context.record_hasher_for(namespace).clone())
             .may_grow(object.writers.clone().map(check))
     }
 }

@@ -86,7 +86,7 @@ impl ObjectRead<'_> {
         // A log that starts anew may well repeat a line.
         let is_log = self.object.live.is_some() || key.ends_with(".log");
         while !is_log && let Step::Chunk(chunk) = reader.step()? {
-            overlap.add(&chunk, &context.record_hasher);
+            overlap.add(&chunk, context.record_hasher_for(&self.input.namespace));
         }
         let refusal = if overlap.is_empty() {
             refusals::overwritten(key)

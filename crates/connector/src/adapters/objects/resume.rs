@@ -198,8 +198,8 @@ impl ObjectRead<'_> {
         }
         let mut reader = self
             .filler
-            .reader(start, &self.object.key)
-            .sampled(self.filler.context.record_hasher.clone());
+            .reader(start, &self.object.key, &self.input.namespace)
+            .sampled(self.filler.context.record_hasher_for(&self.input.namespace).clone());
         // The start of an XML document ends in an error, after its last record.
         while let Ok(Step::Chunk(_)) = reader.step() {}
         Ok(reader.position())

@@ -88,7 +88,7 @@ impl Glue {
 
     fn try_prepare(&self, load: &Load, files: &BucketSink) -> Outcome<Value> {
         let (name, folder) =
-            (shortened(stem(&load.id.namespace), LONGEST_NAME), files.folder_of(&load.id));
+            (shortened(stem(&load.id.table), LONGEST_NAME), files.folder_of(&load.id));
         let (location, keys) = (files.bucket.uri(&folder), load.partition_keys());
         let mut fields = files.layout.columns(load).fields;
         let has_former_type = |name: &str| {

@@ -66,7 +66,7 @@ impl Connect<dyn Sink> for SinkConfig {
 
 impl BucketSink {
     pub fn folder_of(&self, id: &LoadId) -> String {
-        format!("{}{}/", self.prefix, path_component(&id.namespace))
+        format!("{}{}/", self.prefix, path_component(&id.table))
     }
 
     /// Returns the partitions that the load has files in, with the receipt for those files.
