@@ -21,6 +21,7 @@ import yaml
 from aws import Bucket, Lake, Minio, Ministack, Queue
 from duck_file import DuckFile
 from kafka import MockCluster, Topic
+from mirror import Mirror
 from postgres import Database, Server
 from servers import Proxy
 from skiff import Repository
@@ -204,6 +205,12 @@ def postgres():
 @pytest.fixture
 def database(postgres, project):
     return Database(postgres, project)
+
+
+@pytest.fixture
+def mirror(postgres, project):
+    with contextlib.closing(Mirror(postgres, project)) as mirror:
+        yield mirror
 
 
 @pytest.fixture

@@ -16,9 +16,9 @@ PASSWORD = "p@ss 'word\" é"
 
 
 class Server:
-    def __init__(self):
-        programs = os.environ.get("POSTGRES_BIN")
-        assert programs, "set POSTGRES_BIN to the folder with initdb, as scripts/test does"
+    def __init__(self, variable="POSTGRES_BIN"):
+        programs = os.environ.get(variable)
+        assert programs, f"set {variable} to the folder with initdb, as the test scripts do"
         self.programs, self.folder, self.databases = Path(programs), Path(tempfile.mkdtemp()), 0
         # The server refuses to run as root.
         self.owner = pwd.getpwnam("nobody") if os.geteuid() == 0 else None
@@ -45,10 +45,11 @@ class Server:
         files = ["-keyout", f"{name}.key", "-out", f"{name}.crt"]
         self.run("openssl", "req", "-x509", "-subj", subject, *key, *files, *options)
 
-    def start(self):
+    def start(self, *more):
         settings = f"-p {self.port} -h 127.0.0.1 -k '' -c ssl=on -c fsync=off"
         settings += " -c max_prepared_transactions=2 -c wal_level=logical"
         settings += " -c max_replication_slots=50 -c max_wal_senders=50"
+        settings += "".join(f" -c {setting}" for setting in more)
         self.run(self.programs / "pg_ctl", "start", "-D", "data", "-l", "log", "-o", settings)
 
     def copy(self, *options):
@@ -63,8 +64,8 @@ class Server:
         other.start()
         return other
 
-    def stop(self):
-        self.run(self.programs / "pg_ctl", "stop", "-D", "data", "-m", "immediate")
+    def stop(self, mode="immediate"):
+        self.run(self.programs / "pg_ctl", "stop", "-D", "data", "-m", mode)
 
     def remove(self):
         self.stop()

@@ -13,6 +13,8 @@ use crate::stop::Stop;
 /// What a connector knows of the project around it.
 #[derive(Clone)]
 pub struct ConnectorContext {
+    /// The pipeline's name.
+    pub pipeline: String,
     /// Absolute. Relative paths start here.
     pub folder: PathBuf,
     /// Files and folders that are skipprd's own, and so never input.

@@ -156,6 +156,7 @@ impl Project {
             sinks.flat_map(registry::outputs).partition(|output| output.starts_with("s3://"));
         own_paths.extend(paths.iter().map(|path| folder.join(path)));
         let context = ConnectorContext {
+            pipeline: name.into(),
             folder,
             own_paths,
             output_uris,

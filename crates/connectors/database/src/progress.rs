@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use skippr_columnar::print::Printer;
 use xxhash_rust::xxh3::xxh3_64;
 
+use crate::capture::Captured;
 use crate::cursor::BOTTOM;
 use crate::witness::Witness;
 use crate::{Column, Origin};
@@ -88,6 +89,9 @@ pub(crate) struct Progress {
     /// Set for a table with no cursor that was already too large for `hashes` at its first load.
     #[serde(default)]
     pub first_load: Option<FirstLoad>,
+    /// Set while the table's changes come from the server's log, and not by a cursor.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub capture: Option<Captured>,
 }
 
 /// What a later pass checks, to be sure that the table has not been restored or refilled.

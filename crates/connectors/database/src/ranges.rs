@@ -94,6 +94,11 @@ impl KeyRanges {
         self.bounds.len() + 1
     }
 
+    /// Whether [`KeyRange::contains`] can place its keys.
+    pub fn is_comparable(&self) -> bool {
+        self.is_comparable
+    }
+
     pub fn column(&self) -> &str {
         &self.column
     }

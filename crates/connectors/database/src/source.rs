@@ -13,6 +13,7 @@ use skippr_decode::ReadOptions;
 use skippr_error::Result;
 use skippr_wal::Checkpoints;
 
+use crate::capture::Subscriber;
 use crate::listing::{ListedTable, Resolution, list_tables};
 use crate::provenance::{self, Provenance, Provenances};
 use crate::scan::TableQuery;
@@ -28,6 +29,8 @@ pub struct DatabaseSource {
     recalled: Mutex<Recollection>,
     snapshot: bool,
     accepted: Vec<String>,
+    /// For a server that has a log, which the pipeline may have followed earlier.
+    pub(crate) subscriber: Option<Subscriber>,
 }
 
 /// What is known since the last [`Source::recall`].
@@ -71,6 +74,7 @@ impl DatabaseSource {
             wanted,
             snapshot,
             accepted,
+            subscriber: None,
         })
     }
 
@@ -109,7 +113,7 @@ impl DatabaseSource {
         Ok(resolution)
     }
 
-    fn has_patterns(&self) -> bool {
+    pub(crate) fn has_patterns(&self) -> bool {
         !self.wanted.patterns.is_empty()
     }
 
@@ -189,6 +193,12 @@ impl Source for DatabaseSource {
         found.map_or(Ok(false), |found| provenance::may_be_from(found, &*self.server))
     }
 
+    fn release(&self, checkpoints: &Checkpoints) -> Result<Vec<String>> {
+        self.subscriber
+            .as_ref()
+            .map_or(Ok(Vec::new()), |subscriber| subscriber.release(checkpoints))
+    }
+
     fn check(&self) -> Result<String> {
         self.log_in().map(|_| format!("can log in to {}", self.describe()))
     }
@@ -248,7 +258,12 @@ impl Source for DatabaseSource {
         log: &dyn LogView,
     ) -> Result<Box<dyn SourceReader>> {
         let (read_mode, mut session) = (context.mode, self.log_in()?);
-        let Resolution { tables, unmatched, warnings } = self.resolve_once(session.reader()?)?;
+        let Resolution { tables, unmatched, mut warnings } =
+            self.resolve_once(session.reader()?)?;
+        if let Some(subscriber) = &self.subscriber {
+            let checkpoints = lock(&self.recalled).checkpoints.clone();
+            warnings.extend(subscriber.neglect(&checkpoints));
+        }
         let (session, all) =
             (Arc::new(Mutex::new(session)), Arc::new(self.with_checkpoints(tables)));
         let scan = |(selection, _): &CheckpointedTable| {

@@ -56,8 +56,12 @@ impl Errors {
 
     pub fn of_replication_login(&self, error: &tokio_postgres::Error) -> Error {
         match error.code().map(|code| code.code()) {
-            Some("42501") => self.of_login(error).fix("run `skipprd doctor`, which prints the SQL that lets this role replicate"),
-            Some("53300") => self.of_login(error).fix("raise max_wal_senders and restart the server; a copy takes a second sender"),
+            Some("42501") => self
+                .of_login(error)
+                .fix("run `skipprd doctor`, which prints the SQL that lets this role replicate"),
+            Some("53300") => self
+                .of_login(error)
+                .fix("raise max_wal_senders and restart the server; a copy takes a second sender"),
             _ => self.of_login(error),
         }
     }

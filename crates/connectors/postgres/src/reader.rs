@@ -55,8 +55,11 @@ impl Server for PostgresServer {
 /// A reader that sees the snapshot which another session has exported under this name.
 pub(crate) fn in_snapshot(server: &PostgresServer, name: &str) -> Result<Box<dyn Reader>> {
     let connection = Connection::open(server)?;
-    let mut session = Session { connection, started: String::new(), timeout: None };
-    session.begin(&format!("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET TRANSACTION SNAPSHOT '{name}'"))?;
+    let mut session =
+        Session { connection, started: String::new(), timeout: None, is_in_snapshot: true };
+    session.begin(&format!(
+        "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET TRANSACTION SNAPSHOT '{name}'"
+    ))?;
     session.started = session.connection.texts("SELECT now()::text", &[])?.concat().concat();
     Ok(Box::new(session))
 }

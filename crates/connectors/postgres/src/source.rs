@@ -40,6 +40,14 @@ impl Connect<dyn Source> for SourceConfig {
         server.allows_row_security = reading.allow_row_security.unwrap_or(false);
         let log = Arc::new(PostgresLog { server: server.clone(), names });
         let cdc_mode = self.cdc_mode.unwrap_or_default();
-        CaptureSource::of(Arc::new(server), log, cdc_mode, DatabaseKind::Postgres, reading, place)
+        CaptureSource::of(
+            Arc::new(server),
+            log,
+            cdc_mode,
+            DatabaseKind::Postgres,
+            reading,
+            place,
+            &context.pipeline,
+        )
     }
 }

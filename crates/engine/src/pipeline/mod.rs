@@ -320,7 +320,7 @@ impl Pipeline {
     /// Whether any part of the source can be read a second time.
     pub(crate) fn can_reload(&self) -> bool {
         let source = self.source.capabilities();
-        source.can_reread && source.lifetime == Lifetime::Bounded && !source.has_changes
+        source.can_reread && (source.lifetime == Lifetime::Bounded || source.declares_tables)
     }
 
     /// The first namespace in which a pin gives a column that has rows another type, with its

@@ -84,13 +84,14 @@ pub(crate) fn require_matches(pipeline: &Pipeline, state: &State) -> Result<()> 
 /// is in another. As a rule the first window settles it, and later passes find it in the state.
 pub(crate) fn survey(pipeline: &Pipeline, log: &dyn LogView, stop: &Stop) -> Result<()> {
     let (source, committed) = (pipeline.source.capabilities(), || log.state().clone());
-    if source.can_reread && source.lifetime == Lifetime::Bounded {
+    if source.can_reread && (source.lifetime == Lifetime::Bounded || source.declares_tables) {
         search(ReadMode::Sample, committed, pipeline, log, stop)?;
     }
     // A sample of a database shows only its columns. A field within a JSON column takes the rows.
     if source.declares_tables && unmatched(pipeline, &log.state()).any(|path| path.may_be_nested())
     {
-        search(ReadMode::Drain, committed, pipeline, log, stop)?;
+        let mode = if source.has_changes { ReadMode::Audit } else { ReadMode::Preview };
+        search(mode, committed, pipeline, log, stop)?;
     }
     Ok(())
 }

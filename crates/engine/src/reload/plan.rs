@@ -92,6 +92,9 @@ pub(super) struct Table<'a> {
 
 impl Table<'_> {
     pub fn is_affected(&self) -> bool {
+        if self.reload.pipeline.source.capabilities().has_changes {
+            return self.reading.inputs.values().any(|input| input.namespace == self.name);
+        }
         self.reload.is_whole(self.name)
             || self.reading.schemas.contains_key(self.name)
             || self.loses_rows()
@@ -144,6 +147,11 @@ impl Table<'_> {
         let (pipeline, options) = (self.reload.pipeline, self.reload.options);
         let is_whole = self.reload.is_whole(self.name);
         match pipeline.modes.of(self.name) {
+            _ if self.reload.takes_copy_for_all(self.name) => self.replace_all(),
+            // The copy starts with a truncate, so it follows the earlier changes as any other does.
+            WriteMode::Append if pipeline.source.capabilities().has_changes => {
+                Ok(Plan::ReplaceInputs { inputs: Vec::new(), rows: 0 })
+            }
             _ if is_whole && options.drop_missing => self.replace_all(),
             WriteMode::Replace if is_whole => self.replace_unless_shrunk(),
             WriteMode::Replace => {

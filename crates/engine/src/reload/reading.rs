@@ -85,11 +85,15 @@ impl Reload<'_> {
             reading.schemas.insert(namespace.clone(), schema.clone());
             state.rehearse(&[Change::Schema { namespace, schema }])?;
         }
-        for (table, Part { path, rows, inputs, .. }) in files {
+        for (table, Part { path, rows, inputs, has_changes, .. }) in files {
             let file =
                 File::open(&path).context(|| self.pipeline.storage.scratch().write_failure())?;
             let stored = staging.put(NamedTempFile::from_parts(file, path), rows)?;
-            reading.segments.entry(table).or_default().push(Segment { inputs, ..stored });
+            reading.segments.entry(table).or_default().push(Segment {
+                inputs,
+                has_changes,
+                ..stored
+            });
         }
         let checkpoints: Vec<_> =
             boundary.checkpoints.into_iter().map(Change::Checkpoint).collect();

@@ -15,7 +15,8 @@ pub(super) fn uncovered(
     let fences = &captured.fences;
     let lowest = fences.iter().min().copied().unwrap_or(0);
     let highest = fences.iter().max().copied().unwrap_or(0);
-    let mut is_new: Vec<bool> = changes.iter().map(|change| change.transaction >= highest).collect();
+    let mut is_new: Vec<bool> =
+        changes.iter().map(|change| change.transaction >= highest).collect();
     let first = changes.partition_point(|change| change.transaction < lowest);
     let end = changes.partition_point(|change| change.transaction < highest);
     if first < end {
@@ -35,7 +36,9 @@ pub(super) fn uncovered(
             (Operation::OldKey, true, false) => changes[old].operation = Operation::Delete,
             (Operation::OldKey, false, true) if !changes[old + 1].unsent.is_empty() => return None,
             (Operation::OldKey, false, true) => changes[old + 1].operation = Operation::Insert,
-            (Operation::OldKey, true, true) => is_new[old] = !has_same_key(rows, old, &captured.key),
+            (Operation::OldKey, true, true) => {
+                is_new[old] = !has_same_key(rows, old, &captured.key)
+            }
             _ => {}
         }
     }
@@ -45,8 +48,9 @@ pub(super) fn uncovered(
 /// A log that has whole rows gives an old key with every update.
 fn has_same_key(rows: &RecordBatch, old: usize, key: &[String]) -> bool {
     let is_same = |name: &String| {
-        rows.column_by_name(name)
-            .is_some_and(|values| values.is_valid(old) && *values.slice(old, 1) == *values.slice(old + 1, 1))
+        rows.column_by_name(name).is_some_and(|values| {
+            values.is_valid(old) && *values.slice(old, 1) == *values.slice(old + 1, 1)
+        })
     };
     !key.is_empty() && key.iter().all(is_same)
 }

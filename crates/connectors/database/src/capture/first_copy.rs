@@ -35,13 +35,18 @@ impl Scan<'_> {
         loop {
             let saved = LogProgress::among(&self.outlet.checkpoints)?;
             let tables = self.outlet.checkpoints.len();
-            if saved.as_ref().is_some_and(|saved| saved.position.is_some()) && seen.replace(tables) != Some(tables) {
+            if saved.as_ref().is_some_and(|saved| saved.position.is_some())
+                && seen.replace(tables) != Some(tables)
+            {
                 self.session = self.source.subscriber.connect(saved.as_ref())?;
                 self.take_stock(false)?;
                 self.copy_ranges()?;
             }
-            let is_all_planned = seen.is_some() && self.tables.iter().all(|table| table.captured.is_some());
-            if self.context.mode != ReadMode::Follow && (is_all_planned || start.elapsed() > server_timeout()) {
+            let is_all_planned =
+                seen.is_some() && self.tables.iter().all(|table| table.captured.is_some());
+            if self.context.mode != ReadMode::Follow
+                && (is_all_planned || start.elapsed() > server_timeout())
+            {
                 return Ok(());
             }
             std::thread::sleep(POLL);
@@ -52,19 +57,25 @@ impl Scan<'_> {
     fn plan_first_copies(&mut self) -> Result<()> {
         let mut reader = None;
         for index in 0..self.tables.len() {
-            let is_untouched = self.fences(index).is_ok_and(|fences| fences.iter().all(Option::is_none));
+            let is_untouched =
+                self.fences(index).is_ok_and(|fences| fences.iter().all(Option::is_none));
             let table = &mut self.tables[index];
-            let is_outdated = table.stale.is_some() && table.captured.as_ref().is_some_and(|it| it.is_copying);
+            let is_outdated =
+                table.stale.is_some() && table.captured.as_ref().is_some_and(|it| it.is_copying);
             if table.captured.is_some() && !(is_outdated && is_untouched) {
                 continue;
             }
-            let mut captured = Captured { is_copying: self.source.makes_first_copy, ..Captured::of(&table.definition) };
+            let mut captured = Captured {
+                is_copying: self.source.makes_first_copy,
+                ..Captured::of(&table.definition)
+            };
             if captured.is_copying {
                 let reader = match &mut reader {
                     Some(reader) => reader,
                     none => none.insert(self.source.tables.server.log_in()?),
                 };
-                captured.ranges = self.split(index, &mut **reader).map_err(|error| self.blame(index, error))?;
+                captured.ranges =
+                    self.split(index, &mut **reader).map_err(|error| self.blame(index, error))?;
             }
             (self.tables[index].captured, self.tables[index].stale) = (Some(captured), None);
             self.save(index)?;
@@ -79,7 +90,7 @@ impl Scan<'_> {
         // A key that the config names may have nulls, and no index.
         let first = definition.key.first().filter(|_| table.own_key == definition.key);
         let column = definition.columns.iter().find(|column| Some(&column.name) == first);
-        let Some(column) = column.filter(|column| !self.context.is_private(table.namespace(), &column.name)) else {
+        let Some(column) = column.filter(|_| !self.context.conceals) else {
             return Ok(None);
         };
         Ok(Some(KeyRanges::split(reader, &name, column)?).filter(|ranges| ranges.len() > 1))
@@ -88,7 +99,9 @@ impl Scan<'_> {
     /// For each range of a first copy that is under way: the position that it was copied at.
     fn fences(&self, index: usize) -> Result<Vec<Option<Position>>> {
         let table = &self.tables[index];
-        let Some(Captured { ranges, is_copying: true, .. }) = &table.captured else { return Ok(Vec::new()) };
+        let Some(Captured { ranges, is_copying: true, .. }) = &table.captured else {
+            return Ok(Vec::new());
+        };
         let fence = |range| {
             let saved = self.outlet.checkpoints.get(&range_key(table.namespace(), range));
             saved.map(|saved| saved.read()).transpose()
@@ -103,17 +116,23 @@ impl Scan<'_> {
         // Two snapshots of a table go together only if a change can be placed in its range.
         let is_divisible = ranges.is_some_and(KeyRanges::is_comparable);
         let is_own = |range: &usize| match self.context.worker {
-            Some(worker) if is_divisible => range / READERS % worker.count as usize == worker.index as usize,
+            Some(worker) if is_divisible => {
+                range / READERS % worker.count as usize == worker.index as usize
+            }
             _ => self.context.is_share(&table.input.name),
         };
-        Ok((0..fences.len()).filter(|&range| fences[range].is_none() && table.stale.is_none()).partition(is_own))
+        Ok((0..fences.len())
+            .filter(|&range| fences[range].is_none() && table.stale.is_none())
+            .partition(is_own))
     }
 
     /// The first worker goes on with what others have not done, from the far end, so that the copy
     /// ends even if they are gone.
     fn copy_ranges(&mut self) -> Result<()> {
         let mut snapshot = None;
-        for is_own in [true, false].into_iter().filter(|&is_own| is_own || self.context.is_first_worker()) {
+        for is_own in
+            [true, false].into_iter().filter(|&is_own| is_own || self.context.is_first_worker())
+        {
             for index in 0..self.tables.len() {
                 let index = if is_own { index } else { self.tables.len() - 1 - index };
                 loop {
@@ -139,7 +158,10 @@ impl Scan<'_> {
 
     pub(super) fn snapshot(&mut self) -> Result<Snapshot> {
         let is_split = |table: &super::table::Table| {
-            table.captured.as_ref().is_some_and(|captured| captured.is_copying && captured.ranges.is_some())
+            table
+                .captured
+                .as_ref()
+                .is_some_and(|captured| captured.is_copying && captured.ranges.is_some())
         };
         let readers = if self.tables.iter().any(is_split) { READERS } else { 1 };
         let definitions: Vec<_> = self.tables.iter().map(|table| &table.definition).collect();
@@ -149,8 +171,13 @@ impl Scan<'_> {
     fn copy_wave(&mut self, index: usize, wave: &[usize], snapshot: &mut Snapshot) -> Result<()> {
         let table = &self.tables[index];
         let ranges = table.captured.as_ref().and_then(|captured| captured.ranges.as_ref());
-        let chosen: Vec<KeyRange> = wave.iter().map(|&at| ranges.map(|all| all.get(at)).unwrap_or_default()).collect();
-        let form = if table.mode == WriteMode::Append { Form::Changes(Operation::Insert) } else { Form::Rows };
+        let chosen: Vec<KeyRange> =
+            wave.iter().map(|&at| ranges.map(|all| all.get(at)).unwrap_or_default()).collect();
+        let form = if table.mode == WriteMode::Append {
+            Form::Changes(Operation::Insert)
+        } else {
+            Form::Rows
+        };
         let copied = read_ranges(table, &chosen, form, snapshot, self.outlet, None);
         self.confirm_copy(index, copied)?;
         let table = &self.tables[index];
@@ -160,12 +187,18 @@ impl Scan<'_> {
         for &range in wave {
             self.outlet.save(&range_key(table.namespace(), range), &snapshot.position)?;
         }
-        self.outlet.commit(if table.mode == WriteMode::Append { Urgency::Commit } else { Urgency::Deliver })
+        self.outlet.commit(if table.mode == WriteMode::Append {
+            Urgency::Commit
+        } else {
+            Urgency::Deliver
+        })
     }
 
     fn finish_first_copy(&mut self, index: usize) -> Result<()> {
         let fences = self.fences(index)?;
-        let Some(captured) = self.tables[index].captured.as_mut().filter(|it| it.is_copying) else { return Ok(()) };
+        let Some(captured) = self.tables[index].captured.as_mut().filter(|it| it.is_copying) else {
+            return Ok(());
+        };
         // Only a table that is stale has ranges left, and all of it is about to be copied.
         captured.is_behind |= fences.contains(&None);
         (captured.is_copying, captured.fences) = (false, fences.into_iter().flatten().collect());

@@ -48,7 +48,8 @@ impl Scan<'_> {
     /// Ends at `goal`, if there is one.
     pub(super) fn follow(&mut self, goal: Option<Position>) -> Result<()> {
         let from = self.progress.position.unwrap_or_default();
-        let followed: Vec<String> = self.tables.iter().map(|table| table.namespace().into()).collect();
+        let followed: Vec<String> =
+            self.tables.iter().map(|table| table.namespace().into()).collect();
         self.leave_behind(|namespace| !followed.iter().any(|name| name == namespace))?;
         let definitions: Vec<_> = self.tables.iter().map(|table| &table.definition).collect();
         let mut stream = self.session.stream(from, &definitions)?;
@@ -68,7 +69,10 @@ impl Scan<'_> {
         let mut snapshot: Option<Snapshot> = None;
         loop {
             self.outlet.check()?;
-            if self.has_stale_table() && snapshot.is_none() && (goal.is_some() || Instant::now() >= pace.next_copy) {
+            if self.has_stale_table()
+                && snapshot.is_none()
+                && (goal.is_some() || Instant::now() >= pace.next_copy)
+            {
                 self.look_again()?;
                 snapshot = Some(self.snapshot()?);
             }
@@ -128,10 +132,15 @@ impl Scan<'_> {
         Ok(portion.position)
     }
 
-    fn take_changes(&mut self, TableChanges { table, batch, mut changes }: TableChanges) -> Result<()> {
+    fn take_changes(
+        &mut self,
+        TableChanges { table, batch, mut changes }: TableChanges,
+    ) -> Result<()> {
         let table = &mut self.tables[table];
         let takes_changes = table.takes_changes();
-        let Some(captured) = table.captured.as_mut().filter(|_| takes_changes) else { return Ok(()) };
+        let Some(captured) = table.captured.as_mut().filter(|_| takes_changes) else {
+            return Ok(());
+        };
         let Some(is_new) = uncovered(captured, &batch.rows, &mut changes) else {
             table.lose("it has changed between two parts of its first copy");
             return Ok(());
@@ -143,7 +152,8 @@ impl Scan<'_> {
             table.lose(reason);
             return Ok(());
         }
-        for column in batch.columns.iter().filter(|column| !captured.dropped.contains(&column.name)) {
+        for column in batch.columns.iter().filter(|column| !captured.dropped.contains(&column.name))
+        {
             captured.columns.entry(column.name.clone()).or_insert_with(|| type_of(column));
         }
         warn_of(&batch, table, self.outlet)?;
@@ -152,7 +162,8 @@ impl Scan<'_> {
             self.progress.order += 1;
             RowChange { operation, order: self.progress.order, changed_at, unsent }
         };
-        let changes = changes.into_iter().zip(&is_new).filter(|(_, is_new)| **is_new).map(numbered).collect();
+        let changes =
+            changes.into_iter().zip(&is_new).filter(|(_, is_new)| **is_new).map(numbered).collect();
         let rows = filter_record_batch(&batch.whole()?, &BooleanArray::from(is_new));
         let rows = rows.map_err(|cause| unreadable(&table.input, cause))?;
         self.outlet.changes(&table.input, &ChangeBatch { rows, changes })
@@ -178,7 +189,8 @@ impl Scan<'_> {
         }
         // Loads of appended rows become files, which are better few and large.
         let is_due = self.context.buffer_time <= COMMIT_INTERVAL
-            || (self.outlet.uncommitted_bytes >= COMMIT_BYTES && !self.context.modes.has(&WriteMode::Append));
+            || (self.outlet.uncommitted_bytes >= COMMIT_BYTES
+                && !self.context.modes.has(&WriteMode::Append));
         self.outlet.commit(if is_due { Urgency::Deliver } else { Urgency::Commit })?;
         let as_of = if position >= measure.end { Some(looked_at) } else { self.progress.as_of };
         self.outlet.shared.news().standing = Some(measure.standing(position, as_of));
@@ -191,21 +203,27 @@ impl Scan<'_> {
     /// unseen, and true if something else has that the stream should know of.
     fn look_again(&mut self) -> Result<bool> {
         let followed = self.tables.iter().map(|table| &table.selection);
-        let all: Vec<_> = followed.chain(self.left_out.iter().map(|(table, _)| table)).cloned().collect();
+        let all: Vec<_> =
+            followed.chain(self.left_out.iter().map(|(table, _)| table)).cloned().collect();
         let mut definitions = define(&mut *self.session, &all)?;
         let left_out = definitions.split_off(self.tables.len());
         let refusals = left_out.iter().map(|found| found.as_ref().err().map(|error| &error.what));
-        let mut is_outdated = refusals.ne(self.left_out.iter().map(|(_, refusal)| refusal.as_ref()));
+        let mut is_outdated =
+            refusals.ne(self.left_out.iter().map(|(_, refusal)| refusal.as_ref()));
         for (index, found) in definitions.into_iter().enumerate() {
             let table = &mut self.tables[index];
             let was = &table.definition;
-            let Some(now) = found.ok().filter(|now| now.key == table.own_key && now.identity == was.identity) else {
+            let Some(now) =
+                found.ok().filter(|now| now.key == table.own_key && now.identity == was.identity)
+            else {
                 return Err(self.restart_for(index));
             };
             if now.signature == was.signature {
                 continue;
             }
-            let names = |of: &TableDefinition| of.columns.iter().map(|it| it.name.clone()).collect::<Vec<_>>();
+            let names = |of: &TableDefinition| {
+                of.columns.iter().map(|it| it.name.clone()).collect::<Vec<_>>()
+            };
             is_outdated |= names(&now) != names(was);
             let was_stale = table.stale.is_some();
             table.definition = TableDefinition { key: was.key.clone(), ..now };
@@ -220,7 +238,8 @@ impl Scan<'_> {
     /// Whether a pattern matches other tables now, or one that has stopped is due another try.
     fn has_other_tables(&mut self, pace: &mut Pace) -> Result<bool> {
         let is_stopped = |setback: &Setback| matches!(setback, Setback::Stopped(..));
-        if pace.started.elapsed() >= RETRY_PAUSE && self.source.setbacks().values().any(is_stopped) {
+        if pace.started.elapsed() >= RETRY_PAUSE && self.source.setbacks().values().any(is_stopped)
+        {
             return Ok(true);
         }
         if !self.source.tables.has_patterns() || pace.last_listing.elapsed() < COMMIT_INTERVAL {
@@ -228,8 +247,13 @@ impl Scan<'_> {
         }
         pace.last_listing = Instant::now();
         let listed = self.source.tables.resolve(&mut *self.source.tables.server.log_in()?)?.tables;
-        let known = self.tables.iter().map(|table| &table.selection).chain(self.left_out.iter().map(|it| &it.0));
+        let known = self
+            .tables
+            .iter()
+            .map(|table| &table.selection)
+            .chain(self.left_out.iter().map(|it| &it.0));
         let known: std::collections::BTreeSet<_> = known.map(|table| &table.namespace).collect();
-        Ok(listed.len() != known.len() || listed.iter().any(|table| !known.contains(&table.namespace)))
+        Ok(listed.len() != known.len()
+            || listed.iter().any(|table| !known.contains(&table.namespace)))
     }
 }

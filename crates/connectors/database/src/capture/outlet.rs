@@ -89,7 +89,8 @@ impl Outlet {
     }
 
     pub fn changes(&mut self, input: &Arc<Input>, batch: &ChangeBatch) -> Result<()> {
-        let pieces = Piece::of_changes(input, batch, 0).map_err(|cause| unreadable(input, cause))?;
+        let pieces =
+            Piece::of_changes(input, batch, 0).map_err(|cause| unreadable(input, cause))?;
         pieces.into_iter().try_for_each(|piece| self.push(piece))
     }
 
@@ -104,7 +105,9 @@ impl Outlet {
     fn flush(&mut self) -> Result<()> {
         match std::mem::take(&mut self.window) {
             window if window.pieces.is_empty() => Ok(()),
-            window => self.send(Message::Event(SourceEvent::Data(Data { is_uniform: true, ..window }))),
+            window => {
+                self.send(Message::Event(SourceEvent::Data(Data { is_uniform: true, ..window })))
+            }
         }
     }
 

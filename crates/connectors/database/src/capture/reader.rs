@@ -27,12 +27,17 @@ pub(super) struct CaptureReader {
 }
 
 impl CaptureReader {
-    pub fn start(source: Arc<CaptureSource>, context: &ReadContext, log: &dyn LogView) -> Result<Self> {
+    pub fn start(
+        source: Arc<CaptureSource>,
+        context: &ReadContext,
+        log: &dyn LogView,
+    ) -> Result<Self> {
         let ((sender, messages), shared) = (sync_channel(0), Arc::<Shared>::default());
         let mut outlet = Outlet::new(sender, shared.clone(), log.state().checkpoints.clone());
         let (context, stop) = (context.clone(), context.stop.clone());
         let run = move || {
-            outlet.send(match scan::run(&source, &context, &mut outlet) {
+            let outcome = scan::run(&source, &context, &mut outlet);
+            outlet.send(match outcome {
                 Ok(()) => Message::Event(SourceEvent::End { is_whole: true }),
                 Err(error) => Message::Failure(error),
             })
@@ -65,7 +70,8 @@ impl SourceReader for CaptureReader {
     }
 
     fn committed(&mut self, _: &Durable, log: &dyn LogView) -> Result<()> {
-        let position = LogProgress::among(&log.state().checkpoints)?.and_then(|saved| saved.position);
+        let position =
+            LogProgress::among(&log.state().checkpoints)?.and_then(|saved| saved.position);
         if let (Some(confirm), Some(position)) = (&self.shared.news().confirm, position) {
             confirm(position);
         }
@@ -81,6 +87,8 @@ impl Drop for CaptureReader {
     fn drop(&mut self) {
         self.shared.is_closed.store(true, Relaxed);
         let deadline = Instant::now() + CLOSING_TIME;
-        while self.messages.recv_timeout(deadline.saturating_duration_since(Instant::now())).is_ok() {}
+        while self.messages.recv_timeout(deadline.saturating_duration_since(Instant::now())).is_ok()
+        {
+        }
     }
 }

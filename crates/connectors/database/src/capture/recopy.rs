@@ -45,8 +45,10 @@ impl Scan<'_> {
     /// the next sync copies the other tables.
     pub(super) fn reload(&mut self, reread: &Reread) -> Result<()> {
         let Some(position) = self.progress.position else {
-            return Err(Error::config("the log has not been followed yet")
-                .fix(format!("run `skipprd sync -p {} --once`, which copies each table", self.context.pipeline_name)));
+            return Err(Error::config("the log has not been followed yet").fix(format!(
+                "run `skipprd sync -p {} --once`, which copies each table",
+                self.context.pipeline_name
+            )));
         };
         let has_gap = self.session.gap(position)?.is_some();
         self.take_stock(true)?;
@@ -54,7 +56,9 @@ impl Scan<'_> {
             self.start_log()?;
             self.leave_behind(|_| true)?;
         }
-        let is_chosen = |table: &Table| table.captured.is_some() && (reread.is_chosen)(&table.input.name, table.namespace());
+        let is_chosen = |table: &Table| {
+            table.captured.is_some() && (reread.is_chosen)(&table.input.name, table.namespace())
+        };
         self.tables.retain(is_chosen);
         if self.tables.is_empty() {
             return Ok(());
@@ -80,14 +84,18 @@ impl Scan<'_> {
         if form == Form::Changes(Operation::Insert) {
             signal(table, Operation::Truncate, self.outlet, order)?;
         }
-        let copied = read_ranges(table, &[KeyRange::default()], form, snapshot, self.outlet, Some(order));
+        let copied =
+            read_ranges(table, &[KeyRange::default()], form, snapshot, self.outlet, Some(order));
         self.confirm_copy(index, copied)?;
         let table = &mut self.tables[index];
         if matches!(form, Form::Changes(Operation::Read | Operation::Present)) {
             signal(table, Operation::Sweep, self.outlet, &mut self.progress.order)?;
         }
         if form != Form::Changes(Operation::Present) {
-            table.captured = Some(Captured { fences: vec![snapshot.position], ..Captured::of(&table.definition) });
+            table.captured = Some(Captured {
+                fences: vec![snapshot.position],
+                ..Captured::of(&table.definition)
+            });
         }
         self.save(index)
     }
@@ -104,9 +112,13 @@ pub(super) fn read_ranges(
 ) -> Result<()> {
     let (reader, read_at) = (&*snapshot.readers[0], now());
     let columns = match form {
-        Form::Changes(Operation::Present) => {
-            table.definition.key.iter().map(|name| reader.quote(name)).collect::<Vec<_>>().join(", ")
-        }
+        Form::Changes(Operation::Present) => table
+            .definition
+            .key
+            .iter()
+            .map(|name| reader.quote(name))
+            .collect::<Vec<_>>()
+            .join(", "),
         _ => "*".into(),
     };
     let query = |range: &KeyRange| {
@@ -125,7 +137,10 @@ pub(super) fn read_ranges(
 }
 
 pub(super) fn warn_of(batch: &Batch, table: &Table, outlet: &Outlet) -> Result<()> {
-    batch.warnings.iter().try_for_each(|warning| outlet.warn(format!("{}: {warning}", table.namespace())))
+    batch
+        .warnings
+        .iter()
+        .try_for_each(|warning| outlet.warn(format!("{}: {warning}", table.namespace())))
 }
 
 /// Hands over a change that has no values.

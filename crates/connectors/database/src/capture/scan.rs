@@ -40,7 +40,11 @@ pub(super) struct Scan<'a> {
     pub left_out: Vec<(Selection, Option<String>)>,
 }
 
-pub(super) fn run(source: &CaptureSource, context: &ReadContext, outlet: &mut Outlet) -> Result<()> {
+pub(super) fn run(
+    source: &CaptureSource,
+    context: &ReadContext,
+    outlet: &mut Outlet,
+) -> Result<()> {
     let outcome = Scan::open(source, context, outlet).and_then(|mut scan| match &context.reread {
         Some(reread) => scan.reload(reread),
         None if context.is_first_worker() => scan.lead(),
@@ -60,7 +64,11 @@ pub(super) fn gap_error(cause: String, pipeline: &str) -> Error {
 }
 
 impl<'a> Scan<'a> {
-    fn open(source: &'a CaptureSource, context: &'a ReadContext, outlet: &'a mut Outlet) -> Result<Self> {
+    fn open(
+        source: &'a CaptureSource,
+        context: &'a ReadContext,
+        outlet: &'a mut Outlet,
+    ) -> Result<Self> {
         let saved = LogProgress::among(&outlet.checkpoints)?;
         let mut session = source.subscriber.connect(saved.as_ref())?;
         let mut missing = session.check()?.into_iter();
@@ -68,8 +76,10 @@ impl<'a> Scan<'a> {
             missing.try_for_each(|error| outlet.fail(error, ""))?;
             return Err(last);
         }
-        let progress =
-            saved.unwrap_or_else(|| LogProgress { subscription: session.subscription(), ..Default::default() });
+        let progress = saved.unwrap_or_else(|| LogProgress {
+            subscription: session.subscription(),
+            ..Default::default()
+        });
         let (origin, tables, left_out) = Default::default();
         Ok(Self { source, context, outlet, session, progress, origin, tables, left_out })
     }
@@ -86,18 +96,18 @@ impl<'a> Scan<'a> {
             self.outlet.save(LOG_KEY, &self.progress)?;
             self.outlet.settle()?;
         }
-        let is_endless = self.context.mode == ReadMode::Follow;
-        let goal = match self.progress.position.filter(|_| !is_endless) {
-            Some(position) => self.session.await_flush().and_then(|()| self.session.measure(position))?.end,
-            None => 0,
-        };
+        let mut goal = None;
+        if self.context.mode != ReadMode::Follow {
+            self.session.await_flush()?;
+            goal = Some(self.session.measure(self.progress.position.unwrap_or(Position::MAX))?.end);
+        }
         self.take_stock(self.context.mode != ReadMode::Preview)?;
         if self.progress.position.is_none() {
             self.start_log()?;
             self.outlet.settle()?;
         }
         self.make_first_copies()?;
-        self.follow((!is_endless).then_some(goal))
+        self.follow(goal)
     }
 
     pub fn require_no_gap(&mut self, position: Position) -> Result<()> {
@@ -116,11 +126,13 @@ impl<'a> Scan<'a> {
     pub fn take_stock(&mut self, is_in_charge: bool) -> Result<()> {
         let mut reader = self.source.tables.server.log_in()?;
         let resolution = self.source.tables.resolve(&mut *reader)?;
-        let database = ReadTarget { sql: "", table: None, cursor: None, has_rowversion_cursor: false };
+        let database =
+            ReadTarget { sql: "", table: None, cursor: None, has_rowversion_cursor: false };
         self.origin = reader.identify(&database)?.origin;
         drop(reader);
         if is_in_charge {
-            self.session.publish(&names_of(resolution.tables.iter().filter(|it| it.clash.is_none())))?;
+            self.session
+                .publish(&names_of(resolution.tables.iter().filter(|it| it.clash.is_none())))?;
         }
         let mut failures = resolution.unmatched;
         (self.tables, self.left_out) = Default::default();
@@ -145,10 +157,16 @@ impl<'a> Scan<'a> {
             let key = self.source.tables.key(name);
             self.context.reread.as_ref().is_none_or(|reread| (reread.is_chosen)(&key, name))
         };
-        for (name, error) in failures.into_iter().filter(|(name, _)| is_in_charge && is_chosen(name)) {
+        for (name, error) in
+            failures.into_iter().filter(|(name, _)| is_in_charge && is_chosen(name))
+        {
             self.outlet.fail(error, &name)?;
         }
-        resolution.warnings.into_iter().filter(|_| is_in_charge).try_for_each(|it| self.outlet.warn(it))
+        resolution
+            .warnings
+            .into_iter()
+            .filter(|_| is_in_charge)
+            .try_for_each(|it| self.outlet.warn(it))
     }
 
     fn admit(&self, selection: &Selection, mut definition: TableDefinition) -> Result<Table> {
@@ -161,31 +179,44 @@ impl<'a> Scan<'a> {
         let (mode, key) = (self.context.modes.of(namespace), self.source.tables.key(namespace));
         let merge_key = merge_key(&definition, namespace, &mode)?;
         let own_key = std::mem::replace(&mut definition.key, merge_key);
-        let saved: Option<Progress> = self.outlet.checkpoints.get(&key).map(|it| it.read()).transpose()?;
+        let saved: Option<Progress> =
+            self.outlet.checkpoints.get(&key).map(|it| it.read()).transpose()?;
         // Rows that a cursor has brought are as of no known place in the log.
         let behind = || Captured { is_behind: true, ..Captured::of(&definition) };
         let captured = saved.map(|saved| saved.capture.unwrap_or_else(behind));
         let is_merged = matches!(mode, skippr_connector::WriteMode::Merge { .. });
-        if let Some(Captured { key: old, .. }) = captured.as_ref().filter(|it| it.key != definition.key)
+        if let Some(Captured { key: old, .. }) =
+            captured.as_ref().filter(|it| it.key != definition.key)
             && is_merged
             && self.context.reread.is_none()
         {
             let (old, new) = (old.join(", "), definition.key.join(", "));
-            return Err(Error::data(format!("its key has changed from ({old}) to ({new})")).fix(format!(
-                "copy it again by the new key, with `skipprd reload -p {} --namespace {}`",
-                shell_word(&self.context.pipeline_name),
-                shell_word(namespace)
-            )));
+            return Err(Error::data(format!("its key has changed from ({old}) to ({new})")).fix(
+                format!(
+                    "copy it again by the new key, with `skipprd reload -p {} --namespace {}`",
+                    shell_word(&self.context.pipeline_name),
+                    shell_word(namespace)
+                ),
+            ));
         }
         let input = Input::new(key, namespace.clone(), None);
-        Ok(Table { selection: selection.clone(), definition, own_key, mode, input, captured, stale: None })
+        Ok(Table {
+            selection: selection.clone(),
+            definition,
+            own_key,
+            mode,
+            input,
+            captured,
+            stale: None,
+        })
     }
 
     /// Puts the table's state into the next commit.
     pub fn save(&mut self, index: usize) -> Result<()> {
         let Table { definition, captured, input, .. } = &self.tables[index];
         let origin = Origin { table: Some(definition.name.join(".")), ..self.origin.clone() };
-        let progress = Progress { origin: Some(origin), capture: captured.clone(), ..Progress::default() };
+        let progress =
+            Progress { origin: Some(origin), capture: captured.clone(), ..Progress::default() };
         self.outlet.save(&input.name, &progress)
     }
 
@@ -211,7 +242,9 @@ impl<'a> Scan<'a> {
         match error.kind {
             _ if error.is_conflict() => self.restart_for(index),
             ErrorKind::Config | ErrorKind::Data => {
-                self.source.setbacks().insert(table.namespace().into(), Setback::Stopped(error, Instant::now()));
+                self.source
+                    .setbacks()
+                    .insert(table.namespace().into(), Setback::Stopped(error, Instant::now()));
                 Error::conflict()
             }
             _ => table.selection.blame(error),
@@ -223,8 +256,11 @@ impl<'a> Scan<'a> {
         let (mut setbacks, namespace) = (self.source.setbacks(), self.tables[index].namespace());
         let setback = match setbacks.get(namespace) {
             Some(Setback::Restarts(MAX_RESTARTS..)) => Setback::Stopped(
-                Error::new(ErrorKind::Retry, "it is altered or truncated faster than it can be copied")
-                    .fix("sync again once that has ended"),
+                Error::new(
+                    ErrorKind::Retry,
+                    "it is altered or truncated faster than it can be copied",
+                )
+                .fix("sync again once that has ended"),
                 Instant::now(),
             ),
             Some(Setback::Restarts(count)) => Setback::Restarts(count + 1),

@@ -50,7 +50,9 @@ impl Subscriber {
         let (mut session, now) = (self.connect(saved.as_ref())?, now());
         session.await_flush()?;
         let measure = session.measure(committed)?;
-        Ok(Some(measure.standing(committed, if measure.end <= committed { Some(now) } else { as_of })))
+        Ok(Some(
+            measure.standing(committed, if measure.end <= committed { Some(now) } else { as_of }),
+        ))
     }
 
     pub fn release(&self, checkpoints: &Checkpoints) -> Result<Vec<String>> {
@@ -121,15 +123,21 @@ impl CaptureSource {
         let saved = self.recalled().clone();
         let mut session = self.subscriber.connect(saved.as_ref())?;
         let mut faults = session.check()?;
-        if let Some(position) = saved.and_then(|saved| saved.position).filter(|_| faults.is_empty()) {
-            faults.extend(session.gap(position)?.map(|gap| gap_error(gap, &self.subscriber.pipeline)));
+        if let Some(position) = saved.and_then(|saved| saved.position).filter(|_| faults.is_empty())
+        {
+            faults.extend(
+                session.gap(position)?.map(|gap| gap_error(gap, &self.subscriber.pipeline)),
+            );
         }
         let is_ready = faults.is_empty();
         faults.extend(resolution.unmatched.into_iter().map(|(_, error)| error));
         let mut fit = Vec::new();
-        for (table, definition) in resolution.tables.iter().zip(define(&mut *session, &resolution.tables)?) {
+        for (table, definition) in
+            resolution.tables.iter().zip(define(&mut *session, &resolution.tables)?)
+        {
             let mode = mode_of(&table.namespace);
-            match definition.and_then(|definition| merge_key(&definition, &table.namespace, &mode)) {
+            match definition.and_then(|definition| merge_key(&definition, &table.namespace, &mode))
+            {
                 Ok(_) => fit.push(table.namespace.as_str()),
                 Err(error) => faults.push(table.blame(error)),
             }
@@ -150,7 +158,11 @@ impl Source for CaptureSource {
     }
 
     fn capabilities(&self) -> Capabilities {
-        Capabilities { lifetime: Lifetime::Endless, has_changes: true, ..self.tables.capabilities() }
+        Capabilities {
+            lifetime: Lifetime::Endless,
+            has_changes: true,
+            ..self.tables.capabilities()
+        }
     }
 
     fn check(&self) -> Result<String> {
@@ -161,7 +173,11 @@ impl Source for CaptureSource {
         self.examine(mode_of).unwrap_or_else(|error| vec![Err(error)])
     }
 
-    fn open(self: Arc<Self>, context: &ReadContext, log: &dyn LogView) -> Result<Box<dyn SourceReader>> {
+    fn open(
+        self: Arc<Self>,
+        context: &ReadContext,
+        log: &dyn LogView,
+    ) -> Result<Box<dyn SourceReader>> {
         match context.mode {
             ReadMode::Sample | ReadMode::Audit => self.tables.clone().open(context, log),
             _ => Ok(Box::new(CaptureReader::start(self, context, log)?)),

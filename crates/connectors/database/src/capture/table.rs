@@ -63,7 +63,9 @@ impl Table {
 
     /// Brings `captured` up to the definition, unless that takes a new copy.
     pub fn catch_up(&mut self, session: &mut dyn LogSession) -> Result<()> {
-        let (Some(captured), definition) = (&mut self.captured, &self.definition) else { return Ok(()) };
+        let (Some(captured), definition) = (&mut self.captured, &self.definition) else {
+            return Ok(());
+        };
         let lost = |reason| Some(Unlogged { effect: Effect::Lost, reason });
         let has_returned = |column: &&Column| captured.dropped.contains(&column.name);
         let unlogged = if captured.is_behind {
@@ -83,7 +85,9 @@ impl Table {
         }
         let Captured { signature, columns, .. } = Captured::of(definition);
         let earlier = std::mem::replace(&mut captured.columns, columns);
-        captured.dropped.extend(earlier.into_keys().filter(|name| !captured.columns.contains_key(name)));
+        captured
+            .dropped
+            .extend(earlier.into_keys().filter(|name| !captured.columns.contains_key(name)));
         captured.signature = signature;
         Ok(())
     }
@@ -91,9 +95,13 @@ impl Table {
 
 /// Names a column whose type is not the known one.
 pub(super) fn retyped(captured: &Captured, columns: &[Column]) -> Option<String> {
-    let differs =
-        |column: &&Column| captured.columns.get(&column.name).is_some_and(|known| *known != type_of(column));
-    columns.iter().find(differs).map(|column| format!("the column \"{}\" has another type", column.name))
+    let differs = |column: &&Column| {
+        captured.columns.get(&column.name).is_some_and(|known| *known != type_of(column))
+    };
+    columns
+        .iter()
+        .find(differs)
+        .map(|column| format!("the column \"{}\" has another type", column.name))
 }
 
 pub(super) fn names_of<'a>(tables: impl IntoIterator<Item = &'a Selection>) -> Vec<Vec<String>> {
@@ -105,13 +113,20 @@ pub(super) fn names_of<'a>(tables: impl IntoIterator<Item = &'a Selection>) -> V
 }
 
 /// Each table's definition, or why it cannot be followed.
-pub(super) fn define(session: &mut dyn LogSession, tables: &[Selection]) -> Result<Vec<Result<TableDefinition>>> {
+pub(super) fn define(
+    session: &mut dyn LogSession,
+    tables: &[Selection],
+) -> Result<Vec<Result<TableDefinition>>> {
     let definitions = session.define(&names_of(tables))?.into_iter().zip(tables);
     Ok(definitions.map(|(found, table)| table.clash.clone().map_or(found, Err)).collect())
 }
 
 /// The table's columns by which the sink tells its rows apart.
-pub(super) fn merge_key(definition: &TableDefinition, namespace: &str, mode: &WriteMode) -> Result<Vec<String>> {
+pub(super) fn merge_key(
+    definition: &TableDefinition,
+    namespace: &str,
+    mode: &WriteMode,
+) -> Result<Vec<String>> {
     let WriteMode::Merge { primary_key, .. } = mode else { return Ok(definition.key.clone()) };
     if primary_key.is_empty() {
         return Err(Error::config("it has no key to merge its changes by").fix(format!(
@@ -125,7 +140,8 @@ pub(super) fn merge_key(definition: &TableDefinition, namespace: &str, mode: &Wr
         columns.find(|column| normalize(column) == *name).cloned()
     };
     // The transform has renamed a key that no column is called by.
-    let key: Vec<String> = primary_key.iter().map(column).collect::<Option<_>>().unwrap_or(definition.key.clone());
+    let key: Vec<String> =
+        primary_key.iter().map(column).collect::<Option<_>>().unwrap_or(definition.key.clone());
     match key.iter().find(|column| !definition.identity.contains(column)) {
         None => Ok(key),
         Some(column) => Err(Error::config(format!("the log does not say which \"{column}\" a changed row had"))

@@ -90,10 +90,12 @@ impl Table {
     pub fn check(&self) -> Result<()> {
         let (table, role) = (self.quoted(), quote(&self.role));
         let refuse = |problem: &str, way_on: String| {
-            Err(Error::config(problem).fix(format!("{way_on}; or leave it out with exclude_tables")))
+            Err(Error::config(problem)
+                .fix(format!("{way_on}; or leave it out with exclude_tables")))
         };
         let elsewhere = "read it in a pipeline without cdc_mode".to_owned();
-        let no_identity = "it has no replica identity, so publishing it would make its updates and deletes fail";
+        let no_identity =
+            "it has no replica identity, so publishing it would make its updates and deletes fail";
         if !self.is_table {
             refuse("only a table has changes in the log", elsewhere)
         } else if !self.is_logged {
@@ -104,7 +106,9 @@ impl Table {
             let schema = quote(&self.schema);
             refuse(
                 "the role may not read it",
-                format!("run `GRANT USAGE ON SCHEMA {schema} TO {role}; GRANT SELECT ON {table} TO {role}`"),
+                format!(
+                    "run `GRANT USAGE ON SCHEMA {schema} TO {role}; GRANT SELECT ON {table} TO {role}`"
+                ),
             )
         } else if self.hides_rows {
             refuse(
@@ -112,14 +116,17 @@ impl Table {
                 format!("run `ALTER ROLE {role} BYPASSRLS`"),
             )
         } else if self.identity_columns().next().is_none() {
-            refuse(no_identity, match (&self.primary_key, self.is_partitioned) {
-                (Some(_), _) => format!("run `ALTER TABLE {table} REPLICA IDENTITY DEFAULT`"),
-                (None, true) => "give it a primary key that is not deferrable".into(),
-                (None, false) => format!(
-                    "give it a primary key that is not deferrable; or run `ALTER TABLE {table} \
+            refuse(
+                no_identity,
+                match (&self.primary_key, self.is_partitioned) {
+                    (Some(_), _) => format!("run `ALTER TABLE {table} REPLICA IDENTITY DEFAULT`"),
+                    (None, true) => "give it a primary key that is not deferrable".into(),
+                    (None, false) => format!(
+                        "give it a primary key that is not deferrable; or run `ALTER TABLE {table} \
                      REPLICA IDENTITY USING INDEX …` with a unique index, or `ALTER TABLE {table} REPLICA IDENTITY FULL`"
-                ),
-            })
+                    ),
+                },
+            )
         } else if let Some(partition) = &self.odd_partition {
             refuse(
                 &format!("the log would lack the keys of its partition {partition}"),

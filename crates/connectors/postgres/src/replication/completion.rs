@@ -10,7 +10,11 @@ use super::session::{CatalogSession, VALUE};
 use super::tuples::Tuples;
 
 /// `table` is the table's name in SQL.
-pub(super) fn complete(tuples: &mut Tuples, table: &str, session: &mut CatalogSession) -> Result<()> {
+pub(super) fn complete(
+    tuples: &mut Tuples,
+    table: &str,
+    session: &mut CatalogSession,
+) -> Result<()> {
     for column in tuples.layout.logged..tuples.layout.columns.len() {
         generate(tuples, column, table, session)?;
     }
@@ -26,16 +30,25 @@ pub(super) fn complete(tuples: &mut Tuples, table: &str, session: &mut CatalogSe
     Ok(())
 }
 
-fn generate(tuples: &mut Tuples, column: usize, table: &str, session: &mut CatalogSession) -> Result<()> {
+fn generate(
+    tuples: &mut Tuples,
+    column: usize,
+    table: &str,
+    session: &mut CatalogSession,
+) -> Result<()> {
     let columns = &tuples.layout.columns;
     let (laid, unknown) = (&columns[column], || Error::data("a generated column has changed"));
     let attribute = laid.attribute.as_ref().ok_or_else(unknown)?;
     let place_of = |number: &i16| {
-        columns.iter().position(|laid| laid.attribute.as_ref().is_some_and(|it| it.number == *number))
+        columns
+            .iter()
+            .position(|laid| laid.attribute.as_ref().is_some_and(|it| it.number == *number))
     };
-    let inputs: Vec<_> = attribute.inputs.iter().map(place_of).collect::<Option<_>>().ok_or_else(unknown)?;
-    let (incomplete, complete): (Vec<_>, Vec<_>) =
-        tuples.written_rows().partition(|&row| inputs.iter().any(|&input| tuples.is_unsent(row, input)));
+    let inputs: Vec<_> =
+        attribute.inputs.iter().map(place_of).collect::<Option<_>>().ok_or_else(unknown)?;
+    let (incomplete, complete): (Vec<_>, Vec<_>) = tuples
+        .written_rows()
+        .partition(|&row| inputs.iter().any(|&input| tuples.is_unsent(row, input)));
 
     let expression = attribute.expression.as_ref().ok_or_else(unknown)?;
     let computed = printed(&format!("CAST({expression} AS {})", laid.ty.sql_name));
@@ -79,7 +92,8 @@ fn evaluate(
     }
     // One more array gives an expression with no inputs its rows.
     arrays.push(vec![None; rows.len()]);
-    let each = |spell: fn(usize) -> String| (1..=arrays.len()).map(spell).collect::<Vec<_>>().join(", ");
+    let each =
+        |spell: fn(usize) -> String| (1..=arrays.len()).map(spell).collect::<Vec<_>>().join(", ");
     let query = format!(
         "SELECT (SELECT {value} FROM (SELECT {}) AS given) \
          FROM unnest({}) WITH ORDINALITY AS texts ({}, place) ORDER BY place",

@@ -46,7 +46,8 @@ struct Replication {
 impl ChangeLog for PostgresLog {
     fn connect(&self, pipeline: &str, saved: Option<&Value>) -> Result<Box<dyn LogSession>> {
         let mut session = CatalogSession::open(&self.server)?;
-        let (subscription, former) = Subscription::find(&mut session, &self.names, pipeline, saved)?;
+        let (subscription, former) =
+            Subscription::find(&mut session, &self.names, pipeline, saved)?;
         Ok(Box::new(Replication { session, subscription, former, has_published: false }))
     }
 }
@@ -108,7 +109,11 @@ impl LogSession for Replication {
         Ok(Snapshot { position, readers })
     }
 
-    fn stream(&mut self, from: Position, tables: &[&TableDefinition]) -> Result<Box<dyn LogStream>> {
+    fn stream(
+        &mut self,
+        from: Position,
+        tables: &[&TableDefinition],
+    ) -> Result<Box<dyn LogStream>> {
         let stream = stream::Stream::open(&self.session, &self.subscription, from, tables)?;
         Ok(Box::new(stream))
     }

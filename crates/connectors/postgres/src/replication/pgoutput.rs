@@ -14,17 +14,40 @@ pub struct Frame<'a> {
 
 pub enum Message<'a> {
     /// All transactions before `end` have been sent.
-    Keepalive { end: Position, wants_reply: bool },
+    Keepalive {
+        end: Position,
+        wants_reply: bool,
+    },
     /// `committed_at` is in microseconds since 1970.
-    Begin { position: Position, committed_at: i64 },
-    Commit { end: Position },
+    Begin {
+        position: Position,
+        committed_at: i64,
+    },
+    Commit {
+        end: Position,
+    },
     /// Comes before a table's first change, and again when its columns may have changed.
-    Relation { id: u32, columns: Vec<RelationColumn> },
-    Insert { relation: u32, new: Tuple<'a> },
+    Relation {
+        id: u32,
+        columns: Vec<RelationColumn>,
+    },
+    Insert {
+        relation: u32,
+        new: Tuple<'a>,
+    },
     /// `old` comes if the replica identity has changed, is stored out of line, or is the whole row.
-    Update { relation: u32, old: Option<Tuple<'a>>, new: Tuple<'a> },
-    Delete { relation: u32, old: Tuple<'a> },
-    Truncate { relations: Vec<u32> },
+    Update {
+        relation: u32,
+        old: Option<Tuple<'a>>,
+        new: Tuple<'a>,
+    },
+    Delete {
+        relation: u32,
+        old: Tuple<'a>,
+    },
+    Truncate {
+        relations: Vec<u32>,
+    },
     /// Says nothing about rows.
     Other,
 }
@@ -203,7 +226,9 @@ impl<'a> Bytes<'a> {
             b'D' => Message::Delete { relation: self.int()?, old: self.tagged(b"KO")? },
             b'T' => {
                 let (count, _options) = (self.int()?, self.byte()?);
-                Message::Truncate { relations: (0..count).map(|_| self.int()).collect::<Option<_>>()? }
+                Message::Truncate {
+                    relations: (0..count).map(|_| self.int()).collect::<Option<_>>()?,
+                }
             }
             b'O' | b'Y' | b'M' => Message::Other,
             _ => return None,

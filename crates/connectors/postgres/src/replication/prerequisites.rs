@@ -42,7 +42,8 @@ impl Replication {
             let what = format!("cannot capture the changes of {}", facts.database);
             missing.extend(is_lacking.then(|| Error::config(what).cause(cause).fix(fix)));
         };
-        let restart = |setting: String| format!("run `ALTER SYSTEM SET {setting}`, and restart the server");
+        let restart =
+            |setting: String| format!("run `ALTER SYSTEM SET {setting}`, and restart the server");
         lack(
             facts.version < 14,
             format!("the server's version is {}", facts.version),
@@ -57,7 +58,9 @@ impl Replication {
         lack(
             !facts.may_replicate,
             format!("the role {role} may not replicate"),
-            format!("run `ALTER ROLE {role} REPLICATION`, or on Amazon RDS `GRANT rds_replication TO {role}`"),
+            format!(
+                "run `ALTER ROLE {role} REPLICATION`, or on Amazon RDS `GRANT rds_replication TO {role}`"
+            ),
         );
         lack(
             i64::from(facts.senders) < SLOTS,
@@ -66,7 +69,10 @@ impl Replication {
         );
         lack(
             facts.slots < facts.used_slots + SLOTS,
-            format!("a pipeline needs {SLOTS} slots, and others have {} of {}", facts.used_slots, facts.slots),
+            format!(
+                "a pipeline needs {SLOTS} slots, and others have {} of {}",
+                facts.used_slots, facts.slots
+            ),
             restart(format!("max_replication_slots = {}", facts.used_slots + 10)),
         );
         lack(
@@ -86,7 +92,10 @@ impl Replication {
         lack(
             publication.is_some_and(|found| !found.has_all_changes),
             format!("the publication {name} leaves some kinds of change out"),
-            format!("run `ALTER PUBLICATION {} SET (publish = 'insert, update, delete, truncate')`", quote(&name)),
+            format!(
+                "run `ALTER PUBLICATION {} SET (publish = 'insert, update, delete, truncate')`",
+                quote(&name)
+            ),
         );
         Ok(missing)
     }

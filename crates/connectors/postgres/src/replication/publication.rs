@@ -60,8 +60,10 @@ impl Replication {
             return Ok(());
         };
         let tables = catalog::look_up(&mut self.session, wanted, &name)?;
-        let (fit, unfit): (Vec<_>, Vec<_>) =
-            tables.iter().flatten().partition(|table| fits(table, Some(&publication), &name).is_ok());
+        let (fit, unfit): (Vec<_>, Vec<_>) = tables
+            .iter()
+            .flatten()
+            .partition(|table| fits(table, Some(&publication), &name).is_ok());
         let is_shared = self.is_publication_shared(&self.subscription.clone())?;
         let members = "SELECT prrelid::int8 AS id, prrelid::regclass::text AS name FROM pg_publication_rel \
             WHERE prpubid = $1::oid";
@@ -75,7 +77,8 @@ impl Replication {
         let new = fit.iter().filter(|table| table.signature.membership.is_none() && table.is_owned);
         changes.extend(new.map(|table| format!("ADD TABLE ONLY {}", table.quoted())));
         // Each takes a lock on its table, so none waits for another's.
-        let alter = |change| self.session.run(&format!("ALTER PUBLICATION {} {change}", quote(&name)));
+        let alter =
+            |change| self.session.run(&format!("ALTER PUBLICATION {} {change}", quote(&name)));
         changes.into_iter().try_for_each(alter)
     }
 
@@ -96,18 +99,21 @@ impl Replication {
         fits(table, publication, name)?;
         let alter = format!("ALTER PUBLICATION {}", quote(name));
         if table.is_filtered {
-            return Err(Error::config(format!("the publication {name} has only some of its rows or columns"))
-                .fix(format!("run `{alter} DROP TABLE {0}; {alter} ADD TABLE {0}`, or name another publication", table.quoted())));
+            return Err(Error::config(format!(
+                "the publication {name} has only some of its rows or columns"
+            ))
+            .fix(format!(
+                "run `{alter} DROP TABLE {0}; {alter} ADD TABLE {0}`, or name another publication",
+                table.quoted()
+            )));
         }
         let will_be_added = !self.has_published
             && table.is_owned
             && publication.is_none_or(|publication| self.may_alter(publication));
         match table.signature.membership.is_some() || will_be_added {
             true => Ok(()),
-            false => Err(Error::config(format!("it is not in the publication {name}")).fix(format!(
-                "run `{alter} ADD TABLE {}` as the owner of both",
-                table.quoted()
-            ))),
+            false => Err(Error::config(format!("it is not in the publication {name}"))
+                .fix(format!("run `{alter} ADD TABLE {}` as the owner of both", table.quoted()))),
         }
     }
 }

@@ -58,7 +58,9 @@ impl CatalogSession {
         let rows = self.transaction(|connection| connection.texts(&sql, texts))?;
         let read = |row: &Vec<String>| {
             serde_json::from_str(&row.concat()).map_err(|cause| {
-                Error::state("cannot read the server's catalog").cause(cause).fix("report this as a bug")
+                Error::state("cannot read the server's catalog")
+                    .cause(cause)
+                    .fix("report this as a bug")
             })
         };
         rows.iter().map(read).collect()

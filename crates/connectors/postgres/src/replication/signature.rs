@@ -73,7 +73,9 @@ pub(super) fn compare(
     };
     Ok(match lost {
         Some(reason) => Some(Unlogged { effect: Effect::Lost, reason: reason.into() }),
-        None => changed_values(&old, &new).map(|reason| Unlogged { effect: Effect::Changed, reason }),
+        None => {
+            changed_values(&old, &new).map(|reason| Unlogged { effect: Effect::Changed, reason })
+        }
     })
 }
 
@@ -90,9 +92,11 @@ fn changed_partitions(
     if !old.partitions.iter().all(is_kept) {
         return Ok(Some("a partition has been truncated, rewritten or taken away"));
     }
-    for (id, partition) in new.partitions.iter().filter(|(id, _)| !old.partitions.contains_key(id)) {
+    for (id, partition) in new.partitions.iter().filter(|(id, _)| !old.partitions.contains_key(id))
+    {
         // A table has its own id as its file until it is truncated, and one with partitions has none.
-        let is_new = partition.made_by == partition.attached_by && [*id, 0].contains(&partition.file);
+        let is_new =
+            partition.made_by == partition.attached_by && [*id, 0].contains(&partition.file);
         if !is_new || has_rows_from(session, *id, &partition.made_by)? {
             return Ok(Some("a partition has been attached"));
         }
@@ -104,7 +108,8 @@ fn changed_partitions(
 fn has_rows_from(session: &mut CatalogSession, partition: u32, transaction: &str) -> Result<bool> {
     let found = session.transaction(|connection| {
         let name = connection.texts(&format!("SELECT {partition}::regclass::text"), &[])?;
-        let query = format!("SELECT '' FROM ONLY {} WHERE xmin::text = $1 LIMIT 1", name.concat().concat());
+        let query =
+            format!("SELECT '' FROM ONLY {} WHERE xmin::text = $1 LIMIT 1", name.concat().concat());
         connection.texts(&query, &[transaction])
     });
     Ok(unless_refused(found)?.is_none_or(|rows| !rows.is_empty()))
@@ -112,17 +117,24 @@ fn has_rows_from(session: &mut CatalogSession, partition: u32, transaction: &str
 
 fn changed_values(old: &Signature, new: &Signature) -> Option<String> {
     let is_rewritten = old.file != new.file;
-    let is_text = |column: &Attribute| [Type::TEXT.oid(), Type::VARCHAR.oid()].contains(&column.type_id);
+    let is_text =
+        |column: &Attribute| [Type::TEXT.oid(), Type::VARCHAR.oid()].contains(&column.type_id);
     // A column may have come and gone unseen, and left values under a name that is now another's.
     let added = new.columns.iter().filter(|column| column.number > old.width).count();
     let has_missed_columns = added as i16 != new.width - old.width;
     let change = |now: &Attribute| {
         let news = match old.columns.iter().find(|was| was.number == now.number) {
-            None if now.is_prefilled || now.expression.is_some() || is_rewritten || has_missed_columns => {
+            None if now.is_prefilled
+                || now.expression.is_some()
+                || is_rewritten
+                || has_missed_columns =>
+            {
                 "is new, and older rows may have values in it"
             }
             Some(was) if was.name != now.name => "has had another name",
-            Some(was) if was.type_id != now.type_id && !(is_text(was) && is_text(now)) => "has another type",
+            Some(was) if was.type_id != now.type_id && !(is_text(was) && is_text(now)) => {
+                "has another type"
+            }
             Some(was) if was.expression != now.expression => "is generated in another way",
             Some(was) if is_rewritten && was.version != now.version => "has been altered",
             _ => return None,
@@ -131,6 +143,9 @@ fn changed_values(old: &Signature, new: &Signature) -> Option<String> {
     };
     let is_respelled = |(id, was)| new.spellings.get(id).is_some_and(|now| now != was);
     new.columns.iter().find_map(change).or_else(|| {
-        old.spellings.iter().any(is_respelled).then(|| "the type of a column has been altered".into())
+        old.spellings
+            .iter()
+            .any(is_respelled)
+            .then(|| "the type of a column has been altered".into())
     })
 }

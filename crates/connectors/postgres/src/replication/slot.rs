@@ -105,7 +105,9 @@ impl Replication {
         }
         let at = spell_position(position);
         Ok(Some(match self.slot(&name)? {
-            None => format!("the slot {name} is gone, as after a failover, a restore or an upgrade"),
+            None => {
+                format!("the slot {name} is gone, as after a failover, a restore or an upgrade")
+            }
             Some(Slot { is_lost: true, .. }) => format!(
                 "the server has given up the log of the slot {name}, as it does past max_slot_wal_keep_size"
             ),
@@ -136,7 +138,8 @@ impl Replication {
                 literal(slot)
             ));
         }
-        let is_ours = "SELECT FROM pg_publication WHERE pubname = $1 AND pg_has_role(pubowner, 'USAGE')";
+        let is_ours =
+            "SELECT FROM pg_publication WHERE pubname = $1 AND pg_has_role(pubowner, 'USAGE')";
         if of.owns_publication
             && of.database_id == self.subscription.database_id
             && self.session.has_rows(is_ours, &[publication])?

@@ -123,9 +123,15 @@ impl Stream {
                 (None, Some(root)) => self.check_partition(root, id)?,
                 (None, None) => {}
             },
-            Message::Insert { relation, new } => self.push(relation, Operation::Insert, new, None)?,
-            Message::Update { relation, old, new } => self.push(relation, Operation::Update, new, old)?,
-            Message::Delete { relation, old } => self.push(relation, Operation::Delete, old, None)?,
+            Message::Insert { relation, new } => {
+                self.push(relation, Operation::Insert, new, None)?
+            }
+            Message::Update { relation, old, new } => {
+                self.push(relation, Operation::Update, new, old)?
+            }
+            Message::Delete { relation, old } => {
+                self.push(relation, Operation::Delete, old, None)?
+            }
             Message::Truncate { relations } => {
                 for relation in relations {
                     self.push(relation, Operation::Truncate, Tuple::EMPTY, None)?;
@@ -136,7 +142,13 @@ impl Stream {
     }
 
     #[inline]
-    fn push(&mut self, relation: u32, operation: Operation, tuple: Tuple, old: Option<Tuple>) -> Result<()> {
+    fn push(
+        &mut self,
+        relation: u32,
+        operation: Operation,
+        tuple: Tuple,
+        old: Option<Tuple>,
+    ) -> Result<()> {
         let (transaction, committed_at) = self.transaction.ok_or_else(garbled)?;
         let Some(&table) = self.places.get(&relation) else { return Ok(()) };
         let tuples = match &mut self.tables[table].tuples {
@@ -150,7 +162,8 @@ impl Stream {
         if operation != Operation::Truncate && tuple.count != tuples.layout.logged {
             return Err(garbled());
         }
-        let change = |operation| LoggedChange { operation, transaction, committed_at, unsent: Vec::new() };
+        let change =
+            |operation| LoggedChange { operation, transaction, committed_at, unsent: Vec::new() };
         if let Some(old) = old.filter(|&old| tuples.has_new_key(old, tuple)) {
             self.bytes += tuples.push(change(Operation::OldKey), old, None);
         }
@@ -165,7 +178,8 @@ impl Stream {
     }
 
     fn describe(&mut self, table: usize, relation: Vec<RelationColumn>) -> Result<()> {
-        self.described_root = (!self.tables[table].signature.partitions.is_empty()).then_some(table);
+        self.described_root =
+            (!self.tables[table].signature.partitions.is_empty()).then_some(table);
         if self.tables[table].relation != relation {
             self.hand_over(table)?;
             let layout = self.tables[table].lay_out(&relation, &mut self.session);
@@ -179,7 +193,9 @@ impl Stream {
     /// looks at the catalog shows nowhere else.
     fn check_partition(&mut self, root: usize, id: u32) -> Result<()> {
         let query = format!("SELECT FROM pg_inherits WHERE inhrelid = {id}");
-        if let (Some((transaction, _)), false) = (self.transaction, self.session.has_rows(&query, &[])?) {
+        if let (Some((transaction, _)), false) =
+            (self.transaction, self.session.has_rows(&query, &[])?)
+        {
             self.lose(root, transaction, "a partition has been taken away".into());
         }
         Ok(())
@@ -187,10 +203,15 @@ impl Stream {
 
     /// Moves a table's changes into the portion.
     fn hand_over(&mut self, place: usize) -> Result<()> {
-        let Table { definition, tuples: Ok(tuples), .. } = &mut self.tables[place] else { return Ok(()) };
-        let Some(last) = tuples.changes.last().map(|change| change.transaction) else { return Ok(()) };
+        let Table { definition, tuples: Ok(tuples), .. } = &mut self.tables[place] else {
+            return Ok(());
+        };
+        let Some(last) = tuples.changes.last().map(|change| change.transaction) else {
+            return Ok(());
+        };
         let name = definition.name.each_ref().map(|part| quote(part)).join(".");
-        let changes = complete(tuples, &name, &mut self.session).and_then(|()| tuples.finish(place));
+        let changes =
+            complete(tuples, &name, &mut self.session).and_then(|()| tuples.finish(place));
         tuples.clear();
         match refusal_as_reason(changes)? {
             Ok(changes) => self.portion.changes.push(changes),
@@ -202,19 +223,25 @@ impl Stream {
 
 impl Table {
     fn lay_out(&self, relation: &[RelationColumn], session: &mut CatalogSession) -> Result<Layout> {
-        let attribute = |name: &str| self.signature.columns.iter().find(|column| column.name == name);
+        let attribute =
+            |name: &str| self.signature.columns.iter().find(|column| column.name == name);
         let unlogged = self.signature.columns.iter().filter(|column| {
             column.expression.is_some() && relation.iter().all(|logged| logged.name != column.name)
         });
-        let logged = relation.iter().map(|it| (&it.name, it.type_id, it.modifier, it.is_in_identity));
+        let logged =
+            relation.iter().map(|it| (&it.name, it.type_id, it.modifier, it.is_in_identity));
         let all = logged.chain(unlogged.map(|it| (&it.name, it.type_id, it.modifier, false)));
         let column = |(name, type_id, modifier, is_in_identity): (&String, _, _, _)| {
-            let (ty, attribute) = (session.column_type(type_id, modifier)?, attribute(name).cloned());
+            let (ty, attribute) =
+                (session.column_type(type_id, modifier)?, attribute(name).cloned());
             Ok(LaidColumn { name: name.clone(), ty, is_in_identity, attribute })
         };
         let columns: Vec<_> = all.map(column).collect::<Result<_>>()?;
-        let is_logged = |column: &LaidColumn| column.is_in_identity || !self.signature.partitions.is_empty();
-        let place = |name: &String| columns.iter().position(|column| column.name == *name && is_logged(column));
+        let is_logged =
+            |column: &LaidColumn| column.is_in_identity || !self.signature.partitions.is_empty();
+        let place = |name: &String| {
+            columns.iter().position(|column| column.name == *name && is_logged(column))
+        };
         let key = match &self.definition.key[..] {
             [] => Some((0..relation.len()).collect()),
             key => key.iter().map(place).collect(),
@@ -254,9 +281,10 @@ impl LogStream for Stream {
 /// table a new copy. The server's words may quote a value, so they are left out.
 fn refusal_as_reason<T>(outcome: Result<T>) -> Result<Result<T, String>> {
     match outcome {
-        Err(error) if error.kind != ErrorKind::Retry => {
-            Ok(Err(format!("its changes cannot be read with today's columns ({})", error.redacted().summary())))
-        }
+        Err(error) if error.kind != ErrorKind::Retry => Ok(Err(format!(
+            "its changes cannot be read with today's columns ({})",
+            error.redacted().summary()
+        ))),
         outcome => outcome.map(Ok),
     }
 }

@@ -74,7 +74,9 @@ impl Tuples {
 
     pub fn has_new_key(&self, old: Tuple, new: Tuple) -> bool {
         let mut pairs = old.values().zip(new.values()).enumerate();
-        pairs.any(|(at, (old, new))| new != Value::Unsent && old != new && self.layout.key.contains(&at))
+        pairs.any(|(at, (old, new))| {
+            new != Value::Unsent && old != new && self.layout.key.contains(&at)
+        })
     }
 
     fn cell(&self, row: usize, column: usize) -> Cell {
@@ -99,8 +101,9 @@ impl Tuples {
 
     /// The rows that have all of their values, and not only a key.
     pub fn written_rows(&self) -> impl Iterator<Item = usize> {
-        let is_written =
-            |row: &usize| matches!(self.changes[*row].operation, Operation::Insert | Operation::Update);
+        let is_written = |row: &usize| {
+            matches!(self.changes[*row].operation, Operation::Insert | Operation::Update)
+        };
         (0..self.changes.len()).filter(is_written)
     }
 
@@ -110,7 +113,8 @@ impl Tuples {
 
     pub fn finish(&mut self, table: usize) -> Result<TableChanges> {
         let laid = &self.layout.columns;
-        let column = |laid: &LaidColumn| Column { name: laid.name.clone(), ..laid.ty.column.clone() };
+        let column =
+            |laid: &LaidColumn| Column { name: laid.name.clone(), ..laid.ty.column.clone() };
         let mut builder = Builder::new(laid.iter().map(column).collect());
         for row in self.cells.chunks(laid.len().max(1)) {
             for ((cell, laid), values) in row.iter().zip(laid).zip(&mut builder.values) {
@@ -118,14 +122,18 @@ impl Tuples {
                 match *cell {
                     Cell::Null | Cell::Unsent => values.null(),
                     Cell::Text { start, end } => {
-                        text::push(ty, *has_any_scale, &self.text[start..end], values).ok_or_else(|| {
-                            Error::data(format!("a value of \"{}\" is no {ty}", laid.name))
-                        })?
+                        text::push(ty, *has_any_scale, &self.text[start..end], values).ok_or_else(
+                            || Error::data(format!("a value of \"{}\" is no {ty}", laid.name)),
+                        )?
                     }
                 }
             }
             builder.end_row();
         }
-        Ok(TableChanges { table, batch: builder.finish()?, changes: std::mem::take(&mut self.changes) })
+        Ok(TableChanges {
+            table,
+            batch: builder.finish()?,
+            changes: std::mem::take(&mut self.changes),
+        })
     }
 }

@@ -1,0 +1,91 @@
+"""Change capture from Postgres: what happens to a table's rows without a word in the log."""
+
+import pytest
+from test_capture import filled
+
+AGAIN = "so it is copied again"
+# Each migration, and whether it changes rows that the log says nothing of.
+MIGRATIONS = [
+    ("ADD COLUMN note text", False),
+    ("ADD COLUMN n int DEFAULT 7; ALTER TABLE {} ALTER n DROP DEFAULT", True),
+    ("ADD COLUMN n float8 DEFAULT random()", True),
+    ("ADD COLUMN n int GENERATED ALWAYS AS (v * 2) STORED", True),
+    ("DROP COLUMN word", False),
+    ("DROP COLUMN word, ADD COLUMN word varchar(9)", True),
+    ("RENAME word TO term", True),
+    ("ALTER word TYPE text", False),
+    ("ALTER word TYPE varchar(9) USING upper(word)", True),
+    ("ALTER v TYPE bigint", True),
+    ("ALTER id TYPE bigint", True),
+    ("ALTER v TYPE numeric(9,2) USING v / 3.0", True),
+    ("ALTER word TYPE int USING length(word)", True),
+    ("ALTER v SET DEFAULT 1; CREATE INDEX ON {} (v)", False),
+    ("RENAME TO gone; CREATE TABLE {} (LIKE gone INCLUDING ALL); DROP TABLE gone", True),
+]
+
+
+@pytest.mark.parametrize("sink", ["Postgres", "Duckdb"])
+def test_the_sink_follows_migrations(mirror, sink):
+    if sink == "Duckdb":
+        mirror.into(sink, path="main.duckdb")
+    tables = [f"t{at}" for at in range(len(MIGRATIONS))]
+    for table in tables:
+        mirror.sql(f"{filled(table, 4)} ALTER TABLE {table} ADD word varchar(9) DEFAULT 'w'")
+    mirror.sync()
+    for table, (migration, _) in zip(tables, MIGRATIONS, strict=True):
+        mirror.sql(f"""UPDATE {table} SET v = 10 WHERE id = 1;
+            ALTER TABLE {table} {migration.format(table)};
+            DELETE FROM {table} WHERE id = 2; INSERT INTO {table} VALUES (5, 5)""")
+    said = mirror.sync()
+    mirror.assert_equal(*tables)
+    copied = {line.split(":")[1].strip() for line in said.splitlines() if AGAIN in line}
+    assert copied == {table for table, (_, is_hidden) in zip(tables, MIGRATIONS, strict=True) if is_hidden}
+    mirror.sql("".join(f"UPDATE {table} SET v = 0 WHERE id = 5;" for table in tables))
+    assert mirror.sync() == ""
+    mirror.assert_equal(*tables)
+
+
+def test_a_running_sync_notices_a_default_and_a_renamed_label(mirror):
+    mirror.sql(f"""CREATE TYPE mood AS ENUM ('sad'); {filled("t", 3)} {filled("u", 3)}
+        ALTER TABLE u ADD mood mood DEFAULT 'sad'""")
+    mirror.start()
+    mirror.wait_until_equal("t", "u")
+    mirror.sql("""ALTER TABLE t ADD n int DEFAULT 7; ALTER TYPE mood RENAME VALUE 'sad' TO 'blue';
+        UPDATE u SET v = 0 WHERE id = 1""")
+    mirror.wait_until_equal("t", "u")
+
+
+def test_a_partitioned_table_is_one_table_whatever_becomes_of_its_partitions(mirror):
+    def partition(number):
+        return f"CREATE TABLE p{number} PARTITION OF t FOR VALUES FROM ({number}0) TO ({number + 1}0);"
+
+    mirror.sql(f"""CREATE TABLE t (id int PRIMARY KEY, v int) PARTITION BY RANGE (id);
+        {partition(0)} {partition(1)} INSERT INTO t SELECT n, n FROM generate_series(1, 15) n""")
+    mirror.follow(tables=["t"])
+    mirror.sync()
+    attached = "ALTER TABLE t ATTACH PARTITION p4 FOR VALUES FROM (40) TO (50)"
+    for steps, is_hidden in [
+        ([partition(2), "UPDATE t SET id = id + 20 WHERE id < 3; DELETE FROM p1 WHERE id = 11"], False),
+        (["TRUNCATE p0"], True),
+        (["ALTER TABLE t DETACH PARTITION p1"], True),
+        ([partition(3), "INSERT INTO t VALUES (31, 0)", "DROP TABLE p3"], True),
+        ([f"CREATE TABLE p4 (v int, id int NOT NULL); INSERT INTO p4 VALUES (0, 41); {attached}"], True),
+        (["UPDATE t SET v = id * 2"], False),
+    ]:
+        for step in steps:
+            mirror.sql(step)
+        assert (AGAIN in mirror.sync()) == is_hidden, steps
+        mirror.assert_equal("t")
+
+
+def test_a_new_key_stops_its_table_until_a_reload(mirror):
+    mirror.sql(filled("t", 3) + filled("u", 3))
+    mirror.sync()
+    mirror.sql("""ALTER TABLE t DROP CONSTRAINT t_pkey, ADD PRIMARY KEY (id, v);
+        INSERT INTO t VALUES (1, 5); DELETE FROM u WHERE id = 1""")
+    assert "its key has changed from (id) to (id, v)" in mirror.sync(code=1)
+    mirror.assert_equal("u")
+    mirror.project.run("reload", "--namespace", "t", "--yes")
+    mirror.sql("DELETE FROM t WHERE v = 1")
+    assert mirror.sync() == ""
+    mirror.assert_equal("t")
