@@ -89,7 +89,8 @@ pub(crate) fn survey(pipeline: &Pipeline, log: &dyn LogView, stop: &Stop) -> Res
     // A sample of a database shows only its columns. A field within a JSON column takes the rows.
     if source.declares_tables && unmatched(pipeline, &log.state()).any(|rule| rule.path.may_be_nested())
     {
-        search(ReadMode::Preview, committed, pipeline, log, stop)?;
+        let mode = if source.has_changes { ReadMode::Audit } else { ReadMode::Preview };
+        search(mode, committed, pipeline, log, stop)?;
     }
     Ok(())
 }
