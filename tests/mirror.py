@@ -80,7 +80,9 @@ class Mirror:
         return [name for (name,) in self.sql(f"{listing} AND NOT temporary")]
 
     def published(self):
-        return [name for (name,) in self.sql("SELECT tablename FROM pg_publication_tables ORDER BY 1")]
+        return [
+            name for (name,) in self.sql("SELECT tablename FROM pg_publication_tables ORDER BY 1")
+        ]
 
     def status(self):
         (own,) = json.loads(self.project.run("status", "--output", "json").stdout)["pipelines"]

@@ -46,7 +46,9 @@ def test_the_sink_follows_every_kind_of_change_under_default_settings(mirror, si
 
 def test_a_sink_of_files_gets_each_change_once_as_a_row(mirror):
     mirror.into("File")
-    mirror.sql(filled("t", 2) + "CREATE TABLE log (a int, b int); ALTER TABLE log REPLICA IDENTITY FULL")
+    mirror.sql(
+        filled("t", 2) + "CREATE TABLE log (a int, b int); ALTER TABLE log REPLICA IDENTITY FULL"
+    )
     mirror.sync()
     mirror.sql("""UPDATE t SET v = 5 WHERE id = 1; UPDATE t SET id = 3 WHERE id = 2;
         DELETE FROM t WHERE id = 1; TRUNCATE t; INSERT INTO log VALUES (1, 1); UPDATE log SET b = 2""")
@@ -159,7 +161,9 @@ def test_a_pipeline_goes_from_a_cursor_to_the_log_and_cdc_only_makes_no_copy(mir
 
 def test_marks_and_histories_follow_the_log_and_outlast_a_new_copy(mirror):
     mirror.sql(filled("marked", 3) + filled("kept", 2))
-    mirror.follow({"namespaces": {"marked": {"deletes": "mark"}, "kept": {"write_mode": "history"}}})
+    mirror.follow(
+        {"namespaces": {"marked": {"deletes": "mark"}, "kept": {"write_mode": "history"}}}
+    )
     mirror.sync()
     for change in ["DELETE FROM {} WHERE id = 1", *["UPDATE {} SET v = v + 10 WHERE id = 2"] * 2]:
         mirror.sql(change.format("marked") + ";" + change.format("kept"))
@@ -182,7 +186,9 @@ def test_a_private_key_is_hashed_alike_in_the_copy_and_the_stream(mirror):
     mirror.sync()
     assert mirror.landed("SELECT v, email LIKE '%@%' FROM t ORDER BY 1") == [(3, False), (4, False)]
     state = (mirror.project.root / ".skippr").rglob("*")
-    assert not any(b"@x" in path.read_bytes() for path in state if path.suffix != ".parquet" and path.is_file())
+    assert not any(
+        b"@x" in path.read_bytes() for path in state if path.suffix != ".parquet" and path.is_file()
+    )
     with pytest.raises(psycopg.errors.UndefinedColumn):
         mirror.landed("SELECT secret FROM t")
 
@@ -199,7 +205,7 @@ TYPES = {
     "numeric(3,-2)": ["12345"],
     "numeric": ["1.50", "-7", "Infinity"],
     "money": ["-1234.56"],
-    "text": ["", "é\\\t\"\n☃"],
+    "text": ["", 'é\\\t"\n☃'],
     "char(4)": ["a"],
     '"char"': ["x"],
     "bytea": ["\\x00ff", ""],

@@ -46,13 +46,24 @@ def test_doctor_prints_sql_that_grants_all_that_a_role_lacks(mirror):
     mirror.follow(user=role, sslmode="require")
     statements = []
     for _ in range(3):
-        done = subprocess.run(["skipprd", "doctor"], cwd=mirror.project.root, env=mirror.project.env, capture_output=True, text=True)
+        done = subprocess.run(
+            ["skipprd", "doctor"],
+            cwd=mirror.project.root,
+            env=mirror.project.env,
+            capture_output=True,
+            text=True,
+        )
         advice = [part.split("`")[0] for part in (done.stdout + done.stderr).split("run `")[1:]]
         for statement in advice:
             mirror.sql(statement)
         statements += [statement.split()[:2] for statement in advice]
     assert done.returncode == 0
-    assert statements == [["ALTER", "ROLE"], ["CREATE", "PUBLICATION"], ["GRANT", "USAGE"], ["ALTER", "PUBLICATION"]]
+    assert statements == [
+        ["ALTER", "ROLE"],
+        ["CREATE", "PUBLICATION"],
+        ["GRANT", "USAGE"],
+        ["ALTER", "PUBLICATION"],
+    ]
     assert mirror.slots() == []
     mirror.sync()
     mirror.sql("DELETE FROM t WHERE id = 1")
@@ -63,7 +74,9 @@ def test_doctor_prints_sql_that_grants_all_that_a_role_lacks(mirror):
 def test_the_stream_has_a_verified_server_and_channel_binding(mirror):
     mirror.sql(filled("t", 2))
     authority = mirror.source.server.folder / "authority.crt"
-    mirror.project.env["URL"] = f"sslmode=verify-full sslrootcert={authority} channel_binding=require"
+    mirror.project.env["URL"] = (
+        f"sslmode=verify-full sslrootcert={authority} channel_binding=require"
+    )
     mirror.follow(host="localhost", connection_string="${URL}")
     mirror.start()
     senders = "SELECT ssl FROM pg_replication_slots JOIN pg_stat_ssl ON pid = active_pid"
@@ -88,7 +101,10 @@ def test_a_publication_that_hides_changes_is_refused_and_left_as_it_is(mirror):
 def test_reset_drops_only_the_slot_that_the_pipeline_has_made(mirror):
     mirror.sql(filled("t", 2))
     mirror.sync()
-    assert "dropped the replication slot" in (done := mirror.project.run("reset", "--yes")).stdout + done.stderr
+    assert (
+        "dropped the replication slot"
+        in (done := mirror.project.run("reset", "--yes")).stdout + done.stderr
+    )
     assert (mirror.slots(), mirror.published()) == ([], [])
 
     # It is older than the publication, so the server cannot decode its first changes.
@@ -109,7 +125,10 @@ def test_reset_drops_only_the_slot_that_the_pipeline_has_made(mirror):
     ("mishap", "cause"),
     [
         ("SELECT pg_drop_replication_slot('{}')", "is gone"),
-        ("SELECT pg_replication_slot_advance('{}', pg_current_wal_lsn())", "ahead of the last commit"),
+        (
+            "SELECT pg_replication_slot_advance('{}', pg_current_wal_lsn())",
+            "ahead of the last commit",
+        ),
         ("DROP PUBLICATION skippr_p", "has been dropped"),
     ],
 )
@@ -159,7 +178,11 @@ def test_quiet_tables_and_a_sink_that_is_down_hold_no_log_back(mirror, proxy_to)
         for change in ["UPDATE t SET v = 0", "INSERT INTO other.noise VALUES (1)"]:
             mirror.sql(change)
             ((end,),) = mirror.sql("SELECT pg_current_wal_lsn()::text")
-            wait_for(lambda end=end: mirror.sql(f"SELECT confirmed_flush_lsn >= '{end}' {slot}") == [(True,)])
+            wait_for(
+                lambda end=end: (
+                    mirror.sql(f"SELECT confirmed_flush_lsn >= '{end}' {slot}") == [(True,)]
+                )
+            )
     mirror.wait_until_equal("t")
     assert mirror.sql(f"SELECT active_pid {slot}") == sender
 

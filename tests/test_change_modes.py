@@ -113,3 +113,49 @@ def test_python_shows_the_status_and_resets(project):
     assert session.status()["total_rows"] == 1
     assert session.reset() == {"ok": True, "pipeline": "p", "notes": []}
     assert session.status(offline=True)["total_rows"] == 0
+
+
+def compare_keys(project, source, database, **pipeline):
+    project.env["KEY"] = "s3cret"
+    keys = source.address | {"tables": "p", "cursor_column": "seq"}
+    settings = {"write_mode": "merge", "deletes": "apply", **pipeline}
+    project.configure(keys, database.address, "Postgres", "Postgres", **settings)
+
+
+def test_keys_alone_pass_the_transform_and_change_no_schema(project, postgres, database):
+    source = Database(postgres, project)
+    source.sql("CREATE TABLE p (id bigint PRIMARY KEY, seq serial, secret text, name text)")
+    transform = {"drop_fields": ["secret"], "rename_fields": {"id": "key", "name": "title"}}
+    compare_keys(project, source, database, transform=transform, columns={"key": "integer"})
+    assert project.sync() == ""
+    loads = database.sql("SELECT * FROM _skippr_loads")
+    assert project.sync() == ""
+    assert database.sql("SELECT * FROM _skippr_loads") == loads
+
+    source.sql("INSERT INTO p (id, name) VALUES (1, 'a'), (3000000000, 'b'), (2, 'c'), (3, 'd')")
+    assert "1 record is a dead letter" in project.sync()
+    types = project.types()
+    source.sql("DELETE FROM p WHERE id = 2")
+    done = project.run("sync", "--once", "--output", "json")
+    summary = json.loads(done.stdout.splitlines()[-1])
+    assert "warning" not in done.stdout + done.stderr
+    assert [summary[key] for key in ("total_rows", "delivered_rows", "dead_letters")] == [0, 0, 0]
+    assert database.sql("SELECT key, title FROM p ORDER BY 1") == [(1, "a"), (3, "d")]
+    assert project.types() == types
+
+
+def test_key_that_is_hashed_anew_deletes_no_row(project, postgres, database):
+    source = Database(postgres, project)
+    source.sql("CREATE TABLE p (id text PRIMARY KEY, seq serial)")
+    source.sql("INSERT INTO p VALUES ('a'), ('b'), ('c')")
+    compare_keys(project, source, database)
+    project.sync()
+    source.sql("DELETE FROM p WHERE id = 'a'")
+    hashing = {"hash_fields": ["id"], "hash_key": "${KEY}"}
+    compare_keys(project, source, database, transform=hashing)
+    assert "all of them would count as deleted" in project.sync(code=1)
+    assert len(database.rows()) == 3
+    project.run("reload", "--namespace", "p", "--drop-missing", "--yes")
+    source.sql("DELETE FROM p WHERE id = 'b'")
+    project.sync()
+    assert database.sql("SELECT length(id), seq FROM p") == [(64, 3)]

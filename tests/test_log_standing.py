@@ -28,7 +28,9 @@ def test_lag_shows_until_the_slot_is_dropped(project, database, monkeypatch):
     database.sql("CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1)")
     follow(project, database)
     project.sync()
-    database.sql("INSERT INTO t SELECT generate_series(2, 1000)")
+    database.sql("INSERT INTO t VALUES (2)")
+    project.sync()
+    database.sql("INSERT INTO t SELECT generate_series(3, 1000)")
     log = status(project)["log"]
     assert log["retained_bytes"] >= log["lag_bytes"] > 10_000 and log["lag_seconds"] > 0
     text = project.run("status").stdout

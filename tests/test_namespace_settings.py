@@ -148,11 +148,14 @@ def test_table_is_loaded_read_back_and_moved(project, database):
     configure("members")
     assert "earlier rows went to people, and the config now names members" in project.sync(code=1)
     assert len(rows(project, "users")) == 2
-    database.sql("DROP TABLE people")
+    project.append("users.jsonl", lines({"id": 3}))
+    namespaces = {"users": {"table": "members"}, "people": {"table": "others"}}
+    database.configure(BY_FILE, namespaces=namespaces)
     project.sync("--accept-new-sink")
+    assert database.sql("SELECT id FROM members") == [(3,)]
     project.run("reload", "--namespace", "users", "--yes")
-    assert database.sql("SELECT id FROM members ORDER BY 1") == [(1,), (2,)]
-    assert database.sql("SELECT id FROM people") == [(9,)]
+    assert database.sql("SELECT id FROM members ORDER BY 1") == [(1,), (2,), (3,)]
+    assert database.sql("SELECT id FROM others") == [(9,)]
 
     database.sql("DROP TABLE members")
     assert "the table of users was dropped" in project.run("status").stdout
