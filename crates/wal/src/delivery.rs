@@ -100,6 +100,12 @@ pub struct SinkFacts {
     /// not fit one of them stops the table, where it would otherwise be a dead letter.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub outgrown_columns: Vec<String>,
+    /// The columns that the load was merged by.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub merge_key: Vec<String>,
+    /// The load added versions to a history.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub keeps_history: bool,
 }
 
 /// Enough to tell a full copy of a table from a partial or an older one.

@@ -17,8 +17,8 @@ use crate::sink::{Load, read_segments};
 const STEP_BYTES: usize = 32 << 20;
 const STEP_ROWS: usize = 200_000;
 
-/// Adjacent changes, at least one. Only the last can be a sweep. Where the rows before a truncate
-/// leave a trace, only the first can be a truncate.
+/// Adjacent changes, at least one. A sweep is a step of its own. So is a truncate, where the rows
+/// before it leave a trace.
 pub struct ChangeStep<'a> {
     pub(super) table: &'a str,
     pub(super) deletes: Deletes,
@@ -91,11 +91,10 @@ impl<'a> ChangeStep<'a> {
     fn pieces(&self) -> Vec<Range<usize>> {
         let leaves_traces = self.keeps_history || self.deletes == Deletes::Mark;
         let operations = self.changes[OPERATION].as_string::<i32>().iter().enumerate();
-        let cuts = operations.filter_map(|(at, name)| match name? {
-            name if name == Operation::Sweep.name() => Some(at + 1),
-            name if name == Operation::Truncate.name() && leaves_traces => Some(at),
-            _ => None,
-        });
+        let is_alone = |name: &str| {
+            name == Operation::Sweep.name() || (leaves_traces && name == Operation::Truncate.name())
+        };
+        let cuts = operations.filter(|(_, name)| name.is_some_and(is_alone)).flat_map(|(at, _)| [at, at + 1]);
         let mut start = 0;
         let pieces = cuts.chain([self.changes.num_rows()]);
         let pieces = pieces.map(|end| std::mem::replace(&mut start, end)..end);

@@ -15,8 +15,9 @@ use crate::connection::Connection;
 use crate::copy::{HEADER, TRAILER, write_rows};
 use crate::{catalog, retyping};
 
-/// A commit must be on the server's disk before the WAL lets go of its rows.
-const WRITE_SETTINGS: &str = "SET CONSTRAINTS ALL IMMEDIATE; \
+/// A commit must be on the server's disk before the WAL lets go of its rows. Compiling our
+/// statements takes longer than it saves.
+const WRITE_SETTINGS: &str = "SET CONSTRAINTS ALL IMMEDIATE; SET LOCAL jit = off; \
     SELECT set_config('synchronous_commit', 'local', true) WHERE current_setting('synchronous_commit') = 'off'";
 /// Each piece of a `COPY` is one wait, so that a slow network is not taken for a silent server.
 const COPY_PIECE_BYTES: usize = 256 << 10;

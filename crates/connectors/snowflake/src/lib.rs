@@ -268,6 +268,10 @@ impl Dialect for Snowflake {
         if ty == "VARIANT" { format!("TO_JSON({value})") } else { value.into() }
     }
 
+    fn add_microseconds(&self, time: &str, count: &str) -> String {
+        format!("DATEADD(microsecond, {count}, {time})")
+    }
+
     fn table_options(&self) -> &'static str {
         " COMMENT = 'Made by skipprd'"
     }

@@ -4,28 +4,33 @@ use std::sync::Arc;
 
 use arrow_array::{Array, ArrayRef, RecordBatch};
 use skippr_connector::changes::{ChangeStep, NetChanges, PartialRows, UNSENT, no_row_to_update};
-use skippr_connector::lineage::DELETED_AT;
+use skippr_connector::lineage::{DELETED_AT, VALID_FROM, VALID_TO};
 use skippr_drivers::literal;
 use skippr_error::{Error, ErrorKind, Result};
 use skippr_schema::Type;
 
+use crate::constraints::FailedSteps;
 use crate::contents::count;
 use crate::merge::{as_in_table, same_key};
-use crate::write::{KEPT, PLACE, SPARED, STAGE, Writer, Written, arranged};
+use crate::write::{KEPT, PLACE, SPARED, STAGE, VERSIONS, Writer, Written, arranged};
 use crate::{MappedColumn, Session, list};
 
 /// A load of changes on its way into its table, within one transaction.
+#[derive(Clone)]
 pub(crate) struct ChangeWriter<'a> {
     pub writer: &'a Writer<'a>,
     pub key: Vec<&'a MappedColumn>,
     pub written: Written,
+    /// The time of the last change of the step before.
+    pub last_time: Option<i64>,
     /// The temporary tables that have been made on demand.
     temporaries: Vec<&'static str>,
 }
 
 impl Writer<'_> {
-    /// The source's order decides, so `order_by` plays no part.
-    pub fn apply_changes(&self, session: &mut dyn Session) -> Result<Written> {
+    /// The source's order decides, so `order_by` plays no part. With `failed`, a step that the table
+    /// refuses is halved.
+    pub fn apply_changes(&self, session: &mut dyn Session, failed: Option<&FailedSteps>) -> Result<Written> {
         let Some((primary_key, _)) = self.merging() else {
             let error = Error::config(format!("cannot apply changes to {}", self.plan.table));
             return Err(error.fix("set write_mode: merge; the changes wait in the WAL"));
@@ -34,10 +39,12 @@ impl Writer<'_> {
             writer: self,
             key: self.key_columns(primary_key)?,
             written: Written::default(),
+            last_time: None,
             temporaries: Vec::new(),
         };
-        let applied = ChangeStep::each(self.load, |step| {
-            changes.apply(session, NetChanges::of(&step, primary_key)?)
+        let applied = ChangeStep::each(self.load, |step| match failed {
+            Some(failed) => changes.apply_in_order(session, &step, failed),
+            None => changes.apply(session, &step),
         });
         applied.map(|()| changes.written).map_err(|error| match error.kind {
             // A change cannot become a dead letter, since the table would then differ from the
@@ -51,8 +58,9 @@ impl Writer<'_> {
 }
 
 impl ChangeWriter<'_> {
-    fn apply(&mut self, session: &mut dyn Session, net: NetChanges) -> Result<()> {
-        let writer = self.writer;
+    pub fn apply(&mut self, session: &mut dyn Session, step: &ChangeStep) -> Result<()> {
+        let (primary_key, _) = self.writer.merging().unwrap_or_default();
+        let net = NetChanges::of(step, primary_key)?;
         if let Some(time) = net.truncated_at {
             self.remove_where(session, "TRUE", time)?;
         }
@@ -60,21 +68,42 @@ impl ChangeWriter<'_> {
             self.keep_stored_rows(session, partial)?;
         }
         if net.deleted.num_rows() > 0 {
-            self.stage(session, &net.deleted, &[(DELETED_AT, net.deleted_at)])?;
+            self.stage(session, &net.deleted, &[(DELETED_AT, net.deleted_at.clone())])?;
             self.remove_staged(session)?;
         }
         if net.rows.num_rows() > 0 {
-            self.written.lost_nuls +=
-                self.stage(session, &net.rows, &[(DELETED_AT, net.rows_deleted_at)])?;
-            let rows = self.whole_rows(net.partial.as_ref());
-            self.written.effect.add(writer.upsert(session, &rows, &self.key, "TRUE")?);
+            let goes_on = self.last_time.filter(|time| step.times().first() == Some(time));
+            self.write_rows(session, &net, goes_on)?;
         }
         if net.spared.num_rows() > 0 {
             self.need_temporary(session, SPARED)?;
             let key: Vec<MappedColumn> = self.key.iter().copied().cloned().collect();
             session.copy(SPARED, &key, arranged(Box::new([Ok(net.spared)].into_iter()), &key))?;
         }
-        net.swept_at.map_or(Ok(()), |time| self.sweep(session, time))
+        if let Some(time) = net.swept_at {
+            self.sweep(session, time)?;
+        }
+        self.last_time = step.times().last().copied();
+        Ok(())
+    }
+
+    /// `goes_on` is the time of a transaction that an earlier step has begun.
+    fn write_rows(&mut self, session: &mut dyn Session, net: &NetChanges, goes_on: Option<i64>) -> Result<()> {
+        let (writer, rows) = (self.writer, self.whole_rows(net.partial.as_ref()));
+        let deleted_at = net.rows_deleted_at.clone();
+        if !writer.load.mode.keeps_history() {
+            self.written.lost_nuls += self.stage(session, &net.rows, &[(DELETED_AT, deleted_at)])?;
+            self.written.effect.add(writer.upsert(session, &rows, &self.key, "TRUE")?);
+            return Ok(());
+        }
+        self.need_temporary(session, VERSIONS)?;
+        let times = [(VALID_FROM, net.rows_changed_at.clone()), (VALID_TO, deleted_at)];
+        self.written.lost_nuls += self.stage(session, &net.rows, &times)?;
+        if let Some(time) = goes_on {
+            self.written.effect.add(writer.take_back(session, &rows, &self.key, time)?);
+        }
+        self.written.effect.add(writer.add_versions(session, &rows, &self.key)?);
+        Ok(())
     }
 
     fn sweep(&mut self, session: &mut dyn Session, time: i64) -> Result<()> {
@@ -111,7 +140,8 @@ impl ChangeWriter<'_> {
         let own = own.filter(|(name, _)| more.iter().all(|(other, _)| other != name));
         let rows = RecordBatch::try_from_iter(own.chain(more.iter().cloned()))
             .map_err(|cause| Error::state("cannot arrange the rows").cause(cause));
-        self.writer.stage(session, Box::new(std::iter::once(rows)))
+        let lost_nuls = self.writer.stage(session, Box::new(std::iter::once(rows)))?;
+        session.analyze_temporary(STAGE, &self.key).map(|()| lost_nuls)
     }
 
     /// Copies aside the stored rows that partial updates build on, since a change of key deletes
@@ -129,10 +159,14 @@ impl ChangeWriter<'_> {
         let [names, stored] = ["", "stored."].map(|row| {
             lacking.iter().map(|column| format!("{row}{}, ", column.quoted())).collect::<String>()
         });
+        let is_current = match writer.load.mode.keeps_history() {
+            true => format!(" AND stored.{} IS NULL", writer.validity()[1]),
+            false => String::new(),
+        };
         let keep = format!(
             "INSERT INTO {KEPT} ({names}{PLACE}, {unsent}) \
              SELECT {stored}winner.{PLACE}, winner.{unsent} \
-             FROM {} AS stored JOIN ({wanted}) AS winner ON {}",
+             FROM {} AS stored JOIN ({wanted}) AS winner ON {}{is_current}",
             writer.plan.table.quoted(),
             same_key(&self.key)
         );

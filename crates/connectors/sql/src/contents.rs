@@ -9,8 +9,11 @@ use crate::merge::same_key;
 use crate::write::{PLACE, Writer};
 use crate::{MappedColumn, Session, Table, list, quote};
 
+/// A witness is first looked for among this many rows.
+const SAMPLE_ROWS: usize = 16;
+
 /// What a merge has done to its table.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct MergeEffect {
     pub added_rows: u64,
     pub removed_rows: u64,
@@ -57,7 +60,9 @@ pub(crate) fn after_load(
         Some(_) => effect.added_rows,
         None => load.segments.iter().map(|segment| segment.rows).sum(),
     };
-    let Some(before) = before.filter(|_| load.replaces().is_none()) else {
+    // A history is given up by deleting its old versions.
+    let ends_history = load.history.queue.sink.keeps_history && !load.mode.keeps_history();
+    let Some(before) = before.filter(|_| load.replaces().is_none() && !ends_history) else {
         let rows = count(session, &plan.table.quoted())?;
         let is_rewrite = matches!(load.replaces(), Some(Replaced::Files(_)));
         let witness = if is_rewrite { latest_row(session, writer)? } else { effect.witness };
@@ -81,27 +86,33 @@ pub(crate) fn choose_witness(
     let (table, columns) = (writer.plan.table.quoted(), witnessed(writer));
     let is_new = list(key.first(), |column| format!("stored.{} IS NULL", column.quoted()));
     let (stored, winner) = (digest("stored", &columns), digest("winner", &columns));
-    let sql = format!(
-        "SELECT CAST(winner.{PLACE} AS text) FROM {winners} AS winner \
-         LEFT JOIN {table} AS stored ON {} \
-         WHERE {is_new} OR ({is_no_older} AND {stored} <> {winner}) LIMIT 1",
-        same_key(key)
-    );
-    Ok(session.run(&sql, &[])?.concat().pop().and_then(|place| place.parse().ok()))
+    // A `LIMIT` on the join itself would tempt a planner to scan the table for each row.
+    for rows in [&format!("(SELECT * FROM {winners} AS staged LIMIT {SAMPLE_ROWS})"), winners] {
+        let sql = format!(
+            "SELECT CAST(min(winner.{PLACE}) AS text) FROM {rows} AS winner \
+             LEFT JOIN {table} AS stored ON {} \
+             WHERE {is_new} OR ({is_no_older} AND {stored} <> {winner})",
+            same_key(key)
+        );
+        if let Ok(place) = session.run(&sql, &[])?.concat().concat().parse() {
+            return Ok(Some(place));
+        }
+    }
+    Ok(None)
 }
 
-/// The row `stored` that `is_pair` pairs with the one of `winners` at `place`.
+/// The row `stored` that `is_pair` pairs with one of the `winners` for which `is_chosen` holds.
 pub(crate) fn read_witness(
     session: &mut dyn Session,
     writer: &Writer,
     winners: &str,
     is_pair: &str,
-    place: Option<u64>,
+    is_chosen: &str,
 ) -> Result<Option<Witness>> {
-    let (Some(place), columns) = (place, witnessed(writer)) else { return Ok(None) };
+    let columns = witnessed(writer);
     let sql = format!(
         "SELECT {} FROM {} AS stored \
-         JOIN (SELECT * FROM {winners} AS staged WHERE {PLACE} = {place} LIMIT 1) AS winner \
+         JOIN (SELECT * FROM {winners} AS staged WHERE {is_chosen} LIMIT 1) AS winner \
          ON {is_pair} LIMIT 1",
         digest("stored", &columns),
         writer.plan.table.quoted()

@@ -93,6 +93,11 @@ pub trait Dialect {
         format!("string_agg({text}, ',')")
     }
 
+    /// The timestamp that is `count` microseconds after `time`.
+    fn add_microseconds(&self, time: &str, count: &str) -> String {
+        format!("({time} + ({count}) * INTERVAL '1 microsecond')")
+    }
+
     /// The condition that `text` has `part` in it.
     fn contains(&self, text: &str, part: &str) -> String {
         format!("POSITION({part} IN {text}) > 0")

@@ -4,6 +4,7 @@
 //! connection with its bulk loader, as a [`Session`].
 
 mod changes;
+mod constraints;
 mod contents;
 mod conversion;
 mod deletion;
@@ -22,6 +23,7 @@ mod ownership;
 mod plan;
 mod probe;
 mod read;
+mod rekeying;
 mod removal;
 mod renewal;
 mod retype;
@@ -31,6 +33,7 @@ mod sink;
 mod standing;
 mod swap;
 mod transaction;
+mod versions;
 mod write;
 
 use skippr_connector::Batches;

@@ -36,6 +36,9 @@ impl Writer<'_> {
         order_by: &[String],
     ) -> Result<MergeEffect> {
         let (key, order) = (self.key_columns(primary_key)?, self.plan.named(order_by));
+        if self.load.mode.keeps_history() {
+            return self.add_staged_versions(session, &key, &order);
+        }
         let rank = format!(
             "row_number() OVER (PARTITION BY {} ORDER BY {}{PLACE} DESC)",
             list(&key, |column| column.converted()),
@@ -107,13 +110,14 @@ impl Writer<'_> {
         if self.inserts_first {
             update(session)?;
         }
-        let witness = contents::read_witness(session, self, winners, &same_key, chosen)?;
+        let read = |place| contents::read_witness(session, self, winners, &same_key, &format!("{PLACE} = {place}"));
+        let witness = chosen.map(read).transpose()?.flatten();
         Ok(MergeEffect { added_rows, removed_rows: 0, witness })
     }
 
     /// Fails if another pipeline may have loaded a row `stored` that `is_pair` pairs with one of
     /// `winners`.
-    pub fn refuse_shared_keys(
+    fn refuse_shared_keys(
         &self,
         session: &mut dyn Session,
         winners: &str,

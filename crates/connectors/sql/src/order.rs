@@ -11,8 +11,17 @@ const NUMBER: &str = "^[-+]?[0-9]{1,28}([.][0-9]{1,10})?$";
 
 /// The start of an `ORDER BY` over the stage, with a comma after each term.
 pub(crate) fn latest_first(writer: &Writer, columns: &[&MappedColumn]) -> String {
+    terms(writer, columns, "DESC NULLS LAST")
+}
+
+/// The reverse of [`latest_first`].
+pub(crate) fn earliest_first(writer: &Writer, columns: &[&MappedColumn]) -> String {
+    terms(writer, columns, "ASC NULLS FIRST")
+}
+
+fn terms(writer: &Writer, columns: &[&MappedColumn], direction: &str) -> String {
     let keys = columns.iter().flat_map(|column| sort_keys(writer, column, &column.quoted()));
-    keys.map(|key| format!("{key} DESC NULLS LAST, ")).collect()
+    keys.map(|key| format!("{key} {direction}, ")).collect()
 }
 
 /// Compares the rows `winner` and `stored`. The first key that differs decides, and a null is the least.

@@ -148,23 +148,10 @@ impl Plan {
         Ok(Self { table, columns, folded, is_new: false, renewed, user_columns, outgrown })
     }
 
-    pub fn create_table(
-        &self,
-        session: &mut dyn Session,
-        primary_key: &[String],
-        options: &str,
-    ) -> Result<()> {
-        if self.is_new {
-            let key = self.named(primary_key);
-            let key = (!key.is_empty())
-                .then(|| format!("PRIMARY KEY ({})", list(key, MappedColumn::quoted)));
-            let parts =
-                list(self.columns.iter().map(MappedColumn::definition).chain(key), |part| part);
-            session
-                .run(&format!("CREATE TABLE {} ({parts}){options}", self.table.quoted()), &[])
-                .map_err(not_about_a_value)?;
-        }
-        Ok(())
+    pub fn create_table(&self, session: &mut dyn Session, options: &str) -> Result<()> {
+        let columns = list(&self.columns, MappedColumn::definition);
+        let create = format!("CREATE TABLE {} ({columns}){options}", self.table.quoted());
+        session.run(&create, &[]).map(drop).map_err(not_about_a_value)
     }
 
     /// What follows the names of the columns in an `INSERT`.
@@ -256,7 +243,7 @@ fn typed_blind(table: &Table, MappedColumn { name, ty, .. }: &MappedColumn, id: 
 }
 
 /// The command that reads a load's namespace again, under the config as it is by then.
-fn reload(LoadId { pipeline, namespace, .. }: &LoadId) -> String {
+pub(crate) fn reload(LoadId { pipeline, namespace, .. }: &LoadId) -> String {
     // With a dot, the name that a sink knows may start with a workspace.
     let pipeline = if pipeline.contains('.') { "PIPELINE" } else { pipeline };
     format!("`skipprd reload -p {pipeline} --namespace {namespace}`")

@@ -34,7 +34,11 @@ impl Writer<'_> {
         self.stage(session, self.load.all_batches())?;
         let staged = as_in_table(key.iter().chain(&order).copied());
         let staged = format!("(SELECT {staged} FROM {STAGE})");
-        let overwrites = format!("{} AND {}", same_key(&key), order::is_no_older(self, &order));
+        // A history overwrites no version.
+        let overwrites = match self.load.mode.keeps_history() {
+            true => "FALSE".into(),
+            false => format!("{} AND {}", same_key(&key), order::is_no_older(self, &order)),
+        };
 
         let mut kept = Vec::new();
         for column in renewed {

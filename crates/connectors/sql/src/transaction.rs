@@ -6,6 +6,7 @@ use skippr_connector::{Drift, Load, Receipt, WriteMode};
 use skippr_error::{Error, ErrorKind, Result};
 use skippr_wal::{Replaced, SinkFacts};
 
+use crate::constraints::{self, FailedSteps};
 use crate::keys::Keys;
 use crate::ledger::{Ledger, position};
 use crate::plan::{Found, Plan, mapped};
@@ -15,7 +16,7 @@ use crate::sharing::OtherPipeline;
 use crate::standing::{TableStatus, count_rows, identity};
 use crate::swap::Swap;
 use crate::write::{Writer, Written};
-use crate::{Access, Column, Session, Table, Warehouse, contents, ownership, renewal, table_of};
+use crate::{Access, Column, Session, Table, Warehouse, contents, ownership, rekeying, renewal, table_of};
 
 /// What the start of the transaction has found.
 enum TransactionStart {
@@ -33,6 +34,8 @@ enum WriteStrategy<'a> {
     Whole,
     WholeAgain,
     InParts(&'a [Range<usize>]),
+    /// Of changes.
+    InOrder(&'a FailedSteps),
 }
 
 pub(crate) fn deliver(
@@ -49,6 +52,7 @@ pub(crate) fn deliver(
     let table = table_of(warehouse, &load.id.namespace);
     let mut found = None;
     if let Some(mut existing) = stored_columns(session, warehouse, &table, load)? {
+        rekeying::refuse_history(session, warehouse, (&table, &existing), load)?;
         let user_columns = ownership::user_columns(session, &ledger, &table, &existing, load)?;
         let mut renewed = Vec::new();
         if !load.former_types().is_empty() {
@@ -115,7 +119,8 @@ fn commit(
     let written = writer.keep_old_values(session).and_then(|kept| {
         writer.renew_columns(session)?;
         let written = match way {
-            _ if load.has_changes() => writer.apply_changes(session),
+            WriteStrategy::InOrder(failed) => writer.apply_changes(session, Some(failed)),
+            _ if load.has_changes() => writer.apply_changes(session, None),
             WriteStrategy::InParts(parts) => writer.write_parts(session, parts),
             WriteStrategy::Whole | WriteStrategy::WholeAgain => {
                 writer.write(session, load.all_batches())
@@ -124,12 +129,13 @@ fn commit(
         written.map(|written| (written, kept))
     });
     let (Written { lost_nuls, effect }, kept) = match written {
-        Err(error)
-            if error.kind == ErrorKind::Data
-                && way == WriteStrategy::Whole
-                && !load.has_changes() =>
-        {
-            return explain_failure(session, ledger, &writer, error);
+        Err(error) if error.kind == ErrorKind::Data && way == WriteStrategy::Whole => {
+            if !load.has_changes() {
+                return explain_failure(session, ledger, &writer, error);
+            }
+            return constraints::get_past(session, &writer, error, |session, failed| {
+                commit(session, ledger, &writer, WriteStrategy::InOrder(failed))
+            });
         }
         written => written?,
     };
@@ -159,16 +165,21 @@ fn commit(
         contents: contents::after_load(session, &writer, before, effect)?,
         table_identity,
         is_shared: standing.inspection.facts.is_shared || has_consent,
-        ..with_columns(standing.inspection.facts, plan)
+        ..with_layout(standing.inspection.facts, &writer)
     };
     session.run("COMMIT", &[])?;
     kept.iter().for_each(|[name, spare]| renewal::warn_of_kept_values(load, name, spare));
     writer.swap_in_renewed(session).map(|()| Receipt::Taken { facts, lost_nuls })
 }
 
-fn with_columns(facts: SinkFacts, plan: &Plan) -> SinkFacts {
-    let (user_columns, outgrown_columns) = (plan.user_columns.clone(), plan.outgrown.clone());
-    SinkFacts { user_columns, outgrown_columns, ..facts }
+fn with_layout(facts: SinkFacts, writer: &Writer) -> SinkFacts {
+    SinkFacts {
+        user_columns: writer.plan.user_columns.clone(),
+        outgrown_columns: writer.plan.outgrown.clone(),
+        merge_key: writer.merging().unwrap_or_default().0.to_vec(),
+        keeps_history: writer.load.mode.keeps_history(),
+        ..facts
+    }
 }
 
 /// Whether another writer has committed this load in a way that our session cannot see yet.
@@ -215,7 +226,7 @@ fn start(session: &mut dyn Session, ledger: &Ledger, writer: &Writer) -> Result<
             return Err(outrun(plan));
         }
         return Ok(TransactionStart::Done(Receipt::Taken {
-            facts: with_columns(standing.inspection.facts, plan),
+            facts: with_layout(standing.inspection.facts, writer),
             lost_nuls: 0,
         }));
     }

@@ -21,6 +21,8 @@ pub(crate) const WINNERS: &str = "_skippr_winners";
 pub(crate) const KEPT: &str = "_skippr_kept";
 /// The keys that the next sweep leaves alone.
 pub(crate) const SPARED: &str = "_skippr_spared";
+/// In a history: the versions that are about to begin or end.
+pub(crate) const VERSIONS: &str = "_skippr_versions";
 /// A row's place in the log. No field can have this name.
 pub(crate) const PLACE: &str = "_skippr_place";
 
@@ -37,7 +39,7 @@ pub(crate) struct Writer<'a> {
     pub inserts_first: bool,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Written {
     /// The count of values that lost a NUL.
     pub lost_nuls: u64,
@@ -59,7 +61,8 @@ impl Writer<'_> {
         if self.warehouse.traits().has_transactional_ddl {
             self.create_tables(session)?;
         }
-        self.delete_replaced(session)
+        self.delete_replaced(session)?;
+        self.rekey(session)
     }
 
     /// Follows [`Writer::prepare`], so that [`Writer::stage`] works for any load.
@@ -68,9 +71,11 @@ impl Writer<'_> {
     }
 
     pub fn create_table(&self, session: &mut dyn Session) -> Result<()> {
-        let indexed = self.merging().filter(|_| self.warehouse.traits().indexes_keys);
-        let key = indexed.map_or(&[][..], |(primary_key, _)| primary_key);
-        self.plan.create_table(session, key, self.warehouse.table_options())
+        if !self.plan.is_new {
+            return Ok(());
+        }
+        self.plan.create_table(session, self.warehouse.table_options())?;
+        self.index(session)
     }
 
     pub fn create_temporary(&self, session: &mut dyn Session, name: &str) -> Result<()> {
@@ -96,14 +101,14 @@ impl Writer<'_> {
         if self.needs_stage() {
             self.create_temporary(session, STAGE)?;
         }
-        let more: &[&str] = match self.merging() {
-            None => &[],
-            Some(_) if !self.load.has_changes() => &[WINNERS],
-            // Changes make theirs on demand where they can.
-            Some(_) if self.warehouse.traits().has_transactional_ddl => &[],
-            Some(_) => &[KEPT, SPARED],
-        };
-        more.iter().try_for_each(|name| self.create_temporary(session, name))
+        let (has_changes, keeps_history) = (self.load.has_changes(), self.load.mode.keeps_history());
+        // Changes make theirs on demand where they can.
+        if self.merging().is_none() || (has_changes && self.warehouse.traits().has_transactional_ddl) {
+            return Ok(());
+        }
+        let more: &[&str] = if has_changes { &[KEPT, SPARED] } else { &[WINNERS] };
+        let mut more = more.iter().chain(keeps_history.then_some(&VERSIONS));
+        more.try_for_each(|name| self.create_temporary(session, name))
     }
 
     /// `primary_key` and `order_by`.

@@ -202,6 +202,9 @@ impl Workers<'_> {
             Receipt::Awaits(_) if may_replan && can_be_overtaken(queue) => {
                 overtake(id, load, committer)?
             }
+            Receipt::Awaits(awaited) if load.has_changes() => {
+                return Ok(Outcome::AwaitsParent(changes_awaiting(namespace, &awaited)));
+            }
             Receipt::Awaits(awaited) => {
                 return Ok(Outcome::AwaitsParent(awaiting(namespace, &awaited)));
             }
@@ -299,6 +302,13 @@ fn awaiting(namespace: &str, Awaited { parent, .. }: &Awaited) -> Error {
         "load those rows into {parent} and sync again; or sync once with --append-anyway, \
              which makes dead letters of the rows that have no parent"
     ))
+}
+
+/// The other table may be a child, whose rows must go before their parents can.
+fn changes_awaiting(namespace: &str, Awaited { parent: other, .. }: &Awaited) -> Error {
+    Error::new(ErrorKind::Retry, format!("the changes of {namespace} wait for those of {other}"))
+        .cause("a foreign key between the two refuses them, and each table is loaded by itself")
+        .fix("if they go on waiting, drop that key; the source has checked it already")
 }
 
 /// A change that became a dead letter would leave its row as it was, and so unlike the source's.
