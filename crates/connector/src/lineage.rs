@@ -13,8 +13,10 @@ pub const VALID_FROM: &str = "_skippr_valid_from";
 /// In a history: the first moment at which a version no longer held. Null for the current one.
 pub const VALID_TO: &str = "_skippr_valid_to";
 
+/// Whether we fill the column, and no field of the source does.
 pub fn is_lineage(name: &str) -> bool {
     [SOURCE, LOADED_AT, DELETED_AT, VALID_FROM, VALID_TO].contains(&name)
+        || crate::changes::COLUMNS.iter().any(|(column, _)| *column == name)
 }
 
 /// The columns that a table has for the sake of its write mode. Each is a timestamp.
