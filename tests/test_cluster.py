@@ -101,6 +101,21 @@ def test_tables_are_split(project, workers, database):
     assert workers.finish(3) == [0, 0, 0]
 
 
+def test_first_copy_of_a_large_table_is_shared_and_then_has_one_owner(project, workers, database):
+    database.sql("""CREATE TABLE t (id int PRIMARY KEY, version serial);
+        INSERT INTO t SELECT 2 * generate_series(1, 900); CREATE TABLE small AS SELECT 1 AS id""")
+    project.env["SKIPPR_TEST_RANGE_ROWS"] = "100"
+    source = {**database.address, "tables": "public.*", "cursor": "version"}
+    project.configure(source, connector="Postgres")
+    assert sorted(workers.finish(3)) == [300, 300, 301]
+    for id in (3, 5):
+        database.sql(f"""INSERT INTO t VALUES ({id}), ({id + 1000});
+            UPDATE t SET version = DEFAULT WHERE id = 1800""")
+        assert sorted(workers.finish(2)) == [0, 3]
+    landed = sorted(row["id"] for row in project.rows("--namespace", "t"))
+    assert landed == sorted([*range(2, 1801, 2), 3, 5, 1003, 1005, 1800, 1800])
+
+
 def test_queue_is_shared(project, workers, queue):
     queue.send(*(ids(id) for id in range(200)))
     assert sum(workers.finish(3)) == 200

@@ -7,7 +7,7 @@ use arrow_array::RecordBatch;
 use skippr_decode::Chunk;
 use skippr_decode::typed::Records;
 use skippr_error::{Error, Result};
-use skippr_wal::{Checkpoint, CheckpointUpdate, WriteMode};
+use skippr_wal::{Checkpoint, CheckpointUpdate, Checkpoints, Deletes, WriteMode};
 
 use super::window::{
     Abandoned, Events, ReadInterruption, ReadingThread, Window, WindowEnd, WindowFiller,
@@ -17,8 +17,8 @@ use crate::{
     Capabilities, Input, LogView, Piece, ReadContext, ReadMode, SourceEvent, SourceReader, Urgency,
 };
 
-/// One reading of a table. Its rows are committed all or not at all, unless a later scan would
-/// merge or replace them anyway. If it fails, the other tables go on.
+/// One reading of a table. Its rows are committed all or not at all, unless it asks for commits, or
+/// a later scan would merge or replace them anyway. If it fails, the other tables go on.
 pub struct TableScan {
     /// Names it in checkpoints, messages and dead letters.
     pub key: String,
@@ -39,6 +39,11 @@ pub enum ScanOutput {
     Records(Records),
     Changes(ChangeBatch),
     Warning(String),
+    /// Moves a checkpoint other than the scan's own, or shows that one has not moved. It is part
+    /// of the next commit that the scan asks for, or of its last.
+    Update(CheckpointUpdate),
+    /// Commits all so far, with this as the scan's checkpoint. A later failure does not undo that.
+    Commit(Option<Checkpoint>),
 }
 
 /// What a source has found while it looked for its tables.
@@ -49,7 +54,8 @@ pub struct Findings {
     pub unmatched: Vec<(String, Error)>,
 }
 
-/// Reads the tables one after the other. Workers share them out by their order.
+/// Reads the tables one after the other. A source that workers can split leaves out, in each
+/// scan, what is not this worker's.
 pub fn reader(
     scans: Vec<TableScan>,
     capabilities: Capabilities,
@@ -67,19 +73,18 @@ pub fn reader_with(
     context: &ReadContext,
     log: &dyn LogView,
 ) -> Result<Box<dyn SourceReader>> {
-    let worker = context.worker.filter(|_| context.mode != ReadMode::Audit);
-    let is_share = |index: &u32| worker.is_none_or(|worker| index % worker.count == worker.index);
     let is_wanted = |TableScan { key, namespace, .. }: &TableScan| {
         !context.stopped_namespaces.contains(namespace)
             && context.reread.as_ref().is_none_or(|reread| (reread.is_chosen)(key, namespace))
     };
-    let ours = (0..).zip(scans).filter(|(index, scan)| is_share(index) && is_wanted(scan));
-    let scans: Vec<_> =
-        ours.map(|(_, scan)| (log.state().checkpoints.get(&scan.key).cloned(), scan)).collect();
-    let namespaces =
-        scans.iter().map(|(_, scan)| (scan.key.clone(), scan.namespace.clone())).collect();
+    let scans: Vec<_> = scans.into_iter().filter(is_wanted).collect();
+    let saved = |TableScan { key, .. }: &TableScan| {
+        Some((key.clone(), log.state().checkpoints.get(key)?.clone()))
+    };
+    let mut checkpoints: Checkpoints = scans.iter().filter_map(saved).collect();
+    let namespaces = scans.iter().map(|scan| (scan.key.clone(), scan.namespace.clone())).collect();
     let thread = ReadingThread::start(context, move |filler| {
-        scans.into_iter().try_for_each(|(from, scan)| read(scan, from, capabilities, filler))
+        scans.into_iter().try_for_each(|scan| read(scan, &mut checkpoints, capabilities, filler))
     })?;
     let mut events = Events::default();
     events.warn(findings.warnings);
@@ -122,22 +127,42 @@ impl SourceReader for TableReader {
     }
 }
 
+/// `checkpoints` are those of the scans, with all that earlier ones have committed.
 fn read(
     scan: TableScan,
-    from: Option<Checkpoint>,
+    checkpoints: &mut Checkpoints,
     capabilities: Capabilities,
     filler: &mut WindowFiller,
 ) -> Result<(), Abandoned> {
     let TableScan { key, namespace, is_uniform, read } = scan;
     let (mode, is_sample) =
         (filler.context.modes.of(&namespace), filler.context.mode == ReadMode::Sample);
-    // Rows that a later scan would merge or replace again do no harm. Changes cannot be applied twice.
+    // Rows that a later scan would merge or replace again do no harm. Changes cannot be applied
+    // twice, and a scan that looks for deleted rows must know of every row that has landed.
+    let is_repeatable = match &mode {
+        WriteMode::Merge { deletes, .. } => *deletes == Deletes::Ignore,
+        other => *other != WriteMode::Append,
+    };
     let may_repeat = filler.context.mode == ReadMode::Audit
-        || (capabilities.can_reread && !capabilities.has_changes && mode != WriteMode::Append);
+        || (capabilities.can_reread && !capabilities.has_changes && is_repeatable);
     let within_table =
         if may_repeat && !is_sample { WindowEnd::default() } else { WindowEnd::WithinInput };
+    // A sample ends at its first commit, and must show every table.
+    let unless_sample = |end| if is_sample { WindowEnd::WithinInput } else { end };
+    let commit = unless_sample(WindowEnd::Boundary(Urgency::Commit));
     let (input, mut rows) = (Input::new(key.clone(), namespace, None), 0);
-    let is_reread = filler.context.reread.is_some();
+    let (is_reread, mut updates) = (filler.context.reread.is_some(), Vec::new());
+    let from = checkpoints.get(&key).filter(|_| !is_reread).cloned();
+    let mut take_updates = |updates: &mut Vec<CheckpointUpdate>, to: Option<Checkpoint>| {
+        let from = checkpoints.get(&key).cloned();
+        updates.extend((to != from).then_some(CheckpointUpdate { key: key.clone(), from, to }));
+        for CheckpointUpdate { key, to, .. } in updates.iter() {
+            checkpoints.remove(key);
+            checkpoints.extend(to.clone().map(|to| (key.clone(), to)));
+        }
+        std::mem::take(updates)
+    };
+    let stopped = |Abandoned| Error::state("the run has stopped");
     let mut outlet = |portion| {
         let pieces_of = |chunks: Vec<Chunk>| {
             chunks.into_iter().map(|chunk| Piece::new(&input, chunk)).collect()
@@ -156,6 +181,14 @@ fn read(
                 filler.window.warnings.push(warning);
                 return Ok(());
             }
+            ScanOutput::Update(update) => {
+                updates.push(update);
+                return Ok(());
+            }
+            ScanOutput::Commit(to) => {
+                filler.window.updates = take_updates(&mut updates, to);
+                return filler.send(commit).map_err(stopped);
+            }
         };
         rows += count;
         let unreadable = |cause| {
@@ -165,9 +198,7 @@ fn read(
         };
         for piece in pieces.map_err(unreadable)? {
             if filler.is_full() {
-                filler
-                    .send(within_table)
-                    .map_err(|Abandoned| Error::state("the run has stopped"))?;
+                filler.send(within_table).map_err(stopped)?;
             }
             filler.window.is_uniform = is_uniform;
             filler.window.bytes_read += piece.chunk.bytes();
@@ -175,22 +206,16 @@ fn read(
         }
         Ok(())
     };
-    let end = match read(from.clone().filter(|_| !is_reread), &mode, &mut outlet) {
+    match read(from, &mode, &mut outlet) {
         Ok(to) => {
             filler.window.rewritten.extend(is_reread.then_some(input));
-            filler.window.updates.extend((to != from).then_some(CheckpointUpdate {
-                key,
-                from,
-                to,
-            }));
-            WindowEnd::Boundary(Urgency::Commit)
+            filler.window.updates = take_updates(&mut updates, to);
+            filler.send(commit)
         }
         Err(error) => {
             filler.window = Window::default();
             filler.window.fail(&key, error);
-            WindowEnd::Abort
+            filler.send(unless_sample(WindowEnd::Abort))
         }
-    };
-    // A sample ends at its first commit, and must show every table.
-    filler.send(if is_sample { WindowEnd::WithinInput } else { end })
+    }
 }

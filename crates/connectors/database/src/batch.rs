@@ -54,6 +54,22 @@ impl Batch {
         Builder::new(columns).finish()
     }
 
+    /// Only the columns at `places`.
+    pub(crate) fn project(&self, places: &[usize]) -> Result<Self> {
+        Ok(Self {
+            columns: places.iter().map(|&at| self.columns[at].clone()).collect(),
+            rows: self.rows.project(places).map_err(garbled)?,
+            misfits: places.iter().map(|&at| self.misfits[at].clone()).collect(),
+            warnings: self.warnings.clone(),
+        })
+    }
+
+    /// A misfit counts as a value.
+    pub(crate) fn has_value(&self, column: usize, row: usize) -> bool {
+        self.rows.column(column).is_valid(row)
+            || self.misfits[column].as_ref().is_some_and(|texts| texts.is_valid(row))
+    }
+
     /// The rows with their misfits put back, so that the usual schema rules can find a column for
     /// those values.
     pub fn whole(&self) -> Result<RecordBatch> {

@@ -8,105 +8,23 @@ use arrow_array::{BooleanArray, RecordBatch};
 use arrow_schema::ArrowError;
 use arrow_select::filter::filter_record_batch;
 use skippr_error::{Error, ErrorKind, Result};
-use skippr_schema::calendar::Clock;
 
-use crate::cursor::{BOTTOM, Cursor, SECOND};
-use crate::horizon::{CursorBounds, LateRowMargin};
+use crate::cursor::{BOTTOM, Cursor};
+use crate::floor::{FloorTracker, MARGIN_ROWS};
+use crate::horizon::CursorBounds;
 use crate::landed::{LandedRows, MAX_COMPARED_ROWS, outgrown};
 use crate::progress::{CursorValue, FirstLoad, Hashes, Progress, RowHasher, places};
 use crate::retained::{Retained, RetainedRow};
 use crate::{Batch, Column, Reader};
 
-/// Bounds what the margin adds to a checkpoint, at 11 bytes a row.
-const MARGIN_ROWS: usize = 50_000;
 /// Bounds what open transactions add to a checkpoint.
 pub(crate) const MAX_HELD_ROWS: usize = 2_000_000;
 
-/// Follows the values of a cursor, and says how far its floor can rise.
-struct FloorTracker {
-    cursor: Cursor,
-    horizon: CursorBounds,
-    /// The floor never goes below `start`, nor the frontier below `saved_frontier`.
-    start: i128,
-    saved_frontier: i128,
-    /// The highest and lowest of the values that are not in the future.
-    highest: i128,
-    lowest: i128,
-    /// The values at or above `margin_start`, which rises to keep this list short.
-    newest: Vec<i128>,
-    margin_start: i128,
-}
-
-impl FloorTracker {
-    fn see(&mut self, values: &[Option<i128>]) {
-        for &value in values.iter().flatten().filter(|&&value| value <= self.horizon.present) {
-            (self.lowest, self.highest) = (self.lowest.min(value), self.highest.max(value));
-            if value >= self.margin_start {
-                self.newest.push(value);
-            }
-        }
-        if self.newest.len() > 2 * MARGIN_ROWS {
-            self.trim_margin();
-        }
-    }
-
-    fn trim_margin(&mut self) {
-        if let Some(surplus) = self.newest.len().checked_sub(MARGIN_ROWS + 1) {
-            self.margin_start = *self.newest.select_nth_unstable(surplus).1 + 1;
-            self.newest.retain(|&value| value >= self.margin_start);
-        }
-    }
-
-    fn lookback_start(&self) -> i128 {
-        self.highest.saturating_sub(self.horizon.lookback)
-    }
-
-    fn frontier(&self) -> i128 {
-        self.lookback_start().min(self.horizon.ceiling).max(self.saved_frontier)
-    }
-
-    /// The floor that the values so far allow. Later values can only raise it.
-    fn value(&self) -> i128 {
-        let margin = self.horizon.margin.floor(self.highest, &self.cursor).max(self.margin_start);
-        self.frontier().min(self.horizon.hold).min(margin).max(self.start)
-    }
-
-    /// The final floor, once all values are seen. Among distinct numbers, a late row can only fill
-    /// a gap.
-    fn finish(&mut self) -> i128 {
-        self.trim_margin();
-        self.newest.sort_unstable();
-        if let (LateRowMargin::Gaps, Some(&lowest)) = (self.horizon.margin, self.newest.first()) {
-            // Sequences start at 1, so nothing lower counts as a gap.
-            self.margin_start = self.margin_start.max(lowest.min(1));
-            if self.newest.windows(2).all(|pair| pair[0] != pair[1]) {
-                let unbroken = self
-                    .newest
-                    .iter()
-                    .zip(self.margin_start..)
-                    .take_while(|(value, expected)| *value == expected);
-                self.margin_start += unbroken.count() as i128;
-            }
-        }
-        self.value()
-    }
-
-    /// Whether a row could change and keep this value, and must then land again. Other rows above the
-    /// floor are known by their key, so that the margin does not make updates land as further rows.
-    fn is_compared_in_full(&self, value: i128) -> bool {
-        let CursorBounds { hold, margin, .. } = self.horizon;
-        value >= self.lookback_start()
-            || match self.cursor.clock() {
-                Some(Clock::None) => value >= hold.min(margin.floor(i128::MAX, &self.cursor)),
-                Some(_) => value % SECOND == 0 && value >= hold,
-                None => false,
-            }
-    }
-}
-
+#[derive(Clone)]
 pub(crate) struct CursorFilter {
     appends: bool,
-    landed: LandedRows,
+    /// For each earlier checkpoint: the rows that it knows, and the cursor value to read it from.
+    landed: Vec<(LandedRows, i128)>,
     floor: Option<FloorTracker>,
     /// The rows that the next checkpoint may need. `None` once there are too many.
     retained: Option<Retained>,
@@ -117,56 +35,82 @@ pub(crate) struct CursorFilter {
 }
 
 impl CursorFilter {
-    /// `next` has all of the next checkpoint that does not depend on the rows.
+    /// `next` has all of the next checkpoint that does not depend on the rows. A table has one
+    /// `earlier` checkpoint or none, but for the parts of a shared copy, which have one each.
+    ///
+    /// No row can come late below any of their floors, so the highest holds for all once each part
+    /// has been read from its own.
     pub fn new(
         cursor: Option<(Cursor, CursorBounds)>,
-        saved: Option<&Progress>,
+        earlier: &[&Progress],
         next: Progress,
         columns: &[Column],
         appends: bool,
     ) -> Result<Self> {
-        let landed = match saved {
-            Some(saved) if appends => {
-                LandedRows::new(saved, cursor.as_ref().map(|(cursor, _)| cursor), columns)?
-            }
-            Some(saved) => LandedRows::for_merge(saved, columns),
-            None => LandedRows::default(),
-        };
-        let floor = cursor.map(|(cursor, horizon)| {
+        let landed = |saved: &&Progress| {
+            let landed = match appends {
+                true => LandedRows::new(saved, cursor.as_ref().map(|(cursor, _)| cursor), columns)?,
+                false => LandedRows::for_merge(saved, columns),
+            };
             let mut start = CursorValue::value(landed.floor());
-            if saved.is_some_and(|saved| saved.origin.is_none()) {
-                start = horizon.margin.reach_back(start, &cursor, MARGIN_ROWS);
+            if let Some((cursor, horizon)) = cursor.as_ref().filter(|_| saved.origin.is_none()) {
+                start = horizon.margin.reach_back(start, cursor, MARGIN_ROWS);
             }
-            let saved_frontier = CursorValue::value(saved.and_then(|saved| saved.frontier));
-            FloorTracker {
-                cursor,
-                horizon,
-                start,
-                saved_frontier,
-                highest: BOTTOM,
-                lowest: i128::MAX,
-                newest: Vec::new(),
-                margin_start: start,
-            }
-        });
-        let possible_cursors = (floor.is_none() && saved.is_none()).then(|| {
-            let cursors =
-                columns.iter().filter_map(|column| Cursor::find(&column.name, None, columns).ok());
-            cursors.map(|cursor| (cursor, None)).collect()
+            Ok((landed, start))
+        };
+        let landed: Vec<_> = earlier.iter().map(landed).collect::<Result<_>>()?;
+        let floor = cursor.map(|(cursor, horizon)| {
+            let start = landed.iter().map(|(_, start)| *start).max().unwrap_or(BOTTOM);
+            let frontier = earlier.iter().filter_map(|saved| saved.frontier).max();
+            FloorTracker::new(cursor, horizon, start, CursorValue::value(frontier))
         });
         let retained = Some(Retained::new(places(&next.key_columns, columns)));
-        Ok(Self { appends, landed, floor, retained, rows: 0, possible_cursors, next })
+        let mut filter =
+            Self { appends, landed, floor, retained, rows: 0, possible_cursors: None, next };
+        if earlier.is_empty() {
+            filter.continue_first_load(None, columns);
+        }
+        Ok(filter)
     }
 
-    /// A condition that spares reading most old rows.
-    pub fn condition(&self, reader: &dyn Reader) -> Option<String> {
-        let FloorTracker { cursor, start, .. } = self.floor.as_ref()?;
+    /// Makes this scan part of a first load, which may have more rows than can be remembered.
+    /// `counted` has what is known of the rows that this scan will not see.
+    pub fn continue_first_load(&mut self, counted: Option<&Progress>, columns: &[Column]) {
+        let counted = counted.and_then(|saved| Some((saved, saved.first_load.as_ref()?)));
+        let possible = |Column { name, .. }: &Column| {
+            let cursor = Cursor::find(name, None, columns).ok()?;
+            let Some((saved, first)) = counted else { return Some((cursor, None)) };
+            let highest = first.highest.get(name).filter(|_| !saved.has_changed(name, columns))?;
+            Some((cursor, highest.map(|highest| highest.0)))
+        };
+        self.possible_cursors =
+            self.floor.is_none().then(|| columns.iter().filter_map(possible).collect());
+        if let Some((_, first)) = counted {
+            (self.rows, self.retained) = (first.rows, None);
+        }
+    }
+
+    /// A condition that spares reading most of the rows that an earlier checkpoint knows.
+    pub fn condition(&self, earlier: usize, reader: &dyn Reader) -> Option<String> {
+        let (cursor, (_, start)) = (&self.floor.as_ref()?.cursor, self.landed.get(earlier)?);
         let (name, value) = (reader.quote(&cursor.column.name), cursor.literal(*start, reader)?);
         Some(format!("{name} >= {value} OR {name} IS NULL"))
     }
 
-    /// The batch's new rows, with the values that did not fit their types put back.
-    pub fn new_rows(&mut self, batch: &Batch) -> Result<RecordBatch> {
+    /// How many rows it has seen.
+    pub fn rows(&self) -> u64 {
+        self.rows
+    }
+
+    /// At most this many rows would be in a checkpoint that was made now.
+    pub fn remembered_rows(&self) -> u64 {
+        let floor = self.floor.as_ref().map_or(BOTTOM, FloorTracker::value);
+        self.retained.as_ref().map_or(0, |retained| retained.count_from(floor) as u64)
+    }
+
+    /// The batch's new rows, with the values that did not fit their types put back. All are new
+    /// unless they are from the keys of an `earlier` checkpoint.
+    pub fn new_rows(&mut self, batch: &Batch, earlier: Option<usize>) -> Result<RecordBatch> {
         let whole = batch.whole()?;
         self.rows += whole.num_rows() as u64;
         for (cursor, highest) in self.possible_cursors.iter_mut().flatten() {
@@ -180,13 +124,15 @@ impl CursorFilter {
                 .map_err(incomparable)?,
             None => vec![None; whole.num_rows()],
         };
-        let new = if self.landed.is_empty() {
-            whole.clone()
-        } else {
-            let mut hasher = RowHasher::new(&whole).map_err(incomparable)?;
-            let is_new = |(row, &value)| self.landed.has(value, row, &mut hasher).map(|has| !has);
-            let is_new: Vec<bool> = values.iter().enumerate().map(is_new).collect::<Result<_>>()?;
-            filter_record_batch(&whole, &BooleanArray::from(is_new)).map_err(incomparable)?
+        let new = match earlier.and_then(|earlier| self.landed.get_mut(earlier)) {
+            Some((landed, _)) if !landed.is_empty() => {
+                let mut hasher = RowHasher::new(&whole).map_err(incomparable)?;
+                let is_new = |(row, &value)| landed.has(value, row, &mut hasher).map(|has| !has);
+                let is_new: Vec<bool> =
+                    values.iter().enumerate().map(is_new).collect::<Result<_>>()?;
+                filter_record_batch(&whole, &BooleanArray::from(is_new)).map_err(incomparable)?
+            }
+            _ => whole.clone(),
         };
         self.retain(whole, values).map(|()| new)
     }
@@ -213,7 +159,7 @@ impl CursorFilter {
     }
 
     pub fn finish(mut self, warnings: &mut Vec<String>) -> Result<Progress> {
-        self.landed.confirm()?;
+        self.landed.iter().try_for_each(|(landed, _)| landed.confirm())?;
         let (value, mut next) =
             (self.floor.as_mut().map_or(BOTTOM, FloorTracker::finish), self.next);
         if let Some(floor) = &self.floor {
@@ -256,8 +202,9 @@ impl CursorFilter {
         // If the newest rows are missing, the table may be in the middle of being filled again.
         let may_return =
             self.appends && floor.is_some_and(|floor| floor.highest < floor.saved_frontier);
-        let [missing_hashes, missing_keys] =
-            if may_return { self.landed.missing() } else { Default::default() };
+        let missing = self.landed.iter().filter(|_| may_return).map(|(landed, _)| landed.missing());
+        let (missing_hashes, missing_keys): (Vec<_>, Vec<_>) = missing.map(Into::into).unzip();
+        let [missing_hashes, missing_keys] = [missing_hashes.concat(), missing_keys.concat()];
         next.hashes = Some(Hashes::of(compared.iter().map(|row| row.hash).chain(missing_hashes)));
         next.settled = Hashes::of(settled.iter().map(|row| row.key).chain(missing_keys));
         if !next.key_columns.is_empty() {

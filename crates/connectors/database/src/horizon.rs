@@ -60,6 +60,7 @@ pub(crate) fn settled_activity(
     Ok(activity)
 }
 
+#[derive(Clone)]
 pub(crate) struct CursorBounds {
     /// A higher value lies in the future, and says nothing about the values that are still to come.
     pub present: i128,

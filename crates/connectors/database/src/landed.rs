@@ -17,7 +17,7 @@ pub(crate) fn outgrown() -> Error {
         .fix("name a cursor for it, which needs no reload; or use write_mode merge or replace")
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct LandedRows {
     /// Every row whose cursor is below this has landed.
     below: Option<i128>,
@@ -37,6 +37,7 @@ pub(crate) struct LandedRows {
 
 /// State formats 1 and 2 have no key hashes. Once a column has changed, such a checkpoint tells
 /// only how many rows it hashed, and how high their cursor values went.
+#[derive(Clone)]
 struct LegacyRowCount {
     changed_column: String,
     /// `None` without a cursor.

@@ -11,7 +11,9 @@ use serde::{Deserialize, Serialize};
 use skippr_columnar::print::Printer;
 use xxhash_rust::xxh3::xxh3_64;
 
+use crate::census::Census;
 use crate::cursor::BOTTOM;
+use crate::first_copy::CopyPlan;
 use crate::witness::Witness;
 use crate::{Column, Origin};
 
@@ -88,6 +90,15 @@ pub(crate) struct Progress {
     /// Set for a table with no cursor that was already too large for `hashes` at its first load.
     #[serde(default)]
     pub first_load: Option<FirstLoad>,
+    /// Set until the first copy of a large table is finished.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub copy: Option<CopyPlan>,
+    /// Within a first copy, or a part of one: all the above holds only for this many of its ranges.
+    #[serde(default)]
+    pub finished_ranges: usize,
+    /// Set where deleted rows are looked for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub census: Option<Census>,
 }
 
 /// What a later pass checks, to be sure that the table has not been restored or refilled.
@@ -116,6 +127,13 @@ pub(crate) struct FirstLoad {
 }
 
 impl Progress {
+    /// Whether `next` is not worth a commit. Writes to other tables are no reason for one.
+    pub fn says_as_much_as(mut self, next: &Self) -> bool {
+        let has_moved_on = self.landmarks.next_xid <= next.landmarks.next_xid;
+        self.landmarks.next_xid = next.landmarks.next_xid;
+        has_moved_on && self == *next
+    }
+
     /// Whether the column `name` is gone from `columns`, or has a new type that prints its values
     /// differently.
     pub fn has_changed(&self, name: &str, columns: &[Column]) -> bool {

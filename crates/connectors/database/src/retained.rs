@@ -14,6 +14,7 @@ const MAX_WAITING_BYTES: usize = 32 << 20;
 /// Stands for a row with no cursor value, which is above any floor.
 pub(crate) const NO_VALUE: i128 = i128::MAX;
 
+#[derive(Clone)]
 pub(crate) struct RetainedRow {
     pub value: i128,
     pub hash: u64,
@@ -21,6 +22,7 @@ pub(crate) struct RetainedRow {
     pub key: u64,
 }
 
+#[derive(Clone)]
 struct WaitingBatch {
     rows: RecordBatch,
     values: Vec<Option<i128>>,
@@ -28,6 +30,7 @@ struct WaitingBatch {
     bytes: usize,
 }
 
+#[derive(Clone)]
 pub(crate) struct Retained {
     key_columns: Vec<usize>,
     waiting: VecDeque<WaitingBatch>,
@@ -69,6 +72,15 @@ impl Retained {
         !values.is_empty()
             && self.hashed.len() > count
             && self.hashed.iter().filter(|row| values.contains(&row.value)).count() > count
+    }
+
+    pub fn count_from(&self, floor: i128) -> usize {
+        let waiting = self.waiting.iter().flat_map(|batch| &batch.values);
+        let values = waiting.map(|value| value.unwrap_or(NO_VALUE));
+        values
+            .chain(self.hashed.iter().map(|row| row.value))
+            .filter(|&value| value >= floor)
+            .count()
     }
 
     pub fn finish(mut self, floor: i128) -> Result<Vec<RetainedRow>, ArrowError> {

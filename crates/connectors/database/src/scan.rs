@@ -1,9 +1,8 @@
-//! Reads one table or query: checks its checkpoint against a survey, and streams the new rows.
+//! One table or query as the server has it now, and whether it can go on from its checkpoint.
 
 use arrow_array::cast::AsArray;
 use skippr_connector::WriteMode;
-use skippr_connector::adapters::table_scans::{ScanCallback, ScanOutput};
-use skippr_error::{Error, ErrorKind, Result};
+use skippr_error::{Error, ErrorKind, Result, is_misspelling};
 use skippr_schema::names::normalize;
 
 use crate::cursor::{BOTTOM, Cursor};
@@ -41,15 +40,18 @@ impl TableQuery {
                 || columns.iter().any(|column| column.name.eq_ignore_ascii_case(name))
         };
         let cursor = selection.cursor.as_ref().filter(applies).map(find).transpose()?;
-        let mut from = table.clone();
-        if let (None, Some(cursor)) = (&table, &cursor) {
-            // SQL Server takes no WITH or ORDER BY in a subquery.
-            let (subquery, name) =
-                (format!("(\n{sql}\n) AS whole"), reader.quote(&cursor.column.name));
+        let mut query = Self { from: table.clone(), sql, table, columns, cursor };
+        if let (None, Some(cursor)) = (&query.table, &query.cursor) {
+            let (subquery, name) = (query.as_subquery(), reader.quote(&cursor.column.name));
             let described = reader.describe(&format!("SELECT {name} FROM {subquery}"), None);
-            from = unless_refused(described)?.map(|_| subquery);
+            query.from = unless_refused(described)?.map(|_| subquery);
         }
-        Ok(Self { sql, table, from, columns, cursor })
+        Ok(query)
+    }
+
+    /// The server may refuse it. SQL Server takes no WITH or ORDER BY in a subquery.
+    pub fn as_subquery(&self) -> String {
+        format!("(\n{}\n) AS whole", self.sql)
     }
 
     /// The primary key's columns. Empty if there is no usable key.
@@ -76,41 +78,28 @@ impl TableQuery {
         sql: &str,
         take: &mut dyn FnMut(Batch) -> Result<()>,
     ) -> Result<()> {
-        fn shape(column: &Column) -> (&String, &skippr_schema::Type) {
-            (&column.name, &column.ty)
-        }
-        reader.read(sql, None, &mut |batch| match batch
-            .columns
-            .iter()
-            .map(shape)
-            .eq(self.columns.iter().map(shape))
-        {
-            true => take(batch),
-            false => Err(Error::new(ErrorKind::Retry, "its columns have just changed")
-                .fix("run the command again")),
+        reader.read(sql, None, &mut |batch| {
+            same_columns(&batch.columns, &self.columns).and_then(|()| take(batch))
         })
     }
 
-    /// Builds the filter for new rows. Fails if the table cannot continue from `saved`. `replace`
-    /// ignores `saved`.
-    pub fn filter(
+    /// All of the next checkpoint that does not depend on the rows. Fails if `saved` no longer means
+    /// what it did.
+    pub fn next_progress(
         &self,
-        survey: TableSurvey,
+        survey: &TableSurvey,
         saved: Option<&Progress>,
-        mode: &WriteMode,
         accepted: &[String],
-        warnings: &mut Vec<String>,
-    ) -> Result<CursorFilter> {
-        let TableSurvey { sighting, landmarks, has_range, primary_key, activity } = survey;
-        let (cursor, appends) = (self.cursor.as_ref(), *mode == WriteMode::Append);
-        let mut saved = saved.filter(|_| *mode != WriteMode::Replace);
+    ) -> Result<Progress> {
+        let TableSurvey { sighting, landmarks, has_range, primary_key, .. } = survey;
+        let cursor = self.cursor.as_ref();
         let mut origin = sighting.identity.origin.clone();
         if let Some(saved) = saved {
             let same_cursor = cursor.filter(|cursor| saved.cursor == Some(cursor.identity()));
-            continuity::check(saved, &sighting, same_cursor, accepted)?;
+            continuity::check(saved, sighting, same_cursor, accepted)?;
             // An empty table says nothing yet about a sequence that has been restarted.
             if let Some(old) =
-                saved.origin.as_ref().filter(|_| has_range && sighting.highest.is_none())
+                saved.origin.as_ref().filter(|_| *has_range && sighting.highest.is_none())
             {
                 origin.counter_id = old.counter_id.clone().or(origin.counter_id);
                 origin.files.clone_from(&old.files);
@@ -120,7 +109,7 @@ impl TableQuery {
                 origin.timeline.or(saved.origin.as_ref().and_then(|old| old.timeline.clone()));
         }
         let is_serial = origin.is_serial() && cursor.is_some_and(Cursor::is_number);
-        let next = Progress {
+        Ok(Progress {
             cursor: cursor.map(Cursor::identity),
             columns: self.columns.iter().map(|column| column.name.clone()).collect(),
             types: self.columns.iter().map(|column| column.ty.to_string()).collect(),
@@ -129,34 +118,74 @@ impl TableQuery {
             key_columns: cursor
                 .map(|cursor| cursor.column.name.clone())
                 .into_iter()
-                .chain(primary_key)
+                .chain(primary_key.iter().cloned())
                 .collect(),
             origin: Some(origin),
-            landmarks,
+            landmarks: landmarks.clone(),
             ..Progress::default()
-        };
-        let doubts = saved.map_or(Vec::new(), |saved| Self::doubts(saved, &next));
-        if appends {
+        })
+    }
+
+    /// False if a merge had better read everything again, as it safely can. `append` cannot, and
+    /// warns of what its earlier rows lack.
+    pub fn can_go_on(
+        &self,
+        saved: &Progress,
+        next: &Progress,
+        mode: &WriteMode,
+        warnings: &mut Vec<String>,
+    ) -> bool {
+        let doubts = Self::doubts(saved, next);
+        if *mode == WriteMode::Append {
             // The engine follows a new type, and tells of it.
             warnings.extend(doubts);
-        } else {
-            // A merge can safely read everything again.
-            saved = saved.filter(|saved| {
-                doubts.is_empty()
-                    && saved.changed_column(&self.columns).is_none()
-                    && saved.cursor == next.cursor
-            });
+            return true;
         }
-        if cursor.is_some_and(Cursor::is_rowversion)
-            && !activity.is_replica
-            && activity.lowest_open_rowversion.is_none()
+        doubts.is_empty()
+            && saved.changed_column(&self.columns).is_none()
+            && saved.cursor == next.cursor
+    }
+
+    /// About the cursor. `is_new` if the table has no checkpoint yet.
+    pub fn warnings(
+        &self,
+        survey: &TableSurvey,
+        selection: &Selection,
+        is_new: bool,
+    ) -> Vec<String> {
+        let mut warnings = Vec::new();
+        if self.cursor.as_ref().is_some_and(Cursor::is_rowversion)
+            && !survey.activity.is_replica
+            && survey.activity.lowest_open_rowversion.is_none()
         {
             warnings.push("the server does not answer MIN_ACTIVE_ROWVERSION(), so only `lookback` covers late commits".into());
         }
-        let highest = has_range.then(|| sighting.highest.unwrap_or(BOTTOM));
-        let cursor = cursor
-            .map(|cursor| (cursor.clone(), CursorBounds::new(cursor, &activity, highest, saved)));
-        CursorFilter::new(cursor, saved, next, &self.columns, appends)
+        if let Some(wanted) = selection.cursor.as_ref().filter(|_| is_new && self.cursor.is_none())
+            && let Some(near) =
+                self.columns.iter().find(|column| is_misspelling(wanted, &column.name))
+        {
+            warnings.push(format!(
+                "it has no column \"{wanted}\", and is read with no cursor; did you mean \"{}\"?",
+                near.name
+            ));
+        }
+        warnings
+    }
+
+    /// Builds the filter for new rows. Fails if `earlier` cannot tell which have landed.
+    pub fn filter(
+        &self,
+        survey: &TableSurvey,
+        earlier: &[&Progress],
+        next: Progress,
+        mode: &WriteMode,
+    ) -> Result<CursorFilter> {
+        let highest = survey.has_range.then(|| survey.sighting.highest.unwrap_or(BOTTOM));
+        // What a checkpoint says of open transactions holds for the whole table.
+        let saved = earlier.iter().copied().max_by_key(|saved| saved.frontier);
+        let bounds = |cursor| CursorBounds::new(cursor, &survey.activity, highest, saved);
+        let cursor = self.cursor.as_ref().map(|cursor| (cursor.clone(), bounds(cursor)));
+        CursorFilter::new(cursor, earlier, next, &self.columns, *mode == WriteMode::Append)
     }
 
     /// For `doctor`: fails if a scan would find too many rows to compare.
@@ -200,36 +229,15 @@ impl TableQuery {
         .flatten()
         .collect()
     }
+}
 
-    /// Sends the new rows to `outlet`, and returns the next checkpoint. With `keeps_session`, a query
-    /// is read to its end even if the table stops, since cancelling it would end the snapshot.
-    pub fn read(
-        &self,
-        reader: &mut dyn Reader,
-        mut filter: CursorFilter,
-        keeps_session: bool,
-        outlet: &mut ScanCallback,
-        warnings: &mut Vec<String>,
-    ) -> Result<Progress> {
-        let sql = match (filter.condition(reader), &self.from) {
-            (Some(condition), Some(from)) => format!("SELECT * FROM {from} WHERE {condition}"),
-            (condition, _) => {
-                warnings.extend(condition.map(|_| "its query cannot be a subquery, so all its rows are read to find the new ones; a view would spare that".into()));
-                self.sql.clone()
-            }
-        };
-        let mut stopped = Ok(());
-        self.read_rows(reader, &sql, &mut |mut batch| {
-            warnings.append(&mut batch.warnings);
-            warnings.dedup();
-            match stopped.clone().and_then(|()| filter.new_rows(&batch)) {
-                Ok(new) => return outlet(ScanOutput::Batch(new)),
-                Err(error) if keeps_session => stopped = Err(error),
-                Err(error) => return Err(error),
-            }
-            Ok(())
-        })?;
-        stopped.and_then(|()| filter.finish(warnings))
+/// Fails if a query has given other columns than it was described with.
+pub(crate) fn same_columns(given: &[Column], described: &[Column]) -> Result<()> {
+    let is_same = |(one, other): (&Column, &Column)| one.name == other.name && one.ty == other.ty;
+    match given.len() == described.len() && given.iter().zip(described).all(is_same) {
+        true => Ok(()),
+        false => Err(Error::new(ErrorKind::Retry, "its columns have just changed")
+            .fix("run the command again")),
     }
 }
 

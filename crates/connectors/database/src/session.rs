@@ -1,10 +1,11 @@
-//! One pass over a database's tables.
+//! The login that the tables of one pass share.
 
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
+use std::sync::mpsc::channel;
+use std::time::{Duration, Instant};
 
 use skippr_connector::WriteMode;
-use skippr_connector::adapters::table_scans::{ScanCallback, ScanOutput};
 use skippr_error::{Error, ErrorKind, Result};
 use skippr_wal::Checkpoint;
 
@@ -12,42 +13,43 @@ use crate::progress::Progress;
 use crate::scan::TableQuery;
 use crate::selection::Selection;
 use crate::survey::TableSurvey;
-use crate::{Reader, Server};
+use crate::{Reader, Server, unless_refused};
+
+/// How many sessions read one table, going by the number of cores.
+const SESSIONS: [usize; 2] = [2, 4];
+/// A pooler with no session to give does not refuse a login, but keeps it waiting.
+const FURTHER_LOGIN_WAIT: Duration = Duration::from_secs(2);
 
 /// A table or query, and its checkpoint as of the start of the pass.
 pub(crate) type CheckpointedTable = (Selection, Option<Checkpoint>);
 
-/// The login that the tables of one pass share.
 pub(crate) struct Session {
     reader: Box<dyn Reader>,
     server: Arc<dyn Server>,
-    accepted: Vec<String>,
     /// The open transactions that have been waited for.
     awaited: HashSet<String>,
     /// In a snapshot: by namespace, what was measured before it was taken.
     surveys: Option<BTreeMap<String, Result<(TableQuery, TableSurvey)>>>,
-}
-
-/// `replace` needs no checkpoint, so it also gets past one that cannot be read.
-fn progress(checkpoint: Option<&Checkpoint>, mode: &WriteMode) -> Result<Option<Progress>> {
-    checkpoint.filter(|_| *mode != WriteMode::Replace).map(Checkpoint::read).transpose()
+    /// How many more sessions may read beside this one. It falls once the server has given fewer.
+    further_sessions: usize,
 }
 
 impl Session {
-    pub fn open(server: &Arc<dyn Server>, accepted: &[String]) -> Result<Self> {
+    pub fn open(server: &Arc<dyn Server>) -> Result<Self> {
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
         Ok(Self {
             reader: server.log_in()?,
             server: server.clone(),
-            accepted: accepted.into(),
             awaited: HashSet::new(),
             surveys: None,
+            further_sessions: cores.clamp(SESSIONS[0], SESSIONS[1]) - 1,
         })
     }
 
     /// Logs in again if an earlier table's failure has cost the connection.
     pub fn reader(&mut self) -> Result<&mut dyn Reader> {
         if !self.reader.is_usable() {
-            if self.surveys.is_some() {
+            if self.is_in_snapshot() {
                 return Err(Error::new(
                     ErrorKind::Retry,
                     "the snapshot ended with an earlier failure",
@@ -59,32 +61,111 @@ impl Session {
         Ok(&mut *self.reader)
     }
 
-    fn survey(
+    /// Whether all tables are read as of one moment, so that the session cannot be replaced.
+    pub fn is_in_snapshot(&self) -> bool {
+        self.surveys.is_some()
+    }
+
+    /// With `waits`, open transactions get a moment to end.
+    pub fn survey(
         &mut self,
         selection: &Selection,
         saved: Option<&Progress>,
         waits: bool,
     ) -> Result<(TableQuery, TableSurvey)> {
+        if let Some(surveyed) =
+            self.surveys.as_mut().and_then(|all| all.remove(&selection.namespace))
+        {
+            return surveyed;
+        }
         let scan = TableQuery::new(selection, self.reader()?)?;
         let survey = scan.survey(&mut *self.reader, saved, waits.then_some(&mut self.awaited))?;
         Ok((scan, survey))
     }
 
-    /// Surveys `all`, and then begins the snapshot, unless it has begun.
-    pub fn begin_snapshot(&mut self, all: &[CheckpointedTable]) -> Result<()> {
-        if self.surveys.is_some() {
+    /// Surveys `all`, and then begins the snapshot, unless it has begun. A table for which
+    /// `is_swept` holds must not come to look empty, since all its rows would then be deleted.
+    pub fn begin_snapshot(
+        &mut self,
+        all: &[CheckpointedTable],
+        is_swept: impl Fn(&str) -> bool,
+    ) -> Result<()> {
+        if self.is_in_snapshot() {
             return Ok(());
         }
         let mut survey = |(selection, checkpoint): &CheckpointedTable| {
             let saved = checkpoint.as_ref().and_then(|checkpoint| checkpoint.read().ok());
             (selection.namespace.clone(), self.survey(selection, saved.as_ref(), true))
         };
-        let surveys = all.iter().map(&mut survey).collect();
-        self.reader()?.begin_snapshot().map(|()| self.surveys = Some(surveys))
+        let mut surveys: BTreeMap<_, _> = all.iter().map(&mut survey).collect();
+        self.reader()?.begin_snapshot()?;
+        for (_, surveyed) in surveys.iter_mut().filter(|(namespace, _)| is_swept(namespace)) {
+            if let Ok((scan, _)) = surveyed
+                && let Err(error) = self.reader.hold_tables(&scan.sql)
+            {
+                *surveyed = Err(error);
+            }
+        }
+        self.surveys = Some(surveys);
+        Ok(())
+    }
+
+    /// Gives `read` up to `wanted` sessions that see `table` alike, this one among them.
+    pub fn with_readers<T>(
+        &mut self,
+        table: Option<&str>,
+        wanted: usize,
+        read: impl FnOnce(&mut [&mut Box<dyn Reader>]) -> Result<T>,
+    ) -> Result<T> {
+        let reader = self.reader()?;
+        let exported = match table.filter(|_| wanted > 1) {
+            Some(table) => {
+                unless_refused(reader.export_snapshot(table))?.flatten().zip(Some(table))
+            }
+            None => None,
+        };
+        let Some((name, table)) = exported else { return read(&mut [&mut self.reader]) };
+        let mut further = self.log_in_further(wanted - 1);
+        further.retain_mut(|reader| reader.join_snapshot(&name, table).is_ok());
+        let outcome =
+            read(&mut [&mut self.reader].into_iter().chain(&mut further).collect::<Vec<_>>());
+        drop(further);
+        let ended =
+            if self.reader.is_usable() { self.reader.end_exported_snapshot() } else { Ok(()) };
+        outcome.and_then(|value| ended.map(|()| value))
+    }
+
+    /// Logs in once more than it keeps, so that it never takes the last session that the server has
+    /// for this login. The sink may need that one.
+    fn log_in_further(&mut self, wanted: usize) -> Vec<Box<dyn Reader>> {
+        let wanted = wanted.min(self.further_sessions);
+        if wanted == 0 {
+            return Vec::new();
+        }
+        let ((sender, logins), start) = (channel(), Instant::now());
+        for _ in 0..=wanted {
+            let (server, sender) = (self.server.clone(), sender.clone());
+            // A login that comes too late is closed by its thread.
+            let log_in = move || drop(server.log_in().map(|reader| sender.send(reader)));
+            drop(std::thread::Builder::new().name("login".into()).spawn(log_in));
+        }
+        drop(sender);
+        let next = || logins.recv_timeout(FURTHER_LOGIN_WAIT.saturating_sub(start.elapsed())).ok();
+        let mut readers: Vec<_> = std::iter::from_fn(next).collect();
+        readers.pop();
+        if readers.len() < wanted {
+            self.further_sessions = readers.len();
+        }
+        readers
     }
 
     /// A merge whose key could not be learned must not be given rows.
-    fn require_key(&mut self, scan: &TableQuery, namespace: &str, mode: &WriteMode) -> Result<()> {
+    pub fn require_key(
+        &mut self,
+        scan: &TableQuery,
+        namespace: &str,
+        mode: &WriteMode,
+    ) -> Result<()> {
         if !matches!(mode, WriteMode::Merge { primary_key, .. } if primary_key.is_empty()) {
             return Ok(());
         }
@@ -100,55 +181,5 @@ impl Session {
             )
             .fix("run the command again")
         })
-    }
-
-    pub fn check(
-        &mut self,
-        (selection, checkpoint): &CheckpointedTable,
-        mode: &WriteMode,
-    ) -> Result<()> {
-        let saved = progress(checkpoint.as_ref(), mode)?;
-        let (scan, survey) = self.survey(selection, saved.as_ref(), false)?;
-        self.require_key(&scan, &selection.namespace, mode)?;
-        scan.filter(survey, saved.as_ref(), mode, &self.accepted, &mut Vec::new())?;
-        scan.check_size(self.reader()?, saved.as_ref(), mode)
-    }
-
-    /// Sends all rows, whatever has landed.
-    pub fn audit(&mut self, selection: &Selection, outlet: &mut ScanCallback) -> Result<()> {
-        let reader = self.reader()?;
-        let scan = TableQuery::new(&Selection { cursor: None, ..selection.clone() }, reader)?;
-        // This is where some servers show that a policy hides rows.
-        reader.identify(&scan.subject())?;
-        scan.read_rows(reader, &scan.sql, &mut |batch| outlet(ScanOutput::Batch(batch.whole()?)))
-    }
-
-    pub fn read(
-        &mut self,
-        selection: &Selection,
-        from: Option<Checkpoint>,
-        mode: &WriteMode,
-        outlet: &mut ScanCallback,
-    ) -> Result<Option<Checkpoint>> {
-        let (saved, mut warnings) = (progress(from.as_ref(), mode)?, Vec::new());
-        let (scan, survey) =
-            match self.surveys.as_mut().and_then(|all| all.remove(&selection.namespace)) {
-                Some(surveyed) => surveyed?,
-                None => self.survey(selection, saved.as_ref(), *mode != WriteMode::Replace)?,
-            };
-        self.require_key(&scan, &selection.namespace, mode)?;
-        let filter = scan.filter(survey, saved.as_ref(), mode, &self.accepted, &mut warnings)?;
-        let keeps_session = self.surveys.is_some();
-        let next = scan.read(self.reader()?, filter, keeps_session, outlet, &mut warnings)?;
-        for warning in warnings {
-            outlet(ScanOutput::Warning(format!("{}: {warning}", selection.namespace)))?;
-        }
-        // Writes to other tables are no reason for a commit.
-        let is_unchanged = saved.is_some_and(|mut saved| {
-            let has_moved_on = saved.landmarks.next_xid <= next.landmarks.next_xid;
-            saved.landmarks.next_xid = next.landmarks.next_xid;
-            has_moved_on && saved == next
-        });
-        if is_unchanged { Ok(from) } else { Checkpoint::new(&next).map(Some) }
     }
 }

@@ -2,23 +2,23 @@
 
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
 
-use skippr_connector::adapters::table_scans::{
-    self, Findings, ScanCallback, ScanOutput, TableScan,
-};
+use skippr_connector::adapters::table_scans::{self, Findings};
 use skippr_connector::{
-    Capabilities, Lifetime, LogView, ReadContext, ReadMode, Source, SourceReader, Splitting,
-    WriteMode,
+    Capabilities, Lifetime, LogView, ReadContext, Source, SourceReader, Splitting, WriteMode,
 };
 use skippr_decode::ReadOptions;
 use skippr_error::Result;
 use skippr_wal::Checkpoints;
 
 use crate::listing::{ListedTable, Resolution, list_tables};
+use crate::pass::Pass;
 use crate::provenance::{self, Provenance, Provenances};
 use crate::scan::TableQuery;
 use crate::selection::{ConfiguredTables, Relation, Selection};
 use crate::session::{CheckpointedTable, Session};
-use crate::{Batch, Reader, Reading, Server, statement};
+use crate::sharing::worker_among_others;
+use crate::table_sync::{self, PassSettings};
+use crate::{Reader, Reading, Server, statement};
 
 pub struct DatabaseSource {
     pub(crate) server: Arc<dyn Server>,
@@ -40,7 +40,7 @@ struct Recollection {
     tables: Vec<Selection>,
 }
 
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
@@ -131,7 +131,7 @@ impl DatabaseSource {
     }
 
     fn log_in(&self) -> Result<Session> {
-        Session::open(&self.server, &self.accepted)
+        Session::open(&self.server)
     }
 }
 
@@ -204,7 +204,12 @@ impl Source for DatabaseSource {
         let mut findings: Vec<_> = unmatched.into_iter().map(|(_, error)| Err(error)).collect();
         let mut readable = Vec::new();
         for recalled @ (selection, _) in &self.with_checkpoints(tables) {
-            match session.check(recalled, &mode_of(&selection.namespace)) {
+            match table_sync::check(
+                &mut session,
+                recalled,
+                &mode_of(&selection.namespace),
+                &self.accepted,
+            ) {
                 Ok(()) => readable.push(selection.namespace.clone()),
                 Err(error) => findings.push(Err(selection.blame(error))),
             }
@@ -247,44 +252,16 @@ impl Source for DatabaseSource {
         context: &ReadContext,
         log: &dyn LogView,
     ) -> Result<Box<dyn SourceReader>> {
-        let (read_mode, mut session) = (context.mode, self.log_in()?);
+        let (mut session, checkpoints) = (self.log_in()?, log.state().checkpoints.clone());
+        if worker_among_others(context).is_some() {
+            // Another worker may have given a table its namespace since the recall.
+            lock(&self.recalled).saved = self.provenances(&checkpoints);
+        }
         let Resolution { tables, unmatched, warnings } = self.resolve_once(session.reader()?)?;
-        let (session, all) =
-            (Arc::new(Mutex::new(session)), Arc::new(self.with_checkpoints(tables)));
-        let scan = |(selection, _): &CheckpointedTable| {
-            let (session, all, snapshot, table) =
-                (session.clone(), all.clone(), self.snapshot, selection.clone());
-            let read = move |from, mode: &WriteMode, outlet: &mut ScanCallback| {
-                let mut session = lock(&session);
-                table.clash.clone().map_or(Ok(()), Err)?;
-                if read_mode == ReadMode::Sample {
-                    let scan = TableQuery::new(&table, session.reader()?)?;
-                    return outlet(ScanOutput::Batch(Batch::empty(scan.columns)?.rows))
-                        .map(|()| from);
-                }
-                if snapshot {
-                    session.begin_snapshot(if read_mode == ReadMode::Audit {
-                        &[]
-                    } else {
-                        &all
-                    })?;
-                }
-                match read_mode {
-                    ReadMode::Audit => session.audit(&table, outlet).map(|()| from),
-                    _ => session.read(&table, from, mode, outlet),
-                }
-            };
-            let blamed = selection.clone();
-            TableScan {
-                key: self.key(&selection.namespace),
-                namespace: selection.namespace.clone(),
-                is_uniform: true,
-                read: Box::new(move |from, mode, outlet| {
-                    read(from, mode, outlet).map_err(|error| blamed.blame(error))
-                }),
-            }
-        };
-        let scans = all.iter().map(scan).collect();
+        let settings = PassSettings { context: context.clone(), accepted: self.accepted.clone() };
+        let key_of = |namespace: &str| self.key(namespace);
+        let scans =
+            Pass::new(settings, session, tables, self.snapshot, key_of, &checkpoints).scans();
         let is_told = context.is_first_worker() && context.reread.is_none();
         let findings = if is_told { Findings { warnings, unmatched } } else { Findings::default() };
         table_scans::reader_with(findings, scans, CAPABILITIES, context, log)

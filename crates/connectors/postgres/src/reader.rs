@@ -243,7 +243,8 @@ impl Reader for Session {
     }
 
     fn sample(&self, table: &str, percent: f64) -> Option<String> {
-        Some(format!("{table} TABLESAMPLE SYSTEM ({percent})"))
+        // The seed makes all workers agree on whether a table is large.
+        Some(format!("{table} TABLESAMPLE SYSTEM ({percent}) REPEATABLE (1)"))
     }
 
     /// The planner's statistics would tell, but a table that has just been filled has none.
