@@ -12,6 +12,7 @@ use skippr_columnar::print::Printer;
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::census::Census;
+use crate::capture::Captured;
 use crate::cursor::BOTTOM;
 use crate::first_copy::CopyPlan;
 use crate::witness::Witness;
@@ -99,6 +100,9 @@ pub(crate) struct Progress {
     /// Set where deleted rows are looked for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub census: Option<Census>,
+    /// Set while the table's changes come from the server's log, and not by a cursor.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub capture: Option<Captured>,
 }
 
 /// What a later pass checks, to be sure that the table has not been restored or refilled.
