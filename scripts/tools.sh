@@ -38,8 +38,26 @@ use_postgres() {
     export POSTGRES_BIN=$target/postgres/bin
 }
 
+# Unpacks Debian's packages under $target/$1, with those libraries of the first that match $2. That
+# installs nothing and needs no root.
+unpack_from_debian() {
+    local folder=$target/$1 libraries=$2
+    shift 2
+    mkdir -p "$folder.part/lists/partial"
+    (
+        cd "$folder.part"
+        local apt=(-qq -o "Dir::State::lists=$PWD/lists" -o "Dir::Cache=$PWD" -o APT::Sandbox::User="$(id -un)")
+        apt-get "${apt[@]}" update
+        apt-cache "${apt[@]:1}" depends "$1" | awk "/Depends: lib($libraries)/ { print \$2 }" |
+            xargs apt-get "${apt[@]}" download "$@"
+        for package in *.deb; do dpkg -x "$package" unpacked; done
+    )
+    mv "$folder.part/unpacked" "$folder"
+    rm -r "$folder.part"
+}
+
 # Sets the variable $1 to the program $2, which conda-forge does not have. If need be, Debian's package
-# is unpacked, with those of its libraries that match $3. That installs nothing and needs no root.
+# is unpacked, with those of its libraries that match $3.
 from_debian() {
     local variable=$1 name=$2 libraries=$3 folder=$target/$2 program
     for program in "${!variable:-}" "/usr/sbin/$name" "$(command -v "$name")" "$folder/usr/sbin/$name"; do
@@ -49,17 +67,7 @@ from_debian() {
         fi
     done
     need apt-get "install $name, and set $variable to its program"
-    mkdir -p "$folder.part/lists/partial"
-    (
-        cd "$folder.part"
-        local apt=(-qq -o "Dir::State::lists=$PWD/lists" -o "Dir::Cache=$PWD" -o APT::Sandbox::User="$(id -un)")
-        apt-get "${apt[@]}" update
-        apt-cache "${apt[@]:1}" depends "$name" | awk "/Depends: lib($libraries)/ { print \$2 }" |
-            xargs apt-get "${apt[@]}" download "$name"
-        for package in *.deb; do dpkg -x "$package" unpacked; done
-    )
-    mv "$folder.part/unpacked" "$folder"
-    rm -r "$folder.part"
+    unpack_from_debian "$name" "$libraries" "$name"
     export "$variable=$folder/usr/sbin/$name"
 }
 
@@ -85,6 +93,23 @@ use_minio() {
     [[ -x ${MINIO:-} ]] && return
     from_conda_forge minio bin/minio minio-server=2025.01.20.14.49.07
     export MINIO=$target/minio/bin/minio
+}
+
+# Sets MYSQLD to the server's program, and installs it if need be.
+use_mysql() {
+    [[ -x ${MYSQLD:-} ]] && return
+    from_conda_forge mysql bin/mysqld mysql-server=8.4.2
+    export MYSQLD=$target/mysql/bin/mysqld
+}
+
+# Sets MARIADBD to the server's program, and unpacks it if need be. Debian keeps only the latest build
+# of a release, so it is the distribution that pins it: bookworm has 10.11.
+use_mariadb() {
+    [[ -x ${MARIADBD:-} ]] && return
+    export MARIADBD=$target/mariadb/usr/sbin/mariadbd
+    [[ -x $MARIADBD ]] && return
+    need apt-get "install MariaDB 10.11, and set MARIADBD to its server's program"
+    unpack_from_debian mariadb 'uring|numa|aio' mariadb-server-core
 }
 
 # Sets LIBLTDL to a library that Microsoft's driver needs.

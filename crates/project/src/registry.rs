@@ -12,11 +12,12 @@ pub(crate) use skippr_connector_aws::StateStores;
 pub(crate) use without_aws::StateStores;
 
 /// Each feature, whether this build has it, and its connectors.
-const FAMILIES: [(&str, bool, &[&str]); 6] = [
+const FAMILIES: [(&str, bool, &[&str]); 7] = [
     ("aws", cfg!(feature = "aws"), &["S3", "Sqs", "Sns", "Eventbridge", "Athena", "Glue"]),
     ("duckdb", cfg!(feature = "duckdb"), &["Duckdb"]),
     ("kafka", cfg!(feature = "kafka"), &["Kafka"]),
     ("mssql", cfg!(feature = "mssql"), &["Mssql"]),
+    ("mysql", cfg!(feature = "mysql"), &["Mysql"]),
     ("postgres", cfg!(feature = "postgres"), &["Postgres"]),
     ("snowflake", cfg!(feature = "snowflake"), &["Snowflake"]),
 ];
@@ -39,6 +40,8 @@ fn sources() -> Vec<Entry<dyn Source>> {
         Entry::of::<skippr_connector_postgres::SourceConfig>(Role::DataSource, "Postgres"),
         #[cfg(feature = "mssql")]
         Entry::of::<skippr_connector_mssql::SourceConfig>(Role::DataSource, "Mssql"),
+        #[cfg(feature = "mysql")]
+        Entry::of::<skippr_connector_mysql::SourceConfig>(Role::DataSource, "Mysql"),
     ]
 }
 

@@ -1,0 +1,173 @@
+//! Reads queries. Outside a snapshot, each is a read-only transaction of its own.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use mysql::consts::ColumnType;
+use mysql::prelude::Queryable;
+use mysql::{Conn, Statement};
+use skippr_database::{Activity, Batch, Builder, Column, Identity, ReadTarget, Reader, Server};
+use skippr_error::{Error, Result};
+
+use crate::catalog::Name;
+use crate::connection::{Answer, Connection, literal, quote, quote_table};
+use crate::results;
+use crate::server::MysqlServer;
+
+impl Server for MysqlServer {
+    fn describe(&self) -> String {
+        format!("{}/{}", self.errors.server(), self.database().unwrap_or_default())
+    }
+
+    fn log_in(&self) -> Result<Box<dyn Reader>> {
+        Ok(Box::new(Session::new(Connection::open(self)?)))
+    }
+}
+
+pub(crate) struct Session {
+    pub connection: Connection,
+    /// By what [`Reader::table`] has given.
+    pub tables: BTreeMap<String, KnownTable>,
+}
+
+pub(crate) struct KnownTable {
+    pub name: Name,
+    /// All its columns, if `*` would leave some out.
+    select_list: Option<String>,
+}
+
+impl Session {
+    pub fn new(connection: Connection) -> Self {
+        Self { connection, tables: BTreeMap::new() }
+    }
+
+    /// Spells out the `*` of a query on a whole table that has invisible columns. They hold data,
+    /// and one may be the primary key that the server has generated.
+    fn with_invisible_columns(&self, sql: &str) -> String {
+        let spelled = sql.strip_prefix("SELECT * FROM ").and_then(|from| {
+            let is_meant = |table: &String| {
+                from.strip_prefix(table).is_some_and(|rest| !rest.starts_with('`'))
+            };
+            let (_, table) = self.tables.iter().find(|(table, _)| is_meant(table))?;
+            Some(format!("SELECT {} FROM {from}", table.select_list.as_ref()?))
+        });
+        spelled.unwrap_or_else(|| sql.into())
+    }
+
+    /// Prepares `sql` for `work`, as [`Connection::stream`] runs it.
+    fn prepared<T: Send>(
+        &mut self,
+        sql: &str,
+        timeout: Option<Duration>,
+        work: impl FnOnce(&mut Conn, &Statement, &dyn Fn(Result<T>) -> bool) -> Answer<()> + Send,
+        take: &mut dyn FnMut(T) -> Result<()>,
+    ) -> Result<()> {
+        let sql = self.with_invisible_columns(sql);
+        let work = |conn: &mut Conn, send: &dyn Fn(Result<T>) -> bool| {
+            let statement = conn.prep(sql)?;
+            if statement.num_columns() == 0 || statement.num_params() > 0 {
+                let problem = Error::config("the query has no columns, or has a parameter");
+                send(Err(problem.fix("write one SELECT")));
+                return Ok(());
+            }
+            let outcome = work(conn, &statement, send);
+            outcome.and(conn.close(statement))
+        };
+        let answer = self.connection.stream(timeout, work, &mut |item| take(item?))?;
+        answer.map_err(|error| self.connection.explain(&error))
+    }
+}
+
+fn fetch(conn: &mut Conn, statement: &Statement, send: &dyn Fn(Result<Batch>) -> bool) -> Answer<()> {
+    let rows = conn.exec_iter(statement, ())?;
+    let described = rows.columns();
+    let columns: Vec<Column> = described.as_ref().iter().map(results::column).collect();
+    let is_bit = |column: &mysql::Column| column.column_type() == ColumnType::MYSQL_TYPE_BIT;
+    let are_bits: Vec<bool> = described.as_ref().iter().map(is_bit).collect();
+    let mut builder = Builder::new(columns.clone());
+    for row in rows {
+        let targets = columns.iter().zip(&are_bits).zip(&mut builder.values);
+        for (value, ((column, &is_bit), values)) in row?.unwrap().into_iter().zip(targets) {
+            results::push(if is_bit { results::bits_as_number(value) } else { value }, column, values);
+        }
+        if builder.end_row() && !send(builder.finish()) {
+            return Ok(());
+        }
+    }
+    send(builder.finish());
+    Ok(())
+}
+
+impl Reader for Session {
+    fn begin_snapshot(&mut self) -> Result<()> {
+        self.connection.run("START TRANSACTION WITH CONSISTENT SNAPSHOT")
+    }
+
+    fn is_usable(&self) -> bool {
+        self.connection.is_open()
+    }
+
+    fn describe(&mut self, sql: &str, timeout: Option<Duration>) -> Result<Vec<Column>> {
+        let mut found = Vec::new();
+        let work = |_: &mut Conn, statement: &Statement, send: &dyn Fn(_) -> bool| {
+            send(Ok(statement.columns().iter().map(results::column).collect()));
+            Ok(())
+        };
+        self.prepared(sql, timeout, work, &mut |columns| {
+            found = columns;
+            Ok(())
+        })?;
+        Ok(found)
+    }
+
+    fn read(
+        &mut self,
+        sql: &str,
+        timeout: Option<Duration>,
+        take: &mut dyn FnMut(Batch) -> Result<()>,
+    ) -> Result<()> {
+        self.prepared(sql, timeout, fetch, take)
+    }
+
+    fn quote(&self, name: &str) -> String {
+        quote(name)
+    }
+
+    fn table(&mut self, parts: &[String]) -> Result<String> {
+        let name = self.connection.server.qualify(parts)?;
+        let columns = self.connection.rows(&format!(
+            "SELECT COLUMN_NAME, EXTRA FROM information_schema.COLUMNS WHERE {} ORDER BY ORDINAL_POSITION",
+            is_table(&name)
+        ))?;
+        let list: Vec<String> = columns.iter().map(|[column, _]| quote(column)).collect();
+        let has_invisible = columns.iter().any(|[_, extra]| extra.contains("INVISIBLE"));
+        let (table, select_list) = (quote_table(&name), has_invisible.then(|| list.join(", ")));
+        self.tables.insert(table.clone(), KnownTable { name, select_list });
+        Ok(table)
+    }
+
+    fn key_query(&self, table: &str) -> String {
+        format!(
+            "SELECT COLUMN_NAME FROM information_schema.STATISTICS WHERE {} AND INDEX_NAME = 'PRIMARY' \
+             ORDER BY SEQ_IN_INDEX",
+            self.tables.get(table).map_or("FALSE".into(), |table| is_table(&table.name))
+        )
+    }
+
+    fn first_rows(&self, count: usize, from: &str) -> String {
+        format!("SELECT * FROM {from} LIMIT {count}")
+    }
+
+    fn identify(&mut self, subject: &ReadTarget) -> Result<Identity> {
+        self.ask_identity(subject)
+    }
+
+    fn activity(&mut self, subject: &ReadTarget) -> Result<Activity> {
+        self.ask_activity(subject)
+    }
+}
+
+/// A condition for a view of `information_schema`.
+pub(crate) fn is_table([schema, name]: &Name) -> String {
+    format!("TABLE_SCHEMA = {} AND TABLE_NAME = {}", literal(schema), literal(name))
+}
