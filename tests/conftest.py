@@ -21,6 +21,7 @@ import yaml
 from aws import Bucket, Lake, Minio, Ministack, Queue
 from duck_file import DuckFile
 from kafka import MockCluster, Topic
+from mysql import Mirror, MysqlServer
 from postgres import Database, Server
 from servers import Proxy
 from skiff import Repository
@@ -209,6 +210,18 @@ def database(postgres, project):
 @pytest.fixture
 def duck_file(project):
     return DuckFile(project)
+
+
+@pytest.fixture(scope="session")
+def mysql():
+    """MariaDB starts in a second. tests/slow runs the same tests against MySQL too."""
+    with contextlib.closing(MysqlServer("mariadb")) as server:
+        yield server
+
+
+@pytest.fixture
+def mirror(mysql, database):
+    return Mirror(mysql, database)
 
 
 @pytest.fixture(scope="session")

@@ -12,7 +12,7 @@ from servers import free_port, launch
 
 PASSWORD = "p@ss 'word\" é"
 # What docs/mysql.md says to grant.
-PRIVILEGES = "SELECT, RELOAD, REPLICATION SLAVE, REPLICATION CLIENT"
+PRIVILEGES = "SELECT, LOCK TABLES, REPLICATION SLAVE, REPLICATION CLIENT"
 
 
 class MysqlServer:
@@ -49,16 +49,14 @@ class MysqlServer:
         for name in ("system_tables", "performance_tables", "system_tables_data"):
             script += (self.base / f"share/mysql/mysql_{name}.sql").read_text()
         bootstrap = self.command("--bootstrap")
-        subprocess.run(bootstrap, input=script, text=True, env=self.env, check=True)
+        subprocess.run(bootstrap, input=script.encode(), env=self.env, check=True, capture_output=True)
 
     def start(self):
         options = ["--bind-address=127.0.0.1", f"--port={self.port}", "--server-id=1"]
         options += [f"--socket={self.folder}/socket", "--log-bin=bin", "--sync-binlog=0"]
         options += ["--binlog-row-metadata=FULL", "--default-time-zone=+05:30"]
-        if self.is_mariadb:
-            options += ["--binlog-format=ROW", "--character-set-server=utf8mb4"]
-        else:
-            options += ["--mysqlx=OFF", "--gtid-mode=ON", "--enforce-gtid-consistency=ON"]
+        options += ["--character-set-server=utf8mb4"]
+        options += ["--binlog-format=ROW" if self.is_mariadb else "--mysqlx=OFF"]
         quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
         self.process = launch(self.command(*options, *self.options), self.port, env=self.env, **quiet)
 
@@ -97,3 +95,45 @@ def run(connection, statements, *values):
         while cursor.nextset():
             pass
         return list(cursor.fetchall())
+
+
+class Mirror:
+    """A new database as the project's source, and `sink` as a `Database` or a `DuckFile`."""
+
+    def __init__(self, server, sink):
+        server.databases += 1
+        self.server, self.sink, self.project = server, sink, sink.project
+        self.name = f"test_{server.databases}"
+        server.sql(f"CREATE DATABASE {self.name}")
+        self.project.env["MYSQL_PASSWORD"] = PASSWORD
+        self.address = {"host": "127.0.0.1", "port": server.port, "database": self.name}
+        self.address |= {"user": "loader", "password": "${MYSQL_PASSWORD}"}
+
+    def read(self, tables="*", pipeline=None, **keys):
+        source = self.address | {"tables": tables} | keys
+        self.sink.configure(source, connector="Mysql", **(pipeline or {}))
+
+    def follow(self, tables="*", pipeline=None, **keys):
+        """Makes the first copy."""
+        self.read(tables, pipeline, cdc_mode="snapshot_then_cdc", **keys)
+        return self.project.sync()
+
+    def sql(self, statements, *values):
+        return self.server.sql(statements, *values, database=self.name)
+
+    def connect(self):
+        return self.server.connect(self.name)
+
+    def rows(self, table):
+        """The table's rows in the source and in the sink, with the columns that the source has."""
+        columns = ", ".join(column for column, *_ in self.sql(f"SHOW COLUMNS FROM {table}"))
+        query = f"SELECT {columns} FROM {table}"
+        return sorted(self.sql(query), key=repr), sorted(self.sink.sql(query), key=repr)
+
+    def sync(self, *tables):
+        """Checks that these tables are then equal in the sink, and returns the warnings."""
+        said = self.project.sync()
+        for table in tables:
+            source, sink = self.rows(table)
+            assert sink == source, f"{table}: {said}"
+        return said

@@ -102,6 +102,7 @@ fn log_in(source: &Source, password: &str) -> Result<Box<dyn Reader>> {
             ..SqlServer::default()
         }
         .log_in(),
+        DatabaseKind::Mysql => Err(Error::config("Skiff does not read MySQL")),
         DatabaseKind::Postgres => {
             let mut server = PostgresServer::new(host, *port, user, database, place);
             server.set_password(password);

@@ -162,7 +162,8 @@ impl CursorFilter {
     pub fn condition(&self, reader: &dyn Reader) -> Option<String> {
         let FloorTracker { cursor, start, .. } = self.floor.as_ref()?;
         let (name, value) = (reader.quote(&cursor.column.name), cursor.literal(*start, reader)?);
-        Some(format!("{name} >= {value} OR {name} IS NULL"))
+        let is_blank = reader.has_no_value(&name, cursor.clock().is_some());
+        Some(format!("{name} >= {value} OR {is_blank}"))
     }
 
     /// The batch's new rows, with the values that did not fit their types put back.

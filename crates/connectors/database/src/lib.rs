@@ -1,4 +1,4 @@
-//! Reads databases, for the `Postgres` and `Mssql` sources and for Skiff.
+//! Reads databases, for the `Postgres`, `Mssql` and `Mysql` sources and for Skiff.
 
 mod batch;
 mod bound;
@@ -130,6 +130,16 @@ pub trait Reader: Send {
     /// `text` has no backslash and no control character.
     fn text_literal(&self, text: &str) -> String {
         format!("'{}'", text.replace('\'', "''"))
+    }
+
+    /// An expression for a number's digits.
+    fn as_text(&self, number: &str) -> String {
+        format!("CAST({number} AS varchar(40))")
+    }
+
+    /// A condition for the rows in which a cursor, given by its quoted name, has no value.
+    fn has_no_value(&self, cursor: &str, _is_time: bool) -> String {
+        format!("{cursor} IS NULL")
     }
 
     fn bytes_literal(&self, hex: &str) -> String {

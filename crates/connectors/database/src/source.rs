@@ -66,7 +66,7 @@ impl DatabaseSource {
         let tables = wanted.remembered(&Provenances::new());
         Ok(Self {
             server,
-            scheme: if kind == statement::DatabaseKind::Postgres { "postgres" } else { "mssql" },
+            scheme: kind.scheme(),
             recalled: Mutex::new(Recollection { tables, ..Recollection::default() }),
             wanted,
             snapshot,

@@ -2,7 +2,7 @@
 //! tokens.
 
 use skippr_error::{Error, Result};
-use sqlparser::dialect::{Dialect, MsSqlDialect, PostgreSqlDialect};
+use sqlparser::dialect::{Dialect, MsSqlDialect, MySqlDialect, PostgreSqlDialect};
 use sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer};
 
 /// T-SQL needs no semicolon between statements, so a parser can take one of these for an alias.
@@ -59,11 +59,25 @@ const OTHER_STATEMENTS: [&str; 45] = [
 pub enum DatabaseKind {
     SqlServer,
     Postgres,
+    Mysql,
 }
 
 impl DatabaseKind {
     pub fn dialect(self) -> &'static dyn Dialect {
-        if self == DatabaseKind::Postgres { &PostgreSqlDialect {} } else { &MsSqlDialect {} }
+        match self {
+            Self::SqlServer => &MsSqlDialect {},
+            Self::Postgres => &PostgreSqlDialect {},
+            Self::Mysql => &MySqlDialect {},
+        }
+    }
+
+    /// What the keys of its checkpoints start with. It is part of the state format.
+    pub(crate) fn scheme(self) -> &'static str {
+        match self {
+            Self::SqlServer => "mssql",
+            Self::Postgres => "postgres",
+            Self::Mysql => "mysql",
+        }
     }
 }
 
@@ -89,6 +103,10 @@ pub fn screen(
     warnings: &mut Vec<String>,
 ) -> Result<(String, Vec<TokenWithSpan>)> {
     let refusal = |line, problem: &str| refusal(path, line, problem);
+    let has_code = |line: &str| line.contains("/*!") || line.contains("/*M!");
+    if let Some(at) = sql.lines().position(has_code).filter(|_| kind == DatabaseKind::Mysql) {
+        return Err(refusal(at as u64 + 1, "the server would run what is in this comment"));
+    }
     let tokens = Tokenizer::new(kind.dialect(), sql).tokenize_with_location();
     let mut tokens = tokens.map_err(|error| {
         refusal(error.location.line, "this is not valid SQL").cause(error.message)
@@ -115,7 +133,12 @@ pub fn screen(
             ("MERGE", "JOIN" | "UNION", _) => {}
             ("INTO", ..) => return Err(refusal(line, "SELECT INTO writes a table")),
             ("FOR", "UPDATE" | "SHARE" | "NO" | "KEY", _) => return Err(refusal(line, "a locking clause is not read-only")),
-            (_, _, DatabaseKind::Postgres) => {}
+            ("LOCK", "IN", DatabaseKind::Mysql) => return Err(refusal(line, "a locking clause is not read-only")),
+            ("SELECT" | "WITH" | "TABLE" | "VALUES" | "", ..) if at == 0 && kind == DatabaseKind::Mysql => {}
+            (keyword, _, DatabaseKind::Mysql) if at == 0 => {
+                return Err(refusal(line, &format!("{keyword} is not part of a read-only SELECT")));
+            }
+            (_, _, DatabaseKind::Postgres | DatabaseKind::Mysql) => {}
             _ if hides_a_word(token, tokens.get(at + 1)) => return Err(refusal(line, "a number runs into a word")),
             ("NEXT", "VALUE", _) => return Err(refusal(line, "NEXT VALUE FOR changes a sequence")),
             ("USE", "HINT" | "PLAN", _) => {}

@@ -97,9 +97,8 @@ impl TableQuery {
         survey: &mut TableSurvey,
     ) -> Result<()> {
         let (name, mut range) = (reader.quote(&cursor.column.name), None);
-        let ends = format!(
-            "CAST(min({name}) AS varchar(40)) AS lowest, CAST(max({name}) AS varchar(40)) AS highest"
-        );
+        let [lowest, highest] = ["min", "max"].map(|end| reader.as_text(&format!("{end}({name})")));
+        let ends = format!("{lowest} AS lowest, {highest} AS highest");
         reader.read(&format!("SELECT {ends} FROM {from}"), None, &mut |batch| {
             let end = |name| batch.rows.column_by_name(name)?.as_string_opt::<i32>()?.iter().next();
             if let Some(ends) = end("lowest").zip(end("highest")) {

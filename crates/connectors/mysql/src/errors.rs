@@ -8,7 +8,8 @@ pub(crate) const NO_SUCH_DATABASE: u16 = 1049;
 pub(crate) const NO_SUCH_TABLE: u16 = 1146;
 pub(crate) const LOCK_WAIT_TIMEOUT: u16 = 1205;
 pub(crate) const CANNOT_READ_BINLOG: u16 = 1236;
-pub(crate) const DENIED: [u16; 6] = [1044, 1045, 1142, 1143, 1227, 1370];
+pub(crate) const TABLE_HAS_CHANGED: u16 = 1412;
+const DENIED: [u16; 6] = [1044, 1045, 1142, 1143, 1227, 1370];
 /// The server lacks room or connections, has killed the statement, or has seen its table change.
 const PASSING: [u16; 17] = [
     1021, 1037, 1038, 1040, 1041, 1114, 1135, 1203, 1226, 1236, 1412, 1615, 1927, 3024, 3169, 4031,

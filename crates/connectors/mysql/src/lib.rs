@@ -16,9 +16,9 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use skippr_connector::{Connect, ConnectorContext, Source};
-use skippr_database::capture::CdcMode;
+use skippr_database::capture::{CaptureSource, CdcMode};
 use skippr_database::statement::DatabaseKind;
-use skippr_database::{Address, DatabaseSource, Reading, SslMode};
+use skippr_database::{Address, Reading, SslMode};
 use skippr_error::Result;
 
 pub use binlog::decode_anything;
@@ -48,7 +48,7 @@ impl Connect<dyn Source> for SourceConfig {
         let Self { address, sslmode, sslrootcert, reading, cdc_mode, server_id } = self;
         let server = MysqlServer::from_keys(address, sslmode, sslrootcert, place, context)?;
         let log = Arc::new(Binlog { server: server.clone(), server_id });
-        let _: (Arc<dyn skippr_database::capture::ChangeLog>, _) = (log, cdc_mode);
-        DatabaseSource::of(Arc::new(server), DatabaseKind::Mysql, reading, place)
+        let (mode, kind) = (cdc_mode.unwrap_or_default(), DatabaseKind::Mysql);
+        CaptureSource::of(Arc::new(server), log, mode, kind, reading, place, &context.pipeline)
     }
 }

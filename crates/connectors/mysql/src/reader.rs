@@ -6,11 +6,15 @@ use std::time::Duration;
 use mysql::consts::ColumnType;
 use mysql::prelude::Queryable;
 use mysql::{Conn, Statement};
+use skippr_database::capture::TableDefinition;
 use skippr_database::{Activity, Batch, Builder, Column, Identity, ReadTarget, Reader, Server};
 use skippr_error::{Error, Result};
+use skippr_schema::Type;
+use skippr_schema::calendar::Moment;
 
 use crate::catalog::Name;
 use crate::connection::{Answer, Connection, literal, quote, quote_table};
+use crate::errors::{TABLE_HAS_CHANGED, code};
 use crate::results;
 use crate::server::MysqlServer;
 
@@ -28,17 +32,28 @@ pub(crate) struct Session {
     pub connection: Connection,
     /// By what [`Reader::table`] has given.
     pub tables: BTreeMap<String, KnownTable>,
+    /// Whether its snapshot is one that change capture has asked for.
+    is_for_capture: bool,
 }
 
 pub(crate) struct KnownTable {
     pub name: Name,
-    /// All its columns, if `*` would leave some out.
+    /// All its columns, if `*` may leave some out.
     select_list: Option<String>,
 }
 
 impl Session {
     pub fn new(connection: Connection) -> Self {
-        Self { connection, tables: BTreeMap::new() }
+        Self { connection, tables: BTreeMap::new(), is_for_capture: false }
+    }
+
+    pub fn for_capture(connection: Connection, tables: &[&TableDefinition]) -> Self {
+        let known = |table: &&TableDefinition| {
+            let list: Vec<_> = table.columns.iter().map(|column| quote(&column.name)).collect();
+            let (name, select_list) = (table.name.clone(), Some(list.join(", ")));
+            (quote_table(&name), KnownTable { name, select_list })
+        };
+        Self { connection, tables: tables.iter().map(known).collect(), is_for_capture: true }
     }
 
     /// Spells out the `*` of a query on a whole table that has invisible columns. They hold data,
@@ -74,7 +89,11 @@ impl Session {
             outcome.and(conn.close(statement))
         };
         let answer = self.connection.stream(timeout, work, &mut |item| take(item?))?;
-        answer.map_err(|error| self.connection.explain(&error))
+        answer.map_err(|error| match code(&error) {
+            // The table has been emptied or rebuilt since the snapshot, and a new one will do.
+            Some(TABLE_HAS_CHANGED) if self.is_for_capture => Error::conflict(),
+            _ => self.connection.explain(&error),
+        })
     }
 }
 
@@ -164,6 +183,38 @@ impl Reader for Session {
 
     fn activity(&mut self, subject: &ReadTarget) -> Result<Activity> {
         self.ask_activity(subject)
+    }
+
+    fn tables_query(&self) -> String {
+        "SELECT TABLE_SCHEMA, TABLE_NAME, IF(BINARY TABLE_SCHEMA = DATABASE(), 'yes', 'no') \
+         FROM information_schema.TABLES WHERE TABLE_TYPE IN ('BASE TABLE', 'SYSTEM VERSIONED') \
+         AND TABLE_SCHEMA NOT IN ('information_schema', 'mysql', 'performance_schema', 'sys')"
+            .into()
+    }
+
+    fn as_text(&self, number: &str) -> String {
+        format!("CAST({number} AS char(40))")
+    }
+
+    /// Older schemas have the zero date where others have a null.
+    fn has_no_value(&self, cursor: &str, is_time: bool) -> String {
+        format!("{cursor} IS NULL{}", if is_time { format!(" OR {cursor} = 0") } else { "".into() })
+    }
+
+    /// The session is in UTC, and the server takes no `Z`.
+    fn time_literal(&self, moment: Moment) -> String {
+        let mut text = Vec::new();
+        moment.write(&mut text);
+        literal(&String::from_utf8_lossy(&text).replace('T', " ").replace('Z', ""))
+    }
+
+    /// MariaDB sorts a UUID by its last part first.
+    fn orders_bytewise(&self, ty: &Type) -> bool {
+        *ty == Type::Binary
+    }
+
+    fn row_after(&self, skipped: u64) -> String {
+        format!("LIMIT 1 OFFSET {skipped}")
     }
 }
 

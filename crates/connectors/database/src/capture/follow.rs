@@ -167,6 +167,7 @@ impl Scan<'_> {
             let as_of = if position >= measure.end { Some(looked_at) } else { pace.streamed_until };
             self.progress.as_of = self.progress.as_of.max(as_of);
         }
+        self.progress.subscription = self.session.subscription();
         self.outlet.save(LOG_KEY, &self.progress)?;
         for index in 0..self.tables.len() {
             if let Some(captured) = &mut self.tables[index].captured

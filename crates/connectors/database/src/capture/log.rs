@@ -38,7 +38,8 @@ pub trait ChangeLog: Send + Sync {
 /// Every wait has a bound. An error of the kind `Retry` ends the scan, and a later one connects again.
 pub trait LogSession: Send {
     /// Identifies the server's log, and names what the server keeps for this pipeline. It is
-    /// committed before [`LogSession::start`] makes any of that, and is part of the state format.
+    /// committed before [`LogSession::start`] makes any of that, and again with each
+    /// position. It is part of the state format.
     fn subscription(&self) -> Value;
 
     /// What the server or the login lacks for any table to be followed. Each fix has the SQL or the

@@ -110,8 +110,8 @@ impl ForeignKeys {
     }
 }
 
-/// Of unlogged changes to one column. Later changes name a row by its identity.
+/// Of unlogged changes to one column. Later changes name a row by its key, or by all its values.
 pub(super) fn effect_on(table: &TableDefinition, column: &str) -> Effect {
     let is_it = |name: &String| name.to_lowercase() == column.to_lowercase();
-    if table.identity.iter().any(is_it) { Effect::Lost } else { Effect::Changed }
+    if table.key.is_empty() || table.key.iter().any(is_it) { Effect::Lost } else { Effect::Changed }
 }

@@ -27,7 +27,7 @@ pub(super) struct Layout {
     /// For each column that a query would give, its field and what that becomes.
     targets: Vec<(usize, Target)>,
     columns: Arc<[Column]>,
-    /// The fields whose change calls for an old key.
+    /// The fields whose change calls for an old key: those of the key, or else all.
     identity: Vec<usize>,
 }
 
@@ -51,9 +51,9 @@ impl Layout {
                 targets.push((at, Target { column, charset }));
             }
         }
-        let names = watched.index(&mapped.name).map_or(&[][..], |at| &watched.tables[at].identity);
+        let names = watched.index(&mapped.name).map_or(&[][..], |at| &watched.tables[at].key);
         let field = |name: &String| map.fields.iter().position(|field| field.name == *name);
-        let identity: Option<_> = names.iter().map(field).collect();
+        let identity = names.iter().map(field).collect::<Option<_>>().filter(|_| !names.is_empty());
         Ok(Self {
             mapped: mapped.clone(),
             identity: identity.unwrap_or_else(|| targets.iter().map(|(at, _)| *at).collect()),

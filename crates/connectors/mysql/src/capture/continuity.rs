@@ -60,9 +60,10 @@ impl Subscription {
         Ok(Self { server, base, anchor: None })
     }
 
+    /// It stays where it is if that file has just been purged.
     pub fn anchor_at(&mut self, connection: &Connection, file: u64) -> Result<()> {
         let opening = peek(&connection.server, &self.base, position(file, FILE_START))?;
-        self.anchor = Some((file, opening.map_err(|error| connection.explain(&error))?.created));
+        self.anchor = opening.map(|opening| (file, opening.created)).ok().or(self.anchor);
         Ok(())
     }
 

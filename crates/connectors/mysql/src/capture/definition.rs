@@ -3,7 +3,7 @@
 //! The stream sees each `ALTER`. The signature is for a migration that was run with `sql_log_bin`
 //! off.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -47,13 +47,10 @@ pub(super) fn define(table: Option<&CatalogTable>) -> Result<TableDefinition> {
     let declared = columns.clone().map(|found| {
         (found.column.name.clone(), (found.declaration.clone(), found.has_default))
     });
-    // The log has all old values, but an old key is worth sending only for what can be a key.
-    let unique: BTreeSet<&String> = table.unique.values().flatten().collect();
-    let names = columns.clone().map(|found| &found.column.name);
     Ok(TableDefinition {
         name: table.name.clone(),
-        columns: columns.map(|found| found.column.clone()).collect(),
-        identity: names.filter(|name| key.is_empty() || unique.contains(name)).cloned().collect(),
+        columns: columns.clone().map(|found| found.column.clone()).collect(),
+        identity: columns.map(|found| found.column.name.clone()).collect(),
         signature: json!(Signature { key: key.clone(), columns: declared.collect() }),
         key,
     })

@@ -44,6 +44,7 @@ impl ChangeLog for Binlog {
         Ok(Box::new(Session {
             connection,
             subscription,
+            is_same_log: false,
             server_id: self.server_id,
             foreign_keys: ForeignKeys::default(),
             lockable: BTreeSet::new(),
@@ -54,6 +55,8 @@ impl ChangeLog for Binlog {
 struct Session {
     connection: Connection,
     subscription: Subscription,
+    /// Whether the server's log has been found to be the subscription's.
+    is_same_log: bool,
     server_id: Option<u32>,
     /// The tables and the schemas for which the login is known to have what it needs.
     foreign_keys: ForeignKeys,
@@ -106,12 +109,17 @@ impl LogSession for Session {
     }
 
     fn gap(&mut self, position: Position) -> Result<Option<String>> {
-        self.subscription.gap(&mut self.connection, position)
+        let gap = self.subscription.gap(&mut self.connection, position);
+        gap.inspect(|gap| self.is_same_log = gap.is_none())
     }
 
     fn measure(&mut self, position: Position) -> Result<LogMeasure> {
         let (end, (file, offset)) = (self.connection.log_end()?, position::split(position));
         let files = if file < end.file { self.connection.log_files()? } else { Vec::new() };
+        // The anchor moves on with the stream, since the server purges the older files.
+        if self.is_same_log && self.subscription.anchor.is_none_or(|(anchor, _)| anchor < file) {
+            self.subscription.anchor_at(&self.connection, file)?;
+        }
         let whole = files.iter().filter(|kept| (file..end.file).contains(&kept.file));
         let bytes = whole.map(|kept| kept.offset).sum::<u64>() + end.offset;
         Ok(LogMeasure {

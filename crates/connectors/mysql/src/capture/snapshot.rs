@@ -26,13 +26,10 @@ const DATABASE_DENIED: u16 = 1044;
 const DEADLOCK: u16 = 1213;
 
 pub(super) fn open(server: &MysqlServer, tables: &[&TableDefinition], count: usize) -> Result<Snapshot> {
-    let log_in = |_| {
-        let mut session = Session::new(Connection::open(server)?);
-        tables.iter().try_for_each(|table| session.table(&table.name).map(drop)).map(|()| session)
-    };
-    let mut sessions: Vec<Session> = vec![log_in(0)?];
+    let log_in = || Connection::open(server).map(|opened| Session::for_capture(opened, tables));
+    let mut sessions = vec![log_in()?];
     // A server that is short of connections only makes the copy slower.
-    sessions.extend((1..count).map_while(|at| log_in(at).ok()));
+    sessions.extend((1..count).map_while(|_| log_in().ok()));
     let told = if sessions[0].connection.is_mariadb { without_lock(&mut sessions)? } else { None };
     let position = told.map_or_else(|| under_lock(server, tables, &mut sessions), Ok)?;
     let readers = sessions.into_iter().map(|session| Box::new(session) as Box<dyn Reader>);
