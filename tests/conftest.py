@@ -21,7 +21,8 @@ import yaml
 from aws import Bucket, Lake, Minio, Ministack, Queue
 from duck_file import DuckFile
 from kafka import MockCluster, Topic
-from mysql import Mirror, MysqlServer
+from mirror import Mirror
+from mysql import MysqlServer
 from postgres import Database, Server
 from servers import Proxy
 from skiff import Repository
@@ -208,6 +209,12 @@ def database(postgres, project):
 
 
 @pytest.fixture
+def mirror(postgres, project):
+    with contextlib.closing(Mirror(postgres, project)) as mirror:
+        yield mirror
+
+
+@pytest.fixture
 def duck_file(project):
     return DuckFile(project)
 
@@ -217,11 +224,6 @@ def mysql():
     """MariaDB starts in a second. tests/slow runs the same tests against MySQL too."""
     with contextlib.closing(MysqlServer("mariadb")) as server:
         yield server
-
-
-@pytest.fixture
-def mirror(mysql, database):
-    return Mirror(mysql, database)
 
 
 @pytest.fixture(scope="session")

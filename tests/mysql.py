@@ -97,7 +97,7 @@ def run(connection, statements, *values):
         return list(cursor.fetchall())
 
 
-class Mirror:
+class MysqlMirror:
     """A new database as the project's source, and `sink` as a `Database` or a `DuckFile`."""
 
     def __init__(self, server, sink):

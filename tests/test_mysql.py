@@ -5,7 +5,7 @@ from urllib.parse import quote
 
 import pytest
 from conftest import wait_for
-from mysql import PASSWORD, Mirror, run
+from mysql import PASSWORD, MysqlMirror, run
 from mysql_types import COMMON, MARIADB, MYSQL
 
 pytestmark = pytest.mark.xdist_group("mysql")
@@ -13,8 +13,13 @@ ROWS = """CREATE TABLE t (id int PRIMARY KEY, v varchar(20));
     INSERT INTO t VALUES (1, 'a'), (2, 'b'), (3, 'c')"""
 
 
+@pytest.fixture
+def mirror(mysql, database):
+    return MysqlMirror(mysql, database)
+
+
 def test_every_type_lands_the_same_by_snapshot_and_by_stream(mysql, duck_file):
-    mirror, types = Mirror(mysql, duck_file), COMMON | (MARIADB if mysql.is_mariadb else MYSQL)
+    mirror, types = MysqlMirror(mysql, duck_file), COMMON | (MARIADB if mysql.is_mariadb else MYSQL)
     columns = {f"c{at}x": list(values.items()) for at, values in enumerate(types.values())}
     declared = ", ".join(f"{name} {kind}" for name, kind in zip(columns, types, strict=True))
     generated = "twice int AS (id % 100 * 2) VIRTUAL, thrice int AS (id % 100 * 3) STORED"
