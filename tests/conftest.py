@@ -22,6 +22,7 @@ from aws import Bucket, Lake, Minio, Ministack, Queue
 from duck_file import DuckFile
 from kafka import MockCluster, Topic
 from mirror import Mirror
+from mysql import MysqlServer
 from postgres import Database, Server
 from servers import Proxy
 from skiff import Repository
@@ -216,6 +217,13 @@ def mirror(postgres, project):
 @pytest.fixture
 def duck_file(project):
     return DuckFile(project)
+
+
+@pytest.fixture(scope="session")
+def mysql():
+    """MariaDB starts in a second. tests/slow runs the same tests against MySQL too."""
+    with contextlib.closing(MysqlServer("mariadb")) as server:
+        yield server
 
 
 @pytest.fixture(scope="session")

@@ -94,7 +94,8 @@ impl CursorFilter {
     pub fn condition(&self, earlier: usize, reader: &dyn Reader) -> Option<String> {
         let (cursor, (_, start)) = (&self.floor.as_ref()?.cursor, self.landed.get(earlier)?);
         let (name, value) = (reader.quote(&cursor.column.name), cursor.literal(*start, reader)?);
-        Some(format!("{name} >= {value} OR {name} IS NULL"))
+        let is_blank = reader.has_no_value(&name, cursor.clock().is_some());
+        Some(format!("{name} >= {value} OR {is_blank}"))
     }
 
     /// How many rows it has seen.
