@@ -1,18 +1,22 @@
-//! Reads databases, for the `Postgres` and `Mssql` sources and for Skiff.
+//! Reads databases, for the `Postgres`, `Mssql` and `Mysql` sources and for Skiff.
 
 mod batch;
 mod bound;
 pub mod capture;
+mod census;
 mod config;
 mod continuity;
 mod cursor;
 mod facts;
 mod fall;
 mod filter;
+mod first_copy;
+mod floor;
 mod horizon;
 mod landed;
 mod listing;
 mod parallel;
+mod pass;
 mod patterns;
 mod progress;
 mod provenance;
@@ -21,9 +25,12 @@ mod retained;
 mod scan;
 mod selection;
 mod session;
+mod sharing;
 mod source;
 pub mod statement;
 mod survey;
+mod sweep;
+mod table_sync;
 pub mod tls;
 mod witness;
 
@@ -130,6 +137,16 @@ pub trait Reader: Send {
     /// `text` has no backslash and no control character.
     fn text_literal(&self, text: &str) -> String {
         format!("'{}'", text.replace('\'', "''"))
+    }
+
+    /// An expression for a number's digits.
+    fn as_text(&self, number: &str) -> String {
+        format!("CAST({number} AS varchar(40))")
+    }
+
+    /// A condition for the rows in which a cursor, given by its quoted name, has no value.
+    fn has_no_value(&self, cursor: &str, _is_time: bool) -> String {
+        format!("{cursor} IS NULL")
     }
 
     fn bytes_literal(&self, hex: &str) -> String {
