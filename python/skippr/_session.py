@@ -178,6 +178,13 @@ class Session:
         choices = {"drop_missing": drop_missing, "allow_rewrite": allow_rewrite}
         return self._outcome(self._start("reload", namespace=namespace, input=input, **choices))
 
+    def verify(self, namespace: str | None = None, *, repair: bool = False) -> Event:
+        """Compares the sink with the source. A difference raises nothing: see `["ok"]`.
+
+        `repair` mends the keys that differ, and does not ask before it deletes rows.
+        """
+        return self._outcome(self._start("verify", namespace=namespace, repair=repair))
+
     def __repr__(self) -> str:
         return f"<Session {self.pipeline.name} of {self.pipeline.config.path}>"
 

@@ -150,6 +150,8 @@ pub enum Verb {
     /// Show or correct the saved schema, as JSON
     #[command(subcommand)]
     Metadata(Metadata),
+    /// Compare the sink with the source, and name the keys that differ
+    Verify(crate::verify::Args),
     /// Read a namespace or some files again under today's config, and replace their rows
     Reload(crate::reload::Args),
     /// Forget a pipeline's progress and schema. The sink is not touched

@@ -21,6 +21,7 @@ mod state;
 mod table;
 mod terminal;
 mod usage;
+mod verify;
 
 use std::ffi::OsString;
 
@@ -62,6 +63,7 @@ fn dispatch(args: Args, matches: &clap::ArgMatches, mut command: clap::Command) 
         Verb::Doctor(args) => return doctor::run(global, &args),
         Verb::Reset(args) => return state::reset(global, &args),
         Verb::Reload(args) => return reload::run(global, &args),
+        Verb::Verify(args) => return verify::run(global, &args),
         Verb::Deadletters(verb) => return dead_letters::run(global, &verb),
         Verb::Rename(args) => rename::run(global, &args),
         Verb::Query(args) => query::run(global, &args),

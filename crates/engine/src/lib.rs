@@ -49,6 +49,7 @@ mod metadata;
 mod read;
 mod rename;
 mod sync;
+mod verify;
 
 pub use check::{Check, Severity};
 pub use delivery::sink_checks;
@@ -67,3 +68,6 @@ pub use reload::{ReloadOptions, ReloadScope, ReloadSummary, reload};
 pub use rename::Rename;
 pub use storage::{Pin, PipelineStorage, Remote, UnfinishedRuns};
 pub use sync::sync;
+pub use verify::{
+    Difference, DifferenceKind, NamespaceReport, RepairPlan, VerifyOptions, VerifyReport, verify,
+};

@@ -14,7 +14,7 @@ use skippr_connector::adapters::table_scans::ScanOutput;
 use skippr_connector::{Batches, Stop};
 use skippr_engine::{
     Check, Dataset, Event, LetterChoice, ReloadOptions, ReloadScope, Reporter, Rows, Severity,
-    SyncOptions,
+    SyncOptions, VerifyOptions,
 };
 use skippr_error::{Error, Result};
 use skippr_project::{Answer, Project, Queries, RenameRequest, catalog};
@@ -70,6 +70,10 @@ enum Verb {
         drop_missing: bool,
         allow_rewrite: bool,
     },
+    Verify {
+        namespace: Option<String>,
+        repair: bool,
+    },
     DeadLetters {
         choice: LetterChoice,
         #[serde(flatten)]
@@ -108,6 +112,14 @@ impl Worker {
             match verb {
                 Verb::Discover => overrides.refuse_clustered("discover")?,
                 Verb::Write { .. } => overrides.refuse_clustered("write")?,
+                Verb::Verify { namespace, repair } => {
+                    let sync = SyncOptions { stop, ..SyncOptions::default() };
+                    let (pipeline, options) =
+                        (project?.pipeline(&name)?, VerifyOptions { namespace, repair, sync });
+                    let report =
+                        skippr_engine::verify(&pipeline, &options, &reporter, &|_| Ok(true))?;
+                    self.send(Message::Event(json!(report).to_string()));
+                }
                 Verb::DeadLetters { action: Action::Export { .. }, .. } => {}
                 Verb::DeadLetters { .. } => overrides.refuse_clustered("deadletters")?,
                 Verb::Sync { worker, .. } => {

@@ -32,7 +32,7 @@ pub use log::{Durable, Log, SEGMENTS, SegmentSlot, random_id, segment_names};
 pub use privacy::{KeyFingerprint, KnownPath, Privacy};
 pub use queue::{QueueId, Removal, Replaced, Segment, SinkId, TableId, TableQueue};
 pub use record::FORMAT_VERSION;
-pub use replay::read_state;
+pub use replay::{LogTail, read_state};
 pub use runs::OpenRun;
 pub use state::{LastRun, Namespace, State, Worker};
 pub use store::{LocalStore, Store};

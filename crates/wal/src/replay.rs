@@ -2,6 +2,7 @@
 
 use skippr_error::{Context, Error, ErrorKind, Result};
 
+use crate::change::Change;
 use crate::record::{Commit, Record, Snapshot, damaged};
 use crate::state::State;
 use crate::store::Store;
@@ -41,6 +42,36 @@ impl Replayed {
 /// The state at one commit. Takes no lock and changes nothing.
 pub fn read_state(store: &dyn Store) -> Result<State> {
     replay(store).map(|replayed| replayed.state)
+}
+
+/// Follows the log without a lock, and misses no commit.
+pub struct LogTail(Replayed);
+
+impl LogTail {
+    pub fn open(store: &dyn Store) -> Result<Self> {
+        replay(store).map(Self)
+    }
+
+    pub fn state(&self) -> &State {
+        &self.0.state
+    }
+
+    /// Moves on to the last commit, and returns the changes on the way. It is a conflict if a
+    /// snapshot has taken the place of any of them.
+    pub fn catch_up(&mut self, store: &dyn Store) -> Result<Vec<Change>> {
+        let last = numbers(store, Record::Commit)?.last().copied().unwrap_or(0);
+        let mut changes = Vec::new();
+        for number in self.0.number + 1..=last.max(latest_snapshot(store)?) {
+            let key = Record::Commit.key(number);
+            let place = store.locate(&key);
+            let bytes = store.get(&key).context(|| format!("cannot read {place}"))?;
+            let bytes = bytes.ok_or_else(Error::conflict)?;
+            let commit: Commit = Record::Commit.decode(&bytes, &place)?;
+            changes.extend(commit.changes.iter().cloned());
+            self.0.apply(commit, bytes.len()).map_err(|rule| damaged(&place, rule))?;
+        }
+        Ok(changes)
+    }
 }
 
 pub(crate) fn replay(store: &dyn Store) -> Result<Replayed> {

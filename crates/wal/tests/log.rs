@@ -78,7 +78,7 @@ fn snapshots_keep_the_log_short() {
     let mut log = Log::claim(store.clone()).unwrap();
     for from in 0..100 {
         log.commit(step(from)).unwrap();
-        log.snapshot_if_due().unwrap();
+        log.snapshot_if_due(|| false).unwrap();
     }
     assert!(store.list("commits").unwrap().len() <= 32);
     assert_eq!(store.list("snapshots").unwrap().len(), 1);

@@ -66,7 +66,7 @@ pub struct ReadContext {
     pub sorts_records: bool,
     /// The source's fields that the transform takes away, or gives another name.
     pub fields_not_in_schema: Vec<String>,
-    /// Set if the scan is a `reload`.
+    /// Set if the scan is a `reload`, or an audit of named inputs.
     pub reread: Option<Arc<Reread>>,
     /// A source that declares its tables leaves these out, since the engine has stopped them.
     pub stopped_namespaces: BTreeSet<String>,

@@ -48,6 +48,11 @@ pub trait Source: Send + Sync {
         true
     }
 
+    /// Whether each scan hands a merge all rows of this namespace, and not only those that have changed.
+    fn repeats_all_rows(&self, _namespace: &str) -> bool {
+        false
+    }
+
     /// As [`Source::check`], for a source whose inputs fail one by one: a finding for each bad one.
     fn check_each(&self, _mode_of: &dyn Fn(&str) -> WriteMode) -> Vec<Result<String>> {
         vec![self.check()]

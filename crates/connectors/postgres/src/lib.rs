@@ -9,6 +9,7 @@ mod decode;
 mod errors;
 mod facts;
 mod lineage;
+mod read_back;
 mod reader;
 mod retyping;
 mod select;

@@ -1,4 +1,4 @@
-//! Reads a table back through a cursor, as JSON Lines for the usual decoder.
+//! Reads rows back through a cursor, as JSON Lines for the usual decoder, which can nest them.
 
 use skippr_connector::Batches;
 use skippr_error::Result;

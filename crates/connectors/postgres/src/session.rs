@@ -13,7 +13,7 @@ use skippr_sql::{
 
 use crate::connection::Connection;
 use crate::copy::{HEADER, TRAILER, write_rows};
-use crate::{catalog, retyping};
+use crate::{catalog, read_back, retyping};
 
 /// A commit must be on the server's disk before the WAL lets go of its rows.
 const WRITE_SETTINGS: &str = "SET CONSTRAINTS ALL IMMEDIATE; \
@@ -187,11 +187,16 @@ impl Session for Connection {
     }
 
     fn select(
-        self: Box<Self>,
+        mut self: Box<Self>,
         table: &Table,
         columns: &[MappedColumn],
         schema: &Schema,
     ) -> Result<Batches<'static>> {
-        super::select::select(*self, table, columns, schema)
+        let existing = self.columns(table)?.unwrap_or_default();
+        let columns = read_back::exactly(columns, &existing);
+        match read_back::is_possible(&columns) {
+            true => read_back::rows(*self, table, &columns, schema),
+            false => super::select::select(*self, table, &columns, schema),
+        }
     }
 }

@@ -144,7 +144,7 @@ impl<'a> Committer<'a> {
             if log.may_have_garbage() && is_quiet && !self.storage.has_readers() {
                 log.sweep()?;
             }
-            log.snapshot_if_due()
+            log.snapshot_if_due(|| self.storage.has_readers())
         })
     }
 

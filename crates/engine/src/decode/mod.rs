@@ -14,6 +14,7 @@ mod parts;
 mod rows;
 mod spelling;
 mod text_columns;
+mod window;
 mod wrapper;
 
 use std::collections::BTreeMap;
@@ -30,6 +31,7 @@ use namespaces::Namespaces;
 use output::Output;
 use parsing::Parsed;
 pub(crate) use parts::Part;
+pub(crate) use window::{DecodedRows, decode_window};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum DecodePurpose {

@@ -56,45 +56,7 @@ impl<'a> Output<'a> {
         forms: &mut [&mut Form],
         namespaces: &Namespaces,
     ) -> Result<()> {
-        let mut jobs = Vec::new();
-        for (&(piece, spelling), form) in pieces.iter().zip(forms) {
-            let (spelling, mut first_row) = (spelling.as_deref(), 0);
-            match form {
-                Form::Columns(_, rows) => {
-                    let job = |rows| Job {
-                        piece,
-                        spelling,
-                        namespace: &piece.input.namespace,
-                        first_row,
-                        work: Work::Fitted(rows),
-                    };
-                    jobs.extend(rows.take().map(job));
-                }
-                Form::Shreds(shreds) => {
-                    for shredded in shreds.iter_mut().filter(|shredded| shredded.shred.has_output())
-                    {
-                        // Rows that were built ahead did not know their file's spelling yet.
-                        let precedents =
-                            namespaces.precedents(namespace_of(piece, &shredded.shred));
-                        let is_respelled =
-                            precedents.is_some_and(|precedents| shredded.shred.follow(precedents));
-                        let (shred, namespace) =
-                            (&shredded.shred, namespace_of(piece, &shredded.shred));
-                        let built = shredded.built_ahead.take().filter(|(_, edition)| {
-                            !is_respelled && *edition == namespaces.edition(namespace)
-                        });
-                        jobs.push(Job {
-                            piece,
-                            spelling,
-                            namespace,
-                            first_row,
-                            work: Work::Shred(shred, built.map(|(built, _)| built)),
-                        });
-                        first_row += shred.records();
-                    }
-                }
-            }
-        }
+        let mut jobs = jobs_of(pieces, forms, namespaces);
         jobs.sort_by_key(|job| job.namespace);
         let mut jobs = jobs.into_iter().peekable();
         while let Some(namespace) = jobs.peek().map(|job| job.namespace) {
@@ -206,4 +168,50 @@ impl<'a> Output<'a> {
         }
         Ok((files, self.tally))
     }
+}
+
+/// In the order of the input. Typed columns must have been fitted.
+pub(super) fn jobs_of<'a>(
+    pieces: &[PieceAndSpelling<'a>],
+    forms: &'a mut [&mut Form],
+    namespaces: &Namespaces,
+) -> Vec<Job<'a>> {
+    let mut jobs = Vec::new();
+    for (&(piece, spelling), form) in pieces.iter().zip(forms) {
+        let (spelling, mut first_row) = (spelling.as_deref(), 0);
+        match form {
+            Form::Columns(_, rows) => {
+                let job = |rows| Job {
+                    piece,
+                    spelling,
+                    namespace: &piece.input.namespace,
+                    first_row,
+                    work: Work::Fitted(rows),
+                };
+                jobs.extend(rows.take().map(job));
+            }
+            Form::Shreds(shreds) => {
+                for shredded in shreds.iter_mut().filter(|shredded| shredded.shred.has_output()) {
+                    // Rows that were built ahead did not know their file's spelling yet.
+                    let precedents = namespaces.precedents(namespace_of(piece, &shredded.shred));
+                    let is_respelled =
+                        precedents.is_some_and(|precedents| shredded.shred.follow(precedents));
+                    let (shred, namespace) =
+                        (&shredded.shred, namespace_of(piece, &shredded.shred));
+                    let built = shredded.built_ahead.take().filter(|(_, edition)| {
+                        !is_respelled && *edition == namespaces.edition(namespace)
+                    });
+                    jobs.push(Job {
+                        piece,
+                        spelling,
+                        namespace,
+                        first_row,
+                        work: Work::Shred(shred, built.map(|(built, _)| built)),
+                    });
+                    first_row += shred.records();
+                }
+            }
+        }
+    }
+    jobs
 }

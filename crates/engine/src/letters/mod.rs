@@ -1,5 +1,6 @@
 //! The verbs on dead letters: showing, exporting, dropping and retrying them.
 
+mod accounting;
 mod corrections;
 mod export;
 mod letter;
@@ -15,6 +16,7 @@ mod staleness;
 use skippr_error::{Error, Result, suggest};
 
 use crate::pipeline::Pipeline;
+pub(crate) use accounting::{LetterTotals, LetterTrace, trace_letters};
 pub use corrections::Corrections;
 pub use export::export_letters;
 use letter::Letter;

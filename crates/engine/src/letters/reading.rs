@@ -109,6 +109,12 @@ impl<'a> Letters<'a> {
         self.origins.get(id).is_some_and(|origin| origin.row.has_landed)
     }
 
+    /// How many have landed from a file of corrections, and how many others the log knows.
+    pub fn landed_and_known(&self) -> (usize, usize) {
+        let landed = self.origins.values().filter(|origin| origin.row.has_landed).count();
+        (landed, self.origins.len() - landed)
+    }
+
     /// The sink's table may also have the letters of other pipelines, and of this one before a
     /// reset. Those have no context here. Neither have letters from before format 3, but the log
     /// knows how many of them there are.
@@ -118,7 +124,7 @@ impl<'a> Letters<'a> {
             let batches = read_segments(std::slice::from_ref(segment), store, schema);
             (Place::Withheld((*segment.name).into()), Box::new(batches) as Batches)
         });
-        let known = self.origins.values().filter(|origin| !origin.row.has_landed).count();
+        let known = self.landed_and_known().1;
         let mut older = (self.state.dead_letter_count() as usize).saturating_sub(known);
         let (dataset, mut doubtful) = (Dataset::of(self.pipeline, self.state.clone())?, Vec::new());
         for (place, batches) in shared(&dataset, self.reporter)?.into_iter().chain(withheld) {

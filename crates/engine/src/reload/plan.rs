@@ -26,7 +26,7 @@ pub(super) enum Plan {
 }
 
 /// Which inputs a table's rows are from, as far as the log knows.
-pub(super) struct Origins {
+pub(crate) struct Origins {
     pub inputs: BTreeMap<String, Origin>,
     /// Rows of an earlier release, or of inputs that have been forgotten.
     pub unknown_rows: u64,
@@ -37,7 +37,7 @@ pub(super) struct Origins {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Origin {
+pub(crate) struct Origin {
     pub rows: u64,
     /// Where its first and its last rows stand among the table's: by load, segment and row.
     pub first: (u64, usize, u64),

@@ -66,6 +66,11 @@ impl PipelineStorage {
         Ok((state, UnfinishedRuns { running, interrupted }))
     }
 
+    /// Whether any sync that `state` shows as open is still alive.
+    pub(crate) fn has_running_sync(&self, state: &State) -> Result<bool> {
+        state.open_runs.iter().try_fold(false, |is_any, run| Ok(is_any || self.is_alive(run)?))
+    }
+
     fn is_alive(&self, run: &OpenRun) -> Result<bool> {
         if let Ok(lock) = File::open(self.lock_of(run)) {
             return Ok(lock.try_lock_shared().is_err());

@@ -96,6 +96,12 @@ impl PipelineStorage {
         skippr_wal::read_state(&*self.store)
     }
 
+    /// As [`PipelineStorage::state`], for following the log from here on.
+    pub(crate) fn tail(&self) -> Result<skippr_wal::LogTail> {
+        self.check_place()?;
+        skippr_wal::LogTail::open(&*self.store)
+    }
+
     pub(crate) fn store(&self) -> &dyn Store {
         &*self.store
     }

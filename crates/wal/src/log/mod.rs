@@ -173,20 +173,27 @@ impl Log {
 
     /// Writes a snapshot once replaying costs as much as reading one, and lets older records go.
     /// That rule keeps the cost per commit flat however large the state grows.
-    pub fn snapshot_if_due(&mut self) -> Result<()> {
+    /// While `has_readers`, the commits that it covers stay, since a [`LogTail`](crate::LogTail) may
+    /// have yet to read them. A later snapshot deletes them.
+    pub fn snapshot_if_due(&mut self, has_readers: impl FnOnce() -> bool) -> Result<()> {
         if self.replayed.backlog < self.replayed.snapshot_bytes.max(MIN_BACKLOG_BYTES) {
             return Ok(());
         }
-        self.snapshot()
+        self.write_snapshot(has_readers())
     }
 
     pub fn snapshot(&mut self) -> Result<()> {
+        self.write_snapshot(false)
+    }
+
+    fn write_snapshot(&mut self, keeps_commits: bool) -> Result<()> {
         self.require_certainty()?;
         let number = self.replayed.number;
         let bytes = Record::Snapshot.encode(&Snapshot { number, state: self.state() })?;
         self.put(&Record::Snapshot.key(number), &bytes)?;
         (self.replayed.snapshot_bytes, self.replayed.backlog) = (bytes.len(), 0);
-        for (kind, keep_from) in [(Record::Commit, number + 1), (Record::Snapshot, number)] {
+        let first_commit = if keeps_commits { 0 } else { number + 1 };
+        for (kind, keep_from) in [(Record::Commit, first_commit), (Record::Snapshot, number)] {
             for old in numbers(&*self.store, kind)?.into_iter().filter(|&old| old < keep_from) {
                 self.delete(&kind.key(old))?;
             }

@@ -1,4 +1,4 @@
-//! Reads objects again from their start, for `reload`, unless that would lose rows that have landed.
+//! Reads objects again from their start, for `verify`, and for `reload` unless that would lose rows.
 
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -77,6 +77,28 @@ impl ObjectRead<'_> {
             self.rest_of_row = reader.follow(earlier)?;
         }
         Ok(reader)
+    }
+
+    /// For an audit. `None` if the object no longer starts with what has landed from it.
+    pub fn at_start_if_landed(
+        &mut self,
+        mut reader: ChunkReader,
+        saved: Option<Progress>,
+    ) -> Result<Option<ChunkReader>, Interrupted> {
+        let Some(saved) = saved else { return Ok(None) };
+        if saved.version.as_ref() != Some(&self.object.version) {
+            // No scan of a `replace` tells which records are new.
+            if self.mode == WriteMode::Replace || reader.resume(&saved.position)? != Resumed::After
+            {
+                return Ok(None);
+            }
+            reader = self.new_reader()?;
+        }
+        self.input.has_lost_records.store(saved.former.iter().any(Progress::has_landed), Relaxed);
+        if let Some(earlier) = self.generation_before() {
+            self.rest_of_row = reader.follow(earlier)?;
+        }
+        Ok(Some(reader))
     }
 
     /// A file that shares no record with what has landed from it is another export, not a better one.

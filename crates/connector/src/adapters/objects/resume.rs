@@ -10,8 +10,8 @@ use super::progress::{Progress, Skipped};
 use super::reading::{Interrupted, ObjectRead};
 use super::recognize::{Recognition, Recognizer};
 use super::rotation::is_log;
-use crate::WriteMode;
 use crate::adapters::refusals;
+use crate::{ReadMode, WriteMode};
 
 impl ObjectRead<'_> {
     /// A reader that stands before the first record to land. `None` if the object is to be left out.
@@ -21,6 +21,9 @@ impl ObjectRead<'_> {
         saved: Option<Progress>,
     ) -> Result<Option<ChunkReader>, Interrupted> {
         let mut reader = self.filler.object_reader(content, &self.object);
+        if self.filler.context.mode == ReadMode::Audit {
+            return self.at_start_if_landed(reader, saved);
+        }
         if self.mode == WriteMode::Replace {
             return Ok(Some(reader));
         }
