@@ -177,6 +177,12 @@ impl Source for DatabaseSource {
             || (recalled.listed.is_none() && self.wanted.may_match(namespace))
     }
 
+    fn repeats_all_rows(&self, namespace: &str) -> bool {
+        let recalled = lock(&self.recalled);
+        let progress = recalled.checkpoints.get(&self.key(namespace)).map(|saved| saved.read());
+        matches!(progress, Some(Ok(crate::progress::Progress { cursor: None, .. })))
+    }
+
     fn input_of(&self, namespace: &str, checkpoints: &Checkpoints) -> Option<String> {
         provenance::input_of(checkpoints.get(&self.key(namespace))?)
     }
