@@ -11,6 +11,7 @@ mod facts;
 mod lineage;
 mod read_back;
 mod reader;
+pub mod replication;
 mod retyping;
 mod select;
 mod server;
