@@ -112,14 +112,6 @@ impl Worker {
             match verb {
                 Verb::Discover => overrides.refuse_clustered("discover")?,
                 Verb::Write { .. } => overrides.refuse_clustered("write")?,
-                Verb::Verify { namespace, repair } => {
-                    let sync = SyncOptions { stop, ..SyncOptions::default() };
-                    let (pipeline, options) =
-                        (project?.pipeline(&name)?, VerifyOptions { namespace, repair, sync });
-                    let report =
-                        skippr_engine::verify(&pipeline, &options, &reporter, &|_| Ok(true))?;
-                    self.send(Message::Event(json!(report).to_string()));
-                }
                 Verb::DeadLetters { action: Action::Export { .. }, .. } => {}
                 Verb::DeadLetters { .. } => overrides.refuse_clustered("deadletters")?,
                 Verb::Sync { worker, .. } => {
@@ -218,6 +210,13 @@ impl Worker {
                     (project?.pipeline(&name)?, ReloadOptions { scope, drop_missing, sync });
                 let summary = skippr_engine::reload(&pipeline, &options, &reporter, &|_| Ok(true))?;
                 self.send(Message::Event(json!(summary).to_string()));
+            }
+            Verb::Verify { namespace, repair } => {
+                let sync = SyncOptions { stop, ..SyncOptions::default() };
+                let (pipeline, options) =
+                    (project?.pipeline(&name)?, VerifyOptions { namespace, repair, sync });
+                let report = skippr_engine::verify(&pipeline, &options, &reporter, &|_| Ok(true))?;
+                self.send(Message::Event(json!(report).to_string()));
             }
             Verb::DeadLetters { choice, action } => {
                 let outcome = action.run(choice, &project?.pipeline(&name)?, &reporter, stop)?;
