@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 
+use skippr_connector::changes::has_change_columns;
 use skippr_connector::{
     Awaited, Lifetime, Load, LoadId, Orphans, Receipt, Refusal, Sink, SinkNotice, TextOrder,
     WriteMode,
@@ -153,7 +154,10 @@ impl Workers<'_> {
             id: load_id,
             history,
             // Changes must land in their order, so none can be set aside to wait.
-            orphans: if segments[0].has_changes { Orphans::Wait } else { job.orphans.clone() },
+            orphans: match segments[0].has_changes || has_change_columns(&schema) {
+                true => Orphans::Wait,
+                false => job.orphans.clone(),
+            },
             text_orders,
             may_change_shared_rows: self.options.append_anyway,
             may_rewrite_objects: self.options.allow_rewrite,
@@ -202,6 +206,9 @@ impl Workers<'_> {
             Receipt::Awaits(_) if may_replan && can_be_overtaken(queue) => {
                 overtake(id, load, committer)?
             }
+            Receipt::Awaits(awaited) if load.has_changes() => {
+                return Ok(Outcome::AwaitsParent(changes_awaiting(namespace, &awaited)));
+            }
             Receipt::Awaits(awaited) => {
                 return Ok(Outcome::AwaitsParent(awaiting(namespace, &awaited)));
             }
@@ -225,7 +232,7 @@ impl Workers<'_> {
                     "{namespace} refuses rows in their earlier write_mode"
                 )));
             }
-            Receipt::Refused(refusals) if load.has_changes() => {
+            Receipt::Refused(refusals) if load.has_changes() || has_change_columns(load.schema) => {
                 return Err(self.pipeline.redact(refused_changes(namespace, &refusals)));
             }
             Receipt::Refused(refusals) => {
@@ -257,7 +264,7 @@ impl Workers<'_> {
                 self.options.peers.count_load();
                 if job.sink == SinkId::First {
                     let new = load.segments.iter().filter(|segment| !segment.is_carried);
-                    self.delivered().rows += new.map(|segment| segment.rows).sum::<u64>();
+                    self.delivered().rows += new.map(Segment::counted_rows).sum::<u64>();
                 }
                 let has_waited = |segment: &Segment| {
                     segment.rows > 0
@@ -299,6 +306,13 @@ fn awaiting(namespace: &str, Awaited { parent, .. }: &Awaited) -> Error {
         "load those rows into {parent} and sync again; or sync once with --append-anyway, \
              which makes dead letters of the rows that have no parent"
     ))
+}
+
+/// The other table may be a child, whose rows must go before their parents can.
+fn changes_awaiting(namespace: &str, Awaited { parent: other, .. }: &Awaited) -> Error {
+    Error::new(ErrorKind::Retry, format!("the changes of {namespace} wait for those of {other}"))
+        .cause("a foreign key between the two refuses them, and each table is loaded by itself")
+        .fix("if they go on waiting, drop that key; the source has checked it already")
 }
 
 /// A change that became a dead letter would leave its row as it was, and so unlike the source's.
