@@ -11,8 +11,10 @@ use serde::{Deserialize, Serialize};
 use skippr_columnar::print::Printer;
 use xxhash_rust::xxh3::xxh3_64;
 
+use crate::census::Census;
 use crate::capture::Captured;
 use crate::cursor::BOTTOM;
+use crate::first_copy::CopyPlan;
 use crate::witness::Witness;
 use crate::{Column, Origin};
 
@@ -89,6 +91,15 @@ pub(crate) struct Progress {
     /// Set for a table with no cursor that was already too large for `hashes` at its first load.
     #[serde(default)]
     pub first_load: Option<FirstLoad>,
+    /// Set until the first copy of a large table is finished.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub copy: Option<CopyPlan>,
+    /// Within a first copy, or a part of one: all the above holds only for this many of its ranges.
+    #[serde(default)]
+    pub finished_ranges: usize,
+    /// Set where deleted rows are looked for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub census: Option<Census>,
     /// Set while the table's changes come from the server's log, and not by a cursor.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub capture: Option<Captured>,
@@ -120,6 +131,13 @@ pub(crate) struct FirstLoad {
 }
 
 impl Progress {
+    /// Whether `next` is not worth a commit. Writes to other tables are no reason for one.
+    pub fn says_as_much_as(mut self, next: &Self) -> bool {
+        let has_moved_on = self.landmarks.next_xid <= next.landmarks.next_xid;
+        self.landmarks.next_xid = next.landmarks.next_xid;
+        has_moved_on && self == *next
+    }
+
     /// Whether the column `name` is gone from `columns`, or has a new type that prints its values
     /// differently.
     pub fn has_changed(&self, name: &str, columns: &[Column]) -> bool {
