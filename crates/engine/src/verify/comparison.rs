@@ -151,8 +151,12 @@ impl<'a> Comparison<'a> {
         for (subject, mut verdict) in self.subjects.into_iter().zip(verdicts) {
             let name = subject.table.name;
             if let Some(error) = previewed.failures.remove(name) {
-                let error = sides.pipeline.redact(error).summary();
+                let error = sides.pipeline.redact(error);
+                let (error, fix) = (error.summary(), error.fix);
                 verdict.report.notes.push(format!("the next sync will fail: {error}"));
+                // Without a look at what is on its way, a repair might get ahead of the sync.
+                verdict.mending = Mending::default();
+                verdict.report.fix = verdict.report.fix.and(fix);
             }
             if !self.failures.contains_key(name) {
                 report.namespaces.push(verdict.report);

@@ -113,6 +113,7 @@ impl Verification<'_> {
         pipeline.storage.require_segments(state, &pipeline.name)?;
         pipeline.recall_first_name(state);
         pipeline.check_pins(state)?;
+        pipeline.check_locations(state)?;
         privacy::check_key(pipeline, state)?;
         pipeline.source.recall(&state.checkpoints)?;
         pipeline.learn_keys()

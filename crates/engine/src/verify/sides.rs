@@ -9,10 +9,9 @@ use arrow_array::{BooleanArray, RecordBatch};
 use arrow_select::filter::filter_record_batch;
 use skippr_connector::{
     Input, InputError, Notice, ReadContext, ReadMode, Reread, STACK_BYTES, SourceEvent, Stop,
-    WriteMode,
+    lineage,
 };
 use skippr_error::{Context, Error, ErrorKind, Result};
-use skippr_schema::{Field, Type};
 use skippr_wal::{CheckpointUpdate, SinkId, State, TableId};
 
 use super::table::Table;
@@ -23,7 +22,7 @@ use crate::read::Dataset;
 
 const TICK: Duration = Duration::from_millis(100);
 /// A row that has a time in either is no longer one of the source's.
-const END_COLUMNS: [&str; 2] = ["_skippr_deleted_at", "_skippr_valid_to"];
+const END_COLUMNS: [&str; 2] = [lineage::DELETED_AT, lineage::VALID_TO];
 
 /// Takes the index of a table, some of its records, and a number that is greater for later ones.
 pub(super) type TakeRecords<'a> = dyn Fn(usize, DecodedRows, u64) -> Result<()> + Sync + 'a;
@@ -60,15 +59,9 @@ impl<'a> Sides<'a> {
         pipeline: &'a Pipeline,
         reporter: &'a Reporter<'a>,
         stop: &'a Stop,
-        mut state: State,
+        state: State,
         only: Option<&str>,
     ) -> Result<Self> {
-        let is_merged = |name: &str| matches!(pipeline.modes.of(name), WriteMode::Merge { .. });
-        for (_, saved) in state.namespaces.iter_mut().filter(|(name, _)| is_merged(name)) {
-            let fields = &mut saved.schema.fields;
-            fields.retain(|field| !END_COLUMNS.contains(&&*field.name));
-            fields.extend(END_COLUMNS.map(|name| Field::new(name, Type::Timestamp)));
-        }
         let dataset = Dataset::of(pipeline, state)?;
         let mut sides = Self { pipeline, reporter, stop, dataset, source_columns: BTreeMap::new() };
         if pipeline.source.capabilities().declares_tables && !pipeline.sorts_records() {

@@ -18,7 +18,7 @@ use super::values::{ComparedColumn, mix, push_order};
 use crate::exposure::is_hash;
 use crate::pipeline::Pipeline;
 
-/// Starts the name of each column that we add ourselves.
+/// Starts the name of each column that we add ourselves, and of no field of the source.
 const OUR_PREFIX: &str = "_skippr_";
 /// A row that has no key is named by this many of its columns.
 const LABEL_COLUMNS: usize = 3;
@@ -93,8 +93,9 @@ impl<'a> Table<'a> {
         let names = fields.iter().map(|field| field.name.clone());
         let label: Vec<String> =
             if key.is_empty() { names.take(LABEL_COLUMNS).collect() } else { key_names.to_vec() };
+        let transform = pipeline.transforms.of(name);
         let with_privacy = |column: String| {
-            let is_private = pipeline.conceals() && pipeline.sets_values_within(&column);
+            let is_private = transform.rules.conceals() && transform.sets_values_within(&column);
             (column, is_private)
         };
         let pins = pipeline.pins(name);
@@ -272,6 +273,6 @@ fn respelled_columns(
     // A sink names the columns of text only among fields that are none.
     let texts = fields.iter().filter(|field| field.ty == Type::String);
     let probes: Vec<Field> = texts.map(|field| Field::new(&field.name, Type::Long)).collect();
-    let plain = sink.text_columns(name, &probes.iter().collect::<Vec<_>>())?;
+    let plain = sink.text_columns(pipeline.table_of(name), &probes.iter().collect::<Vec<_>>())?;
     Ok(probes.into_iter().map(|field| field.name).filter(|name| !plain.contains(name)).collect())
 }
