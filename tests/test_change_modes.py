@@ -117,7 +117,7 @@ def test_python_shows_the_status_and_resets(project):
 
 def compare_keys(project, source, database, **pipeline):
     project.env["KEY"] = "s3cret"
-    keys = source.address | {"tables": "p", "cursor_column": "seq"}
+    keys = source.address | {"tables": "p", "cursor": "seq"}
     settings = {"write_mode": "merge", "deletes": "apply", **pipeline}
     project.configure(keys, database.address, "Postgres", "Postgres", **settings)
 

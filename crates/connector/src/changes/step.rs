@@ -94,7 +94,9 @@ impl<'a> ChangeStep<'a> {
         let is_alone = |name: &str| {
             name == Operation::Sweep.name() || (leaves_traces && name == Operation::Truncate.name())
         };
-        let cuts = operations.filter(|(_, name)| name.is_some_and(is_alone)).flat_map(|(at, _)| [at, at + 1]);
+        let cuts = operations
+            .filter(|(_, name)| name.is_some_and(is_alone))
+            .flat_map(|(at, _)| [at, at + 1]);
         let mut start = 0;
         let pieces = cuts.chain([self.changes.num_rows()]);
         let pieces = pieces.map(|end| std::mem::replace(&mut start, end)..end);

@@ -30,7 +30,11 @@ pub(crate) struct ChangeWriter<'a> {
 impl Writer<'_> {
     /// The source's order decides, so `order_by` plays no part. With `failed`, a step that the table
     /// refuses is halved.
-    pub fn apply_changes(&self, session: &mut dyn Session, failed: Option<&FailedSteps>) -> Result<Written> {
+    pub fn apply_changes(
+        &self,
+        session: &mut dyn Session,
+        failed: Option<&FailedSteps>,
+    ) -> Result<Written> {
         let Some((primary_key, _)) = self.merging() else {
             let error = Error::config(format!("cannot apply changes to {}", self.plan.table));
             return Err(error.fix("set write_mode: merge; the changes wait in the WAL"));
@@ -88,11 +92,17 @@ impl ChangeWriter<'_> {
     }
 
     /// `goes_on` is the time of a transaction that an earlier step has begun.
-    fn write_rows(&mut self, session: &mut dyn Session, net: &NetChanges, goes_on: Option<i64>) -> Result<()> {
+    fn write_rows(
+        &mut self,
+        session: &mut dyn Session,
+        net: &NetChanges,
+        goes_on: Option<i64>,
+    ) -> Result<()> {
         let (writer, rows) = (self.writer, self.whole_rows(net.partial.as_ref()));
         let deleted_at = net.rows_deleted_at.clone();
         if !writer.load.mode.keeps_history() {
-            self.written.lost_nuls += self.stage(session, &net.rows, &[(DELETED_AT, deleted_at)])?;
+            self.written.lost_nuls +=
+                self.stage(session, &net.rows, &[(DELETED_AT, deleted_at)])?;
             self.written.effect.add(writer.upsert(session, &rows, &self.key, "TRUE")?);
             return Ok(());
         }

@@ -32,7 +32,8 @@ impl ChangeWriter<'_> {
     ) -> Result<()> {
         let Some(halves) = step.halves() else { return self.apply(session, step) };
         if !failed.borrow().contains(&step.places()) {
-            let (has_savepoints, before) = (self.writer.warehouse.traits().has_savepoints, self.clone());
+            let (has_savepoints, before) =
+                (self.writer.warehouse.traits().has_savepoints, self.clone());
             if has_savepoints {
                 session.run("SAVEPOINT step", &[])?;
             }

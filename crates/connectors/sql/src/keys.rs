@@ -44,18 +44,25 @@ impl UniqueKey {
     /// Whether it is on exactly these columns.
     pub(crate) fn is_on(&self, names: &[String]) -> bool {
         self.expressions.len() == names.len()
-            && self.expressions.iter().all(|sql| names.iter().any(|name| sql.trim_matches('"') == name))
+            && self
+                .expressions
+                .iter()
+                .all(|sql| names.iter().any(|name| sql.trim_matches('"') == name))
     }
 
     /// Whether one of its parts is a plain column, and none of these.
     pub(crate) fn has_column_beyond(&self, names: &[String]) -> bool {
         let mut columns = self.expressions.iter().filter(|sql| !sql.contains('('));
-        columns.any(|sql| !names.iter().any(|name| sql.trim_matches('"').eq_ignore_ascii_case(name)))
+        columns
+            .any(|sql| !names.iter().any(|name| sql.trim_matches('"').eq_ignore_ascii_case(name)))
     }
 
     /// `name` is in lower case.
     pub(crate) fn mentions(&self, name: &str) -> bool {
-        self.expressions.iter().chain([&self.condition]).any(|sql| sql.to_lowercase().contains(name))
+        self.expressions
+            .iter()
+            .chain([&self.condition])
+            .any(|sql| sql.to_lowercase().contains(name))
     }
 
     fn aliases(&self) -> Vec<String> {

@@ -110,7 +110,9 @@ impl Writer<'_> {
         if self.inserts_first {
             update(session)?;
         }
-        let read = |place| contents::read_witness(session, self, winners, &same_key, &format!("{PLACE} = {place}"));
+        let read = |place| {
+            contents::read_witness(session, self, winners, &same_key, &format!("{PLACE} = {place}"))
+        };
         let witness = chosen.map(read).transpose()?.flatten();
         Ok(MergeEffect { added_rows, removed_rows: 0, witness })
     }

@@ -120,7 +120,8 @@ impl Writer<'_> {
             true => format!(" WHERE {} IS NULL", self.validity()[1]),
             false => String::new(),
         };
-        let nulls: String = columns.iter().map(|it| format!(" OR {} IS NULL", it.quoted())).collect();
+        let nulls: String =
+            columns.iter().map(|it| format!(" OR {} IS NULL", it.quoted())).collect();
         let sql = format!(
             "SELECT 'key' FROM {}{current} GROUP BY {} HAVING count(*) > 1{nulls} LIMIT 1",
             table.quoted(),
@@ -155,13 +156,18 @@ impl Writer<'_> {
         let assignments = match self.plan.column(DELETED_AT).map(MappedColumn::quoted) {
             Some(mark) => {
                 let before = self.warehouse.add_microseconds(&mark, "-1");
-                format!("{from} = CASE WHEN {mark} <= {start} THEN {before} ELSE {start} END, {to} = {mark}")
+                format!(
+                    "{from} = CASE WHEN {mark} <= {start} THEN {before} ELSE {start} END, {to} = {mark}"
+                )
             }
             None => format!("{from} = {start}"),
         };
-        let dated = session.change(&format!("UPDATE {table} SET {assignments} WHERE {from} IS NULL"))?;
+        let dated =
+            session.change(&format!("UPDATE {table} SET {assignments} WHERE {from} IS NULL"))?;
         match self.sharer.filter(|_| dated > 0) {
-            Some(sharer) => Err(sharer.refusal(&self.plan.table, "a history would make versions of them")),
+            Some(sharer) => {
+                Err(sharer.refusal(&self.plan.table, "a history would make versions of them"))
+            }
             None => Ok(()),
         }
     }
@@ -172,6 +178,7 @@ fn first_time(load: &Load) -> Result<i64> {
     let name = if load.has_changes() { CHANGED_AT } else { VALID_FROM };
     let schema = Schema::new(vec![Field::new(name, Type::Timestamp)]);
     let first = read_segments(load.segments, load.store, &schema).next().transpose()?;
-    let time = first.and_then(|rows| rows[name].as_primitive::<TimestampMicrosecondType>().iter().next()?);
+    let time = first
+        .and_then(|rows| rows[name].as_primitive::<TimestampMicrosecondType>().iter().next()?);
     Ok(time.unwrap_or_else(|| chrono::Utc::now().timestamp_micros()))
 }

@@ -24,16 +24,25 @@ impl Writer<'_> {
 
 impl ChangeWriter<'_> {
     /// Removes each row `stored` for which `is_gone` holds.
-    pub fn remove_where(&mut self, session: &mut dyn Session, is_gone: &str, at: i64) -> Result<()> {
+    pub fn remove_where(
+        &mut self,
+        session: &mut dyn Session,
+        is_gone: &str,
+        at: i64,
+    ) -> Result<()> {
         let Writer { plan, warehouse, load, .. } = self.writer;
         let (table, time) = (plan.table.quoted(), self.writer.time(at));
         let delete = format!("DELETE FROM {table} AS stored WHERE {is_gone}");
         let update = |assignments: String, open: &str| {
-            format!("UPDATE {table} AS stored SET {assignments} WHERE stored.{open} IS NULL AND {is_gone}")
+            format!(
+                "UPDATE {table} AS stored SET {assignments} WHERE stored.{open} IS NULL AND {is_gone}"
+            )
         };
         if !load.mode.keeps_history() {
             return match self.mark() {
-                Some(mark) => self.retire(session, &update(format!("{mark} = {time}"), &mark)).map(drop),
+                Some(mark) => {
+                    self.retire(session, &update(format!("{mark} = {time}"), &mark)).map(drop)
+                }
                 None => self.delete(session, &delete),
             };
         }
@@ -45,7 +54,9 @@ impl ChangeWriter<'_> {
         }
         let earliest = warehouse.add_microseconds(&format!("stored.{from}"), "1");
         let mark = self.mark().map_or(String::new(), |mark| format!(", {mark} = {time}"));
-        let end = format!("{to} = CASE WHEN stored.{from} < {time} THEN {time} ELSE {earliest} END{mark}");
+        let end = format!(
+            "{to} = CASE WHEN stored.{from} < {time} THEN {time} ELSE {earliest} END{mark}"
+        );
         self.retire(session, &update(end, &to)).map(drop)
     }
 
@@ -60,7 +71,8 @@ impl ChangeWriter<'_> {
         };
         let (assignment, is_unmarked) =
             (format!("{mark} = winner.{mark}"), format!("{same_key} AND stored.{mark} IS NULL"));
-        self.retire(session, &warehouse.update_from(&table, &assignment, &keys, &is_unmarked)).map(drop)
+        self.retire(session, &warehouse.update_from(&table, &assignment, &keys, &is_unmarked))
+            .map(drop)
     }
 
     /// The column to set, if rows are marked.

@@ -16,7 +16,9 @@ use crate::sharing::OtherPipeline;
 use crate::standing::{TableStatus, count_rows, identity};
 use crate::swap::Swap;
 use crate::write::{Writer, Written};
-use crate::{Access, Column, Session, Table, Warehouse, contents, ownership, rekeying, renewal, table_of};
+use crate::{
+    Access, Column, Session, Table, Warehouse, contents, ownership, rekeying, renewal, table_of,
+};
 
 /// What the start of the transaction has found.
 enum TransactionStart {

@@ -35,7 +35,10 @@ impl Writer<'_> {
         });
         let mut events = format!("SELECT {values}, {PLACE} FROM {STAGE}");
         if !order.is_empty() {
-            let rank = format!("row_number() OVER (ORDER BY {}{PLACE})", order::earliest_first(self, order));
+            let rank = format!(
+                "row_number() OVER (ORDER BY {}{PLACE})",
+                order::earliest_first(self, order)
+            );
             events = format!(
                 "SELECT * FROM (SELECT {values}, {rank} AS {PLACE} FROM {STAGE}) AS winner \
                  WHERE NOT EXISTS (SELECT 1 FROM {table} AS stored \
@@ -57,7 +60,8 @@ impl Writer<'_> {
         events: &str,
         key: &[&MappedColumn],
     ) -> Result<MergeEffect> {
-        let (table, same_key, [from, to]) = (self.plan.table.quoted(), same_key(key), self.validity());
+        let (table, same_key, [from, to]) =
+            (self.plan.table.quoted(), same_key(key), self.validity());
         session.run(&self.warehouse.empty_temporary(VERSIONS), &[])?;
         if session.change(&format!("INSERT INTO {VERSIONS} {}", self.versions(events, key)))? == 0 {
             return Ok(MergeEffect::default());
@@ -79,7 +83,8 @@ impl Writer<'_> {
             self.plan.overriding(self.warehouse)
         ))?;
         let is_it = format!("{same_key} AND stored.{from} = winner.{from}");
-        let witness = contents::read_witness(session, self, VERSIONS, &is_it, &format!("{PLACE} >= 0"))?;
+        let witness =
+            contents::read_witness(session, self, VERSIONS, &is_it, &format!("{PLACE} >= 0"))?;
         Ok(MergeEffect { added_rows, removed_rows: 0, witness })
     }
 
@@ -92,11 +97,14 @@ impl Writer<'_> {
         key: &[&MappedColumn],
         time: i64,
     ) -> Result<MergeEffect> {
-        let (table, same_key, [from, to]) = (self.plan.table.quoted(), same_key(key), self.validity());
+        let (table, same_key, [from, to]) =
+            (self.plan.table.quoted(), same_key(key), self.validity());
         let (names, time) = (list(key, |column| column.quoted()), self.time(time));
-        let keys = format!("(SELECT DISTINCT {names} FROM {events} AS staged WHERE {from} = {time})");
+        let keys =
+            format!("(SELECT DISTINCT {names} FROM {events} AS staged WHERE {from} = {time})");
         let is_begun = format!("{same_key} AND stored.{from} = {time} AND stored.{to} IS NULL");
-        let removed_rows = session.change(&self.warehouse.delete_using(&table, &keys, &is_begun))?;
+        let removed_rows =
+            session.change(&self.warehouse.delete_using(&table, &keys, &is_begun))?;
         let unfollowed = format!(
             "(SELECT {names} FROM {keys} AS winner WHERE NOT EXISTS \
              (SELECT 1 FROM {table} AS stored WHERE {same_key} AND stored.{from} >= {time}))"
@@ -127,7 +135,8 @@ impl Writer<'_> {
         let compared = self.plan.columns.iter().filter(|column| {
             !is_lineage(&column.field.name) && key.iter().all(|part| part.name != column.name)
         });
-        let was_there = format!("lag(CASE WHEN {to} IS NULL THEN 1 ELSE 0 END, 1, 0) OVER ({window})");
+        let was_there =
+            format!("lag(CASE WHEN {to} IS NULL THEN 1 ELSE 0 END, 1, 0) OVER ({window})");
         let judged = format!(
             "SELECT *, CASE WHEN {PLACE} < 0 THEN TRUE WHEN {to} IS NOT NULL THEN {was_there} = 1 \
              ELSE {was_there} = 0{} END AS _skippr_is_news FROM ({}) AS events",
@@ -140,7 +149,9 @@ impl Writer<'_> {
         );
         // Each event comes at its own time, or else a microsecond after the one before.
         let floor = self.warehouse.add_microseconds(&from, "-_skippr_turn");
-        let floor = format!("max({floor}) OVER ({window} ROWS BETWEEN UNBOUNDED PRECEDING AND CURRENT ROW)");
+        let floor = format!(
+            "max({floor}) OVER ({window} ROWS BETWEEN UNBOUNDED PRECEDING AND CURRENT ROW)"
+        );
         let time = self.warehouse.add_microseconds(&floor, "_skippr_turn");
         let timed = format!("SELECT *, {time} AS _skippr_time FROM ({numbered}) AS numbered");
         let paired = format!(
@@ -163,15 +174,18 @@ impl Writer<'_> {
     /// A query for `events`, and as further ones for what the table has last seen of their keys: the
     /// current version, or the deletions that are no earlier than an event.
     fn after_stored(&self, events: &str, key: &[&MappedColumn]) -> String {
-        let (table, same_key, [from, to]) = (self.plan.table.quoted(), same_key(key), self.validity());
-        let (names, key) = (list(&self.plan.columns, MappedColumn::quoted), list(key, |it| it.quoted()));
+        let (table, same_key, [from, to]) =
+            (self.plan.table.quoted(), same_key(key), self.validity());
+        let (names, key) =
+            (list(&self.plan.columns, MappedColumn::quoted), list(key, |it| it.quoted()));
         let stored = |time: &str| {
             list(&self.plan.columns, |column| match &*column.field.name {
                 VALID_FROM => format!("stored.{time}"),
                 _ => format!("stored.{}", column.quoted()),
             })
         };
-        let keys = format!("(SELECT {key}, min({from}) AS {from} FROM {events} AS staged GROUP BY {key})");
+        let keys =
+            format!("(SELECT {key}, min({from}) AS {from} FROM {events} AS staged GROUP BY {key})");
         let is_current = format!("{same_key} AND stored.{to} IS NULL");
         format!(
             "SELECT {names}, {PLACE} FROM {events} AS staged \

@@ -101,9 +101,12 @@ impl Writer<'_> {
         if self.needs_stage() {
             self.create_temporary(session, STAGE)?;
         }
-        let (has_changes, keeps_history) = (self.load.has_changes(), self.load.mode.keeps_history());
+        let (has_changes, keeps_history) =
+            (self.load.has_changes(), self.load.mode.keeps_history());
         // Changes make theirs on demand where they can.
-        if self.merging().is_none() || (has_changes && self.warehouse.traits().has_transactional_ddl) {
+        if self.merging().is_none()
+            || (has_changes && self.warehouse.traits().has_transactional_ddl)
+        {
             return Ok(());
         }
         let more: &[&str] = if has_changes { &[KEPT, SPARED] } else { &[WINNERS] };
