@@ -161,9 +161,11 @@ fn refuse_exposing(keys: &[String], value: &Value, config: &Config) -> Result<()
         let is_lost = |option: &&str| has_paths(option) && transform.get(option).is_none();
         if let Some(option) = ["drop_fields", "hash_fields"].into_iter().find(is_lost) {
             let key = place[2..].join(".");
-            return Err(Error::config(format!("the new {key} of \"{pipeline}\" leaves out {option}"))
-                .cause("it replaces the old one whole, so those fields would land as they are")
-                .fix(format!("repeat {option} in it, or pass {option}=[] to let them land")));
+            return Err(Error::config(format!(
+                "the new {key} of \"{pipeline}\" leaves out {option}"
+            ))
+            .cause("it replaces the old one whole, so those fields would land as they are")
+            .fix(format!("repeat {option} in it, or pass {option}=[] to let them land")));
         }
     }
     Ok(())

@@ -20,7 +20,7 @@ pub use duration::duration;
 pub use env::variables;
 pub use file::{Config, Connector, PipelineConfig, locate, read_text};
 pub use model::{
-    DeletesName, Encryption, LimitOptions, NamespaceEntry, NamespaceOptions, OnSchemaChange, PipelineOptions,
-    Settings, Sse, StorageMode, StoreSettings, StoreType, TimeUnit, TransformOptions,
-    WriteModeName,
+    DeletesName, Encryption, LimitOptions, NamespaceEntry, NamespaceOptions, OnSchemaChange,
+    PipelineOptions, Settings, Sse, StorageMode, StoreSettings, StoreType, TimeUnit,
+    TransformOptions, WriteModeName,
 };

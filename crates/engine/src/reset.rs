@@ -31,8 +31,9 @@ pub fn reset(
             "{server} was not reached. If it has a replication slot for this pipeline, drop that, \
              or it keeps its log for ever."
         )],
-        (Some((server, checkpoints)), Some(open)) => {
-            open().and_then(|pipeline| release(&pipeline, &server, &checkpoints)).map_err(|error| {
+        (Some((server, checkpoints)), Some(open)) => open()
+            .and_then(|pipeline| release(&pipeline, &server, &checkpoints))
+            .map_err(|error| {
                 let mend = error.fix.as_deref().unwrap_or("mend that");
                 Error::new(error.kind, format!("\"{name}\" was not reset"))
                     .cause(format!("{server} may keep its log for it: {}", error.summary()))
@@ -40,8 +41,7 @@ pub fn reset(
                         "{mend}, and reset again; or, if that server is gone for good, run \
                          `skipprd reset -p {name} --offline` (offline=True in Python)"
                     ))
-            })?
-        }
+            })?,
     };
     committer.commit(vec![Change::Begin { id: random_id()? }])?;
     committer.tidy()?;
@@ -52,8 +52,9 @@ pub fn reset(
 fn release(pipeline: &Pipeline, server: &str, checkpoints: &Checkpoints) -> Result<Vec<String>> {
     let notes = pipeline.source.release(checkpoints).map_err(|error| pipeline.redact(error))?;
     if notes.is_empty() && pipeline.source.describe() != server {
-        return Err(Error::config("the config names another source now")
-            .fix("restore the earlier source"));
+        return Err(
+            Error::config("the config names another source now").fix("restore the earlier source")
+        );
     }
     Ok(notes)
 }

@@ -136,6 +136,12 @@ impl Transform {
         self.drops.iter().any(|path| self.names(path, &name))
     }
 
+    /// Whether a top-level field of the source is hashed.
+    pub fn hashes(&self, key: &str) -> bool {
+        let name = Name::new(key);
+        self.hashes.iter().any(|path| self.names(path, &name))
+    }
+
     fn names(&self, path: &Path, top_level: &Name) -> bool {
         path.readings.iter().any(|path| top_level.strip(path, self.is_flat) == Some(""))
     }

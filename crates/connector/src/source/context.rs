@@ -70,6 +70,7 @@ pub struct ReadContext {
     pub sorts_records: bool,
     /// The source's fields that the transform takes away, or gives another name.
     pub fields_not_in_schema: Vec<String>,
+    pub fate_of: Arc<FateOf>,
     /// Set if the scan is a `reload`.
     pub reread: Option<Arc<Reread>>,
     /// A source that declares its tables leaves these out, since the engine has stopped them.
@@ -94,6 +95,17 @@ pub struct Reread {
     pub drops_missing: bool,
     /// Inputs that have a rank here are read in that order.
     pub ranks: HashMap<String, usize>,
+}
+
+/// Takes a namespace and one of its top-level fields, as the source spells it.
+pub type FateOf = dyn Fn(&str, &str) -> FieldFate + Send + Sync;
+
+/// What the transform does to a field.
+pub struct FieldFate {
+    /// The column that it lands in. `None` if it is dropped.
+    pub column: Option<String>,
+    /// It is dropped or hashed, so none of its values may be kept.
+    pub is_private: bool,
 }
 
 pub type IsChosen = dyn Fn(&str, &str) -> bool + Send + Sync;

@@ -9,7 +9,9 @@ use skippr_decode::ReadOptions;
 use skippr_error::Result;
 use skippr_wal::{Checkpoints, WriteMode};
 
-pub use context::{LogView, NamespaceReading, ReadContext, ReadMode, Reread, STACK_BYTES};
+pub use context::{
+    FateOf, FieldFate, LogView, NamespaceReading, ReadContext, ReadMode, Reread, STACK_BYTES,
+};
 pub use reader::{
     Boundary, Data, Input, InputError, Notice, Opener, Piece, SourceEvent, SourceReader, Urgency,
 };

@@ -11,8 +11,8 @@ use serde::{Deserialize, Serialize};
 use skippr_columnar::print::Printer;
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::census::Census;
 use crate::capture::Captured;
+use crate::census::Census;
 use crate::cursor::BOTTOM;
 use crate::first_copy::CopyPlan;
 use crate::witness::Witness;

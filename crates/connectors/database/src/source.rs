@@ -267,7 +267,8 @@ impl Source for DatabaseSource {
             // Another worker may have given a table its namespace since the recall.
             lock(&self.recalled).saved = self.provenances(&checkpoints);
         }
-        let Resolution { tables, unmatched, mut warnings } = self.resolve_once(session.reader()?)?;
+        let Resolution { tables, unmatched, mut warnings } =
+            self.resolve_once(session.reader()?)?;
         if let Some(subscriber) = &self.subscriber {
             warnings.extend(subscriber.neglect(&checkpoints));
         }

@@ -66,7 +66,8 @@ pub(crate) struct Connection {
 impl Connection {
     pub fn open(server: &MysqlServer) -> Result<Self> {
         let (name, own) = (server.errors.server(), server.clone());
-        let conn = server.watchdog.watch_blocking(&name, Liveness::Silent, move || own.connect())?;
+        let conn =
+            server.watchdog.watch_blocking(&name, Liveness::Silent, move || own.connect())?;
         let conn = conn.map_err(|error| server.errors.of_login(&error))?;
         // SAFETY: `conn` owns the descriptor, and outlives this borrow.
         #[expect(unsafe_code, reason = "the library gives its socket only as a raw descriptor")]
@@ -125,7 +126,8 @@ impl Connection {
         let deadline = limit.map(|limit| Instant::now() + limit);
         let (sender, mut receiver) = mpsc::channel(1);
         let outcome = std::thread::scope(|scope| {
-            let worker = scope.spawn(move || work(conn, &|item| sender.blocking_send(item).is_ok()));
+            let worker =
+                scope.spawn(move || work(conn, &|item| sender.blocking_send(item).is_ok()));
             let mut take_all = || loop {
                 let probe = async || probe(server, id).await;
                 let next = server.watchdog.watch(&name, server_timeout(), probe, receiver.recv());

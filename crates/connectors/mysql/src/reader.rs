@@ -97,7 +97,11 @@ impl Session {
     }
 }
 
-fn fetch(conn: &mut Conn, statement: &Statement, send: &dyn Fn(Result<Batch>) -> bool) -> Answer<()> {
+fn fetch(
+    conn: &mut Conn,
+    statement: &Statement,
+    send: &dyn Fn(Result<Batch>) -> bool,
+) -> Answer<()> {
     let rows = conn.exec_iter(statement, ())?;
     let described = rows.columns();
     let columns: Vec<Column> = described.as_ref().iter().map(results::column).collect();
@@ -107,7 +111,11 @@ fn fetch(conn: &mut Conn, statement: &Statement, send: &dyn Fn(Result<Batch>) ->
     for row in rows {
         let targets = columns.iter().zip(&are_bits).zip(&mut builder.values);
         for (value, ((column, &is_bit), values)) in row?.unwrap().into_iter().zip(targets) {
-            results::push(if is_bit { results::bits_as_number(value) } else { value }, column, values);
+            results::push(
+                if is_bit { results::bits_as_number(value) } else { value },
+                column,
+                values,
+            );
         }
         if builder.end_row() && !send(builder.finish()) {
             return Ok(());

@@ -142,7 +142,9 @@ impl Url {
                 "sslmode" => url.sslmode = Some(ssl_mode(&value).ok_or_else(malformed)?),
                 "sslca" | "sslrootcert" => url.sslrootcert = Some(value.into()),
                 "charset" if value == "utf8mb4" => {}
-                _ => return Err(malformed().cause("it has a setting other than ssl-mode and ssl-ca")),
+                _ => {
+                    return Err(malformed().cause("it has a setting other than ssl-mode and ssl-ca"));
+                }
             }
         }
         Ok(url)

@@ -84,7 +84,9 @@ pub(crate) fn warn_of_new_columns(
         reporter.warn(format!("{namespace} has no field \"{}\" to pin; {nearest}", pin.field));
     }
     pipeline
-        .transforms.of(namespace).partitioning
+        .transforms
+        .of(namespace)
+        .partitioning
         .warnings(new)
         .for_each(|warning| reporter.warn(format!("{namespace}: {warning}")));
     findings

@@ -65,7 +65,10 @@ impl Journal {
     }
 
     /// The recorded windows, from the first, not yet parsed.
-    pub fn replay<'a>(&'a self, pipeline: &'a Pipeline) -> impl Iterator<Item = Result<Vec<Parsed>>> {
+    pub fn replay<'a>(
+        &'a self,
+        pipeline: &'a Pipeline,
+    ) -> impl Iterator<Item = Result<Vec<Parsed>>> {
         let mut cursor = Cursor { pipeline, spool: self.spool.as_ref(), spooled: 0, open: None };
         self.windows
             .iter()
@@ -117,8 +120,12 @@ impl Cursor<'_> {
             Some(current) if Arc::ptr_eq(&current.0, input) => current,
             other => {
                 let open = input.open.as_ref().ok_or(io::ErrorKind::NotSeekable)?;
-                other
-                    .insert((input.clone(), Rereader::new(self.pipeline.unpacker(&input.namespace).open(open()?)?.content()?)))
+                other.insert((
+                    input.clone(),
+                    Rereader::new(
+                        self.pipeline.unpacker(&input.namespace).open(open()?)?.content()?,
+                    ),
+                ))
             }
         };
         reader.fetch(stub)

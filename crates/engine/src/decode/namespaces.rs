@@ -234,7 +234,12 @@ impl<'a> Namespaces<'a> {
             let mut schema = match seen.count == 0 && !saved.is_settled() {
                 // Evolving would forget the columns of a table that has had no rows yet.
                 true => saved.clone(),
-                false => self.text_columns.evolve((name, self.pipeline.table_of(name)), saved, seen, rules),
+                false => self.text_columns.evolve(
+                    (name, self.pipeline.table_of(name)),
+                    saved,
+                    seen,
+                    rules,
+                ),
             };
             schema.fields.extend(growing.lineage.iter().cloned());
             schema.number_fields(if growing.edition > 0 {

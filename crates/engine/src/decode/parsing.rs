@@ -112,8 +112,9 @@ impl Namespaces<'_> {
         let is_admitted = self.columns(&input.namespace).is_some();
         let may_go_by_column =
             is_admitted && chunk.is_typed() && (may_settle || !parsed.cannot_be_recorded());
-        let columns = may_go_by_column
-            .then(|| self.pipeline.transform(&input.namespace).typed_columns(chunk, &self.pipeline.limits()));
+        let columns = may_go_by_column.then(|| {
+            self.pipeline.transform(&input.namespace).typed_columns(chunk, &self.pipeline.limits())
+        });
         match columns
             .flatten()
             .filter(|columns| columns.has_sure_types() || !parsed.cannot_be_recorded())

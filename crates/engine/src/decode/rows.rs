@@ -129,7 +129,9 @@ impl JobOutput {
         if let Some(cause) = tally.first_dead_letter.clone().or_else(missing_key) {
             tally.breach.get_or_insert_with(|| changes::unfit(namespace, &cause));
         }
-        let if_any = |wanted| changes.iter().any(|change| change.operation == wanted).then(|| namespace.into());
+        let if_any = |wanted| {
+            changes.iter().any(|change| change.operation == wanted).then(|| namespace.into())
+        };
         tally.with_presents.extend(if_any(Operation::Present));
         tally.read_whole.extend(if_any(Operation::Read));
         if !has_change_columns(&columns.stored) {

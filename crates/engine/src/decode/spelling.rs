@@ -106,7 +106,9 @@ fn with_rest_of_file(
 }
 
 fn survey(input: &Input, known: &mut InputEvidence, pipeline: &Pipeline) -> Result<(), ReadError> {
-    let (unpacker, Some(open)) = (pipeline.unpacker(&input.namespace), &input.open) else { return Ok(()) };
+    let (unpacker, Some(open)) = (pipeline.unpacker(&input.namespace), &input.open) else {
+        return Ok(());
+    };
     let (content, reopen) = (unpacker.open(open()?)?.content()?, unpacker.reopener(open.clone()));
     if content.is_typed() {
         return Err(ReadError::Io(std::io::ErrorKind::InvalidData.into()));

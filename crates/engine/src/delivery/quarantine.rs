@@ -23,7 +23,8 @@ pub(super) fn quarantine(
 ) -> Result<()> {
     let (staging, mut changes) = (committer.stage(), Vec::new());
     let now = pipeline.clock.utc().timestamp_micros();
-    let context = Context::of_rows(pipeline.transforms.of(&load.id.namespace).edit_rules()).to_text();
+    let context =
+        Context::of_rows(pipeline.transforms.of(&load.id.namespace).edit_rules()).to_text();
     for refusals in refusals.chunk_by(|a, b| a.segment == b.segment) {
         let split = SegmentSplit { load, old: &load.segments[refusals[0].segment], refusals };
         let (runs, mut rows_of_contexts) = (split.inputs(true), Vec::new());

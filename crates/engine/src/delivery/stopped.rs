@@ -233,8 +233,9 @@ impl<'a> StoppedTables<'a> {
         let with_rows = state.queues().filter(|(other, queue)| {
             other.further_sink == id.further_sink && queue.rows_in_wal() > 0
         });
-        let undelivered =
-            with_rows.filter_map(|(other, _)| Some(self.pipeline.table_of(other.namespace()?).into())).collect();
+        let undelivered = with_rows
+            .filter_map(|(other, _)| Some(self.pipeline.table_of(other.namespace()?).into()))
+            .collect();
         Patience { pass: self.pass.clone(), undelivered, wait, now: self.pipeline.clock.utc() }
     }
 }

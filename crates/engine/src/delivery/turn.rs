@@ -137,7 +137,9 @@ impl Workers<'_> {
         // These must be of the same moment as the schema, which may have widened since the plan.
         let former_types = std::mem::take(&mut history.queue.former_types);
         let partitioning = pipeline.partitioning(id);
-        if sink.lake().is_some() && partitioning.is_some_and(|keys| keys.moves_rows(&schema, &former_types)) {
+        if sink.lake().is_some()
+            && partitioning.is_some_and(|keys| keys.moves_rows(&schema, &former_types))
+        {
             return Ok(Outcome::MovedOn { has_caught_up: false });
         }
         let columns: Vec<String> = former_types.keys().cloned().collect();

@@ -17,7 +17,9 @@ use crate::pipeline::Pipeline;
 pub(crate) fn needs_repartition(pipeline: &Pipeline, state: &State, id: &QueueId) -> bool {
     state.queue(id).is_some_and(|queue| {
         !queue.former_types.is_empty()
-            && pipeline.partitioning(id).is_some_and(|keys| keys.moves_rows(schema_of(state, &id.table), &queue.former_types))
+            && pipeline.partitioning(id).is_some_and(|keys| {
+                keys.moves_rows(schema_of(state, &id.table), &queue.former_types)
+            })
     })
 }
 

@@ -13,8 +13,7 @@ use std::time::Duration;
 
 use skippr_config::{NamespaceOptions, OnSchemaChange, PipelineOptions};
 use skippr_connector::{
-    Clock, Lifetime, ReadContext, ReadMode, Sink, Source, Stop, SystemClock,
-    WriteMode, WriteModes,
+    Clock, Lifetime, ReadContext, ReadMode, Sink, Source, Stop, SystemClock, WriteMode, WriteModes,
 };
 use skippr_decode::{Limits, Unpacker};
 use skippr_error::{Error, Result};
@@ -178,7 +177,8 @@ impl Pipeline {
     /// For input that comes under this namespace.
     pub(crate) fn unpacker(&self, namespace: &str) -> Unpacker {
         let mut options = self.source.read_options().clone();
-        options.private_fields = self.transforms.of(namespace).reading(self.limits()).private_fields;
+        options.private_fields =
+            self.transforms.of(namespace).reading(self.limits()).private_fields;
         Unpacker { options, limits: self.limits(), scratch: self.storage.scratch().path }
     }
 
@@ -188,10 +188,12 @@ impl Pipeline {
         stop: &Stop,
         may_shrink: bool,
     ) -> ReadContext {
-        let not_in_schema = self.transforms.all().flat_map(|NamespaceTransform { options, .. }| {
-            options.drop_fields.iter().chain(options.rename_fields.keys())
-        });
-        let (usual, own) = (self.transforms.usual.reading(self.limits()), &self.transforms.by_namespace);
+        let not_in_schema =
+            self.transforms.all().flat_map(|NamespaceTransform { options, .. }| {
+                options.drop_fields.iter().chain(options.rename_fields.keys())
+            });
+        let (usual, own) =
+            (self.transforms.usual.reading(self.limits()), &self.transforms.by_namespace);
         let readings = own.iter().map(|(name, own)| (name.clone(), own.reading(self.limits())));
         let mut unpacker = self.unpacker(self.default_namespace());
         unpacker.options.private_fields.clone_from(&usual.private_fields);
@@ -218,6 +220,7 @@ impl Pipeline {
             conceals: self.conceals(),
             sorts_records: self.sorts_records(),
             fields_not_in_schema: not_in_schema.cloned().collect(),
+            fate_of: self.transforms.fates(),
             reread: None,
             stopped_namespaces: Default::default(),
         }
@@ -257,8 +260,11 @@ impl Pipeline {
     }
 
     pub(crate) fn on_schema_change(&self, namespace: &str) -> OnSchemaChange {
-        let chosen =
-            self.options.namespaces.get(namespace).and_then(|entry| entry.settings.on_schema_change);
+        let chosen = self
+            .options
+            .namespaces
+            .get(namespace)
+            .and_then(|entry| entry.settings.on_schema_change);
         chosen.or(self.options.defaults.on_schema_change).unwrap_or_default()
     }
 

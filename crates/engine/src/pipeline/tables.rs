@@ -10,7 +10,10 @@ use skippr_wal::{Location, Namespace, State, TableId, TableQueue};
 use super::Pipeline;
 
 /// `place` gives the file and line of a key under the pipeline's entry.
-pub(super) fn check_names(options: &PipelineOptions, place: impl Fn(&[&str]) -> String) -> Result<()> {
+pub(super) fn check_names(
+    options: &PipelineOptions,
+    place: impl Fn(&[&str]) -> String,
+) -> Result<()> {
     let check = |table: &str, under: &[&str]| {
         if normalize(table).is_empty() || table.contains(['.', '/']) {
             let place = place(&[under, &["table"]].concat());
@@ -35,9 +38,11 @@ pub(super) fn check_names(options: &PipelineOptions, place: impl Fn(&[&str]) -> 
 }
 
 fn shared_table(namespace: &str, other: &str, table: &str) -> Error {
-    Error::config(format!("the namespaces \"{other}\" and \"{namespace}\" would share the table {table}"))
-        .cause("each has its own columns and its own loads")
-        .fix(format!("give each its own, as in `namespaces: {{{namespace}: {{table: …}}}}`"))
+    Error::config(format!(
+        "the namespaces \"{other}\" and \"{namespace}\" would share the table {table}"
+    ))
+    .cause("each has its own columns and its own loads")
+    .fix(format!("give each its own, as in `namespaces: {{{namespace}: {{table: …}}}}`"))
 }
 
 fn has_landed(namespace: &Namespace) -> bool {
@@ -53,11 +58,14 @@ impl Pipeline {
 
     /// Where the config puts a namespace, if that is not where the log has it.
     pub(crate) fn new_location(&self, namespace: &str, state: &State) -> Option<Location> {
-        let has_partitions = self.sinks_for_rows().any(|(_, sink)| sink.capabilities().has_partitions);
+        let has_partitions =
+            self.sinks_for_rows().any(|(_, sink)| sink.capabilities().has_partitions);
         let [own, usual] = [self.transforms.of(namespace), &self.transforms.usual]
             .map(|transform| transform.partitioning.describe());
         let location = Location {
-            table: Some(self.table_of(namespace)).filter(|table| *table != namespace).map(Into::into),
+            table: Some(self.table_of(namespace))
+                .filter(|table| *table != namespace)
+                .map(Into::into),
             partitions: if has_partitions && own != usual { own } else { None },
         };
         (state.namespaces.get(namespace)?.location != location).then_some(location)
@@ -73,7 +81,9 @@ impl Pipeline {
             });
             let refill = match self.reload_command(&TableId::Rows(name.clone()).into()) {
                 Some(command) => format!(", after which {command} brings the earlier rows too"),
-                None => format!("; or run `skipprd reset -p {}` to load everything again", self.name),
+                None => {
+                    format!("; or run `skipprd reset -p {}` to load everything again", self.name)
+                }
             };
             return Err(Error::config(format!("the table of {name} has changed"))
                 .cause(format!("earlier rows went to {earlier}, and the config now names {now}"))
@@ -94,9 +104,11 @@ impl Pipeline {
             return Ok(());
         }
         let clashes = |(name, saved): &(&String, &Namespace)| {
-            let is_same = |other: &str| (table != namespace || other != *name) && stem(other) == stem(table);
+            let is_same =
+                |other: &str| (table != namespace || other != *name) && stem(other) == stem(table);
             *name != namespace
-                && (is_same(self.table_of(name)) || (has_landed(saved) && is_same(state.table_of(name))))
+                && (is_same(self.table_of(name))
+                    || (has_landed(saved) && is_same(state.table_of(name))))
         };
         let other = state.namespaces.iter().find(clashes);
         other.map_or(Ok(()), |(other, _)| Err(shared_table(namespace, other, table)))

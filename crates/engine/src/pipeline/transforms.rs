@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use skippr_config::{PipelineOptions, Secret, TransformOptions};
-use skippr_connector::{NamespaceReading, Partitioning};
+use skippr_connector::{FateOf, FieldFate, NamespaceReading, Partitioning};
 use skippr_decode::{Limits, RecordHasher};
 use skippr_error::{Error, Result};
 use skippr_schema::names::normalize;
@@ -61,6 +61,19 @@ impl Transforms {
         [&self.usual].into_iter().chain(self.by_namespace.values())
     }
 
+    pub fn fates(&self) -> Arc<FateOf> {
+        let usual = self.usual.rules.clone();
+        let own: BTreeMap<_, _> =
+            self.by_namespace.iter().map(|(name, own)| (name.clone(), own.rules.clone())).collect();
+        Arc::new(move |namespace, field| {
+            let rules = own.get(namespace).unwrap_or(&usual);
+            FieldFate {
+                column: (!rules.drops(field)).then(|| normalize(rules.renamed(field))),
+                is_private: rules.drops(field) || rules.hashes(field),
+            }
+        })
+    }
+
     /// The key, if any namespace has a field to hash.
     pub fn hash_key(&self) -> Option<Secret> {
         let hashes = self.all().any(|transform| !transform.options.hash_fields.is_empty());
@@ -80,8 +93,9 @@ impl Transforms {
         let is_matched = |option: &str, spelled: &str| {
             self.all().any(|transform| transform.rules.has_matched(option, spelled) == Some(true))
         };
-        let is_excused =
-            |option: &str, spelled: &str| !is_inherited(option, spelled) || is_matched(option, spelled);
+        let is_excused = |option: &str, spelled: &str| {
+            !is_inherited(option, spelled) || is_matched(option, spelled)
+        };
         let mut warnings: Vec<String> =
             self.all().flat_map(|transform| transform.rules.warnings(is_excused)).collect();
         for (name, transform) in &self.by_namespace {
@@ -106,8 +120,16 @@ impl NamespaceTransform {
             hash_fields: &options.hash_fields,
             optional_fields: &options.optional_fields,
             hash_key: options.hash_key.as_ref().map(Secret::expose),
-            rename_fields: options.rename_fields.iter().map(|(old, new)| (&**old, &**new)).collect(),
-            inject_fields: options.inject_fields.iter().map(|(key, value)| (&**key, value)).collect(),
+            rename_fields: options
+                .rename_fields
+                .iter()
+                .map(|(old, new)| (&**old, &**new))
+                .collect(),
+            inject_fields: options
+                .inject_fields
+                .iter()
+                .map(|(key, value)| (&**key, value))
+                .collect(),
             flatten_events: options.flatten_events.unwrap_or(false),
             namespace_fields: &options.namespace_fields,
             partition_fields: partitions.map(String::as_str).collect(),
@@ -117,10 +139,15 @@ impl NamespaceTransform {
 
     /// The pipeline's transform with a namespace's `own` options.
     fn with(&self, own: &TransformOptions) -> Result<Self, RuleError> {
-        let refuse = |option, problem: &str, fix| Err(RuleError { option, problem: problem.into(), fix });
+        let refuse =
+            |option, problem: &str, fix| Err(RuleError { option, problem: problem.into(), fix });
         if !own.namespace_fields.is_empty() {
             let fix = "move it to the pipeline's own transform";
-            return refuse("namespace_fields", "names the namespaces, so it cannot be set for one", fix);
+            return refuse(
+                "namespace_fields",
+                "names the namespaces, so it cannot be set for one",
+                fix,
+            );
         }
         let keys = own.hash_key.as_ref().zip(self.options.hash_key.as_ref());
         if keys.is_some_and(|(own, usual)| own.expose() != usual.expose()) {
@@ -148,7 +175,9 @@ impl NamespaceTransform {
             None => Ok(merged),
             Some(name) => refuse(
                 "transform",
-                &format!("of this namespace could keep the pipeline from finding \"{name}\" to drop or hash"),
+                &format!(
+                    "of this namespace could keep the pipeline from finding \"{name}\" to drop or hash"
+                ),
                 "do not override rename_fields, flatten_events or record_field_path for it; or list \
                  the field under each namespace, and not for the whole pipeline",
             ),
@@ -206,10 +235,13 @@ fn merged(usual: &TransformOptions, own: &TransformOptions) -> TransformOptions 
     let both = |usual: &[String], own: &[String]| -> Vec<String> {
         usual.iter().chain(own.iter().filter(|path| !usual.contains(path))).cloned().collect()
     };
-    let either = |usual: &[String], own: &[String]| if own.is_empty() { usual } else { own }.to_vec();
-    let is_overridden = |name: &str| own.inject_fields.iter().any(|(own, _)| normalize(own) == normalize(name));
+    let either =
+        |usual: &[String], own: &[String]| if own.is_empty() { usual } else { own }.to_vec();
+    let is_overridden =
+        |name: &str| own.inject_fields.iter().any(|(own, _)| normalize(own) == normalize(name));
     let injected = usual.inject_fields.iter().filter(|(name, _)| !is_overridden(name));
-    let is_renamed = |old: &str| own.rename_fields.keys().any(|own| normalize(own) == normalize(old));
+    let is_renamed =
+        |old: &str| own.rename_fields.keys().any(|own| normalize(own) == normalize(old));
     let renamed = usual.rename_fields.iter().filter(|(old, _)| !is_renamed(old));
     TransformOptions {
         record_field_path: own.record_field_path.clone().or(usual.record_field_path.clone()),
@@ -217,7 +249,10 @@ fn merged(usual: &TransformOptions, own: &TransformOptions) -> TransformOptions 
         hash_fields: both(&usual.hash_fields, &own.hash_fields),
         optional_fields: both(&usual.optional_fields, &own.optional_fields),
         hash_key: usual.hash_key.clone(),
-        rename_fields: renamed.chain(&own.rename_fields).map(|(old, new)| (old.clone(), new.clone())).collect(),
+        rename_fields: renamed
+            .chain(&own.rename_fields)
+            .map(|(old, new)| (old.clone(), new.clone()))
+            .collect(),
         inject_fields: injected.chain(&own.inject_fields).cloned().collect(),
         flatten_events: own.flatten_events.or(usual.flatten_events),
         namespace_fields: usual.namespace_fields.clone(),

@@ -13,7 +13,9 @@ use crate::tally::IngestCounts;
 /// `None` unless the namespace is a merge from a database.
 fn hashing(pipeline: &Pipeline, state: &State, namespace: &str) -> Option<String> {
     pipeline.source.capabilities().is_consistent.then_some(())?;
-    let WriteMode::Merge { mut primary_key, .. } = pipeline.modes.of(namespace) else { return None };
+    let WriteMode::Merge { mut primary_key, .. } = pipeline.modes.of(namespace) else {
+        return None;
+    };
     primary_key.retain(|column| pipeline.transforms.of(namespace).may_hash(column));
     let key = pipeline.hash_key.as_ref().filter(|_| !primary_key.is_empty());
     let digest = key.map(|key| format!(" {:08x}", key.fingerprint(state).digest));
@@ -21,16 +23,27 @@ fn hashing(pipeline: &Pipeline, state: &State, namespace: &str) -> Option<String
 }
 
 /// For a commit after which all rows of the namespace are of today's config.
-pub(crate) fn note_key_hashing(pipeline: &Pipeline, state: &State, namespace: &str) -> Option<Change> {
+pub(crate) fn note_key_hashing(
+    pipeline: &Pipeline,
+    state: &State,
+    namespace: &str,
+) -> Option<Change> {
     let hashing = hashing(pipeline, state, namespace)?;
     let saved = state.namespaces.get(namespace).and_then(|saved| saved.key_hashing.as_ref());
-    (saved != Some(&hashing)).then(|| Change::NoteKeyHashing { namespace: namespace.into(), hashing })
+    (saved != Some(&hashing))
+        .then(|| Change::NoteKeyHashing { namespace: namespace.into(), hashing })
 }
 
 /// Fails if the commit compares keys that cannot match. Returns what it must remember.
-pub(crate) fn check_key_hashing(pipeline: &Pipeline, state: &State, tally: &IngestCounts) -> Result<Vec<Change>> {
-    let is_known = |name: &str| state.namespaces.get(name).is_some_and(|saved| saved.key_hashing.is_some());
-    let is_stale = |name: &&String| is_known(name) && note_key_hashing(pipeline, state, name).is_some();
+pub(crate) fn check_key_hashing(
+    pipeline: &Pipeline,
+    state: &State,
+    tally: &IngestCounts,
+) -> Result<Vec<Change>> {
+    let is_known =
+        |name: &str| state.namespaces.get(name).is_some_and(|saved| saved.key_hashing.is_some());
+    let is_stale =
+        |name: &&String| is_known(name) && note_key_hashing(pipeline, state, name).is_some();
     if let Some(name) = tally.with_presents.iter().find(is_stale) {
         return Err(Error::config(format!("the key of {name} is not hashed as it was when its rows landed"))
             .cause("no key of the source would match theirs, so all of them would count as deleted")

@@ -65,11 +65,13 @@ pub(crate) fn before_commit(
     if !has_rows && tally.first_dead_letter.is_none() {
         return Ok(None);
     }
-    require_matches(pipeline, state, tally.rows.keys()).map_err(|error| match &tally.first_dead_letter {
-        Some(first) if !has_rows => {
-            error.cause(format!("no record could be read; the first is {first}"))
+    require_matches(pipeline, state, tally.rows.keys()).map_err(|error| {
+        match &tally.first_dead_letter {
+            Some(first) if !has_rows => {
+                error.cause(format!("no record could be read; the first is {first}"))
+            }
+            _ => error,
         }
-        _ => error,
     })?;
     // Another worker may have committed under its own key since this pass began.
     check_key(pipeline, state)?;

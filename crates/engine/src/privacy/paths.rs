@@ -32,7 +32,9 @@ fn evidence(rule: &PrivateRule, pipeline: &Pipeline, state: &State) -> Evidence 
     let is_adopting = pipeline.is_adopting.load(Relaxed) && rule.namespace.is_none();
     match saved(rule, state) {
         _ if rule.has_matched() => Evidence::Matched,
-        Some(known) if known.has_matched && known.meaning == rule.path.meaning() => Evidence::Matched,
+        Some(known) if known.has_matched && known.meaning == rule.path.meaning() => {
+            Evidence::Matched
+        }
         // The path is new, and its field has landed before.
         None if rule.is_loaded_column(state) => Evidence::Matched,
         None if is_adopting && rule.hint().is_none() => Evidence::Adopted,
@@ -87,7 +89,8 @@ pub(crate) fn survey(pipeline: &Pipeline, log: &dyn LogView, stop: &Stop) -> Res
         search(ReadMode::Sample, committed, pipeline, log, stop)?;
     }
     // A sample of a database shows only its columns. A field within a JSON column takes the rows.
-    if source.declares_tables && unmatched(pipeline, &log.state()).any(|rule| rule.path.may_be_nested())
+    if source.declares_tables
+        && unmatched(pipeline, &log.state()).any(|rule| rule.path.may_be_nested())
     {
         let mode = if source.has_changes { ReadMode::Audit } else { ReadMode::Preview };
         search(mode, committed, pipeline, log, stop)?;
@@ -137,11 +140,15 @@ pub(crate) fn warnings(pipeline: &Pipeline, state: &State) -> Vec<String> {
         )
     };
     let is_adopting = pipeline.is_adopting.load(Relaxed);
-    unmatched(pipeline, state).filter(|rule| is_adopting && rule.namespace.is_none()).map(warning).collect()
+    unmatched(pipeline, state)
+        .filter(|rule| is_adopting && rule.namespace.is_none())
+        .map(warning)
+        .collect()
 }
 
 pub(super) fn may_have_hashed(pipeline: &Pipeline, state: &State) -> bool {
-    all(pipeline).any(|rule| rule.path.is_hashed() && evidence(&rule, pipeline, state) != Evidence::None)
+    all(pipeline)
+        .any(|rule| rule.path.is_hashed() && evidence(&rule, pipeline, state) != Evidence::None)
 }
 
 pub(super) fn news(pipeline: &Pipeline, state: &State) -> BTreeMap<String, KnownPath> {

@@ -63,8 +63,12 @@ impl PrivateRule<'_> {
     /// Whether it would have matched a column that has rows.
     pub fn is_loaded_column(&self, state: &State) -> bool {
         let (mut is_found, namespaces) = (false, state.namespaces.iter());
-        for (_, saved) in namespaces.filter(|(name, _)| self.namespace.is_none_or(|own| own == *name)) {
-            saved.schema.visit(|column, field| is_found |= field.loaded && self.path.matches_column(column));
+        for (_, saved) in
+            namespaces.filter(|(name, _)| self.namespace.is_none_or(|own| own == *name))
+        {
+            saved.schema.visit(|column, field| {
+                is_found |= field.loaded && self.path.matches_column(column)
+            });
         }
         is_found
     }
@@ -74,9 +78,11 @@ impl PrivateRule<'_> {
 fn unknown_entries<'p>(pipeline: &'p Pipeline, known: &[&String]) -> Vec<&'p str> {
     let declares_tables = pipeline.source.capabilities().declares_tables;
     let is_known = |entry: &str| {
-        known.iter().any(|name| *name == entry) || (declares_tables && pipeline.source.covers(entry))
+        known.iter().any(|name| *name == entry)
+            || (declares_tables && pipeline.source.covers(entry))
     };
-    let entries = all(pipeline).filter(|rule| !rule.has_matched()).filter_map(|rule| rule.namespace);
+    let entries =
+        all(pipeline).filter(|rule| !rule.has_matched()).filter_map(|rule| rule.namespace);
     let mut unknown: Vec<&str> = entries.filter(|entry| !is_known(entry)).collect();
     unknown.dedup();
     unknown

@@ -148,8 +148,9 @@ impl<'a> ObjectRead<'a> {
             self.rest_of_row.take().map_or_else(|| reader.step(), |rest| Ok(Step::Chunk(rest)))?
         {
             if !self.earlier.is_empty()
-                && let Some(line) =
-                    self.earlier.first_in(&chunk, self.filler.context.record_hasher_for(&self.input.namespace))
+                && let Some(line) = self
+                    .earlier
+                    .first_in(&chunk, self.filler.context.record_hasher_for(&self.input.namespace))
             {
                 let (key, pipeline) = (&self.object.key, &self.filler.context.pipeline_name);
                 let is_same_name = self.progress.former.len() == 1;

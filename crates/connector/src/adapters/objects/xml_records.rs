@@ -55,7 +55,8 @@ impl ObjectRead<'_> {
         for object in others.iter().step_by(others.len().div_ceil(NEIGHBOURS).max(1)) {
             // A file that cannot be read is reported when its own turn comes.
             let Ok(content) = self.filler.content(object) else { continue };
-            let mut reader = self.filler.reader(content, &object.key, self.filler.namespace_of(object));
+            let mut reader =
+                self.filler.reader(content, &object.key, self.filler.namespace_of(object));
             if reader.is_xml().is_ok_and(|is_xml| is_xml) && reader.step().is_ok() {
                 names.merge(&reader.position().xml_records);
             }

@@ -21,8 +21,10 @@ const LINGER: Duration = Duration::from_secs(5);
 const POLLS_PER_LOOK: usize = 64;
 
 pub fn reader(topic: Box<dyn Topic>, context: &ReadContext) -> Box<dyn SourceReader> {
-    let (key, gatherer) =
-        (topic.key().into(), WindowBuilder::new(&*topic, context.unpacker_for(topic.namespace()).into_owned()));
+    let (key, gatherer) = (
+        topic.key().into(),
+        WindowBuilder::new(&*topic, context.unpacker_for(topic.namespace()).into_owned()),
+    );
     let context =
         ReadContext { window_bytes: context.window_bytes.min(WINDOW_BYTES), ..context.clone() };
     let poller =

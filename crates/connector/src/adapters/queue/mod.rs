@@ -165,13 +165,17 @@ impl QueueReader {
     }
 
     fn add(&self, Message { handle, body, fault, .. }: Message, window: &mut Window) {
-        let (ReadContext { source_name, .. }, namespace) =
-            (&self.context, self.queue.namespace());
+        let (ReadContext { source_name, .. }, namespace) = (&self.context, self.queue.namespace());
         let input = Input::new(format!("{source_name}#{handle}"), namespace.into(), None);
         window.bytes_read += body.len() as u64;
         let chunks = match fault {
             Some(fault) => vec![Chunk::rejected(body, Reason::Message(fault.into()))],
-            None => message::chunks(&body, namespace, &self.context.unpacker_for(namespace), &mut window.guesses),
+            None => message::chunks(
+                &body,
+                namespace,
+                &self.context.unpacker_for(namespace),
+                &mut window.guesses,
+            ),
         };
         window.pieces.extend(chunks.into_iter().map(|chunk| Piece::new(&input, chunk)));
     }

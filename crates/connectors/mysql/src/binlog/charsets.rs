@@ -142,14 +142,16 @@ impl Legacy {
     /// `None` at the first character that is not known yet.
     fn decode(&self, text: &[u8], out: &mut Vec<u8>) -> Option<()> {
         out.reserve(text.len());
-        self.characters(text)
-            .try_for_each(|character| self.known(character).map(|letter| encode(letter.into(), out)))
+        self.characters(text).try_for_each(|character| {
+            self.known(character).map(|letter| encode(letter.into(), out))
+        })
     }
 
     fn learn(&mut self, text: &[u8], convert: &mut Convert) -> Result<()> {
         let ascii: Vec<u8> = (0..128).collect();
         let all = self.characters(text).chain(ascii.chunks(1));
-        let new: BTreeSet<&[u8]> = all.filter(|character| self.known(character).is_none()).collect();
+        let new: BTreeSet<&[u8]> =
+            all.filter(|character| self.known(character).is_none()).collect();
         for some in Vec::from_iter(new).chunks(500) {
             let mut converted = convert(&self.name, some)?.into_iter();
             for &character in some {

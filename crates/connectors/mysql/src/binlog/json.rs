@@ -91,8 +91,10 @@ impl Printer<'_> {
             }
             (7 | 10..=12, _) => {
                 let packed = signed(data.get(..8)?);
-                let (whole, micros) = (packed.unsigned_abs() >> 24, packed.unsigned_abs() & 0xFF_FFFF);
-                let (moment, sign) = (numbers::date_time(whole, micros), if packed < 0 { "-" } else { "" });
+                let (whole, micros) =
+                    (packed.unsigned_abs() >> 24, packed.unsigned_abs() & 0xFF_FFFF);
+                let (moment, sign) =
+                    (numbers::date_time(whole, micros), if packed < 0 { "-" } else { "" });
                 match code {
                     10 => moment.date_text(),
                     11 => format!("{sign}{}", numbers::duration(whole, micros).time_text(true)),
@@ -100,7 +102,8 @@ impl Printer<'_> {
                 }
             }
             _ => {
-                let lines: Vec<_> = data.chunks(57).map(|line| BASE64_STANDARD.encode(line)).collect();
+                let lines: Vec<_> =
+                    data.chunks(57).map(|line| BASE64_STANDARD.encode(line)).collect();
                 format!("base64:type{code}:{}", lines.join("\n"))
             }
         };

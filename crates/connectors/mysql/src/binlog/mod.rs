@@ -36,7 +36,8 @@ pub fn decode_anything(input: &[u8]) {
     let kinds = [Charset::Binary, Charset::Utf8, Charset::Utf16, Charset::Ucs2, Charset::Utf32];
     let charset = |field: &table_map::Field| kinds[field.collation as usize % kinds.len()];
     let hint = ["", "uuid", "inet6", "inet4"][usize::from(flavor / 2 % 4)];
-    let target = |field| Target { charset: charset(field), column: field.column(charset(field), hint) };
+    let target =
+        |field| Target { charset: charset(field), column: field.column(charset(field), hint) };
     let targets: Vec<Target> = map.fields.iter().map(target).collect();
     let mut builder = Builder::new(targets.iter().map(|target| target.column.clone()).collect());
     let mut cells = Vec::new();

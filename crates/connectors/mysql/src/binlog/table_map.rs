@@ -15,7 +15,10 @@ pub(crate) enum Storage {
     Integer(usize),
     Float,
     Double,
-    Decimal { precision: usize, scale: usize },
+    Decimal {
+        precision: usize,
+        scale: usize,
+    },
     Bits(usize),
     Year,
     Date,
@@ -68,7 +71,13 @@ impl TableMap {
         let (codes, mut metadata) = (body.packed_string()?, Bytes(body.packed_string()?));
         let field = |&code| {
             let storage = storage(code, &mut metadata)?;
-            Some(Field { name: "".into(), storage, is_unsigned: false, collation: 0, labels: vec![] })
+            Some(Field {
+                name: "".into(),
+                storage,
+                is_unsigned: false,
+                collation: 0,
+                labels: vec![],
+            })
         };
         let mut map = Self { fields: codes.iter().map(field).collect::<Option<_>>()? };
         body.take(codes.len().div_ceil(8))?;
@@ -205,7 +214,9 @@ impl Field {
             (Integer(width), _) => types::integer(width, self.is_unsigned),
             (Float, _) => Type::Float,
             (Double, _) => Type::Double,
-            (Decimal { precision, scale }, _) => return types::decimal(&self.name, precision, scale),
+            (Decimal { precision, scale }, _) => {
+                return types::decimal(&self.name, precision, scale);
+            }
             (Bits(count), _) => types::bits(count),
             (Year, _) => Type::Short,
             (Date, _) => Type::Date,

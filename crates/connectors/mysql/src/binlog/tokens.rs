@@ -28,7 +28,8 @@ pub(crate) fn tokenize(mut sql: &str, sql_mode: u64) -> Vec<Token> {
     let (mut tokens, mut is_in_comment) = (Vec::new(), false);
     let is_letter = |c: char| c.is_ascii_alphanumeric() || "_$".contains(c) || !c.is_ascii();
     while let Some(first) = sql.chars().next().filter(|_| tokens.len() < MAX_TOKENS) {
-        let after = |end: &str, from: usize| sql[from..].split_once(end).map_or("", |parts| parts.1);
+        let after =
+            |end: &str, from: usize| sql[from..].split_once(end).map_or("", |parts| parts.1);
         let is_dashes = sql.strip_prefix("--").is_some_and(|rest| !rest.starts_with(|c| c > ' '));
         sql = if let Some(code) = sql.strip_prefix("/*!").or(sql.strip_prefix("/*M!")) {
             // The server has run what is in such a comment, or it would have logged a plain one.
@@ -117,7 +118,11 @@ impl<'t> Words<'t> {
     pub fn table(&mut self, database: &str) -> Option<Name> {
         self.eat_mark('.');
         let first = self.identifier()?;
-        Some(if self.eat_mark('.') { [first, self.identifier()?] } else { [database.into(), first] })
+        Some(if self.eat_mark('.') {
+            [first, self.identifier()?]
+        } else {
+            [database.into(), first]
+        })
     }
 
     /// Splits at the commas that stand outside parentheses.

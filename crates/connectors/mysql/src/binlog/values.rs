@@ -85,7 +85,9 @@ impl Target {
         // A fraction counts hundredths in one byte, and a hundred times finer in each further one.
         let micros = |count: u64, width: usize| count * 100_u64.pow(3 - width as u32);
         match field.storage {
-            Storage::Integer(_) if field.is_unsigned => push_integer(little(cell).into(), ty, values),
+            Storage::Integer(_) if field.is_unsigned => {
+                push_integer(little(cell).into(), ty, values)
+            }
             Storage::Integer(_) => push_integer(signed(cell).into(), ty, values),
             Storage::Bits(_) => push_integer(big(cell).into(), ty, values),
             Storage::Year if cell == [0] => push_integer(0, ty, values),
@@ -132,9 +134,11 @@ impl Target {
 /// As MariaDB prints it. Unlike RFC 5952, it shortens a single zero too, and writes an address that
 /// is only compatible with IPv4 in that notation.
 fn inet6(bytes: [u8; 16]) -> String {
-    let (groups, low) = (Ipv6Addr::from(bytes).segments(), Ipv4Addr::from_bits(big(&bytes[12..]) as u32));
+    let (groups, low) =
+        (Ipv6Addr::from(bytes).segments(), Ipv4Addr::from_bits(big(&bytes[12..]) as u32));
     let zeros = |at: usize| groups[at..].iter().take_while(|&&group| group == 0).count();
-    let (start, length) = (0..8).rev().map(|at| (at, zeros(at))).max_by_key(|run| run.1).unwrap_or_default();
+    let (start, length) =
+        (0..8).rev().map(|at| (at, zeros(at))).max_by_key(|run| run.1).unwrap_or_default();
     let join = |groups: &[u16]| {
         groups.iter().map(|group| format!("{group:x}")).collect::<Vec<_>>().join(":")
     };

@@ -52,7 +52,10 @@ impl ForeignKeys {
                 Err(error) if is_denied(&error) => {
                     let what = format!("it is not known what cascades into it through {quoted}");
                     let missing = connection.missing_privilege("SELECT", &quoted)?;
-                    return Ok(Err(Error { fix: missing.fix.clone(), ..Error::config(what).caused_by(missing) }));
+                    return Ok(Err(Error {
+                        fix: missing.fix.clone(),
+                        ..Error::config(what).caused_by(missing)
+                    }));
                 }
                 Err(error) => return Err(connection.explain(&error)),
             };
@@ -77,7 +80,8 @@ impl ForeignKeys {
         }
         // A change is a table with the column that is updated, or with none for a delete.
         let effects = |start: (&Name, Option<&String>)| {
-            let (mut waiting, mut seen, mut effects) = (vec![start], BTreeSet::new(), Effects::new());
+            let (mut waiting, mut seen, mut effects) =
+                (vec![start], BTreeSet::new(), Effects::new());
             while let Some((parent, column)) = waiting.pop() {
                 for &(child, key) in children.get(parent).into_iter().flatten() {
                     let action = match column {
@@ -89,11 +93,16 @@ impl ForeignKeys {
                         (Some(Action::Cascade), None) => vec![None],
                         _ => key.columns.iter().map(Some).collect(),
                     };
-                    for column in changed.into_iter().filter(|&column| seen.insert((child, column))) {
+                    for column in changed.into_iter().filter(|&column| seen.insert((child, column)))
+                    {
                         waiting.push((child, column));
                         if let Some(&at) = followed.get(child) {
-                            let effect = column.map_or(Effect::Deleted, |name| effect_on(&tables[at], name));
-                            effects.insert(at, effects.get(&at).map_or(effect, |&known| effect.max(known)));
+                            let effect =
+                                column.map_or(Effect::Deleted, |name| effect_on(&tables[at], name));
+                            effects.insert(
+                                at,
+                                effects.get(&at).map_or(effect, |&known| effect.max(known)),
+                            );
                         }
                     }
                 }

@@ -32,7 +32,11 @@ pub(super) struct Layout {
 }
 
 impl Layout {
-    pub fn new(mapped: &Arc<Mapped>, watched: &Watched, charsets: &mut Charsets) -> Result<Self, Unreadable> {
+    pub fn new(
+        mapped: &Arc<Mapped>,
+        watched: &Watched,
+        charsets: &mut Charsets,
+    ) -> Result<Self, Unreadable> {
         let map = TableMap::parse(&mapped.body, watched.is_mariadb).ok_or(GARBLED)?;
         let mut targets = Vec::new();
         for (at, field) in map.fields.iter().enumerate() {
@@ -41,7 +45,8 @@ impl Layout {
             }
             let data_type = watched.data_type(&mapped.name, &field.name);
             // The server keeps such columns for an index on an expression or on a long value.
-            let is_internal = ["!hidden!", "DB_ROW_HASH_"].iter().any(|start| field.name.starts_with(start));
+            let is_internal =
+                ["!hidden!", "DB_ROW_HASH_"].iter().any(|start| field.name.starts_with(start));
             let charset = match field.collation {
                 0 => Charset::Binary,
                 collation => charsets.of(collation).ok_or(GARBLED)?,
@@ -79,7 +84,8 @@ impl Layout {
         let (mut rows, mut old, mut new) = (Bytes(&event.rows), Vec::new(), Vec::new());
         while !rows.0.is_empty() {
             let split = self.map.split_row(event.present[0], &mut rows, &mut old);
-            let split = split.and_then(|()| self.map.split_row(event.present[1], &mut rows, &mut new));
+            let split =
+                split.and_then(|()| self.map.split_row(event.present[1], &mut rows, &mut new));
             if split.is_none() || old[at] != new[at] {
                 return true;
             }
@@ -100,7 +106,13 @@ pub(super) struct PendingChanges {
 
 impl PendingChanges {
     pub fn new(table: usize, columns: &[Column]) -> Self {
-        Self { table, columns: columns.into(), builder: None, changes: Vec::new(), finished: Vec::new() }
+        Self {
+            table,
+            columns: columns.into(),
+            builder: None,
+            changes: Vec::new(),
+            finished: Vec::new(),
+        }
     }
 
     /// Returns about how many bytes the changes take.
@@ -177,7 +189,12 @@ impl PendingChanges {
 
     fn end_row(&mut self, operation: Operation, commit: Commit) -> Result<()> {
         let (transaction, committed_at) = (commit.position, commit.time);
-        self.changes.push(LoggedChange { operation, transaction, committed_at, unsent: Vec::new() });
+        self.changes.push(LoggedChange {
+            operation,
+            transaction,
+            committed_at,
+            unsent: Vec::new(),
+        });
         match self.builder().end_row() && operation != Operation::OldKey {
             true => self.finish_batch(),
             false => Ok(()),

@@ -45,7 +45,8 @@ pub(super) fn peek(server: &MysqlServer, base: &str, at: Position) -> Result<Ans
         }
     };
     let is_within = |kind| {
-        RowsKind::of(kind).is_some() || [events::QUERY, events::TABLE_MAP, events::XID].contains(&kind)
+        RowsKind::of(kind).is_some()
+            || [events::QUERY, events::TABLE_MAP, events::XID].contains(&kind)
     };
     let created = created.unwrap_or_default();
     Ok(Ok(Opening { created, is_between_transactions: !next.is_some_and(is_within) }))
@@ -72,15 +73,25 @@ impl Subscription {
     pub fn gap(&mut self, connection: &mut Connection, at: Position) -> Result<Option<String>> {
         let (now, (file, offset)) = (Self::of(connection)?, split(at));
         if now.server != self.server {
-            return Ok(Some(format!("the log was that of the server {}, and this is {}", self.server, now.server)));
+            return Ok(Some(format!(
+                "the log was that of the server {}, and this is {}",
+                self.server, now.server
+            )));
         }
         let (files, name) = (connection.log_files()?, file_name(&self.base, file));
         let size = |file| {
-            files.iter().find(|kept| kept.file == file && kept.base == self.base).map(|kept| kept.offset)
+            files
+                .iter()
+                .find(|kept| kept.file == file && kept.base == self.base)
+                .map(|kept| kept.offset)
         };
-        let reset = || Ok(Some(format!("the binary log has been reset, or has lost the end of {name}")));
+        let reset =
+            || Ok(Some(format!("the binary log has been reset, or has lost the end of {name}")));
         if now.base != self.base {
-            return Ok(Some(format!("the binary log is now named {}, and not {}", now.base, self.base)));
+            return Ok(Some(format!(
+                "the binary log is now named {}, and not {}",
+                now.base, self.base
+            )));
         } else if files.first().is_some_and(|oldest| oldest.file > file) {
             return Ok(Some(format!("the server has purged {name} from its binary log")));
         } else if size(file).is_none_or(|size| size < offset) {

@@ -29,8 +29,12 @@ pub(super) fn define(table: Option<&CatalogTable>) -> Result<TableDefinition> {
     let (name, other_way) = (quote_table(&table.name), "read it in a pipeline without cdc_mode");
     if table.kind != "BASE TABLE" {
         let problem = match &*table.kind {
-            "SYSTEM VERSIONED" => "it is system-versioned, so the log mixes its history with its rows".into(),
-            kind => format!("it is a {}, and the log has only the rows of tables", kind.to_lowercase()),
+            "SYSTEM VERSIONED" => {
+                "it is system-versioned, so the log mixes its history with its rows".into()
+            }
+            kind => {
+                format!("it is a {}, and the log has only the rows of tables", kind.to_lowercase())
+            }
         };
         return Err(Error::config(problem).fix(other_way));
     }
@@ -40,13 +44,15 @@ pub(super) fn define(table: Option<&CatalogTable>) -> Result<TableDefinition> {
             .fix(format!("run: ALTER TABLE {name} ENGINE = InnoDB; or {other_way}")));
     }
     if table.columns.iter().any(|column| column.declaration.contains("/* mariadb-5.3 */")) {
-        return Err(Error::config("it has times in an old format, which the log does not describe")
-            .fix(format!("run: ALTER TABLE {name} FORCE; or {other_way}")));
+        return Err(Error::config(
+            "it has times in an old format, which the log does not describe",
+        )
+        .fix(format!("run: ALTER TABLE {name} FORCE; or {other_way}")));
     }
     let (key, columns) = (table.key(), table.columns.iter());
-    let declared = columns.clone().map(|found| {
-        (found.column.name.clone(), (found.declaration.clone(), found.has_default))
-    });
+    let declared = columns
+        .clone()
+        .map(|found| (found.column.name.clone(), (found.declaration.clone(), found.has_default)));
     Ok(TableDefinition {
         name: table.name.clone(),
         columns: columns.clone().map(|found| found.column.clone()).collect(),
@@ -63,7 +69,8 @@ pub(super) fn compare(old: &Value, new: &TableDefinition) -> Option<Unlogged> {
         return found(Effect::Lost, "what is known of its columns is another server's".into());
     };
     let is_changed = |name: &&String| {
-        old.columns.get(*name).map(|column| &column.0) != new.columns.get(*name).map(|column| &column.0)
+        old.columns.get(*name).map(|column| &column.0)
+            != new.columns.get(*name).map(|column| &column.0)
     };
     if old.key != new.key || old.key.iter().any(|name| is_changed(&name)) {
         return found(Effect::Lost, "its key was changed".into());
@@ -72,7 +79,8 @@ pub(super) fn compare(old: &Value, new: &TableDefinition) -> Option<Unlogged> {
         let effect = if old.key.is_empty() { Effect::Lost } else { Effect::Changed };
         return found(effect, format!("the column \"{name}\" was dropped, renamed or retyped"));
     }
-    let is_filled = |(name, column): &(&String, &(String, bool))| column.1 && !old.columns.contains_key(*name);
+    let is_filled =
+        |(name, column): &(&String, &(String, bool))| column.1 && !old.columns.contains_key(*name);
     let (name, _) = new.columns.iter().find(is_filled)?;
     found(Effect::Changed, format!("the column \"{name}\" was added with a value for each row"))
 }

@@ -63,7 +63,14 @@ impl Dump {
         }
         let events = connection.into_bounded()?.get_binlog_stream(request);
         let errors = server.errors.clone();
-        Ok(events.map(|events| Self { events, errors, file, offset, has_format: false, payload: None }))
+        Ok(events.map(|events| Self {
+            events,
+            errors,
+            file,
+            offset,
+            has_format: false,
+            payload: None,
+        }))
     }
 
     /// Where the next event starts.
@@ -122,9 +129,12 @@ impl Dump {
             Ok(None) => Error::state("the server has ended the stream"),
             Err(error) => self.errors.of_statement(&error),
         };
-        Err(Error::new(ErrorKind::Retry, format!("lost the binary log of {}", self.errors.server()))
-            .caused_by(cause)
-            .fix("check the server, and that no other reader has this server_id"))
+        Err(Error::new(
+            ErrorKind::Retry,
+            format!("lost the binary log of {}", self.errors.server()),
+        )
+        .caused_by(cause)
+        .fix("check the server, and that no other reader has this server_id"))
     }
 
     pub fn garbled(&self) -> Error {
@@ -159,7 +169,12 @@ fn inner_event(payload: &mut impl Read) -> Option<Event> {
     let length = little(&header[9..13]).checked_sub(HEADER_BYTES as u64)?;
     let is_whole = payload.take(length).read_to_end(&mut body).ok()? as u64 == length;
     let is_ignorable = little(&header[17..]) as u16 & IGNORABLE != 0;
-    is_whole.then(|| Event { kind: header[4], timestamp: little(&header[..4]) as u32, is_ignorable, body })
+    is_whole.then(|| Event {
+        kind: header[4],
+        timestamp: little(&header[..4]) as u32,
+        is_ignorable,
+        body,
+    })
 }
 
 #[cfg(test)]

@@ -86,14 +86,15 @@ impl LogSession for Session {
     }
 
     fn define(&mut self, tables: &[Vec<String>]) -> Result<Vec<Result<TableDefinition>>> {
-        let names: Vec<_> = tables.iter().map(|parts| self.connection.server.qualify(parts)).collect();
+        let names: Vec<_> =
+            tables.iter().map(|parts| self.connection.server.qualify(parts)).collect();
         let catalog = self.connection.catalog(names.iter().flatten())?;
         let folds_names = self.connection.folds_names;
-        let define = |name: Result<_>| {
-            match name.and_then(|name| definition::define(catalog.get(&fold(&name, folds_names)))) {
-                Ok(table) => Ok(self.check_privileges(&table)?.map(|()| table)),
-                refusal => Ok(refusal),
-            }
+        let define = |name: Result<_>| match name
+            .and_then(|name| definition::define(catalog.get(&fold(&name, folds_names))))
+        {
+            Ok(table) => Ok(self.check_privileges(&table)?.map(|()| table)),
+            refusal => Ok(refusal),
         };
         names.into_iter().map(define).collect()
     }
@@ -133,11 +134,16 @@ impl LogSession for Session {
         snapshot::open(&self.connection.server, tables, readers)
     }
 
-    fn stream(&mut self, from: Position, tables: &[&TableDefinition]) -> Result<Box<dyn LogStream>> {
+    fn stream(
+        &mut self,
+        from: Position,
+        tables: &[&TableDefinition],
+    ) -> Result<Box<dyn LogStream>> {
         // The server ends a stream when another comes with its id. Two pipelines may have the same
         // name, or a copy of the same state, so nothing that is stored would tell them apart.
         let id = self.server_id.unwrap_or_else(|| fastrand::u32(1 << 30..));
-        let stream = Stream::open(&self.connection.server, &self.subscription.base, from, id, tables)?;
+        let stream =
+            Stream::open(&self.connection.server, &self.subscription.base, from, id, tables)?;
         Ok(Box::new(stream))
     }
 }

@@ -38,7 +38,9 @@ impl Connection {
             }
         }
         let base = Subscription::of(self)?.base;
-        if peek(&self.server, &base, position(file, FILE_START))?.is_err_and(|error| is_denied(&error)) {
+        if peek(&self.server, &base, position(file, FILE_START))?
+            .is_err_and(|error| is_denied(&error))
+        {
             missing.push(self.missing_privilege("REPLICATION SLAVE", "*.*")?);
         }
         Ok(missing)
@@ -49,17 +51,23 @@ impl Connection {
         let names: Vec<String> = names.chain(["log_bin", "wsrep_on"]).map(literal).collect();
         let sql = format!("SHOW GLOBAL VARIABLES WHERE Variable_name IN ({})", names.join(", "));
         let variables = self.rows(&sql)?;
-        let value = |name: &str| variables.iter().find(|[known, _]| known == name).map(|[_, value]| &**value);
+        let value = |name: &str| {
+            variables.iter().find(|[known, _]| known == name).map(|[_, value]| &**value)
+        };
         let mut wrong = Vec::from_iter((value("log_bin") != Some("ON")).then(no_binlog));
         for (name, wanted, harm) in SETTINGS {
             // Only MySQL has the setting that must be empty.
             let found = value(name).unwrap_or_default();
             if !found.eq_ignore_ascii_case(wanted) {
                 let fix = match self.is_mariadb {
-                    true => format!("run `SET GLOBAL {name} = '{wanted}'`, and set it in the server's option file too"),
+                    true => format!(
+                        "run `SET GLOBAL {name} = '{wanted}'`, and set it in the server's option file too"
+                    ),
                     false => format!("run `SET PERSIST {name} = '{wanted}'`"),
                 };
-                wrong.push(Error::config(format!("the server's {name} is {found}")).cause(harm).fix(fix));
+                wrong.push(
+                    Error::config(format!("the server's {name} is {found}")).cause(harm).fix(fix),
+                );
             }
         }
         if let Some(name) = REPLICA_UPDATES.into_iter().find(|name| value(name) == Some("OFF"))
@@ -87,7 +95,10 @@ impl Connection {
     pub(super) fn missing_privilege(&mut self, privilege: &str, object: &str) -> Result<Error> {
         let [account] = self.row("SELECT CURRENT_USER()")?;
         let (user, host) = account.rsplit_once('@').unwrap_or((&account, "%"));
-        Ok(Error::config(format!("this login lacks the privilege {privilege}"))
-            .fix(format!("run: GRANT {privilege} ON {object} TO {}@{}", quote(user), quote(host))))
+        Ok(Error::config(format!("this login lacks the privilege {privilege}")).fix(format!(
+            "run: GRANT {privilege} ON {object} TO {}@{}",
+            quote(user),
+            quote(host)
+        )))
     }
 }

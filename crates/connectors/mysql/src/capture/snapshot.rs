@@ -25,7 +25,11 @@ const XA_SETTLING: Duration = Duration::from_millis(100);
 const DATABASE_DENIED: u16 = 1044;
 const DEADLOCK: u16 = 1213;
 
-pub(super) fn open(server: &MysqlServer, tables: &[&TableDefinition], count: usize) -> Result<Snapshot> {
+pub(super) fn open(
+    server: &MysqlServer,
+    tables: &[&TableDefinition],
+    count: usize,
+) -> Result<Snapshot> {
     let log_in = || Connection::open(server).map(|opened| Session::for_capture(opened, tables));
     let mut sessions = vec![log_in()?];
     // A server that is short of connections only makes the copy slower.
@@ -84,8 +88,13 @@ fn under_lock(
     for mode in ["READ", "READ", "WRITE"].iter().cycle() {
         let mut locker = Connection::open(server)?;
         locker.run("SET SESSION TRANSACTION READ WRITE")?;
-        let locks: Vec<_> = tables.iter().map(|table| format!("{} {mode}", quote_table(&table.name))).collect();
-        let sql = if locks.is_empty() { "DO 0".into() } else { format!("LOCK TABLES {}", locks.join(", ")) };
+        let locks: Vec<_> =
+            tables.iter().map(|table| format!("{} {mode}", quote_table(&table.name))).collect();
+        let sql = if locks.is_empty() {
+            "DO 0".into()
+        } else {
+            format!("LOCK TABLES {}", locks.join(", "))
+        };
         match locker.answer(&sql, Some(LOCK_WAIT)) {
             Ok(Ok(_)) => {
                 sessions.iter_mut().try_for_each(Session::begin_snapshot)?;
@@ -117,7 +126,10 @@ fn under_lock(
 }
 
 /// The server checks the privilege before it looks for the table, so this locks nothing.
-pub(super) fn check_lock_privilege(connection: &mut Connection, schema: &str) -> Result<Result<(), Error>> {
+pub(super) fn check_lock_privilege(
+    connection: &mut Connection,
+    schema: &str,
+) -> Result<Result<(), Error>> {
     let sql = format!("LOCK TABLES {}.skippr_no_such_table READ", quote(schema));
     match connection.answer(&sql, None)? {
         // A login that may select only from some tables is refused this one by another code.

@@ -98,7 +98,9 @@ impl Stream {
             return Ok(watched.lost(Some(name), GARBLED));
         };
         let layout: Result<&Layout, Unreadable> = match layouts.get(name) {
-            _ if event.kind == PARTIAL_UPDATE_ROWS => Err("a session has logged only parts of JSON values"),
+            _ if event.kind == PARTIAL_UPDATE_ROWS => {
+                Err("a session has logged only parts of JSON values")
+            }
             Some(known) if known.is_of(mapped) => Ok(known),
             _ => Layout::new(mapped, watched, charsets)
                 .map(|layout| &*layouts.entry(name.clone()).insert_entry(layout).into_mut()),
@@ -106,7 +108,9 @@ impl Stream {
         let mut findings = Vec::new();
         if let Some(at) = watched.index(name) {
             let added = match layout {
-                Ok(layout) => self.pending[at].add(layout, &rows, self.transactions.commit, charsets)?,
+                Ok(layout) => {
+                    self.pending[at].add(layout, &rows, self.transactions.commit, charsets)?
+                }
                 Err(reason) => Err(reason),
             };
             match added {
@@ -121,7 +125,8 @@ impl Stream {
             RowsKind::Write => return Ok(findings),
             RowsKind::Delete => (vec![&reach.on_delete], "a delete"),
             RowsKind::Update => {
-                let may_change = |column: &str| layout.map_or(true, |layout| layout.may_change(column, &rows));
+                let may_change =
+                    |column: &str| layout.map_or(true, |layout| layout.may_change(column, &rows));
                 let changed = reach.on_update.iter().filter(|(column, _)| may_change(column));
                 (changed.map(|(_, effects)| effects).collect(), "an update")
             }
@@ -147,7 +152,8 @@ impl LogStream for Stream {
             }
             has_waited = start.elapsed() >= wait;
         }
-        let changes: Vec<_> = self.pending.iter_mut().map(PendingChanges::take).collect::<Result<_>>()?;
+        let changes: Vec<_> =
+            self.pending.iter_mut().map(PendingChanges::take).collect::<Result<_>>()?;
         self.bytes = 0;
         Ok(Portion {
             changes: changes.into_iter().flatten().collect(),

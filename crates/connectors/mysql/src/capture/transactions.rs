@@ -117,7 +117,8 @@ impl Transactions {
                 self.commit = commit;
                 if event.kind == MARIADB_GTID {
                     let flags = *event.body.get(12).ok_or_else(|| self.dump.garbled())?;
-                    (open.is_group, open.is_xa) = (flags & STANDALONE == 0, flags & PREPARED_XA != 0);
+                    (open.is_group, open.is_xa) =
+                        (flags & STANDALONE == 0, flags & PREPARED_XA != 0);
                 } else if event.kind != TAGGED_GTID {
                     self.commit.time = commit_time(&event.body).unwrap_or(commit.time);
                 }
@@ -149,19 +150,23 @@ impl Transactions {
                 let parsed = table_id(&event.body).zip(table_name(&event.body));
                 let (id, (name, _)) = parsed.ok_or_else(|| self.dump.garbled())?;
                 let is_watched = (context.is_watched)(&name);
-                open.maps.insert(id, is_watched.then(|| Arc::new(Mapped { name, body: event.body })));
+                open.maps
+                    .insert(id, is_watched.then(|| Arc::new(Mapped { name, body: event.body })));
             }
             kind if RowsKind::of(kind).is_some() => {
                 // Rows with no map are a dummy, which only ends a statement.
                 if let Some(Some(map)) = table_id(&event.body).and_then(|id| open.maps.get(&id)) {
                     // MariaDB's compressed rows take more room once they are read.
-                    open.bytes += (event.body.len() + map.body.len()) * if kind >= 166 { 8 } else { 1 };
+                    open.bytes +=
+                        (event.body.len() + map.body.len()) * if kind >= 166 { 8 } else { 1 };
                     open.steps.push(Step::Rows(map.clone(), event));
                 }
             }
             EXECUTE_LOAD_QUERY => open.steps.push(Step::Statement(Statement::Write(None))),
             _ if event.is_ignorable => {}
-            _ => open.steps.push(Step::Missing(None, "the log has an incident, or an unknown event")),
+            _ => {
+                open.steps.push(Step::Missing(None, "the log has an incident, or an unknown event"))
+            }
         }
         Ok(self.hand_on())
     }
@@ -189,7 +194,8 @@ impl Transactions {
                 let text = context.charsets.decode(charset, text)?;
                 let tokens = tokenize(&String::from_utf8_lossy(&text), query.sql_mode);
                 let mut words = Words(&tokens);
-                let savepoint = |mut words: Words| words.identifier().unwrap_or_default().to_lowercase();
+                let savepoint =
+                    |mut words: Words| words.identifier().unwrap_or_default().to_lowercase();
                 if words.eat("SAVEPOINT") {
                     open.savepoints.push((savepoint(words), Some(open.steps.len())));
                 } else if words.eat("ROLLBACK TO") {

@@ -79,7 +79,12 @@ impl Watched {
     /// For a table and all that it cascades into, or for all tables.
     pub fn lost(&self, name: Option<&Name>, reason: &str) -> Vec<Finding> {
         let tables: BTreeSet<usize> = match name {
-            Some(name) => self.reach(name).iter().flat_map(|reach| reach.tables()).chain(self.index(name)).collect(),
+            Some(name) => self
+                .reach(name)
+                .iter()
+                .flat_map(|reach| reach.tables())
+                .chain(self.index(name))
+                .collect(),
             None => (0..self.tables.len()).collect(),
         };
         tables.into_iter().map(|at| (at, Effect::Lost, reason.into())).collect()
@@ -112,19 +117,30 @@ impl Watched {
             }
             // Managed services write their heartbeat so, and the server's own tables have no triggers.
             Statement::Write(Some(name)) if is_in(name, "mysql") && !self.has(name) => Vec::new(),
-            Statement::Write(_) => self.lost(None, "a session has logged a write as a statement, and not as rows"),
+            Statement::Write(_) => {
+                self.lost(None, "a session has logged a write as a statement, and not as rows")
+            }
             Statement::Alter(name, alterations) => {
                 let own = self.index(name);
                 let findings = |alteration: &Alteration| match alteration {
-                    Alteration::Rows(effect, reason) => Vec::from_iter(own.map(|at| (at, *effect, (*reason).into()))),
+                    Alteration::Rows(effect, reason) => {
+                        Vec::from_iter(own.map(|at| (at, *effect, (*reason).into())))
+                    }
                     Alteration::Column(column) => {
-                        let reason = format!("the column \"{column}\" was dropped, renamed or retyped");
-                        Vec::from_iter(own.map(|at| (at, effect_on(&self.tables[at], column), reason)))
+                        let reason =
+                            format!("the column \"{column}\" was dropped, renamed or retyped");
+                        Vec::from_iter(
+                            own.map(|at| (at, effect_on(&self.tables[at], column), reason)),
+                        )
                     }
                     Alteration::Swap(other) => [replaced(name), replaced(other)].concat(),
-                    Alteration::DropForeignKey => {
-                        self.lost(Some(name), &format!("a constraint of {} was dropped, which may have cascaded", name.join(".")))
-                    }
+                    Alteration::DropForeignKey => self.lost(
+                        Some(name),
+                        &format!(
+                            "a constraint of {} was dropped, which may have cascaded",
+                            name.join(".")
+                        ),
+                    ),
                 };
                 alterations.iter().flat_map(findings).collect()
             }
