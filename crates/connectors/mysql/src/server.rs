@@ -143,7 +143,9 @@ impl Url {
                 "sslca" | "sslrootcert" => url.sslrootcert = Some(value.into()),
                 "charset" if value == "utf8mb4" => {}
                 _ => {
-                    return Err(malformed().cause("it has a setting other than ssl-mode and ssl-ca"));
+                    return Err(
+                        malformed().cause("it has a setting other than ssl-mode and ssl-ca")
+                    );
                 }
             }
         }
