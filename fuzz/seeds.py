@@ -51,11 +51,25 @@ def arrow(compression: str | None) -> bytes:
     return out.getvalue()
 
 
+def pgoutput() -> bytes:
+    def frame(body: bytes) -> bytes:
+        return b"d" + (len(body) + 4).to_bytes(4) + body
+
+    texts = [b"t", b"-12.50", b"\\x00ff", b"0044-03-15 12:00:00.5+00 BC", b"24:00:00", b"infinity"]
+    row = b"\0\x08nu" + b"".join(b"t" + len(text).to_bytes(4) + text for text in texts)
+    table = bytes(4)
+    messages = [b"B" + bytes(20), b"R" + table + b"public\0t\0d\0\x01\x01id\0" + bytes(8)]
+    messages += [b"I" + table + b"N" + row, b"U" + table + b"K" + row + b"N" + row]
+    messages += [b"D" + table + b"O" + row, b"T\0\0\0\x01\0" + table, b"C" + bytes(25)]
+    return frame(b"k" + bytes(17)) + b"".join(frame(b"w" + bytes(24) + each) for each in messages)
+
+
 def main() -> None:
     texts = {"json": JSON, "delimited": DELIMITED, "xml": XML}
     seeds = {target: [text.encode() for text in own] for target, own in texts.items()}
     seeds["avro"] = [avro(codec) for codec in ["null", "snappy", "deflate"]]
     seeds["arrow"] = [arrow(None), arrow("lz4")]
+    seeds["pgoutput"] = [pgoutput()]
     for target, own in seeds.items():
         folder = Path(sys.argv[1], target)
         folder.mkdir(parents=True, exist_ok=True)

@@ -27,6 +27,7 @@ from servers import Proxy
 from skiff import Repository
 from snowflake_account import Account, Emulator
 from sqlserver import SqlServer
+from workers import Workers
 
 ROOT = Path(__file__).parent.parent
 BINARY = Path(os.environ.get("SKIPPRD", ROOT / "target/debug/skipprd")).resolve()
@@ -261,6 +262,13 @@ def bucket(minio, project, proxy_to):
     own = Bucket(minio, project, proxy_to(minio.port))
     own.configure()
     return own
+
+
+@pytest.fixture
+def workers(project, bucket):
+    project.env |= {"WAL_STORAGE": "clustered", "SKIPPR_S3_BUCKET": bucket.name}
+    project.configure()
+    return Workers(project)
 
 
 @pytest.fixture

@@ -59,7 +59,7 @@ class Mirror:
     def assert_equal(self, *tables):
         for table in tables:
             source, sink = self.both(table)
-            assert sink == source, table
+            assert sink == source, f"{table} has {sink[:20]}, and not {source[:20]}"
 
     def wait_until_equal(self, *tables):
         deadline = time.monotonic() + 60
@@ -80,7 +80,9 @@ class Mirror:
         return [name for (name,) in self.sql(f"{listing} AND NOT temporary")]
 
     def published(self):
-        return [name for (name,) in self.sql("SELECT tablename FROM pg_publication_tables ORDER BY 1")]
+        return [
+            name for (name,) in self.sql("SELECT tablename FROM pg_publication_tables ORDER BY 1")
+        ]
 
     def status(self):
         (own,) = json.loads(self.project.run("status", "--output", "json").stdout)["pipelines"]

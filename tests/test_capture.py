@@ -5,6 +5,7 @@ import threading
 import psycopg
 import pytest
 from conftest import wait_for
+from postgres import PASSWORD
 
 # Too long and too irregular to stay in its row.
 TOASTED = "(SELECT string_agg(md5(n::text), '') FROM generate_series(1, 200) n)"
@@ -46,7 +47,9 @@ def test_the_sink_follows_every_kind_of_change_under_default_settings(mirror, si
 
 def test_a_sink_of_files_gets_each_change_once_as_a_row(mirror):
     mirror.into("File")
-    mirror.sql(filled("t", 2) + "CREATE TABLE log (a int, b int); ALTER TABLE log REPLICA IDENTITY FULL")
+    mirror.sql(
+        filled("t", 2) + "CREATE TABLE log (a int, b int); ALTER TABLE log REPLICA IDENTITY FULL"
+    )
     mirror.sync()
     mirror.sql("""UPDATE t SET v = 5 WHERE id = 1; UPDATE t SET id = 3 WHERE id = 2;
         DELETE FROM t WHERE id = 1; TRUNCATE t; INSERT INTO log VALUES (1, 1); UPDATE log SET b = 2""")
@@ -159,7 +162,9 @@ def test_a_pipeline_goes_from_a_cursor_to_the_log_and_cdc_only_makes_no_copy(mir
 
 def test_marks_and_histories_follow_the_log_and_outlast_a_new_copy(mirror):
     mirror.sql(filled("marked", 3) + filled("kept", 2))
-    mirror.follow({"namespaces": {"marked": {"deletes": "mark"}, "kept": {"write_mode": "history"}}})
+    mirror.follow(
+        {"namespaces": {"marked": {"deletes": "mark"}, "kept": {"write_mode": "history"}}}
+    )
     mirror.sync()
     for change in ["DELETE FROM {} WHERE id = 1", *["UPDATE {} SET v = v + 10 WHERE id = 2"] * 2]:
         mirror.sql(change.format("marked") + ";" + change.format("kept"))
@@ -182,7 +187,9 @@ def test_a_private_key_is_hashed_alike_in_the_copy_and_the_stream(mirror):
     mirror.sync()
     assert mirror.landed("SELECT v, email LIKE '%@%' FROM t ORDER BY 1") == [(3, False), (4, False)]
     state = (mirror.project.root / ".skippr").rglob("*")
-    assert not any(b"@x" in path.read_bytes() for path in state if path.suffix != ".parquet" and path.is_file())
+    assert not any(
+        b"@x" in path.read_bytes() for path in state if path.suffix != ".parquet" and path.is_file()
+    )
     with pytest.raises(psycopg.errors.UndefinedColumn):
         mirror.landed("SELECT secret FROM t")
 
@@ -199,7 +206,7 @@ TYPES = {
     "numeric(3,-2)": ["12345"],
     "numeric": ["1.50", "-7", "Infinity"],
     "money": ["-1234.56"],
-    "text": ["", "é\\\t\"\n☃"],
+    "text": ["", 'é\\\t"\n☃'],
     "char(4)": ["a"],
     '"char"': ["x"],
     "bytea": ["\\x00ff", ""],
@@ -263,3 +270,31 @@ def test_a_generated_column_follows_an_input_that_was_not_sent(mirror):
     mirror.sql("UPDATE t SET title = 'new', id = id + 10")
     assert mirror.sync() == ""
     mirror.assert_equal("t")
+
+
+def test_workers_share_a_first_copy_and_one_follows_the_log(mirror, workers):
+    mirror.sql(filled("t", 3000))
+    mirror.follow()
+    mirror.project.env |= SMALL_RANGES
+    assert all(workers.finish(2))
+    mirror.assert_equal("t")
+    mirror.sql("UPDATE t SET v = 0 WHERE id % 100 = 0")
+    assert workers.finish(2) == [30, 0]
+    mirror.assert_equal("t")
+
+
+def test_snowflake_follows_the_log(mirror, account):
+    mirror.sql(f"""{filled("p", 4)} ALTER TABLE p ADD body text; UPDATE p SET body = {TOASTED}""")
+    mirror.project.env["SNOWFLAKE_PASSWORD"], mirror.project.env["PASSWORD"] = "s3cret", PASSWORD
+    login = {"account": "org-acme", "user": "loader", "password": "${SNOWFLAKE_PASSWORD}"}
+    endpoint = f"http://127.0.0.1:{account.emulator.port}"
+    mirror.into("Snowflake", database=account.name, endpoint_url=endpoint, **login)
+    for change in [
+        "SELECT",
+        "UPDATE p SET id = 9, v = 0 WHERE id = 1; DELETE FROM p WHERE id = 2",
+        "ALTER TABLE p ADD n int DEFAULT 7; DELETE FROM p WHERE id = 3",
+        "TRUNCATE p; INSERT INTO p VALUES (1, 1)",
+    ]:
+        mirror.sql(change)
+        mirror.sync()
+        assert account.sql("SELECT * FROM p ORDER BY 1") == mirror.sql("TABLE p ORDER BY 1")

@@ -18,7 +18,7 @@ MIGRATIONS = [
     ("ALTER v TYPE bigint", True),
     ("ALTER id TYPE bigint", True),
     ("ALTER v TYPE numeric(9,2) USING v / 3.0", True),
-    ("ALTER word TYPE int USING length(word)", True),
+    ("ALTER word DROP DEFAULT, ALTER word TYPE int USING length(word)", True),
     ("ALTER v SET DEFAULT 1; CREATE INDEX ON {} (v)", False),
     ("RENAME TO gone; CREATE TABLE {} (LIKE gone INCLUDING ALL); DROP TABLE gone", True),
 ]
@@ -39,7 +39,9 @@ def test_the_sink_follows_migrations(mirror, sink):
     said = mirror.sync()
     mirror.assert_equal(*tables)
     copied = {line.split(":")[1].strip() for line in said.splitlines() if AGAIN in line}
-    assert copied == {table for table, (_, is_hidden) in zip(tables, MIGRATIONS, strict=True) if is_hidden}
+    assert copied == {
+        table for table, (_, is_hidden) in zip(tables, MIGRATIONS, strict=True) if is_hidden
+    }
     mirror.sql("".join(f"UPDATE {table} SET v = 0 WHERE id = 5;" for table in tables))
     assert mirror.sync() == ""
     mirror.assert_equal(*tables)
@@ -57,7 +59,9 @@ def test_a_running_sync_notices_a_default_and_a_renamed_label(mirror):
 
 def test_a_partitioned_table_is_one_table_whatever_becomes_of_its_partitions(mirror):
     def partition(number):
-        return f"CREATE TABLE p{number} PARTITION OF t FOR VALUES FROM ({number}0) TO ({number + 1}0);"
+        return (
+            f"CREATE TABLE p{number} PARTITION OF t FOR VALUES FROM ({number}0) TO ({number + 1}0);"
+        )
 
     mirror.sql(f"""CREATE TABLE t (id int PRIMARY KEY, v int) PARTITION BY RANGE (id);
         {partition(0)} {partition(1)} INSERT INTO t SELECT n, n FROM generate_series(1, 15) n""")
@@ -65,11 +69,19 @@ def test_a_partitioned_table_is_one_table_whatever_becomes_of_its_partitions(mir
     mirror.sync()
     attached = "ALTER TABLE t ATTACH PARTITION p4 FOR VALUES FROM (40) TO (50)"
     for steps, is_hidden in [
-        ([partition(2), "UPDATE t SET id = id + 20 WHERE id < 3; DELETE FROM p1 WHERE id = 11"], False),
+        (
+            [partition(2), "UPDATE t SET id = id + 20 WHERE id < 3; DELETE FROM p1 WHERE id = 11"],
+            False,
+        ),
         (["TRUNCATE p0"], True),
         (["ALTER TABLE t DETACH PARTITION p1"], True),
         ([partition(3), "INSERT INTO t VALUES (31, 0)", "DROP TABLE p3"], True),
-        ([f"CREATE TABLE p4 (v int, id int NOT NULL); INSERT INTO p4 VALUES (0, 41); {attached}"], True),
+        (
+            [
+                f"CREATE TABLE p4 (v int, id int NOT NULL); INSERT INTO p4 VALUES (0, 41); {attached}"
+            ],
+            True,
+        ),
         (["UPDATE t SET v = id * 2"], False),
     ]:
         for step in steps:

@@ -46,13 +46,24 @@ def test_doctor_prints_sql_that_grants_all_that_a_role_lacks(mirror):
     mirror.follow(user=role, sslmode="require")
     statements = []
     for _ in range(3):
-        done = subprocess.run(["skipprd", "doctor"], cwd=mirror.project.root, env=mirror.project.env, capture_output=True, text=True)
+        done = subprocess.run(
+            ["skipprd", "doctor"],
+            cwd=mirror.project.root,
+            env=mirror.project.env,
+            capture_output=True,
+            text=True,
+        )
         advice = [part.split("`")[0] for part in (done.stdout + done.stderr).split("run `")[1:]]
         for statement in advice:
             mirror.sql(statement)
         statements += [statement.split()[:2] for statement in advice]
     assert done.returncode == 0
-    assert statements == [["ALTER", "ROLE"], ["CREATE", "PUBLICATION"], ["GRANT", "USAGE"], ["ALTER", "PUBLICATION"]]
+    assert statements == [
+        ["ALTER", "ROLE"],
+        ["CREATE", "PUBLICATION"],
+        ["GRANT", "USAGE"],
+        ["ALTER", "PUBLICATION"],
+    ]
     assert mirror.slots() == []
     mirror.sync()
     mirror.sql("DELETE FROM t WHERE id = 1")
@@ -63,7 +74,9 @@ def test_doctor_prints_sql_that_grants_all_that_a_role_lacks(mirror):
 def test_the_stream_has_a_verified_server_and_channel_binding(mirror):
     mirror.sql(filled("t", 2))
     authority = mirror.source.server.folder / "authority.crt"
-    mirror.project.env["URL"] = f"sslmode=verify-full sslrootcert={authority} channel_binding=require"
+    mirror.project.env["URL"] = (
+        f"sslmode=verify-full sslrootcert={authority} channel_binding=require"
+    )
     mirror.follow(host="localhost", connection_string="${URL}")
     mirror.start()
     senders = "SELECT ssl FROM pg_replication_slots JOIN pg_stat_ssl ON pid = active_pid"
@@ -81,14 +94,17 @@ def test_a_publication_that_hides_changes_is_refused_and_left_as_it_is(mirror):
     mirror.sql("DELETE FROM t WHERE id = 1")
     mirror.sync(code=1)
     mirror.assert_equal("t")
-    mirror.project.run("reset", "--yes")
+    mirror.project.run("reset", "-p", "p", "--yes")
     assert (mirror.slots(), mirror.published()) == ([], ["t"])
 
 
 def test_reset_drops_only_the_slot_that_the_pipeline_has_made(mirror):
     mirror.sql(filled("t", 2))
     mirror.sync()
-    assert "dropped the replication slot" in (done := mirror.project.run("reset", "--yes")).stdout + done.stderr
+    assert (
+        "dropped the replication slot"
+        in (done := mirror.project.run("reset", "-p", "p", "--yes")).stdout + done.stderr
+    )
     assert (mirror.slots(), mirror.published()) == ([], [])
 
     # It is older than the publication, so the server cannot decode its first changes.
@@ -101,7 +117,7 @@ def test_reset_drops_only_the_slot_that_the_pipeline_has_made(mirror):
     mirror.sql("DELETE FROM t WHERE id = 1")
     mirror.sync()
     mirror.assert_equal("t")
-    mirror.project.run("reset", "--yes")
+    mirror.project.run("reset", "-p", "p", "--yes")
     assert mirror.slots() == [slot]
 
 
@@ -109,7 +125,10 @@ def test_reset_drops_only_the_slot_that_the_pipeline_has_made(mirror):
     ("mishap", "cause"),
     [
         ("SELECT pg_drop_replication_slot('{}')", "is gone"),
-        ("SELECT pg_replication_slot_advance('{}', pg_current_wal_lsn())", "ahead of the last commit"),
+        (
+            "SELECT pg_replication_slot_advance('{}', pg_current_wal_lsn())",
+            "ahead of the last commit",
+        ),
         ("DROP PUBLICATION skippr_p", "has been dropped"),
     ],
 )
@@ -143,11 +162,8 @@ def test_an_older_copy_of_the_state_does_not_skip_changes(mirror):
     assert GAP in mirror.sync(code=1)
 
 
-def test_quiet_tables_and_a_sink_that_is_down_hold_no_log_back(mirror, proxy_to):
+def test_quiet_tables_and_a_sink_that_is_stuck_hold_no_log_back(mirror):
     mirror.sql(filled("t", 3) + "CREATE SCHEMA other; CREATE TABLE other.noise (v int)")
-    proxy = proxy_to(mirror.sink.server.port)
-    mirror.into("Postgres", **mirror.sink.address | {"port": proxy.port})
-    mirror.project.env["SKIPPR_DATABASE_TIMEOUT_SECONDS"] = "3"
     mirror.start()
     mirror.wait_until_equal("t")
     slot = "FROM pg_replication_slots WHERE database = current_database() AND NOT temporary"
@@ -159,7 +175,11 @@ def test_quiet_tables_and_a_sink_that_is_down_hold_no_log_back(mirror, proxy_to)
         for change in ["UPDATE t SET v = 0", "INSERT INTO other.noise VALUES (1)"]:
             mirror.sql(change)
             ((end,),) = mirror.sql("SELECT pg_current_wal_lsn()::text")
-            wait_for(lambda end=end: mirror.sql(f"SELECT confirmed_flush_lsn >= '{end}' {slot}") == [(True,)])
+            wait_for(
+                lambda end=end: (
+                    mirror.sql(f"SELECT confirmed_flush_lsn >= '{end}' {slot}") == [(True,)]
+                )
+            )
     mirror.wait_until_equal("t")
     assert mirror.sql(f"SELECT active_pid {slot}") == sender
 

@@ -3,7 +3,6 @@
 import time
 
 from conftest import ids, wait_for
-from test_cluster import workers  # noqa: F401
 
 
 def test_worker_keeps_its_load_for_as_long_as_it_lives(project, bucket, workers):  # noqa: F811
