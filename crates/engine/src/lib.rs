@@ -51,6 +51,7 @@ mod read;
 mod rename;
 mod reset;
 mod sync;
+mod verify;
 
 pub use check::{Check, Severity};
 pub use delivery::sink_checks;
@@ -71,3 +72,6 @@ pub use rename::Rename;
 pub use reset::reset;
 pub use storage::{Pin, PipelineStorage, Remote, UnfinishedRuns};
 pub use sync::sync;
+pub use verify::{
+    Difference, DifferenceKind, NamespaceReport, RepairPlan, VerifyOptions, VerifyReport, verify,
+};

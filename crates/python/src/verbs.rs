@@ -14,7 +14,7 @@ use skippr_connector::adapters::table_scans::ScanOutput;
 use skippr_connector::{Batches, Stop};
 use skippr_engine::{
     Check, Dataset, Event, LetterChoice, ReloadOptions, ReloadScope, Reporter, Rows, Severity,
-    SyncOptions,
+    SyncOptions, VerifyOptions,
 };
 use skippr_error::{Error, Result};
 use skippr_project::{Answer, Project, Queries, RenameRequest, catalog};
@@ -75,6 +75,10 @@ enum Verb {
         input: Option<String>,
         drop_missing: bool,
         allow_rewrite: bool,
+    },
+    Verify {
+        namespace: Option<String>,
+        repair: bool,
     },
     DeadLetters {
         choice: LetterChoice,
@@ -221,6 +225,13 @@ impl Worker {
                     (project?.pipeline(&name)?, ReloadOptions { scope, drop_missing, sync });
                 let summary = skippr_engine::reload(&pipeline, &options, &reporter, &|_| Ok(true))?;
                 self.send(Message::Event(json!(summary).to_string()));
+            }
+            Verb::Verify { namespace, repair } => {
+                let sync = SyncOptions { stop, ..SyncOptions::default() };
+                let (pipeline, options) =
+                    (project?.pipeline(&name)?, VerifyOptions { namespace, repair, sync });
+                let report = skippr_engine::verify(&pipeline, &options, &reporter, &|_| Ok(true))?;
+                self.send(Message::Event(json!(report).to_string()));
             }
             Verb::DeadLetters { choice, action } => {
                 let outcome = action.run(choice, &project?.pipeline(&name)?, &reporter, stop)?;

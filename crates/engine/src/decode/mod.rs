@@ -15,6 +15,7 @@ mod parts;
 mod rows;
 mod spelling;
 mod text_columns;
+mod window;
 mod wrapper;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -31,6 +32,7 @@ use namespaces::Namespaces;
 use output::Output;
 use parsing::Parsed;
 pub(crate) use parts::Part;
+pub(crate) use window::{DecodedRows, decode_window};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum DecodePurpose {
