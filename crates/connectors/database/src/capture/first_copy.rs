@@ -87,10 +87,11 @@ impl Scan<'_> {
     fn split(&self, index: usize, reader: &mut dyn Reader) -> Result<Option<KeyRanges>> {
         let table = &self.tables[index];
         let (name, definition) = (table.quoted(reader), &table.definition);
+        let is_private = |name| (self.context.fate_of)(table.namespace(), name).is_private;
         // A key that the config names may have nulls, and no index.
         let first = definition.key.first().filter(|_| table.own_key == definition.key);
         let column = definition.columns.iter().find(|column| Some(&column.name) == first);
-        let Some(column) = column.filter(|_| !self.context.conceals) else {
+        let Some(column) = column.filter(|column| !is_private(&column.name)) else {
             return Ok(None);
         };
         Ok(Some(KeyRanges::split(reader, &name, column)?).filter(|ranges| ranges.len() > 1))
@@ -119,6 +120,7 @@ impl Scan<'_> {
             Some(worker) if is_divisible => {
                 range / READERS % worker.count as usize == worker.index as usize
             }
+            _ if ranges.is_some() => self.context.is_first_worker(),
             _ => self.context.is_share(&table.input.name),
         };
         Ok((0..fences.len())

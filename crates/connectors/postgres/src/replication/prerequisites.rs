@@ -37,7 +37,7 @@ impl Replication {
         let (slot, name) = (self.subscription.slot.clone(), self.subscription.publication.clone());
         let facts: Facts = self.session.rows(FACTS, &[&slot])?.remove(0);
         let (role, publication) = (quote(&facts.role), self.publication()?);
-        let mut missing = Vec::new();
+        let (own_slot, mut missing) = (self.slot(&slot)?, Vec::new());
         let mut lack = |is_lacking: bool, cause: String, fix: String| {
             let what = format!("cannot capture the changes of {}", facts.database);
             missing.extend(is_lacking.then(|| Error::config(what).cause(cause).fix(fix)));
@@ -68,7 +68,7 @@ impl Replication {
             restart("max_wal_senders = 10".into()),
         );
         lack(
-            facts.slots < facts.used_slots + SLOTS,
+            own_slot.is_none() && facts.slots < facts.used_slots + SLOTS,
             format!(
                 "a pipeline needs {SLOTS} slots, and others have {} of {}",
                 facts.used_slots, facts.slots
@@ -76,7 +76,7 @@ impl Replication {
             restart(format!("max_replication_slots = {}", facts.used_slots + 10)),
         );
         lack(
-            self.slot(&slot)?.is_some_and(|found| !found.is_suitable),
+            own_slot.is_some_and(|found| !found.is_suitable),
             format!("the slot {slot} is not a pgoutput slot of this database"),
             "set replication_slot_name to another, or take it out".into(),
         );
