@@ -44,7 +44,9 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         assert!(after.len() < rest.len());
         let _ = (frame.row(), frame.error());
         match frame.message() {
-            Some(Message::Insert { new: tuple, .. } | Message::Delete { old: tuple, .. }) => check(tuple),
+            Some(Message::Insert { new: tuple, .. } | Message::Delete { old: tuple, .. }) => {
+                check(tuple)
+            }
             Some(Message::Update { old, new, .. }) => old.into_iter().chain([new]).for_each(check),
             _ => {}
         }

@@ -220,6 +220,7 @@ impl Pipeline {
             conceals: self.conceals(),
             sorts_records: self.sorts_records(),
             fields_not_in_schema: not_in_schema.cloned().collect(),
+            fate_of: self.transforms.fates(),
             reread: None,
             stopped_namespaces: Default::default(),
         }

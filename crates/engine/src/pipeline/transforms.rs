@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use skippr_config::{PipelineOptions, Secret, TransformOptions};
-use skippr_connector::{NamespaceReading, Partitioning};
+use skippr_connector::{FateOf, FieldFate, NamespaceReading, Partitioning};
 use skippr_decode::{Limits, RecordHasher};
 use skippr_error::{Error, Result};
 use skippr_schema::names::normalize;
@@ -59,6 +59,19 @@ impl Transforms {
 
     pub fn all(&self) -> impl Iterator<Item = &NamespaceTransform> {
         [&self.usual].into_iter().chain(self.by_namespace.values())
+    }
+
+    pub fn fates(&self) -> Arc<FateOf> {
+        let usual = self.usual.rules.clone();
+        let own: BTreeMap<_, _> =
+            self.by_namespace.iter().map(|(name, own)| (name.clone(), own.rules.clone())).collect();
+        Arc::new(move |namespace, field| {
+            let rules = own.get(namespace).unwrap_or(&usual);
+            FieldFate {
+                column: (!rules.drops(field)).then(|| normalize(rules.renamed(field))),
+                is_private: rules.drops(field) || rules.hashes(field),
+            }
+        })
     }
 
     /// The key, if any namespace has a field to hash.

@@ -67,7 +67,7 @@ impl Scan<'_> {
             }
             let mut captured = Captured {
                 is_copying: self.source.makes_first_copy,
-                ..Captured::of(&table.definition)
+                ..Captured::of(&table.definition, &table.own_key)
             };
             if captured.is_copying {
                 let reader = match &mut reader {

@@ -94,7 +94,7 @@ impl Scan<'_> {
         if form != Form::Changes(Operation::Present) {
             table.captured = Some(Captured {
                 fences: vec![snapshot.position],
-                ..Captured::of(&table.definition)
+                ..Captured::of(&table.definition, &table.own_key)
             });
         }
         self.save(index)

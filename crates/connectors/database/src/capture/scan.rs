@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use skippr_connector::{Input, ReadContext, ReadMode};
+use skippr_connector::{Input, ReadContext, ReadMode, WriteMode};
 use skippr_error::{Error, ErrorKind, Result, shell_word};
 
 use super::checkpoints::{LOG_KEY, LogProgress};
@@ -177,28 +177,23 @@ impl<'a> Scan<'a> {
             return Err(error.clone());
         }
         let (mode, key) = (self.context.modes.of(namespace), self.source.tables.key(namespace));
-        let merge_key = merge_key(&definition, namespace, &mode)?;
-        let own_key = std::mem::replace(&mut definition.key, merge_key);
         let saved: Option<Progress> =
             self.outlet.checkpoints.get(&key).map(|it| it.read()).transpose()?;
-        // Rows that a cursor has brought are as of no known place in the log.
-        let behind = || Captured { is_behind: true, ..Captured::of(&definition) };
-        let captured = saved.map(|saved| saved.capture.unwrap_or_else(behind));
-        let is_merged = matches!(mode, skippr_connector::WriteMode::Merge { .. });
-        if let Some(Captured { key: old, .. }) =
-            captured.as_ref().filter(|it| it.key != definition.key)
-            && is_merged
-            && self.context.reread.is_none()
-        {
-            let (old, new) = (old.join(", "), definition.key.join(", "));
-            return Err(Error::data(format!("its key has changed from ({old}) to ({new})")).fix(
-                format!(
-                    "copy it again by the new key, with `skipprd reload -p {} --namespace {}`",
-                    shell_word(&self.context.pipeline_name),
-                    shell_word(namespace)
-                ),
-            ));
+        let column_of = |field: &str| (self.context.fate_of)(namespace, field).column;
+        let merge_key = merge_key(&definition, namespace, &mode, &column_of);
+        let known = saved.as_ref().and_then(|saved| saved.capture.as_ref());
+        if let (Some(known), WriteMode::Merge { .. }, None) = (known, &mode, &self.context.reread) {
+            // A process goes by the key that it has first learned, so the table's own counts too.
+            let own = Some(&definition.key).filter(|own| **own != known.own_key);
+            let new = own.into_iter().chain(&merge_key).find(|new| **new != known.key);
+            if let Some(new) = new {
+                return Err(self.new_key(namespace, &known.key, new));
+            }
         }
+        let own_key = std::mem::replace(&mut definition.key, merge_key?);
+        // Rows that a cursor has brought are as of no known place in the log.
+        let behind = || Captured { is_behind: true, ..Captured::of(&definition, &own_key) };
+        let captured = saved.map(|saved| saved.capture.unwrap_or_else(behind));
         let input = Input::new(key, namespace.clone(), None);
         Ok(Table {
             selection: selection.clone(),
@@ -209,6 +204,15 @@ impl<'a> Scan<'a> {
             captured,
             stale: None,
         })
+    }
+
+    fn new_key(&self, namespace: &str, old: &[String], new: &[String]) -> Error {
+        let (old, new) = (old.join(", "), new.join(", "));
+        Error::data(format!("its key has changed from ({old}) to ({new})")).fix(format!(
+            "copy it again by the new key, with `skipprd reload -p {} --namespace {}`",
+            shell_word(&self.context.pipeline_name),
+            shell_word(namespace)
+        ))
     }
 
     /// Puts the table's state into the next commit.
