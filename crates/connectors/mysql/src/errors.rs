@@ -1,6 +1,7 @@
 //! The server's errors, by what has to happen next.
 
 use mysql::DriverError;
+use skippr_connector::server_timeout;
 use skippr_error::{Error, ErrorKind};
 use skippr_watchdog::locked;
 
@@ -98,14 +99,12 @@ impl Errors {
 
 /// The library's own text wraps each error in the name of its variant.
 fn cause_of(error: &mysql::Error) -> String {
-    use mysql::mysql_common::proto::codec::error::PacketCodecError;
     match error {
         mysql::Error::MySqlError(said) => said.message.clone(),
-        mysql::Error::IoError(cause) | mysql::Error::CodecError(PacketCodecError::Io(cause)) => {
-            match cause.kind() {
-                std::io::ErrorKind::WouldBlock => "it has not answered in time".into(),
-                _ => cause.to_string(),
-            }
+        mysql::Error::IoError(cause) => cause.to_string(),
+        // This is how the system says that a socket's timeout has passed.
+        mysql::Error::CodecError(cause) if cause.to_string().contains("temporarily unavailable") => {
+            format!("it has not answered for {} s", server_timeout().as_secs())
         }
         mysql::Error::CodecError(cause) => cause.to_string(),
         mysql::Error::DriverError(cause) => cause.to_string(),

@@ -14,7 +14,7 @@ use skippr_error::Result;
 use super::dump::{Dump, Event};
 use super::position::{FILE_START, position, split};
 use crate::binlog::charsets::{Charset, Charsets};
-use crate::binlog::events::{self, Query, RowsKind};
+use crate::binlog::events::{self, Query};
 use crate::binlog::statement::{Statement, classify};
 use crate::binlog::table_map::table_name;
 use crate::binlog::tokens::{Words, tokenize};
