@@ -59,7 +59,7 @@ class Mirror:
     def assert_equal(self, *tables):
         for table in tables:
             source, sink = self.both(table)
-            assert sink == source, table
+            assert sink == source, f"{table} has {sink[:20]}, and not {source[:20]}"
 
     def wait_until_equal(self, *tables):
         deadline = time.monotonic() + 60

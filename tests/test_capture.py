@@ -5,6 +5,7 @@ import threading
 import psycopg
 import pytest
 from conftest import wait_for
+from postgres import PASSWORD
 
 # Too long and too irregular to stay in its row.
 TOASTED = "(SELECT string_agg(md5(n::text), '') FROM generate_series(1, 200) n)"
@@ -269,3 +270,31 @@ def test_a_generated_column_follows_an_input_that_was_not_sent(mirror):
     mirror.sql("UPDATE t SET title = 'new', id = id + 10")
     assert mirror.sync() == ""
     mirror.assert_equal("t")
+
+
+def test_workers_share_a_first_copy_and_one_follows_the_log(mirror, workers):
+    mirror.sql(filled("t", 3000))
+    mirror.follow()
+    mirror.project.env |= SMALL_RANGES
+    assert all(workers.finish(2))
+    mirror.assert_equal("t")
+    mirror.sql("UPDATE t SET v = 0 WHERE id % 100 = 0")
+    assert workers.finish(2) == [30, 0]
+    mirror.assert_equal("t")
+
+
+def test_snowflake_follows_the_log(mirror, account):
+    mirror.sql(f"""{filled("p", 4)} ALTER TABLE p ADD body text; UPDATE p SET body = {TOASTED}""")
+    mirror.project.env["SNOWFLAKE_PASSWORD"], mirror.project.env["PASSWORD"] = "s3cret", PASSWORD
+    login = {"account": "org-acme", "user": "loader", "password": "${SNOWFLAKE_PASSWORD}"}
+    endpoint = f"http://127.0.0.1:{account.emulator.port}"
+    mirror.into("Snowflake", database=account.name, endpoint_url=endpoint, **login)
+    for change in [
+        "SELECT",
+        "UPDATE p SET id = 9, v = 0 WHERE id = 1; DELETE FROM p WHERE id = 2",
+        "ALTER TABLE p ADD n int DEFAULT 7; DELETE FROM p WHERE id = 3",
+        "TRUNCATE p; INSERT INTO p VALUES (1, 1)",
+    ]:
+        mirror.sql(change)
+        mirror.sync()
+        assert account.sql("SELECT * FROM p ORDER BY 1") == mirror.sql("TABLE p ORDER BY 1")

@@ -18,7 +18,7 @@ MIGRATIONS = [
     ("ALTER v TYPE bigint", True),
     ("ALTER id TYPE bigint", True),
     ("ALTER v TYPE numeric(9,2) USING v / 3.0", True),
-    ("ALTER word TYPE int USING length(word)", True),
+    ("ALTER word DROP DEFAULT, ALTER word TYPE int USING length(word)", True),
     ("ALTER v SET DEFAULT 1; CREATE INDEX ON {} (v)", False),
     ("RENAME TO gone; CREATE TABLE {} (LIKE gone INCLUDING ALL); DROP TABLE gone", True),
 ]

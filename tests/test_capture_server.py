@@ -94,7 +94,7 @@ def test_a_publication_that_hides_changes_is_refused_and_left_as_it_is(mirror):
     mirror.sql("DELETE FROM t WHERE id = 1")
     mirror.sync(code=1)
     mirror.assert_equal("t")
-    mirror.project.run("reset", "--yes")
+    mirror.project.run("reset", "-p", "p", "--yes")
     assert (mirror.slots(), mirror.published()) == ([], ["t"])
 
 
@@ -103,7 +103,7 @@ def test_reset_drops_only_the_slot_that_the_pipeline_has_made(mirror):
     mirror.sync()
     assert (
         "dropped the replication slot"
-        in (done := mirror.project.run("reset", "--yes")).stdout + done.stderr
+        in (done := mirror.project.run("reset", "-p", "p", "--yes")).stdout + done.stderr
     )
     assert (mirror.slots(), mirror.published()) == ([], [])
 
@@ -117,7 +117,7 @@ def test_reset_drops_only_the_slot_that_the_pipeline_has_made(mirror):
     mirror.sql("DELETE FROM t WHERE id = 1")
     mirror.sync()
     mirror.assert_equal("t")
-    mirror.project.run("reset", "--yes")
+    mirror.project.run("reset", "-p", "p", "--yes")
     assert mirror.slots() == [slot]
 
 
@@ -162,11 +162,8 @@ def test_an_older_copy_of_the_state_does_not_skip_changes(mirror):
     assert GAP in mirror.sync(code=1)
 
 
-def test_quiet_tables_and_a_sink_that_is_down_hold_no_log_back(mirror, proxy_to):
+def test_quiet_tables_and_a_sink_that_is_stuck_hold_no_log_back(mirror):
     mirror.sql(filled("t", 3) + "CREATE SCHEMA other; CREATE TABLE other.noise (v int)")
-    proxy = proxy_to(mirror.sink.server.port)
-    mirror.into("Postgres", **mirror.sink.address | {"port": proxy.port})
-    mirror.project.env["SKIPPR_DATABASE_TIMEOUT_SECONDS"] = "3"
     mirror.start()
     mirror.wait_until_equal("t")
     slot = "FROM pg_replication_slots WHERE database = current_database() AND NOT temporary"
