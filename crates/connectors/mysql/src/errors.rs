@@ -103,7 +103,9 @@ fn cause_of(error: &mysql::Error) -> String {
         mysql::Error::MySqlError(said) => said.message.clone(),
         mysql::Error::IoError(cause) => cause.to_string(),
         // This is how the system says that a socket's timeout has passed.
-        mysql::Error::CodecError(cause) if cause.to_string().contains("temporarily unavailable") => {
+        mysql::Error::CodecError(cause)
+            if cause.to_string().contains("temporarily unavailable") =>
+        {
             format!("it has not answered for {} s", server_timeout().as_secs())
         }
         mysql::Error::CodecError(cause) => cause.to_string(),
