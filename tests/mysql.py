@@ -49,7 +49,9 @@ class MysqlServer:
         for name in ("system_tables", "performance_tables", "system_tables_data"):
             script += (self.base / f"share/mysql/mysql_{name}.sql").read_text()
         bootstrap = self.command("--bootstrap")
-        subprocess.run(bootstrap, input=script.encode(), env=self.env, check=True, capture_output=True)
+        subprocess.run(
+            bootstrap, input=script.encode(), env=self.env, check=True, capture_output=True
+        )
 
     def start(self):
         options = ["--bind-address=127.0.0.1", f"--port={self.port}", "--server-id=1"]
@@ -58,7 +60,9 @@ class MysqlServer:
         options += ["--character-set-server=utf8mb4"]
         options += ["--binlog-format=ROW" if self.is_mariadb else "--mysqlx=OFF"]
         quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-        self.process = launch(self.command(*options, *self.options), self.port, env=self.env, **quiet)
+        self.process = launch(
+            self.command(*options, *self.options), self.port, env=self.env, **quiet
+        )
 
     def stop(self, kill=False):
         self.process.kill() if kill else self.process.terminate()

@@ -122,7 +122,9 @@ def test_xa_transaction_lands_at_its_commit_even_in_a_later_sync(mirror):
         run(kept, prepare.format(4))
         run(dropped, prepare.format(5))
         mirror.sql(f"{prepare.format(6)}; XA COMMIT '6'; FLUSH BINARY LOGS")
-        mirror.sql("XA START 'one'; DELETE FROM t WHERE id = 1; XA END 'one'; XA COMMIT 'one' ONE PHASE")
+        mirror.sql(
+            "XA START 'one'; DELETE FROM t WHERE id = 1; XA END 'one'; XA COMMIT 'one' ONE PHASE"
+        )
         said = mirror.sync("t")
         run(kept, "XA COMMIT '4'")
         run(dropped, "XA ROLLBACK '5'")
@@ -138,7 +140,9 @@ def test_cascades_reach_the_sink_through_parents_that_are_not_followed(mirror):
         INSERT INTO top VALUES (1, 0), (2, 0), (3, 0); INSERT INTO middle SELECT id, id FROM top;
         INSERT INTO leaf SELECT * FROM middle; INSERT INTO orphan VALUES (1, 1)""")
     mirror.follow(["leaf", "orphan"])
-    mirror.sql("UPDATE top SET v = 1; INSERT INTO top VALUES (4, 0); UPDATE middle SET up = 4 WHERE id = 3")
+    mirror.sql(
+        "UPDATE top SET v = 1; INSERT INTO top VALUES (4, 0); UPDATE middle SET up = 4 WHERE id = 3"
+    )
     assert mirror.sync("leaf", "orphan") == ""
     mirror.sql("DELETE FROM top WHERE id = 1")
     said = mirror.sync("leaf", "orphan")
@@ -186,9 +190,12 @@ def test_changes_that_the_log_does_not_show_make_a_new_copy(mirror):
 
 def test_doctor_names_each_prerequisite_with_its_sql(mirror):
     server, name = mirror.server, mirror.name
-    mirror.sql(f"""{ROWS}; CREATE VIEW seen AS SELECT * FROM t;
+    mirror.sql(
+        f"""{ROWS}; CREATE VIEW seen AS SELECT * FROM t;
         CREATE TABLE plain (id int PRIMARY KEY) ENGINE = MyISAM;
-        CREATE USER {name} IDENTIFIED BY %s; GRANT SELECT ON {name}.* TO {name}""", PASSWORD)
+        CREATE USER {name} IDENTIFIED BY %s; GRANT SELECT ON {name}.* TO {name}""",
+        PASSWORD,
+    )
     mirror.read(["t", "seen", "plain", "gone"], cdc_mode="cdc_only", user=name)
 
     def doctor(code):

@@ -1,6 +1,6 @@
 """A merge from a database finds the rows that have gone by comparing keys."""
 
-import json
+import re
 
 import pytest
 from source_database import SourceDatabase
@@ -18,12 +18,11 @@ class Mirror(SourceDatabase):
         return self.sql(query.format("copy.t")) == self.sql(query.format("public.t"))
 
     def sweeps(self):
-        """Syncs, and says whether keys were handed over."""
-        commits = self.project.root / ".skippr/default/p/commits"
-        before = set(commits.glob("*"))
+        """Syncs, and says whether the keys were read a second time, to be handed over."""
+        log = self.database.server.folder / "log"
+        start = log.stat().st_size
         assert self.project.sync() == ""
-        new = set(commits.glob("*")) - before
-        return any('"has_changes":true' in commit.read_text() for commit in new)
+        return len(re.findall(rb'COPY .*\n\s*SELECT "b", "a"', log.read_bytes()[start:])) == 2
 
     def loads(self):
         return self.sql("SELECT * FROM copy._skippr_loads")
@@ -38,6 +37,7 @@ def mirror(database):
 
 @pytest.mark.parametrize("cursor", ["version", ""])
 def test_mirror_follows_deletes_and_sweeps_only_if_a_key_may_have_gone(project, mirror, cursor):
+    mirror.sql(f"ALTER DATABASE {mirror.database.name} SET log_statement = 'all'")
     mirror.merge({"cursor": cursor})
     project.sync()
     loads = mirror.loads()
@@ -84,23 +84,23 @@ def test_history_ends_the_version_of_a_deleted_row(project, mirror):
 
 
 def test_key_reading_that_fails_halfway_deletes_nothing(project, mirror):
-    mirror.sql("""INSERT INTO t SELECT n, 'x', 'old' FROM generate_series(100, 200000) AS n;
+    mirror.sql("""INSERT INTO t SELECT n, 'x', 'old' FROM generate_series(100, 20000) AS n;
         CREATE TABLE switch AS SELECT 0 AS fails_at""")
-    fails = "current_query() ~ 'SELECT \"version\" FROM' AND version = (TABLE switch)"
+    fails = "current_query() ~ 'SELECT \"versio[n]\" FROM' AND version = (TABLE switch)"
     query = f"SELECT nullif(version, 7) AS version FROM t WHERE 1 / (NOT ({fails}))::int = 1"
-    mirror.merge({"tables": [], "queries": {"t": query}}, primary_key="version")
+    source = {"tables": [], "queries": {"t": query}}
+    mirror.merge(source, primary_key="version", buffer_threshold_bytes=1000)
     count = "SELECT count(*) FROM copy.t"
-    mirror.sql("UPDATE switch SET fails_at = 199000")
+    mirror.sql("UPDATE switch SET fails_at = 19000")
     assert "division by zero" in project.sync(code=1)
-    assert mirror.sql(count) == [(199_950,)]
+    assert mirror.sql(count) == [(19_950,)]
     mirror.sql("UPDATE switch SET fails_at = 0; DELETE FROM t WHERE version = 9")
     project.sync()
-    assert mirror.sql(count) == [(199_949,)]
+    assert mirror.sql(count) == [(19_949,)]
 
 
 def test_key_that_is_no_column_of_the_source_stops_before_any_row(project, mirror):
     transform = {"inject_fields": {"shop": 1}}
     mirror.merge(primary_key=["shop", "version"], transform=transform)
     assert 'the key column "shop" does not come from' in project.sync(code=1)
-    (status,) = json.loads(project.run("status", "--output", "json").stdout)["pipelines"]
-    assert status["total_rows"] == 0
+    assert mirror.count() == 0
