@@ -120,6 +120,10 @@ def test_table_with_no_cursor_is_counted_across_a_kill_so_that_it_can_get_one(pr
     assert all(condition.startswith('"id" >= ') for _, condition in table.ranges_read())
     table.sql("INSERT INTO t (id) VALUES (1)")
     table.read(cursor="version")
+    # As if a row had changed between the two runs, which leaves the count as it was.
+    table.sql("UPDATE t SET version = version + 5 WHERE id = -300000")
+    assert "it is not known which of its rows have landed" in project.sync(code=1)
+    table.sql("UPDATE t SET version = version - 5 WHERE id = -300000")
     assert (project.sync(), table.count()) == ("", 300_001 + ROWS)
 
 

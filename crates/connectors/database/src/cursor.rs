@@ -125,7 +125,11 @@ impl Cursor {
         self.visit(rows, |value| highest = highest.max(value)).map(|()| highest)
     }
 
-    fn visit(&self, rows: &RecordBatch, take: impl FnMut(Option<i128>)) -> Result<(), ArrowError> {
+    pub fn visit(
+        &self,
+        rows: &RecordBatch,
+        take: impl FnMut(Option<i128>),
+    ) -> Result<(), ArrowError> {
         fn scaled<T: Into<i128>>(
             values: impl Iterator<Item = Option<T>>,
             unit: i128,

@@ -29,8 +29,10 @@ pub(crate) struct CursorFilter {
     /// The rows that the next checkpoint may need. `None` once there are too many.
     retained: Option<Retained>,
     rows: u64,
-    /// In a first load with no cursor: each column that could be one, and its highest value.
-    possible_cursors: Option<Vec<(Cursor, Option<i128>)>>,
+    /// In a first load with no cursor: each column that could be one, its highest value and its sum.
+    possible_cursors: Option<Vec<(Cursor, Option<i128>, u64)>>,
+    /// As [`FirstLoad::is_piecemeal`].
+    pub is_piecemeal: bool,
     next: Progress,
 }
 
@@ -65,8 +67,16 @@ impl CursorFilter {
             FloorTracker::new(cursor, horizon, start, CursorValue::value(frontier))
         });
         let retained = Some(Retained::new(places(&next.key_columns, columns)));
-        let mut filter =
-            Self { appends, landed, floor, retained, rows: 0, possible_cursors: None, next };
+        let mut filter = Self {
+            appends,
+            landed,
+            floor,
+            retained,
+            rows: 0,
+            possible_cursors: None,
+            is_piecemeal: false,
+            next,
+        };
         if earlier.is_empty() {
             filter.continue_first_load(None, columns);
         }
@@ -79,14 +89,14 @@ impl CursorFilter {
         let counted = counted.and_then(|saved| Some((saved, saved.first_load.as_ref()?)));
         let possible = |Column { name, .. }: &Column| {
             let cursor = Cursor::find(name, None, columns).ok()?;
-            let Some((saved, first)) = counted else { return Some((cursor, None)) };
+            let Some((saved, first)) = counted else { return Some((cursor, None, 0)) };
             let highest = first.highest.get(name).filter(|_| !saved.has_changed(name, columns))?;
-            Some((cursor, highest.map(|highest| highest.0)))
+            Some((cursor, highest.map(|highest| highest.0), *first.sums.get(name)?))
         };
         self.possible_cursors =
             self.floor.is_none().then(|| columns.iter().filter_map(possible).collect());
         if let Some((_, first)) = counted {
-            (self.rows, self.retained) = (first.rows, None);
+            (self.rows, self.retained, self.is_piecemeal) = (first.rows, None, true);
         }
     }
 
@@ -114,8 +124,12 @@ impl CursorFilter {
     pub fn new_rows(&mut self, batch: &Batch, earlier: Option<usize>) -> Result<RecordBatch> {
         let whole = batch.whole()?;
         self.rows += whole.num_rows() as u64;
-        for (cursor, highest) in self.possible_cursors.iter_mut().flatten() {
-            *highest = cursor.highest(&batch.rows).map_err(incomparable)?.max(*highest);
+        for (cursor, highest, sum) in self.possible_cursors.iter_mut().flatten() {
+            let add = |value: Option<i128>| {
+                (*highest, *sum) =
+                    (value.max(*highest), sum.wrapping_add(value.unwrap_or(0) as u64));
+            };
+            cursor.visit(&batch.rows, add).map_err(incomparable)?;
         }
         let values = match &mut self.floor {
             Some(floor) => floor
@@ -178,12 +192,13 @@ impl CursorFilter {
             }
         }
         let Some(retained) = self.retained else {
-            let highest = |(cursor, highest): (Cursor, Option<i128>)| {
-                (cursor.column.name, highest.map(CursorValue))
+            let entries = |(cursor, highest, sum): (Cursor, Option<i128>, u64)| {
+                let name = cursor.column.name;
+                ((name.clone(), highest.map(CursorValue)), (name, sum))
             };
-            next.first_load = self.possible_cursors.map(|cursors| FirstLoad {
-                rows: self.rows,
-                highest: cursors.into_iter().map(highest).collect(),
+            next.first_load = self.possible_cursors.map(|cursors| {
+                let (highest, sums) = cursors.into_iter().map(entries).unzip();
+                FirstLoad { rows: self.rows, highest, sums, is_piecemeal: self.is_piecemeal }
             });
             return Ok(next);
         };

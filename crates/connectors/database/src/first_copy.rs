@@ -139,6 +139,8 @@ impl TableSync<'_, '_> {
         }
         let (table, wanted) = (self.query.table.clone(), (at..indexes.end).len());
         session.with_readers(table.as_deref(), wanted, |readers| {
+            // Only several sessions are known to share a snapshot.
+            filter.is_piecemeal |= wanted > 1 && readers.len() == 1;
             let mut committed_rows = filter.rows();
             loop {
                 let wave = at..indexes.end.min(at + readers.len());

@@ -32,6 +32,8 @@ pub(crate) struct LandedRows {
     /// After a first load with no cursor: how many of that load's rows have not yet been seen in
     /// this scan.
     unseen_of_first_load: Option<u64>,
+    /// If that load was piecemeal: the sum of those rows' cursor values. All must be seen.
+    unseen_sum: Option<u64>,
     tally: Option<LegacyRowCount>,
 }
 
@@ -115,6 +117,7 @@ impl LandedRows {
         Ok(Self {
             below: highest.map(|highest| highest.0 + 1),
             unseen_of_first_load: Some(first.rows),
+            unseen_sum: first.sums.get(&cursor.column.name).copied().filter(|_| first.is_piecemeal),
             ..Self::default()
         })
     }
@@ -134,6 +137,8 @@ impl LandedRows {
             self.unseen_of_first_load.as_mut().filter(|_| is_below || value.is_none())
         {
             *unseen = unseen.checked_sub(1).ok_or_else(undivided)?;
+            self.unseen_sum =
+                self.unseen_sum.map(|sum| sum.wrapping_sub(value.unwrap_or(0) as u64));
             return Ok(true);
         }
         if is_below {
@@ -166,6 +171,9 @@ impl LandedRows {
     /// Call it once all rows are seen. Fails if rows were presumed to have landed, and the counts
     /// do not agree.
     pub fn confirm(&self) -> Result<()> {
+        if self.unseen_sum.is_some_and(|sum| sum != 0 || self.unseen_of_first_load != Some(0)) {
+            return Err(undivided());
+        }
         let Some(tally) = &self.tally else { return Ok(()) };
         let unmatched: u64 = self.hashes.values().copied().map(u64::from).sum();
         if tally.presumed > unmatched || (tally.presumed < unmatched && tally.has_new_rows) {

@@ -128,6 +128,13 @@ pub(crate) struct FirstLoad {
     pub rows: u64,
     /// The highest value of each column that could be a cursor.
     pub highest: BTreeMap<String, Option<CursorValue>>,
+    /// The wrapping sum of each of those columns.
+    #[serde(default)]
+    pub sums: BTreeMap<String, u64>,
+    /// Its ranges were read at different moments, so a row that it has missed may lie below
+    /// `highest`. Only the same count and sum show that none does.
+    #[serde(default)]
+    pub is_piecemeal: bool,
 }
 
 impl Progress {
