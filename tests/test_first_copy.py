@@ -10,7 +10,8 @@ from source_database import SourceDatabase
 
 DUCKDB = {"sink": {"path": "lake/main.duckdb"}, "sink_connector": "Duckdb"}
 ROWS = 1000
-TABLE = f"""CREATE TABLE t (id int PRIMARY KEY, version serial, at timestamptz DEFAULT now(), v text);
+TABLE = f"""CREATE TABLE t
+    (id int PRIMARY KEY, version serial, at timestamptz DEFAULT now(), v text);
     INSERT INTO t (id, at, v) SELECT 2 * n, now() - ({ROWS} - n) * interval '1 hour', 'old'
     FROM generate_series(1, {ROWS}) AS n"""
 # The query that is to give the row 1700 waits for a lock that the test holds.

@@ -27,7 +27,8 @@ def write(source, is_done):
 )
 def test_no_version_is_lost_or_doubled(project, database, mode, cursor):
     source, is_done = SourceDatabase(database), threading.Event()
-    source.sql(f"""CREATE TABLE t (id int PRIMARY KEY, version serial, at timestamptz DEFAULT now());
+    source.sql(f"""CREATE TABLE t
+        (id int PRIMARY KEY, version serial, at timestamptz DEFAULT now());
         INSERT INTO t (id, at) SELECT 2 * n, now() - n * interval '1 minute'
         FROM generate_series(1, {ROWS}) AS n""")
     project.env["SKIPPR_TEST_RANGE_ROWS"] = "500"
