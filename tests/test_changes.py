@@ -6,9 +6,9 @@ import subprocess
 import time
 
 import pytest
-from conftest import BINARY
+from conftest import BINARY, lines
 
-MERGE = {"write_mode": "merge", "primary_key": ["id"], "deletes": "apply"}
+MERGE = {"write_mode": "merge", "primary_key": ["id"]}
 
 
 class ChangingTable:
@@ -16,11 +16,13 @@ class ChangingTable:
 
     def __init__(self, project, sink, **pipeline):
         self.project, self.sink, self.rows = project, sink, {}
+        # When the open transaction commits, in microseconds since 1970.
+        self.at = None
         sink.configure(**MERGE | pipeline)
 
     def log(self, operation, **values):
         with (self.project.root / "changes.jsonl").open("a") as file:
-            file.write(json.dumps({"operation": operation, **values}) + "\n")
+            file.write(json.dumps({"operation": operation, "at": self.at, **values}) + "\n")
 
     def insert(self, key, name, body):
         self.rows[key] = {"id": key, "name": name, "body": body}
@@ -174,3 +176,68 @@ def test_sweep_removes_the_rows_that_were_neither_read_nor_present(project, ware
     table.update(2, id=20)
     table.compare_keys(gone=[0, 3])
     table.check()
+
+
+def test_sweep_writes_nothing_unless_rows_are_gone_and_spares_those_of_others(project, database):
+    table = ChangingTable(project, database)
+    table.insert(1, "a", "b")
+    table.check()
+    written = database.sql("SELECT xmin::text, xmax::text FROM p")
+    table.compare_keys()
+    table.check()
+    assert database.sql("SELECT xmin::text, xmax::text FROM p") == written
+    database.sql("""INSERT INTO p VALUES (2, 'of', 'another');
+        INSERT INTO _skippr_loads VALUES ('other', 'state', 'p', 'p', 1, 1, now())""")
+    table.compare_keys()
+    assert 'has rows that the pipeline "other" loaded' in table.sync(code=1)
+    assert len(database.rows()) == 2
+
+
+@pytest.mark.parametrize("kind", ["database", "duck_file"])
+def test_unique_values_pass_between_rows_in_the_order_of_the_source(project, request, kind):
+    sink = request.getfixturevalue(kind)
+    sink.sql("CREATE TABLE p (id bigint PRIMARY KEY, name text UNIQUE, body text)")
+    table = ChangingTable(project, sink)
+    for key, name in enumerate("abc"):
+        table.insert(key, name, "kept")
+    table.check()
+    for key, name in (0, "spare"), (1, "a"), (2, "b"), (0, "c"):
+        table.update(key, name=name)
+    table.delete(1)
+    table.insert(5, "a", "new")
+    table.check()
+    table.update(0, name="a")
+    assert "duplicate key" in table.sync(code=1).lower()
+
+
+def test_changes_follow_a_foreign_key_to_their_own_table_and_wait_for_another(project, database):
+    database.sql("""CREATE TABLE p (id bigint PRIMARY KEY, name text UNIQUE,
+        body text REFERENCES p (name)); CREATE TABLE child (id bigint REFERENCES p)""")
+    table = ChangingTable(project, database)
+    table.insert(1, "old boss", None)
+    table.insert(2, "worker", "old boss")
+    table.check()
+    table.insert(3, "new boss", None)
+    table.update(2, body="new boss")
+    table.delete(1)
+    table.check()
+    database.sql("INSERT INTO child VALUES (2)")
+    table.delete(2)
+    assert "the changes of p wait for those of child" in table.sync(code=1)
+    database.sql("DELETE FROM child")
+    table.check()
+
+
+@pytest.mark.parametrize("kind", ["database", "duck_file"])
+def test_other_key_stops_the_table_until_its_rows_are_known_to_be_right(project, request, kind):
+    sink = request.getfixturevalue(kind)
+    sink.configure(write_mode="merge", primary_key="id")
+    project.load("a.jsonl", lines({"id": 1, "part": 1}, {"id": 2, "part": 1}))
+    sink.configure(write_mode="merge", primary_key="part")
+    project.write("b.jsonl", lines({"id": 1, "part": 2}))
+    assert "were merged by (id), and these would be by (part)" in project.sync(code=1)
+    assert "(part) does not tell the rows" in project.sync("--append-anyway", code=1)
+    sink.configure(write_mode="merge", primary_key="id,part")
+    project.sync("--append-anyway")
+    project.load("c.jsonl", lines({"id": 1, "part": 2}))
+    assert sorted(sink.sql("SELECT id, part FROM p")) == [(1, 1), (1, 2), (2, 1)]
