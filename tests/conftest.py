@@ -22,11 +22,13 @@ from aws import Bucket, Lake, Minio, Ministack, Queue
 from duck_file import DuckFile
 from kafka import MockCluster, Topic
 from mirror import Mirror
+from mysql import MysqlServer
 from postgres import Database, Server
 from servers import Proxy
 from skiff import Repository
 from snowflake_account import Account, Emulator
 from sqlserver import SqlServer
+from workers import Workers
 
 ROOT = Path(__file__).parent.parent
 BINARY = Path(os.environ.get("SKIPPRD", ROOT / "target/debug/skipprd")).resolve()
@@ -219,6 +221,13 @@ def duck_file(project):
 
 
 @pytest.fixture(scope="session")
+def mysql():
+    """MariaDB starts in a second. tests/slow runs the same tests against MySQL too."""
+    with contextlib.closing(MysqlServer("mariadb")) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
 def snowflake():
     emulator = Emulator()
     yield emulator
@@ -261,6 +270,13 @@ def bucket(minio, project, proxy_to):
     own = Bucket(minio, project, proxy_to(minio.port))
     own.configure()
     return own
+
+
+@pytest.fixture
+def workers(project, bucket):
+    project.env |= {"WAL_STORAGE": "clustered", "SKIPPR_S3_BUCKET": bucket.name}
+    project.configure()
+    return Workers(project)
 
 
 @pytest.fixture

@@ -20,36 +20,6 @@ STEPS = {
 }
 
 
-class Workers:
-    def __init__(self, project):
-        self.project = project
-
-    def start(self, index, count, *flags):
-        """Each has a folder of its own, as on another machine."""
-        env = {**self.project.env, "DATA_DIR": f"machine-{index}"}
-        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-        return self.project.start("sync", "--worker", f"{index}/{count}", *flags, env=env, **pipes)
-
-    def finish(self, count):
-        """Returns the rows that each has committed."""
-        running, rows = (
-            [self.start(own, count, "--once", "--output", "json") for own in range(count)],
-            [],
-        )
-        for worker in running:
-            events, errors = worker.communicate(timeout=180)
-            assert worker.returncode == 0, events + errors
-            rows.append(json.loads(events.splitlines()[-1])["total_rows"])
-        return rows
-
-
-@pytest.fixture
-def workers(project, bucket):
-    project.env |= {"WAL_STORAGE": "clustered", "SKIPPR_S3_BUCKET": bucket.name}
-    project.configure()
-    return Workers(project)
-
-
 def write_files(project, numbers, rows=50):
     for number in numbers:
         project.write(f"{number}.jsonl", ids(*range(number * rows, (number + 1) * rows)))
@@ -99,6 +69,21 @@ def test_tables_are_split(project, workers, database):
     rows = workers.finish(2)
     assert min(rows) > 0 and sum(rows) == 80
     assert workers.finish(3) == [0, 0, 0]
+
+
+def test_first_copy_of_a_large_table_is_shared_and_then_has_one_owner(project, workers, database):
+    database.sql("""CREATE TABLE t (id int PRIMARY KEY, version serial);
+        INSERT INTO t SELECT 2 * generate_series(1, 900); CREATE TABLE small AS SELECT 1 AS id""")
+    project.env["SKIPPR_TEST_RANGE_ROWS"] = "100"
+    source = {**database.address, "tables": "public.*", "cursor": "version"}
+    project.configure(source, connector="Postgres")
+    assert sorted(workers.finish(3)) == [300, 300, 301]
+    for id in (3, 5):
+        database.sql(f"""INSERT INTO t VALUES ({id}), ({id + 1000});
+            UPDATE t SET version = DEFAULT WHERE id = 1800""")
+        assert sorted(workers.finish(2)) == [0, 3]
+    landed = sorted(row["id"] for row in project.rows("--namespace", "t"))
+    assert landed == sorted([*range(2, 1801, 2), 3, 5, 1003, 1005, 1800, 1800])
 
 
 def test_queue_is_shared(project, workers, queue):

@@ -1,11 +1,12 @@
 //! What a reader is told of its pipeline.
 
-use std::collections::{BTreeSet, HashMap};
+use std::borrow::Cow;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Duration;
 
-use skippr_decode::{RecordHasher, Unpacker};
+use skippr_decode::{HeaderCheck, RecordHasher, Unpacker};
 use skippr_wal::{State, Worker};
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -46,8 +47,11 @@ pub struct ReadContext {
     /// The namespace of input that names none.
     pub default_namespace: String,
     pub modes: WriteModes,
+    /// Records are read with [`ReadContext::unpacker_for`], since headers are checked by namespace.
     pub unpacker: Unpacker,
     pub record_hasher: RecordHasher,
+    /// Of the namespaces that have a transform of their own.
+    pub readings: Arc<BTreeMap<String, NamespaceReading>>,
     /// The most that one [`Data`](super::Data) should hold, unless one record is larger.
     pub window_bytes: u64,
     /// The most that a commit holds if the reader offers a boundary often enough.
@@ -66,10 +70,17 @@ pub struct ReadContext {
     pub sorts_records: bool,
     /// The source's fields that the transform takes away, or gives another name.
     pub fields_not_in_schema: Vec<String>,
-    /// Set if the scan is a `reload`.
+    pub fate_of: Arc<FateOf>,
+    /// Set if the scan is a `reload`, or an audit of named inputs.
     pub reread: Option<Arc<Reread>>,
     /// A source that declares its tables leaves these out, since the engine has stopped them.
     pub stopped_namespaces: BTreeSet<String>,
+}
+
+/// What a namespace's transform means for the reading of its inputs.
+pub struct NamespaceReading {
+    pub private_fields: Option<Arc<dyn HeaderCheck>>,
+    pub record_hasher: RecordHasher,
 }
 
 /// A scan that reads only inputs which have a checkpoint and are chosen, each from its start.
@@ -86,9 +97,32 @@ pub struct Reread {
     pub ranks: HashMap<String, usize>,
 }
 
+/// Takes a namespace and one of its top-level fields, as the source spells it.
+pub type FateOf = dyn Fn(&str, &str) -> FieldFate + Send + Sync;
+
+/// What the transform does to a field.
+pub struct FieldFate {
+    /// The column that it lands in. `None` if it is dropped.
+    pub column: Option<String>,
+    /// It is dropped or hashed, so none of its values may be kept.
+    pub is_private: bool,
+}
+
 pub type IsChosen = dyn Fn(&str, &str) -> bool + Send + Sync;
 
 impl ReadContext {
+    pub fn unpacker_for(&self, namespace: &str) -> Cow<'_, Unpacker> {
+        let mut unpacker = Cow::Borrowed(&self.unpacker);
+        if let Some(own) = self.readings.get(namespace) {
+            unpacker.to_mut().options.private_fields.clone_from(&own.private_fields);
+        }
+        unpacker
+    }
+
+    pub fn record_hasher_for(&self, namespace: &str) -> &RecordHasher {
+        self.readings.get(namespace).map_or(&self.record_hasher, |own| &own.record_hasher)
+    }
+
     /// Whether the input of this key is this worker's to read. That only spares work: positions in
     /// the log are what keep an input from landing twice.
     pub fn is_share(&self, key: &str) -> bool {

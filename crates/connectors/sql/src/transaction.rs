@@ -16,7 +16,9 @@ use crate::sharing::OtherPipeline;
 use crate::standing::{TableStatus, count_rows, identity};
 use crate::swap::Swap;
 use crate::write::{Writer, Written};
-use crate::{Access, Column, Session, Table, Warehouse, contents, ownership, rekeying, renewal, table_of};
+use crate::{
+    Access, Column, Session, Table, Warehouse, contents, ownership, rekeying, renewal, table_of,
+};
 
 /// What the start of the transaction has found.
 enum TransactionStart {
@@ -49,7 +51,7 @@ pub(crate) fn deliver(
         return Err(Error::config(what).fix("bring back the source's table, or set primary_key"));
     }
     let ledger = Ledger::open_to_write(session, warehouse)?;
-    let table = table_of(warehouse, &load.id.namespace);
+    let table = table_of(warehouse, &load.id.table);
     let mut found = None;
     if let Some(mut existing) = stored_columns(session, warehouse, &table, load)? {
         rekeying::refuse_history(session, warehouse, (&table, &existing), load)?;

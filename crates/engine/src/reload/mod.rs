@@ -25,7 +25,8 @@ use crate::events::Reporter;
 use crate::options::SyncOptions;
 use crate::pipeline::Pipeline;
 use crate::{exposure, privacy};
-use plan::{Origins, Plan, Table, some_of};
+pub(crate) use plan::Origins;
+use plan::{Plan, Table, some_of};
 use reading::{Reading, reopened};
 pub use scope::ReloadScope;
 pub(crate) use source_types::{NewTypes, follow_source_types};
@@ -132,6 +133,7 @@ impl<'a> Reload<'a> {
         {
             backlog.clone()?;
         }
+        pipeline.check_locations(&state)?;
         pipeline.source.recall(&state.checkpoints)?;
         pipeline.learn_keys()?;
         privacy::survey(pipeline, committer, &options.sync.stop)?;

@@ -15,7 +15,7 @@ use skippr_wal::Checkpoints;
 use super::checkpoints::LogProgress;
 use super::reader::CaptureReader;
 use super::scan::{Setback, gap_error};
-use super::table::{define, merge_key};
+use super::table::{define, no_key};
 use super::{CdcMode, ChangeLog, LogSession};
 use crate::statement::DatabaseKind;
 use crate::{DatabaseSource, Reading, Server};
@@ -136,8 +136,10 @@ impl CaptureSource {
             resolution.tables.iter().zip(define(&mut *session, &resolution.tables)?)
         {
             let mode = mode_of(&table.namespace);
-            match definition.and_then(|definition| merge_key(&definition, &table.namespace, &mode))
-            {
+            let is_keyless =
+                matches!(&mode, WriteMode::Merge { primary_key, .. } if primary_key.is_empty());
+            match definition {
+                Ok(_) if is_keyless => faults.push(table.blame(no_key(&table.namespace))),
                 Ok(_) => fit.push(table.namespace.as_str()),
                 Err(error) => faults.push(table.blame(error)),
             }

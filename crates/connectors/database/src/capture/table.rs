@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use skippr_connector::{Deletes, Input, WriteMode};
 use skippr_error::{Error, Result};
-use skippr_schema::names::normalize;
 
 use super::checkpoints::type_of;
 use super::{Captured, Effect, LogSession, TableDefinition, Unlogged};
@@ -83,12 +82,12 @@ impl Table {
             self.note(unlogged);
             return Ok(());
         }
-        let Captured { signature, columns, .. } = Captured::of(definition);
+        let Captured { signature, columns, .. } = Captured::of(definition, &self.own_key);
         let earlier = std::mem::replace(&mut captured.columns, columns);
         captured
             .dropped
             .extend(earlier.into_keys().filter(|name| !captured.columns.contains_key(name)));
-        captured.signature = signature;
+        (captured.signature, captured.own_key) = (signature, self.own_key.clone());
         Ok(())
     }
 }
@@ -121,30 +120,37 @@ pub(super) fn define(
     Ok(definitions.map(|(found, table)| table.clash.clone().map_or(found, Err)).collect())
 }
 
-/// The table's columns by which the sink tells its rows apart.
+/// The table's columns by which the sink tells its rows apart. `column_of` gives the sink's column for
+/// one of them.
 pub(super) fn merge_key(
     definition: &TableDefinition,
     namespace: &str,
     mode: &WriteMode,
+    column_of: &dyn Fn(&str) -> Option<String>,
 ) -> Result<Vec<String>> {
     let WriteMode::Merge { primary_key, .. } = mode else { return Ok(definition.key.clone()) };
     if primary_key.is_empty() {
-        return Err(Error::config("it has no key to merge its changes by").fix(format!(
-            "give it a primary key; or under `namespaces: {{{namespace}: …}}` name its unique columns \
-             in `primary_key`, or set `write_mode: append` for a row from each change; or leave it \
-             out with exclude_tables"
-        )));
+        return Err(no_key(namespace));
     }
-    let column = |name: &String| {
-        let mut columns = definition.columns.iter().map(|column| &column.name);
-        columns.find(|column| normalize(column) == *name).cloned()
+    let feeding = |name: &String| {
+        let mut fields = definition.columns.iter().map(|column| &column.name);
+        fields.find(|field| column_of(field).as_ref() == Some(name)).cloned().ok_or_else(|| {
+            Error::config(format!("none of its columns gives the key \"{name}\""))
+                .fix("name its own columns in primary_key, or take that out")
+        })
     };
-    // The transform has renamed a key that no column is called by.
-    let key: Vec<String> =
-        primary_key.iter().map(column).collect::<Option<_>>().unwrap_or(definition.key.clone());
+    let key: Vec<String> = primary_key.iter().map(feeding).collect::<Result<_>>()?;
     match key.iter().find(|column| !definition.identity.contains(column)) {
         None => Ok(key),
         Some(column) => Err(Error::config(format!("the log does not say which \"{column}\" a changed row had"))
             .fix("take out primary_key, so that the table's own key counts; or make the column part of its replica identity")),
     }
+}
+
+pub(super) fn no_key(namespace: &str) -> Error {
+    Error::config("it has no key to merge its changes by").fix(format!(
+        "give it a primary key; or under `namespaces: {{{namespace}: …}}` name its unique columns \
+             in `primary_key`, or set `write_mode: append` for a row from each change; or leave it \
+             out with exclude_tables"
+    ))
 }
