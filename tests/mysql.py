@@ -135,5 +135,6 @@ class MysqlMirror:
         said = self.project.sync()
         for table in tables:
             source, sink = self.rows(table)
-            assert sink == source, f"{table}: {said}"
+            differing = sorted(set(sink) ^ set(source), key=repr)[:6]
+            assert sink == source, f"{table}: {differing} {said}"
         return said

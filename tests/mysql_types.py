@@ -2,7 +2,6 @@
 
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
-from uuid import UUID
 
 WIDE = "9" * 35 + "." + "9" * 30
 MOMENT = datetime(2026, 2, 28, 23, 59, 59, 120_000)
@@ -27,7 +26,7 @@ def texts(*values):
     return {f"'{value}'": value for value in values}
 
 
-# Each type with its values, as SQL and as they must land. A text in a tuple fits no column of that type.
+# Each type with its values, as SQL and as they must land.
 # The order matters, since the log lists signs and character sets only for some kinds of column.
 COMMON = {
     "bit(1)": {"1": True, "0": False},
@@ -47,24 +46,21 @@ COMMON = {
     "decimal(9,9) unsigned": decimals("0.999999999"),
     "decimal(6,0) zerofill": decimals("42"),
     "decimal(38,10)": decimals("-" + "9" * 28 + "." + "9" * 10, "1000000000.0000000001"),
-    "decimal(65,30)": decimals("-1.5", "0") | {WIDE: (WIDE,)},
+    "decimal(65,30)": texts(WIDE, "-1.5" + "0" * 29, "0." + "0" * 30),
     "int": integers(32),
     "int unsigned": unsigned(32),
     "bigint": integers(64),
     "bigint unsigned": unsigned(64),
-    "date": {"'1000-01-01'": date(1000, 1, 1), "'9999-12-31'": date(9999, 12, 31)}
-    | {f"'{text}'": (text,) for text in ("0000-00-00", "2026-00-10", "2026-02-31")},
-    "datetime": {"'1969-12-31 23:59:59'": datetime(1969, 12, 31, 23, 59, 59)}
-    | {"0": ("0000-00-00 00:00:00",), "'2026-01-00 10:00:00'": ("2026-01-00 10:00:00",)},
+    "date": {"'1000-01-01'": date(1000, 1, 1), "'9999-12-31'": date(9999, 12, 31)},
+    "datetime": {"'1969-12-31 23:59:59'": datetime(1969, 12, 31, 23, 59, 59)},
     "datetime(2)": {f"'{MOMENT}'": MOMENT},
     "datetime(3)": {f"'{MOMENT}'": MOMENT},
     "datetime(6)": {f"'{datetime.max}'": datetime.max},
-    "timestamp(3) null": {f"'{MOMENT}'": MOMENT.replace(tzinfo=UTC), "0": ("0000-00-00 00:00:00",)},
-    "time": {"'23:59:59'": time(23, 59, 59), "0": time(0)}
-    | {f"'{text}'": (text,) for text in ("24:00:00", "-838:59:59")},
-    "time(1)": {"'00:00:01.5'": time(0, 0, 1, 500_000), "'-00:00:00.1'": ("-00:00:00.100000",)},
-    "time(4)": {"'01:00:00'": time(1), "'-10:00:01.0001'": ("-10:00:01.000100",)},
-    "time(6)": {f"'{time.max}'": time.max, "'-100:00:00.000001'": ("-100:00:00.000001",)},
+    "timestamp(3) null": {f"'{MOMENT}'": MOMENT.replace(tzinfo=UTC)},
+    "time": {"'23:59:59'": time(23, 59, 59), "0": time(0)},
+    "time(1)": {"'00:00:01.5'": time(0, 0, 1, 500_000)},
+    "time(4)": {"'01:00:00.0001'": time(1, 0, 0, 100)},
+    "time(6)": {f"'{time.max}'": time.max},
     "geometry": {"POINT(1, 2)": POINT},
     "char(5)": {"'a  '": "a", "''": "", "' é'": " é"},
     "char(255)": texts("😀" * 255),
@@ -94,16 +90,23 @@ COMMON = {
     "varchar(9) charset swe7": texts("Åa"),
     "int invisible": {"7": 7},
 }
+# What no date or time of ours holds lands as the server's text.
+MISFITS = {
+    "date": texts("0000-00-00", "2026-00-10", "2026-02-31"),
+    "datetime": texts("0000-00-00 00:00:00", "2026-01-00 10:00:00"),
+    "timestamp(3) null": texts("0000-00-00 00:00:00"),
+    "time": texts("24:00:00", "-838:59:59"),
+    "time(1)": texts("-00:00:00.100000"),
+    "time(4)": texts("-10:00:01.000100"),
+    "time(6)": texts("-100:00:00.000001"),
+}
 MARIADB = {
-    "uuid": {
-        f"'{text}'": UUID(text)
-        for text in (
-            "123e4567-e89b-12d3-a456-426614174000",
-            "f47ac10b-58cc-4372-a567-0e02b2c3d479",
-            "018f0000-0000-7000-8000-000000000000",
-            "00000000-0000-0000-0000-000000000000",
-        )
-    },
+    "uuid": texts(
+        "123e4567-e89b-12d3-a456-426614174000",
+        "f47ac10b-58cc-4372-a567-0e02b2c3d479",
+        "018f0000-0000-7000-8000-000000000000",
+        "00000000-0000-0000-0000-000000000000",
+    ),
     "inet6": texts("2001:db8::1:0:0:1", "::", "::ffff:1.2.3.4", "::1.2.3.4", "1::3:4:5:6:7:8"),
     "inet4": texts("10.0.0.0", "0.0.0.0"),
     "json": texts('{"b":1,  "a":2}'),

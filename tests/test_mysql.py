@@ -6,7 +6,7 @@ from urllib.parse import quote
 import pytest
 from conftest import wait_for
 from mysql import PASSWORD, MysqlMirror, run
-from mysql_types import COMMON, MARIADB, MYSQL
+from mysql_types import COMMON, MARIADB, MISFITS, MYSQL
 
 pytestmark = pytest.mark.xdist_group("mysql")
 ROWS = """CREATE TABLE t (id int PRIMARY KEY, v varchar(20));
@@ -19,8 +19,9 @@ def mirror(mysql, database):
 
 
 def test_every_type_lands_the_same_by_snapshot_and_by_stream(mysql, duck_file):
-    mirror, types = MysqlMirror(mysql, duck_file), COMMON | (MARIADB if mysql.is_mariadb else MYSQL)
-    columns = {f"c{at}x": list(values.items()) for at, values in enumerate(types.values())}
+    mirror, own = MysqlMirror(mysql, duck_file), MARIADB if mysql.is_mariadb else MYSQL
+    types, values = zip(*(COMMON | own).items(), *MISFITS.items(), strict=True)
+    columns = {f"c{at}": list(own.items()) for at, own in enumerate(values)}
     declared = ", ".join(f"{name} {kind}" for name, kind in zip(columns, types, strict=True))
     generated = "twice int AS (id % 100 * 2) VIRTUAL, thrice int AS (id % 100 * 3) STORED"
     mirror.sql(f"CREATE TABLE t (id int PRIMARY KEY, {declared}, {generated}, KEY (twice))")
@@ -44,9 +45,7 @@ def test_every_type_lands_the_same_by_snapshot_and_by_stream(mysql, duck_file):
     assert [(row["twice"], row["thrice"]) for row in landed[:3]] == [(0, 0), (2, 3), (4, 6)]
     for (name, values), kind in zip(columns.items(), types, strict=True):
         for row, (_, expected) in zip(landed, [*values, ("NULL", None)], strict=False):
-            others = tuple(row[own] for own in row if own.startswith(f"{name}_") and row[own])
-            found = str(row[name]) if kind == "uuid" and row[name] else others or row[name]
-            assert found == (str(expected) if kind == "uuid" and expected else expected), kind
+            assert row[name] == expected, kind
 
 
 def test_cursor_reads_late_commits_and_zero_dates_once(mirror):
@@ -98,7 +97,7 @@ def test_changes_follow_the_copy_without_another(mirror):
     mirror.sql(f"""{ROWS}; CREATE TABLE emptied LIKE t; INSERT INTO emptied SELECT * FROM t;
         CREATE TABLE plain (id int) ENGINE = MyISAM""")
     mirror.project.env["SKIPPR_TEST_RANGE_ROWS"] = "1"
-    assert mirror.follow(["t", "emptied"]) == ""
+    assert mirror.follow(["t", "emptied"], {"buffer_threshold_seconds": 1}) == ""
     mirror.sql("""UPDATE t SET id = id + 1 ORDER BY id DESC; DELETE FROM t WHERE id = 3;
         REPLACE INTO t VALUES (2, 'replaced'); FLUSH BINARY LOGS;
         /* why */ TRUNCATE TABLE `emptied`; INSERT INTO emptied VALUES (9, 'new');
