@@ -9,7 +9,9 @@ use skippr_decode::ReadOptions;
 use skippr_error::Result;
 use skippr_wal::{Checkpoints, WriteMode};
 
-pub use context::{LogView, ReadContext, ReadMode, Reread, STACK_BYTES};
+pub use context::{
+    FateOf, FieldFate, LogView, NamespaceReading, ReadContext, ReadMode, Reread, STACK_BYTES,
+};
 pub use reader::{
     Boundary, Data, Input, InputError, Notice, Opener, Piece, SourceEvent, SourceReader, Urgency,
 };
@@ -46,6 +48,11 @@ pub trait Source: Send + Sync {
     /// only the tables that the source covers.
     fn covers(&self, _namespace: &str) -> bool {
         true
+    }
+
+    /// Whether each scan hands a merge all rows of this namespace, and not only those that have changed.
+    fn repeats_all_rows(&self, _namespace: &str) -> bool {
+        false
     }
 
     /// As [`Source::check`], for a source whose inputs fail one by one: a finding for each bad one.

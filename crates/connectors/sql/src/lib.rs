@@ -4,6 +4,7 @@
 //! connection with its bulk loader, as a [`Session`].
 
 mod changes;
+mod constraints;
 mod contents;
 mod conversion;
 mod deletion;
@@ -22,6 +23,7 @@ mod ownership;
 mod plan;
 mod probe;
 mod read;
+mod rekeying;
 mod removal;
 mod renewal;
 mod retype;
@@ -31,6 +33,7 @@ mod sink;
 mod standing;
 mod swap;
 mod transaction;
+mod versions;
 mod write;
 
 use skippr_connector::Batches;
@@ -260,8 +263,9 @@ pub struct Table {
     pub name: String,
 }
 
-fn table_of(warehouse: &dyn Warehouse, namespace: &str) -> Table {
-    Table { schema: warehouse.schema().into(), name: warehouse.identifier(&stem(namespace)) }
+/// `name` is a [`LoadId::table`](skippr_connector::LoadId::table).
+fn table_of(warehouse: &dyn Warehouse, name: &str) -> Table {
+    Table { schema: warehouse.schema().into(), name: warehouse.identifier(&stem(name)) }
 }
 
 impl Table {

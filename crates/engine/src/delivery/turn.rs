@@ -25,6 +25,7 @@ impl Workers<'_> {
     /// Tries the queue's next load, unless another process gets there first.
     pub(super) fn take_turn(&self, job: &Job, sink: &dyn Sink) -> Result<Outcome> {
         let (id, committer) = (&job.queue, self.committer);
+        id.namespace().map_or(Ok(()), |namespace| self.locate_new_table(namespace))?;
         self.inspect(id, sink)?;
         if let Some(lake) = sink.lake() {
             self.prepare_lake(id, lake)?;
@@ -135,7 +136,10 @@ impl Workers<'_> {
         })?;
         // These must be of the same moment as the schema, which may have widened since the plan.
         let former_types = std::mem::take(&mut history.queue.former_types);
-        if sink.lake().is_some() && pipeline.partitioning.moves_rows(&schema, &former_types) {
+        let partitioning = pipeline.partitioning(id);
+        if sink.lake().is_some()
+            && partitioning.is_some_and(|keys| keys.moves_rows(&schema, &former_types))
+        {
             return Ok(Outcome::MovedOn { has_caught_up: false });
         }
         let columns: Vec<String> = former_types.keys().cloned().collect();
@@ -165,8 +169,7 @@ impl Workers<'_> {
             await_readers: &|| self.await_readers(),
             schema: &schema,
             segments,
-            partitioning: Some(&pipeline.partitioning)
-                .filter(|keys| !keys.is_empty() && id.namespace().is_some()),
+            partitioning,
             mode: mode.clone(),
             store: pipeline.storage.store(),
             scratch: &pipeline.storage.scratch(),
@@ -205,6 +208,9 @@ impl Workers<'_> {
             }
             Receipt::Awaits(_) if may_replan && can_be_overtaken(queue) => {
                 overtake(id, load, committer)?
+            }
+            Receipt::Awaits(awaited) if load.has_changes() => {
+                return Ok(Outcome::AwaitsParent(changes_awaiting(namespace, &awaited)));
             }
             Receipt::Awaits(awaited) => {
                 return Ok(Outcome::AwaitsParent(awaiting(namespace, &awaited)));
@@ -303,6 +309,13 @@ fn awaiting(namespace: &str, Awaited { parent, .. }: &Awaited) -> Error {
         "load those rows into {parent} and sync again; or sync once with --append-anyway, \
              which makes dead letters of the rows that have no parent"
     ))
+}
+
+/// The other table may be a child, whose rows must go before their parents can.
+fn changes_awaiting(namespace: &str, Awaited { parent: other, .. }: &Awaited) -> Error {
+    Error::new(ErrorKind::Retry, format!("the changes of {namespace} wait for those of {other}"))
+        .cause("a foreign key between the two refuses them, and each table is loaded by itself")
+        .fix("if they go on waiting, drop that key; the source has checked it already")
 }
 
 /// A change that became a dead letter would leave its row as it was, and so unlike the source's.

@@ -45,7 +45,9 @@ pub(crate) struct Captured {
     pub columns: BTreeMap<String, String>,
     /// Columns that have been dropped since the last copy. The sink still has their values.
     pub dropped: BTreeSet<String>,
+    /// The key that the sink goes by, and the one that the server has.
     pub key: Vec<String>,
+    pub own_key: Vec<String>,
     /// While the first copy is under way, and then for as long as `fences` differ.
     pub ranges: Option<KeyRanges>,
     pub is_copying: bool,
@@ -57,12 +59,13 @@ pub(crate) struct Captured {
 }
 
 impl Captured {
-    pub(super) fn of(definition: &TableDefinition) -> Self {
+    pub(super) fn of(definition: &TableDefinition, own_key: &[String]) -> Self {
         let typed = |column: &Column| (column.name.clone(), type_of(column));
         Self {
             signature: definition.signature.clone(),
             columns: definition.columns.iter().map(typed).collect(),
             key: definition.key.clone(),
+            own_key: own_key.to_vec(),
             ..Self::default()
         }
     }
