@@ -131,6 +131,9 @@ fn changed_values(old: &Signature, new: &Signature) -> Option<String> {
             {
                 "is new, and older rows may have values in it"
             }
+            None if old.columns.iter().any(|was| was.name == now.name) => {
+                "has been dropped and added"
+            }
             Some(was) if was.name != now.name => "has had another name",
             Some(was) if was.type_id != now.type_id && !(is_text(was) && is_text(now)) => {
                 "has another type"
