@@ -15,7 +15,7 @@ DUCKDB = {"sink": {"path": "lake/main.duckdb"}, "sink_connector": "Duckdb"}
 COUNTS = ("missing", "extra", "different", "pending", "kept", "dead_letters", "unverifiable")
 TABLE = """CREATE TABLE t (id int PRIMARY KEY, name text, n numeric(9,2), doc json, at timestamptz);
     INSERT INTO t SELECT i, 'name ' || i, i / 4.0, '{"b": 1.50, "a": [1e2]}', now()
-    FROM generate_series(1, 3000) AS i"""
+    FROM generate_series(1, 600) AS i"""
 
 
 def verify(project, *args, code=0):
@@ -64,12 +64,12 @@ def test_edited_keys_are_named_and_mended(source, project, copy):
     sink, sql = copy
     source.read({"write_mode": "merge", "deletes": "apply", **sink}, cursor="at")
     project.sync()
-    assert project.run("verify").stdout == "t: equal, 3,000 rows\n"
+    assert project.run("verify").stdout == "t: equal, 600 rows\n"
 
     sql("DELETE FROM {} WHERE id BETWEEN 100 AND 129; INSERT INTO {} (id) VALUES (9000)")
     sql("UPDATE {} SET name = 'name 7 ', n = NULL WHERE id = 7")
     sql("UPDATE {} SET name = 'name ' || (17 - id) WHERE id IN (8, 9)")
-    source.sql("UPDATE t SET n = 0, at = now() WHERE id = 1; INSERT INTO t (id) VALUES (3001)")
+    source.sql("UPDATE t SET n = 0, at = now() WHERE id = 1; INSERT INTO t (id) VALUES (601)")
     state = {path: path.read_bytes() for path in project.root.glob(".skippr/*/p/commits/*")}
     report = verify(project, code=1)
     assert counts(report) == {"missing": 30, "extra": 1, "different": 3, "pending": 2}
@@ -85,7 +85,7 @@ def test_edited_keys_are_named_and_mended(source, project, copy):
     assert state == {path: path.read_bytes() for path in project.root.glob(".skippr/*/p/commits/*")}
 
     assert "deletes 1 row and writes 33 rows" in project.run("verify", "--repair", code=1).stderr
-    assert sql("SELECT count(*) FROM {}") == [(2971,)]
+    assert sql("SELECT count(*) FROM {}") == [(571,)]
     report = verify(project, "--repair", "--yes")
     assert (report["rows_written"], report["rows_deleted"]) == (33, 1)
     assert counts(report) == {"pending": 2}
@@ -99,7 +99,7 @@ def test_edited_keys_are_named_and_mended(source, project, copy):
 
     project.sync()
     sql("DROP TABLE {}")
-    assert counts(verify(project, code=1)) == {"missing": 3000}
+    assert counts(verify(project, code=1)) == {"missing": 600}
     assert "skipprd reload" in project.run("verify", "--repair", code=1).stderr
 
 
@@ -265,8 +265,8 @@ def test_only_real_damage_is_reported_while_the_source_is_written(
             assert "is running" in project.run("verify", "--repair", code=1).stderr
         wait_for(lambda: steps[0] > 50)
         verify(project)
-        source.sql("UPDATE copy.t SET name = '' WHERE id = 2000")
-        assert named(verify(project, code=1)) == [("different", 2000, "name")]
+        source.sql("UPDATE copy.t SET name = '' WHERE id = 500")
+        assert named(verify(project, code=1)) == [("different", 500, "name")]
         if not is_syncing:
             assert verify(project, "--repair")["rows_written"] == 1
     finally:

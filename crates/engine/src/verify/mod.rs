@@ -208,7 +208,7 @@ impl Verification<'_> {
             return Ok(mended);
         }
         privacy::survey(pipeline, committer, &self.options.sync.stop)?;
-        privacy::require_matches(pipeline, &state)?;
+        privacy::require_matches(pipeline, &state, plan.namespaces.iter())?;
         let (staging, mut changes) = (committer.stage(), Vec::new());
         for (table, mut mending) in patients {
             let schema = &state.namespaces[table.name].schema;
