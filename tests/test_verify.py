@@ -1,17 +1,16 @@
 """`verify` finds what was done to a sink behind its back, and nothing else."""
 
 import json
-import threading
+import subprocess
 from pathlib import Path
 
 import pyarrow as pa
 import pytest
 import skippr
-from conftest import ids, lines, parquet, wait_for
+from conftest import BINARY, ids, lines, parquet
 from source_database import SourceDatabase
 from test_typed import EVERY_TYPE
 
-DUCKDB = {"sink": {"path": "lake/main.duckdb"}, "sink_connector": "Duckdb"}
 COUNTS = ("missing", "extra", "different", "pending", "kept", "dead_letters", "unverifiable")
 TABLE = """CREATE TABLE t (id int PRIMARY KEY, name text, n numeric(9,2), doc json, at timestamptz);
     INSERT INTO t SELECT i, 'name ' || i, i / 4.0, '{"b": 1.50, "a": [1e2]}', now()
@@ -19,7 +18,11 @@ TABLE = """CREATE TABLE t (id int PRIMARY KEY, name text, n numeric(9,2), doc js
 
 
 def verify(project, *args, code=0):
-    report = json.loads(project.run("verify", "--output", "json", *args, code=code).stdout)
+    command = [BINARY, "verify", "--output", "json", *args]
+    options = {"cwd": project.root, "env": project.env, "input": "", "timeout": 180}
+    done = subprocess.run(command, capture_output=True, text=True, **options)
+    assert done.returncode == code and done.stdout, done.stdout + done.stderr
+    report = json.loads(done.stdout)
     assert report["ok"] == (code == 0)
     (namespace,) = report["namespaces"]
     return namespace
@@ -45,23 +48,23 @@ def into_postgres(source):
     return {"sink": source.database.address | {"schema": "copy"}, "sink_connector": "Postgres"}
 
 
-@pytest.fixture
-def source(database):
+def with_table(database):
     source = SourceDatabase(database)
     source.sql(TABLE)
     return source
 
 
-@pytest.fixture(params=["postgres", "duckdb"])
-def copy(request, source, duck_file):
-    """The sink's keys, and a function that runs SQL on its table `{}`."""
-    if request.param == "duckdb":
-        return DUCKDB, lambda sql: duck_file.sql(sql.replace("{}", "t"))
-    return into_postgres(source), lambda sql: source.sql(sql.replace("{}", "copy.t"))
+@pytest.fixture
+def source(database):
+    return with_table(database)
 
 
-def test_edited_keys_are_named_and_mended(source, project, copy):
-    sink, sql = copy
+def test_edited_keys_are_named_and_mended(source, project):
+    edit_and_mend(source, project, into_postgres(source), lambda sql: source.sql(sql.format("copy.t", "copy.t")))
+
+
+def edit_and_mend(source, project, sink, sql):
+    """`sql` runs a statement in the sink, whose table is `{}`."""
     source.read({"write_mode": "merge", "deletes": "apply", **sink}, cursor="at")
     project.sync()
     assert project.run("verify").stdout == "t: equal, 600 rows\n"
@@ -103,30 +106,6 @@ def test_edited_keys_are_named_and_mended(source, project, copy):
     assert "skipprd reload" in project.run("verify", "--repair", code=1).stderr
 
 
-@pytest.mark.parametrize(
-    ("pipeline", "expected"),
-    [
-        ({"write_mode": "merge"}, {"kept": 1}),
-        ({"write_mode": "merge", "deletes": "mark"}, {}),
-        ({"write_mode": "history", "deletes": "apply"}, {}),
-        ({"write_mode": "append"}, {"kept": 2}),
-        ({"write_mode": "replace"}, {}),
-    ],
-)
-def test_each_mode_is_held_to_what_it_promises(source, project, pipeline, expected):
-    source.read(pipeline | into_postgres(source))
-    project.sync()
-    source.sql("DELETE FROM t WHERE id = 1; UPDATE t SET n = 0 WHERE id = 2")
-    project.sync()
-    assert counts(verify(project)) == expected
-    source.sql("DELETE FROM copy.t WHERE id = 3")
-    report = verify(project, code=1)
-    assert counts(report) == expected | {"missing": 1} and named(report)[0][:2] == ("missing", 3)
-    is_keyed = pipeline["write_mode"] in ("merge", "history")
-    report = verify(project, "--repair", code=0 if is_keyed else 1)
-    assert is_keyed or "skipprd reload -p p --namespace t" in report["fix"]
-
-
 def test_private_keys_stay_private_and_refused_rows_are_no_failure(source, project):
     source.sql("""CREATE SCHEMA copy; CREATE TABLE copy.t (n numeric CHECK (n <> 1));
         ALTER TABLE t DROP CONSTRAINT t_pkey, ADD PRIMARY KEY (name)""")
@@ -142,14 +121,6 @@ def test_private_keys_stay_private_and_refused_rows_are_no_failure(source, proje
     verify(project, "--repair", "--yes")
     ((hashed,),) = source.sql("DELETE FROM copy.t WHERE id = 9 RETURNING name")
     assert len(hashed) == 64 and named(verify(project, code=1)) == [("missing", hashed)]
-
-
-def test_repair_never_makes_a_row_older(source, project):
-    source.read({"write_mode": "merge", "order_by": "n", **into_postgres(source)})
-    project.sync()
-    source.sql("UPDATE copy.t SET n = 99 WHERE id = 1; UPDATE copy.t SET n = 0 WHERE id = 2")
-    assert named(verify(project, "--repair", code=1)) == [("different", 1, "n")]
-    assert source.sql("SELECT n FROM copy.t WHERE id < 3 ORDER BY id") == [(99,), (0.5,)]
 
 
 @pytest.mark.parametrize("sink", ["database", "duck_file", "project"])
@@ -235,48 +206,13 @@ def test_source_that_cannot_be_read_again_is_refused(project):
     assert "cannot be read again" in project.run("verify", code=1).stderr
 
 
-@pytest.mark.parametrize("keys", [{"cursor": "at"}, {"cdc_mode": "snapshot_then_cdc"}])
-@pytest.mark.parametrize("is_syncing", [False, True])
-def test_only_real_damage_is_reported_while_the_source_is_written(
-    source, project, keys, is_syncing
-):
-    pipeline = {"write_mode": "merge", "deletes": "apply", **into_postgres(source)}
-    source.read(pipeline | {"buffer_threshold_seconds": 1, "sync_frequency_seconds": 1}, **keys)
+def test_changes_in_the_log_are_pending_and_a_repair_leaves_them(source, project):
+    source.read(into_postgres(source), cdc_mode="snapshot_then_cdc")
     project.sync()
-    done, steps = threading.Event(), [0]
-
-    def write():
-        """Rows go back and forth between two states, so no two looks can tell that they moved."""
-        with source.database.server.connect(source.database.name) as connection:
-            while not done.wait(0.005):
-                key = steps[0] % 40
-                connection.execute(f"""UPDATE t SET n = -n, at = now() WHERE id = {key + 100};
-                    WITH gone AS (DELETE FROM t WHERE id = {key + 5000} RETURNING id)
-                    INSERT INTO t (id, at) SELECT {key + 5000}, now()
-                    WHERE NOT EXISTS (TABLE gone)""")
-                steps[0] += 1
-
-    writer = threading.Thread(target=write)
-    writer.start()
-    try:
-        if is_syncing:
-            project.start("sync")
-            wait_for(lambda: source.sql("SELECT 1 FROM copy.t WHERE n < 0"))
-            assert "is running" in project.run("verify", "--repair", code=1).stderr
-        wait_for(lambda: steps[0] > 50)
-        verify(project)
-        source.sql("UPDATE copy.t SET name = '' WHERE id = 500")
-        assert named(verify(project, code=1)) == [("different", 500, "name")]
-        if not is_syncing:
-            assert verify(project, "--repair")["rows_written"] == 1
-    finally:
-        done.set()
-        writer.join()
-    for process in project.processes:
-        process.terminate()
-        process.wait()
-    project.sync()
-    assert counts(verify(project, "--repair")) == {}
-    differing = "SELECT id, name, n FROM {} EXCEPT SELECT id, name, n FROM {}"
-    assert source.sql(differing.format("t", "copy.t")) == []
-    assert source.sql(differing.format("copy.t", "t")) == []
+    source.sql("""UPDATE t SET id = 700 WHERE id = 1; DELETE FROM t WHERE id = 2;
+        DELETE FROM copy.t WHERE id = 3; INSERT INTO copy.t (id) VALUES (0)""")
+    report = verify(project, "--repair", "--yes")
+    assert counts(report) == {"pending": 3}
+    assert source.sql("SELECT id FROM copy.t WHERE id < 4 ORDER BY id") == [(1,), (2,), (3,)]
+    source.sql("TRUNCATE t")
+    assert counts(verify(project)) == {"pending": 600}

@@ -119,7 +119,8 @@ impl<'a> Comparison<'a> {
         let open: Vec<&Subject> = open.collect();
         let mut previewed = Scanned::default();
         if !open.is_empty() {
-            previewed = pending::gather(sides, tail, &open)?;
+            pending::add_waiting(sides, &open)?;
+            previewed = pending::add_later(sides, tail, &open)?;
         }
         let (letters, totals) = self.trace_letters(tail, &open)?;
         let names = self.numbers.names();
@@ -140,6 +141,8 @@ impl<'a> Comparison<'a> {
         let suspects: Vec<usize> = (0..verdicts.len()).filter(has_failed).collect();
         if source.declares_tables && !source.has_changes && !suspects.is_empty() {
             let failures = self.read_again(&suspects)?.failures;
+            let again: Vec<&Subject> = suspects.iter().map(|&index| &self.subjects[index]).collect();
+            pending::add_later(sides, tail, &again)?;
             self.failures.extend(failures);
             findings.has_read_again = true;
             for index in suspects {

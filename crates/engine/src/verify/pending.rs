@@ -28,8 +28,18 @@ pub(super) fn is_read_whole(pipeline: &Pipeline, name: &str) -> bool {
     }
 }
 
-/// Call it once the source and the sink have been read. It is a conflict if they must be read again.
-pub(super) fn gather(sides: &Sides, tail: &mut LogTail, subjects: &[&Subject]) -> Result<Scanned> {
+/// Adds what the WAL held at the start.
+pub(super) fn add_waiting(sides: &Sides, subjects: &[&Subject]) -> Result<()> {
+    for subject in subjects.iter().filter(|_| sides.pipeline.sink.is_some()) {
+        let mut segments = subject.table.saved.rows.segments.iter();
+        segments.try_for_each(|segment| add_segment(sides, &sides.dataset.state, subject, segment))?;
+    }
+    Ok(())
+}
+
+/// Adds all that has come after `tail`. Call it once the source and the sink have been read. It is a
+/// conflict if they must be read again.
+pub(super) fn add_later(sides: &Sides, tail: &mut LogTail, subjects: &[&Subject]) -> Result<Scanned> {
     let pipeline = sides.pipeline;
     let (changes, is_caught_up) = follow_sync(sides, tail)?;
     let state = tail.state();
@@ -39,8 +49,7 @@ pub(super) fn gather(sides: &Sides, tail: &mut LogTail, subjects: &[&Subject]) -
         if now.is_none_or(|now| !retyped(&table.saved.schema, &now.schema).is_empty()) {
             return Err(Error::conflict());
         }
-        let waiting = table.saved.rows.segments.iter().filter(|_| pipeline.sink.is_some());
-        let later = changes.iter().filter_map(|change| match change {
+        let mut later = changes.iter().filter_map(|change| match change {
             Change::Append { table: TableId::Rows(name), segment }
             | Change::StartOver { table: TableId::Rows(name), segment }
             | Change::OpenGeneration { table: TableId::Rows(name), segment } => {
@@ -48,7 +57,7 @@ pub(super) fn gather(sides: &Sides, tail: &mut LogTail, subjects: &[&Subject]) -
             }
             _ => None,
         });
-        waiting.chain(later).try_for_each(|segment| add_segment(sides, state, subject, segment))?;
+        later.try_for_each(|segment| add_segment(sides, state, subject, segment))?;
     }
     let is_previewed = |name: &str| !is_caught_up && !is_read_whole(pipeline, name);
     let tables = subjects.iter().map(|subject| &subject.table).enumerate();

@@ -153,10 +153,13 @@ impl Judge<'_> {
         let has_changed = self.has_read_again
             && (key.again.is_empty() != wanted.is_none()
                 || key.candidates.iter().any(|row| !key.again.contains(&row.hash)));
-        if key.count(Witness::Pending) > 0 || evidence.resets.load(Relaxed) > 0 || has_changed {
+        let sweeps = evidence.sweeps.load(Relaxed);
+        // The source lacked the key when it was read, and has had it at each sweep before and since.
+        let has_returned = wanted.is_none() && sweeps > 0 && key.count(Witness::Present) >= sweeps;
+        if has_returned || key.count(Witness::Pending) > 0 || evidence.resets.load(Relaxed) > 0 || has_changed {
             return report.pending += 1;
         }
-        if self.trusts_sweeps && key.count(Witness::Present) < evidence.sweeps.load(Relaxed) {
+        if self.trusts_sweeps && key.count(Witness::Present) < sweeps {
             verdict.swept += u64::from(wanted.is_none());
             return report.pending += 1;
         }
