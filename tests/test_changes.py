@@ -241,3 +241,21 @@ def test_other_key_stops_the_table_until_its_rows_are_known_to_be_right(project,
     project.sync("--append-anyway")
     project.load("c.jsonl", lines({"id": 1, "part": 2}))
     assert sorted(sink.sql("SELECT id, part FROM p")) == [(1, 1), (1, 2), (2, 1)]
+
+
+def test_large_step_lands_whether_or_not_its_inserts_are_new(project, database):
+    table = ChangingTable(project, database)
+    for key in range(2500):
+        table.insert(key, "first", "long")
+    table.check()
+    for key in range(2400, 3600):
+        table.insert(key, "again or new", None)
+    for key in range(500):
+        table.update(key, id=-1 - key)
+        table.delete(500 + key)
+    table.check()
+    database.sql("DELETE FROM p WHERE id = 1000")
+    for key in range(1000, 2200):
+        table.update(key, name="whole", body="row")
+        table.insert(key + 5000, "new", None)
+    table.check()

@@ -88,7 +88,7 @@ def test_history_never_runs_backwards_and_keeps_what_ignore_leaves(project, ware
         (1, "a", "long", 100, 101, None),
         (1, "same moment", "long", 101, 102, None),
         (1, "earlier", "long", 102, 200, 200),
-        (1, "back", "long", 201, None, None),
+        (1, "back", "long", 200, None, None),
         (2, "back", "long", 300, None, None),
     ]
 

@@ -1,8 +1,8 @@
-//! Each row's key as bytes, which are equal exactly if the keys are.
+//! Each row's key as bytes, which are equal exactly if the keys are. They sort roughly as those do.
 
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef, RecordBatch};
-use arrow_schema::{ArrowError, DataType};
+use arrow_schema::ArrowError;
 use skippr_columnar::print::Printer;
 
 pub(super) struct KeyBytes {
@@ -40,12 +40,12 @@ fn encoder<'a>((array, printer): (&'a ArrayRef, &'a Printer)) -> Encode<'a> {
             out.push(0xFF);
         });
     }
-    let width = match array.data_type() {
-        DataType::FixedSizeBinary(width) => Some(*width as usize),
-        // A NaN has many spellings in bits.
-        other => other.primitive_width().filter(|_| !other.is_floating()),
-    };
-    let Some(width) = width else {
+    if let Some(values) = array.as_fixed_size_binary_opt() {
+        return Box::new(|row, out| out.extend_from_slice(values.value(row)));
+    }
+    // A NaN has many spellings in bits.
+    let ty = array.data_type();
+    let Some(width) = ty.primitive_width().filter(|_| !ty.is_floating()) else {
         return Box::new(|row, out| {
             printer.json(row, out);
             out.push(0xFF);
@@ -53,6 +53,6 @@ fn encoder<'a>((array, printer): (&'a ArrayRef, &'a Printer)) -> Encode<'a> {
     };
     let data = array.to_data();
     Box::new(move |row, out| {
-        out.extend_from_slice(&data.buffers()[0][(data.offset() + row) * width..][..width])
+        out.extend(data.buffers()[0][(data.offset() + row) * width..][..width].iter().rev())
     })
 }

@@ -4,6 +4,7 @@
 //! as those of a copied row would. In a segment it has four more columns, which are part of the
 //! state format. In `append` it lands as a plain row, and those columns are part of its table.
 
+mod folding;
 mod key_bytes;
 mod net;
 mod step;

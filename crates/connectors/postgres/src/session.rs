@@ -86,6 +86,13 @@ impl Session for Connection {
         self.run_all(&format!("ANALYZE {name} ({})", list(key, |column| column.quoted())))
     }
 
+    fn join_by_index(&mut self, is_forced: bool) -> Result<()> {
+        let value = if is_forced { "off" } else { "DEFAULT" };
+        self.run_all(&format!(
+            "SET LOCAL enable_hashjoin = {value}; SET LOCAL enable_mergejoin = {value}"
+        ))
+    }
+
     fn columns(&mut self, table: &Table) -> Result<Option<Vec<Column>>> {
         self.run(COLUMNS, &[&table.schema, &table.name]).map(Column::all_of)
     }

@@ -1,19 +1,18 @@
 //! Applies a load of changes to its table, as sets of rows.
 
-use std::sync::Arc;
+use std::ops::Range;
 
-use arrow_array::{Array, ArrayRef, RecordBatch};
-use skippr_connector::changes::{ChangeStep, NetChanges, PartialRows, UNSENT, no_row_to_update};
+use arrow_array::{ArrayRef, RecordBatch};
+use skippr_connector::Batches;
+use skippr_connector::changes::{ChangeStep, NetChanges};
 use skippr_connector::lineage::{DELETED_AT, VALID_FROM, VALID_TO};
-use skippr_drivers::literal;
 use skippr_error::{Error, ErrorKind, Result};
-use skippr_schema::Type;
 
+use crate::by_index::{MANY_ROWS, looking_up};
 use crate::constraints::FailedSteps;
-use crate::contents::count;
 use crate::merge::{as_in_table, same_key};
-use crate::write::{KEPT, PLACE, SPARED, STAGE, VERSIONS, Writer, Written, arranged};
-use crate::{MappedColumn, Session, list};
+use crate::write::{SPARED, STAGE, VERSIONS, Writer, Written, arranged};
+use crate::{MappedColumn, Session};
 
 /// A load of changes on its way into its table, within one transaction.
 #[derive(Clone)]
@@ -71,18 +70,22 @@ impl ChangeWriter<'_> {
         if let Some(partial) = &net.partial {
             self.keep_stored_rows(session, partial)?;
         }
+        let is_indexed = net.deleted.num_rows() + net.rows.num_rows() >= MANY_ROWS
+            && self.has_key_index(session)?;
         if net.deleted.num_rows() > 0 {
             self.stage(session, &net.deleted, &[(DELETED_AT, net.deleted_at.clone())])?;
-            self.remove_staged(session)?;
+            looking_up(session, is_indexed, |session| self.remove_staged(session))?;
         }
-        if net.rows.num_rows() > 0 {
+        if self.writer.load.mode.keeps_history() {
             let goes_on = self.last_time.filter(|time| step.times().first() == Some(time));
-            self.write_rows(session, &net, goes_on)?;
+            self.write_versions(session, &net, goes_on)?;
+        } else {
+            self.write_rows(session, &net, is_indexed)?;
         }
         if net.spared.num_rows() > 0 {
             self.need_temporary(session, SPARED)?;
             let key: Vec<MappedColumn> = self.key.iter().copied().cloned().collect();
-            session.copy(SPARED, &key, arranged(Box::new([Ok(net.spared)].into_iter()), &key))?;
+            session.copy(SPARED, &key, arranged(in_slices(net.spared), &key))?;
         }
         if let Some(time) = net.swept_at {
             self.sweep(session, time)?;
@@ -91,23 +94,61 @@ impl ChangeWriter<'_> {
         Ok(())
     }
 
-    /// `goes_on` is the time of a transaction that an earlier step has begun.
     fn write_rows(
+        &mut self,
+        session: &mut dyn Session,
+        net: &NetChanges,
+        is_indexed: bool,
+    ) -> Result<()> {
+        let count = net.rows.num_rows();
+        if !is_indexed || net.new_rows < MANY_ROWS / 2 {
+            return self.upsert(session, net, 0..count, is_indexed);
+        }
+        // Updates come first, since they may free a unique value. The last row is left for a witness.
+        let first_new = count - net.new_rows;
+        self.upsert(session, net, 0..first_new, true)?;
+        let is_copied = self.try_to_copy(session, net.rows.slice(first_new, net.new_rows - 1))?;
+        self.upsert(session, net, if is_copied { count - 1 } else { first_new }..count, true)
+    }
+
+    /// Writes the rows at `places`. Those must start at 0 if any of them is partial.
+    fn upsert(
+        &mut self,
+        session: &mut dyn Session,
+        net: &NetChanges,
+        places: Range<usize>,
+        is_indexed: bool,
+    ) -> Result<()> {
+        let (start, count) = (places.start, places.len());
+        if count == 0 {
+            return Ok(());
+        }
+        let marks = [(DELETED_AT, net.rows_deleted_at.slice(start, count))];
+        self.written.lost_nuls += self.stage(session, &net.rows.slice(start, count), &marks)?;
+        let partial = net.partial.as_ref().filter(|_| start == 0);
+        let (rows, most_updates) = (self.whole_rows(partial), is_indexed.then_some(count as u64));
+        // The rows that were copied aside have no index.
+        let effect = looking_up(session, is_indexed && partial.is_none(), |session| {
+            self.writer.upsert(session, &rows, &self.key, "TRUE", most_updates)
+        })?;
+        self.written.effect.add(effect);
+        Ok(())
+    }
+
+    /// `goes_on` is the time of a transaction that an earlier step has begun.
+    fn write_versions(
         &mut self,
         session: &mut dyn Session,
         net: &NetChanges,
         goes_on: Option<i64>,
     ) -> Result<()> {
-        let (writer, rows) = (self.writer, self.whole_rows(net.partial.as_ref()));
-        let deleted_at = net.rows_deleted_at.clone();
-        if !writer.load.mode.keeps_history() {
-            self.written.lost_nuls +=
-                self.stage(session, &net.rows, &[(DELETED_AT, deleted_at)])?;
-            self.written.effect.add(writer.upsert(session, &rows, &self.key, "TRUE")?);
+        if net.rows.num_rows() == 0 {
             return Ok(());
         }
+        let (writer, rows) = (self.writer, self.whole_rows(net.partial.as_ref()));
         self.need_temporary(session, VERSIONS)?;
-        let times = [(VALID_FROM, net.rows_changed_at.clone()), (VALID_TO, deleted_at)];
+        let times =
+            [(VALID_FROM, net.rows_changed_at.clone()), (VALID_TO, net.rows_deleted_at.clone())];
         self.written.lost_nuls += self.stage(session, &net.rows, &times)?;
         if let Some(time) = goes_on {
             self.written.effect.add(writer.take_back(session, &rows, &self.key, time)?);
@@ -129,7 +170,7 @@ impl ChangeWriter<'_> {
     }
 
     /// Most loads need few of them, and each one that is made leaves dead rows in a catalog.
-    fn need_temporary(&mut self, session: &mut dyn Session, name: &'static str) -> Result<()> {
+    pub fn need_temporary(&mut self, session: &mut dyn Session, name: &'static str) -> Result<()> {
         if self.writer.warehouse.traits().has_transactional_ddl && !self.temporaries.contains(&name)
         {
             self.writer.create_temporary(session, name)?;
@@ -139,7 +180,7 @@ impl ChangeWriter<'_> {
     }
 
     /// Stages `rows`, with the columns `more` beside theirs or in their place.
-    fn stage(
+    pub fn stage(
         &self,
         session: &mut dyn Session,
         rows: &RecordBatch,
@@ -149,68 +190,15 @@ impl ChangeWriter<'_> {
         let own = names.zip(rows.columns().iter().cloned());
         let own = own.filter(|(name, _)| more.iter().all(|(other, _)| other != name));
         let rows = RecordBatch::try_from_iter(own.chain(more.iter().cloned()))
-            .map_err(|cause| Error::state("cannot arrange the rows").cause(cause));
-        let lost_nuls = self.writer.stage(session, Box::new(std::iter::once(rows)))?;
+            .map_err(|cause| Error::state("cannot arrange the rows").cause(cause))?;
+        let lost_nuls = self.writer.stage(session, in_slices(rows))?;
         session.analyze_temporary(STAGE, &self.key).map(|()| lost_nuls)
     }
+}
 
-    /// Copies aside the stored rows that partial updates build on, since a change of key deletes
-    /// the old row.
-    fn keep_stored_rows(&mut self, session: &mut dyn Session, partial: &PartialRows) -> Result<()> {
-        let writer = self.writer;
-        self.need_temporary(session, KEPT)?;
-        self.stage(session, &partial.old_keys, &[(UNSENT, Arc::new(partial.unsent.clone()))])?;
-        let unsent = writer.stage_column(UNSENT, Type::String).quoted();
-        let wanted = format!(
-            "SELECT {}, {PLACE}, {unsent} FROM {STAGE} WHERE {unsent} IS NOT NULL",
-            as_in_table(self.key.iter().copied())
-        );
-        let lacking = writer.plan.named(&Vec::from_iter(partial.columns.iter().cloned()));
-        let [names, stored] = ["", "stored."].map(|row| {
-            lacking.iter().map(|column| format!("{row}{}, ", column.quoted())).collect::<String>()
-        });
-        let is_current = match writer.load.mode.keeps_history() {
-            true => format!(" AND stored.{} IS NULL", writer.validity()[1]),
-            false => String::new(),
-        };
-        let keep = format!(
-            "INSERT INTO {KEPT} ({names}{PLACE}, {unsent}) \
-             SELECT {stored}winner.{PLACE}, winner.{unsent} \
-             FROM {} AS stored JOIN ({wanted}) AS winner ON {}{is_current}",
-            writer.plan.table.quoted(),
-            same_key(&self.key)
-        );
-        session.run(&writer.warehouse.empty_temporary(KEPT), &[])?;
-        session.run(&keep, &[])?;
-        // A table with no unique key may have one row twice, and lack another.
-        let found = count(session, &format!("(SELECT DISTINCT {PLACE} FROM {KEPT}) AS found"))?;
-        match found as usize == partial.unsent.len() - partial.unsent.null_count() {
-            true => Ok(()),
-            false => Err(no_row_to_update(&writer.plan.table.to_string())),
-        }
-    }
-
-    /// A subquery for the staged rows and their places, with their missing values taken from the
-    /// rows that were copied aside.
-    fn whole_rows(&self, partial: Option<&PartialRows>) -> String {
-        let Writer { plan, warehouse, .. } = self.writer;
-        let staged = format!("(SELECT {}, {PLACE} FROM {STAGE})", as_in_table(&plan.columns));
-        let Some(partial) = partial else { return staged };
-        let unsent = format!("kept.{}", self.writer.stage_column(UNSENT, Type::String).quoted());
-        let value = |column: &MappedColumn| {
-            let (field, name) = (&column.field.name, column.quoted());
-            let is_unsent = warehouse.contains(&unsent, &literal(&format!(",{field},")));
-            match partial.columns.contains(field) {
-                true => {
-                    format!("CASE WHEN {is_unsent} THEN kept.{name} ELSE sent.{name} END AS {name}")
-                }
-                false => format!("sent.{name}"),
-            }
-        };
-        format!(
-            "(SELECT {}, sent.{PLACE} FROM {staged} AS sent \
-             LEFT JOIN {KEPT} AS kept ON kept.{PLACE} = sent.{PLACE})",
-            list(&plan.columns, value)
-        )
-    }
+/// A bulk loader encodes a batch at once, and its server is idle meanwhile.
+pub(crate) fn in_slices(rows: RecordBatch) -> Batches<'static> {
+    const ROWS: usize = 4096;
+    let starts = (0..rows.num_rows()).step_by(ROWS);
+    Box::new(starts.map(move |start| Ok(rows.slice(start, ROWS.min(rows.num_rows() - start)))))
 }

@@ -41,9 +41,10 @@ impl UniqueKey {
         rows.chunk_by(|a, b| a.first() == b.first()).filter_map(key).collect()
     }
 
-    /// Whether it is on exactly these columns.
+    /// Whether it is on exactly these columns, in all rows.
     pub(crate) fn is_on(&self, names: &[String]) -> bool {
-        self.expressions.len() == names.len()
+        self.condition == "TRUE"
+            && self.expressions.len() == names.len()
             && self
                 .expressions
                 .iter()

@@ -3,6 +3,7 @@
 //! A sink adds how it spells SQL, as a [`Dialect`], where it is, as a [`Warehouse`], and its
 //! connection with its bulk loader, as a [`Session`].
 
+mod by_index;
 mod changes;
 mod constraints;
 mod contents;
@@ -20,6 +21,7 @@ mod merge;
 mod order;
 mod orphans;
 mod ownership;
+mod partial;
 mod plan;
 mod probe;
 mod read;
@@ -112,7 +114,8 @@ pub trait Session {
     /// too.
     fn run(&mut self, sql: &str, texts: &[&str]) -> Result<Vec<Vec<String>>>;
 
-    /// Runs an `INSERT`, `UPDATE` or `DELETE`, and returns the count of rows that it has changed.
+    /// Runs an `INSERT`, `UPDATE` or `DELETE` within a transaction, and returns the count of rows
+    /// that it has changed.
     fn change(&mut self, sql: &str) -> Result<u64>;
 
     /// Starts a transaction that writes. If the warehouse has named locks, it first waits for any
@@ -136,6 +139,11 @@ pub trait Session {
 
     /// Lets the planner know how many values a temporary table has in `key`, if it needs telling.
     fn analyze_temporary(&mut self, _name: &str, _key: &[&MappedColumn]) -> Result<()> {
+        Ok(())
+    }
+
+    /// Makes the open transaction's joins go by an index, or leaves them to the planner again.
+    fn join_by_index(&mut self, _is_forced: bool) -> Result<()> {
         Ok(())
     }
 

@@ -51,18 +51,20 @@ impl Writer<'_> {
             format!("SELECT {names}, {PLACE} FROM ({ranked}) AS ranked WHERE _skippr_rank = 1");
         session.run(&self.warehouse.empty_temporary(WINNERS), &[])?;
         session.run(&format!("INSERT INTO {WINNERS} {winners}"), &[])?;
-        self.upsert(session, WINNERS, &key, &order::is_no_older(self, &order))
+        self.upsert(session, WINNERS, &key, &order::is_no_older(self, &order), None)
     }
 
     /// Writes `winners`, a table or a subquery that has each key once, and each row's place. A
     /// stored row is updated if `is_no_older` holds. An update, unlike a delete and insert, keeps
-    /// the row's other columns and the rows that refer to it.
+    /// the row's other columns and the rows that refer to it. If `most_updates` rows are updated,
+    /// none is left to insert.
     pub fn upsert(
         &self,
         session: &mut dyn Session,
         winners: &str,
         key: &[&MappedColumn],
         is_no_older: &str,
+        most_updates: Option<u64>,
     ) -> Result<MergeEffect> {
         let (table, columns, same_key) =
             (self.plan.table.quoted(), &self.plan.columns, same_key(key));
@@ -103,10 +105,8 @@ impl Writer<'_> {
              WHERE NOT EXISTS (SELECT 1 FROM {table} AS stored WHERE {same_key})"
         );
         let chosen = contents::choose_witness(session, self, winners, key, is_no_older)?;
-        if !self.inserts_first {
-            update(session)?;
-        }
-        let added_rows = session.change(&insert)?;
+        let updated = if self.inserts_first { 0 } else { update(session)? };
+        let added_rows = if Some(updated) == most_updates { 0 } else { session.change(&insert)? };
         if self.inserts_first {
             update(session)?;
         }

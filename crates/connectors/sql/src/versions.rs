@@ -172,29 +172,30 @@ impl Writer<'_> {
     }
 
     /// A query for `events`, and as further ones for what the table has last seen of their keys: the
-    /// current version, or the deletions that are no earlier than an event.
+    /// current version, and any that ended later than an event. One of those counts as an ending at
+    /// its last moment, so that a new version can begin where it ends.
     fn after_stored(&self, events: &str, key: &[&MappedColumn]) -> String {
-        let (table, same_key, [from, to]) =
-            (self.plan.table.quoted(), same_key(key), self.validity());
-        let (names, key) =
-            (list(&self.plan.columns, MappedColumn::quoted), list(key, |it| it.quoted()));
-        let stored = |time: &str| {
-            list(&self.plan.columns, |column| match &*column.field.name {
-                VALID_FROM => format!("stored.{time}"),
+        let (table, [from, to]) = (self.plan.table.quoted(), self.validity());
+        let names = list(key, |column| column.quoted());
+        let keys = format!(
+            "(SELECT {names}, min({from}) AS {from} FROM {events} AS staged GROUP BY {names})"
+        );
+        let stored = |time: String, condition: String| {
+            let values = list(&self.plan.columns, |column| match &*column.field.name {
+                VALID_FROM => time.clone(),
                 _ => format!("stored.{}", column.quoted()),
-            })
+            });
+            format!(
+                "SELECT {values}, -1 FROM {keys} AS winner JOIN {table} AS stored ON {} AND {condition}",
+                same_key(key)
+            )
         };
-        let keys =
-            format!("(SELECT {key}, min({from}) AS {from} FROM {events} AS staged GROUP BY {key})");
-        let is_current = format!("{same_key} AND stored.{to} IS NULL");
+        let last_moment = self.warehouse.add_microseconds(&format!("stored.{to}"), "-1");
         format!(
-            "SELECT {names}, {PLACE} FROM {events} AS staged \
-             UNION ALL SELECT {}, -1 FROM {keys} AS winner JOIN {table} AS stored ON {is_current} \
-             UNION ALL SELECT {}, -1 FROM (SELECT * FROM {keys} AS winner WHERE NOT EXISTS \
-             (SELECT 1 FROM {table} AS stored WHERE {is_current})) AS winner \
-             JOIN {table} AS stored ON {same_key} AND stored.{to} >= winner.{from}",
-            stored(&from),
-            stored(&to)
+            "SELECT {}, {PLACE} FROM {events} AS staged UNION ALL {} UNION ALL {}",
+            list(&self.plan.columns, MappedColumn::quoted),
+            stored(format!("stored.{from}"), format!("stored.{to} IS NULL")),
+            stored(last_moment, format!("stored.{to} > winner.{from}"))
         )
     }
 }
