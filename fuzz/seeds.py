@@ -64,12 +64,33 @@ def pgoutput() -> bytes:
     return frame(b"k" + bytes(17)) + b"".join(frame(b"w" + bytes(24) + each) for each in messages)
 
 
+def binlog() -> list[bytes]:
+    # An array of a literal, a string and a decimal.
+    document = bytes.fromhex("02 0300 1600 040100 0c0d00 0f1000 026162 f604 0201 8105")
+    # The code of each type, its metadata, and a value.
+    columns = [("03", "", "ffffffff"), ("f6", "0a02", "7ffffffecd"), ("0f", "0a00", "020061")]
+    columns += [("12", "03", "99b8c2000004b0"), ("13", "06", "7fffffffffff"), ("0a", "", "21d40f")]
+    columns += [("11", "00", "00000001"), ("10", "0201", "0201"), ("fe", "fe10", "0101")]
+    columns += [("fe", "f701", "01"), ("fe", "f801", "01"), ("8c", "01", "020061")]
+    columns += [("f5", "01", f"{len(document):02x}{document.hex()}")]
+    codes, metadata, row = (bytes.fromhex("".join(part)) for part in zip(*columns, strict=True))
+    table = bytes(8) + b"\x01d\0\x01t\0" + bytes([len(codes), *codes, len(metadata), *metadata])
+    table += bytes.fromhex("0000 010180 0203000002 0503010161 0603010162")
+    rows = bytes(8) + bytes([len(codes)]) + b"\xff\xff\0\0" + row
+    statements = [
+        b"/*!50100 ALTER */ TABLE `d`.t ADD c int DEFAULT 'a\\'', DROP PARTITION p -- c",
+        b"CREATE TABLE t (FOREIGN KEY (a) REFERENCES d.u (b) ON DELETE SET NULL)",
+    ]
+    return [bytes([23, len(table)]) + table + rows, document, *statements]
+
+
 def main() -> None:
     texts = {"json": JSON, "delimited": DELIMITED, "xml": XML}
     seeds = {target: [text.encode() for text in own] for target, own in texts.items()}
     seeds["avro"] = [avro(codec) for codec in ["null", "snappy", "deflate"]]
     seeds["arrow"] = [arrow(None), arrow("lz4")]
     seeds["pgoutput"] = [pgoutput()]
+    seeds["binlog"] = binlog()
     for target, own in seeds.items():
         folder = Path(sys.argv[1], target)
         folder.mkdir(parents=True, exist_ok=True)

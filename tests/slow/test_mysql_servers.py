@@ -3,6 +3,7 @@
 import contextlib
 import json
 import random
+import re
 import signal
 import struct
 import subprocess
@@ -105,11 +106,19 @@ def test_json_and_addresses_are_spelled_as_the_server_spells_them(mysql, duck_fi
                 x'cafe', CAST(REPEAT('a', 57) AS binary), CAST(REPEAT('a', 200) AS binary), CAST(7 AS unsigned))),
                 (-2, '{"a": "long enough", "b": [1, 2]}');
             UPDATE t SET v = JSON_REMOVE(JSON_SET(v, '$.a', 'short'), '$.b[0]') WHERE id = -2""")
-    assert mirror.sync("t") == ""
+
+    def sync():
+        """JSON lands without the spaces between its parts."""
+        said, (source, sink) = mirror.project.sync(), mirror.rows("t")
+        tight = [(key, re.sub(r'("(?:\\.|[^"\\])*")| ', r"\1", text)) for key, text in source]
+        assert [pair for pair in zip(tight, sink, strict=True) if pair[0] != pair[1]] == []
+        return said
+
+    assert sync() == ""
     if not mysql.is_mariadb:
         partial = "SET binlog_row_value_options = PARTIAL_JSON"
         mirror.sql(f"{partial}; UPDATE t SET v = JSON_SET(v, '$.large[1]', 1) WHERE id = 500")
-        assert "only parts of JSON values" in mirror.sync("t")
+        assert "only parts of JSON values" in sync()
 
 
 def test_keys_and_indexes_that_the_server_adds_itself(mirror):
@@ -127,6 +136,39 @@ def test_keys_and_indexes_that_the_server_adds_itself(mirror):
         run(latin, "TRUNCATE `é x`; INSERT INTO `é x` VALUES (2, 2); UPDATE `é x` SET w = 3")
     assert mirror.sync("t") == ""
     assert mirror.sink.sql('SELECT v, w FROM "é_x"') == [(2, 3)]
+
+
+def test_queries_keep_their_types_behind_a_cursor_and_tables_verify(mirror):
+    mirror.sql("""CREATE TABLE t (id int PRIMARY KEY, v enum('a', 'b'), n tinyint, f float,
+            at datetime(3), b bit(3));
+        INSERT INTO t VALUES (1, 'a', 1, 0.5, '2020-01-01', 1), (2, 'b', 2, 1.5, '2020-01-02', 2)""")
+    queries = {
+        "grouped": """SELECT id, v, n, f, b, count(*) c, sum(n) s, avg(f) a, max(at) m, min(n) l,
+            1 one, 1.5 d, NULL nothing, id + 1 next, id / 3 third, DATE(at) day
+            FROM t GROUP BY id, v, n, f, b, at ORDER BY c""",
+        "joined": """WITH w AS (SELECT DISTINCT id, v, n > 1 big, YEAR(at) y FROM t)
+            SELECT * FROM w UNION SELECT 0, 'c', 0, 0""",
+    }
+    keys = {name: {"primary_key": "id"} for name in queries}
+    pipeline = {"write_mode": "merge", "deletes": "apply", "namespaces": keys}
+    mirror.project.env["SKIPPR_TEST_RANGE_ROWS"] = "1"
+    mirror.read("t", pipeline, queries=queries, cursor="id", snapshot=True)
+    mirror.project.sync()
+    mirror.sql("INSERT INTO t (id, n) VALUES (3, 3); DELETE FROM t WHERE id = 1")
+    mirror.project.sync()
+    assert mirror.sink.sql("SELECT id, s, next FROM grouped ORDER BY 1") == [(2, 2, 3), (3, 3, 4)]
+    assert mirror.sink.sql("SELECT id, big FROM joined ORDER BY 1") == [(0, 0), (2, 1), (3, 1)]
+    mirror.project.run("verify", "-p", "p")
+
+
+def test_verify_mends_a_write_that_was_not_logged(mirror):
+    mirror.sql(ROWS)
+    mirror.follow()
+    mirror.project.run("verify", "-p", "p")
+    mirror.sql("SET sql_log_bin = 0; UPDATE t SET v = 'unseen' WHERE id = 2")
+    mirror.project.run("verify", "-p", "p", code=1)
+    mirror.project.run("verify", "-p", "p", "--repair")
+    mirror.sync("t")
 
 
 def test_copy_under_writes_has_no_gap_and_no_double(mirror):

@@ -21,7 +21,9 @@ use table_map::TableMap;
 use values::Target;
 
 /// For the fuzz target: reads `input` as each kind of event, and as a table map that rows follow.
+/// Its first byte chooses the server.
 pub fn decode_anything(input: &[u8]) {
+    let [flavor, input @ ..] = input else { return };
     let mut charsets = Charsets::new(Default::default(), Box::new(|_, _| Ok(Vec::new())));
     let _ = (json::print(input, &mut Vec::new()), events::payload(input));
     for kind in [events::QUERY, events::QUERY_COMPRESSED] {
@@ -29,7 +31,7 @@ pub fn decode_anything(input: &[u8]) {
         let tokens = tokens::tokenize(&String::from_utf8_lossy(&text), 0);
         let _ = (statement::classify(&tokens, ""), statement::foreign_keys(&tokens, ""));
     }
-    let [flavor, kind, length, rest @ ..] = input else { return };
+    let [kind, length, rest @ ..] = input else { return };
     let Some((map, rows)) = rest.split_at_checked(usize::from(*length)) else { return };
     let Some(map) = TableMap::parse(map, flavor % 2 == 1) else { return };
     let Some(event) = RowsEvent::parse(*kind, rows) else { return };

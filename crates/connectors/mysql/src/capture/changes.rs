@@ -45,13 +45,12 @@ impl Layout {
             }
             let data_type = watched.data_type(&mapped.name, &field.name);
             // The server keeps such columns for an index on an expression or on a long value.
-            let is_internal =
-                ["!hidden!", "DB_ROW_HASH_"].iter().any(|start| field.name.starts_with(start));
+            let internal_start = if watched.is_mariadb { "DB_ROW_HASH_" } else { "!hidden!" };
             let charset = match field.collation {
                 0 => Charset::Binary,
                 collation => charsets.of(collation).ok_or(GARBLED)?,
             };
-            if data_type.is_some() || !is_internal {
+            if data_type.is_some() || !field.name.starts_with(internal_start) {
                 let column = field.column(charset, data_type.unwrap_or_default());
                 targets.push((at, Target { column, charset }));
             }

@@ -101,19 +101,15 @@ impl Subscription {
             Err(error) if code(&error) == Some(CANNOT_READ_BINLOG) => Ok(None),
             answer => answer.map(Some).map_err(|error| connection.explain(&error)),
         };
+        // This comes first, since in another log the position may be in the middle of an event.
+        if let Some((anchor, created)) = self.anchor.filter(|&(anchor, _)| size(anchor).is_some())
+            && opening(position(anchor, FILE_START))?.is_some_and(|there| there.created != created)
+        {
+            return reset();
+        }
         let Some(here) = opening(at)?.filter(|here| here.is_between_transactions) else {
             return reset();
         };
-        let is_same_log = match self.anchor {
-            Some((anchor, created)) if anchor == file => here.created == created,
-            Some((anchor, created)) if size(anchor).is_some() => {
-                opening(position(anchor, FILE_START))?.is_none_or(|there| there.created == created)
-            }
-            _ => true,
-        };
-        if !is_same_log {
-            return reset();
-        }
         self.anchor = Some((file, here.created));
         Ok(None)
     }

@@ -17,7 +17,7 @@ use crate::binlog::charsets::Charsets;
 use crate::binlog::events::{PARTIAL_UPDATE_ROWS, RowsEvent, RowsKind};
 use crate::binlog::statement::Statement;
 use crate::catalog::Name;
-use crate::connection::{Connection, quote};
+use crate::connection::{Connection, first, quote};
 use crate::server::MysqlServer;
 
 pub(super) struct Stream {
@@ -78,15 +78,9 @@ impl Stream {
             self.pending[at].truncate(self.transactions.commit)?;
         }
         let findings = self.watched.findings(statement);
-        let is_outdated = self.watched.is_outdated_by(statement);
-        if is_outdated || matches!(statement, Statement::Write(_) if !findings.is_empty()) {
-            let mut connection = Connection::open(&self.server)?;
-            // If it is the server's own setting, copying the tables again would never end.
-            connection.wrong_settings()?.into_iter().try_for_each(Err)?;
-            if is_outdated {
-                self.watched.refresh(&mut connection)?;
-                self.layouts.clear();
-            }
+        if self.watched.is_outdated_by(statement) {
+            self.watched.refresh(&mut Connection::open(&self.server)?)?;
+            self.layouts.clear();
         }
         Ok(findings)
     }
@@ -170,7 +164,7 @@ fn charsets(connection: &mut Connection) -> Result<Charsets> {
         Ok(rows) => rows,
         Err(_) => connection.texts(&list("COLLATIONS"))?,
     };
-    let names = rows.into_iter().map(crate::connection::first);
+    let names = rows.into_iter().map(first);
     let names = names.filter_map(|[id, name]| Some((id.parse().ok()?, name))).collect();
     let (server, mut own) = (connection.server.clone(), None);
     let convert = move |charset: &str, characters: &[&[u8]]| {

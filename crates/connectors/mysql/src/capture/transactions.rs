@@ -247,7 +247,7 @@ impl Transactions {
                 break;
             }
             let mut earlier = Self::open(&self.server, &self.base, start, None)?;
-            while earlier.dump.position() < end {
+            while earlier.position().is_none_or(|reached| reached < end) {
                 earlier.advance(context)?;
             }
             // An id may be used again, and then the later transaction is meant.
