@@ -13,6 +13,8 @@ MIGRATIONS = [
     ("DROP COLUMN word", False),
     ("DROP COLUMN word, ADD COLUMN word varchar(9)", True),
     ("RENAME word TO term", True),
+    ("ADD a int; UPDATE {0} SET a = 5; ALTER TABLE {0} RENAME a TO b", True),
+    ("RENAME v TO w; UPDATE {0} SET w = 5; ALTER TABLE {0} RENAME w TO v", True),
     ("ALTER word TYPE text", False),
     ("ALTER word TYPE varchar(9) USING upper(word)", True),
     ("ALTER v TYPE bigint", True),
@@ -82,6 +84,14 @@ def test_a_partitioned_table_is_one_table_whatever_becomes_of_its_partitions(mir
             ],
             True,
         ),
+        (["CREATE TABLE p5 (LIKE t); " + attached.replace("5", "6").replace("4", "5")], False),
+        (
+            [
+                "CREATE TABLE staged (LIKE t); INSERT INTO staged VALUES (61, 0)",
+                "ALTER TABLE staged RENAME TO p6; " + attached.replace("5", "7").replace("4", "6"),
+            ],
+            True,
+        ),
         (["UPDATE t SET v = id * 2"], False),
     ]:
         for step in steps:
@@ -100,4 +110,51 @@ def test_a_new_key_stops_its_table_until_a_reload(mirror):
     mirror.project.run("reload", "--namespace", "t", "--yes")
     mirror.sql("DELETE FROM t WHERE v = 1")
     assert mirror.sync() == ""
+    mirror.assert_equal("t")
+
+
+def test_a_label_or_a_setting_that_came_and_went_between_two_syncs_is_noticed(mirror):
+    mirror.sql(f"CREATE TYPE mood AS ENUM ('sad'); {filled('t', 3)} ALTER TABLE t ADD mood mood")
+    mirror.sync()
+    publish = "ALTER PUBLICATION skippr_p SET (publish = '{}')".format
+    for steps in [
+        [
+            "ALTER TYPE mood ADD VALUE 'gald'",
+            "UPDATE t SET mood = 'gald'",
+            "ALTER TYPE mood RENAME VALUE 'gald' TO 'glad'",
+        ],
+        [
+            publish("insert"),
+            "DELETE FROM t WHERE id = 1",
+            publish("insert, update, delete, truncate"),
+        ],
+    ]:
+        for step in steps:
+            mirror.sql(step)
+        assert AGAIN in mirror.sync()
+        mirror.assert_equal("t")
+
+
+def test_keys_that_pass_each_other_lose_no_row_where_the_config_names_the_key(mirror):
+    mirror.sql("""CREATE TABLE t (id int, v int); ALTER TABLE t REPLICA IDENTITY FULL;
+        INSERT INTO t VALUES (1, 1), (2, 2), (3, 3)""")
+    mirror.follow({"primary_key": ["id"]})
+    mirror.sync()
+    mirror.sql("UPDATE t SET v = 0 WHERE id = 1")
+    assert mirror.sync() == ""
+    mirror.sql("UPDATE t SET id = id + 1")
+    mirror.sync()
+    mirror.assert_equal("t")
+
+
+def test_a_change_that_cannot_land_stops_only_its_table(mirror):
+    mirror.sql(
+        f"{filled('u', 3)} CREATE TABLE t (day date PRIMARY KEY); INSERT INTO t VALUES ('today')"
+    )
+    mirror.sync()
+    mirror.sql("INSERT INTO t VALUES ('infinity'); DELETE FROM u WHERE id = 1")
+    assert "skipprd reload -p p --namespace t" in mirror.sync(code=1)
+    mirror.assert_equal("u")
+    mirror.sql("DELETE FROM t WHERE day = 'infinity'")
+    mirror.sync()
     mirror.assert_equal("t")

@@ -201,3 +201,30 @@ def test_status_shows_the_lag_and_the_log_that_is_kept(mirror):
     mirror.sql("INSERT INTO t SELECT n, n FROM generate_series(10, 10000) n")
     log = mirror.status()["log"]
     assert log["retained_bytes"] >= log["lag_bytes"] > 500_000
+
+
+@pytest.mark.parametrize("cdc_mode", ["snapshot", "snapshot_then_cdc"])
+def test_a_pipeline_never_feeds_itself(mirror, cdc_mode):
+    mirror.sql(filled("t", 3))
+    mirror.into("Postgres", **mirror.source.address | {"host": "localhost"})
+    for tables in ["t", "*.*"]:
+        mirror.follow(cdc_mode=cdc_mode, tables=tables)
+        assert "own sink writes to its schema" in mirror.sync(code=1)
+    assert "own sink writes to its schema" in mirror.project.run("doctor", code=1).stdout
+    assert mirror.sql("SELECT count(*), count(DISTINCT xmin::text) FROM t") == [(3, 1)]
+
+
+def test_a_lost_state_leaves_no_stale_row_and_its_slot_is_named(mirror):
+    mirror.sql(filled("t", 3))
+    mirror.sync()
+    (orphan,) = mirror.slots()
+    shutil.rmtree(mirror.project.root / ".skippr")
+    mirror.sql("DELETE FROM t WHERE id = 1")
+    assert f"SELECT pg_drop_replication_slot('{orphan}')" in mirror.sync()
+    mirror.assert_equal("t")
+
+    slots = mirror.slots()
+    mirror.follow(replication_slot_name="other")
+    assert "the config names another" in mirror.sync(code=1)
+    mirror.project.run("reload", "--input", "*", "--yes", code=1)
+    assert mirror.slots() == slots

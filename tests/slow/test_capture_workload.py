@@ -174,3 +174,28 @@ def test_keepalives_go_on_while_the_sink_is_down(mirror):
     assert mirror.sql(senders) == before
     mirror.sink.server.start()
     mirror.wait_until_equal("t")
+
+
+def test_a_restored_server_stays_a_gap_after_a_reload_that_was_declined(mirror):
+    mirror.sql(filled("t", 3))
+    mirror.sync()
+    original = mirror.source.server
+    restored = original.copy("-R")
+    try:
+        restored.run(restored.programs / "pg_ctl", "promote", "-D", "data")
+        for _ in range(3):
+            mirror.sql("UPDATE t SET v = v + 1; SELECT pg_switch_wal()")
+        mirror.sync()
+        mirror.source.server = restored
+        mirror.follow(port=restored.port)
+        mirror.project.run("reload", "--input", "*", code=2)
+        for _ in range(6):
+            mirror.sql("UPDATE t SET v = 0 WHERE id = 1; SELECT pg_switch_wal()")
+        assert "does not have the last commit" in mirror.sync(code=1)
+        mirror.project.run("reload", "--input", "*", "--yes")
+        mirror.sql("DELETE FROM t WHERE id = 2")
+        mirror.sync()
+        mirror.assert_equal("t")
+    finally:
+        mirror.source.server = original
+        restored.remove()

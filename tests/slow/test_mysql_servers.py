@@ -75,10 +75,14 @@ def test_large_transaction_that_is_logged_with_its_rollback_leaves_nothing(mirro
 def random_json(rng, depth=0):
     def double():
         (any_bits,) = struct.unpack("d", struct.pack("Q", rng.randrange(0x7FF << 52)))
-        return rng.choice([any_bits, rng.random() * 10 ** rng.randint(-20, 20), 10.0 ** rng.randint(-20, 20)])
+        return rng.choice(
+            [any_bits, rng.random() * 10 ** rng.randint(-20, 20), 10.0 ** rng.randint(-20, 20)]
+        )
 
     def text():
-        return "".join(rng.choices([*map(chr, range(1, 128)), "é", "😀"], k=rng.choice([0, 5, 200])))
+        return "".join(
+            rng.choices([*map(chr, range(1, 128)), "é", "😀"], k=rng.choice([0, 5, 200]))
+        )
 
     def items():
         return [random_json(rng, depth + 1) for _ in range(rng.randint(0, 6))]
@@ -123,7 +127,9 @@ def test_json_and_addresses_are_spelled_as_the_server_spells_them(mysql, duck_fi
 
 def test_keys_and_indexes_that_the_server_adds_itself(mirror):
     if mirror.server.is_mariadb:
-        mirror.sql("CREATE TABLE t (id int AUTO_INCREMENT PRIMARY KEY INVISIBLE, v text, UNIQUE (v))")
+        mirror.sql(
+            "CREATE TABLE t (id int AUTO_INCREMENT PRIMARY KEY INVISIBLE, v text, UNIQUE (v))"
+        )
     else:
         mirror.sql("""SET sql_generate_invisible_primary_key = ON;
             CREATE TABLE t (v varchar(9), j json, KEY ((lower(v))), KEY ((CAST(j AS unsigned array))))""")
@@ -179,7 +185,10 @@ def test_copy_under_writes_has_no_gap_and_no_double(mirror):
     def write():
         with mirror.connect() as connection:
             while not is_done.wait(0.002):
-                run(connection, f"BEGIN; INSERT INTO t VALUES ({next(numbers)}, 'w'); DO SLEEP(0.02); COMMIT")
+                run(
+                    connection,
+                    f"BEGIN; INSERT INTO t VALUES ({next(numbers)}, 'w'); DO SLEEP(0.02); COMMIT",
+                )
 
     writers = [threading.Thread(target=write) for _ in range(4)]
     for writer in writers:
@@ -211,7 +220,9 @@ def test_copy_waits_for_an_open_writer_only_where_it_must_and_lets_others_by(mir
 
 def test_stream_outlasts_a_reader_that_is_frozen_and_gives_up_on_a_server_that_is(mirror):
     server, project = mirror.server, mirror.project
-    mirror.sql("CREATE TABLE t (id int PRIMARY KEY, v text); INSERT INTO t VALUES (1, REPEAT('x', 900))")
+    mirror.sql(
+        "CREATE TABLE t (id int PRIMARY KEY, v text); INSERT INTO t VALUES (1, REPEAT('x', 900))"
+    )
     mirror.follow(pipeline=LIVE, server_id=77)
 
     def streams():
@@ -266,7 +277,11 @@ def test_log_that_is_off_filtered_or_without_replicated_rows_is_refused(own_serv
     mirror.read(cdc_mode="snapshot_then_cdc")
     assert "does not log what it replicates" not in said_by_doctor(mirror)
     primary = own_server("--server-id=2")
-    words = ("MASTER", "MASTER", "SLAVE") if server.is_mariadb else ("REPLICATION SOURCE", "SOURCE", "REPLICA")
+    words = (
+        ("MASTER", "MASTER", "SLAVE")
+        if server.is_mariadb
+        else ("REPLICATION SOURCE", "SOURCE", "REPLICA")
+    )
     file, offset, *_ = primary.sql("SHOW BINARY LOGS")[-1]
     link = f"""CHANGE {{0}} TO {{1}}_HOST = '127.0.0.1', {{1}}_PORT = {primary.port}, {{1}}_USER = 'root',
         {{1}}_LOG_FILE = '{file}', {{1}}_LOG_POS = {offset}; START {{2}}"""
@@ -283,7 +298,10 @@ def test_log_that_is_off_filtered_or_without_replicated_rows_is_refused(own_serv
 
 def test_tls_checks_the_authority_and_the_name(own_server, database, postgres):
     """It borrows the certificates of the Postgres server."""
-    files = [f"--ssl-{kind}={postgres.folder}/data/server.{end}" for kind, end in (("cert", "crt"), ("key", "key"))]
+    files = [
+        f"--ssl-{kind}={postgres.folder}/data/server.{end}"
+        for kind, end in (("cert", "crt"), ("key", "key"))
+    ]
     mirror = MysqlMirror(own_server(*files, "--require-secure-transport=OFF"), database)
     mirror.sql(f"{ROWS}; ALTER USER loader REQUIRE SSL")
     trusted, stranger = (str(postgres.folder / f"{name}.crt") for name in ("authority", "stranger"))

@@ -54,7 +54,9 @@ def migration(rng, mirror):
 
 @pytest.fixture(scope="module", params=["mariadb", "mysql"])
 def mysql(request):
-    with contextlib.closing(MysqlServer(request.param, "--innodb-flush-log-at-trx-commit=1")) as server:
+    with contextlib.closing(
+        MysqlServer(request.param, "--innodb-flush-log-at-trx-commit=1")
+    ) as server:
         yield server
 
 

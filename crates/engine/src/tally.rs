@@ -29,6 +29,8 @@ pub(crate) struct IngestCounts {
     pub first_dead_letter: Option<String>,
     /// Why these rows must not be committed, such as a record that breaks `on_schema_change: fail`.
     pub breach: Option<Error>,
+    /// The first namespace with a change that cannot land.
+    pub unfit_table: Option<String>,
     /// Of dead letters that were decoded again. Those that fail are only here, and in no file.
     pub attempts: Vec<Attempt>,
 }
@@ -53,6 +55,7 @@ impl IngestCounts {
         self.attempts.extend(later.attempts);
         self.first_dead_letter = self.first_dead_letter.take().or(later.first_dead_letter);
         self.breach = self.breach.take().or(later.breach);
+        self.unfit_table = self.unfit_table.take().or(later.unfit_table);
     }
 
     /// Whether any row has shown which fields its table has.

@@ -71,6 +71,17 @@ pub trait Sink: ReadBack + Send + Sync {
         Ok(Vec::new())
     }
 
+    /// Whether a table that can be merged into has any row, whoever has written it.
+    fn has_rows(&self, _table: &str) -> Result<bool> {
+        Ok(false)
+    }
+
+    /// The schema that it writes to, if that is in the database which
+    /// [`Source::database`](crate::Source::database) has named.
+    fn schema_in(&self, _database: &str) -> Result<Option<String>> {
+        Ok(None)
+    }
+
     /// Fails if the table would refuse a load that deletes its rows: all of them, or else those of
     /// some inputs. `reload` asks before it commits such a load. It changes nothing.
     fn check_deletion(&self, _table: &History, _is_of_all_rows: bool) -> Result<()> {

@@ -71,6 +71,8 @@ pub struct ReadContext {
     /// The source's fields that the transform takes away, or gives another name.
     pub fields_not_in_schema: Vec<String>,
     pub fate_of: Arc<FateOf>,
+    /// Asks the SQL sinks whether a namespace's table has rows. One that cannot be asked may have.
+    pub is_in_sink: Arc<dyn Fn(&str) -> bool + Send + Sync>,
     /// Set if the scan is a `reload`, or an audit of named inputs.
     pub reread: Option<Arc<Reread>>,
     /// A source that declares its tables leaves these out, since the engine has stopped them.

@@ -87,6 +87,16 @@ pub trait Source: Send + Sync {
         Ok(Vec::new())
     }
 
+    /// Names the database that it reads as its running server does, however the config spells the
+    /// address. `None` if no sink could write there.
+    fn database(&self) -> Result<Option<String>> {
+        Ok(None)
+    }
+
+    /// Tells it where the pipeline's own sink writes in that database, so that it reads nothing that
+    /// it feeds. The namespaces that are `moved` land in tables of other names.
+    fn avoid(&self, _schema: &str, _moved: &[String]) {}
+
     /// Asks a server whose log is followed how the pipeline stands to it. `None` for any other
     /// source, and before the first sync.
     fn log_standing(&self, _checkpoints: &Checkpoints) -> Result<Option<LogStanding>> {

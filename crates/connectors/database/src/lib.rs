@@ -9,6 +9,7 @@ mod continuity;
 mod cursor;
 mod facts;
 mod fall;
+mod feedback;
 mod filter;
 mod first_copy;
 mod floor;
@@ -59,6 +60,11 @@ pub trait Server: Send + Sync {
     /// again when a session is no longer [usable](Reader::is_usable). An error of the kind `Retry`
     /// says that the server cannot be reached for now.
     fn log_in(&self) -> Result<Box<dyn Reader>>;
+
+    /// As [`Source::database`](skippr_connector::Source::database).
+    fn running_database(&self) -> Result<Option<String>> {
+        Ok(None)
+    }
 }
 
 /// A database session that only reads. Calls block and come one at a time, though not always from

@@ -1,6 +1,6 @@
 //! A database's tables and queries as a source. If one fails, the others are still read.
 
-use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use skippr_connector::adapters::table_scans::{self, Findings};
 use skippr_connector::{
@@ -11,6 +11,7 @@ use skippr_error::Result;
 use skippr_wal::Checkpoints;
 
 use crate::capture::Subscriber;
+use crate::feedback::SinkSchema;
 use crate::listing::{ListedTable, Resolution, list_tables};
 use crate::pass::Pass;
 use crate::provenance::{self, Provenance, Provenances};
@@ -27,6 +28,7 @@ pub struct DatabaseSource {
     scheme: &'static str,
     wanted: ConfiguredTables,
     recalled: Mutex<Recollection>,
+    sink_schema: OnceLock<SinkSchema>,
     snapshot: bool,
     accepted: Vec<String>,
     /// For a server that has a log, which the pipeline may have followed earlier.
@@ -75,6 +77,7 @@ impl DatabaseSource {
             snapshot,
             accepted,
             subscriber: None,
+            sink_schema: OnceLock::new(),
         })
     }
 
@@ -86,9 +89,10 @@ impl DatabaseSource {
     /// The tables and queries as they are now. With patterns that takes one query, and else none.
     /// A table keeps the namespace that it has been given since the last [`Source::recall`].
     pub(crate) fn resolve(&self, reader: &mut dyn Reader) -> Result<Resolution> {
-        let listed = if self.has_patterns() { list_tables(reader)? } else { Vec::new() };
+        let needs_listing = self.has_patterns() || self.sink_schema.get().is_some();
+        let listed = if needs_listing { list_tables(reader)? } else { Vec::new() };
         let recalled = &mut *lock(&self.recalled);
-        let resolution = self.wanted.resolve(&recalled.saved, &listed);
+        let resolution = self.choose(&recalled.saved, &listed);
         for selection in &resolution.tables {
             if let Selection { is_matched: true, clash: None, relation, namespace, .. } = selection
                 && let Relation::Table(parts) = relation
@@ -108,9 +112,17 @@ impl DatabaseSource {
             drop(recalled);
             return self.resolve(reader);
         };
-        let resolution = self.wanted.resolve(&recalled.saved, listed);
+        let resolution = self.choose(&recalled.saved, listed);
         recalled.tables.clone_from(&resolution.tables);
         Ok(resolution)
+    }
+
+    fn choose(&self, saved: &Provenances, listed: &[ListedTable]) -> Resolution {
+        let mut resolution = self.wanted.resolve(saved, listed);
+        if let Some(schema) = self.sink_schema.get() {
+            resolution.tables.iter_mut().for_each(|table| schema.guard(table, listed));
+        }
+        resolution
     }
 
     pub(crate) fn has_patterns(&self) -> bool {
@@ -197,6 +209,15 @@ impl Source for DatabaseSource {
         tables.extend(lock(&self.recalled).tables.iter().cloned());
         let found = tables.iter().find_map(|table| checkpoints.get(&self.key(&table.namespace)));
         found.map_or(Ok(false), |found| provenance::may_be_from(found, &*self.server))
+    }
+
+    fn database(&self) -> Result<Option<String>> {
+        self.server.running_database()
+    }
+
+    fn avoid(&self, schema: &str, moved: &[String]) {
+        self.sink_schema.get_or_init(|| SinkSchema { name: schema.into(), moved: moved.to_vec() });
+        lock(&self.recalled).listed = None;
     }
 
     fn release(&self, checkpoints: &Checkpoints) -> Result<Vec<String>> {

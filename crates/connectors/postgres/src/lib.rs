@@ -96,6 +96,10 @@ impl Warehouse for Postgres {
     fn connect(&self, _: Access) -> Result<Box<dyn Session>> {
         Ok(Box::new(Connection::open(&self.server)?))
     }
+
+    fn is_database(&self, name: &str) -> Result<bool> {
+        Ok(self.server.running_database()?.is_some_and(|own| own == name))
+    }
 }
 
 impl Dialect for Postgres {

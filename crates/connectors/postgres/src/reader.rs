@@ -42,6 +42,13 @@ impl Server for PostgresServer {
         format!("{}/{}", self.errors.server(), self.database())
     }
 
+    /// A copy of a server has all of its ids, but not the time of its start.
+    fn running_database(&self) -> Result<Option<String>> {
+        let query =
+            "SELECT extract(epoch FROM pg_postmaster_start_time()) || '/' || current_database()";
+        Ok(Some(Connection::open(self)?.texts(query, &[])?.concat().concat()))
+    }
+
     fn log_in(&self) -> Result<Box<dyn Reader>> {
         let connection = Connection::open(self)?;
         let mut session =

@@ -71,6 +71,11 @@ pub trait Warehouse: Dialect + Send + Sync {
     /// An error of the kind `Retry` says that the server cannot be reached for now, and `Busy` that
     /// another process is using the database.
     fn connect(&self, access: Access) -> Result<Box<dyn Session>>;
+
+    /// Whether it is the database that a source calls so.
+    fn is_database(&self, _name: &str) -> Result<bool> {
+        Ok(false)
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

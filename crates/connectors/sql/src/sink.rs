@@ -166,6 +166,15 @@ impl<W: Warehouse> Sink for SqlSink<W> {
         })
     }
 
+    fn has_rows(&self, table: &str) -> Result<bool> {
+        let (session, table) = (&mut *self.0.connect(Access::Read)?, table_of(&self.0, table));
+        Ok(session.identity(&table)?.is_some() && count_rows(session, &table, 1)? > 0)
+    }
+
+    fn schema_in(&self, database: &str) -> Result<Option<String>> {
+        Ok(self.0.is_database(database)?.then(|| self.0.schema().into()))
+    }
+
     fn find_loader(
         &self,
         is_wanted: &mut dyn FnMut(&Loader) -> Result<bool>,

@@ -87,7 +87,7 @@ pub(super) fn check_keys(
 
 /// A change cannot be a dead letter: without it, the table would differ from its source for good.
 pub(super) fn unfit(namespace: &str, cause: &str) -> Error {
-    Error::data(format!("a change of {namespace} cannot land, so none of its commit does"))
+    Error::data(format!("a change of {namespace} cannot land, so none after it does"))
         .cause(cause)
         .fix("change the pin, the key or the limit that it breaks, and run again")
 }

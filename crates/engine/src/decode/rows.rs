@@ -127,6 +127,7 @@ impl JobOutput {
         let tally = &mut self.tally;
         let missing_key = || checked.as_ref().err().map(Reason::to_string);
         if let Some(cause) = tally.first_dead_letter.clone().or_else(missing_key) {
+            tally.unfit_table.get_or_insert_with(|| namespace.into());
             tally.breach.get_or_insert_with(|| changes::unfit(namespace, &cause));
         }
         let if_any = |wanted| {

@@ -1,5 +1,6 @@
 //! A pipeline that is ready to run.
 
+mod acquaintance;
 mod hash_key;
 mod modes;
 mod sinks;
@@ -61,6 +62,8 @@ pub struct Pipeline {
     /// The present pass takes over a state that does not say which private fields it has met.
     pub(crate) is_adopting: AtomicBool,
     pub(crate) modes: WriteModes,
+    /// The source has been told whether a sink writes to its database.
+    knows_sinks: AtomicBool,
     options: PipelineOptions,
     /// By namespace. `None` has those of the whole pipeline.
     pins: BTreeMap<Option<String>, Vec<Pin>>,
@@ -99,6 +102,7 @@ impl Pipeline {
             origin: String::new(),
             find_stray_states: Box::new(|_| Vec::new()),
             first_name: OnceLock::new(),
+            knows_sinks: AtomicBool::new(false),
             source,
             sink: None,
             further_sinks: BTreeMap::new(),
@@ -221,6 +225,7 @@ impl Pipeline {
             sorts_records: self.sorts_records(),
             fields_not_in_schema: not_in_schema.cloned().collect(),
             fate_of: self.transforms.fates(),
+            is_in_sink: self.row_finder(),
             reread: None,
             stopped_namespaces: Default::default(),
         }

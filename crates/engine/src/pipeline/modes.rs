@@ -226,6 +226,7 @@ impl Pipeline {
     /// Asks the source for the keys that the config leaves out. A namespace whose key it cannot tell
     /// stays a merge with no key, which the source refuses to read, and is asked about again next time.
     pub(crate) fn learn_keys(&self) -> Result<()> {
+        self.introduce_sinks()?;
         let lacks_key = |mode: &WriteMode| matches!(mode, WriteMode::Merge { primary_key, .. } if primary_key.is_empty());
         if self.modes.any(lacks_key) {
             let keys =
@@ -236,6 +237,17 @@ impl Pipeline {
             }
         }
         Ok(())
+    }
+
+    /// Whether a namespace has just the rows of a table whose log is followed, and which can be copied again.
+    pub(crate) fn is_mirror(&self, namespace: &str) -> bool {
+        let mode = self.modes.of(namespace);
+        self.source.capabilities().has_changes
+            && self.can_reload()
+            && matches!(
+                mode,
+                WriteMode::Merge { deletes: Deletes::Apply, keeps_history: false, .. }
+            )
     }
 
     /// The column that a field of the source's primary key lands in.

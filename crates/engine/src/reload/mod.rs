@@ -13,7 +13,7 @@ mod source_types;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use serde::Serialize;
-use skippr_connector::{Deletes, Reread, WriteMode};
+use skippr_connector::{Reread, WriteMode};
 use skippr_error::{Error, Result};
 use skippr_schema::Type;
 use skippr_wal::State;
@@ -192,11 +192,8 @@ impl<'a> Reload<'a> {
     /// For a source of changes: whether a table's new copy is all that it is to hold. A mirror drops
     /// what its source has dropped, and any other table keeps its past unless that may go.
     fn takes_copy_for_all(&self, name: &str) -> bool {
-        let is_mirror = matches!(
-            self.pipeline.modes.of(name),
-            WriteMode::Merge { deletes: Deletes::Apply, keeps_history: false, .. }
-        );
-        self.pipeline.source.capabilities().has_changes && (is_mirror || self.options.drop_missing)
+        self.pipeline.is_mirror(name)
+            || (self.pipeline.source.capabilities().has_changes && self.options.drop_missing)
     }
 
     fn expects_to_replace_all(&self, name: &str, state: &State) -> bool {

@@ -65,6 +65,7 @@ fn claim_and_run(
             unused_settings: UnusedSettings::default(),
             failure: None,
             new_types: None,
+            unfit_table: None,
             has_opened_source: false,
             may_shrink: options.allow_shrink || pipeline.allows_shrink(),
             started: now,
@@ -103,6 +104,8 @@ struct Run<'scope, 'a> {
     failure: Option<Error>,
     /// A table whose new types must be followed before the scan starts again.
     new_types: Option<(String, NewTypes)>,
+    /// A table that the scan must start again without.
+    unfit_table: Option<String>,
     has_opened_source: bool,
     /// `--allow-shrink` holds for one pass, and the config's key for all.
     may_shrink: bool,

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use skippr_connector::{LogView, ReadContext, ReadMode, Urgency};
 use skippr_error::{Error, ErrorKind, Result};
+use skippr_wal::TableId;
 
 use super::{BEAT, NAP, Run};
 use crate::commit::{Committed, ReplacedNamespaces, commit};
@@ -36,6 +37,7 @@ impl Run<'_, '_> {
                 }
                 read => return read,
             }
+            stopped_namespaces.extend(self.unfit_table.take());
             stopped_namespaces.extend(self.follow_new_types()?);
             self.recall_source()?;
         }
@@ -115,7 +117,20 @@ impl Run<'_, '_> {
         replacing: &mut ReplacedNamespaces,
         scan: &mut SourceScan,
     ) -> Result<()> {
+        // A mirror loses nothing by a new copy, so the other tables can go on without it.
+        let unfit =
+            ready.decoded.tally.unfit_table.clone().filter(|name| self.pipeline.is_mirror(name));
         match ready.decoded.tally.breach.clone() {
+            Some(breach) if let Some(namespace) = unfit => {
+                let reload = self.pipeline.reload_command(&TableId::Rows(namespace.clone()).into());
+                let ways = breach.fix.iter().cloned().chain(
+                    reload.map(|it| format!("or run {it}, which makes such rows dead letters")),
+                );
+                let fix = ways.collect::<Vec<_>>().join("; ");
+                self.fail(breach.fix(fix));
+                self.unfit_table = Some(namespace);
+                return Err(Error::conflict());
+            }
             // It cannot be read again, so the offenders are kept as dead letters.
             Some(breach)
                 if self.is_only_scan() && !self.pipeline.source.capabilities().has_changes =>

@@ -56,6 +56,8 @@ pub(crate) struct Captured {
     pub fences: Vec<Position>,
     /// The stream has gone on without this table.
     pub is_behind: bool,
+    /// The sink had rows before the first copy, which the source may no longer have.
+    pub has_older_rows: bool,
 }
 
 impl Captured {

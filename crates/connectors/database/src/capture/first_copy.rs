@@ -67,6 +67,9 @@ impl Scan<'_> {
             }
             let mut captured = Captured {
                 is_copying: self.source.makes_first_copy,
+                has_older_rows: self.source.makes_first_copy
+                    && table.mode != WriteMode::Append
+                    && (self.context.is_in_sink)(table.namespace()),
                 ..Captured::of(&table.definition, &table.own_key)
             };
             if captured.is_copying {

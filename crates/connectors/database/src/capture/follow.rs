@@ -4,18 +4,19 @@ use std::time::{Duration, Instant};
 
 use arrow_array::BooleanArray;
 use arrow_select::filter::filter_record_batch;
-use skippr_connector::changes::{ChangeBatch, RowChange};
+use skippr_connector::changes::{ChangeBatch, Operation, RowChange};
 use skippr_connector::{LogStanding, Urgency, WriteMode};
 use skippr_error::{Error, Result};
 
-use super::checkpoints::{LOG_KEY, type_of};
+use super::checkpoints::LOG_KEY;
 use super::fences::uncovered;
 use super::outlet::unreadable;
 use super::recopy::warn_of;
-use super::scan::{RETRY_PAUSE, Scan, Setback};
+use super::scan::{Scan, Setback};
 use super::source::now;
-use super::table::{define, retyped};
-use super::{LogMeasure, LoggedChange, Portion, Position, Snapshot, TableChanges, TableDefinition};
+use super::table::{Table, retyped};
+use super::{LogMeasure, LoggedChange, Portion, Position, Snapshot, TableChanges};
+use crate::Column;
 
 const TICK: Duration = Duration::from_millis(50);
 /// The longest that changes wait for their commit. A quiet log's position is committed as often, so
@@ -28,10 +29,8 @@ const COPY_SHARE: u32 = 4;
 
 /// When things were last done.
 struct Pace {
-    started: Instant,
     first_change: Option<Instant>,
     last_commit: Instant,
-    last_listing: Instant,
     next_copy: Instant,
     /// The time of the last transaction that the stream has brought.
     streamed_until: Option<i64>,
@@ -59,14 +58,12 @@ impl Scan<'_> {
 
         let started = Instant::now();
         let mut pace = Pace {
-            started,
             first_change: None,
             last_commit: started,
-            last_listing: started,
             next_copy: started,
             streamed_until: None,
         };
-        let mut snapshot: Option<Snapshot> = None;
+        let (mut snapshot, mut last_listing) = (None::<Snapshot>, started);
         loop {
             self.outlet.check()?;
             if self.has_stale_table()
@@ -89,10 +86,12 @@ impl Scan<'_> {
             } else if goal.is_none_or(|goal| position < goal) && !self.is_commit_due(&pace) {
                 continue;
             }
-            let is_outdated = self.commit(position, &mut pace)?;
+            self.commit(position, &mut pace)?;
             if goal.is_some_and(|goal| position >= goal) {
                 return self.outlet.settle();
-            } else if is_outdated || (goal.is_none() && self.has_other_tables(&mut pace)?) {
+            } else if self.is_outdated
+                || (goal.is_none() && self.has_other_tables(started, &mut last_listing)?)
+            {
                 return self.outlet.settle().and(Err(Error::conflict()));
             }
         }
@@ -134,11 +133,11 @@ impl Scan<'_> {
 
     fn take_changes(
         &mut self,
-        TableChanges { table, batch, mut changes }: TableChanges,
+        TableChanges { table: index, batch, mut changes }: TableChanges,
     ) -> Result<()> {
-        let table = &mut self.tables[table];
+        let table = &mut self.tables[index];
         let takes_changes = table.takes_changes();
-        let Some(captured) = table.captured.as_mut().filter(|_| takes_changes) else {
+        let Some(captured) = table.captured.as_ref().filter(|_| takes_changes) else {
             return Ok(());
         };
         let Some(is_new) = uncovered(captured, &batch.rows, &mut changes) else {
@@ -152,9 +151,28 @@ impl Scan<'_> {
             table.lose(reason);
             return Ok(());
         }
-        for column in batch.columns.iter().filter(|column| !captured.dropped.contains(&column.name))
-        {
-            captured.columns.entry(column.name.clone()).or_insert_with(|| type_of(column));
+        let is_unknown = |table: &Table, column: &Column| {
+            table.captured.as_ref().is_some_and(|known| {
+                !known.columns.contains_key(&column.name) && !known.dropped.contains(&column.name)
+            }) && table.definition.columns.iter().all(|known| known.name != column.name)
+        };
+        if batch.columns.iter().any(|column| is_unknown(table, column)) {
+            self.look_again()?;
+        }
+        let table = &mut self.tables[index];
+        // The catalog is never older than the stream, so this column has been renamed or dropped.
+        if let Some(column) = batch.columns.iter().find(|column| is_unknown(table, column)) {
+            table.lose(format!("the column \"{}\" has come and gone", column.name));
+            return Ok(());
+        }
+        // Only a key that the server checks row by row is never held by two rows in between.
+        let has_new_key = changes
+            .iter()
+            .zip(&is_new)
+            .any(|(change, &is_new)| is_new && change.operation == Operation::OldKey);
+        if has_new_key && table.definition.key != table.own_key {
+            table.lose("a row has changed its key, which is not the table's own");
+            return Ok(());
         }
         warn_of(&batch, table, self.outlet)?;
         let numbered = |(change, _): (LoggedChange, _)| {
@@ -169,9 +187,9 @@ impl Scan<'_> {
         self.outlet.changes(&table.input, &ChangeBatch { rows, changes })
     }
 
-    /// Returns whether the scan should start over, with a new stream.
-    fn commit(&mut self, position: Position, pace: &mut Pace) -> Result<bool> {
-        let (is_outdated, looked_at) = (self.look_again()?, now());
+    fn commit(&mut self, position: Position, pace: &mut Pace) -> Result<()> {
+        self.look_again()?;
+        let looked_at = now();
         let measure = self.session.measure(position)?;
         if self.progress.position != Some(position) {
             self.progress.position = Some(position);
@@ -197,64 +215,6 @@ impl Scan<'_> {
         self.outlet.shared.news().standing = Some(measure.standing(position, as_of));
         self.source.setbacks().retain(|_, setback| matches!(setback, Setback::Stopped(..)));
         (pace.first_change, pace.last_commit) = (None, Instant::now());
-        Ok(is_outdated)
-    }
-
-    /// Compares the catalog with the tables' definitions. It is a conflict if rows have changed
-    /// unseen, and true if something else has that the stream should know of.
-    fn look_again(&mut self) -> Result<bool> {
-        let followed = self.tables.iter().map(|table| &table.selection);
-        let all: Vec<_> =
-            followed.chain(self.left_out.iter().map(|(table, _)| table)).cloned().collect();
-        let mut definitions = define(&mut *self.session, &all)?;
-        let left_out = definitions.split_off(self.tables.len());
-        let refusals = left_out.iter().map(|found| found.as_ref().err().map(|error| &error.what));
-        let mut is_outdated =
-            refusals.ne(self.left_out.iter().map(|(_, refusal)| refusal.as_ref()));
-        for (index, found) in definitions.into_iter().enumerate() {
-            let table = &mut self.tables[index];
-            let was = &table.definition;
-            let Some(now) =
-                found.ok().filter(|now| now.key == table.own_key && now.identity == was.identity)
-            else {
-                return Err(self.restart_for(index));
-            };
-            if now.signature == was.signature {
-                continue;
-            }
-            let names = |of: &TableDefinition| {
-                of.columns.iter().map(|it| it.name.clone()).collect::<Vec<_>>()
-            };
-            is_outdated |= names(&now) != names(was);
-            let was_stale = table.stale.is_some();
-            table.definition = TableDefinition { key: was.key.clone(), ..now };
-            table.catch_up(&mut *self.session)?;
-            if was_stale || table.stale.is_some() {
-                return Err(self.restart_for(index));
-            }
-        }
-        Ok(is_outdated)
-    }
-
-    /// Whether a pattern matches other tables now, or one that has stopped is due another try.
-    fn has_other_tables(&mut self, pace: &mut Pace) -> Result<bool> {
-        let is_stopped = |setback: &Setback| matches!(setback, Setback::Stopped(..));
-        if pace.started.elapsed() >= RETRY_PAUSE && self.source.setbacks().values().any(is_stopped)
-        {
-            return Ok(true);
-        }
-        if !self.source.tables.has_patterns() || pace.last_listing.elapsed() < COMMIT_INTERVAL {
-            return Ok(false);
-        }
-        pace.last_listing = Instant::now();
-        let listed = self.source.tables.resolve(&mut *self.source.tables.server.log_in()?)?.tables;
-        let known = self
-            .tables
-            .iter()
-            .map(|table| &table.selection)
-            .chain(self.left_out.iter().map(|it| &it.0));
-        let known: std::collections::BTreeSet<_> = known.map(|table| &table.namespace).collect();
-        Ok(listed.len() != known.len()
-            || listed.iter().any(|table| !known.contains(&table.namespace)))
+        Ok(())
     }
 }

@@ -46,6 +46,11 @@ pub trait LogSession: Send {
     /// setting that supplies it.
     fn check(&mut self) -> Result<Vec<Error>>;
 
+    /// What people should know of the server, though it stops nothing.
+    fn warnings(&mut self) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+
     /// The tables as they are now, each given by the parts of its name. An inner error says why that
     /// table cannot be followed, and the ways on. This is called before each commit, so it should be
     /// a few queries for all tables together. It changes nothing.

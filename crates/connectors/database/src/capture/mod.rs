@@ -9,6 +9,7 @@ mod fences;
 mod first_copy;
 mod follow;
 mod log;
+mod lookout;
 mod outlet;
 mod reader;
 mod recopy;

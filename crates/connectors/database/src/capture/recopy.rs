@@ -91,6 +91,7 @@ impl Scan<'_> {
         if matches!(form, Form::Changes(Operation::Read | Operation::Present)) {
             signal(table, Operation::Sweep, self.outlet, &mut self.progress.order)?;
         }
+        table.captured.iter_mut().for_each(|captured| captured.has_older_rows = false);
         if form != Form::Changes(Operation::Present) {
             table.captured = Some(Captured {
                 fences: vec![snapshot.position],

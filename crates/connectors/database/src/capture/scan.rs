@@ -12,7 +12,7 @@ use skippr_error::{Error, ErrorKind, Result, shell_word};
 use super::checkpoints::{LOG_KEY, LogProgress};
 use super::outlet::Outlet;
 use super::table::{Table, define, merge_key, names_of};
-use super::{CaptureSource, Captured, LogSession, Position, TableDefinition};
+use super::{CaptureSource, Captured, Effect, LogSession, Position, TableDefinition, Unlogged};
 use crate::progress::Progress;
 use crate::selection::Selection;
 use crate::{Origin, ReadTarget};
@@ -38,6 +38,8 @@ pub(super) struct Scan<'a> {
     pub tables: Vec<Table>,
     /// The chosen tables that are not followed, each with what its definition was refused for.
     pub left_out: Vec<(Selection, Option<String>)>,
+    /// The catalog has changed in a way that harms no row, so the scan starts over after its next commit.
+    pub is_outdated: bool,
 }
 
 pub(super) fn run(
@@ -81,7 +83,17 @@ impl<'a> Scan<'a> {
             ..Default::default()
         });
         let (origin, tables, left_out) = Default::default();
-        Ok(Self { source, context, outlet, session, progress, origin, tables, left_out })
+        Ok(Self {
+            source,
+            context,
+            outlet,
+            session,
+            progress,
+            origin,
+            tables,
+            left_out,
+            is_outdated: false,
+        })
     }
 
     /// The work of a lone process, or of the first worker.
@@ -96,6 +108,7 @@ impl<'a> Scan<'a> {
             self.outlet.save(LOG_KEY, &self.progress)?;
             self.outlet.settle()?;
         }
+        self.session.warnings()?.into_iter().try_for_each(|warning| self.outlet.warn(warning))?;
         let mut goal = None;
         if self.context.mode != ReadMode::Follow {
             self.session.await_flush()?;
@@ -107,7 +120,16 @@ impl<'a> Scan<'a> {
             self.outlet.settle()?;
         }
         self.make_first_copies()?;
-        self.follow(goal)
+        for table in &mut self.tables {
+            if table.captured.as_ref().is_some_and(|captured| captured.has_older_rows) {
+                let reason = "the sink had rows of it before its first copy".into();
+                table.note(Unlogged { effect: Effect::Deleted, reason });
+            }
+        }
+        // Ranges from several snapshots fit together only once the stream has reached the last.
+        let copies = self.tables.iter().filter_map(|table| table.captured.as_ref());
+        let last = copies.filter(|it| it.fences.len() > 1).flat_map(|it| &it.fences).max().copied();
+        self.follow(goal.map(|goal| goal.max(last.unwrap_or(0))))
     }
 
     pub fn require_no_gap(&mut self, position: Position) -> Result<()> {

@@ -146,7 +146,12 @@ impl CaptureSource {
         }
         let found = format!("can follow the changes of {} in {}", fit.join(", "), self.describe());
         let found = (is_ready && !fit.is_empty()).then_some(Ok(found));
-        Ok(found.into_iter().chain(faults.into_iter().map(Err)).collect())
+        let notes = if is_ready { session.warnings()? } else { Vec::new() };
+        Ok(found
+            .into_iter()
+            .chain(notes.into_iter().map(Ok))
+            .chain(faults.into_iter().map(Err))
+            .collect())
     }
 }
 
@@ -210,6 +215,14 @@ impl Source for CaptureSource {
         let definitions = define(&mut *self.subscriber.connect(saved.as_ref())?, &tables)?;
         let keys = definitions.into_iter().map(|found| found.map_or(Vec::new(), |found| found.key));
         Ok(tables.into_iter().map(|table| table.namespace).zip(keys).collect())
+    }
+
+    fn database(&self) -> Result<Option<String>> {
+        self.tables.database()
+    }
+
+    fn avoid(&self, schema: &str, moved: &[String]) {
+        self.tables.avoid(schema, moved)
     }
 
     fn log_standing(&self, checkpoints: &Checkpoints) -> Result<Option<LogStanding>> {

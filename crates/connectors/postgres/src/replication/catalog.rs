@@ -22,7 +22,9 @@ pub(super) struct Table {
     is_table: bool,
     is_logged: bool,
     pub is_partitioned: bool,
+    pub is_partition: bool,
     has_heirs: bool,
+    has_deferrable_key: bool,
     may_select: bool,
     hides_rows: bool,
     pub is_owned: bool,
@@ -126,6 +128,11 @@ impl Table {
                      REPLICA IDENTITY USING INDEX …` with a unique index, or `ALTER TABLE {table} REPLICA IDENTITY FULL`"
                     ),
                 },
+            )
+        } else if self.key().is_empty() && self.has_deferrable_key {
+            refuse(
+                "its only key is deferrable, so the log may show two rows with the same one",
+                format!("give it a primary key that is not deferrable, or {elsewhere}"),
             )
         } else if let Some(partition) = &self.odd_partition {
             refuse(

@@ -3,6 +3,8 @@
 //! The log lacks generated columns, and spells arrays, composites and money in its own way. The
 //! server works them out by the expressions that a copy uses, so the two cannot differ.
 
+use std::collections::BTreeSet;
+
 use skippr_drivers::quote;
 use skippr_error::{Error, Result};
 
@@ -19,6 +21,9 @@ pub(super) fn complete(
         generate(tuples, column, table, session)?;
     }
     for column in 0..tuples.layout.columns.len() {
+        if tuples.layout.columns[column].ty.is_enum {
+            check_labels(tuples, column, session)?;
+        }
         if let Some(conversion) = &tuples.layout.columns[column].ty.conversion {
             let name = quote(&tuples.layout.columns[column].name);
             let value = format!("(SELECT {conversion} FROM (SELECT {name} AS {VALUE}) AS one)");
@@ -28,6 +33,16 @@ pub(super) fn complete(
         }
     }
     Ok(())
+}
+
+/// Fails at a label that has been renamed since. One that came and went between two looks at the
+/// catalog shows nowhere else.
+fn check_labels(tuples: &Tuples, column: usize, session: &mut CatalogSession) -> Result<()> {
+    let labels: BTreeSet<_> =
+        (0..tuples.changes.len()).map(|row| tuples.text(row, column)).collect();
+    let ty = &tuples.layout.columns[column].ty.sql_name;
+    let query = format!("SELECT CAST(label AS {ty})::text FROM unnest($1) AS label");
+    session.map_texts(&query, &[labels.into_iter().collect()]).map(drop)
 }
 
 fn generate(

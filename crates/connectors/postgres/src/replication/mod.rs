@@ -37,8 +37,10 @@ pub(crate) struct PostgresLog {
 struct Replication {
     session: CatalogSession,
     subscription: Subscription,
-    /// The one that the pipeline has had so far, if the config or the server has changed since.
-    former: Option<Subscription>,
+    /// Of the database that the source names now.
+    database_id: String,
+    /// The config names another slot or publication than the pipeline has.
+    is_renamed: bool,
     /// From then on, a table that is not in the publication is not about to be added.
     has_published: bool,
 }
@@ -46,9 +48,16 @@ struct Replication {
 impl ChangeLog for PostgresLog {
     fn connect(&self, pipeline: &str, saved: Option<&Value>) -> Result<Box<dyn LogSession>> {
         let mut session = CatalogSession::open(&self.server)?;
-        let (subscription, former) =
+        let (subscription, database_id) =
             Subscription::find(&mut session, &self.names, pipeline, saved)?;
-        Ok(Box::new(Replication { session, subscription, former, has_published: false }))
+        let is_renamed = !self.names.agree_with(&subscription);
+        Ok(Box::new(Replication {
+            session,
+            subscription,
+            database_id,
+            is_renamed,
+            has_published: false,
+        }))
     }
 }
 
@@ -59,6 +68,10 @@ impl LogSession for Replication {
 
     fn check(&mut self) -> Result<Vec<Error>> {
         self.missing_prerequisites()
+    }
+
+    fn warnings(&mut self) -> Result<Vec<String>> {
+        self.idle_namesakes()
     }
 
     fn define(&mut self, tables: &[Vec<String>]) -> Result<Vec<Result<TableDefinition>>> {
@@ -119,7 +132,6 @@ impl LogSession for Replication {
     }
 
     fn release(&mut self) -> Result<Vec<String>> {
-        let subscription = self.former.as_ref().unwrap_or(&self.subscription).clone();
-        self.drop_slot_and_publication(&subscription)
+        self.drop_slot_and_publication(&self.subscription.clone())
     }
 }

@@ -49,6 +49,14 @@ impl Replication {
             format!("the server's version is {}", facts.version),
             "upgrade it to 14 or later, or read it with a cursor".into(),
         );
+        lack(
+            self.is_renamed,
+            format!(
+                "the pipeline has the slot {slot} and the publication {name}, and the config names another"
+            ),
+            "name those again; or run `skipprd reset`, after which each table is copied again"
+                .into(),
+        );
         lack(facts.is_replica, "the server is a replica".into(), "name the primary".into());
         lack(
             facts.wal_level != "logical",

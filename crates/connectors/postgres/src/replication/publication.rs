@@ -68,13 +68,18 @@ impl Replication {
         let members = "SELECT prrelid::int8 AS id, prrelid::regclass::text AS name FROM pg_publication_rel \
             WHERE prpubid = $1::oid";
         let mut changes = Vec::new();
-        for Member { id, name } in self.session.rows(members, &[&publication.id])? {
+        let members: Vec<Member> = self.session.rows(members, &[&publication.id])?;
+        for &Member { id, ref name } in &members {
             let is_among = |tables: &[&Table]| tables.iter().any(|table| table.signature.id == id);
             if is_among(&unfit) || !(is_shared || is_among(&fit)) {
                 changes.push(format!("DROP TABLE ONLY {name}"));
             }
         }
-        let new = fit.iter().filter(|table| table.signature.membership.is_none() && table.is_owned);
+        let new = fit.iter().filter(|table| {
+            table.signature.membership.is_none()
+                && table.is_owned
+                && members.iter().all(|member| member.id != table.signature.id)
+        });
         changes.extend(new.map(|table| format!("ADD TABLE ONLY {}", table.quoted())));
         // Each takes a lock on its table, so none waits for another's.
         let alter =
@@ -112,6 +117,10 @@ impl Replication {
             && publication.is_none_or(|publication| self.may_alter(publication));
         match table.signature.membership.is_some() || will_be_added {
             true => Ok(()),
+            false if table.is_partition && self.has_published && table.is_owned => Err(
+                Error::config(format!("the publication {name} has it as a part of another table"))
+                    .fix("name only the partitioned table under `tables`"),
+            ),
             false => Err(Error::config(format!("it is not in the publication {name}"))
                 .fix(format!("run `{alter} ADD TABLE {}` as the owner of both", table.quoted()))),
         }

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use serde::de::DeserializeOwned;
 use skippr_database::Column;
 use skippr_error::{Error, Result};
-use tokio_postgres::types::Type;
+use tokio_postgres::types::{Kind, Type};
 
 use crate::PostgresServer;
 use crate::connection::Connection;
@@ -27,6 +27,7 @@ pub(super) struct ColumnType {
     pub sql_name: String,
     /// Where a copy does not give the value's own text: the SQL that it applies to [`VALUE`].
     pub conversion: Option<String>,
+    pub is_enum: bool,
 }
 
 impl CatalogSession {
@@ -106,7 +107,8 @@ impl CatalogSession {
                 (_, &Type::JSON | &Type::JSONB) => false,
                 _ => column.ty == skippr_schema::Type::Json,
             };
-            Ok(ColumnType { column, sql_name, conversion: is_converted.then_some(sql) })
+            let is_enum = matches!(described.type_().kind(), Kind::Enum(_));
+            Ok(ColumnType { column, sql_name, is_enum, conversion: is_converted.then_some(sql) })
         })?;
         Ok(self.types.entry((id, modifier)).or_insert(found).clone())
     }

@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use skippr_database::capture::{Effect, Unlogged};
-use skippr_database::unless_refused;
 use skippr_error::{Error, Result};
 use tokio_postgres::types::Type;
 
@@ -15,7 +14,8 @@ use super::session::CatalogSession;
 #[derive(Serialize, Deserialize)]
 pub(super) struct Signature {
     pub id: u32,
-    /// Changes whenever the table is added to the publication. `None` while it is not in it.
+    /// Changes whenever the table is added to the publication, or that is altered.
+    /// `None` while it is not in it.
     pub membership: Option<String>,
     /// Changes when the table is truncated or rewritten.
     file: u32,
@@ -30,9 +30,10 @@ pub(super) struct Signature {
 #[derive(Serialize, Deserialize)]
 pub(super) struct Partition {
     file: u32,
-    /// The ids of two transactions.
+    /// The id of that transaction.
     attached_by: String,
-    made_by: String,
+    /// It was made as a partition, so the log has had all of its rows.
+    was_never_apart: bool,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -68,7 +69,11 @@ pub(super) fn compare(
     let (old, new) = (Signature::read(old)?, Signature::read(new)?);
     let lost = match () {
         _ if old.id != new.id => Some("another table has taken its name"),
-        _ if old.membership != new.membership => Some("it has been out of the publication"),
+        _ if old.membership != new.membership => Some("its publication has changed"),
+        // Such a publication lets a table be unlogged for a while, which gives it a new file.
+        _ if old.file != new.file && new.membership.iter().any(|it| it.ends_with("all")) => {
+            Some("it has been truncated or rewritten")
+        }
         _ => changed_partitions(session, &old, &new)?,
     };
     Ok(match lost {
@@ -95,24 +100,13 @@ fn changed_partitions(
     for (id, partition) in new.partitions.iter().filter(|(id, _)| !old.partitions.contains_key(id))
     {
         // A table has its own id as its file until it is truncated, and one with partitions has none.
-        let is_new =
-            partition.made_by == partition.attached_by && [*id, 0].contains(&partition.file);
-        if !is_new || has_rows_from(session, *id, &partition.made_by)? {
+        let has_first_file = [*id, 0].contains(&partition.file);
+        let is_empty = format!("SELECT WHERE pg_relation_size({id}) = 0");
+        if !(has_first_file && (partition.was_never_apart || session.has_rows(&is_empty, &[])?)) {
             return Ok(Some("a partition has been attached"));
         }
     }
     Ok(None)
-}
-
-/// Such rows may have been written before the partition was attached.
-fn has_rows_from(session: &mut CatalogSession, partition: u32, transaction: &str) -> Result<bool> {
-    let found = session.transaction(|connection| {
-        let name = connection.texts(&format!("SELECT {partition}::regclass::text"), &[])?;
-        let query =
-            format!("SELECT '' FROM ONLY {} WHERE xmin::text = $1 LIMIT 1", name.concat().concat());
-        connection.texts(&query, &[transaction])
-    });
-    Ok(unless_refused(found)?.is_none_or(|rows| !rows.is_empty()))
 }
 
 fn changed_values(old: &Signature, new: &Signature) -> Option<String> {

@@ -8,7 +8,7 @@ use skippr_drivers::{literal, quote};
 use skippr_error::{Error, ErrorKind, Result};
 
 use super::Replication;
-use super::pgoutput::spell_position;
+use super::pgoutput::{parse_position, spell_position};
 use super::subscription::{Subscription, temporary_slot};
 use super::walsender::WalSender;
 
@@ -31,6 +31,7 @@ struct Log {
     flushed: Position,
     retained_from: Option<Position>,
     flush_millis: u64,
+    timeline: u32,
 }
 
 impl Replication {
@@ -45,7 +46,7 @@ impl Replication {
     fn log(&mut self) -> Result<Log> {
         let query = "SELECT pg_current_wal_insert_lsn() - '0/0' AS written, pg_current_wal_flush_lsn() - '0/0' AS flushed, \
                 (SELECT restart_lsn - '0/0' FROM pg_replication_slots WHERE slot_name = $1) AS retained_from, \
-                setting::int * 3 AS flush_millis \
+                setting::int * 3 AS flush_millis, ('x' || left(pg_walfile_name(pg_current_wal_lsn()), 8))::bit(32)::int8 AS timeline \
             FROM pg_settings WHERE name = 'wal_writer_delay'";
         Ok(self.session.rows(query, &[&self.subscription.slot])?.remove(0))
     }
@@ -69,14 +70,13 @@ impl Replication {
     }
 
     pub(super) fn start_slot(&mut self) -> Result<Position> {
-        if let Some(former) = self.former.take().filter(|it| it.slot != self.subscription.slot) {
-            self.drop_own_slot(&former)?;
-        }
         let Subscription { slot: name, owns_slot, owns_publication, publication_id, .. } =
             self.subscription.clone();
         // A change that is older than the publication cannot be decoded.
         let is_after_publication = publication_id.is_none() && (owns_slot || !owns_publication);
         self.subscription.publication_id = self.publication()?.map(|found| found.id);
+        self.subscription.database_id = self.database_id.clone();
+        self.subscription.timeline = Some(self.log()?.timeline);
         let mut sender = WalSender::open(&self.session.connection)?;
         match self.slot(&name)? {
             Some(Slot { is_lost: false, confirmed: Some(start), .. }) if is_after_publication => {
@@ -94,15 +94,10 @@ impl Replication {
     pub(super) fn find_gap(&mut self, position: Position) -> Result<Option<String>> {
         let Subscription { slot: name, publication, publication_id, database_id, .. } =
             self.subscription.clone();
-        if let Some(former) = &self.former {
-            return Ok(Some(match former.database_id == database_id {
-                true => format!(
-                    "they came through the slot {} and the publication {}, and the config now names another",
-                    former.slot, former.publication
-                ),
-                false => "the source names another database than before".into(),
-            }));
+        if database_id != self.database_id {
+            return Ok(Some("the source names another database than before".into()));
         }
+        let log = self.log()?;
         let at = spell_position(position);
         Ok(Some(match self.slot(&name)? {
             None => {
@@ -116,14 +111,58 @@ impl Replication {
                  used it, or the state is an older copy",
                 spell_position(confirmed)
             ),
-            _ if self.log()?.flushed < position => {
-                format!("the server's log ends before the last commit at {at}, as after a restore")
+            _ if log.flushed < position || !self.follow_timeline(log.timeline, position)? => {
+                format!(
+                    "the server's log does not have the last commit at {at}, as after a restore"
+                )
             }
             _ if self.publication()?.map(|found| found.id) != publication_id => {
                 format!("the publication {publication} has been dropped")
             }
             _ => return Ok(None),
         }))
+    }
+
+    /// A failover or a restore begins a new timeline. That has our position only if it has branched
+    /// off after it; if not, the same number now stands for other changes.
+    fn follow_timeline(&mut self, timeline: u32, position: Position) -> Result<bool> {
+        let Some(ours) = self.subscription.timeline.filter(|&ours| ours != timeline) else {
+            return Ok(true);
+        };
+        if timeline < ours {
+            return Ok(false);
+        }
+        let mut sender = WalSender::open(&self.session.connection)?;
+        let history = sender.command(&format!("TIMELINE_HISTORY {timeline}"))?.pop();
+        // Each line has an earlier timeline, and the position at which it was left.
+        let left_at = |line: &str| {
+            let mut fields = line.split_whitespace();
+            (fields.next()?.parse() == Ok(ours)).then(|| parse_position(fields.next()?))?
+        };
+        let has_it = history.unwrap_or_default().lines().find_map(left_at) >= Some(position);
+        self.subscription.timeline = Some(if has_it { timeline } else { ours });
+        Ok(has_it)
+    }
+
+    /// A pipeline that has lost its state has left such a slot behind. So may another project's, that
+    /// is merely between two syncs, which is why none is dropped.
+    pub(super) fn idle_namesakes(&mut self) -> Result<Vec<String>> {
+        #[derive(Deserialize)]
+        struct Namesake {
+            name: String,
+            kept: Option<String>,
+        }
+        let query = "SELECT slot_name AS name, pg_size_pretty(pg_current_wal_lsn() - restart_lsn) AS kept \
+            FROM pg_replication_slots WHERE database = current_database() AND NOT active AND slot_name <> $1 \
+                AND regexp_replace(slot_name, '_[0-9a-f]{8}$', '') = regexp_replace($1, '_[0-9a-f]{8}$', '')";
+        let warning = |Namesake { name, kept }| {
+            format!(
+                "the slot {name}, of another state of this pipeline, makes the server keep {} of log; if that \
+                 state is gone, run `SELECT pg_drop_replication_slot('{name}')`",
+                kept.unwrap_or("none".into())
+            )
+        };
+        Ok(self.session.rows(query, &[&self.subscription.slot])?.into_iter().map(warning).collect())
     }
 
     pub(super) fn drop_slot_and_publication(&mut self, of: &Subscription) -> Result<Vec<String>> {
@@ -141,7 +180,7 @@ impl Replication {
         let is_ours =
             "SELECT FROM pg_publication WHERE pubname = $1 AND pg_has_role(pubowner, 'USAGE')";
         if of.owns_publication
-            && of.database_id == self.subscription.database_id
+            && of.database_id == self.database_id
             && self.session.has_rows(is_ours, &[publication])?
             && !self.is_publication_shared(of)?
         {

@@ -29,6 +29,7 @@ pub(super) struct Subscription {
     pub manages_publication: bool,
     /// Set once the slot has been started.
     pub publication_id: Option<String>,
+    pub timeline: Option<u32>,
 }
 
 #[derive(Deserialize)]
@@ -53,16 +54,21 @@ impl Names {
         }
         Ok(Self { slot, publication })
     }
+
+    pub(super) fn agree_with(&self, saved: &Subscription) -> bool {
+        self.slot.iter().all(|slot| *slot == saved.slot)
+            && self.publication.iter().all(|publication| *publication == saved.publication)
+    }
 }
 
 impl Subscription {
-    /// The one to use, and the saved one if that is another.
+    /// The saved one, or else a new one. With it comes the id that the database has now.
     pub fn find(
         session: &mut CatalogSession,
         names: &Names,
         pipeline: &str,
         saved: Option<&Value>,
-    ) -> Result<(Self, Option<Self>)> {
+    ) -> Result<(Self, String)> {
         let saved = saved.map(Self::deserialize).transpose().map_err(|cause| {
             Error::state("the state's log is not that of a Postgres server")
                 .cause(cause)
@@ -73,36 +79,34 @@ impl Subscription {
         // A person may have to create the publication, so its name is foreseeable. Two projects
         // with a pipeline of one name must not share a slot, so that of the slot is not.
         let usual = format!("skippr_{stem}");
-        let slot = names.slot.clone().or(saved.as_ref().map(|saved| saved.slot.clone()));
-        let slot = slot.unwrap_or_else(|| format!("{usual}_{:08x}", fastrand::u32(..)));
-        let publication =
-            names.publication.clone().or(saved.as_ref().map(|saved| saved.publication.clone()));
-        let publication = publication.unwrap_or(usual);
+        let slot =
+            names.slot.clone().unwrap_or_else(|| format!("{usual}_{:08x}", fastrand::u32(..)));
+        let publication = names.publication.clone().unwrap_or(usual);
         let query = "SELECT oid::text AS database_id, \
                 EXISTS (SELECT FROM pg_replication_slots WHERE slot_name = $1) AS has_slot, \
                 EXISTS (SELECT FROM pg_publication WHERE pubname = $2) AS has_publication \
             FROM pg_database WHERE datname = current_database()";
         let Found { database_id, has_slot, has_publication } =
             session.rows(query, &[&slot, &publication])?.remove(0);
-        let mut found = Self {
-            database_id,
+        let new = Self {
+            database_id: database_id.clone(),
             slot,
             publication,
             owns_slot: !has_slot,
             owns_publication: !has_publication,
             manages_publication: !has_publication || names.publication.is_none(),
             publication_id: None,
+            timeline: None,
         };
-        let Some(saved) = saved else { return Ok((found, None)) };
-        if found.slot == saved.slot {
-            found.owns_slot = saved.owns_slot;
-        }
-        if found.publication == saved.publication {
-            found.owns_publication = saved.owns_publication;
-            found.manages_publication = saved.manages_publication;
-        }
-        let kept = Self { publication_id: saved.publication_id.clone(), ..found.clone() };
-        Ok(if kept == saved { (saved, None) } else { (found, Some(saved)) })
+        // Names that have never worked may be corrected, unless they stand for a slot of ours.
+        let saved = match saved {
+            Some(saved) if saved.publication_id.is_none() && !names.agree_with(&saved) => {
+                let is_there = "SELECT FROM pg_replication_slots WHERE slot_name = $1";
+                (saved.owns_slot && session.has_rows(is_there, &[&saved.slot])?).then_some(saved)
+            }
+            saved => saved,
+        };
+        Ok((saved.unwrap_or(new), database_id))
     }
 }
 

@@ -1,5 +1,6 @@
 WITH published AS MATERIALIZED (
-    SELECT schemaname, tablename FROM pg_publication_tables WHERE pubname = $2
+    SELECT schemaname, tablename, pg_publication.xmin::text AS version
+    FROM pg_publication_tables JOIN pg_publication USING (pubname) WHERE pubname = $2
 )
 SELECT
     wanted.place - 1 AS place, nspname AS schema, relname AS name,
@@ -9,11 +10,12 @@ SELECT
     has_schema_privilege(relnamespace, 'USAGE') AND has_table_privilege(t.oid, 'SELECT') AS may_select,
     row_security_active(t.oid) AS hides_rows, pg_has_role(relowner, 'USAGE') AS is_owned,
     coalesce(member.row ->> 'prqual', member.row ->> 'prattrs') IS NOT NULL AS is_filtered,
-    keys.primary_key, keys.identity_index, relreplident AS identity, partitions.odd AS odd_partition,
+    EXISTS (SELECT FROM pg_index WHERE indrelid = t.oid AND NOT indimmediate) AS has_deferrable_key,
+    relispartition AS is_partition, keys.primary_key, keys.identity_index, relreplident AS identity, partitions.odd AS odd_partition,
     json_build_object(
         'id', t.oid::int8,
         'membership', (
-            SELECT coalesce(member.row ->> 'oid', 'all') FROM published
+            SELECT published.version || '/' || coalesce(member.row ->> 'oid', 'all') FROM published
             WHERE (schemaname, tablename) = (nspname, relname) LIMIT 1
         ),
         'file', relfilenode::int8,
@@ -86,10 +88,16 @@ CROSS JOIN LATERAL (
     SELECT
         array_agg(id) AS ids,
         json_object_agg(id, json_build_object(
-            'file', leaf.relfilenode::int8, 'attached_by', attached_by, 'made_by', pg_type.xmin::text
+            'file', leaf.relfilenode::int8, 'attached_by', attached_by,
+            -- Attaching a table rewrites the row of each of its columns, but of no system column.
+            'was_never_apart', EXISTS (
+                SELECT FROM pg_attribute AS own JOIN pg_attribute AS system USING (attrelid)
+                WHERE attrelid = leaf.oid AND own.attnum > 0 AND system.attnum = -1
+                    AND own.xmin = system.xmin AND own.cmin = system.cmin AND own.xmin::text = attached_by
+            )
         )) AS all,
         min(id::regclass::text) FILTER (
             WHERE leaf.relkind = 'r' AND (leaf.relreplident NOT IN ('d', 'f') OR leaf.relpersistence <> 'p')
         ) AS odd
-    FROM tree JOIN pg_class AS leaf ON leaf.oid = id JOIN pg_type ON pg_type.oid = leaf.reltype
+    FROM tree JOIN pg_class AS leaf ON leaf.oid = id
 ) AS partitions
