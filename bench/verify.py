@@ -68,7 +68,9 @@ def main() -> None:
             copy, _ = timed([binary, "sync", "--once", "-p", sink], work)
             turns.append((copy, *timed(verify, work)))
         copy, own, peak = map(statistics.median, zip(*turns, strict=True))
-        print(f"{sink}: verify {own:.2f} s, {peak:.0f} MB; copy {copy:.2f} s; ratio {own / copy:.2f}")
+        print(
+            f"{sink}: verify {own:.2f} s, {peak:.0f} MB; copy {copy:.2f} s; ratio {own / copy:.2f}"
+        )
 
     subprocess.run(psql("UPDATE skippr_verify_copy.orders SET weight = -weight"), check=True)
     seconds, peak = timed(verify, work, code=1)

@@ -60,7 +60,12 @@ def source(database):
 
 
 def test_edited_keys_are_named_and_mended(source, project):
-    edit_and_mend(source, project, into_postgres(source), lambda sql: source.sql(sql.format("copy.t", "copy.t")))
+    edit_and_mend(
+        source,
+        project,
+        into_postgres(source),
+        lambda sql: source.sql(sql.format("copy.t", "copy.t")),
+    )
 
 
 def edit_and_mend(source, project, sink, sql):

@@ -63,6 +63,8 @@ def test_only_real_damage_is_reported_while_the_source_is_written(
 ):
     pipeline = {"write_mode": "merge", "deletes": "apply", **into_postgres(source)}
     source.read(pipeline | {"buffer_threshold_seconds": 1, "sync_frequency_seconds": 1}, **keys)
+    # A sync may send the rows in a cursor's margin again, and so mend them itself.
+    source.sql("UPDATE t SET at = at - interval '1 day' WHERE id > 200")
     project.sync()
     done, steps = threading.Event(), [0]
 

@@ -117,7 +117,7 @@ fn lines_of_namespace(report: &NamespaceReport) -> Vec<String> {
         headline += &format!(" ({explained})");
     }
     let mut details: Vec<String> = report.differences.iter().map(describe).collect();
-    let unnamed = report.missing + report.extra + report.different - details.len() as u64;
+    let unnamed = report.failures().saturating_sub(details.len() as u64);
     if unnamed > 0 && !details.is_empty() {
         details.push(format!("and {} more", indicatif::HumanCount(unnamed)));
     }

@@ -141,7 +141,8 @@ impl<'a> Comparison<'a> {
         let suspects: Vec<usize> = (0..verdicts.len()).filter(has_failed).collect();
         if source.declares_tables && !source.has_changes && !suspects.is_empty() {
             let failures = self.read_again(&suspects)?.failures;
-            let again: Vec<&Subject> = suspects.iter().map(|&index| &self.subjects[index]).collect();
+            let again: Vec<&Subject> =
+                suspects.iter().map(|&index| &self.subjects[index]).collect();
             pending::add_later(sides, tail, &again)?;
             self.failures.extend(failures);
             findings.has_read_again = true;

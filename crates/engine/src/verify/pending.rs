@@ -32,14 +32,19 @@ pub(super) fn is_read_whole(pipeline: &Pipeline, name: &str) -> bool {
 pub(super) fn add_waiting(sides: &Sides, subjects: &[&Subject]) -> Result<()> {
     for subject in subjects.iter().filter(|_| sides.pipeline.sink.is_some()) {
         let mut segments = subject.table.saved.rows.segments.iter();
-        segments.try_for_each(|segment| add_segment(sides, &sides.dataset.state, subject, segment))?;
+        segments
+            .try_for_each(|segment| add_segment(sides, &sides.dataset.state, subject, segment))?;
     }
     Ok(())
 }
 
 /// Adds all that has come after `tail`. Call it once the source and the sink have been read. It is a
 /// conflict if they must be read again.
-pub(super) fn add_later(sides: &Sides, tail: &mut LogTail, subjects: &[&Subject]) -> Result<Scanned> {
+pub(super) fn add_later(
+    sides: &Sides,
+    tail: &mut LogTail,
+    subjects: &[&Subject],
+) -> Result<Scanned> {
     let pipeline = sides.pipeline;
     let (changes, is_caught_up) = follow_sync(sides, tail)?;
     let state = tail.state();

@@ -48,7 +48,7 @@ pub struct NamespaceReport {
 }
 
 impl NamespaceReport {
-    pub(super) fn failures(&self) -> u64 {
+    pub fn failures(&self) -> u64 {
         self.missing + self.extra + self.different
     }
 }

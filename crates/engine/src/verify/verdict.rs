@@ -156,7 +156,11 @@ impl Judge<'_> {
         let sweeps = evidence.sweeps.load(Relaxed);
         // The source lacked the key when it was read, and has had it at each sweep before and since.
         let has_returned = wanted.is_none() && sweeps > 0 && key.count(Witness::Present) >= sweeps;
-        if has_returned || key.count(Witness::Pending) > 0 || evidence.resets.load(Relaxed) > 0 || has_changed {
+        if has_returned
+            || key.count(Witness::Pending) > 0
+            || evidence.resets.load(Relaxed) > 0
+            || has_changed
+        {
             return report.pending += 1;
         }
         if self.trusts_sweeps && key.count(Witness::Present) < sweeps {
