@@ -152,7 +152,7 @@ fn retried_load_keeps_the_mode_that_it_was_planned_with() {
     let merge = WriteMode::Merge {
         primary_key: vec!["id".into()],
         order_by: Vec::new(),
-        deletes: skippr_wal::Deletes::Apply,
+        deletes: skippr_wal::Deletes::Ignore,
         keeps_history: false,
     };
     assert_eq!(*database.attempts.lock().unwrap(), [(1, WriteMode::Append), (2, merge)]);
