@@ -22,7 +22,7 @@ def stored(sink, *names):
             return None if is_null else value
         return (value - datetime.fromtimestamp(0, UTC)) // timedelta(microseconds=1)
 
-    values = ", ".join(f'{name}, {name} IS NULL' for name in names)
+    values = ", ".join(f"{name}, {name} IS NULL" for name in names)
     order = f"id, {FROM}" if FROM in names else "id"
     rows = sink.sql(f"SELECT {values} FROM p ORDER BY {order}")
     return [tuple(map(plain, row[::2], row[1::2])) for row in rows]
