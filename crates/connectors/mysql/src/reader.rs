@@ -32,6 +32,8 @@ pub(crate) struct Session {
     pub connection: Connection,
     /// By what [`Reader::table`] has given.
     pub tables: BTreeMap<String, KnownTable>,
+    /// What [`Reader::describe`] has said of each query.
+    promised: BTreeMap<String, Vec<Column>>,
     /// Whether its snapshot is one that change capture has asked for.
     is_for_capture: bool,
 }
@@ -44,7 +46,12 @@ pub(crate) struct KnownTable {
 
 impl Session {
     pub fn new(connection: Connection) -> Self {
-        Self { connection, tables: BTreeMap::new(), is_for_capture: false }
+        Self {
+            connection,
+            tables: BTreeMap::new(),
+            promised: BTreeMap::new(),
+            is_for_capture: false,
+        }
     }
 
     pub fn for_capture(connection: Connection, tables: &[&TableDefinition]) -> Self {
@@ -53,7 +60,11 @@ impl Session {
             let (name, select_list) = (table.name.clone(), Some(list.join(", ")));
             (quote_table(&name), KnownTable { name, select_list })
         };
-        Self { connection, tables: tables.iter().map(known).collect(), is_for_capture: true }
+        Self {
+            tables: tables.iter().map(known).collect(),
+            is_for_capture: true,
+            ..Self::new(connection)
+        }
     }
 
     /// Spells out the `*` of a query on a whole table that has invisible columns. They hold data,
@@ -100,11 +111,13 @@ impl Session {
 fn fetch(
     conn: &mut Conn,
     statement: &Statement,
+    promised: &[Column],
     send: &dyn Fn(Result<Batch>) -> bool,
 ) -> Answer<()> {
     let rows = conn.exec_iter(statement, ())?;
     let described = rows.columns();
-    let columns: Vec<Column> = described.as_ref().iter().map(results::column).collect();
+    let column = |metadata| results::as_promised(results::column(metadata), promised);
+    let columns: Vec<Column> = described.as_ref().iter().map(column).collect();
     let is_bit = |column: &mysql::Column| column.column_type() == ColumnType::MYSQL_TYPE_BIT;
     let are_bits: Vec<bool> = described.as_ref().iter().map(is_bit).collect();
     let mut builder = Builder::new(columns.clone());
@@ -144,6 +157,7 @@ impl Reader for Session {
             found = columns;
             Ok(())
         })?;
+        self.promised.insert(sql.into(), found.clone());
         Ok(found)
     }
 
@@ -153,7 +167,15 @@ impl Reader for Session {
         timeout: Option<Duration>,
         take: &mut dyn FnMut(Batch) -> Result<()>,
     ) -> Result<()> {
-        self.prepared(sql, timeout, fetch, take)
+        let within = self.promised.iter().filter(|(query, _)| sql.contains(*query));
+        let promised = within.max_by_key(|(query, _)| query.len()).map(|(_, columns)| columns);
+        let promised = promised.cloned().unwrap_or_default();
+        self.prepared(
+            sql,
+            timeout,
+            |conn, statement, send| fetch(conn, statement, &promised, send),
+            take,
+        )
     }
 
     fn quote(&self, name: &str) -> String {

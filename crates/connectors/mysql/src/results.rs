@@ -43,6 +43,20 @@ pub(crate) fn column(metadata: &mysql::Column) -> Column {
     Column::new(&name, ty)
 }
 
+/// The server picks an expression's type anew when it runs the query, or puts its rows into a
+/// temporary table: a number gets another width, and a bare `NULL` becomes binary. Such a column
+/// keeps the type that it was described with.
+pub(crate) fn as_promised(column: Column, promised: &[Column]) -> Column {
+    use Type::*;
+    let is_alike = |earlier: &&Column| match (&earlier.ty, &column.ty) {
+        (Short | Integer | Long | Decimal { scale: 0, .. }, Short | Integer | Long) => true,
+        (Decimal { scale, .. }, Decimal { scale: now, .. }) => scale == now,
+        (ty, now) => (ty, now) == (&String, &Binary),
+    };
+    let earlier = promised.iter().find(|earlier| earlier.name == column.name);
+    earlier.filter(is_alike).cloned().unwrap_or(column)
+}
+
 #[inline]
 pub(crate) fn push(value: Value, column: &Column, values: &mut Values) {
     let ty = &column.ty;

@@ -127,11 +127,18 @@ fn counted(mut data: Bytes<'_>) -> Option<&[u8]> {
 
 /// The shortest digits, with an exponent only if the point is more than 15 places from them.
 fn double(number: f64) -> Option<String> {
-    let scientific = format!("{number:e}");
-    let exponent: i32 = scientific.split_once('e')?.1.parse().ok()?;
-    Some(match (exponent, number.fract() == 0.0) {
-        (..-15, _) | (15.., true) => scientific,
-        (_, true) => format!("{number}.0"),
-        (_, false) => number.to_string(),
-    })
+    let shortest = format!("{number:e}");
+    let (digits, exponent) = shortest.split_once('e')?;
+    let (decimals, exponent) =
+        (digits.split_once('.').map_or(0, |parts| parts.1.len()), exponent.parse::<isize>().ok()?);
+    // Halfway between two last digits, the server takes the even one. So does a given precision.
+    let (rounded, plain) = match (exponent, number.fract() == 0.0) {
+        (..-15, _) | (15.., true) => (format!("{number:.decimals$e}"), shortest),
+        (_, true) => return Some(format!("{number}.0")),
+        (_, false) => {
+            let decimals = decimals.checked_add_signed(-exponent)?;
+            (format!("{number:.decimals$}"), number.to_string())
+        }
+    };
+    Some(if rounded.parse() == Ok(number) { rounded } else { plain })
 }
