@@ -11,7 +11,7 @@ import pytest
 from mysql import MysqlMirror, MysqlServer, run
 
 TABLES = ("parents", "children", "pairs")
-SCHEMA = """CREATE TABLE parents (id int PRIMARY KEY, v varchar(40) CHARSET latin1, at datetime(3));
+SCHEMA = """CREATE TABLE parents (id int PRIMARY KEY, v varchar(40) CHARSET latin1, seen datetime(3));
     CREATE TABLE children (id bigint PRIMARY KEY, v varchar(40), up int,
         FOREIGN KEY (up) REFERENCES parents (id) ON DELETE CASCADE ON UPDATE CASCADE);
     CREATE TABLE pairs (id int, kind enum('a', 'b') DEFAULT 'a', v varchar(40), amount decimal(12,2),
@@ -22,7 +22,7 @@ def write(rng):
     table, (one, other) = rng.choice(TABLES), rng.sample(range(200), 2)
     text, some = f"'é{rng.getrandbits(32)}'", f"id BETWEEN {one} AND {one + rng.choice([0, 5])}"
     inserts = [
-        f"INSERT IGNORE INTO parents (id, v, at) VALUES ({one}, {text}, NOW(3))",
+        f"INSERT IGNORE INTO parents (id, v, seen) VALUES ({one}, {text}, NOW(3))",
         f"INSERT IGNORE INTO children (id, v, up) SELECT id + {other}, {text}, id FROM parents WHERE {some}",
         f"REPLACE INTO pairs (id, kind, v, amount) VALUES ({one}, {other % 2 + 1}, {text}, {other / 4})",
     ]
