@@ -159,14 +159,16 @@ MIGRATIONS = {
     "renamed": "ALTER TABLE {t} RENAME COLUMN v TO w",
     "returned": "ALTER TABLE {t} DROP v; ALTER TABLE {t} ADD v varchar(20)",
     "retyped": "ALTER TABLE {t} MODIFY id bigint unsigned",
-    "rounded": "SET sql_mode = ''; ALTER TABLE {t} MODIFY v char(0); ALTER TABLE {t} MODIFY v varchar(20)",
+    "rounded": """SET sql_mode = ''; ALTER TABLE {t} MODIFY v char(0);
+        ALTER TABLE {t} MODIFY v varchar(20)""",
     "swapped": """CREATE TABLE _gho LIKE {t}; INSERT INTO _gho VALUES (7, 'ghost');
         RENAME /* gh-ost */ TABLE {t} TO _del, _gho TO {t}""",
     "recreated": "DROP TABLE {t}; CREATE TABLE {t} (id int PRIMARY KEY, v varchar(20))",
     "parted": """ALTER TABLE {t} PARTITION BY RANGE (id)
         (PARTITION a VALUES LESS THAN (2), PARTITION b VALUES LESS THAN MAXVALUE);
         ALTER TABLE {t} DROP PARTITION a""",
-    "exchanged": """CREATE TABLE _parts LIKE {t}; ALTER TABLE _parts PARTITION BY HASH (id) PARTITIONS 1;
+    "exchanged": """CREATE TABLE _parts LIKE {t};
+        ALTER TABLE _parts PARTITION BY HASH (id) PARTITIONS 1;
         ALTER TABLE _parts EXCHANGE PARTITION p0 WITH TABLE {t}""",
     "unlogged": "SET sql_log_bin = 0; ALTER TABLE {t} ADD n int DEFAULT 7",
     "minimal": "SET binlog_row_image = MINIMAL; UPDATE {t} SET v = 'minimal'",

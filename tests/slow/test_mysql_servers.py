@@ -63,7 +63,8 @@ def test_compressed_log_and_a_transaction_larger_than_a_portion(mirror):
 
 
 def test_large_transaction_that_is_logged_with_its_rollback_leaves_nothing(mirror):
-    mirror.sql("""CREATE TABLE t (id int PRIMARY KEY, v text); CREATE TABLE plain (id int) ENGINE = MyISAM;
+    mirror.sql("""CREATE TABLE t (id int PRIMARY KEY, v text);
+        CREATE TABLE plain (id int) ENGINE = MyISAM;
         INSERT INTO t VALUES (1, REPEAT('x', 900))""")
     mirror.follow("t")
     mirror.sql(f"""BEGIN; INSERT INTO t VALUES (2, 'kept'); SAVEPOINT s; {DOUBLE * 14}
@@ -75,10 +76,14 @@ def test_large_transaction_that_is_logged_with_its_rollback_leaves_nothing(mirro
 def random_json(rng, depth=0):
     def double():
         (any_bits,) = struct.unpack("d", struct.pack("Q", rng.randrange(0x7FF << 52)))
-        return rng.choice([any_bits, rng.random() * 10 ** rng.randint(-20, 20), 10.0 ** rng.randint(-20, 20)])
+        return rng.choice(
+            [any_bits, rng.random() * 10 ** rng.randint(-20, 20), 10.0 ** rng.randint(-20, 20)]
+        )
 
     def text():
-        return "".join(rng.choices([*map(chr, range(1, 128)), "é", "😀"], k=rng.choice([0, 5, 200])))
+        return "".join(
+            rng.choices([*map(chr, range(1, 128)), "é", "😀"], k=rng.choice([0, 5, 200]))
+        )
 
     def items():
         return [random_json(rng, depth + 1) for _ in range(rng.randint(0, 6))]
@@ -102,8 +107,9 @@ def test_json_and_addresses_are_spelled_as_the_server_spells_them(mysql, duck_fi
     with mirror.connect() as connection, connection.cursor() as cursor:
         cursor.executemany("INSERT INTO t VALUES (%s, %s)", list(enumerate(values)))
     if not mysql.is_mariadb:
-        mirror.sql("""INSERT INTO t VALUES (-1, JSON_ARRAY(NOW(6), CURDATE(), TIME'-838:59:58.5', -1.50, 0.00,
-                x'cafe', CAST(REPEAT('a', 57) AS binary), CAST(REPEAT('a', 200) AS binary), CAST(7 AS unsigned))),
+        mirror.sql("""INSERT INTO t VALUES (-1, JSON_ARRAY(NOW(6), CURDATE(),
+                TIME'-838:59:58.5', -1.50, 0.00, x'cafe', CAST(REPEAT('a', 57) AS binary),
+                CAST(REPEAT('a', 200) AS binary), CAST(7 AS unsigned))),
                 (-2, '{"a": "long enough", "b": [1, 2]}');
             UPDATE t SET v = JSON_REMOVE(JSON_SET(v, '$.a', 'short'), '$.b[0]') WHERE id = -2""")
 
@@ -123,12 +129,15 @@ def test_json_and_addresses_are_spelled_as_the_server_spells_them(mysql, duck_fi
 
 def test_keys_and_indexes_that_the_server_adds_itself(mirror):
     if mirror.server.is_mariadb:
-        mirror.sql("CREATE TABLE t (id int AUTO_INCREMENT PRIMARY KEY INVISIBLE, v text, UNIQUE (v))")
+        mirror.sql(
+            "CREATE TABLE t (id int AUTO_INCREMENT PRIMARY KEY INVISIBLE, v text, UNIQUE (v))"
+        )
     else:
         mirror.sql("""SET sql_generate_invisible_primary_key = ON;
-            CREATE TABLE t (v varchar(9), j json, KEY ((lower(v))), KEY ((CAST(j AS unsigned array))))""")
-    mirror.sql("""CREATE TABLE `é x` (v int, w int NOT NULL UNIQUE); INSERT INTO `é x` VALUES (1, 1);
-        INSERT INTO t (v) VALUES ('a'), ('b')""")
+            CREATE TABLE t (v varchar(9), j json,
+                KEY ((lower(v))), KEY ((CAST(j AS unsigned array))))""")
+    mirror.sql("""CREATE TABLE `é x` (v int, w int NOT NULL UNIQUE);
+        INSERT INTO `é x` VALUES (1, 1); INSERT INTO t (v) VALUES ('a'), ('b')""")
     mirror.follow()
     mirror.sql("UPDATE t SET v = 'c' WHERE v = 'a'; DELETE FROM t WHERE v = 'b'")
     with mirror.connect() as latin:
@@ -141,7 +150,8 @@ def test_keys_and_indexes_that_the_server_adds_itself(mirror):
 def test_queries_keep_their_types_behind_a_cursor_and_tables_verify(mirror):
     mirror.sql("""CREATE TABLE t (id int PRIMARY KEY, v enum('a', 'b'), n tinyint, f float,
             at datetime(3), b bit(3));
-        INSERT INTO t VALUES (1, 'a', 1, 0.5, '2020-01-01', 1), (2, 'b', 2, 1.5, '2020-01-02', 2)""")
+        INSERT INTO t VALUES (1, 'a', 1, 0.5, '2020-01-01', 1),
+            (2, 'b', 2, 1.5, '2020-01-02', 2)""")
     queries = {
         "grouped": """SELECT id, v, n, f, b, count(*) c, sum(n) s, avg(f) a, max(at) m, min(n) l,
             1 one, 1.5 d, NULL nothing, id + 1 next, id / 3 third, DATE(at) day
@@ -171,15 +181,38 @@ def test_verify_mends_a_write_that_was_not_logged(mirror):
     mirror.sync("t")
 
 
+def test_rows_that_were_logged_under_a_wrong_setting_are_not_skipped(mirror):
+    mirror.sql(ROWS)
+    mirror.follow(pipeline=LIVE)
+    with mirror.server.setting("binlog_row_metadata", "MINIMAL"):
+        mirror.sql("UPDATE t SET v = 'nameless'")
+        assert "binlog_row_metadata = 'FULL'" in mirror.project.sync(code=1)
+    assert "binlog_row_metadata was not FULL" in mirror.sync("t")
+
+
+def test_parent_that_the_login_cannot_see_stops_its_child(mirror):
+    name = mirror.name
+    mirror.sql(f"""{ROWS}; CREATE TABLE child (id int PRIMARY KEY,
+            FOREIGN KEY (id) REFERENCES t (id) ON DELETE CASCADE);
+        CREATE USER {name}; GRANT REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO {name};
+        GRANT LOCK TABLES ON {name}.* TO {name}; GRANT SELECT ON child TO {name}""")
+    del mirror.address["password"]
+    mirror.read("child", cdc_mode="snapshot_then_cdc", user=name)
+    assert f"GRANT SELECT ON `{name}`.`t` TO" in mirror.project.sync(code=1)
+
+
 def test_copy_under_writes_has_no_gap_and_no_double(mirror):
-    """In a table of appended changes, a row that both the copy and the stream brought would show."""
+    """Among appended changes, a row that both the copy and the stream brought would show."""
     mirror.sql(f"{ROWS}; {DOUBLE * 8}")
     is_done, numbers = threading.Event(), iter(range(1000, 10**9))
 
     def write():
         with mirror.connect() as connection:
             while not is_done.wait(0.002):
-                run(connection, f"BEGIN; INSERT INTO t VALUES ({next(numbers)}, 'w'); DO SLEEP(0.02); COMMIT")
+                run(
+                    connection,
+                    f"BEGIN; INSERT INTO t VALUES ({next(numbers)}, 'w'); DO SLEEP(0.02); COMMIT",
+                )
 
     writers = [threading.Thread(target=write) for _ in range(4)]
     for writer in writers:
@@ -211,7 +244,9 @@ def test_copy_waits_for_an_open_writer_only_where_it_must_and_lets_others_by(mir
 
 def test_stream_outlasts_a_reader_that_is_frozen_and_gives_up_on_a_server_that_is(mirror):
     server, project = mirror.server, mirror.project
-    mirror.sql("CREATE TABLE t (id int PRIMARY KEY, v text); INSERT INTO t VALUES (1, REPEAT('x', 900))")
+    mirror.sql(
+        "CREATE TABLE t (id int PRIMARY KEY, v text); INSERT INTO t VALUES (1, REPEAT('x', 900))"
+    )
     mirror.follow(pipeline=LIVE, server_id=77)
 
     def streams():
@@ -266,10 +301,14 @@ def test_log_that_is_off_filtered_or_without_replicated_rows_is_refused(own_serv
     mirror.read(cdc_mode="snapshot_then_cdc")
     assert "does not log what it replicates" not in said_by_doctor(mirror)
     primary = own_server("--server-id=2")
-    words = ("MASTER", "MASTER", "SLAVE") if server.is_mariadb else ("REPLICATION SOURCE", "SOURCE", "REPLICA")
+    words = (
+        ("MASTER", "MASTER", "SLAVE")
+        if server.is_mariadb
+        else ("REPLICATION SOURCE", "SOURCE", "REPLICA")
+    )
     file, offset, *_ = primary.sql("SHOW BINARY LOGS")[-1]
-    link = f"""CHANGE {{0}} TO {{1}}_HOST = '127.0.0.1', {{1}}_PORT = {primary.port}, {{1}}_USER = 'root',
-        {{1}}_LOG_FILE = '{file}', {{1}}_LOG_POS = {offset}; START {{2}}"""
+    link = f"""CHANGE {{0}} TO {{1}}_HOST = '127.0.0.1', {{1}}_PORT = {primary.port},
+        {{1}}_USER = 'root', {{1}}_LOG_FILE = '{file}', {{1}}_LOG_POS = {offset}; START {{2}}"""
     server.sql(link.format(*words))
     wait_for(lambda: "does not log what it replicates" in said_by_doctor(mirror))
     assert "binlog_ignore_db" in mirror.project.sync(code=1)
@@ -283,7 +322,10 @@ def test_log_that_is_off_filtered_or_without_replicated_rows_is_refused(own_serv
 
 def test_tls_checks_the_authority_and_the_name(own_server, database, postgres):
     """It borrows the certificates of the Postgres server."""
-    files = [f"--ssl-{kind}={postgres.folder}/data/server.{end}" for kind, end in (("cert", "crt"), ("key", "key"))]
+    files = [
+        f"--ssl-{kind}={postgres.folder}/data/server.{end}"
+        for kind, end in (("cert", "crt"), ("key", "key"))
+    ]
     mirror = MysqlMirror(own_server(*files, "--require-secure-transport=OFF"), database)
     mirror.sql(f"{ROWS}; ALTER USER loader REQUIRE SSL")
     trusted, stranger = (str(postgres.folder / f"{name}.crt") for name in ("authority", "stranger"))

@@ -1,4 +1,4 @@
-"""Random writes and migrations, with kills of skipprd and of the source, leave each sink equal to it.
+"""Random writes and migrations, with kills of skipprd and the source, leave each sink equal.
 
 `SKIPPR_HISTORIES=20` runs 20 seeds for each server and sink.
 """
@@ -11,11 +11,12 @@ import pytest
 from mysql import MysqlMirror, MysqlServer, run
 
 TABLES = ("parents", "children", "pairs")
-SCHEMA = """CREATE TABLE parents (id int PRIMARY KEY, v varchar(40) CHARSET latin1, seen datetime(3));
+SCHEMA = """CREATE TABLE parents (id int PRIMARY KEY, v varchar(40) CHARSET latin1,
+        seen datetime(3));
     CREATE TABLE children (id bigint PRIMARY KEY, v varchar(40), up int,
         FOREIGN KEY (up) REFERENCES parents (id) ON DELETE CASCADE ON UPDATE CASCADE);
-    CREATE TABLE pairs (id int, kind enum('a', 'b') DEFAULT 'a', v varchar(40), amount decimal(12,2),
-        PRIMARY KEY (id, kind))"""
+    CREATE TABLE pairs (id int, kind enum('a', 'b') DEFAULT 'a', v varchar(40),
+        amount decimal(12,2), PRIMARY KEY (id, kind))"""
 
 
 def write(rng):
@@ -23,8 +24,10 @@ def write(rng):
     text, some = f"'é{rng.getrandbits(32)}'", f"id BETWEEN {one} AND {one + rng.choice([0, 5])}"
     inserts = [
         f"INSERT IGNORE INTO parents (id, v, seen) VALUES ({one}, {text}, NOW(3))",
-        f"INSERT IGNORE INTO children (id, v, up) SELECT id + {other}, {text}, id FROM parents WHERE {some}",
-        f"REPLACE INTO pairs (id, kind, v, amount) VALUES ({one}, {other % 2 + 1}, {text}, {other / 4})",
+        f"""INSERT IGNORE INTO children (id, v, up)
+            SELECT id + {other}, {text}, id FROM parents WHERE {some}""",
+        f"""REPLACE INTO pairs (id, kind, v, amount)
+            VALUES ({one}, {other % 2 + 1}, {text}, {other / 4})""",
     ]
     others = [
         f"UPDATE {table} SET v = {text} WHERE {some}",
@@ -54,7 +57,9 @@ def migration(rng, mirror):
 
 @pytest.fixture(scope="module", params=["mariadb", "mysql"])
 def mysql(request):
-    with contextlib.closing(MysqlServer(request.param, "--innodb-flush-log-at-trx-commit=1")) as server:
+    with contextlib.closing(
+        MysqlServer(request.param, "--innodb-flush-log-at-trx-commit=1")
+    ) as server:
         yield server
 
 
