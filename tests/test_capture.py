@@ -298,3 +298,19 @@ def test_snowflake_follows_the_log(mirror, account):
         mirror.sql(change)
         mirror.sync()
         assert account.sql("SELECT * FROM p ORDER BY 1") == mirror.sql("TABLE p ORDER BY 1")
+
+
+def test_changes_stop_where_they_would_not_find_their_rows(mirror):
+    mirror.sql(filled("t", 2, "text"))
+    mirror.sync()
+    mirror.sql("UPDATE t SET v = 0")
+    mirror.follow({"write_mode": "append"})
+    assert "cannot be appended" in mirror.sync(code=1)
+    mirror.project.env["KEY"] = "k" * 32
+    private = {"hash_fields": ["id"], "hash_key": "${KEY}"}
+    mirror.follow({"write_mode": "merge", "transform": private})
+    assert "is not hashed as it was" in mirror.sync(code=1)
+    mirror.project.run("reload", "--namespace", "t", "--yes")
+    mirror.sql("UPDATE t SET v = 1")
+    mirror.sync()
+    assert mirror.landed("SELECT v, length(id) > 1 FROM t") == [(1, True), (1, True)]

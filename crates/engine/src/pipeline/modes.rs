@@ -278,6 +278,15 @@ impl Pipeline {
                     )
                     .fix(format!("set `write_mode: append` for it; or {reset} to copy it anew")));
             }
+            // Only a merge from a database notes how its key is hashed.
+            if !is_merged
+                && self.source.capabilities().has_changes
+                && namespace.key_hashing.is_some()
+            {
+                return Err(Error::config(format!("the changes of {name} cannot be appended"))
+                    .cause("its table has been merged so far, and has one row for each key")
+                    .fix(format!("merge it as before; or {reset} to copy it anew")));
+            }
             if !is_merged && segments.any(|segment| segment.has_changes) {
                 return Err(Error::config(format!("changes of {name} wait to be merged"))
                     .cause("they were read for a merge, and the config no longer asks for one")

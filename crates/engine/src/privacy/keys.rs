@@ -44,9 +44,15 @@ pub(crate) fn check_key_hashing(
         |name: &str| state.namespaces.get(name).is_some_and(|saved| saved.key_hashing.is_some());
     let is_stale =
         |name: &&String| is_known(name) && note_key_hashing(pipeline, state, name).is_some();
-    if let Some(name) = tally.with_presents.iter().find(is_stale) {
+    // A change finds its row by the key too.
+    let is_changed = |name: &&String| {
+        pipeline.source.capabilities().has_changes && !tally.read_whole.contains(*name)
+    };
+    if let Some(name) =
+        tally.with_presents.iter().chain(tally.rows.keys().filter(is_changed)).find(is_stale)
+    {
         return Err(Error::config(format!("the key of {name} is not hashed as it was when its rows landed"))
-            .cause("no key of the source would match theirs, so all of them would count as deleted")
+            .cause("no key of the source would match theirs")
             .fix(format!(
                 "restore hash_fields and hash_key; or run `skipprd reload -p {} --namespace {} --drop-missing`",
                 pipeline.name,

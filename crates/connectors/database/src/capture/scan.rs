@@ -11,6 +11,7 @@ use skippr_error::{Error, ErrorKind, Result, shell_word};
 
 use super::checkpoints::{LOG_KEY, LogProgress};
 use super::outlet::Outlet;
+use super::source::now;
 use super::table::{Table, define, merge_key, names_of};
 use super::{CaptureSource, Captured, Effect, LogSession, Position, TableDefinition, Unlogged};
 use crate::progress::Progress;
@@ -138,6 +139,7 @@ impl<'a> Scan<'a> {
     }
 
     pub fn start_log(&mut self) -> Result<()> {
+        self.progress.as_of = Some(now());
         self.progress.position = Some(self.session.start()?);
         self.progress.subscription = self.session.subscription();
         self.outlet.save(LOG_KEY, &self.progress)
@@ -301,8 +303,8 @@ impl<'a> Scan<'a> {
     pub fn confirm_copy(&mut self, index: usize, copied: Result<()>) -> Result<()> {
         self.outlet.check()?;
         let table = &self.tables[index];
-        let now = define(&mut *self.session, std::slice::from_ref(&table.selection))?.remove(0);
-        if !now.is_ok_and(|now| now.signature == table.definition.signature) {
+        let found = define(&mut *self.session, std::slice::from_ref(&table.selection))?.remove(0);
+        if !found.is_ok_and(|now| now.signature == table.definition.signature) {
             return Err(self.restart_for(index));
         }
         copied.map_err(|error| self.blame(index, error))?;
