@@ -81,9 +81,9 @@ impl Scan<'_> {
                 self.copy_stale_tables(snapshot)?;
                 pace.next_copy = start + start.elapsed() * COPY_SHARE;
                 pace.first_change.get_or_insert(start);
-            } else if self.has_stale_table() {
-                continue;
-            } else if goal.is_none_or(|goal| position < goal) && !self.is_commit_due(&pace) {
+            } else if self.has_stale_table()
+                || (goal.is_none_or(|goal| position < goal) && !self.is_commit_due(&pace))
+            {
                 continue;
             }
             self.commit(position, &mut pace)?;
