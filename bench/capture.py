@@ -27,7 +27,8 @@ CONFIG = """\
 pipelines:
   bench: {{data_source: db, data_sink: copy, buffer_threshold_seconds: {seconds}}}
 data_sources:
-  db: {{Postgres: {{connection_string: "${{SOURCE}}", tables: orders, cdc_mode: snapshot_then_cdc}}}}
+  db:
+    Postgres: {{connection_string: "${{SOURCE}}", tables: orders, cdc_mode: snapshot_then_cdc}}
 data_sinks:
   copy: {{Postgres: {{connection_string: "${{SINK}}"}}}}
 """

@@ -52,7 +52,8 @@ def test_a_sink_of_files_gets_each_change_once_as_a_row(mirror):
     )
     mirror.sync()
     mirror.sql("""UPDATE t SET v = 5 WHERE id = 1; UPDATE t SET id = 3 WHERE id = 2;
-        DELETE FROM t WHERE id = 1; TRUNCATE t; INSERT INTO log VALUES (1, 1); UPDATE log SET b = 2""")
+        DELETE FROM t WHERE id = 1; TRUNCATE t;
+        INSERT INTO log VALUES (1, 1); UPDATE log SET b = 2""")
     mirror.sync()
     mirror.sync()
     assert mirror.changes("t") == [
@@ -239,7 +240,8 @@ TYPES = {
 def test_every_type_arrives_the_same_by_copy_and_by_stream(mirror):
     mirror.sql(f"""CREATE TYPE mood AS ENUM ('sad', 'glad'); CREATE TYPE pair AS (n int, t text);
         CREATE DOMAIN price AS numeric(6,2); CREATE DOMAIN prices AS price[];
-        CREATE TABLE t (id int PRIMARY KEY, {", ".join(f"c{at} {ty}" for at, ty in enumerate(TYPES))},
+        CREATE TABLE t (id int PRIMARY KEY,
+            {", ".join(f"c{at} {ty}" for at, ty in enumerate(TYPES))},
             doubled numeric(12,1) GENERATED ALWAYS AS (c2 / 1e10) STORED,
             listed int[] GENERATED ALWAYS AS (ARRAY[c1::int]) STORED);
         ALTER DATABASE {mirror.source.name} SET TimeZone = 'Asia/Kolkata';

@@ -80,7 +80,8 @@ def test_a_partitioned_table_is_one_table_whatever_becomes_of_its_partitions(mir
         ([partition(3), "INSERT INTO t VALUES (31, 0)", "DROP TABLE p3"], True),
         (
             [
-                f"CREATE TABLE p4 (v int, id int NOT NULL); INSERT INTO p4 VALUES (0, 41); {attached}"
+                f"CREATE TABLE p4 (v int, id int NOT NULL); "
+                f"INSERT INTO p4 VALUES (0, 41); {attached}"
             ],
             True,
         ),

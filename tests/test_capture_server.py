@@ -14,7 +14,8 @@ GAP = "the changes since the last sync cannot be read"
 def test_a_table_with_no_replica_identity_is_never_published(mirror):
     mirror.sql(f"""{filled("t", 2)} CREATE TABLE bare (v int); INSERT INTO bare VALUES (1);
         {filled("nothing", 2)} ALTER TABLE nothing REPLICA IDENTITY NOTHING;
-        CREATE TABLE deferred (id int PRIMARY KEY DEFERRABLE, v int); INSERT INTO deferred VALUES (1);
+        CREATE TABLE deferred (id int PRIMARY KEY DEFERRABLE, v int);
+        INSERT INTO deferred VALUES (1);
         CREATE TABLE keyless (v int); ALTER TABLE keyless REPLICA IDENTITY FULL""")
     said = mirror.sync(code=1)
     for table in ["bare", "nothing", "deferred"]:
@@ -32,7 +33,8 @@ def test_a_table_with_no_replica_identity_is_never_published(mirror):
 
 
 def test_generated_columns_never_make_the_applications_updates_fail(mirror):
-    mirror.sql("""CREATE TABLE t (id int PRIMARY KEY, v int, twice int GENERATED ALWAYS AS (v * 2) STORED);
+    mirror.sql("""CREATE TABLE t (id int PRIMARY KEY, v int,
+            twice int GENERATED ALWAYS AS (v * 2) STORED);
         ALTER TABLE t REPLICA IDENTITY FULL; INSERT INTO t VALUES (1, 1)""")
     mirror.sync()
     mirror.sql("UPDATE t SET v = 2")

@@ -1,10 +1,8 @@
 """Several workers on one log."""
 
-import json
 import random
 import shutil
 import signal
-import subprocess
 import threading
 import time
 from pathlib import Path

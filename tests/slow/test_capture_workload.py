@@ -68,7 +68,8 @@ class Workload:
             return f"ALTER TABLE {table} ADD {name} int {self.rng.choice(['', 'DEFAULT 7'])}"
         if kind == "retype":
             ty = self.rng.choice(["bigint", "text", "numeric(12,2)"])
-            return f"ALTER TABLE {table} ALTER {added[0]} DROP DEFAULT, ALTER {added[0]} TYPE {ty} USING id"
+            alter = f"ALTER {added[0]}"
+            return f"ALTER TABLE {table} {alter} DROP DEFAULT, {alter} TYPE {ty} USING id"
         old = added.pop(0)
         added += [name] * (kind == "rename")
         return f"ALTER TABLE {table} {kind} {old}" + f" TO {name}" * (kind == "rename")
