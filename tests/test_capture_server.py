@@ -14,7 +14,8 @@ GAP = "the changes since the last sync cannot be read"
 def test_a_table_with_no_replica_identity_is_never_published(mirror):
     mirror.sql(f"""{filled("t", 2)} CREATE TABLE bare (v int); INSERT INTO bare VALUES (1);
         {filled("nothing", 2)} ALTER TABLE nothing REPLICA IDENTITY NOTHING;
-        CREATE TABLE deferred (id int PRIMARY KEY DEFERRABLE, v int); INSERT INTO deferred VALUES (1);
+        CREATE TABLE deferred (id int PRIMARY KEY DEFERRABLE, v int);
+        INSERT INTO deferred VALUES (1);
         CREATE TABLE keyless (v int); ALTER TABLE keyless REPLICA IDENTITY FULL""")
     said = mirror.sync(code=1)
     for table in ["bare", "nothing", "deferred"]:
@@ -32,7 +33,8 @@ def test_a_table_with_no_replica_identity_is_never_published(mirror):
 
 
 def test_generated_columns_never_make_the_applications_updates_fail(mirror):
-    mirror.sql("""CREATE TABLE t (id int PRIMARY KEY, v int, twice int GENERATED ALWAYS AS (v * 2) STORED);
+    mirror.sql("""CREATE TABLE t (id int PRIMARY KEY, v int,
+            twice int GENERATED ALWAYS AS (v * 2) STORED);
         ALTER TABLE t REPLICA IDENTITY FULL; INSERT INTO t VALUES (1, 1)""")
     mirror.sync()
     mirror.sql("UPDATE t SET v = 2")
@@ -201,3 +203,30 @@ def test_status_shows_the_lag_and_the_log_that_is_kept(mirror):
     mirror.sql("INSERT INTO t SELECT n, n FROM generate_series(10, 10000) n")
     log = mirror.status()["log"]
     assert log["retained_bytes"] >= log["lag_bytes"] > 500_000
+
+
+@pytest.mark.parametrize("cdc_mode", ["snapshot", "snapshot_then_cdc"])
+def test_a_pipeline_never_feeds_itself(mirror, cdc_mode):
+    mirror.sql(filled("t", 3))
+    mirror.into("Postgres", **mirror.source.address | {"host": "localhost"})
+    for tables in ["t", "*.*"]:
+        mirror.follow(cdc_mode=cdc_mode, tables=tables)
+        assert "own sink writes to its schema" in mirror.sync(code=1)
+    assert "own sink writes to its schema" in mirror.project.run("doctor", code=1).stdout
+    assert mirror.sql("SELECT count(*), count(DISTINCT xmin::text) FROM t") == [(3, 1)]
+
+
+def test_a_lost_state_leaves_no_stale_row_and_its_slot_is_named(mirror):
+    mirror.sql(filled("t", 3))
+    mirror.sync()
+    (orphan,) = mirror.slots()
+    shutil.rmtree(mirror.project.root / ".skippr")
+    mirror.sql("DELETE FROM t WHERE id = 1")
+    assert f"SELECT pg_drop_replication_slot('{orphan}')" in mirror.sync()
+    mirror.assert_equal("t")
+
+    slots = mirror.slots()
+    mirror.follow(replication_slot_name="other")
+    assert "the config names another" in mirror.sync(code=1)
+    mirror.project.run("reload", "--input", "*", "--yes", code=1)
+    assert mirror.slots() == slots

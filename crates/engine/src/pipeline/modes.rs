@@ -226,6 +226,7 @@ impl Pipeline {
     /// Asks the source for the keys that the config leaves out. A namespace whose key it cannot tell
     /// stays a merge with no key, which the source refuses to read, and is asked about again next time.
     pub(crate) fn learn_keys(&self) -> Result<()> {
+        self.introduce_sinks()?;
         let lacks_key = |mode: &WriteMode| matches!(mode, WriteMode::Merge { primary_key, .. } if primary_key.is_empty());
         if self.modes.any(lacks_key) {
             let keys =
@@ -236,6 +237,17 @@ impl Pipeline {
             }
         }
         Ok(())
+    }
+
+    /// Whether a namespace has just the rows of a table whose log is followed, and which can be copied again.
+    pub(crate) fn is_mirror(&self, namespace: &str) -> bool {
+        let mode = self.modes.of(namespace);
+        self.source.capabilities().has_changes
+            && self.can_reload()
+            && matches!(
+                mode,
+                WriteMode::Merge { deletes: Deletes::Apply, keeps_history: false, .. }
+            )
     }
 
     /// The column that a field of the source's primary key lands in.
@@ -265,6 +277,15 @@ impl Pipeline {
                         "its changes have landed as rows so far, each with its _skippr_operation",
                     )
                     .fix(format!("set `write_mode: append` for it; or {reset} to copy it anew")));
+            }
+            // Only a merge from a database notes how its key is hashed.
+            if !is_merged
+                && self.source.capabilities().has_changes
+                && namespace.key_hashing.is_some()
+            {
+                return Err(Error::config(format!("the changes of {name} cannot be appended"))
+                    .cause("its table has been merged so far, and has one row for each key")
+                    .fix(format!("merge it as before; or {reset} to copy it anew")));
             }
             if !is_merged && segments.any(|segment| segment.has_changes) {
                 return Err(Error::config(format!("changes of {name} wait to be merged"))
