@@ -204,6 +204,8 @@ def test_parent_that_the_login_cannot_see_stops_its_child(mirror):
 def test_copy_under_writes_has_no_gap_and_no_double(mirror):
     """Among appended changes, a row that both the copy and the stream brought would show."""
     mirror.sql(f"{ROWS}; {DOUBLE * 8}")
+    # These writers always overlap, which on MySQL takes the lock that does not yield.
+    mirror.sql("GRANT RELOAD, PROCESS ON *.* TO loader")
     is_done, numbers = threading.Event(), iter(range(1000, 10**9))
 
     def write():
@@ -224,7 +226,20 @@ def test_copy_under_writes_has_no_gap_and_no_double(mirror):
         is_done.set()
         for writer in writers:
             writer.join()
+        mirror.sql("REVOKE RELOAD, PROCESS ON *.* FROM loader")
     assert mirror.sync("t") == ""
+
+
+def test_copy_fails_no_transaction_that_goes_from_one_table_to_another(mirror):
+    mirror.sql(f"{ROWS}; CREATE TABLE u LIKE t; INSERT INTO u SELECT * FROM t")
+    mirror.read(cdc_mode="snapshot_then_cdc")
+    sync, steps = mirror.project.start("sync", "--once"), "UPDATE {} SET v = UUID_SHORT()"
+    with mirror.connect() as application:
+        while sync.poll() is None:
+            first, second = steps.format("u"), steps.format("t")
+            run(application, f"BEGIN; SELECT * FROM t; {first}; DO SLEEP(0.1); {second}; COMMIT")
+            time.sleep(0.1)
+    mirror.sync("t", "u")
 
 
 def test_copy_waits_for_an_open_writer_only_where_it_must_and_lets_others_by(mirror):

@@ -5,6 +5,7 @@ mod changes;
 mod continuity;
 mod definition;
 mod dump;
+mod locks;
 mod position;
 mod prerequisites;
 mod snapshot;
@@ -67,7 +68,7 @@ impl Session {
     fn check_privileges(&mut self, table: &TableDefinition) -> Result<Result<()>> {
         let schema = &table.name[0];
         if !self.connection.is_mariadb && !self.lockable.contains(schema) {
-            if let Err(missing) = snapshot::check_lock_privilege(&mut self.connection, schema)? {
+            if let Err(missing) = locks::check_lock_privilege(&mut self.connection, schema)? {
                 return Ok(Err(missing));
             }
             self.lockable.insert(schema.clone());
@@ -139,9 +140,7 @@ impl LogSession for Session {
         from: Position,
         tables: &[&TableDefinition],
     ) -> Result<Box<dyn LogStream>> {
-        // The server ends a stream when another comes with its id. Two pipelines may have the same
-        // name, or a copy of the same state, so nothing that is stored would tell them apart.
-        let id = self.server_id.unwrap_or_else(|| fastrand::u32(1 << 30..));
+        let id = self.server_id.unwrap_or_else(stream::any_server_id);
         let stream =
             Stream::open(&self.connection.server, &self.subscription.base, from, id, tables)?;
         Ok(Box::new(stream))

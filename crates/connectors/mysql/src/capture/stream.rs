@@ -32,6 +32,12 @@ pub(super) struct Stream {
     bytes: usize,
 }
 
+/// The server ends a stream when another comes with its id. Two pipelines may have the same name, or
+/// a copy of the same state, so nothing that is stored would tell them apart.
+pub(super) fn any_server_id() -> u32 {
+    fastrand::u32(1 << 30..)
+}
+
 impl Stream {
     pub fn open(
         server: &MysqlServer,
