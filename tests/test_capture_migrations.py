@@ -159,3 +159,35 @@ def test_a_change_that_cannot_land_stops_only_its_table(mirror):
     mirror.sql("DELETE FROM t WHERE day = 'infinity'")
     mirror.sync()
     mirror.assert_equal("t")
+
+
+def test_a_key_column_that_is_renamed_or_retyped_has_a_way_on(mirror):
+    mirror.sql(filled("renamed", 3) + filled("retyped", 3) + filled("marked", 3))
+    mirror.follow({"namespaces": {"marked": {"deletes": "mark"}}})
+    mirror.sync()
+    as_uuid = "ALTER id TYPE uuid USING md5(id::text)::uuid"
+    mirror.sql(f"""ALTER TABLE renamed RENAME id TO renamed_id;
+        ALTER TABLE retyped {as_uuid}; ALTER TABLE marked {as_uuid}""")
+    said = mirror.sync(code=1)
+    mirror.assert_equal("retyped")
+    for advice in ["--namespace renamed", "--namespace marked --drop-missing"]:
+        assert f"reload -p p {advice}`" in said
+        mirror.project.run("reload", *advice.split(), "--yes")
+    assert mirror.sync() == ""
+    mirror.assert_equal("renamed", "marked")
+
+
+def test_verify_tells_like_columns_apart_and_fails_for_a_table_that_is_stuck(mirror):
+    mirror.sql(f"""CREATE TABLE t (id int PRIMARY KEY, "A b" int, a_b int); {filled("u", 2)}
+        INSERT INTO t VALUES (1, 10, 9)""")
+    mirror.sync()
+    mirror.sql('ALTER TABLE t DROP "A b"; INSERT INTO t VALUES (2, 18)')
+    mirror.sync()
+    mirror.project.run("verify")
+
+    mirror.sink.sql("UPDATE t SET a_b_2 = -1; ALTER TABLE u ADD CHECK (v > 0)")
+    mirror.sql("UPDATE u SET v = 0")
+    mirror.sync(code=1)
+    assert "has not taken a load" in mirror.project.run("verify", "--namespace", "u", code=1).stdout
+    assert "in a_b_2" in mirror.project.run("verify", "--namespace", "t", code=1).stdout
+    mirror.project.run("verify", "--namespace", "t", "--repair")

@@ -203,6 +203,8 @@ def test_status_shows_the_lag_and_the_log_that_is_kept(mirror):
     mirror.sql("INSERT INTO t SELECT n, n FROM generate_series(10, 10000) n")
     log = mirror.status()["log"]
     assert log["retained_bytes"] >= log["lag_bytes"] > 500_000
+    mirror.sql(f"SELECT pg_drop_replication_slot('{mirror.slots()[0]}')")
+    assert GAP in mirror.project.run("status").stdout
 
 
 @pytest.mark.parametrize("cdc_mode", ["snapshot", "snapshot_then_cdc"])

@@ -102,8 +102,13 @@ impl Plan {
             false => Vec::new(),
         };
         let is_ours = |stored: &Column| columns.iter().any(|column| column.name == stored.name);
-        if let Some(Column { name, .. }) =
-            existing.iter().find(|stored| stored.is_required && !is_ours(stored))
+        // A column that is required only as a part of our earlier key is freed along with that key.
+        let former_key = &load.history.queue.sink.merge_key;
+        let was_key =
+            |stored: &Column| former_key.iter().any(|it| warehouse.identifier(it) == stored.name);
+        if let Some(Column { name, .. }) = existing
+            .iter()
+            .find(|stored| stored.is_required && !is_ours(stored) && !was_key(stored))
         {
             return Err(Error::config(format!("cannot load into {table}"))
                 .cause(format!("its column \"{name}\" takes no null, and the rows have no such field"))

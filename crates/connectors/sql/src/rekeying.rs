@@ -95,6 +95,10 @@ impl Writer<'_> {
         if let Some(at) = unique_keys.iter().position(is_outdated) {
             let (table, name) = (self.plan.table.quoted(), quote(&unique_keys.remove(at).name));
             session.run(&format!("ALTER TABLE {table} DROP CONSTRAINT {name}"), &[])?;
+            for field in known.merge_key.iter().filter(|field| !key.contains(field)) {
+                let column = quote(&self.warehouse.identifier(field));
+                session.run(&format!("ALTER TABLE {table} ALTER {column} DROP NOT NULL"), &[])?;
+            }
         }
         if self.load.mode.keeps_history() {
             unique_keys.iter().try_for_each(|key| self.require_room_for_versions(key))?;

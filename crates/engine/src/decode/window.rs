@@ -9,6 +9,7 @@ use rayon::prelude::*;
 use skippr_connector::{Data, Input, LogView};
 use skippr_decode::shred::ROOT;
 use skippr_error::Result;
+use skippr_schema::Field;
 
 use super::namespaces::Namespaces;
 use super::output::jobs_of;
@@ -38,7 +39,7 @@ pub(crate) fn decode_window(
     log: &dyn LogView,
     wants_lines: bool,
     take: &(dyn Fn(DecodedRows) -> Result<()> + Sync),
-) -> Result<Vec<(String, Vec<String>)>> {
+) -> Result<Vec<(String, Vec<Field>)>> {
     let mut namespaces = Namespaces::new(pipeline, DecodePurpose::Reload);
     let mut window: Vec<Parsed> = pieces.into_iter().map(Parsed::new).collect();
     namespaces.parse(&mut window, is_uniform, Some(log))?;
@@ -69,10 +70,8 @@ pub(crate) fn decode_window(
     };
     let jobs = jobs_of(&pieces, &mut forms, &namespaces);
     jobs.into_par_iter().with_max_len(1).enumerate().try_for_each(run)?;
-    let columns = |name: &String| {
-        let fields = &namespaces.columns(name)?.stored.fields;
-        Some((name.clone(), fields.iter().map(|field| field.name.clone()).collect()))
-    };
+    let columns =
+        |name: &String| Some((name.clone(), namespaces.columns(name)?.stored.fields.clone()));
     Ok(namespaces.bases.keys().filter_map(columns).collect())
 }
 

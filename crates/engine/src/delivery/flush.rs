@@ -16,6 +16,17 @@ pub(crate) fn flush(
     reporter: &Reporter,
     committer: &Committer,
 ) -> Result<()> {
+    flush_for(pipeline, options, reporter, committer, &|_| true)
+}
+
+/// As [`flush`], for a caller that minds a stopped namespace only if it `is_concerned`.
+pub(crate) fn flush_for(
+    pipeline: &Pipeline,
+    options: &SyncOptions,
+    reporter: &Reporter,
+    committer: &Committer,
+    is_concerned: &dyn Fn(&str) -> bool,
+) -> Result<()> {
     let options = SyncOptions { once: true, peers: Default::default(), ..options.clone() };
     let without_errors = Reporter::new(&pipeline.name, |_, event| {
         if !matches!(event, Event::SyncError(_)) {
@@ -30,6 +41,6 @@ pub(crate) fn flush(
         let mut delivery = Delivery::new(&workers, scope);
         let delivered = delivery.begin().and_then(|()| delivery.finish_pass(true));
         delivery.quiesce();
-        delivered.and(delivery.first_stop().map_or(Ok(()), Err))
+        delivered.and(delivery.first_stop_of(is_concerned).map_or(Ok(()), Err))
     })
 }

@@ -29,7 +29,7 @@ use skippr_wal::{QueueId, SinkId, random_id};
 pub(crate) use busy::wait_while_busy;
 pub(crate) use drift::sign_ledgers;
 pub use drift::sink_checks;
-pub(crate) use flush::flush;
+pub(crate) use flush::{flush, flush_for};
 pub(crate) use guards::half_renamed;
 use schedule::{SLOW_TURN, Schedule};
 use stopped::OrphanCheck;
@@ -70,7 +70,11 @@ impl<'scope, 'a> Delivery<'scope, 'a> {
 
     /// The error of the first table that is stopped.
     pub fn first_stop(&self) -> Option<Error> {
-        self.workers.schedule().stopped.first_error().cloned()
+        self.first_stop_of(&|_| true)
+    }
+
+    fn first_stop_of(&self, is_concerned: &dyn Fn(&str) -> bool) -> Option<Error> {
+        self.workers.schedule().stopped.first_error(is_concerned).cloned()
     }
 
     /// The queues that a worker is at, or soon will be.

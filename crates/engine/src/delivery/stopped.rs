@@ -99,8 +99,11 @@ impl<'a> StoppedTables<'a> {
         self.tables.values().any(|table| table.awaits_parent.is_none() || table.is_reported)
     }
 
-    pub fn first_error(&self) -> Option<&Error> {
-        self.tables.values().find(|table| !table.is_excused).map(|table| &table.error)
+    /// Of the dead letters, or of a namespace that `is_concerned`.
+    pub fn first_error(&self, is_concerned: &dyn Fn(&str) -> bool) -> Option<&Error> {
+        let concerned =
+            self.tables.iter().filter(|(id, _)| id.namespace().is_none_or(is_concerned));
+        concerned.map(|(_, table)| table).find(|table| !table.is_excused).map(|table| &table.error)
     }
 
     pub fn due_for_retry(&self) -> impl Iterator<Item = &QueueId> {

@@ -20,7 +20,7 @@ use skippr_wal::State;
 
 use crate::commit::{report_evolution, warn_of_new_columns};
 use crate::committer::{Committer, Staging};
-use crate::delivery::flush;
+use crate::delivery::flush_for;
 use crate::events::Reporter;
 use crate::options::SyncOptions;
 use crate::pipeline::Pipeline;
@@ -125,7 +125,8 @@ impl<'a> Reload<'a> {
         }
         privacy::begin(pipeline, &options.sync, committer)?;
         // A table that has stopped may be the very reason for the reload.
-        let backlog = flush(pipeline, &options.sync, reporter, committer);
+        let is_chosen = |name: &str| !options.scope.is_namespace() || self.is_whole(name);
+        let backlog = flush_for(pipeline, &options.sync, reporter, committer, &is_chosen);
         let state = committer.read(State::clone)?;
         if pipeline
             .sinks_for_rows()
@@ -150,9 +151,12 @@ impl<'a> Reload<'a> {
         committer.commit_if(changes, is_as_read)?;
         drop(staging);
         self.report(&state, &reading);
-        flush(pipeline, &options.sync, reporter, committer).map_err(|error| Error {
-            what: format!("the new rows are committed, and wait in the WAL: {}", error.what),
-            ..error
+        let is_reloaded = |name: &str| plans.contains_key(name);
+        flush_for(pipeline, &options.sync, reporter, committer, &is_reloaded).map_err(|error| {
+            Error {
+                what: format!("the new rows are committed, and wait in the WAL: {}", error.what),
+                ..error
+            }
         })?;
         exposure::report_leftovers(pipeline, committer, reporter, &summary.namespaces)?;
         Ok(Some(summary))

@@ -12,7 +12,7 @@ use skippr_schema::{Field, Reading, Schema, Side, Type, retyped};
 use skippr_wal::{TableId, TableQueue};
 
 use super::Retyping;
-use crate::delivery::flush;
+use crate::delivery::flush_for;
 use crate::read::Dataset;
 
 const MAX_EXAMPLES: usize = 3;
@@ -56,7 +56,8 @@ impl Retyping<'_> {
             changed.iter().any(|(path, ..)| queue.former_types.contains_key(path))
         };
         if saved.queues().any(is_unfinished) {
-            flush(self.pipeline, self.options, self.reporter, self.committer)?;
+            let is_own = |name: &str| name == self.namespace;
+            flush_for(self.pipeline, self.options, self.reporter, self.committer, &is_own)?;
         }
         let needs_cast =
             conversion == Conversion::Cast || saved.queues().any(TableQueue::has_reached_a_sink);

@@ -117,15 +117,24 @@ impl Run<'_, '_> {
         replacing: &mut ReplacedNamespaces,
         scan: &mut SourceScan,
     ) -> Result<()> {
+        // Rows that were decoded under a database's old types are dropped, and read again.
+        let Decoded { schemas, bases, .. } = &ready.decoded;
+        self.new_types =
+            schemas.iter().filter(|_| self.pipeline.can_reload()).find_map(|(name, new)| {
+                Some((name.clone(), NewTypes::between(bases.get(name)?.as_ref()?, new)?))
+            });
+        if self.new_types.is_some() {
+            return Err(Error::conflict());
+        }
         // A mirror loses nothing by a new copy, so the other tables can go on without it.
         let unfit =
             ready.decoded.tally.unfit_table.clone().filter(|name| self.pipeline.is_mirror(name));
         match ready.decoded.tally.breach.clone() {
             Some(breach) if let Some(namespace) = unfit => {
                 let reload = self.pipeline.reload_command(&TableId::Rows(namespace.clone()).into());
-                let ways = breach.fix.iter().cloned().chain(
-                    reload.map(|it| format!("or run {it}, which makes such rows dead letters")),
-                );
+                let ways = breach.fix.iter().cloned().chain(reload.map(|it| {
+                    format!("or run {it}, after which a row that cannot land is a dead letter")
+                }));
                 let fix = ways.collect::<Vec<_>>().join("; ");
                 self.fail(breach.fix(fix));
                 self.unfit_table = Some(namespace);
@@ -139,15 +148,6 @@ impl Run<'_, '_> {
             }
             Some(breach) => return Err(breach),
             None => {}
-        }
-        // Rows that were decoded under a database's old types are dropped, and read again.
-        let Decoded { schemas, bases, .. } = &ready.decoded;
-        self.new_types =
-            schemas.iter().filter(|_| self.pipeline.can_reload()).find_map(|(name, new)| {
-                Some((name.clone(), NewTypes::between(bases.get(name)?.as_ref()?, new)?))
-            });
-        if self.new_types.is_some() {
-            return Err(Error::conflict());
         }
         let (start, has_data, urgency) = (self.now(), ready.has_data, ready.boundary.urgency);
         let Committed { durable, tally, siblings, is_first_load } =

@@ -8,7 +8,7 @@ use arrow_array::RecordBatch;
 use skippr_connector::ReadMode;
 use skippr_decode::read_back;
 use skippr_error::{Error, Result};
-use skippr_wal::LogTail;
+use skippr_wal::{LogTail, State};
 
 use super::conclusion::{Findings, conclude};
 use super::evidence::{Evidence, Whereabouts, Witness};
@@ -160,7 +160,9 @@ impl<'a> Comparison<'a> {
                 verdict.report.notes.push(format!("the next sync will fail: {error}"));
                 // Without a look at what is on its way, a repair might get ahead of the sync.
                 verdict.mending = Mending::default();
-                verdict.report.fix = verdict.report.fix.and(fix);
+                (verdict.report.ok, verdict.report.fix) = (false, fix);
+            } else if verdict.report.pending > 0 {
+                note_failed_sync(&mut verdict.report, &subject.table, &sides.dataset.state);
             }
             if !self.failures.contains_key(name) {
                 report.namespaces.push(verdict.report);
@@ -284,5 +286,17 @@ impl<'a> Comparison<'a> {
             Ok(())
         })?;
         Ok((places, totals))
+    }
+}
+
+/// What is pending counts as no difference only for as long as a sync can be expected to bring it.
+fn note_failed_sync(report: &mut NamespaceReport, table: &Table, state: &State) {
+    let Some(error) = state.last_run.as_ref().and_then(|run| run.error.as_ref()) else { return };
+    report
+        .notes
+        .push(format!("what is pending may not land, since the last sync has failed: {error}"));
+    if table.saved.rows.loading > 0 {
+        report.ok = false;
+        report.fix = Some("its sink has not taken a load; run a sync, which says why".into());
     }
 }

@@ -28,7 +28,7 @@ use skippr_error::{Error, ErrorKind, Result};
 use skippr_wal::{Change, State, TableId};
 
 use crate::committer::Committer;
-use crate::delivery::flush;
+use crate::delivery::flush_for;
 use crate::events::Reporter;
 use crate::options::SyncOptions;
 use crate::pipeline::Pipeline;
@@ -79,7 +79,7 @@ fn require_comparable(pipeline: &Pipeline, name: &str) -> Result<()> {
         return Err(Error::config(format!(
             "{name} is a log of changes, which verify does not compare"
         ))
-        .fix("verify a table with write_mode: merge or history, or name one with --namespace"));
+        .fix("only a table with write_mode: merge or history can be verified"));
     }
     if !pipeline.sorts_records() && !pipeline.source.covers(name) {
         return Err(Error::config(format!("the source no longer reads {name}"))
@@ -168,16 +168,19 @@ impl Verification<'_> {
         confirm: &dyn Fn(&RepairPlan) -> Result<bool>,
     ) -> Result<VerifyReport> {
         let Self { pipeline, options, reporter } = *self;
-        flush(pipeline, &options.sync, reporter, committer)?;
+        let is_chosen = |name: &str| options.namespace.as_deref().is_none_or(|only| only == name);
+        flush_for(pipeline, &options.sync, reporter, committer, &is_chosen)?;
         let (report, mended) = self.compare(true, |sides, report, patients| {
             Ok((report, self.mend(sides, patients, committer, confirm)?))
         })?;
         if mended.is_empty() {
             return Ok(report);
         }
-        flush(pipeline, &options.sync, reporter, committer).map_err(|error| Error {
-            what: format!("the repair is committed, and waits in the WAL: {}", error.what),
-            ..error
+        flush_for(pipeline, &options.sync, reporter, committer, &is_chosen).map_err(|error| {
+            Error {
+                what: format!("the repair is committed, and waits in the WAL: {}", error.what),
+                ..error
+            }
         })?;
         let mut report = self.compare(false, |_, report, _| Ok(report))?;
         for namespace in &mut report.namespaces {

@@ -12,6 +12,7 @@ use skippr_connector::{
     lineage,
 };
 use skippr_error::{Context, Error, ErrorKind, Result};
+use skippr_schema::Field;
 use skippr_wal::{CheckpointUpdate, SinkId, State, TableId};
 
 use super::table::Table;
@@ -36,7 +37,7 @@ pub(super) struct Sides<'a> {
     /// As of the start of the comparison. It keeps every segment in place from then on.
     pub dataset: Dataset<'a>,
     /// What a database's namespaces have now. It is empty for any other source.
-    pub source_columns: BTreeMap<String, Vec<String>>,
+    pub source_columns: BTreeMap<String, Vec<Field>>,
 }
 
 #[derive(Default)]
@@ -46,7 +47,7 @@ pub(super) struct Scanned {
     /// The named inputs that an audit has read to their end.
     pub inputs: HashMap<String, Arc<Input>>,
     /// Of each namespace that has had a record.
-    pub columns: BTreeMap<String, Vec<String>>,
+    pub columns: BTreeMap<String, Vec<Field>>,
 }
 
 pub(super) fn stopped() -> Error {

@@ -55,16 +55,21 @@ impl<'a> Table<'a> {
         pipeline: &Pipeline,
         name: &'a str,
         saved: &'a Namespace,
-        source_columns: Option<&Vec<String>>,
+        source_columns: Option<&Vec<Field>>,
     ) -> Result<Self> {
         let is_lost = |field: &&Field| {
-            let own = field.sibling_of.as_ref().unwrap_or(&field.name);
-            // Only rows show the columns that a JSON column is flattened into.
-            let is_flattened = |other: &Field| {
-                other.name == *own && other.keys.iter().any(|key| key.text.contains('.'))
+            let name = field.sibling_of.as_ref().unwrap_or(&field.name);
+            let own = saved.schema.fields.iter().find(|other| other.name == *name).unwrap_or(field);
+            // Two fields may have asked for one name, so only their keys tell which has gone.
+            let feeds_it = |column: &Field| match own.keys.is_empty() || column.keys.is_empty() {
+                true => column.name == *name,
+                false => {
+                    own.keys.iter().any(|key| column.keys.iter().any(|it| it.text == key.text))
+                }
             };
-            source_columns.is_some_and(|columns| !columns.contains(own))
-                && !saved.schema.fields.iter().any(is_flattened)
+            // Only rows show the columns that a JSON column is flattened into.
+            let is_flattened = own.keys.iter().any(|key| key.text.contains('.'));
+            source_columns.is_some_and(|columns| !columns.iter().any(feeds_it)) && !is_flattened
         };
         let is_data =
             |field: &&Field| field.ty != Type::Null && !field.name.starts_with(OUR_PREFIX);

@@ -50,6 +50,12 @@ impl Subscriber {
         let (mut session, now) = (self.connect(saved.as_ref())?, now());
         session.await_flush()?;
         let measure = session.measure(committed)?;
+        // A running sync moves a slot ahead of `committed`, so only a log that is not kept can tell.
+        if measure.retained_bytes.unwrap_or(0) == 0
+            && let Some(gap) = session.gap(committed)?
+        {
+            return Err(gap_error(gap, &self.pipeline));
+        }
         Ok(Some(
             measure.standing(committed, if measure.end <= committed { Some(now) } else { as_of }),
         ))

@@ -133,11 +133,12 @@ pub(super) fn merge_key(
         return Err(no_key(namespace));
     }
     let feeding = |name: &String| {
-        let mut fields = definition.columns.iter().map(|column| &column.name);
-        fields.find(|field| column_of(field).as_ref() == Some(name)).cloned().ok_or_else(|| {
-            Error::config(format!("none of its columns gives the key \"{name}\""))
-                .fix("name its own columns in primary_key, or take that out")
-        })
+        let fields = definition.columns.iter().map(|column| &column.name);
+        match fields.filter(|field| column_of(field).as_ref() == Some(name)).collect::<Vec<_>>()[..] {
+            [only] => Ok(only.clone()),
+            _ => Err(Error::config(format!("the key \"{name}\" does not come from exactly one of its columns"))
+                .fix("name its own columns in primary_key, or tell two like ones apart with rename_fields")),
+        }
     };
     let key: Vec<String> = primary_key.iter().map(feeding).collect::<Result<_>>()?;
     match key.iter().find(|column| !definition.identity.contains(column)) {

@@ -125,7 +125,7 @@ impl Table {
                     (None, true) => "give it a primary key that is not deferrable".into(),
                     (None, false) => format!(
                         "give it a primary key that is not deferrable; or run `ALTER TABLE {table} \
-                     REPLICA IDENTITY USING INDEX …` with a unique index, or `ALTER TABLE {table} REPLICA IDENTITY FULL`"
+                     REPLICA IDENTITY USING INDEX …` with a unique index, or `ALTER TABLE {table} REPLICA IDENTITY FULL` and set `primary_key` or `write_mode: append` for it"
                     ),
                 },
             )
