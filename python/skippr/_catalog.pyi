@@ -22,6 +22,7 @@ __all__ = [
     "DataSourceKafka",
     "DataSourcePostgres",
     "DataSourceMssql",
+    "DataSourceMysql",
     "DataSinkFile",
     "DataSinkPostgres",
     "DataSinkDuckdb",
@@ -50,8 +51,12 @@ class Pipeline(Options):
         over half of a table. Default: `false`.
     lineage: Adds the columns `_skippr_source` and `_skippr_loaded_at`. Default: `false`.
     transform: Changes to each record, before its types are inferred.
-    write_mode: What new rows do to those in the sink. `merge` needs a SQL sink. Default:
-        `append`.
+    table: The table or folder in the sink. No two namespaces can share one. Default: the
+        namespace.
+    write_mode: What new rows do to those in the sink. `merge` and `history` need a SQL
+        sink. Default: `append`, but `merge` with `cdc_mode` and a SQL sink.
+    deletes: What a merge does to a row that the source no longer has. Default: `apply` with
+        `cdc_mode`, and else `ignore`.
     primary_key: In a merge, the top-level columns that tell rows apart.
     order_by: In a merge, the columns whose greatest values win. By default the last record
         does.
@@ -74,7 +79,11 @@ class Pipeline(Options):
         allow_shrink: bool | EnvRef | None = None,
         lineage: bool | EnvRef | None = None,
         transform: Transform | Mapping[str, object] | None = None,
-        write_mode: Literal["append", "merge", "replace", "replace_file"] | EnvRef | None = None,
+        table: str | PathLike[str] | EnvRef | None = None,
+        write_mode: Literal["append", "merge", "replace", "replace_file", "history"]
+        | EnvRef
+        | None = None,
+        deletes: Literal["apply", "mark", "ignore"] | EnvRef | None = None,
         primary_key: Sequence[str] | EnvRef | None = None,
         order_by: Sequence[str] | EnvRef | None = None,
         columns: Mapping[str, str | PathLike[str] | EnvRef] | None = None,
@@ -125,8 +134,13 @@ class Transform(Options):
 class Namespace(Options):
     """Settings for single namespaces, in place of the pipeline's.
 
-    write_mode: What new rows do to those in the sink. `merge` needs a SQL sink. Default:
-        `append`.
+    transform: Adds to the pipeline's `transform`, whose dropped and hashed fields stay so.
+    table: The table or folder in the sink. No two namespaces can share one. Default: the
+        namespace.
+    write_mode: What new rows do to those in the sink. `merge` and `history` need a SQL
+        sink. Default: `append`, but `merge` with `cdc_mode` and a SQL sink.
+    deletes: What a merge does to a row that the source no longer has. Default: `apply` with
+        `cdc_mode`, and else `ignore`.
     primary_key: In a merge, the top-level columns that tell rows apart.
     order_by: In a merge, the columns whose greatest values win. By default the last record
         does.
@@ -137,7 +151,12 @@ class Namespace(Options):
     def __init__(
         self,
         *,
-        write_mode: Literal["append", "merge", "replace", "replace_file"] | EnvRef | None = None,
+        transform: Transform | Mapping[str, object] | None = None,
+        table: str | PathLike[str] | EnvRef | None = None,
+        write_mode: Literal["append", "merge", "replace", "replace_file", "history"]
+        | EnvRef
+        | None = None,
+        deletes: Literal["apply", "mark", "ignore"] | EnvRef | None = None,
         primary_key: Sequence[str] | EnvRef | None = None,
         order_by: Sequence[str] | EnvRef | None = None,
         columns: Mapping[str, str | PathLike[str] | EnvRef] | None = None,
@@ -676,19 +695,28 @@ class DataSourcePostgres(DataSource):
     sslmode: As in libpq. Only `verify-full` proves which server answers. Default: `prefer`.
     sslrootcert: A PEM file with the authorities to trust. By default, those of this
         machine.
-    tables: Tables or views to read whole, such as `sales.orders`.
+    tables: Tables or views to read whole, such as `sales.orders`, or patterns for tables,
+        such as `public.*`.
+    exclude_tables: Names or patterns of tables that the patterns in `tables` leave out.
     queries: A SELECT for each namespace.
     cursor: A column that grows with each new or changed row, so that a sync reads only
         those.
     cursors: A cursor for single namespaces, in place of `cursor`. Empty text means none.
     lookback: How far below the cursor's top every row is compared again, beyond the default
-        margin: a time such as `3d`, or a count.
+        margin: a time such as `3d`, or a count. A map gives one for single namespaces, with
+        `*` for all others.
     snapshot: `true` reads all tables and queries of a sync as of one moment. Default:
         `false`.
     allow_row_security: `true` reads only the rows that row-level security shows this login.
         Default: `false`, which makes that an error.
     accept_changes: Changes of the database that are meant, each by the code in the error
         that it has caused.
+    cdc_mode: `snapshot_then_cdc` copies each table once and then follows the log, and
+        `cdc_only` leaves the copy out. Default: `snapshot`, which reads by queries alone.
+    replication_slot_name: With `cdc_mode`. It is made if need be. Default: `skippr_`, the
+        pipeline's name and a random ending.
+    publication_name: With `cdc_mode`. It is made if need be. Default: `skippr_` and the
+        pipeline's name.
     """
     def __init__(
         self,
@@ -704,13 +732,23 @@ class DataSourcePostgres(DataSource):
         | None = None,
         sslrootcert: str | PathLike[str] | EnvRef | None = None,
         tables: Sequence[str] | EnvRef | None = None,
+        exclude_tables: Sequence[str] | EnvRef | None = None,
         queries: Mapping[str, str | PathLike[str] | EnvRef] | None = None,
         cursor: str | PathLike[str] | EnvRef | None = None,
         cursors: Mapping[str, str | PathLike[str] | EnvRef] | None = None,
-        lookback: str | PathLike[str] | float | bool | EnvRef | None = None,
+        lookback: str
+        | PathLike[str]
+        | float
+        | bool
+        | EnvRef
+        | Mapping[str, str | PathLike[str] | float | bool | EnvRef]
+        | None = None,
         snapshot: bool | EnvRef | None = None,
         allow_row_security: bool | EnvRef | None = None,
         accept_changes: Sequence[str] | EnvRef | None = None,
+        cdc_mode: Literal["snapshot", "snapshot_then_cdc", "cdc_only"] | EnvRef | None = None,
+        replication_slot_name: str | PathLike[str] | EnvRef | None = None,
+        publication_name: str | PathLike[str] | EnvRef | None = None,
     ) -> None: ...
 
 class DataSourceMssql(DataSource):
@@ -726,13 +764,16 @@ class DataSourceMssql(DataSource):
     trust_cert: `true` takes any certificate, which suits only a development server.
         Default: `false`.
     ca_cert: A PEM file with the authorities to trust. By default, those of this machine.
-    tables: Tables or views to read whole, such as `sales.orders`.
+    tables: Tables or views to read whole, such as `sales.orders`, or patterns for tables,
+        such as `public.*`.
+    exclude_tables: Names or patterns of tables that the patterns in `tables` leave out.
     queries: A SELECT for each namespace.
     cursor: A column that grows with each new or changed row, so that a sync reads only
         those.
     cursors: A cursor for single namespaces, in place of `cursor`. Empty text means none.
     lookback: How far below the cursor's top every row is compared again, beyond the default
-        margin: a time such as `3d`, or a count.
+        margin: a time such as `3d`, or a count. A map gives one for single namespaces, with
+        `*` for all others.
     snapshot: `true` reads all tables and queries of a sync as of one moment. Default:
         `false`.
     allow_row_security: `true` reads only the rows that row-level security shows this login.
@@ -752,13 +793,85 @@ class DataSourceMssql(DataSource):
         trust_cert: bool | EnvRef | None = None,
         ca_cert: str | PathLike[str] | EnvRef | None = None,
         tables: Sequence[str] | EnvRef | None = None,
+        exclude_tables: Sequence[str] | EnvRef | None = None,
         queries: Mapping[str, str | PathLike[str] | EnvRef] | None = None,
         cursor: str | PathLike[str] | EnvRef | None = None,
         cursors: Mapping[str, str | PathLike[str] | EnvRef] | None = None,
-        lookback: str | PathLike[str] | float | bool | EnvRef | None = None,
+        lookback: str
+        | PathLike[str]
+        | float
+        | bool
+        | EnvRef
+        | Mapping[str, str | PathLike[str] | float | bool | EnvRef]
+        | None = None,
         snapshot: bool | EnvRef | None = None,
         allow_row_security: bool | EnvRef | None = None,
         accept_changes: Sequence[str] | EnvRef | None = None,
+    ) -> None: ...
+
+class DataSourceMysql(DataSource):
+    """Tables and queries of a MySQL or MariaDB server, each as a namespace.
+
+    host: The server's name or address.
+    port: Default: the server's usual one.
+    user: The login. It needs only SELECT.
+    password: The login's password.
+    database: The database to read.
+    connection_string: All of the above in the server's own notation. A key that is set
+        beside it wins.
+    sslmode: As for Postgres, but `verify-ca` checks the host's name too. Default: `prefer`.
+    sslrootcert: A PEM file with authorities to trust, beside the public ones.
+    tables: Tables or views to read whole, such as `sales.orders`, or patterns for tables,
+        such as `public.*`.
+    exclude_tables: Names or patterns of tables that the patterns in `tables` leave out.
+    queries: A SELECT for each namespace.
+    cursor: A column that grows with each new or changed row, so that a sync reads only
+        those.
+    cursors: A cursor for single namespaces, in place of `cursor`. Empty text means none.
+    lookback: How far below the cursor's top every row is compared again, beyond the default
+        margin: a time such as `3d`, or a count. A map gives one for single namespaces, with
+        `*` for all others.
+    snapshot: `true` reads all tables and queries of a sync as of one moment. Default:
+        `false`.
+    allow_row_security: `true` reads only the rows that row-level security shows this login.
+        Default: `false`, which makes that an error.
+    accept_changes: Changes of the database that are meant, each by the code in the error
+        that it has caused.
+    cdc_mode: `snapshot_then_cdc` copies each table and then follows the binary log;
+        `cdc_only` only follows it. Default: `snapshot`, which queries.
+    server_id: The id with which to read the binary log. No replica may have it. Default: a
+        new one above 2^30 for each connection.
+    """
+    def __init__(
+        self,
+        *,
+        host: str | PathLike[str] | EnvRef | None = None,
+        port: int | EnvRef | None = None,
+        user: str | PathLike[str] | EnvRef | None = None,
+        password: EnvRef | None = None,
+        database: str | PathLike[str] | EnvRef | None = None,
+        connection_string: EnvRef | None = None,
+        sslmode: Literal["disable", "prefer", "require", "verify-ca", "verify-full"]
+        | EnvRef
+        | None = None,
+        sslrootcert: str | PathLike[str] | EnvRef | None = None,
+        tables: Sequence[str] | EnvRef | None = None,
+        exclude_tables: Sequence[str] | EnvRef | None = None,
+        queries: Mapping[str, str | PathLike[str] | EnvRef] | None = None,
+        cursor: str | PathLike[str] | EnvRef | None = None,
+        cursors: Mapping[str, str | PathLike[str] | EnvRef] | None = None,
+        lookback: str
+        | PathLike[str]
+        | float
+        | bool
+        | EnvRef
+        | Mapping[str, str | PathLike[str] | float | bool | EnvRef]
+        | None = None,
+        snapshot: bool | EnvRef | None = None,
+        allow_row_security: bool | EnvRef | None = None,
+        accept_changes: Sequence[str] | EnvRef | None = None,
+        cdc_mode: Literal["snapshot", "snapshot_then_cdc", "cdc_only"] | EnvRef | None = None,
+        server_id: int | EnvRef | None = None,
     ) -> None: ...
 
 class DataSinkFile(DataSink):

@@ -97,6 +97,7 @@ fn lines_of_namespace(report: &NamespaceReport) -> Vec<String> {
     let mut headline = match &report.error {
         Some(error) => format!("not compared: {error}"),
         None if report.ok => format!("equal, {}", count(report.sink_rows, "row")),
+        None if report.failures() == 0 => "stopped, and behind its source".into(),
         None => format!(
             "{}; the source has {} and the sink {}",
             listed(&failures),
