@@ -189,7 +189,7 @@ def test_a_restored_server_stays_a_gap_after_a_reload_that_was_declined(mirror):
         mirror.sync()
         mirror.source.server = restored
         mirror.follow(port=restored.port)
-        mirror.project.run("reload", "--input", "*", code=2)
+        mirror.project.run("reload", "--input", "*", code=1)
         for _ in range(6):
             mirror.sql("UPDATE t SET v = 0 WHERE id = 1; SELECT pg_switch_wal()")
         assert "does not have the last commit" in mirror.sync(code=1)
