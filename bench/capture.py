@@ -127,7 +127,8 @@ def backlog(setup: Setup, stack: contextlib.ExitStack, is_one: bool) -> tuple[fl
 
 def latencies(setup: Setup, seconds: int) -> list[float]:
     """From the commit of an insert until the sink shows it, at about 100 changes a second."""
-    sync = subprocess.Popen(setup.command("sync", seconds=1), stderr=subprocess.DEVNULL)
+    quiet = subprocess.DEVNULL
+    sync = subprocess.Popen(setup.command("sync", seconds=1), stdout=quiet, stderr=quiet)
     try:
         wait_for(setup.source, "SELECT 1 FROM pg_replication_slots WHERE active")
         committed: list[float] = []
