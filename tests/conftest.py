@@ -246,7 +246,7 @@ def proxy_to():
         yield lambda port: proxies.enter_context(contextlib.closing(Proxy(port)))
 
 
-@pytest.fixture(params=["database", "duck_file", "account"])
+@pytest.fixture(params=["database", "duck_file", pytest.param("account", marks=pytest.mark.slow)])
 def warehouse(request):
     return request.getfixturevalue(request.param)
 

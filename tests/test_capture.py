@@ -131,7 +131,9 @@ def test_a_transaction_of_many_windows_is_one_commit(mirror):
     mirror.sync()
     mirror.sql("INSERT INTO t SELECT n, repeat('x', 1000) FROM generate_series(1, 15000) n")
     mirror.sync()
-    assert mirror.landed("SELECT count(*), count(DISTINCT xmin::text) FROM t") == [(15000, 1)]
+    # The first load has made the empty table.
+    ledger = "SELECT max(load_number) FROM _skippr_loads"
+    assert mirror.landed(f"SELECT count(*), ({ledger}) FROM t") == [(15000, 2)]
 
 
 def test_a_table_that_was_left_out_for_a_while_is_copied_again(mirror):

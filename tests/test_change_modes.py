@@ -153,7 +153,7 @@ def test_key_that_is_hashed_anew_deletes_no_row(project, postgres, database):
     source.sql("DELETE FROM p WHERE id = 'a'")
     hashing = {"hash_fields": ["id"], "hash_key": "${KEY}"}
     compare_keys(project, source, database, transform=hashing)
-    assert "all of them would count as deleted" in project.sync(code=1)
+    assert "is not hashed as it was" in project.sync(code=1)
     assert len(database.rows()) == 3
     project.run("reload", "--namespace", "p", "--drop-missing", "--yes")
     source.sql("DELETE FROM p WHERE id = 'b'")

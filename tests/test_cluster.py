@@ -178,6 +178,7 @@ def test_file_that_is_renamed_while_it_is_read_lands_once(project, workers, buck
     assert (first.wait(), project.ids()) == (0, [1, 2, 3])
 
 
+@pytest.mark.slow
 def test_idle_worker_delivers_what_another_has_left(project, workers, bucket):
     bucket.configure(buffer_threshold_seconds=1)
     workers.start(0, 2)

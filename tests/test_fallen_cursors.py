@@ -142,7 +142,7 @@ def test_table_that_would_share_another_in_the_sink_can_be_read_as_a_query(proje
         CREATE SCHEMA a; CREATE TABLE a.b AS SELECT 3 AS id""")
     sink = {"sink": source.database.address | {"schema": "out"}, "sink_connector": "Postgres"}
     source.read(sink, tables="a_b, b, a.b")
-    assert "as one of `queries`" in project.sync(code=1)
+    assert "would share the table out.a_b" in project.sync(code=1)
     source.read(tables="a_b, b", queries={"c": "SELECT * FROM a.b"})
     project.run("reset", "-p", "p", "--yes")
     source.sql("DROP SCHEMA out CASCADE")

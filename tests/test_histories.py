@@ -162,6 +162,7 @@ def values(rows):
         ("account", "append"),
     ],
 )
+@pytest.mark.slow
 def test_history_ends_as_a_fresh_load(request, project, tmp_path_factory, kind, mode, seed):
     if kind in ("bucket", "lake"):
         sink = InBucket(request.getfixturevalue(kind), project)

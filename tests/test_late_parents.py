@@ -138,6 +138,7 @@ def test_children_wait_for_a_parent_in_another_schema(project, database):
     assert stored(database, "item") == [1, 2]
 
 
+@pytest.mark.slow
 def test_endless_input_goes_on_past_a_row_whose_parent_is_minutes_late(project, database):
     database.sql(SALES)
     project.configure(

@@ -70,6 +70,7 @@ def test_mistyped_path_stops_a_write(project, shape):
 
 
 @pytest.mark.parametrize(("format", "body"), [("json", USERS), ("csv", "id,password\n1,a\n2,b\n")])
+@pytest.mark.slow
 def test_mistyped_path_deletes_no_message(project, queue, format, body):
     queue.configure({"format": format}, **MISTYPED)
     queue.send(body)

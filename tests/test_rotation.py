@@ -56,6 +56,7 @@ class Log:
 
 @pytest.mark.parametrize("path", SOURCES.values(), ids=SOURCES)
 @pytest.mark.parametrize("style", STYLES)
+@pytest.mark.slow
 def test_each_record_lands_once_and_in_order(project, style, path):
     project.configure({"path": path})
     log, rng = Log(project, style), random.Random(style + path)

@@ -67,6 +67,7 @@ def test_killed_worker_is_not_hidden_by_one_that_ends_well(project, bucket):
     assert status(project)["last_run"]["ok"]
 
 
+@pytest.mark.slow
 def test_another_machine_tells_a_live_worker_from_a_dead_one_by_its_lease(project, bucket):
     project.env |= {"WAL_STORAGE": "clustered", "SKIPPR_S3_BUCKET": bucket.name}
     project.configure()
