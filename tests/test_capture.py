@@ -132,7 +132,7 @@ def test_a_transaction_of_many_windows_is_one_commit(mirror):
     mirror.sql("INSERT INTO t SELECT n, repeat('x', 1000) FROM generate_series(1, 15000) n")
     mirror.sync()
     # The first load has made the empty table.
-    ledger = "SELECT max(load_number) FROM _skippr_loads"
+    ledger = "SELECT max(last_load) FROM _skippr_loads"
     assert mirror.landed(f"SELECT count(*), ({ledger}) FROM t") == [(15000, 2)]
 
 
