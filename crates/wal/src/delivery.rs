@@ -31,6 +31,11 @@ pub enum WriteMode {
 }
 
 impl WriteMode {
+    /// Whether the table keeps nothing but the rows that its source has now, by their keys.
+    pub fn is_mirror(&self) -> bool {
+        matches!(self, Self::Merge { deletes: Deletes::Apply, keeps_history: false, .. })
+    }
+
     pub fn deletes(&self) -> Deletes {
         if let Self::Merge { deletes, .. } = self { *deletes } else { Deletes::Ignore }
     }

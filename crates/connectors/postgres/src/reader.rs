@@ -50,23 +50,22 @@ impl Server for PostgresServer {
     }
 
     fn log_in(&self) -> Result<Box<dyn Reader>> {
-        let connection = Connection::open(self)?;
-        let mut session =
-            Session { connection, started: String::new(), timeout: None, is_in_snapshot: false };
-        session.begin("BEGIN ISOLATION LEVEL READ COMMITTED READ ONLY")?;
-        session.started = session.connection.texts("SELECT now()::text", &[])?.concat().concat();
-        Ok(Box::new(session))
+        open(self, "BEGIN ISOLATION LEVEL READ COMMITTED READ ONLY", false)
     }
 }
 
 /// A reader that sees the snapshot which another session has exported under this name.
 pub(crate) fn in_snapshot(server: &PostgresServer, name: &str) -> Result<Box<dyn Reader>> {
-    let connection = Connection::open(server)?;
-    let mut session =
-        Session { connection, started: String::new(), timeout: None, is_in_snapshot: true };
-    session.begin(&format!(
+    let start = format!(
         "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET TRANSACTION SNAPSHOT '{name}'"
-    ))?;
+    );
+    open(server, &start, true)
+}
+
+fn open(server: &PostgresServer, start: &str, is_in_snapshot: bool) -> Result<Box<dyn Reader>> {
+    let connection = Connection::open(server)?;
+    let mut session = Session { connection, started: String::new(), timeout: None, is_in_snapshot };
+    session.begin(start)?;
     session.started = session.connection.texts("SELECT now()::text", &[])?.concat().concat();
     Ok(Box::new(session))
 }

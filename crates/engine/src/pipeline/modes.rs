@@ -241,13 +241,9 @@ impl Pipeline {
 
     /// Whether a namespace has just the rows of a table whose log is followed, and which can be copied again.
     pub(crate) fn is_mirror(&self, namespace: &str) -> bool {
-        let mode = self.modes.of(namespace);
         self.source.capabilities().has_changes
             && self.can_reload()
-            && matches!(
-                mode,
-                WriteMode::Merge { deletes: Deletes::Apply, keeps_history: false, .. }
-            )
+            && self.modes.of(namespace).is_mirror()
     }
 
     /// The column that a field of the source's primary key lands in.

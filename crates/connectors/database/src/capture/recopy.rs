@@ -67,7 +67,7 @@ impl Scan<'_> {
         for index in 0..self.tables.len() {
             let form = match self.tables[index].mode {
                 WriteMode::Append => Form::Changes(Operation::Insert),
-                _ if reread.drops_missing || self.tables[index].is_mirror() => Form::Rows,
+                _ if reread.drops_missing || self.tables[index].mode.is_mirror() => Form::Rows,
                 WriteMode::Merge { deletes: Deletes::Ignore, .. } => Form::Rows,
                 _ => Form::Changes(Operation::Read),
             };

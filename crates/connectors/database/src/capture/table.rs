@@ -34,11 +34,6 @@ impl Table {
         self.definition.name.each_ref().map(|part| reader.quote(part)).join(".")
     }
 
-    /// Whether the sink keeps nothing but each row's latest values.
-    pub fn is_mirror(&self) -> bool {
-        matches!(self.mode, WriteMode::Merge { deletes: Deletes::Apply, keeps_history: false, .. })
-    }
-
     pub fn note(&mut self, unlogged: Unlogged) {
         let is_ignored = unlogged.effect == Effect::Deleted
             && matches!(self.mode, WriteMode::Merge { deletes: Deletes::Ignore, .. });
@@ -55,7 +50,7 @@ impl Table {
     pub fn takes_changes(&self) -> bool {
         match self.stale.as_ref().map(|stale| stale.effect) {
             None | Some(Effect::Deleted) => true,
-            Some(Effect::Changed) => !self.is_mirror(),
+            Some(Effect::Changed) => !self.mode.is_mirror(),
             Some(Effect::Lost) => false,
         }
     }
