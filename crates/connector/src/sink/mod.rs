@@ -15,6 +15,8 @@ use skippr_error::Result;
 use skippr_schema::{Field, Schema};
 use skippr_wal::{Deferral, Replaced, SinkFacts, TableQueue};
 
+use crate::scratch::ScratchFolder;
+
 pub use history::{Drift, History, Inspection, Loader};
 pub use lake::{Lake, PartFile};
 pub use load::{Load, LoadId, SinkNotice, TextOrder, read_segment, read_segments};
@@ -93,6 +95,23 @@ pub trait Sink: ReadBack + Send + Sync {
     fn sign(&self, _tables: &[History]) -> Result<()> {
         Ok(())
     }
+
+    /// Merges a table's small files and folds its deletions in, which changes no row. A sync may be
+    /// delivering meanwhile. `None` if the sink has no such table, or does not do that by itself.
+    fn compact(&self, _table: &History, _scratch: &ScratchFolder) -> Result<Option<Compaction>> {
+        Ok(None)
+    }
+}
+
+/// What `compact` has done to one table.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Compaction {
+    /// The files that a reader of the whole table opens, those of deletions included.
+    pub files_before: u64,
+    pub files_after: u64,
+    pub snapshots_expired: u64,
+    /// Files that a killed run had left, or that only expired snapshots had needed.
+    pub unused_files_removed: u64,
 }
 
 /// Reads what a sink has taken, for `df` and `query`. A sync may be delivering meanwhile.
