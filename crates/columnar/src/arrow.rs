@@ -194,7 +194,8 @@ fn by_name(
     targets.iter().map(conformed).collect()
 }
 
-fn conform_array(array: &ArrayRef, target: &FieldRef) -> Result<ArrayRef, ArrowError> {
+/// As [`conform`], for one column.
+pub fn conform_array(array: &ArrayRef, target: &FieldRef) -> Result<ArrayRef, ArrowError> {
     Ok(match (array.data_type(), target.data_type()) {
         (found, wanted) if found == wanted => array.clone(),
         (DataType::Null, wanted) => new_null_array(wanted, array.len()),

@@ -18,6 +18,11 @@ impl ScratchFolder {
         disk::scratch_file(&self.path).context(|| self.write_failure())
     }
 
+    /// A folder beside it, for what outlasts a run but can be made again. It may not exist yet.
+    pub fn cache(&self) -> PathBuf {
+        self.path.with_file_name("cache")
+    }
+
     /// What to say if such a file cannot be written.
     pub fn write_failure(&self) -> String {
         format!("cannot write to the WAL in {}", self.path.parent().unwrap_or(&self.path).display())

@@ -15,7 +15,8 @@ use parquet::arrow::arrow_reader::{
 };
 use parquet::column::writer::ColumnCloseResult;
 use parquet::errors::Result;
-use parquet::file::metadata::PageIndexPolicy;
+use parquet::file::metadata::{ColumnChunkMetaData, PageIndexPolicy};
+use parquet::schema::types::{ColumnDescPtr, ColumnDescriptor};
 
 use super::writer::{Encoder, Encodings, Writer};
 use super::{BATCH_ROWS, to_io};
@@ -44,6 +45,16 @@ pub fn stitch_with(
     writer.finish()
 }
 
+/// Whether the pages of one are pages of the other. Their field ids may differ.
+fn is_alike(one: &ColumnDescriptor, other: &ColumnDescriptor) -> bool {
+    let traits = |column: &ColumnDescriptor| {
+        let logical = (column.logical_type_ref().cloned(), column.converted_type());
+        let levels = (column.max_def_level(), column.max_rep_level());
+        (column.physical_type(), column.type_length(), logical, levels)
+    };
+    traits(one) == traits(other)
+}
+
 struct Part<'a> {
     file: &'a File,
     metadata: ArrowReaderMetadata,
@@ -62,7 +73,7 @@ impl Part<'_> {
         let new = writer.file.schema_descr().clone();
         let unchanged = |leaf: usize| {
             let wanted = new.column(leaf);
-            old_leaves.get(wanted.path()).copied().filter(|&at| old.column(at) == wanted)
+            old_leaves.get(wanted.path()).copied().filter(|&at| is_alike(&old.column(at), &wanted))
         };
         let (encoders, mut all_leaves) =
             (writer.new_encoders()?, (0..new.num_columns()).peekable());
@@ -72,9 +83,10 @@ impl Part<'_> {
                 all_leaves.next_if(|&leaf| new.get_column_root_idx(leaf) == root)
             })
             .collect();
-            if let Some(sources) = leaves.into_iter().map(unchanged).collect::<Option<Vec<_>>>() {
-                for leaf in sources {
-                    output.append_column(self.file, self.closed_column(group, leaf))?;
+            if let Some(sources) = leaves.iter().copied().map(unchanged).collect::<Option<Vec<_>>>() {
+                for (source, leaf) in sources.into_iter().zip(leaves) {
+                    let closed = self.closed_column(group, source, new.column(leaf))?;
+                    output.append_column(self.file, closed)?;
                 }
                 continue;
             }
@@ -84,17 +96,29 @@ impl Part<'_> {
         output.close().map(drop)
     }
 
-    fn closed_column(&self, group: usize, leaf: usize) -> ColumnCloseResult {
+    /// A column chunk of this part, as one of the column `target`.
+    fn closed_column(&self, group: usize, leaf: usize, target: ColumnDescPtr) -> Result<ColumnCloseResult> {
         let file = self.metadata.metadata();
         let column = file.row_group(group).column(leaf);
-        ColumnCloseResult {
+        let mut metadata = ColumnChunkMetaData::builder(target)
+            .set_compression(column.compression())
+            .set_encodings_mask(*column.encodings_mask())
+            .set_total_compressed_size(column.compressed_size())
+            .set_total_uncompressed_size(column.uncompressed_size())
+            .set_num_values(column.num_values())
+            .set_dictionary_page_offset(column.dictionary_page_offset())
+            .set_data_page_offset(column.data_page_offset());
+        if let Some(statistics) = column.statistics() {
+            metadata = metadata.set_statistics(statistics.clone());
+        }
+        Ok(ColumnCloseResult {
             bytes_written: column.compressed_size() as u64,
             rows_written: file.row_group(group).num_rows() as u64,
-            metadata: column.clone(),
+            metadata: metadata.build()?,
             bloom_filter: None,
             column_index: None,
             offset_index: file.offset_index().map(|index| index[group][leaf].clone()),
-        }
+        })
     }
 
     /// Writes the one column of `target` from what this part has of it, which may be nothing.

@@ -5,7 +5,7 @@ use arrow_array::{Array, ArrayRef, RecordBatch};
 use arrow_schema::ArrowError;
 use skippr_columnar::print::Printer;
 
-pub(super) struct KeyBytes {
+pub struct KeyBytes {
     bytes: Vec<u8>,
     /// Where each key starts, and where the last ends.
     offsets: Vec<usize>,

@@ -17,6 +17,7 @@ use arrow_schema::ArrowError;
 use skippr_columnar::arrow::field;
 use skippr_schema::{Field, Schema, Type};
 
+pub use key_bytes::KeyBytes;
 pub use net::{NetChanges, PartialRows, no_row_to_update};
 pub use step::ChangeStep;
 

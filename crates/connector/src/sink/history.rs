@@ -29,6 +29,12 @@ impl LoadId {
         Self { pipeline, state, namespace: namespace.into(), table: table.into(), sequence }
     }
 
+    /// Tells its loads from all others that its table gets. A rename does not change it.
+    pub fn series(&self) -> String {
+        let is_rejected = self.table == DEAD_LETTERS && self.pipeline.ends_with(REJECTED);
+        format!("{}{}", self.state, if is_rejected { REJECTED } else { "" })
+    }
+
     /// Whether a load of this namespace by that pipeline and state is one of the same series.
     /// The state decides, since the pipeline's name may have changed.
     pub fn is_in_series_with(&self, pipeline: &str, state: &str) -> bool {

@@ -5,12 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 
 use arrow_array::RecordBatch;
-use skippr_columnar::{arrow, parquet};
+use skippr_columnar::{arrow, parquet, to_io};
 use skippr_error::{Context, Result};
 use skippr_schema::Schema;
 use skippr_wal::{FormerTypes, PartId, Replaced, Segment, Store, WriteMode};
 
-use super::partition::{Partitioning, Spelling, split};
+use super::partition::{Partitioning, Spelling, split_by_partition};
 use super::{Batches, History, Orphans};
 use crate::scratch::ScratchFolder;
 
@@ -156,7 +156,17 @@ impl Load<'_> {
         };
         let is_stamped = self.history.queue.stamp.is_some();
         let spelling = Spelling::new(is_catalogued, is_stamped, self.cut_keys);
-        split(self.batches(segment)?, &self.columns(), partitioning, &spelling, self.scratch, write)
+        let columns = self.columns();
+        split_by_partition(
+            self.batches(segment)?,
+            &arrow::schema(&columns),
+            &mut |rows, take| {
+                let named = partitioning.each_path(&columns, rows, &spelling, take);
+                named.map_err(to_io).context(|| self.scratch.write_failure())
+            },
+            self.scratch,
+            |path, rows| write(&String::from_utf8_lossy(path), rows),
+        )
     }
 }
 

@@ -21,7 +21,7 @@ pub use history::{Drift, History, Inspection, Loader};
 pub use lake::{Lake, PartFile};
 pub use load::{Load, LoadId, SinkNotice, TextOrder, read_segment, read_segments};
 pub use orphans::{Orphans, ParentWait, Patience, deferral_cohort};
-pub use partition::Partitioning;
+pub use partition::{Partitioning, split_by_partition};
 
 pub type Batches<'a> = Box<dyn Iterator<Item = Result<RecordBatch>> + 'a>;
 

@@ -140,7 +140,7 @@ fn explain(
         Drift::Behind { last_load } => lost(
             format!("{place} is behind this pipeline's state"),
             format!(
-                "its ledger _skippr_loads has load {last_load} of {namespace}, and load {known} was \
+                "its ledger has load {last_load} of {namespace}, and load {known} was \
                  delivered: it may have been restored from a backup"
             ),
         ),

@@ -18,7 +18,7 @@ use skippr_schema::{Field, Schema, Type, temporal};
 use skippr_wal::FormerTypes;
 
 pub(crate) use spelling::Spelling;
-pub(crate) use split::split;
+pub use split::split_by_partition;
 
 const UNITS: [&str; 5] = ["year", "month", "day", "hour", "minute"];
 /// Leaves room for a value in a folder's name, which is a key, `=` and a value.
@@ -30,6 +30,7 @@ pub struct Partitioning {
     fields: Vec<(String, String)>,
     time_fields: Vec<String>,
     time_keys: Vec<String>,
+    time_unit: TimeUnit,
 }
 
 impl Partitioning {
@@ -42,7 +43,8 @@ impl Partitioning {
             fields.extend(is_new.then(|| (name.clone(), key(name))));
         }
         let time_fields = options.batch_time_fields.clone();
-        let units = &UNITS[..=options.batch_time_unit.unwrap_or(TimeUnit::Day) as usize];
+        let time_unit = options.batch_time_unit.unwrap_or(TimeUnit::Day);
+        let units = &UNITS[..=time_unit as usize];
         // Readers let a folder's key hide a column of its name.
         let is_taken = options
             .batch_partition_fields
@@ -54,7 +56,7 @@ impl Partitioning {
                 if is_taken { format!("{}_{unit}", key(first)) } else { (*unit).into() }
             })
         };
-        Self { fields, time_keys: units.iter().filter_map(time_key).collect(), time_fields }
+        Self { fields, time_keys: units.iter().filter_map(time_key).collect(), time_fields, time_unit }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -63,6 +65,20 @@ impl Partitioning {
 
     pub fn keys(&self) -> Vec<&str> {
         self.fields.iter().map(|(_, key)| key).chain(&self.time_keys).map(String::as_str).collect()
+    }
+
+    /// For each of `batch_partition_fields` that `schema` has, the fields from the top down to it.
+    pub fn fields_in<'s>(&self, schema: &'s Schema) -> Vec<Vec<&'s Field>> {
+        self.fields.iter().filter_map(|(name, _)| locate(&schema.fields, name)).collect()
+    }
+
+    /// The same for `batch_time_fields`.
+    pub fn time_fields_in<'s>(&self, schema: &'s Schema) -> Vec<Vec<&'s Field>> {
+        self.time_fields.iter().filter_map(|name| locate(&schema.fields, name)).collect()
+    }
+
+    pub fn time_unit(&self) -> TimeUnit {
+        self.time_unit
     }
 
     /// Part of a sink's destination, since a folder with two layouts cannot be read as one table.
@@ -147,7 +163,7 @@ impl Partitioning {
     }
 
     /// Calls `take` with each row's folders, such as `country=US/year=2026`.
-    fn each_path(
+    pub(crate) fn each_path(
         &self,
         schema: &Schema,
         rows: &RecordBatch,

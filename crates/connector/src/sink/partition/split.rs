@@ -6,20 +6,20 @@ use std::io::{self, BufWriter};
 use arrow_array::RecordBatch;
 use arrow_ipc::reader::FileReader;
 use arrow_ipc::writer::FileWriter;
-use arrow_schema::ArrowError;
+use arrow_schema::SchemaRef;
 use arrow_select::interleave::interleave_record_batch;
-use skippr_columnar::arrow;
 use skippr_columnar::to_io;
 use skippr_error::{Context, Result};
-use skippr_schema::Schema;
 
-use super::{Partitioning, Spelling};
 use crate::scratch::ScratchFolder;
 use crate::sink::Batches;
 
 /// This much is sorted at a time. More goes through a scratch file.
 const ROUND_BYTES: usize = 48 << 20;
 const BATCH_ROWS: usize = 16 << 10;
+
+/// Calls its second argument once for each row, with the name of that row's partition.
+pub type NamePartitions<'a> = &'a mut dyn FnMut(&RecordBatch, &mut dyn FnMut(&[u8])) -> Result<()>;
 
 /// Rows in memory, and for each partition the batch and the row of its own.
 #[derive(Default)]
@@ -30,15 +30,9 @@ struct PartitionedRows {
 }
 
 impl PartitionedRows {
-    fn add(
-        &mut self,
-        rows: RecordBatch,
-        schema: &Schema,
-        partitioning: &Partitioning,
-        spelling: &Spelling,
-    ) -> Result<(), ArrowError> {
+    fn add(&mut self, rows: RecordBatch, name_partitions: NamePartitions) -> Result<()> {
         let mut place = (self.batches.len(), 0);
-        partitioning.each_path(schema, &rows, spelling, |path| {
+        name_partitions(&rows, &mut |path| {
             match self.places.get_mut(path) {
                 Some(places) => places.push(place),
                 None => drop(self.places.insert(path.into(), vec![place])),
@@ -61,18 +55,17 @@ impl PartitionedRows {
     }
 }
 
-/// Calls `write` once for each partition, in the order of their paths. Rows keep their order.
-pub(crate) fn split(
+/// Calls `write` once for each partition, in the order of their names. Rows keep their order.
+pub fn split_by_partition(
     batches: Batches,
-    schema: &Schema,
-    partitioning: &Partitioning,
-    spelling: &Spelling,
+    schema: &SchemaRef,
+    name_partitions: NamePartitions,
     folder: &ScratchFolder,
-    mut write: impl FnMut(&str, Batches) -> Result<()>,
+    mut write: impl FnMut(&[u8], Batches) -> Result<()>,
 ) -> Result<()> {
     let failure = || folder.write_failure();
     let scratch = folder.file()?;
-    let mut spill = FileWriter::try_new(BufWriter::new(scratch.as_file()), &arrow::schema(schema))
+    let mut spill = FileWriter::try_new(BufWriter::new(scratch.as_file()), schema)
         .map_err(to_io)
         .context(failure)?;
     // For each partition, the numbers of its batches in the scratch file.
@@ -89,7 +82,7 @@ pub(crate) fn split(
                 }
             }
         }
-        round.add(batch?, schema, partitioning, spelling).map_err(to_io).context(failure)?;
+        round.add(batch?, name_partitions)?;
     }
     spill.finish().map_err(to_io).context(failure)?;
     let mut spill = FileReader::try_new(scratch.as_file(), None).map_err(to_io).context(failure)?;
@@ -103,7 +96,7 @@ pub(crate) fn split(
         });
         let latest = round.rows_of(round.places.get(path).map_or(&[], Vec::as_slice));
         let rows = earlier.map(|rows| rows.map_err(to_io)).chain(latest);
-        write(&String::from_utf8_lossy(path), Box::new(rows.map(|rows| rows.context(failure))))?;
+        write(path, Box::new(rows.map(|rows| rows.context(failure))))?;
     }
     Ok(())
 }

@@ -1,0 +1,322 @@
+//! Works out the schema that a table needs for a load.
+//!
+//! Fields are matched by name, and then live on by id. A type that Iceberg cannot promote gives its
+//! whole top-level column new ids, so that older snapshots keep their meaning.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use iceberg::spec::{self, ListType, MapType, NestedField, NestedFieldRef, StructType};
+use skippr_connector::{Load, read_segments};
+use skippr_error::{Error, Result};
+use skippr_schema::{Field, Schema, Type};
+use skippr_wal::Replaced;
+
+use super::{Refinements, nulls, plain_type, refinements, scalar_of, stored_type};
+use crate::catalog::Table;
+use crate::errors::OrInvalid;
+use crate::ledger::{LedgerEntry, is_our_table};
+
+pub(crate) struct Evolution<'a> {
+    load: &'a Load<'a>,
+    /// The table's schema after this pipeline's last load.
+    previous: Option<&'a spec::Schema>,
+    current: Option<&'a spec::Schema>,
+    /// A pipeline made the table, so its types follow the data. A user's types stay.
+    is_ours: bool,
+    /// No row that is there now will stay.
+    starts_over: bool,
+    last_id: i32,
+    /// The column at hand has a type that must be converted.
+    is_converting: bool,
+    pub refined: Refinements,
+    /// The top-level columns whose stored values must be converted.
+    pub converted: Vec<String>,
+    /// The columns whose values the load brings anew, each with the name that their old values get.
+    pub renewed: Vec<[String; 2]>,
+    /// The paths of the fields that someone has dropped, and that no rows have needed since.
+    pub dropped: BTreeSet<String>,
+}
+
+impl<'a> Evolution<'a> {
+    /// The schema of a new table, whose field ids are those of the WAL.
+    pub fn first_schema(load: &'a Load) -> Result<spec::Schema> {
+        let mut evolution = Self::of_nothing(load);
+        let fields = load.columns().fields;
+        evolution.last_id = load.schema.last_id as i32;
+        let fields = fields.iter().map(|field| evolution.new_field(field));
+        spec::Schema::builder().with_fields(fields).build().or_invalid("the schema")
+    }
+
+    fn of_nothing(load: &'a Load) -> Self {
+        Self {
+            load,
+            previous: None,
+            current: None,
+            is_ours: true,
+            starts_over: true,
+            last_id: 0,
+            is_converting: false,
+            refined: Refinements::new(),
+            converted: Vec::new(),
+            renewed: Vec::new(),
+            dropped: BTreeSet::new(),
+        }
+    }
+
+    pub fn new(table: &'a Table, load: &'a Load, entry: Option<&LedgerEntry>) -> Self {
+        let metadata = &table.metadata;
+        let starts_over =
+            load.replaces() == Some(&Replaced::All) || metadata.current_snapshot().is_none();
+        let entry = entry.filter(|_| !starts_over);
+        Self {
+            previous: entry.and_then(|entry| metadata.schema_by_id(entry.schema_id)).map(|it| &**it),
+            current: Some(metadata.current_schema()),
+            is_ours: is_our_table(metadata),
+            starts_over,
+            last_id: metadata.last_column_id(),
+            refined: refinements(metadata),
+            dropped: entry.map(|entry| entry.dropped.clone()).unwrap_or_default(),
+            ..Self::of_nothing(load)
+        }
+    }
+
+    /// `current` with what the load needs. A required field that stays empty shows when rows come.
+    pub fn evolve(&mut self, current: &spec::Schema) -> Result<spec::Schema> {
+        let (ours, mut stored) = (self.load.columns(), current.as_struct().fields().to_vec());
+        if let Some(Replaced::Columns(names)) = self.load.replaces() {
+            self.set_aside(names, &ours, &mut stored);
+        }
+        let fields = self.members(&stored, &ours.fields, "")?;
+        let schema = spec::Schema::builder().with_fields(fields).build().or_invalid("the schema")?;
+        self.refined.retain(|id, _| schema.field_by_id(*id).is_some());
+        let identifiers = current.identifier_field_ids();
+        let identifiers = identifiers.filter_map(|id| schema.field_id_by_name(current.name_by_field_id(id)?));
+        let identifiers: Vec<i32> = identifiers.collect();
+        schema.into_builder().with_identifier_field_ids(identifiers).build().or_invalid("the schema")
+    }
+
+    /// Renames the columns whose values no conversion can follow, and makes new ones in their places.
+    fn set_aside(&mut self, names: &[String], ours: &Schema, stored: &mut Vec<NestedFieldRef>) {
+        for field in ours.fields.iter().filter(|field| names.contains(&field.name)) {
+            let Some(at) = stored.iter().position(|it| it.name == field.name) else { continue };
+            let label = scalar_of(&stored[at], &self.refined).map_or("old", |ty| ty.label());
+            let is_free = |name: &String| {
+                stored.iter().all(|it| it.name != *name)
+                    && self.load.schema.fields.iter().all(|it| it.name != *name)
+            };
+            let stem = format!("{}_{label}", field.name);
+            let numbered = (2..).map(|number| format!("{stem}_{number}"));
+            let spare = [stem.clone()].into_iter().chain(numbered).find(is_free).unwrap_or_default();
+            let old = NestedField { name: spare.clone(), required: false, ..(*stored[at]).clone() };
+            stored[at] = self.new_field(field);
+            stored.push(old.into());
+            self.renewed.push([field.name.clone(), spare]);
+        }
+    }
+
+    fn members(
+        &mut self,
+        stored: &[NestedFieldRef],
+        ours: &[Field],
+        above: &str,
+    ) -> Result<Vec<NestedFieldRef>> {
+        let mut fields = stored.to_vec();
+        for field in ours {
+            let path = format!("{above}{}", field.name);
+            let Some(at) = stored.iter().position(|it| it.name == field.name) else {
+                if self.may_add(stored, &field.name, &path)? {
+                    fields.push(self.new_field(field));
+                }
+                continue;
+            };
+            self.dropped.remove(&path);
+            let is_untyped = scalar_of(&stored[at], &self.refined) == Some(Type::Null);
+            fields[at] = match &field.ty {
+                Type::Null | Type::String | Type::Json => self.follow(&stored[at], &field.ty, &path)?,
+                // It has nothing but nulls, so there is nothing to convert.
+                _ if is_untyped => self.new_field(field),
+                ty => self.follow(&stored[at], ty, &path)?,
+            };
+            if above.is_empty() && std::mem::take(&mut self.is_converting) {
+                fields[at] = self.renumbered(&fields[at]);
+                self.converted.push(path);
+            }
+        }
+        Ok(fields)
+    }
+
+    /// Adding a column again that someone has taken away would leave its earlier rows empty.
+    fn may_add(&mut self, siblings: &[NestedFieldRef], name: &str, path: &str) -> Result<bool> {
+        let former = self.previous.and_then(|previous| previous.field_id_by_name(path));
+        if let Some(twin) = siblings.iter().find(|it| it.name.eq_ignore_ascii_case(name)) {
+            return Err(Error::config(format!("its column \"{}\" differs from \"{path}\" in case", twin.name))
+                .cause("most readers cannot tell such columns apart")
+                .fix(format!("rename the column to \"{name}\"; the rows wait in the WAL")));
+        }
+        if former.is_none() && !self.dropped.contains(path) {
+            return Ok(true);
+        }
+        if !self.has_value(path)? {
+            self.dropped.insert(path.into());
+            return Ok(false);
+        }
+        let renamed = former.and_then(|id| self.current?.name_by_field_id(id));
+        Err(match renamed {
+            Some(new) => Error::config(format!("its column \"{path}\" was renamed to \"{new}\""))
+                .cause("the rows that wait in the WAL have values under the old name")
+                .fix("give it the old name until they are delivered; rename_fields can then name the field anew"),
+            None => Error::config(format!("its column \"{path}\" was dropped"))
+                .cause("the rows that wait in the WAL have values for it")
+                .fix("add the column again, which leaves it empty in earlier rows; drop_fields keeps a field out of later ones"),
+        })
+    }
+
+    fn has_value(&self, path: &str) -> Result<bool> {
+        let (mut column, path) = (self.load.columns(), Vec::from_iter(path.split('.')));
+        column.fields.retain(|field| field.name == path[0]);
+        for rows in read_segments(self.load.segments, self.load.store, &column) {
+            if rows?.columns().iter().any(|array| nulls::has_value(array, &path[1..])) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// `stored` as it must be to hold values of the type `ours`.
+    fn follow(&mut self, stored: &NestedFieldRef, ours: &Type, path: &str) -> Result<NestedFieldRef> {
+        let ty = match (&*stored.field_type, ours) {
+            (_, Type::Null) if !self.is_unwritten(stored) => return Ok(stored.clone()),
+            (spec::Type::Struct(members), Type::Struct(fields)) => {
+                let members = self.members(members.fields(), fields, &format!("{path}."))?;
+                spec::Type::Struct(StructType::new(members))
+            }
+            (spec::Type::List(list), Type::Array(element)) => {
+                spec::Type::List(ListType::new(self.follow(&list.element_field, element, path)?))
+            }
+            (spec::Type::Map(map), Type::Map(key, value)) => spec::Type::Map(MapType::new(
+                self.follow(&map.key_field, key, path)?,
+                self.follow(&map.value_field, value, path)?,
+            )),
+            _ => self.follow_scalar(stored, ours, path)?,
+        };
+        Ok(Arc::new(NestedField { field_type: ty.into(), ..(**stored).clone() }))
+    }
+
+    /// Whether it is a string of a table that has just been made. Its refinement is noted only now,
+    /// since a catalog may give the fields other ids than those that it was asked for.
+    fn is_unwritten(&self, stored: &NestedField) -> bool {
+        self.is_ours && self.starts_over && scalar_of(stored, &self.refined) == Some(Type::String)
+    }
+
+    fn follow_scalar(&mut self, stored: &NestedField, ours: &Type, path: &str) -> Result<spec::Type> {
+        let theirs = scalar_of(stored, &self.refined);
+        let is_scalar = !matches!(ours, Type::Struct(_) | Type::Array(_) | Type::Map(..));
+        let was_ours = |theirs: &Type| {
+            let mut former = self.load.former_types().get(path).into_iter().flatten();
+            former.any(|former| former.innermost() == theirs || matches!(former, Type::Map(key, _) if **key == *theirs))
+        };
+        let is_free = self.is_ours && self.starts_over;
+        let may_change = is_free
+            || theirs.as_ref().is_some_and(|theirs| *theirs == Type::Null || was_ours(theirs));
+        match &theirs {
+            Some(theirs) if theirs == ours => return Ok((*stored.field_type).clone()),
+            Some(theirs) if is_scalar && (may_change || self.is_ours) && promotes(theirs, ours) => {}
+            Some(theirs) if is_scalar && is_free && stored_type(theirs) == stored_type(ours) => {}
+            _ if may_change => self.is_converting = true,
+            Some(theirs) if is_scalar && may_hold(theirs, ours) => return Ok((*stored.field_type).clone()),
+            _ => {
+                let theirs = theirs.map_or_else(|| "nested".into(), |ty| ty.to_string());
+                return Err(Error::config(format!("its column \"{path}\" is {theirs}, and the field is {ours}"))
+                    .cause("someone else has given the column its type")
+                    .fix("give the field that type with `skipprd metadata`, or the pipeline another table; the rows wait in the WAL"));
+            }
+        }
+        self.refined.remove(&stored.id);
+        Ok(self.new_type(ours, stored.id, &mut std::iter::empty()))
+    }
+
+    /// It keeps the ids that it has in the WAL if the table has not used those, since segments with the
+    /// table's ids need no new footer.
+    fn new_field(&mut self, field: &Field) -> NestedFieldRef {
+        let id = self.new_id(Some(field.id));
+        let ty = self.new_type(&field.ty, id, &mut field.inner_ids.iter().copied());
+        NestedField::optional(id, &field.name, ty).into()
+    }
+
+    fn new_id(&mut self, wanted: Option<u32>) -> i32 {
+        let floor = if self.current.is_none() { 0 } else { self.last_id };
+        let id = wanted.map(|id| id as i32).filter(|id| *id > floor).unwrap_or(self.last_id + 1);
+        self.last_id = self.last_id.max(id);
+        id
+    }
+
+    fn new_type(&mut self, ty: &Type, id: i32, ids: &mut dyn Iterator<Item = u32>) -> spec::Type {
+        let mut inner = |ty: &Type| {
+            let id = self.new_id(ids.next());
+            (id, self.new_type(ty, id, ids))
+        };
+        match ty {
+            Type::Array(element) => {
+                let (id, ty) = inner(element);
+                spec::Type::List(ListType::new(NestedField::list_element(id, ty, false).into()))
+            }
+            Type::Map(key, value) => {
+                let ((key_id, key), (value_id, value)) = (inner(key), inner(value));
+                spec::Type::Map(MapType::optional(key_id, key, value_id, value))
+            }
+            Type::Struct(fields) => {
+                let fields = fields.iter().map(|field| self.new_field(field));
+                spec::Type::Struct(StructType::new(fields.collect()))
+            }
+            scalar => {
+                let stored = stored_type(scalar);
+                if plain_type(&stored).as_ref() != Some(scalar) {
+                    self.refined.insert(id, scalar.clone());
+                }
+                spec::Type::Primitive(stored)
+            }
+        }
+    }
+
+    fn renumbered(&mut self, field: &NestedField) -> NestedFieldRef {
+        let id = self.new_id(None);
+        if let Some(refinement) = self.refined.remove(&field.id) {
+            self.refined.insert(id, refinement);
+        }
+        let ty = match &*field.field_type {
+            spec::Type::Struct(members) => {
+                let members = members.fields().iter().map(|member| self.renumbered(member));
+                spec::Type::Struct(StructType::new(members.collect()))
+            }
+            spec::Type::List(list) => spec::Type::List(ListType::new(self.renumbered(&list.element_field))),
+            spec::Type::Map(map) => spec::Type::Map(MapType::new(
+                self.renumbered(&map.key_field),
+                self.renumbered(&map.value_field),
+            )),
+            scalar => scalar.clone(),
+        };
+        Arc::new(NestedField { id, field_type: ty.into(), ..field.clone() })
+    }
+}
+
+/// Whether Iceberg reads the files of `old` as `new`, with every value as it was.
+fn promotes(old: &Type, new: &Type) -> bool {
+    use Type::*;
+    match (old, new) {
+        (Byte, Short | Integer | Long) | (Short, Integer | Long) | (Integer, Long) | (Float, Double) => true,
+        (Decimal { precision, scale }, Decimal { precision: wider, scale: same }) => {
+            precision <= wider && scale == same
+        }
+        (Null | Json, text) => *text == String || (*old == Null && stored_type(text) == stored_type(old)),
+        _ => false,
+    }
+}
+
+/// Whether a column of the type `theirs` can take values of `ours`. Each is checked as it comes.
+fn may_hold(theirs: &Type, ours: &Type) -> bool {
+    stored_type(theirs) == stored_type(ours)
+        || (theirs.is_number() && ours.is_number())
+        || ours.widens_to(theirs)
+        || theirs.widens_to(ours)
+}

@@ -1,0 +1,306 @@
+//! The rows of a table: its data files, less the positions that are deleted.
+
+use std::cell::OnceCell;
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use arrow_array::RecordBatch;
+use arrow_select::interleave::interleave_record_batch;
+use iceberg::metadata_columns::RESERVED_FIELD_ID_DELETE_FILE_PATH as PATH_ID;
+use iceberg::spec::{DataContentType, DataFileFormat, Datum, ManifestFile, PrimitiveLiteral, Struct, Transform};
+use roaring::RoaringBitmap;
+use skippr_connector::Batches;
+use skippr_error::{Context, Error, Result};
+use skippr_wal::{Segment, Store};
+
+use super::manifests::{BoundSpec, Entry, FileCache};
+use crate::catalog::Table;
+use crate::errors::arranging;
+use crate::parquet::{FileSource, Matching, ParquetFile, Positions, read_positions};
+use crate::schema::Columns;
+
+/// About how much memory the rows of one [`Contents::fetch`] may take.
+const FETCH_BYTES: u64 = 32 << 20;
+/// About how much larger rows are in memory than in a file.
+const EXPANSION: u64 = 8;
+
+/// A place in [`Contents::files`]. A later file has a higher one.
+pub(crate) type FileId = u32;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct RowId {
+    pub file: FileId,
+    pub position: u32,
+}
+
+/// A spec's id, and the values under it.
+pub(crate) type Partition = (i32, Struct);
+
+pub(crate) struct DataFileState<'a> {
+    pub location: String,
+    pub rows: u32,
+    pub bytes: u64,
+    pub partition: Partition,
+    pub(super) body: Body<'a>,
+    pub is_removed: bool,
+    /// By the snapshot's delete files, which are read when they are first needed.
+    committed_deletes: OnceCell<RoaringBitmap>,
+    pub(super) new_deletes: RoaringBitmap,
+}
+
+pub(super) enum Body<'a> {
+    Stored(Entry),
+    /// It is still in the WAL, and its location is only reserved.
+    Segment(&'a Segment, &'a dyn Store),
+}
+
+impl<'a> DataFileState<'a> {
+    pub(super) fn new(location: String, (rows, bytes): (u64, u64), partition: Partition, body: Body<'a>) -> Result<Self> {
+        let rows = rows.try_into().map_err(|_| {
+            Error::state(format!("{location} has over {} rows", u32::MAX))
+                .fix("write it again as smaller files, with another engine")
+        })?;
+        let (committed_deletes, new_deletes) = Default::default();
+        Ok(Self { location, rows, bytes, partition, body, is_removed: false, committed_deletes, new_deletes })
+    }
+
+    pub(super) fn entry(&self) -> Option<&Entry> {
+        if let Body::Stored(entry) = &self.body { Some(entry) } else { None }
+    }
+
+    /// Whether the snapshot that the transaction began with has it.
+    pub fn is_committed(&self) -> bool {
+        self.entry().is_some_and(|entry| entry.provenance.is_some())
+    }
+
+    /// False if its bounds show that the text column `id` has none of `texts`.
+    pub fn may_have_text(&self, id: i32, texts: &[&str]) -> bool {
+        self.entry().is_none_or(|entry| texts.iter().any(|text| is_within_bounds(entry, id, text)))
+    }
+}
+
+fn is_within_bounds(entry: &Entry, id: i32, text: &str) -> bool {
+    fn bound(bounds: &HashMap<i32, Datum>, id: i32) -> Option<&str> {
+        if let PrimitiveLiteral::String(text) = bounds.get(&id)?.literal() { Some(text) } else { None }
+    }
+    bound(entry.file.lower_bounds(), id).is_none_or(|least| least <= text)
+        && bound(entry.file.upper_bounds(), id).is_none_or(|most| text <= most)
+}
+
+pub(crate) struct Contents<'a> {
+    pub table: Table,
+    pub(super) cache: Arc<FileCache>,
+    pub(super) manifests: Vec<ManifestFile>,
+    /// False if the snapshot's own files were not listed, which an append has no need of.
+    pub(super) is_listed: bool,
+    pub files: Vec<DataFileState<'a>>,
+    pub(super) delete_files: HashMap<Partition, Vec<Entry>>,
+    matching: Matching,
+}
+
+impl<'a> Contents<'a> {
+    pub(super) fn unlisted(table: Table, cache: Arc<FileCache>) -> Result<Self> {
+        let snapshot = table.metadata.current_snapshot();
+        let manifests = snapshot.map_or(Ok(Vec::new()), |it| FileCache::manifests_of(&table, it))?;
+        cache.keep(&manifests);
+        Ok(Self::with_manifests(table, cache, manifests))
+    }
+
+    /// The same, without reading the list of manifests again if `earlier` has that snapshot.
+    pub(super) fn unlisted_as(earlier: &Contents, table: Table) -> Result<Self> {
+        if table.metadata.current_snapshot_id() != earlier.table.metadata.current_snapshot_id() {
+            return Self::unlisted(table, earlier.cache.clone());
+        }
+        Ok(Self::with_manifests(table, earlier.cache.clone(), earlier.manifests.clone()))
+    }
+
+    fn with_manifests(table: Table, cache: Arc<FileCache>, manifests: Vec<ManifestFile>) -> Self {
+        let (files, delete_files, matching) = (Vec::new(), HashMap::new(), Matching::of(&table.metadata));
+        Self { is_listed: manifests.is_empty(), table, cache, manifests, files, delete_files, matching }
+    }
+
+    pub fn of(table: Table, cache: Arc<FileCache>) -> Result<Self> {
+        let mut contents = Self::unlisted(table, cache)?;
+        contents.list().map(|()| contents)
+    }
+
+    /// Reads the manifests. It must come before any file is added.
+    pub fn list(&mut self) -> Result<()> {
+        if std::mem::replace(&mut self.is_listed, true) {
+            return Ok(());
+        }
+        for manifest in &self.manifests {
+            let entries = self.cache.entries(&self.table, manifest)?;
+            if entries.is_empty() {
+                continue;
+            }
+            let spec = BoundSpec::of(&self.table.metadata, manifest.partition_spec_id)?;
+            for entry in entries.iter().cloned() {
+                let file = entry.file.clone();
+                let partition = (entry.spec_id, spec.partition_of(&file));
+                match (file.content_type(), file.file_format()) {
+                    (DataContentType::EqualityDeletes, _) => return Err(unsupported("equality deletes")),
+                    (_, format) if format != DataFileFormat::Parquet => return Err(unsupported(&format!("{format} files"))),
+                    (DataContentType::PositionDeletes, _) => self.delete_files.entry(partition).or_default().push(entry),
+                    (DataContentType::Data, _) => {
+                        let size = (file.record_count(), file.file_size_in_bytes());
+                        self.files.push(DataFileState::new(file.file_path().into(), size, partition, Body::Stored(entry))?);
+                    }
+                }
+            }
+        }
+        let sequence = |file: &DataFileState| Some(file.entry()?.provenance?.sequence);
+        self.files.sort_by(|a, b| (sequence(a), &a.location).cmp(&(sequence(b), &b.location)));
+        Ok(())
+    }
+
+    pub fn file(&self, id: FileId) -> &DataFileState<'a> {
+        &self.files[id as usize]
+    }
+
+    pub fn live_files(&self) -> Vec<FileId> {
+        (0..).zip(&self.files).filter(|(_, file)| !file.is_removed).map(|(id, _)| id).collect()
+    }
+
+    /// Data files and delete files.
+    pub fn file_count(&self) -> u64 {
+        (self.live_files().len() + self.delete_files.values().map(Vec::len).sum::<usize>()) as u64
+    }
+
+    /// At least as many as the partition's files have deleted rows. No delete file is read for it.
+    pub fn count_deletes(&self, partition: &Partition) -> u64 {
+        self.delete_files.get(partition).into_iter().flatten().map(|it| it.file.record_count()).sum()
+    }
+
+    pub(super) fn positions_in(&self, delete_file: &Entry) -> Result<Arc<Positions>> {
+        self.cache.positions(delete_file.file.file_path(), || read_positions(self.open_stored(delete_file)?))
+    }
+
+    /// Whether a delete file may name rows of `file`, as far as its manifest tells.
+    pub(super) fn may_apply(delete_file: &Entry, file: &DataFileState) -> bool {
+        let sequence = |entry: &Entry| entry.provenance.map(|it| it.sequence);
+        file.is_committed()
+            && file.entry().and_then(sequence) <= sequence(delete_file)
+            && delete_file.file.referenced_data_file().is_none_or(|named| named == file.location)
+            && is_within_bounds(delete_file, PATH_ID, &file.location)
+    }
+
+    pub(super) fn committed_deletes(&self, id: FileId) -> Result<&RoaringBitmap> {
+        let file = self.file(id);
+        if let Some(deleted) = file.committed_deletes.get() {
+            return Ok(deleted);
+        }
+        let (mut deleted, all) = (RoaringBitmap::new(), self.delete_files.get(&file.partition));
+        for delete_file in all.into_iter().flatten().filter(|it| Self::may_apply(it, file)) {
+            if let Some(positions) = self.positions_in(delete_file)?.get(&file.location) {
+                deleted |= positions;
+            }
+        }
+        deleted.remove_range(file.rows..);
+        Ok(file.committed_deletes.get_or_init(|| deleted))
+    }
+
+    pub fn is_live(&self, row: RowId) -> Result<bool> {
+        let file = self.file(row.file);
+        Ok(!file.is_removed
+            && !file.new_deletes.contains(row.position)
+            && !self.committed_deletes(row.file)?.contains(row.position))
+    }
+
+    pub fn count_deleted(&self, id: FileId) -> Result<u64> {
+        Ok(self.committed_deletes(id)?.len() + self.file(id).new_deletes.len())
+    }
+
+    pub fn count_rows(&self) -> Result<u64> {
+        let live = |id| Ok(u64::from(self.file(id).rows) - self.count_deleted(id)?);
+        self.live_files().into_iter().map(live).sum()
+    }
+
+    pub fn all_positions(&self, id: FileId) -> RoaringBitmap {
+        let mut all = RoaringBitmap::new();
+        all.insert_range(0..self.file(id).rows);
+        all
+    }
+
+    pub fn live_positions(&self, id: FileId) -> Result<RoaringBitmap> {
+        Ok(self.all_positions(id) - self.committed_deletes(id)? - &self.file(id).new_deletes)
+    }
+
+    fn open_stored(&self, entry: &Entry) -> Result<ParquetFile> {
+        let (location, bytes) = (entry.file.file_path(), entry.file.file_size_in_bytes());
+        ParquetFile::open(location, FileSource::open(&self.table.storage, location, bytes)?)
+    }
+
+    /// The rows at `positions`, deleted or not.
+    pub fn read(&self, id: FileId, columns: &Columns, positions: &RoaringBitmap) -> Result<Batches<'static>> {
+        match &self.file(id).body {
+            _ if positions.is_empty() => Ok(Box::new(std::iter::empty())),
+            Body::Stored(entry) => {
+                let file = self.open_stored(entry)?;
+                self.require_partition_columns(entry, &file)?;
+                file.read(columns, self.matching.clone(), positions)
+            }
+            Body::Segment(segment, store) => {
+                let place = segment.locate(*store);
+                let source = FileSource::of(segment.open(*store)?).context(|| format!("cannot read {place}"))?;
+                ParquetFile::open(&place, source)?.read(columns, Matching::ByName, positions)
+            }
+        }
+    }
+
+    /// A file that came from a Hive table has some values only in its partition, and would read as nulls.
+    fn require_partition_columns(&self, entry: &Entry, file: &ParquetFile) -> Result<()> {
+        let metadata = &self.table.metadata;
+        let fields = metadata.partition_spec_by_id(entry.spec_id).into_iter().flat_map(|spec| spec.fields());
+        let mut filled = fields.zip(entry.file.partition().iter());
+        let is_lacking = filled.any(|(field, value)| {
+            value.is_some()
+                && field.transform == Transform::Identity
+                && !entry.file.value_counts().contains_key(&field.source_id)
+                && (metadata.current_schema().as_struct().field_by_id(field.source_id))
+                    .is_some_and(|source| file.schema().index_of(&source.name).is_err())
+        });
+        if is_lacking { Err(unsupported("files without their partitions' columns")) } else { Ok(()) }
+    }
+
+    /// The live rows of one file. An error is its only item.
+    pub fn read_live(&self, id: FileId, columns: &Columns) -> Batches<'static> {
+        let rows = self.live_positions(id).and_then(|live| self.read(id, columns, &live));
+        rows.unwrap_or_else(|error| Box::new(std::iter::once(Err(error))))
+    }
+
+    /// These rows in this order, deleted or not. One may be named twice.
+    pub fn fetch(&self, rows: &[RowId], columns: &Columns) -> Result<RecordBatch> {
+        let mut wanted = BTreeMap::<FileId, RoaringBitmap>::new();
+        let mut sorted = rows.to_vec();
+        sorted.sort_unstable();
+        sorted.dedup();
+        for run in sorted.chunk_by(|a, b| a.file == b.file) {
+            wanted.insert(run[0].file, run.iter().map(|row| row.position).collect());
+        }
+        let mut batches = Vec::new();
+        for (id, positions) in &wanted {
+            self.read(*id, columns, positions)?.try_for_each(|batch| batch.map(|it| batches.push(it)))?;
+        }
+        if batches.is_empty() {
+            return Ok(RecordBatch::new_empty(columns.arrow.clone()));
+        }
+        let places = batches.iter().enumerate().flat_map(|(at, batch)| (0..batch.num_rows()).map(move |row| (at, row)));
+        let places: Vec<(usize, usize)> = places.collect();
+        let order = Vec::from_iter(rows.iter().map(|row| places[sorted.partition_point(|it| it < row)]));
+        interleave_record_batch(&Vec::from_iter(&batches), &order).map_err(arranging)
+    }
+
+    /// How many whole rows may be fetched at once.
+    pub fn rows_per_fetch(&self) -> usize {
+        let live = self.files.iter().filter(|file| !file.is_removed);
+        let (bytes, rows) = live.fold((0, 0), |(bytes, rows), it| (bytes + it.bytes, rows + u64::from(it.rows)));
+        (FETCH_BYTES / (EXPANSION * bytes / rows.max(1)).max(1)).clamp(64, 200_000) as usize
+    }
+}
+
+fn unsupported(what: &str) -> Error {
+    Error::config(format!("another engine has left {what} in it"))
+        .cause("skipprd reads only Parquet with position deletes, and so can only append to it")
+        .fix("rewrite its data files with that engine, as Spark's rewrite_data_files or Trino's optimize does")
+}
