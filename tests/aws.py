@@ -61,6 +61,8 @@ class Ministack(Server):
         super().__init__()
         env = {"BIND_HOST": "127.0.0.1", "GATEWAY_PORT": str(self.port), "HOME": str(folder)}
         env |= {"IOT_MTLS_ENABLED": "0", "SFTP_ENABLED": "0", "TMPDIR": str(folder)}
+        # Its Iceberg catalog tells clients to find S3 at this host.
+        env["MINISTACK_HOST"] = "127.0.0.1"
         command = [Path(sys.executable).with_name("ministack")]
         self.process = launch(command, self.port, env=env, cwd=folder, **QUIET)
         self.sqs, self.glue = self.client("sqs"), self.client("glue")

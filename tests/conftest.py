@@ -20,6 +20,7 @@ import pytest
 import yaml
 from aws import Bucket, Lake, Minio, Ministack, Queue
 from duck_file import DuckFile
+from iceberg import BucketFolder, Folder, Glue, Rest
 from kafka import MockCluster, Topic
 from mirror import Mirror
 from mysql import MysqlServer
@@ -282,6 +283,31 @@ def workers(project, bucket):
 @pytest.fixture
 def lake(bucket, ministack, proxy_to):
     return Lake(bucket, ministack, proxy_to(ministack.port))
+
+
+@pytest.fixture
+def iceberg_folder(project):
+    return Folder(project)
+
+
+@pytest.fixture
+def iceberg_bucket(bucket, minio):
+    return BucketFolder(bucket, minio)
+
+
+@pytest.fixture
+def iceberg_rest(project, ministack, proxy_to):
+    return Rest(project, ministack, proxy_to(ministack.port))
+
+
+@pytest.fixture
+def iceberg_glue(bucket, minio, ministack, proxy_to):
+    return Glue(bucket, minio, ministack, proxy_to(ministack.port))
+
+
+@pytest.fixture(params=["folder", "bucket", "rest", "glue"])
+def iceberg(request):
+    return request.getfixturevalue(f"iceberg_{request.param}")
 
 
 @pytest.fixture

@@ -55,6 +55,7 @@ fn proof_of(operation: &str) -> Proof {
         "GetDataCatalog" => "DataCatalog",
         "GetPartitions" => "Partitions",
         "GetTable" => "Table",
+        "GetTables" => "TableList",
         "GetWorkGroup" => "WorkGroup",
         "Query" => "Items",
         "DeleteMessage" | "GetQueueAttributes" | "ReceiveMessage" => return Proof::JsonOrNothing,

@@ -37,14 +37,27 @@ pub(crate) fn url(service: Service, region: &str, variant: Variant) -> String {
     }
 }
 
+fn is_of_aws(host: &str) -> bool {
+    PARTITIONS.into_iter().chain([USUAL_PARTITION]).any(|(_, domain, dual_stack)| {
+        [domain, dual_stack].iter().any(|end| host.ends_with(&format!(".{end}")))
+    })
+}
+
+/// What a host such as `glue.us-east-1.amazonaws.com` names, if it is one of AWS.
+pub fn service_and_region_of_host(host: &str) -> Option<(&str, &str)> {
+    match host.split('.').collect::<Vec<_>>()[..] {
+        _ if !is_of_aws(host) => None,
+        [_, service, region, "vpce", ..] | [service, region, _, _, ..] => {
+            Some((service.trim_end_matches("-fips"), region))
+        }
+        _ => None,
+    }
+}
+
 /// The region that `host` names, if it is an endpoint of SQS in any partition.
 pub fn region_of_queue_host(host: &str) -> Option<&str> {
-    let is_of_aws =
-        PARTITIONS.into_iter().chain([USUAL_PARTITION]).any(|(_, domain, dual_stack)| {
-            [domain, dual_stack].iter().any(|end| host.ends_with(&format!(".{end}")))
-        });
     match host.split('.').collect::<Vec<_>>()[..] {
-        _ if !is_of_aws => None,
+        _ if !is_of_aws(host) => None,
         ["sqs" | "sqs-fips", region, _, _, ..]
         | [region, "queue", ..]
         | [_, "sqs" | "sqs-fips", region, "vpce", ..] => Some(region),

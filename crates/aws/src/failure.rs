@@ -82,6 +82,18 @@ impl Failure {
             || (self.code == "ConditionalRequestConflict" && request.method == "POST")
     }
 
+    /// The same refusal, with the fix for keys that are not the user's own.
+    pub(crate) fn of_lent_keys(mut self, request: &Request, place: &str) -> Self {
+        if self.is_denial() || self.has_expired() || WRONG_KEYS.contains(&&*self.code) {
+            self.error.fix = Some(format!(
+                "have the catalog lend keys that allow {} there, or use your own with \
+                 `vended_credentials: false` at {place}",
+                request.action
+            ));
+        }
+        self
+    }
+
     pub(crate) fn garbled(request: &Request, place: &str) -> Self {
         Error::new(ErrorKind::Retry, &request.what)
             .cause("the answer is empty, cut off, or not from that service")

@@ -12,12 +12,14 @@ mod request;
 mod retries;
 mod s3;
 mod session;
+mod signing;
 mod threads;
 
 pub use api::Api;
-pub use endpoint::region_of_queue_host;
+pub use endpoint::{region_of_queue_host, service_and_region_of_host};
 pub use failure::{Failure, Outcome};
 pub use retries::Retries;
 pub use s3::{Bucket, Download, Encryption, Entry, Overwrite, Page};
-pub use session::{ATHENA, DYNAMODB, GLUE, Login, Role, SQS, Session, Settings};
+pub use session::{ATHENA, DYNAMODB, GLUE, Lender, LentKeys, Login, Role, SQS, Session, Settings};
+pub use signing::{Signer, Unsigned};
 pub use threads::side_by_side;

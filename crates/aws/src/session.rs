@@ -4,12 +4,6 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::{Duration, Instant, SystemTime};
 
 use aws_credential_types::Credentials;
-use aws_sigv4::http_request::{
-    PayloadChecksumKind, PercentEncodingMode, SignableBody, SignableRequest, SigningSettings,
-    UriPathNormalizationMode, sign,
-};
-use aws_sigv4::sign::v4::SigningParams;
-use sha2::{Digest, Sha256};
 use skippr_error::{Error, Result};
 use skippr_http::Uri;
 
@@ -20,6 +14,7 @@ use crate::http::{Reply, SILENCE, exchange, header};
 use crate::request::{Request, Verdict};
 use crate::retries::Retries;
 use crate::s3::Encryption;
+use crate::signing::{Scope, Unsigned, signature};
 
 /// A run cannot stop while a request lasts, so none begins another attempt after this long.
 const PATIENCE: Duration = Duration::from_secs(45);
@@ -51,6 +46,24 @@ pub enum Login {
         id: String,
         secret: String,
     },
+    Lent(Arc<dyn Lender>),
+}
+
+/// Not `Debug`, as it holds secrets.
+#[derive(Clone)]
+pub struct LentKeys {
+    pub id: String,
+    pub secret: String,
+    pub session_token: Option<String>,
+}
+
+/// Gives out keys that expire, as an Iceberg catalog does for a table's files.
+pub trait Lender: Send + Sync {
+    /// It is called for each request, and so keeps the keys until they are due for renewal.
+    fn keys(&self) -> Result<LentKeys>;
+
+    /// A server has refused the key of this id, which may have expired.
+    fn note_refusal(&self, id: &str);
 }
 
 /// A role to assume with the credentials of the login.
@@ -145,7 +158,7 @@ impl Session {
     /// Every request may arrive twice, since a reply can be lost.
     pub(crate) fn send(&self, request: &Request) -> Outcome<Reply> {
         let (mut attempts, mut has_moved, start) = (0, false, Instant::now());
-        let mut retries = Retries::default();
+        let (mut retries, mut has_renewed) = (Retries::default(), false);
         loop {
             let (region, credentials) = (self.region()?, self.credentials()?);
             let origin = self.origin(request.bucket, &region)?;
@@ -161,12 +174,26 @@ impl Session {
                         *lock(&self.region) = elsewhere.map(Into::into);
                         continue;
                     }
-                    Failure::refused(request, &reply, &region, credentials.is_some(), self.place())
+                    let is_signed = credentials.is_some();
+                    let failure =
+                        Failure::refused(request, &reply, &region, is_signed, self.place());
+                    match self.settings.login {
+                        Login::Lent(_) => failure.of_lent_keys(request, self.place()),
+                        _ => failure,
+                    }
                 }
                 Err(cause) => Failure::unanswered(request, &origin, &cause),
             };
+            // Stores differ in their codes for expired keys, and a reply to HEAD has no code.
+            if let (Login::Lent(lender), Some(refused), 400 | 401 | 403) =
+                (&self.settings.login, &credentials, failure.status)
+                && !std::mem::replace(&mut has_renewed, true)
+            {
+                lender.note_refusal(refused.access_key_id());
+                continue;
+            }
             if failure.has_expired() {
-                *lock(&self.credentials) = None;
+                self.forget_credentials();
             }
             attempts += 1;
             log::debug!("attempt {attempts}: {}", failure.error.summary());
@@ -182,7 +209,11 @@ impl Session {
         }
     }
 
-    fn region(&self) -> Result<String> {
+    pub(crate) fn forget_credentials(&self) {
+        *lock(&self.credentials) = None;
+    }
+
+    pub(crate) fn region(&self) -> Result<String> {
         let mut known = lock(&self.region);
         if known.is_none() {
             // A bucket says where it is, and an emulator does not care.
@@ -238,11 +269,15 @@ impl Session {
         })
     }
 
-    fn credentials(&self) -> Result<Option<Credentials>> {
+    pub(crate) fn credentials(&self) -> Result<Option<Credentials>> {
         match &self.settings.login {
             Login::Anonymous => return Ok(None),
             Login::Keys { id, secret } => {
                 return Ok(Some(Credentials::new(id, secret, None, None, "config")));
+            }
+            Login::Lent(lender) => {
+                let LentKeys { id, secret, session_token } = lender.keys()?;
+                return Ok(Some(Credentials::new(id, secret, session_token, None, "lent")));
             }
             Login::Chain | Login::ChainOrAnonymous => {}
         }
@@ -291,35 +326,12 @@ impl Session {
             http = http.header(*name, value);
         }
         if let Some(credentials) = credentials {
-            if credentials.session_token().unwrap_or_default().contains(char::is_control) {
-                return Err(malformed());
-            }
-            let mut settings = SigningSettings::default();
-            if self.service == S3 {
-                settings.percent_encoding_mode = PercentEncodingMode::Single;
-                settings.uri_path_normalization_mode = UriPathNormalizationMode::Disabled;
-                settings.payload_checksum_kind = PayloadChecksumKind::XAmzSha256;
-            }
-            let identity = credentials.clone().into();
-            let signer =
-                SigningParams::builder().identity(&identity).region(region).name(self.service.name);
-            let signer = signer
-                .time(SystemTime::now())
-                .settings(settings)
-                .build()
-                .map_err(|_| malformed())?;
-            let digest =
-                Sha256::digest(request.body).iter().map(|byte| format!("{byte:02x}")).collect();
             let headers = request.headers.iter().map(|(name, value)| (*name, &**value));
-            let signature = SignableRequest::new(
-                request.method,
-                &url,
-                headers,
-                SignableBody::Precomputed(digest),
-            )
-            .and_then(|signable| sign(signable, &signer.into()))
-            .map_err(|_| malformed())?;
-            for (name, value) in signature.output().headers() {
+            let unsigned = Unsigned { method: request.method, url: &url, body: request.body };
+            let scope = Scope { name: self.service.name, region, shows_digest: self.service == S3 };
+            for (name, value) in
+                signature(&unsigned, headers, &scope, credentials).ok_or_else(malformed)?
+            {
                 http = http.header(name, value);
             }
         }

@@ -10,6 +10,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 use skippr_aws::{ATHENA, Api, Bucket, Settings};
+use skippr_aws_access::{Reach, encrypting};
 use skippr_columnar::hive::Reader;
 use skippr_config::{Connector, Encryption};
 use skippr_connector::{
@@ -22,7 +23,7 @@ use skippr_folders::{Layout, folder_prefix};
 use skippr_schema::Schema;
 use skippr_wal::FormerTypes;
 
-use crate::s3::{BucketSink, Reach, encrypting};
+use crate::s3::BucketSink;
 use glue::Glue;
 
 /// Parquet in a bucket, with a Glue table per namespace for Athena to read.

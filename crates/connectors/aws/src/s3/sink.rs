@@ -7,6 +7,7 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use skippr_aws::{Bucket, Entry, Login, Overwrite, side_by_side};
+use skippr_aws_access::{Access, encrypting};
 use skippr_config::Encryption;
 use skippr_connector::{
     Connect, ConnectorContext, History, Inspection, Lake, Load, LoadId, Loader, PartFile, Receipt,
@@ -19,7 +20,7 @@ use skippr_schema::Schema;
 use skippr_schema::names::path_component;
 use skippr_wal::FormerTypes;
 
-use super::{Access, encrypting, spooled};
+use super::spooled;
 
 /// Bounds the scratch files that wait for their upload.
 const FILES_PER_ROUND: usize = 32;

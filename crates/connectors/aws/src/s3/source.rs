@@ -7,6 +7,7 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use skippr_aws::{Bucket, Entry, Login};
+use skippr_aws_access::Access;
 use skippr_connector::adapters::objects::{
     self, Listing, Object, ObjectSource, is_by_product, table_logs,
 };
@@ -17,8 +18,6 @@ use skippr_decode::{ReadOptions, Text};
 use skippr_error::Result;
 use skippr_folders::{LoadFile, Selection, SelectionConfig, outputs};
 use skippr_wal::Checkpoints;
-
-use super::Access;
 
 /// Objects in a bucket, in any format that a File source reads.
 #[derive(Deserialize, JsonSchema)]

@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
+use skippr_aws_access::Reach;
 use skippr_connector::adapters::{ConsumeMode, queue};
 use skippr_connector::{
     Capabilities, Connect, ConnectorContext, LogView, ReadContext, ReadMode, Source, SourceReader,
@@ -17,7 +18,6 @@ use skippr_connector::{
 use skippr_decode::{Format, ReadOptions};
 use skippr_error::Result;
 
-use crate::s3::Reach;
 use client::Client;
 use envelope::Envelope;
 use reader::Reader;

@@ -8,11 +8,11 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use skippr_aws::{Bucket, Failure, Settings};
+use skippr_aws_access::encrypting;
 use skippr_config::Encryption;
 use skippr_error::{Error, Result};
 use skippr_wal::Store;
 
-use crate::s3::encrypting;
 use bucket::BucketStore;
 use dynamodb::TableStore;
 

@@ -1,5 +1,10 @@
 //! A catalog says which metadata is a table's current one, and swaps it in one step.
 
+mod folder;
+mod glue;
+mod metadata;
+mod rest;
+
 use std::collections::HashMap;
 use std::sync::Arc;
 
@@ -8,6 +13,10 @@ use iceberg::{TableRequirement, TableUpdate};
 use skippr_error::Result;
 
 use crate::storage::Storage;
+
+pub(crate) use folder::FolderCatalog;
+pub(crate) use glue::GlueCatalog;
+pub(crate) use rest::{Authentication, Endpoint, OAuthClient, RestCatalog, RestOptions};
 
 /// The tables of one namespace. A table's name is already as the name rule makes it.
 pub trait Catalog: Send + Sync {

@@ -1,10 +1,17 @@
 //! Where a table's files lie: on this machine's disks, or in buckets.
 
+mod files;
+mod local;
+mod location;
+
 use std::fs::File;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use skippr_error::Result;
+
+pub(crate) use files::Files;
+pub(crate) use location::Location;
 
 /// A *location* is spelled as Iceberg's metadata spells it, such as `s3://bucket/key`, `file:///path`
 /// or `/path`. Other engines may have written it. Whatever is written is durable on return.
