@@ -12,9 +12,10 @@ pub(crate) use skippr_connector_aws::StateStores;
 pub(crate) use without_aws::StateStores;
 
 /// Each feature, whether this build has it, and its connectors.
-const FAMILIES: [(&str, bool, &[&str]); 7] = [
+const FAMILIES: [(&str, bool, &[&str]); 8] = [
     ("aws", cfg!(feature = "aws"), &["S3", "Sqs", "Sns", "Eventbridge", "Athena", "Glue"]),
     ("duckdb", cfg!(feature = "duckdb"), &["Duckdb"]),
+    ("iceberg", cfg!(feature = "iceberg"), &["Iceberg"]),
     ("kafka", cfg!(feature = "kafka"), &["Kafka"]),
     ("mssql", cfg!(feature = "mssql"), &["Mssql"]),
     ("mysql", cfg!(feature = "mysql"), &["Mysql"]),
@@ -58,6 +59,8 @@ fn sinks() -> Vec<Entry<dyn Sink>> {
         Entry::of::<skippr_connector_aws::s3::SinkConfig>(Role::DataSink, "S3"),
         #[cfg(feature = "aws")]
         Entry::of::<skippr_connector_aws::athena::SinkConfig>(Role::DataSink, "Athena"),
+        #[cfg(feature = "iceberg")]
+        Entry::of::<skippr_connector_iceberg::SinkConfig>(Role::DataSink, "Iceberg"),
     ]
 }
 

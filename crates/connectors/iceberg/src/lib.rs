@@ -1,7 +1,23 @@
 //! The `Iceberg` sink: tables of format version 2, with position deletes.
+//!
+//! Apache's library parses and writes the metadata. A load is a `table::Transaction` that `delivery`
+//! fills and commits to a `catalog`. A `merge` finds its rows by the `index`, and `upkeep` follows.
 
-pub mod catalog;
+mod catalog;
 mod config;
-pub mod storage;
+mod delivery;
+mod errors;
+mod index;
+mod layout;
+mod ledger;
+mod merge;
+mod parquet;
+mod partitions;
+mod replacement;
+mod schema;
+mod sink;
+mod storage;
+mod table;
+mod upkeep;
 
 pub use config::SinkConfig;

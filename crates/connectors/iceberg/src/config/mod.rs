@@ -3,18 +3,20 @@
 mod catalog;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
 use skippr_aws::Login;
 use skippr_aws_access::{Access, encrypting};
 use skippr_config::Encryption;
-use skippr_connector::ConnectorContext;
+use skippr_connector::{Connect, ConnectorContext, Sink};
 use skippr_connector::paths::{resolve, spell};
 use skippr_error::{Error, Result};
 use skippr_schema::names::path_component;
 
 use crate::catalog::{Catalog, FolderCatalog, GlueCatalog, RestCatalog};
+use crate::sink::IcebergSink;
 use crate::storage::{Files, Location};
 use catalog::{CatalogConfig, CatalogKind, first_given};
 
@@ -29,15 +31,29 @@ pub struct SinkConfig {
     table_namespace: Option<String>,
     /// What keeps track of the tables. By default the warehouse's own folders do.
     catalog: Option<CatalogConfig>,
+    /// How long a snapshot is kept once another has followed it. Default: 5 days, or an hour beyond a table's last 500.
+    keep_snapshots_seconds: Option<u64>,
     #[serde(flatten)]
     access: Access,
     #[serde(flatten)]
     encryption: Encryption,
 }
 
+impl Connect<dyn Sink> for SinkConfig {
+    fn connect(self, place: &str, context: &ConnectorContext) -> Result<Arc<dyn Sink>> {
+        let retention = self.keep_snapshots_seconds.map(Duration::from_secs);
+        let (catalog, stop) = (self.catalog(place, context)?, context.stop.clone());
+        Ok(Arc::new(IcebergSink { catalog, retention, stop, caches: Default::default() }))
+    }
+
+    fn outputs(&self) -> Vec<String> {
+        self.folders()
+    }
+}
+
 impl SinkConfig {
     /// Reaches nothing yet. `place` is the entry's file and line, for messages.
-    pub(crate) fn catalog(
+    fn catalog(
         self,
         place: &str,
         context: &ConnectorContext,
@@ -106,7 +122,7 @@ impl SinkConfig {
     }
 
     /// The folders that it writes to, as far as the config tells.
-    pub(crate) fn outputs(&self) -> Vec<String> {
+    fn folders(&self) -> Vec<String> {
         let kind = self.catalog.as_ref().and_then(|catalog| catalog.kind).unwrap_or_default();
         let warehouse = self.warehouse.as_deref().filter(|text| !text.trim().is_empty());
         let folder = path_component(self.namespace());
