@@ -199,6 +199,13 @@ class Session:
         """
         return self._outcome(self._start("verify", namespace=namespace, repair=repair))
 
+    def compact(self, namespace: str | None = None) -> Event:
+        """Merges the small files of the sink's tables, and returns their counts under `["tables"]`.
+
+        If a table fails, its error is raised once the others have had their turn.
+        """
+        return self._outcome(self._start("compact", namespace=namespace))
+
     def __repr__(self) -> str:
         return f"<Session {self.pipeline.name} of {self.pipeline.config.path}>"
 

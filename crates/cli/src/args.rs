@@ -154,6 +154,8 @@ pub enum Verb {
     Verify(crate::verify::Args),
     /// Read a namespace or some files again under today's config, and replace their rows
     Reload(crate::reload::Args),
+    /// Merge the small files of a sink's tables
+    Compact(crate::compact::Args),
     /// Forget a pipeline's progress and schema. The sink is not touched
     Reset(Reset),
     /// Rename a pipeline, with its state and its place in the sinks

@@ -1,6 +1,7 @@
 //! `skipprd`: parses the command line, calls the engine and renders what it reports.
 
 mod args;
+mod compact;
 mod connect;
 mod dead_letters;
 mod df;
@@ -65,6 +66,7 @@ fn dispatch(args: Args, matches: &clap::ArgMatches, mut command: clap::Command) 
         Verb::Doctor(args) => return doctor::run(global, &args),
         Verb::Reset(args) => return state::reset(global, &args),
         Verb::Reload(args) => return reload::run(global, &args),
+        Verb::Compact(args) => return compact::run(global, &args),
         Verb::Verify(args) => return verify::run(global, &args),
         Verb::Deadletters(verb) => return dead_letters::run(global, &verb),
         Verb::Rename(args) => rename::run(global, &args),

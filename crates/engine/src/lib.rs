@@ -42,6 +42,7 @@ mod retype;
 mod reload;
 
 // The verbs.
+mod compact;
 mod discover;
 mod doctor;
 mod lag;
@@ -54,6 +55,7 @@ mod sync;
 mod verify;
 
 pub use check::{Check, Severity};
+pub use compact::{CompactOptions, CompactReport, TableCompaction, compact};
 pub use delivery::sink_checks;
 pub use discover::discover;
 pub use doctor::doctor;

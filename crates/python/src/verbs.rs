@@ -13,8 +13,8 @@ use skippr_config::Config;
 use skippr_connector::adapters::table_scans::ScanOutput;
 use skippr_connector::{Batches, Stop};
 use skippr_engine::{
-    Check, Dataset, Event, LetterChoice, ReloadOptions, ReloadScope, Reporter, Rows, Severity,
-    SyncOptions, VerifyOptions,
+    Check, CompactOptions, Dataset, Event, LetterChoice, ReloadOptions, ReloadScope, Reporter,
+    Rows, Severity, SyncOptions, VerifyOptions,
 };
 use skippr_error::{Error, Result};
 use skippr_project::{Answer, Project, Queries, RenameRequest, catalog};
@@ -79,6 +79,9 @@ enum Verb {
     Verify {
         namespace: Option<String>,
         repair: bool,
+    },
+    Compact {
+        namespace: Option<String>,
     },
     DeadLetters {
         choice: LetterChoice,
@@ -232,6 +235,16 @@ impl Worker {
                     (project?.pipeline(&name)?, VerifyOptions { namespace, repair, sync });
                 let report = skippr_engine::verify(&pipeline, &options, &reporter, &|_| Ok(true))?;
                 self.send(Message::Event(json!(report).to_string()));
+            }
+            Verb::Compact { namespace } => {
+                let (pipeline, options) =
+                    (project?.pipeline(&name)?, CompactOptions { namespace, stop });
+                let report = skippr_engine::compact(&pipeline, &options, &reporter)?;
+                self.send(Message::Event(json!(report).to_string()));
+                if let Some(error) = report.tables.into_iter().find_map(|table| table.outcome.err())
+                {
+                    return Err(error);
+                }
             }
             Verb::DeadLetters { choice, action } => {
                 let outcome = action.run(choice, &project?.pipeline(&name)?, &reporter, stop)?;

@@ -8,8 +8,12 @@ use std::sync::Arc;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 /// An input that grows for years, such as a log file, gains a placement with each load. Past this
-/// many, the oldest are merged, so the state grows with the number of inputs and not with time.
-const PLACEMENTS_PER_INPUT: usize = 64;
+/// many parts, the oldest are merged, so the state grows with the number of inputs and not with time.
+const PARTS_PER_INPUT: usize = 64;
+/// In a part that `compact` has made, an input has a run for each of its partitions.
+const RUNS_PER_INPUT: usize = 1024;
+/// The last load of a [`Placement::Among`] of which some rows are back in the WAL.
+const NEXT_LOAD: u64 = u64::MAX;
 
 /// Stands for the input of rows that a waiting marker deletes, so that they are not taken for the
 /// rows that come under its name afterwards. No path or table has a NUL in its name.
@@ -18,6 +22,9 @@ pub const REPLACED_INPUT: &str = "\0replaced";
 pub const FORGOTTEN_INPUT: &str = "\0forgotten";
 /// Stands for rows of known inputs that can no longer be told apart, as after a new partitioning.
 pub const MIXED_INPUTS: &str = "\0mixed";
+/// Stands for rows that a fold has carried into the WAL without knowing which input each is from.
+/// Their inputs go on counting them, each under a [`Placement::Among`].
+pub const UNPLACED_INPUTS: &str = "\0unplaced";
 
 /// What one segment became in a sink: the number of its load, and its index in that.
 pub type PartId = (u64, usize);
@@ -135,10 +142,49 @@ impl DeliveredInputs {
         segment: usize,
         runs: impl Iterator<Item = (&'a str, u64)>,
     ) {
-        let mut first_row = 0;
+        let (mut first_row, mut are_unplaced_counted) = (0, None);
         for (input, rows) in runs {
-            self.place(input, [Placement::Run(load, segment, first_row, rows)]);
+            let run = [Placement::Run(load, segment, first_row, rows)];
             first_row += rows;
+            if input != UNPLACED_INPUTS {
+                self.place(input, run);
+            } else if !*are_unplaced_counted.get_or_insert_with(|| self.awaits_load()) {
+                self.place(MIXED_INPUTS, run);
+            }
+        }
+    }
+
+    fn awaits_load(&self) -> bool {
+        self.placements().any(|(_, placement)| placement.loads_and_rows().1 == NEXT_LOAD)
+    }
+
+    /// Notes that these inputs may have rows anywhere in the next load, which is `load` or a later
+    /// one. Each comes with a count of rows that no placement has any more.
+    pub(crate) fn expect_in_next_load(&mut self, load: u64, inputs: &BTreeMap<String, u64>) {
+        for (input, &more) in inputs {
+            if more == 0 && self.of(input).is_empty() {
+                continue;
+            }
+            let placements = Arc::make_mut(&mut self.0).entry(input.clone()).or_default();
+            let (mut first, mut rows) = (load, more);
+            for among in placements.extract_if(.., |it| matches!(it, Placement::Among(..))) {
+                let (its_first, _, its_rows) = among.loads_and_rows();
+                (first, rows) = (first.min(its_first), rows + its_rows);
+            }
+            if rows > 0 {
+                placements.insert(0, Placement::Among(first, NEXT_LOAD, rows));
+            }
+        }
+    }
+
+    /// Call it once all segments of the load have been added.
+    pub(crate) fn finish_load(&mut self, load: u64) {
+        if self.awaits_load() {
+            for placement in Arc::make_mut(&mut self.0).values_mut().flatten() {
+                if let Placement::Among(_, last @ NEXT_LOAD, _) = placement {
+                    *last = load;
+                }
+            }
         }
     }
 
@@ -146,11 +192,23 @@ impl DeliveredInputs {
         let placements = Arc::make_mut(&mut self.0).entry(input.into()).or_default();
         placements.extend(more);
         // Replaced rows are soon gone, and must be found exactly until then.
-        while placements.len() > PLACEMENTS_PER_INPUT && input != REPLACED_INPUT {
-            let [older, newer] =
-                [placements.remove(0), placements[0]].map(Placement::loads_and_rows);
-            placements[0] =
-                Placement::Among(older.0.min(newer.0), older.1.max(newer.1), older.2 + newer.2);
+        if placements.len() <= PARTS_PER_INPUT || input == REPLACED_INPUT {
+            return;
+        }
+        let is_same_part = |a: &Placement, b: &Placement| match (a, b) {
+            (Placement::Run(load, index, ..), Placement::Run(other_load, other_index, ..)) => {
+                (load, index) == (other_load, other_index)
+            }
+            _ => false,
+        };
+        let latest = placements.chunk_by(is_same_part).rev().take(PARTS_PER_INPUT - 1);
+        let oldest = placements.len() - latest.map(<[_]>::len).sum::<usize>().min(RUNS_PER_INPUT);
+        if oldest > 1 {
+            let joined = placements.drain(..oldest).map(Placement::loads_and_rows);
+            let (first, last, rows) = joined.fold((u64::MAX, 0, 0), |all, one| {
+                (all.0.min(one.0), all.1.max(one.1), all.2 + one.2)
+            });
+            placements.insert(0, Placement::Among(first, last, rows));
         }
     }
 
@@ -216,7 +274,7 @@ mod tests {
         (1..=1000).for_each(|load| delivered.add(load, 0, runs.covering(5)));
         let stored = serde_json::to_string(&delivered).unwrap();
         let read: DeliveredInputs = serde_json::from_str(&stored).unwrap();
-        assert_eq!(read.of("log").len(), PLACEMENTS_PER_INPUT);
+        assert_eq!(read.of("log").len(), PARTS_PER_INPUT);
         assert_eq!(
             read.of("log")[..2],
             [Placement::Among(1, 937, 2811), Placement::Run(938, 0, 2, 3)]

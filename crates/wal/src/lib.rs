@@ -27,6 +27,7 @@ pub use delivery::{
 };
 pub use inputs::{
     DeliveredInputs, FORGOTTEN_INPUT, InputRuns, MIXED_INPUTS, PartId, Placement, REPLACED_INPUT,
+    UNPLACED_INPUTS,
 };
 pub use log::{Durable, Log, SEGMENTS, SegmentSlot, random_id, segment_names};
 pub use privacy::{KeyFingerprint, KnownPath, Privacy};

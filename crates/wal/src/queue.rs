@@ -287,6 +287,7 @@ impl TableQueue {
         self.delivered_rows = self.delivered_rows.saturating_sub(removal.rows);
         let parts = self.removed_parts().map(|(parts, _)| parts.clone()).unwrap_or_default();
         self.delivered_inputs.remove_parts(&parts, &removal.among);
+        self.delivered_inputs.expect_in_next_load(self.finished_loads + 1, &removal.unplaced);
         Ok(())
     }
 
@@ -312,6 +313,7 @@ impl TableQueue {
             let runs = segment.inputs.covering(segment.counted_rows());
             self.delivered_inputs.add(self.finished_loads, index, runs);
         }
+        self.delivered_inputs.finish_load(self.finished_loads);
         self.sink.last_load = Some(self.finished_loads);
         self.sink.token = self.stamp.take().map(|stamp| stamp.token);
         self.lease = None;
@@ -354,6 +356,10 @@ pub struct Removal {
     /// How many of them each input had under a [`Placement::Among`](crate::Placement::Among).
     #[serde(default, skip_serializing_if = "is_default")]
     pub among: BTreeMap<String, u64>,
+    /// The inputs of the rows that are carried as [`UNPLACED_INPUTS`](crate::UNPLACED_INPUTS). Each
+    /// has the count of those that its runs had placed.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub unplaced: BTreeMap<String, u64>,
 }
 
 /// An immutable Parquet file.
@@ -371,6 +377,10 @@ pub struct Segment {
     /// A fold has brought the rows back from a lake, so they are not new to it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub is_carried: bool,
+    /// Set for rows that `compact` has merged: the earlier part where they stand in a lake's order.
+    /// Such rows are sorted by the paths of their partitions.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub position: Option<PartId>,
     /// Earlier rows that go when this segment is delivered.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub replaces: Option<Replaced>,

@@ -10,11 +10,25 @@ use super::{LoadId, ReadBack, SinkRows};
 #[derive(Clone, Debug)]
 pub struct PartFile {
     pub part: PartId,
+    /// The [`Segment::position`](skippr_wal::Segment::position) of its segment.
+    pub position: Option<PartId>,
     /// Its path below the namespace's folder.
     pub path: String,
-    /// Both are as a bucket listed them. On a disk they are left empty.
     pub bytes: u64,
+    /// As a bucket listed it. On a disk it is left empty.
     pub version: String,
+}
+
+impl PartFile {
+    /// The same for all files of a part. Parts are in this order.
+    pub fn rank(&self) -> (PartId, PartId) {
+        (self.position.unwrap_or(self.part), self.part)
+    }
+
+    /// Its partition's path with a `/` at the end, or else empty text.
+    pub fn folder(&self) -> &str {
+        self.path.rfind('/').map_or("", |slash| &self.path[..=slash])
+    }
 }
 
 /// A lake is given no deletions but [`Replaced::All`] and [`Replaced::Parts`]. It writes such a

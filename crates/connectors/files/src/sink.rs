@@ -213,7 +213,10 @@ impl Lake for FileSink {
         let folder = self.folder_of(last);
         let all = files_in(&folder).collect::<io::Result<Vec<_>>>().context(|| self.unusable())?;
         let below = all.iter().filter_map(|path| path.strip_prefix(&folder).ok()?.to_str());
-        Ok(self.layout.files_through(last, below.map(|path| (path.into(), 0, String::new()))))
+        // Whoever reads a file that has gone meanwhile is told so.
+        let bytes = |path: &str| fs::metadata(folder.join(path)).map_or(0, |found| found.len());
+        let sized = below.map(|path| (path.into(), bytes(path), String::new()));
+        Ok(self.layout.files_through(last, sized))
     }
 
     fn read_files<'a>(

@@ -46,11 +46,15 @@ enum Format {
 }
 
 /// The parts of `<pipeline>-<state>-<load>-<part>.<format>`.
+///
+/// A file that `compact` has made is `<pipeline>-<state>-<load>-<part>_<load>_<part>.<format>`. The
+/// first two numbers are its position, so that names sort as their rows do. The others are its own.
 pub struct LoadFile<'a> {
     pipeline: &'a str,
     state: &'a str,
     sequence: u64,
     part: usize,
+    position: Option<(u64, usize)>,
     ending: &'a str,
 }
 
@@ -59,9 +63,16 @@ impl<'a> LoadFile<'a> {
     pub fn parse(path: &'a str) -> Option<Self> {
         let (stem, ending) = path.rsplit('/').next()?.rsplit_once('.')?;
         let mut parts = stem.rsplitn(4, '-');
-        let (part, sequence) = (parts.next()?.parse().ok()?, parts.next()?.parse().ok()?);
+        let (end, load) = (parts.next()?, parts.next()?.parse().ok()?);
+        let (position, sequence, part) = match end.split_once('_') {
+            None => (None, load, end.parse().ok()?),
+            Some((index, own)) => {
+                let (sequence, part) = own.split_once('_').filter(|own| own.0.len() >= 8)?;
+                (Some((load, index.parse().ok()?)), sequence.parse().ok()?, part.parse().ok()?)
+            }
+        };
         let state = parts.next().filter(|state| state.len() == 16)?;
-        Some(Self { pipeline: parts.next()?, state, sequence, part, ending })
+        Some(Self { pipeline: parts.next()?, state, sequence, part, position, ending })
     }
 
     /// The number of its load, if that is of `id`'s series.
@@ -153,7 +164,11 @@ impl Layout {
             (path_component(pipeline), self.format.ending(), self.columns(load));
         let target = arrow::schema(&columns);
         for (part, segment) in load.segments.iter().enumerate().filter(|(_, it)| it.rows > 0) {
-            let name = format!("{pipeline}-{state}-{sequence:08}-{part:04}.{ending}");
+            let numbers = match segment.position {
+                Some((load, index)) => format!("{load:08}-{index:04}_{sequence:08}_{part:04}"),
+                None => format!("{sequence:08}-{part:04}"),
+            };
+            let name = format!("{pipeline}-{state}-{numbers}.{ending}");
             if self.format == FileFormat::Parquet
                 && self.encodings == Encodings::Basic
                 && load.partition_keys().is_empty()
@@ -213,10 +228,16 @@ impl Layout {
         let own = all.filter_map(|(path, bytes, version)| {
             let file = self.parse(&path)?;
             let load = file.sequence_in(last).filter(|&load| load <= last.sequence)?;
-            Some(PartFile { part: (load, file.part), path, bytes, version })
+            Some(PartFile {
+                part: (load, file.part),
+                position: file.position,
+                path,
+                bytes,
+                version,
+            })
         });
         let mut files: Vec<PartFile> = own.collect();
-        files.sort_by(|a, b| (a.part, &a.path).cmp(&(b.part, &b.path)));
+        files.sort_by(|a, b| (a.rank(), &a.path).cmp(&(b.rank(), &b.path)));
         files
     }
 

@@ -34,8 +34,7 @@ impl Committer<'_> {
     pub fn compact_before_load(&self, id: &QueueId) -> Result<()> {
         let small_ones = |state: &State| {
             let segments = &state.queue(id).filter(|queue| queue.loading == 0)?.segments;
-            let is_small =
-                |segment: &&Segment| segment.replaces.is_none() && segment.bytes < SMALL_BYTES;
+            let is_small = |segment: &&Segment| can_merge(segment) && segment.bytes < SMALL_BYTES;
             Some(
                 segments[segments.len() - segments.iter().rev().take_while(is_small).count()..]
                     .to_vec(),
@@ -83,12 +82,16 @@ impl Committer<'_> {
     }
 }
 
+fn can_merge(segment: &Segment) -> bool {
+    segment.replaces.is_none() && segment.position.is_none()
+}
+
 /// The last segments, as far back as each is at most twice the size of those after it together.
 /// So, past the tiny ones, a row is written again only when its file grows by half.
 fn run_to_merge(segments: &[Segment]) -> &[Segment] {
     let mut later_bytes = 0;
     let joins = |segment: &&Segment| {
-        let fits = segment.replaces.is_none()
+        let fits = can_merge(segment)
             && segment.bytes < LARGE_BYTES
             && later_bytes < MIN_SEGMENTS as u64 * LARGE_BYTES;
         let is_peer = later_bytes == 0 || segment.bytes <= (later_bytes * 2).max(TINY_BYTES);

@@ -45,6 +45,18 @@ pub(crate) fn sign_ledgers(pipeline: &Pipeline, state: &State) -> Result<()> {
     })
 }
 
+/// Fails if a table's next load would be refused for a drift. It changes nothing.
+pub(crate) fn require_no_drift(
+    pipeline: &Pipeline,
+    id: &QueueId,
+    history: &History,
+    sink: &dyn Sink,
+) -> Result<()> {
+    sink.inspect(std::slice::from_ref(history))?.into_iter().try_for_each(|inspection| {
+        inspection?.drift.map_or(Ok(()), |drift| Err(explain(drift, id, history, sink, pipeline)))
+    })
+}
+
 /// One check for each table that its sink does not hold as `state` says. It changes nothing.
 pub fn sink_checks(pipeline: &Pipeline, state: &State) -> Vec<Check> {
     let (subject, mut checks) = (format!("{} sink", pipeline.name), Vec::new());

@@ -27,8 +27,8 @@ use skippr_error::{Context, Error, ErrorKind, Result};
 use skippr_wal::{QueueId, SinkId, random_id};
 
 pub(crate) use busy::wait_while_busy;
-pub(crate) use drift::sign_ledgers;
 pub use drift::sink_checks;
+pub(crate) use drift::{require_no_drift, sign_ledgers};
 pub(crate) use flush::{flush, flush_for};
 pub(crate) use guards::half_renamed;
 use schedule::{SLOW_TURN, Schedule};

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use skippr_wal::REPLACED_INPUT;
+use skippr_wal::{REPLACED_INPUT, UNPLACED_INPUTS};
 
 use super::cut::{Deletions, Labels};
 
@@ -41,6 +41,21 @@ impl<'a> Placed<'a> {
             (true, [only]) => Some(**only),
             (true, _) => return None,
         };
+        self.filled_with(filler, rows, is_in_order)
+    }
+
+    /// As [`Placed::by_position`], where the rows between the runs may be of several inputs.
+    pub fn with_unplaced(&self, rows: u64, is_in_order: bool) -> Option<Vec<(&'a str, u64)>> {
+        let has_gaps = rows > self.rows() && self.among.len() > 1;
+        has_gaps.then(|| self.filled_with(Some(UNPLACED_INPUTS), rows, is_in_order))?
+    }
+
+    fn filled_with(
+        &self,
+        filler: Option<&'a str>,
+        rows: u64,
+        is_in_order: bool,
+    ) -> Option<Vec<(&'a str, u64)>> {
         let present: BTreeSet<&str> = self.runs.iter().map(|run| run.2).chain(filler).collect();
         if present.len() == 1 {
             return Some(present.into_iter().map(|input| (input, rows)).collect());

@@ -6,18 +6,23 @@
 
 mod cut;
 mod labels;
+mod merge;
+mod merge_plan;
 mod parts;
 mod repartition;
 
 use skippr_connector::lineage::SOURCE;
 use skippr_connector::{LoadId, read_segment};
 use skippr_error::Result;
-use skippr_wal::{Change, QueueId, REPLACED_INPUT, Removal, Replaced, Segment, State, TableQueue};
+use skippr_wal::{
+    Change, QueueId, REPLACED_INPUT, Removal, Replaced, Segment, State, TableQueue, UNPLACED_INPUTS,
+};
 
 use crate::committer::{Committer, SegmentColumns, Staging, ignore_conflict};
 use crate::dead_letters::schema_of;
 use crate::pipeline::Pipeline;
 use cut::{Deletions, Labels};
+pub(crate) use merge::{Merger, require_not_stopped};
 use parts::{Carried, LakeTable};
 pub(crate) use repartition::{needs_repartition, repartition};
 
@@ -32,9 +37,16 @@ fn has_deletions(queue: &TableQueue) -> bool {
 /// Whether the queue must be folded before a lake is given its next load.
 ///
 /// A planned load goes first, unless all of its rows are replaced: they may no longer fit the schema.
+/// So do rows that were carried without their inputs, which only the lake's account can tell apart.
 pub(crate) fn is_due(queue: &TableQueue) -> bool {
+    let segments = queue.sealed_segments();
+    let has_unplaced = |segment: &Segment| {
+        segment.inputs.covering(segment.rows).any(|(input, _)| input == UNPLACED_INPUTS)
+    };
     queue.last_fresh_start().is_some_and(|start| start > 0)
-        || (queue.loading == 0 && queue.sealed_segments().iter().any(needs_folding))
+        || (queue.loading == 0
+            && segments.iter().any(needs_folding)
+            && !segments.iter().any(has_unplaced))
 }
 
 /// Folds a queue if that is due, and commits it unless the queue has moved on meanwhile.
@@ -137,6 +149,7 @@ impl Folder<'_> {
         let rows = read_segment(segment, self.pipeline.storage.store(), &self.columns.schema)?;
         let cut = self.cut(rows, &Labels::ByPosition(runs().collect()), &deletions)?;
         self.require_known(cut.unknown_rows)?;
-        Ok(cut.segment.map(|new| Segment { is_carried: segment.is_carried, ..new }))
+        let Segment { is_carried, position, .. } = *segment;
+        Ok(cut.segment.map(|new| Segment { is_carried, position, ..new }))
     }
 }

@@ -5,7 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use skippr_connector::lineage::SOURCE;
 use skippr_connector::{Batches, Lake, LoadId, PartFile};
 use skippr_error::Result;
-use skippr_wal::{PartId, Placement, REPLACED_INPUT, Removal, Segment, TableQueue};
+use skippr_wal::{
+    PartId, Placement, REPLACED_INPUT, Removal, Segment, TableQueue, UNPLACED_INPUTS,
+};
 
 use super::Folder;
 use super::cut::{Deletions, Labels, source_at, texts};
@@ -33,6 +35,32 @@ pub(super) struct Carried {
 pub(super) struct Part<'a> {
     pub placed: Placed<'a>,
     pub files: Vec<PartFile>,
+    /// Its files, one after the other, have its rows as they lay in their segment.
+    pub is_in_order: bool,
+}
+
+impl Part<'_> {
+    /// Adds to `removal` what the log's runs do not say of the part's rows, which `counts` has by
+    /// their labels.
+    pub fn count_out(&self, counts: &Counts, removal: &mut Removal) {
+        let (logged, among) = (self.placed.counts(), &self.placed.among);
+        for (input, rows) in counts.iter().filter(|(input, _)| *input != UNPLACED_INPUTS) {
+            let unplaced = rows.saturating_sub(logged.get(input).copied().unwrap_or(0));
+            let input = if among.contains(&**input) { &**input } else { "" };
+            if unplaced > 0 {
+                *removal.among.entry(input.into()).or_default() += unplaced;
+            }
+        }
+        let Some(&unplaced) = counts.get(UNPLACED_INPUTS) else { return };
+        let mut lost_runs = 0;
+        for (input, rows) in logged.into_iter().filter(|(input, _)| !counts.contains_key(input)) {
+            *removal.unplaced.entry(input).or_default() += rows;
+            lost_runs += rows;
+        }
+        for input in among.iter().filter(|_| unplaced > lost_runs) {
+            removal.unplaced.entry((*input).into()).or_default();
+        }
+    }
 }
 
 /// What a first reading of a part has found.
@@ -71,8 +99,24 @@ impl<'a> LakeTable<'a> {
                 part.placed.among.insert(input);
             }
         }
-        parts.values_mut().for_each(|part| part.placed.runs.sort());
+        let has_all_files = self.has_all_files(&parts);
+        for part in parts.values_mut() {
+            part.placed.runs.sort();
+            // If a file is gone, the rows of the later ones are no longer where the log has them.
+            part.is_in_order = match part.files.first() {
+                Some(file) if file.position.is_some() && !file.folder().is_empty() => {
+                    has_all_files || part.placed.among.is_empty()
+                }
+                _ => part.files.len() == 1,
+            };
+        }
         Ok(parts)
+    }
+
+    fn has_all_files(&self, parts: &BTreeMap<PartId, Part>) -> bool {
+        let files = parts.values().map(|part| part.files.len() as u64).sum::<u64>()
+            + self.queue.removed_parts().map_or(0, |(_, files)| files);
+        self.queue.sink.files.is_some_and(|written| files >= written)
     }
 
     pub fn carry(&self, deletions: &Deletions) -> Result<Carried> {
@@ -108,13 +152,7 @@ impl<'a> LakeTable<'a> {
             if inseparable.is_empty() && counts.keys().any(|input| input != REPLACED_INPUT) {
                 carried.segments.extend(self.rows_that_stay(part, &labels, deletions)?);
             }
-            for (input, rows) in &counts {
-                let unplaced = rows.saturating_sub(logged.get(input).copied().unwrap_or(0));
-                let input = if part.placed.among.contains(&**input) { &**input } else { "" };
-                if unplaced > 0 {
-                    *carried.removal.among.entry(input.into()).or_default() += unplaced;
-                }
-            }
+            part.count_out(&counts, &mut carried.removal);
             carried.parts.insert(*id);
             carried.files += part.files.len().max(1) as u64;
             carried.removal.rows += survey.rows.max(part.placed.rows());
@@ -124,9 +162,7 @@ impl<'a> LakeTable<'a> {
         }
         // Where rows were told apart by their source, the log's count is the proof.
         let expected = self.queue.delivered_inputs.rows_of(REPLACED_INPUT);
-        let files = parts.values().map(|part| part.files.len() as u64).sum::<u64>()
-            + self.queue.removed_parts().map_or(0, |(_, files)| files);
-        let has_all_files = self.queue.sink.files.is_some_and(|written| files >= written);
+        let has_all_files = self.has_all_files(&parts);
         if (replaced_rows < expected && has_all_files) || (replaced_rows > expected && !has_unknown)
         {
             return Err(folder.inseparable(neighbours));
@@ -140,13 +176,14 @@ impl<'a> LakeTable<'a> {
         labels: &Labels,
         deletions: &Deletions,
     ) -> Result<Option<Segment>> {
-        let cut = self.folder.cut(self.read(part), labels, deletions)?;
-        Ok(cut.segment.map(|segment| Segment { is_carried: true, ..segment }))
+        let cut = self.folder.cut(self.read(&part.files), labels, deletions)?;
+        let position = part.files.first().and_then(|file| file.position);
+        Ok(cut.segment.map(|segment| Segment { is_carried: true, position, ..segment }))
     }
 
-    fn read(&self, part: &Part) -> Batches<'a> {
+    pub fn read(&self, files: &[PartFile]) -> Batches<'a> {
         let (schema, former) = (&self.folder.columns.schema, &self.queue.former_types);
-        self.lake.read_files(&self.last, part.files.clone(), schema, former).batches
+        self.lake.read_files(&self.last, files.to_vec(), schema, former).batches
     }
 
     /// Reads the part only if the log does not tell enough.
@@ -160,7 +197,7 @@ impl<'a> LakeTable<'a> {
         {
             return Ok(Survey { rows: part.placed.rows(), ..survey });
         }
-        for batch in self.read(part) {
+        for batch in self.read(&part.files) {
             let batch = batch?;
             survey.rows += batch.num_rows() as u64;
             survey.has_deleted_letters |= deletions.letters_in(&batch).contains(&true);
@@ -184,11 +221,21 @@ impl<'a> LakeTable<'a> {
         if survey.rows == 0 {
             return Some(Labels::ByPosition(Vec::new()));
         }
-        let by_position = part.placed.by_position(survey.rows, part.files.len() == 1);
+        let by_position = part.placed.by_position(survey.rows, part.is_in_order);
+        // Rows of which none goes need not be told from each other.
+        let stays = |input: &&str| {
+            !(input.is_empty() || *input == REPLACED_INPUT || deletions.has_moved_to(input))
+        };
+        let with_unplaced = || {
+            let runs = part.placed.with_unplaced(survey.rows, part.is_in_order)?;
+            (deletions.is_by_input() && part.placed.among.iter().all(stays)).then_some(runs)
+        };
         let is_known = |runs: &Vec<(&str, u64)>| runs.iter().all(|run| !run.0.is_empty());
         if self.folder.has_lineage() && !by_position.as_ref().is_some_and(is_known) {
-            return part.placed.by_source(&survey.sources, deletions);
+            let by_source = part.placed.by_source(&survey.sources, deletions);
+            return by_source.or_else(|| with_unplaced().map(Labels::ByPosition));
         }
+        let by_position = by_position.or_else(with_unplaced);
         // Dead letters go by their ids, whatever their inputs.
         by_position.or_else(|| (!deletions.is_by_input()).then(Vec::new)).map(Labels::ByPosition)
     }

@@ -51,7 +51,9 @@ pub(crate) fn repartition(
                 approve(count, files().map(|file| file.bytes).sum())?;
                 progress(0, count);
             }
-            for part in parts.values().filter(|part| !part.files.is_empty()) {
+            let mut in_order = Vec::from_iter(parts.values().filter(|it| !it.files.is_empty()));
+            in_order.sort_by_key(|part| part.files[0].rank());
+            for part in in_order {
                 let survey = table.survey(part, &none)?;
                 let mixed = Labels::ByPosition(vec![(MIXED_INPUTS, survey.rows)]);
                 let labels = table.labels(part, &survey, &none).unwrap_or(mixed);
@@ -63,6 +65,8 @@ pub(crate) fn repartition(
         for segment in segments {
             new.extend(folder.what_stays(segment, &[])?);
         }
+        // Rows that `compact` has sorted by their folders may have other folders now.
+        new.iter_mut().for_each(|segment| segment.position = None);
         let old = segments.iter().map(|segment| segment.name.clone()).collect();
         let changes = vec![
             Change::Fold { queue: id.clone(), old, new, removal: Removal::default() },

@@ -9,6 +9,7 @@ use skippr_error::{Error, Result, shell_word};
 use skippr_wal::Placement::{Among, Run};
 use skippr_wal::{
     FORGOTTEN_INPUT, MIXED_INPUTS, Namespace, QueueId, REPLACED_INPUT, State, TableId, TableQueue,
+    UNPLACED_INPUTS,
 };
 
 use super::Reload;
@@ -72,7 +73,8 @@ impl Origins {
         }
         inputs.remove("");
         let forgotten = inputs.remove(FORGOTTEN_INPUT).map_or(0, |origin| origin.rows);
-        let has_mixed_rows = inputs.remove(MIXED_INPUTS).is_some();
+        let mixed = [MIXED_INPUTS, UNPLACED_INPUTS].map(|name| inputs.remove(name));
+        let has_mixed_rows = mixed.iter().any(Option::is_some);
         let known: u64 = inputs.values().map(|origin| origin.rows).sum();
         inputs.remove(REPLACED_INPUT);
         let unknown_rows = queue.rows().saturating_sub(known);

@@ -1,6 +1,7 @@
 //! Where a pipeline keeps its state: the log's store, and a local folder with its locks, its scratch
 //! files and the readable copy.
 
+mod compact_scratch;
 pub(crate) mod lease;
 mod liveness;
 mod readers;
@@ -16,6 +17,7 @@ use skippr_connector::ScratchFolder;
 use skippr_error::{Context, Error, Result};
 use skippr_wal::{FORMAT_VERSION, LocalStore, Log, State, Store, Worker, disk, private};
 
+pub(crate) use compact_scratch::CompactScratch;
 pub use liveness::UnfinishedRuns;
 pub use readers::Pin;
 pub use remote::Remote;

@@ -3,6 +3,7 @@
 mod spelling;
 mod split;
 
+use std::cell::RefCell;
 use std::io::Write;
 
 use arrow_array::cast::AsArray;
@@ -144,6 +145,17 @@ impl Partitioning {
             format!("readers of partitions will show the folder {key}= in place of the column \"{key}\"; rename_fields can move it")
         }));
         warnings.into_iter()
+    }
+
+    /// Whether a load would put all of these rows into the folders of this path. An earlier release
+    /// spelled some values otherwise, and a user may have moved a file.
+    pub fn is_path_of(&self, path: &str, schema: &Schema, rows: &RecordBatch) -> bool {
+        [false, true].into_iter().any(|is_catalogued| {
+            let (cut_keys, mut is_same) = (RefCell::default(), true);
+            let spelling = Spelling::new(is_catalogued, true, &cut_keys);
+            let compare = |own: &[u8]| is_same &= own == path.as_bytes();
+            self.each_path(schema, rows, &spelling, compare).is_ok() && is_same
+        })
     }
 
     /// Calls `take` with each row's folders, such as `country=US/year=2026`.

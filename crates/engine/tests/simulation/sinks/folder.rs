@@ -112,7 +112,13 @@ impl Lake for Folder {
         let own = files
             .iter()
             .filter(|(id, ..)| id.namespace == last.namespace && id.sequence <= last.sequence);
-        let file = |part| PartFile { part, path: String::new(), bytes: 0, version: String::new() };
+        let file = |part| PartFile {
+            part,
+            position: None,
+            path: String::new(),
+            bytes: 0,
+            version: String::new(),
+        };
         Ok(own.map(|(id, place, _)| file((id.sequence, *place))).collect())
     }
 
