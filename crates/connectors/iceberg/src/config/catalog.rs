@@ -18,6 +18,8 @@ pub(super) struct CatalogConfig {
     pub kind: Option<CatalogKind>,
     /// For `rest`: the catalog's URL, without `/v1`.
     uri: Option<String>,
+    /// For `rest`: what follows `/v1/` in its paths, if the catalog does not say so itself.
+    prefix: Option<String>,
     /// For `rest`: a bearer token.
     token: Option<Secret>,
     /// For `rest`: the id of an OAuth2 client.
@@ -58,6 +60,7 @@ impl CatalogConfig {
     pub fn checked_kind(&self, place: &str) -> Result<CatalogKind> {
         let of_rest = first_given([
             ("uri", self.uri.is_some()),
+            ("prefix", self.prefix.is_some()),
             ("token", self.token.is_some()),
             ("client_id", self.client_id.is_some()),
             ("client_secret", self.client_secret.is_some()),
@@ -97,6 +100,7 @@ impl CatalogConfig {
         let borrows_keys = self.vended_credentials.unwrap_or(
             !matches!(storage.login, Login::Keys { .. }) && (endpoint.is_private || allows_http),
         );
+        let prefix = self.prefix.clone();
         let authentication = self.authentication(&endpoint, service)?;
         if borrows_keys || !matches!(authentication, Authentication::None) {
             endpoint.check_private(allows_http, &place)?;
@@ -104,6 +108,7 @@ impl CatalogConfig {
         let stop = context.stop.clone();
         Ok(RestOptions {
             endpoint,
+            prefix,
             warehouse,
             authentication,
             borrows_keys,

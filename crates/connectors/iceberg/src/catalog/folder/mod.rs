@@ -1,5 +1,7 @@
 //! Tables with no catalog service, in the layout of Iceberg's Hadoop tables.
 
+#[cfg(test)]
+mod tests;
 mod versions;
 
 use std::collections::HashMap;

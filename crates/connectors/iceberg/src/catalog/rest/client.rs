@@ -20,7 +20,7 @@ const PATIENCE: Duration = Duration::from_secs(45);
 const LONGEST_MESSAGE: usize = 400;
 
 /// The catalog's settings. Some catalogs give numbers and booleans as such, and not as text.
-#[derive(Clone, Default, Deserialize)]
+#[derive(Clone, Default, PartialEq, Deserialize)]
 pub(super) struct Properties(pub HashMap<String, Value>);
 
 impl Properties {
@@ -41,6 +41,7 @@ impl Properties {
 
 pub(crate) struct RestOptions {
     pub endpoint: Endpoint,
+    pub prefix: Option<String>,
     pub warehouse: Option<String>,
     pub authentication: Authentication,
     /// Whether to use the keys that the catalog lends for a table's files.
@@ -113,8 +114,12 @@ impl Client {
             endpoint.check_private(*allows_http, place)?;
         }
         let properties = defaults.unwrap_or_default().under(overrides.as_ref());
-        // The catalog has encoded the prefix, which may have several parts.
-        let prefix = properties.get("prefix").unwrap_or_default();
+        // A prefix may have several parts. The catalog has encoded its own.
+        let chosen = self.options.prefix.as_ref().map(|prefix| {
+            Vec::from_iter(prefix.split('/').map(|part| encoded(part).to_string())).join("/")
+        });
+        let demanded = overrides.and_then(|overrides| overrides.get("prefix"));
+        let prefix = demanded.or(chosen).or(properties.get("prefix")).unwrap_or_default();
         let root = format!("{}/v1/{}", endpoint.url, prefix.trim_matches('/'));
         if root.parse::<Uri>().is_err() || root.contains(['?', '#']) {
             return Err(Error::config(what)

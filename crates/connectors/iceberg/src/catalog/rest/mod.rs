@@ -151,9 +151,10 @@ fn spelled_out(
 
 impl Catalog for RestCatalog {
     fn describe(&self) -> String {
-        let RestOptions { endpoint, warehouse, .. } = &self.client.options;
-        let warehouse = warehouse.as_ref().map(|name| format!(" of {name}")).unwrap_or_default();
-        format!("the namespace {}{warehouse} at {}", self.namespace, endpoint.url)
+        let RestOptions { endpoint, prefix, warehouse, .. } = &self.client.options;
+        let owners = [warehouse, prefix].into_iter().flatten();
+        let owners: String = owners.flat_map(|name| [" of ", name]).collect();
+        format!("the namespace {}{owners} at {}", self.namespace, endpoint.url)
     }
 
     fn check(&self) -> Result<()> {

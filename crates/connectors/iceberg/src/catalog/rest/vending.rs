@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, SystemTime};
 
 use serde::Deserialize;
-use skippr_aws::{Encryption, Lender, LentKeys, Login, Settings};
+use skippr_aws::{Encryption, Lender, LentKeys, Login, Settings, service_and_region_of_host};
 use skippr_error::{Error, Result};
 
 use super::authentication::{is_due, renewal};
@@ -113,28 +113,42 @@ pub(super) struct Vendor {
     client: Arc<Client>,
     /// From the config. What they name counts before what the catalog does.
     settings: Settings,
-    /// For the tables that the catalog says nothing of, so that they share credentials.
-    usual: Arc<Files>,
+    /// The last storage that had no lent keys, with what the catalog had said of it. It is used
+    /// again, so that the user's own credentials are not looked up for each load.
+    unlent: Mutex<Option<(Properties, Arc<Files>)>>,
 }
 
 impl Vendor {
     pub fn new(client: Arc<Client>, settings: Settings) -> Self {
-        Self { client, usual: Arc::new(Files::new(settings.clone())), settings }
+        Self { client, settings, unlent: Mutex::default() }
     }
 
     pub fn files(&self, table_path: &str, full_name: &str, grant: &Grant) -> Result<Arc<Files>> {
-        let general = grant.properties(&self.client, "")?;
+        let mut general = grant.properties(&self.client, "")?;
+        general.0.retain(|key, _| key.starts_with("s3.") || key == "client.region");
+        let may_delete = general.get("s3.delete-enabled").is_none_or(|text| text != "false");
         let prefixes = grant.credentials.iter().flatten().map(|scope| &scope.prefix);
         let prefixes: Vec<_> = prefixes.filter(|prefix| prefix.starts_with("s3")).collect();
-        let is_of_storage = |key: &String| key.starts_with("s3.") || key == "client.region";
-        if prefixes.is_empty() && !general.0.keys().any(is_of_storage) {
-            return Ok(self.usual.clone());
+        let options = &self.client.options;
+        if !options.borrows_keys || (prefixes.is_empty() && Lease::of(&general).is_none()) {
+            let mut unlent = self.unlent.lock().unwrap_or_else(PoisonError::into_inner);
+            if let Some((_, files)) = unlent.as_ref().filter(|(known, _)| *known == general) {
+                return Ok(files.clone());
+            }
+            let files = Files::scoped(self.settings_with(&general)?, Vec::new(), may_delete);
+            return Ok(unlent.insert((general, Arc::new(files))).1.clone());
         }
         let settings = |prefix: &str| {
             let properties = grant.properties(&self.client, prefix)?;
             let mut settings = self.settings_with(&properties)?;
-            if let Some(lease) = Lease::of(&properties).filter(|_| self.client.options.borrows_keys)
-            {
+            if let Some(lease) = Lease::of(&properties) {
+                // A session token goes with each request as it is.
+                if let Some(url) =
+                    settings.endpoint_url.as_ref().filter(|_| lease.keys.session_token.is_some())
+                {
+                    let endpoint = Endpoint::parse(url, "the store's endpoint", &options.place)?;
+                    endpoint.check_private(options.allows_http, &options.place)?;
+                }
                 settings.login = Login::Lent(Arc::new(TableLender {
                     client: self.client.clone(),
                     table_path: table_path.into(),
@@ -146,7 +160,6 @@ impl Vendor {
             Ok::<_, Error>(settings)
         };
         let scopes = prefixes.into_iter().map(|prefix| Ok((prefix.clone(), settings(prefix)?)));
-        let may_delete = general.get("s3.delete-enabled").is_none_or(|text| text != "false");
         Ok(Arc::new(Files::scoped(settings("")?, scopes.collect::<Result<_>>()?, may_delete)))
     }
 
@@ -163,8 +176,10 @@ impl Vendor {
             settings.path_style =
                 settings.path_style.or(path_style.map(|text| text.eq_ignore_ascii_case("true")));
         }
-        settings.region =
-            settings.region.or(properties.get("s3.region")).or(properties.get("client.region"));
+        let in_host =
+            service_and_region_of_host(&options.endpoint.host).map(|(_, region)| region.into());
+        let named = properties.get("s3.region").or(properties.get("client.region")).or(in_host);
+        settings.region = settings.region.or(named);
         let algorithm = match properties.get("s3.sse.type").as_deref() {
             Some("s3") => Some("AES256"),
             Some("kms") => Some("aws:kms"),
