@@ -10,6 +10,7 @@ import pyarrow as pa
 import pytest
 from aws import refusal
 from conftest import ids, lines
+from iceberg import FolderPlace
 
 HINT = "metadata/version-hint.text"
 IDS = pa.schema([("id", pa.int64())])
@@ -114,8 +115,8 @@ def test_commit_that_another_engine_overtakes_goes_on_top(project, remote):
     )
     project.load("b.jsonl", ids(5))
     assert seen and ids_in(remote) == [1, 2, 3, 4, 5]
-    if not hasattr(remote, "arn"):
-        assert len([path for path in remote.files() if path.endswith(".metadata.json")]) == 2
+    if isinstance(remote, FolderPlace):
+        assert len(remote.versions()) == 2
 
 
 @pytest.mark.slow
@@ -152,12 +153,13 @@ def test_hint_is_repaired_and_old_versions_go(project, folder):
 
 def test_gzipped_metadata_is_read_and_written(project, with_files):
     project.load("a.jsonl", ids(1))
-    set_properties(with_files, {"write.metadata.compression-codec": "gzip"})
+    set_properties(with_files, FEW_VERSIONS | {"write.metadata.compression-codec": "gzip"})
     project.load("b.jsonl", ids(2))
     project.load("c.jsonl", ids(3))
     path = "metadata/" + with_files.table().metadata_location.rsplit("/", 1)[1]
     assert path.endswith(".gz.metadata.json") and gzip.decompress(with_files.read(path))
     assert ids_in(with_files) == [1, 2, 3]
+    assert len([path for path in with_files.files() if path.endswith(".metadata.json")]) == 2
 
 
 def test_copied_project_leaves_the_first_one_alone(project, iceberg_folder, tmp_path_factory):
@@ -187,14 +189,15 @@ def test_store_that_ignores_conditions_is_refused(project, iceberg_bucket):
     assert iceberg_bucket.versions() == {}
 
 
-def test_other_format_version_keeps_the_rows_waiting(project, iceberg):
-    iceberg.create_table(IDS, properties={"format-version": "1"})
+def test_other_format_version_keeps_the_rows_waiting(project, with_files):
+    for name in ["p", "not_ours"]:
+        with_files.create_table(IDS, name, properties={"format-version": "1"})
     project.write("a.jsonl", ids(1))
     said = project.sync(code=1)
     assert "format version 1" in said and "'format-version' = '2'" in said
-    iceberg.table().transaction().upgrade_table_version(2).commit_transaction()
+    with_files.table().transaction().upgrade_table_version(2).commit_transaction()
     project.sync()
-    assert ids_in(iceberg) == [1]
+    assert ids_in(with_files) == [1]
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,6 @@ import time
 from http.client import HTTPConnection
 from urllib.parse import parse_qs, urlsplit
 
-import pyarrow as pa
 import pytest
 from aws import KEY_ID, SECRET, s3_refusal, sign_in
 from botocore.auth import SigV4Auth
@@ -151,9 +150,12 @@ def test_refusals_give_the_cause_and_the_rows_wait(project, rest):
     def is_load(request):
         return request.command == "GET" and request.path.endswith("/tables/p")
 
-    def elsewhere(request):
-        status, answer = forward(rest, request)
-        return status, answer | {"metadata": answer["metadata"] | {"location": "gs://lake/p"}}
+    def edited(changes):
+        def answer(request):
+            status, found = forward(rest, request)
+            return status, found | {"metadata": found["metadata"] | changes}
+
+        return answer
 
     configure(rest, token="${SECRET}")
     project.sync()
@@ -165,7 +167,8 @@ def test_refusals_give_the_cause_and_the_rows_wait(project, rest):
         (is_load, (404, b"<html>no route</html>"), "check catalog.uri"),
         (is_load, (200, b"<html>log in</html>"), "not from an Iceberg catalog"),
         (is_load, (307, b"", ("Location", rest.proxy.url)), "redirects"),
-        (is_load, elsewhere, "starts with gs://"),
+        (is_load, edited({"location": "gs://lake/p"}), "starts with gs://"),
+        (is_load, edited({"format-version": 3}), "format version 3"),
     ]:
         rest.proxy.fault = lambda request, is_wanted=is_wanted, answer=answer: (
             (answer(request) if callable(answer) else answer) if is_wanted(request) else None
@@ -295,9 +298,3 @@ def test_lent_keys_that_may_not_write_give_way_to_the_users_own(project, rest, l
     configure(rest, {"object_store": {"access_key_id": KEY_ID, "secret_access_key": "${SECRET}"}})
     project.sync()
     assert lender.ids() == [1] and not lender.ends
-
-
-def test_foreign_table_beside_ours_does_not_matter(project, rest):
-    rest.create_table(pa.schema([("id", pa.int64())]), "old", properties={"format-version": "1"})
-    project.sync()
-    assert ids_in(rest) == [1]

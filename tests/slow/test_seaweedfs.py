@@ -74,6 +74,8 @@ def seaweed(project, tmp_path_factory):
 
 def test_merges_and_new_columns_land(project, seaweed):
     seaweed.configure(write_mode="merge", primary_key="id")
+    project.write("a.jsonl", "")
+    project.run("doctor")
     project.load("a.jsonl", lines({"o": {"a": "x"}, "id": 1}, {"o": {"a": "y"}, "id": 2}))
     project.load("b.jsonl", lines({"o": {"a": "z"}, "id": 2, "more": True}))
     expected = [{"o": {"a": "x"}, "id": 1, "more": None}, {"o": {"a": "z"}, "id": 2, "more": True}]

@@ -73,9 +73,12 @@ pub(crate) fn summary_of(id: &LoadId) -> (String, String) {
 /// Each entry, by the name of its property.
 pub(crate) fn entries(table: &TableMetadata) -> Result<HashMap<String, LedgerEntry>> {
     let parse = |(name, text): (&String, &String)| {
-        let version = serde_json::from_str(text).map(|entry: serde_json::Value| entry["version"].as_u64());
+        let version =
+            serde_json::from_str(text).map(|entry: serde_json::Value| entry["version"].as_u64());
         if version.is_ok_and(|version| version > Some(ENTRY_VERSION.into())) {
-            return Err(Error::state("a later release of skipprd has loaded it").fix("upgrade skipprd"));
+            return Err(
+                Error::state("a later release of skipprd has loaded it").fix("upgrade skipprd")
+            );
         }
         serde_json::from_str(text).map(|entry| (name.clone(), entry)).map_err(|cause| {
             Error::state(format!("its property {name} is damaged"))
@@ -83,11 +86,19 @@ pub(crate) fn entries(table: &TableMetadata) -> Result<HashMap<String, LedgerEnt
                 .fix("restore the value that an earlier metadata file has")
         })
     };
-    table.properties().iter().filter(|(name, _)| name.starts_with(ENTRY_PREFIX)).map(parse).collect()
+    table
+        .properties()
+        .iter()
+        .filter(|(name, _)| name.starts_with(ENTRY_PREFIX))
+        .map(parse)
+        .collect()
 }
 
 /// A snapshot and those before it, as far as they have not expired.
-pub(crate) fn ancestors(table: &TableMetadata, id: Option<i64>) -> impl Iterator<Item = &SnapshotRef> {
+pub(crate) fn ancestors(
+    table: &TableMetadata,
+    id: Option<i64>,
+) -> impl Iterator<Item = &SnapshotRef> {
     let find = |id: Option<i64>| table.snapshot_by_id(id?);
     let all = std::iter::successors(find(id), move |child| find(child.parent_snapshot_id()));
     all.take(table.snapshots().len())
@@ -124,10 +135,13 @@ pub(crate) fn inspect(table: Option<&TableMetadata>, history: &History) -> Resul
         let drift = history.relies_on_earlier_rows().then_some(Drift::Dropped);
         return Ok(Inspection { drift, facts: known.clone(), ..Inspection::default() });
     };
-    let (identity, (last_load, token)) = (table.uuid().to_string(), position(table, &history.last)?);
+    let (identity, (last_load, token)) =
+        (table.uuid().to_string(), position(table, &history.last)?);
     let is_other_table = known.table_identity.as_ref().is_some_and(|known| *known != identity);
     let drift = match history.drift_of_ledger(last_load, token.as_deref()) {
-        Some(Drift::Behind { .. }) if is_other_table => Some(Drift::Recreated { rows: row_count(table) }),
+        Some(Drift::Behind { .. }) if is_other_table => {
+            Some(Drift::Recreated { rows: row_count(table) })
+        }
         drift => drift,
     };
     let entry = entries(table)?.remove(&property_of(&history.last));
@@ -145,5 +159,6 @@ pub(crate) fn inspect(table: Option<&TableMetadata>, history: &History) -> Resul
 pub(crate) fn row_count(table: &TableMetadata) -> u64 {
     let Some(snapshot) = table.current_snapshot() else { return 0 };
     let total = |key| snapshot.summary().additional_properties.get(key)?.parse::<u64>().ok();
-    total("total-records").map_or(1, |rows| rows.saturating_sub(total("total-position-deletes").unwrap_or(0)))
+    total("total-records")
+        .map_or(1, |rows| rows.saturating_sub(total("total-position-deletes").unwrap_or(0)))
 }

@@ -70,7 +70,9 @@ impl<'a> Evolution<'a> {
             load.replaces() == Some(&Replaced::All) || metadata.current_snapshot().is_none();
         let entry = entry.filter(|_| !starts_over);
         Self {
-            previous: entry.and_then(|entry| metadata.schema_by_id(entry.schema_id)).map(|it| &**it),
+            previous: entry
+                .and_then(|entry| metadata.schema_by_id(entry.schema_id))
+                .map(|it| &**it),
             current: Some(metadata.current_schema()),
             is_ours: is_our_table(metadata),
             starts_over,
@@ -88,12 +90,18 @@ impl<'a> Evolution<'a> {
             self.set_aside(names, &ours, &mut stored);
         }
         let fields = self.members(&stored, &ours.fields, "")?;
-        let schema = spec::Schema::builder().with_fields(fields).build().or_invalid("the schema")?;
+        let schema =
+            spec::Schema::builder().with_fields(fields).build().or_invalid("the schema")?;
         self.refined.retain(|id, _| schema.field_by_id(*id).is_some());
         let identifiers = current.identifier_field_ids();
-        let identifiers = identifiers.filter_map(|id| schema.field_id_by_name(current.name_by_field_id(id)?));
+        let identifiers =
+            identifiers.filter_map(|id| schema.field_id_by_name(current.name_by_field_id(id)?));
         let identifiers: Vec<i32> = identifiers.collect();
-        schema.into_builder().with_identifier_field_ids(identifiers).build().or_invalid("the schema")
+        schema
+            .into_builder()
+            .with_identifier_field_ids(identifiers)
+            .build()
+            .or_invalid("the schema")
     }
 
     /// Renames the columns whose values no conversion can follow, and makes new ones in their places.
@@ -107,7 +115,8 @@ impl<'a> Evolution<'a> {
             };
             let stem = format!("{}_{label}", field.name);
             let numbered = (2..).map(|number| format!("{stem}_{number}"));
-            let spare = [stem.clone()].into_iter().chain(numbered).find(is_free).unwrap_or_default();
+            let spare =
+                [stem.clone()].into_iter().chain(numbered).find(is_free).unwrap_or_default();
             let old = NestedField { name: spare.clone(), required: false, ..(*stored[at]).clone() };
             stored[at] = self.new_field(field);
             stored.push(old.into());
@@ -133,7 +142,9 @@ impl<'a> Evolution<'a> {
             self.dropped.remove(&path);
             let is_untyped = scalar_of(&stored[at], &self.refined) == Some(Type::Null);
             fields[at] = match &field.ty {
-                Type::Null | Type::String | Type::Json => self.follow(&stored[at], &field.ty, &path)?,
+                Type::Null | Type::String | Type::Json => {
+                    self.follow(&stored[at], &field.ty, &path)?
+                }
                 // It has nothing but nulls, so there is nothing to convert.
                 _ if is_untyped => self.new_field(field),
                 ty => self.follow(&stored[at], ty, &path)?,
@@ -150,9 +161,12 @@ impl<'a> Evolution<'a> {
     fn may_add(&mut self, siblings: &[NestedFieldRef], name: &str, path: &str) -> Result<bool> {
         let former = self.previous.and_then(|previous| previous.field_id_by_name(path));
         if let Some(twin) = siblings.iter().find(|it| it.name.eq_ignore_ascii_case(name)) {
-            return Err(Error::config(format!("its column \"{}\" differs from \"{path}\" in case", twin.name))
-                .cause("most readers cannot tell such columns apart")
-                .fix(format!("rename the column to \"{name}\"; the rows wait in the WAL")));
+            return Err(Error::config(format!(
+                "its column \"{}\" differs from \"{path}\" in case",
+                twin.name
+            ))
+            .cause("most readers cannot tell such columns apart")
+            .fix(format!("rename the column to \"{name}\"; the rows wait in the WAL")));
         }
         if former.is_none() && !self.dropped.contains(path) {
             return Ok(true);
@@ -184,7 +198,12 @@ impl<'a> Evolution<'a> {
     }
 
     /// `stored` as it must be to hold values of the type `ours`.
-    fn follow(&mut self, stored: &NestedFieldRef, ours: &Type, path: &str) -> Result<NestedFieldRef> {
+    fn follow(
+        &mut self,
+        stored: &NestedFieldRef,
+        ours: &Type,
+        path: &str,
+    ) -> Result<NestedFieldRef> {
         let ty = match (&*stored.field_type, ours) {
             (_, Type::Null) if !self.is_unwritten(stored) => return Ok(stored.clone()),
             (spec::Type::Struct(members), Type::Struct(fields)) => {
@@ -209,22 +228,33 @@ impl<'a> Evolution<'a> {
         self.is_ours && self.starts_over && scalar_of(stored, &self.refined) == Some(Type::String)
     }
 
-    fn follow_scalar(&mut self, stored: &NestedField, ours: &Type, path: &str) -> Result<spec::Type> {
+    fn follow_scalar(
+        &mut self,
+        stored: &NestedField,
+        ours: &Type,
+        path: &str,
+    ) -> Result<spec::Type> {
         let theirs = scalar_of(stored, &self.refined);
         let is_scalar = !matches!(ours, Type::Struct(_) | Type::Array(_) | Type::Map(..));
         let was_ours = |theirs: &Type| {
             let mut former = self.load.former_types().get(path).into_iter().flatten();
-            former.any(|former| former.innermost() == theirs || matches!(former, Type::Map(key, _) if **key == *theirs))
+            former.any(|former| {
+                former.innermost() == theirs
+                    || matches!(former, Type::Map(key, _) if **key == *theirs)
+            })
         };
         let is_free = self.is_ours && self.starts_over;
         let may_change = is_free
             || theirs.as_ref().is_some_and(|theirs| *theirs == Type::Null || was_ours(theirs));
         match &theirs {
             Some(theirs) if theirs == ours => return Ok((*stored.field_type).clone()),
-            Some(theirs) if is_scalar && (may_change || self.is_ours) && promotes(theirs, ours) => {}
+            Some(theirs) if is_scalar && (may_change || self.is_ours) && promotes(theirs, ours) => {
+            }
             Some(theirs) if is_scalar && is_free && stored_type(theirs) == stored_type(ours) => {}
             _ if may_change => self.is_converting = true,
-            Some(theirs) if is_scalar && may_hold(theirs, ours) => return Ok((*stored.field_type).clone()),
+            Some(theirs) if is_scalar && may_hold(theirs, ours) => {
+                return Ok((*stored.field_type).clone());
+            }
             _ => {
                 let theirs = theirs.map_or_else(|| "nested".into(), |ty| ty.to_string());
                 return Err(Error::config(format!("its column \"{path}\" is {theirs}, and the field is {ours}"))
@@ -289,7 +319,9 @@ impl<'a> Evolution<'a> {
                 let members = members.fields().iter().map(|member| self.renumbered(member));
                 spec::Type::Struct(StructType::new(members.collect()))
             }
-            spec::Type::List(list) => spec::Type::List(ListType::new(self.renumbered(&list.element_field))),
+            spec::Type::List(list) => {
+                spec::Type::List(ListType::new(self.renumbered(&list.element_field)))
+            }
             spec::Type::Map(map) => spec::Type::Map(MapType::new(
                 self.renumbered(&map.key_field),
                 self.renumbered(&map.value_field),
@@ -304,11 +336,16 @@ impl<'a> Evolution<'a> {
 fn promotes(old: &Type, new: &Type) -> bool {
     use Type::*;
     match (old, new) {
-        (Byte, Short | Integer | Long) | (Short, Integer | Long) | (Integer, Long) | (Float, Double) => true,
+        (Byte, Short | Integer | Long)
+        | (Short, Integer | Long)
+        | (Integer, Long)
+        | (Float, Double) => true,
         (Decimal { precision, scale }, Decimal { precision: wider, scale: same }) => {
             precision <= wider && scale == same
         }
-        (Null | Json, text) => *text == String || (*old == Null && stored_type(text) == stored_type(old)),
+        (Null | Json, text) => {
+            *text == String || (*old == Null && stored_type(text) == stored_type(old))
+        }
         _ => false,
     }
 }

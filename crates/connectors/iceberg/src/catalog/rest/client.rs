@@ -214,8 +214,9 @@ impl Client {
         let is_unknown_caller = matches!(status.as_u16(), 401 | 419)
             || (status == 403 && matches!(authentication, Authentication::None))
             || (status == 403
-                && message
-                    .is_some_and(|text| text.contains("signature") || text.contains("token")));
+                && message.is_some_and(|text| {
+                    text.contains("signature") || text.contains("security token")
+                }));
         let (kind, fix) = match status.as_u16() {
             _ if is_unknown_caller => (Config, authentication.fix(place)),
             403 => (Config, "give this user that privilege in the catalog".into()),

@@ -71,12 +71,16 @@ impl RestCatalog {
         Self { vendor: Vendor::new(client.clone(), storage), client, namespace }
     }
 
-    fn tables_path(&self) -> Result<String> {
+    fn namespace_path(&self) -> Result<String> {
         let separator = self.client.config()?.properties.get("namespace-separator");
         let levels = self.namespace.split('.').map(|level| encoded(level).to_string());
         let namespace =
             Vec::from_iter(levels).join(separator.as_deref().unwrap_or(USUAL_SEPARATOR));
-        Ok(format!("namespaces/{namespace}/tables"))
+        Ok(format!("namespaces/{namespace}"))
+    }
+
+    fn tables_path(&self) -> Result<String> {
+        Ok(self.namespace_path()? + "/tables")
     }
 
     fn table_path(&self, name: &str) -> Result<String> {
@@ -201,16 +205,16 @@ impl Catalog for RestCatalog {
         let mut body = json!({"name": name, "schema": schema, "stage-create": false, "properties": properties});
         // A catalog's default may be another version.
         body["properties"]["format-version"] = "2".into();
-        let path = self.tables_path()?;
-        let create = || self.client.repeating(|| self.client.post(&path, &body, &what));
-        // A user may have the right to create tables, and not namespaces.
-        let answer = match create() {
+        // A user may have the right to create tables, and not to create or look at namespaces.
+        match self.client.get::<IgnoredAny>(&self.namespace_path()?, &what) {
             Err(failure) if failure.status == 404 => {
                 self.create_namespace(&Vec::from_iter(self.namespace.split('.')))?;
-                create()?
             }
-            answer => answer?,
-        };
+            Err(failure) if failure.may_pass() => return Err(failure.into()),
+            _ => {}
+        }
+        let path = self.tables_path()?;
+        let answer = self.client.repeating(|| self.client.post(&path, &body, &what))?;
         let table = self.table(name, answer, None)?;
         // Not every catalog keeps the properties of a new table.
         properties.retain(|key, _| !table.metadata.properties().contains_key(key));
