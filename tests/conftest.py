@@ -247,8 +247,17 @@ def proxy_to():
         yield lambda port: proxies.enter_context(contextlib.closing(Proxy(port)))
 
 
-@pytest.fixture(params=["database", "duck_file", pytest.param("account", marks=pytest.mark.slow)])
+WAREHOUSES = ["database", "duck_file", pytest.param("account", marks=pytest.mark.slow)]
+
+
+@pytest.fixture(params=WAREHOUSES)
 def warehouse(request):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(params=[*WAREHOUSES, "iceberg_folder"])
+def tables(request):
+    """Each sink that can merge. Its `sql` may only query."""
     return request.getfixturevalue(request.param)
 
 

@@ -11,6 +11,7 @@ import os
 import re
 import uuid
 
+import duckdb
 from aws import KEY_ID, REGION, SECRET, new_name
 from botocore.exceptions import ClientError
 
@@ -43,9 +44,16 @@ class Place:
 
     namespace = "default"
 
-    def configure(self, sink=None, **pipeline):
+    def configure(self, source=None, sink=None, **pipeline):
         sink = self.sink | (sink or {})
-        self.project.configure(sink=sink, sink_connector="Iceberg", **pipeline)
+        self.project.configure(source, sink, sink_connector="Iceberg", **pipeline)
+
+    def sql(self, query):
+        """Runs in DuckDB, over the rows that pyiceberg reads."""
+        with duckdb.connect() as connection:
+            for name in connection.get_table_names(query):
+                connection.register(name, self.table(name).scan().to_arrow())
+            return connection.execute(query).fetchall()
 
     def table(self, name="p"):
         """It can be written to, as by another engine."""
@@ -137,10 +145,11 @@ class FolderPlace(Place):
 
 
 class Folder(FolderPlace):
-    def __init__(self, project):
+    def __init__(self, project, configures=True):
         self.project, self.sink, self.properties = project, {"warehouse": "lake"}, {}
         self.warehouse = f"file://{project.root}/lake"
-        self.configure()
+        if configures:
+            self.configure()
 
     def path(self, path="", name="p"):
         return self.project.root / "lake" / self.namespace / name / path

@@ -6,6 +6,7 @@ import time
 
 import duckdb
 import psycopg
+from iceberg import Folder
 from postgres import Database
 
 
@@ -46,6 +47,8 @@ class Mirror:
     def landed(self, query):
         if self.output[0] == "Postgres":
             return self.sink.sql(query)
+        if self.output[0] == "Iceberg":
+            return Folder(self.project, configures=False).sql(query)
         with duckdb.connect(self.project.root / self.output[1]["path"]) as connection:
             return connection.execute(query).fetchall()
 

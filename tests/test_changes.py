@@ -87,8 +87,8 @@ class ChangingTable:
             self.update(key, **dict(rng.sample(list(changed.items()), rng.randint(1, 2))))
 
 
-def test_sink_equals_the_source_after_each_kind_of_change(project, warehouse):
-    table = ChangingTable(project, warehouse)
+def test_sink_equals_the_source_after_each_kind_of_change(project, tables):
+    table = ChangingTable(project, tables)
     for key in range(4):
         table.insert(key, f"name {key}", f"body {key}")
     table.check()
@@ -109,7 +109,7 @@ def test_sink_equals_the_source_after_each_kind_of_change(project, warehouse):
     table.check()
 
 
-@pytest.mark.parametrize("kind", ["database", "duck_file"])
+@pytest.mark.parametrize("kind", ["database", "duck_file", "iceberg_folder"])
 def test_random_changes_land_once_whenever_the_process_is_killed(project, request, kind):
     table, rng = ChangingTable(project, request.getfixturevalue(kind)), random.Random(1)
     table.insert(0, "first", "row")
@@ -164,8 +164,8 @@ def test_change_that_the_table_refuses_waits_and_is_no_dead_letter(project, data
     table.check()
 
 
-def test_sweep_removes_the_rows_that_were_neither_read_nor_present(project, warehouse):
-    table = ChangingTable(project, warehouse)
+def test_sweep_removes_the_rows_that_were_neither_read_nor_present(project, tables):
+    table = ChangingTable(project, tables)
     for key in range(6):
         table.insert(key, f"name {key}", f"body {key}")
     table.check()

@@ -31,8 +31,8 @@ def test_eight_workers_all_make_progress(project, workers):
     assert project.duckdb("SELECT count(*), count(DISTINCT id) FROM {sink}") == [(3200, 3200)]
 
 
-def test_schema_changes_merge_in_every_sink(project, workers, warehouse):
-    warehouse.configure(**STEPS)
+def test_schema_changes_merge_in_every_sink(project, workers, tables):
+    tables.configure(**STEPS)
     records = [{"id": id, f"f{id}": id, "mixed": id if id % 2 else "x"} for id in range(9)]
     for record in records:
         project.write(f"{record['id']}.jsonl", lines(record))

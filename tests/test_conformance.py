@@ -23,7 +23,11 @@ class Files:
         return [row for path in paths for row in pq.read_table(path).to_pylist()]
 
 
-@pytest.fixture(params=["files", "bucket", "lake", "database", "duck_file", "account"])
+SINKS = ["files", "bucket", "lake", "database", "duck_file", "account", "iceberg_folder"]
+SINKS += [pytest.param(f"iceberg_{it}", marks=pytest.mark.slow) for it in ("bucket", "rest", "glue")]
+
+
+@pytest.fixture(params=SINKS)
 def sink(request, project):
     return Files(project) if request.param == "files" else request.getfixturevalue(request.param)
 

@@ -19,20 +19,20 @@ def read_into(project, source, sink, **pipeline):
 
 
 def test_empty_table_is_created_once_and_its_first_rows_settle_the_types(
-    project, postgres, warehouse
+    project, postgres, tables
 ):
     source = Database(postgres, project)
     source.sql("CREATE TABLE p (id int PRIMARY KEY, amount numeric, code int)")
-    read_into(project, source, warehouse, write_mode="merge", on_schema_change="fail")
+    read_into(project, source, tables, write_mode="merge", on_schema_change="fail")
     assert "warning" not in project.sync()
-    assert warehouse.rows() == []
+    assert tables.rows() == []
     assert project.types() == {"id": "integer", "amount": "decimal(38,9)", "code": "integer"}
     assert "delivered load" not in project.sync("--log", "info")
 
     source.sql("ALTER TABLE p ALTER code TYPE text")
     source.sql("INSERT INTO p VALUES (1, 0.000000000001, 'x')")
     assert "warning" not in project.sync()
-    assert warehouse.rows() == [{"id": 1, "amount": Decimal("1e-12"), "code": "x"}]
+    assert tables.rows() == [{"id": 1, "amount": Decimal("1e-12"), "code": "x"}]
 
 
 @pytest.mark.parametrize("mode", ["append", "merge", "replace"])

@@ -160,13 +160,17 @@ def values(rows):
         ("database", "merge"),
         ("duck_file", "replace_file"),
         ("account", "append"),
+        ("iceberg_folder", "append"),
+        ("iceberg_folder", "merge"),
+        ("iceberg_bucket", "replace_file"),
+        ("iceberg_folder", "replace"),
     ],
 )
 @pytest.mark.slow
 def test_history_ends_as_a_fresh_load(request, project, tmp_path_factory, kind, mode, seed):
     if kind in ("bucket", "lake"):
         sink = InBucket(request.getfixturevalue(kind), project)
-    elif kind in ("database", "duck_file", "account"):
+    elif kind in ("database", "duck_file", "account") or kind.startswith("iceberg"):
         sink = request.getfixturevalue(kind)
     elif kind == "partitions":
         sink = Folder(project, "parquet", **PARTITIONS)

@@ -28,13 +28,13 @@ def versions(pairs, *sides):
 
 
 @pytest.mark.parametrize("pairs", [TIMES, NUMBERS, [("b", "a"), ("v2", "v1")]])
-def test_later_value_wins_within_a_load_and_against_the_stored_row(project, warehouse, pairs):
-    warehouse.configure(**MERGE)
+def test_later_value_wins_within_a_load_and_against_the_stored_row(project, tables, pairs):
+    tables.configure(**MERGE)
     project.load("a.jsonl", versions(pairs, 1))
     project.load("b.jsonl", versions(pairs, 0, 1))
     project.load("c.jsonl", versions(pairs, 1) + lines({"id": -1, "v": 0}))
     assert project.types()["at"] == "string"
-    assert warehouse.sql("SELECT v FROM p") == [(0,)] * (len(pairs) + 1)
+    assert tables.sql("SELECT v FROM p") == [(0,)] * (len(pairs) + 1)
 
 
 def test_id_that_has_digits_alone_by_chance_is_compared_as_text(project, duck_file):

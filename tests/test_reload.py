@@ -70,29 +70,29 @@ def test_rows_follow_a_renamed_file(project, settings):
         assert landed(project) == [(1, 100), (2, 200), (3, 300), (4, 400)]
 
 
-def test_sql_table_needs_lineage_to_reload_one_file(warehouse, project):
+def test_sql_table_needs_lineage_to_reload_one_file(tables, project):
     project.load("a.csv", fees((1, 100), (2, 200)))
     project.load("b.csv", fees((3, 300), (4, 400)))
     project.write("b.csv", fees((3, 300), (4, 12.5)))
     assert "--input '*'" in reload(project, "--input", "b.csv", code=1).stderr
-    warehouse.configure(lineage=True)
+    tables.configure(lineage=True)
     reload(project, "--input", "*.csv")
     project.write("a.csv", fees((1, 100)))
     reload(project, "--input", "a.csv")
-    assert [(row["id"], row["fee"]) for row in warehouse.rows()] == [(1, 100), (3, 300), (4, 12.5)]
+    assert [(row["id"], row["fee"]) for row in tables.rows()] == [(1, 100), (3, 300), (4, 12.5)]
 
 
-def test_namespace_is_typed_anew_under_todays_config(warehouse, project):
+def test_namespace_is_typed_anew_under_todays_config(tables, project):
     project.load("a.csv", "id,day,code\n1,01/02/2026,7\n2,03/04/2026,x\n")
     assert project.types() == {"id": "long", "day": "string", "code": "string"}
-    warehouse.configure({"date_format": "%d/%m/%Y"}, columns={"code": "long"})
+    tables.configure({"date_format": "%d/%m/%Y"}, columns={"code": "long"})
     reload(project)
     assert project.types() == {"id": "long", "day": "date", "code": "long"}
-    assert [(str(row["day"]), row["code"]) for row in warehouse.rows()] == [("2026-02-01", 7)]
+    assert [(str(row["day"]), row["code"]) for row in tables.rows()] == [("2026-02-01", 7)]
     assert len(project.dead_letters()) == 1
-    warehouse.configure({"date_format": "%d/%m/%Y"})
+    tables.configure({"date_format": "%d/%m/%Y"})
     reload(project)
-    assert ([row["code"] for row in warehouse.rows()], project.dead_letters()) == (["7", "x"], [])
+    assert ([row["code"] for row in tables.rows()], project.dead_letters()) == (["7", "x"], [])
 
 
 def test_reload_asks_first(project):

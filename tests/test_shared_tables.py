@@ -37,11 +37,11 @@ def second(project, warehouse, tmp_path_factory):
     return make
 
 
-def test_two_pipelines_append_their_own_sources_to_one_table(project, warehouse, second):
+def test_two_pipelines_append_their_own_sources_to_one_table(project, tables, second):
     other = second("q", {}, {})
     said = project.load("users.jsonl", users("a", 1)) + other.load("users.jsonl", users("b", 2))
     project.append("users.jsonl", users("a", 3))
-    assert (said + project.sync(), owners(warehouse)) == ("", "aba")
+    assert (said + project.sync(), owners(tables)) == ("", "aba")
 
 
 @pytest.mark.parametrize("name", ["q", "p"])
@@ -71,11 +71,11 @@ def test_replace_stops_once_another_has_appended_and_can_move_to_its_own_schema(
 
 
 @pytest.mark.parametrize("mode", [{"write_mode": "replace"}, MERGE])
-def test_own_rows_from_before_a_lost_state_are_not_anothers(project, warehouse, mode):
-    warehouse.configure(BY_FILE, **mode)
+def test_own_rows_from_before_a_lost_state_are_not_anothers(project, tables, mode):
+    tables.configure(BY_FILE, **mode)
     project.load("users.jsonl", users("a", 1))
     shutil.rmtree(project.root / ".skippr")
-    assert (project.load("users.jsonl", users("b", 1)), owners(warehouse)) == ("", "b")
+    assert (project.load("users.jsonl", users("b", 1)), owners(tables)) == ("", "b")
 
 
 def test_merge_overwrites_rows_in_a_shared_table_only_with_consent(project, warehouse, second):
@@ -90,7 +90,7 @@ def test_merge_overwrites_rows_in_a_shared_table_only_with_consent(project, ware
     assert (other.sync(), owners(warehouse)) == ("", "bc")
 
 
-def test_replace_file_spares_anothers_file_of_the_same_name(project, warehouse, second):
+def test_replace_file_spares_anothers_file_of_the_same_name(project, tables, second):
     other = second("q", {"write_mode": "replace_file"}, {"write_mode": "replace_file"})
     project.load("users.jsonl", users("a", 1))
     other.load("users.csv", "id,owner\n2,b\n")
@@ -98,6 +98,6 @@ def test_replace_file_spares_anothers_file_of_the_same_name(project, warehouse, 
     other.load("users.jsonl", users("d", 3))
     other.write("users.jsonl", users("e", 4))
     assert 'all rows of "in/users.jsonl"' in other.sync(code=1)
-    assert owners(warehouse) == "acd"
+    assert owners(tables) == "acd"
     other.sync("--append-anyway")
-    assert owners(warehouse) == "ce"
+    assert owners(tables) == "ce"

@@ -38,8 +38,8 @@ def values_by_key(sink, name):
     return found
 
 
-def test_history_has_each_committed_version_of_random_changes(project, warehouse):
-    table, rng = ChangingTable(project, warehouse, **HISTORY), random.Random(2)
+def test_history_has_each_committed_version_of_random_changes(project, tables):
+    table, rng = ChangingTable(project, tables, **HISTORY), random.Random(2)
     versions, current, table.at = [], {}, 10**15
     table.insert(0, "first", "row")
     for _ in range(3):
@@ -61,11 +61,11 @@ def test_history_has_each_committed_version_of_random_changes(project, warehouse
             table.at += 1000
         table.sync()
         expected = sorted(map(tuple, versions), key=lambda row: (row[0], row[3]))
-        assert stored(warehouse, "id", "name", "body", FROM, TO) == expected
+        assert stored(tables, "id", "name", "body", FROM, TO) == expected
 
 
-def test_history_never_runs_backwards_and_keeps_what_ignore_leaves(project, warehouse):
-    table = ChangingTable(project, warehouse, **HISTORY, deletes="mark")
+def test_history_never_runs_backwards_and_keeps_what_ignore_leaves(project, tables):
+    table = ChangingTable(project, tables, **HISTORY, deletes="mark")
     table.at = 100
     table.insert(1, "a", "long")
     table.sync()
@@ -75,7 +75,7 @@ def test_history_never_runs_backwards_and_keeps_what_ignore_leaves(project, ware
     table.at = 200
     table.delete(1)
     table.sync()
-    warehouse.configure(**HISTORY, deletes="ignore")
+    tables.configure(**HISTORY, deletes="ignore")
     table.at = 150
     table.insert(1, "back", "long")
     table.at = 300
@@ -84,7 +84,7 @@ def test_history_never_runs_backwards_and_keeps_what_ignore_leaves(project, ware
     table.truncate()
     table.log("sweep")
     table.sync()
-    assert stored(warehouse, "id", "name", "body", FROM, TO, DELETED) == [
+    assert stored(tables, "id", "name", "body", FROM, TO, DELETED) == [
         (1, "a", "long", 100, 101, None),
         (1, "same moment", "long", 101, 102, None),
         (1, "earlier", "long", 102, 200, 200),
@@ -93,24 +93,24 @@ def test_history_never_runs_backwards_and_keeps_what_ignore_leaves(project, ware
     ]
 
 
-def test_history_of_records_follows_order_by_and_skips_what_is_unchanged(project, warehouse):
-    warehouse.configure(**HISTORY, order_by="at", lineage=True)
+def test_history_of_records_follows_order_by_and_skips_what_is_unchanged(project, tables):
+    tables.configure(**HISTORY, order_by="at", lineage=True)
     first = {"id": 1, "at": 2, "v": "b", "tags": {"a": [1]}}
     project.load("a.jsonl", lines(first, first | {"at": 1, "v": "a"}, {"id": 2, "at": 1, "v": "x"}))
     stale, wider = first | {"at": 0, "v": "old"}, {"id": 2, "at": 1.5, "v": "y", "new": True}
     project.load("b.jsonl", lines(stale, first, wider, wider))
-    assert values_by_key(warehouse, "v") == {1: ["a", "b"], 2: ["x", "y"]}
+    assert values_by_key(tables, "v") == {1: ["a", "b"], 2: ["x", "y"]}
     assert sorted(row["v"] for row in project.rows() if TO not in row) == ["b", "y"]
     assert all(FROM in row for row in project.rows())
 
 
-def test_deleted_rows_are_marked_once_and_keep_their_last_values(project, warehouse):
-    table = ChangingTable(project, warehouse)
+def test_deleted_rows_are_marked_once_and_keep_their_last_values(project, tables):
+    table = ChangingTable(project, tables)
     table.at = 10
     for key in range(1, 5):
         table.insert(key, f"name {key}", "long")
     table.sync()
-    warehouse.configure(primary_key="id", deletes="mark")
+    tables.configure(primary_key="id", deletes="mark")
     table.at = 20
     table.delete(1)
     table.update(2, name="before the move")
@@ -130,18 +130,18 @@ def test_deleted_rows_are_marked_once_and_keep_their_last_values(project, wareho
     table.sync()
     marked = [(1, "name 1", 20), (2, "before the move", 20), (3, "back", None), (4, "last", 40)]
     marked += [(5, "moved", 40), (6, "last", 20)]
-    assert stored(warehouse, "id", "name", DELETED) == marked
-    assert set(stored(warehouse, "body")) == {("long",)}
+    assert stored(tables, "id", "name", DELETED) == marked
+    assert set(stored(tables, "body")) == {("long",)}
 
     # A plain row clears the mark under any setting, and a history ends the rows that have one.
-    warehouse.configure(write_mode="merge", primary_key="id")
+    tables.configure(write_mode="merge", primary_key="id")
     project.load("a.jsonl", lines({"id": 1, "name": "plain"}))
-    assert stored(warehouse, "id", "name", DELETED) == [(1, "plain", None), *marked[1:]]
-    warehouse.configure(**HISTORY)
+    assert stored(tables, "id", "name", DELETED) == [(1, "plain", None), *marked[1:]]
+    tables.configure(**HISTORY)
     table.at = 50
     table.update(3, name="second")
     table.sync()
-    assert stored(warehouse, "id", FROM, TO)[:4] == [
+    assert stored(tables, "id", FROM, TO)[:4] == [
         (1, 49, None),
         (2, 19, 20),
         (3, 49, 50),

@@ -68,39 +68,39 @@ def mend(project, warehouse, cause):
         run_script(warehouse, script)
 
 
-def test_column_widens_twice_and_keeps_every_digit(project, warehouse):
+def test_column_widens_twice_and_keeps_every_digit(project, tables):
     project.load("a.jsonl", fees(100, None))
     project.load("b.jsonl", fees(0.30000000000000004, first=3))
-    assert stored(warehouse) == [100.0, None, 0.30000000000000004]
-    assert isinstance(stored(warehouse)[0], float)
+    assert stored(tables) == [100.0, None, 0.30000000000000004]
+    assert isinstance(stored(tables)[0], float)
     project.load("c.jsonl", fees(HUGE, first=4))
-    assert stored(warehouse) == [100, None, Decimal("0.30000000000000004"), HUGE]
-    assert sorted(warehouse.rows()[0]) == ["fee", "id"]
+    assert stored(tables) == [100, None, Decimal("0.30000000000000004"), HUGE]
+    assert sorted(tables.rows()[0]) == ["fee", "id"]
 
 
-def test_typed_columns_and_the_key_of_a_merge_widen(project, warehouse):
+def test_typed_columns_and_the_key_of_a_merge_widen(project, tables):
     def rows(ids, floats, amounts, kinds):
         columns = map(pa.array, (ids, floats, map(Decimal, amounts)), kinds)
         return parquet(dict(zip(["id", "ratio", "amount"], columns, strict=True)))
 
-    warehouse.configure(**MERGE)
+    tables.configure(**MERGE)
     narrow = [pa.int32(), pa.float32(), pa.decimal128(3, 2)]
     project.load("a.parquet", rows([1, 2], [0.5, 0.25], ["1.25", "2.5"], narrow))
     wide = [pa.float64(), pa.float64(), pa.decimal128(9, 2)]
     project.load("b.parquet", rows([2, 2.5], [0.123456789012, 1], ["1234567.5", "3"], wide))
-    assert warehouse.sql("SELECT id, ratio, amount FROM p ORDER BY id") == [
+    assert tables.sql("SELECT id, ratio, amount FROM p ORDER BY id") == [
         (1, 0.5, Decimal("1.25")),
         (2, 0.123456789012, Decimal("1234567.5")),
         (2.5, 1, 3),
     ]
 
 
-def test_nested_fields_widen_and_change_their_kind(project, warehouse):
+def test_nested_fields_widen_and_change_their_kind(project, tables):
     project.load("a.jsonl", lines({"id": 1, "o": {"n": 1, "zip": 501}, "l": [{"a": [1]}]}))
     project.load("b.jsonl", lines({"id": 2, "o": {"n": 1.5, "new": True}, "l": [{"a": [2.5]}]}))
     apply(project, o={"zip": "string"})
     assert project.rows()[0]["o"] == {"n": 1, "zip": "501"}
-    first, second = warehouse.rows()
+    first, second = tables.rows()
     assert (first["o"]["n"], first["o"]["zip"], first["l"]) == (1, "501", [{"a": [1]}])
     assert (second["o"]["n"], second["o"]["new"], second["l"]) == (1.5, True, [{"a": [2.5]}])
 
@@ -246,11 +246,11 @@ def test_owner_is_given_the_statement_that_we_may_not_run(project, database):
 
 
 def test_pipelines_that_share_a_table_go_on_when_one_widens_it(
-    project, warehouse, tmp_path_factory
+    project, tables, tmp_path_factory
 ):
     other = Project(tmp_path_factory.mktemp("other"))
     other.env = project.env
-    warehouse.configure({"namespace_by": "file"})
+    tables.configure({"namespace_by": "file"})
     config = yaml.safe_load((project.root / "skippr.yml").read_text())
     config["pipelines"] = {"q": config["pipelines"]["p"]}
     (other.root / "skippr.yml").write_text(yaml.safe_dump(config))
@@ -262,7 +262,7 @@ def test_pipelines_that_share_a_table_go_on_when_one_widens_it(
         record = {"id": len(expected), "fee": fee, "o": {"n": fee, own.root.name[:4]: 1}}
         own.append("p.jsonl", lines(record))
         own.sync()
-    assert stored(warehouse) == [inner["n"] for inner in stored(warehouse, "o")] == expected
+    assert stored(tables) == [inner["n"] for inner in stored(tables, "o")] == expected
 
 
 def kill_after(project, proxy, part, *command):

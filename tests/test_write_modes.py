@@ -11,18 +11,18 @@ def versions(*triples):
 
 
 @STEPS
-def test_merge_keeps_the_last_record_of_each_key(project, warehouse, steps):
-    warehouse.configure(write_mode="merge", primary_key="ID", **steps)
+def test_merge_keeps_the_last_record_of_each_key(project, tables, steps):
+    tables.configure(write_mode="merge", primary_key="ID", **steps)
     project.load("a.jsonl", versions((1, 9, "a"), (2, 9, "b"), (1, 1, "c")))
     project.load("b.jsonl", versions((2, 1, None), (3, 1, "d")))
-    assert warehouse.sql("SELECT id, v FROM p ORDER BY id") == [(1, "c"), (2, None), (3, "d")]
+    assert tables.sql("SELECT id, v FROM p ORDER BY id") == [(1, "c"), (2, None), (3, "d")]
     assert sorted(project.ids()) == [1, 2, 3]
     assert "p: 3 rows" in project.run("df").stdout
 
 
 @STEPS
-def test_late_event_never_undoes_a_newer_one(project, warehouse, steps):
-    warehouse.configure(write_mode="merge", primary_key="id", order_by="at", **steps)
+def test_late_event_never_undoes_a_newer_one(project, tables, steps):
+    tables.configure(write_mode="merge", primary_key="id", order_by="at", **steps)
     project.load(
         "a.jsonl",
         versions((1, 5, "new"), (1, 4, "old"), (2, 5, "x"), (3, None, "none"), (4, 1, "one")),
@@ -30,32 +30,32 @@ def test_late_event_never_undoes_a_newer_one(project, warehouse, steps):
     project.load(
         "b.jsonl", versions((1, 3, "late"), (2, 5, "tie"), (3, 1, "some"), (4, None, "none"))
     )
-    assert warehouse.sql("SELECT v FROM p ORDER BY id") == [("new",), ("tie",), ("some",), ("one",)]
+    assert tables.sql("SELECT v FROM p ORDER BY id") == [("new",), ("tie",), ("some",), ("one",)]
 
 
-def test_key_that_is_null_or_of_another_type_is_a_dead_letter(project, warehouse):
-    warehouse.configure(write_mode="merge", primary_key="id,part")
+def test_key_that_is_null_or_of_another_type_is_a_dead_letter(project, tables):
+    tables.configure(write_mode="merge", primary_key="id,part")
     project.load("a.jsonl", lines({"id": 1, "part": "a"}, {"id": 1, "part": "b"}, {"id": 2}))
     project.load("b.jsonl", lines({"id": "x", "part": "a"}))
-    assert warehouse.sql("SELECT * FROM p ORDER BY part") == [(1, "a"), (1, "b")]
+    assert tables.sql("SELECT * FROM p ORDER BY part") == [(1, "a"), (1, "b")]
     assert [own["failure_code"] for own in project.dead_letters()] == ["null_key", "type_mismatch"]
 
 
-def test_misspelt_key_commits_nothing(project, warehouse):
-    warehouse.configure(write_mode="merge", primary_key="idd")
+def test_misspelt_key_commits_nothing(project, tables):
+    tables.configure(write_mode="merge", primary_key="idd")
     project.write("a.jsonl", ids(1))
     assert 'did you mean "id"' in project.sync(code=1)
-    warehouse.configure(write_mode="merge", primary_key="id")
+    tables.configure(write_mode="merge", primary_key="id")
     project.sync()
-    assert (warehouse.rows(), project.dead_letters()) == ([{"id": 1}], [])
+    assert (tables.rows(), project.dead_letters()) == ([{"id": 1}], [])
 
 
-def test_merge_may_start_again_from_nothing(project, warehouse):
-    warehouse.configure(write_mode="merge", primary_key="id")
+def test_merge_may_start_again_from_nothing(project, tables):
+    tables.configure(write_mode="merge", primary_key="id")
     project.load("a.jsonl", ids(1))
     shutil.rmtree(project.root / ".skippr")
     project.sync()
-    assert warehouse.rows() == [{"id": 1}]
+    assert tables.rows() == [{"id": 1}]
 
 
 @STEPS
@@ -76,16 +76,16 @@ def test_replace_mirrors_the_source_and_keeps_views(project, warehouse, steps):
 
 
 @STEPS
-def test_failed_replace_leaves_the_old_rows(project, warehouse, steps):
-    warehouse.configure(write_mode="replace", **steps)
+def test_failed_replace_leaves_the_old_rows(project, tables, steps):
+    tables.configure(write_mode="replace", **steps)
     project.load("a.jsonl", ids(1))
     project.write("a.jsonl", ids(*range(2, 30)))
     unreadable = project.write("b.pdf", "%PDF-")
     assert "stay as they were" in project.sync(code=1)
-    assert warehouse.rows() == project.rows() == [{"id": 1}]
-    warehouse.configure(**steps)
+    assert tables.rows() == project.rows() == [{"id": 1}]
+    tables.configure(**steps)
     assert "did not finish" in project.sync(code=1)
-    warehouse.configure(write_mode="replace", **steps)
+    tables.configure(write_mode="replace", **steps)
     unreadable.unlink()
     project.sync()
     assert sorted(project.ids()) == list(range(2, 30))
@@ -107,15 +107,15 @@ def test_readers_keep_their_grant_and_never_see_half_of_a_replace(project, datab
 
 
 @STEPS
-def test_corrected_file_replaces_its_own_rows_only(project, warehouse, steps):
-    warehouse.configure(write_mode="replace_file", **steps)
+def test_corrected_file_replaces_its_own_rows_only(project, tables, steps):
+    tables.configure(write_mode="replace_file", **steps)
     project.write("it's jan.csv", "id,n\n1,1\n2,1\n")
     project.load("feb.csv", "id,n\n3,1\n")
     project.append("feb.csv", "4,1\n")
     assert project.load("it's jan.csv", "id,n\n1,2\n") == ""
-    assert warehouse.sql("SELECT id, n FROM p ORDER BY id") == [(1, 2), (3, 1), (4, 1)]
+    assert tables.sql("SELECT id, n FROM p ORDER BY id") == [(1, 2), (3, 1), (4, 1)]
     project.load("feb.csv", "id,n\n")
-    assert warehouse.sql("SELECT id FROM p") == [(1,)]
+    assert tables.sql("SELECT id FROM p") == [(1,)]
 
 
 def test_file_that_is_corrected_twice_while_the_sink_is_down_lands_once(project, database):
@@ -132,17 +132,17 @@ def test_file_that_is_corrected_twice_while_the_sink_is_down_lands_once(project,
     assert database.sql("SELECT id FROM p") == [(3,)]
 
 
-def test_each_namespace_has_its_own_mode(project, warehouse):
+def test_each_namespace_has_its_own_mode(project, tables):
     modes = {
         "users": {"write_mode": "merge", "primary_key": "id"},
         "rates": {"write_mode": "replace"},
     }
-    warehouse.configure({"namespace_by": "folder"}, namespaces=modes)
+    tables.configure({"namespace_by": "folder"}, namespaces=modes)
     for run in "ab":
         for folder in ["users", "events"]:
             project.write(f"{folder}/{run}.jsonl", ids(1))
         project.load("rates/now.jsonl", lines({"id": run}))
-    found = [warehouse.sql(f"SELECT id FROM {table}") for table in ["users", "events", "rates"]]
+    found = [tables.sql(f"SELECT id FROM {table}") for table in ["users", "events", "rates"]]
     assert found == [[(1,)], [(1,), (1,)], [("b",)]]
 
 
@@ -191,8 +191,8 @@ def test_replace_deletes_nothing_through_a_foreign_key(project, database):
     assert database.sql("SELECT id FROM child") == [(1,)]
 
 
-def test_rows_follow_their_file_to_its_new_name(project, warehouse):
-    warehouse.configure(write_mode="replace_file")
+def test_rows_follow_their_file_to_its_new_name(project, tables):
+    tables.configure(write_mode="replace_file")
     project.write("b.jsonl", ids(0))
     path = project.write("a.jsonl", ids(1))
     project.sync()
@@ -200,7 +200,7 @@ def test_rows_follow_their_file_to_its_new_name(project, warehouse):
     project.sync()
     project.load("a.jsonl", ids(2))
     project.load("a.jsonl", ids(3))
-    found = warehouse.sql("SELECT id, _skippr_source FROM p ORDER BY id")
+    found = tables.sql("SELECT id, _skippr_source FROM p ORDER BY id")
     assert found == [(1, "in/b.jsonl"), (3, "in/a.jsonl")]
 
 

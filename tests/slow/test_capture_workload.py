@@ -93,10 +93,12 @@ def as_text(rows):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-@pytest.mark.parametrize("sink", ["Postgres", "Duckdb"])
+@pytest.mark.parametrize("sink", ["Postgres", "Duckdb", "Iceberg"])
 def test_the_sink_equals_the_source_after_any_history(mirror, sink, seed):
     if sink == "Duckdb":
         mirror.into(sink, path="main.duckdb")
+    if sink == "Iceberg":
+        mirror.into(sink, warehouse="lake", keep_snapshots_seconds=5)
     mirror.project.env["SKIPPR_TEST_RANGE_ROWS"] = "20"
     workload = Workload(mirror, f"{sink} {seed}")
     rng = random.Random(seed)

@@ -6,7 +6,7 @@ from test_changes import ChangingTable
 ROWS = 210_000
 
 
-@pytest.mark.parametrize("kind", ["database", "duck_file"])
+@pytest.mark.parametrize("kind", ["database", "duck_file", "iceberg_folder"])
 def test_history_shows_no_row_in_the_middle_of_a_large_transaction(project, request, kind):
     sink = request.getfixturevalue(kind)
     table = ChangingTable(project, sink, write_mode="history")
