@@ -1,10 +1,17 @@
 //! The names of the files that we write. They are a stored format, since only files with such
 //! names are ever deleted.
 //!
-//! A name is `skippr-<table>-<base>-<random>-<number>.<ending>`. *Base* is the table's last sequence
-//! number when the transaction began, which tells a leftover from a file that may yet be committed.
+//! A Parquet file is `skippr-<table>-<base>-<random>-<number>.parquet`. *Base* is the table's last
+//! sequence number when the transaction began, which tells a leftover from a file that may yet be
+//! committed.
+//!
+//! SeaweedFS takes an Avro file only under a name like those of Iceberg's own library. So that is
+//! `<table>-<random>-m<base><number>.avro`, with the first two in the shape of one UUID.
 
 use iceberg::spec::TableMetadata;
+
+/// Enough for any `u32`, so that an Avro file's name shows where its base ends.
+const NUMBER_DIGITS: usize = 10;
 
 /// The property that moves each of a table's two folders, and where that is otherwise.
 pub(crate) const FOLDER_PROPERTIES: [(&str, &str); 2] =
@@ -17,10 +24,16 @@ pub(crate) fn folder_of(table: &TableMetadata, (property, usual): (&str, &str)) 
     }
 }
 
+/// How the names start in each of the two folders.
+///
 /// Two tables may share a folder, so a name has the start and the end of its table's UUID.
-pub(crate) fn own_prefix(table: &TableMetadata) -> String {
+pub(crate) fn own_prefix(table: &TableMetadata) -> [String; 2] {
     let (high, low) = table.uuid().as_u64_pair();
-    format!("skippr-{:08x}{:08x}-", high >> 32, low as u32)
+    let (start, end) = (high >> 32, low as u32);
+    [
+        format!("skippr-{start:08x}{end:08x}-"),
+        format!("{start:08x}-{:04x}-{:04x}-", end >> 16, end as u16),
+    ]
 }
 
 pub(crate) fn name_of(location: &str) -> &str {
@@ -29,34 +42,49 @@ pub(crate) fn name_of(location: &str) -> &str {
 
 /// `None` unless we have written the file for this table.
 pub(crate) fn base_of_name(table: &TableMetadata, name: &str) -> Option<i64> {
-    let rest = name.strip_prefix(&own_prefix(table))?;
-    let stem = rest.strip_suffix(".parquet").or(rest.strip_suffix(".avro"))?;
-    let [base, random, number] = stem.split('-').collect::<Vec<_>>().try_into().ok()?;
-    (random.len() == 16 && number.parse::<u32>().is_ok()).then(|| base.parse().ok())?
+    let [of_parquet, of_avro] = own_prefix(table);
+    let (base, random, number) = match name.strip_prefix(&of_parquet) {
+        Some(rest) => {
+            let (base, rest) = rest.strip_suffix(".parquet")?.split_once('-')?;
+            rest.split_once('-').map(|(random, number)| (base, random, number))?
+        }
+        None => {
+            let rest = name.strip_prefix(&of_avro)?.strip_suffix(".avro")?;
+            let (random, digits) = rest.split_once("-m")?;
+            let (base, number) =
+                digits.split_at_checked(digits.len().checked_sub(NUMBER_DIGITS)?)?;
+            (base, random, number)
+        }
+    };
+    (random.replace('-', "").len() == 16 && number.parse::<u32>().is_ok())
+        .then(|| base.parse().ok())?
 }
 
 pub(super) struct FileNames {
-    stem: String,
-    folders: [String; 2],
+    /// Of a Parquet file and of an Avro file, up to the number.
+    stems: [String; 2],
     count: u32,
 }
 
 impl FileNames {
     pub fn new(table: &TableMetadata, random: u64) -> Self {
-        let stem = format!("{}{}-{random:016x}", own_prefix(table), table.last_sequence_number());
-        Self { stem, folders: FOLDER_PROPERTIES.map(|it| folder_of(table, it)), count: 0 }
+        let [data, metadata] = FOLDER_PROPERTIES.map(|it| folder_of(table, it));
+        let ([of_parquet, of_avro], base) = (own_prefix(table), table.last_sequence_number());
+        let (high, low) = (random >> 48, random & ((1 << 48) - 1));
+        let stems = [
+            format!("{data}/{of_parquet}{base}-{random:016x}-"),
+            format!("{metadata}/{of_avro}{high:04x}-{low:012x}-m{base}"),
+        ];
+        Self { stems, count: 0 }
     }
 
     pub fn next_parquet(&mut self) -> String {
-        self.next(0, "parquet")
+        self.count += 1;
+        format!("{}{:05}.parquet", self.stems[0], self.count)
     }
 
     pub fn next_avro(&mut self) -> String {
-        self.next(1, "avro")
-    }
-
-    fn next(&mut self, folder: usize, ending: &str) -> String {
         self.count += 1;
-        format!("{}/{}-{:05}.{ending}", self.folders[folder], self.stem, self.count)
+        format!("{}{:0NUMBER_DIGITS$}.avro", self.stems[1], self.count)
     }
 }

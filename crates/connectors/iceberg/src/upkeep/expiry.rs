@@ -148,8 +148,9 @@ impl Upkeep<'_> {
 /// The files that we have written below `mark`, and that no snapshot of `table` needs.
 fn unused_files(table: &Table, mark: i64) -> Result<Vec<String>> {
     let (metadata, mut unused) = (&table.metadata, HashMap::new());
-    for folder in FOLDER_PROPERTIES.map(|it| folder_of(metadata, it)) {
-        let names = table.storage.list(&folder, &own_prefix(metadata))?.into_iter();
+    let folders = FOLDER_PROPERTIES.map(|it| folder_of(metadata, it));
+    for (folder, prefix) in folders.into_iter().zip(own_prefix(metadata)) {
+        let names = table.storage.list(&folder, &prefix)?.into_iter();
         let old = names.filter(|name| base_of_name(metadata, name).is_some_and(|base| base < mark));
         unused.extend(old.map(|name| (name.clone(), format!("{folder}/{name}"))));
     }
