@@ -31,7 +31,7 @@ def rest(project, iceberg_rest):
 
 
 def configure(rest, sink=None, **catalog):
-    rest.configure({"catalog": rest.sink["catalog"] | catalog, **(sink or {})})
+    rest.configure(sink={"catalog": rest.sink["catalog"] | catalog, **(sink or {})})
 
 
 def error(status, kind, message="no"):

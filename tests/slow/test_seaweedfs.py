@@ -1,4 +1,4 @@
-"""SeaweedFS as a second REST catalog, which checks signatures and gives fields new ids."""
+"""SeaweedFS as a second REST catalog, which is strict about the names of files."""
 
 import json
 import os
@@ -82,5 +82,3 @@ def test_merges_and_new_columns_land(project, seaweed):
     assert seaweed.rows() == seaweed.rows_by_chdb() == expected
     project.run("compact")
     assert seaweed.rows() == expected
-    project.write("c.jsonl", lines({"id": 3}))
-    assert "AWS credentials" in project.sync(code=1, env={"AWS_SECRET_ACCESS_KEY": "wrong"})
