@@ -83,7 +83,8 @@ impl Part<'_> {
                 all_leaves.next_if(|&leaf| new.get_column_root_idx(leaf) == root)
             })
             .collect();
-            if let Some(sources) = leaves.iter().copied().map(unchanged).collect::<Option<Vec<_>>>() {
+            if let Some(sources) = leaves.iter().copied().map(unchanged).collect::<Option<Vec<_>>>()
+            {
                 for (source, leaf) in sources.into_iter().zip(leaves) {
                     let closed = self.closed_column(group, source, new.column(leaf))?;
                     output.append_column(self.file, closed)?;
@@ -97,7 +98,12 @@ impl Part<'_> {
     }
 
     /// A column chunk of this part, as one of the column `target`.
-    fn closed_column(&self, group: usize, leaf: usize, target: ColumnDescPtr) -> Result<ColumnCloseResult> {
+    fn closed_column(
+        &self,
+        group: usize,
+        leaf: usize,
+        target: ColumnDescPtr,
+    ) -> Result<ColumnCloseResult> {
         let file = self.metadata.metadata();
         let column = file.row_group(group).column(leaf);
         let mut metadata = ColumnChunkMetaData::builder(target)

@@ -39,11 +39,17 @@ impl<'a> Delivery<'a> {
         }
     }
 
-    fn attempt(&self, isolation: Isolation, retries: &mut Retries) -> Result<(Receipt, Option<Table>)> {
+    fn attempt(
+        &self,
+        isolation: Isolation,
+        retries: &mut Retries,
+    ) -> Result<(Receipt, Option<Table>)> {
         let load = self.load;
         let table = match self.catalog.load(self.name)? {
             Some(table) => table,
-            None if load.history.relies_on_earlier_rows() => return Ok((Receipt::Drifted(Drift::Dropped), None)),
+            None if load.history.relies_on_earlier_rows() => {
+                return Ok((Receipt::Drifted(Drift::Dropped), None));
+            }
             None => self.create()?,
         };
         let inspection = ledger::inspect(Some(&table.metadata), &load.history)?;
@@ -53,7 +59,9 @@ impl<'a> Delivery<'a> {
         let entries = ledger::entries(&table.metadata)?;
         let facts = SinkFacts {
             is_shared: inspection.facts.is_shared
-                || (load.may_change_shared_rows && self.key().is_some() && self.sharer(&entries).is_some()),
+                || (load.may_change_shared_rows
+                    && self.key().is_some()
+                    && self.sharer(&entries).is_some()),
             merge_key: self.key().unwrap_or_default().0.to_vec(),
             keeps_history: load.mode.keeps_history(),
             ..inspection.facts
@@ -107,7 +115,8 @@ impl<'a> Delivery<'a> {
         }
         let load_without_rows = Load { segments: &[], ..load.clone() };
         let own = entries.get(&own_property);
-        let layout = Layout::set(&mut transaction, if is_taken { &load_without_rows } else { load }, own)?;
+        let layout =
+            Layout::set(&mut transaction, if is_taken { &load_without_rows } else { load }, own)?;
         if is_taken && Arc::ptr_eq(&transaction.metadata, &transaction.contents.table.metadata) {
             return Ok(None);
         }
@@ -122,7 +131,11 @@ impl<'a> Delivery<'a> {
         let earlier_files = transaction.contents.live_files();
         let mixed_input = replaced.map_or(Ok(None), |it| delete_replaced(&mut transaction, it))?;
         if !is_taken {
-            self.write_rows(&mut transaction, &layout, had_rows && !own.is_some_and(|own| own.keeps_history))?;
+            self.write_rows(
+                &mut transaction,
+                &layout,
+                had_rows && !own.is_some_and(|own| own.keeps_history),
+            )?;
         }
         let sharer = self.sharer(entries).filter(|_| has_rows);
         if let Some(sharer) = sharer.filter(|_| !is_taken) {
@@ -148,27 +161,46 @@ impl<'a> Delivery<'a> {
     }
 
     /// `has_undated_rows` says that the table's rows may not be versions of a history.
-    fn write_rows(&self, transaction: &mut Transaction<'a>, layout: &Layout, has_undated_rows: bool) -> Result<()> {
+    fn write_rows(
+        &self,
+        transaction: &mut Transaction<'a>,
+        layout: &Layout,
+        has_undated_rows: bool,
+    ) -> Result<()> {
         let load = self.load;
         let Some(key) = self.key() else {
             if load.has_changes() {
-                return Err(Error::config("it cannot apply changes").fix("set write_mode: merge; the changes wait in the WAL"));
+                return Err(Error::config("it cannot apply changes")
+                    .fix("set write_mode: merge; the changes wait in the WAL"));
             }
             let segments = transaction.add_segments(load)?;
             return transaction.store_segments(segments);
         };
         if let Some([name, _]) = layout.renewed.iter().find(|[name, _]| key.0.contains(name)) {
-            return Err(Error::config(format!("its key column \"{name}\" has a type that its values do not convert to"))
-                .fix(format!("load it again with `skipprd reload -p {} --drop-missing`", load.id.pipeline)));
+            return Err(Error::config(format!(
+                "its key column \"{name}\" has a type that its values do not convert to"
+            ))
+            .fix(format!(
+                "load it again with `skipprd reload -p {} --drop-missing`",
+                load.id.pipeline
+            )));
         }
         let spares = Vec::from_iter(layout.renewed.iter().map(|[_, spare]| spare));
-        Merge::new(transaction, load, key, &spares)?.run(has_undated_rows && load.mode.keeps_history())
+        Merge::new(transaction, load, key, &spares)?
+            .run(has_undated_rows && load.mode.keeps_history())
     }
 
     /// Rows that were told apart in another way would be taken for what they are not.
-    fn require_same_kind_of_rows(&self, transaction: &Transaction, entries: &HashMap<String, LedgerEntry>) -> Result<()> {
+    fn require_same_kind_of_rows(
+        &self,
+        transaction: &Transaction,
+        entries: &HashMap<String, LedgerEntry>,
+    ) -> Result<()> {
         let load = self.load;
-        if !load.mode.keeps_history() && transaction.columns.has(VALID_FROM) && entries.values().any(|it| it.keeps_history) {
+        if !load.mode.keeps_history()
+            && transaction.columns.has(VALID_FROM)
+            && entries.values().any(|it| it.keeps_history)
+        {
             return Err(Error::config("it keeps a history")
                 .cause("it has several versions of a row, and write_mode is not history")
                 .fix("set write_mode: history; or delete the rows that have a _skippr_valid_to, and drop that column and _skippr_valid_from"));
@@ -188,29 +220,49 @@ impl<'a> Delivery<'a> {
             )))
     }
 
-    fn spare_shared_rows(&self, sharer: &LedgerEntry, has_touched: bool, mixed_input: Option<String>) -> Result<()> {
+    fn spare_shared_rows(
+        &self,
+        sharer: &LedgerEntry,
+        has_touched: bool,
+        mixed_input: Option<String>,
+    ) -> Result<()> {
         let load = self.load;
         let is_allowed = load.may_change_shared_rows;
         let (risk, way_on) = match (load.replaces(), mixed_input) {
-            (Some(Replaced::All), _) => ("replace would delete them".into(), "if those rows may go, empty the table and sync again"),
+            (Some(Replaced::All), _) => (
+                "replace would delete them".into(),
+                "if those rows may go, empty the table and sync again",
+            ),
             (_, Some(file)) if !is_allowed => (
                 format!("this load would delete all rows of \"{file}\", and some may be those"),
                 "if that is meant, sync once with --append-anyway",
             ),
-            _ if self.key().is_some() && has_touched && !is_allowed && !load.history.queue.sink.is_shared => (
-                "this merge would change rows, which may be those".into(),
-                "if that is meant, sync once with --append-anyway",
-            ),
+            _ if self.key().is_some()
+                && has_touched
+                && !is_allowed
+                && !load.history.queue.sink.is_shared =>
+            {
+                (
+                    "this merge would change rows, which may be those".into(),
+                    "if that is meant, sync once with --append-anyway",
+                )
+            }
             _ => return Ok(()),
         };
-        let place = if sharer.pipeline == load.history.last.pipeline { " of another project" } else { "" };
+        let place =
+            if sharer.pipeline == load.history.last.pipeline { " of another project" } else { "" };
         Err(Error::config(format!("it has rows that the pipeline \"{}\"{place} loaded", sharer.pipeline))
             .cause(risk)
             .fix(format!("give this pipeline a table_namespace of its own, and add --accept-new-sink; or, {way_on}")))
     }
 
     /// Notes the load in the snapshot and in the ledger. The `emptied` entries have no rows left.
-    fn record<'e>(&self, transaction: &mut Transaction, layout: &Layout, emptied: impl Iterator<Item = (&'e String, &'e LedgerEntry)>) {
+    fn record<'e>(
+        &self,
+        transaction: &mut Transaction,
+        layout: &Layout,
+        emptied: impl Iterator<Item = (&'e String, &'e LedgerEntry)>,
+    ) {
         let (load, history) = (self.load, &self.load.history);
         let entry = LedgerEntry {
             version: ENTRY_VERSION,
@@ -219,7 +271,7 @@ impl<'a> Delivery<'a> {
             origin: history.origin.clone(),
             last_load: load.id.sequence,
             token: history.queue.stamp.as_ref().map(|stamp| stamp.token.clone()),
-            snapshot_id: transaction.snapshot_id,
+            after_sequence_number: transaction.metadata.last_sequence_number(),
             schema_id: transaction.metadata.current_schema_id(),
             partitions: layout.configured_partitions.clone(),
             dropped: layout.dropped.clone(),
@@ -227,11 +279,20 @@ impl<'a> Delivery<'a> {
         };
         // A pipeline that only appends leaves the others' entries, which stand in nobody's way.
         let is_needless = |entry: &LedgerEntry| {
-            entry.state != load.id.state && (entry.is_of_pipeline(history) || load.replaces().is_some() || self.key().is_some())
+            entry.state != load.id.state
+                && (entry.is_of_pipeline(history)
+                    || load.replaces().is_some()
+                    || self.key().is_some())
         };
-        let removals = Vec::from_iter(emptied.filter(|(_, entry)| is_needless(entry)).map(|(name, _)| name.clone()));
-        transaction.updates.extend((!removals.is_empty()).then_some(TableUpdate::RemoveProperties { removals }));
-        transaction.summary.extend([ledger::summary_of(&load.id), (PIPELINE_KEY.into(), entry.pipeline.clone())]);
+        let removals = Vec::from_iter(
+            emptied.filter(|(_, entry)| is_needless(entry)).map(|(name, _)| name.clone()),
+        );
+        transaction
+            .updates
+            .extend((!removals.is_empty()).then_some(TableUpdate::RemoveProperties { removals }));
+        transaction
+            .summary
+            .extend([ledger::summary_of(&load.id), (PIPELINE_KEY.into(), entry.pipeline.clone())]);
         transaction.set_property(entry.as_property(&load.id));
     }
 }

@@ -27,12 +27,19 @@ pub(crate) struct Layout {
 
 impl Layout {
     /// `entry` is that of the pipeline's last load.
-    pub fn set(transaction: &mut Transaction, load: &Load, entry: Option<&LedgerEntry>) -> Result<Self> {
+    pub fn set(
+        transaction: &mut Transaction,
+        load: &Load,
+        entry: Option<&LedgerEntry>,
+    ) -> Result<Self> {
         let table = transaction.contents.table.clone();
-        let (old, mut evolution) = (table.metadata.current_schema(), Evolution::new(&table, load, entry));
+        let (old, mut evolution) =
+            (table.metadata.current_schema(), Evolution::new(&table, load, entry));
         let schema = evolution.evolve(old)?;
         let configured = configured_keys(load, &schema);
-        let described = Vec::from_iter(configured.iter().map(|(path, transform)| format!("{transform}({path})")));
+        let described = Vec::from_iter(
+            configured.iter().map(|(path, transform)| format!("{transform}({path})")),
+        );
         // Until the config asks for something else, a spec that someone has given the table stays.
         let keys = match entry.map_or(described.is_empty(), |entry| entry.partitions == described) {
             true => keys_of(table.metadata.default_partition_spec(), old),
@@ -42,7 +49,10 @@ impl Layout {
         transaction.set_layout(schema, spec)?;
         let Evolution { refined, converted, renewed, dropped, .. } = evolution;
         if refined != refinements(&table.metadata) {
-            transaction.set_property((TYPES_PROPERTY.into(), serde_json::to_string(&refined).unwrap_or_default()));
+            transaction.set_property((
+                TYPES_PROPERTY.into(),
+                serde_json::to_string(&refined).unwrap_or_default(),
+            ));
         }
         Ok(Self { keys, refined, converted, renewed, configured_partitions: described, dropped })
     }
@@ -58,7 +68,8 @@ impl Layout {
         if self.converted.is_empty() || files.is_empty() {
             return Ok(());
         }
-        let (base, new) = (transaction.contents.table.metadata.clone(), transaction.metadata.clone());
+        let (base, new) =
+            (transaction.contents.table.metadata.clone(), transaction.metadata.clone());
         // These columns are read under their old ids. The others have kept theirs.
         let fields = new.current_schema().as_struct().fields().iter().map(|field| {
             let old = base.current_schema().as_struct().field_by_name(&field.name);
@@ -66,18 +77,24 @@ impl Layout {
         });
         let mixed = Schema::builder().with_fields(fields).build().or_invalid("the schema")?;
         // A value goes by way of our own types, since Iceberg has text for some of them.
-        let types = [to_ours(&mixed, &refinements(&base))?, to_ours(new.current_schema(), &self.refined)?];
+        let types =
+            [to_ours(&mixed, &refinements(&base))?, to_ours(new.current_schema(), &self.refined)?];
         let [old_types, new_types] = types.each_ref().map(arrow::schema);
         let stored = transaction.columns.arrow.clone();
         let convert = |rows: RecordBatch| {
-            let arrays = rows.columns().iter().zip(stored.fields()).enumerate().map(|(at, (array, field))| {
-                let mut steps = [&old_types.fields()[at], &new_types.fields()[at], field].into_iter();
-                let converted = match self.converted.contains(field.name()) {
-                    true => steps.try_fold(array.clone(), |array, step| conform_array(&array, step)),
-                    false => Ok(array.clone()),
-                };
-                converted.map_err(|cause| converting(field.name(), cause))
-            });
+            let arrays = rows.columns().iter().zip(stored.fields()).enumerate().map(
+                |(at, (array, field))| {
+                    let mut steps =
+                        [&old_types.fields()[at], &new_types.fields()[at], field].into_iter();
+                    let converted = match self.converted.contains(field.name()) {
+                        true => {
+                            steps.try_fold(array.clone(), |array, step| conform_array(&array, step))
+                        }
+                        false => Ok(array.clone()),
+                    };
+                    converted.map_err(|cause| converting(field.name(), cause))
+                },
+            );
             RecordBatch::try_new(stored.clone(), arrays.collect::<Result<_>>()?).map_err(arranging)
         };
         let columns = crate::schema::Columns::of(&mixed)?;
@@ -95,7 +112,10 @@ impl Layout {
         let (mut warnings, mut unneeded) = (Vec::new(), Vec::new());
         for [name, spare] in &self.renewed {
             let (contents, column) = (&transaction.contents, transaction.columns.select([spare]));
-            let mut batches = contents.live_files().into_iter().flat_map(|file| contents.read_live(file, &column));
+            let mut batches = contents
+                .live_files()
+                .into_iter()
+                .flat_map(|file| contents.read_live(file, &column));
             let is_empty = |rows: &RecordBatch| rows.column(0).null_count() == rows.num_rows();
             match batches.find(|rows| !rows.as_ref().is_ok_and(is_empty)).transpose()? {
                 None => unneeded.push(spare),
@@ -106,8 +126,11 @@ impl Layout {
         }
         if !unneeded.is_empty() {
             let schema = transaction.metadata.current_schema();
-            let fields = schema.as_struct().fields().iter().filter(|field| !unneeded.contains(&&field.name));
-            let builder = Schema::builder().with_fields(fields.cloned()).with_identifier_field_ids(schema.identifier_field_ids());
+            let fields =
+                schema.as_struct().fields().iter().filter(|field| !unneeded.contains(&&field.name));
+            let builder = Schema::builder()
+                .with_fields(fields.cloned())
+                .with_identifier_field_ids(schema.identifier_field_ids());
             let schema = builder.build().or_invalid("the schema")?;
             let spec = spec_for(&self.keys, &schema, &transaction.contents.table.metadata)?;
             transaction.set_layout(schema, spec)?;

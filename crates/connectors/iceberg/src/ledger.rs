@@ -27,8 +27,9 @@ pub(crate) struct LedgerEntry {
     pub origin: String,
     pub last_load: u64,
     pub token: Option<String>,
-    /// The snapshot of that load, and the table's schema after it.
-    pub snapshot_id: i64,
+    /// The table's last sequence number when that load began.
+    pub after_sequence_number: i64,
+    /// The table's schema after it.
     pub schema_id: i32,
     /// The partitions that the config asked for then.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -73,9 +74,12 @@ pub(crate) fn summary_of(id: &LoadId) -> (String, String) {
 /// Each entry, by the name of its property.
 pub(crate) fn entries(table: &TableMetadata) -> Result<HashMap<String, LedgerEntry>> {
     let parse = |(name, text): (&String, &String)| {
-        let version = serde_json::from_str(text).map(|entry: serde_json::Value| entry["version"].as_u64());
+        let version =
+            serde_json::from_str(text).map(|entry: serde_json::Value| entry["version"].as_u64());
         if version.is_ok_and(|version| version > Some(ENTRY_VERSION.into())) {
-            return Err(Error::state("a later release of skipprd has loaded it").fix("upgrade skipprd"));
+            return Err(
+                Error::state("a later release of skipprd has loaded it").fix("upgrade skipprd")
+            );
         }
         serde_json::from_str(text).map(|entry| (name.clone(), entry)).map_err(|cause| {
             Error::state(format!("its property {name} is damaged"))
@@ -83,11 +87,19 @@ pub(crate) fn entries(table: &TableMetadata) -> Result<HashMap<String, LedgerEnt
                 .fix("restore the value that an earlier metadata file has")
         })
     };
-    table.properties().iter().filter(|(name, _)| name.starts_with(ENTRY_PREFIX)).map(parse).collect()
+    table
+        .properties()
+        .iter()
+        .filter(|(name, _)| name.starts_with(ENTRY_PREFIX))
+        .map(parse)
+        .collect()
 }
 
 /// A snapshot and those before it, as far as they have not expired.
-pub(crate) fn ancestors(table: &TableMetadata, id: Option<i64>) -> impl Iterator<Item = &SnapshotRef> {
+pub(crate) fn ancestors(
+    table: &TableMetadata,
+    id: Option<i64>,
+) -> impl Iterator<Item = &SnapshotRef> {
     let find = |id: Option<i64>| table.snapshot_by_id(id?);
     let all = std::iter::successors(find(id), move |child| find(child.parent_snapshot_id()));
     all.take(table.snapshots().len())
@@ -102,17 +114,11 @@ pub(crate) fn position(table: &TableMetadata, id: &LoadId) -> Result<(u64, Optio
     let latest = lineage.find_map(|snapshot| {
         snapshot.summary().additional_properties.get(LOAD_KEY)?.strip_prefix(&prefix)?.parse().ok()
     });
-    let is_cut_short = || {
-        let oldest = ancestors(table, table.current_snapshot_id()).last();
-        let is_skipped = |oldest: &SnapshotRef| {
-            let own = table.snapshot_by_id(entry.snapshot_id);
-            own.is_some_and(|own| own.sequence_number() > oldest.sequence_number())
-        };
-        oldest.is_some_and(|oldest| oldest.parent_snapshot_id().is_some() && !is_skipped(oldest))
-    };
+    let oldest = ancestors(table, table.current_snapshot_id()).last();
+    let may_have_expired = oldest.is_some_and(|it| it.sequence_number() > entry.after_sequence_number);
     Ok(match latest {
         Some(load) if load != entry.last_load => (load, None),
-        None if !is_cut_short() => (0, None),
+        None if !may_have_expired => (0, None),
         _ => (entry.last_load, entry.token),
     })
 }
@@ -124,10 +130,13 @@ pub(crate) fn inspect(table: Option<&TableMetadata>, history: &History) -> Resul
         let drift = history.relies_on_earlier_rows().then_some(Drift::Dropped);
         return Ok(Inspection { drift, facts: known.clone(), ..Inspection::default() });
     };
-    let (identity, (last_load, token)) = (table.uuid().to_string(), position(table, &history.last)?);
+    let (identity, (last_load, token)) =
+        (table.uuid().to_string(), position(table, &history.last)?);
     let is_other_table = known.table_identity.as_ref().is_some_and(|known| *known != identity);
     let drift = match history.drift_of_ledger(last_load, token.as_deref()) {
-        Some(Drift::Behind { .. }) if is_other_table => Some(Drift::Recreated { rows: row_count(table) }),
+        Some(Drift::Behind { .. }) if is_other_table => {
+            Some(Drift::Recreated { rows: row_count(table) })
+        }
         drift => drift,
     };
     let entry = entries(table)?.remove(&property_of(&history.last));
@@ -145,5 +154,6 @@ pub(crate) fn inspect(table: Option<&TableMetadata>, history: &History) -> Resul
 pub(crate) fn row_count(table: &TableMetadata) -> u64 {
     let Some(snapshot) = table.current_snapshot() else { return 0 };
     let total = |key| snapshot.summary().additional_properties.get(key)?.parse::<u64>().ok();
-    total("total-records").map_or(1, |rows| rows.saturating_sub(total("total-position-deletes").unwrap_or(0)))
+    total("total-records")
+        .map_or(1, |rows| rows.saturating_sub(total("total-position-deletes").unwrap_or(0)))
 }

@@ -10,8 +10,8 @@ use arrow_array::{Array, ArrayRef, RecordBatch, make_array};
 use arrow_buffer::NullBuffer;
 use arrow_schema::DataType;
 use iceberg::spec::{
-    Literal, PartitionSpec, PrimitiveLiteral, PrimitiveType, Schema, Struct, TableMetadata, Transform,
-    UnboundPartitionSpec,
+    Literal, PartitionSpec, PrimitiveLiteral, PrimitiveType, Schema, Struct, TableMetadata,
+    Transform, UnboundPartitionSpec,
 };
 use iceberg::transform::create_transform_function;
 use skippr_config::TimeUnit;
@@ -44,7 +44,14 @@ pub(crate) fn configured_keys(load: &Load, schema: &Schema) -> Vec<PartitionKey>
     let mut times = partitioning.time_fields_in(load.schema).into_iter().filter_map(typed);
     let by_time = times.find_map(|(path, ty)| {
         let transform = match (partitioning.time_unit(), ty) {
-            (_, ty) if !matches!(ty, PrimitiveType::Date | PrimitiveType::Timestamp | PrimitiveType::Timestamptz) => return None,
+            (_, ty)
+                if !matches!(
+                    ty,
+                    PrimitiveType::Date | PrimitiveType::Timestamp | PrimitiveType::Timestamptz
+                ) =>
+            {
+                return None;
+            }
             (TimeUnit::Year, _) => Transform::Year,
             (TimeUnit::Month, _) => Transform::Month,
             (TimeUnit::Day, _) | (_, PrimitiveType::Date) => Transform::Day,
@@ -52,7 +59,8 @@ pub(crate) fn configured_keys(load: &Load, schema: &Schema) -> Vec<PartitionKey>
         };
         Some((path, transform))
     });
-    if let Some(chain) = partitioning.time_fields_in(load.schema).first().filter(|_| by_time.is_none())
+    if let Some(chain) =
+        partitioning.time_fields_in(load.schema).first().filter(|_| by_time.is_none())
         && let Some(field) = chain.last().filter(|field| field.ty != skippr_schema::Type::Null)
     {
         (load.notify)(SinkNotice::Warning(format!(
@@ -65,15 +73,24 @@ pub(crate) fn configured_keys(load: &Load, schema: &Schema) -> Vec<PartitionKey>
 
 pub(crate) fn keys_of(spec: &PartitionSpec, schema: &Schema) -> Vec<PartitionKey> {
     let fields = spec.fields().iter();
-    fields.filter_map(|field| Some((schema.name_by_field_id(field.source_id)?.into(), field.transform))).collect()
+    fields
+        .filter_map(|field| {
+            Some((schema.name_by_field_id(field.source_id)?.into(), field.transform))
+        })
+        .collect()
 }
 
 /// Keys that no longer suit their columns' types are left out.
-pub(crate) fn spec_for(keys: &[PartitionKey], schema: &Schema, table: &TableMetadata) -> Result<UnboundPartitionSpec> {
+pub(crate) fn spec_for(
+    keys: &[PartitionKey],
+    schema: &Schema,
+    table: &TableMetadata,
+) -> Result<UnboundPartitionSpec> {
     let (mut spec, mut names) = (UnboundPartitionSpec::builder(), Vec::new());
     let known = || table.partition_specs_iter().flat_map(|spec| spec.fields());
     for (path, transform) in keys {
-        let source = schema.field_by_name(path).filter(|it| transform.result_type(&it.field_type).is_ok());
+        let source =
+            schema.field_by_name(path).filter(|it| transform.result_type(&it.field_type).is_ok());
         let Some(source) = source else { continue };
         // A manifest has it as a name in Avro, which allows few characters.
         let mut stem = path.replace(|letter: char| !letter.is_ascii_alphanumeric(), "_");
@@ -81,17 +98,27 @@ pub(crate) fn spec_for(keys: &[PartitionKey], schema: &Schema, table: &TableMeta
             stem.insert(0, '_');
         }
         if *transform != Transform::Identity {
-            stem = format!("{stem}_{}", transform.to_string().split('[').next().unwrap_or_default());
+            stem =
+                format!("{stem}_{}", transform.to_string().split('[').next().unwrap_or_default());
         }
         let is_free = |name: &String| {
             let is_own = *transform == Transform::Identity && name == path;
             !names.contains(name)
-                && known().all(|it| it.name != *name || (it.source_id, it.transform) == (source.id, *transform))
-                && (is_own || table.schemas_iter().map(|it| &**it).chain([schema]).all(|it| it.field_by_name(name).is_none()))
+                && known().all(|it| {
+                    it.name != *name || (it.source_id, it.transform) == (source.id, *transform)
+                })
+                && (is_own
+                    || table
+                        .schemas_iter()
+                        .map(|it| &**it)
+                        .chain([schema])
+                        .all(|it| it.field_by_name(name).is_none()))
         };
         let numbered = (2..).map(|number| format!("{stem}_{number}"));
         let name = [stem.clone()].into_iter().chain(numbered).find(is_free).unwrap_or_default();
-        spec = spec.add_partition_field(source.id, &name, *transform).or_invalid("the partitioning")?;
+        spec = spec
+            .add_partition_field(source.id, &name, *transform)
+            .or_invalid("the partitioning")?;
         names.push(name);
     }
     Ok(spec.build())
@@ -112,7 +139,8 @@ pub(crate) fn each_partition(
     let keys = keys_of(spec, table.current_schema());
     let (tuples, mut numbers) = (RefCell::new(Vec::<Struct>::new()), HashMap::new());
     let mut name_partitions = |rows: &RecordBatch, take: &mut dyn FnMut(&[u8])| {
-        let values = keys.iter().map(|key| partition_values(rows, key)).collect::<Result<Vec<_>>>()?;
+        let values =
+            keys.iter().map(|key| partition_values(rows, key)).collect::<Result<Vec<_>>>()?;
         let mut tuple = Vec::new();
         for row in 0..rows.num_rows() {
             tuple.clear();
@@ -121,7 +149,9 @@ pub(crate) fn each_partition(
                 Some(&number) => number,
                 None => {
                     let mut tuples = tuples.borrow_mut();
-                    tuples.push(tuple.iter().map(|value| value.clone().map(Literal::Primitive)).collect());
+                    tuples.push(
+                        tuple.iter().map(|value| value.clone().map(Literal::Primitive)).collect(),
+                    );
                     *numbers.entry(tuple.clone()).or_insert(tuples.len() - 1)
                 }
             };
@@ -143,7 +173,8 @@ fn partition_values(rows: &RecordBatch, (path, transform): &PartitionKey) -> Res
         member.to_data().into_builder().nulls(nulls).build().ok().map(make_array)
     };
     let mut names = path.split('.');
-    let nested = || rows.column_by_name(names.next()?).cloned().and_then(|top| names.try_fold(top, member));
+    let nested =
+        || rows.column_by_name(names.next()?).cloned().and_then(|top| names.try_fold(top, member));
     let mut array = rows.column_by_name(path).cloned().or_else(nested).ok_or_else(|| {
         Error::config(format!("it is partitioned by \"{path}\", which is no column of its rows"))
             .fix("take that field out of its partition spec")
@@ -152,7 +183,8 @@ fn partition_values(rows: &RecordBatch, (path, transform): &PartitionKey) -> Res
     if let Some(times) = array.as_primitive_opt::<TimestampMicrosecondType>() {
         array = Arc::new(times.clone().with_timezone_opt(None::<String>));
     }
-    let values = create_transform_function(transform).and_then(|function| function.transform(array.clone()));
+    let values =
+        create_transform_function(transform).and_then(|function| function.transform(array.clone()));
     let values = values.or_invalid(format!("the partition of a value of \"{path}\""))?;
     match *transform == Transform::Void || values.null_count() == array.null_count() {
         true => Ok(values),
@@ -170,16 +202,22 @@ fn literal(array: &ArrayRef, row: usize) -> Option<PrimitiveLiteral> {
         DataType::Int32 => Value::Int(array.as_primitive::<Int32Type>().value(row)),
         DataType::Date32 => Value::Int(array.as_primitive::<Date32Type>().value(row)),
         DataType::Int64 => Value::Long(array.as_primitive::<Int64Type>().value(row)),
-        DataType::Time64(_) => Value::Long(array.as_primitive::<Time64MicrosecondType>().value(row)),
-        DataType::Timestamp(..) => Value::Long(array.as_primitive::<TimestampMicrosecondType>().value(row)),
+        DataType::Time64(_) => {
+            Value::Long(array.as_primitive::<Time64MicrosecondType>().value(row))
+        }
+        DataType::Timestamp(..) => {
+            Value::Long(array.as_primitive::<TimestampMicrosecondType>().value(row))
+        }
         DataType::Float32 => Value::Float(array.as_primitive::<Float32Type>().value(row).into()),
         DataType::Float64 => Value::Double(array.as_primitive::<Float64Type>().value(row).into()),
-        DataType::Decimal128(..) => Value::Int128(array.as_primitive::<Decimal128Type>().value(row)),
+        DataType::Decimal128(..) => {
+            Value::Int128(array.as_primitive::<Decimal128Type>().value(row))
+        }
         DataType::Utf8 => Value::String(array.as_string::<i32>().value(row).into()),
         DataType::Binary => Value::Binary(array.as_binary::<i32>().value(row).into()),
-        DataType::FixedSizeBinary(16) => {
-            Value::UInt128(u128::from_be_bytes(array.as_fixed_size_binary().value(row).try_into().ok()?))
-        }
+        DataType::FixedSizeBinary(16) => Value::UInt128(u128::from_be_bytes(
+            array.as_fixed_size_binary().value(row).try_into().ok()?,
+        )),
         _ => return None,
     })
 }

@@ -19,25 +19,38 @@ const LETTER_ID: &str = "id";
 
 /// Returns the name of an input whose rows came from more commits than can be this pipeline's, if any
 /// does. Another pipeline may have loaded a file of that name.
-pub(crate) fn delete_replaced(transaction: &mut Transaction, replaced: &Replaced) -> Result<Option<String>> {
+pub(crate) fn delete_replaced(
+    transaction: &mut Transaction,
+    replaced: &Replaced,
+) -> Result<Option<String>> {
     let (column, names): (_, Vec<&str>) = match replaced {
         Replaced::All | Replaced::Columns(_) | Replaced::Parts { .. } => return Ok(None),
         Replaced::Files(names) => (SOURCE, names.iter().map(String::as_str).collect()),
-        Replaced::Moved(moves) => (SOURCE, moves.iter().flat_map(|(old, new)| [&**old, &**new]).collect()),
+        Replaced::Moved(moves) => {
+            (SOURCE, moves.iter().flat_map(|(old, new)| [&**old, &**new]).collect())
+        }
         Replaced::Letters(ids) => (LETTER_ID, ids.iter().map(String::as_str).collect()),
     };
-    let Some(id) = transaction.metadata.current_schema().field_id_by_name(column) else { return Ok(None) };
-    let (wanted, columns) = (HashSet::<&str>::from_iter(names.iter().copied()), transaction.columns.select([column, LOADED_AT]));
+    let Some(id) = transaction.metadata.current_schema().field_id_by_name(column) else {
+        return Ok(None);
+    };
+    let (wanted, columns) = (
+        HashSet::<&str>::from_iter(names.iter().copied()),
+        transaction.columns.select([column, LOADED_AT]),
+    );
     let mut commits = HashMap::<&str, HashSet<i64>>::new();
     for file in transaction.contents.live_files() {
         if !transaction.contents.file(file).may_have_text(id, &names) {
             continue;
         }
         let live = transaction.contents.live_positions(file)?;
-        let (mut positions, mut gone, mut moved) = (live.iter(), RoaringBitmap::new(), RoaringBitmap::new());
+        let (mut positions, mut gone, mut moved) =
+            (live.iter(), RoaringBitmap::new(), RoaringBitmap::new());
         for rows in transaction.contents.read(file, &columns, &live)? {
             let rows = rows?;
-            let times = rows.column_by_name(LOADED_AT).and_then(|it| it.as_primitive_opt::<TimestampMicrosecondType>());
+            let times = rows
+                .column_by_name(LOADED_AT)
+                .and_then(|it| it.as_primitive_opt::<TimestampMicrosecondType>());
             let texts = rows[column].as_string_opt::<i32>().into_iter().flatten();
             for ((row, text), position) in texts.enumerate().zip(positions.by_ref()) {
                 let Some(&name) = text.and_then(|text| wanted.get(text)) else { continue };
@@ -55,13 +68,15 @@ pub(crate) fn delete_replaced(transaction: &mut Transaction, replaced: &Replaced
         transaction.append(Box::new(rows.map(|rows| renamed(rows?, replaced))))?;
     }
     let is_mixed = |(name, times): &(&str, HashSet<i64>)| {
-        let is_overwritten = matches!(replaced, Replaced::Moved(moves) if moves.iter().all(|(old, _)| old != name));
+        let is_overwritten =
+            matches!(replaced, Replaced::Moved(moves) if moves.iter().all(|(old, _)| old != name));
         times.len() > usize::from(!is_overwritten)
     };
     Ok(commits.into_iter().find(is_mixed).map(|(name, _)| name.into()))
 }
 
 fn renamed(rows: RecordBatch, moves: &Replaced) -> Result<RecordBatch> {
-    let names: StringArray = rows[SOURCE].as_string::<i32>().iter().map(|name| moves.name_after(name?)).collect();
+    let names: StringArray =
+        rows[SOURCE].as_string::<i32>().iter().map(|name| moves.name_after(name?)).collect();
     with_columns(rows, [(SOURCE, Arc::new(names) as ArrayRef)])
 }

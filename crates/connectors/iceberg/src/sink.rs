@@ -32,7 +32,12 @@ pub(crate) struct IcebergSink {
 
 impl IcebergSink {
     fn cache(&self, name: &str) -> Arc<FileCache> {
-        self.caches.lock().unwrap_or_else(PoisonError::into_inner).entry(name.into()).or_default().clone()
+        self.caches
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .entry(name.into())
+            .or_default()
+            .clone()
     }
 
     fn upkeep<'a>(&'a self, id: &'a LoadId, scratch: &'a ScratchFolder) -> Upkeep<'a> {
@@ -51,10 +56,14 @@ impl IcebergSink {
         let Some(table) = self.catalog.load(&name)? else { return Ok(SinkRows::nothing(0)) };
         let (last_load, _) = ledger::position(&table.metadata, last)?;
         let typed = schema.fields.iter().filter(|field| field.ty != Type::Null);
-        let columns = Columns::of(table.metadata.current_schema())?.select(typed.map(|field| &field.name));
+        let columns =
+            Columns::of(table.metadata.current_schema())?.select(typed.map(|field| &field.name));
         let (contents, target) = (Contents::of(table, self.cache(&name))?, arrow::schema(schema));
         let rows = contents.count_rows()?;
-        let batches = contents.live_files().into_iter().flat_map(move |file| contents.read_live(file, &columns));
+        let batches = contents
+            .live_files()
+            .into_iter()
+            .flat_map(move |file| contents.read_live(file, &columns));
         let batches = batches.map(move |batch| {
             conform(&batch?, &target).map_err(|cause| {
                 Error::new(ErrorKind::Retry, format!("the table {name} has a column of another type than its field"))
@@ -62,24 +71,37 @@ impl IcebergSink {
                     .fix("run the command again if a sync is changing it; or give the field the column's type")
             })
         });
-        Ok(SinkRows { batches: Box::new(batches), last_load, rows: Some(rows), parquet_files: None })
+        Ok(SinkRows {
+            batches: Box::new(batches),
+            last_load,
+            rows: Some(rows),
+            parquet_files: None,
+        })
     }
 
     fn sign_table(&self, history: &History) -> Result<()> {
         let Some(table) = self.catalog.load(&stem(&history.last.table))? else { return Ok(()) };
-        let Some(entry) = ledger::entries(&table.metadata)?.remove(&ledger::property_of(&history.last)) else {
+        let Some(entry) =
+            ledger::entries(&table.metadata)?.remove(&ledger::property_of(&history.last))
+        else {
             return Ok(());
         };
-        let signed = LedgerEntry { pipeline: history.last.pipeline.clone(), origin: history.origin.clone(), ..entry.clone() };
+        let signed = LedgerEntry {
+            pipeline: history.last.pipeline.clone(),
+            origin: history.origin.clone(),
+            ..entry.clone()
+        };
         if signed == entry {
             return Ok(());
         }
-        let (r#ref, snapshot_id) = (iceberg::spec::MAIN_BRANCH.into(), table.metadata.current_snapshot_id());
+        let (r#ref, snapshot_id) =
+            (iceberg::spec::MAIN_BRANCH.into(), table.metadata.current_snapshot_id());
         let requirements = vec![
             TableRequirement::UuidMatch { uuid: table.metadata.uuid() },
             TableRequirement::RefSnapshotIdMatch { r#ref, snapshot_id },
         ];
-        let update = TableUpdate::SetProperties { updates: [signed.as_property(&history.last)].into() };
+        let update =
+            TableUpdate::SetProperties { updates: [signed.as_property(&history.last)].into() };
         self.catalog.commit(&table, requirements, vec![update]).map(drop)
     }
 }
@@ -113,12 +135,20 @@ impl Sink for IcebergSink {
     fn deliver(&self, load: &Load) -> Result<Receipt> {
         let name = &stem(&load.id.table);
         let delivery = Delivery { catalog: &*self.catalog, cache: self.cache(name), name, load };
-        let (receipt, changed) = delivery.run(&mut Retries::new(&self.stop)).map_err(|error| blame("load into", &load.id, error))?;
+        let (receipt, changed) = delivery
+            .run(&mut Retries::new(&self.stop))
+            .map_err(|error| blame("load into", &load.id, error))?;
         let is_append = load.mode == WriteMode::Append && load.replaces().is_none();
-        let upkeep = |table| self.upkeep(&load.id, load.scratch).after_load(table, is_append.then_some(load.id.sequence));
+        let upkeep = |table| {
+            self.upkeep(&load.id, load.scratch)
+                .after_load(table, is_append.then_some(load.id.sequence))
+        };
         // The load has landed, whatever becomes of this.
         if let Some(Err(error)) = changed.map(upkeep) {
-            (load.notify)(SinkNotice::Warning(format!("its table was not tidied: {}", error.redacted().summary())));
+            (load.notify)(SinkNotice::Warning(format!(
+                "its table was not tidied: {}",
+                error.redacted().summary()
+            )));
         }
         Ok(receipt)
     }
@@ -129,7 +159,8 @@ impl Sink for IcebergSink {
         }
         let inspect = |history: &History| {
             let table = self.catalog.load(&stem(&history.last.table));
-            let found = table.and_then(|table| ledger::inspect(table.as_ref().map(|it| &*it.metadata), history));
+            let found = table
+                .and_then(|table| ledger::inspect(table.as_ref().map(|it| &*it.metadata), history));
             match found.map_err(|error| blame("check", &history.last, error)) {
                 Err(error) if error.kind == ErrorKind::Retry => Err(error),
                 found => Ok(found),
@@ -138,12 +169,20 @@ impl Sink for IcebergSink {
         tables.iter().map(inspect).collect()
     }
 
-    fn find_loader(&self, is_wanted: &mut dyn FnMut(&Loader) -> Result<bool>) -> Result<Option<Loader>> {
+    fn find_loader(
+        &self,
+        is_wanted: &mut dyn FnMut(&Loader) -> Result<bool>,
+    ) -> Result<Option<Loader>> {
         let mut loaders = BTreeSet::new();
         for name in self.catalog.list_tables()? {
             match self.catalog.load(&name) {
                 Ok(Some(table)) if ledger::row_count(&table.metadata) > 0 => {
-                    loaders.extend(ledger::entries(&table.metadata).unwrap_or_default().values().map(LedgerEntry::loader));
+                    loaders.extend(
+                        ledger::entries(&table.metadata)
+                            .unwrap_or_default()
+                            .values()
+                            .map(LedgerEntry::loader),
+                    );
                 }
                 Err(error) if error.kind == ErrorKind::Retry => return Err(error),
                 // A table that we cannot open is somebody else's.
@@ -163,13 +202,19 @@ impl Sink for IcebergSink {
         let stored = to_ours(table.metadata.current_schema(), &refinements(&table.metadata))?;
         let is_text = |field: &&&Field| {
             (field.ty.is_number() || field.ty.is_moment() || field.ty == Type::Boolean)
-                && stored.fields.iter().any(|column| column.name == field.name && column.ty == Type::String)
+                && stored
+                    .fields
+                    .iter()
+                    .any(|column| column.name == field.name && column.ty == Type::String)
         };
         Ok(fields.iter().filter(is_text).map(|field| field.name.clone()).collect())
     }
 
     fn has_rows(&self, table: &str) -> Result<bool> {
-        Ok(self.catalog.load(&stem(table))?.is_some_and(|table| ledger::row_count(&table.metadata) > 0))
+        Ok(self
+            .catalog
+            .load(&stem(table))?
+            .is_some_and(|table| ledger::row_count(&table.metadata) > 0))
     }
 
     fn check_deletion(&self, history: &History, is_of_all_rows: bool) -> Result<()> {
@@ -178,10 +223,15 @@ impl Sink for IcebergSink {
             let Some(table) = self.catalog.load(&name)? else { return Ok(()) };
             let entries = ledger::entries(&table.metadata)?;
             let sharer = entries.values().find(|entry| !entry.is_of_pipeline(history));
-            if let Some(sharer) = sharer.filter(|_| is_of_all_rows && ledger::row_count(&table.metadata) > 0) {
-                return Err(Error::config(format!("it has rows that the pipeline \"{}\" loaded", sharer.pipeline))
-                    .cause("loading it again would delete them")
-                    .fix("if those rows may go, empty the table first"));
+            if let Some(sharer) =
+                sharer.filter(|_| is_of_all_rows && ledger::row_count(&table.metadata) > 0)
+            {
+                return Err(Error::config(format!(
+                    "it has rows that the pipeline \"{}\" loaded",
+                    sharer.pipeline
+                ))
+                .cause("loading it again would delete them")
+                .fix("if those rows may go, empty the table first"));
             }
             Contents::of(table, self.cache(&name)).map(drop)
         };

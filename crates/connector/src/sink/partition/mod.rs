@@ -57,7 +57,12 @@ impl Partitioning {
                 if is_taken { format!("{}_{unit}", key(first)) } else { (*unit).into() }
             })
         };
-        Self { fields, time_keys: units.iter().filter_map(time_key).collect(), time_fields, time_unit }
+        Self {
+            fields,
+            time_keys: units.iter().filter_map(time_key).collect(),
+            time_fields,
+            time_unit,
+        }
     }
 
     pub fn is_empty(&self) -> bool {

@@ -10,8 +10,8 @@ use serde::Deserialize;
 use skippr_aws::Login;
 use skippr_aws_access::{Access, encrypting};
 use skippr_config::Encryption;
-use skippr_connector::{Connect, ConnectorContext, Sink};
 use skippr_connector::paths::{resolve, spell};
+use skippr_connector::{Connect, ConnectorContext, Sink};
 use skippr_error::{Error, Result};
 use skippr_schema::names::path_component;
 
@@ -53,11 +53,7 @@ impl Connect<dyn Sink> for SinkConfig {
 
 impl SinkConfig {
     /// Reaches nothing yet. `place` is the entry's file and line, for messages.
-    fn catalog(
-        self,
-        place: &str,
-        context: &ConnectorContext,
-    ) -> Result<Box<dyn Catalog>> {
+    fn catalog(self, place: &str, context: &ConnectorContext) -> Result<Box<dyn Catalog>> {
         let namespace = self.namespace().to_owned();
         let Self { warehouse, catalog, access, encryption, .. } = self;
         let catalog = catalog.unwrap_or_default();

@@ -90,13 +90,27 @@ impl Matches {
 
 impl<'a> KeyIndex<'a> {
     /// Covers all files of `contents`. `name` is the same whenever this table is meant.
-    pub fn open(contents: &Contents, table: &TableMetadata, key: Columns, name: &str, scratch: &'a ScratchFolder) -> Result<Self> {
-        let folder = scratch.cache().join("keys").join(format!("{:016x}", xxh3_64(name.as_bytes())));
+    pub fn open(
+        contents: &Contents,
+        table: &TableMetadata,
+        key: Columns,
+        name: &str,
+        scratch: &'a ScratchFolder,
+    ) -> Result<Self> {
+        let folder =
+            scratch.cache().join("keys").join(format!("{:016x}", xxh3_64(name.as_bytes())));
         private::create_folder(&folder).context(|| scratch.write_failure())?;
         let types = key.numbered.fields().iter().map(|field| {
-            (field.metadata().get(parquet::arrow::PARQUET_FIELD_ID_META_KEY), field.data_type().to_string())
+            (
+                field.metadata().get(parquet::arrow::PARQUET_FIELD_ID_META_KEY),
+                field.data_type().to_string(),
+            )
         });
-        let seed = xxh3_64(serde_json::json!([table.uuid().to_string(), Vec::from_iter(types)]).to_string().as_bytes());
+        let seed = xxh3_64(
+            serde_json::json!([table.uuid().to_string(), Vec::from_iter(types)])
+                .to_string()
+                .as_bytes(),
+        );
         let mut index = Self { folder, scratch, key, seed, runs: Vec::new(), covered: 0 };
         index.open_runs(contents).context(|| scratch.write_failure())?;
         index.catch_up(contents).map(|()| index)
@@ -116,7 +130,9 @@ impl<'a> KeyIndex<'a> {
         let live = contents.live_files().into_iter().map(|id| (&*contents.file(id).location, id));
         let mut uncovered: HashMap<&str, FileId> = live.collect();
         for run in runs {
-            let files = Vec::from_iter(run.files().iter().map(|(location, _)| uncovered.remove(&**location)));
+            let files = Vec::from_iter(
+                run.files().iter().map(|(location, _)| uncovered.remove(&**location)),
+            );
             match files.iter().any(Option::is_some) {
                 true => self.runs.push(OpenRun { run, files }),
                 false => run.delete(),
@@ -128,9 +144,13 @@ impl<'a> KeyIndex<'a> {
     /// Covers the files that have been added since the last call.
     pub fn catch_up(&mut self, contents: &Contents) -> Result<()> {
         let mut new = vec![true; contents.files.len()];
-        self.runs.iter().flat_map(|run| run.files.iter().flatten()).for_each(|&id| new[id as usize] = false);
+        self.runs
+            .iter()
+            .flat_map(|run| run.files.iter().flatten())
+            .for_each(|&id| new[id as usize] = false);
         let is_wanted = |id: &FileId| new[*id as usize] && !contents.file(*id).is_removed;
-        let files = Vec::from_iter((self.covered..contents.files.len() as FileId).filter(is_wanted));
+        let files =
+            Vec::from_iter((self.covered..contents.files.len() as FileId).filter(is_wanted));
         self.covered = contents.files.len() as FileId;
         if !files.is_empty() {
             let run = self.build(contents, &files)?;
@@ -142,9 +162,15 @@ impl<'a> KeyIndex<'a> {
     /// The hash of each row's key, or `None` if that has a null. `rows` may have further columns.
     pub fn hashes(&self, rows: &RecordBatch) -> Result<Vec<Option<KeyHash>>> {
         let places = self.key.names().map(|name| rows.schema_ref().index_of(name));
-        let keys = places.collect::<Result<Vec<_>, _>>().and_then(|places| rows.project(&places)).map_err(arranging)?;
+        let keys = places
+            .collect::<Result<Vec<_>, _>>()
+            .and_then(|places| rows.project(&places))
+            .map_err(arranging)?;
         let bytes = KeyBytes::of(&keys).map_err(arranging)?;
-        let nulls = keys.columns().iter().fold(None, |all, array| NullBuffer::union(all.as_ref(), array.nulls()));
+        let nulls = keys
+            .columns()
+            .iter()
+            .fold(None, |all, array| NullBuffer::union(all.as_ref(), array.nulls()));
         let hash = |row: usize| {
             let is_whole = nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row));
             is_whole.then(|| hash_of(xxh3_128_with_seed(bytes.get(row as u32), self.seed)))
@@ -157,17 +183,26 @@ impl<'a> KeyIndex<'a> {
         for &id in files {
             for keys in contents.read(id, &self.key, &contents.all_positions(id))? {
                 let hashes = self.hashes(&keys?)?;
-                sorter.extend(hashes.iter().zip(row..).filter_map(|(hash, row)| Some((*hash)? | row)))?;
+                sorter.extend(
+                    hashes.iter().zip(row..).filter_map(|(hash, row)| Some((*hash)? | row)),
+                )?;
                 row += hashes.len() as u128;
             }
         }
         self.write_run(contents, files, sorter.finish()?)
     }
 
-    fn write_run(&self, contents: &Contents, files: &[FileId], mut entries: Sorted) -> Result<OpenRun> {
-        let listed = files.iter().map(|&id| (contents.file(id).location.clone(), contents.file(id).rows));
+    fn write_run(
+        &self,
+        contents: &Contents,
+        files: &[FileId],
+        mut entries: Sorted,
+    ) -> Result<OpenRun> {
+        let listed =
+            files.iter().map(|&id| (contents.file(id).location.clone(), contents.file(id).rows));
         let mut write = || {
-            let mut writer = RunWriter::new(self.scratch.file().map_err(std::io::Error::other)?, self.seed);
+            let mut writer =
+                RunWriter::new(self.scratch.file().map_err(std::io::Error::other)?, self.seed);
             while let Some(entry) = entries.next_entry()? {
                 writer.push(entry)?;
             }
@@ -180,7 +215,9 @@ impl<'a> KeyIndex<'a> {
     /// Joins the small runs, so that each entry is written again only a few times. A run that is mostly
     /// of files which are gone is small too.
     fn merge_runs(&mut self, contents: &Contents) -> Result<()> {
-        self.runs.extract_if(.., |run| run.live_rows(contents) == 0).for_each(|run| run.run.delete());
+        self.runs
+            .extract_if(.., |run| run.live_rows(contents) == 0)
+            .for_each(|run| run.run.delete());
         self.runs.sort_by_cached_key(|run| run.live_rows(contents));
         let (mut count, mut rows) = (0, 0);
         for run in self.runs.iter().filter(|_| self.runs.len() > FEW_RUNS) {
@@ -215,7 +252,9 @@ impl<'a> KeyIndex<'a> {
     /// A key that is `None` has no rows.
     pub fn find(&mut self, contents: &Contents, keys: &[Option<KeyHash>]) -> Result<Matches> {
         self.catch_up(contents)?;
-        let mut sorted = Vec::from_iter(keys.iter().zip(0..).filter_map(|(hash, at): (_, u128)| Some((*hash)? | at)));
+        let mut sorted = Vec::from_iter(
+            keys.iter().zip(0..).filter_map(|(hash, at): (_, u128)| Some((*hash)? | at)),
+        );
         sorted.sort_unstable();
         self.find_sorted(contents, &sorted)
     }
@@ -226,7 +265,9 @@ impl<'a> KeyIndex<'a> {
         for open in &self.runs {
             let mut cursor = open.run.cursor();
             for &key in keys {
-                let note = |entry| found.extend(open.row_of(entry).map(|row| ((key & ROW_MASK) as u32, row)));
+                let note = |entry| {
+                    found.extend(open.row_of(entry).map(|row| ((key & ROW_MASK) as u32, row)))
+                };
                 cursor.find(hash_of(key), note).context(|| self.scratch.write_failure())?;
             }
         }

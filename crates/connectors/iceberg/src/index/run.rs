@@ -103,7 +103,9 @@ impl Run {
                 return Err(io::Error::other(Error::conflict()));
             }
             let count = (self.len() - number * BLOCK_ENTRIES as u64) as usize;
-            out.extend(entries.as_chunks().0.iter().take(count).map(|bytes| u128::from_le_bytes(*bytes)));
+            out.extend(
+                entries.as_chunks().0.iter().take(count).map(|bytes| u128::from_le_bytes(*bytes)),
+            );
         }
         Ok(())
     }
@@ -112,7 +114,9 @@ impl Run {
     pub fn entries<'a>(&'a self, change: impl Fn(u128) -> Option<u128> + 'a) -> Source<'a> {
         let mut starts = (0..self.blocks()).step_by(BLOCKS_PER_READ as usize);
         Box::new(move |out| {
-            while out.is_empty() && let Some(start) = starts.next() {
+            while out.is_empty()
+                && let Some(start) = starts.next()
+            {
                 self.read_blocks(start..self.blocks().min(start + BLOCKS_PER_READ), out)?;
                 out.retain_mut(|entry| change(*entry).map(|new| *entry = new).is_some());
             }
@@ -156,7 +160,9 @@ impl Cursor<'_> {
         let (mut low, mut high) = (0, blocks);
         for guesses in 0.. {
             let mut anchor = (0.0, 0);
-            if let (Some(block), [first, .., last] | [first @ last]) = (self.block, &self.entries[..]) {
+            if let (Some(block), [first, .., last] | [first @ last]) =
+                (self.block, &self.entries[..])
+            {
                 match (*first < hash, *last < hash) {
                     (_, true) => low = low.max(block + 1),
                     (true, false) => return Ok(Some(block)),
@@ -169,7 +175,11 @@ impl Cursor<'_> {
             }
             let share = |hash: u128| (hash >> 64) as u64 as f64 / u64::MAX as f64;
             let estimate = anchor.0 + (share(hash) - share(anchor.1)) * blocks as f64;
-            self.load(if guesses < 4 { (estimate as u64).clamp(low, high - 1) } else { low.midpoint(high) })?;
+            self.load(if guesses < 4 {
+                (estimate as u64).clamp(low, high - 1)
+            } else {
+                low.midpoint(high)
+            })?;
         }
         Ok((high < blocks).then_some(high))
     }
@@ -196,7 +206,13 @@ pub(super) struct RunWriter {
 impl RunWriter {
     pub fn new(file: NamedTempFile, seed: u64) -> Self {
         let out = BufWriter::with_capacity(256 << 10, file);
-        Self { out, seed, id: fastrand::u64(..), block: Vec::with_capacity(BLOCK_BYTES), entries: 0 }
+        Self {
+            out,
+            seed,
+            id: fastrand::u64(..),
+            block: Vec::with_capacity(BLOCK_BYTES),
+            entries: 0,
+        }
     }
 
     pub fn push(&mut self, entry: u128) -> io::Result<()> {
@@ -242,10 +258,14 @@ mod tests {
         let (folder, mut random) = (tempfile::tempdir().unwrap(), fastrand::Rng::with_seed(1));
         for count in [0, 1, 254, 255, 256, 510, 5000] {
             let mut hashes = Vec::from_iter((0..count).map(|_| hash_of(random.u128(..))));
-            let hot = Vec::from_iter(hashes.iter().take(3).flat_map(|hash| vec![*hash; random.usize(..2000)]));
-            let mut entries = Vec::from_iter(hashes.iter().chain(&hot).zip(0..).map(|(hash, row)| hash | row));
+            let hot = Vec::from_iter(
+                hashes.iter().take(3).flat_map(|hash| vec![*hash; random.usize(..2000)]),
+            );
+            let mut entries =
+                Vec::from_iter(hashes.iter().chain(&hot).zip(0..).map(|(hash, row)| hash | row));
             entries.sort_unstable();
-            hashes.extend((0..100).map(|_| hash_of(random.u128(..))).chain([0, hash_of(u128::MAX)]));
+            hashes
+                .extend((0..100).map(|_| hash_of(random.u128(..))).chain([0, hash_of(u128::MAX)]));
             let (run, mut sorted) = (run_of(&entries, folder.path()), hashes.clone());
             sorted.sort_unstable();
             let mut cursor = run.cursor();

@@ -51,7 +51,8 @@ impl<'a> Sorter<'a> {
         let start = chunks.last().map_or(0, |chunk| chunk.end);
         chunks.push(start..start + 16 * self.entries.len() as u64);
         let mut out = BufWriter::with_capacity(256 << 10, &*file);
-        let written = self.entries.drain(..).try_for_each(|entry| out.write_all(&entry.to_le_bytes()));
+        let written =
+            self.entries.drain(..).try_for_each(|entry| out.write_all(&entry.to_le_bytes()));
         written.and_then(|()| out.flush()).context(|| self.scratch.write_failure())
     }
 
@@ -98,7 +99,10 @@ fn advance((source, entries, taken): &mut (Source, Vec<u128>, usize)) -> io::Res
 
 impl<'a> Sorted<'a> {
     pub(super) fn merging(sources: Vec<Source<'a>>) -> Self {
-        Self { sources: sources.into_iter().map(|source| (source, Vec::new(), 0)).collect(), heads: None }
+        Self {
+            sources: sources.into_iter().map(|source| (source, Vec::new(), 0)).collect(),
+            heads: None,
+        }
     }
 
     pub fn next_entry(&mut self) -> io::Result<Option<u128>> {

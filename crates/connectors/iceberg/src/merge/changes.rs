@@ -18,12 +18,20 @@ use crate::table::RowId;
 
 /// `rows` of the pipeline as `columns` of the table. Those that they lack are null.
 pub(super) fn as_stored(rows: &RecordBatch, columns: &Columns) -> Result<RecordBatch> {
-    let arrays = columns.arrow.fields().iter().map(|field| match rows.column_by_name(field.name()) {
-        Some(array) => conform_array(array, field).map_err(|cause| converting(field.name(), cause)),
-        None => Ok(new_null_array(field.data_type(), rows.num_rows())),
-    });
+    let arrays =
+        columns.arrow.fields().iter().map(|field| match rows.column_by_name(field.name()) {
+            Some(array) => {
+                conform_array(array, field).map_err(|cause| converting(field.name(), cause))
+            }
+            None => Ok(new_null_array(field.data_type(), rows.num_rows())),
+        });
     let options = RecordBatchOptions::new().with_row_count(Some(rows.num_rows()));
-    RecordBatch::try_new_with_options(columns.arrow.clone(), arrays.collect::<Result<_>>()?, &options).map_err(arranging)
+    RecordBatch::try_new_with_options(
+        columns.arrow.clone(),
+        arrays.collect::<Result<_>>()?,
+        &options,
+    )
+    .map_err(arranging)
 }
 
 impl Merge<'_, '_> {
@@ -39,7 +47,10 @@ impl Merge<'_, '_> {
             let keys = as_stored(&net.spared, &self.index.key)?;
             spared.extend(self.index.hashes(&keys)?.into_iter().flatten())?;
             if let Some(time) = net.swept_at {
-                self.sweep(std::mem::replace(&mut spared, Sorter::new(load.scratch)).finish()?, time)?;
+                self.sweep(
+                    std::mem::replace(&mut spared, Sorter::new(load.scratch)).finish()?,
+                    time,
+                )?;
             }
             self.last_time = last;
             Ok(())
@@ -53,9 +64,13 @@ impl Merge<'_, '_> {
         }
         let rows = as_stored(&net.rows, &self.transaction.columns)?;
         let origins = net.partial.as_ref().map(|partial| self.find_origins(partial)).transpose()?;
-        let (is_history, step) = (self.load.mode.keeps_history(), self.transaction.contents.rows_per_fetch());
+        let (is_history, step) =
+            (self.load.mode.keeps_history(), self.transaction.contents.rows_per_fetch());
         if is_history {
-            let times = [(VALID_FROM, net.rows_changed_at.clone()), (VALID_TO, net.rows_deleted_at.clone())];
+            let times = [
+                (VALID_FROM, net.rows_changed_at.clone()),
+                (VALID_TO, net.rows_deleted_at.clone()),
+            ];
             let events = with_columns(rows, times)?;
             let complete = |merge: &Self, events, places: &[u32]| match (&net.partial, &origins) {
                 (Some(partial), Some(origins)) => merge.complete(events, places, partial, origins),
@@ -72,9 +87,15 @@ impl Merge<'_, '_> {
         }
         for start in (0..rows.num_rows()).step_by(step) {
             let places = start..rows.num_rows().min(start + step);
-            let mut some = self.with_kept_values(rows.slice(start, places.len()), places.clone(), &replaced)?;
+            let mut some =
+                self.with_kept_values(rows.slice(start, places.len()), places.clone(), &replaced)?;
             if let (Some(partial), Some(origins)) = (&net.partial, &origins) {
-                some = self.complete(some, &Vec::from_iter(places.map(|at| at as u32)), partial, origins)?;
+                some = self.complete(
+                    some,
+                    &Vec::from_iter(places.map(|at| at as u32)),
+                    partial,
+                    origins,
+                )?;
             }
             self.add(some)?;
         }
@@ -90,31 +111,58 @@ impl Merge<'_, '_> {
     /// For each row that lacks values, the stored row that has them.
     fn find_origins(&mut self, partial: &PartialRows) -> Result<Vec<Option<RowId>>> {
         let mut keys = self.index.hashes(&as_stored(&partial.old_keys, &self.index.key)?)?;
-        keys.iter_mut().zip(&partial.unsent).filter(|(_, unsent)| unsent.is_none()).for_each(|(key, _)| *key = None);
+        keys.iter_mut()
+            .zip(&partial.unsent)
+            .filter(|(_, unsent)| unsent.is_none())
+            .for_each(|(key, _)| *key = None);
         let matches = self.index.find(&self.transaction.contents, &keys)?;
         let rows = Vec::from_iter(matches.all().iter().map(|(_, row)| *row));
         let ends = match self.load.mode.keeps_history() {
-            true => times_in(&self.transaction.contents.fetch(&rows, &self.transaction.columns.select([VALID_TO]))?, VALID_TO),
+            true => times_in(
+                &self
+                    .transaction
+                    .contents
+                    .fetch(&rows, &self.transaction.columns.select([VALID_TO]))?,
+                VALID_TO,
+            ),
             false => vec![None; rows.len()],
         };
         let mut origins = vec![None; keys.len()];
         for ((at, row), _) in matches.all().iter().zip(ends).filter(|(_, end)| end.is_none()) {
             origins[*at as usize] = Some(*row);
         }
-        match origins.iter().flatten().count() == partial.unsent.len() - partial.unsent.null_count() {
+        match origins.iter().flatten().count() == partial.unsent.len() - partial.unsent.null_count()
+        {
             true => Ok(origins),
             false => Err(no_row_to_update(&self.transaction.contents.table.full_name)),
         }
     }
 
     /// Fills in what was not sent. `places` says which of the step's rows these are.
-    fn complete(&self, rows: RecordBatch, places: &[u32], partial: &PartialRows, origins: &[Option<RowId>]) -> Result<RecordBatch> {
+    fn complete(
+        &self,
+        rows: RecordBatch,
+        places: &[u32],
+        partial: &PartialRows,
+        origins: &[Option<RowId>],
+    ) -> Result<RecordBatch> {
         let origins = Vec::from_iter(places.iter().map(|&at| origins[at as usize]));
-        let lacks = |row: usize, name: &str| partial.unsent.value(places[row] as usize).contains(name);
-        self.take_from_stored(rows, &origins, &self.transaction.columns.select(&partial.columns), lacks)
+        let lacks =
+            |row: usize, name: &str| partial.unsent.value(places[row] as usize).contains(name);
+        self.take_from_stored(
+            rows,
+            &origins,
+            &self.transaction.columns.select(&partial.columns),
+            lacks,
+        )
     }
 
-    fn with_kept_values(&self, rows: RecordBatch, places: Range<usize>, replaced: &Matches) -> Result<RecordBatch> {
+    fn with_kept_values(
+        &self,
+        rows: RecordBatch,
+        places: Range<usize>,
+        replaced: &Matches,
+    ) -> Result<RecordBatch> {
         let origins = Vec::from_iter(places.map(|at| replaced.of(at).next_back()));
         self.take_from_stored(rows, &origins, &self.kept, |_, _| true)
     }
@@ -130,7 +178,10 @@ impl Merge<'_, '_> {
         if columns.is_empty() {
             return Ok(rows);
         }
-        let stored = self.transaction.contents.fetch(&Vec::from_iter(origins.iter().flatten().copied()), columns)?;
+        let stored = self
+            .transaction
+            .contents
+            .fetch(&Vec::from_iter(origins.iter().flatten().copied()), columns)?;
         let mut arrays = Vec::new();
         for (name, old) in columns.names().zip(stored.columns()) {
             let (marked, mut next) = (format!(",{name},"), 0);

@@ -46,19 +46,33 @@ impl<'t, 'a> Merge<'t, 'a> {
         let columns = &transaction.columns;
         let key = columns.select(primary_key);
         if primary_key.is_empty() {
-            return Err(Error::config("its primary key is not known").fix("bring back the source's table, or set primary_key"));
+            return Err(Error::config("its primary key is not known")
+                .fix("bring back the source's table, or set primary_key"));
         }
         if key.names().count() < primary_key.len() {
             return Err(Error::config("the rows in the WAL lack a column of primary_key")
                 .fix("correct primary_key, or deliver them with write_mode: append first"));
         }
         let is_kept = |name: &&String| {
-            !name.starts_with("_skippr_") && !spares.contains(name) && load.schema.fields.iter().all(|field| field.name != **name)
+            !name.starts_with("_skippr_")
+                && !spares.contains(name)
+                && load.schema.fields.iter().all(|field| field.name != **name)
         };
-        let (order_by, kept) = (columns.select(order_by), columns.select(columns.names().filter(is_kept)));
+        let (order_by, kept) =
+            (columns.select(order_by), columns.select(columns.names().filter(is_kept)));
         let name = transaction.contents.table.full_name.clone();
-        let index = KeyIndex::open(&transaction.contents, &transaction.metadata, key, &name, load.scratch)?;
-        Ok(Self { transaction, load, index, order_by, kept, pending: Vec::new(), pending_bytes: 0, last_time: None })
+        let index =
+            KeyIndex::open(&transaction.contents, &transaction.metadata, key, &name, load.scratch)?;
+        Ok(Self {
+            transaction,
+            load,
+            index,
+            order_by,
+            kept,
+            pending: Vec::new(),
+            pending_bytes: 0,
+            last_time: None,
+        })
     }
 
     /// `starts_history` says that the table's rows are not versions yet.
@@ -89,11 +103,16 @@ impl<'t, 'a> Merge<'t, 'a> {
 /// The writer ends a page only between batches, and a small page is quick to fetch a row from.
 fn in_slices(rows: RecordBatch) -> impl Iterator<Item = RecordBatch> {
     const ROWS: usize = 4096;
-    (0..rows.num_rows()).step_by(ROWS).map(move |start| rows.slice(start, ROWS.min(rows.num_rows() - start)))
+    (0..rows.num_rows())
+        .step_by(ROWS)
+        .map(move |start| rows.slice(start, ROWS.min(rows.num_rows() - start)))
 }
 
 /// `rows` with these arrays in the place of its own. A name that it lacks is passed over.
-pub(crate) fn with_columns<'n>(rows: RecordBatch, new: impl IntoIterator<Item = (&'n str, ArrayRef)>) -> Result<RecordBatch> {
+pub(crate) fn with_columns<'n>(
+    rows: RecordBatch,
+    new: impl IntoIterator<Item = (&'n str, ArrayRef)>,
+) -> Result<RecordBatch> {
     let (schema, mut arrays, _) = rows.into_parts();
     for (name, array) in new {
         if let Ok(at) = schema.index_of(name) {
@@ -109,7 +128,8 @@ fn timestamps(times: impl IntoIterator<Item = Option<i64>>) -> ArrayRef {
 
 /// The values of one of our columns of times, which are null if the table lacks it.
 fn times_in(rows: &RecordBatch, name: &str) -> Vec<Option<i64>> {
-    match rows.column_by_name(name).and_then(|it| it.as_primitive_opt::<TimestampMicrosecondType>()) {
+    match rows.column_by_name(name).and_then(|it| it.as_primitive_opt::<TimestampMicrosecondType>())
+    {
         Some(times) => times.iter().collect(),
         None => vec![None; rows.num_rows()],
     }

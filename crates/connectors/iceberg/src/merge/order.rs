@@ -35,20 +35,25 @@ impl OrderKeys {
             }
             let own = load.schema.fields.iter().find(|it| it.name == *name).map(|it| &it.ty);
             let parse: Option<fn(&[u8]) -> Option<i128>> = match (load.text_orders.get(name), own) {
-                (Some(TextOrder::Times), _) | (_, Some(Type::TimestampNs | Type::TimestampNtzNs)) => {
+                (Some(TextOrder::Times), _)
+                | (_, Some(Type::TimestampNs | Type::TimestampNtzNs)) => {
                     Some(|text| Some(calendar::parse(text)?.nanos))
                 }
-                (Some(TextOrder::Numbers), _) => Some(|text| number::measure(text).and_then(|_| number::to_decimal(text, 10))),
+                (Some(TextOrder::Numbers), _) => {
+                    Some(|text| number::measure(text).and_then(|_| number::to_decimal(text, 10)))
+                }
                 (_, Some(Type::TimeNs)) => Some(|text| calendar::parse_time(text).map(Into::into)),
                 _ => None,
             };
             let printer = Printer::new(field, array).map_err(arranging)?;
-            let text = |row| (!printer.is_null(row)).then(|| printer.string(row).into_bytes().into());
+            let text =
+                |row| (!printer.is_null(row)).then(|| printer.string(row).into_bytes().into());
             let texts: Vec<Option<Box<[u8]>>> = match array.as_binary_opt::<i32>() {
                 Some(bytes) => bytes.iter().map(|value| value.map(Into::into)).collect(),
                 None => (0..array.len()).map(text).collect(),
             };
-            let numbers = parse.map(|parse| texts.iter().map(|text| parse(text.as_ref()?)).collect());
+            let numbers =
+                parse.map(|parse| texts.iter().map(|text| parse(text.as_ref()?)).collect());
             Ok(ColumnKeys { numbers: numbers.unwrap_or_default(), texts })
         };
         order_by.arrow.fields().iter().map(column).collect::<Result<_>>().map(Self)
@@ -57,7 +62,10 @@ impl OrderKeys {
     /// Compares its row `at` with the row `other_at` of `other`.
     pub fn compare(&self, at: usize, other: &Self, other_at: usize) -> Ordering {
         let each = self.0.iter().zip(&other.0).map(|(own, other)| {
-            let (number, other_number) = (own.numbers.get(at).copied().flatten(), other.numbers.get(other_at).copied().flatten());
+            let (number, other_number) = (
+                own.numbers.get(at).copied().flatten(),
+                other.numbers.get(other_at).copied().flatten(),
+            );
             match own.texts.is_empty() || (number.is_some() && other_number.is_some()) {
                 true => number.cmp(&other_number),
                 false => own.texts[at].cmp(&other.texts[other_at]),
@@ -69,7 +77,10 @@ impl OrderKeys {
 
 /// Numbers that sort as the values do, if the type has such.
 fn numbers(array: &ArrayRef) -> Option<Vec<Option<i128>>> {
-    fn each<T: ArrowPrimitiveType>(array: &ArrayRef, number: fn(T::Native) -> i128) -> Vec<Option<i128>> {
+    fn each<T: ArrowPrimitiveType>(
+        array: &ArrayRef,
+        number: fn(T::Native) -> i128,
+    ) -> Vec<Option<i128>> {
         array.as_primitive::<T>().iter().map(|value| value.map(number)).collect()
     }
     // Both zeros are equal, and NaN is the greatest.

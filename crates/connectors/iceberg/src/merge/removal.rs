@@ -24,13 +24,18 @@ impl Merge<'_, '_> {
             matches.all().iter().for_each(|(_, row)| self.transaction.delete(*row));
             return Ok(());
         }
-        let (mut all, times) = (matches.all().to_vec(), times.as_primitive::<TimestampMicrosecondType>());
+        let (mut all, times) =
+            (matches.all().to_vec(), times.as_primitive::<TimestampMicrosecondType>());
         all.sort_unstable_by_key(|(_, row)| *row);
         for some in all.chunks(self.transaction.contents.rows_per_fetch()) {
             let ids = Vec::from_iter(some.iter().map(|(_, row)| *row));
             let rows = self.transaction.contents.fetch(&ids, &self.transaction.columns)?;
-            let is_unmarked = Vec::from_iter(times_in(&rows, DELETED_AT).iter().map(Option::is_none));
-            ids.iter().zip(&is_unmarked).filter(|(_, is)| **is).for_each(|(row, _)| self.transaction.delete(*row));
+            let is_unmarked =
+                Vec::from_iter(times_in(&rows, DELETED_AT).iter().map(Option::is_none));
+            ids.iter()
+                .zip(&is_unmarked)
+                .filter(|(_, is)| **is)
+                .for_each(|(row, _)| self.transaction.delete(*row));
             let marks = timestamps(some.iter().map(|(key, _)| Some(times.value(*key as usize))));
             self.add(filtered(&with_columns(rows, [(DELETED_AT, marks)])?, is_unmarked)?)?;
         }
@@ -75,17 +80,31 @@ impl Merge<'_, '_> {
             self.transaction.delete_all(file, &positions);
             return Ok(());
         }
-        let (is_history, marks) = (self.load.mode.keeps_history(), self.load.mode.deletes() == Deletes::Mark);
+        let (is_history, marks) =
+            (self.load.mode.keeps_history(), self.load.mode.deletes() == Deletes::Mark);
         let is_same_transaction = self.last_time == Some(time);
-        self.update_where_null(file, &positions, if is_history { VALID_TO } else { DELETED_AT }, |rows| {
-            let starts = times_in(&rows, VALID_FROM);
-            let ends = starts.iter().map(|start| Some(start.map_or(time, |start| time.max(start + 1))));
-            let mark = marks.then(|| (DELETED_AT, timestamps(starts.iter().map(|_| Some(time)))));
-            let rows = with_columns(rows, is_history.then(|| (VALID_TO, timestamps(ends))).into_iter().chain(mark))?;
-            // A version that was begun in the same transaction of the source has never held.
-            let has_held = |start: &Option<i64>| !(is_history && is_same_transaction && *start == Some(time));
-            filtered(&rows, starts.iter().map(has_held).collect())
-        })
+        self.update_where_null(
+            file,
+            &positions,
+            if is_history { VALID_TO } else { DELETED_AT },
+            |rows| {
+                let starts = times_in(&rows, VALID_FROM);
+                let ends = starts
+                    .iter()
+                    .map(|start| Some(start.map_or(time, |start| time.max(start + 1))));
+                let mark =
+                    marks.then(|| (DELETED_AT, timestamps(starts.iter().map(|_| Some(time)))));
+                let rows = with_columns(
+                    rows,
+                    is_history.then(|| (VALID_TO, timestamps(ends))).into_iter().chain(mark),
+                )?;
+                // A version that was begun in the same transaction of the source has never held.
+                let has_held = |start: &Option<i64>| {
+                    !(is_history && is_same_transaction && *start == Some(time))
+                };
+                filtered(&rows, starts.iter().map(has_held).collect())
+            },
+        )
     }
 
     /// Puts what `change` makes of them in the place of those rows at `positions` that have no time in `column`.

@@ -37,16 +37,22 @@ impl Merge<'_, '_> {
             let places = start..start + same.len();
             start = places.end;
             // Of rows that are equal, this takes the last.
-            let latest = order.as_ref().and_then(|order| places.clone().max_by(|&a, &b| order.compare(a, order, b)));
+            let latest = order
+                .as_ref()
+                .and_then(|order| places.clone().max_by(|&a, &b| order.compare(a, order, b)));
             let winner = rows[latest.unwrap_or(places.end - 1)];
             let losers = rows[places].iter().filter(|row| **row != winner);
             losers.clone().for_each(|row| self.transaction.delete(*row));
             if winner.file >= first_new && !self.kept.is_empty() {
-                updates.extend(losers.rev().find(|row| row.file < first_new).map(|old| (winner, *old)));
+                updates.extend(
+                    losers.rev().find(|row| row.file < first_new).map(|old| (winner, *old)),
+                );
             }
         }
         updates.sort_unstable();
-        updates.chunks(self.transaction.contents.rows_per_fetch()).try_for_each(|some| self.carry_over(some))
+        updates
+            .chunks(self.transaction.contents.rows_per_fetch())
+            .try_for_each(|some| self.carry_over(some))
     }
 
     /// Gives each new row the values that its old one has in the columns that the pipeline does not fill.
@@ -58,7 +64,10 @@ impl Merge<'_, '_> {
         }
         let rows = self.transaction.contents.fetch(&new, &self.transaction.columns)?;
         new.into_iter().for_each(|row| self.transaction.delete(row));
-        let rows = with_columns(rows, self.kept.names().map(String::as_str).zip(values.columns().iter().cloned()))?;
+        let rows = with_columns(
+            rows,
+            self.kept.names().map(String::as_str).zip(values.columns().iter().cloned()),
+        )?;
         self.add(rows)
     }
 }

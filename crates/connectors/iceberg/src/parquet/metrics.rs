@@ -2,7 +2,9 @@
 
 use std::collections::HashMap;
 
-use iceberg::spec::{DataContentType, DataFileBuilder, DataFileFormat, Datum, PrimitiveType, Schema};
+use iceberg::spec::{
+    DataContentType, DataFileBuilder, DataFileFormat, Datum, PrimitiveType, Schema,
+};
 use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::file::reader::Length;
 use parquet::file::statistics::Statistics;
@@ -29,12 +31,17 @@ pub(crate) fn describe(file: &ParquetFile, schema: &Schema) -> DataFileBuilder {
         values.insert(field.id, chunks.iter().map(|chunk| chunk.num_values() as u64).sum());
         let count: Option<u64> = chunks.iter().map(|chunk| null_count(chunk)).sum();
         nulls.extend(count.map(|count| (field.id, count)));
-        if let Some((least, most)) = field.field_type.as_primitive_type().and_then(|ty| bounds(&chunks, ty)) {
+        if let Some((least, most)) =
+            field.field_type.as_primitive_type().and_then(|ty| bounds(&chunks, ty))
+        {
             lower.insert(field.id, least);
             upper.insert(field.id, most);
         }
     }
-    let starts = footer.row_groups().iter().filter_map(|group| Some(group.columns().first()?.byte_range().0 as i64));
+    let starts = footer
+        .row_groups()
+        .iter()
+        .filter_map(|group| Some(group.columns().first()?.byte_range().0 as i64));
     let mut builder = DataFileBuilder::default();
     builder
         .content(DataContentType::Data)
@@ -74,7 +81,9 @@ fn datum(bytes: &[u8], statistics: &Statistics, ty: &PrimitiveType) -> Option<Da
         // Java orders these as signed numbers and other readers as bytes, so no bounds suit all.
         (PrimitiveType::Uuid, _) => return None,
         // Iceberg has every decimal with its highest byte first.
-        (PrimitiveType::Decimal { .. }, Statistics::Int32(_) | Statistics::Int64(_)) => bytes.reverse(),
+        (PrimitiveType::Decimal { .. }, Statistics::Int32(_) | Statistics::Int64(_)) => {
+            bytes.reverse()
+        }
         _ => {}
     }
     Datum::try_from_bytes(&bytes, ty.clone()).ok().filter(|datum| !datum.is_nan())

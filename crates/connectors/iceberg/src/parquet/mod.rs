@@ -50,17 +50,27 @@ impl ParquetFile {
     }
 
     /// The rows at `positions`, in order. It decodes only the pages that hold them.
-    pub fn read(self, columns: &Columns, matching: Matching, positions: &RoaringBitmap) -> Result<Batches<'static>> {
+    pub fn read(
+        self,
+        columns: &Columns,
+        matching: Matching,
+        positions: &RoaringBitmap,
+    ) -> Result<Batches<'static>> {
         let Self { location, source, footer } = self;
         let file = footer.metadata();
         if positions.max().is_some_and(|last| i64::from(last) >= file.file_metadata().num_rows()) {
-            return Err(damaged(&location, skippr_columnar::damaged("it has fewer rows than its manifest says")));
+            return Err(damaged(
+                &location,
+                skippr_columnar::damaged("it has fewer rows than its manifest says"),
+            ));
         }
         let own = matching.numbered(footer.schema().fields(), &location)?;
-        let wanted = |at: &usize| columns.numbered.fields().iter().any(|it| matching.is_same(&own[*at], it));
+        let wanted =
+            |at: &usize| columns.numbered.fields().iter().any(|it| matching.is_same(&own[*at], it));
         let roots: Vec<usize> = (0..own.len()).filter(wanted).collect();
         let own: arrow_schema::Fields = roots.iter().map(|&at| own[at].clone()).collect();
-        let (mask, rows) = (ProjectionMask::roots(footer.parquet_schema(), roots), batch_rows(file));
+        let (mask, rows) =
+            (ProjectionMask::roots(footer.parquet_schema(), roots), batch_rows(file));
         let batches = ParquetRecordBatchReaderBuilder::new_with_metadata(source, footer)
             .with_projection(mask)
             .with_row_selection(selection_of(positions))
@@ -72,12 +82,14 @@ impl ParquetFile {
             let batch = batch.map_err(|cause| unreadable(&location, cause))?;
             let targets = columns.numbered.fields().iter().zip(columns.arrow.fields());
             let arrays = targets.map(|(numbered, plain)| {
-                let array = matching.member(&own, batch.columns(), (numbered, plain), batch.num_rows());
+                let array =
+                    matching.member(&own, batch.columns(), (numbered, plain), batch.num_rows());
                 array.map_err(|cause| converting(plain.name(), cause))
             });
             let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
             let arrays = arrays.collect::<Result<_>>()?;
-            RecordBatch::try_new_with_options(Arc::clone(&columns.arrow), arrays, &options).map_err(arranging)
+            RecordBatch::try_new_with_options(Arc::clone(&columns.arrow), arrays, &options)
+                .map_err(arranging)
         })))
     }
 }

@@ -13,7 +13,9 @@ use iceberg::metadata_columns::{
     RESERVED_FIELD_ID_DELETE_FILE_PATH as PATH_ID, RESERVED_FIELD_ID_DELETE_FILE_POS as POSITION_ID,
 };
 use iceberg::spec::{DataContentType, DataFileBuilder, DataFileFormat, Datum};
-use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
+use parquet::arrow::arrow_reader::{
+    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder,
+};
 use parquet::arrow::{PARQUET_FIELD_ID_META_KEY, ProjectionMask};
 use roaring::RoaringBitmap;
 use skippr_columnar::parquet::{Writer, to_io};
@@ -54,7 +56,9 @@ pub(crate) fn read_positions(file: ParquetFile) -> Result<Positions> {
         for run in paths.keys().values().chunk_by(|a, b| a == b) {
             let path = paths.values().as_string::<i32>().value(run[0] as usize);
             let run = positions.by_ref().take(run.len());
-            all.entry(path.into()).or_default().extend(run.filter_map(|&at| u32::try_from(at).ok()));
+            all.entry(path.into())
+                .or_default()
+                .extend(run.filter_map(|&at| u32::try_from(at).ok()));
         }
     }
     Ok(all)
@@ -63,9 +67,11 @@ pub(crate) fn read_positions(file: ParquetFile) -> Result<Positions> {
 /// Writes them in the order that the format demands. Describes the file, but for its place.
 pub(crate) fn write_positions(positions: &Positions, out: &File) -> io::Result<DataFileBuilder> {
     let field = |name, ty, id: i32| {
-        Field::new(name, ty, false).with_metadata([(PARQUET_FIELD_ID_META_KEY.into(), id.to_string())].into())
+        Field::new(name, ty, false)
+            .with_metadata([(PARQUET_FIELD_ID_META_KEY.into(), id.to_string())].into())
     };
-    let fields = vec![field(PATH, DataType::Utf8, PATH_ID), field(POSITION, DataType::Int64, POSITION_ID)];
+    let fields =
+        vec![field(PATH, DataType::Utf8, PATH_ID), field(POSITION, DataType::Int64, POSITION_ID)];
     let schema = Arc::new(Schema::new(fields));
     let mut writer = Writer::new(out, &schema)?;
     for (path, rows) in positions {
@@ -73,12 +79,17 @@ pub(crate) fn write_positions(positions: &Positions, out: &File) -> io::Result<D
         let mut rows = rows.iter().map(i64::from).peekable();
         while rows.peek().is_some() {
             let some = Int64Array::from(Vec::from_iter(rows.by_ref().take(BATCH_ROWS)));
-            let batch = RecordBatch::try_new(schema.clone(), vec![Arc::new(paths.slice(0, some.len())), Arc::new(some)]);
+            let batch = RecordBatch::try_new(
+                schema.clone(),
+                vec![Arc::new(paths.slice(0, some.len())), Arc::new(some)],
+            );
             writer.write(&[batch.map_err(skippr_columnar::to_io)?])?;
         }
     }
     writer.finish()?;
-    let bound = |path: Option<&String>| path.map(|path| (PATH_ID, Datum::string(path))).into_iter().collect();
+    let bound = |path: Option<&String>| {
+        path.map(|path| (PATH_ID, Datum::string(path))).into_iter().collect()
+    };
     let mut builder = DataFileBuilder::default();
     builder
         .content(DataContentType::PositionDeletes)

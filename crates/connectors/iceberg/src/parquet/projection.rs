@@ -25,7 +25,9 @@ pub(crate) enum Matching {
 impl Matching {
     pub fn of(table: &TableMetadata) -> Self {
         let text = table.properties().get("schema.name-mapping.default");
-        Self::ById(Arc::new(text.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()))
+        Self::ById(Arc::new(
+            text.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default(),
+        ))
     }
 
     pub(super) fn numbered(&self, fields: &Fields, location: &str) -> Result<Fields> {
@@ -47,21 +49,39 @@ impl Matching {
     }
 
     /// The values of `target` among `arrays`, which are those of `fields`.
-    pub(super) fn member(&self, fields: &Fields, arrays: &[ArrayRef], target: Target, rows: usize) -> Result<ArrayRef, ArrowError> {
+    pub(super) fn member(
+        &self,
+        fields: &Fields,
+        arrays: &[ArrayRef],
+        target: Target,
+        rows: usize,
+    ) -> Result<ArrayRef, ArrowError> {
         match fields.iter().position(|field| self.is_same(field, target.0)) {
             Some(at) => self.project(&fields[at], &arrays[at], target),
             None => Ok(new_null_array(target.1.data_type(), rows)),
         }
     }
 
-    fn project(&self, own: &Field, array: &ArrayRef, (numbered, plain): Target) -> Result<ArrayRef, ArrowError> {
+    fn project(
+        &self,
+        own: &Field,
+        array: &ArrayRef,
+        (numbered, plain): Target,
+    ) -> Result<ArrayRef, ArrowError> {
         use DataType::{List, Map, Struct};
         Ok(match (own.data_type(), numbered.data_type(), plain.data_type()) {
             (Struct(own), Struct(numbered), Struct(plain)) => {
                 let members = numbered.iter().zip(plain);
-                let members = members.map(|target| self.member(own, array.as_struct().columns(), target, array.len()));
+                let members = members.map(|target| {
+                    self.member(own, array.as_struct().columns(), target, array.len())
+                });
                 let (members, nulls) = (members.collect::<Result<_, _>>()?, array.nulls().cloned());
-                Arc::new(StructArray::try_new_with_length(plain.clone(), members, nulls, array.len())?)
+                Arc::new(StructArray::try_new_with_length(
+                    plain.clone(),
+                    members,
+                    nulls,
+                    array.len(),
+                )?)
             }
             (List(own), List(numbered), List(plain)) => {
                 let (_, offsets, values, nulls) = array.as_list::<i32>().clone().into_parts();
@@ -70,8 +90,15 @@ impl Matching {
             }
             (Map(own, _), Map(numbered, _), Map(plain, _)) => {
                 let (_, offsets, entries, nulls, _) = array.as_map().clone().into_parts();
-                let entries = self.project(own, &(Arc::new(entries) as ArrayRef), (numbered, plain))?;
-                Arc::new(MapArray::try_new(plain.clone(), offsets, entries.as_struct().clone(), nulls, false)?)
+                let entries =
+                    self.project(own, &(Arc::new(entries) as ArrayRef), (numbered, plain))?;
+                Arc::new(MapArray::try_new(
+                    plain.clone(),
+                    offsets,
+                    entries.as_struct().clone(),
+                    nulls,
+                    false,
+                )?)
             }
             _ => conform_array(array, plain)?,
         })
@@ -84,19 +111,22 @@ fn id_of(field: &Field) -> Option<&String> {
 
 /// `field` with the ids that `mappings` has for `name` and below it.
 fn mapped(field: &FieldRef, name: &str, mappings: &Value) -> FieldRef {
-    let has_name = |it: &&Value| it["names"].as_array().is_some_and(|all| all.iter().any(|known| known == name));
+    let has_name = |it: &&Value| {
+        it["names"].as_array().is_some_and(|all| all.iter().any(|known| known == name))
+    };
     let Some(mapping) = mappings.as_array().into_iter().flatten().find(has_name) else {
         return field.clone();
     };
     let (mut field, below) = (field.as_ref().clone(), &mapping["fields"]);
     field.metadata_mut().insert(FIELD_ID.into(), mapping["field-id"].to_string());
     let ty = match field.data_type() {
-        DataType::Struct(members) => {
-            DataType::Struct(members.iter().map(|member| mapped(member, member.name(), below)).collect())
-        }
+        DataType::Struct(members) => DataType::Struct(
+            members.iter().map(|member| mapped(member, member.name(), below)).collect(),
+        ),
         DataType::List(element) => DataType::List(mapped(element, "element", below)),
         DataType::Map(entries, is_sorted) if let DataType::Struct(pair) = entries.data_type() => {
-            let pair = pair.iter().zip(["key", "value"]).map(|(part, name)| mapped(part, name, below));
+            let pair =
+                pair.iter().zip(["key", "value"]).map(|(part, name)| mapped(part, name, below));
             let entries = entries.as_ref().clone().with_data_type(DataType::Struct(pair.collect()));
             DataType::Map(entries.into(), *is_sorted)
         }

@@ -7,6 +7,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use iceberg::spec::{self, ListType, MapType, NestedField, NestedFieldRef, StructType};
+use skippr_connector::lineage::columns_of_mode;
 use skippr_connector::{Load, read_segments};
 use skippr_error::{Error, Result};
 use skippr_schema::{Field, Schema, Type};
@@ -42,7 +43,7 @@ impl<'a> Evolution<'a> {
     /// The schema of a new table, whose field ids are those of the WAL.
     pub fn first_schema(load: &'a Load) -> Result<spec::Schema> {
         let mut evolution = Self::of_nothing(load);
-        let fields = load.columns().fields;
+        let fields = columns_of(load).fields;
         evolution.last_id = load.schema.last_id as i32;
         let fields = fields.iter().map(|field| evolution.new_field(field));
         spec::Schema::builder().with_fields(fields).build().or_invalid("the schema")
@@ -70,7 +71,9 @@ impl<'a> Evolution<'a> {
             load.replaces() == Some(&Replaced::All) || metadata.current_snapshot().is_none();
         let entry = entry.filter(|_| !starts_over);
         Self {
-            previous: entry.and_then(|entry| metadata.schema_by_id(entry.schema_id)).map(|it| &**it),
+            previous: entry
+                .and_then(|entry| metadata.schema_by_id(entry.schema_id))
+                .map(|it| &**it),
             current: Some(metadata.current_schema()),
             is_ours: is_our_table(metadata),
             starts_over,
@@ -83,17 +86,23 @@ impl<'a> Evolution<'a> {
 
     /// `current` with what the load needs. A required field that stays empty shows when rows come.
     pub fn evolve(&mut self, current: &spec::Schema) -> Result<spec::Schema> {
-        let (ours, mut stored) = (self.load.columns(), current.as_struct().fields().to_vec());
+        let (ours, mut stored) = (columns_of(self.load), current.as_struct().fields().to_vec());
         if let Some(Replaced::Columns(names)) = self.load.replaces() {
             self.set_aside(names, &ours, &mut stored);
         }
         let fields = self.members(&stored, &ours.fields, "")?;
-        let schema = spec::Schema::builder().with_fields(fields).build().or_invalid("the schema")?;
+        let schema =
+            spec::Schema::builder().with_fields(fields).build().or_invalid("the schema")?;
         self.refined.retain(|id, _| schema.field_by_id(*id).is_some());
         let identifiers = current.identifier_field_ids();
-        let identifiers = identifiers.filter_map(|id| schema.field_id_by_name(current.name_by_field_id(id)?));
+        let identifiers =
+            identifiers.filter_map(|id| schema.field_id_by_name(current.name_by_field_id(id)?));
         let identifiers: Vec<i32> = identifiers.collect();
-        schema.into_builder().with_identifier_field_ids(identifiers).build().or_invalid("the schema")
+        schema
+            .into_builder()
+            .with_identifier_field_ids(identifiers)
+            .build()
+            .or_invalid("the schema")
     }
 
     /// Renames the columns whose values no conversion can follow, and makes new ones in their places.
@@ -107,7 +116,8 @@ impl<'a> Evolution<'a> {
             };
             let stem = format!("{}_{label}", field.name);
             let numbered = (2..).map(|number| format!("{stem}_{number}"));
-            let spare = [stem.clone()].into_iter().chain(numbered).find(is_free).unwrap_or_default();
+            let spare =
+                [stem.clone()].into_iter().chain(numbered).find(is_free).unwrap_or_default();
             let old = NestedField { name: spare.clone(), required: false, ..(*stored[at]).clone() };
             stored[at] = self.new_field(field);
             stored.push(old.into());
@@ -133,7 +143,9 @@ impl<'a> Evolution<'a> {
             self.dropped.remove(&path);
             let is_untyped = scalar_of(&stored[at], &self.refined) == Some(Type::Null);
             fields[at] = match &field.ty {
-                Type::Null | Type::String | Type::Json => self.follow(&stored[at], &field.ty, &path)?,
+                Type::Null | Type::String | Type::Json => {
+                    self.follow(&stored[at], &field.ty, &path)?
+                }
                 // It has nothing but nulls, so there is nothing to convert.
                 _ if is_untyped => self.new_field(field),
                 ty => self.follow(&stored[at], ty, &path)?,
@@ -150,11 +162,15 @@ impl<'a> Evolution<'a> {
     fn may_add(&mut self, siblings: &[NestedFieldRef], name: &str, path: &str) -> Result<bool> {
         let former = self.previous.and_then(|previous| previous.field_id_by_name(path));
         if let Some(twin) = siblings.iter().find(|it| it.name.eq_ignore_ascii_case(name)) {
-            return Err(Error::config(format!("its column \"{}\" differs from \"{path}\" in case", twin.name))
-                .cause("most readers cannot tell such columns apart")
-                .fix(format!("rename the column to \"{name}\"; the rows wait in the WAL")));
+            return Err(Error::config(format!(
+                "its column \"{}\" differs from \"{path}\" in case",
+                twin.name
+            ))
+            .cause("most readers cannot tell such columns apart")
+            .fix(format!("rename the column to \"{name}\"; the rows wait in the WAL")));
         }
-        if former.is_none() && !self.dropped.contains(path) {
+        let is_filled_by_sink = columns_of_mode(&self.load.mode).any(|own| own == path);
+        if is_filled_by_sink || (former.is_none() && !self.dropped.contains(path)) {
             return Ok(true);
         }
         if !self.has_value(path)? {
@@ -184,7 +200,12 @@ impl<'a> Evolution<'a> {
     }
 
     /// `stored` as it must be to hold values of the type `ours`.
-    fn follow(&mut self, stored: &NestedFieldRef, ours: &Type, path: &str) -> Result<NestedFieldRef> {
+    fn follow(
+        &mut self,
+        stored: &NestedFieldRef,
+        ours: &Type,
+        path: &str,
+    ) -> Result<NestedFieldRef> {
         let ty = match (&*stored.field_type, ours) {
             (_, Type::Null) if !self.is_unwritten(stored) => return Ok(stored.clone()),
             (spec::Type::Struct(members), Type::Struct(fields)) => {
@@ -209,22 +230,33 @@ impl<'a> Evolution<'a> {
         self.is_ours && self.starts_over && scalar_of(stored, &self.refined) == Some(Type::String)
     }
 
-    fn follow_scalar(&mut self, stored: &NestedField, ours: &Type, path: &str) -> Result<spec::Type> {
+    fn follow_scalar(
+        &mut self,
+        stored: &NestedField,
+        ours: &Type,
+        path: &str,
+    ) -> Result<spec::Type> {
         let theirs = scalar_of(stored, &self.refined);
         let is_scalar = !matches!(ours, Type::Struct(_) | Type::Array(_) | Type::Map(..));
         let was_ours = |theirs: &Type| {
             let mut former = self.load.former_types().get(path).into_iter().flatten();
-            former.any(|former| former.innermost() == theirs || matches!(former, Type::Map(key, _) if **key == *theirs))
+            former.any(|former| {
+                former.innermost() == theirs
+                    || matches!(former, Type::Map(key, _) if **key == *theirs)
+            })
         };
         let is_free = self.is_ours && self.starts_over;
         let may_change = is_free
             || theirs.as_ref().is_some_and(|theirs| *theirs == Type::Null || was_ours(theirs));
         match &theirs {
             Some(theirs) if theirs == ours => return Ok((*stored.field_type).clone()),
-            Some(theirs) if is_scalar && (may_change || self.is_ours) && promotes(theirs, ours) => {}
+            Some(theirs) if is_scalar && (may_change || self.is_ours) && promotes(theirs, ours) => {
+            }
             Some(theirs) if is_scalar && is_free && stored_type(theirs) == stored_type(ours) => {}
             _ if may_change => self.is_converting = true,
-            Some(theirs) if is_scalar && may_hold(theirs, ours) => return Ok((*stored.field_type).clone()),
+            Some(theirs) if is_scalar && may_hold(theirs, ours) => {
+                return Ok((*stored.field_type).clone());
+            }
             _ => {
                 let theirs = theirs.map_or_else(|| "nested".into(), |ty| ty.to_string());
                 return Err(Error::config(format!("its column \"{path}\" is {theirs}, and the field is {ours}"))
@@ -289,7 +321,9 @@ impl<'a> Evolution<'a> {
                 let members = members.fields().iter().map(|member| self.renumbered(member));
                 spec::Type::Struct(StructType::new(members.collect()))
             }
-            spec::Type::List(list) => spec::Type::List(ListType::new(self.renumbered(&list.element_field))),
+            spec::Type::List(list) => {
+                spec::Type::List(ListType::new(self.renumbered(&list.element_field)))
+            }
             spec::Type::Map(map) => spec::Type::Map(MapType::new(
                 self.renumbered(&map.key_field),
                 self.renumbered(&map.value_field),
@@ -300,15 +334,31 @@ impl<'a> Evolution<'a> {
     }
 }
 
+/// Rows that were committed under another write mode lack the columns that this one fills.
+fn columns_of(load: &Load) -> Schema {
+    let mut columns = load.columns();
+    for name in columns_of_mode(&load.mode) {
+        if columns.fields.iter().all(|field| field.name != name) {
+            columns.fields.push(Field::new(name, Type::Timestamp));
+        }
+    }
+    columns
+}
+
 /// Whether Iceberg reads the files of `old` as `new`, with every value as it was.
 fn promotes(old: &Type, new: &Type) -> bool {
     use Type::*;
     match (old, new) {
-        (Byte, Short | Integer | Long) | (Short, Integer | Long) | (Integer, Long) | (Float, Double) => true,
+        (Byte, Short | Integer | Long)
+        | (Short, Integer | Long)
+        | (Integer, Long)
+        | (Float, Double) => true,
         (Decimal { precision, scale }, Decimal { precision: wider, scale: same }) => {
             precision <= wider && scale == same
         }
-        (Null | Json, text) => *text == String || (*old == Null && stored_type(text) == stored_type(old)),
+        (Null | Json, text) => {
+            *text == String || (*old == Null && stored_type(text) == stored_type(old))
+        }
         _ => false,
     }
 }

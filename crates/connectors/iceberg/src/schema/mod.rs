@@ -90,8 +90,11 @@ fn type_to_ours(field: &NestedField, refined: &Refinements, ids: &mut Vec<u32>) 
         spec::Type::List(list) => Type::Array(inner(&list.element_field)?),
         spec::Type::Map(map) => Type::Map(inner(&map.key_field)?, inner(&map.value_field)?),
         other => scalar_of(field, refined).ok_or_else(|| {
-            Error::config(format!("its column \"{}\" is {other}, which is not supported", field.name))
-                .fix("drop that column, or give the pipeline another table")
+            Error::config(format!(
+                "its column \"{}\" is {other}, which is not supported",
+                field.name
+            ))
+            .fix("drop that column, or give the pipeline another table")
         })?,
     })
 }

@@ -39,7 +39,11 @@ pub(crate) struct Retries<'a> {
 
 impl<'a> Retries<'a> {
     pub fn new(stop: &'a Stop) -> Self {
-        Self { stop, backoff: Backoff::new(Duration::from_millis(5), Duration::from_secs(1)), count: 0 }
+        Self {
+            stop,
+            backoff: Backoff::new(Duration::from_millis(5), Duration::from_secs(1)),
+            count: 0,
+        }
     }
 
     /// A random share of the pause keeps two writers from meeting again.
@@ -47,7 +51,11 @@ impl<'a> Retries<'a> {
         self.count += 1;
         if self.count >= ATTEMPTS || (self.count > 3 && self.stop.is_requested()) {
             return Err(Error::new(ErrorKind::Retry, "other writers keep changing it")
-                .cause(format!("{} commits in a row have lost to theirs: {}", self.count, conflict.summary()))
+                .cause(format!(
+                    "{} commits in a row have lost to theirs: {}",
+                    self.count,
+                    conflict.summary()
+                ))
                 .fix("run the command again, or let them commit less often"));
         }
         std::thread::sleep(self.backoff.next_pause().mul_f64(fastrand::f64()));
@@ -76,7 +84,8 @@ impl Transaction<'_> {
             }
             let data_files = self.written.len();
             let snapshot = self.write_snapshot(&parent, &changes)?;
-            let (base, updates) = (&parent.table, self.updates_for(&parent.table.metadata, snapshot)?);
+            let (base, updates) =
+                (&parent.table, self.updates_for(&parent.table.metadata, snapshot)?);
             // From here on, the files may be needed even though there is an error.
             let mut written = std::mem::take(&mut self.written);
             let error = match catalog.commit(base, requirements(&base.metadata), updates) {
@@ -84,15 +93,20 @@ impl Transaction<'_> {
                 Err(error) => error,
             };
             let now = match catalog.load(&base.name) {
-                Ok(Some(now)) if now.metadata.snapshot_by_id(self.snapshot_id).is_some() => return Ok(now),
+                Ok(Some(now)) if now.metadata.snapshot_by_id(self.snapshot_id).is_some() => {
+                    return Ok(now);
+                }
                 Ok(Some(now)) => now,
                 _ => return Err(error),
             };
             // Our snapshot may have been committed and have expired since.
-            if !is_unaffected(&self.contents.table.metadata, &now.metadata) || may_hide_commit(&base.metadata, &now.metadata) {
+            if !is_unaffected(&self.contents.table.metadata, &now.metadata)
+                || may_hide_commit(&base.metadata, &now.metadata)
+            {
                 return Err(Error::conflict());
             }
-            let is_outdated = now.metadata.current_snapshot_id() != base.metadata.current_snapshot_id();
+            let is_outdated =
+                now.metadata.current_snapshot_id() != base.metadata.current_snapshot_id();
             // A request that was not answered may yet arrive, unless it no longer fits the table.
             if is_outdated || matches!(error.kind, ErrorKind::Config | ErrorKind::State) {
                 self.discard(written.split_off(data_files));
@@ -130,25 +144,33 @@ impl Transaction<'_> {
     fn may_follow(&self, parent: &mut Contents, isolation: Isolation) -> Result<bool> {
         let (then, now) = (&self.contents.table.metadata, &parent.table.metadata);
         let layout = |table: &TableMetadata| {
-            let ids = (table.last_column_id(), table.last_partition_id(), table.schemas_iter().len());
+            let ids =
+                (table.last_column_id(), table.last_partition_id(), table.schemas_iter().len());
             (table.uuid(), table.current_schema_id(), table.default_partition_spec_id(), ids)
         };
         if layout(then) != layout(now) || cleaned_below(now) > then.last_sequence_number() {
             return Ok(false);
         }
-        if then.current_snapshot_id() == now.current_snapshot_id() || isolation == Isolation::Append {
+        if then.current_snapshot_id() == now.current_snapshot_id() || isolation == Isolation::Append
+        {
             return Ok(true);
         }
         parent.list()?;
         let earlier = || self.contents.files.iter().filter(|file| file.is_committed());
-        let touched: HashSet<&Partition> = earlier().filter(|it| it.is_removed).map(|it| &it.partition).collect();
-        let matters = |partition: &Partition| isolation != Isolation::Rewrite || touched.contains(partition);
+        let touched: HashSet<&Partition> =
+            earlier().filter(|it| it.is_removed).map(|it| &it.partition).collect();
+        let matters =
+            |partition: &Partition| isolation != Isolation::Rewrite || touched.contains(partition);
         let delete_files = |contents: &'_ Contents| -> HashSet<String> {
             let all = contents.delete_files.iter().filter(|(partition, _)| matters(partition));
-            all.flat_map(|(_, entries)| entries).map(|entry| entry.file.file_path().into()).collect()
+            all.flat_map(|(_, entries)| entries)
+                .map(|entry| entry.file.file_path().into())
+                .collect()
         };
         let live: HashSet<&String> = parent.files.iter().map(|file| &file.location).collect();
-        Ok(earlier().filter(|file| matters(&file.partition)).all(|file| live.contains(&file.location))
+        Ok(earlier()
+            .filter(|file| matters(&file.partition))
+            .all(|file| live.contains(&file.location))
             && (isolation != Isolation::Serializable || live.len() == earlier().count())
             && delete_files(&self.contents) == delete_files(parent))
     }
@@ -156,7 +178,8 @@ impl Transaction<'_> {
     fn updates_for(&self, table: &TableMetadata, snapshot: Snapshot) -> Result<Vec<TableUpdate>> {
         // The builder knows how long the branch is to keep its snapshots, which must stay as it is.
         let built = table.clone().into_builder(None).set_branch_snapshot(snapshot, MAIN_BRANCH);
-        let advance = built.and_then(|builder| builder.build()).or_invalid("the new snapshot")?.changes;
+        let advance =
+            built.and_then(|builder| builder.build()).or_invalid("the new snapshot")?.changes;
         Ok([self.layout_updates.clone(), advance, self.updates.clone()].concat())
     }
 }
@@ -164,7 +187,8 @@ impl Transaction<'_> {
 /// Whether a snapshot since `then` is gone from `now`, or has been rolled back.
 fn may_hide_commit(then: &TableMetadata, now: &TableMetadata) -> bool {
     let later = now.snapshots().filter(|it| it.sequence_number() > then.last_sequence_number());
-    then.uuid() != now.uuid() || (later.count() as i64) < now.last_sequence_number() - then.last_sequence_number()
+    then.uuid() != now.uuid()
+        || (later.count() as i64) < now.last_sequence_number() - then.last_sequence_number()
 }
 
 fn requirements(table: &TableMetadata) -> Vec<TableRequirement> {

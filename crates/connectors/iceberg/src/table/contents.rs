@@ -7,7 +7,9 @@ use std::sync::Arc;
 use arrow_array::RecordBatch;
 use arrow_select::interleave::interleave_record_batch;
 use iceberg::metadata_columns::RESERVED_FIELD_ID_DELETE_FILE_PATH as PATH_ID;
-use iceberg::spec::{DataContentType, DataFileFormat, Datum, ManifestFile, PrimitiveLiteral, Struct, Transform};
+use iceberg::spec::{
+    DataContentType, DataFileFormat, Datum, ManifestFile, PrimitiveLiteral, Struct, Transform,
+};
 use roaring::RoaringBitmap;
 use skippr_connector::Batches;
 use skippr_error::{Context, Error, Result};
@@ -55,13 +57,27 @@ pub(super) enum Body<'a> {
 }
 
 impl<'a> DataFileState<'a> {
-    pub(super) fn new(location: String, (rows, bytes): (u64, u64), partition: Partition, body: Body<'a>) -> Result<Self> {
+    pub(super) fn new(
+        location: String,
+        (rows, bytes): (u64, u64),
+        partition: Partition,
+        body: Body<'a>,
+    ) -> Result<Self> {
         let rows = rows.try_into().map_err(|_| {
             Error::state(format!("{location} has over {} rows", u32::MAX))
                 .fix("write it again as smaller files, with another engine")
         })?;
         let (committed_deletes, new_deletes) = Default::default();
-        Ok(Self { location, rows, bytes, partition, body, is_removed: false, committed_deletes, new_deletes })
+        Ok(Self {
+            location,
+            rows,
+            bytes,
+            partition,
+            body,
+            is_removed: false,
+            committed_deletes,
+            new_deletes,
+        })
     }
 
     pub(super) fn entry(&self) -> Option<&Entry> {
@@ -81,7 +97,11 @@ impl<'a> DataFileState<'a> {
 
 fn is_within_bounds(entry: &Entry, id: i32, text: &str) -> bool {
     fn bound(bounds: &HashMap<i32, Datum>, id: i32) -> Option<&str> {
-        if let PrimitiveLiteral::String(text) = bounds.get(&id)?.literal() { Some(text) } else { None }
+        if let PrimitiveLiteral::String(text) = bounds.get(&id)?.literal() {
+            Some(text)
+        } else {
+            None
+        }
     }
     bound(entry.file.lower_bounds(), id).is_none_or(|least| least <= text)
         && bound(entry.file.upper_bounds(), id).is_none_or(|most| text <= most)
@@ -101,7 +121,8 @@ pub(crate) struct Contents<'a> {
 impl<'a> Contents<'a> {
     pub(super) fn unlisted(table: Table, cache: Arc<FileCache>) -> Result<Self> {
         let snapshot = table.metadata.current_snapshot();
-        let manifests = snapshot.map_or(Ok(Vec::new()), |it| FileCache::manifests_of(&table, it))?;
+        let manifests =
+            snapshot.map_or(Ok(Vec::new()), |it| FileCache::manifests_of(&table, it))?;
         cache.keep(&manifests);
         Ok(Self::with_manifests(table, cache, manifests))
     }
@@ -115,8 +136,17 @@ impl<'a> Contents<'a> {
     }
 
     fn with_manifests(table: Table, cache: Arc<FileCache>, manifests: Vec<ManifestFile>) -> Self {
-        let (files, delete_files, matching) = (Vec::new(), HashMap::new(), Matching::of(&table.metadata));
-        Self { is_listed: manifests.is_empty(), table, cache, manifests, files, delete_files, matching }
+        let (files, delete_files, matching) =
+            (Vec::new(), HashMap::new(), Matching::of(&table.metadata));
+        Self {
+            is_listed: manifests.is_empty(),
+            table,
+            cache,
+            manifests,
+            files,
+            delete_files,
+            matching,
+        }
     }
 
     pub fn of(table: Table, cache: Arc<FileCache>) -> Result<Self> {
@@ -139,12 +169,23 @@ impl<'a> Contents<'a> {
                 let file = entry.file.clone();
                 let partition = (entry.spec_id, spec.partition_of(&file));
                 match (file.content_type(), file.file_format()) {
-                    (DataContentType::EqualityDeletes, _) => return Err(unsupported("equality deletes")),
-                    (_, format) if format != DataFileFormat::Parquet => return Err(unsupported(&format!("{format} files"))),
-                    (DataContentType::PositionDeletes, _) => self.delete_files.entry(partition).or_default().push(entry),
+                    (DataContentType::EqualityDeletes, _) => {
+                        return Err(unsupported("equality deletes"));
+                    }
+                    (_, format) if format != DataFileFormat::Parquet => {
+                        return Err(unsupported(&format!("{format} files")));
+                    }
+                    (DataContentType::PositionDeletes, _) => {
+                        self.delete_files.entry(partition).or_default().push(entry)
+                    }
                     (DataContentType::Data, _) => {
                         let size = (file.record_count(), file.file_size_in_bytes());
-                        self.files.push(DataFileState::new(file.file_path().into(), size, partition, Body::Stored(entry))?);
+                        self.files.push(DataFileState::new(
+                            file.file_path().into(),
+                            size,
+                            partition,
+                            Body::Stored(entry),
+                        )?);
                     }
                 }
             }
@@ -169,11 +210,18 @@ impl<'a> Contents<'a> {
 
     /// At least as many as the partition's files have deleted rows. No delete file is read for it.
     pub fn count_deletes(&self, partition: &Partition) -> u64 {
-        self.delete_files.get(partition).into_iter().flatten().map(|it| it.file.record_count()).sum()
+        self.delete_files
+            .get(partition)
+            .into_iter()
+            .flatten()
+            .map(|it| it.file.record_count())
+            .sum()
     }
 
     pub(super) fn positions_in(&self, delete_file: &Entry) -> Result<Arc<Positions>> {
-        self.cache.positions(delete_file.file.file_path(), || read_positions(self.open_stored(delete_file)?))
+        self.cache.positions(delete_file.file.file_path(), || {
+            read_positions(self.open_stored(delete_file)?)
+        })
     }
 
     /// Whether a delete file may name rows of `file`, as far as its manifest tells.
@@ -232,7 +280,12 @@ impl<'a> Contents<'a> {
     }
 
     /// The rows at `positions`, deleted or not.
-    pub fn read(&self, id: FileId, columns: &Columns, positions: &RoaringBitmap) -> Result<Batches<'static>> {
+    pub fn read(
+        &self,
+        id: FileId,
+        columns: &Columns,
+        positions: &RoaringBitmap,
+    ) -> Result<Batches<'static>> {
         match &self.file(id).body {
             _ if positions.is_empty() => Ok(Box::new(std::iter::empty())),
             Body::Stored(entry) => {
@@ -242,7 +295,8 @@ impl<'a> Contents<'a> {
             }
             Body::Segment(segment, store) => {
                 let place = segment.locate(*store);
-                let source = FileSource::of(segment.open(*store)?).context(|| format!("cannot read {place}"))?;
+                let source = FileSource::of(segment.open(*store)?)
+                    .context(|| format!("cannot read {place}"))?;
                 ParquetFile::open(&place, source)?.read(columns, Matching::ByName, positions)
             }
         }
@@ -251,7 +305,8 @@ impl<'a> Contents<'a> {
     /// A file that came from a Hive table has some values only in its partition, and would read as nulls.
     fn require_partition_columns(&self, entry: &Entry, file: &ParquetFile) -> Result<()> {
         let metadata = &self.table.metadata;
-        let fields = metadata.partition_spec_by_id(entry.spec_id).into_iter().flat_map(|spec| spec.fields());
+        let fields =
+            metadata.partition_spec_by_id(entry.spec_id).into_iter().flat_map(|spec| spec.fields());
         let mut filled = fields.zip(entry.file.partition().iter());
         let is_lacking = filled.any(|(field, value)| {
             value.is_some()
@@ -260,7 +315,11 @@ impl<'a> Contents<'a> {
                 && (metadata.current_schema().as_struct().field_by_id(field.source_id))
                     .is_some_and(|source| file.schema().index_of(&source.name).is_err())
         });
-        if is_lacking { Err(unsupported("files without their partitions' columns")) } else { Ok(()) }
+        if is_lacking {
+            Err(unsupported("files without their partitions' columns"))
+        } else {
+            Ok(())
+        }
     }
 
     /// The live rows of one file. An error is its only item.
@@ -280,21 +339,27 @@ impl<'a> Contents<'a> {
         }
         let mut batches = Vec::new();
         for (id, positions) in &wanted {
-            self.read(*id, columns, positions)?.try_for_each(|batch| batch.map(|it| batches.push(it)))?;
+            self.read(*id, columns, positions)?
+                .try_for_each(|batch| batch.map(|it| batches.push(it)))?;
         }
         if batches.is_empty() {
             return Ok(RecordBatch::new_empty(columns.arrow.clone()));
         }
-        let places = batches.iter().enumerate().flat_map(|(at, batch)| (0..batch.num_rows()).map(move |row| (at, row)));
+        let places = batches
+            .iter()
+            .enumerate()
+            .flat_map(|(at, batch)| (0..batch.num_rows()).map(move |row| (at, row)));
         let places: Vec<(usize, usize)> = places.collect();
-        let order = Vec::from_iter(rows.iter().map(|row| places[sorted.partition_point(|it| it < row)]));
+        let order =
+            Vec::from_iter(rows.iter().map(|row| places[sorted.partition_point(|it| it < row)]));
         interleave_record_batch(&Vec::from_iter(&batches), &order).map_err(arranging)
     }
 
     /// How many whole rows may be fetched at once.
     pub fn rows_per_fetch(&self) -> usize {
         let live = self.files.iter().filter(|file| !file.is_removed);
-        let (bytes, rows) = live.fold((0, 0), |(bytes, rows), it| (bytes + it.bytes, rows + u64::from(it.rows)));
+        let (bytes, rows) =
+            live.fold((0, 0), |(bytes, rows), it| (bytes + it.bytes, rows + u64::from(it.rows)));
         (FETCH_BYTES / (EXPANSION * bytes / rows.max(1)).max(1)).clamp(64, 200_000) as usize
     }
 }

@@ -22,7 +22,9 @@ impl Transaction<'_> {
         for id in 0..self.contents.files.len() as FileId {
             let file = self.contents.file(id);
             partitions.entry(file.partition.clone()).or_default().push(id);
-            if !file.new_deletes.is_empty() && self.contents.count_deleted(id)? == u64::from(file.rows) {
+            if !file.new_deletes.is_empty()
+                && self.contents.count_deleted(id)? == u64::from(file.rows)
+            {
                 self.remove_file(id);
             }
         }
@@ -31,13 +33,16 @@ impl Transaction<'_> {
 
     fn write_deletes_of(&mut self, partition: &Partition, files: &[FileId]) -> Result<()> {
         let contents = &self.contents;
-        let (removed, live): (Vec<_>, Vec<_>) = files.iter().map(|&id| contents.file(id)).partition(|it| it.is_removed);
+        let (removed, live): (Vec<_>, Vec<_>) =
+            files.iter().map(|&id| contents.file(id)).partition(|it| it.is_removed);
         let changed = live.iter().filter(|file| !file.new_deletes.is_empty());
-        let mut positions: Positions = changed.map(|it| (it.location.clone(), it.new_deletes.clone())).collect();
+        let mut positions: Positions =
+            changed.map(|it| (it.location.clone(), it.new_deletes.clone())).collect();
         if positions.is_empty() && removed.iter().all(|file| !file.is_committed()) {
             return Ok(());
         }
-        let earlier: HashSet<&String> = live.iter().filter(|it| it.is_committed()).map(|it| &it.location).collect();
+        let earlier: HashSet<&String> =
+            live.iter().filter(|it| it.is_committed()).map(|it| &it.location).collect();
         let mut older = contents.delete_files.get(partition).cloned().unwrap_or_default();
         older.sort_by_key(|entry| entry.file.record_count());
         // Each file is at least twice the size of the next, so there are few, and each position is
@@ -45,7 +50,8 @@ impl Transaction<'_> {
         let mut count: u64 = positions.values().map(|rows| rows.len()).sum();
         for entry in older {
             if !earlier.is_empty() {
-                let is_small = count > 0 && entry.file.record_count() <= (2 * count).max(FEW_POSITIONS);
+                let is_small =
+                    count > 0 && entry.file.record_count() <= (2 * count).max(FEW_POSITIONS);
                 if !is_small && !removed.iter().any(|file| Contents::may_apply(&entry, file)) {
                     continue;
                 }
@@ -53,7 +59,9 @@ impl Transaction<'_> {
                 if !is_small && own.keys().all(|location| earlier.contains(location)) {
                     continue;
                 }
-                for (location, rows) in own.iter().filter(|(location, _)| earlier.contains(location)) {
+                for (location, rows) in
+                    own.iter().filter(|(location, _)| earlier.contains(location))
+                {
                     *positions.entry(location.clone()).or_default() |= rows;
                     count += rows.len();
                 }
@@ -64,7 +72,8 @@ impl Transaction<'_> {
             return Ok(());
         }
         let (file, location) = (self.scratch.file()?, self.names.next_parquet());
-        let mut description = write_positions(&positions, file.as_file()).context(|| self.scratch.write_failure())?;
+        let mut description =
+            write_positions(&positions, file.as_file()).context(|| self.scratch.write_failure())?;
         description.file_path(location.clone());
         self.written.push(location.clone());
         self.contents.table.storage.store(&location, file.as_file(), Some(file.path()))?;

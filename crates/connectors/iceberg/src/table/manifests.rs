@@ -56,7 +56,11 @@ impl FileCache {
         Ok(entries)
     }
 
-    pub(super) fn positions(&self, location: &str, read: impl FnOnce() -> Result<Positions>) -> Result<Arc<Positions>> {
+    pub(super) fn positions(
+        &self,
+        location: &str,
+        read: impl FnOnce() -> Result<Positions>,
+    ) -> Result<Arc<Positions>> {
         if let Some(positions) = lock(&self.positions).get(location) {
             return Ok(positions.clone());
         }
@@ -71,7 +75,8 @@ impl FileCache {
         let mut known = lock(&self.manifests);
         known.retain(|location, _| wanted.contains(location));
         let deletes = manifests.iter().filter(|it| it.content == ManifestContentType::Deletes);
-        let deletes = deletes.filter_map(|it| known.get(&it.manifest_path)).flat_map(|all| all.iter());
+        let deletes =
+            deletes.filter_map(|it| known.get(&it.manifest_path)).flat_map(|all| all.iter());
         let live: HashSet<&str> = deletes.map(|entry| entry.file.file_path()).collect();
         lock(&self.positions).retain(|location, _| live.contains(&**location));
     }
@@ -79,7 +84,8 @@ impl FileCache {
     pub fn manifests_of(table: &Table, snapshot: &Snapshot) -> Result<Vec<ManifestFile>> {
         let location = snapshot.manifest_list();
         let bytes = table.storage.read(location)?.ok_or_else(|| missing(location))?;
-        let list = ManifestList::parse_with_version(&bytes, FormatVersion::V2).or_invalid(location)?;
+        let list =
+            ManifestList::parse_with_version(&bytes, FormatVersion::V2).or_invalid(location)?;
         Ok(list.consume_entries().into_iter().collect())
     }
 
@@ -126,7 +132,8 @@ impl BoundSpec {
                 Some(Self { spec: spec.clone(), schema: schema.clone(), ty })
             })
         });
-        let unknown = || iceberg::Error::new(iceberg::ErrorKind::DataInvalid, "no schema has its columns");
+        let unknown =
+            || iceberg::Error::new(iceberg::ErrorKind::DataInvalid, "no schema has its columns");
         bound.ok_or_else(unknown).or_invalid(format!("the partition spec {spec_id}"))
     }
 
@@ -134,11 +141,16 @@ impl BoundSpec {
     pub fn partition_of(&self, file: &DataFile) -> iceberg::spec::Struct {
         use PrimitiveLiteral::{Double, Float, Int, Long};
         let values = file.partition().iter().zip(self.ty.fields());
-        let promoted = values.map(|(value, field)| match (value?, field.field_type.as_primitive_type()) {
-            (Literal::Primitive(Int(value)), Some(PrimitiveType::Long)) => Some(Literal::Primitive(Long((*value).into()))),
-            (Literal::Primitive(Float(value)), Some(PrimitiveType::Double)) => Some(Literal::Primitive(Double(f64::from(value.0).into()))),
-            (value, _) => Some(value.clone()),
-        });
+        let promoted =
+            values.map(|(value, field)| match (value?, field.field_type.as_primitive_type()) {
+                (Literal::Primitive(Int(value)), Some(PrimitiveType::Long)) => {
+                    Some(Literal::Primitive(Long((*value).into())))
+                }
+                (Literal::Primitive(Float(value)), Some(PrimitiveType::Double)) => {
+                    Some(Literal::Primitive(Double(f64::from(value.0).into())))
+                }
+                (value, _) => Some(value.clone()),
+            });
         promoted.collect()
     }
 
@@ -162,12 +174,17 @@ impl BoundSpec {
             .key_metadata(file.key_metadata().map(Vec::from))
             .equality_ids(file.equality_ids())
             .referenced_data_file(file.referenced_data_file());
-        builder.build().map_err(|cause| iceberg::Error::new(iceberg::ErrorKind::DataInvalid, cause.to_string()))
+        builder.build().map_err(|cause| {
+            iceberg::Error::new(iceberg::ErrorKind::DataInvalid, cause.to_string())
+        })
     }
 }
 
 /// The library's writers are async, but never wait while they write to memory.
-fn in_memory<T>(location: &str, write: impl AsyncFnOnce(iceberg::io::OutputFile) -> iceberg::Result<T>) -> Result<(T, Vec<u8>)> {
+fn in_memory<T>(
+    location: &str,
+    write: impl AsyncFnOnce(iceberg::io::OutputFile) -> iceberg::Result<T>,
+) -> Result<(T, Vec<u8>)> {
     let (memory, name) = (FileIO::new_with_memory(), "memory:/file");
     let written = async {
         let result = write(memory.new_output(name)?).await?;
@@ -185,7 +202,12 @@ pub(super) fn encode_manifest(
     entries: &[(Entry, bool)],
 ) -> Result<(ManifestFile, Vec<u8>)> {
     in_memory(location, async |output| {
-        let builder = ManifestWriterBuilder::new(output, Some(snapshot_id), spec.schema.clone(), (*spec.spec).clone());
+        let builder = ManifestWriterBuilder::new(
+            output,
+            Some(snapshot_id),
+            spec.schema.clone(),
+            (*spec.spec).clone(),
+        );
         let mut writer = match content {
             ManifestContentType::Data => builder.build_v2_data(),
             ManifestContentType::Deletes => builder.build_v2_deletes(),
@@ -194,8 +216,15 @@ pub(super) fn encode_manifest(
             let file = spec.with_promoted_partition(&entry.file)?;
             match entry.provenance {
                 None => writer.add_file(file, iceberg::spec::UNASSIGNED_SEQUENCE_NUMBER),
-                Some(old) if *is_removed => writer.add_delete_file(file, old.sequence, Some(old.file_sequence)),
-                Some(old) => writer.add_existing_file(file, old.snapshot_id, old.sequence, Some(old.file_sequence)),
+                Some(old) if *is_removed => {
+                    writer.add_delete_file(file, old.sequence, Some(old.file_sequence))
+                }
+                Some(old) => writer.add_existing_file(
+                    file,
+                    old.snapshot_id,
+                    old.sequence,
+                    Some(old.file_sequence),
+                ),
             }?;
         }
         Ok(ManifestFile { manifest_path: location.into(), ..writer.write_manifest_file().await? })
@@ -205,7 +234,8 @@ pub(super) fn encode_manifest(
 pub(super) fn encode_list(snapshot: &Snapshot, manifests: Vec<ManifestFile>) -> Result<Vec<u8>> {
     let encoded = in_memory(snapshot.manifest_list(), async |output| {
         let (id, parent) = (snapshot.snapshot_id(), snapshot.parent_snapshot_id());
-        let mut writer = ManifestListWriter::v2(output.writer().await?, id, parent, snapshot.sequence_number());
+        let mut writer =
+            ManifestListWriter::v2(output.writer().await?, id, parent, snapshot.sequence_number());
         writer.add_manifests(manifests.into_iter())?;
         writer.close().await
     });

@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use iceberg::spec::{
-    DataContentType, ManifestContentType, ManifestFile, Operation, Snapshot, SnapshotSummaryCollector, Summary,
+    DataContentType, ManifestContentType, ManifestFile, Operation, Snapshot,
+    SnapshotSummaryCollector, Summary,
 };
 use skippr_error::{Error, Result};
 
@@ -65,10 +66,15 @@ struct ManifestGroup {
 
 impl Transaction<'_> {
     /// `parent` is the table as it is now, which may have moved on since the transaction began.
-    pub(super) fn write_snapshot(&mut self, parent: &Contents, changes: &FileChanges) -> Result<Snapshot> {
+    pub(super) fn write_snapshot(
+        &mut self,
+        parent: &Contents,
+        changes: &FileChanges,
+    ) -> Result<Snapshot> {
         let mut groups = BTreeMap::<(bool, i32), ManifestGroup>::new();
         for manifest in parent.manifests.iter().filter(|manifest| live_count(manifest) > 0) {
-            let key = (manifest.content == ManifestContentType::Deletes, manifest.partition_spec_id);
+            let key =
+                (manifest.content == ManifestContentType::Deletes, manifest.partition_spec_id);
             groups.entry(key).or_default().manifests.push(manifest.clone());
         }
         for entry in &changes.added {
@@ -78,10 +84,13 @@ impl Transaction<'_> {
         let mut manifests = Vec::new();
         for ((is_deletes, spec_id), group) in groups {
             let (kept, entries) = merge_group(parent, group, &removed)?;
-            let content = if is_deletes { ManifestContentType::Deletes } else { ManifestContentType::Data };
+            let content =
+                if is_deletes { ManifestContentType::Deletes } else { ManifestContentType::Data };
             for entries in entries.chunks(MANIFEST_ENTRIES) {
-                let (location, spec) = (self.names.next_avro(), BoundSpec::of(&self.metadata, spec_id)?);
-                let (manifest, bytes) = encode_manifest(&location, self.snapshot_id, (content, &spec), entries)?;
+                let (location, spec) =
+                    (self.names.next_avro(), BoundSpec::of(&self.metadata, spec_id)?);
+                let (manifest, bytes) =
+                    encode_manifest(&location, self.snapshot_id, (content, &spec), entries)?;
                 self.create(location, &bytes)?;
                 manifests.push(manifest);
             }
@@ -112,10 +121,17 @@ impl Transaction<'_> {
 
     fn summarize(&self, parent: &Contents, changes: &FileChanges) -> Result<Summary> {
         let mut collector = SnapshotSummaryCollector::default();
-        let (schema, spec) = (self.metadata.current_schema(), iceberg::spec::PartitionSpec::unpartition_spec());
+        let (schema, spec) =
+            (self.metadata.current_schema(), iceberg::spec::PartitionSpec::unpartition_spec());
         let spec = std::sync::Arc::new(spec);
-        changes.added.iter().for_each(|it| collector.add_file(&it.file, schema.clone(), spec.clone()));
-        changes.removed.iter().for_each(|it| collector.remove_file(&it.file, schema.clone(), spec.clone()));
+        changes
+            .added
+            .iter()
+            .for_each(|it| collector.add_file(&it.file, schema.clone(), spec.clone()));
+        changes
+            .removed
+            .iter()
+            .for_each(|it| collector.remove_file(&it.file, schema.clone(), spec.clone()));
         let mut summary = collector.build();
         // It was given no spec, since a summary that lists partitions would hold the rows' values.
         summary.retain(|key, _| !key.contains("partition"));
@@ -142,11 +158,14 @@ fn merge_group(
     ManifestGroup { mut manifests, added }: ManifestGroup,
     removed: &HashSet<&str>,
 ) -> Result<(Vec<ManifestFile>, Vec<(Entry, bool)>)> {
-    let (mut kept, mut entries) = (Vec::new(), Vec::from_iter(added.into_iter().map(|entry| (entry, false))));
+    let (mut kept, mut entries) =
+        (Vec::new(), Vec::from_iter(added.into_iter().map(|entry| (entry, false))));
     manifests.sort_by_key(live_count);
     for manifest in manifests {
         let count = live_count(&manifest);
-        let is_small = !entries.is_empty() && count < MANIFEST_ENTRIES && count <= (2 * entries.len()).max(FEW_ENTRIES);
+        let is_small = !entries.is_empty()
+            && count < MANIFEST_ENTRIES
+            && count <= (2 * entries.len()).max(FEW_ENTRIES);
         if is_small || !removed.is_empty() {
             let own = parent.cache.entries(&parent.table, &manifest)?;
             let is_removed = |entry: &Entry| removed.contains(entry.file.file_path());

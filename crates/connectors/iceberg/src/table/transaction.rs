@@ -24,7 +24,7 @@ pub(crate) struct Transaction<'a> {
     pub metadata: Arc<TableMetadata>,
     pub columns: Columns,
     pub scratch: &'a ScratchFolder,
-    pub snapshot_id: i64,
+    pub(super) snapshot_id: i64,
     pub summary: HashMap<String, String>,
     /// Of the schema and the spec.
     pub(super) layout_updates: Vec<TableUpdate>,
@@ -39,7 +39,8 @@ pub(crate) struct Transaction<'a> {
 impl<'a> Transaction<'a> {
     pub fn begin(table: Table, cache: Arc<FileCache>, scratch: &'a ScratchFolder) -> Result<Self> {
         let random = || {
-            getrandom::u64().map_err(|cause| Error::state("the system gives no random numbers").cause(cause))
+            getrandom::u64()
+                .map_err(|cause| Error::state("the system gives no random numbers").cause(cause))
         };
         let metadata = table.metadata.clone();
         Ok(Self {
@@ -62,7 +63,8 @@ impl<'a> Transaction<'a> {
     pub fn set_layout(&mut self, schema: Schema, spec: UnboundPartitionSpec) -> Result<()> {
         let base = &self.contents.table.metadata;
         let has_schema = base.current_schema().as_struct() == schema.as_struct();
-        let current = base.default_partition_spec().fields().iter().map(|it| (it.source_id, it.transform));
+        let current =
+            base.default_partition_spec().fields().iter().map(|it| (it.source_id, it.transform));
         let has_spec = current.eq(spec.fields().iter().map(|it| (it.source_id, it.transform)));
         self.columns = Columns::of(&schema)?;
         (self.metadata, self.layout_updates) = (base.clone(), Vec::new());
@@ -74,7 +76,8 @@ impl<'a> Transaction<'a> {
             builder = builder.add_current_schema(schema).or_invalid("the new schema")?;
         }
         if !has_spec {
-            builder = builder.add_default_partition_spec(spec).or_invalid("the new partitioning")?;
+            builder =
+                builder.add_default_partition_spec(spec).or_invalid("the new partitioning")?;
         }
         let built = builder.build().or_invalid("the new schema")?;
         // The builder leaves the ids of new partition fields open, and not every catalog fills them.
@@ -121,7 +124,8 @@ impl<'a> Transaction<'a> {
     /// Deletes files that no snapshot can come to need. What is left goes at the next cleaning.
     pub(super) fn discard(&self, locations: impl IntoIterator<Item = String>) {
         let storage = &self.contents.table.storage;
-        if let Err(error) = locations.into_iter().try_for_each(|location| storage.delete(&location)) {
+        if let Err(error) = locations.into_iter().try_for_each(|location| storage.delete(&location))
+        {
             log::info!("{}", error.summary());
         }
     }

@@ -34,11 +34,17 @@ impl<'a> Transaction<'a> {
     /// Counts a load's segments among the files, so that their rows can be read and deleted as any
     /// others. [`Transaction::store_segments`] must follow.
     pub fn add_segments(&mut self, load: &'a Load) -> Result<Range<FileId>> {
-        let (first, spec) = (self.contents.files.len() as FileId, self.metadata.default_partition_spec());
+        let (first, spec) =
+            (self.contents.files.len() as FileId, self.metadata.default_partition_spec());
         for segment in load.segments.iter().filter(|segment| segment.rows > 0) {
             let partition = (spec.spec_id(), spec.fields().iter().map(|_| None).collect());
             let (size, body) = ((segment.rows, segment.bytes), Body::Segment(segment, load.store));
-            self.contents.files.push(DataFileState::new(self.names.next_parquet(), size, partition, body)?);
+            self.contents.files.push(DataFileState::new(
+                self.names.next_parquet(),
+                size,
+                partition,
+                body,
+            )?);
         }
         Ok(first..self.contents.files.len() as FileId)
     }
@@ -47,7 +53,13 @@ impl<'a> Transaction<'a> {
     /// mostly left out.
     pub fn store_segments(&mut self, segments: Range<FileId>) -> Result<()> {
         let must_decode = !self.metadata.default_partition_spec().is_unpartitioned()
-            || self.metadata.current_schema().as_struct().fields().iter().any(|it| has_required(it));
+            || self
+                .metadata
+                .current_schema()
+                .as_struct()
+                .fields()
+                .iter()
+                .any(|it| has_required(it));
         let (are_several, mut waiting) = (segments.len() > 1, Vec::new());
         for id in segments {
             let file = self.contents.file(id);
@@ -85,7 +97,8 @@ impl<'a> Transaction<'a> {
             }
             (file, original) = (stitched, None);
         }
-        let description = describe(&self.open_local(&location, &file)?, self.metadata.current_schema());
+        let description =
+            describe(&self.open_local(&location, &file)?, self.metadata.current_schema());
         self.written.push(location.clone());
         self.contents.table.storage.store(&location, &file, original.as_deref())?;
         self.contents.files[id as usize].body = Body::Stored(entry_of(description, &partition)?);
@@ -110,7 +123,14 @@ impl<'a> Transaction<'a> {
         columns: &Columns,
         change: impl Fn(RecordBatch) -> Result<RecordBatch>,
     ) -> Result<()> {
-        let mut writer = DataWriter::of(&self.metadata, &self.columns, self.scratch, &self.contents.table, &mut self.names, &mut self.written);
+        let mut writer = DataWriter::of(
+            &self.metadata,
+            &self.columns,
+            self.scratch,
+            &self.contents.table,
+            &mut self.names,
+            &mut self.written,
+        );
         let rows = files.iter().flat_map(|&id| self.contents.read_live(id, columns));
         let added = writer.write(Box::new(rows.map(|batch| change(batch?))))?;
         files.iter().for_each(|&id| self.remove_file(id));
@@ -120,7 +140,14 @@ impl<'a> Transaction<'a> {
 
     /// `rows` have all of the table's columns.
     pub fn append(&mut self, rows: Batches) -> Result<()> {
-        let mut writer = DataWriter::of(&self.metadata, &self.columns, self.scratch, &self.contents.table, &mut self.names, &mut self.written);
+        let mut writer = DataWriter::of(
+            &self.metadata,
+            &self.columns,
+            self.scratch,
+            &self.contents.table,
+            &mut self.names,
+            &mut self.written,
+        );
         writer.write(rows).map(|added| self.contents.files.extend(added))
     }
 }
@@ -152,10 +179,18 @@ impl<'t> DataWriter<'t> {
         let fields = metadata.current_schema().as_struct().fields();
         let rows = rows.filter(|batch| !batch.as_ref().is_ok_and(|it| it.num_rows() == 0));
         let mut rows = rows
-            .map(|batch| match find_forbidden_null(fields, batch.as_ref().map_err(Error::clone)?.columns(), None) {
-                None => batch,
-                Some(name) => Err(Error::data(format!("its column \"{name}\" is required, and a row has no value for it"))
+            .map(|batch| {
+                match find_forbidden_null(
+                    fields,
+                    batch.as_ref().map_err(Error::clone)?.columns(),
+                    None,
+                ) {
+                    None => batch,
+                    Some(name) => Err(Error::data(format!(
+                        "its column \"{name}\" is required, and a row has no value for it"
+                    ))
                     .fix("make the column optional; the rows wait in the WAL")),
+                }
             })
             .peekable();
         if rows.peek().is_none() {
@@ -172,7 +207,11 @@ impl<'t> DataWriter<'t> {
     }
 
     /// Takes rows until the file is large enough.
-    fn write_file(&mut self, values: &Struct, rows: &mut impl Iterator<Item = Result<RecordBatch>>) -> Result<DataFileState<'static>> {
+    fn write_file(
+        &mut self,
+        values: &Struct,
+        rows: &mut impl Iterator<Item = Result<RecordBatch>>,
+    ) -> Result<DataFileState<'static>> {
         let (file, target) = (self.scratch.file()?, target_bytes(self.metadata));
         let mut encode = || {
             let mut out = BufWriter::with_capacity(128 << 10, file.as_file());
@@ -193,8 +232,10 @@ impl<'t> DataWriter<'t> {
             writer.write(&round).and_then(|()| writer.finish())?;
             out.flush().and_then(|()| file.as_file().try_clone()).and_then(FileSource::of)
         };
-        let (source, location) = (encode().context(|| self.scratch.write_failure())?, self.names.next_parquet());
-        let description = describe(&ParquetFile::open(&location, source)?, self.metadata.current_schema());
+        let (source, location) =
+            (encode().context(|| self.scratch.write_failure())?, self.names.next_parquet());
+        let description =
+            describe(&ParquetFile::open(&location, source)?, self.metadata.current_schema());
         self.written.push(location.clone());
         self.table.storage.store(&location, file.as_file(), Some(file.path()))?;
         let partition = (self.metadata.default_partition_spec_id(), values.clone());
@@ -204,7 +245,10 @@ impl<'t> DataWriter<'t> {
     }
 }
 
-pub(super) fn entry_of(mut description: DataFileBuilder, (spec_id, values): &Partition) -> Result<Entry> {
+pub(super) fn entry_of(
+    mut description: DataFileBuilder,
+    (spec_id, values): &Partition,
+) -> Result<Entry> {
     let file = description.partition_spec_id(*spec_id).partition(values.clone()).build();
     let file = file.map_err(|cause| Error::state("cannot describe a new file").cause(cause))?;
     Ok(Entry { file: Arc::new(file), spec_id: *spec_id, provenance: None })

@@ -28,7 +28,12 @@ struct Candidate {
 
 impl Upkeep<'_> {
     /// One commit. `None` if there is nothing to do.
-    pub(super) fn compact_some(&self, table: Table, effort: Effort, retries: &mut Retries) -> Result<Option<Table>> {
+    pub(super) fn compact_some(
+        &self,
+        table: Table,
+        effort: Effort,
+        retries: &mut Retries,
+    ) -> Result<Option<Table>> {
         let mut transaction = self.begin(table)?;
         transaction.contents.list()?;
         let groups = plan(&transaction.contents, effort)?;
@@ -42,7 +47,8 @@ impl Upkeep<'_> {
 
 /// The files to rewrite together, each group in the order of its rows.
 fn plan(contents: &Contents, effort: Effort) -> Result<Vec<Vec<FileId>>> {
-    let (target, mut partitions) = (target_bytes(&contents.table.metadata), HashMap::<_, Vec<FileId>>::new());
+    let (target, mut partitions) =
+        (target_bytes(&contents.table.metadata), HashMap::<_, Vec<FileId>>::new());
     for id in contents.live_files() {
         partitions.entry(&contents.file(id).partition).or_default().push(id);
     }
@@ -50,13 +56,19 @@ fn plan(contents: &Contents, effort: Effort) -> Result<Vec<Vec<FileId>>> {
     partitions.sort_by_key(|(_, files)| files[0]);
     let (mut groups, mut budget) = (Vec::new(), FILES_PER_COMMIT.saturating_mul(target));
     for (partition, files) in partitions {
-        let may_be_worn = effort == Effort::Thorough || contents.count_deletes(partition) >= FEW_DELETES;
+        let may_be_worn =
+            effort == Effort::Thorough || contents.count_deletes(partition) >= FEW_DELETES;
         let candidate = |id: FileId| {
             let file = contents.file(id);
-            let (rows, deleted) = (u64::from(file.rows).max(1), if may_be_worn { contents.count_deleted(id)? } else { 0 });
+            let (rows, deleted) = (
+                u64::from(file.rows).max(1),
+                if may_be_worn { contents.count_deleted(id)? } else { 0 },
+            );
             let bytes = (file.bytes as f64 * (rows - deleted) as f64 / rows as f64) as u64;
             let (is_small, is_worn) = match effort {
-                Effort::Routine => (bytes < target / 4, deleted >= FEW_DELETES.max(rows / WORN_SHARE)),
+                Effort::Routine => {
+                    (bytes < target / 4, deleted >= FEW_DELETES.max(rows / WORN_SHARE))
+                }
                 Effort::Thorough => (bytes < target / 2, deleted > 0),
             };
             Ok(Candidate { id, bytes, is_small, is_worn })
@@ -89,7 +101,10 @@ fn choose(files: &[Candidate], effort: Effort) -> impl Iterator<Item = &Candidat
     }
     let enough = if effort == Effort::Routine { MANY_FILES } else { 2 };
     let merges = count >= enough || files.iter().any(|file| file.is_worn);
-    let chosen = files.iter().enumerate().filter(move |(at, file)| file.is_worn || (merges && file.is_small && *at >= first));
+    let chosen = files
+        .iter()
+        .enumerate()
+        .filter(move |(at, file)| file.is_worn || (merges && file.is_small && *at >= first));
     chosen.map(|(_, file)| file)
 }
 
@@ -105,9 +120,11 @@ mod tests {
             for _ in 0..5000 {
                 sizes.push(random.u64(1..largest));
                 loaded += sizes[sizes.len() - 1];
-                let candidate = |(id, &bytes)| Candidate { id, bytes, is_small: true, is_worn: false };
+                let candidate =
+                    |(id, &bytes)| Candidate { id, bytes, is_small: true, is_worn: false };
                 let files = Vec::from_iter((0..).zip(&sizes).map(candidate));
-                let merged: u64 = sizes.drain(sizes.len() - choose(&files, Effort::Routine).count()..).sum();
+                let merged: u64 =
+                    sizes.drain(sizes.len() - choose(&files, Effort::Routine).count()..).sum();
                 sizes.extend((1..32 << 20).contains(&merged).then_some(merged));
                 rewritten += merged;
                 assert!(sizes.len() < 25, "{} files", sizes.len());

@@ -16,7 +16,9 @@ use skippr_error::Result;
 use super::{Effort, Upkeep};
 use crate::catalog::Table;
 use crate::ledger::{PIPELINE_KEY, ancestors, is_our_table};
-use crate::table::{FOLDER_PROPERTIES, FileCache, Retries, base_of_name, folder_of, name_of, own_prefix};
+use crate::table::{
+    FOLDER_PROPERTIES, FileCache, Retries, base_of_name, folder_of, name_of, own_prefix,
+};
 
 const MARK_PROPERTY: &str = "skippr.cleaned-below";
 /// Iceberg's own default.
@@ -37,37 +39,57 @@ fn number<T: std::str::FromStr>(table: &TableMetadata, property: &str) -> Option
 }
 
 impl Upkeep<'_> {
-    pub(super) fn expire(&self, table: Table, effort: Effort, retries: &mut Retries) -> Result<Compaction> {
+    pub(super) fn expire(
+        &self,
+        table: Table,
+        effort: Effort,
+        retries: &mut Retries,
+    ) -> Result<Compaction> {
         let (metadata, nothing) = (table.metadata.clone(), Ok(Compaction::default()));
         // Another table may have been made from this one's files.
         if metadata.current_snapshot().is_none() || number(&metadata, "gc.enabled") == Some(false) {
             return nothing;
         }
         let (mark, next) = (cleaned_below(&metadata), metadata.next_sequence_number());
-        let is_news = |all: &[&SnapshotRef]| all.iter().any(|snapshot| snapshot.sequence_number() >= mark);
+        let is_news =
+            |all: &[&SnapshotRef]| all.iter().any(|snapshot| snapshot.sequence_number() >= mark);
         // Cleaning reads every manifest, so it waits until a tenth of the time has passed again.
         if effort == Effort::Routine && !is_news(&self.expired(&table, 1.1)) {
             return nothing;
         }
         let expired = self.expired(&table, 1.0);
         let new_mark = match effort {
-            Effort::Routine => expired.iter().map(|it| it.sequence_number() + 1).max().unwrap_or(0).max(mark),
-            Effort::Thorough if expired.is_empty() && unused_files(&table, next)?.is_empty() => return nothing,
+            Effort::Routine => {
+                expired.iter().map(|it| it.sequence_number() + 1).max().unwrap_or(0).max(mark)
+            }
+            Effort::Thorough if expired.is_empty() && unused_files(&table, next)?.is_empty() => {
+                return nothing;
+            }
             Effort::Thorough => next,
         };
         let snapshot_ids = Vec::from_iter(expired.iter().map(|snapshot| snapshot.snapshot_id()));
         let mut transaction = self.begin(table.clone())?;
         transaction.set_property((MARK_PROPERTY.into(), new_mark.to_string()));
         if !snapshot_ids.is_empty() {
-            transaction.updates.push(TableUpdate::RemoveSnapshots { snapshot_ids: snapshot_ids.clone() });
+            transaction
+                .updates
+                .push(TableUpdate::RemoveSnapshots { snapshot_ids: snapshot_ids.clone() });
         }
         // Someone may have tagged one of them, or rolled the table back to it.
         let is_unaffected = |then: &TableMetadata, now: &TableMetadata| then == now;
-        let table = transaction.commit(self.catalog, crate::table::Isolation::Rewrite, retries, &is_unaffected)?;
+        let table = transaction.commit(
+            self.catalog,
+            crate::table::Isolation::Rewrite,
+            retries,
+            &is_unaffected,
+        )?;
         let unused = unused_files(&table, new_mark)?;
         side_by_side(&unused, REQUESTS_AT_ONCE, |location| table.storage.delete(location))?;
         Ok(Compaction {
-            snapshots_expired: snapshot_ids.iter().filter(|id| table.metadata.snapshot_by_id(**id).is_none()).count() as u64,
+            snapshots_expired: snapshot_ids
+                .iter()
+                .filter(|id| table.metadata.snapshot_by_id(**id).is_none())
+                .count() as u64,
             unused_files_removed: unused.len() as u64,
             ..Compaction::default()
         })
@@ -77,27 +99,46 @@ impl Upkeep<'_> {
     /// A query may have begun just before a snapshot was followed, however old that was by then.
     fn expired<'t>(&self, table: &'t Table, factor: f64) -> Vec<&'t SnapshotRef> {
         let metadata = &table.metadata;
-        let chosen = self.retention.or(number(metadata, "history.expire.max-snapshot-age-ms").map(Duration::from_millis));
+        let chosen = self
+            .retention
+            .or(number(metadata, "history.expire.max-snapshot-age-ms").map(Duration::from_millis));
         let fewest = number(metadata, "history.expire.min-snapshots-to-keep").unwrap_or(1).max(1);
-        let branches = table.refs.iter().filter(|(name, _)| *name != MAIN_BRANCH).map(|(_, id)| *id);
+        let branches =
+            table.refs.iter().filter(|(name, _)| *name != MAIN_BRANCH).map(|(_, id)| *id);
         let main = Vec::from_iter(ancestors(metadata, metadata.current_snapshot_id()));
         let on_main: HashSet<i64> = main.iter().map(|it| it.snapshot_id()).collect();
         let mut kept: HashSet<i64> = main.iter().take(fewest).map(|it| it.snapshot_id()).collect();
         for head in branches {
             kept.insert(head);
-            kept.extend(ancestors(metadata, Some(head)).map(|it| it.snapshot_id()).take_while(|id| !on_main.contains(id)));
+            kept.extend(
+                ancestors(metadata, Some(head))
+                    .map(|it| it.snapshot_id())
+                    .take_while(|id| !on_main.contains(id)),
+            );
         }
-        let followed: HashMap<i64, i64> = metadata.history().windows(2).map(|pair| (pair[0].snapshot_id, pair[1].timestamp_ms)).collect();
+        let followed: HashMap<i64, i64> = metadata
+            .history()
+            .windows(2)
+            .map(|pair| (pair[0].snapshot_id, pair[1].timestamp_ms))
+            .collect();
         let mut all = Vec::from_iter(metadata.snapshots());
         all.sort_by_key(|snapshot| std::cmp::Reverse(snapshot.sequence_number()));
         let (now, mut later) = (chrono::Utc::now().timestamp_millis(), None);
         let is_expired = |(count, snapshot): &(usize, &SnapshotRef)| {
-            let next_made = later.replace(snapshot.timestamp_ms()).unwrap_or(snapshot.timestamp_ms());
+            let next_made =
+                later.replace(snapshot.timestamp_ms()).unwrap_or(snapshot.timestamp_ms());
             let since = followed.get(&snapshot.snapshot_id()).copied().unwrap_or(next_made);
-            let usual = if *count as f64 >= MANY_SNAPSHOTS as f64 * factor { SHORT_RETENTION } else { USUAL_RETENTION };
+            let usual = if *count as f64 >= MANY_SNAPSHOTS as f64 * factor {
+                SHORT_RETENTION
+            } else {
+                USUAL_RETENTION
+            };
             // In somebody else's table, the history that other engines have made is theirs to give up.
-            let is_ours = chosen.is_some() || is_our_table(metadata) || snapshot.summary().additional_properties.contains_key(PIPELINE_KEY);
-            is_ours && !kept.contains(&snapshot.snapshot_id())
+            let is_ours = chosen.is_some()
+                || is_our_table(metadata)
+                || snapshot.summary().additional_properties.contains_key(PIPELINE_KEY);
+            is_ours
+                && !kept.contains(&snapshot.snapshot_id())
                 && (now - since) as f64 >= chosen.unwrap_or(usual).as_millis() as f64 * factor
         };
         all.into_iter().enumerate().filter(is_expired).map(|(_, snapshot)| snapshot).collect()
@@ -117,14 +158,24 @@ fn unused_files(table: &Table, mark: i64) -> Result<Vec<String>> {
         if unused.is_empty() {
             break;
         }
-        let lists = side_by_side(snapshots, REQUESTS_AT_ONCE, |it| FileCache::manifests_of(table, it))?;
-        let manifests: Vec<ManifestFile> = lists.into_iter().flatten().filter(|it| seen.insert(it.manifest_path.clone())).collect();
+        let lists =
+            side_by_side(snapshots, REQUESTS_AT_ONCE, |it| FileCache::manifests_of(table, it))?;
+        let manifests: Vec<ManifestFile> = lists
+            .into_iter()
+            .flatten()
+            .filter(|it| seen.insert(it.manifest_path.clone()))
+            .collect();
         let files_in = |manifest: &ManifestFile| {
             let entries = FileCache::read_once(table, manifest)?;
-            Ok::<_, skippr_error::Error>(Vec::from_iter(entries.iter().map(|entry| entry.file.file_path().to_owned())))
+            Ok::<_, skippr_error::Error>(Vec::from_iter(
+                entries.iter().map(|entry| entry.file.file_path().to_owned()),
+            ))
         };
         let files = side_by_side(&manifests, REQUESTS_AT_ONCE, files_in)?;
-        let needed = snapshots.iter().map(|it| it.manifest_list()).chain(manifests.iter().map(|it| &*it.manifest_path));
+        let needed = snapshots
+            .iter()
+            .map(|it| it.manifest_list())
+            .chain(manifests.iter().map(|it| &*it.manifest_path));
         for location in needed.chain(files.iter().flatten().map(String::as_str)) {
             unused.remove(name_of(location));
         }

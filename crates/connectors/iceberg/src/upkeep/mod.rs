@@ -41,8 +41,11 @@ impl<'a> Upkeep<'a> {
     pub fn after_load(&self, mut table: Table, appended: Option<u64>) -> Result<()> {
         let mut retries = Retries::new(self.stop);
         let mut work = || {
-            if appended.is_none_or(|load| load % APPENDS_PER_LOOK == 0) && !self.stop.is_requested() {
-                table = self.compact_some(table.clone(), Effort::Routine, &mut retries)?.unwrap_or(table.clone());
+            if appended.is_none_or(|load| load % APPENDS_PER_LOOK == 0) && !self.stop.is_requested()
+            {
+                table = self
+                    .compact_some(table.clone(), Effort::Routine, &mut retries)?
+                    .unwrap_or(table.clone());
             }
             self.expire(table.clone(), Effort::Routine, &mut retries)
         };
@@ -55,7 +58,9 @@ impl<'a> Upkeep<'a> {
     /// `None` if there is no such table.
     pub fn compact(&self, name: &str) -> Result<Option<Compaction>> {
         let Some(mut table) = self.catalog.load(name)? else { return Ok(None) };
-        let count_files = |table: &Table| Contents::of(table.clone(), self.cache.clone()).map(|it| it.file_count());
+        let count_files = |table: &Table| {
+            Contents::of(table.clone(), self.cache.clone()).map(|it| it.file_count())
+        };
         let (files_before, mut retries) = (count_files(&table)?, Retries::new(self.stop));
         let mut is_compact = false;
         loop {
@@ -65,7 +70,13 @@ impl<'a> Upkeep<'a> {
             };
             match outcome {
                 Ok(None) => is_compact = true,
-                Ok(Some(cleaned)) => return Ok(Some(Compaction { files_before, files_after: count_files(&table)?, ..cleaned })),
+                Ok(Some(cleaned)) => {
+                    return Ok(Some(Compaction {
+                        files_before,
+                        files_after: count_files(&table)?,
+                        ..cleaned
+                    }));
+                }
                 Err(error) if error.is_conflict() => {
                     retries.pause(error)?;
                     let Some(now) = self.catalog.load(name)? else { return Ok(None) };
