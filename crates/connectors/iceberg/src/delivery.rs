@@ -271,7 +271,7 @@ impl<'a> Delivery<'a> {
             origin: history.origin.clone(),
             last_load: load.id.sequence,
             token: history.queue.stamp.as_ref().map(|stamp| stamp.token.clone()),
-            snapshot_id: transaction.snapshot_id,
+            after_sequence_number: transaction.metadata.last_sequence_number(),
             schema_id: transaction.metadata.current_schema_id(),
             partitions: layout.configured_partitions.clone(),
             dropped: layout.dropped.clone(),

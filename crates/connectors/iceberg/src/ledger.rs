@@ -27,8 +27,9 @@ pub(crate) struct LedgerEntry {
     pub origin: String,
     pub last_load: u64,
     pub token: Option<String>,
-    /// The snapshot of that load, and the table's schema after it.
-    pub snapshot_id: i64,
+    /// The table's last sequence number when that load began.
+    pub after_sequence_number: i64,
+    /// The table's schema after it.
     pub schema_id: i32,
     /// The partitions that the config asked for then.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -113,17 +114,11 @@ pub(crate) fn position(table: &TableMetadata, id: &LoadId) -> Result<(u64, Optio
     let latest = lineage.find_map(|snapshot| {
         snapshot.summary().additional_properties.get(LOAD_KEY)?.strip_prefix(&prefix)?.parse().ok()
     });
-    let is_cut_short = || {
-        let oldest = ancestors(table, table.current_snapshot_id()).last();
-        let is_skipped = |oldest: &SnapshotRef| {
-            let own = table.snapshot_by_id(entry.snapshot_id);
-            own.is_some_and(|own| own.sequence_number() > oldest.sequence_number())
-        };
-        oldest.is_some_and(|oldest| oldest.parent_snapshot_id().is_some() && !is_skipped(oldest))
-    };
+    let oldest = ancestors(table, table.current_snapshot_id()).last();
+    let may_have_expired = oldest.is_some_and(|it| it.sequence_number() > entry.after_sequence_number);
     Ok(match latest {
         Some(load) if load != entry.last_load => (load, None),
-        None if !is_cut_short() => (0, None),
+        None if !may_have_expired => (0, None),
         _ => (entry.last_load, entry.token),
     })
 }

@@ -7,6 +7,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use iceberg::spec::{self, ListType, MapType, NestedField, NestedFieldRef, StructType};
+use skippr_connector::lineage::columns_of_mode;
 use skippr_connector::{Load, read_segments};
 use skippr_error::{Error, Result};
 use skippr_schema::{Field, Schema, Type};
@@ -42,7 +43,7 @@ impl<'a> Evolution<'a> {
     /// The schema of a new table, whose field ids are those of the WAL.
     pub fn first_schema(load: &'a Load) -> Result<spec::Schema> {
         let mut evolution = Self::of_nothing(load);
-        let fields = load.columns().fields;
+        let fields = columns_of(load).fields;
         evolution.last_id = load.schema.last_id as i32;
         let fields = fields.iter().map(|field| evolution.new_field(field));
         spec::Schema::builder().with_fields(fields).build().or_invalid("the schema")
@@ -85,7 +86,7 @@ impl<'a> Evolution<'a> {
 
     /// `current` with what the load needs. A required field that stays empty shows when rows come.
     pub fn evolve(&mut self, current: &spec::Schema) -> Result<spec::Schema> {
-        let (ours, mut stored) = (self.load.columns(), current.as_struct().fields().to_vec());
+        let (ours, mut stored) = (columns_of(self.load), current.as_struct().fields().to_vec());
         if let Some(Replaced::Columns(names)) = self.load.replaces() {
             self.set_aside(names, &ours, &mut stored);
         }
@@ -168,7 +169,8 @@ impl<'a> Evolution<'a> {
             .cause("most readers cannot tell such columns apart")
             .fix(format!("rename the column to \"{name}\"; the rows wait in the WAL")));
         }
-        if former.is_none() && !self.dropped.contains(path) {
+        let is_filled_by_sink = columns_of_mode(&self.load.mode).any(|own| own == path);
+        if is_filled_by_sink || (former.is_none() && !self.dropped.contains(path)) {
             return Ok(true);
         }
         if !self.has_value(path)? {
@@ -330,6 +332,17 @@ impl<'a> Evolution<'a> {
         };
         Arc::new(NestedField { id, field_type: ty.into(), ..field.clone() })
     }
+}
+
+/// Rows that were committed under another write mode lack the columns that this one fills.
+fn columns_of(load: &Load) -> Schema {
+    let mut columns = load.columns();
+    for name in columns_of_mode(&load.mode) {
+        if columns.fields.iter().all(|field| field.name != name) {
+            columns.fields.push(Field::new(name, Type::Timestamp));
+        }
+    }
+    columns
 }
 
 /// Whether Iceberg reads the files of `old` as `new`, with every value as it was.

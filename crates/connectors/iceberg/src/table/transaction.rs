@@ -24,7 +24,7 @@ pub(crate) struct Transaction<'a> {
     pub metadata: Arc<TableMetadata>,
     pub columns: Columns,
     pub scratch: &'a ScratchFolder,
-    pub snapshot_id: i64,
+    pub(super) snapshot_id: i64,
     pub summary: HashMap<String, String>,
     /// Of the schema and the spec.
     pub(super) layout_updates: Vec<TableUpdate>,
