@@ -1,4 +1,4 @@
-"""Time the Iceberg sink: appends beside Parquet, updates beside pyiceberg, scans, and change capture.
+"""Time appends, updates, scans and change capture of the Iceberg sink, each beside a peer.
 
 Change capture needs `--postgres`: a server with `wal_level = logical`, as a superuser, and
 `pg_recvlogical` on the path. Each run of it makes and drops the database `skippr_bench_source`.
@@ -186,7 +186,9 @@ def changes(binary: Path, folder: Path, url: str) -> tuple[float, float, float]:
         discard = ["pg_recvlogical", "-d", own_url, "-S", "peer", "--start", "-f", os.devnull]
         peer, _ = timed([*discard, "--fsync-interval", "0", *options])
         seconds, peak = project.sync()
-        if [(project.describe("id")[1],)] != source.execute("SELECT sum(id) FROM orders").fetchall():
+        if [(project.describe("id")[1],)] != source.execute(
+            "SELECT sum(id) FROM orders"
+        ).fetchall():
             sys.exit("the table differs from the source")
         return seconds, peak, peer
 

@@ -24,7 +24,9 @@ class Files:
 
 
 SINKS = ["files", "bucket", "lake", "database", "duck_file", "account", "iceberg_folder"]
-SINKS += [pytest.param(f"iceberg_{it}", marks=pytest.mark.slow) for it in ("bucket", "rest", "glue")]
+SINKS += [
+    pytest.param(f"iceberg_{it}", marks=pytest.mark.slow) for it in ("bucket", "rest", "glue")
+]
 
 
 @pytest.fixture(params=SINKS)

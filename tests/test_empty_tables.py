@@ -18,9 +18,7 @@ def read_into(project, source, sink, **pipeline):
     (project.root / "skippr.yml").write_text(yaml.safe_dump(config))
 
 
-def test_empty_table_is_created_once_and_its_first_rows_settle_the_types(
-    project, postgres, tables
-):
+def test_empty_table_is_created_once_and_its_first_rows_settle_the_types(project, postgres, tables):
     source = Database(postgres, project)
     source.sql("CREATE TABLE p (id int PRIMARY KEY, amount numeric, code int)")
     read_into(project, source, tables, write_mode="merge", on_schema_change="fail")

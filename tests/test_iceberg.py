@@ -12,6 +12,8 @@ import pyarrow.parquet as pq
 import pytest
 from conftest import ids, lines, parquet, without_nulls
 from test_changes import MERGE, ChangingTable
+from source_database import SourceDatabase
+from test_source_types import TABLE, TO_INSTANTS
 from test_typed import EVERY_TYPE, ID
 
 
@@ -116,12 +118,20 @@ def test_promotion_rewrites_nothing_and_any_other_widening_is_one_snapshot(proje
     rows = [{"id": 1, "k": 1, "fee": 0.5}, {"id": 2, "k": 2**40, "fee": 0.1}]
     assert_holds(place, rows)
     before = place.table().current_snapshot().snapshot_id
-    load("c.parquet", 1, [1.5], [0.25])
-    assert_holds(place, [{"id": 1, "k": 1.5, "fee": 0.25}, rows[1]])
+    project.load("c.jsonl", lines({"id": 2.5, "k": 1, "fee": 0.25}))
+    rows.append({"id": 2.5, "k": 1, "fee": 0.25})
+    assert_holds(place, rows)
     table = place.table()
     assert table.current_snapshot().parent_snapshot_id == before
-    assert len(table.scan(snapshot_id=before).to_arrow()) == 2
-    assert len(list(table.scan("k = 1.5").plan_files())) == 1
+    assert sorted(table.scan(snapshot_id=before).to_arrow()["id"].to_pylist()) == [1, 2]
+
+    table.manage_snapshots().create_tag(before, "audit").commit()
+    project.write("d.jsonl", lines({"id": 1, "k": 1.5}))
+    assert 'the tag or branch "audit"' in project.sync(code=1)
+    place.table().manage_snapshots().remove_tag("audit").commit()
+    assert "earlier snapshots have expired" in project.sync()
+    assert_holds(place, [{"id": 1, "k": 1.5}, *rows[1:]])
+    assert len(list(place.table().scan("k = 1.5").plan_files())) == 1
 
 
 def test_field_with_no_type_yet_gets_its_own_later(project, iceberg_folder):
@@ -295,3 +305,18 @@ def test_database_is_mirrored_through_its_migrations(mirror):
         mirror.assert_equal("t", "empty")
     assert mirror.landed("SELECT * FROM t LIMIT 1")[0][3:] == ("x",)
     mirror.project.run("verify")
+
+
+def test_row_that_is_not_read_again_keeps_its_old_value(project, database, iceberg_folder):
+    source = SourceDatabase(database)
+    source.sql(TABLE.format("int", 7))
+    sink = {"sink": iceberg_folder.sink, "sink_connector": "Iceberg"}
+    by_day = {"transform": {"batch_time_fields": "at"}}
+    source.read({"write_mode": "merge", **sink, **by_day}, cursor="id")
+    project.sync()
+    source.sql(f"DELETE FROM t WHERE id = 1; {TO_INSTANTS}")
+    assert "at_timestamp_ntz" in project.sync()
+    assert [(row["at"], row["at_timestamp_ntz"]) for row in iceberg_folder.rows("t")] == [
+        (None, datetime(2026, 1, 1, 10)),
+        (datetime(2026, 1, 2, 9, tzinfo=UTC), None),
+    ]

@@ -245,9 +245,7 @@ def test_owner_is_given_the_statement_that_we_may_not_run(project, database):
     assert stored(database) == [1, 2.5]
 
 
-def test_pipelines_that_share_a_table_go_on_when_one_widens_it(
-    project, tables, tmp_path_factory
-):
+def test_pipelines_that_share_a_table_go_on_when_one_widens_it(project, tables, tmp_path_factory):
     other = Project(tmp_path_factory.mktemp("other"))
     other.env = project.env
     tables.configure({"namespace_by": "file"})

@@ -1,88 +1,18 @@
 """Trino, which is Athena's engine, reads the sink through Glue."""
 
-import json
-import os
-import time
-from http.client import HTTPConnection
-from pathlib import Path
-
 import pytest
-from aws import KEY_ID, REGION, SECRET
-from conftest import lines, parquet, wait_for
-from servers import free_port, launch
+from conftest import lines, parquet
 from test_typed import EVERY_TYPE, ID
+from trino_server import glue_properties, s3_properties, serving
 
 pytestmark = pytest.mark.xdist_group("trino")
 
 
-def write_properties(path, properties):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text("".join(f"{key}={value}\n" for key, value in properties.items()))
-
-
-def ask(port, method, path, body=None):
-    connection = HTTPConnection("127.0.0.1", port)
-    connection.request(
-        method,
-        path,
-        body,
-        {"X-Trino-User": "test", "X-Trino-Client-Capabilities": "PARAMETRIC_DATETIME"},
-    )
-    return json.loads(connection.getresponse().read())
-
-
 @pytest.fixture(scope="module")
 def trino(tmp_path_factory, minio, ministack):
-    home, port, install = tmp_path_factory.mktemp("trino"), free_port(), Path(os.environ["TRINO"])
-    (home / "plugin").mkdir()
-    (home / "plugin/hive").symlink_to(install / "plugin/hive")
-    server = {
-        "http-server.http.port": port,
-        "discovery.uri": f"http://127.0.0.1:{port}",
-        "node.environment": "test",
-    }
-    server |= {"node.bind-ip": "127.0.0.1", "node.internal-address": "127.0.0.1"}
-    write_properties(home / "etc/config.properties", server)
-    glue = {"endpoint-url": ministack.url, "region": REGION, "partitions-segments": 1}
-    keys = {"aws-access-key": KEY_ID, "aws-secret-key": SECRET}
-    s3 = {"endpoint": minio.url, "path-style-access": "true", "region": REGION}
-    catalog = {"connector.name": "hive", "hive.metastore": "glue"}
-    catalog |= {f"hive.metastore.glue.{key}": value for key, value in (glue | keys).items()}
-    catalog |= {f"hive.s3.{key}": value for key, value in (s3 | keys).items()}
-    write_properties(home / "etc/catalog/hive.properties", catalog)
-    java = [
-        os.environ["TRINO_JAVA"],
-        "-Xmx2G",
-        "-Dfile.encoding=UTF-8",
-        "-Djdk.attach.allowAttachSelf=true",
-        "-Dconfig=etc/config.properties",
-    ]
-    command = [*java, "-cp", f"{install}/lib/*", "io.trino.server.TrinoServer"]
-    with (home / "log").open("w") as log:
-        process = launch(
-            command,
-            port,
-            cwd=home,
-            env={"AWS_EC2_METADATA_DISABLED": "true"},
-            stdout=log,
-            stderr=log,
-        )
-
-    def query(sql):
-        page, rows = ask(port, "POST", "/v1/statement", sql.encode()), []
-        while "nextUri" in page:
-            page = ask(port, "GET", page["nextUri"])
-            rows += page.get("data", [])
-        assert "error" not in page, page["error"]["message"]
-        return rows
-
-    try:
-        wait_for(lambda: "SERVER STARTED" in (home / "log").read_text())
-        time.sleep(5)
+    catalog = {"hive.metastore": "glue"} | glue_properties(ministack) | s3_properties(minio)
+    with serving(tmp_path_factory.mktemp("trino"), "hive", {"hive": catalog}) as query:
         yield query
-    finally:
-        process.kill()
-        process.wait()
 
 
 @pytest.mark.parametrize("transform", [{}, {"batch_partition_fields": "k"}])

@@ -142,7 +142,7 @@ impl<'a> Delivery<'a> {
             let has_touched = transaction.has_touched(&earlier_files) || !layout.renewed.is_empty();
             self.spare_shared_rows(sharer, has_touched, mixed_input)?;
         }
-        let warnings = layout.drop_unneeded_spares(&mut transaction)?;
+        let warnings = layout.finish(&mut transaction)?;
         self.record(&mut transaction, &layout, entries.iter().filter(|_| !had_rows));
 
         let isolation = match (reads_rows, layout.renumbers_columns()) {

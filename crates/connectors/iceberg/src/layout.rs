@@ -1,12 +1,12 @@
 //! Gives a table the schema and the partitions that a load needs, and converts its rows to those.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use arrow_array::{Array, RecordBatch};
-use iceberg::spec::Schema;
+use iceberg::spec::{MAIN_BRANCH, NestedField, PrimitiveType, Schema};
 use skippr_columnar::arrow::{self, conform_array};
 use skippr_connector::{Load, SinkNotice};
-use skippr_error::Result;
+use skippr_error::{Error, Result};
 
 use crate::errors::{OrInvalid, arranging, converting};
 use crate::ledger::LedgerEntry;
@@ -17,7 +17,9 @@ use crate::table::Transaction;
 pub(crate) struct Layout {
     keys: Vec<PartitionKey>,
     refined: Refinements,
-    converted: Vec<String>,
+    /// [`Evolution::converted`].
+    converted: BTreeMap<String, Option<String>>,
+    reused_column: Option<String>,
     /// [`Evolution::renewed`].
     pub renewed: Vec<[String; 2]>,
     /// For the ledger.
@@ -35,7 +37,7 @@ impl Layout {
         let table = transaction.contents.table.clone();
         let (old, mut evolution) =
             (table.metadata.current_schema(), Evolution::new(&table, load, entry));
-        let schema = evolution.evolve(old)?;
+        let schema = evolution.evolve()?;
         let configured = configured_keys(load, &schema);
         let described = Vec::from_iter(
             configured.iter().map(|(path, transform)| format!("{transform}({path})")),
@@ -47,14 +49,32 @@ impl Layout {
         };
         let spec = spec_for(&keys, &schema, &table.metadata)?;
         transaction.set_layout(schema, spec)?;
-        let Evolution { refined, converted, renewed, dropped, .. } = evolution;
+        let Evolution { ids, converted, reused_column, renewed, dropped, .. } = evolution;
+        let (refined, reused_column) =
+            (ids.refined, reused_column.filter(|_| table.metadata.snapshots().len() > 0));
+        if let Some(column) = &reused_column {
+            if let Some(name) = table.refs.keys().find(|name| *name != MAIN_BRANCH) {
+                return Err(Error::config(format!("it is partitioned by \"{column}\", which has a new type"))
+                    .cause(format!("its earlier snapshots cannot be read after that, and the tag or branch \"{name}\" needs one"))
+                    .fix("drop its tags and branches, or give the pipeline another table; the rows wait in the WAL"));
+            }
+            transaction.forget_snapshots();
+        }
         if refined != refinements(&table.metadata) {
             transaction.set_property((
                 TYPES_PROPERTY.into(),
                 serde_json::to_string(&refined).unwrap_or_default(),
             ));
         }
-        Ok(Self { keys, refined, converted, renewed, configured_partitions: described, dropped })
+        Ok(Self {
+            keys,
+            refined,
+            converted,
+            reused_column,
+            renewed,
+            configured_partitions: described,
+            dropped,
+        })
     }
 
     /// Whether a row that someone adds meanwhile would lose the values of a column.
@@ -71,9 +91,18 @@ impl Layout {
         let (base, new) =
             (transaction.contents.table.metadata.clone(), transaction.metadata.clone());
         // These columns are read under their old ids. The others have kept theirs.
-        let fields = new.current_schema().as_struct().fields().iter().map(|field| {
-            let old = base.current_schema().as_struct().field_by_name(&field.name);
-            old.filter(|_| self.converted.contains(&field.name)).unwrap_or(field).clone()
+        let fields =
+            new.current_schema().as_struct().fields().iter().zip(new.last_column_id() + 1..);
+        let fields = fields.map(|(field, unused_id)| {
+            let Some(origin) = self.converted.get(&field.name) else { return field.clone() };
+            match origin
+                .as_ref()
+                .and_then(|name| base.current_schema().as_struct().field_by_name(name))
+            {
+                Some(old) => NestedField { name: field.name.clone(), ..(**old).clone() }.into(),
+                None => NestedField::optional(unused_id, &field.name, PrimitiveType::String.into())
+                    .into(),
+            }
         });
         let mixed = Schema::builder().with_fields(fields).build().or_invalid("the schema")?;
         // A value goes by way of our own types, since Iceberg has text for some of them.
@@ -86,7 +115,7 @@ impl Layout {
                 |(at, (array, field))| {
                     let mut steps =
                         [&old_types.fields()[at], &new_types.fields()[at], field].into_iter();
-                    let converted = match self.converted.contains(field.name()) {
+                    let converted = match self.converted.contains_key(field.name()) {
                         true => {
                             steps.try_fold(array.clone(), |array, step| conform_array(&array, step))
                         }
@@ -107,9 +136,12 @@ impl Layout {
     }
 
     /// Drops the old values of the columns that were read again, unless a row that was not has some.
-    /// Returns what to tell the user of those.
-    pub fn drop_unneeded_spares(&self, transaction: &mut Transaction) -> Result<Vec<String>> {
+    /// Returns what to tell the user once the load has landed.
+    pub fn finish(&self, transaction: &mut Transaction) -> Result<Vec<String>> {
         let (mut warnings, mut unneeded) = (Vec::new(), Vec::new());
+        warnings.extend(self.reused_column.iter().map(|name| {
+            format!("the table is partitioned by \"{name}\", which has a new type, so its earlier snapshots have expired")
+        }));
         for [name, spare] in &self.renewed {
             let (contents, column) = (&transaction.contents, transaction.columns.select([spare]));
             let mut batches = contents
@@ -132,7 +164,7 @@ impl Layout {
                 .with_fields(fields.cloned())
                 .with_identifier_field_ids(schema.identifier_field_ids());
             let schema = builder.build().or_invalid("the schema")?;
-            let spec = spec_for(&self.keys, &schema, &transaction.contents.table.metadata)?;
+            let spec = spec_for(&self.keys, &schema, &transaction.metadata)?;
             transaction.set_layout(schema, spec)?;
         }
         Ok(warnings)

@@ -115,7 +115,8 @@ pub(crate) fn position(table: &TableMetadata, id: &LoadId) -> Result<(u64, Optio
         snapshot.summary().additional_properties.get(LOAD_KEY)?.strip_prefix(&prefix)?.parse().ok()
     });
     let oldest = ancestors(table, table.current_snapshot_id()).last();
-    let may_have_expired = oldest.is_some_and(|it| it.sequence_number() > entry.after_sequence_number);
+    let may_have_expired =
+        oldest.is_some_and(|it| it.sequence_number() > entry.after_sequence_number);
     Ok(match latest {
         Some(load) if load != entry.last_load => (load, None),
         None if !may_have_expired => (0, None),

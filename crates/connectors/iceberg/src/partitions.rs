@@ -32,6 +32,7 @@ pub(crate) type PartitionKey = (String, Transform);
 pub(crate) fn configured_keys(load: &Load, schema: &Schema) -> Vec<PartitionKey> {
     let Some(partitioning) = load.partitioning else { return Vec::new() };
     let typed = |chain: Vec<&Field>| {
+        chain.last().filter(|field| field.ty != skippr_schema::Type::Null)?;
         let path = Vec::from_iter(chain.iter().map(|field| &*field.name)).join(".");
         let ty = schema.field_by_name(&path)?.field_type.as_primitive_type()?.clone();
         Some((path, ty))

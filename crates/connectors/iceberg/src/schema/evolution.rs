@@ -1,9 +1,10 @@
 //! Works out the schema that a table needs for a load.
 //!
 //! Fields are matched by name, and then live on by id. A type that Iceberg cannot promote gives its
-//! whole top-level column new ids, so that older snapshots keep their meaning.
+//! whole top-level column new ids, so that older snapshots keep their meaning. A column that the table is or
+//! was partitioned by is the exception: Iceberg's Java library cannot open a table that has lost one.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use iceberg::spec::{self, ListType, MapType, NestedField, NestedFieldRef, StructType};
@@ -13,7 +14,8 @@ use skippr_error::{Error, Result};
 use skippr_schema::{Field, Schema, Type};
 use skippr_wal::Replaced;
 
-use super::{Refinements, nulls, plain_type, refinements, scalar_of, stored_type};
+use super::field_ids::FieldIds;
+use super::{nulls, scalar_of, stored_type};
 use crate::catalog::Table;
 use crate::errors::OrInvalid;
 use crate::ledger::{LedgerEntry, is_our_table};
@@ -22,17 +24,20 @@ pub(crate) struct Evolution<'a> {
     load: &'a Load<'a>,
     /// The table's schema after this pipeline's last load.
     previous: Option<&'a spec::Schema>,
-    current: Option<&'a spec::Schema>,
+    current: &'a spec::Schema,
     /// A pipeline made the table, so its types follow the data. A user's types stay.
     is_ours: bool,
     /// No row that is there now will stay.
     starts_over: bool,
-    last_id: i32,
     /// The column at hand has a type that must be converted.
     is_converting: bool,
-    pub refined: Refinements,
-    /// The top-level columns whose stored values must be converted.
-    pub converted: Vec<String>,
+    pub ids: FieldIds,
+    /// The top-level columns that have or hold a field which any partition spec names.
+    partition_columns: BTreeSet<&'a str>,
+    /// The top-level columns that must be written anew, each with the one whose values it takes.
+    pub converted: BTreeMap<String, Option<String>>,
+    /// One of those keeps its id under another type, so earlier snapshots would be misread.
+    pub reused_column: Option<String>,
     /// The columns whose values the load brings anew, each with the name that their old values get.
     pub renewed: Vec<[String; 2]>,
     /// The paths of the fields that someone has dropped, and that no rows have needed since.
@@ -41,28 +46,10 @@ pub(crate) struct Evolution<'a> {
 
 impl<'a> Evolution<'a> {
     /// The schema of a new table, whose field ids are those of the WAL.
-    pub fn first_schema(load: &'a Load) -> Result<spec::Schema> {
-        let mut evolution = Self::of_nothing(load);
-        let fields = columns_of(load).fields;
-        evolution.last_id = load.schema.last_id as i32;
-        let fields = fields.iter().map(|field| evolution.new_field(field));
+    pub fn first_schema(load: &Load) -> Result<spec::Schema> {
+        let (mut ids, columns) = (FieldIds::first(load.schema), columns_of(load));
+        let fields = columns.fields.iter().map(|field| ids.new_field(field));
         spec::Schema::builder().with_fields(fields).build().or_invalid("the schema")
-    }
-
-    fn of_nothing(load: &'a Load) -> Self {
-        Self {
-            load,
-            previous: None,
-            current: None,
-            is_ours: true,
-            starts_over: true,
-            last_id: 0,
-            is_converting: false,
-            refined: Refinements::new(),
-            converted: Vec::new(),
-            renewed: Vec::new(),
-            dropped: BTreeSet::new(),
-        }
     }
 
     pub fn new(table: &'a Table, load: &'a Load, entry: Option<&LedgerEntry>) -> Self {
@@ -70,22 +57,30 @@ impl<'a> Evolution<'a> {
         let starts_over =
             load.replaces() == Some(&Replaced::All) || metadata.current_snapshot().is_none();
         let entry = entry.filter(|_| !starts_over);
+        let sources = metadata.partition_specs_iter().flat_map(|spec| spec.fields());
+        let paths =
+            sources.filter_map(|it| metadata.current_schema().name_by_field_id(it.source_id));
         Self {
+            partition_columns: paths.filter_map(|path| path.split('.').next()).collect(),
             previous: entry
                 .and_then(|entry| metadata.schema_by_id(entry.schema_id))
                 .map(|it| &**it),
-            current: Some(metadata.current_schema()),
+            current: metadata.current_schema(),
             is_ours: is_our_table(metadata),
             starts_over,
-            last_id: metadata.last_column_id(),
-            refined: refinements(metadata),
+            ids: FieldIds::after(metadata),
             dropped: entry.map(|entry| entry.dropped.clone()).unwrap_or_default(),
-            ..Self::of_nothing(load)
+            load,
+            is_converting: false,
+            converted: BTreeMap::new(),
+            reused_column: None,
+            renewed: Vec::new(),
         }
     }
 
-    /// `current` with what the load needs. A required field that stays empty shows when rows come.
-    pub fn evolve(&mut self, current: &spec::Schema) -> Result<spec::Schema> {
+    /// The current schema with what the load needs. A required field that stays empty shows when rows come.
+    pub fn evolve(&mut self) -> Result<spec::Schema> {
+        let current = self.current;
         let (ours, mut stored) = (columns_of(self.load), current.as_struct().fields().to_vec());
         if let Some(Replaced::Columns(names)) = self.load.replaces() {
             self.set_aside(names, &ours, &mut stored);
@@ -93,7 +88,7 @@ impl<'a> Evolution<'a> {
         let fields = self.members(&stored, &ours.fields, "")?;
         let schema =
             spec::Schema::builder().with_fields(fields).build().or_invalid("the schema")?;
-        self.refined.retain(|id, _| schema.field_by_id(*id).is_some());
+        self.ids.refined.retain(|id, _| schema.field_by_id(*id).is_some());
         let identifiers = current.identifier_field_ids();
         let identifiers =
             identifiers.filter_map(|id| schema.field_id_by_name(current.name_by_field_id(id)?));
@@ -109,7 +104,7 @@ impl<'a> Evolution<'a> {
     fn set_aside(&mut self, names: &[String], ours: &Schema, stored: &mut Vec<NestedFieldRef>) {
         for field in ours.fields.iter().filter(|field| names.contains(&field.name)) {
             let Some(at) = stored.iter().position(|it| it.name == field.name) else { continue };
-            let label = scalar_of(&stored[at], &self.refined).map_or("old", |ty| ty.label());
+            let label = scalar_of(&stored[at], &self.ids.refined).map_or("old", |ty| ty.label());
             let is_free = |name: &String| {
                 stored.iter().all(|it| it.name != *name)
                     && self.load.schema.fields.iter().all(|it| it.name != *name)
@@ -119,8 +114,18 @@ impl<'a> Evolution<'a> {
             let spare =
                 [stem.clone()].into_iter().chain(numbered).find(is_free).unwrap_or_default();
             let old = NestedField { name: spare.clone(), required: false, ..(*stored[at]).clone() };
-            stored[at] = self.new_field(field);
-            stored.push(old.into());
+            if self.partition_columns.contains(&*field.name) {
+                let copy = self.ids.renumbered(&old);
+                let ty = self.ids.new_type(&field.ty, old.id, &mut std::iter::empty());
+                stored[at] = NestedField::optional(old.id, &field.name, ty).into();
+                stored.push(copy);
+                self.converted.insert(field.name.clone(), None);
+                self.converted.insert(spare.clone(), Some(field.name.clone()));
+                self.reused_column = Some(field.name.clone());
+            } else {
+                stored[at] = self.ids.new_field(field);
+                stored.push(old.into());
+            }
             self.renewed.push([field.name.clone(), spare]);
         }
     }
@@ -136,23 +141,26 @@ impl<'a> Evolution<'a> {
             let path = format!("{above}{}", field.name);
             let Some(at) = stored.iter().position(|it| it.name == field.name) else {
                 if self.may_add(stored, &field.name, &path)? {
-                    fields.push(self.new_field(field));
+                    fields.push(self.ids.new_field(field));
                 }
                 continue;
             };
             self.dropped.remove(&path);
-            let is_untyped = scalar_of(&stored[at], &self.refined) == Some(Type::Null);
+            let is_untyped = scalar_of(&stored[at], &self.ids.refined) == Some(Type::Null);
             fields[at] = match &field.ty {
                 Type::Null | Type::String | Type::Json => {
                     self.follow(&stored[at], &field.ty, &path)?
                 }
                 // It has nothing but nulls, so there is nothing to convert.
-                _ if is_untyped => self.new_field(field),
+                _ if is_untyped => self.ids.new_field(field),
                 ty => self.follow(&stored[at], ty, &path)?,
             };
             if above.is_empty() && std::mem::take(&mut self.is_converting) {
-                fields[at] = self.renumbered(&fields[at]);
-                self.converted.push(path);
+                match self.partition_columns.contains(&*path) {
+                    true => self.reused_column = Some(path.clone()),
+                    false => fields[at] = self.ids.renumbered(&fields[at]),
+                }
+                self.converted.insert(path.clone(), Some(path));
             }
         }
         Ok(fields)
@@ -177,7 +185,7 @@ impl<'a> Evolution<'a> {
             self.dropped.insert(path.into());
             return Ok(false);
         }
-        let renamed = former.and_then(|id| self.current?.name_by_field_id(id));
+        let renamed = former.and_then(|id| self.current.name_by_field_id(id));
         Err(match renamed {
             Some(new) => Error::config(format!("its column \"{path}\" was renamed to \"{new}\""))
                 .cause("the rows that wait in the WAL have values under the old name")
@@ -227,7 +235,9 @@ impl<'a> Evolution<'a> {
     /// Whether it is a string of a table that has just been made. Its refinement is noted only now,
     /// since a catalog may give the fields other ids than those that it was asked for.
     fn is_unwritten(&self, stored: &NestedField) -> bool {
-        self.is_ours && self.starts_over && scalar_of(stored, &self.refined) == Some(Type::String)
+        self.is_ours
+            && self.starts_over
+            && scalar_of(stored, &self.ids.refined) == Some(Type::String)
     }
 
     fn follow_scalar(
@@ -236,7 +246,7 @@ impl<'a> Evolution<'a> {
         ours: &Type,
         path: &str,
     ) -> Result<spec::Type> {
-        let theirs = scalar_of(stored, &self.refined);
+        let theirs = scalar_of(stored, &self.ids.refined);
         let is_scalar = !matches!(ours, Type::Struct(_) | Type::Array(_) | Type::Map(..));
         let was_ours = |theirs: &Type| {
             let mut former = self.load.former_types().get(path).into_iter().flatten();
@@ -264,73 +274,8 @@ impl<'a> Evolution<'a> {
                     .fix("give the field that type with `skipprd metadata`, or the pipeline another table; the rows wait in the WAL"));
             }
         }
-        self.refined.remove(&stored.id);
-        Ok(self.new_type(ours, stored.id, &mut std::iter::empty()))
-    }
-
-    /// It keeps the ids that it has in the WAL if the table has not used those, since segments with the
-    /// table's ids need no new footer.
-    fn new_field(&mut self, field: &Field) -> NestedFieldRef {
-        let id = self.new_id(Some(field.id));
-        let ty = self.new_type(&field.ty, id, &mut field.inner_ids.iter().copied());
-        NestedField::optional(id, &field.name, ty).into()
-    }
-
-    fn new_id(&mut self, wanted: Option<u32>) -> i32 {
-        let floor = if self.current.is_none() { 0 } else { self.last_id };
-        let id = wanted.map(|id| id as i32).filter(|id| *id > floor).unwrap_or(self.last_id + 1);
-        self.last_id = self.last_id.max(id);
-        id
-    }
-
-    fn new_type(&mut self, ty: &Type, id: i32, ids: &mut dyn Iterator<Item = u32>) -> spec::Type {
-        let mut inner = |ty: &Type| {
-            let id = self.new_id(ids.next());
-            (id, self.new_type(ty, id, ids))
-        };
-        match ty {
-            Type::Array(element) => {
-                let (id, ty) = inner(element);
-                spec::Type::List(ListType::new(NestedField::list_element(id, ty, false).into()))
-            }
-            Type::Map(key, value) => {
-                let ((key_id, key), (value_id, value)) = (inner(key), inner(value));
-                spec::Type::Map(MapType::optional(key_id, key, value_id, value))
-            }
-            Type::Struct(fields) => {
-                let fields = fields.iter().map(|field| self.new_field(field));
-                spec::Type::Struct(StructType::new(fields.collect()))
-            }
-            scalar => {
-                let stored = stored_type(scalar);
-                if plain_type(&stored).as_ref() != Some(scalar) {
-                    self.refined.insert(id, scalar.clone());
-                }
-                spec::Type::Primitive(stored)
-            }
-        }
-    }
-
-    fn renumbered(&mut self, field: &NestedField) -> NestedFieldRef {
-        let id = self.new_id(None);
-        if let Some(refinement) = self.refined.remove(&field.id) {
-            self.refined.insert(id, refinement);
-        }
-        let ty = match &*field.field_type {
-            spec::Type::Struct(members) => {
-                let members = members.fields().iter().map(|member| self.renumbered(member));
-                spec::Type::Struct(StructType::new(members.collect()))
-            }
-            spec::Type::List(list) => {
-                spec::Type::List(ListType::new(self.renumbered(&list.element_field)))
-            }
-            spec::Type::Map(map) => spec::Type::Map(MapType::new(
-                self.renumbered(&map.key_field),
-                self.renumbered(&map.value_field),
-            )),
-            scalar => scalar.clone(),
-        };
-        Arc::new(NestedField { id, field_type: ty.into(), ..field.clone() })
+        self.ids.refined.remove(&stored.id);
+        Ok(self.ids.new_type(ours, stored.id, &mut std::iter::empty()))
     }
 }
 

@@ -1,6 +1,7 @@
 //! A table's schema in our types, and how it follows the pipeline's.
 
 mod evolution;
+mod field_ids;
 mod nulls;
 
 use std::collections::BTreeMap;

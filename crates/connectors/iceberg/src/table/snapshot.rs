@@ -72,7 +72,8 @@ impl Transaction<'_> {
         changes: &FileChanges,
     ) -> Result<Snapshot> {
         let mut groups = BTreeMap::<(bool, i32), ManifestGroup>::new();
-        for manifest in parent.manifests.iter().filter(|manifest| live_count(manifest) > 0) {
+        let is_carried = |it: &&ManifestFile| live_count(it) > 0 && !self.forgets_snapshots;
+        for manifest in parent.manifests.iter().filter(is_carried) {
             let key =
                 (manifest.content == ManifestContentType::Deletes, manifest.partition_spec_id);
             groups.entry(key).or_default().manifests.push(manifest.clone());

@@ -30,6 +30,7 @@ pub(crate) struct Transaction<'a> {
     pub(super) layout_updates: Vec<TableUpdate>,
     /// These follow the snapshot in the commit.
     pub updates: Vec<TableUpdate>,
+    pub(super) forgets_snapshots: bool,
     pub(super) names: FileNames,
     pub(super) written: Vec<String>,
     pub(super) added_delete_files: Vec<Entry>,
@@ -51,6 +52,7 @@ impl<'a> Transaction<'a> {
             summary: HashMap::new(),
             layout_updates: Vec::new(),
             updates: Vec::new(),
+            forgets_snapshots: false,
             names: FileNames::new(&metadata, random()?),
             metadata,
             written: Vec::new(),
@@ -59,15 +61,13 @@ impl<'a> Transaction<'a> {
         })
     }
 
-    /// Sets the schema and the spec, in the place of any that this transaction has set before.
     pub fn set_layout(&mut self, schema: Schema, spec: UnboundPartitionSpec) -> Result<()> {
-        let base = &self.contents.table.metadata;
+        let base = &self.metadata;
         let has_schema = base.current_schema().as_struct() == schema.as_struct();
         let current =
             base.default_partition_spec().fields().iter().map(|it| (it.source_id, it.transform));
         let has_spec = current.eq(spec.fields().iter().map(|it| (it.source_id, it.transform)));
         self.columns = Columns::of(&schema)?;
-        (self.metadata, self.layout_updates) = (base.clone(), Vec::new());
         if has_schema && has_spec {
             return Ok(());
         }
@@ -86,9 +86,16 @@ impl<'a> Transaction<'a> {
             TableUpdate::AddSpec { .. } => TableUpdate::AddSpec { spec: bound.clone() },
             other => other,
         };
-        self.layout_updates = built.changes.into_iter().map(with_ids).collect();
+        self.layout_updates.extend(built.changes.into_iter().map(with_ids));
         self.metadata = Arc::new(built.metadata);
         Ok(())
+    }
+
+    /// Leaves the table with this transaction's snapshot alone, which must remove all earlier files.
+    pub fn forget_snapshots(&mut self) {
+        let snapshot_ids = self.metadata.snapshots().map(|it| it.snapshot_id()).collect();
+        self.updates.push(TableUpdate::RemoveSnapshots { snapshot_ids });
+        self.forgets_snapshots = true;
     }
 
     pub fn set_property(&mut self, (name, value): (String, String)) {
