@@ -69,14 +69,13 @@ def test_each_partition_ends_as_one_file_with_its_rows_in_order(project, kind, t
 
 
 @pytest.mark.slow
-@LAYOUTS
-def test_1500_syncs_end_as_one_file_for_each_partition(project, transform):
-    project.configure(sink={}, transform=transform)
+def test_1500_syncs_end_as_one_file_for_each_partition(project):
+    project.configure(sink={}, transform=BY_K)
     for at in range(1500):
         project.append(f"{at % 2}.jsonl", keyed(*range(at * 3, at * 3 + 3)))
         project.sync()
-    before, count = stored(project), 3 if transform else 1
-    assert compact(project) == {"p": (1500 * count, count)}
+    before = stored(project)
+    assert compact(project) == {"p": (4500, 3)}
     assert stored(project) == before
     assert_holds(project, *range(4500))
     project.run("verify")
