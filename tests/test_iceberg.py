@@ -11,8 +11,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from conftest import ids, lines, parquet, without_nulls
-from test_changes import MERGE, ChangingTable
 from source_database import SourceDatabase
+from test_changes import MERGE, ChangingTable
 from test_source_types import TABLE, TO_INSTANTS
 from test_typed import EVERY_TYPE, ID
 

@@ -29,6 +29,8 @@ __all__ = [
     "DataSinkSnowflake",
     "DataSinkS3",
     "DataSinkAthena",
+    "DataSinkIceberg",
+    "Catalog",
     "SchemaSinkGlue",
 ]
 
@@ -1053,6 +1055,85 @@ class DataSinkAthena(DataSink):
         endpoint_url: str | PathLike[str] | EnvRef | None = None,
         role_arn: str | PathLike[str] | EnvRef | None = None,
         external_id: str | PathLike[str] | EnvRef | None = None,
+    ) -> None: ...
+
+class DataSinkIceberg(DataSink):
+    """Apache Iceberg tables, in a folder or a bucket, or in a REST or Glue catalog.
+
+    warehouse: A folder, or `s3://bucket/folder`. For a REST catalog it is that catalog's
+        name for a warehouse, and optional.
+    table_namespace: The tables' namespace, which is a database in Glue. It is created if
+        need be. Default: `default`.
+    catalog: What keeps track of the tables. By default the warehouse's own folders do.
+    keep_snapshots_seconds: How long a snapshot is kept once another has followed it.
+        Default: 5 days, or an hour beyond a table's last 500.
+    region: Such as `us-east-1`. By default that of `AWS_REGION` or the profile.
+    endpoint_url: Another endpoint, such as `http://localhost:4566`. By default
+        `AWS_ENDPOINT_URL`, or else AWS.
+    role_arn: A role that this connector assumes, with the usual AWS credentials.
+    external_id: The external id that the role's trust policy asks for.
+    requester_pays: `true` agrees to pay for the requests, as some buckets demand. Default:
+        `false`.
+    object_store: An S3-compatible store, with keys of its own.
+    sse: How S3 encrypts new objects. Default: `aws:kms` with `sse_kms_key_id`, or else as
+        the bucket does.
+    sse_kms_key_id: The id, alias or ARN of the KMS key for new objects.
+    """
+    def __init__(
+        self,
+        *,
+        warehouse: str | PathLike[str] | EnvRef | None = None,
+        table_namespace: str | PathLike[str] | EnvRef | None = None,
+        catalog: Catalog | Mapping[str, object] | None = None,
+        keep_snapshots_seconds: int | EnvRef | None = None,
+        region: str | PathLike[str] | EnvRef | None = None,
+        endpoint_url: str | PathLike[str] | EnvRef | None = None,
+        role_arn: str | PathLike[str] | EnvRef | None = None,
+        external_id: str | PathLike[str] | EnvRef | None = None,
+        requester_pays: bool | EnvRef | None = None,
+        object_store: ObjectStore | Mapping[str, object] | None = None,
+        sse: Literal["AES256", "aws:kms", "aws:kms:dsse"] | EnvRef | None = None,
+        sse_kms_key_id: str | PathLike[str] | EnvRef | None = None,
+    ) -> None: ...
+
+class Catalog(Options):
+    """What keeps track of the tables. By default the warehouse's own folders do.
+
+    type: Default: `folder`.
+    uri: For `rest`: the catalog's URL, without `/v1`.
+    prefix: For `rest`: what follows `/v1/` in its paths, if the catalog does not say so
+        itself.
+    token: For `rest`: a bearer token.
+    client_id: For `rest`: the id of an OAuth2 client.
+    client_secret: The secret of that client.
+    scope: The scope that the client asks for. Default: `catalog`.
+    token_url: Where the client gets its tokens. Default: `<uri>/v1/oauth/tokens`.
+    signing_name: For `rest`: signs requests with the AWS credentials for this service.
+        Default: `s3tables` or `glue` at their endpoints.
+    signing_region: The region that they are signed for. By default the one in `uri`, or
+        else `region`.
+    vended_credentials: For `rest`: reaches a table's files with keys that the catalog
+        lends. Default: `true` unless `object_store` has keys.
+    allow_http: For `rest`: `true` lets credentials travel over plain HTTP to another
+        machine. Default: `false`.
+    id: For `glue`: the id of the account that has the catalog. By default the caller's.
+    """
+    def __init__(
+        self,
+        *,
+        type: Literal["folder", "rest", "glue"] | EnvRef | None = None,
+        uri: str | PathLike[str] | EnvRef | None = None,
+        prefix: str | PathLike[str] | EnvRef | None = None,
+        token: EnvRef | None = None,
+        client_id: str | PathLike[str] | EnvRef | None = None,
+        client_secret: EnvRef | None = None,
+        scope: str | PathLike[str] | EnvRef | None = None,
+        token_url: str | PathLike[str] | EnvRef | None = None,
+        signing_name: str | PathLike[str] | EnvRef | None = None,
+        signing_region: str | PathLike[str] | EnvRef | None = None,
+        vended_credentials: bool | EnvRef | None = None,
+        allow_http: bool | EnvRef | None = None,
+        id: str | PathLike[str] | EnvRef | None = None,
     ) -> None: ...
 
 class SchemaSinkGlue(SchemaSink):
