@@ -75,7 +75,7 @@ def test_changes_cannot_replace_rows(project):
         ("File", {"deletes": "mark"}, "`deletes: mark` needs a database as the source"),
         ("Postgres", {"deletes": "apply"}, "applies only to a merge or a history"),
         ("Postgres", {"namespaces": {"t": {"deletes": "mark"}}}, "applies only to a merge"),
-        ("Postgres", {"write_mode": "history"}, "write_mode: history needs a SQL sink"),
+        ("Postgres", {"write_mode": "history"}, "write_mode: history needs a SQL or Iceberg sink"),
     ],
 )
 def test_setting_that_cannot_work_is_refused(project, connector, pipeline, said):

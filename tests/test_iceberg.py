@@ -148,9 +148,10 @@ KEYS = {
     "größe": [1, -1, 0, None],
     "flag": [True, False, True, None],
     "price": [Decimal("1.50"), Decimal("-0.01"), Decimal("99999999999999999999.00"), None],
+    "cost": [Decimal("1.50"), Decimal("-0.01"), Decimal("99999999999999999999.00"), None],
     "day": [date(1969, 12, 31), date(2026, 1, 1), date(1, 1, 1), None],
     "clock": [time(1), time(2), time(3), None],
-    "at": [datetime(1969, 12, 31, 23, 59, 59, 999999, UTC), datetime(1969, 12, 31, tzinfo=UTC)]
+    "at": [datetime(1969, 12, 31, 23, 59, 59, 999999, UTC), datetime(1965, 3, 4, 23, 59, 59, 500000, UTC)]
     + [datetime(2026, 3, 4, 5, tzinfo=UTC), None],
     "blob": [b"\xff", b"", b"a", None],
     "token": pa.array([ID.bytes, b"\xff" * 16, bytes(16), None], pa.uuid()),
@@ -216,7 +217,10 @@ def test_last_record_wins_though_its_key_moves_between_partitions(project, icebe
         records = [{"id": rng.randrange(40), "v": rng.randrange(4)} for _ in range(50)]
         expected |= {record["id"]: record for record in records}
         project.load(f"{at}.jsonl", lines(*records))
+        if at == 1:
+            iceberg_folder.configure(**MERGE, transform={"batch_partition_fields": ["id"]})
     assert_holds(iceberg_folder, [expected[key] for key in sorted(expected)])
+    assert [field.name for field in iceberg_folder.table().spec().fields] == ["id"]
 
 
 @pytest.mark.parametrize("place", ["folder", pytest.param("bucket", marks=pytest.mark.slow)])

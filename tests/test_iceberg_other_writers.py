@@ -209,3 +209,51 @@ def test_rows_are_not_taken_for_another_kind(project, iceberg_folder):
         schema.delete_column("_skippr_valid_from").delete_column("_skippr_valid_to")
     project.sync()
     assert place.rows() == [{"id": 1, "v": 3}, {"id": 2, "v": 1}]
+
+
+def test_deletes_that_another_engine_has_left_do_not_make_a_table_empty(project, iceberg_folder):
+    place = iceberg_folder
+    place.configure(**MERGE)
+    project.load("a.jsonl", valued(range(10), 0))
+    project.load("b.jsonl", valued(range(6), 1))
+    place.table().overwrite(pa.table({"id": [0, 1], "v": [2, 2]}))
+    place.configure(write_mode="merge", primary_key="v")
+    project.write("c.jsonl", valued([3], 3))
+    assert "its key has changed" in project.sync(code=1)
+    assert compact(project)["files_after"] == 1
+    assert_holds(place, [{"id": 0, "v": 2}, {"id": 1, "v": 2}])
+
+
+def test_rollback_is_not_hidden_by_compact_nor_built_on_across_a_widening(project, iceberg_folder):
+    from pyiceberg.transforms import IdentityTransform
+
+    place = iceberg_folder
+    place.configure(sink={"keep_snapshots_seconds": 600})
+    project.load("a.jsonl", valued([1], 1))
+    first = place.table().current_snapshot().snapshot_id
+    place.table().update_sort_order().asc("v", IdentityTransform()).commit()
+    project.load("b.jsonl", valued([2], 2.5))
+    table = place.table()
+    assert table.sort_order().fields[0].source_id == table.schema().find_field("v").field_id
+    table.manage_snapshots().rollback_to_snapshot(first).commit()
+    assert "as after a rollback" in project.run("compact", code=1).stderr
+    project.write("c.jsonl", valued([3], 3))
+    assert 'before "v" got its present type' in project.sync("--accept-new-sink", code=1)
+    project.run("reload", "--namespace", "p", "--drop-missing", "--yes")
+    assert [row["v"] for row in place.rows()] == [1, 2.5, 3]
+
+
+def test_branch_keeps_the_snapshots_that_it_asks_for(project, iceberg_folder):
+    place = iceberg_folder
+    for at in range(4):
+        project.load(f"{at}.jsonl", ids(at))
+    snapshots = [snapshot.snapshot_id for snapshot in place.table().snapshots()]
+    branching = place.table().manage_snapshots()
+    branching.create_branch(snapshots[2], "work", min_snapshots_to_keep=2).commit()
+    place.table().transaction().set_properties({"gc.enabled": "FALSE"}).commit_transaction()
+    place.configure(sink={"keep_snapshots_seconds": 0})
+    assert compact(project)["snapshots_expired"] == 0
+    place.table().transaction().remove_properties("gc.enabled").commit_transaction()
+    compact(project)
+    left = {snapshot.snapshot_id for snapshot in place.table().snapshots()}
+    assert left & set(snapshots) == set(snapshots[1:3])

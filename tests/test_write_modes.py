@@ -151,7 +151,7 @@ def test_each_namespace_has_its_own_mode(project, tables):
     [
         ({"write_mode": "merge"}, "has no primary_key"),
         ({"primary_key": "id"}, "only to a merge"),
-        ({"write_mode": "merge", "primary_key": "id"}, "needs a SQL sink"),
+        ({"write_mode": "merge", "primary_key": "id"}, "needs a SQL or Iceberg sink"),
     ],
 )
 def test_mode_that_cannot_work_is_refused_with_its_line(project, options, message):

@@ -45,6 +45,8 @@ pub fn reset(
     };
     committer.commit(vec![Change::Begin { id: random_id()? }])?;
     committer.tidy()?;
+    // A sink makes again what it still needs of that.
+    let _ = std::fs::remove_dir_all(storage.scratch().cache());
     committer.write_state_copy()?;
     committer.with_log(Log::snapshot).map(|()| notes)
 }

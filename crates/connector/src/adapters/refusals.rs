@@ -24,7 +24,7 @@ pub(super) fn repeats(key: &str, (unit, line): (&str, u64), reloading: Option<&S
     ))
     .cause(format!("{unit} {line} is one of them, so appending the file would double rows"))
     .fix(format!(
-        "{}take those records out of the file; or use write_mode: merge with a SQL sink, or \
+        "{}take those records out of the file; or use write_mode: merge with a SQL or Iceberg sink, or \
          replace_file if the rows landed with `lineage`; or {LAND_ALL}",
         correct.unwrap_or_default()
     ))

@@ -147,7 +147,8 @@ pub struct SinkCapabilities {
     pub applies_changes: bool,
     /// Its columns can be timestamps that count nanoseconds.
     pub has_nanoseconds: bool,
-    /// It lays rows out in the pipeline's partitions.
+    /// It lays rows out in folders by the pipeline's partitions, so other keys make it another
+    /// destination. A table that keeps its partitions in its metadata does not.
     pub has_partitions: bool,
     /// It keeps a record of its loads, against which `deliver` checks each one itself. Any other
     /// sink is inspected before a load is planned.

@@ -16,7 +16,7 @@ use crate::ledger::{self, CREATOR_PROPERTY, ENTRY_VERSION, LedgerEntry, PIPELINE
 use crate::merge::Merge;
 use crate::replacement::delete_replaced;
 use crate::schema::Evolution;
-use crate::table::{FileCache, Isolation, Retries, Transaction};
+use crate::table::{Contents, FileCache, Isolation, Retries, Transaction};
 
 pub(crate) struct Delivery<'a> {
     pub catalog: &'a dyn Catalog,
@@ -107,11 +107,12 @@ impl<'a> Delivery<'a> {
     ) -> Result<Option<Table>> {
         let (load, own_property) = (self.load, ledger::property_of(&self.load.id));
         let replaced = load.replaces().filter(|_| !is_taken);
-        let has_rows = ledger::row_count(&table.metadata) > 0;
+        let has_rows = Contents::has_rows(&table, self.cache.clone())?;
         let mut transaction = Transaction::begin(table, self.cache.clone(), load.scratch)?;
         let had_rows = has_rows && replaced != Some(&Replaced::All);
         if had_rows && !is_taken {
             self.require_same_kind_of_rows(&transaction, entries)?;
+            self.require_columns_of_rows(&transaction.metadata, entries.get(&own_property))?;
         }
         let load_without_rows = Load { segments: &[], ..load.clone() };
         let own = entries.get(&own_property);
@@ -188,6 +189,29 @@ impl<'a> Delivery<'a> {
         let spares = Vec::from_iter(layout.renewed.iter().map(|[_, spare]| spare));
         Merge::new(transaction, load, key, &spares)?
             .run(has_undated_rows && load.mode.keeps_history())
+    }
+
+    /// A rollback takes back the rows of a conversion, but not the new field id of their column.
+    fn require_columns_of_rows(
+        &self,
+        table: &TableMetadata,
+        own: Option<&LedgerEntry>,
+    ) -> Result<()> {
+        let is_rolled_back = own.is_some_and(|own| {
+            ledger::position(table, &self.load.id).is_ok_and(|(last, _)| last < own.last_load)
+        });
+        let then = table.current_snapshot().and_then(|it| table.schema_by_id(it.schema_id()?));
+        let now = table.current_schema();
+        let mut columns =
+            then.filter(|_| is_rolled_back).into_iter().flat_map(|it| it.as_struct().fields());
+        let Some(lost) =
+            columns.find(|it| now.field_id_by_name(&it.name).is_some_and(|id| id != it.id))
+        else {
+            return Ok(());
+        };
+        Err(Error::state(format!("it was rolled back to before \"{}\" got its present type", lost.name))
+            .cause("that column now reads as null in all of its rows")
+            .fix(format!("make its latest snapshot the current one again; or run `skipprd reload -p {} --drop-missing`", self.load.id.pipeline)))
     }
 
     /// Rows that were told apart in another way would be taken for what they are not.

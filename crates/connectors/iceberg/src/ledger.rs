@@ -151,7 +151,8 @@ pub(crate) fn inspect(table: Option<&TableMetadata>, history: &History) -> Resul
     })
 }
 
-/// By the current snapshot's summary. One that gives no totals counts as one row.
+/// By the current snapshot's summary, which gives too few where another engine has left deletes of
+/// files that are gone. One that gives no totals counts as one row.
 pub(crate) fn row_count(table: &TableMetadata) -> u64 {
     let Some(snapshot) = table.current_snapshot() else { return 0 };
     let total = |key| snapshot.summary().additional_properties.get(key)?.parse::<u64>().ok();

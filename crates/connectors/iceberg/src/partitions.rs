@@ -22,8 +22,9 @@ use skippr_schema::Field;
 use crate::errors::{OrInvalid, arranging};
 use crate::schema::Columns;
 
-/// Readers disagree on how a manifest spells a UUID, so those are hashed into this many partitions.
-const UUID_BUCKETS: u32 = 64;
+/// Values that a manifest cannot hold are hashed into this many partitions.
+const BUCKETS: u32 = 64;
+const MICROS_PER_DAY: i64 = 86_400_000_000;
 
 /// A column's dotted path, and what is made of its values.
 pub(crate) type PartitionKey = (String, Transform);
@@ -38,9 +39,10 @@ pub(crate) fn configured_keys(load: &Load, schema: &Schema) -> Vec<PartitionKey>
         Some((path, ty))
     };
     let by_value = partitioning.fields_in(load.schema).into_iter().filter_map(typed);
-    let by_value = by_value.map(|(path, ty)| match ty {
-        PrimitiveType::Uuid => (path, Transform::Bucket(UUID_BUCKETS)),
-        _ => (path, Transform::Identity),
+    let mut types = Vec::new();
+    let by_value = by_value.map(|(path, ty)| match can_be_in_manifest(ty, &mut types) {
+        true => (path, Transform::Identity),
+        false => (path, Transform::Bucket(BUCKETS)),
     });
     let mut times = partitioning.time_fields_in(load.schema).into_iter().filter_map(typed);
     let by_time = times.find_map(|(path, ty)| {
@@ -70,6 +72,37 @@ pub(crate) fn configured_keys(load: &Load, schema: &Schema) -> Vec<PartitionKey>
         )));
     }
     by_value.chain(by_time).collect()
+}
+
+/// Whether a partition may have a value of this type after those of the `earlier` ones. The library
+/// cannot write a UUID, and it defines a decimal's Avro type twice, which Java refuses.
+fn can_be_in_manifest(ty: PrimitiveType, earlier: &mut Vec<PrimitiveType>) -> bool {
+    let is_twice = matches!(ty, PrimitiveType::Decimal { .. }) && earlier.contains(&ty);
+    earlier.push(ty.clone());
+    ty != PrimitiveType::Uuid && !is_twice
+}
+
+/// Fails for a spec that someone else has made, and whose files we could not describe.
+fn require_writable_spec(table: &TableMetadata) -> Result<()> {
+    let mut types = Vec::new();
+    for (field, result) in
+        table.default_partition_spec().fields().iter().zip(table.default_partition_type().fields())
+    {
+        let is_writable = match field.transform {
+            Transform::Void => true,
+            Transform::Unknown | Transform::Bucket(0) | Transform::Truncate(0) => false,
+            _ => result
+                .field_type
+                .as_primitive_type()
+                .is_some_and(|ty| can_be_in_manifest(ty.clone(), &mut types)),
+        };
+        if !is_writable {
+            return Err(Error::config(format!("its partition field \"{}\" is not supported", field.name))
+                .cause(format!("it is {} and gives a {}; a UUID, a second decimal of one type, and a width of 0 cannot be written", field.transform, result.field_type))
+                .fix("partition by a bucket of that column, or take the field out of the spec"));
+        }
+    }
+    Ok(())
 }
 
 pub(crate) fn keys_of(spec: &PartitionSpec, schema: &Schema) -> Vec<PartitionKey> {
@@ -137,6 +170,7 @@ pub(crate) fn each_partition(
     if spec.is_unpartitioned() {
         return write(spec.fields().iter().map(|_| None).collect(), rows);
     }
+    require_writable_spec(table)?;
     let keys = keys_of(spec, table.current_schema());
     let (tuples, mut numbers) = (RefCell::new(Vec::<Struct>::new()), HashMap::new());
     let mut name_partitions = |rows: &RecordBatch, take: &mut dyn FnMut(&[u8])| {
@@ -180,8 +214,14 @@ fn partition_values(rows: &RecordBatch, (path, transform): &PartitionKey) -> Res
         Error::config(format!("it is partitioned by \"{path}\", which is no column of its rows"))
             .fix("take that field out of its partition spec")
     })?;
-    // The transforms go by UTC, and know no zone by its name.
     if let Some(times) = array.as_primitive_opt::<TimestampMicrosecondType>() {
+        // The library puts the last second of a day before 1970 in the next day.
+        if *transform == Transform::Day {
+            return Ok(Arc::new(
+                times.unary::<_, Date32Type>(|at| at.div_euclid(MICROS_PER_DAY) as i32),
+            ));
+        }
+        // Its transforms go by UTC, and know no zone by its name.
         array = Arc::new(times.clone().with_timezone_opt(None::<String>));
     }
     let values =

@@ -8,8 +8,8 @@ use iceberg::{TableRequirement, TableUpdate};
 use skippr_columnar::arrow::{self, conform};
 use skippr_config::WriteModeName;
 use skippr_connector::{
-    Compaction, History, Inspection, Load, LoadId, Loader, ReadBack, Receipt, ScratchFolder, Sink,
-    SinkCapabilities, SinkNotice, SinkRows, Stop, WriteMode,
+    Compaction, Drift, History, Inspection, Load, LoadId, Loader, ReadBack, Receipt, ScratchFolder,
+    Sink, SinkCapabilities, SinkNotice, SinkRows, Stop, WriteMode,
 };
 use skippr_error::{Error, ErrorKind, Result};
 use skippr_schema::names::stem;
@@ -68,6 +68,7 @@ impl IcebergSink {
             conform(&batch?, &target).map_err(|cause| {
                 Error::new(ErrorKind::Retry, format!("the table {name} has a column of another type than its field"))
                     .cause(cause)
+                .quoting_input("a conversion")
                     .fix("run the command again if a sync is changing it; or give the field the column's type")
             })
         });
@@ -122,7 +123,7 @@ impl Sink for IcebergSink {
             write_modes: &[Append, Merge, Replace, ReplaceFile],
             applies_changes: true,
             has_nanoseconds: false,
-            has_partitions: true,
+            has_partitions: false,
             has_ledger: true,
             concurrent_loads: 2,
         }
@@ -176,7 +177,7 @@ impl Sink for IcebergSink {
         let mut loaders = BTreeSet::new();
         for name in self.catalog.list_tables()? {
             match self.catalog.load(&name) {
-                Ok(Some(table)) if ledger::row_count(&table.metadata) > 0 => {
+                Ok(Some(table)) if Contents::has_rows(&table, Arc::default()).unwrap_or(true) => {
                     loaders.extend(
                         ledger::entries(&table.metadata)
                             .unwrap_or_default()
@@ -211,10 +212,8 @@ impl Sink for IcebergSink {
     }
 
     fn has_rows(&self, table: &str) -> Result<bool> {
-        Ok(self
-            .catalog
-            .load(&stem(table))?
-            .is_some_and(|table| ledger::row_count(&table.metadata) > 0))
+        let table = self.catalog.load(&stem(table))?;
+        table.map_or(Ok(false), |table| Contents::has_rows(&table, self.cache(&table.name)))
     }
 
     fn check_deletion(&self, history: &History, is_of_all_rows: bool) -> Result<()> {
@@ -223,9 +222,8 @@ impl Sink for IcebergSink {
             let Some(table) = self.catalog.load(&name)? else { return Ok(()) };
             let entries = ledger::entries(&table.metadata)?;
             let sharer = entries.values().find(|entry| !entry.is_of_pipeline(history));
-            if let Some(sharer) =
-                sharer.filter(|_| is_of_all_rows && ledger::row_count(&table.metadata) > 0)
-            {
+            let has_rows = Contents::of(table, self.cache(&name))?.count_rows()? > 0;
+            if let Some(sharer) = sharer.filter(|_| is_of_all_rows && has_rows) {
                 return Err(Error::config(format!(
                     "it has rows that the pipeline \"{}\" loaded",
                     sharer.pipeline
@@ -233,7 +231,7 @@ impl Sink for IcebergSink {
                 .cause("loading it again would delete them")
                 .fix("if those rows may go, empty the table first"));
             }
-            Contents::of(table, self.cache(&name)).map(drop)
+            Ok(())
         };
         check().map_err(|error| blame("delete from", &history.last, error))
     }
@@ -251,7 +249,19 @@ impl Sink for IcebergSink {
     }
 
     fn compact(&self, table: &History, scratch: &ScratchFolder) -> Result<Option<Compaction>> {
-        let compacted = self.upkeep(&table.last, scratch).compact(&stem(&table.last.table));
+        let name = stem(&table.last.table);
+        let compacted = self.catalog.load(&name).and_then(|found| {
+            // Expiring its snapshots would hide that, and delete the files of the rows that it lacks.
+            if let Some(Drift::Behind { .. }) =
+                ledger::inspect(found.as_ref().map(|it| &*it.metadata), table)?.drift
+            {
+                return Err(Error::state(
+                    "it is behind this pipeline's state, as after a rollback",
+                )
+                .fix("run `skipprd sync --once`, which says how to go on"));
+            }
+            self.upkeep(&table.last, scratch).compact(&name)
+        });
         compacted.map_err(|error| blame("compact", &table.last, error))
     }
 }

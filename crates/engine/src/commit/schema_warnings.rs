@@ -87,7 +87,7 @@ pub(crate) fn warn_of_new_columns(
         .transforms
         .of(namespace)
         .partitioning
-        .warnings(new)
+        .warnings(new, pipeline.keeps_files())
         .for_each(|warning| reporter.warn(format!("{namespace}: {warning}")));
     findings
 }

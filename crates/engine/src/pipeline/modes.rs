@@ -113,7 +113,7 @@ fn check_deletes(
             };
             Err(refusal(value, "applies only to a merge or a history")
                 .cause(cause)
-                .fix("take it out, or use write_mode: merge with a SQL sink"))
+                .fix("take it out, or use write_mode: merge with a SQL or Iceberg sink"))
         }
     };
     let mut is_inherited = false;
@@ -182,7 +182,7 @@ impl Pipeline {
                 true => "append, which lands each change as a row",
                 false => "append, replace or replace_file",
             };
-            Error::config(format!("write_mode: {mode} needs a SQL sink"))
+            Error::config(format!("write_mode: {mode} needs a SQL or Iceberg sink"))
                 .fix(format!("use one such as Postgres, or write_mode: {others}"))
         } else if source.has_changes && modes.any(replaces) {
             Error::config("changes cannot replace a table's rows")

@@ -123,13 +123,15 @@ impl Partitioning {
             || self.time_fields.iter().any(|name| moves(name, true))
     }
 
-    /// About fields that `schema` lacks, or that cannot give a time.
-    pub fn warnings(&self, schema: &Schema) -> impl Iterator<Item = String> {
+    /// About fields that `schema` lacks, or that cannot give a time. Without folders, only the former.
+    pub fn warnings(&self, schema: &Schema, has_folders: bool) -> impl Iterator<Item = String> {
+        let effect =
+            if has_folders { format!(", so rows go to {NULL_PARTITION}") } else { String::new() };
         let missing = |option: &str, name: &String| {
             let mut paths = Vec::new();
             schema.visit(|path, _| paths.push(path.to_owned()));
             format!(
-                "{option} names \"{name}\", which is no column, so rows go to {NULL_PARTITION}; {}",
+                "{option} names \"{name}\", which is no column{effect}; {}",
                 suggest(name, paths)
             )
         };
@@ -152,7 +154,7 @@ impl Partitioning {
         match &times[..] {
             [] => warnings
                 .extend(self.time_fields.first().map(|name| missing("batch_time_fields", name))),
-            [first, ..] if !times.iter().any(may_be_time) => warnings.push(format!(
+            [first, ..] if has_folders && !times.iter().any(may_be_time) => warnings.push(format!(
                 "\"{}\" is {}, so rows where it is no ISO 8601 time go to {NULL_PARTITION}",
                 first.name, first.ty
             )),
@@ -161,7 +163,7 @@ impl Partitioning {
         let hidden = self
             .time_keys
             .iter()
-            .filter(|key| schema.fields.iter().any(|field| field.name == **key));
+            .filter(|key| has_folders && schema.fields.iter().any(|field| field.name == **key));
         warnings.extend(hidden.map(|key| {
             format!("readers of partitions will show the folder {key}= in place of the column \"{key}\"; rename_fields can move it")
         }));

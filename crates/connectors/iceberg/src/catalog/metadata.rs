@@ -8,7 +8,10 @@ use std::sync::Arc;
 use flate2::Compression;
 use flate2::read::MultiGzDecoder;
 use flate2::write::GzEncoder;
-use iceberg::spec::{MAIN_BRANCH, Schema, TableMetadata, TableMetadataBuildResult};
+use iceberg::spec::{
+    MAIN_BRANCH, Schema, SnapshotReference, SnapshotRetention, TableMetadata,
+    TableMetadataBuildResult,
+};
 use iceberg::{TableRequirement, TableUpdate};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -31,13 +34,7 @@ pub(super) struct Outline {
     format_version: u64,
     pub last_updated_ms: Option<i64>,
     current_snapshot_id: Option<i64>,
-    refs: Option<HashMap<String, Reference>>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "kebab-case")]
-struct Reference {
-    snapshot_id: i64,
+    refs: Option<HashMap<String, SnapshotReference>>,
 }
 
 impl Outline {
@@ -50,12 +47,10 @@ impl Outline {
         self.current_snapshot_id.filter(|&id| id != -1)
     }
 
-    fn into_refs(self) -> HashMap<String, i64> {
-        let main = self.current_snapshot_id().map(|id| (MAIN_BRANCH.to_owned(), id));
-        let named = self.refs.into_iter().flatten();
-        main.into_iter()
-            .chain(named.map(|(name, reference)| (name, reference.snapshot_id)))
-            .collect()
+    fn into_refs(self) -> HashMap<String, SnapshotReference> {
+        let branch = |id| SnapshotReference::new(id, SnapshotRetention::branch(None, None, None));
+        let main = self.current_snapshot_id().map(|id| (MAIN_BRANCH.to_owned(), branch(id)));
+        main.into_iter().chain(self.refs.into_iter().flatten()).collect()
     }
 }
 

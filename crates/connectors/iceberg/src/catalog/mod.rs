@@ -8,7 +8,7 @@ mod rest;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use iceberg::spec::{Schema, TableMetadata};
+use iceberg::spec::{Schema, SnapshotReference, TableMetadata};
 use iceberg::{TableRequirement, TableUpdate};
 use skippr_error::Result;
 
@@ -62,7 +62,7 @@ pub struct Table {
     /// The file that `metadata` came from.
     pub metadata_location: String,
     /// Its branches and tags. [`TableMetadata`] has no way to list them.
-    pub refs: HashMap<String, i64>,
+    pub refs: HashMap<String, SnapshotReference>,
     /// With the credentials that the catalog has lent for this table, if any.
     pub storage: Arc<dyn Storage>,
 }

@@ -146,15 +146,7 @@ impl<'a> Evolution<'a> {
                 continue;
             };
             self.dropped.remove(&path);
-            let is_untyped = scalar_of(&stored[at], &self.ids.refined) == Some(Type::Null);
-            fields[at] = match &field.ty {
-                Type::Null | Type::String | Type::Json => {
-                    self.follow(&stored[at], &field.ty, &path)?
-                }
-                // It has nothing but nulls, so there is nothing to convert.
-                _ if is_untyped => self.ids.new_field(field),
-                ty => self.follow(&stored[at], ty, &path)?,
-            };
+            fields[at] = self.follow(&stored[at], &field.ty, &path)?;
             if above.is_empty() && std::mem::take(&mut self.is_converting) {
                 match self.partition_columns.contains(&*path) {
                     true => self.reused_column = Some(path.clone()),

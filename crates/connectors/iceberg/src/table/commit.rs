@@ -159,8 +159,8 @@ impl Transaction<'_> {
         let earlier = || self.contents.files.iter().filter(|file| file.is_committed());
         let touched: HashSet<&Partition> =
             earlier().filter(|it| it.is_removed).map(|it| &it.partition).collect();
-        let matters =
-            |partition: &Partition| isolation != Isolation::Rewrite || touched.contains(partition);
+        let is_partial = isolation == Isolation::Rewrite && !touched.is_empty();
+        let matters = |partition: &Partition| !is_partial || touched.contains(partition);
         let delete_files = |contents: &'_ Contents| -> HashSet<String> {
             let all = contents.delete_files.iter().filter(|(partition, _)| matters(partition));
             all.flat_map(|(_, entries)| entries)

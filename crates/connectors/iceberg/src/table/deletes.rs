@@ -16,6 +16,12 @@ use crate::parquet::{Positions, write_positions};
 const FEW_POSITIONS: u64 = 20_000;
 
 impl Transaction<'_> {
+    /// Removes all that the table has, and says whether it has any. They must name no live file.
+    pub fn remove_delete_files(&mut self) -> bool {
+        self.removed_delete_files.extend(self.contents.delete_files.values().flatten().cloned());
+        !self.removed_delete_files.is_empty()
+    }
+
     /// Writes at most one delete file for each partition whose rows have changed.
     pub(super) fn write_deletes(&mut self) -> Result<()> {
         let mut partitions = HashMap::<Partition, Vec<FileId>>::new();

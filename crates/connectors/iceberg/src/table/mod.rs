@@ -5,6 +5,7 @@ mod contents;
 mod deletes;
 mod manifests;
 mod naming;
+mod reading;
 mod snapshot;
 mod transaction;
 mod writing;

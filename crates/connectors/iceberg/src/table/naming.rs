@@ -88,3 +88,45 @@ impl FileNames {
         format!("{}{:0NUMBER_DIGITS$}.avro", self.stems[1], self.count)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use iceberg::spec::{FormatVersion, PartitionSpec, Schema, SortOrder, TableMetadataBuilder};
+
+    use super::*;
+
+    #[test]
+    fn only_names_of_our_own_for_this_table_are_known() {
+        let (schema, spec) =
+            (Schema::builder().build().unwrap(), PartitionSpec::unpartition_spec());
+        let order = SortOrder::unsorted_order();
+        let table = TableMetadataBuilder::new(
+            schema,
+            spec,
+            order,
+            "/t".into(),
+            FormatVersion::V2,
+            [].into(),
+        );
+        let uuid = "01234567-0000-7000-8000-000089abcdef".parse().unwrap();
+        let table = table.unwrap().assign_uuid(uuid).build().unwrap().metadata;
+        let mut names = FileNames::new(&table, 255);
+        assert_eq!(
+            names.next_parquet(),
+            "/t/data/skippr-0123456789abcdef-0-00000000000000ff-00001.parquet"
+        );
+        assert_eq!(
+            names.next_avro(),
+            "/t/metadata/01234567-89ab-cdef-0000-0000000000ff-m00000000002.avro"
+        );
+        for (name, base) in [
+            ("skippr-0123456789abcdef-17-00000000000000ff-00001.parquet", Some(17)),
+            ("01234567-89ab-cdef-0000-0000000000ff-m170000000002.avro", Some(17)),
+            ("skippr-0123456789abcdee-17-00000000000000ff-00001.parquet", None),
+            ("skippr-0123456789abcdef-17-00000000000000ff-00001 (copy).parquet", None),
+            ("01234567-89ab-cdef-0000-0000000000ff-m0.avro", None),
+        ] {
+            assert_eq!(base_of_name(&table, name), base, "{name}");
+        }
+    }
+}

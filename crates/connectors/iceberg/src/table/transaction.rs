@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use iceberg::TableUpdate;
-use iceberg::spec::{Schema, TableMetadata, UnboundPartitionSpec};
+use iceberg::spec::{Schema, SortField, SortOrder, TableMetadata, UnboundPartitionSpec};
 use roaring::RoaringBitmap;
 use skippr_connector::ScratchFolder;
 use skippr_error::{Error, Result};
@@ -73,7 +73,13 @@ impl<'a> Transaction<'a> {
         }
         let mut builder = (**base).clone().into_builder(None);
         if !has_schema {
+            let order = followed_sort_order(base, &schema);
             builder = builder.add_current_schema(schema).or_invalid("the new schema")?;
+            if order.fields != base.default_sort_order().fields {
+                let sorted =
+                    builder.add_sort_order(order).and_then(|it| it.set_default_sort_order(-1));
+                builder = sorted.or_invalid("the new sort order")?;
+            }
         }
         if !has_spec {
             builder =
@@ -136,6 +142,19 @@ impl<'a> Transaction<'a> {
             log::info!("{}", error.summary());
         }
     }
+}
+
+/// The table's sort order, with the ids that its columns have in `schema`.
+fn followed_sort_order(table: &TableMetadata, schema: &Schema) -> SortOrder {
+    let follow = |field: &SortField| {
+        let source =
+            schema.field_by_name(table.current_schema().name_by_field_id(field.source_id)?)?;
+        field.transform.result_type(&source.field_type).ok()?;
+        Some(SortField { source_id: source.id, ..field.clone() })
+    };
+    let fields: Vec<SortField> =
+        table.default_sort_order().fields.iter().filter_map(follow).collect();
+    SortOrder { order_id: (!fields.is_empty()).into(), fields }
 }
 
 impl Drop for Transaction<'_> {

@@ -37,7 +37,8 @@ impl Upkeep<'_> {
         let mut transaction = self.begin(table)?;
         transaction.contents.list()?;
         let groups = plan(&transaction.contents, effort)?;
-        if groups.is_empty() {
+        // With no file left that has a deleted row, any delete files are of files that are gone.
+        if groups.is_empty() && !(effort == Effort::Thorough && transaction.remove_delete_files()) {
             return Ok(None);
         }
         groups.iter().try_for_each(|files| transaction.rewrite(files))?;

@@ -8,7 +8,7 @@ use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use iceberg::TableUpdate;
-use iceberg::spec::{MAIN_BRANCH, ManifestFile, SnapshotRef, TableMetadata};
+use iceberg::spec::{MAIN_BRANCH, ManifestFile, SnapshotRef, SnapshotRetention, TableMetadata};
 use skippr_aws::side_by_side;
 use skippr_connector::Compaction;
 use skippr_error::Result;
@@ -47,7 +47,12 @@ impl Upkeep<'_> {
     ) -> Result<Compaction> {
         let (metadata, nothing) = (table.metadata.clone(), Ok(Compaction::default()));
         // Another table may have been made from this one's files.
-        if metadata.current_snapshot().is_none() || number(&metadata, "gc.enabled") == Some(false) {
+        if metadata.current_snapshot().is_none()
+            || metadata
+                .properties()
+                .get("gc.enabled")
+                .is_some_and(|it| !it.eq_ignore_ascii_case("true"))
+        {
             return nothing;
         }
         let (mark, next) = (cleaned_below(&metadata), metadata.next_sequence_number());
@@ -102,20 +107,8 @@ impl Upkeep<'_> {
         let chosen = self
             .retention
             .or(number(metadata, "history.expire.max-snapshot-age-ms").map(Duration::from_millis));
-        let fewest = number(metadata, "history.expire.min-snapshots-to-keep").unwrap_or(1).max(1);
-        let branches =
-            table.refs.iter().filter(|(name, _)| *name != MAIN_BRANCH).map(|(_, id)| *id);
-        let main = Vec::from_iter(ancestors(metadata, metadata.current_snapshot_id()));
-        let on_main: HashSet<i64> = main.iter().map(|it| it.snapshot_id()).collect();
-        let mut kept: HashSet<i64> = main.iter().take(fewest).map(|it| it.snapshot_id()).collect();
-        for head in branches {
-            kept.insert(head);
-            kept.extend(
-                ancestors(metadata, Some(head))
-                    .map(|it| it.snapshot_id())
-                    .take_while(|id| !on_main.contains(id)),
-            );
-        }
+        let now = chrono::Utc::now().timestamp_millis();
+        let kept = kept_by_refs(table, chosen.unwrap_or(USUAL_RETENTION), now);
         let followed: HashMap<i64, i64> = metadata
             .history()
             .windows(2)
@@ -123,7 +116,7 @@ impl Upkeep<'_> {
             .collect();
         let mut all = Vec::from_iter(metadata.snapshots());
         all.sort_by_key(|snapshot| std::cmp::Reverse(snapshot.sequence_number()));
-        let (now, mut later) = (chrono::Utc::now().timestamp_millis(), None);
+        let mut later = None;
         let is_expired = |(count, snapshot): &(usize, &SnapshotRef)| {
             let next_made =
                 later.replace(snapshot.timestamp_ms()).unwrap_or(snapshot.timestamp_ms());
@@ -143,6 +136,35 @@ impl Upkeep<'_> {
         };
         all.into_iter().enumerate().filter(is_expired).map(|(_, snapshot)| snapshot).collect()
     }
+}
+
+/// The snapshots that tags name, and those that branches ask to keep. One other than the main branch
+/// keeps all that it alone has, since we do not write to it.
+fn kept_by_refs(table: &Table, usual: Duration, now: i64) -> HashSet<i64> {
+    let metadata = &table.metadata;
+    let fewest: i32 = number(metadata, "history.expire.min-snapshots-to-keep").unwrap_or(1);
+    let on_main: HashSet<i64> =
+        ancestors(metadata, metadata.current_snapshot_id()).map(|it| it.snapshot_id()).collect();
+    let mut kept = HashSet::from_iter(metadata.current_snapshot_id());
+    for (name, reference) in &table.refs {
+        kept.insert(reference.snapshot_id);
+        let SnapshotRetention::Branch { min_snapshots_to_keep, max_snapshot_age_ms, .. } =
+            reference.retention
+        else {
+            continue;
+        };
+        let age = max_snapshot_age_ms
+            .or((name != MAIN_BRANCH).then(|| usual.as_millis().try_into().unwrap_or(i64::MAX)));
+        let own = ancestors(metadata, Some(reference.snapshot_id)).zip(0..).filter(
+            |(snapshot, count)| {
+                *count < min_snapshots_to_keep.unwrap_or(fewest)
+                    || age.is_some_and(|age| now.saturating_sub(snapshot.timestamp_ms()) < age)
+                    || !on_main.contains(&snapshot.snapshot_id())
+            },
+        );
+        kept.extend(own.map(|(snapshot, _)| snapshot.snapshot_id()));
+    }
+    kept
 }
 
 /// The files that we have written below `mark`, and that no snapshot of `table` needs.
