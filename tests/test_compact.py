@@ -2,6 +2,7 @@
 
 import json
 import random
+import shutil
 import time
 
 import pyarrow.parquet as pq
@@ -340,3 +341,19 @@ def test_athena_keeps_its_partitions(project, lake):
     assert compact(project) == {"p": (9, 3)}
     assert (lake.rows(), set(lake.partitions())) == (rows, partitions)
     assert len(lake.bucket.keys("out/")) == 3
+
+
+@pytest.mark.slow
+def test_removed_partition_does_not_pass_a_logs_rows_for_another_inputs(project):
+    project.configure(sink={}, transform=BY_K)
+    project.write("b.jsonl", lines({"id": 900, "k": "x"}, {"id": 901, "k": "x"}))
+    for number in [500, 501, 502, *range(66)]:
+        project.append("log.jsonl", lines({"id": number, "k": "y"}))
+        if number not in (500, 501):
+            project.sync()
+    shutil.rmtree(project.root / "out/p/k=x")
+    before = set(project.ids())
+    compact(project)
+    project.write("b.jsonl", lines({"id": 910, "k": "z"}))
+    assert "log.jsonl" in reload(project, "b.jsonl", code=1).stderr
+    assert set(project.ids()) == before

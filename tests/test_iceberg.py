@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import re
 import shutil
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
@@ -324,3 +325,33 @@ def test_row_that_is_not_read_again_keeps_its_old_value(project, database, icebe
         (None, datetime(2026, 1, 1, 10)),
         (datetime(2026, 1, 2, 9, tzinfo=UTC), None),
     ]
+
+
+def test_hashed_values_leave_the_storage_with_their_snapshots(project, iceberg_folder):
+    project.env["KEY"] = "s3cret"
+    project.load("a.jsonl", lines({"id": 1, "email": "ada@example.com"}))
+    hashing = {"hash_fields": ["email"], "hash_key": "${KEY}"}
+    iceberg_folder.configure(sink={"keep_snapshots_seconds": 0}, transform=hashing)
+    project.run("reload", "--namespace", "p", "--yes")
+    assert compact(project)["snapshots_expired"] == compact(project)["unused_files_removed"] == 0
+    assert [path for path in iceberg_folder.files() if b"ada@" in iceberg_folder.read(path)] == []
+    assert len(iceberg_folder.rows()) == 1
+
+
+@pytest.mark.parametrize("pipeline", [{"deletes": "mark"}, {"write_mode": "history"}])
+def test_errors_name_a_reload_that_mends_a_new_key_and_a_dropped_table(mirror, pipeline):
+    def mend(said):
+        mirror.project.run(*re.search("`skipprd (reload.*?)`", said)[1].split(), "--yes")
+        mirror.assert_equal("t")
+
+    mirror.into("Iceberg", warehouse="lake")
+    mirror.follow(pipeline)
+    mirror.sql("CREATE TABLE t (id int PRIMARY KEY, k int); INSERT INTO t VALUES (1, 1)")
+    mirror.sync()
+    shutil.rmtree(mirror.project.root / "lake/default/t")
+    mirror.sql("INSERT INTO t VALUES (2, 2)")
+    mend(mirror.sync(code=1))
+    mirror.sql("ALTER TABLE t DROP CONSTRAINT t_pkey, ADD PRIMARY KEY (id, k)")
+    mirror.sql("INSERT INTO t VALUES (1, 2)")
+    mirror.sync(code=1)
+    mend(mirror.project.run("reload", "--namespace", "t", "--yes", code=1).stderr)

@@ -204,11 +204,8 @@ def test_rows_are_not_taken_for_another_kind(project, iceberg_folder):
     place.configure(**MERGE)
     project.write("c.jsonl", valued([1], 3))
     assert "it keeps a history" in project.sync(code=1)
-    place.table().delete("_skippr_valid_to IS NOT NULL")
-    with place.table().update_schema() as schema:
-        schema.delete_column("_skippr_valid_from").delete_column("_skippr_valid_to")
-    project.sync()
-    assert place.rows() == [{"id": 1, "v": 3}, {"id": 2, "v": 1}]
+    project.run("reload", "--namespace", "p", "--drop-missing", "--yes")
+    assert place.sql("SELECT id, v FROM p ORDER BY 1") == [(1, 3), (2, 1)]
 
 
 def test_deletes_that_another_engine_has_left_do_not_make_a_table_empty(project, iceberg_folder):

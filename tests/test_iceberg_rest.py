@@ -165,6 +165,7 @@ def test_refusals_give_the_cause_and_the_rows_wait(project, rest):
         (is_commit, error(400, "BadRequestException", "too many"), "too many"),
         (is_commit, error(500, "CommitStateUnknownException"), "busy or failing"),
         (is_load, (404, b"<html>no route</html>"), "check catalog.uri"),
+        (is_load, error(404, "NotFoundException", "No s3://b/table v1.json"), "No s3://b/"),
         (is_load, (200, b"<html>log in</html>"), "not from an Iceberg catalog"),
         (is_load, (307, b"", ("Location", rest.proxy.url)), "redirects"),
         (is_load, edited({"location": "gs://lake/p"}), "starts with gs://"),
@@ -176,6 +177,28 @@ def test_refusals_give_the_cause_and_the_rows_wait(project, rest):
         said = project.sync(code=1)
         assert expected in said and TOKEN not in said, said
     rest.proxy.fault, _ = at_first(is_commit, lambda: error(503, "ServiceUnavailableException"))
+    project.sync()
+    assert ids_in(rest) == [1, 2]
+
+
+def test_commit_that_lands_after_its_repetition_was_refused_has_its_files(project, rest):
+    project.sync()
+    project.write("b.jsonl", ids(2))
+    delayed = []
+
+    def answer(request):
+        if is_commit(request):
+            delayed.append(request)
+            return error(403, "ForbiddenException") if delayed[1:] else error(504, "Timeout")
+        status, found = forward(rest, request)
+        # This emulator tells its clients to delete nothing, which would hide the fault.
+        found.get("config", {}).pop("s3.delete-enabled", None)
+        found.get("defaults", {}).pop("s3.delete-enabled", None)
+        return status, found
+
+    rest.proxy.fault = answer
+    project.sync(code=1)
+    assert forward(rest, delayed[0])[0] == 200
     project.sync()
     assert ids_in(rest) == [1, 2]
 

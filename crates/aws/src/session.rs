@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::{Duration, Instant, SystemTime};
 
 use aws_credential_types::Credentials;
-use skippr_error::{Error, Result};
+use skippr_error::{Error, ErrorKind, Result};
 use skippr_http::Uri;
 
 use crate::chain;
@@ -159,12 +159,13 @@ impl Session {
     pub(crate) fn send(&self, request: &Request) -> Outcome<Reply> {
         let (mut attempts, mut has_moved, start) = (0, false, Instant::now());
         let (mut retries, mut has_renewed) = (Retries::default(), false);
+        let mut may_yet_apply = false;
         loop {
             let (region, credentials) = (self.region()?, self.credentials()?);
             let origin = self.origin(request.bucket, &region)?;
             let signed = self.signed(request, &origin, &region, credentials.as_ref())?;
             let reply = exchange(signed, *SILENCE + request.wait);
-            let failure = match reply.map(|reply| (request.judge(&reply), reply)) {
+            let mut failure = match reply.map(|reply| (request.judge(&reply), reply)) {
                 Ok((Verdict::Done, reply)) => return Ok(reply),
                 Ok((Verdict::Unknown, _)) => Failure::garbled(request, self.place()),
                 Ok((Verdict::Refused, reply)) => {
@@ -204,8 +205,13 @@ impl Session {
                 || start.elapsed() > PATIENCE + request.wait
                 || !retries.pause()
             {
+                // A refusal says nothing of an earlier attempt that got no answer.
+                if may_yet_apply && request.method != "GET" {
+                    failure.error.kind = ErrorKind::Retry;
+                }
                 return Err(failure);
             }
+            may_yet_apply |= !(400..500).contains(&failure.status);
         }
     }
 

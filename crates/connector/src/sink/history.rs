@@ -1,5 +1,6 @@
 //! What a sink should hold of a table according to the log, and how it may differ from that.
 
+use skippr_error::shell_word;
 use skippr_wal::{Replaced, SinkFacts, State, TableId, TableQueue, WriteMode};
 
 use super::LoadId;
@@ -27,6 +28,13 @@ impl LoadId {
         };
         let (pipeline, state) = (format!("{label}{suffix}"), state.id.clone());
         Self { pipeline, state, namespace: namespace.into(), table: table.into(), sequence }
+    }
+
+    /// The command that reads its namespace again, with `more` at its end, for a sink's messages.
+    pub fn reload_command(&self, more: &str) -> String {
+        // With a dot, the name that a sink knows may start with a workspace.
+        let pipeline = if self.pipeline.contains('.') { "PIPELINE" } else { &self.pipeline };
+        format!("`skipprd reload -p {pipeline} --namespace {}{more}`", shell_word(&self.namespace))
     }
 
     /// Tells its loads from all others that its table gets. A rename does not change it.

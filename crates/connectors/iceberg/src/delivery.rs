@@ -85,6 +85,11 @@ impl<'a> Delivery<'a> {
         self.catalog.create(self.name, Evolution::first_schema(self.load)?, properties.into())
     }
 
+    /// The command that replaces all rows.
+    fn refill(&self) -> String {
+        self.load.id.reload_command(" --drop-missing")
+    }
+
     /// The primary key and `order_by` of a merge.
     fn key(&self) -> Option<(&'a [String], &'a [String])> {
         let WriteMode::Merge { primary_key, order_by, .. } = &self.load.mode else { return None };
@@ -181,10 +186,7 @@ impl<'a> Delivery<'a> {
             return Err(Error::config(format!(
                 "its key column \"{name}\" has a type that its values do not convert to"
             ))
-            .fix(format!(
-                "load it again with `skipprd reload -p {} --drop-missing`",
-                load.id.pipeline
-            )));
+            .fix(format!("load it again with {}", self.refill())));
         }
         let spares = Vec::from_iter(layout.renewed.iter().map(|[_, spare]| spare));
         Merge::new(transaction, load, key, &spares)?
@@ -209,9 +211,12 @@ impl<'a> Delivery<'a> {
         else {
             return Ok(());
         };
-        Err(Error::state(format!("it was rolled back to before \"{}\" got its present type", lost.name))
-            .cause("that column now reads as null in all of its rows")
-            .fix(format!("make its latest snapshot the current one again; or run `skipprd reload -p {} --drop-missing`", self.load.id.pipeline)))
+        Err(Error::state(format!(
+            "it was rolled back to before \"{}\" got its present type",
+            lost.name
+        ))
+        .cause("that column now reads as null in all of its rows")
+        .fix(format!("make its latest snapshot the current one again; or run {}", self.refill())))
     }
 
     /// Rows that were told apart in another way would be taken for what they are not.
@@ -227,7 +232,10 @@ impl<'a> Delivery<'a> {
         {
             return Err(Error::config("it keeps a history")
                 .cause("it has several versions of a row, and write_mode is not history")
-                .fix("set write_mode: history; or delete the rows that have a _skippr_valid_to, and drop that column and _skippr_valid_from"));
+                .fix(format!(
+                    "set write_mode: history; or give up the old versions with {}",
+                    self.refill()
+                )));
         }
         let (former, key) = (&load.history.queue.sink.merge_key, self.key().unwrap_or_default().0);
         let is_same = former.len() == key.len() && former.iter().all(|name| key.contains(name));
@@ -238,9 +246,9 @@ impl<'a> Delivery<'a> {
         Err(Error::config("its key has changed")
             .cause(format!("its rows were merged by ({former}), and these would be by ({key})"))
             .fix(format!(
-                "set primary_key: [{former}] if that still tells rows apart; or run `skipprd reload -p {} --drop-missing`; \
+                "set primary_key: [{former}] if that still tells rows apart; or run {}; \
                  or, if its rows are right under the new key, sync once with --append-anyway",
-                load.id.pipeline
+                self.refill()
             )))
     }
 

@@ -49,11 +49,11 @@ pub(crate) fn damaged(location: &str, cause: io::Error) -> Error {
     Error::state(format!("{location} is damaged"))
         .cause(cause)
         .quoting_input("it is no valid Parquet")
-        .fix("restore the file, or load the table again with `skipprd reload --drop-missing`")
+        .fix("restore the file, or run `skipprd reload --namespace NAME --drop-missing`")
 }
 
 pub(crate) fn missing(location: &str) -> Error {
     Error::new(skippr_error::ErrorKind::Retry, format!("{location} is missing"))
         .cause("its snapshot has just expired, or someone has deleted it")
-        .fix("run the command again; if it is still missing, restore it")
+        .fix("run the command again; if it is still missing, restore it, or run `skipprd reload --namespace NAME --drop-missing`")
 }

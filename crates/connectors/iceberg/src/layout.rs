@@ -127,10 +127,16 @@ impl Layout {
             RecordBatch::try_new(stored.clone(), arrays.collect::<Result<_>>()?).map_err(arranging)
         };
         let columns = crate::schema::Columns::of(&mixed)?;
-        (load.notify)(SinkNotice::Rewriting { done: 0, files: files.len() });
+        // The notice names the fields that have former types.
+        let notify = |done| {
+            if !load.former_types().is_empty() {
+                (load.notify)(SinkNotice::Rewriting { done, files: files.len() });
+            }
+        };
+        notify(0);
         for (done, file) in files.iter().enumerate() {
             transaction.rewrite_as(&[*file], &columns, convert)?;
-            (load.notify)(SinkNotice::Rewriting { done: done + 1, files: files.len() });
+            notify(done + 1);
         }
         Ok(())
     }
@@ -140,7 +146,7 @@ impl Layout {
     pub fn finish(&self, transaction: &mut Transaction) -> Result<Vec<String>> {
         let (mut warnings, mut unneeded) = (Vec::new(), Vec::new());
         warnings.extend(self.reused_column.iter().map(|name| {
-            format!("the table is partitioned by \"{name}\", which has a new type, so its earlier snapshots have expired")
+            format!("the table is or was partitioned by \"{name}\", which has a new type, so its earlier snapshots have expired")
         }));
         for [name, spare] in &self.renewed {
             let (contents, column) = (&transaction.contents, transaction.columns.select([spare]));

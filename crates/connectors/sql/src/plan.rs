@@ -248,10 +248,8 @@ fn typed_blind(table: &Table, MappedColumn { name, ty, .. }: &MappedColumn, id: 
 }
 
 /// The command that reads a load's namespace again, under the config as it is by then.
-pub(crate) fn reload(LoadId { pipeline, namespace, .. }: &LoadId) -> String {
-    // With a dot, the name that a sink knows may start with a workspace.
-    let pipeline = if pipeline.contains('.') { "PIPELINE" } else { pipeline };
-    format!("`skipprd reload -p {pipeline} --namespace {namespace}`")
+pub(crate) fn reload(id: &LoadId) -> String {
+    id.reload_command("")
 }
 
 /// A limit of the table must not be reported as the fault of a row.

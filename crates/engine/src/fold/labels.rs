@@ -16,6 +16,8 @@ pub(super) struct Placed<'a> {
     pub runs: Vec<(u64, u64, &'a str)>,
     /// The inputs that may have further rows in it.
     pub among: BTreeSet<&'a str>,
+    /// One of its partitions may be gone, and the rows of those inputs would hide that from a count.
+    pub may_lack_files: bool,
 }
 
 impl<'a> Placed<'a> {
@@ -37,6 +39,7 @@ impl<'a> Placed<'a> {
     /// rows lie as they did in their segment.
     pub fn by_position(&self, rows: u64, is_in_order: bool) -> Option<Vec<(&'a str, u64)>> {
         let filler = match (rows > self.rows(), Vec::from_iter(&self.among).as_slice()) {
+            (false, _) if self.may_lack_files => return None,
             (false, _) => None,
             (true, [only]) => Some(**only),
             (true, _) => return None,

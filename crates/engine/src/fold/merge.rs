@@ -9,6 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use skippr_connector::lineage::SOURCE;
 use skippr_connector::{Lake, LoadId, PartFile, Stop};
 use skippr_error::{Error, ErrorKind, Result};
+use skippr_schema::names::path_component;
 use skippr_wal::{
     Change, InputRuns, PartId, QueueId, Removal, Replaced, Segment, State, UNPLACED_INPUTS,
 };
@@ -24,6 +25,8 @@ use crate::pipeline::Pipeline;
 
 /// How often in a row a round starts again because another program has taken some of its files.
 const ATTEMPTS: usize = 5;
+/// Of the 255 bytes that a file's name may have, this leaves room for the rest of a merged one's.
+const LONGEST_LABEL: usize = 190;
 
 /// Merges one table's files, a round at a time.
 pub(crate) struct Merger<'a> {
@@ -56,6 +59,12 @@ impl Merger<'_> {
     pub fn carry_round(&mut self) -> Result<bool> {
         let (staging, state) = (self.committer.stage(), self.committer.read(State::tables_only)?);
         let (pipeline, id) = (self.pipeline, self.id);
+        if path_component(&pipeline.label).len() > LONGEST_LABEL {
+            return Err(Error::config(
+                "the pipeline's name is too long for the name of a merged file",
+            )
+            .fix("give it a shorter one with `skipprd rename`"));
+        }
         let Some(queue) = state.queue(id) else { return Ok(false) };
         let columns = SegmentColumns::of(schema_of(&state, &id.table), false);
         let folder = Folder { pipeline, id, staging: &staging, columns };

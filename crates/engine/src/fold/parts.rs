@@ -103,12 +103,11 @@ impl<'a> LakeTable<'a> {
         for part in parts.values_mut() {
             part.placed.runs.sort();
             // If a file is gone, the rows of the later ones are no longer where the log has them.
-            part.is_in_order = match part.files.first() {
-                Some(file) if file.position.is_some() && !file.folder().is_empty() => {
-                    has_all_files || part.placed.among.is_empty()
-                }
-                _ => part.files.len() == 1,
-            };
+            let is_partitioned = part.files.first().is_some_and(|file| !file.folder().is_empty());
+            part.placed.may_lack_files =
+                is_partitioned && !has_all_files && !part.placed.among.is_empty();
+            let is_merged = is_partitioned && part.files[0].position.is_some();
+            part.is_in_order = !part.placed.may_lack_files && (is_merged || part.files.len() == 1);
         }
         Ok(parts)
     }

@@ -62,6 +62,10 @@ impl Pipeline {
     /// What to do about a table that has lost rows.
     pub(crate) fn advice_to_refill(&self, id: &QueueId) -> String {
         match self.reload_command(id) {
+            // Without that, a merge is reloaded into the rows that the table should have.
+            Some(command) if matches!(self.mode_of(id), WriteMode::Merge { .. }) => {
+                format!("run {} --drop-missing` to load it again", command.trim_end_matches('`'))
+            }
             Some(command) => format!("run {command} to load it again"),
             None => format!(
                 "empty the sink and run `skipprd reset -p {}` to load everything again",

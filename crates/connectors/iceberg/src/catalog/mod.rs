@@ -43,7 +43,8 @@ pub trait Catalog: Send + Sync {
 
     /// Applies all of `updates` or none. The error is a conflict if a requirement does not hold, and
     /// may be one if `base` is outdated in any other way. After any error, even a conflict, the
-    /// updates may have been applied all the same, since a reply can be lost.
+    /// updates may have been applied all the same, since a reply can be lost. Only after one of the
+    /// kind `Config` or `State` is it sure that they will not be applied later.
     fn commit(
         &self,
         base: &Table,

@@ -88,7 +88,7 @@ impl Transaction<'_> {
                 (&parent.table, self.updates_for(&parent.table.metadata, snapshot)?);
             // From here on, the files may be needed even though there is an error.
             let mut written = std::mem::take(&mut self.written);
-            let error = match catalog.commit(base, requirements(&base.metadata), updates) {
+            let error = match catalog.commit(base, self.requirements(base), updates) {
                 Ok(table) => return Ok(table),
                 Err(error) => error,
             };
@@ -173,6 +173,18 @@ impl Transaction<'_> {
             .all(|file| live.contains(&file.location))
             && (isolation != Isolation::Serializable || live.len() == earlier().count())
             && delete_files(&self.contents) == delete_files(parent))
+    }
+
+    /// Snapshots expire only while the tags and branches are where they were seen.
+    fn requirements(&self, base: &Table) -> Vec<TableRequirement> {
+        let expires =
+            self.updates.iter().any(|it| matches!(it, TableUpdate::RemoveSnapshots { .. }));
+        let refs = base.refs.iter().filter(|(name, _)| expires && *name != MAIN_BRANCH);
+        let refs = refs.map(|(name, at)| TableRequirement::RefSnapshotIdMatch {
+            r#ref: name.clone(),
+            snapshot_id: Some(at.snapshot_id),
+        });
+        requirements(&base.metadata).into_iter().chain(refs).collect()
     }
 
     fn updates_for(&self, table: &TableMetadata, snapshot: Snapshot) -> Result<Vec<TableUpdate>> {

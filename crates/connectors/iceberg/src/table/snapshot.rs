@@ -87,7 +87,11 @@ impl Transaction<'_> {
             let (kept, entries) = merge_group(parent, group, &removed)?;
             let content =
                 if is_deletes { ManifestContentType::Deletes } else { ManifestContentType::Data };
-            for entries in entries.chunks(MANIFEST_ENTRIES) {
+            // An entry has some of its file's values. Those of removed files get manifests of their
+            // own, which the next snapshot leaves out.
+            let (gone, live): (Vec<_>, Vec<_>) =
+                entries.into_iter().partition(|(_, is_removed)| *is_removed);
+            for entries in live.chunks(MANIFEST_ENTRIES).chain(gone.chunks(MANIFEST_ENTRIES)) {
                 let (location, spec) =
                     (self.names.next_avro(), BoundSpec::of(&self.metadata, spec_id)?);
                 let (manifest, bytes) =

@@ -59,15 +59,18 @@ impl Upkeep<'_> {
         let is_news =
             |all: &[&SnapshotRef]| all.iter().any(|snapshot| snapshot.sequence_number() >= mark);
         // Cleaning reads every manifest, so it waits until a tenth of the time has passed again.
-        if effort == Effort::Routine && !is_news(&self.expired(&table, 1.1)) {
+        if effort == Effort::Routine && !is_news(&self.expired(&table, 1.1, 0)) {
             return nothing;
         }
-        let expired = self.expired(&table, 1.0);
+        let expired = self.expired(&table, 1.0, 1);
         let new_mark = match effort {
             Effort::Routine => {
                 expired.iter().map(|it| it.sequence_number() + 1).max().unwrap_or(0).max(mark)
             }
-            Effort::Thorough if expired.is_empty() && unused_files(&table, next)?.is_empty() => {
+            Effort::Thorough
+                if self.expired(&table, 1.0, 0).is_empty()
+                    && unused_files(&table, next)?.is_empty() =>
+            {
                 return nothing;
             }
             Effort::Thorough => next,
@@ -102,13 +105,14 @@ impl Upkeep<'_> {
 
     /// The snapshots that have not been the current one for `factor` times as long as they are kept.
     /// A query may have begun just before a snapshot was followed, however old that was by then.
-    fn expired<'t>(&self, table: &'t Table, factor: f64) -> Vec<&'t SnapshotRef> {
+    /// `coming` is how many snapshots are about to be added.
+    fn expired<'t>(&self, table: &'t Table, factor: f64, coming: i32) -> Vec<&'t SnapshotRef> {
         let metadata = &table.metadata;
         let chosen = self
             .retention
             .or(number(metadata, "history.expire.max-snapshot-age-ms").map(Duration::from_millis));
         let now = chrono::Utc::now().timestamp_millis();
-        let kept = kept_by_refs(table, chosen.unwrap_or(USUAL_RETENTION), now);
+        let kept = kept_by_refs(table, chosen.unwrap_or(USUAL_RETENTION), now, coming);
         let followed: HashMap<i64, i64> = metadata
             .history()
             .windows(2)
@@ -120,7 +124,10 @@ impl Upkeep<'_> {
         let is_expired = |(count, snapshot): &(usize, &SnapshotRef)| {
             let next_made =
                 later.replace(snapshot.timestamp_ms()).unwrap_or(snapshot.timestamp_ms());
-            let since = followed.get(&snapshot.snapshot_id()).copied().unwrap_or(next_made);
+            let since = match Some(snapshot.snapshot_id()) == metadata.current_snapshot_id() {
+                true => now,
+                false => followed.get(&snapshot.snapshot_id()).copied().unwrap_or(next_made),
+            };
             let usual = if *count as f64 >= MANY_SNAPSHOTS as f64 * factor {
                 SHORT_RETENTION
             } else {
@@ -140,14 +147,15 @@ impl Upkeep<'_> {
 
 /// The snapshots that tags name, and those that branches ask to keep. One other than the main branch
 /// keeps all that it alone has, since we do not write to it.
-fn kept_by_refs(table: &Table, usual: Duration, now: i64) -> HashSet<i64> {
+fn kept_by_refs(table: &Table, usual: Duration, now: i64, coming: i32) -> HashSet<i64> {
     let metadata = &table.metadata;
     let fewest: i32 = number(metadata, "history.expire.min-snapshots-to-keep").unwrap_or(1);
     let on_main: HashSet<i64> =
         ancestors(metadata, metadata.current_snapshot_id()).map(|it| it.snapshot_id()).collect();
-    let mut kept = HashSet::from_iter(metadata.current_snapshot_id());
+    let mut kept = HashSet::from_iter(metadata.current_snapshot_id().filter(|_| coming == 0));
     for (name, reference) in &table.refs {
-        kept.insert(reference.snapshot_id);
+        let later = if name == MAIN_BRANCH { coming } else { 0 };
+        kept.extend((later == 0).then_some(reference.snapshot_id));
         let SnapshotRetention::Branch { min_snapshots_to_keep, max_snapshot_age_ms, .. } =
             reference.retention
         else {
@@ -155,7 +163,7 @@ fn kept_by_refs(table: &Table, usual: Duration, now: i64) -> HashSet<i64> {
         };
         let age = max_snapshot_age_ms
             .or((name != MAIN_BRANCH).then(|| usual.as_millis().try_into().unwrap_or(i64::MAX)));
-        let own = ancestors(metadata, Some(reference.snapshot_id)).zip(0..).filter(
+        let own = ancestors(metadata, Some(reference.snapshot_id)).zip(later..).filter(
             |(snapshot, count)| {
                 *count < min_snapshots_to_keep.unwrap_or(fewest)
                     || age.is_some_and(|age| now.saturating_sub(snapshot.timestamp_ms()) < age)

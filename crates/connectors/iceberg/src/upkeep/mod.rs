@@ -62,21 +62,16 @@ impl<'a> Upkeep<'a> {
             Contents::of(table.clone(), self.cache.clone()).map(|it| it.file_count())
         };
         let (files_before, mut retries) = (count_files(&table)?, Retries::new(self.stop));
-        let mut is_compact = false;
+        let mut files_after = None;
         loop {
-            let outcome = match is_compact {
-                false => self.compact_all(&mut table, &mut retries).map(|()| None),
-                true => self.expire(table.clone(), Effort::Thorough, &mut retries).map(Some),
+            let outcome = match files_after {
+                None => self.compact_all(&mut table, &mut retries).map(|()| None),
+                Some(files_after) => (self.expire(table.clone(), Effort::Thorough, &mut retries))
+                    .map(|cleaned| Some(Compaction { files_before, files_after, ..cleaned })),
             };
             match outcome {
-                Ok(None) => is_compact = true,
-                Ok(Some(cleaned)) => {
-                    return Ok(Some(Compaction {
-                        files_before,
-                        files_after: count_files(&table)?,
-                        ..cleaned
-                    }));
-                }
+                Ok(None) => files_after = Some(count_files(&table)?),
+                Ok(done) => return Ok(done),
                 Err(error) if error.is_conflict() => {
                     retries.pause(error)?;
                     let Some(now) = self.catalog.load(name)? else { return Ok(None) };

@@ -15,7 +15,7 @@ use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use skippr_aws::{Failure, Outcome, Settings};
-use skippr_error::{Error, Result};
+use skippr_error::{Error, ErrorKind, Result};
 
 use super::metadata::{self, conflict};
 use super::{Catalog, Table};
@@ -61,7 +61,14 @@ struct Identifier {
 
 /// A 404 from something in front of the catalog must not read as "there is no such table".
 fn is_missing(failure: &Failure) -> bool {
-    failure.status == 404 && !failure.code.is_empty() && !failure.code.contains("Warehouse")
+    // Catalogs spell it in many ways. Java's have the plainest one for a wrong path or a lost file.
+    let said = failure.error.cause.as_deref().unwrap_or_default().to_lowercase();
+    let is_of_table =
+        !said.contains("://") && ["table ", "namespace "].iter().any(|it| said.contains(it));
+    failure.status == 404
+        && !failure.code.is_empty()
+        && !failure.code.contains("Warehouse")
+        && (failure.code != "NotFoundException" || is_of_table)
 }
 
 impl RestCatalog {
@@ -214,7 +221,16 @@ impl Catalog for RestCatalog {
             _ => {}
         }
         let path = self.tables_path()?;
-        let answer = self.client.repeating(|| self.client.post(&path, &body, &what))?;
+        let answer = match self.client.repeating(|| self.client.post(&path, &body, &what)) {
+            Err(failure) if failure.status == 409 && self.load(name)?.is_none() => {
+                return Err(Error::config(what)
+                    .cause(
+                        "the catalog has something of that name which is no table, such as a view",
+                    )
+                    .fix("rename that, or give the namespace another `table`"));
+            }
+            answer => answer?,
+        };
         let table = self.table(name, answer, None)?;
         // Not every catalog keeps the properties of a new table.
         properties.retain(|key, _| !table.metadata.properties().contains_key(key));
@@ -246,12 +262,14 @@ impl Catalog for RestCatalog {
         });
         let what = format!("cannot commit to the Iceberg table {}", base.full_name);
         let (path, mut attempts) = (self.table_path(&base.name)?, self.client.attempts());
-        loop {
+        let mut may_yet_apply = false;
+        let mut send = || loop {
             let failure = match self.client.post(&path, &body, &what) {
                 Ok(answer) => return self.table(&base.name, answer, Some(base.storage.clone())),
                 Err(failure) if is_missing(&failure) => return Err(conflict(&base.full_name)),
                 Err(failure) => failure,
             };
+            may_yet_apply |= !(400..500).contains(&failure.status);
             // Some catalogs answer 400 to a snapshot that another one's number has overtaken.
             let is_open = failure.status == 400 || (failure.may_pass() && attempts.pause());
             if !is_open {
@@ -264,6 +282,11 @@ impl Catalog for RestCatalog {
             if !failure.may_pass() {
                 return Err(failure.into());
             }
-        }
+        };
+        // A refusal says nothing of an earlier attempt that got no answer.
+        send().map_err(|error| match may_yet_apply && !error.is_conflict() {
+            true => Error { kind: ErrorKind::Retry, ..error },
+            false => error,
+        })
     }
 }
