@@ -32,7 +32,11 @@ ORDERS = """SELECT id, id % 50000 AS customer, (['placed', 'paid', 'sent'])[id %
     (id + {version}) % 99999 / 100 AS total, timestamp '2025-01-01' + to_seconds(id) AS placed_at,
     md5(id::text) AS note, {version}::bigint AS version FROM ({ids})"""
 # Each runs in a process of its own, since a child's peak memory starts at its parent's.
-WRITE = "import duckdb, sys; duckdb.sql(sys.argv[1]).write_csv(sys.argv[2])"
+WRITE = """
+import duckdb, sys
+duckdb.sql("SET enable_progress_bar = false")
+duckdb.sql(sys.argv[1]).write_csv(sys.argv[2])
+"""
 OPEN = """
 import sys, time
 from pyiceberg.table import StaticTable
@@ -142,14 +146,14 @@ def many_merges(binary: Path, folder: Path, merges: int) -> None:
     shutil.rmtree(data, ignore_errors=True)
     data.mkdir()
     everything = ORDERS.format(ids=f"SELECT range AS id FROM range({ROWS})", version=0)
-    python(WRITE, everything, data / "0.csv")
+    python(WRITE, everything, data / "0000.csv")
     project = Project(binary, folder / "work", reading(data), ICEBERG, MERGE)
     project.sync()
     seconds, header = [], "id,customer,status,total,placed_at,note,version\n"
     for version in range(1, merges + 1):
         row = f",7,paid,1.5,2026-01-01 00:00:00,changed,{version}\n"
         records = "".join(f"{key}{row}" for key in rng.sample(range(ROWS), 20))
-        (data / f"{version}.csv").write_text(header + records)
+        (data / f"{version:04}.csv").write_text(header + records)
         seconds.append(timed(project.command("sync", "--once"))[0])
     fresh = Project(binary, folder / "fresh", reading(data), ICEBERG, MERGE)
     fresh.sync()
@@ -171,6 +175,7 @@ def changes(binary: Path, folder: Path, url: str) -> tuple[float, float, float]:
         os.environ["SOURCE"] = own_url
         keys = 'connection_string: "${SOURCE}", tables: orders, cdc_mode: snapshot_then_cdc'
         project = Project(binary, folder / "work", f"{{Postgres: {{{keys}}}}}", ICEBERG)
+        project.table = project.table.with_name("orders")
         source.execute(TABLE)
         source.execute(INSERT.format(1, ROWS))
         stack.callback(subprocess.run, project.command("reset", "--yes"), capture_output=True)
@@ -186,9 +191,8 @@ def changes(binary: Path, folder: Path, url: str) -> tuple[float, float, float]:
         discard = ["pg_recvlogical", "-d", own_url, "-S", "peer", "--start", "-f", os.devnull]
         peer, _ = timed([*discard, "--fsync-interval", "0", *options])
         seconds, peak = project.sync()
-        if [(project.describe("id")[1],)] != source.execute(
-            "SELECT sum(id) FROM orders"
-        ).fetchall():
+        ((expected,),) = source.execute("SELECT sum(id) FROM orders").fetchall()
+        if project.describe("id")[1] != expected:
             sys.exit("the table differs from the source")
         return seconds, peak, peer
 

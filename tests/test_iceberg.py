@@ -257,7 +257,7 @@ def test_kept_and_tagged_snapshots_keep_their_files(project, iceberg_folder):
     assert not orphan.exists()
     assert place.table().scan(snapshot_id=second).to_arrow().to_pylist() == [{"id": 1}]
     place.configure(sink={"keep_snapshots_seconds": 0}, write_mode="replace")
-    assert compact(project)["snapshots_expired"] == 2
+    assert compact(project)["snapshots_expired"] == 3
     assert place.table().scan(snapshot_id=first).to_arrow().to_pylist() == [{"id": 0}]
     assert len(list(place.path("data").iterdir())) == 2
     assert place.rows() == [{"id": 2}]

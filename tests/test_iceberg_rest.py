@@ -1,6 +1,7 @@
 """A REST catalog's logins, refusals and lent keys, which a proxy checks for ministack."""
 
 import contextlib
+import copy
 import hashlib
 import itertools
 import json
@@ -188,7 +189,7 @@ def test_commit_that_lands_after_its_repetition_was_refused_has_its_files(projec
 
     def answer(request):
         if is_commit(request):
-            delayed.append(request)
+            delayed.append(copy.copy(request))
             return error(403, "ForbiddenException") if delayed[1:] else error(504, "Timeout")
         status, found = forward(rest, request)
         # This emulator tells its clients to delete nothing, which would hide the fault.
