@@ -163,9 +163,17 @@ def many_merges(binary: Path, folder: Path, merges: int) -> None:
         sys.exit("the merged table differs from a fresh copy")
     last = statistics.median(seconds[-100:])
     print(f"after {merges:,} merges: {files:.0f} live files; a sync takes {last:.2f} s")
+    compare_scans(folder, [project, fresh])
+    subprocess.run(project.command("compact"), check=True, stdout=subprocess.DEVNULL)
+    print("after compact:")
+    compare_scans(folder, [project, fresh])
+
+
+def compare_scans(folder: Path, both: list[Project]) -> None:
     for reader, scan in SCANS.items():
         with contextlib.chdir(folder):
-            own, copy = (python(OPEN + scan + FASTEST, it.table)[0] for it in (project, fresh))
+            turns = [[python(OPEN + scan + FASTEST, it.table)[0] for it in both] for _ in range(3)]
+        own, copy = map(min, zip(*turns, strict=True))
         print(f"{reader} scans it in {own:.3f} s, a fresh copy in {copy:.3f} s; {own / copy:.2f}")
 
 

@@ -355,3 +355,33 @@ def test_errors_name_a_reload_that_mends_a_new_key_and_a_dropped_table(mirror, p
     mirror.sql("INSERT INTO t VALUES (1, 2)")
     mirror.sync(code=1)
     mend(mirror.project.run("reload", "--namespace", "t", "--yes", code=1).stderr)
+
+
+@pytest.mark.slow
+def test_busy_table_keeps_few_snapshots_and_the_files_that_a_query_may_need(project, iceberg_folder):
+    place = iceberg_folder
+    place.configure(write_mode="replace")
+
+    def load(*numbers):
+        for number in numbers:
+            assert project.load("a.jsonl", ids(number)) == ""
+        return place.table().scan()
+
+    def pass_an_hour():
+        pin = json.loads(place.table().properties["skippr.pinned"])
+        pin = json.dumps(pin | {"at_ms": pin["at_ms"] - 3_600_000})
+        place.table().transaction().set_properties({"skippr.pinned": pin}).commit_transaction()
+
+    first, pinned = load(0), load(*range(1, 121))
+    assert len(place.table().snapshots()) == 100
+    later = load(121)
+    load(*range(122, 230))
+    assert compact(project)["unused_files_removed"] == 0
+    assert first.to_arrow()["id"].to_pylist() == [0]
+    pass_an_hour()
+    assert compact(project)["unused_files_removed"] > 200
+    assert [it.to_arrow()["id"].to_pylist() for it in (pinned, later)] == [[120], [121]]
+    pass_an_hour()
+    compact(project)
+    assert len(list(place.path("data").iterdir())) <= 100
+    assert place.rows() == [{"id": 229}]

@@ -31,7 +31,7 @@ pub struct SinkConfig {
     table_namespace: Option<String>,
     /// What keeps track of the tables. By default the warehouse's own folders do.
     catalog: Option<CatalogConfig>,
-    /// How long a snapshot is kept once another has followed it. Default: 5 days, or an hour beyond a table's last 500.
+    /// How long a snapshot is kept once another has followed it. By default the last 100 are, for up to 5 days.
     keep_snapshots_seconds: Option<u64>,
     #[serde(flatten)]
     access: Access,

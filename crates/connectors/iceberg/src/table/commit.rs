@@ -16,6 +16,8 @@ use crate::errors::OrInvalid;
 use crate::upkeep::cleaned_below;
 
 const ATTEMPTS: u32 = 30;
+/// One that has taken longer looks at the table again before it tries to commit.
+const LONG_TRANSACTION: Duration = Duration::from_secs(2);
 
 /// What other writers may have done meanwhile, without the transaction being worked out again.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -77,6 +79,13 @@ impl Transaction<'_> {
         self.write_deletes()?;
         let changes = self.file_changes(isolation == Isolation::Rewrite);
         let mut table = self.contents.table.clone();
+        // After a failed commit, the snapshots since this one must still be there to tell its outcome.
+        if self.began.elapsed() > LONG_TRANSACTION {
+            let now = catalog
+                .load(&table.name)?
+                .filter(|now| is_unaffected(&table.metadata, &now.metadata));
+            table = now.ok_or_else(Error::conflict)?;
+        }
         loop {
             let mut parent = Contents::unlisted_as(&self.contents, table)?;
             if !self.may_follow(&mut parent, isolation)? {

@@ -12,7 +12,7 @@ use roaring::RoaringBitmap;
 use skippr_error::{Error, Result};
 use skippr_wal::{Segment, Store};
 
-use super::manifests::{BoundSpec, Entry, FileCache};
+use super::manifests::{BoundSpec, Entry, FileCache, read_list};
 use crate::catalog::Table;
 use crate::ledger;
 use crate::parquet::{Matching, Positions, read_positions};
@@ -113,7 +113,7 @@ impl<'a> Contents<'a> {
     pub(super) fn unlisted(table: Table, cache: Arc<FileCache>) -> Result<Self> {
         let snapshot = table.metadata.current_snapshot();
         let manifests =
-            snapshot.map_or(Ok(Vec::new()), |it| FileCache::manifests_of(&table, it))?;
+            snapshot.map_or(Ok(Vec::new()), |it| read_list(&table, it.manifest_list()))?;
         cache.keep(&manifests);
         Ok(Self::with_manifests(table, cache, manifests))
     }

@@ -80,22 +80,16 @@ impl FileCache {
         let live: HashSet<&str> = deletes.map(|entry| entry.file.file_path()).collect();
         lock(&self.positions).retain(|location, _| live.contains(&**location));
     }
-
-    pub fn manifests_of(table: &Table, snapshot: &Snapshot) -> Result<Vec<ManifestFile>> {
-        let location = snapshot.manifest_list();
-        let bytes = table.storage.read(location)?.ok_or_else(|| missing(location))?;
-        let list =
-            ManifestList::parse_with_version(&bytes, FormatVersion::V2).or_invalid(location)?;
-        Ok(list.consume_entries().into_iter().collect())
-    }
-
-    /// As [`FileCache::entries`], for a manifest that is read once.
-    pub fn read_once(table: &Table, manifest: &ManifestFile) -> Result<Vec<Entry>> {
-        read_entries(table, manifest)
-    }
 }
 
-fn read_entries(table: &Table, manifest: &ManifestFile) -> Result<Vec<Entry>> {
+pub(crate) fn read_list(table: &Table, location: &str) -> Result<Vec<ManifestFile>> {
+    let bytes = table.storage.read(location)?.ok_or_else(|| missing(location))?;
+    let list = ManifestList::parse_with_version(&bytes, FormatVersion::V2).or_invalid(location)?;
+    Ok(list.consume_entries().into_iter().collect())
+}
+
+/// Those that are live.
+pub(crate) fn read_entries(table: &Table, manifest: &ManifestFile) -> Result<Vec<Entry>> {
     if !manifest.has_added_files() && !manifest.has_existing_files() {
         return Ok(Vec::new());
     }

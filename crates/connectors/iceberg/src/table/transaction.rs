@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Instant;
 
 use iceberg::TableUpdate;
 use iceberg::spec::{Schema, SortField, SortOrder, TableMetadata, UnboundPartitionSpec};
@@ -31,6 +32,7 @@ pub(crate) struct Transaction<'a> {
     /// These follow the snapshot in the commit.
     pub updates: Vec<TableUpdate>,
     pub(super) forgets_snapshots: bool,
+    pub(super) began: Instant,
     pub(super) names: FileNames,
     pub(super) written: Vec<String>,
     pub(super) added_delete_files: Vec<Entry>,
@@ -53,6 +55,7 @@ impl<'a> Transaction<'a> {
             layout_updates: Vec::new(),
             updates: Vec::new(),
             forgets_snapshots: false,
+            began: Instant::now(),
             names: FileNames::new(&metadata, random()?),
             metadata,
             written: Vec::new(),

@@ -1,147 +1,80 @@
-//! Expires snapshots, and then deletes those of our own files that no snapshot needs.
-//!
-//! Another process may have written files that it has yet to commit. So the commit that expires
-//! snapshots also raises a mark, and no transaction that began below the mark may commit after it. Each
-//! file's name says where its transaction began. No clock has a part in that.
+//! Which of a table's snapshots may expire.
 
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
-use iceberg::TableUpdate;
-use iceberg::spec::{MAIN_BRANCH, ManifestFile, SnapshotRef, SnapshotRetention, TableMetadata};
-use skippr_aws::side_by_side;
-use skippr_connector::Compaction;
-use skippr_error::Result;
+use iceberg::spec::{MAIN_BRANCH, SnapshotRetention};
 
-use super::{Effort, Upkeep};
+use super::number;
 use crate::catalog::Table;
 use crate::ledger::{PIPELINE_KEY, ancestors, is_our_table};
-use crate::table::{
-    FOLDER_PROPERTIES, FileCache, Retries, base_of_name, folder_of, name_of, own_prefix,
-};
 
-const MARK_PROPERTY: &str = "skippr.cleaned-below";
 /// Iceberg's own default.
 const USUAL_RETENTION: Duration = Duration::from_secs(5 * 24 * 3600);
-/// Each commit and each query parses all snapshots. So unless someone has chosen a time, those beyond
-/// this many are kept for only [`SHORT_RETENTION`].
-const MANY_SNAPSHOTS: usize = 500;
-const SHORT_RETENTION: Duration = Duration::from_secs(3600);
-const REQUESTS_AT_ONCE: usize = 16;
+/// Each commit and each query parses all snapshots. So unless someone has chosen a time, no more stay.
+const MOST_SNAPSHOTS: usize = 100;
+/// Expiry takes a commit, so routinely it waits until a limit is passed by this factor.
+const SLACK: f64 = 1.2;
 
-/// No transaction that began at a lower sequence number may commit.
-pub(crate) fn cleaned_below(table: &TableMetadata) -> i64 {
-    number(table, MARK_PROPERTY).unwrap_or(0)
+pub(super) struct Expired {
+    pub id: i64,
+    pub sequence_number: i64,
+    /// How long ago it ceased to be the current one. A query may have begun just before that.
+    pub idle: Duration,
 }
 
-fn number<T: std::str::FromStr>(table: &TableMetadata, property: &str) -> Option<T> {
-    table.properties().get(property)?.parse().ok()
+pub(super) struct Retention<'t> {
+    table: &'t Table,
+    pub chosen: Option<Duration>,
 }
 
-impl Upkeep<'_> {
-    pub(super) fn expire(
-        &self,
-        table: Table,
-        effort: Effort,
-        retries: &mut Retries,
-    ) -> Result<Compaction> {
-        let (metadata, nothing) = (table.metadata.clone(), Ok(Compaction::default()));
-        // Another table may have been made from this one's files.
-        if metadata.current_snapshot().is_none()
-            || metadata
-                .properties()
-                .get("gc.enabled")
-                .is_some_and(|it| !it.eq_ignore_ascii_case("true"))
-        {
-            return nothing;
-        }
-        let (mark, next) = (cleaned_below(&metadata), metadata.next_sequence_number());
-        let is_news =
-            |all: &[&SnapshotRef]| all.iter().any(|snapshot| snapshot.sequence_number() >= mark);
-        // Cleaning reads every manifest, so it waits until a tenth of the time has passed again.
-        if effort == Effort::Routine && !is_news(&self.expired(&table, 1.1, 0)) {
-            return nothing;
-        }
-        let expired = self.expired(&table, 1.0, 1);
-        let new_mark = match effort {
-            Effort::Routine => {
-                expired.iter().map(|it| it.sequence_number() + 1).max().unwrap_or(0).max(mark)
-            }
-            Effort::Thorough
-                if self.expired(&table, 1.0, 0).is_empty()
-                    && unused_files(&table, next)?.is_empty() =>
-            {
-                return nothing;
-            }
-            Effort::Thorough => next,
-        };
-        let snapshot_ids = Vec::from_iter(expired.iter().map(|snapshot| snapshot.snapshot_id()));
-        let mut transaction = self.begin(table.clone())?;
-        transaction.set_property((MARK_PROPERTY.into(), new_mark.to_string()));
-        if !snapshot_ids.is_empty() {
-            transaction
-                .updates
-                .push(TableUpdate::RemoveSnapshots { snapshot_ids: snapshot_ids.clone() });
-        }
-        // Someone may have tagged one of them, or rolled the table back to it.
-        let is_unaffected = |then: &TableMetadata, now: &TableMetadata| then == now;
-        let table = transaction.commit(
-            self.catalog,
-            crate::table::Isolation::Rewrite,
-            retries,
-            &is_unaffected,
-        )?;
-        let unused = unused_files(&table, new_mark)?;
-        side_by_side(&unused, REQUESTS_AT_ONCE, |location| table.storage.delete(location))?;
-        Ok(Compaction {
-            snapshots_expired: snapshot_ids
-                .iter()
-                .filter(|id| table.metadata.snapshot_by_id(**id).is_none())
-                .count() as u64,
-            unused_files_removed: unused.len() as u64,
-            ..Compaction::default()
-        })
+impl<'t> Retention<'t> {
+    pub fn of(table: &'t Table, configured: Option<Duration>) -> Self {
+        let own = number(&table.metadata, "history.expire.max-snapshot-age-ms");
+        Self { table, chosen: configured.or(own.map(Duration::from_millis)) }
     }
 
-    /// The snapshots that have not been the current one for `factor` times as long as they are kept.
-    /// A query may have begun just before a snapshot was followed, however old that was by then.
+    pub fn due(&self) -> Vec<Expired> {
+        self.expired(1.0, 0)
+    }
+
+    pub fn overdue(&self) -> Vec<Expired> {
+        self.expired(SLACK, 0)
+    }
+
+    /// Those that are due once the commit that expires them has added its own snapshot.
+    pub fn due_with_commit(&self) -> Vec<Expired> {
+        self.expired(1.0, 1)
+    }
+
     /// `coming` is how many snapshots are about to be added.
-    fn expired<'t>(&self, table: &'t Table, factor: f64, coming: i32) -> Vec<&'t SnapshotRef> {
-        let metadata = &table.metadata;
-        let chosen = self
-            .retention
-            .or(number(metadata, "history.expire.max-snapshot-age-ms").map(Duration::from_millis));
-        let now = chrono::Utc::now().timestamp_millis();
-        let kept = kept_by_refs(table, chosen.unwrap_or(USUAL_RETENTION), now, coming);
-        let followed: HashMap<i64, i64> = metadata
-            .history()
-            .windows(2)
-            .map(|pair| (pair[0].snapshot_id, pair[1].timestamp_ms))
-            .collect();
+    fn expired(&self, factor: f64, coming: i32) -> Vec<Expired> {
+        let (metadata, now) = (&self.table.metadata, chrono::Utc::now().timestamp_millis());
+        let time = self.chosen.unwrap_or(USUAL_RETENTION);
+        let kept = kept_by_refs(self.table, time, now, coming);
+        let pairs = metadata.history().windows(2);
+        let mut followed: HashMap<i64, i64> =
+            pairs.map(|pair| (pair[0].snapshot_id, pair[1].timestamp_ms)).collect();
+        followed.extend(metadata.current_snapshot_id().map(|id| (id, now)));
         let mut all = Vec::from_iter(metadata.snapshots());
         all.sort_by_key(|snapshot| std::cmp::Reverse(snapshot.sequence_number()));
-        let mut later = None;
-        let is_expired = |(count, snapshot): &(usize, &SnapshotRef)| {
-            let next_made =
-                later.replace(snapshot.timestamp_ms()).unwrap_or(snapshot.timestamp_ms());
-            let since = match Some(snapshot.snapshot_id()) == metadata.current_snapshot_id() {
-                true => now,
-                false => followed.get(&snapshot.snapshot_id()).copied().unwrap_or(next_made),
-            };
-            let usual = if *count as f64 >= MANY_SNAPSHOTS as f64 * factor {
-                SHORT_RETENTION
-            } else {
-                USUAL_RETENTION
-            };
+        let (mut expired, mut next_made) = (Vec::new(), now);
+        for (snapshot, later) in all.into_iter().zip(coming..) {
+            let (id, sequence_number) = (snapshot.snapshot_id(), snapshot.sequence_number());
+            let since = followed.get(&id).copied().unwrap_or(next_made);
+            let idle = Duration::from_millis(now.saturating_sub(since).try_into().unwrap_or(0));
+            next_made = snapshot.timestamp_ms();
             // In somebody else's table, the history that other engines have made is theirs to give up.
-            let is_ours = chosen.is_some()
+            let is_ours = self.chosen.is_some()
                 || is_our_table(metadata)
                 || snapshot.summary().additional_properties.contains_key(PIPELINE_KEY);
-            is_ours
-                && !kept.contains(&snapshot.snapshot_id())
-                && (now - since) as f64 >= chosen.unwrap_or(usual).as_millis() as f64 * factor
-        };
-        all.into_iter().enumerate().filter(is_expired).map(|(_, snapshot)| snapshot).collect()
+            let is_due = idle.as_secs_f64() >= time.as_secs_f64() * factor
+                || (self.chosen.is_none() && f64::from(later) >= MOST_SNAPSHOTS as f64 * factor);
+            if is_ours && is_due && !kept.contains(&id) {
+                expired.push(Expired { id, sequence_number, idle });
+            }
+        }
+        expired
     }
 }
 
@@ -173,43 +106,4 @@ fn kept_by_refs(table: &Table, usual: Duration, now: i64, coming: i32) -> HashSe
         kept.extend(own.map(|(snapshot, _)| snapshot.snapshot_id()));
     }
     kept
-}
-
-/// The files that we have written below `mark`, and that no snapshot of `table` needs.
-fn unused_files(table: &Table, mark: i64) -> Result<Vec<String>> {
-    let (metadata, mut unused) = (&table.metadata, HashMap::new());
-    let folders = FOLDER_PROPERTIES.map(|it| folder_of(metadata, it));
-    for (folder, prefix) in folders.into_iter().zip(own_prefix(metadata)) {
-        let names = table.storage.list(&folder, &prefix)?.into_iter();
-        let old = names.filter(|name| base_of_name(metadata, name).is_some_and(|base| base < mark));
-        unused.extend(old.map(|name| (name.clone(), format!("{folder}/{name}"))));
-    }
-    let mut seen = HashSet::new();
-    for snapshots in Vec::from_iter(metadata.snapshots()).chunks(4 * REQUESTS_AT_ONCE) {
-        if unused.is_empty() {
-            break;
-        }
-        let lists =
-            side_by_side(snapshots, REQUESTS_AT_ONCE, |it| FileCache::manifests_of(table, it))?;
-        let manifests: Vec<ManifestFile> = lists
-            .into_iter()
-            .flatten()
-            .filter(|it| seen.insert(it.manifest_path.clone()))
-            .collect();
-        let files_in = |manifest: &ManifestFile| {
-            let entries = FileCache::read_once(table, manifest)?;
-            Ok::<_, skippr_error::Error>(Vec::from_iter(
-                entries.iter().map(|entry| entry.file.file_path().to_owned()),
-            ))
-        };
-        let files = side_by_side(&manifests, REQUESTS_AT_ONCE, files_in)?;
-        let needed = snapshots
-            .iter()
-            .map(|it| it.manifest_list())
-            .chain(manifests.iter().map(|it| &*it.manifest_path));
-        for location in needed.chain(files.iter().flatten().map(String::as_str)) {
-            unused.remove(name_of(location));
-        }
-    }
-    Ok(unused.into_values().collect())
 }

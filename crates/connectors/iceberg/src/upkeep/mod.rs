@@ -1,15 +1,17 @@
 //! Keeps a table quick to read and to commit to: after each load as far as need be, and wholly on demand.
 
+mod cleaning;
 mod compaction;
 mod expiry;
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use iceberg::spec::TableMetadata;
 use skippr_connector::{Compaction, ScratchFolder, Stop};
 use skippr_error::Result;
 
-pub(crate) use expiry::cleaned_below;
+pub(crate) use cleaning::cleaned_below;
 
 use crate::catalog::{Catalog, Table};
 use crate::ledger::PIPELINE_KEY;
@@ -47,7 +49,7 @@ impl<'a> Upkeep<'a> {
                     .compact_some(table.clone(), Effort::Routine, &mut retries)?
                     .unwrap_or(table.clone());
             }
-            self.expire(table.clone(), Effort::Routine, &mut retries)
+            self.clean(table.clone(), Effort::Routine, &mut retries)
         };
         match work() {
             Err(error) if !error.is_conflict() => Err(error),
@@ -66,7 +68,7 @@ impl<'a> Upkeep<'a> {
         loop {
             let outcome = match files_after {
                 None => self.compact_all(&mut table, &mut retries).map(|()| None),
-                Some(files_after) => (self.expire(table.clone(), Effort::Thorough, &mut retries))
+                Some(files_after) => (self.clean(table.clone(), Effort::Thorough, &mut retries))
                     .map(|cleaned| Some(Compaction { files_before, files_after, ..cleaned })),
             };
             match outcome {
@@ -103,4 +105,9 @@ impl<'a> Upkeep<'a> {
     fn commit(&self, transaction: Transaction, retries: &mut Retries) -> Result<Table> {
         transaction.commit(self.catalog, Isolation::Rewrite, retries, &|_, _| true)
     }
+}
+
+/// The value of one of a table's properties.
+fn number<T: std::str::FromStr>(table: &TableMetadata, property: &str) -> Option<T> {
+    table.properties().get(property)?.parse().ok()
 }
