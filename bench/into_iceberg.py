@@ -54,16 +54,23 @@ assert table.upsert(rows, ["id"]).rows_updated == len(rows)
 print(time.perf_counter() - start)
 """
 SCANS = {
-    "pyiceberg": "scan = lambda: StaticTable.from_metadata(folder).scan().to_arrow()",
     "chdb": """import chdb
-scan = lambda: chdb.query(f"SELECT * FROM icebergLocal('{folder}') FORMAT Null")""",
+scan = lambda folder: chdb.query(f"SELECT * FROM icebergLocal('{folder}') FORMAT Null")""",
+    "chdb, by the version hint,": """import chdb
+query = "SELECT * FROM icebergLocal('{}', SETTINGS iceberg_use_version_hint = 1) FORMAT Null"
+scan = lambda folder: chdb.query(query.format(folder))""",
+    "Polars": """import os, polars
+os.environ["POLARS_ICEBERG_PLANNER"] = "pyiceberg"
+scan = lambda folder: polars.scan_iceberg(StaticTable.from_metadata(folder)).collect()""",
+    "pyiceberg": "scan = lambda folder: StaticTable.from_metadata(folder).scan().to_arrow()",
 }
-FASTEST = """
-def seconds():
+IN_TURNS = """
+import statistics
+def seconds(folder):
     start = time.perf_counter()
-    scan()
+    scan(folder)
     return time.perf_counter() - start
-print(min(seconds() for _ in range(7)))
+print(*map(statistics.median, zip(*([*map(seconds, sys.argv[1:])] for _ in range(21)))))
 """
 DESCRIBE = """
 table = StaticTable.from_metadata(folder)
@@ -128,7 +135,10 @@ def updates(binary: Path, folder: Path, turns: int, rows: int) -> None:
     write(0)
     project = Project(binary, folder / "work", reading(data), ICEBERG, MERGE)
     first, first_peak = project.sync()
-    later = [(write(version) and project.sync()) for version in range(1, turns + 1)]
+    later = []
+    for version in range(1, turns + 1):
+        write(version)
+        later.append(project.sync())
     own, peak = statistics.median(it[0] for it in later), max(it[1] for it in later)
     if project.describe("version")[1] != 10_000 * sum(range(turns + 1)):
         sys.exit("some updates have not landed")
@@ -172,8 +182,7 @@ def many_merges(binary: Path, folder: Path, merges: int) -> None:
 def compare_scans(folder: Path, both: list[Project]) -> None:
     for reader, scan in SCANS.items():
         with contextlib.chdir(folder):
-            turns = [[python(OPEN + scan + FASTEST, it.table)[0] for it in both] for _ in range(3)]
-        own, copy = map(min, zip(*turns, strict=True))
+            own, copy = python(OPEN + scan + IN_TURNS, *(project.table for project in both))
         print(f"{reader} scans it in {own:.3f} s, a fresh copy in {copy:.3f} s; {own / copy:.2f}")
 
 

@@ -152,7 +152,10 @@ KEYS = {
     "cost": [Decimal("1.50"), Decimal("-0.01"), Decimal("99999999999999999999.00"), None],
     "day": [date(1969, 12, 31), date(2026, 1, 1), date(1, 1, 1), None],
     "clock": [time(1), time(2), time(3), None],
-    "at": [datetime(1969, 12, 31, 23, 59, 59, 999999, UTC), datetime(1965, 3, 4, 23, 59, 59, 500000, UTC)]
+    "at": [
+        datetime(1969, 12, 31, 23, 59, 59, 999999, UTC),
+        datetime(1965, 3, 4, 23, 59, 59, 500000, UTC),
+    ]
     + [datetime(2026, 3, 4, 5, tzinfo=UTC), None],
     "blob": [b"\xff", b"", b"a", None],
     "token": pa.array([ID.bytes, b"\xff" * 16, bytes(16), None], pa.uuid()),
@@ -358,7 +361,9 @@ def test_errors_name_a_reload_that_mends_a_new_key_and_a_dropped_table(mirror, p
 
 
 @pytest.mark.slow
-def test_busy_table_keeps_few_snapshots_and_the_files_that_a_query_may_need(project, iceberg_folder):
+def test_busy_table_keeps_few_snapshots_and_the_files_that_a_query_may_need(
+    project, iceberg_folder
+):
     place = iceberg_folder
     place.configure(write_mode="replace")
 

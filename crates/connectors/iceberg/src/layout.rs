@@ -11,7 +11,7 @@ use skippr_error::{Error, Result};
 use crate::errors::{OrInvalid, arranging, converting};
 use crate::ledger::LedgerEntry;
 use crate::partitions::{PartitionKey, configured_keys, keys_of, spec_for};
-use crate::schema::{Evolution, Refinements, TYPES_PROPERTY, refinements, to_ours};
+use crate::schema::{Columns, Evolution, Refinements, TYPES_PROPERTY, refinements, to_ours};
 use crate::table::Transaction;
 
 pub(crate) struct Layout {
@@ -126,7 +126,7 @@ impl Layout {
             );
             RecordBatch::try_new(stored.clone(), arrays.collect::<Result<_>>()?).map_err(arranging)
         };
-        let columns = crate::schema::Columns::of(&mixed)?;
+        let columns = Columns::of(&mixed)?;
         // The notice names the fields that have former types.
         let notify = |done| {
             if !load.former_types().is_empty() {

@@ -14,6 +14,9 @@ use skippr_schema::{Type, calendar, number};
 use crate::errors::arranging;
 use crate::schema::Columns;
 
+/// Reads text as a number that sorts as the text is meant to.
+type Parse = fn(&[u8]) -> Option<i128>;
+
 /// The `order_by` values of some rows.
 pub(super) struct OrderKeys(Vec<ColumnKeys>);
 
@@ -34,7 +37,7 @@ impl OrderKeys {
                 return Ok(ColumnKeys { numbers, ..ColumnKeys::default() });
             }
             let own = load.schema.fields.iter().find(|it| it.name == *name).map(|it| &it.ty);
-            let parse: Option<fn(&[u8]) -> Option<i128>> = match (load.text_orders.get(name), own) {
+            let parse: Option<Parse> = match (load.text_orders.get(name), own) {
                 (Some(TextOrder::Times), _)
                 | (_, Some(Type::TimestampNs | Type::TimestampNtzNs)) => {
                     Some(|text| Some(calendar::parse(text)?.nanos))

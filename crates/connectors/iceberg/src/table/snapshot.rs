@@ -27,6 +27,9 @@ const TOTALS: [[&str; 3]; 6] = [
     ["total-equality-deletes", "added-equality-deletes", "removed-equality-deletes"],
 ];
 
+/// Each with whether this snapshot removes its file.
+type NewEntries = Vec<(Entry, bool)>;
+
 /// The files that come and go.
 pub(super) struct FileChanges {
     pub added: Vec<Entry>,
@@ -87,10 +90,12 @@ impl Transaction<'_> {
             let (kept, entries) = merge_group(parent, group, &removed)?;
             let content =
                 if is_deletes { ManifestContentType::Deletes } else { ManifestContentType::Data };
-            // An entry has some of its file's values. Those of removed files get manifests of their
-            // own, which the next snapshot leaves out.
-            let (gone, live): (Vec<_>, Vec<_>) =
-                entries.into_iter().partition(|(_, is_removed)| *is_removed);
+            // Bounds and partitions are values of rows. So entries of removed files that have such get
+            // manifests of their own, which the next snapshot leaves out.
+            let has_values = |entry: &Entry| !is_deletes || entry.file.partition().iter().len() > 0;
+            let (gone, live): (Vec<_>, Vec<_>) = entries
+                .into_iter()
+                .partition(|(entry, is_removed)| *is_removed && has_values(entry));
             for entries in live.chunks(MANIFEST_ENTRIES).chain(gone.chunks(MANIFEST_ENTRIES)) {
                 let (location, spec) =
                     (self.names.next_avro(), BoundSpec::of(&self.metadata, spec_id)?);
@@ -155,14 +160,14 @@ impl Transaction<'_> {
     }
 }
 
-/// Returns the manifests that stay as they are, and the entries of the new ones, each with whether it
-/// is removed. A manifest that loses a file is written again. So are the small ones, which leaves each
+/// Returns the manifests that stay as they are, and the entries of the new ones.
+/// A manifest that loses a file is written again. So are the small ones, which leaves each
 /// at least twice the size of the next.
 fn merge_group(
     parent: &Contents,
     ManifestGroup { mut manifests, added }: ManifestGroup,
     removed: &HashSet<&str>,
-) -> Result<(Vec<ManifestFile>, Vec<(Entry, bool)>)> {
+) -> Result<(Vec<ManifestFile>, NewEntries)> {
     let (mut kept, mut entries) =
         (Vec::new(), Vec::from_iter(added.into_iter().map(|entry| (entry, false))));
     manifests.sort_by_key(live_count);

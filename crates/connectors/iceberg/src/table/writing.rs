@@ -8,15 +8,17 @@ use std::sync::Arc;
 use arrow_array::RecordBatch;
 use iceberg::spec::{DataFileBuilder, NestedField, Struct, TableMetadata};
 use skippr_columnar::parquet::{Footer, Writer, stitch};
-use skippr_connector::{Batches, Load};
+use skippr_connector::{Batches, Load, ScratchFolder};
 use skippr_error::{Context, Error, Result};
 
 use super::Transaction;
-use super::contents::{Body, DataFileState, FileId, Partition};
+use super::contents::{Body, Contents, DataFileState, FileId, Partition};
 use super::manifests::Entry;
+use super::naming::FileNames;
 use crate::parquet::{FileSource, ParquetFile, describe};
 use crate::partitions::each_partition;
 use crate::schema::{Columns, find_forbidden_null};
+use crate::storage::Storage;
 
 const TARGET_BYTES: u64 = 128 << 20;
 /// Segments below this size are joined, where a load has several.
@@ -123,15 +125,8 @@ impl<'a> Transaction<'a> {
         columns: &Columns,
         change: impl Fn(RecordBatch) -> Result<RecordBatch>,
     ) -> Result<()> {
-        let mut writer = DataWriter::of(
-            &self.metadata,
-            &self.columns,
-            self.scratch,
-            &self.contents.table,
-            &mut self.names,
-            &mut self.written,
-        );
-        let rows = files.iter().flat_map(|&id| self.contents.read_live(id, columns));
+        let (mut writer, contents) = self.writer();
+        let rows = files.iter().flat_map(|&id| contents.read_live(id, columns));
         let added = writer.write(Box::new(rows.map(|batch| change(batch?))))?;
         files.iter().for_each(|&id| self.remove_file(id));
         self.contents.files.extend(added);
@@ -140,15 +135,13 @@ impl<'a> Transaction<'a> {
 
     /// `rows` have all of the table's columns.
     pub fn append(&mut self, rows: Batches) -> Result<()> {
-        let mut writer = DataWriter::of(
-            &self.metadata,
-            &self.columns,
-            self.scratch,
-            &self.contents.table,
-            &mut self.names,
-            &mut self.written,
-        );
-        writer.write(rows).map(|added| self.contents.files.extend(added))
+        self.writer().0.write(rows).map(|added| self.contents.files.extend(added))
+    }
+
+    fn writer(&mut self) -> (DataWriter<'_>, &Contents<'a>) {
+        let Self { metadata, columns, scratch, contents, names, written, .. } = self;
+        let storage = &*contents.table.storage;
+        (DataWriter { metadata, columns, scratch, storage, names, written }, contents)
     }
 }
 
@@ -156,24 +149,13 @@ impl<'a> Transaction<'a> {
 struct DataWriter<'t> {
     metadata: &'t TableMetadata,
     columns: &'t Columns,
-    scratch: &'t skippr_connector::ScratchFolder,
-    table: &'t crate::catalog::Table,
-    names: &'t mut super::naming::FileNames,
+    scratch: &'t ScratchFolder,
+    storage: &'t dyn Storage,
+    names: &'t mut FileNames,
     written: &'t mut Vec<String>,
 }
 
-impl<'t> DataWriter<'t> {
-    fn of(
-        metadata: &'t TableMetadata,
-        columns: &'t Columns,
-        scratch: &'t skippr_connector::ScratchFolder,
-        table: &'t crate::catalog::Table,
-        names: &'t mut super::naming::FileNames,
-        written: &'t mut Vec<String>,
-    ) -> Self {
-        Self { metadata, columns, scratch, table, names, written }
-    }
-
+impl DataWriter<'_> {
     fn write(&mut self, rows: Batches) -> Result<Vec<DataFileState<'static>>> {
         let (metadata, mut added) = (self.metadata, Vec::new());
         let fields = metadata.current_schema().as_struct().fields();
@@ -237,7 +219,7 @@ impl<'t> DataWriter<'t> {
         let description =
             describe(&ParquetFile::open(&location, source)?, self.metadata.current_schema());
         self.written.push(location.clone());
-        self.table.storage.store(&location, file.as_file(), Some(file.path()))?;
+        self.storage.store(&location, file.as_file(), Some(file.path()))?;
         let partition = (self.metadata.default_partition_spec_id(), values.clone());
         let entry = entry_of(description, &partition)?;
         let size = (entry.file.record_count(), entry.file.file_size_in_bytes());
