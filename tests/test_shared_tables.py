@@ -4,34 +4,35 @@ import shutil
 
 import pytest
 import yaml
-from conftest import Project, lines
+from conftest import WAREHOUSES, Project, lines
 
 BY_FILE = {"namespace_by": "file"}
 MERGE = {"write_mode": "merge", "primary_key": "id"}
+IN_SQL = pytest.mark.parametrize("tables", WAREHOUSES, indirect=True)
 
 
 def users(owner, *numbers):
     return lines(*({"id": number, "owner": owner} for number in numbers))
 
 
-def owners(warehouse):
-    return "".join(owner for (owner,) in warehouse.sql("SELECT owner FROM users ORDER BY id"))
+def owners(tables):
+    return "".join(owner for (owner,) in tables.sql("SELECT owner FROM users ORDER BY id"))
 
 
 @pytest.fixture
-def second(project, warehouse, tmp_path_factory):
+def second(project, tables, tmp_path_factory):
     """Makes another project with the same sink, and then gives the first its own write mode."""
 
     def make(name, theirs, ours):
         other = Project(tmp_path_factory.mktemp("other"))
         other.env = project.env
-        warehouse.configure(BY_FILE, **theirs)
+        tables.configure(BY_FILE, **theirs)
         config = yaml.safe_load((project.root / "skippr.yml").read_text())
         config["pipelines"] = {name: config["pipelines"]["p"]}
         (other.root / "skippr.yml").write_text(yaml.safe_dump(config))
         (project.root / "lake").mkdir()
         (other.root / "lake").symlink_to(project.root / "lake")
-        warehouse.configure(BY_FILE, **ours)
+        tables.configure(BY_FILE, **ours)
         return other
 
     return make
@@ -44,30 +45,32 @@ def test_two_pipelines_append_their_own_sources_to_one_table(project, tables, se
     assert (said + project.sync(), owners(tables)) == ("", "aba")
 
 
+@IN_SQL
 @pytest.mark.parametrize("name", ["q", "p"])
-def test_replace_spares_anothers_rows_until_the_table_is_emptied(project, warehouse, second, name):
+def test_replace_spares_anothers_rows_until_the_table_is_emptied(project, tables, second, name):
     other = second(name, {"write_mode": "replace"}, {"write_mode": "replace"})
     project.load("users.jsonl", users("a", 1))
     other.write("users.jsonl", users("b", 2))
     other.write("rates.jsonl", users("b", 2))
     assert 'that the pipeline "p"' in other.sync(code=1)
-    assert (owners(warehouse), warehouse.sql("SELECT id FROM rates")) == ("a", [(2,)])
-    warehouse.sql("DELETE FROM users")
+    assert (owners(tables), tables.sql("SELECT id FROM rates")) == ("a", [(2,)])
+    tables.sql("DELETE FROM users")
     assert other.sync() + other.sync() == ""
     assert "replace would delete them" in project.sync(code=1)
-    assert owners(warehouse) == "b"
+    assert owners(tables) == "b"
 
 
+@IN_SQL
 def test_replace_stops_once_another_has_appended_and_can_move_to_its_own_schema(
-    project, warehouse, second
+    project, tables, second
 ):
     other = second("q", {}, {"write_mode": "replace"})
     project.load("users.jsonl", users("a", 1))
     other.load("users.jsonl", users("b", 2))
     assert "a schema of its own" in project.sync(code=1)
-    warehouse.configure(BY_FILE, {"schema": "own"}, write_mode="replace")
+    tables.configure(BY_FILE, {"schema": "own"}, write_mode="replace")
     project.sync("--accept-new-sink")
-    assert (owners(warehouse), warehouse.sql("SELECT id FROM own.users")) == ("ab", [(1,)])
+    assert (owners(tables), tables.sql("SELECT id FROM own.users")) == ("ab", [(1,)])
 
 
 @pytest.mark.parametrize("mode", [{"write_mode": "replace"}, MERGE])
@@ -78,16 +81,17 @@ def test_own_rows_from_before_a_lost_state_are_not_anothers(project, tables, mod
     assert (project.load("users.jsonl", users("b", 1)), owners(tables)) == ("", "b")
 
 
-def test_merge_overwrites_rows_in_a_shared_table_only_with_consent(project, warehouse, second):
+@IN_SQL
+def test_merge_overwrites_rows_in_a_shared_table_only_with_consent(project, tables, second):
     other = second("p", MERGE, MERGE)
     project.load("users.jsonl", users("a", 1))
     other.load("users.jsonl", users("b", 2))
     other.append("users.jsonl", users("b", 1))
     assert "would overwrite" in other.sync(code=1)
-    assert owners(warehouse) == "ab"
+    assert owners(tables) == "ab"
     other.sync("--append-anyway")
     other.append("users.jsonl", users("c", 2))
-    assert (other.sync(), owners(warehouse)) == ("", "bc")
+    assert (other.sync(), owners(tables)) == ("", "bc")
 
 
 def test_replace_file_spares_anothers_file_of_the_same_name(project, tables, second):

@@ -55,8 +55,8 @@ class Pipeline(Options):
     transform: Changes to each record, before its types are inferred.
     table: The table or folder in the sink. No two namespaces can share one. Default: the
         namespace.
-    write_mode: What new rows do to those in the sink. `merge` and `history` need a SQL
-        sink. Default: `append`, but `merge` with `cdc_mode` and a SQL sink.
+    write_mode: What new rows do to those in the sink. `merge` and `history` need a SQL or
+        Iceberg sink. Default: `append`, but `merge` with `cdc_mode` and a SQL sink.
     deletes: What a merge does to a row that the source no longer has. Default: `apply` with
         `cdc_mode`, and else `ignore`.
     primary_key: In a merge, the top-level columns that tell rows apart.
@@ -139,8 +139,8 @@ class Namespace(Options):
     transform: Adds to the pipeline's `transform`, whose dropped and hashed fields stay so.
     table: The table or folder in the sink. No two namespaces can share one. Default: the
         namespace.
-    write_mode: What new rows do to those in the sink. `merge` and `history` need a SQL
-        sink. Default: `append`, but `merge` with `cdc_mode` and a SQL sink.
+    write_mode: What new rows do to those in the sink. `merge` and `history` need a SQL or
+        Iceberg sink. Default: `append`, but `merge` with `cdc_mode` and a SQL sink.
     deletes: What a merge does to a row that the source no longer has. Default: `apply` with
         `cdc_mode`, and else `ignore`.
     primary_key: In a merge, the top-level columns that tell rows apart.
@@ -1065,8 +1065,8 @@ class DataSinkIceberg(DataSink):
     table_namespace: The tables' namespace, which is a database in Glue. It is created if
         need be. Default: `default`.
     catalog: What keeps track of the tables. By default the warehouse's own folders do.
-    keep_snapshots_seconds: How long a snapshot is kept once another has followed it.
-        Default: 5 days, or an hour beyond a table's last 500.
+    keep_snapshots_seconds: How long a snapshot is kept once another has followed it. By
+        default the last 100 are, for up to 5 days.
     region: Such as `us-east-1`. By default that of `AWS_REGION` or the profile.
     endpoint_url: Another endpoint, such as `http://localhost:4566`. By default
         `AWS_ENDPOINT_URL`, or else AWS.
