@@ -56,7 +56,7 @@ class Pipeline(Options):
     table: The table or folder in the sink. No two namespaces can share one. Default: the
         namespace.
     write_mode: What new rows do to those in the sink. `merge` and `history` need a SQL or
-        Iceberg sink. Default: `append`, but `merge` with `cdc_mode` and a SQL sink.
+        Iceberg sink. Default: `append`, but `merge` with `cdc_mode` and such a sink.
     deletes: What a merge does to a row that the source no longer has. Default: `apply` with
         `cdc_mode`, and else `ignore`.
     primary_key: In a merge, the top-level columns that tell rows apart.
@@ -140,7 +140,7 @@ class Namespace(Options):
     table: The table or folder in the sink. No two namespaces can share one. Default: the
         namespace.
     write_mode: What new rows do to those in the sink. `merge` and `history` need a SQL or
-        Iceberg sink. Default: `append`, but `merge` with `cdc_mode` and a SQL sink.
+        Iceberg sink. Default: `append`, but `merge` with `cdc_mode` and such a sink.
     deletes: What a merge does to a row that the source no longer has. Default: `apply` with
         `cdc_mode`, and else `ignore`.
     primary_key: In a merge, the top-level columns that tell rows apart.

@@ -162,7 +162,7 @@ pub struct NamespaceEntry {
 pub struct NamespaceOptions {
     /// The table or folder in the sink. No two namespaces can share one. Default: the namespace.
     pub table: Option<String>,
-    /// What new rows do to those in the sink. `merge` and `history` need a SQL or Iceberg sink. Default: `append`, but `merge` with `cdc_mode` and a SQL sink.
+    /// What new rows do to those in the sink. `merge` and `history` need a SQL or Iceberg sink. Default: `append`, but `merge` with `cdc_mode` and such a sink.
     pub write_mode: Option<WriteModeName>,
     /// What a merge does to a row that the source no longer has. Default: `apply` with `cdc_mode`, and else `ignore`.
     pub deletes: Option<DeletesName>,
