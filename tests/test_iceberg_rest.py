@@ -322,3 +322,11 @@ def test_lent_keys_that_may_not_write_give_way_to_the_users_own(project, rest, l
     configure(rest, {"object_store": {"access_key_id": KEY_ID, "secret_access_key": "${SECRET}"}})
     project.sync()
     assert lender.ids() == [1] and not lender.ends
+
+
+def test_files_are_left_to_a_catalog_that_clears_up_itself(project, rest):
+    project.sync()
+    (data,) = (path for path in rest.files() if path.endswith(".parquet"))
+    rest.write(orphan := data[:-13] + "99999.parquet", rest.read(data))
+    (table,) = json.loads(project.run("compact", "--output", "json").stdout)["tables"]
+    assert table["unused_files_removed"] == 0 and orphan in rest.files()

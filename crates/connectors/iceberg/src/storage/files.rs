@@ -33,7 +33,6 @@ impl Files {
         Self::scoped(usual, Vec::new(), true)
     }
 
-    /// Without `may_delete`, files are left for the catalog's own service to remove.
     pub fn scoped(usual: Settings, scopes: Vec<(String, Settings)>, may_delete: bool) -> Self {
         Self { usual, scopes, may_delete, buckets: Mutex::default() }
     }
@@ -142,6 +141,10 @@ impl Storage for Files {
         }
     }
 
+    fn may_delete(&self) -> bool {
+        self.may_delete
+    }
+
     fn delete(&self, location: &str) -> Result<()> {
         match self.target(location)? {
             _ if !self.may_delete => Ok(()),
@@ -161,11 +164,7 @@ impl Storage for Files {
         };
         let (wanted, mut names) = (format!("{start}{prefix}"), Vec::new());
         for page in bucket.pages(&wanted, Some(("delimiter", "/"))) {
-            let Page { entries, .. } = match page {
-                // S3 Tables clears up by itself, and lets nobody list a table's files.
-                Err(failure) if !self.may_delete && !failure.may_pass() => break,
-                page => page?,
-            };
+            let Page { entries, .. } = page?;
             let found = entries.iter().filter_map(|entry| entry.key.strip_prefix(&start));
             names.extend(found.filter(|name| !name.is_empty()).map(String::from));
         }

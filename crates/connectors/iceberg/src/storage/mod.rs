@@ -29,6 +29,9 @@ pub trait Storage: Send + Sync {
     /// bytes, which nobody will change, so a hard link may stand for a copy.
     fn store(&self, location: &str, file: &File, original: Option<&Path>) -> Result<()>;
 
+    /// False if the catalog's own service clears up. S3 Tables does, and lets nobody list a table's files.
+    fn may_delete(&self) -> bool;
+
     /// A file that is not there is no error.
     fn delete(&self, location: &str) -> Result<()>;
 

@@ -94,8 +94,9 @@ impl Upkeep<'_> {
             Some(pin) => pin.is_old().then(|| wanted.min(pin.sequence_number).max(mark)),
             None => (!is_busy).then(|| wanted.max(mark)),
         };
-        let unused = |table: &Table| {
-            new_mark.map_or(Ok(Vec::new()), |mark| unused_files(table, mark, pin.as_ref()))
+        let unused = |table: &Table| match new_mark {
+            Some(mark) if table.storage.may_delete() => unused_files(table, mark, pin.as_ref()),
+            _ => Ok(Vec::new()),
         };
         let renews_pin = is_busy && pin.as_ref().is_none_or(Pin::is_old);
         if effort == Effort::Thorough
