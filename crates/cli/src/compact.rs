@@ -2,13 +2,13 @@
 
 use serde_json::json;
 use skippr_connector::Compaction;
-use skippr_engine::{CompactOptions, CompactReport, Reporter};
+use skippr_engine::{CompactOptions, CompactReport};
 use skippr_error::{Error, Result};
 
 use crate::args::{Choice, EventStyle, Global, ReportStyle};
 use crate::logging;
 use crate::run::stop_on_signals;
-use crate::screen::{self, Screen};
+use crate::screen::Screen;
 use crate::terminal::{self, count};
 
 #[derive(clap::Args)]
@@ -30,10 +30,7 @@ pub fn run(global: &Global, args: &Args) -> Result<bool> {
     logging::also_to(project.log_folder());
     let options = CompactOptions { namespace: args.namespace.clone(), stop };
     let screen = Screen::new(EventStyle::Progress, global.log.is_some());
-    let reporter = match args.output {
-        ReportStyle::Text => screen.reporter(&pipeline.name),
-        ReportStyle::Json => Reporter::new(&pipeline.name, |_, event| screen::note_aside(event)),
-    };
+    let reporter = screen.reporter_for(&pipeline.name, args.output);
     let report = skippr_engine::compact(&pipeline, &options, &reporter);
     screen.end_progress();
     let report = report?;

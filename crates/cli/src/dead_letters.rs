@@ -5,11 +5,11 @@ use std::path::Path;
 
 use indicatif::HumanCount;
 use serde_json::json;
-use skippr_engine::{Corrections, LetterChoice, Reporter, RetryRequest, RetrySummary, SyncOptions};
+use skippr_engine::{Corrections, LetterChoice, RetryRequest, RetrySummary, SyncOptions};
 use skippr_error::{Context, Result};
 
 use crate::args::{self, DeadLetters, EventStyle, Global, ReportStyle};
-use crate::screen::{self, Screen};
+use crate::screen::Screen;
 use crate::terminal::{self, count};
 use crate::{logging, rows, run};
 
@@ -47,17 +47,12 @@ fn retry(global: &Global, args: &args::Retry) -> Result<()> {
     let pipeline = project.pipeline(args.letters.choice.one(&project)?)?;
     logging::also_to(project.log_folder());
     let (name, screen) = (&pipeline.name, Screen::new(EventStyle::Text, global.log.is_some()));
-    let is_json = args.letters.output == ReportStyle::Json;
-    let reporter = if is_json {
-        Reporter::new(name, |_, event| screen::note_aside(event))
-    } else {
-        screen.reporter(name)
-    };
+    let reporter = screen.reporter_for(name, args.letters.output);
     let options = SyncOptions { allow_rewrite: args.allow_rewrite, stop, ..SyncOptions::default() };
     let summary = skippr_engine::retry_letters(&pipeline, &request, &options, &reporter)?;
-    match is_json {
-        true => terminal::line(summary.to_json(name).to_string()),
-        false => summary_lines(name, &summary).iter().try_for_each(terminal::text),
+    match args.letters.output {
+        ReportStyle::Json => terminal::line(summary.to_json(name).to_string()),
+        ReportStyle::Text => summary_lines(name, &summary).iter().try_for_each(terminal::text),
     }
 }
 

@@ -1,13 +1,13 @@
 //! `reload`.
 
 use serde_json::json;
-use skippr_engine::{ReloadOptions, ReloadScope, ReloadSummary, Reporter, SyncOptions};
+use skippr_engine::{ReloadOptions, ReloadScope, ReloadSummary, SyncOptions};
 use skippr_error::Result;
 
 use crate::args::{Choice, EventStyle, Global, ReportStyle};
 use crate::logging;
 use crate::run::stop_on_signals;
-use crate::screen::{self, Screen};
+use crate::screen::Screen;
 use crate::terminal::{self, count};
 
 #[derive(clap::Args)]
@@ -54,10 +54,7 @@ pub fn run(global: &Global, args: &Args) -> Result<bool> {
         terminal::note(format!("Reloading {}.", describe(planned, ["removes", "loads"])));
         terminal::confirm("reload")
     };
-    let reporter = match args.output {
-        ReportStyle::Text => screen.reporter(&pipeline.name),
-        ReportStyle::Json => Reporter::new(&pipeline.name, |_, event| screen::note_aside(event)),
-    };
+    let reporter = screen.reporter_for(&pipeline.name, args.output);
     let reloaded = skippr_engine::reload(&pipeline, &options, &reporter, &confirm);
     screen.end_progress();
     let Some(summary) = reloaded? else {

@@ -8,7 +8,7 @@ use std::time::Duration;
 use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressStyle};
 use skippr_engine::{Event, Metrics, Reporter, SyncSummary};
 
-use crate::args::EventStyle;
+use crate::args::{EventStyle, ReportStyle};
 use crate::terminal::{self, count, printable};
 
 const MAX_DETAILS: usize = 20;
@@ -25,6 +25,14 @@ impl Screen {
         let target =
             if is_live { ProgressDrawTarget::stderr() } else { ProgressDrawTarget::hidden() };
         Self { style, bars: MultiProgress::with_draw_target(target), is_live }
+    }
+
+    /// For a command that ends with a report. One in JSON is all that goes to standard output.
+    pub fn reporter_for(&self, pipeline: &str, report: ReportStyle) -> Reporter<'_> {
+        match report {
+            ReportStyle::Text => self.reporter(pipeline),
+            ReportStyle::Json => Reporter::new(pipeline, |_, event| note_aside(event)),
+        }
     }
 
     pub fn reporter(&self, pipeline: &str) -> Reporter<'_> {

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 use skippr_engine::{
-    Difference, DifferenceKind, NamespaceReport, RepairPlan, Reporter, SyncOptions, VerifyOptions,
+    Difference, DifferenceKind, NamespaceReport, RepairPlan, SyncOptions, VerifyOptions,
     VerifyReport,
 };
 use skippr_error::Result;
@@ -10,7 +10,7 @@ use skippr_error::Result;
 use crate::args::{Choice, EventStyle, Global, ReportStyle};
 use crate::logging;
 use crate::run::stop_on_signals;
-use crate::screen::{self, Screen};
+use crate::screen::Screen;
 use crate::terminal::{self, count};
 
 #[derive(clap::Args)]
@@ -61,10 +61,7 @@ pub fn run(global: &Global, args: &Args) -> Result<bool> {
         }
         Ok(agrees)
     };
-    let reporter = match args.output {
-        ReportStyle::Text => screen.reporter(&pipeline.name),
-        ReportStyle::Json => Reporter::new(&pipeline.name, |_, event| screen::note_aside(event)),
-    };
+    let reporter = screen.reporter_for(&pipeline.name, args.output);
     let verified = skippr_engine::verify(&pipeline, &options, &reporter, &confirm);
     screen.end_progress();
     let report = verified?;

@@ -95,6 +95,11 @@ pub(crate) fn entries(table: &TableMetadata) -> Result<HashMap<String, LedgerEnt
         .collect()
 }
 
+/// That of `id`'s series.
+pub(crate) fn entry(table: &TableMetadata, id: &LoadId) -> Result<Option<LedgerEntry>> {
+    Ok(entries(table)?.remove(&property_of(id)))
+}
+
 /// A snapshot and those before it, as far as they have not expired.
 pub(crate) fn ancestors(
     table: &TableMetadata,
@@ -107,7 +112,7 @@ pub(crate) fn ancestors(
 
 /// The number of the last load of `id`'s series that the table has, and its token if that is known.
 pub(crate) fn position(table: &TableMetadata, id: &LoadId) -> Result<(u64, Option<String>)> {
-    let Some(entry) = entries(table)?.remove(&property_of(id)) else { return Ok((0, None)) };
+    let Some(entry) = entry(table, id)? else { return Ok((0, None)) };
     // A rollback leaves the properties as they are, so the snapshots that are left have the last word.
     let prefix = format!("{}/", id.series());
     let mut lineage = ancestors(table, table.current_snapshot_id());
@@ -140,7 +145,7 @@ pub(crate) fn inspect(table: Option<&TableMetadata>, history: &History) -> Resul
         }
         drift => drift,
     };
-    let entry = entries(table)?.remove(&property_of(&history.last));
+    let entry = entry(table, &history.last)?;
     Ok(Inspection {
         drift,
         facts: SinkFacts { table_identity: Some(identity), ..known.clone() },

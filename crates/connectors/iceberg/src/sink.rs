@@ -82,9 +82,7 @@ impl IcebergSink {
 
     fn sign_table(&self, history: &History) -> Result<()> {
         let Some(table) = self.catalog.load(&stem(&history.last.table))? else { return Ok(()) };
-        let Some(entry) =
-            ledger::entries(&table.metadata)?.remove(&ledger::property_of(&history.last))
-        else {
+        let Some(entry) = ledger::entry(&table.metadata, &history.last)? else {
             return Ok(());
         };
         let signed = LedgerEntry {

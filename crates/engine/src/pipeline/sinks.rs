@@ -55,17 +55,19 @@ impl Pipeline {
 
     /// The command that fills a table again, if the source allows that. Dead letters have none.
     pub(crate) fn reload_command(&self, id: &QueueId) -> Option<String> {
+        self.reload_command_with(id, "")
+    }
+
+    fn reload_command_with(&self, id: &QueueId, more: &str) -> Option<String> {
         let namespace = shell_word(id.namespace().filter(|_| self.can_reload())?);
-        Some(format!("`skipprd reload -p {} --namespace {namespace}`", self.name))
+        Some(format!("`skipprd reload -p {} --namespace {namespace}{more}`", self.name))
     }
 
     /// What to do about a table that has lost rows.
     pub(crate) fn advice_to_refill(&self, id: &QueueId) -> String {
-        match self.reload_command(id) {
-            // Without that, a merge is reloaded into the rows that the table should have.
-            Some(command) if matches!(self.mode_of(id), WriteMode::Merge { .. }) => {
-                format!("run {} --drop-missing` to load it again", command.trim_end_matches('`'))
-            }
+        // Without that option, a merge is reloaded into the rows that the table should have.
+        let is_merge = matches!(self.mode_of(id), WriteMode::Merge { .. });
+        match self.reload_command_with(id, if is_merge { " --drop-missing" } else { "" }) {
             Some(command) => format!("run {command} to load it again"),
             None => format!(
                 "empty the sink and run `skipprd reset -p {}` to load everything again",

@@ -1,10 +1,12 @@
 //! Keeps a Glue database and its tables in step. Each step can be repeated, so a crash heals.
 
 use std::collections::BTreeSet;
-use std::sync::OnceLock;
 
 use serde_json::{Value, json};
-use skippr_aws::{ATHENA, Api, Failure, GLUE, Outcome, Retries, Settings};
+use skippr_aws::glue::{
+    Database, OtherCatalog, exists_already, is_missing, is_outdated, table_input,
+};
+use skippr_aws::{Outcome, Retries, Settings};
 use skippr_columnar::hive::LONGEST_NAME;
 use skippr_connector::Load;
 use skippr_error::{Error, Result};
@@ -17,50 +19,25 @@ use crate::s3::BucketSink;
 
 /// On a table until its partitions have been brought in line with it.
 const UNFINISHED: &str = "skippr.partitions_pending";
-/// What `GetTable` gives that `UpdateTable` takes back.
-const TABLE_INPUT: [&str; 8] = [
-    "Name",
-    "Description",
-    "Owner",
-    "Retention",
-    "StorageDescriptor",
-    "PartitionKeys",
-    "TableType",
-    "Parameters",
-];
 
 pub(super) struct Glue {
-    api: Api,
-    database: String,
-    /// Athena's name for a catalog other than the account's own.
-    catalog_name: Option<(Api, String)>,
-    catalog_id: OnceLock<String>,
-}
-
-pub(super) fn is_missing(failure: &Failure) -> bool {
-    failure.code == "EntityNotFoundException"
+    pub database: Database,
 }
 
 impl Glue {
     pub fn new(settings: Settings, catalog: Option<String>, database: String) -> Result<Self> {
+        let catalog = catalog.filter(|name| !name.eq_ignore_ascii_case("AwsDataCatalog"));
+        let catalog = catalog.map(|text| match text.bytes().all(|byte| byte.is_ascii_digit()) {
+            true => OtherCatalog::Id(text),
+            false => OtherCatalog::NameInAthena(text),
+        });
         // Glue stores names in lower case.
-        let database = database.to_lowercase();
-        let api = Api::new(GLUE, settings.clone(), format!("the database {database}"))?;
-        let mut glue = Self { api, database, catalog_name: None, catalog_id: OnceLock::new() };
-        match catalog.filter(|name| !name.eq_ignore_ascii_case("AwsDataCatalog")) {
-            Some(id) if id.bytes().all(|byte| byte.is_ascii_digit()) => glue.catalog_id = id.into(),
-            Some(name) => {
-                glue.catalog_name =
-                    Some((Api::new(ATHENA, settings, format!("the catalog {name}"))?, name))
-            }
-            None => {}
-        }
-        Ok(glue)
+        Ok(Self { database: Database::new(settings, catalog, database.to_lowercase())? })
     }
 
     pub fn check(&self) -> Result<String> {
-        let state = if self.has_database()? { "exists" } else { "will be created" };
-        Ok(format!("the database {} {state}", self.database))
+        let state = if self.database.exists()? { "exists" } else { "will be created" };
+        Ok(format!("the database {} {state}", self.database.name))
     }
 
     /// Returns the load's table, with all of its columns.
@@ -68,14 +45,7 @@ impl Glue {
         let mut retries = Retries::default();
         loop {
             match self.try_prepare(load, files) {
-                Err(lost)
-                    if matches!(
-                        &*lost.code,
-                        "AlreadyExistsException"
-                            | "ConcurrentModificationException"
-                            | "VersionMismatchException"
-                    ) =>
-                {
+                Err(lost) if exists_already(&lost) || is_outdated(&lost) => {
                     if !retries.pause() {
                         return Err(Error { kind: skippr_error::ErrorKind::Retry, ..lost.into() }
                             .fix("someone else keeps changing the table; run the command again"));
@@ -101,14 +71,14 @@ impl Glue {
         // Hive refuses a column that is a partition key too.
         fields.retain(|field| !keys.contains(&&*field.name));
         let conflict = |cause: String| {
-            Error::config(format!("cannot use the Glue table {}.{name}", self.database))
+            Error::config(format!("cannot use the Glue table {}.{name}", self.database.name))
                 .cause(cause)
                 .fix(format!(
                     "correct or drop that table, or name another glue_database_name at {}",
-                    self.api.place()
+                    self.database.place()
                 ))
         };
-        let mut table = match self.table(&name) {
+        let mut table = match self.database.table(&name) {
             Err(failure) if is_missing(&failure) => {
                 self.create(new_table(
                     &name,
@@ -116,7 +86,7 @@ impl Glue {
                     &keys,
                     merged(&Value::Null, &fields, &[]).map_err(conflict)?,
                 ))?;
-                self.table(&name)?
+                self.database.table(&name)?
             }
             table => table?,
         };
@@ -159,59 +129,14 @@ impl Glue {
         self.update(table, false)
     }
 
-    pub(super) fn call(&self, operation: &str, mut input: Value) -> Outcome<Value> {
-        if let Some((athena, name)) =
-            self.catalog_name.as_ref().filter(|_| self.catalog_id.get().is_none())
-        {
-            let found = athena.call("GetDataCatalog", &json!({"Name": name}))?;
-            let id =
-                found["DataCatalog"]["Parameters"]["catalog-id"].as_str().ok_or_else(|| {
-                    Error::config(format!(
-                        "{}: the catalog {name} is not one of Glue",
-                        athena.place()
-                    ))
-                    .fix("use AwsDataCatalog")
-                })?;
-            self.catalog_id.get_or_init(|| id.into());
-        }
-        if let Some(id) = self.catalog_id.get() {
-            input["CatalogId"] = id.clone().into();
-        }
-        if !operation.ends_with("Database") {
-            input["DatabaseName"] = self.database.clone().into();
-        }
-        self.api.call(operation, &input)
-    }
-
-    fn has_database(&self) -> Outcome<bool> {
-        match self.call("GetDatabase", json!({"Name": self.database})) {
-            Err(failure) if is_missing(&failure) => Ok(false),
-            found => found.map(|_| true),
-        }
-    }
-
-    fn table(&self, name: &str) -> Outcome<Value> {
-        Ok(self.call("GetTable", json!({"Name": name}))?["Table"].take())
-    }
-
     fn create(&self, table: Value) -> Outcome<()> {
-        if !self.has_database()? {
-            self.call("CreateDatabase", json!({"DatabaseInput": {"Name": self.database}}))?;
-        }
-        self.call("CreateTable", json!({"TableInput": table})).map(drop)
+        self.database.create_if_missing()?;
+        self.database.call("CreateTable", json!({"TableInput": table})).map(drop)
     }
 
     /// Fails if the table has changed since it was read.
     fn update(&self, table: Value, is_unfinished: bool) -> Outcome<Value> {
-        let mut input: Value = TABLE_INPUT
-            .iter()
-            .filter_map(|key| {
-                Some((
-                    *key,
-                    table.get(key).filter(|value| !value.is_null() && **value != "")?.clone(),
-                ))
-            })
-            .collect();
+        let mut input = table_input(&table);
         let mut parameters = input["Parameters"].as_object().cloned().unwrap_or_default();
         match is_unfinished {
             true => drop(parameters.entry(UNFINISHED).or_insert("columns".into())),
@@ -223,8 +148,8 @@ impl Glue {
             .get("VersionId")
             .into_iter()
             .for_each(|version| request["VersionId"] = version.clone());
-        self.call("UpdateTable", request)?;
-        self.table(table["Name"].as_str().unwrap_or_default())
+        self.database.call("UpdateTable", request)?;
+        self.database.table(table["Name"].as_str().unwrap_or_default())
     }
 }
 

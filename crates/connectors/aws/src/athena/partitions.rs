@@ -4,11 +4,12 @@ use std::collections::BTreeSet;
 
 use percent_encoding::percent_decode_str;
 use serde_json::{Value, json};
+use skippr_aws::glue::is_missing;
 use skippr_aws::{Outcome, Retries, side_by_side};
 use skippr_columnar::hive::{EMPTY_PARTITION, NULL_PARTITION};
 use skippr_error::{Error, ErrorKind};
 
-use super::glue::{Glue, is_missing};
+use super::glue::Glue;
 
 /// Glue's limit.
 const BATCH: usize = 100;
@@ -58,7 +59,7 @@ impl Glue {
         let all: Vec<_> = paths.iter().filter_map(|path| values_of(path, table)).collect();
         let remove = |values: &Vec<String>| {
             let request = json!({"TableName": table["Name"], "PartitionValues": values});
-            match self.call("DeletePartition", request) {
+            match self.database.call("DeletePartition", request) {
                 Err(failure) if !is_missing(&failure) => Err(failure),
                 _ => Ok(()),
             }
@@ -79,7 +80,7 @@ impl Glue {
         };
         let mut request = json!({"TableName": table["Name"], "MaxResults": BATCH});
         loop {
-            let page = self.call("GetPartitions", request.clone())?;
+            let page = self.database.call("GetPartitions", request.clone())?;
             for old in page["Partitions"].as_array().map_or(&[][..], Vec::as_slice).chunks(BATCH) {
                 self.batch(
                     "BatchUpdatePartition",
@@ -103,7 +104,7 @@ impl Glue {
         let (request, mut retries) =
             (json!({"TableName": table["Name"], key: entries}), Retries::default());
         loop {
-            let reply = self.call(operation, request.clone())?;
+            let reply = self.database.call(operation, request.clone())?;
             let mut errors = reply["Errors"]
                 .as_array()
                 .into_iter()

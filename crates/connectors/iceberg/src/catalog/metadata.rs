@@ -204,14 +204,19 @@ pub(super) fn apply(
         .map_err(|cause| invalid(&base.full_name, cause.message()))
 }
 
+/// The value of one of a table's properties.
+pub(crate) fn number<T: std::str::FromStr>(table: &TableMetadata, property: &str) -> Option<T> {
+    table.properties().get(property)?.parse().ok()
+}
+
 fn has_property(metadata: &TableMetadata, key: &str, value: &str) -> bool {
     metadata.properties().get(key).is_some_and(|found| found.eq_ignore_ascii_case(value))
 }
 
 /// How many earlier metadata files stay, if the table asks that older ones be removed.
 pub(super) fn previous_versions_kept(metadata: &TableMetadata) -> Option<u64> {
-    let most = metadata.properties().get("write.metadata.previous-versions-max");
-    let most = most.and_then(|text| text.parse().ok()).unwrap_or(USUAL_PREVIOUS_VERSIONS);
+    let most =
+        number(metadata, "write.metadata.previous-versions-max").unwrap_or(USUAL_PREVIOUS_VERSIONS);
     has_property(metadata, "write.metadata.delete-after-commit.enabled", "true")
         .then_some(most.max(1))
 }

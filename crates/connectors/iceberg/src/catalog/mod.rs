@@ -16,6 +16,7 @@ use crate::storage::Storage;
 
 pub(crate) use folder::FolderCatalog;
 pub(crate) use glue::GlueCatalog;
+pub(crate) use metadata::number;
 pub(crate) use rest::{Authentication, Endpoint, OAuthClient, RestCatalog, RestOptions};
 
 /// The tables of one namespace. A table's name is already as the name rule makes it.

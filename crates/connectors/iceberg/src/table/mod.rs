@@ -13,6 +13,8 @@ mod writing;
 pub(crate) use commit::{Isolation, Retries};
 pub(crate) use contents::{Contents, FileId, RowId};
 pub(crate) use manifests::{FileCache, read_entries, read_list};
-pub(crate) use naming::{FOLDER_PROPERTIES, base_of_name, folder_of, name_of, own_prefix};
+pub(crate) use naming::{
+    FOLDER_PROPERTIES, METADATA_FOLDER, base_of_name, folder_of, name_of, own_prefix,
+};
 pub(crate) use transaction::Transaction;
 pub(crate) use writing::target_bytes;

@@ -15,7 +15,8 @@ const NUMBER_DIGITS: usize = 10;
 
 /// The property that moves each of a table's two folders, and where that is otherwise.
 pub(crate) const FOLDER_PROPERTIES: [(&str, &str); 2] =
-    [("write.data.path", "data"), ("write.metadata.path", "metadata")];
+    [("write.data.path", "data"), METADATA_FOLDER];
+pub(crate) const METADATA_FOLDER: (&str, &str) = ("write.metadata.path", "metadata");
 
 pub(crate) fn folder_of(table: &TableMetadata, (property, usual): (&str, &str)) -> String {
     match table.properties().get(property) {

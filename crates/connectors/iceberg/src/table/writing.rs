@@ -15,6 +15,7 @@ use super::Transaction;
 use super::contents::{Body, Contents, DataFileState, FileId, Partition};
 use super::manifests::Entry;
 use super::naming::FileNames;
+use crate::catalog::number;
 use crate::parquet::{FileSource, ParquetFile, describe};
 use crate::partitions::each_partition;
 use crate::schema::{Columns, find_forbidden_null};
@@ -28,8 +29,7 @@ const ROUND_BYTES: usize = 8 << 20;
 
 /// The size at which a data file ends.
 pub(crate) fn target_bytes(table: &TableMetadata) -> u64 {
-    let chosen = table.properties().get("write.target-file-size-bytes");
-    chosen.and_then(|text| text.parse().ok()).unwrap_or(TARGET_BYTES)
+    number(table, "write.target-file-size-bytes").unwrap_or(TARGET_BYTES)
 }
 
 impl<'a> Transaction<'a> {

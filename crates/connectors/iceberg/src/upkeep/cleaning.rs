@@ -15,8 +15,8 @@ use skippr_connector::Compaction;
 use skippr_error::Result;
 
 use super::expiry::Retention;
-use super::{Effort, Upkeep, number};
-use crate::catalog::Table;
+use super::{Effort, Upkeep};
+use crate::catalog::{Table, number};
 use crate::table::{
     FOLDER_PROPERTIES, Isolation, Retries, base_of_name, folder_of, name_of, own_prefix,
     read_entries, read_list,

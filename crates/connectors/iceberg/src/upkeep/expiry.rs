@@ -5,8 +5,7 @@ use std::time::Duration;
 
 use iceberg::spec::{MAIN_BRANCH, SnapshotRetention};
 
-use super::number;
-use crate::catalog::Table;
+use crate::catalog::{Table, number};
 use crate::ledger::{PIPELINE_KEY, ancestors, is_our_table};
 
 /// Iceberg's own default.

@@ -7,7 +7,6 @@ mod expiry;
 use std::sync::Arc;
 use std::time::Duration;
 
-use iceberg::spec::TableMetadata;
 use skippr_connector::{Compaction, ScratchFolder, Stop};
 use skippr_error::Result;
 
@@ -105,9 +104,4 @@ impl<'a> Upkeep<'a> {
     fn commit(&self, transaction: Transaction, retries: &mut Retries) -> Result<Table> {
         transaction.commit(self.catalog, Isolation::Rewrite, retries, &|_, _| true)
     }
-}
-
-/// The value of one of a table's properties.
-fn number<T: std::str::FromStr>(table: &TableMetadata, property: &str) -> Option<T> {
-    table.properties().get(property)?.parse().ok()
 }

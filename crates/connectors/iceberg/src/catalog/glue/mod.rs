@@ -8,39 +8,24 @@ use std::sync::Arc;
 use iceberg::spec::{Schema, TableMetadata};
 use iceberg::{TableRequirement, TableUpdate};
 use serde_json::{Value, json};
-use skippr_aws::{Api, Failure, GLUE, Outcome, Settings};
+use skippr_aws::glue::{self, Database, OtherCatalog, exists_already, is_missing, is_outdated};
+use skippr_aws::{Outcome, Settings};
 use skippr_error::{Error, Result};
 use skippr_schema::names::{path_component, shortened};
 
 use super::metadata::{self, PendingMetadata, conflict};
 use super::{Catalog, Table};
 use crate::storage::{Files, Storage};
+use crate::table::{METADATA_FOLDER, folder_of};
 
 const LONGEST_NAME: usize = 255;
 const METADATA_LOCATION: &str = "metadata_location";
-/// What `GetTable` gives that `UpdateTable` takes back, and would drop if it were left out.
-const TABLE_INPUT: [&str; 8] = [
-    "Name",
-    "Description",
-    "Owner",
-    "Retention",
-    "StorageDescriptor",
-    "PartitionKeys",
-    "TableType",
-    "Parameters",
-];
 
 pub(crate) struct GlueCatalog {
-    api: Api,
-    catalog_id: Option<String>,
-    database: String,
+    database: Database,
     files: Arc<Files>,
     location: String,
     description: String,
-}
-
-fn is_missing(failure: &Failure) -> bool {
-    failure.code == "EntityNotFoundException"
 }
 
 fn is_iceberg(entry: &Value) -> bool {
@@ -64,14 +49,12 @@ impl GlueCatalog {
         let location = Self::location(warehouse, namespace);
         let account = catalog_id.as_ref().map(|id| format!(" of {id}")).unwrap_or_default();
         Ok(Self {
-            api: Api::new(GLUE, settings, format!("the database {database}"))?,
             description: format!(
                 "the Glue database {database}{account}, in {}",
                 files.describe(&location)?
             ),
             files: Arc::new(files),
-            catalog_id,
-            database,
+            database: Database::new(settings, catalog_id.map(OtherCatalog::Id), database)?,
             location,
         })
     }
@@ -81,37 +64,20 @@ impl GlueCatalog {
         format!("{warehouse}/{}.db", path_component(&glue_name(namespace)))
     }
 
-    fn call(&self, operation: &str, mut input: Value) -> Outcome<Value> {
-        if let Some(id) = &self.catalog_id {
-            input["CatalogId"] = id.clone().into();
-        }
-        if !operation.ends_with("Database") {
-            input["DatabaseName"] = self.database.clone().into();
-        }
-        self.api.call(operation, &input)
-    }
-
-    fn has_database(&self) -> Outcome<bool> {
-        match self.call("GetDatabase", json!({"Name": self.database})) {
-            Err(failure) if is_missing(&failure) => Ok(false),
-            found => found.map(|_| true),
-        }
-    }
-
     /// Glue's record of a table.
     fn entry(&self, name: &str) -> Outcome<Option<Value>> {
-        match self.call("GetTable", json!({"Name": glue_name(name)})) {
+        match self.database.table(&glue_name(name)) {
             Err(failure) if is_missing(&failure) => Ok(None),
-            found => Ok(Some(found?["Table"].take())),
+            found => found.map(Some),
         }
     }
 
     fn unusable(&self, name: &str, cause: &str) -> Error {
-        Error::config(format!("cannot use the Glue table {}.{name}", self.database))
+        Error::config(format!("cannot use the Glue table {}.{name}", self.database.name))
             .cause(cause)
             .fix(format!(
                 "rename or drop it, or use another table_namespace at {}",
-                self.api.place()
+                self.database.place()
             ))
     }
 
@@ -125,16 +91,21 @@ impl GlueCatalog {
             )
         })?;
         let file = self.files.read(location)?.ok_or_else(|| {
-            Error::state(format!("cannot read the Iceberg table {}.{name}", self.database))
+            Error::state(format!("cannot read the Iceberg table {}.{name}", self.database.name))
                 .cause(format!("Glue names {location}, which is gone"))
                 .fix("restore that file, or drop the table from Glue and load it again")
         })?;
-        metadata::read_table((&self.database, name), location.into(), &file, self.files.clone())
+        metadata::read_table(
+            (&self.database.name, name),
+            location.into(),
+            &file,
+            self.files.clone(),
+        )
     }
 
     /// Returns the file's location, which no other writer can choose.
     fn write(&self, pending: &PendingMetadata, number: u64) -> Result<String> {
-        let (folder, id) = (metadata_folder(&pending.metadata), uuid::Uuid::now_v7());
+        let (folder, id) = (folder_of(&pending.metadata, METADATA_FOLDER), uuid::Uuid::now_v7());
         let location = format!("{folder}/{number:05}-{id}{}", pending.ending);
         self.files.create(&location, &pending.file).map(|_| location)
     }
@@ -142,7 +113,7 @@ impl GlueCatalog {
     /// Glue has refused to point at `location`, which may be because a try whose reply was lost
     /// has done so. Otherwise the file is removed, once it is sure that no try can still succeed.
     fn settle(&self, name: &str, location: &str, former: Option<(&Table, &Value)>) -> Result<()> {
-        let lost = || conflict(&format!("{}.{name}", self.database));
+        let lost = || conflict(&format!("{}.{name}", self.database.name));
         let entry = self.entry(name)?.ok_or_else(lost)?;
         let latest = self.read(name, &entry)?;
         if metadata::has_been_at(&latest, location) {
@@ -165,19 +136,9 @@ impl GlueCatalog {
     }
 }
 
-fn metadata_folder(metadata: &TableMetadata) -> String {
-    match metadata.properties().get("write.metadata.path") {
-        Some(folder) => folder.trim_end_matches('/').into(),
-        None => format!("{}/metadata", metadata.location().trim_end_matches('/')),
-    }
-}
-
 /// `entry`, pointed at new metadata. All that others have put in it stays.
 fn table_input(entry: &Value, metadata: &TableMetadata, location: &str) -> Value {
-    let kept = |key: &'static str| {
-        Some((key, entry.get(key).filter(|value| !value.is_null() && **value != "")?.clone()))
-    };
-    let mut input: Value = TABLE_INPUT.into_iter().filter_map(kept).collect();
+    let mut input = glue::table_input(entry);
     if let Some(previous) = entry["Parameters"].get(METADATA_LOCATION) {
         input["Parameters"]["previous_metadata_location"] = previous.clone();
     }
@@ -194,14 +155,14 @@ impl Catalog for GlueCatalog {
     }
 
     fn check(&self) -> Result<()> {
-        self.has_database()?;
+        self.database.exists()?;
         self.files.check_writable(&self.location)
     }
 
     fn list_tables(&self) -> Result<Vec<String>> {
         let (mut names, mut input) = (Vec::new(), json!({}));
         loop {
-            let page = match self.call("GetTables", input.clone()) {
+            let page = match self.database.call("GetTables", input.clone()) {
                 Err(failure) if is_missing(&failure) => return Ok(names),
                 page => page?,
             };
@@ -235,16 +196,9 @@ impl Catalog for GlueCatalog {
         schema: Schema,
         properties: HashMap<String, String>,
     ) -> Result<Table> {
-        if !self.has_database()? {
-            match self.call("CreateDatabase", json!({"DatabaseInput": {"Name": self.database}})) {
-                Err(failure) if failure.code != "AlreadyExistsException" => {
-                    return Err(failure.into());
-                }
-                _ => {}
-            }
-        }
+        self.database.create_if_missing()?;
         let folder = format!("{}/{}", self.location, path_component(&glue_name(name)));
-        let full_name = format!("{}.{name}", self.database);
+        let full_name = format!("{}.{name}", self.database.name);
         let first = PendingMetadata::first(&full_name, &folder, schema, properties)?;
         let location = self.write(&first, 0)?;
         let entry = json!({
@@ -253,13 +207,13 @@ impl Catalog for GlueCatalog {
             "Parameters": {"table_type": "ICEBERG"},
         });
         let input = json!({"TableInput": table_input(&entry, &first.metadata, &location)});
-        match self.call("CreateTable", input) {
-            Err(failure) if failure.code == "AlreadyExistsException" => {
+        match self.database.call("CreateTable", input) {
+            Err(failure) if exists_already(&failure) => {
                 self.settle(name, &location, None)?;
             }
             created => drop(created?),
         }
-        Ok(first.into_table((&self.database, name), location, self.files.clone()))
+        Ok(first.into_table((&self.database.name, name), location, self.files.clone()))
     }
 
     fn commit(
@@ -286,24 +240,18 @@ impl Catalog for GlueCatalog {
             "VersionId": version,
             "SkipArchive": true,
         });
-        match self.call("UpdateTable", input) {
-            Err(failure)
-                if is_missing(&failure)
-                    || matches!(
-                        &*failure.code,
-                        "ConcurrentModificationException" | "VersionMismatchException"
-                    ) =>
-            {
+        match self.database.call("UpdateTable", input) {
+            Err(failure) if is_missing(&failure) || is_outdated(&failure) => {
                 self.settle(&base.name, &location, Some((base, version)))?;
             }
             updated => drop(updated?),
         }
         if metadata::previous_versions_kept(&next.metadata).is_some() {
             // A table that was registered from another's metadata has that one's files in its log.
-            let folder = metadata_folder(&next.metadata) + "/";
+            let folder = folder_of(&next.metadata, METADATA_FOLDER) + "/";
             let expired = built.expired_metadata_logs.iter().map(|entry| &entry.metadata_file);
             expired.filter(|file| file.starts_with(&folder)).for_each(|file| self.remove(file));
         }
-        Ok(next.into_table((&self.database, &base.name), location, self.files.clone()))
+        Ok(next.into_table((&self.database.name, &base.name), location, self.files.clone()))
     }
 }
