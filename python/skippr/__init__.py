@@ -1,6 +1,6 @@
 """Load files, queues and databases into Parquet or a warehouse, every row exactly once.
 
-`Config` describes pipelines, as `skippr.yml` does, and `Session` runs one.
+`load` does one load. `Config` describes pipelines, as `skippr.yml` does, and `Session` runs one.
 """
 
 from skippr import ray as ray
@@ -16,6 +16,7 @@ from skippr._errors import DataError as DataError
 from skippr._errors import SkipprError as SkipprError
 from skippr._errors import StateError as StateError
 from skippr._errors import UnavailableError as UnavailableError
+from skippr._load import load as load
 from skippr._native import VERSION as _VERSION
 from skippr._options import DataSink as DataSink
 from skippr._options import DataSource as DataSource

@@ -128,6 +128,8 @@ impl Global {
 
 #[derive(Subcommand)]
 pub enum Verb {
+    /// Load a file, a bucket or a database once, with no config; or show what is in it
+    Load(crate::load::Args),
     /// Add a source or a sink to the config, or change one
     Connect,
     /// Check the config, and reach each source and sink without changing anything

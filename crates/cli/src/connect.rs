@@ -43,7 +43,7 @@ fn connector_command(spec: &ConnectorSpec) -> Command {
 }
 
 /// A nested field's flag joins the names, as in `--object-store-region`.
-fn flags(fields: &[FieldSpec], prefix: &str) -> Vec<Arg> {
+pub fn flags(fields: &[FieldSpec], prefix: &str) -> Vec<Arg> {
     let flags_of = |field: &FieldSpec| {
         let id = format!("{prefix}{}", kebab(&field.name));
         let required = if field.required { " (required in a new entry)" } else { "" };
@@ -68,7 +68,7 @@ fn flags(fields: &[FieldSpec], prefix: &str) -> Vec<Arg> {
     fields.iter().flat_map(flags_of).collect()
 }
 
-fn values(fields: &[FieldSpec], prefix: &str, matches: &ArgMatches) -> Map<String, Value> {
+pub fn values(fields: &[FieldSpec], prefix: &str, matches: &ArgMatches) -> Map<String, Value> {
     let value = |field: &FieldSpec| {
         let id = format!("{prefix}{}", kebab(&field.name));
         if let ValueKind::Object(fields) = &field.kind {

@@ -1,12 +1,14 @@
 //! `skipprd`: parses the command line, calls the engine and renders what it reports.
 
 mod args;
+mod colour;
 mod compact;
 mod connect;
 mod dead_letters;
 mod df;
 mod doctor;
 mod last_run;
+mod load;
 mod logging;
 mod metrics;
 mod query;
@@ -32,13 +34,16 @@ use skippr_error::Result;
 
 pub use args::overrides;
 use args::{Args, Verb};
+pub use load::preview_as_json;
 #[cfg(feature = "skiff")]
 pub use skiff::skiff;
 pub use status::Status;
 
 /// Runs the command with these words, of which the first is its name. Returns the exit code.
 pub fn skipprd(words: Vec<OsString>) -> u8 {
-    let command = Args::command().mut_subcommand("connect", connect::with_connectors);
+    let command = Args::command()
+        .mut_subcommand("connect", connect::with_connectors)
+        .mut_subcommand("load", load::with_options);
     let words = args::with_log_level(words.into_iter());
     let matches = match command.clone().try_get_matches_from(&words) {
         Ok(matches) => matches,
@@ -69,6 +74,7 @@ fn dispatch(args: Args, matches: &clap::ArgMatches, mut command: clap::Command) 
         Verb::Compact(args) => return compact::run(global, &args),
         Verb::Verify(args) => return verify::run(global, &args),
         Verb::Deadletters(verb) => return dead_letters::run(global, &verb),
+        Verb::Load(args) => load::run(global, args, matches),
         Verb::Rename(args) => rename::run(global, &args),
         Verb::Query(args) => query::run(global, &args),
         Verb::Connect => connect::run(global, matches),

@@ -62,12 +62,7 @@ pub fn print(rows: Printable, options: &RowOptions) -> Result<()> {
             let count = || -> Result<u64> {
                 all.try_fold(seen, |sum, batch| Ok(sum + batch?.num_rows() as u64))
             };
-            let heading = |(at, field): (usize, &arrow_schema::FieldRef)| Heading {
-                name: field.name().clone(),
-                ty: types.get(at).cloned().unwrap_or_default(),
-                is_number: field.data_type().is_numeric(),
-            };
-            let headings = schema.fields().iter().enumerate().map(heading).collect();
+            let headings = Heading::all_of(&schema, &types);
             // A sink may have lost rows that the total counts.
             table::print(
                 title,
@@ -108,7 +103,7 @@ fn stream(
 }
 
 /// Each row's values as text, with `None` for a null.
-fn texts(batch: &RecordBatch) -> Result<Vec<Vec<Option<String>>>> {
+pub fn texts(batch: &RecordBatch) -> Result<Vec<Vec<Option<String>>>> {
     let printers = Printer::of_columns(batch).map_err(unprintable)?;
     let row = |at| {
         printers.iter().map(|printer| (!printer.is_null(at)).then(|| printer.string(at))).collect()

@@ -205,11 +205,6 @@ fn summary_lines(pipeline: &str, summary: &SyncSummary) -> Vec<String> {
         "Sync {outcome}: pipeline={pipeline} namespaces={namespaces_synced} rows={total_rows} \
          dead_letters={dead_letters} repairs={repairs} elapsed={elapsed_ms}ms"
     )];
-    let by_kind = |counts: &BTreeMap<&str, u64>| {
-        let kinds =
-            counts.iter().map(|(kind, count)| format!("{count} {}", kind.replace('_', " ")));
-        kinds.collect::<Vec<_>>().join(", ")
-    };
     if *repairs > 0 {
         lines.push(format!("  repaired: {}", by_kind(&summary.repairs_by_kind)));
     }
@@ -245,4 +240,10 @@ fn summary_lines(pipeline: &str, summary: &SyncSummary) -> Vec<String> {
         lines.push(format!("  waiting:  {rows} in the WAL, for the next run to deliver"));
     }
     lines
+}
+
+/// As in `2 stray quote, 1 trailing comma`.
+pub fn by_kind(counts: &BTreeMap<&str, u64>) -> String {
+    let kinds = counts.iter().map(|(kind, count)| format!("{count} {}", kind.replace('_', " ")));
+    kinds.collect::<Vec<_>>().join(", ")
 }

@@ -90,7 +90,7 @@ pub fn schema(global: &Global, choice: &Choice) -> Result<()> {
     Ok(())
 }
 
-fn tree(fields: &[Field], indent: &str) -> Result<()> {
+pub fn tree(fields: &[Field], indent: &str) -> Result<()> {
     for (index, field) in fields.iter().enumerate() {
         let (branch, below) =
             if index + 1 == fields.len() { ("└─", "   ") } else { ("├─", "│  ") };

@@ -3,6 +3,7 @@
 use comfy_table::{CellAlignment, ColumnConstraint, Row, Table, TableStyle, Width};
 use skippr_error::Result;
 
+use crate::colour::{FAINT, STRONG, paint};
 use crate::terminal::{self, count, printable};
 
 const WIDEST: usize = 80;
@@ -16,6 +17,18 @@ pub struct Heading {
     pub name: String,
     pub ty: String,
     pub is_number: bool,
+}
+
+impl Heading {
+    /// `types` are for people.
+    pub fn all_of(columns: &arrow_schema::Schema, types: &[String]) -> Vec<Self> {
+        let heading = |(at, field): (usize, &arrow_schema::FieldRef)| Self {
+            name: field.name().clone(),
+            ty: types.get(at).cloned().unwrap_or_default(),
+            is_number: field.data_type().is_numeric(),
+        };
+        columns.fields().iter().enumerate().map(heading).collect()
+    }
 }
 
 pub fn print(
@@ -48,10 +61,12 @@ pub fn print(
     // The library's rule would run through the gaps between the columns.
     let rule: Vec<String> = widths.iter().map(|&width| "─".repeat(width)).collect();
     for (number, line) in table.lines().enumerate() {
-        terminal::line(line.trim_end())?;
-        if number == 1 {
-            terminal::line(rule.join(&" ".repeat(GAP)))?;
-        }
+        let (line, out) = (line.trim_end(), &std::io::stdout());
+        terminal::line(match number {
+            0 => paint(line, STRONG, out),
+            1 => paint(&format!("{line}\n{}", rule.join(&" ".repeat(GAP))), FAINT, out),
+            _ => line.into(),
+        })?;
     }
     let mut footer = format!("{title}: {}", count(total, "row"));
     if total > rows.len() as u64 {

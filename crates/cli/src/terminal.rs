@@ -5,6 +5,8 @@ use std::io::{self, IsTerminal, Write};
 
 use skippr_error::{Context, Error, ErrorKind, Result};
 
+use crate::colour::paint_label;
+
 /// False once nobody reads any more.
 pub fn write(bytes: &[u8]) -> Result<bool> {
     let mut out = io::stdout().lock();
@@ -26,11 +28,11 @@ pub fn line(line: impl AsRef<str>) -> Result<()> {
 
 /// A line that may hold names from the input.
 pub fn text(text: impl AsRef<str>) -> Result<()> {
-    line(printable(text.as_ref()))
+    line(paint_label(&printable(text.as_ref()), &io::stdout()))
 }
 
 pub fn note(text: impl AsRef<str>) {
-    let _ = writeln!(io::stderr(), "{}", printable(text.as_ref()));
+    let _ = writeln!(io::stderr(), "{}", paint_label(&printable(text.as_ref()), &io::stderr()));
 }
 
 /// Asks whether `verb` is to go on. It fails where nobody can answer.

@@ -4,12 +4,18 @@ use std::ffi::OsString;
 
 use clap::Command;
 use clap::error::{ContextKind, ErrorKind};
+use skippr_project::without_passwords;
 
 use crate::terminal;
 
 /// Returns the exit code.
 pub fn report(error: &clap::Error, root: &Command, words: &[OsString]) -> u8 {
-    let _ = error.print();
+    let plain = error.to_string();
+    let hidden = without_passwords(&plain, words.iter().map(|word| word.to_string_lossy().into()));
+    match hidden == plain {
+        true => drop(error.print()),
+        false => hidden.lines().for_each(terminal::note),
+    }
     let verb =
         words.iter().fold(root, |command, word| command.find_subcommand(word).unwrap_or(command));
     if let Some(tip) = tip(error, verb) {
@@ -36,6 +42,9 @@ fn tip(error: &clap::Error, verb: &Command) -> Option<String> {
         {
             Some(format!("its flags are --{}", flags().collect::<Vec<_>>().join(", --")))
                 .filter(|_| flags().next().is_some())
+        }
+        ErrorKind::UnknownArgument if verb.get_name() == "load" => {
+            Some("for several files, name their folder, or put a pattern in quotes: '*.csv'".into())
         }
         ErrorKind::UnknownArgument if verb.get_name() == "query" => {
             Some("put -s before the SQL".into())

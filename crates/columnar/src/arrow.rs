@@ -90,6 +90,20 @@ pub fn field(name: &str, ty: &Type) -> FieldRef {
     })
 }
 
+/// The type whose [`field`] is like this one. `None` for a nested one, or one that we never write.
+pub fn scalar_type(column: &arrow_schema::Field) -> Option<Type> {
+    use Type::*;
+    if let DataType::Decimal128(precision, scale) = *column.data_type() {
+        return Some(Decimal { precision, scale: scale.try_into().ok()? });
+    }
+    let times = [Date, Time, TimeNs, Timestamp, TimestampNs, TimestampNtz, TimestampNtzNs];
+    let others = [Boolean, Byte, Short, Integer, Long, Float, Double, String, Json, Binary, Uuid];
+    times
+        .into_iter()
+        .chain(others)
+        .find(|ty| data_type(ty) == *column.data_type() && (*ty == Json) == is_json(column))
+}
+
 pub fn is_uuid(field: &arrow_schema::Field) -> bool {
     field.extension_type_name() == Some(Uuid::NAME)
 }

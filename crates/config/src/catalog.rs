@@ -157,7 +157,7 @@ impl ValueKind {
     }
 
     /// What a key of an object or a map takes.
-    pub(crate) fn member(&self, key: &str) -> Option<&ValueKind> {
+    pub fn member(&self, key: &str) -> Option<&ValueKind> {
         match self {
             ValueKind::Map(value) => Some(value),
             ValueKind::LiteralOrMap => Some(&ValueKind::Literal),

@@ -15,7 +15,7 @@ use crate::file::{Config, entry_name, folder_of, read_text};
 use crate::rename::rename_pipeline;
 use crate::yaml::{Entry, Node};
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Edit {
     /// Gives the key at this path a value.

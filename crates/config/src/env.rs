@@ -11,6 +11,8 @@ use crate::template::Part;
 #[derive(Default)]
 pub(crate) struct Env {
     from_file: HashMap<String, String>,
+    /// These win over all others.
+    given: HashMap<String, String>,
 }
 
 impl Env {
@@ -24,7 +26,11 @@ impl Env {
             Error::config(format!("{}:{line} is not a setting", path.display()))
                 .fix("write NAME=value, and close any quote")
         })?;
-        Ok(Self { from_file })
+        Ok(Self { from_file, ..Self::default() })
+    }
+
+    pub fn with(self, given: HashMap<String, String>) -> Self {
+        Self { given, ..self }
     }
 
     /// The text with its variables filled in. The error is the name of one that has no value.
@@ -41,7 +47,8 @@ impl Env {
     }
 
     fn value(&self, name: &str) -> Option<String> {
-        std::env::var(name).ok().or_else(|| self.from_file.get(name).cloned())
+        let given = self.given.get(name).cloned();
+        given.or_else(|| std::env::var(name).ok()).or_else(|| self.from_file.get(name).cloned())
     }
 }
 
@@ -124,7 +131,7 @@ mod tests {
 
     #[test]
     fn value_is_not_expanded_twice() {
-        let env = Env { from_file: [("SKIPPR_TEST_A".into(), "${B}".into())].into() };
+        let env = Env::default().with([("SKIPPR_TEST_A".into(), "${B}".into())].into());
         let expand = |text| env.expand(&crate::template::parse(text).unwrap());
         assert_eq!(expand("x${SKIPPR_TEST_A}/$y"), Ok("x${B}/$y".into()));
         assert_eq!(expand("${SKIPPR_TEST_UNSET}"), Err("SKIPPR_TEST_UNSET"));

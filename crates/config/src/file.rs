@@ -1,5 +1,6 @@
 //! A loaded `skippr.yml`.
 
+use std::collections::HashMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -25,6 +26,8 @@ pub struct Config {
     pub(crate) root: Node,
     kind: ValueKind,
     left_out: LeftOut,
+    /// Set if it stands for a command's arguments: the variables that hold their secrets.
+    given: Option<HashMap<String, String>>,
 }
 
 /// One pipeline with its variables filled in.
@@ -92,9 +95,17 @@ impl Config {
             root,
             kind: catalog.root(),
             left_out: catalog.left_out.clone(),
+            given: None,
         };
         config.checker(None).value(&config.root, &config.kind, Place { path: "", line: 1 })?;
         Ok(config)
+    }
+
+    /// For a config that is in no file, but was made from a command's arguments. `secrets` are
+    /// variables that win over the environment's.
+    #[must_use]
+    pub fn of_command(self, secrets: HashMap<String, String>) -> Self {
+        Self { given: Some(secrets), ..self }
     }
 
     pub fn path(&self) -> &Path {
@@ -134,6 +145,9 @@ impl Config {
 
     /// The file and line of a key, or of the nearest one above it.
     pub fn place(&self, path: &[&str]) -> String {
+        if self.given.is_some() {
+            return "the command".into();
+        }
         let entry = (1..=path.len()).rev().find_map(|length| self.root.find(&path[..length]));
         entry.map_or(self.name.clone(), |entry| format!("{}:{}", self.name, entry.line))
     }
@@ -144,7 +158,7 @@ impl Config {
     }
 
     pub fn pipeline(&self, name: &str) -> Result<PipelineConfig> {
-        let env = Env::load(self.folder())?;
+        let env = Env::load(self.folder())?.with(self.given.clone().unwrap_or_default());
         let values = self.resolve(&["pipelines", name], &env)?.ok_or_else(|| {
             Error::config(format!("{} has no pipeline \"{name}\"", self.name))
                 .fix(suggest(name, self.pipeline_names()))

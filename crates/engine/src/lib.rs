@@ -48,6 +48,8 @@ mod doctor;
 mod lag;
 mod letters;
 mod metadata;
+mod one_off;
+mod preview;
 mod read;
 mod rename;
 mod reset;
@@ -66,8 +68,10 @@ pub use letters::{
     export_letters, retry_letters,
 };
 pub use metadata::apply;
+pub use one_off::{LoadedTable, OneOffOptions, OneOffSummary, load_once};
 pub use options::{Peers, SyncOptions};
 pub use pipeline::{Pipeline, StrayState};
+pub use preview::{Preview, PreviewTable, preview};
 pub use read::{Dataset, Rows};
 pub use reload::{ReloadOptions, ReloadScope, ReloadSummary, reload};
 pub use rename::Rename;

@@ -1,6 +1,7 @@
 //! The one place where a config becomes a pipeline: the registry of connectors, the stores for state,
 //! and what spans a project's pipelines, such as queries and renames.
 
+mod load;
 mod project;
 mod query;
 mod registry;
@@ -8,6 +9,7 @@ mod rename;
 mod state_names;
 mod stores;
 
+pub use load::{Load, LoadMode, LoadReport, LoadRequest, load_options, without_passwords};
 pub use project::{Overrides, Project, WalStorage};
 pub use query::{Answer, Queries};
 pub use registry::catalog;

@@ -111,6 +111,11 @@ impl Project {
         beside(&self.config, "logs")
     }
 
+    /// It lies with the state, since statements may quote private values.
+    pub fn query_history(&self) -> PathBuf {
+        self.states.data_dir.join(".query-history")
+    }
+
     /// A pipeline's state, which needs none of its variables.
     pub fn storage(&self, pipeline: &str) -> Result<PipelineStorage> {
         let known = self.config.pipeline_names();

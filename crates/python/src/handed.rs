@@ -1,4 +1,4 @@
-//! The source of `Session.write`.
+//! The source of `Session.write`, and of `skippr.load` with a frame.
 
 use std::sync::mpsc::Receiver;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -12,10 +12,21 @@ const NAME: &str = "python";
 
 pub struct PythonSource {
     /// `None` marks the end. Without it, nothing is committed.
-    pub portions: Mutex<Option<Receiver<Option<ScanOutput>>>>,
-    pub namespace: String,
-    pub is_uniform: bool,
-    pub options: ReadOptions,
+    portions: Mutex<Option<Receiver<Option<ScanOutput>>>>,
+    namespace: String,
+    is_uniform: bool,
+    options: ReadOptions,
+}
+
+impl PythonSource {
+    pub fn new(
+        portions: Receiver<Option<ScanOutput>>,
+        namespace: String,
+        is_uniform: bool,
+    ) -> Arc<Self> {
+        let (portions, options) = (Mutex::new(Some(portions)), ReadOptions::default());
+        Arc::new(Self { portions, namespace, is_uniform, options })
+    }
 }
 
 impl Source for PythonSource {

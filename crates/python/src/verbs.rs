@@ -2,7 +2,6 @@
 
 use std::path::PathBuf;
 use std::sync::mpsc::{Receiver, Sender, SyncSender};
-use std::sync::{Arc, Mutex};
 
 use arrow_array::RecordBatch;
 use arrow_schema::SchemaRef;
@@ -17,7 +16,7 @@ use skippr_engine::{
     Rows, Severity, SyncOptions, VerifyOptions,
 };
 use skippr_error::{Error, Result};
-use skippr_project::{Answer, Project, Queries, RenameRequest, catalog};
+use skippr_project::{Answer, Load, LoadRequest, Project, Queries, RenameRequest, catalog};
 use skippr_schema::Schema;
 use skippr_wal::TableId;
 
@@ -61,6 +60,12 @@ enum Verb {
         namespace: Option<String>,
         is_uniform: bool,
         allow_shrink: bool,
+    },
+    Load {
+        request: LoadRequest,
+        limit: u64,
+        /// Set if Python hands the data over.
+        is_uniform: Option<bool>,
     },
     Rows {
         namespace: Option<String>,
@@ -116,7 +121,8 @@ pub struct Worker {
 impl Worker {
     pub fn run(&self, request: Request, portions: Receiver<Option<ScanOutput>>) -> Result<()> {
         let Request { text, path, flags, data_dir, pipeline: name, verb } = request;
-        let project = skippr_cli::overrides(&flags).and_then(|mut overrides| {
+        let overrides = skippr_cli::overrides(&flags);
+        let project = overrides.clone().and_then(|mut overrides| {
             overrides.data_dir = data_dir.or(overrides.data_dir);
             match verb {
                 Verb::Discover => overrides.refuse_clustered("discover")?,
@@ -188,17 +194,24 @@ impl Worker {
                     pipeline.recall_first_name(&pipeline.storage.state()?);
                 }
                 let namespace = namespace.unwrap_or_else(|| pipeline.default_namespace().into());
-                pipeline.source = Arc::new(PythonSource {
-                    portions: Mutex::new(Some(portions)),
-                    namespace,
-                    is_uniform,
-                    options: Default::default(),
-                });
+                pipeline.source = PythonSource::new(portions, namespace, is_uniform);
                 skippr_engine::sync(
                     &pipeline,
                     &SyncOptions { once: true, allow_shrink, stop, ..Default::default() },
                     &reporter,
                 );
+            }
+            Verb::Load { request, limit, is_uniform } => {
+                let is_preview = request.destination.is_none();
+                let mut load = Load::new(request, &path, &overrides?, &stop)?;
+                if let Some(is_uniform) = is_uniform {
+                    load.read_from(PythonSource::new(portions, load.table().into(), is_uniform));
+                }
+                let outcome = match is_preview {
+                    true => skippr_cli::preview_as_json(&load.preview(limit, &reporter)?)?,
+                    false => json!(load.run(&reporter)?),
+                };
+                self.send(Message::Event(outcome.to_string()));
             }
             Verb::Rows { namespace, dead_letters } => {
                 let pipeline = project?.pipeline(&name)?;

@@ -18,6 +18,7 @@ mod replay;
 mod runs;
 mod state;
 mod store;
+mod work_folder;
 
 pub use change::Change;
 pub use checkpoint::{Checkpoint, CheckpointUpdate, Checkpoints, MessageIds, MessageIdsUpdate};
@@ -37,3 +38,4 @@ pub use replay::{LogTail, read_state};
 pub use runs::OpenRun;
 pub use state::{LastRun, Location, Namespace, State, Worker};
 pub use store::{LocalStore, Store};
+pub use work_folder::WorkFolder;

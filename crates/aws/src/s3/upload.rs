@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
@@ -57,6 +58,36 @@ enum Upload {
     Lost(Failure),
 }
 
+/// An upload that lacks only the request which makes its object appear. Dropping it aborts it.
+pub struct HeldUpload<'a> {
+    bucket: &'a Bucket,
+    pub key: String,
+    mark: String,
+    id: String,
+    parts: String,
+    is_released: AtomicBool,
+}
+
+impl HeldUpload<'_> {
+    pub fn release(&self) -> Outcome<()> {
+        let target =
+            Target { key: &self.key, mark: self.mark.clone(), overwrite: Overwrite::Allowed };
+        match self.bucket.complete(&target, &self.id, &self.parts)? {
+            Upload::Ended { .. } => self.is_released.store(true, Ordering::Relaxed),
+            Upload::Lost(failure) => return Err(failure),
+        }
+        Ok(())
+    }
+}
+
+impl Drop for HeldUpload<'_> {
+    fn drop(&mut self) {
+        if !*self.is_released.get_mut() {
+            self.bucket.abort(&self.key, &self.id);
+        }
+    }
+}
+
 impl Bucket {
     /// False if the key is taken and was to be left alone.
     pub fn put(&self, key: &str, body: &[u8], overwrite: Overwrite) -> Outcome<bool> {
@@ -70,21 +101,17 @@ impl Bucket {
     }
 
     pub fn put_file(&self, key: &str, file: &File, overwrite: Overwrite) -> Outcome<bool> {
-        let failure = || format!("cannot read the local copy of {}", self.uri_without_values(key));
-        let bytes = file.metadata().context(failure)?.len();
-        let part_bytes = PART_BYTES.max(bytes.div_ceil(MAX_PARTS));
-        let read = |part: u64| -> Outcome<_> {
-            let mut body = vec![0; part_bytes.min(bytes - part * part_bytes) as usize];
-            file.read_exact_at(&mut body, part * part_bytes).context(failure)?;
-            Ok(body)
-        };
-        if bytes <= part_bytes {
+        let (count, read) = self.parts_of(key, file)?;
+        if count == 1 {
             return self.put(key, &read(0)?, overwrite);
         }
         let (target, mut uploads) = (Target::new(key, overwrite), 1);
         loop {
             let id = self.begin_upload(&target)?;
-            let upload = self.send_parts(&target, &id, bytes.div_ceil(part_bytes), &read);
+            let upload = match self.send_parts(key, &id, count, &read) {
+                Err(failure) if failure.code == "NoSuchUpload" => self.settle(&target, failure),
+                parts => parts.and_then(|parts| self.complete(&target, &id, &parts)),
+            };
             if !matches!(upload, Ok(Upload::Ended { is_ours: true })) {
                 self.abort(key, &id);
             }
@@ -97,6 +124,35 @@ impl Bucket {
                 Upload::Lost(_) => uploads += 1,
             }
         }
+    }
+
+    /// Sends all of a file's bytes, which nobody sees until [`HeldUpload::release`].
+    pub fn hold_file(&self, key: &str, file: &File) -> Outcome<HeldUpload<'_>> {
+        let (count, read) = self.parts_of(key, file)?;
+        let target = Target::new(key, Overwrite::Allowed);
+        let (id, is_released) = (self.begin_upload(&target)?, AtomicBool::new(false));
+        let (key, mark, parts) = (key.to_owned(), target.mark, String::new());
+        let mut held = HeldUpload { bucket: self, key, mark, id, parts, is_released };
+        held.parts = self.send_parts(&held.key, &held.id, count, &read)?;
+        Ok(held)
+    }
+
+    /// How many parts a file has, and what reads each.
+    fn parts_of(
+        &self,
+        key: &str,
+        file: &File,
+    ) -> Outcome<(u64, impl Fn(u64) -> Outcome<Vec<u8>> + Sync)> {
+        let failure =
+            move || format!("cannot read the local copy of {}", self.uri_without_values(key));
+        let bytes = file.metadata().context(failure)?.len();
+        let part_bytes = PART_BYTES.max(bytes.div_ceil(MAX_PARTS));
+        let read = move |part: u64| {
+            let mut body = vec![0; part_bytes.min(bytes - part * part_bytes) as usize];
+            file.read_exact_at(&mut body, part * part_bytes).context(failure)?;
+            Ok(body)
+        };
+        Ok((bytes.div_ceil(part_bytes).max(1), read))
     }
 
     /// Begins an upload and drops it, which needs the right to write and makes no object.
@@ -130,20 +186,21 @@ impl Bucket {
         }
     }
 
+    /// Returns the list of the parts, for [`Bucket::complete`].
     fn send_parts(
         &self,
-        target: &Target,
+        key: &str,
         id: &str,
         count: u64,
         read: &(impl Fn(u64) -> Outcome<Vec<u8>> + Sync),
-    ) -> Outcome<Upload> {
+    ) -> Outcome<String> {
         let listed = side_by_side(&Vec::from_iter(0..count), PARTS_AT_ONCE, |&part| {
-            self.put_part(target.key, id, part + 1, &read(part)?)
+            self.put_part(key, id, part + 1, &read(part)?)
         });
-        let parts = match listed {
-            Err(failure) if failure.code == "NoSuchUpload" => return self.settle(target, failure),
-            listed => listed?.concat(),
-        };
+        Ok(listed?.concat())
+    }
+
+    fn complete(&self, target: &Target, id: &str, parts: &str) -> Outcome<Upload> {
         let body = format!("<CompleteMultipartUpload>{parts}</CompleteMultipartUpload>");
         let request = Request {
             body: body.as_bytes(),

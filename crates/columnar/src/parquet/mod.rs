@@ -61,6 +61,10 @@ impl Footer {
         ArrowReaderMetadata::load(file, ArrowReaderOptions::new()).map(Self).map_err(to_io)
     }
 
+    pub fn columns(&self) -> SchemaRef {
+        self.0.schema().clone()
+    }
+
     /// Whether the file has just these columns.
     pub fn has_columns(&self, schema: &SchemaRef) -> bool {
         without_ids(self.0.schema().fields()) == without_ids(schema.fields())

@@ -118,7 +118,7 @@ pub(super) fn unfinished_json(key: &str) -> Error {
 }
 
 pub(super) fn being_written(key: &str) -> Error {
-    Error::new(ErrorKind::Retry, format!("{key} is being written, so no rows were replaced"))
+    Error::new(ErrorKind::Retry, format!("{key} is being written, and cannot be read whole"))
         .fix("run the command again once its writer has closed it")
 }
 

@@ -55,6 +55,9 @@ pub struct Load<'a> {
     pub text_orders: BTreeMap<String, TextOrder>,
     /// The user lets this load change rows that another pipeline may have loaded.
     pub may_change_shared_rows: bool,
+    /// It comes by [`Sink::deliver_all`](super::Sink::deliver_all), from a new state that does not
+    /// know which types the table's columns have had.
+    pub is_one_off: bool,
     /// The user accepts what it costs to write objects in a bucket again.
     pub may_rewrite_objects: bool,
     pub notify: &'a (dyn Fn(SinkNotice) + Sync),

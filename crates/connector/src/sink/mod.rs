@@ -3,6 +3,7 @@
 mod history;
 mod lake;
 mod load;
+mod one_off;
 mod orphans;
 mod partition;
 
@@ -10,8 +11,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use arrow_array::RecordBatch;
+use arrow_schema::SchemaRef;
 use skippr_config::WriteModeName;
-use skippr_error::Result;
+use skippr_error::{Error, Result};
 use skippr_schema::{Field, Schema};
 use skippr_wal::{Deferral, Replaced, SinkFacts, TableQueue};
 
@@ -20,6 +22,7 @@ use crate::scratch::ScratchFolder;
 pub use history::{Drift, History, Inspection, Loader};
 pub use lake::{Lake, PartFile};
 pub use load::{Load, LoadId, SinkNotice, TextOrder, read_segment, read_segments};
+pub use one_off::{ONE_OFF_LABEL, has_rows_already};
 pub use orphans::{Orphans, ParentWait, Patience, deferral_cohort};
 pub use partition::{Partitioning, split_by_partition};
 
@@ -55,6 +58,17 @@ pub trait Sink: ReadBack + Send + Sync {
     /// of its rows. With any other receipt, it must have taken nothing.
     fn deliver(&self, load: &Load) -> Result<Receipt>;
 
+    /// Takes the first loads of several tables in one step, for `skipprd load`. They are never
+    /// repeated after a kill, so readers must see nothing of them until the sink has them all.
+    ///
+    /// Returns receipts by the place of their loads: [`Receipt::Taken`] for every load, or else
+    /// only those of the loads that stood in the way. With `must_be_empty`, it fails with
+    /// [`has_rows_already`] if any of the tables has a row.
+    fn deliver_all(&self, _loads: &[Load], _must_be_empty: bool) -> Result<Vec<(usize, Receipt)>> {
+        Err(Error::config(format!("`load` cannot write to {}", self.destination()))
+            .fix("make a pipeline with `skipprd connect`"))
+    }
+
     /// Compares each table with what the log says it has had, and changes nothing. The outer
     /// error is about the whole sink. With no tables, it only tests that the sink can be reached.
     fn inspect(&self, tables: &[History]) -> Result<Vec<Result<Inspection>>>;
@@ -73,9 +87,21 @@ pub trait Sink: ReadBack + Send + Sync {
         Ok(Vec::new())
     }
 
-    /// Whether a table that can be merged into has any row, whoever has written it.
+    /// Whether a table has any row, whoever has written it.
     fn has_rows(&self, _table: &str) -> Result<bool> {
         Ok(false)
+    }
+
+    /// Whether a one-off `replace` gives the table the columns of its new rows, since no person has
+    /// made the present ones.
+    fn renews_columns(&self, _table: &str) -> Result<bool> {
+        Ok(false)
+    }
+
+    /// The columns of a table's Parquet files, whoever has written them. Nothing converts the rows
+    /// of a one-off load on their way there, so they must have these types already.
+    fn file_columns(&self, _table: &str) -> Result<Option<SchemaRef>> {
+        Ok(None)
     }
 
     /// The schema that it writes to, if that is in the database which

@@ -41,6 +41,8 @@ pub struct ReadContext {
     pub clock: Arc<dyn Clock>,
     /// Set if other workers read the same source, and this one is to read only its share.
     pub worker: Option<Worker>,
+    /// No later scan will come for what this one leaves.
+    pub is_last_scan: bool,
     /// For messages.
     pub pipeline_name: String,
     pub source_name: String,

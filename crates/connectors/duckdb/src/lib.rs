@@ -2,6 +2,7 @@
 
 mod catalog;
 mod creation;
+mod enclosure;
 mod nested;
 mod retyping;
 mod session;
@@ -14,9 +15,14 @@ use serde::Deserialize;
 use skippr_connector::paths::{resolve, spell};
 use skippr_connector::{Connect, ConnectorContext, Sink};
 use skippr_drivers::quote;
-use skippr_error::{Error, Result};
+use skippr_error::{Context, Error, ErrorKind, Result};
 use skippr_schema::Type;
-use skippr_sql::{Access, Dialect, DialectCapabilities, Session, SqlSink, Warehouse, list};
+use skippr_sql::{
+    Access, Dialect, DialectCapabilities, EnclosedWork, Session, SqlSink, Warehouse, list,
+};
+use skippr_wal::{WorkFolder, disk};
+
+use session::DuckDbSession;
 
 /// A DuckDB file, with a table per namespace. It needs the DuckDB library.
 #[derive(Deserialize, JsonSchema)]
@@ -62,7 +68,34 @@ impl Warehouse for DuckDbFile {
     }
 
     fn connect(&self, access: Access) -> Result<Box<dyn Session>> {
-        Ok(Box::new(session::DuckDbSession::open(self.clone(), access)?))
+        Ok(Box::new(DuckDbSession::open(self.clone(), access)?))
+    }
+
+    fn in_one_transaction(&self, work: &mut EnclosedWork) -> Result<()> {
+        if creation::exists(&self.path) {
+            return DuckDbSession::open(self.clone(), Access::Write)?.enclose(work).map(drop);
+        }
+        // A new file gets its name only once it has the rows, so a failure leaves none.
+        let failure = || format!("cannot create {}", self.name);
+        let folder = self.path.parent().unwrap_or(&self.path);
+        let aside = disk::create_folder(folder).and_then(|()| WorkFolder::new_in(folder));
+        let aside = aside.context(failure)?;
+        let filled = aside.path().join("new.duckdb");
+        let file = Self { path: filled.clone(), ..self.clone() };
+        let mut session = DuckDbSession::open(file, Access::Write)?;
+        if !session.enclose(work)? {
+            return Ok(());
+        }
+        // The file moves without its log.
+        session.run("CHECKPOINT", &[])?;
+        drop(session);
+        creation::create(&self.path, |to| std::fs::rename(&filled, to)).context(failure)?;
+        match filled.exists() {
+            true => Err(Error::new(ErrorKind::Retry, failure())
+                .cause("another program has made it meanwhile")
+                .fix("run the command again")),
+            false => Ok(()),
+        }
     }
 }
 

@@ -13,11 +13,12 @@ use skippr_drivers::{Connection, Failure, literal, quote, start_duckdb};
 use skippr_error::{Context, Error, ErrorKind, Result};
 use skippr_schema::{Schema, Type};
 use skippr_sql::{
-    Access, Column, ForeignKey, MappedColumn, NewValue, Obstacle, Scratch, Session, Table,
-    UniqueKey, list,
+    Access, Column, EnclosedWork, ForeignKey, MappedColumn, NewValue, Obstacle, Scratch, Session,
+    Table, UniqueKey, list,
 };
 use skippr_wal::disk;
 
+use crate::enclosure::Enclosure;
 use crate::{DuckDbFile, catalog, column_type, creation, nested, retyping};
 
 /// DuckDB's lock keeps out other processes, but not the other pipelines of this one. There is one
@@ -31,6 +32,7 @@ const COLUMNS: &str = "SELECT lower(column_name), data_type, CAST(NOT is_nullabl
 pub(crate) struct DuckDbSession {
     duckdb: Connection,
     file: DuckDbFile,
+    enclosure: Option<Enclosure>,
     /// Fields are dropped in order, so this outlasts the database.
     _turn: MutexGuard<'static, ()>,
 }
@@ -45,8 +47,10 @@ impl DuckDbSession {
                 .fix("close that connection first; `Session.query` needs none"));
         }
         let duckdb = start_duckdb(&PathBuf::from(format!("{}.tmp", file.path.display())))?;
-        let (path, mut attached) =
-            (literal(&file.path.to_string_lossy()), Self { duckdb, file, _turn: turn });
+        let (path, mut attached) = (
+            literal(&file.path.to_string_lossy()),
+            Self { duckdb, file, enclosure: None, _turn: turn },
+        );
         let options = match access {
             Access::Read if !creation::exists(&attached.file.path) => return Ok(attached),
             Access::Read => "TYPE duckdb, READ_ONLY",
@@ -55,6 +59,18 @@ impl DuckDbSession {
         // Under its own name, a file called like its schema would make each table's name ambiguous.
         attached.run(&format!("ATTACH {path} AS _skippr_file ({options})"), &[])?;
         attached.run("USE _skippr_file", &[]).map(|_| attached)
+    }
+
+    /// See [`Warehouse::in_one_transaction`](skippr_sql::Warehouse::in_one_transaction). Returns
+    /// whether it has committed.
+    pub fn enclose(&mut self, work: &mut EnclosedWork) -> Result<bool> {
+        self.run("BEGIN", &[])?;
+        self.enclosure = Some(Enclosure::default());
+        if !work(self)? {
+            return Ok(false);
+        }
+        self.enclosure = None;
+        self.run("COMMIT", &[]).map(|_| true)
     }
 
     fn create_file(&mut self) -> Result<()> {
@@ -119,11 +135,22 @@ fn is_open_in_this_process(path: &Path) -> bool {
 
 impl Session for DuckDbSession {
     fn run(&mut self, sql: &str, texts: &[&str]) -> Result<Vec<Vec<String>>> {
-        self.duckdb.texts(sql, texts).map_err(|failure| self.explain(&failure))
+        let rows = match &mut self.enclosure {
+            Some(enclosure) => enclosure.run(&mut self.duckdb, sql, texts),
+            None => self.duckdb.texts(sql, texts),
+        };
+        rows.map_err(|failure| self.explain(&failure))
     }
 
     fn change(&mut self, sql: &str) -> Result<u64> {
-        self.duckdb.count(sql).map_err(|failure| self.explain(&failure))
+        let count = self.duckdb.count(sql).map_err(|failure| self.explain(&failure))?;
+        self.enclosure.iter_mut().for_each(|enclosure| enclosure.note(sql, &[]));
+        Ok(count)
+    }
+
+    /// Within one transaction, an earlier table's load may have left one of that name.
+    fn create_temporary(&mut self, name: &str, columns: &str) -> Result<()> {
+        self.run(&format!("CREATE OR REPLACE TEMPORARY TABLE {name} ({columns})"), &[]).map(drop)
     }
 
     fn begin(&mut self, _lock: &str) -> Result<()> {
@@ -239,14 +266,12 @@ impl Session for DuckDbSession {
         // Each scratch file may have the path of the last.
         self.run("SET enable_external_file_cache = false", &[])?;
         let names = list(columns, MappedColumn::quoted);
-        self.run(
-            &format!(
-                "INSERT INTO {table} ({names}) SELECT * FROM read_parquet({})",
-                literal(&scratch.path())
-            ),
-            &[],
-        )
-        .map(|_| 0)
+        let rows = format!("SELECT * FROM read_parquet({})", literal(&scratch.path()));
+        self.run(&format!("INSERT INTO {table} ({names}) {rows}"), &[])?;
+        if let Some(enclosure) = &mut self.enclosure {
+            enclosure.files.push(scratch);
+        }
+        Ok(0)
     }
 
     /// Copies the rows out first, so that a slow reader does not keep writers waiting.

@@ -1,6 +1,7 @@
 //! Local files, and standard input.
 
 mod listing;
+mod one_off;
 mod opening;
 mod rewrite;
 mod rotated;

@@ -6,6 +6,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use arrow_schema::SchemaRef;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use skippr_connector::paths::{resolve, spell};
@@ -15,7 +16,7 @@ use skippr_connector::{
 };
 use skippr_error::{Context, Error, Result};
 use skippr_export::{Conversion, FileFormat};
-use skippr_folders::{Contents, Layout, LayoutConfig, LoadFile};
+use skippr_folders::{Contents, Footer, Layout, LayoutConfig, LoadFile};
 use skippr_schema::Schema;
 use skippr_schema::names::path_component;
 use skippr_wal::{FormerTypes, disk};
@@ -32,11 +33,12 @@ pub struct SinkConfig {
     layout: LayoutConfig,
 }
 
-struct FileSink {
-    folder: PathBuf,
+#[derive(Clone)]
+pub(crate) struct FileSink {
+    pub folder: PathBuf,
     /// The folder as messages and the log spell it.
-    name: String,
-    layout: Layout,
+    pub name: String,
+    pub layout: Layout,
 }
 
 impl Connect<dyn Sink> for SinkConfig {
@@ -56,10 +58,14 @@ impl Connect<dyn Sink> for SinkConfig {
 
 impl FileSink {
     fn folder_of(&self, id: &LoadId) -> PathBuf {
-        self.folder.join(path_component(&id.table))
+        self.table_folder(&id.table)
     }
 
-    fn failure(&self) -> String {
+    pub fn table_folder(&self, table: &str) -> PathBuf {
+        self.folder.join(path_component(table))
+    }
+
+    pub fn failure(&self) -> String {
         format!("cannot write to the sink's folder {}", self.name)
     }
 
@@ -127,7 +133,7 @@ impl FileSink {
         Ok(())
     }
 
-    fn unusable(&self) -> String {
+    pub fn unusable(&self) -> String {
         format!("cannot use the sink's folder {}", self.name)
     }
 }
@@ -178,6 +184,23 @@ impl Sink for FileSink {
             self.remove_replaced(load).context(|| self.failure())?;
         }
         Ok(Receipt::of_files(load, files))
+    }
+
+    fn deliver_all(&self, loads: &[Load], must_be_empty: bool) -> Result<Vec<(usize, Receipt)>> {
+        self.deliver_aside(loads, must_be_empty)
+    }
+
+    fn has_rows(&self, table: &str) -> Result<bool> {
+        Ok(self.occupants(table)?.has_rows())
+    }
+
+    fn file_columns(&self, table: &str) -> Result<Option<SchemaRef>> {
+        let columns = |name: &str| {
+            let path = self.table_folder(table).join(name);
+            let footer = File::open(&path).and_then(|file| Footer::of(&file));
+            Ok(footer.context(|| format!("cannot read {}", path.display()))?.columns())
+        };
+        self.occupants(table)?.smallest_parquet().map(columns).transpose()
     }
 
     fn inspect(&self, tables: &[History]) -> Result<Vec<Result<Inspection>>> {

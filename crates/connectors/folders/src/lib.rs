@@ -2,12 +2,14 @@
 //! a sink names and lays out its own.
 
 mod layout;
+mod occupants;
 pub mod outputs;
 mod selection;
 
 pub use layout::{Contents, Layout, LayoutConfig, LoadFile};
-pub use selection::{Selection, SelectionConfig, globs, matches};
-pub use skippr_columnar::parquet::Encodings;
+pub use occupants::Occupants;
+pub use selection::{Selection, SelectionConfig, globs, matches, without_endings};
+pub use skippr_columnar::parquet::{Encodings, Footer};
 
 pub fn folder_prefix(given: Option<&str>) -> String {
     given

@@ -125,7 +125,7 @@ pub fn matches(globs: &GlobSet, path: &Path) -> bool {
     path.ancestors().any(|part| !part.as_os_str().is_empty() && globs.is_match(part))
 }
 
-fn without_endings(name: &str) -> String {
+pub fn without_endings(name: &str) -> String {
     match name.rsplit_once('.') {
         // A codec in capitals is part of the name, since stored tables are named so.
         Some((stem, "parquet" | "avro"))

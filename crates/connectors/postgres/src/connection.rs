@@ -44,6 +44,8 @@ pub(crate) struct Connection {
     backend: Option<[String; 2]>,
     /// The next statements have a timeout of their own, which covers their waits for locks.
     pub may_wait_for_locks: bool,
+    /// Set while a sink's transactions are savepoints of one that encloses them: whether one is open.
+    pub has_inner_transaction: Option<bool>,
     has_timed_out: Cell<bool>,
     is_abandoned: Cell<bool>,
 }
@@ -78,6 +80,7 @@ impl Connection {
                         tls,
                         backend: None,
                         may_wait_for_locks: false,
+                        has_inner_transaction: None,
                         has_timed_out: Cell::new(false),
                         is_abandoned: Cell::new(false),
                     });

@@ -97,6 +97,10 @@ impl Warehouse for Postgres {
         Ok(Box::new(Connection::open(&self.server)?))
     }
 
+    fn in_one_transaction(&self, work: &mut skippr_sql::EnclosedWork) -> Result<()> {
+        Connection::open(&self.server)?.enclose(&self.schema, work)
+    }
+
     fn is_database(&self, name: &str) -> Result<bool> {
         Ok(self.server.running_database()?.is_some_and(|own| own == name))
     }

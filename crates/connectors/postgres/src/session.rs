@@ -5,10 +5,11 @@ use std::pin::pin;
 use bytes::Bytes;
 use futures_util::SinkExt;
 use skippr_connector::Batches;
-use skippr_error::{Error, Result};
+use skippr_error::{Error, ErrorKind, Result};
 use skippr_schema::Schema;
 use skippr_sql::{
-    Column, ForeignKey, MappedColumn, NewValue, Obstacle, Session, Table, UniqueKey, list,
+    Column, EnclosedWork, ForeignKey, MappedColumn, NewValue, Obstacle, Session, Table, UniqueKey,
+    list,
 };
 
 use crate::connection::Connection;
@@ -40,18 +41,57 @@ const MISSING_PRIVILEGES: &str = "SELECT needed FROM (VALUES \
         ('a server that is not read-only', current_setting('transaction_read_only') = 'off') \
     ) AS checks (needed, is_given) WHERE NOT is_given";
 
+impl Connection {
+    fn is_loading(&self) -> bool {
+        self.has_inner_transaction.unwrap_or(self.is_in_transaction())
+    }
+
+    fn start_transaction(&mut self) -> Result<()> {
+        let Some(is_open) = &mut self.has_inner_transaction else {
+            return self.begin_with("BEGIN ISOLATION LEVEL READ COMMITTED");
+        };
+        *is_open = true;
+        self.run_all("SAVEPOINT enclosed")
+    }
+
+    /// `end` is `COMMIT` or `ROLLBACK`.
+    fn end_transaction(&mut self, end: &str) -> Result<()> {
+        match (self.has_inner_transaction.as_mut().map(std::mem::take), end) {
+            (None, _) => self.end(end),
+            (Some(false), _) => Ok(()),
+            (Some(true), "COMMIT") => self.run_all("RELEASE enclosed"),
+            (Some(true), _) => self.run_all("ROLLBACK TO enclosed; RELEASE enclosed"),
+        }
+    }
+
+    /// See [`Warehouse::in_one_transaction`](skippr_sql::Warehouse::in_one_transaction).
+    pub fn enclose(mut self, schema: &str, work: &mut EnclosedWork) -> Result<()> {
+        self.begin(schema)?;
+        self.has_inner_transaction = Some(false);
+        if !work(&mut self)? {
+            return self.end("ROLLBACK");
+        }
+        self.end("COMMIT").map_err(|error| match error.kind {
+            ErrorKind::Retry => error.fix(
+                "the server may have committed all the same, so look at the table before you load again",
+            ),
+            _ => error,
+        })
+    }
+}
+
 impl Session for Connection {
     /// Settings last only for a transaction, so a statement that is outside of one gets its own.
     fn run(&mut self, sql: &str, texts: &[&str]) -> Result<Vec<Vec<String>>> {
         if matches!(sql, "COMMIT" | "ROLLBACK") {
-            return self.end(sql).map(|()| Vec::new());
+            return self.end_transaction(sql).map(|()| Vec::new());
         }
-        if self.is_in_transaction() {
+        if self.is_loading() {
             return self.texts(sql, texts);
         }
-        self.begin_with("BEGIN ISOLATION LEVEL READ COMMITTED")?;
+        self.start_transaction()?;
         let rows = self.texts(sql, texts);
-        let ended = self.end("COMMIT");
+        let ended = self.end_transaction(if rows.is_ok() { "COMMIT" } else { "ROLLBACK" });
         rows.and_then(|rows| ended.map(|()| rows))
     }
 
@@ -62,7 +102,7 @@ impl Session for Connection {
     /// Each statement must see what was committed while the lock was awaited. Whoever holds that
     /// lock is loading the same table, and is waited for as long as the load makes progress.
     fn begin(&mut self, lock: &str) -> Result<()> {
-        self.begin_with("BEGIN ISOLATION LEVEL READ COMMITTED")?;
+        self.start_transaction()?;
         self.run_all(&format!("{WRITE_SETTINGS}; SET LOCAL lock_timeout = 0"))?;
         let take = "SELECT pg_advisory_xact_lock(hashtextextended('skippr ' || $1, 0))::text";
         self.texts(take, &[lock])?;
@@ -78,6 +118,10 @@ impl Session for Connection {
     }
 
     fn create_temporary(&mut self, name: &str, columns: &str) -> Result<()> {
+        // An earlier table's load has not really committed, and so has not dropped its own.
+        if self.has_inner_transaction.is_some() {
+            self.run(&format!("DROP TABLE IF EXISTS pg_temp.{name}"), &[])?;
+        }
         self.run(&format!("CREATE TEMPORARY TABLE {name} ({columns}) ON COMMIT DROP"), &[])
             .map(drop)
     }

@@ -3,7 +3,7 @@
 //!
 //! It is written in the transaction that writes the rows, so the two never disagree.
 
-use skippr_connector::{History, Load, LoadId, Loader};
+use skippr_connector::{History, Load, LoadId, Loader, ONE_OFF_LABEL};
 use skippr_error::{Error, ErrorKind, Result};
 
 use crate::{DialectCapabilities, Session, Table, Warehouse, list, quote};
@@ -39,11 +39,16 @@ impl Entry {
         id.is_in_series_with(&self.loader.pipeline, &self.loader.state)
     }
 
+    pub fn is_one_off(&self) -> bool {
+        self.loader.pipeline == ONE_OFF_LABEL
+    }
+
     /// Whether the entry belongs to this pipeline, under its present state or one that was reset or
-    /// lost.
+    /// lost. The rows of a one-off load are any pipeline's to change.
     pub fn is_of_pipeline(&self, history: &History) -> bool {
         let Loader { pipeline, state } = &self.loader;
         *state == history.last.state
+            || self.is_one_off()
             || history.former_states.contains(state)
             || (*pipeline == history.last.pipeline
                 && self.origin.as_ref().is_none_or(|origin| *origin == history.origin))

@@ -18,6 +18,7 @@ pub mod lines;
 mod mapping;
 mod mend;
 mod merge;
+mod one_off;
 mod order;
 mod orphans;
 mod ownership;
@@ -72,11 +73,22 @@ pub trait Warehouse: Dialect + Send + Sync {
     /// another process is using the database.
     fn connect(&self, access: Access) -> Result<Box<dyn Session>>;
 
+    /// Runs `work` in a single transaction, and commits that only if it returns true.
+    ///
+    /// Within it, the session behaves as ever: `COMMIT` and `ROLLBACK` end what [`Session::begin`]
+    /// began, and a statement outside of that fails by itself. But nobody else sees any of it yet.
+    /// Two such transactions on one schema run one after the other.
+    fn in_one_transaction(&self, _work: &mut EnclosedWork) -> Result<()> {
+        Err(Error::config(format!("{} cannot create tables in a transaction", self.destination())))
+    }
+
     /// Whether it is the database that a source calls so.
     fn is_database(&self, _name: &str) -> Result<bool> {
         Ok(false)
     }
 }
+
+pub type EnclosedWork<'a> = dyn FnMut(&mut dyn Session) -> Result<bool> + 'a;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Access {

@@ -20,6 +20,16 @@ pub(crate) fn user_columns(
         return Ok(queue.sink.user_columns.clone());
     }
     // This is the state's first load, but an earlier state or another pipeline may have had one.
+    noted(session, ledger, table, existing)
+}
+
+/// As [`user_columns`], going by the ledger alone.
+pub(crate) fn noted(
+    session: &mut dyn Session,
+    ledger: &Ledger,
+    table: &Table,
+    existing: &[Column],
+) -> Result<Option<Vec<String>>> {
     let (entries, identity) = (ledger.entries(session, table)?, session.identity(table)?);
     let notes = entries.iter().filter_map(|entry| parse(entry.user_columns.as_ref()?));
     if let Some((_, names)) = notes.clone().find(|(its, _)| Some(its) == identity.as_ref()) {

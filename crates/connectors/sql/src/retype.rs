@@ -11,7 +11,7 @@ use crate::mapping::Mapping;
 use crate::plan::{mapped, not_about_a_value};
 use crate::standing::TableStatus;
 use crate::swap::Swap;
-use crate::{ColumnGeneration, Session, Table, Warehouse, mend};
+use crate::{ColumnGeneration, MappedColumn, Session, Table, Warehouse, mend, one_off};
 
 /// Where a column's values come from when it gets a new type.
 pub enum NewValue {
@@ -26,6 +26,8 @@ pub(crate) struct Retyper<'a> {
     pub table: &'a Table,
     pub load: &'a Load<'a>,
     pub user_columns: &'a [String],
+    /// See [`one_off::renews_table`].
+    pub renews_table: bool,
 }
 
 impl Retyper<'_> {
@@ -49,7 +51,12 @@ impl Retyper<'_> {
         let is_shared = standing.entries.iter().any(|entry| !entry.is_of_pipeline(&load.history));
         let mut renewed = Vec::new();
         let changed = mapped(&load.columns(), warehouse).into_iter();
-        for mut ours in changed.filter(|ours| has_changed(&ours.field, load.former_types())) {
+        let before = session.columns(table)?.unwrap_or_default();
+        let may_differ = |ours: &MappedColumn| match load.is_one_off {
+            true => ours.clone().find_in(&before).is_some_and(|stored| stored.ty != ours.ty),
+            false => has_changed(&ours.field, load.former_types()),
+        };
+        for mut ours in changed.filter(may_differ) {
             if !is_transactional {
                 Swap::of(warehouse, table, &ours).resume(session, load, has_load)?;
             }
@@ -66,8 +73,15 @@ impl Retyper<'_> {
                 Some(Replaced::Columns(names)) => names.contains(&ours.field.name),
                 _ => false,
             };
-            let found = Outdated::find(warehouse, &ours, stored, load.former_types(), is_renewed)
-                .or_else(|| Outdated::find_shared(warehouse, &ours, stored).filter(|_| is_shared));
+            let widened = || Outdated::find_shared(warehouse, &ours, stored);
+            let found = if self.renews_table {
+                one_off::outdated_column(session, warehouse, table, &ours, stored)?
+            } else if load.is_one_off {
+                widened()
+            } else {
+                Outdated::find(warehouse, &ours, stored, load.former_types(), is_renewed)
+                    .or_else(|| widened().filter(|_| is_shared))
+            };
             let Some(column) = found else { continue };
             if is_renewed && !has_load {
                 let column = Outdated { target: ours, ..column };

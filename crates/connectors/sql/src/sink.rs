@@ -12,15 +12,24 @@ use skippr_schema::{Field, Schema};
 use skippr_wal::TableQueue;
 
 use crate::ledger::{Ledger, position};
-use crate::standing::{TableStatus, count_rows};
+use crate::standing::{TableStatus, has_rows};
 use crate::{
-    Access, MappedColumn, Session, Table, Warehouse, deletion, read, table_of, transaction,
+    Access, MappedColumn, Session, Table, Warehouse, deletion, one_off, ownership, read, table_of,
+    transaction,
 };
 
 /// After a connection is lost in mid-load. A longer outage is the engine's to wait out.
 const RETRIES: usize = 5;
 
 pub struct SqlSink<W>(pub W);
+
+/// Adds the table's name to an error, since the server's message may lack it.
+pub(crate) fn blame(verb: &str, table: &Table, error: Error) -> Error {
+    if error.kind == ErrorKind::Busy || error.what.contains(&table.to_string()) {
+        return error;
+    }
+    Error { what: format!("cannot {verb} {table}: {}", error.what), ..error }
+}
 
 impl<W: Warehouse> SqlSink<W> {
     fn table(&self, id: &LoadId) -> Table {
@@ -31,13 +40,8 @@ impl<W: Warehouse> SqlSink<W> {
         transaction::deliver(&self.0, session, load)
     }
 
-    /// Adds the table's name to an error, since the server's message may lack it.
     fn blame(&self, verb: &str, id: &LoadId, error: Error) -> Error {
-        let table = self.table(id).to_string();
-        if error.kind == ErrorKind::Busy || error.what.contains(&table) {
-            return error;
-        }
-        Error { what: format!("cannot {verb} {table}: {}", error.what), ..error }
+        blame(verb, &self.table(id), error)
     }
 
     /// The number of the table's last load, or 0 if it has had none.
@@ -127,6 +131,10 @@ impl<W: Warehouse> Sink for SqlSink<W> {
         delivered.map_err(|error| self.blame("load into", &load.id, error))
     }
 
+    fn deliver_all(&self, loads: &[Load], must_be_empty: bool) -> Result<Vec<(usize, Receipt)>> {
+        one_off::deliver_all(&self.0, loads, must_be_empty)
+    }
+
     fn inspect(&self, tables: &[History]) -> Result<Vec<Result<Inspection>>> {
         let session = &mut *self.0.connect(Access::Read)?;
         let ledger = Ledger::open(session, &self.0)?;
@@ -167,8 +175,15 @@ impl<W: Warehouse> Sink for SqlSink<W> {
     }
 
     fn has_rows(&self, table: &str) -> Result<bool> {
+        has_rows(&mut *self.0.connect(Access::Read)?, &table_of(&self.0, table))
+    }
+
+    fn renews_columns(&self, table: &str) -> Result<bool> {
         let (session, table) = (&mut *self.0.connect(Access::Read)?, table_of(&self.0, table));
-        Ok(session.identity(&table)?.is_some() && count_rows(session, &table, 1)? > 0)
+        let (ledger, existing) = (Ledger::open(session, &self.0)?, session.columns(&table)?);
+        let Some((ledger, existing)) = ledger.zip(existing) else { return Ok(false) };
+        Ok(ownership::noted(session, &ledger, &table, &existing)?
+            .is_some_and(|names| names.is_empty()))
     }
 
     fn schema_in(&self, database: &str) -> Result<Option<String>> {
@@ -189,7 +204,7 @@ impl<W: Warehouse> Sink for SqlSink<W> {
             }
             // A table that was dropped or emptied no longer holds the loader's rows.
             for (loader, table) in tables {
-                if session.identity(table)?.is_some() && count_rows(session, table, 1)? > 0 {
+                if has_rows(session, table)? {
                     return Ok(Some(loader.clone()));
                 }
             }

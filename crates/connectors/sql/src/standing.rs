@@ -115,6 +115,10 @@ fn lost_rows(
     }
 }
 
+pub(crate) fn has_rows(session: &mut dyn Session, table: &Table) -> Result<bool> {
+    Ok(session.identity(table)?.is_some() && count_rows(session, table, 1)? > 0)
+}
+
 /// Stops counting at `most`.
 pub(crate) fn count_rows(session: &mut dyn Session, table: &Table, most: u64) -> Result<u64> {
     let sql = format!(

@@ -17,7 +17,8 @@ use crate::standing::{TableStatus, count_rows, identity};
 use crate::swap::Swap;
 use crate::write::{Writer, Written};
 use crate::{
-    Access, Column, Session, Table, Warehouse, contents, ownership, rekeying, renewal, table_of,
+    Access, Column, Session, Table, Warehouse, contents, one_off, ownership, rekeying, renewal,
+    table_of,
 };
 
 /// What the start of the transaction has found.
@@ -57,9 +58,10 @@ pub(crate) fn deliver(
         rekeying::refuse_history(session, warehouse, (&table, &existing), load)?;
         let user_columns = ownership::user_columns(session, &ledger, &table, &existing, load)?;
         let mut renewed = Vec::new();
-        if !load.former_types().is_empty() {
+        if !load.former_types().is_empty() || load.is_one_off {
+            let renews_table = one_off::renews_table(load, user_columns.as_deref());
             let user_columns = user_columns.as_deref().unwrap_or_default();
-            let retyper = Retyper { warehouse, table: &table, load, user_columns };
+            let retyper = Retyper { warehouse, table: &table, load, user_columns, renews_table };
             renewed = match retyper.convert_all(session, &ledger)? {
                 Ok(renewed) => renewed,
                 Err(drift) => return Ok(Receipt::Drifted(drift)),
@@ -69,6 +71,9 @@ pub(crate) fn deliver(
         found = Some(Found { existing, renewed, user_columns });
     }
     let plan = Plan::make(session, warehouse, table, found, load)?;
+    if !plan.is_new && one_off::renews_table(load, plan.user_columns.as_deref()) {
+        one_off::drop_unused_columns(session, &plan, load)?;
+    }
     let writer = Writer {
         warehouse,
         plan: &plan,
@@ -148,6 +153,10 @@ fn commit(
         if entry.loader.pipeline != history.last.pipeline {
             ledger.sign(session, entry, history)?;
         }
+    }
+    // One entry is enough for what earlier one-off loads have noted of the table.
+    for entry in standing.entries.iter().filter(|entry| load.is_one_off && entry.is_one_off()) {
+        ledger.forget(session, entry)?;
     }
     session.mark(&plan.table)?;
     let table_identity = identity(session, Some(ledger), &plan.table)?;

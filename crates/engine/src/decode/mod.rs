@@ -64,6 +64,7 @@ pub(crate) struct PendingCommit<'a> {
 }
 
 /// What a commit's data has come to.
+#[derive(Default)]
 pub(crate) struct Decoded {
     /// Of the namespaces that had a record, or have shown their columns.
     pub schemas: BTreeMap<String, Schema>,

@@ -61,6 +61,7 @@ impl<'a> Namespaces<'a> {
                     .map(|(_, sink)| sink)
                     .filter(|_| purpose == DecodePurpose::Sync)
                     .collect(),
+                pipeline.is_one_off && pipeline.modes.has(&skippr_connector::WriteMode::Replace),
             ),
             dates: pipeline.source.read_options().dates().map(Arc::new),
         }

@@ -11,6 +11,8 @@ use skippr_connector::Sink;
 /// Asks the sinks about the new columns of one commit.
 pub(super) struct TextColumns<'a> {
     sinks: Vec<&'a dyn Sink>,
+    /// The rows are those of a one-off `replace`.
+    may_renew: bool,
     /// Reading goes on while the sink is down, and waits for it only once. Delivery then makes the test.
     is_sink_down: bool,
     /// The columns that it has answered for, by namespace.
@@ -18,8 +20,8 @@ pub(super) struct TextColumns<'a> {
 }
 
 impl<'a> TextColumns<'a> {
-    pub fn new(sinks: Vec<&'a dyn Sink>) -> Self {
-        Self { sinks, is_sink_down: false, answered: HashMap::new() }
+    pub fn new(sinks: Vec<&'a dyn Sink>, may_renew: bool) -> Self {
+        Self { sinks, may_renew, is_sink_down: false, answered: HashMap::new() }
     }
 
     /// As [`evolve`], but with the sink's say on each column that is typed now.
@@ -46,7 +48,10 @@ impl<'a> TextColumns<'a> {
         if unchecked.is_empty() {
             return schema;
         }
-        let ask = |sink: &&dyn Sink| sink.text_columns(table, &unchecked).ok();
+        let ask = |sink: &&dyn Sink| match self.may_renew && sink.renews_columns(table).ok()? {
+            true => Some(Vec::new()),
+            false => sink.text_columns(table, &unchecked).ok(),
+        };
         let answers =
             (!self.is_sink_down).then(|| self.sinks.iter().map(ask).collect::<Option<Vec<_>>>());
         let Some(texts) = answers.flatten().map(|answers| answers.concat()) else {

@@ -12,9 +12,11 @@ mod lakes;
 mod leases;
 mod order;
 mod overtake;
+mod planned;
 mod quarantine;
 mod schedule;
 mod stopped;
+mod together;
 mod turn;
 mod worker;
 
@@ -121,6 +123,9 @@ impl<'scope, 'a> Delivery<'scope, 'a> {
     /// A sink that may recover gets a warning and a pause, while the WAL takes the backlog. The error
     /// is of the log, or of a sink that cannot recover.
     pub fn poll(&mut self) -> Result<()> {
+        if self.workers.pipeline.is_one_off {
+            return Ok(());
+        }
         let (committer, mut schedule) = (self.workers.committer, self.workers.schedule());
         schedule.take_fatal()?;
         let due = committer.read(|state| schedule.due_queues(state))?;
@@ -159,6 +164,9 @@ impl<'scope, 'a> Delivery<'scope, 'a> {
     /// returns is about a whole sink, or the log. `is_all_read` says that the pass has read the
     /// source to its end.
     pub fn finish_pass(&mut self, is_all_read: bool) -> Result<()> {
+        if self.workers.pipeline.is_one_off {
+            return Ok(());
+        }
         self.workers.schedule().begin_finish();
         let delivered = self.deliver_parents_first(is_all_read);
         let mut schedule = self.workers.schedule();

@@ -34,6 +34,13 @@ pub(super) struct Job {
     progress: u64,
 }
 
+impl Job {
+    /// For a queue that is delivered outside of any schedule.
+    pub fn unscheduled(queue: QueueId, sink: SinkId) -> Self {
+        Self { queue, sink, orphans: Orphans::Wait, pass: String::new(), round: 0, progress: 0 }
+    }
+}
+
 /// How a turn has ended.
 pub(super) enum Outcome {
     /// It has nothing to do, or another process has done it.

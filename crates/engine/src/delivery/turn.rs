@@ -1,13 +1,9 @@
 //! One turn of one queue: plan its load in the log, hand that to the sink, and act on the receipt.
 
-use std::cell::RefCell;
 use std::collections::BTreeMap;
 
 use skippr_connector::changes::has_change_columns;
-use skippr_connector::{
-    Awaited, Lifetime, Load, LoadId, Orphans, Receipt, Refusal, Sink, SinkNotice, TextOrder,
-    WriteMode,
-};
+use skippr_connector::{Awaited, Lifetime, Load, Receipt, Refusal, Sink, TextOrder, WriteMode};
 use skippr_error::{Error, ErrorKind, Result};
 use skippr_wal::{
     Change, LoadStamp, QueueId, Segment, SinkId, State, TableId, TableQueue, random_id,
@@ -17,8 +13,7 @@ use super::overtake::{can_be_overtaken, overtake};
 use super::quarantine::{defer, quarantine};
 use super::schedule::{Job, Outcome};
 use super::{Workers, order};
-use crate::dead_letters::{self, schema_of};
-use crate::events::Event;
+use crate::dead_letters;
 use crate::fold;
 
 impl Workers<'_> {
@@ -95,7 +90,7 @@ impl Workers<'_> {
     }
 
     /// Fixes the load before the sink is touched, unless an earlier try has.
-    fn plan(&self, id: &QueueId, queue: &TableQueue, mode: &WriteMode) -> Result<()> {
+    pub(super) fn plan(&self, id: &QueueId, queue: &TableQueue, mode: &WriteMode) -> Result<()> {
         let mut changes = Vec::new();
         if queue.loading == 0 {
             let stamp = LoadStamp {
@@ -121,66 +116,21 @@ impl Workers<'_> {
         mode: &WriteMode,
         text_orders: BTreeMap<String, TextOrder>,
     ) -> Result<Outcome> {
-        let (id, pipeline) = (&job.queue, self.pipeline);
-        let (load_id, mut history, schema) = self.committer.read(|state| {
-            // A load with no stamp was planned before any rename.
-            let label =
-                queue.stamp.as_ref().map(|stamp| &stamp.label).or(state.ancestry.labels.first());
-            let load_id = LoadId::new(
-                label.unwrap_or(&pipeline.label),
-                state,
-                &id.table,
-                queue.finished_loads + 1,
-            );
-            (load_id, pipeline.history(state, id), schema_of(state, &id.table).clone())
-        })?;
-        // These must be of the same moment as the schema, which may have widened since the plan.
-        let former_types = std::mem::take(&mut history.queue.former_types);
-        let partitioning = pipeline.partitioning(id);
+        let planned = self.planned_load(&job.queue, queue, mode, text_orders)?;
+        let load = planned.as_load(&job.orphans);
         if sink.lake().is_some()
-            && partitioning.is_some_and(|keys| keys.moves_rows(&schema, &former_types))
+            && load
+                .partitioning
+                .is_some_and(|keys| keys.moves_rows(load.schema, load.former_types()))
         {
             return Ok(Outcome::MovedOn { has_caught_up: false });
         }
-        let columns: Vec<String> = former_types.keys().cloned().collect();
-        (history.queue, history.mode) =
-            (TableQueue { former_types, ..queue.clone() }, mode.clone());
-        let namespace = load_id.namespace.clone();
-        let notify = |notice| match notice {
-            SinkNotice::Warning(warning) => self.reporter.warn(format!("{namespace}: {warning}")),
-            SinkNotice::Rewriting { done, files } => {
-                let (namespace, columns) = (namespace.clone(), columns.clone());
-                self.reporter.emit(Event::FilesRewritten { namespace, columns, done, files })
-            }
-        };
-        let (segments, cut_keys) = (&queue.segments[..queue.loading], RefCell::default());
-        let load = Load {
-            id: load_id,
-            history,
-            // Changes must land in their order, so none can be set aside to wait.
-            orphans: match segments[0].has_changes || has_change_columns(&schema) {
-                true => Orphans::Wait,
-                false => job.orphans.clone(),
-            },
-            text_orders,
-            may_change_shared_rows: self.options.append_anyway,
-            may_rewrite_objects: self.options.allow_rewrite,
-            notify: &notify,
-            await_readers: &|| self.await_readers(),
-            schema: &schema,
-            segments,
-            partitioning,
-            mode: mode.clone(),
-            store: pipeline.storage.store(),
-            scratch: &pipeline.storage.scratch(),
-            cut_keys: &cut_keys,
-        };
         let receipt =
-            self.when_free(|| sink.deliver(&load)).map_err(|error| pipeline.redact(error))?;
+            self.when_free(|| sink.deliver(&load)).map_err(|error| self.pipeline.redact(error))?;
         self.act_on_receipt(job, sink, &load, receipt)
     }
 
-    fn act_on_receipt(
+    pub(super) fn act_on_receipt(
         &self,
         job: &Job,
         sink: &dyn Sink,

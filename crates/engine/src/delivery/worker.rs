@@ -80,7 +80,7 @@ impl<'a> Workers<'a> {
         lock(&self.schedule)
     }
 
-    pub(super) fn delivered(&self) -> MutexGuard<'_, Delivered> {
+    pub fn delivered(&self) -> MutexGuard<'_, Delivered> {
         lock(&self.delivered)
     }
 

@@ -14,7 +14,8 @@ use std::time::Duration;
 
 use skippr_config::{NamespaceOptions, OnSchemaChange, PipelineOptions};
 use skippr_connector::{
-    Clock, Lifetime, ReadContext, ReadMode, Sink, Source, Stop, SystemClock, WriteMode, WriteModes,
+    Clock, Lifetime, ONE_OFF_LABEL, ReadContext, ReadMode, Sink, Source, Stop, SystemClock,
+    WriteMode, WriteModes,
 };
 use skippr_decode::{Limits, Unpacker};
 use skippr_error::{Error, Result};
@@ -57,6 +58,8 @@ pub struct Pipeline {
     pub deadletter_sink: Option<Arc<dyn Sink>>,
     pub storage: PipelineStorage,
     pub clock: Arc<dyn Clock>,
+    /// It is run by `load`, whose rows go to the sink only once all are read, and in one step.
+    pub is_one_off: bool,
     pub(crate) transforms: Transforms,
     pub(crate) hash_key: Option<HashKey>,
     /// The present pass takes over a state that does not say which private fields it has met.
@@ -109,6 +112,7 @@ impl Pipeline {
             deadletter_sink: None,
             storage,
             clock: Arc::new(SystemClock),
+            is_one_off: false,
             hash_key: transforms.hash_key().map(HashKey::new),
             transforms,
             is_adopting: AtomicBool::new(false),
@@ -208,6 +212,7 @@ impl Pipeline {
             clock: self.clock.clone(),
             // A sample commits nothing, and so looks at every worker's share.
             worker: self.storage.worker().filter(|_| mode != ReadMode::Sample),
+            is_last_scan: self.is_one_off && self.label == ONE_OFF_LABEL,
             pipeline_name: self.name.clone(),
             source_name: self.source.describe(),
             default_namespace: self.default_namespace().into(),
@@ -244,7 +249,9 @@ impl Pipeline {
     }
 
     pub(crate) fn buffer_time(&self) -> Duration {
-        Duration::from_secs(self.options.buffer_threshold_seconds.unwrap_or(60))
+        // An early commit would settle the types of a slow stream from its first rows.
+        let usual = if self.is_one_off { 365 * 86_400 } else { 60 };
+        Duration::from_secs(self.options.buffer_threshold_seconds.unwrap_or(usual))
     }
 
     pub(crate) fn first_load_bytes(&self) -> u64 {

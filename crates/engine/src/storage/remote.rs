@@ -36,7 +36,7 @@ impl PipelineStorage {
     }
 
     /// For people.
-    pub(crate) fn describe(&self) -> String {
+    pub fn describe(&self) -> String {
         let [log, rows] = ["", SEGMENTS].map(|key| self.store.locate(key));
         if self.remote.is_some() {
             format!("{log}, with the WAL in {rows}")

@@ -327,7 +327,8 @@ impl<'a> ObjectRead<'a> {
         }
         let failure = failure.or_else(|| {
             let replaces = self.mode == WriteMode::Replace || self.filler.context.reread.is_some();
-            (replaces && !is_moved).then(|| refusals::being_written(&key))
+            let cannot_wait = replaces || self.filler.context.is_last_scan;
+            (cannot_wait && !is_moved).then(|| refusals::being_written(&key))
         });
         let (window, kind) = (&mut self.filler.window, failure.as_ref().map(|error| error.kind));
         match failure {
@@ -391,9 +392,11 @@ impl WindowFiller {
         let reopen = self.context.unpacker.reopener(object.open.clone());
         let namespace = self.namespace_of(object);
         let reader = self.reader(content, &object.key, namespace).of_file(reopen);
+        // A record that is held back from the last scan would be lost, so it becomes a dead letter.
+        let may_grow = !self.context.is_last_scan || object.is_being_written(false);
         reader
             .sampled(self.context.record_hasher_for(namespace).clone())
-            .may_grow(object.writers.clone().map(check))
+            .may_grow(object.writers.clone().filter(|_| may_grow).map(check))
     }
 }
 

@@ -1,5 +1,6 @@
 //! S3, and stores that speak its protocol.
 
+mod one_off;
 mod rewrite;
 mod sink;
 mod source;

@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, VecDeque};
 use std::fs::File;
 use std::sync::Arc;
 
+use arrow_schema::SchemaRef;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use skippr_aws::{Bucket, Entry, Login, Overwrite, side_by_side};
@@ -15,7 +16,7 @@ use skippr_connector::{
 };
 use skippr_error::{Context, Result};
 use skippr_export::Conversion;
-use skippr_folders::{Layout, LayoutConfig, LoadFile, folder_prefix};
+use skippr_folders::{Contents, Footer, Layout, LayoutConfig, LoadFile, folder_prefix};
 use skippr_schema::Schema;
 use skippr_schema::names::path_component;
 use skippr_wal::FormerTypes;
@@ -25,7 +26,7 @@ use super::spooled;
 /// Bounds the scratch files that wait for their upload.
 const FILES_PER_ROUND: usize = 32;
 const SMALL_BYTES: u64 = 2 << 20;
-const SMALL_FILES_AT_ONCE: usize = 16;
+pub(super) const SMALL_FILES_AT_ONCE: usize = 16;
 const DOWNLOADS_AHEAD: usize = 8;
 
 /// Files in a bucket, in a folder per namespace.
@@ -67,25 +68,37 @@ impl Connect<dyn Sink> for SinkConfig {
 
 impl BucketSink {
     pub fn folder_of(&self, id: &LoadId) -> String {
-        format!("{}{}/", self.prefix, path_component(&id.table))
+        self.table_folder(&id.table)
+    }
+
+    pub(super) fn table_folder(&self, table: &str) -> String {
+        format!("{}{}/", self.prefix, path_component(table))
+    }
+
+    /// One of a load's files on this machine, with its key.
+    pub(super) fn local_copy(
+        &self,
+        load: &Load,
+        partition: &str,
+        name: &str,
+        contents: Contents,
+    ) -> Result<(String, File)> {
+        let (folder, file) = (self.folder_of(&load.id), load.scratch_file()?);
+        let key = format!("{folder}{}", format!("{partition}/{name}").trim_start_matches('/'));
+        (contents.write)(&file).context(|| {
+            format!("cannot write the local copy of a file of {}", self.bucket.uri(&folder))
+        })?;
+        Ok((key, file))
     }
 
     /// Returns the partitions that the load has files in, with the receipt for those files.
     pub fn upload(&self, load: &Load) -> Result<(BTreeSet<String>, Receipt)> {
-        let (folder, mut round, mut partitions) =
-            (self.folder_of(&load.id), Vec::new(), BTreeSet::new());
+        let (mut round, mut partitions) = (Vec::new(), BTreeSet::new());
         let files = self.layout.each_file(load, |partition, name, contents| {
-            let key = format!("{folder}{}", format!("{partition}/{name}").trim_start_matches('/'));
-            let file = load.scratch_file()?;
-            let written = (contents.write)(&file).and_then(|()| file.metadata());
-            let bytes = written
-                .context(|| {
-                    format!("cannot write the local copy of a file of {}", self.bucket.uri(&folder))
-                })?
-                .len();
+            let (key, file) = self.local_copy(load, partition, name, contents)?;
             partitions.extend((!partition.is_empty()).then(|| partition.to_owned()));
             // A large file's parts go side by side already.
-            if bytes > SMALL_BYTES {
+            if file.metadata().is_ok_and(|found| found.len() > SMALL_BYTES) {
                 return self.put(&key, &file);
             }
             round.push((key, file));
@@ -171,6 +184,26 @@ impl Sink for BucketSink {
         self.rewrite_outdated(load)?;
         let (_, receipt) = self.upload(load)?;
         self.remove_replaced(load, |_| Ok(())).map(|()| receipt)
+    }
+
+    fn deliver_all(&self, loads: &[Load], must_be_empty: bool) -> Result<Vec<(usize, Receipt)>> {
+        self.deliver_held(loads, must_be_empty)
+    }
+
+    fn has_rows(&self, table: &str) -> Result<bool> {
+        Ok(self.occupants(table)?.has_rows())
+    }
+
+    fn file_columns(&self, table: &str) -> Result<Option<SchemaRef>> {
+        let occupants = self.occupants(table)?;
+        let key = occupants.smallest_parquet().map(|name| self.table_folder(table) + name);
+        let Some(entry) = key.map(|key| self.bucket.find(&key)).transpose()?.flatten() else {
+            return Ok(None);
+        };
+        let failure = format!("cannot read {}", self.bucket.uri(&entry.key));
+        let file =
+            self.bucket.download(entry).and_then(|bytes| spooled(bytes, &std::env::temp_dir()));
+        Ok(Some(file.and_then(|file| Footer::of(&file)).context(|| failure)?.columns()))
     }
 
     fn inspect(&self, tables: &[History]) -> Result<Vec<Result<Inspection>>> {

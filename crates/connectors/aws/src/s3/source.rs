@@ -15,7 +15,7 @@ use skippr_connector::{
     Capabilities, Connect, ConnectorContext, LogView, ReadContext, Source, SourceReader,
 };
 use skippr_decode::{ReadOptions, Text};
-use skippr_error::Result;
+use skippr_error::{Error, Result};
 use skippr_folders::{LoadFile, Selection, SelectionConfig, outputs};
 use skippr_wal::Checkpoints;
 
@@ -26,6 +26,8 @@ pub struct SourceConfig {
     s3_bucket: String,
     /// Read only keys that start with this. End it with `/` to mean one folder.
     s3_prefix: Option<String>,
+    /// In place of `s3_prefix`: read the object of just this key, or those in the folder of that name.
+    s3_key: Option<String>,
     /// Read only keys that sort after this whole key.
     start_after: Option<String>,
     /// `true` sends no credentials, for a public bucket. That is assumed when none are found.
@@ -41,6 +43,8 @@ pub struct SourceConfig {
 struct BucketSource {
     bucket: Bucket,
     prefix: String,
+    /// The prefix ends at the end of a name.
+    is_whole_name: bool,
     start_after: Option<String>,
     selection: Selection,
     outputs: Vec<String>,
@@ -51,6 +55,10 @@ struct BucketSource {
 
 impl Connect<dyn Source> for SourceConfig {
     fn connect(self, place: &str, context: &ConnectorContext) -> Result<Arc<dyn Source>> {
+        if self.s3_key.is_some() && self.s3_prefix.is_some() {
+            let error = Error::config(format!("{place}: s3_key and s3_prefix are both set"));
+            return Err(error.fix("take one out"));
+        }
         let login = match self.anonymous {
             Some(true) => Login::Anonymous,
             Some(false) => Login::Chain,
@@ -61,7 +69,16 @@ impl Connect<dyn Source> for SourceConfig {
                 &self.s3_bucket,
                 self.access.settings(login, place, &context.stop)?,
             )?,
-            prefix: self.s3_prefix.unwrap_or_default().trim_start_matches('/').into(),
+            is_whole_name: self
+                .s3_key
+                .as_ref()
+                .is_some_and(|key| !key.is_empty() && !key.ends_with('/')),
+            prefix: self
+                .s3_key
+                .or(self.s3_prefix)
+                .unwrap_or_default()
+                .trim_start_matches('/')
+                .into(),
             start_after: self.start_after,
             selection: Selection::new(self.selection, place)?,
             outputs: context.output_uris.clone(),
@@ -86,7 +103,9 @@ impl BucketSource {
         let is_own =
             is_under(&self.states) || (is_under(&self.outputs) && LoadFile::parse(path).is_some());
         let is_chosen = || {
-            !path.split('/').any(is_by_product)
+            let rest = entry.key.strip_prefix(&self.prefix).unwrap_or_default();
+            (!self.is_whole_name || rest.starts_with('/'))
+                && !path.split('/').any(is_by_product)
                 && self.selection.includes(Path::new(path))
                 && !self.selection.excludes(Path::new(path))
         };

@@ -1,0 +1,54 @@
+//! The engine's messages advise someone who has a pipeline. This takes out what a load cannot follow.
+
+use skippr_error::Error;
+
+/// Marks of advice that needs a pipeline's state.
+const NEEDS_STATE: [&str; 7] = [
+    " -p ",
+    "skipprd reload",
+    "skipprd metadata",
+    "skipprd schema",
+    "--accept-new-sink",
+    "--append-anyway",
+    "wait in the WAL",
+];
+
+/// Its clauses stand between semicolons. The first of a warning says what has happened.
+pub(super) fn of_warning(message: &str) -> String {
+    match message.split_once("; ").map(|(news, advice)| (news, of_advice(advice))) {
+        Some((news, Some(advice))) => format!("{news}; {advice}"),
+        Some((news, None)) => news.into(),
+        None => message.into(),
+    }
+}
+
+pub(super) fn of_error(error: Error) -> Error {
+    let (cause, fix) =
+        (error.cause.as_deref().map(of_warning), error.fix.as_deref().and_then(of_advice));
+    Error { cause, fix, ..error }
+}
+
+fn of_advice(advice: &str) -> Option<String> {
+    // What comes before the command is what to change, and that still holds.
+    let clauses = advice.split("; ").flat_map(|clause| {
+        [", and run `skipprd", " and run `skipprd"]
+            .iter()
+            .fold(Some(clause), |kept, command| kept?.split(command).next())
+    });
+    let kept: Vec<&str> =
+        clauses.filter(|clause| !NEEDS_STATE.iter().any(|mark| clause.contains(mark))).collect();
+    let text = kept.join("; ").replace("sync again", "load again");
+    Some(text.trim_start_matches("or, ").trim_start_matches("or ").to_owned())
+        .filter(|text| !text.is_empty())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn commands_for_pipelines_go_and_the_rest_stays() {
+        let warning = "a guess; run `skipprd reload -p a`; or pin it, and run `skipprd sync -p a`";
+        assert_eq!(of_warning(warning), "a guess; pin it");
+    }
+}
