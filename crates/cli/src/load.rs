@@ -124,6 +124,13 @@ pub fn run(global: &Global, args: Args, matches: &ArgMatches) -> Result<()> {
 fn as_flags(message: &str) -> String {
     load_options().iter().fold(message.into(), |message, option| {
         let (key, flag) = (&option.name, option.name.replace('_', "-"));
+        // A key of several words is no word of English, and messages give it without marks.
+        let message: String = match key.contains('_') {
+            true => message
+                .replace(&format!(" {key} "), &format!(" --{flag} "))
+                .replace(&format!("({key} "), &format!("(--{flag} ")),
+            false => message,
+        };
         [(": ", " "), (":`", "`"), ("`", "`")].iter().fold(
             message,
             |message, (after_key, after_flag)| {
@@ -135,7 +142,8 @@ fn as_flags(message: &str) -> String {
 
 /// There is no config to blame, either.
 fn of_flags(error: Error) -> Error {
-    Error { kind: skippr_error::ErrorKind::Data, fix: error.fix.as_deref().map(as_flags), ..error }
+    let (what, fix) = (as_flags(&error.what), error.fix.as_deref().map(as_flags));
+    Error { kind: skippr_error::ErrorKind::Data, what, fix, ..error }
 }
 
 fn lines(report: &LoadReport, global: &Global) -> Vec<String> {

@@ -107,7 +107,7 @@ fn read(
         Event::NamespaceDiscovered { namespace, .. } => {
             let table = pipeline.table_of(namespace);
             if let Some(sink) = empty_sink.filter(|sink| sink.has_rows(table) == Ok(true)) {
-                fail(has_rows_already(format!("{table} in {}", sink.destination())));
+                fail(has_rows_already(format!("the table \"{table}\" of {}", sink.destination())));
                 options.stop.flag.store(true, Ordering::Relaxed);
             }
         }

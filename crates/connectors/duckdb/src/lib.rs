@@ -80,7 +80,8 @@ impl Warehouse for DuckDbFile {
         let folder = self.path.parent().unwrap_or(&self.path);
         let aside = disk::create_folder(folder).and_then(|()| WorkFolder::new_in(folder));
         let aside = aside.context(failure)?;
-        let filled = aside.path().join("new.duckdb");
+        // Creating a database locks its folder, and the work folder itself is locked already.
+        let filled = aside.path().join("new/file.duckdb");
         let file = Self { path: filled.clone(), ..self.clone() };
         let mut session = DuckDbSession::open(file, Access::Write)?;
         if !session.enclose(work)? {

@@ -23,9 +23,16 @@ pub(super) fn of_warning(message: &str) -> String {
 }
 
 pub(super) fn of_error(error: Error) -> Error {
-    let (cause, fix) =
-        (error.cause.as_deref().map(of_warning), error.fix.as_deref().and_then(of_advice));
-    Error { cause, fix, ..error }
+    let cause = error.cause.as_deref().map(of_warning);
+    let fix = error.fix.as_deref().and_then(of_advice);
+    // Of a key in a config that nobody has seen, only the last part means anything.
+    let what = match error.what.split_once(' ') {
+        Some((path, rest)) if ["data_s", "pipelines."].iter().any(|it| path.starts_with(it)) => {
+            format!("`{}` {rest}", path.rsplit('.').next().unwrap_or(path))
+        }
+        _ => error.what.trim_start_matches("the command: ").into(),
+    };
+    Error { what, cause, fix, ..error }
 }
 
 fn of_advice(advice: &str) -> Option<String> {
@@ -38,6 +45,7 @@ fn of_advice(advice: &str) -> Option<String> {
     let kept: Vec<&str> =
         clauses.filter(|clause| !NEEDS_STATE.iter().any(|mark| clause.contains(mark))).collect();
     let text = kept.join("; ").replace("sync again", "load again");
+    let text = text.replace(" at the command", " in the command");
     Some(text.trim_start_matches("or, ").trim_start_matches("or ").to_owned())
         .filter(|text| !text.is_empty())
 }

@@ -5,10 +5,11 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Map, Value};
 use skippr_connector::paths::{resolve, spell};
-use skippr_error::{Error, Result};
+use skippr_error::{Error, Result, is_misspelling};
 use skippr_export::{FileFormat, Formulas};
 use skippr_folders::without_endings;
 use skippr_schema::names::normalize;
+use skippr_wal::disk;
 
 use super::url::{DatabaseUrl, connector_of, may_hold_password};
 
@@ -122,6 +123,14 @@ impl Folders {
                 if path.metadata().is_ok_and(|found| found.file_type().is_fifo()) {
                     return Err(Error::config(format!("{text} is a pipe"))
                         .fix("give it as standard input: skipprd load - DEST < PIPE"));
+                }
+                if !text.contains(GLOB_MARKS) && !path.exists() {
+                    let beside = disk::names_in(path.parent().unwrap_or(&path)).unwrap_or_default();
+                    let own = path.file_name().unwrap_or_default().to_string_lossy();
+                    let meant = beside.iter().find(|name| is_misspelling(&own, name));
+                    let fix = meant.map(|name| format!("did you mean \"{name}\"?"));
+                    let error = Error::config(format!("there is no file or folder {text}"));
+                    return Err(error.fix(fix.unwrap_or("check the path".into())));
                 }
                 let name = suggested_name(&path.to_string_lossy(), path.is_file());
                 Endpoint { name, ..self.local("File", "path", path) }

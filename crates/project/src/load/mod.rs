@@ -88,7 +88,7 @@ impl Load {
         let (edits, secrets) = plan.edits(&plan.table, request.save.as_deref().unwrap_or("load"));
         let mut variables = Vec::from_iter(secrets.keys().filter(|_| saving.is_some()).cloned());
         variables.sort();
-        let text = merge("", &path, &catalog, &edits)?;
+        let text = merge("", &path, &catalog, &edits).map_err(advice::of_error)?;
         let config = Config::parse(&text, &path, &catalog)?.of_command(secrets);
         let temporary = std::env::temp_dir();
         let work = WorkFolder::new_in(&temporary)
@@ -96,8 +96,8 @@ impl Load {
         let work =
             work.map_err(|error| error.fix("set TMPDIR to a folder with room for the rows"))?;
         let own_state = Overrides { data_dir: Some(work.path().into()), ..Overrides::default() };
-        let mut pipeline =
-            Project::new(config, &own_state)?.stopped_by(stop).pipeline(&plan.table)?;
+        let project = Project::new(config, &own_state)?.stopped_by(stop);
+        let mut pipeline = project.pipeline(&plan.table).map_err(advice::of_error)?;
         pipeline.label = saving.as_ref().map_or(ONE_OFF_LABEL.into(), Saving::label);
         pipeline.is_one_off = true;
         let (current_folder, stop) = (folders.current, stop.clone());
