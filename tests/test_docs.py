@@ -36,6 +36,14 @@ def test_tutorial_runs_as_written(project):
     assert list(folder.glob("out/rides/*.parquet"))
 
 
+def test_page_on_load_runs_as_written(project):
+    (project.root / "skippr.yml").unlink()
+    assert "rows=1" in shell(project, "".join(blocks("docs/load.md", "sh")))
+    project.env["PYTHONPATH"] = str(ROOT / "python")
+    (project.root / "example.py").write_text(*blocks("docs/load.md", "python"))
+    assert shell(project, f"{sys.executable} example.py") == "1\n"
+
+
 def blocks(page, language):
     return re.findall(f"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
 
@@ -47,12 +55,12 @@ def shell(project, script):
 
 def test_readme_shows_a_real_run(project):
     (project.root / "skippr.yml").unlink()
-    shutil.copytree(ROOT / "examples/rides/in", project.root / "in", dirs_exist_ok=True)
-    (shown,) = blocks("README.md", "console")
+    shutil.copytree(ROOT / "examples/rides/in", project.root / "rides")
+    shown = "".join(blocks("README.md", "console"))
     real = "".join(
         f"$ {own}\n{shell(project, own)}" for own in re.findall(r"^\$ (.*)", shown, re.M)
     )
-    assert re.sub(r"\d+ms", "", real) == re.sub(r"\d+ms", "", shown)
+    assert re.sub(r"\d+ms|[\d.]+ s\b", "", real) == re.sub(r"\d+ms|[\d.]+ s\b", "", shown)
     assert "0042" in shell(project, *blocks("docs/commands.md", "sh"))
 
 

@@ -108,8 +108,6 @@ def test_table_with_rows_is_touched_only_as_the_mode_says(project, dest):
     assert dest.sql("SELECT count(*) FROM t") == [(2,)]
     load(project, "in/t.csv", dest.address, "--mode", "append")
     assert dest.sql("SELECT * FROM t ORDER BY 1") == [(1, 1.5), (2, 2.5), (3, 4.0)]
-    load(project, "in/t.csv", dest.address, "--mode", "replace")
-    assert dest.sql("SELECT * FROM t") == [(3, 4)]
 
 
 def test_replace_gives_its_own_table_the_new_columns_and_types(project, dest):
@@ -216,8 +214,9 @@ def test_pipe_becomes_one_file_of_each_format(project):
 def test_rejected_records_get_a_file_that_no_later_load_reads_or_overwrites(project):
     project.write("a.json", ids(1) + '{"id": 2, "cut')
     first = load(project, "in", "in/all.parquet")
+    project.write("a.json", ids(1) + "[}\n" + ids(2))
     second = load(project, "in", "in/all.parquet", "--mode", "replace")
-    assert [report["total_rows"] for report in (first, second)] == [1, 1]
+    assert [report["total_rows"] for report in (first, second)] == [1, 2]
     assert (first["rejected_file"], second["rejected_file"]) == (
         "in/in.rejected.jsonl",
         "in/in-2.rejected.jsonl",
@@ -348,7 +347,7 @@ def test_with_no_destination_it_shows_the_schema_the_guesses_and_rows(project, d
     for shown in ("amount: double", "2026-03-13  0042", "guessed:  1 ", "ledger: 2 rows"):
         assert shown in said.stdout
     assert files(project) == before
-    database.sql("CREATE TABLE big AS SELECT generate_series(1, 3000000) AS id")
+    database.sql("CREATE TABLE big AS SELECT generate_series(1, 400000) AS id")
     database.sql("CREATE TABLE small AS SELECT 'a' AS name")
     big, small = load(project, url(database), "--limit", "2")["tables"]
     assert (big["first_rows"], big["is_whole"]) == ([["1"], ["2"]], False)

@@ -299,6 +299,8 @@ class DataSourceS3(DataSource):
 
     s3_bucket: The bucket's name.
     s3_prefix: Read only keys that start with this. End it with `/` to mean one folder.
+    s3_key: In place of `s3_prefix`: read the object of just this key, or those in the
+        folder of that name.
     start_after: Read only keys that sort after this whole key.
     anonymous: `true` sends no credentials, for a public bucket. That is assumed when none
         are found.
@@ -347,6 +349,7 @@ class DataSourceS3(DataSource):
         *,
         s3_bucket: str | PathLike[str] | EnvRef,
         s3_prefix: str | PathLike[str] | EnvRef | None = None,
+        s3_key: str | PathLike[str] | EnvRef | None = None,
         start_after: str | PathLike[str] | EnvRef | None = None,
         anonymous: bool | EnvRef | None = None,
         region: str | PathLike[str] | EnvRef | None = None,

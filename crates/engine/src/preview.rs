@@ -50,8 +50,7 @@ pub fn preview(
     pipeline.source.recall(&Default::default())?;
     let scan = |mode, left_out| first_commit(pipeline, mode, left_out, reporter, stop);
     let (mut tables, mut tally) = (Vec::new(), IngestCounts::default());
-    let mut take = |mut decoded: Decoded, was_read: bool| {
-        let is_whole = was_read && decoded.tally.bytes < pipeline.first_load_bytes() / 2;
+    let mut take = |(mut decoded, is_whole): (Decoded, bool)| {
         for (name, schema) in std::mem::take(&mut decoded.schemas) {
             let found = warn_of_new_columns(pipeline, reporter, &name, &Schema::default(), &schema);
             found.guesses.into_iter().for_each(|kind| *tally.guesses.entry(kind).or_default() += 1);
@@ -67,17 +66,17 @@ pub fn preview(
         Ok::<_, Error>(())
     };
     if pipeline.source.capabilities().declares_tables {
-        let mut declared = scan(ReadMode::Sample, BTreeSet::new())?;
+        let (mut declared, _) = scan(ReadMode::Sample, BTreeSet::new())?;
         let names: BTreeSet<String> = declared.schemas.keys().cloned().collect();
         for name in names.iter().take(TABLES_WITH_ROWS) {
             let others = names.iter().filter(|other| *other != name).cloned().collect();
-            let decoded = scan(ReadMode::Audit, others)?;
-            declared.schemas.retain(|name, _| !decoded.schemas.contains_key(name));
-            take(decoded, true)?;
+            let read = scan(ReadMode::Audit, others)?;
+            declared.schemas.retain(|name, _| !read.0.schemas.contains_key(name));
+            take(read)?;
         }
-        take(declared, false)?;
+        take((declared, false))?;
     } else {
-        take(scan(ReadMode::Drain, BTreeSet::new())?, true)?;
+        take(scan(ReadMode::Drain, BTreeSet::new())?)?;
     }
     match tally.first_dead_letter {
         Some(first) => reporter.warn(format!("a load would reject records; the first is {first}")),
@@ -92,23 +91,30 @@ pub fn preview(
     })
 }
 
-/// What the first commit with any data would hold.
+/// What the first commit with any data would hold, and whether no data follows it.
 fn first_commit(
     pipeline: &Pipeline,
     mode: ReadMode,
     stopped_namespaces: BTreeSet<String>,
     reporter: &Reporter,
     stop: &Stop,
-) -> Result<Decoded> {
+) -> Result<(Decoded, bool)> {
     let context = ReadContext { stopped_namespaces, ..pipeline.read_context(mode, stop, true) };
     let state = State::default();
     let mut scan = SourceScan::open(pipeline, reporter, &context, DecodePurpose::Sync, &state)?;
+    let mut first = None;
     loop {
+        if scan.has_data()
+            && let Some(decoded) = first
+        {
+            return Ok((decoded, false));
+        }
         match scan.step(&state) {
-            Err(error) if error.is_conflict() && scan.rewind() => {}
+            Err(error) if error.is_conflict() && first.is_none() && scan.rewind() => {}
+            Err(error) if error.is_conflict() => return Ok((first.ok_or(error)?, false)),
             Err(error) | Ok(Step::Failed(error)) => return Err(pipeline.redact(error)),
-            Ok(Step::Ready(ready)) if ready.has_data => return Ok(ready.decoded),
-            Ok(Step::Ended { is_whole: true }) => return Ok(Decoded::default()),
+            Ok(Step::Ready(ready)) if ready.has_data => first = Some(ready.decoded),
+            Ok(Step::Ended { is_whole: true }) => return Ok((first.unwrap_or_default(), true)),
             Ok(Step::Ended { .. }) => {
                 return Err(Error::new(ErrorKind::Retry, "the load was stopped"));
             }

@@ -161,6 +161,11 @@ impl<'a> SourceScan<'a> {
         Ok(Step::Working)
     }
 
+    /// Whether any has come since the last commit.
+    pub fn has_data(&self) -> bool {
+        self.uncommitted.has_data
+    }
+
     /// After a conflict, goes back to the log's positions. False if that takes a new scan.
     pub fn rewind(&mut self) -> bool {
         let can_rewind = self.pipeline.source.capabilities().can_rewind;

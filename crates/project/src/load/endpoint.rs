@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Map, Value};
 use skippr_connector::paths::{resolve, spell};
-use skippr_error::{Error, Result, is_misspelling};
+use skippr_error::{Error, Result, is_misspelling, suggest};
 use skippr_export::{FileFormat, Formulas};
 use skippr_folders::without_endings;
 use skippr_schema::names::normalize;
@@ -127,8 +127,8 @@ impl Folders {
                 if !text.contains(GLOB_MARKS) && !path.exists() {
                     let beside = disk::names_in(path.parent().unwrap_or(&path)).unwrap_or_default();
                     let own = path.file_name().unwrap_or_default().to_string_lossy();
-                    let meant = beside.iter().find(|name| is_misspelling(&own, name));
-                    let fix = meant.map(|name| format!("did you mean \"{name}\"?"));
+                    let is_slip = beside.iter().any(|name| is_misspelling(&own, name));
+                    let fix = is_slip.then(|| suggest(&own, &beside));
                     let error = Error::config(format!("there is no file or folder {text}"));
                     return Err(error.fix(fix.unwrap_or("check the path".into())));
                 }
