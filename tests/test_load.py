@@ -20,6 +20,8 @@ from conftest import ids, lines, wait_for
 from mysql import PASSWORD as MYSQL_PASSWORD
 from mysql import MysqlMirror
 from postgres import PASSWORD, Database
+from sqlserver import INT, little, result
+from sqlserver import PASSWORD as SQL_SERVER_PASSWORD
 
 LEDGER = 'Ledger\n\nDay;Account;Amount\n13.03.2026;0042;"1.234,50"\n14.03.2026;0107;12,00\n'
 LEDGER_ROWS = [(date(2026, 3, 13), "0042", 1234.5), (date(2026, 3, 14), "0107", 12.0)]
@@ -55,21 +57,20 @@ class Folder:
 
 
 @pytest.fixture(params=["database", "duck_file"])
-def sql(request, project):
-    own = request.getfixturevalue(request.param)
-    own.address = url(own) if request.param == "database" else "lake/main.duckdb"
-    drop_config(project)
-    return own
+def sql(request):
+    return addressed(request.getfixturevalue(request.param))
 
 
 @pytest.fixture(params=["database", "duck_file", "folder"])
 def dest(request, project):
-    if request.param == "folder":
-        return Folder(project)
-    own = request.getfixturevalue(request.param)
-    own.address = url(own) if request.param == "database" else "lake/main.duckdb"
-    drop_config(project)
-    return own
+    is_folder = request.param == "folder"
+    return Folder(project) if is_folder else addressed(request.getfixturevalue(request.param))
+
+
+def addressed(sink):
+    sink.address = url(sink) if isinstance(sink, Database) else "lake/main.duckdb"
+    drop_config(sink.project)
+    return sink
 
 
 def load(project, *args, **options):
@@ -310,6 +311,14 @@ def test_mysql_is_merged_by_its_own_keys(project, mysql, duck_file):
     assert duck_file.sql("SELECT * FROM t ORDER BY 1") == [(1, "b"), (2, "c")]
 
 
+def test_sql_server_is_reached_by_a_url(project, sqlserver):
+    sqlserver.answers["FROM t"] = result({"id": INT}, [little(7, 4)])
+    login = f"reader:{quote(SQL_SERVER_PASSWORD)}@localhost:{sqlserver.port}"
+    address = f"mssql://{login}/{sqlserver.database}?ca_cert={sqlserver.authority}"
+    load(project, address, "out.parquet", "--query", "SELECT * FROM t")
+    assert pq.read_table(project.root / "out.parquet").to_pylist() == [{"id": 7}]
+
+
 def test_saved_pipeline_goes_on_with_what_is_new(project, dest):
     project.write("log.json", ids(1))
     load(project, "in/log.json", dest.address, "--save", "daily")
@@ -347,10 +356,10 @@ def test_with_no_destination_it_shows_the_schema_the_guesses_and_rows(project, d
     for shown in ("amount: double", "2026-03-13  0042", "guessed:  1 ", "ledger: 2 rows"):
         assert shown in said.stdout
     assert files(project) == before
-    database.sql("CREATE TABLE big AS SELECT generate_series(1, 400000) AS id")
+    database.sql("CREATE TABLE big AS SELECT generate_series(1, 100000) AS id, repeat('x', 99)")
     database.sql("CREATE TABLE small AS SELECT 'a' AS name")
     big, small = load(project, url(database), "--limit", "2")["tables"]
-    assert (big["first_rows"], big["is_whole"]) == ([["1"], ["2"]], False)
+    assert ([row[0] for row in big["first_rows"]], big["is_whole"]) == (["1", "2"], False)
     assert (small["first_rows"], small["is_whole"]) == ([["a"]], True)
 
 

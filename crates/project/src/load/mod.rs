@@ -83,6 +83,7 @@ impl Load {
             let bytes =
                 if plan.source.is_database() { PREVIEW_BYTES_OF_TABLE } else { PREVIEW_BYTES };
             plan.settings.push((vec!["limits", "first_load_bytes"], bytes.into()));
+            plan.settings.push((vec!["buffer_threshold_bytes"], bytes.into()));
         }
 
         let (edits, secrets) = plan.edits(&plan.table, request.save.as_deref().unwrap_or("load"));
