@@ -26,7 +26,8 @@ catalog: Any = importlib.import_module("skippr._catalog")
 def annotation(key: str, field: Schema) -> str:
     kinds = [field["type"]] if isinstance(field["type"], str) else field["type"]
     if key in ROLES:
-        return ROLES[key].__name__
+        name = ROLES[key].__name__
+        return f"{name} | Sequence[{name}]" if "array" in kinds else name
     if field.get("writeOnly"):
         return "EnvRef"
     if "properties" in field:

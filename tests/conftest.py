@@ -26,6 +26,7 @@ from mirror import Mirror
 from mysql import MysqlServer
 from postgres import Database, Server
 from servers import Proxy
+from sink_list import SinkList
 from skiff import Repository
 from snowflake_account import Account, Emulator
 from sqlserver import SqlServer
@@ -214,6 +215,11 @@ def database(postgres, project):
 def mirror(postgres, project):
     with contextlib.closing(Mirror(postgres, project)) as mirror:
         yield mirror
+
+
+@pytest.fixture
+def sinks(database):
+    return SinkList(database)
 
 
 @pytest.fixture

@@ -51,6 +51,15 @@ def test_values_arrive_as_they_are(project, sink):
     assert sink.rows() == [{"id": id, "d": Decimal(d), **rest} for id, d in enumerate(decimals)]
 
 
+def test_table_names_what_the_sink_holds(project, sink):
+    """The independent clients read the table `p`, which no namespace is called here."""
+    settings = {"namespaces": {"rides": {"table": "p"}}, "transform": {"namespace_fields": "kind"}}
+    sink.configure(**settings)
+    project.load("a.jsonl", lines({"id": 1, "kind": "rides"}))
+    assert sink.rows() == project.rows() == [{"id": 1, "kind": "rides"}]
+    assert not any("/rides/" in key for key in getattr(sink, "keys", list)())
+
+
 def test_every_type_reads_back_as_it_stood_in_the_wal(project, sink):
     project.configure()
     columns = {name: own for name, own in EVERY_TYPE.items() if name != "string"}

@@ -48,7 +48,9 @@ class Options:
         return type(other) is type(self) and self._values == other._values
 
     def _references(self) -> Iterator[Reference]:
-        return (value for value in self._given.values() if isinstance(value, Reference))
+        for value in self._given.values():
+            items = value if isinstance(value, list | tuple) else [value]
+            yield from (item for item in items if isinstance(item, Reference))
 
 
 class DataSource(Options):
@@ -84,6 +86,8 @@ def _plain(value: object, schema: Schema, owner: str, key: str) -> object:
     if schema.get("writeOnly") and not isinstance(value, EnvRef):
         fix = f'write {key}=EnvRef("NAME"), and set NAME in the environment or in .env'
         raise ArgumentError(f"{owner}.{key} is a secret, and cannot be plain text", fix=fix)
+    if key == "data_sink" and "items" in schema and isinstance(value, list | tuple):
+        return [_plain(item, {}, owner, key) for item in value]
     if key in ROLES and schema.get("type") != "object" and not isinstance(value, ROLES[key]):
         fix = f"pass what Config.{key}() or Config.get_{key}() returns"
         raise ArgumentError(f"{owner}.{key} takes a {ROLES[key].__name__}", fix=fix)

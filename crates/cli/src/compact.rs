@@ -10,6 +10,7 @@ use crate::logging;
 use crate::run::stop_on_signals;
 use crate::screen::Screen;
 use crate::terminal::{self, count};
+use crate::verify::in_sink;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -44,6 +45,7 @@ pub fn run(global: &Global, args: &Args) -> Result<bool> {
 fn show(report: &CompactReport) -> Result<()> {
     for table in &report.tables {
         let name = table.namespace.as_deref().unwrap_or("dead letters");
+        let name = in_sink(name, table.sink.as_deref());
         match &table.outcome {
             Ok(done) => terminal::text(format!("{name}: {}", describe(done)))?,
             Err(error) => terminal::report(&Error {

@@ -4,12 +4,14 @@ use clap::builder::PossibleValuesParser;
 use clap::parser::ValueSource;
 use clap::{Arg, ArgAction, ArgMatches, Command};
 use serde_json::{Map, Value};
-use skippr_config::{Catalog, Config, ConnectorSpec, Edit, FieldSpec, Role, ValueKind};
+use skippr_config::{Catalog, Config, ConnectorSpec, Edit, FieldSpec, Role, ValueKind, text_at};
 use skippr_error::{Error, Result};
 use skippr_project::catalog;
 
 use crate::args::Global;
 use crate::terminal;
+
+const REMOVE: &str = "remove";
 
 pub fn with_connectors(connect: Command) -> Command {
     add_roles(connect, &catalog())
@@ -25,7 +27,10 @@ fn add_roles(connect: Command, catalog: &Catalog) -> Command {
             Role::DeadletterSink => "Where the records that cannot land go",
             Role::SchemaSink => "The catalog that a data sink keeps in step",
         };
-        let connectors = catalog.connectors(role).map(connector_command);
+        let mut connectors: Vec<_> = catalog.connectors(role).map(connector_command).collect();
+        if role == Role::DataSink {
+            connectors = connectors.into_iter().map(with_sink_flags).chain([removal()]).collect();
+        }
         asks_for_more(Command::new(kebab(role.key())).about(about).subcommands(connectors))
     };
     let roles = Role::ALL.into_iter().filter(|&role| catalog.connectors(role).next().is_some());
@@ -33,13 +38,31 @@ fn add_roles(connect: Command, catalog: &Catalog) -> Command {
 }
 
 fn connector_command(spec: &ConnectorSpec) -> Command {
-    let name =
-        |id: &'static str, help| Arg::new(id).long(id).required(true).value_name("NAME").help(help);
     Command::new(kebab(spec.tag))
         .about(spec.doc.clone())
-        .arg(name("pipeline", "The pipeline to wire it into").short('p'))
-        .arg(name("name", "The entry's name in the config"))
+        .args(names("The pipeline to wire it into"))
         .args(flags(&spec.fields, ""))
+}
+
+fn names(about_pipeline: &'static str) -> [Arg; 2] {
+    let name =
+        |id: &'static str, help| Arg::new(id).long(id).required(true).value_name("NAME").help(help);
+    [name("pipeline", about_pipeline).short('p'), name("name", "The entry's name in the config")]
+}
+
+fn with_sink_flags(command: Command) -> Command {
+    let add = Arg::new("add").long("add").action(ArgAction::SetTrue);
+    let table =
+        Arg::new("table").long("table").value_name("[NAMESPACE=]TABLE").action(ArgAction::Append);
+    command
+        .arg(add.help("Keep the pipeline's sink, and give each row to this one too"))
+        .arg(table.help("The pipeline's table or folder in its sinks, or that of one namespace"))
+}
+
+fn removal() -> Command {
+    Command::new(REMOVE)
+        .about("Take a sink out of a pipeline. Its entry and its rows stay")
+        .args(names("The pipeline to take it out of"))
 }
 
 /// A nested field's flag joins the names, as in `--object-store-region`.
@@ -95,6 +118,10 @@ struct Connection {
     name: String,
     pipeline: String,
     fields: Map<String, Value>,
+    /// A data sink is to join the pipeline's others.
+    is_added: bool,
+    /// As `--table` has them.
+    tables: Vec<String>,
 }
 
 fn connection(catalog: &Catalog, connect: &ArgMatches) -> Option<Connection> {
@@ -108,13 +135,51 @@ fn connection(catalog: &Catalog, connect: &ArgMatches) -> Option<Connection> {
         name: matches.get_one::<String>("name")?.clone(),
         pipeline: matches.get_one::<String>("pipeline")?.clone(),
         fields: values(&spec.fields, "", matches),
+        is_added: role == Role::DataSink && matches.get_flag("add"),
+        tables: match role {
+            Role::DataSink => matches.get_many("table").into_iter().flatten().cloned().collect(),
+            _ => Vec::new(),
+        },
+    })
+}
+
+fn set_table(pipeline: &str, flag: &str) -> Edit {
+    let (keys, table) = match flag.rsplit_once('=') {
+        Some((namespace, table)) => {
+            (vec!["pipelines", pipeline, "namespaces", namespace, "table"], table)
+        }
+        None => (vec!["pipelines", pipeline, "table"], flag),
+    };
+    Edit::Set(keys.into_iter().map(Into::into).collect(), table.into())
+}
+
+fn remove_sink(global: &Global, matches: &ArgMatches) -> Result<()> {
+    let (catalog, path) = (catalog(), global.config_path());
+    let [pipeline, name] =
+        ["pipeline", "name"].map(|id| matches.get_one::<String>(id).cloned().unwrap_or_default());
+    let edit = Edit::RemoveSink { pipeline: pipeline.clone(), name: name.clone() };
+    Config::load(&path, &catalog).and_then(|_| skippr_config::save(&path, &catalog, &[edit]))?;
+    terminal::text(format!("Took {name} out of pipeline \"{pipeline}\" in {}", path.display()))?;
+    tell_sinks(&pipeline, &Config::load(&path, &catalog)?.entries_of(&pipeline, Role::DataSink))
+}
+
+fn tell_sinks(pipeline: &str, sinks: &[String]) -> Result<()> {
+    terminal::text(match sinks {
+        [] => format!("Pipeline \"{pipeline}\" now has no sink"),
+        _ => format!("Pipeline \"{pipeline}\" now loads {}", sinks.join(", ")),
     })
 }
 
 pub fn run(global: &Global, matches: &ArgMatches) -> Result<()> {
     let (catalog, path) = (catalog(), global.config_path());
-    let connection = matches.subcommand().and_then(|(_, connect)| connection(&catalog, connect));
-    let Connection { role, tag, name, pipeline, fields } =
+    let connect = matches.subcommand().map(|(_, connect)| connect);
+    if let Some(removal) =
+        connect.and_then(|it| it.subcommand()?.1.subcommand().filter(|it| it.0 == REMOVE))
+    {
+        return remove_sink(global, removal.1);
+    }
+    let connection = connect.and_then(|connect| connection(&catalog, connect));
+    let Connection { role, tag, name, pipeline, fields, is_added, tables } =
         connection.ok_or_else(|| Error::config("connect needs a connector"))?;
     let done = format!(
         "Saved {}.{name} for pipeline \"{pipeline}\" in {}",
@@ -128,31 +193,44 @@ pub fn run(global: &Global, matches: &ArgMatches) -> Result<()> {
         let keys = ["skippr"].iter().chain(keys).map(|&key| key.into());
         edits.extend(typed.map(|value| Edit::Set(keys.collect(), value.clone().into())));
     }
-    edits.extend([
-        Edit::Wire { pipeline: pipeline.clone(), role, name: name.clone() },
-        Edit::Entry { role, tag, name: name.clone(), fields },
-    ]);
-    let changes_entry =
-        matches!(edits.last(), Some(Edit::Entry { fields, .. }) if !fields.is_empty());
+    edits.push(match is_added {
+        true => Edit::AddSink { pipeline: pipeline.clone(), name: name.clone() },
+        false => Edit::Wire { pipeline: pipeline.clone(), role, name: name.clone() },
+    });
+    edits.extend(tables.iter().map(|flag| set_table(&pipeline, flag)));
+    let changes_entry = !fields.is_empty();
+    edits.push(Edit::Entry { role, tag, name: name.clone(), fields });
+    let before = Config::parse(&text_at(&path)?, &path, &catalog)?.entries_of(&pipeline, role);
     skippr_config::save(&path, &catalog, &edits)?;
     let config = Config::load(&path, &catalog)?;
+    let now = config.entries_of(&pipeline, role);
+    for former in before.iter().filter(|former| !now.contains(former)) {
+        let way_back = match role {
+            Role::DataSink => format!("; to load both, connect {former} again with --add"),
+            _ => String::new(),
+        };
+        terminal::note(format!(
+            "warning: {name} has taken the place of {former} in pipeline \"{pipeline}\"{way_back}"
+        ));
+    }
     let others: Vec<&str> =
         config.pipeline_names().into_iter().filter(|other| *other != pipeline).collect();
     for other in others
         .iter()
-        .filter(|other| changes_entry && config.entry_of(other, role).as_ref() == Some(&name))
+        .filter(|other| changes_entry && config.entries_of(other, role).contains(&name))
     {
         terminal::note(format!(
             "warning: pipeline \"{other}\" uses {name} too, and gets these settings; if that is wrong, connect each with a --name of its own"
         ));
     }
-    if !others.is_empty() && config.entry_of(&pipeline, Role::DataSource).is_none() {
+    if !others.is_empty() && config.entries_of(&pipeline, Role::DataSource).is_empty() {
         terminal::note(format!(
             "warning: pipeline \"{pipeline}\" has no source yet; the others are {}",
             others.join(", ")
         ));
     }
-    terminal::text(done)
+    terminal::text(done)?;
+    if now.len() > 1 { tell_sinks(&pipeline, &now) } else { Ok(()) }
 }
 
 fn kebab(name: &str) -> String {

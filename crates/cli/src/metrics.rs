@@ -13,7 +13,7 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper::{Response, StatusCode};
 use hyper_util::rt::TokioIo;
-use skippr_engine::{Event, Metrics};
+use skippr_engine::{Event, Metrics, SinkSummary};
 use skippr_error::{Error, Result};
 use tokio::net::TcpListener;
 use tokio::time::{sleep, timeout};
@@ -66,6 +66,17 @@ const FAMILIES: [Family; 15] = [
     ("up", "gauge", "1 while neither the source nor a sink is failing", |metrics| {
         Some(u8::from(metrics.is_working).into())
     }),
+];
+
+/// As [`Family`], of each of a pipeline's several sinks.
+type SinkFamily = (&'static str, &'static str, &'static str, fn(&SinkSummary) -> u64);
+
+const SINK_FAMILIES: [SinkFamily; 3] = [
+    ("sink_rows_total", "counter", "Rows delivered to one of several sinks", |it| {
+        it.delivered_rows
+    }),
+    ("sink_backlog_rows", "gauge", "Rows that wait in the WAL for it", |it| it.undelivered_rows),
+    ("sink_up", "gauge", "1 while neither it nor a table in it is failing", |it| it.ok.into()),
 ];
 
 /// The latest figures, by pipeline.
@@ -154,14 +165,32 @@ impl Monitor {
 
     fn exposition(&self) -> String {
         let (figures, mut text) = (self.figures().clone(), String::new());
+        let head = |name, kind, help| {
+            format!("# HELP skippr_{name} {help}.\n# TYPE skippr_{name} {kind}\n")
+        };
+        let escape =
+            |label: &str| label.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n");
         for (name, kind, help, value) in FAMILIES {
-            let _ = writeln!(text, "# HELP skippr_{name} {help}.\n# TYPE skippr_{name} {kind}");
+            text += &head(name, kind, help);
             for (pipeline, value) in
                 figures.iter().filter_map(|(pipeline, metrics)| Some((pipeline, value(metrics)?)))
             {
-                let label =
-                    pipeline.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n");
+                let label = escape(pipeline);
                 let _ = writeln!(text, "skippr_{name}{{pipeline=\"{label}\"}} {value}");
+            }
+        }
+        let has_sinks = figures.values().any(|metrics| !metrics.sinks.is_empty());
+        for (name, kind, help, value) in SINK_FAMILIES.into_iter().filter(|_| has_sinks) {
+            text += &head(name, kind, help);
+            for (pipeline, metrics) in &figures {
+                for sink in &metrics.sinks {
+                    let labels = format!(
+                        "pipeline=\"{}\",sink=\"{}\"",
+                        escape(pipeline),
+                        escape(&sink.sink)
+                    );
+                    let _ = writeln!(text, "skippr_{name}{{{labels}}} {}", value(sink));
+                }
             }
         }
         text

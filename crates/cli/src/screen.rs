@@ -244,5 +244,10 @@ fn summary_lines(pipeline: &str, summary: &SyncSummary) -> Vec<String> {
         let rows = count(summary.undelivered_rows, "row");
         lines.push(format!("  waiting:  {rows} in the WAL, for the next run to deliver"));
     }
+    for sink in &summary.sinks {
+        let (sent, waiting) = (count(sink.delivered_rows, "row"), sink.undelivered_rows);
+        let failed = if sink.ok { "" } else { "failed; " };
+        lines.push(format!("  sink:     {}: {failed}sent {sent}, {waiting} waiting", sink.sink));
+    }
     lines
 }

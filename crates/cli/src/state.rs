@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use skippr_engine::{Reporter, SyncOptions};
 use skippr_error::{Context, Error, Result};
 use skippr_schema::{Declaration, Field, Type};
-use skippr_wal::{SinkId, State, TableQueue};
+use skippr_wal::{State, TableQueue};
 
 use crate::args::{self, Choice, Global};
 use crate::screen;
@@ -115,8 +115,9 @@ fn tree(fields: &[Field], indent: &str) -> Result<()> {
     Ok(())
 }
 
+/// Of each table, the queue that has the most counts.
 pub fn sum(state: &State, rows: fn(&TableQueue) -> u64) -> u64 {
-    state.namespaces.values().map(|namespace| rows(&namespace.rows)).sum()
+    state.namespaces.values().filter_map(|namespace| namespace.queues().map(rows).max()).sum()
 }
 
 pub fn reset(global: &Global, args: &args::Reset) -> Result<bool> {
@@ -134,7 +135,7 @@ pub fn reset(global: &Global, args: &args::Reset) -> Result<bool> {
     if let Some(server) = state.followed_server.as_ref().filter(|_| !args.offline) {
         terminal::note(format!("  - the log of changes that {server} keeps for it"));
     }
-    if let Some(sink) = state.destinations.get(&SinkId::First) {
+    for sink in state.sinks().filter_map(|(id, _)| state.destinations.get(&id)) {
         terminal::note(format!("The rows in {sink} stay as they are."));
     }
     if !args.yes && !terminal::confirm("reset")? {

@@ -51,7 +51,7 @@ pub fn run(global: &Global, args: &Args) -> Result<bool> {
         }
         terminal::note(format!(
             "Repairing {} deletes {} and writes {}.",
-            plan.namespaces.join(", "),
+            in_sink(&plan.namespaces.join(", "), plan.sink.as_deref()),
             count(plan.rows_deleted, "row"),
             count(plan.rows_written, "row")
         ));
@@ -128,7 +128,13 @@ fn lines_of_namespace(report: &NamespaceReport) -> Vec<String> {
     details.extend(report.notes.iter().map(|note| format!("note: {note}")));
     details.extend(report.fix.iter().map(|fix| format!("fix: {fix}")));
     let details = details.into_iter().map(|line| format!("  {line}"));
-    [format!("{}: {headline}", report.namespace)].into_iter().chain(details).collect()
+    let name = in_sink(&report.namespace, report.sink.as_deref());
+    [format!("{name}: {headline}")].into_iter().chain(details).collect()
+}
+
+/// A table's name, with its sink's if the pipeline has several.
+pub fn in_sink(table: &str, sink: Option<&str>) -> String {
+    sink.map_or(table.into(), |sink| format!("{table} in {sink}"))
 }
 
 fn describe(Difference { kind, key, columns, input, line }: &Difference) -> String {

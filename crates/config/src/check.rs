@@ -191,7 +191,7 @@ fn literal(entry: &Entry) -> Option<Value> {
 }
 
 /// Splits at commas, but not inside the braces of a pattern such as `*.{csv,tsv}`.
-fn split_list(text: &str) -> impl Iterator<Item = &str> {
+pub(crate) fn split_list(text: &str) -> impl Iterator<Item = &str> {
     let mut depth = 0;
     let is_separator = move |letter: char| {
         depth += i32::from(letter == '{') - i32::from(letter == '}');

@@ -11,8 +11,9 @@ use skippr_error::{Context, Error, Result, suggest};
 use crate::catalog::{Catalog, FieldSpec, Role, ValueKind};
 use crate::check::Place;
 use crate::edit;
-use crate::file::{Config, entry_name, folder_of, read_text};
+use crate::file::{Config, folder_of, read_text};
 use crate::rename::rename_pipeline;
+use crate::wiring::{has_list, reference, wiring, with_sink, without_sink};
 use crate::yaml::{Entry, Node};
 
 #[derive(Deserialize)]
@@ -22,8 +23,12 @@ pub enum Edit {
     Set(Vec<String>, Value),
     /// Each field replaces the entry's field of that name, whole.
     Entry { role: Role, tag: String, name: String, fields: Map<String, Value> },
-    /// Makes a pipeline use an entry.
+    /// Makes a pipeline use an entry, in place of the one that it has. A list of sinks gains it.
     Wire { pipeline: String, role: Role, name: String },
+    /// Makes a pipeline use a data sink beside those that it has.
+    AddSink { pipeline: String, name: String },
+    /// Takes a data sink out of a pipeline. Its entry stays.
+    RemoveSink { pipeline: String, name: String },
     /// Takes over every entry of another config's text.
     Include(String),
     /// Gives a pipeline's entry another name, if the file has it.
@@ -93,12 +98,14 @@ fn settings(edit: &Edit, config: &Config, catalog: &Catalog) -> Result<Vec<(Vec<
             refuse_exposing(keys, value, config)?;
             vec![(keys.clone(), node_of(value))]
         }
-        Edit::Wire { pipeline, role, name } => {
-            vec![at(
-                &wiring(config, pipeline, *role)?,
-                Node::Scalar(format!("{}.{name}", role.section())),
-            )]
+        Edit::Wire { pipeline, role: Role::DataSink, name } if has_list(config, pipeline) => {
+            with_sink(config, pipeline, name)
         }
+        Edit::Wire { pipeline, role, name } => {
+            vec![at(&wiring(config, pipeline, *role, name)?, reference(*role, name))]
+        }
+        Edit::AddSink { pipeline, name } => with_sink(config, pipeline, name),
+        Edit::RemoveSink { pipeline, name } => vec![without_sink(config, pipeline, name)?],
         Edit::Rename { .. } => Vec::new(),
         Edit::Include(text) => {
             let other = Config::parse(text, config.path(), catalog)?;
@@ -169,20 +176,6 @@ fn refuse_exposing(keys: &[String], value: &Value, config: &Config) -> Result<()
         }
     }
     Ok(())
-}
-
-/// The key that refers to the entry. A schema sink hangs on the pipeline's data sink.
-fn wiring<'a>(config: &'a Config, pipeline: &'a str, role: Role) -> Result<Vec<&'a str>> {
-    if role != Role::SchemaSink {
-        return Ok(vec!["pipelines", pipeline, role.key()]);
-    }
-    match config.root.find(&["pipelines", pipeline, Role::DataSink.key()]).map(|e| &e.value) {
-        Some(Node::Scalar(sink)) => {
-            Ok(vec!["data_sinks", entry_name(Role::DataSink, sink), role.key()])
-        }
-        _ => Err(Error::config(format!("pipeline \"{pipeline}\" has no data sink"))
-            .fix("run `skipprd connect data-sink` first")),
-    }
 }
 
 fn require(fields: &[FieldSpec], values: &Node, prefix: &str) -> Result<()> {

@@ -49,6 +49,10 @@ fn edit_block(
         return edit_block(lines, &old.value, &new.value, kind.member(path[0])?, &path[1..]);
     }
     let range = old.line - 1..end_of(old, lines);
+    if let Some(items) = edited_items(&lines[range.start + 1..range.end], &old.value, &new.value) {
+        lines.splice(range.start + 1..range.end, items);
+        return Some(());
+    }
     let mut replacement = render(new, kind, old.column);
     replacement[0].push_str(comment_of(&lines[range.start]));
     let inner = lines[range.clone()].iter().skip(1).map(|line| comment_of(line).trim_start());
@@ -56,6 +60,28 @@ fn edit_block(
     replacement.splice(1..1, inner.map(|comment| format!("{:1$}  {comment}", "", old.column)));
     lines.splice(range, replacement);
     Some(())
+}
+
+/// The lines of a list that has an item on each, after it has lost some items or gained some at its
+/// end. So each comment stays beside its item. `None` for any other change.
+fn edited_items(lines: &[String], old: &Node, new: &Node) -> Option<Vec<String>> {
+    let (Node::List(old), Node::List(new)) = (old, new) else { return None };
+    let (mut old, mut new, mut edited) = (old.iter(), new.iter().peekable(), Vec::new());
+    let column = indent(lines.last().filter(|_| new.len() > 0)?);
+    for line in lines {
+        let (code, comment) = (code_of(line), comment_of(line).trim_start());
+        let item =
+            if code.is_empty() { None } else { Some(code.strip_prefix("- ").and(old.next())?) };
+        if item.is_none_or(|item| new.next_if_eq(&item).is_some()) {
+            edited.push(line.clone());
+        } else if !comment.is_empty() {
+            edited.push(format!("{:column$}{comment}", ""));
+        }
+    }
+    for item in new {
+        edited.push(format!("{:column$}- {}", "", quote(item.text()?)));
+    }
+    old.next().is_none().then_some(edited)
 }
 
 /// Whether the node is a map with each key at the start of its own line, outside braces.

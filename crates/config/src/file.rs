@@ -8,7 +8,7 @@ use serde_json::Value;
 use skippr_error::{Error, Result, suggest};
 
 use crate::catalog::{Catalog, LeftOut, Role, ValueKind};
-use crate::check::{Checker, Place};
+use crate::check::{Checker, Place, split_list};
 use crate::env::Env;
 use crate::model::{PipelineOptions, Settings};
 use crate::yaml::{self, Node, SyntaxError, SyntaxErrorKind};
@@ -33,13 +33,15 @@ pub struct PipelineConfig {
     pub name: String,
     pub options: PipelineOptions,
     pub source: Connector,
-    pub sink: Option<Connector>,
+    pub sinks: Vec<Connector>,
     pub deadletter_sink: Option<Connector>,
 }
 
 /// Not `Debug`: its options hold secrets.
 #[derive(Clone)]
 pub struct Connector {
+    /// The name of its entry.
+    pub name: String,
     pub tag: String,
     /// The file and line of its entry.
     pub place: String,
@@ -111,8 +113,16 @@ impl Config {
     }
 
     pub fn has_sink(&self, pipeline: &str) -> bool {
-        let entry = self.root.find(&["pipelines", pipeline, Role::DataSink.key()]);
-        entry.is_some_and(|entry| entry.value != Node::Null)
+        !self.references(pipeline, Role::DataSink).is_empty()
+    }
+
+    /// What a pipeline's key for this role lists, as it is written.
+    pub(crate) fn references(&self, pipeline: &str, role: Role) -> Vec<&str> {
+        match self.root.find(&["pipelines", pipeline, role.key()]).map(|entry| &entry.value) {
+            Some(Node::Scalar(text)) => split_list(text).collect(),
+            Some(Node::List(items)) => items.iter().filter_map(Node::text).collect(),
+            _ => Vec::new(),
+        }
     }
 
     /// Whether any sink, for rows or for dead letters, is the connector `tag`.
@@ -124,12 +134,17 @@ impl Config {
         })
     }
 
-    /// The name of the entry that a pipeline has in this role.
-    pub fn entry_of(&self, pipeline: &str, role: Role) -> Option<String> {
-        let reference = self
-            .resolve(&["pipelines", pipeline, role.key()], &Env::load(self.folder()).ok()?)
-            .ok()??;
-        Some(entry_name(role, reference.as_str()?).into())
+    /// The names of the entries that a pipeline has in this role. One whose variable is not set is
+    /// given as it is written.
+    pub fn entries_of(&self, pipeline: &str, role: Role) -> Vec<String> {
+        let path = ["pipelines", pipeline, role.key()];
+        let filled = Env::load(self.folder()).and_then(|env| self.resolve(&path, &env));
+        let references = match &filled {
+            Ok(Some(Value::String(reference))) => vec![&**reference],
+            Ok(Some(Value::Array(all))) => all.iter().filter_map(Value::as_str).collect(),
+            _ => self.references(pipeline, role),
+        };
+        references.into_iter().map(|reference| entry_name(role, reference).into()).collect()
     }
 
     /// The file and line of a key, or of the nearest one above it.
@@ -153,14 +168,15 @@ impl Config {
         let connector = |role: Role, reference: &String| {
             self.connector(role, reference, &self.place(&["pipelines", name, role.key()]), &env)
         };
-        let optional = |role, reference: &Option<String>| {
-            reference.as_ref().map(|reference| connector(role, reference)).transpose()
-        };
+        let for_letters = options.deadletter_sink.as_ref();
         Ok(PipelineConfig {
             name: name.into(),
             source: connector(Role::DataSource, &options.data_source)?,
-            sink: optional(Role::DataSink, &options.data_sink)?,
-            deadletter_sink: optional(Role::DeadletterSink, &options.deadletter_sink)?,
+            sinks: (options.data_sink.iter().map(|reference| connector(Role::DataSink, reference)))
+                .collect::<Result<_>>()?,
+            deadletter_sink: for_letters
+                .map(|it| connector(Role::DeadletterSink, it))
+                .transpose()?,
             options,
         })
     }
@@ -188,7 +204,9 @@ impl Config {
         };
         let mut connectors = entry.into_iter();
         match (connectors.next(), connectors.next()) {
-            (Some((tag, options)), None) => Ok(Connector { tag, place, schema_sink, options }),
+            (Some((tag, options)), None) => {
+                Ok(Connector { name: name.into(), tag, place, schema_sink, options })
+            }
             _ => Err(Error::config(format!("{place}: {section}.{name} must name one connector"))
                 .fix("give it one key such as `File:`, with its settings indented below")),
         }

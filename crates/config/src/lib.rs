@@ -10,6 +10,7 @@ mod file;
 mod model;
 mod rename;
 mod template;
+mod wiring;
 mod yaml;
 
 pub use catalog::{

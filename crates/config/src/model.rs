@@ -70,8 +70,10 @@ pub enum StoreType {
 pub struct PipelineOptions {
     /// The source, as `data_sources.NAME`.
     pub data_source: String,
-    /// The sink, as `data_sinks.NAME`. Without one, the WAL is the dataset.
-    pub data_sink: Option<String>,
+    /// The sink, as `data_sinks.NAME`, or a list of sinks that each get every row. Without one, the WAL is the dataset.
+    #[serde(default)]
+    #[schemars(extend("type" = ["array", "string", "null"]))]
+    pub data_sink: Vec<String>,
     /// A sink for dead letters, as `deadletter_sinks.NAME`. Without one, the WAL keeps them.
     pub deadletter_sink: Option<String>,
     /// The time between two looks at the source, without `--once`. Default: 900.

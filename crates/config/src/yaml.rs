@@ -42,6 +42,10 @@ impl Entry {
 }
 
 impl Node {
+    pub fn text(&self) -> Option<&str> {
+        if let Node::Scalar(text) = self { Some(text) } else { None }
+    }
+
     pub fn entries(&self) -> &[Entry] {
         match self {
             Node::Map(entries) => entries,

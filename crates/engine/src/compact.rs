@@ -12,7 +12,7 @@ use skippr_error::{Error, ErrorKind, Result};
 use skippr_wal::{QueueId, State, TableId};
 
 use crate::committer::Committer;
-use crate::delivery::{flush_for, half_renamed, require_no_drift, wait_while_busy};
+use crate::delivery::{self, flush_for, half_renamed, require_no_drift, wait_while_busy};
 use crate::events::Reporter;
 use crate::fold::{Merger, require_not_stopped};
 use crate::options::SyncOptions;
@@ -38,13 +38,15 @@ pub struct CompactReport {
 pub struct TableCompaction {
     /// `None` for the dead letters.
     pub namespace: Option<String>,
+    /// Set where the pipeline has several.
+    pub sink: Option<String>,
     pub outcome: Result<Compaction>,
 }
 
 impl Serialize for TableCompaction {
     fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
         let namespace = &self.namespace;
-        match &self.outcome {
+        let mut json = match &self.outcome {
             Ok(done) => json!({
                 "namespace": namespace,
                 "ok": true,
@@ -59,8 +61,11 @@ impl Serialize for TableCompaction {
                 "error": error.summary(),
                 "fix": error.fix,
             }),
+        };
+        if let Some(sink) = &self.sink {
+            json["sink"] = json!(sink);
         }
-        .serialize(out)
+        json.serialize(out)
     }
 }
 
@@ -70,7 +75,7 @@ pub fn compact(
     options: &CompactOptions,
     reporter: &Reporter,
 ) -> Result<CompactReport> {
-    let state = pipeline.storage.state()?;
+    let state = pipeline.read_state()?;
     let (mut chosen, mut notes) = (chosen_tables(pipeline, options, &state)?, Vec::new());
     let is_lake = |sink: &dyn Sink| sink.lake().is_some();
     // Dead letters in a folder must not keep the rows from being compacted beside a sync.
@@ -92,18 +97,23 @@ pub fn compact(
     let has_others = chosen.iter().any(|(_, sink)| !is_lake(*sink));
     let scratch =
         has_others.then(|| pipeline.storage.compact_scratch(&pipeline.name)).transpose()?;
-    let committer = has_lakes.then(|| claim(pipeline, &state)).transpose()?;
+    let committer = has_lakes.then(|| claim(pipeline, &state, reporter)).transpose()?;
     let run = Run { pipeline, options, reporter, committer, scratch };
     let mut tables = Vec::new();
     for (id, sink) in chosen {
         let outcome = run.compact(&id, sink).map_err(|error| pipeline.redact(error));
         match outcome.transpose() {
             Some(outcome) => {
-                tables.push(TableCompaction { namespace: id.namespace().map(Into::into), outcome })
+                let (namespace, sink) = (
+                    id.namespace().map(Into::into),
+                    id.sink().and_then(|sink| pipeline.name_among_sinks(&sink)),
+                );
+                tables.push(TableCompaction { namespace, sink, outcome })
             }
             None => notes.push(format!("Nothing to compact in {}.", sink.destination())),
         }
     }
+    notes.sort();
     notes.dedup();
     let ok = tables.iter().all(|table| table.outcome.is_ok());
     if let Some(committer) = &run.committer {
@@ -129,7 +139,8 @@ fn chosen_tables<'p>(
     }
     let mut chosen = Vec::new();
     for (id, queue) in state.queues().filter(|(id, _)| only.is_none() || id.namespace() == only) {
-        let Some(sink) = id.sink().filter(|_| queue.has_reached_a_sink()) else { continue };
+        let is_loaded = queue.has_reached_a_sink() && pipeline.open_gap(&id, queue).is_none();
+        let Some(sink) = id.sink().filter(|_| is_loaded) else { continue };
         let (former, now) = (state.destinations.get(&sink), pipeline.destination(&sink));
         let Some(sink) = pipeline.sink_for(&sink).filter(|_| now.as_ref() == former) else {
             let what = if id.table == TableId::DeadLetters { "dead letters" } else { "rows" };
@@ -149,7 +160,7 @@ fn chosen_tables<'p>(
     pipeline.check_locations(state).map(|()| chosen)
 }
 
-fn claim<'p>(pipeline: &'p Pipeline, state: &State) -> Result<Committer<'p>> {
+fn claim<'p>(pipeline: &'p Pipeline, state: &State, reporter: &Reporter) -> Result<Committer<'p>> {
     // The lock does not show a cluster's workers, or a sync on another machine. A claim would end them.
     if pipeline.storage.is_remote() && pipeline.storage.has_running_sync(state)? {
         return Err(Error::state(format!("pipeline \"{}\" is already running", pipeline.name))
@@ -158,7 +169,7 @@ fn claim<'p>(pipeline: &'p Pipeline, state: &State) -> Result<Committer<'p>> {
             )
             .fix("wait for it to finish, or stop it; df and status work meanwhile"));
     }
-    let committer = Committer::claim(&pipeline.storage, &pipeline.name)?;
+    let committer = delivery::claim(pipeline, &SyncOptions::default(), reporter)?;
     committer.read(|state| pipeline.storage.require_segments(state, &pipeline.name))??;
     Ok(committer)
 }
@@ -184,7 +195,7 @@ impl Run<'_> {
             (None, _, Some(scratch)) => {
                 wait_while_busy(self.reporter, stop, &*pipeline.clock, || {
                     // A sync may have delivered more while the other tables had their turn.
-                    sink.compact(&pipeline.history(&pipeline.storage.state()?, id), &scratch.folder)
+                    sink.compact(&pipeline.history(&pipeline.read_state()?, id), &scratch.folder)
                 })
             }
             _ => Ok(None),

@@ -3,15 +3,15 @@
 use skippr_error::{Error, Result};
 use skippr_wal::{SinkId, State, disk};
 
-use crate::check::{Check, Severity};
-use crate::delivery::sink_checks;
+use crate::check::Check;
+use crate::delivery::checks_of_sink;
 use crate::pipeline::Pipeline;
 
 /// `offline` leaves the source and the sinks alone.
 pub fn doctor(pipeline: &Pipeline, offline: bool) -> Vec<Check> {
     let subject = |part: &str| format!("{} {part}", pipeline.name);
     let is_out_of_reach = offline && pipeline.storage.is_remote();
-    let state = if is_out_of_reach { Ok(State::default()) } else { pipeline.storage.state() };
+    let state = if is_out_of_reach { Ok(State::default()) } else { pipeline.read_state() };
     let mut checks = vec![Check::of(&subject("state"), check_state(pipeline, &state))];
     checks.extend(
         pipeline.storage.caution().map(|caution| Check::warning(&subject("state"), caution)),
@@ -24,15 +24,17 @@ pub fn doctor(pipeline: &Pipeline, offline: bool) -> Vec<Check> {
             findings.into_iter().map(|found| found.map_err(|error| pipeline.redact(error)));
         checks.extend(findings.map(|found| Check::of(&subject("source"), found)));
     }
-    let (state, sinks_start) = (state.unwrap_or_default(), checks.len());
+    let (state, mut reached) = (state.unwrap_or_default(), Vec::new());
     for id in pipeline.sink_ids() {
-        let (sink, part) = (
-            pipeline.sink_for(&id),
-            if id == SinkId::DeadLetters { "dead-letter sink" } else { "sink" },
-        );
-        checks
-            .extend(sink.filter(|_| !offline).map(|sink| Check::of(&subject(part), sink.check())));
-
+        let subject = match id {
+            SinkId::DeadLetters => subject("dead-letter sink"),
+            _ => pipeline.subject_of_checks(&id),
+        };
+        if let Some(sink) = pipeline.sink_for(&id).filter(|_| !offline) {
+            let found = sink.check();
+            reached.extend(found.is_ok().then(|| id.clone()));
+            checks.push(Check::of(&subject, found));
+        }
         if let Some(former) = state.destination_with_rows(&id)
             && pipeline.destination(&id).as_ref() != Some(former)
         {
@@ -41,15 +43,12 @@ pub fn doctor(pipeline: &Pipeline, offline: bool) -> Vec<Check> {
                     "restore it, or leave those rows behind with `skipprd sync -p {} --once --accept-new-sink`",
                     pipeline.name
                 ));
-            checks.push(Check::warning(&subject(part), changed));
+            checks.push(Check::warning(&subject, changed));
         }
     }
     let moved = pipeline.check_locations(&state).err();
     checks.extend(moved.map(|error| Check::warning(&subject("sink"), error)));
-    // A sink that cannot be reached has been reported above.
-    if !offline && checks[sinks_start..].iter().all(|check| check.severity != Severity::Error) {
-        checks.extend(sink_checks(pipeline, &state));
-    }
+    checks.extend(reached.iter().flat_map(|id| checks_of_sink(pipeline, &state, id)));
     checks
 }
 

@@ -70,6 +70,7 @@ pub struct Metrics {
     pub tombstones: u64,
     pub backlog_rows: u64,
     pub backlog_bytes: u64,
+    pub sinks: Vec<SinkSummary>,
     /// Messages that a topic has beyond the last commit.
     pub lag: Option<u64>,
     pub log: Option<LogLag>,
@@ -118,10 +119,23 @@ pub struct SyncSummary {
     pub tombstones: u64,
     /// Sibling columns that this run added, as `namespace.column`.
     pub siblings: Vec<String>,
-    /// To a sink, whichever run has committed them.
+    /// To a sink, whichever run has committed them. Of several sinks, to the one that got the most.
+    pub delivered_rows: u64,
+    /// A row that waits for several sinks counts once.
+    pub undelivered_rows: u64,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub sinks: Vec<SinkSummary>,
+    pub elapsed_ms: u64,
+}
+
+/// How one of several sinks stands. A pipeline with one sink has none of these.
+#[derive(Clone, Debug, Serialize)]
+pub struct SinkSummary {
+    pub sink: String,
+    /// It can be reached, and none of its tables has failed.
+    pub ok: bool,
     pub delivered_rows: u64,
     pub undelivered_rows: u64,
-    pub elapsed_ms: u64,
 }
 
 fn error_fields<S: serde::Serializer>(error: &Error, out: S) -> Result<S::Ok, S::Error> {

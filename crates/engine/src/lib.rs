@@ -59,7 +59,7 @@ pub use compact::{CompactOptions, CompactReport, TableCompaction, compact};
 pub use delivery::sink_checks;
 pub use discover::discover;
 pub use doctor::doctor;
-pub use events::{Event, LogLag, Metrics, Reporter, SyncSummary};
+pub use events::{Event, LogLag, Metrics, Reporter, SinkSummary, SyncSummary};
 pub use lag::log_lag;
 pub use letters::{
     Corrections, LetterChoice, RetryRequest, RetrySummary, count_letters, drop_letters,

@@ -5,8 +5,7 @@ use skippr_connector::lineage::is_lineage;
 use skippr_error::{Error, Result};
 use skippr_schema::{Changes, Declaration, changes, declare};
 
-use crate::committer::Committer;
-use crate::delivery::flush;
+use crate::delivery::{claim, flush};
 use crate::events::Reporter;
 use crate::options::SyncOptions;
 use crate::pipeline::Pipeline;
@@ -21,7 +20,7 @@ pub fn apply(
     options: &SyncOptions,
     reporter: &Reporter,
 ) -> Result<Changes> {
-    let committer = &Committer::claim(&pipeline.storage, &pipeline.name)?;
+    let committer = &claim(pipeline, options, reporter)?;
     let state = committer.state().clone();
     let namespaces = &state.namespaces;
     if !namespaces.contains_key(namespace) && !namespaces.is_empty() {

@@ -36,13 +36,14 @@ pub struct Rows<'a> {
 impl<'a> Dataset<'a> {
     pub fn open(pipeline: &'a Pipeline) -> Result<Self> {
         let pin = pipeline.storage.pin_segments()?;
-        let state = pipeline.storage.state()?;
+        let state = pipeline.read_state()?;
         pipeline.storage.require_segments(&state, &pipeline.name)?;
         Ok(Self { pipeline, state, pin })
     }
 
     /// As of a state that a writer has at hand.
     pub(crate) fn of(pipeline: &'a Pipeline, state: State) -> Result<Self> {
+        let state = pipeline.with_own_sinks(state)?;
         Ok(Self { pipeline, state, pin: pipeline.storage.pin_segments()? })
     }
 
@@ -55,14 +56,40 @@ impl<'a> Dataset<'a> {
         self.state.namespaces.keys().map(String::as_str).collect()
     }
 
+    /// Of several sinks, the first is read that has missed no rows and can be reached.
+    pub fn rows<'r>(&'r self, id: &TableId, reporter: &'r Reporter) -> Result<Rows<'r>> {
+        let TableId::Rows(name) = id else { return self.rows_in(&id.clone().into(), reporter) };
+        let gap = |id: &QueueId| self.state.queue(id).and_then(|queue| queue.gap);
+        let least = self.pipeline.queue_ids(name).map(|id| gap(&id)).min().flatten();
+        let mut failure: Option<Error> = None;
+        for id in self.pipeline.queue_ids(name).filter(|id| gap(id) == least) {
+            match (self.rows_in(&id, reporter), &failure) {
+                (Ok(rows), None) => return Ok(rows),
+                (Ok(rows), Some(error)) => {
+                    let table = self.pipeline.table_in_sink(&id);
+                    reporter.warn(format!("{}; reading {table} instead", error.summary()));
+                    return Ok(rows);
+                }
+                (Err(error), _) if !self.state.namespaces.contains_key(name) => return Err(error),
+                (Err(error), None) => {
+                    failure = id.sink().map(|sink| self.pipeline.blame(&sink, error))
+                }
+                (Err(_), Some(_)) => {}
+            }
+        }
+        Err(failure.unwrap_or_else(|| self.pipeline.no_namespace(name, &self.state)))
+    }
+
     /// Finished loads come from the sink and all else from the WAL, so a load that is half
     /// delivered is read from one side only.
-    pub fn rows<'r>(&'r self, id: &TableId, reporter: &'r Reporter) -> Result<Rows<'r>> {
-        let table = self.state.queue(&id.clone().into()).ok_or_else(|| {
-            let name = if let TableId::Rows(name) = id { name } else { "" };
-            self.pipeline.no_namespace(name, &self.state)
+    pub(crate) fn rows_in<'r>(&'r self, id: &QueueId, reporter: &'r Reporter) -> Result<Rows<'r>> {
+        let table = self.state.queue(id).ok_or_else(|| {
+            self.pipeline.no_namespace(id.namespace().unwrap_or_default(), &self.state)
         })?;
-        let schema = schema_of(&self.state, id);
+        if let Some(gap) = self.pipeline.open_gap(id, table) {
+            reporter.warn(gap.summary());
+        }
+        let schema = schema_of(&self.state, &id.table);
         let (mut waiting, mut landed) = (table.sealed_segments(), SinkRows::nothing(0));
         if let Some(start) = table.last_fresh_start() {
             waiting = &waiting[start..];
@@ -119,15 +146,15 @@ impl<'a> Dataset<'a> {
 
     pub(crate) fn delivered<'r>(
         &'r self,
-        id: &TableId,
+        queue: &QueueId,
         table: &TableQueue,
         reporter: &'r Reporter,
     ) -> Result<SinkRows<'r>> {
-        let (queue, expected) = (QueueId::from(id.clone()), table.delivered_rows);
+        let (id, expected) = (&queue.table, table.delivered_rows);
         let former = queue.sink().and_then(|sink| self.state.destinations.get(&sink));
         let destination = former.map_or("a sink", String::as_str);
         let now = queue.sink().and_then(|sink| self.pipeline.destination(&sink));
-        let sink = self.pipeline.sink_of(&queue).filter(|_| now.as_ref() == former);
+        let sink = self.pipeline.sink_of(queue).filter(|_| now.as_ref() == former);
         let sink = sink.ok_or_else(|| {
             Error::config(format!(
                 "the rows went to {destination}, which the config no longer names"
@@ -136,12 +163,12 @@ impl<'a> Dataset<'a> {
         })?;
         let last = LoadId::new(&self.pipeline.label, &self.state, id, table.finished_loads);
         let landed = match sink.lake() {
-            Some(lake) => self.rows_in_lake(lake, &last, id, table)?,
+            Some(lake) => self.rows_in_lake(lake, &last, queue.clone(), table)?,
             None => wait_while_busy(reporter, &Stop::default(), &*self.pipeline.clock, || {
                 sink.read_converted(&last, schema_of(&self.state, id), table)
             })?,
         };
-        let advice = self.pipeline.advice_to_refill(&queue);
+        let advice = self.pipeline.advice_to_refill(queue);
         let warn = move |found| {
             reporter.warn(format!(
                 "{expected} rows went to {destination}, which now has {found}; {advice}"
@@ -172,7 +199,7 @@ impl<'a> Dataset<'a> {
         &'r self,
         lake: &'r dyn Lake,
         last: &LoadId,
-        id: &TableId,
+        queue: QueueId,
         table: &TableQueue,
     ) -> Result<SinkRows<'r>> {
         let (mut files, mut written) = (lake.list(last)?, table.sink.files);
@@ -180,11 +207,11 @@ impl<'a> Dataset<'a> {
             files.retain(|file| !removed.contains(&file.part));
             written = written.map(|all| all.saturating_sub(count));
         }
-        let queue = QueueId::from(id.clone());
         if written.is_none_or(|written| (files.len() as u64) < written) {
             self.require_not_outrun(&queue)?;
         }
-        let rows = lake.read_files(last, files, schema_of(&self.state, id), &table.former_types);
+        let rows =
+            lake.read_files(last, files, schema_of(&self.state, &queue.table), &table.former_types);
         let batches = rows.batches.map(move |batch| {
             batch.map_err(|error| self.require_not_outrun(&queue).err().unwrap_or(error))
         });
@@ -193,7 +220,7 @@ impl<'a> Dataset<'a> {
 
     /// Fails if a sync may have removed or converted files since this dataset was opened.
     fn require_not_outrun(&self, id: &QueueId) -> Result<()> {
-        let now = self.pipeline.storage.state()?;
+        let now = self.pipeline.read_state()?;
         let [then, since] =
             [&self.state, &now].map(|state| state.queue(id).map(|it| it.last_removal));
         if now.id == self.state.id

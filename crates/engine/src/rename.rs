@@ -62,7 +62,7 @@ impl Rename<'_> {
 
     /// Tells the sinks of `pipeline`, which has the new name, whose loads they hold.
     pub fn sign_sinks(pipeline: &Pipeline) -> Result<()> {
-        sign_ledgers(pipeline, &pipeline.storage.state()?)
+        sign_ledgers(pipeline, &pipeline.read_state()?)
     }
 
     fn require_unused(&self, state: &State) -> Result<()> {

@@ -1,5 +1,6 @@
 //! The error that every front shows: what failed, why, and what to do about it.
 
+use std::borrow::Borrow;
 use std::fmt;
 use std::io;
 
@@ -168,6 +169,16 @@ pub fn suggest<S: AsRef<str>>(wrong: &str, known: impl IntoIterator<Item = S>) -
         Some(name) if likeness(name) > 0.82 => format!("did you mean \"{name}\"?"),
         Some(_) if known.len() > LISTED => format!("use one of: {}, …", known[..LISTED].join(", ")),
         Some(_) => format!("use one of: {}", known.join(", ")),
+    }
+}
+
+/// The first few of `names`, for a message.
+pub fn some_of<S: Borrow<str>>(names: &[S]) -> String {
+    const SHOWN: usize = 3;
+    let shown = names[..names.len().min(SHOWN)].join(", ");
+    match names.len().saturating_sub(SHOWN) {
+        0 => shown,
+        more => format!("{shown} and {more} more"),
     }
 }
 

@@ -5,6 +5,7 @@ mod project;
 mod query;
 mod registry;
 mod rename;
+mod sinks;
 mod state_names;
 mod stores;
 

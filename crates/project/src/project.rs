@@ -11,6 +11,7 @@ use skippr_wal::Worker;
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::registry::{self, catalog};
+use crate::sinks;
 use crate::state_names::{DEFAULT_WORKSPACE, StateName, States};
 use crate::stores::Storage;
 
@@ -146,7 +147,7 @@ impl Project {
     fn outputs_of_others(&self, name: &str) -> Vec<String> {
         let others = self.config.pipeline_names().into_iter().filter(|other| *other != name);
         let entries = others.filter_map(|other| self.config.pipeline(other).ok());
-        let sinks = entries.flat_map(|entry| entry.sink.into_iter().chain(entry.deadletter_sink));
+        let sinks = entries.flat_map(|entry| entry.sinks.into_iter().chain(entry.deadletter_sink));
         sinks.flat_map(|sink| registry::outputs(&sink)).collect()
     }
 
@@ -167,7 +168,7 @@ impl Project {
         };
         let folder = absolute(self.config.folder())?;
         let mut own_paths = vec![absolute(self.config.path())?, absolute(&self.states.data_dir)?];
-        let sinks = entry.sink.iter().chain(&entry.deadletter_sink);
+        let sinks = entry.sinks.iter().chain(&entry.deadletter_sink);
         let (output_uris, paths): (Vec<_>, Vec<_>) =
             sinks.flat_map(registry::outputs).partition(|output| output.starts_with("s3://"));
         own_paths.extend(paths.iter().map(|path| folder.join(path)));
@@ -200,9 +201,14 @@ impl Project {
         let place = |keys: &[&str]| self.config.place(&[&["pipelines", name], keys].concat());
         let source = other_source.unwrap_or(source);
         let mut pipeline = Pipeline::new(name, entry.options, source, storage, place)?;
-        let sink = |entry: Option<_>| entry.map(|sink| registry::sink(&sink, &context)).transpose();
-        (pipeline.sink, pipeline.deadletter_sink) =
-            (sink(entry.sink)?, sink(entry.deadletter_sink)?);
+        let mut sinks =
+            sinks::open_all(&entry.sinks, &context, &place(&["data_sink"]))?.into_iter();
+        if let Some((name, first)) = sinks.next() {
+            (pipeline.sink_name, pipeline.sink) = (name, Some(first));
+        }
+        pipeline.further_sinks = sinks.collect();
+        pipeline.deadletter_sink =
+            entry.deadletter_sink.map(|sink| registry::sink(&sink, &context)).transpose()?;
         pipeline.choose_modes(place)?;
         let (state_name, states) = (self.state_name(name), self.states.clone());
         let configured: Vec<_> =

@@ -1,7 +1,5 @@
 //! The changes that a commit can make, and the rules that they keep. Part of the state format.
 
-use std::collections::BTreeSet;
-
 use serde::{Deserialize, Serialize};
 use skippr_schema::Schema;
 
@@ -11,6 +9,7 @@ use crate::inputs::{FORGOTTEN_INPUT, REPLACED_INPUT, Renames};
 use crate::privacy::Privacy;
 use crate::queue::{QueueId, Removal, Segment, SinkId, TableId, TableQueue};
 use crate::runs::OpenRun;
+use crate::sinks::{Gap, ListedSink};
 use crate::state::{LastRun, Location, Member, Namespace, State, Worker};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -48,9 +47,18 @@ pub enum Change {
     RenameInputs(Vec<(String, String)>),
     /// The dead letters of these inputs are of versions that `replace_file` has replaced.
     SupersedeLetters(Vec<String>),
-    /// Names the sinks for rows other than the first sink. A new sink is given the rows that still
-    /// wait for the first, and a sink that is left out loses its queues.
-    FurtherSinks(BTreeSet<String>),
+    /// Lists the sinks for rows, from the first. One that joins is given the rows that still wait
+    /// for another, and one that is left out loses those that wait for it.
+    ListSinks(Vec<ListedSink>),
+    /// As `Append`, for rows that the table's other sinks have already.
+    AppendTo {
+        queue: QueueId,
+        segment: Segment,
+    },
+    SetGap {
+        queue: QueueId,
+        gap: Option<Gap>,
+    },
     Lease {
         queue: QueueId,
         lease: Lease,
@@ -140,6 +148,9 @@ pub enum Change {
     Locate {
         namespace: String,
         location: Location,
+        /// The sinks to which the change means nothing, as partitions do to a SQL sink.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        unmoved: Vec<SinkId>,
     },
     /// Fixes the next load as the first `segments` segments, before its sink is touched.
     PlanLoad {
@@ -209,7 +220,7 @@ impl Change {
                 | Become(_)
                 | Join { .. }
                 | Leave { .. }
-                | FurtherSinks(_)
+                | ListSinks(_)
                 | Replace { .. }
                 | Rewrite { .. }
                 | StartOver { .. }
@@ -269,7 +280,10 @@ impl State {
                 };
                 self.namespaces.entry(namespace).or_insert_with(new).set_schema(schema);
             }
+            Change::AppendTo { queue, segment } => self.queue_mut(&queue)?.append(segment),
+            Change::SetGap { queue, gap } => self.queue_mut(&queue)?.gap = gap,
             Change::Append { table, segment } => {
+                self.note_missed(&table, &segment);
                 self.queues_of(&table)?.into_iter().for_each(|queue| queue.append(segment.clone()));
             }
             Change::Checkpoint(update) => self.update_checkpoint(update)?,
@@ -286,7 +300,7 @@ impl State {
             }
             Change::RenameInputs(names) => {
                 let renames: Renames = names.iter().map(|(old, new)| (&**old, &**new)).collect();
-                for queue in self.namespaces.values_mut().flat_map(Namespace::queues_mut) {
+                for queue in self.namespaces.values_mut().flat_map(Namespace::all_queues_mut) {
                     queue.rename_inputs(&renames);
                 }
                 self.rename_inputs_of_letters(&renames);
@@ -294,7 +308,7 @@ impl State {
             Change::SupersedeLetters(names) => self.rename_inputs_of_letters(
                 &names.iter().map(|name| (&**name, REPLACED_INPUT)).collect(),
             ),
-            Change::FurtherSinks(names) => self.set_further_sinks(names),
+            Change::ListSinks(sinks) => self.list_sinks(&sinks)?,
             Change::Lease { queue, lease } => self.queue_mut(&queue)?.lease = Some(lease),
             Change::Replace { queue, old, new } => {
                 let queue = self.queue_mut(&queue)?;
@@ -308,12 +322,14 @@ impl State {
                 left.retain(|path, former| types.get(path) != Some(former));
             }
             Change::StartOver { table, segment } => {
+                self.note_missed(&table, &segment);
                 for queue in self.queues_of(&table)? {
                     queue.abandon_load();
                     (queue.segments, queue.is_unsealed) = (vec![segment.clone()], true);
                 }
             }
             Change::OpenGeneration { table, segment } => {
+                self.note_missed(&table, &segment);
                 for queue in self.queues_of(&table)? {
                     queue.open_generation(segment.clone());
                 }
@@ -351,10 +367,16 @@ impl State {
                 let saved = self.namespaces.get_mut(&namespace).ok_or("no such namespace")?;
                 saved.key_hashing = Some(hashing);
             }
-            Change::Locate { namespace, location } => {
+            Change::Locate { namespace, location, unmoved } => {
                 let saved = self.namespaces.get_mut(&namespace).ok_or("no such namespace")?;
                 saved.location = location;
-                for queue in saved.queues_mut() {
+                for queue in saved.left_queues.values_mut() {
+                    queue.forget_delivered();
+                    queue.gap = Some(Gap::Open);
+                }
+                let moved = self.sinks().map(|(id, _)| id).filter(|id| !unmoved.contains(id));
+                for sink in moved.collect::<Vec<_>>() {
+                    let queue = self.queue_mut(&QueueId::of_rows(&namespace, &sink))?;
                     queue.abandon_load();
                     queue.forget_delivered();
                 }
@@ -409,7 +431,7 @@ impl State {
             Some(to) => self.checkpoints.insert(key, to),
             None => {
                 let renames = Renames::from([(&*key, FORGOTTEN_INPUT)]);
-                for queue in self.namespaces.values_mut().flat_map(Namespace::queues_mut) {
+                for queue in self.namespaces.values_mut().flat_map(Namespace::all_queues_mut) {
                     queue.delivered_inputs.rename(&renames);
                 }
                 self.checkpoints.remove(&key)
@@ -418,22 +440,8 @@ impl State {
         if previous == from { Ok(()) } else { Err("a position moved from where it did not stand") }
     }
 
-    fn set_further_sinks(&mut self, names: BTreeSet<String>) {
-        for Namespace { rows, further_queues, .. } in self.namespaces.values_mut() {
-            further_queues.retain(|name, _| names.contains(name));
-            for name in &names {
-                let (segments, is_unsealed) = (rows.segments.clone(), rows.is_unsealed);
-                let new = TableQueue { segments, is_unsealed, ..TableQueue::default() };
-                further_queues.entry(name.clone()).or_insert(new);
-            }
-        }
-        self.destinations
-            .retain(|sink, _| !matches!(sink, SinkId::Further(name) if !names.contains(name)));
-        self.further_sinks = names;
-    }
-
     fn bind(&mut self, sink: SinkId, destination: Option<String>) -> Result<(), &'static str> {
-        let ids = self.queues().map(|(id, _)| id).filter(|id| id.sink().as_ref() == Some(&sink));
+        let ids = self.queues_at(&sink).map(|(id, _)| id);
         for id in ids.collect::<Vec<_>>() {
             let queue = self.queue_mut(&id)?;
             queue.abandon_load();

@@ -16,6 +16,7 @@ mod queue;
 mod record;
 mod replay;
 mod runs;
+mod sinks;
 mod state;
 mod store;
 
@@ -35,5 +36,6 @@ pub use queue::{QueueId, Removal, Replaced, Segment, SinkId, TableId, TableQueue
 pub use record::FORMAT_VERSION;
 pub use replay::{LogTail, read_state};
 pub use runs::OpenRun;
+pub use sinks::{Gap, ListedSink};
 pub use state::{LastRun, Location, Namespace, State, Worker};
 pub use store::{LocalStore, Store};

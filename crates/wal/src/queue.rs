@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::delivery::{Deferral, FormerTypes, Lease, LoadStamp, SinkFacts, is_default};
 use crate::inputs::{DeliveredInputs, InputRuns, PartId, REPLACED_INPUT, Renames};
+use crate::sinks::Gap;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -23,9 +24,9 @@ pub enum TableId {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(into = "String", from = "String")]
 pub enum SinkId {
-    /// The first sink for rows, which is the one that they are read back from.
+    /// The first sink for rows, or the only one.
     First,
-    /// Any other sink for rows, by a name that stays the same.
+    /// Any other sink for rows, by the name of its entry.
     Further(String),
     DeadLetters,
 }
@@ -92,6 +93,11 @@ impl From<TableId> for QueueId {
 }
 
 impl QueueId {
+    pub fn of_rows(namespace: &str, sink: &SinkId) -> Self {
+        let further_sink = if let SinkId::Further(name) = sink { Some(name.clone()) } else { None };
+        Self { table: TableId::Rows(namespace.into()), further_sink }
+    }
+
     /// The sink that takes this queue, if the pipeline has such a sink. Withheld rows have none.
     pub fn sink(&self) -> Option<SinkId> {
         match self.table {
@@ -141,6 +147,8 @@ pub struct TableQueue {
     /// tells by it whether a sync has outrun it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub last_removal: u64,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub gap: Option<Gap>,
 }
 
 impl TableQueue {
@@ -238,6 +246,15 @@ impl TableQueue {
         self.delivered_rows > 0 || self.loading > 0 || self.removed_parts().is_some()
     }
 
+    /// The name of one input that has rows here.
+    pub fn some_input(&self) -> Option<&str> {
+        let waiting =
+            self.segments.iter().flat_map(|segment| segment.inputs.covering(segment.rows));
+        let delivered = self.delivered_inputs.iter().map(|(input, _)| input);
+        let mut all = delivered.chain(waiting.map(|(input, _)| input));
+        all.find(|input| !input.is_empty() && !input.starts_with('\0'))
+    }
+
     pub(crate) fn rename_inputs(&mut self, renames: &Renames) {
         self.delivered_inputs.rename(renames);
         self.segments.iter_mut().for_each(|segment| segment.inputs.rename(renames));
@@ -266,7 +283,11 @@ impl TableQueue {
 
     pub(crate) fn seal(&mut self) {
         let earlier = self.sealed_segments().len();
-        if std::mem::take(&mut self.is_unsealed) && earlier > 0 {
+        if !std::mem::take(&mut self.is_unsealed) {
+            return;
+        }
+        self.gap = None;
+        if earlier > 0 {
             self.abandon_load();
             self.segments.drain(..earlier);
         }
@@ -328,6 +349,9 @@ impl TableQueue {
     }
 
     pub(crate) fn forget_delivered(&mut self) {
+        if self.delivered_rows > 0 && self.last_fresh_start().is_none() {
+            self.gap.get_or_insert(Gap::Accepted);
+        }
         (self.delivered_rows, self.sink, self.delivered_inputs) = Default::default();
     }
 

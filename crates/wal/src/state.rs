@@ -28,6 +28,12 @@ pub struct State {
     /// Their `inputs` follow each letter's input to its present name.
     #[serde(default, skip_serializing_if = "is_default")]
     pub letter_contexts: TableQueue,
+    /// The name of the first sink for rows. It is noted only once there have been several.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub first_sink: Option<String>,
+    /// Counts the changes of that list, each of which may give a sink another id.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub sink_listings: u64,
     /// The names of the sinks for rows beside the first. Each namespace has a queue for each.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub further_sinks: BTreeSet<String>,
@@ -79,6 +85,9 @@ pub struct Namespace {
     pub rows: TableQueue,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub further_queues: BTreeMap<String, TableQueue>,
+    /// What each sink that has been taken out was given, by its destination, in case it comes back.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub left_queues: BTreeMap<String, TableQueue>,
     /// The top-level columns that a reload has taken out of the schema. A SQL table still has them.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub dropped_columns: BTreeMap<String, Type>,
@@ -136,12 +145,19 @@ impl Namespace {
         self.dropped_columns
             .extend(dropped.filter(is_typed).map(|field| (field.name.clone(), field.ty.clone())));
         self.schema = schema;
-        for queue in self.queues_mut().filter(|queue| queue.finished_loads > 0 || queue.loading > 0)
+        for queue in
+            self.all_queues_mut().filter(|queue| queue.finished_loads > 0 || queue.loading > 0)
         {
             for (path, ty) in &former {
                 queue.former_types.entry(path.clone()).or_default().push(ty.clone());
             }
         }
+    }
+
+    /// With those of the sinks that have left.
+    pub(crate) fn all_queues_mut(&mut self) -> impl Iterator<Item = &mut TableQueue> {
+        let others = self.further_queues.values_mut().chain(self.left_queues.values_mut());
+        std::iter::once(&mut self.rows).chain(others)
     }
 
     pub(crate) fn queues_mut(&mut self) -> impl Iterator<Item = &mut TableQueue> {
@@ -186,6 +202,10 @@ impl State {
         ])
     }
 
+    pub fn queues_at(&self, sink: &SinkId) -> impl Iterator<Item = (QueueId, &TableQueue)> {
+        self.queues().filter(|(id, _)| id.sink().as_ref() == Some(sink))
+    }
+
     /// The state as people may see it: with no text of any record, and without the long lists of
     /// which rows came from which input.
     pub fn for_display(&self) -> Self {
@@ -195,7 +215,7 @@ impl State {
                 *checkpoint = stripped;
             }
         }
-        let of_rows = shown.namespaces.values_mut().flat_map(Namespace::queues_mut);
+        let of_rows = shown.namespaces.values_mut().flat_map(Namespace::all_queues_mut);
         for queue in of_rows.chain([&mut shown.dead_letters, &mut shown.letter_contexts]) {
             queue.delivered_inputs = Default::default();
             queue.segments.iter_mut().for_each(|segment| segment.inputs = Default::default());
@@ -223,7 +243,7 @@ impl State {
 
     /// A sink's destination, if it has, or may have, any rows.
     pub fn destination_with_rows(&self, sink: &SinkId) -> Option<&String> {
-        let mut queues = self.queues().filter(|(id, _)| id.sink().as_ref() == Some(sink));
+        let mut queues = self.queues_at(sink);
         self.destinations.get(sink).filter(|_| queues.any(|(_, queue)| queue.has_reached_a_sink()))
     }
 

@@ -202,9 +202,9 @@ impl FileSource {
         let Stat { inode, born, bytes, modified: (seconds, nanos), changed, .. } = file.stat;
         let (path, choice) = (&file.path, self.selection.version_suffix(&file.path));
         let below_root = self.strip_root(path).filter(|rest| !rest.as_os_str().is_empty());
-        let namespace = below_root
-            .or(path.file_name().map(Path::new))
-            .and_then(|relative| self.selection.namespace(relative));
+        let relative = below_root.or(path.file_name().map(Path::new));
+        let namespace = relative.and_then(|relative| self.selection.namespace(relative));
+        let routing = relative.map(|relative| self.selection.routing(relative)).unwrap_or_default();
         let (key, version) = (
             spell(&self.folder, path),
             format!("{bytes}:{inode}:{seconds}.{nanos}:{}{choice}", changed.as_nanos()),
@@ -214,6 +214,7 @@ impl FileSource {
         let watched = file.clone();
         Object {
             namespace,
+            routing,
             identity,
             created: born.map(|born| born.as_nanos() as i64),
             modified: Some(seconds.saturating_mul(1_000_000_000).saturating_add(nanos)),

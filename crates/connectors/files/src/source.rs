@@ -6,7 +6,7 @@ use std::sync::Arc;
 use globset::GlobSet;
 use schemars::JsonSchema;
 use serde::Deserialize;
-use skippr_connector::adapters::objects::{self, Listing, Object, ObjectSource};
+use skippr_connector::adapters::objects::{self, Listing, Object, ObjectSource, Routing};
 use skippr_connector::paths::{resolve, spell};
 use skippr_connector::{
     Capabilities, Connect, ConnectorContext, LogView, ReadContext, Source, SourceReader,
@@ -128,5 +128,9 @@ impl ObjectSource for FileSource {
 
     fn member_namespace(&self, archive: &Object, path: &str) -> Option<String> {
         self.selection.member_namespace(archive, path)
+    }
+
+    fn member_routing(&self, archive: &Object, path: &str) -> Routing {
+        self.selection.member_routing(archive, path)
     }
 }

@@ -1,12 +1,13 @@
 //! Which files a source reads and what their namespaces are, wherever they lie.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use globset::{GlobBuilder, GlobSet};
 use schemars::JsonSchema;
 use serde::Deserialize;
-use skippr_connector::adapters::objects::Object;
 use skippr_connector::adapters::objects::rotation::{Age, Rotation, is_packing};
+use skippr_connector::adapters::objects::{Object, Routing};
 use skippr_error::{Error, Result};
 
 #[derive(Deserialize, JsonSchema)]
@@ -17,7 +18,10 @@ pub struct SelectionConfig {
     /// Leave out files and folders that match one of these globs, within zip archives too.
     #[serde(default)]
     exclude: Vec<String>,
-    /// One namespace for the pipeline (the default), one per file name, or one per top folder.
+    /// Namespaces, each with the glob of its files, such as `gl: "gl_*.csv"`. A file that matches none or two stops.
+    #[serde(default)]
+    routes: BTreeMap<String, String>,
+    /// One namespace for the pipeline (the default), one per file name, or one per top folder. With `routes`, for the files that match none.
     namespace_by: Option<NamespaceBy>,
     /// What a file does that repeats landed records, being rewritten or a copy: `stop`, the default, or land whole with `append`.
     on_rewrite: Option<OnRewrite>,
@@ -44,7 +48,10 @@ pub struct Selection {
     include: GlobSet,
     exclude: GlobSet,
     exclude_text: String,
-    namespace_by: NamespaceBy,
+    routes: Vec<(String, GlobSet)>,
+    routes_text: String,
+    /// `None` if the config does not say.
+    namespace_by: Option<NamespaceBy>,
     pub include_text: String,
     pub lands_repeats: bool,
 }
@@ -58,11 +65,32 @@ impl Selection {
             };
             globs(patterns.iter().map(widen), place)
         };
+        let route = |(namespace, glob): (&String, &String)| {
+            if namespace.trim().is_empty() || glob.trim().is_empty() {
+                return Err(Error::config(format!(
+                    "{place}: a route lacks its namespace or its glob"
+                ))
+                .fix("write each as `gl: \"gl_*.csv\"`, or in a flag as --routes 'gl=gl_*.csv'"));
+            }
+            if namespace.contains(['*', '?', '/']) {
+                return Err(Error::config(format!(
+                    "{place}: a route has a glob for its namespace"
+                ))
+                .fix("write the namespace first, as in `gl: \"gl_*.csv\"`"));
+            }
+            Ok((namespace.clone(), anywhere(std::slice::from_ref(glob))?))
+        };
         Ok(Self {
+            routes: config.routes.iter().map(route).collect::<Result<_>>()?,
+            routes_text: config
+                .routes
+                .iter()
+                .map(|(name, glob)| format!(":{name}={glob}"))
+                .collect(),
             include: anywhere(&config.include)?,
             exclude: anywhere(&config.exclude)?,
             exclude_text: config.exclude.join(","),
-            namespace_by: config.namespace_by.unwrap_or(NamespaceBy::Pipeline),
+            namespace_by: config.namespace_by,
             include_text: config.include.join(","),
             lands_repeats: config.on_rewrite == Some(OnRewrite::Append),
         })
@@ -76,14 +104,56 @@ impl Selection {
         !self.exclude.is_empty() && matches(&self.exclude, path)
     }
 
-    /// Part of an archive's version, since `exclude` decides which of its files are read.
+    /// Part of an archive's version, since `exclude` and `routes` decide what becomes of its files.
     pub fn version_suffix(&self, path: &Path) -> String {
         let is_archive = path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("zip"));
-        if is_archive { format!(":{}", self.exclude_text) } else { String::new() }
+        if is_archive {
+            format!(":{}{}", self.exclude_text, self.routes_text)
+        } else {
+            String::new()
+        }
+    }
+
+    /// The namespaces whose routes match. A file that was compressed or rotated keeps its route.
+    fn matching_routes(&self, path: &Path) -> Vec<&String> {
+        let of = |path: &Path| -> Vec<&String> {
+            let matching = self.routes.iter().filter(|(_, glob)| matches(glob, path));
+            matching.map(|(namespace, _)| namespace).collect()
+        };
+        let own = of(path);
+        if !own.is_empty() || self.routes.is_empty() {
+            return own;
+        }
+        let name = path.to_string_lossy();
+        let unpacked = name.rsplit_once('.').filter(|(_, ending)| is_packing(ending));
+        let live = Rotation::of(&name).filter(|it| !it.is_infix && it.age != Age::Unknown);
+        let earlier =
+            unpacked.map(|(stem, _)| stem.into()).into_iter().chain(live.map(|it| it.live));
+        earlier.map(|name: String| of(Path::new(&name))).find(|all| !all.is_empty()).unwrap_or(own)
+    }
+
+    pub fn routing(&self, path: &Path) -> Routing {
+        match self.matching_routes(path)[..] {
+            _ if self.routes.is_empty() => Routing::None,
+            [] if self.namespace_by.is_none() => Routing::Unmatched,
+            [] | [_] => Routing::Routed,
+            [one, other, ..] => Routing::Ambiguous(one.clone(), other.clone()),
+        }
+    }
+
+    /// A file in an archive goes by its own route, or else by the archive's.
+    pub fn member_routing(&self, archive: &Object, path: &str) -> Routing {
+        match self.matching_routes(Path::new(path)).is_empty() {
+            true => archive.routing.clone(),
+            false => self.routing(Path::new(path)),
+        }
     }
 
     pub fn namespace(&self, path: &Path) -> Option<String> {
-        match self.namespace_by {
+        if let [namespace] = self.matching_routes(path)[..] {
+            return Some(namespace.clone());
+        }
+        match self.namespace_by? {
             NamespaceBy::Pipeline => None,
             NamespaceBy::File => {
                 let name = path.file_name()?.to_string_lossy();
@@ -100,7 +170,14 @@ impl Selection {
     }
 
     pub fn member_namespace(&self, archive: &Object, path: &str) -> Option<String> {
-        match self.namespace_by {
+        let routed = self.routes.iter().map(|(namespace, _)| namespace);
+        let of_archive = routed.filter(|namespace| archive.namespace.as_ref() == Some(namespace));
+        if let Some(namespace) =
+            self.matching_routes(Path::new(path)).into_iter().chain(of_archive).next()
+        {
+            return Some(namespace.clone());
+        }
+        match self.namespace_by? {
             NamespaceBy::File => path.rsplit('/').next().map(without_endings),
             NamespaceBy::Folder => {
                 archive.namespace.clone().or(path.split_once('/').map(|(top, _)| top.into()))

@@ -5,7 +5,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use skippr_schema::{Schema, Type, changes};
-use skippr_wal::{State, TableQueue};
+use skippr_wal::{QueueId, State, TableQueue, WriteMode};
 
 use crate::pipeline::Pipeline;
 
@@ -16,6 +16,8 @@ pub(super) struct EmptyTables {
     pub to_save: BTreeSet<String>,
     /// The sink needs a load of no rows to create or alter them.
     pub to_load: BTreeSet<String>,
+    /// The same, of single queues whose tables also go to a lake.
+    pub queues_to_load: Vec<QueueId>,
 }
 
 impl EmptyTables {
@@ -42,6 +44,13 @@ impl EmptyTables {
             let is_missing = saved.is_none_or(|saved| saved.queues().any(lacks_table));
             // A lake's file of no rows would have to be written again if the first rows chose other types.
             let needs_load = (is_news || is_missing) && !pipeline.keeps_files();
+            if pipeline.keeps_files() && pipeline.modes.of(name) != WriteMode::Replace {
+                let needs_load = |id: &QueueId| {
+                    pipeline.sink_of(id).is_some_and(|sink| sink.lake().is_none())
+                        && (is_news || state.queue(id).is_none_or(lacks_table))
+                };
+                found.queues_to_load.extend(pipeline.queue_ids(name).filter(needs_load));
+            }
             found.to_save.extend((is_news || needs_load).then(|| name.clone()));
             found.to_load.extend(needs_load.then(|| name.clone()));
         }

@@ -69,6 +69,9 @@ pub(crate) fn commit(
     for name in empty.to_load {
         changes.push(Change::Append { table: TableId::Rows(name), segment: staging.empty()? });
     }
+    for queue in empty.queues_to_load {
+        changes.push(Change::AppendTo { queue, segment: staging.empty()? });
+    }
     changes.extend(privacy.into_iter().chain(hashing));
     changes.extend(forgotten_inputs(&boundary));
     changes.extend(appends(files, &staging, pipeline)?);

@@ -24,6 +24,8 @@ pub(crate) struct Committer<'a> {
     writer: Mutex<Writer>,
     /// How many [`Staging`]s there are.
     stagings: AtomicUsize,
+    /// The state's count of listings when the pipeline's sinks were matched with it.
+    sink_listings: Option<u64>,
     _lock: WriterLock,
 }
 
@@ -54,7 +56,19 @@ impl<'a> Committer<'a> {
     pub fn claim(storage: &'a PipelineStorage, pipeline: &str) -> Result<Self> {
         let (log, lock) = storage.claim(pipeline)?;
         let writer = Mutex::new(Writer { log, doubt: None });
-        Ok(Self { storage, writer, stagings: AtomicUsize::new(0), _lock: lock })
+        Ok(Self {
+            storage,
+            writer,
+            stagings: AtomicUsize::new(0),
+            sink_listings: None,
+            _lock: lock,
+        })
+    }
+
+    /// From here on, every step fails once another worker has listed other sinks.
+    pub fn rely_on_sinks(&mut self) {
+        let listings = self.state().sink_listings;
+        self.sink_listings = self.worker().map(|_| listings);
     }
 
     fn lock(&self) -> MutexGuard<'_, Writer> {
@@ -65,6 +79,10 @@ impl<'a> Committer<'a> {
     pub fn with_log<T>(&self, step: impl FnOnce(&mut Log) -> Result<T>) -> Result<T> {
         let mut writer = self.lock();
         writer.doubt.clone().map_or(Ok(()), Err)?;
+        if self.sink_listings.is_some_and(|count| count != writer.log.state().sink_listings) {
+            return Err(Error::state("another worker has started with other sinks")
+                .fix("start this one again, with the same config"));
+        }
         let outcome = step(&mut writer.log);
         if writer.log.is_in_doubt() {
             writer.doubt = outcome.as_ref().err().cloned();

@@ -44,12 +44,15 @@ pub(crate) struct Context {
     /// The record is a row that a sink has refused, with the names of its columns.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_row: bool,
+    /// The destination of that sink, if there were others. They have the row, so it is not for them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub refused_by: Option<String>,
 }
 
 impl Context {
     pub fn of_rows(rules: EditRules) -> Self {
         let edits = Edits { stage: Stage::Reshaped, rules, is_presumed: false };
-        Self { format: RecordFormat::json(), edits: Some(edits), is_row: true }
+        Self { format: RecordFormat::json(), edits: Some(edits), is_row: true, refused_by: None }
     }
 
     pub fn to_text(&self) -> Arc<str> {

@@ -1,6 +1,6 @@
 //! Notices a column that had values and gets none from a new file, as when an export has renamed it.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use arrow_array::{Array, RecordBatch};
@@ -9,6 +9,7 @@ use skippr_connector::{Input, Piece};
 use skippr_error::{likeness, shell_word};
 use skippr_schema::{Field, Schema};
 
+use super::strangers::{self, Shape};
 use crate::pipeline::Pipeline;
 
 /// Bounds the memory of a commit of very many files. A change of columns shows in the first ones.
@@ -55,13 +56,49 @@ impl Coverage {
         }
     }
 
+    /// As [`strangers::review`], of this commit's new files. `base` is the schema before it.
+    pub fn strangers(
+        &self,
+        namespace: &str,
+        (base, landed): (Option<&Schema>, Option<&str>),
+        schema: &Schema,
+        pipeline: &Pipeline,
+    ) -> Option<(String, HashSet<&str>)> {
+        if !pipeline.source.capabilities().has_named_inputs || pipeline.sorts_records() {
+            return None;
+        }
+        // The columns that every row is given say nothing of its file.
+        let is_own = |field: &&Field| {
+            !is_lineage(&field.name)
+                && !pipeline.transforms.of(namespace).sets_values_of(&field.name)
+        };
+        let own: HashMap<&str, &str> = (schema.fields.iter().filter(is_own))
+            .map(|field| (&*field.name, field.sibling_of.as_deref().unwrap_or(&field.name)))
+            .collect();
+        let loaded = base.iter().flat_map(|base| &base.fields).filter(|field| field.loaded);
+        let columns: HashSet<&str> =
+            loaded.filter_map(|field| own.get(&*field.name).copied()).collect();
+        let earlier = (!columns.is_empty()).then_some(Shape { file: None, columns });
+        let files = self.0.get(namespace)?.iter().filter(|file| file.is_new).map(|file| Shape {
+            file: Some(&file.input.name),
+            columns: file.columns.iter().filter_map(|name| own.get(&**name).copied()).collect(),
+        });
+        strangers::review(
+            namespace,
+            &Vec::from_iter(earlier.into_iter().chain(files)),
+            landed,
+            pipeline,
+        )
+    }
+
     /// Marks the columns of `schema` that a file has left empty, and returns what to say of them.
-    /// `base` is the schema before this commit.
+    /// `base` is the schema before this commit. `strangers` have had a warning of their own.
     pub fn review(
         &self,
         namespace: &str,
         base: &Schema,
         schema: &mut Schema,
+        strangers: &HashSet<&str>,
         pipeline: &Pipeline,
     ) -> Vec<String> {
         let loaded: HashSet<&str> =
@@ -86,7 +123,9 @@ impl Coverage {
             };
             let empty: Vec<&Field> = old.into_iter().filter(is_left_out).collect();
             let new = new.into_iter().filter(|field| fed.contains(&field.name)).collect();
-            warnings.extend(describe(namespace, &file.input.name, &empty, new, pipeline));
+            if !strangers.contains(&*file.input.name) {
+                warnings.extend(describe(namespace, &file.input.name, &empty, new, pipeline));
+            }
             told.extend(empty.iter().map(|field| field.name.clone()));
         }
         schema.fields.iter_mut().for_each(|field| field.is_sporadic |= told.contains(&field.name));

@@ -14,6 +14,7 @@ mod parsing;
 mod parts;
 mod rows;
 mod spelling;
+mod strangers;
 mod text_columns;
 mod window;
 mod wrapper;
@@ -221,10 +222,23 @@ impl<'a> PendingCommit<'a> {
         tally.warnings.extend(self.warnings.into_iter().chain(self.namespaces.hints()));
         let bases = std::mem::take(&mut self.namespaces.bases);
         let without_records = self.namespaces.without_records();
+        let landed = std::mem::take(&mut self.namespaces.landed_inputs);
         let mut schemas = self.namespaces.into_schemas();
         for (name, schema) in &mut schemas {
-            if let Some(base) = bases.get(name).and_then(Option::as_ref) {
-                tally.warnings.extend(coverage.review(name, base, schema, self.pipeline));
+            let base = bases.get(name).and_then(Option::as_ref);
+            let landed = landed.get(name).map(String::as_str);
+            let (warning, strangers) =
+                coverage.strangers(name, (base, landed), schema, self.pipeline).unzip();
+            tally.warnings.extend(warning);
+            if let Some(base) = base {
+                let strangers = strangers.unwrap_or_default();
+                tally.warnings.extend(coverage.review(
+                    name,
+                    base,
+                    schema,
+                    &strangers,
+                    self.pipeline,
+                ));
             }
         }
         Ok(Decoded { schemas, without_records, bases, files, tally })

@@ -9,6 +9,7 @@ use skippr_connector::{LogView, Piece, WriteMode};
 use skippr_decode::observe;
 use skippr_error::{Error, suggest};
 use skippr_schema::{DateFormat, Field, Precedents, Profile, Rules, Schema, only_adds};
+use skippr_wal::{Namespace, TableQueue};
 
 use super::parsing::{Form, Parsed, namespace_of};
 use super::text_columns::TextColumns;
@@ -38,12 +39,14 @@ pub(super) struct Namespaces<'a> {
     pub purpose: DecodePurpose,
     growing: BTreeMap<String, EvolvingSchema>,
     pub bases: BTreeMap<String, Option<Schema>>,
+    /// For each that has had rows, one of the inputs that they came from.
+    pub landed_inputs: BTreeMap<String, String>,
     /// How many of them the state does not have.
     new: usize,
     /// Orders all that is observed.
     observed: u64,
     pub dates: Option<Arc<DateFormat>>,
-    text_columns: TextColumns<'a>,
+    text_columns: TextColumns,
 }
 
 impl<'a> Namespaces<'a> {
@@ -53,12 +56,11 @@ impl<'a> Namespaces<'a> {
             purpose,
             growing: BTreeMap::new(),
             bases: BTreeMap::new(),
+            landed_inputs: BTreeMap::new(),
             new: 0,
             observed: 0,
             text_columns: TextColumns::new(
-                pipeline
-                    .sinks_for_rows()
-                    .map(|(_, sink)| sink)
+                (pipeline.sink.iter().chain(pipeline.further_sinks.values()).cloned())
                     .filter(|_| purpose == DecodePurpose::Sync)
                     .collect(),
             ),
@@ -174,6 +176,9 @@ impl<'a> Namespaces<'a> {
         }
         self.new += usize::from(saved.is_none());
         self.bases.insert(name.into(), saved.cloned());
+        let queues = state.namespaces.get(name).into_iter().flat_map(Namespace::queues);
+        let landed = queues.filter_map(TableQueue::some_input).next();
+        self.landed_inputs.extend(landed.map(|input| (name.into(), input.into())));
         let mut saved = saved.cloned().unwrap_or_default();
         let rules = self.pipeline.rules(name, self.purpose != DecodePurpose::Discover);
         let mut types =

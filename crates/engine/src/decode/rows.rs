@@ -179,7 +179,7 @@ impl JobOutput {
                 rules: transform.edit_rules(),
                 is_presumed: false,
             });
-            Context { format: format.clone(), edits, is_row: false }.to_text()
+            Context { format: format.clone(), edits, ..Context::default() }.to_text()
         };
         let (mut rows, mut last) = (Vec::new(), None::<(Option<Stage>, Arc<str>)>);
         let now = pipeline.clock.utc().timestamp_micros();

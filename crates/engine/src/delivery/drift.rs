@@ -23,9 +23,7 @@ fn loaded_tables(
     state: &State,
     sink: &SinkId,
 ) -> (Vec<QueueId>, Vec<History>) {
-    let loaded = state
-        .queues()
-        .filter(|(id, queue)| id.sink().as_ref() == Some(sink) && queue.has_reached_a_sink());
+    let loaded = state.queues_at(sink).filter(|(_, queue)| queue.has_reached_a_sink());
     loaded.map(|(id, _)| (id.clone(), pipeline.history(state, &id))).unzip()
 }
 
@@ -39,10 +37,13 @@ fn bound_sinks<'p>(pipeline: &'p Pipeline, state: &State) -> Vec<(SinkId, &'p dy
 
 /// Brings the pipeline's entries in its sinks' ledgers in line with its present name.
 pub(crate) fn sign_ledgers(pipeline: &Pipeline, state: &State) -> Result<()> {
-    bound_sinks(pipeline, state).into_iter().try_for_each(|(sink_id, sink)| {
+    let sign = |(sink_id, sink): (SinkId, &dyn Sink)| {
         let (_, histories) = loaded_tables(pipeline, state, &sink_id);
-        if histories.is_empty() { Ok(()) } else { sink.sign(&histories) }
-    })
+        let signed = if histories.is_empty() { Ok(()) } else { sink.sign(&histories) };
+        signed.map_err(|error| pipeline.blame(&sink_id, error))
+    };
+    // Each has its turn, though an earlier one has failed.
+    bound_sinks(pipeline, state).into_iter().map(sign).fold(Ok(()), Result::and)
 }
 
 /// Fails if a table's next load would be refused for a drift. It changes nothing.
@@ -59,41 +60,48 @@ pub(crate) fn require_no_drift(
 
 /// One check for each table that its sink does not hold as `state` says. It changes nothing.
 pub fn sink_checks(pipeline: &Pipeline, state: &State) -> Vec<Check> {
-    let (subject, mut checks) = (format!("{} sink", pipeline.name), Vec::new());
-    for (id, sink) in pipeline.sinks_for_rows() {
-        if pipeline.destination(&id).as_ref() != state.destinations.get(&id) {
-            checks.extend(
-                refuse_doubling(pipeline, sink, state)
-                    .err()
-                    .map(|error| Check::warning(&subject, error)),
-            );
+    match pipeline.with_own_sinks(state.clone()) {
+        Ok(state) => {
+            pipeline.sink_ids().flat_map(|id| checks_of_sink(pipeline, &state, &id)).collect()
         }
+        Err(error) => vec![Check::of(&format!("{} state", pipeline.name), Err(error))],
     }
-    for (sink_id, sink) in bound_sinks(pipeline, state) {
-        let (ids, histories) = loaded_tables(pipeline, state, &sink_id);
-        let inspections = match (!ids.is_empty()).then(|| sink.inspect(&histories)).transpose() {
-            Ok(inspections) => inspections.unwrap_or_default(),
-            Err(error) => {
-                checks.push(Check::warning(&format!("{subject} was not checked"), error));
-                continue;
-            }
-        };
-        // A sync may be running, and its loads since `state` are no sign of a copy.
-        let later = pipeline.storage.state().unwrap_or_else(|_| state.clone());
-        for ((id, history), inspection) in ids.iter().zip(&histories).zip(inspections) {
-            let has_moved = !later.continues(id, &history.queue);
-            checks.extend(match inspection {
-                Err(error) => Some(Check::of(&subject, Err(error))),
-                Ok(Inspection { drift: Some(Drift::Ahead { .. }), .. }) if has_moved => None,
-                Ok(Inspection { drift: Some(drift), .. }) => {
-                    Some(Check::of(&subject, Err(explain(drift, id, history, sink, pipeline))))
-                }
-                Ok(Inspection { missing_files: 0, .. }) => None,
-                Ok(found) => {
-                    Some(Check::warning(&subject, missing(&found, id, history, sink, pipeline)))
-                }
-            });
+}
+
+pub(crate) fn checks_of_sink(pipeline: &Pipeline, state: &State, sink_id: &SinkId) -> Vec<Check> {
+    let Some(sink) = pipeline.sink_for(sink_id) else { return Vec::new() };
+    let subject = pipeline.subject_of_checks(sink_id);
+    let gaps = state.queues_at(sink_id).filter_map(|(id, queue)| pipeline.open_gap(&id, queue));
+    let mut checks: Vec<Check> = gaps.map(|gap| Check::of(&subject, Err(gap))).collect();
+    if pipeline.destination(sink_id).as_ref() != state.destinations.get(sink_id) {
+        let doubling =
+            (*sink_id != SinkId::DeadLetters).then(|| refuse_doubling(pipeline, sink, state));
+        checks.extend(doubling.and_then(Result::err).map(|error| Check::warning(&subject, error)));
+        return checks;
+    }
+    let (ids, histories) = loaded_tables(pipeline, state, sink_id);
+    let inspections = match (!ids.is_empty()).then(|| sink.inspect(&histories)).transpose() {
+        Ok(inspections) => inspections.unwrap_or_default(),
+        Err(error) => {
+            checks.push(Check::warning(&format!("{subject} was not checked"), error));
+            return checks;
         }
+    };
+    // A sync may be running, and its loads since `state` are no sign of a copy.
+    let later = pipeline.read_state().unwrap_or_else(|_| state.clone());
+    for ((id, history), inspection) in ids.iter().zip(&histories).zip(inspections) {
+        let has_moved = !later.continues(id, &history.queue);
+        checks.extend(match inspection {
+            Err(error) => Some(Check::of(&subject, Err(error))),
+            Ok(Inspection { drift: Some(Drift::Ahead { .. }), .. }) if has_moved => None,
+            Ok(Inspection { drift: Some(drift), .. }) => {
+                Some(Check::of(&subject, Err(explain(drift, id, history, sink, pipeline))))
+            }
+            Ok(Inspection { missing_files: 0, .. }) => None,
+            Ok(found) => {
+                Some(Check::warning(&subject, missing(&found, id, history, sink, pipeline)))
+            }
+        });
     }
     checks
 }

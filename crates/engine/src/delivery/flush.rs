@@ -1,6 +1,8 @@
 //! Delivery for a verb that changes the log, and does not scan the source as a sync does.
 
+use skippr_connector::LogView;
 use skippr_error::Result;
+use skippr_wal::QueueId;
 
 use super::{Delivery, Workers};
 use crate::committer::Committer;
@@ -41,6 +43,11 @@ pub(crate) fn flush_for(
         let mut delivery = Delivery::new(&workers, scope);
         let delivered = delivery.begin().and_then(|()| delivery.finish_pass(true));
         delivery.quiesce();
-        delivered.and(delivery.first_stop_of(is_concerned).map_or(Ok(()), Err))
+        // A sink that lacks a table's earlier rows is for a sync to report, and for a reload to mend.
+        let has_gap = |id: &QueueId| {
+            committer.state().queue(id).is_some_and(|it| pipeline.open_gap(id, it).is_some())
+        };
+        let counts = |id: &QueueId| id.namespace().is_none_or(is_concerned) && !has_gap(id);
+        delivered.and(delivery.first_stop_of(&counts).map_or(Ok(()), Err))
     })
 }

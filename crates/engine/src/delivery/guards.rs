@@ -1,13 +1,12 @@
 //! Stops a pipeline before its rows go where they would make a sink's totals wrong.
 
-use std::collections::BTreeSet;
-
 use skippr_connector::{Loader, Sink, WriteMode};
 use skippr_error::{Error, ErrorKind, Result};
 use skippr_wal::{Change, SinkId, State};
 
 use super::worker::{Workers, lock};
 use crate::committer::ignore_conflict;
+use crate::options::SyncOptions;
 use crate::pipeline::{Pipeline, StrayState};
 
 pub(crate) fn half_renamed(name: &str, (workspace, successor): &(String, String)) -> Error {
@@ -17,13 +16,12 @@ pub(crate) fn half_renamed(name: &str, (workspace, successor): &(String, String)
 }
 
 impl Workers<'_> {
-    /// Records in the log which source and which sinks the pipeline has now.
+    /// Records in the log which source the pipeline has now.
     pub(super) fn note_pipeline(&self) -> Result<()> {
         let (pipeline, capabilities) = (self.pipeline, self.pipeline.source.capabilities());
         // Inputs with names are known by their checkpoints. A database or a topic needs a note.
         let source = (capabilities.can_reread && !capabilities.has_named_inputs)
             .then(|| pipeline.source.describe());
-        let further: BTreeSet<String> = pipeline.further_sinks.keys().cloned().collect();
         self.committer.with_log(|log| {
             let state = log.state();
             // Rows that landed now would be missing from the state's copy under its new name.
@@ -36,8 +34,6 @@ impl Workers<'_> {
             if capabilities.has_changes && state.followed_server.is_none() {
                 changes.push(Change::NoteFollowedServer { source: pipeline.source.describe() });
             }
-            changes
-                .extend((state.further_sinks != further).then_some(Change::FurtherSinks(further)));
             log.commit(changes).map(drop)
         })
     }
@@ -54,7 +50,9 @@ impl Workers<'_> {
             let locate = |namespace: &String| {
                 let location = pipeline.new_location(namespace, state)?;
                 pipeline.check_table_is_free(namespace, state).ok()?;
-                Some(Change::Locate { namespace: namespace.clone(), location })
+                let unmoved =
+                    pipeline.unmoved_sinks(&state.namespaces[namespace].location, &location);
+                Some(Change::Locate { namespace: namespace.clone(), location, unmoved })
             };
             let changes = state.namespaces.keys().filter_map(locate).collect();
             ignore_conflict(log.commit(changes))
@@ -82,7 +80,7 @@ impl Workers<'_> {
 
     /// Records where a sink's rows go, unless that would end in wrong totals.
     pub(super) fn bind(&self, id: &SinkId) -> Result<()> {
-        let (name, destination) = (&self.pipeline.name, self.pipeline.destination(id));
+        let destination = self.pipeline.destination(id);
         while !self.is_bound(id) {
             let is_new = |state: &State| destination.as_ref() != state.destinations.get(id);
             let Some(state) = self.committer.read(|state| is_new(state).then(|| state.clone()))?
@@ -90,23 +88,7 @@ impl Workers<'_> {
                 lock(&self.bound).insert(id.clone());
                 break;
             };
-            if let Some(former) =
-                state.destination_with_rows(id).filter(|_| !self.options.accept_new_sink)
-            {
-                let now = destination.as_deref().unwrap_or("no sink");
-                let refill = match self.pipeline.can_reload() && *id != SinkId::DeadLetters {
-                    true => format!(
-                        ", after which `skipprd reload -p {name} --namespace NAME` brings a table's \
-                         earlier rows too"
-                    ),
-                    false => format!("; or run `skipprd reset -p {name}` to load everything again"),
-                };
-                return Err(Error::config(format!("the destination of \"{name}\" has changed"))
-                    .cause(format!("earlier rows went to {former}, and the config now names {now}"))
-                    .fix(format!(
-                        "restore the old sink; or add --accept-new-sink to send only new rows there{refill}"
-                    )));
-            }
+            require_same_destination(self.pipeline, self.options, &state, id)?;
             if let Some(sink) = self
                 .pipeline
                 .sink_for(id)
@@ -120,6 +102,32 @@ impl Workers<'_> {
         }
         Ok(())
     }
+}
+
+/// Fails if a sink's earlier rows went elsewhere than the config says, unless that is accepted.
+pub(super) fn require_same_destination(
+    pipeline: &Pipeline,
+    options: &SyncOptions,
+    state: &State,
+    id: &SinkId,
+) -> Result<()> {
+    let (name, destination) = (&pipeline.name, pipeline.destination(id));
+    let is_refused =
+        |former: &&String| Some(*former) != destination.as_ref() && !options.accept_new_sink;
+    let Some(former) = state.destination_with_rows(id).filter(is_refused) else { return Ok(()) };
+    let now = destination.as_deref().unwrap_or("no sink");
+    let refill = match pipeline.can_reload() && *id != SinkId::DeadLetters {
+        true => format!(
+            ", after which `skipprd reload -p {name} --namespace NAME` brings a table's earlier \
+             rows too"
+        ),
+        false => format!("; or run `skipprd reset -p {name}` to load everything again"),
+    };
+    Err(Error::config(format!("the destination of \"{name}\" has changed"))
+        .cause(format!("earlier rows went to {former}, and the config now names {now}"))
+        .fix(format!(
+            "restore the old sink; or add --accept-new-sink to send only new rows there{refill}"
+        )))
 }
 
 /// Refuses a sink that has this source's rows already: from an earlier state of the pipeline, or

@@ -6,6 +6,7 @@
 
 mod busy;
 mod drift;
+mod enrolment;
 mod flush;
 mod guards;
 mod lakes;
@@ -26,9 +27,11 @@ use skippr_connector::{Lifetime, LogView, STACK_BYTES};
 use skippr_error::{Context, Error, ErrorKind, Result};
 use skippr_wal::{QueueId, SinkId, random_id};
 
+use crate::events::Event;
 pub(crate) use busy::wait_while_busy;
 pub use drift::sink_checks;
-pub(crate) use drift::{require_no_drift, sign_ledgers};
+pub(crate) use drift::{checks_of_sink, require_no_drift, sign_ledgers};
+pub(crate) use enrolment::claim;
 pub(crate) use flush::{flush, flush_for};
 pub(crate) use guards::half_renamed;
 use schedule::{SLOW_TURN, Schedule};
@@ -43,8 +46,6 @@ const TIDY_INTERVAL: Duration = Duration::from_secs(2);
 pub(crate) struct Delivery<'scope, 'a> {
     workers: &'a Workers<'a>,
     scope: &'scope Scope<'scope, 'a>,
-    /// The sinks whose tables have all been compared with the log.
-    inspected: BTreeSet<SinkId>,
     last_tidy: Instant,
 }
 
@@ -57,7 +58,7 @@ impl Drop for Delivery<'_, '_> {
 impl<'scope, 'a> Delivery<'scope, 'a> {
     /// Call it on the thread that made `workers`, since they wake that one.
     pub fn new(workers: &'a Workers<'a>, scope: &'scope Scope<'scope, 'a>) -> Self {
-        Self { workers, scope, inspected: BTreeSet::new(), last_tidy: workers.now() }
+        Self { workers, scope, last_tidy: workers.now() }
     }
 
     pub fn delivered(&self) -> Delivered {
@@ -68,12 +69,16 @@ impl<'scope, 'a> Delivery<'scope, 'a> {
         self.workers.schedule().is_failing()
     }
 
+    pub fn is_failing_at(&self, sink: &SinkId) -> bool {
+        self.workers.schedule().is_failing_at(sink)
+    }
+
     /// The error of the first table that is stopped.
     pub fn first_stop(&self) -> Option<Error> {
         self.first_stop_of(&|_| true)
     }
 
-    fn first_stop_of(&self, is_concerned: &dyn Fn(&str) -> bool) -> Option<Error> {
+    fn first_stop_of(&self, is_concerned: &dyn Fn(&QueueId) -> bool) -> Option<Error> {
         self.workers.schedule().stopped.first_error(is_concerned).cloned()
     }
 
@@ -89,17 +94,24 @@ impl<'scope, 'a> Delivery<'scope, 'a> {
     }
 
     /// Refuses a wrong destination before anything is read. A sink that is down does not stop that.
+    ///
+    /// Where there are several sinks, each is inspected beside the reader, and stops only itself.
     pub fn begin(&mut self) -> Result<()> {
         let (workers, pipeline) = (self.workers, self.workers.pipeline);
         workers.note_pipeline()?;
         workers.locate_tables()?;
+        workers.stop_tables_with_gaps()?;
         for sink in pipeline.sink_ids() {
-            if self.inspected.contains(&sink) {
+            if workers.schedule().inspected.contains(&sink) {
+                continue;
+            }
+            if pipeline.has_several_sinks() {
+                self.start_inspection(sink)?;
                 continue;
             }
             self.quiesce();
             match workers.bind(&sink).and_then(|()| workers.inspect_all(&sink)) {
-                Ok(()) => drop(self.inspected.insert(sink)),
+                Ok(()) => drop(workers.schedule().inspected.insert(sink)),
                 Err(error) if workers.committer.is_in_doubt() => return Err(error),
                 Err(error) if matches!(error.kind, ErrorKind::Retry | ErrorKind::Busy) => {}
                 failed => return failed,
@@ -107,6 +119,16 @@ impl<'scope, 'a> Delivery<'scope, 'a> {
         }
         workers.schedule().begin_pass(random_id()?);
         Ok(())
+    }
+
+    fn start_inspection(&self, sink: SinkId) -> Result<()> {
+        let (workers, mut schedule) = (self.workers, self.workers.schedule());
+        if !schedule.begin_inspection(&sink) {
+            return Ok(());
+        }
+        let own = sink.clone();
+        let started = self.start_thread(move || workers.inspect_sink(own));
+        started.inspect_err(|_| schedule.abandon_inspection(&sink))
     }
 
     /// `has_waited` if the committed rows have been held back for as long as they may.
@@ -164,6 +186,10 @@ impl<'scope, 'a> Delivery<'scope, 'a> {
         let mut schedule = self.workers.schedule();
         schedule.end_finish(&self.workers.committer.state(), is_all_read);
         schedule.report_stops(self.workers.reporter);
+        // The caller reports the first.
+        for error in schedule.outage_errors().skip(1) {
+            self.workers.reporter.emit(Event::SyncError(error.clone()));
+        }
         let has_delivered = std::mem::take(&mut schedule.has_delivered);
         drop(schedule);
         let tidied = if has_delivered { self.workers.committer.tidy() } else { Ok(()) };
@@ -214,7 +240,9 @@ impl<'scope, 'a> Delivery<'scope, 'a> {
             let goes_on = !options.once
                 && !options.stop.is_requested()
                 && pipeline.source.capabilities().lifetime != Lifetime::UntilClosed;
-            let is_done = schedule.is_idle() || (goes_on && schedule.has_only_retries(SLOW_TURN));
+            let is_done = schedule.is_idle()
+                || (goes_on
+                    && (schedule.has_only_retries(SLOW_TURN) || schedule.has_only_slow_sinks()));
             // A run that ends must not leave a load behind on the word of a worker that may die.
             let awaits_others =
                 options.once && schedule.has_left_to_others() && !options.stop.is_requested();
@@ -244,17 +272,20 @@ impl<'scope, 'a> Delivery<'scope, 'a> {
             let Some(job) = workers.committer.read(|state| schedule.next_job(&sink, state))? else {
                 continue;
             };
-            let (queue, turn) = (job.queue.clone(), workers.pipeline.clock.admit_worker());
-            let thread =
-                std::thread::Builder::new().name("delivery".into()).stack_size(STACK_BYTES);
-            let started = thread.spawn_scoped(self.scope, move || {
-                turn.iter().for_each(|turn| turn.wait());
-                workers.work(job);
-            });
-            started
-                .inspect_err(|_| schedule.abandon(&queue))
-                .context(|| "cannot start a delivery worker")?;
+            let queue = job.queue.clone();
+            self.start_thread(move || workers.work(job))
+                .inspect_err(|_| schedule.abandon(&queue))?;
         }
         Ok(())
+    }
+
+    fn start_thread(&self, work: impl FnOnce() + Send + 'scope) -> Result<()> {
+        let turn = self.workers.pipeline.clock.admit_worker();
+        let thread = std::thread::Builder::new().name("delivery".into()).stack_size(STACK_BYTES);
+        let started = thread.spawn_scoped(self.scope, move || {
+            turn.iter().for_each(|turn| turn.wait());
+            work();
+        });
+        started.map(drop).context(|| "cannot start a delivery worker")
     }
 }

@@ -23,8 +23,12 @@ pub(super) fn quarantine(
 ) -> Result<()> {
     let (staging, mut changes) = (committer.stage(), Vec::new());
     let now = pipeline.clock.utc().timestamp_micros();
-    let context =
-        Context::of_rows(pipeline.transforms.of(&load.id.namespace).edit_rules()).to_text();
+    let sink = id.sink().filter(|_| pipeline.has_several_sinks());
+    let context = Context {
+        refused_by: sink.and_then(|sink| pipeline.destination(&sink)),
+        ..Context::of_rows(pipeline.transforms.of(&load.id.namespace).edit_rules())
+    };
+    let context = context.to_text();
     for refusals in refusals.chunk_by(|a, b| a.segment == b.segment) {
         let split = SegmentSplit { load, old: &load.segments[refusals[0].segment], refusals };
         let (runs, mut rows_of_contexts) = (split.inputs(true), Vec::new());

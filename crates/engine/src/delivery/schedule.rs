@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
-use skippr_connector::{Backoff, Lifetime, Orphans};
+use skippr_connector::{Backoff, Lifetime, Orphans, WriteMode};
 use skippr_error::{Error, ErrorKind, Result};
 use skippr_wal::{QueueId, SinkId, State, TableId, TableQueue};
 
@@ -86,6 +86,10 @@ pub(super) struct Schedule<'a> {
     left_to_others: BTreeMap<QueueId, DeliveryTarget>,
     /// When each turn that is under way began.
     running: BTreeMap<QueueId, Instant>,
+    /// The sinks whose tables have all been compared with the log.
+    pub inspected: BTreeSet<SinkId>,
+    /// When each such comparison that is under way began. Its sink gets no turn until it ends.
+    inspecting: BTreeMap<SinkId, Instant>,
     pub stopped: StoppedTables<'a>,
     outages: BTreeMap<SinkId, Outage>,
     /// The sinks that have turned a second worker away in this pass, as at a limit of connections.
@@ -113,6 +117,8 @@ impl<'a> Schedule<'a> {
             wanted: BTreeMap::new(),
             left_to_others: BTreeMap::new(),
             running: BTreeMap::new(),
+            inspected: BTreeSet::new(),
+            inspecting: BTreeMap::new(),
             stopped: StoppedTables::new(pipeline, options),
             outages: BTreeMap::new(),
             crowded: BTreeSet::new(),
@@ -131,11 +137,17 @@ impl<'a> Schedule<'a> {
     }
 
     pub fn is_idle(&self) -> bool {
-        self.running.is_empty()
+        self.running.is_empty() && self.inspecting.is_empty()
     }
 
     pub fn is_failing(&self) -> bool {
         !self.outages.is_empty() || self.stopped.is_any_failing()
+    }
+
+    pub fn is_failing_at(&self, sink: &SinkId) -> bool {
+        let is_own = |id: &&QueueId| id.sink().as_ref() == Some(sink);
+        self.outages.contains_key(sink)
+            || self.stopped.ids().filter(is_own).any(|id| self.stopped.has_failed(id))
     }
 
     pub fn busy_queues(&self) -> BTreeSet<QueueId> {
@@ -144,17 +156,74 @@ impl<'a> Schedule<'a> {
 
     pub fn is_far_behind(&self, state: &State) -> bool {
         let is_working = |id: &&QueueId| !self.stopped.contains(id) && !self.is_down(id);
-        let queues = self.wanted.keys().filter(is_working).filter_map(|id| state.queue(id));
+        let mut backlogs = BTreeMap::new();
+        for id in self.wanted.keys().filter(is_working) {
+            *backlogs.entry(id.sink()).or_insert(0) +=
+                state.queue(id).map_or(0, TableQueue::bytes_in_wal);
+        }
         let limit =
             self.pipeline.buffer_bytes().saturating_mul(MAX_BUFFERS_BEHIND).max(MIN_BYTES_BEHIND);
-        !self.is_idle() && queues.map(TableQueue::bytes_in_wal).sum::<u64>() > limit
+        !self.is_idle() && backlogs.values().any(|&bytes| bytes > limit)
     }
 
     /// Whether all that is left are tables that have failed, at which turns have lasted `duration`.
     pub fn has_only_retries(&self, duration: Duration) -> bool {
-        let has_lasted = self.running.values().all(|began| self.now() >= *began + duration);
-        has_lasted
+        self.has_all_lasted(duration)
             && self.wanted.keys().chain(self.running.keys()).all(|id| self.stopped.has_failed(id))
+    }
+
+    fn has_all_lasted(&self, duration: Duration) -> bool {
+        let mut starts = self.running.values().chain(self.inspecting.values());
+        starts.all(|began| self.now() >= *began + duration)
+    }
+
+    /// Whether one of several sinks has all of its rows, and only waits for others that are slow.
+    pub fn has_only_slow_sinks(&self) -> bool {
+        let busy = || self.wanted.keys().chain(self.running.keys());
+        let is_done = |sink: SinkId| {
+            !self.inspecting.contains_key(&sink)
+                && busy().all(|id| id.sink().as_ref() != Some(&sink))
+        };
+        // The next pass would take the place of a `replace` that is under way, time after time.
+        let may_go_on =
+            |id: &QueueId| self.is_down(id) || self.pipeline.mode_of(id) != WriteMode::Replace;
+        self.pipeline.has_several_sinks()
+            && self.has_all_lasted(SLOW_TURN)
+            && self.pipeline.row_sink_ids().any(is_done)
+            && busy().all(may_go_on)
+    }
+
+    /// False if the sink is being waited for already, or has a turn, which shows how it stands.
+    pub fn begin_inspection(&mut self, sink: &SinkId) -> bool {
+        let is_free = !self.inspecting.contains_key(sink)
+            && !self.outages.contains_key(sink)
+            && self.running_at(sink).next().is_none();
+        self.inspecting.extend(is_free.then_some((sink.clone(), self.now())));
+        is_free
+    }
+
+    pub fn abandon_inspection(&mut self, sink: &SinkId) {
+        self.inspecting.remove(sink);
+    }
+
+    /// A sink that no rows wait for has not failed anybody yet.
+    pub fn end_inspection(
+        &mut self,
+        sink: SinkId,
+        outcome: Outcome,
+        state: &State,
+        reporter: &Reporter,
+    ) {
+        self.inspecting.remove(&sink);
+        match outcome {
+            Outcome::SinkFailed { error, is_in_doubt: true } => self.fail(error),
+            Outcome::SinkFailed { error, .. } => {
+                if state.queues_at(&sink).any(|(_, queue)| queue.next_load() > 0) {
+                    self.pause(sink, error, reporter);
+                }
+            }
+            _ => drop(self.inspected.insert(sink)),
+        }
     }
 
     pub fn has_left_to_others(&self) -> bool {
@@ -166,8 +235,12 @@ impl<'a> Schedule<'a> {
     }
 
     pub fn first_outage(&self) -> Result<()> {
-        let lasting = self.outages.values().find(|outage| outage.retry_at.is_some());
-        lasting.map_or(Ok(()), |outage| Err(outage.error.clone()))
+        self.outage_errors().next().cloned().map_or(Ok(()), Err)
+    }
+
+    /// Of the sinks that are not being tried again just now.
+    pub fn outage_errors(&self) -> impl Iterator<Item = &Error> {
+        self.outages.values().filter(|outage| outage.retry_at.is_some()).map(|it| &it.error)
     }
 
     fn is_down(&self, id: &QueueId) -> bool {
@@ -284,7 +357,11 @@ impl<'a> Schedule<'a> {
     fn max_turns(&self, sink: &SinkId) -> usize {
         let most =
             self.pipeline.sink_for(sink).map_or(0, |sink| sink.capabilities().concurrent_loads);
-        if self.crowded.contains(sink) { 1 } else { most }
+        match self.crowded.contains(sink) {
+            _ if self.inspecting.contains_key(sink) => 0,
+            true => 1,
+            false => most,
+        }
     }
 
     pub fn needs_worker(&self, sink: &SinkId, may_have_several: bool) -> bool {
@@ -390,7 +467,8 @@ impl<'a> Schedule<'a> {
                 self.stopped.stop(queue, error, None);
             }
             Outcome::SinkFailed { error, is_in_doubt }
-                if is_in_doubt || error.kind != ErrorKind::Retry =>
+                if is_in_doubt
+                    || (error.kind != ErrorKind::Retry && !self.pipeline.has_several_sinks()) =>
             {
                 self.fail(error)
             }
@@ -420,6 +498,8 @@ impl<'a> Schedule<'a> {
     }
 
     fn pause(&mut self, sink: SinkId, error: Error, reporter: &Reporter) {
+        // Among several sinks, not even a wrong password ends the run.
+        let error = Error { kind: ErrorKind::Retry, ..self.pipeline.blame(&sink, error) };
         if !self.is_finishing {
             reporter.warn(format!("{}; the rows wait in the WAL", error.summary()));
         }

@@ -99,10 +99,8 @@ impl<'a> StoppedTables<'a> {
         self.tables.values().any(|table| table.awaits_parent.is_none() || table.is_reported)
     }
 
-    /// Of the dead letters, or of a namespace that `is_concerned`.
-    pub fn first_error(&self, is_concerned: &dyn Fn(&str) -> bool) -> Option<&Error> {
-        let concerned =
-            self.tables.iter().filter(|(id, _)| id.namespace().is_none_or(is_concerned));
+    pub fn first_error(&self, is_concerned: &dyn Fn(&QueueId) -> bool) -> Option<&Error> {
+        let concerned = self.tables.iter().filter(|(id, _)| is_concerned(id));
         concerned.map(|(_, table)| table).find(|table| !table.is_excused).map(|table| &table.error)
     }
 
@@ -113,6 +111,7 @@ impl<'a> StoppedTables<'a> {
 
     pub fn stop(&mut self, id: QueueId, error: Error, awaits_parent: Option<OrphanVerdict>) {
         let now = self.pipeline.clock.now();
+        let error = self.pipeline.blame(&id.sink().unwrap_or(SinkId::DeadLetters), error);
         let mut table = match self.tables.remove(&id) {
             // People are told again only if there is something else to read.
             Some(old) if old.error.what == error.what => {

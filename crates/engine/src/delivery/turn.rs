@@ -9,9 +9,7 @@ use skippr_connector::{
     WriteMode,
 };
 use skippr_error::{Error, ErrorKind, Result};
-use skippr_wal::{
-    Change, LoadStamp, QueueId, Segment, SinkId, State, TableId, TableQueue, random_id,
-};
+use skippr_wal::{Change, LoadStamp, QueueId, Segment, State, TableId, TableQueue, random_id};
 
 use super::overtake::{can_be_overtaken, overtake};
 use super::quarantine::{defer, quarantine};
@@ -244,10 +242,13 @@ impl Workers<'_> {
                 let new_letters = if id.table == TableId::DeadLetters { 0 } else { count };
                 *delivered.tally.dead_letters.entry(dead_letters::REFUSED).or_default() +=
                     new_letters;
-                delivered.refused_rows += if job.sink == SinkId::First { count } else { 0 };
+                *delivered.refused_rows.entry(job.sink.clone()).or_default() += count;
+                let sink =
+                    self.pipeline.name_among_sinks(&job.sink).map(|name| format!(" \"{name}\""));
                 self.reporter.warn(format!(
-                    "{namespace}: the sink cannot hold {count} of the rows, which are kept as \
-                     dead letters"
+                    "{namespace}: the sink{} cannot hold {count} of the rows, which are kept as \
+                     dead letters",
+                    sink.unwrap_or_default()
                 ));
             }
             Receipt::Taken { facts, lost_nuls } => {
@@ -265,10 +266,9 @@ impl Workers<'_> {
                 changes.push(Change::FinishLoad { queue: id.clone() });
                 committer.commit_on(id, queue, changes)?;
                 self.options.peers.count_load();
-                if job.sink == SinkId::First {
-                    let new = load.segments.iter().filter(|segment| !segment.is_carried);
-                    self.delivered().rows += new.map(Segment::counted_rows).sum::<u64>();
-                }
+                let new = load.segments.iter().filter(|segment| !segment.is_carried);
+                *self.delivered().rows.entry(job.sink.clone()).or_default() +=
+                    new.map(Segment::counted_rows).sum::<u64>();
                 let has_waited = |segment: &Segment| {
                     segment.rows > 0
                         && segment.deferral.as_ref().is_some_and(|since| since.pass != job.pass)

@@ -41,10 +41,8 @@ pub(crate) struct Workers<'a> {
 /// The counts of a run.
 #[derive(Clone, Default)]
 pub(crate) struct Delivered {
-    /// To the first sink.
-    pub rows: u64,
-    /// By the first sink.
-    pub refused_rows: u64,
+    pub rows: BTreeMap<SinkId, u64>,
+    pub refused_rows: BTreeMap<SinkId, u64>,
     /// What sinks have refused or had to change.
     pub tally: IngestCounts,
 }
@@ -95,26 +93,47 @@ impl<'a> Workers<'a> {
     /// A worker's whole life: this job, and then its sink's next until there is none.
     pub(super) fn work(&self, first: Job) {
         let (mut queue, mut job) = (first.queue.clone(), Some(first));
-        let mut run = || {
+        let ended = self.run_caught(|| {
             while let Some(current) = job.take() {
                 queue = current.queue.clone();
                 job = self.finish_and_choose(current);
             }
-        };
+        });
+        self.end_thread(ended, |schedule| schedule.abandon(&queue));
+    }
+
+    /// The whole life of a worker that binds a sink, and compares its tables with the log.
+    pub(super) fn inspect_sink(&self, sink: SinkId) {
+        let ended = self.run_caught(|| {
+            let outcome = match self.bind(&sink).and_then(|()| self.inspect_all(&sink)) {
+                Ok(()) => Outcome::Idle,
+                Err(error) => self.sink_failure(error),
+            };
+            let (mut schedule, state) = (self.schedule(), self.committer.state());
+            schedule.end_inspection(sink.clone(), outcome, &state, self.reporter);
+        });
+        self.end_thread(ended, |schedule| schedule.abandon_inspection(&sink));
+    }
+
+    /// False if `run` could not be started.
+    fn run_caught(&self, run: impl FnOnce() + Send) -> std::thread::Result<bool> {
         let pool = self
             .avoids_global_pool
             .then(|| rayon::ThreadPoolBuilder::new().stack_size(STACK_BYTES).build());
-        let ended = catch_unwind(AssertUnwindSafe(|| match pool {
-            Some(pool) => pool.map(|pool| pool.install(run)),
+        catch_unwind(AssertUnwindSafe(|| match pool {
+            Some(pool) => pool.map(|pool| pool.install(run)).is_ok(),
             None => {
                 run();
-                Ok(())
+                true
             }
-        }));
+        }))
+    }
+
+    fn end_thread(&self, ended: std::thread::Result<bool>, abandon: impl FnOnce(&mut Schedule)) {
         // Otherwise the reader would wait for this job for ever.
-        if !matches!(ended, Ok(Ok(()))) {
+        if !matches!(ended, Ok(true)) {
             let mut schedule = self.schedule();
-            schedule.abandon(&queue);
+            abandon(&mut schedule);
             schedule
                 .fail(Error::state("a delivery worker has failed").fix("run the command again"));
         }
@@ -122,6 +141,16 @@ impl<'a> Workers<'a> {
         if let Err(panic) = ended {
             resume_unwind(panic);
         }
+    }
+
+    /// They are reported whether or not they have new rows.
+    pub(super) fn stop_tables_with_gaps(&self) -> Result<()> {
+        let gaps: Vec<_> = self.committer.read(|state| {
+            let gap = |(id, queue)| self.pipeline.open_gap(&id, queue).map(|error| (id, error));
+            state.queues().filter_map(gap).collect()
+        })?;
+        gaps.into_iter().for_each(|(id, error)| self.schedule().stopped.stop(id, error, None));
+        Ok(())
     }
 
     fn finish_and_choose(&self, job: Job) -> Option<Job> {
@@ -132,14 +161,22 @@ impl<'a> Workers<'a> {
     }
 
     fn run_job(&self, job: &Job) -> Outcome {
-        let of_sink =
-            |error| Outcome::SinkFailed { error, is_in_doubt: self.committer.is_in_doubt() };
+        let gap = |queue| self.pipeline.open_gap(&job.queue, queue);
+        let state = self.committer.state();
+        if let Some(error) = state.queue(&job.queue).and_then(gap) {
+            return Outcome::TableFailed(error);
+        }
+        drop(state);
         let Some(sink) = self.pipeline.sink_for(&job.sink) else { return Outcome::Idle };
         match self.bind(&job.sink).map(|()| self.take_turn(job, sink)) {
             Ok(Ok(outcome)) => outcome,
             Ok(Err(error)) if self.is_fault_of_table(&error, sink) => Outcome::TableFailed(error),
-            Ok(Err(error)) | Err(error) => of_sink(error),
+            Ok(Err(error)) | Err(error) => self.sink_failure(error),
         }
+    }
+
+    fn sink_failure(&self, error: Error) -> Outcome {
+        Outcome::SinkFailed { error, is_in_doubt: self.committer.is_in_doubt() }
     }
 
     fn is_fault_of_table(&self, error: &Error, sink: &dyn Sink) -> bool {

@@ -81,7 +81,9 @@ pub(crate) fn fold(
     let Some(queue) = state.queue(id) else { return Ok(Vec::new()) };
     let (sink, start) = (pipeline.sink_of(id), queue.last_fresh_start());
     let (lake, segments) = (sink.and_then(|sink| sink.lake()), queue.sealed_segments());
-    let is_out_of_reach = lake.is_none() && (sink.is_some() || queue.has_reached_a_sink());
+    // A sink that waits for its earlier rows has had none, so its deletions are all within the WAL.
+    let is_served = sink.is_some() && !queue.awaits_first_load();
+    let is_out_of_reach = lake.is_none() && (is_served || queue.has_reached_a_sink());
     if is_out_of_reach || !has_deletions(queue) {
         return Ok(Vec::new());
     }

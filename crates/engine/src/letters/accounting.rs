@@ -1,9 +1,10 @@
 //! Says which records the dead letters stand for.
 
 use skippr_error::Result;
-use skippr_wal::State;
+use skippr_wal::{SinkId, State};
 
 use super::reading::Letters;
+use super::rereading::Rereader;
 use crate::dead_letters::REFUSED;
 use crate::events::Reporter;
 use crate::pipeline::Pipeline;
@@ -23,19 +24,24 @@ pub(crate) struct LetterTotals {
     pub lost: u64,
 }
 
-/// Calls `visit` with the namespace and the trace of each letter.
+/// Calls `visit` with the namespace and the trace of each letter whose row `sink` lacks.
 pub(crate) fn trace_letters(
     pipeline: &Pipeline,
     state: &State,
+    sink: &SinkId,
     reporter: &Reporter,
     visit: &mut dyn FnMut(&str, LetterTrace) -> Result<()>,
 ) -> Result<LetterTotals> {
     let letters = Letters::open(pipeline, state, reporter)?;
     let (corrected, mut lost) = letters.landed_and_known();
+    let (mut rereader, destination) = (Rereader::new(pipeline), pipeline.destination(sink));
     letters.each(&mut |letter| {
         lost = lost.saturating_sub(usize::from(letter.origin.is_some()));
         match letter.input().zip(letter.line) {
             _ if letter.is_superseded() => Ok(()),
+            _ if rereader.refused_by(&letter)?.is_some_and(|other| Some(other) != destination) => {
+                Ok(())
+            }
             _ if letter.code == REFUSED => {
                 visit(&letter.namespace, LetterTrace::Row(&letter.record))
             }

@@ -66,7 +66,7 @@ pub(super) fn shared<'a>(
                 Rc::make_mut(&mut removed).extend(ids.map(String::from));
             }
         }
-        let delivered = dataset.delivered(&TableId::DeadLetters, queue, reporter)?;
+        let delivered = dataset.delivered(&TableId::DeadLetters.into(), queue, reporter)?;
         parts.push((Place::Sink, hide(delivered.batches, removed)));
     }
     parts.reverse();

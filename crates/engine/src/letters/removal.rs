@@ -11,7 +11,7 @@ use super::letter::{Letter, Origin, Place};
 use super::reading::{Letters, keep, origins_in, unreadable};
 use crate::committer::{Committer, SegmentColumns, Staging};
 use crate::dead_letters::{self, ContextRow, contexts};
-use crate::delivery::flush;
+use crate::delivery::{claim, flush};
 use crate::events::Reporter;
 use crate::options::SyncOptions;
 use crate::pipeline::Pipeline;
@@ -166,7 +166,7 @@ pub fn drop_letters(
     options: &SyncOptions,
     reporter: &Reporter,
 ) -> Result<u64> {
-    let committer = Committer::claim(&pipeline.storage, &pipeline.name)?;
+    let committer = claim(pipeline, options, reporter)?;
     let state = settled_state(pipeline, options, reporter, &committer)?;
     let letters = Letters::open(pipeline, &state, reporter)?;
     choice.check(pipeline, &letters)?;

@@ -64,6 +64,11 @@ impl<'a> Rereader<'a> {
         Ok(self.readings.get(text).cloned())
     }
 
+    /// As [`Context::refused_by`].
+    pub fn refused_by(&mut self, letter: &Letter) -> Result<Option<String>> {
+        Ok(self.reading(letter)?.and_then(|reading| reading.context.refused_by.clone()))
+    }
+
     pub fn pieces(
         &mut self,
         index: usize,

@@ -13,9 +13,8 @@ use super::reading::Letters;
 use super::removal::settled_state;
 use super::rereading::{Candidate, Rereader};
 use super::round::Round;
-use crate::committer::Committer;
 use crate::dead_letters::POSSIBLY_SUPERSEDED;
-use crate::delivery::flush;
+use crate::delivery::{claim, flush};
 use crate::events::Reporter;
 use crate::options::SyncOptions;
 use crate::pipeline::Pipeline;
@@ -61,7 +60,7 @@ pub fn retry_letters(
     options: &SyncOptions,
     reporter: &Reporter,
 ) -> Result<RetrySummary> {
-    let committer = Committer::claim(&pipeline.storage, &pipeline.name)?;
+    let committer = claim(pipeline, options, reporter)?;
     let state = settled_state(pipeline, options, reporter, &committer)?;
     pipeline.recall_first_name(&state);
     pipeline.source.recall(&state.checkpoints)?;
@@ -86,13 +85,20 @@ pub fn retry_letters(
         }
         let state = settled_state(pipeline, options, reporter, &committer)?;
         let letters = Letters::open(pipeline, &state, reporter)?;
-        let candidates = next_round(&letters, &mut waiting, request, options)?;
+        let (candidates, refused_by) = next_round(&letters, &mut waiting, request, options)?;
         drop(letters);
         if candidates.is_empty() {
             break;
         }
-        let round =
-            Round { pipeline, request, options, reporter, committer: &committer, state: &state };
+        let round = Round {
+            pipeline,
+            request,
+            options,
+            reporter,
+            committer: &committer,
+            state: &state,
+            refused_by,
+        };
         round.run(candidates, &mut summary)?;
     }
     if let Some(count) = summary.remaining_by_code.get(POSSIBLY_SUPERSEDED) {
@@ -137,17 +143,26 @@ fn chosen_ids(
     corrections.unknown(&unknown, &letters.pipeline.name).map_or(Ok(chosen), Err)
 }
 
-/// Takes some of the `waiting` letters, in the order in which they were first read.
+/// Takes some of the `waiting` letters, in the order in which they were first read. They are all for
+/// the same sinks: for the one whose destination is returned, or else for all.
 fn next_round(
     letters: &Letters,
     waiting: &mut HashSet<String>,
     request: &RetryRequest,
     options: &SyncOptions,
-) -> Result<Vec<Candidate>> {
-    let (mut round, mut bytes) = (Vec::new(), 0);
+) -> Result<(Vec<Candidate>, Option<String>)> {
+    let (mut round, mut bytes, mut refused_by) = (Vec::new(), 0, None);
+    let mut rereader = Rereader::new(letters.pipeline);
     letters.each(&mut |letter| {
-        if round.len() < LETTERS_PER_ROUND && bytes < BYTES_PER_ROUND && waiting.remove(&letter.id)
+        if round.len() >= LETTERS_PER_ROUND
+            || bytes >= BYTES_PER_ROUND
+            || !waiting.contains(&letter.id)
         {
+            return Ok(());
+        }
+        let own = rereader.refused_by(&letter)?;
+        if *refused_by.get_or_insert_with(|| own.clone()) == own {
+            waiting.remove(&letter.id);
             let correction = request.corrections.as_ref().map(|all| all.record_of(&letter));
             bytes += letter.record.len();
             let correction = correction.transpose()?.flatten();
@@ -161,7 +176,6 @@ fn next_round(
     });
     let mut own: Vec<_> = round.iter_mut().map(|candidate| &mut candidate.letter).collect();
     presume_origins(&mut own, letters.pipeline, &options.stop)?;
-    let mut rereader = Rereader::new(letters.pipeline);
     for candidate in &mut round {
         let transform = letters.pipeline.transforms.of(&candidate.letter.namespace);
         let rules = transform.edit_rules();
@@ -175,5 +189,5 @@ fn next_round(
         candidate.may_be_private =
             transform.rules.conceals() && (candidate.correction.is_some() || !is_of_today);
     }
-    Ok(round)
+    Ok((round, refused_by.flatten()))
 }

@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use skippr_connector::{Data, WriteMode};
 use skippr_decode::{Reason, Stage};
 use skippr_error::{Error, Result};
-use skippr_wal::State;
+use skippr_wal::{SinkId, State};
 
 use super::letter::{Letter, Place};
 use super::older;
@@ -40,6 +40,8 @@ pub(super) struct Round<'a> {
     pub reporter: &'a Reporter<'a>,
     pub committer: &'a Committer<'a>,
     pub state: &'a State,
+    /// The destination of the one sink that lacks these letters' rows. `None` if all do.
+    pub refused_by: Option<String>,
 }
 
 /// Why a letter stays.
@@ -60,8 +62,16 @@ const NEEDS_REGISTRY: &str = "are messages that only their schema registry can r
                               as JSON in an export";
 const LACKS_HEADER: &str = "are rows that an earlier release kept without their header, and their \
                             files no longer have them; correct each as a JSON object in an export";
+const LACKS_SINK: &str = "were refused by a sink that the pipeline no longer has, and its other sinks \
+                          have their rows; drop them";
 
 impl Round<'_> {
+    /// The sink that has refused the rows, if the pipeline still has it.
+    fn only_sink(&self) -> Option<SinkId> {
+        let is_it = |id: &SinkId| self.pipeline.destination(id) == self.refused_by;
+        self.refused_by.as_ref().and_then(|_| self.pipeline.row_sink_ids().find(is_it))
+    }
+
     pub fn run(&self, mut candidates: Vec<Candidate>, summary: &mut RetrySummary) -> Result<()> {
         let Self { pipeline, options, reporter, committer, .. } = *self;
         let mut verdicts: Vec<Option<Verdict>> =
@@ -115,7 +125,7 @@ impl Round<'_> {
         let traced = if self.request.corrections.is_some() { &landed[..] } else { &[] };
         changes.extend(additions(&staying, traced, &staging)?);
         let rows: u64 = decoded.tally.rows.values().sum();
-        commit_retried(decoded, changes, pipeline, reporter, committer)?;
+        commit_retried(decoded, changes, self.only_sink().as_ref(), pipeline, reporter, committer)?;
         drop(staging);
         for (why, count) in untried {
             reporter.warn(format!("{count} of the letters were not tried, since they {why}"));
@@ -155,6 +165,9 @@ impl Round<'_> {
         let mode = self.pipeline.modes.of(&letter.namespace);
         if mode == WriteMode::Replace {
             return Some(Verdict::Untried(IS_READ_AGAIN));
+        }
+        if self.refused_by.is_some() && self.only_sink().is_none() {
+            return Some(Verdict::Untried(LACKS_SINK));
         }
         if mode == WriteMode::ReplaceFile && letter.is_superseded() {
             let error = "a later version of its file has replaced the one that had the record";
@@ -229,7 +242,13 @@ impl Round<'_> {
         if !self.request.allow_stale {
             let landing = attempts.iter().filter(|attempt| verdicts[attempt.letter].is_none());
             let error = "a row with its key has landed, and may be newer";
-            for index in outdated_by_merge(landing, candidates, self.pipeline, self.reporter)? {
+            for index in outdated_by_merge(
+                landing,
+                candidates,
+                self.only_sink(),
+                self.pipeline,
+                self.reporter,
+            )? {
                 verdicts[index] = Some(Verdict::Held(POSSIBLY_SUPERSEDED, error.into()));
             }
         }
@@ -322,12 +341,17 @@ impl Round<'_> {
         }
         let state = committer.read(State::clone)?;
         let (mut removal, mut restored) = (RemovedLetters::default(), Vec::new());
+        let (mut rereader, mut narrowed) = (Rereader::new(pipeline), 0);
         Letters::open(pipeline, &state, reporter)?.each(&mut |letter| {
             let digest = (letter.code == REFUSED && letter.time >= since)
                 .then(|| row_digest(&letter.record));
             let same = digest
                 .and_then(|digest| by_row.get_mut(&(letter.namespace.clone(), digest))?.pop());
-            if let Some(candidate) = same {
+            let Some(candidate) = same else { return Ok(()) };
+            // Other sinks have taken the row by now, which only the new letter shows.
+            if self.refused_by.is_none() && rereader.refused_by(&letter)?.is_some() {
+                narrowed += 1;
+            } else {
                 removal.add(&letter);
                 removal.0.insert(candidate.letter.id.clone(), None);
                 restored.push(Self::kept(candidate, REFUSED, letter.error));
@@ -337,6 +361,6 @@ impl Round<'_> {
         let staging = committer.stage();
         let mut changes = removal.changes(pipeline, &state, &staging)?;
         changes.extend(additions(&restored, &[], &staging)?);
-        committer.commit(changes).map(|_| restored.len() as u64)
+        committer.commit(changes).map(|_| restored.len() as u64 + narrowed)
     }
 }

@@ -8,7 +8,7 @@ use arrow_array::types::TimestampMicrosecondType;
 use skippr_connector::WriteMode;
 use skippr_connector::lineage::LOADED_AT;
 use skippr_error::Result;
-use skippr_wal::TableId;
+use skippr_wal::{QueueId, SinkId, TableId};
 
 use super::reading::unreadable;
 use super::rereading::Candidate;
@@ -24,6 +24,7 @@ use crate::read::Dataset;
 pub(super) fn outdated_by_merge<'a>(
     attempts: impl Iterator<Item = &'a Attempt>,
     candidates: &[Candidate],
+    only: Option<SinkId>,
     pipeline: &Pipeline,
     reporter: &Reporter,
 ) -> Result<HashSet<usize>> {
@@ -43,7 +44,11 @@ pub(super) fn outdated_by_merge<'a>(
         if !order_by.is_empty() || !dataset.namespaces().contains(&namespace) {
             continue;
         }
-        for batch in dataset.rows(&TableId::Rows(namespace.into()), reporter)?.batches {
+        let rows = match &only {
+            Some(sink) => dataset.rows_in(&QueueId::of_rows(namespace, sink), reporter)?,
+            None => dataset.rows(&TableId::Rows(namespace.into()), reporter)?,
+        };
+        for batch in rows.batches {
             let batch = batch?;
             let times = batch.column_by_name(LOADED_AT);
             let times =

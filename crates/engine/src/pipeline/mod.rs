@@ -2,6 +2,7 @@
 
 mod acquaintance;
 mod hash_key;
+mod listing;
 mod modes;
 mod sinks;
 mod tables;
@@ -50,9 +51,11 @@ pub struct Pipeline {
     /// The name from before a rename, once the state has been read.
     first_name: OnceLock<String>,
     pub source: Arc<dyn Source>,
-    /// The first sink for rows, which is the one that they are read back from.
+    /// The first sink for rows, or the only one.
     pub sink: Option<Arc<dyn Sink>>,
-    /// Each of these gets every row too. The log knows them by their names.
+    /// The name of its entry in the config.
+    pub sink_name: String,
+    /// Each of these gets every row too. They go by the names of their entries.
     pub further_sinks: BTreeMap<String, Arc<dyn Sink>>,
     pub deadletter_sink: Option<Arc<dyn Sink>>,
     pub storage: PipelineStorage,
@@ -105,6 +108,7 @@ impl Pipeline {
             knows_sinks: AtomicBool::new(false),
             source,
             sink: None,
+            sink_name: String::new(),
             further_sinks: BTreeMap::new(),
             deadletter_sink: None,
             storage,

@@ -2,7 +2,9 @@
 
 use skippr_config::{DeletesName, NamespaceOptions, PipelineOptions, WriteModeName};
 use skippr_connector::changes::has_change_columns;
-use skippr_connector::{Capabilities, Deletes, Lifetime, Splitting, WriteMode, WriteModes};
+use skippr_connector::{
+    Capabilities, Deletes, Lifetime, SinkCapabilities, Splitting, WriteMode, WriteModes,
+};
 use skippr_error::{Error, Result};
 use skippr_schema::names::normalize;
 use skippr_wal::{Namespace, State, TableId};
@@ -148,6 +150,9 @@ impl Pipeline {
         let source = self.source.capabilities();
         let applies_changes = self.sink.is_some()
             && self.sinks_for_rows().all(|(_, sink)| sink.capabilities().applies_changes);
+        if source.has_changes && self.options.defaults.write_mode.is_none() {
+            self.refuse_mixed_defaults(&place(&["data_sink"]))?;
+        }
         let usual = match source.has_changes && applies_changes {
             true => WriteModeName::Merge,
             false => WriteModeName::Append,
@@ -158,6 +163,27 @@ impl Pipeline {
             ..error
         })?;
         check_deletes(&self.options, source, &self.modes, place)
+    }
+
+    /// By default one kind of sink merges changes and the other appends them, but the sinks of a
+    /// pipeline all get the same rows.
+    fn refuse_mixed_defaults(&self, place: &str) -> Result<()> {
+        let named = |applies_changes| self.sink_that(|it| it.applies_changes == applies_changes);
+        let Some((merging, appending)) = named(true).zip(named(false)) else { return Ok(()) };
+        Err(Error::config(format!("{place}: the sinks differ in what they make of changes"))
+            .cause(format!(
+                "\"{merging}\" would merge them, and \"{appending}\" can only append them"
+            ))
+            .fix(format!(
+                "set `write_mode: append`, which lands each change as a row in both; or give \
+                 \"{appending}\" a pipeline of its own"
+            )))
+    }
+
+    /// The name of the first such sink among several.
+    fn sink_that(&self, is_so: impl Fn(SinkCapabilities) -> bool) -> Option<String> {
+        let (id, _) = self.sinks_for_rows().find(|(_, sink)| is_so(sink.capabilities()))?;
+        self.name_among_sinks(&id)
     }
 
     /// Whether the namespace's changes land as plain rows, each with its operation.
@@ -182,8 +208,17 @@ impl Pipeline {
                 true => "append, which lands each change as a row",
                 false => "append, replace or replace_file",
             };
-            Error::config(format!("write_mode: {mode} needs a SQL or Iceberg sink"))
-                .fix(format!("use one such as Postgres, or write_mode: {others}"))
+            let error = Error::config(format!("write_mode: {mode} needs a SQL or Iceberg sink"));
+            match self.sink_that(|sink| !sink.write_modes.contains(&WriteModeName::Merge)) {
+                Some(name) => error
+                    .cause(format!(
+                        "all sinks of a pipeline share it, and \"{name}\" only keeps files"
+                    ))
+                    .fix(format!(
+                        "give \"{name}\" a pipeline of its own, or use write_mode: {others}"
+                    )),
+                None => error.fix(format!("use one such as Postgres, or write_mode: {others}")),
+            }
         } else if source.has_changes && modes.any(replaces) {
             Error::config("changes cannot replace a table's rows")
                 .cause("after the first copy, the source brings only the rows that have changed")

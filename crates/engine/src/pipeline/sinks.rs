@@ -1,7 +1,7 @@
 //! A pipeline's sinks, by the ids that the log has for them.
 
 use skippr_connector::{History, LoadId, Partitioning, Sink, WriteMode};
-use skippr_error::shell_word;
+use skippr_error::{Error, shell_word};
 use skippr_wal::{QueueId, SinkId, State, TableQueue};
 
 use super::Pipeline;
@@ -9,8 +9,59 @@ use super::Pipeline;
 impl Pipeline {
     /// Every sink that the pipeline has or lacks. One that it lacks may still have had rows.
     pub(crate) fn sink_ids(&self) -> impl Iterator<Item = SinkId> {
-        let further = self.further_sinks.keys().cloned().map(SinkId::Further);
-        [SinkId::First].into_iter().chain(further).chain([SinkId::DeadLetters])
+        self.row_sink_ids().chain([SinkId::DeadLetters])
+    }
+
+    /// Has [`SinkId::First`] even with no sink, since the rows then stay in that one's queues.
+    pub(crate) fn row_sink_ids(&self) -> impl Iterator<Item = SinkId> {
+        [SinkId::First].into_iter().chain(self.further_sinks.keys().cloned().map(SinkId::Further))
+    }
+
+    /// One queue for each of [`Pipeline::row_sink_ids`].
+    pub(crate) fn queue_ids(&self, namespace: &str) -> impl Iterator<Item = QueueId> {
+        self.row_sink_ids().map(move |sink| QueueId::of_rows(namespace, &sink))
+    }
+
+    pub(crate) fn has_several_sinks(&self) -> bool {
+        !self.further_sinks.is_empty()
+    }
+
+    pub(crate) fn sink_name<'a>(&'a self, id: &'a SinkId) -> &'a str {
+        match id {
+            SinkId::First => &self.sink_name,
+            SinkId::Further(name) => name,
+            SinkId::DeadLetters => "",
+        }
+    }
+
+    /// The name of a sink for rows, if there are others that it must be told from.
+    pub(crate) fn name_among_sinks(&self, id: &SinkId) -> Option<String> {
+        (self.has_several_sinks() && *id != SinkId::DeadLetters).then(|| self.sink_name(id).into())
+    }
+
+    /// The error, with the name of the sink that it is about if there are several.
+    pub(crate) fn blame(&self, id: &SinkId, error: Error) -> Error {
+        match self.name_among_sinks(id) {
+            Some(name) => Error { what: format!("sink \"{name}\": {}", error.what), ..error },
+            None => error,
+        }
+    }
+
+    /// What `doctor` and `status` call a sink.
+    pub(crate) fn subject_of_checks(&self, id: &SinkId) -> String {
+        match self.name_among_sinks(id) {
+            Some(sink) => format!("{} sink \"{sink}\"", self.name),
+            None => format!("{} sink", self.name),
+        }
+    }
+
+    /// A queue's namespace for a message, with its sink if there are several.
+    pub(crate) fn table_in_sink(&self, id: &QueueId) -> String {
+        let namespace = id.namespace().unwrap_or("dead letters");
+        match id.sink().and_then(|sink| self.name_among_sinks(&sink)) {
+            Some(sink) => format!("{namespace} in sink \"{sink}\""),
+            None => namespace.into(),
+        }
     }
 
     pub(crate) fn sink_for(&self, id: &SinkId) -> Option<&dyn Sink> {
@@ -31,8 +82,7 @@ impl Pipeline {
     }
 
     pub(crate) fn sinks_for_rows(&self) -> impl Iterator<Item = (SinkId, &dyn Sink)> {
-        let ids = self.sink_ids().filter(|id| *id != SinkId::DeadLetters);
-        ids.filter_map(|id| self.sink_for(&id).map(|sink| (id, sink)))
+        self.row_sink_ids().filter_map(|id| self.sink_for(&id).map(|sink| (id, sink)))
     }
 
     /// Where a sink's rows go, as the log records it.

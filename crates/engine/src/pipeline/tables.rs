@@ -5,7 +5,7 @@
 use skippr_config::PipelineOptions;
 use skippr_error::{Error, Result};
 use skippr_schema::names::{normalize, stem};
-use skippr_wal::{Location, Namespace, State, TableId, TableQueue};
+use skippr_wal::{Location, Namespace, QueueId, SinkId, State, TableId, TableQueue};
 
 use super::Pipeline;
 
@@ -71,10 +71,25 @@ impl Pipeline {
         (state.namespaces.get(namespace)?.location != location).then_some(location)
     }
 
+    /// The sinks in which `new` is the same place as `old`, since they make no folders by partition.
+    pub(crate) fn unmoved_sinks(&self, old: &Location, new: &Location) -> Vec<SinkId> {
+        let is_unmoved = |id: &SinkId| {
+            old.table == new.table
+                && self.sink_for(id).is_some_and(|sink| !sink.capabilities().has_partitions)
+        };
+        self.row_sink_ids().filter(is_unmoved).collect()
+    }
+
     /// Fails if rows of a namespace have landed elsewhere than the config says.
     pub(crate) fn check_locations(&self, state: &State) -> Result<()> {
         for (name, saved) in state.namespaces.iter().filter(|(_, saved)| has_landed(saved)) {
             let Some(new) = self.new_location(name, state) else { continue };
+            let unmoved = self.unmoved_sinks(&saved.location, &new);
+            let moved = self.row_sink_ids().filter(|id| !unmoved.contains(id));
+            let mut moved = moved.filter_map(|id| state.queue(&QueueId::of_rows(name, &id)));
+            if !moved.any(TableQueue::has_reached_a_sink) {
+                continue;
+            }
             let [earlier, now] = [&saved.location, &new].map(|Location { table, partitions }| {
                 let by = partitions.as_ref().map(|keys| format!(" by {keys}")).unwrap_or_default();
                 format!("{}{by}", table.as_ref().unwrap_or(name))

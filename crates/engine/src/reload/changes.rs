@@ -4,12 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use skippr_connector::Input;
-use skippr_error::{ErrorKind, Result};
+use skippr_connector::{Deletes, Input, WriteMode};
+use skippr_error::{ErrorKind, Result, shell_word, some_of};
 use skippr_schema::Schema;
-use skippr_wal::{Change, CheckpointUpdate, Replaced, State, TableId};
+use skippr_wal::{Change, CheckpointUpdate, Gap, Replaced, State, TableId};
 
-use super::plan::{Plan, Table, some_of};
+use super::plan::{Plan, Table, missing_inputs};
 use super::reading::Reading;
 use super::{Reload, ReloadSummary};
 use crate::committer::Staging;
@@ -38,19 +38,27 @@ impl Reload<'_> {
             ..ReloadSummary::default()
         };
         let mut changes = Vec::from_iter(privacy::before_commit(pipeline, state, &reading.tally)?);
-        let mut dropped = BTreeSet::new();
+        let (mut dropped, mut closed_gaps) = (BTreeSet::new(), Vec::new());
         for (name, plan) in plans {
-            let is_waiting =
-                pipeline.undelivered(state).any(|(id, _)| id.namespace() == Some(name));
+            let tables = self.tables(name, state, reading);
+            let is_waiting = pipeline.undelivered(state).any(|(id, queue)| {
+                id.namespace() == Some(name) && pipeline.open_gap(&id, queue).is_none()
+            });
             if is_waiting && !matches!(plan, Plan::ReplaceAll { .. }) {
                 backlog.clone()?;
             }
+            changes
+                .extend(tables.iter().filter_map(|table| self.without_early_changes(table, plan)));
             changes.extend(self.changes_to_table(name, plan, state, reading, staging)?);
             if let Plan::ReplaceAll { rows } | Plan::ReplaceInputs { rows, .. } = plan {
                 summary.rows_removed += rows;
             }
-            let table = self.table(name, state, reading);
-            let missing = table.iter().flat_map(Table::missing_inputs).collect::<Vec<_>>();
+            let missing = missing_inputs(&tables);
+            if !matches!(plan, Plan::ReplaceAll { .. }) {
+                closed_gaps
+                    .extend(tables.iter().filter_map(|it| self.close_gap(it, plan, &tables)));
+                tables.first().into_iter().for_each(|table| self.warn_of_moved_inputs(table, plan));
+            }
             if self.options.drop_missing && !matches!(plan, Plan::Merge) {
                 if !missing.is_empty() {
                     let missing = some_of(&missing);
@@ -99,13 +107,73 @@ impl Reload<'_> {
         after.rehearse(&changes)?;
         let is_cut = |name: &str| matches!(plans.get(name), Some(Plan::ReplaceInputs { .. }));
         for (id, _) in after.queues().filter(|(id, _)| id.namespace().is_some_and(is_cut)) {
-            let table = id.namespace().and_then(|name| self.table(name, state, reading));
+            let tables = self.tables(id.namespace().unwrap_or_default(), state, reading);
+            let table = tables.iter().find(|table| table.id == id);
             changes.extend(fold(pipeline, &after, &id, staging).map_err(|error| match table {
                 Some(table) if error.kind == ErrorKind::Data => error.fix(table.way_on()),
                 _ => error,
             })?);
         }
+        // They come last, since a fold goes by the gap.
+        changes.extend(closed_gaps);
         Ok((changes, summary))
+    }
+
+    /// A new sink's table starts with the copy, since it lacks the rows that earlier changes are to.
+    fn without_early_changes(&self, table: &Table, plan: &Plan) -> Option<Change> {
+        let old: Vec<String> = table.queue.segments.iter().map(|it| it.name.clone()).collect();
+        let starts_anew = matches!(plan, Plan::Merge)
+            && self.pipeline.source.capabilities().has_changes
+            && table.queue.awaits_first_load();
+        (starts_anew && !old.is_empty()).then(|| Change::Rewrite {
+            queue: table.id.clone(),
+            old,
+            new: Vec::new(),
+        })
+    }
+
+    /// A sink that has missed rows is given all that the source still has, if all of that is read.
+    fn close_gap(&self, table: &Table, plan: &Plan, in_sinks: &[Table]) -> Option<Change> {
+        table.queue.gap.filter(|_| self.is_all_chosen(table.name, table.state))?;
+        let source = self.pipeline.source.capabilities();
+        let is_lacking = |input: &&str| !table.origins.inputs.contains_key(*input);
+        let lacking: Vec<&str> = missing_inputs(in_sinks).into_iter().filter(is_lacking).collect();
+        let keeps_past = match self.pipeline.modes.of(table.name) {
+            WriteMode::Merge { deletes, keeps_history, .. } if !source.has_named_inputs => {
+                keeps_history || deletes != Deletes::Apply
+            }
+            _ => source.has_changes && !matches!(plan, Plan::Merge),
+        };
+        let lost = match &lacking[..] {
+            [] if keeps_past => Some("earlier versions of rows, and deleted rows,".into()),
+            [] => None,
+            inputs => Some(format!("the rows of {},", some_of(inputs))),
+        };
+        if let Some(lost) = &lost {
+            let table = self.pipeline.table_in_sink(&table.id);
+            self.reporter
+                .warn(format!("{table} goes on without {lost} which the source no longer has"));
+        }
+        Some(Change::SetGap { queue: table.id.clone(), gap: lost.map(|_| Gap::Accepted) })
+    }
+
+    /// A merge removes no row, not even of an input that the config has given another namespace.
+    fn warn_of_moved_inputs(&self, table: &Table, plan: &Plan) {
+        let has_moved = |input: &&str| {
+            table.reading.inputs.get(*input).is_some_and(|read| read.namespace != table.name)
+        };
+        let moved: Vec<&str> =
+            table.origins.inputs.keys().map(String::as_str).filter(has_moved).collect();
+        if matches!(plan, Plan::Merge) && !self.pipeline.sorts_records() && !moved.is_empty() {
+            self.reporter.warn(format!(
+                "{} keeps its rows of {}, which now go to another namespace too; `skipprd reload -p {} \
+                 --namespace {} --drop-missing` removes them",
+                table.name,
+                some_of(&moved),
+                self.pipeline.name,
+                shell_word(table.name)
+            ));
+        }
     }
 
     fn changes_to_table(

@@ -10,7 +10,7 @@ use skippr_columnar::print::Printer;
 use skippr_connector::{lineage, read_segments};
 use skippr_error::{Error, Result};
 use skippr_schema::{Field, Schema, Type, retyped};
-use skippr_wal::{Segment, TableId};
+use skippr_wal::{QueueId, Segment};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::Reload;
@@ -20,28 +20,29 @@ use crate::read::Dataset;
 impl Reload<'_> {
     fn each_landed(
         &self,
-        namespace: &str,
+        id: &QueueId,
         mut take: impl FnMut(RecordBatch) -> Result<()>,
     ) -> Result<()> {
         let dataset = Dataset::open(self.pipeline)?;
-        let mut rows = dataset.rows(&TableId::Rows(namespace.into()), &self.silent)?;
+        let mut rows = dataset.rows_in(id, &self.silent)?;
         rows.batches.try_for_each(|batch| take(batch?))
     }
 
     /// How many rows the table has, whoever has put them there.
-    pub(super) fn count_landed(&self, namespace: &str) -> Result<u64> {
+    pub(super) fn count_landed(&self, id: &QueueId) -> Result<u64> {
         let dataset = Dataset::open(self.pipeline)?;
-        dataset.rows(&TableId::Rows(namespace.into()), &self.silent).map(|rows| rows.total)
+        dataset.rows_in(id, &self.silent).map(|rows| rows.total)
     }
 
     /// How many rows of the table have no partner among `new_rows`. They are compared by the columns
     /// that the reload leaves as they were, and each new row is the partner of one at most.
     pub(super) fn count_unmatched(
         &self,
-        namespace: &str,
+        id: &QueueId,
         [old, new]: [&Schema; 2],
         new_rows: &[Segment],
     ) -> Result<u64> {
+        let namespace = id.namespace().unwrap_or_default();
         let siblings = |schema: &Schema, name: &String| -> Vec<String> {
             let all = schema.fields.iter().filter(|other| other.sibling_of.as_ref() == Some(name));
             all.map(|sibling| sibling.name.clone()).collect()
@@ -69,7 +70,7 @@ impl Reload<'_> {
             row_hashes(&batch?, &columns)?.for_each(|hash| *partners.entry(hash).or_default() += 1);
         }
         let lost = self.columns_that_source_has_lost(namespace, old, new);
-        self.each_landed(namespace, |batch| {
+        self.each_landed(id, |batch| {
             let lost: Vec<_> = lost.iter().filter_map(|name| batch.column_by_name(name)).collect();
             for (row, hash) in row_hashes(&batch, &columns)?.enumerate() {
                 let is_whole = lost.iter().all(|values| values.is_null(row));
@@ -105,9 +106,9 @@ impl Reload<'_> {
     }
 
     /// How many rows of the table name each input in their lineage.
-    pub(super) fn count_by_lineage(&self, namespace: &str) -> Result<HashMap<String, u64>> {
+    pub(super) fn count_by_lineage(&self, id: &QueueId) -> Result<HashMap<String, u64>> {
         let mut counts = HashMap::new();
-        self.each_landed(namespace, |batch| {
+        self.each_landed(id, |batch| {
             let names = batch
                 .column_by_name(lineage::SOURCE)
                 .and_then(|names| names.as_string_opt::<i32>());
@@ -125,12 +126,13 @@ impl Reload<'_> {
     /// Whether a key column has gained or lost its hashing, or has another key for it.
     pub(super) fn is_hashed_otherwise(
         &self,
-        namespace: &str,
+        id: &QueueId,
         column: &str,
         old: &Schema,
         new_rows: &[Segment],
     ) -> Result<bool> {
-        let is_hashed = self.pipeline.transforms.of(namespace).hashes(column);
+        let is_hashed =
+            self.pipeline.transforms.of(id.namespace().unwrap_or_default()).hashes(column);
         let Some(field) = old.fields.iter().find(|field| field.name == column && field.loaded)
         else {
             return Ok(false);
@@ -139,7 +141,7 @@ impl Reload<'_> {
             return Ok(is_hashed);
         }
         let (mut hashes, mut has_plain_keys) = (HashSet::new(), false);
-        self.each_landed(namespace, |batch| {
+        self.each_landed(id, |batch| {
             for key in batch[column].as_string::<i32>().iter().flatten() {
                 has_plain_keys |= !is_hash(key);
                 hashes.extend(is_hash(key).then(|| xxh3_64(key.as_bytes())));

@@ -14,19 +14,19 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use serde::Serialize;
 use skippr_connector::{Reread, WriteMode};
-use skippr_error::{Error, Result};
+use skippr_error::{Error, Result, some_of};
 use skippr_schema::Type;
-use skippr_wal::State;
+use skippr_wal::{QueueId, State};
 
 use crate::commit::{report_evolution, warn_of_new_columns};
 use crate::committer::{Committer, Staging};
-use crate::delivery::flush_for;
+use crate::delivery::{claim, flush_for};
 use crate::events::Reporter;
 use crate::options::SyncOptions;
 use crate::pipeline::Pipeline;
 use crate::{exposure, privacy};
 pub(crate) use plan::Origins;
-use plan::{Plan, Table, some_of};
+use plan::{Plan, Table, missing_inputs};
 use reading::{Reading, reopened};
 pub use scope::ReloadScope;
 pub(crate) use source_types::{NewTypes, follow_source_types};
@@ -64,7 +64,7 @@ pub fn reload(
             .cause("only files, buckets and database tables can")
             .fix("correct types with `skipprd metadata apply`, and rejected records with `skipprd deadletters retry`"));
     }
-    let committer = Committer::claim(&pipeline.storage, &pipeline.name)?;
+    let committer = claim(pipeline, &options.sync, reporter)?;
     let reloaded = Reload::new(pipeline, options, reporter, &committer).run(confirm);
     let tidied = committer.tidy().and_then(|()| committer.write_state_copy());
     reloaded.and_then(|summary| tidied.map(|()| summary)).map_err(|error| pipeline.redact(error))
@@ -206,14 +206,19 @@ impl<'a> Reload<'a> {
                 && self.takes_copy_for_all(name)
                 && !self.pipeline.rules(name, true).contract;
         }
-        let origins = Origins::of(&state.namespaces[name].rows);
-        let is_all_chosen = self.is_whole(name)
-            || (origins.unknown_rows == 0
-                && !origins.inputs.is_empty()
-                && origins.inputs.keys().all(|input| self.covers(input, name)));
         let is_merged = matches!(self.pipeline.modes.of(name), WriteMode::Merge { .. })
             && !(self.options.drop_missing && self.is_whole(name));
-        is_all_chosen && !is_merged && !self.pipeline.rules(name, true).contract
+        self.is_all_chosen(name, state) && !is_merged && !self.pipeline.rules(name, true).contract
+    }
+
+    /// Whether every row of the table, in any sink, is of an input that is to be read.
+    fn is_all_chosen(&self, name: &str, state: &State) -> bool {
+        let each: Vec<Origins> = state.namespaces[name].queues().map(Origins::of).collect();
+        let mut inputs = each.iter().flat_map(|origins| origins.inputs.keys()).peekable();
+        self.is_whole(name)
+            || (each.iter().all(|origins| origins.unknown_rows == 0)
+                && inputs.peek().is_some()
+                && inputs.all(|input| self.covers(input, name)))
     }
 
     fn starting_state(&self, state: &State, start: &Start) -> State {
@@ -242,8 +247,8 @@ impl<'a> Reload<'a> {
         let is_merged =
             |name: &str| matches!(self.pipeline.modes.of(name), WriteMode::Merge { .. });
         let merged = state.namespaces.iter().filter(|(name, _)| is_merged(name));
-        let mut inputs: Vec<_> =
-            merged.flat_map(|(_, saved)| Origins::of(&saved.rows).inputs).collect();
+        let fullest = merged.filter_map(|(_, saved)| saved.queues().min_by_key(|queue| queue.gap));
+        let mut inputs: Vec<_> = fullest.flat_map(|queue| Origins::of(queue).inputs).collect();
         inputs.sort_by_key(|(_, origin)| origin.last);
         let ranks: HashMap<_, _> = inputs.into_iter().map(|(name, _)| name).zip(0..).collect();
         let (scope, is_all) = (self.options.scope.clone(), self.is_whole(""));
@@ -255,20 +260,25 @@ impl<'a> Reload<'a> {
         }
     }
 
-    fn table<'t>(
+    /// The table in each of its sinks. There is none for a namespace that is new.
+    fn tables<'t>(
         &'t self,
         name: &'t str,
         state: &'t State,
         reading: &'t Reading,
-    ) -> Option<Table<'t>> {
-        let saved = state.namespaces.get(name)?;
-        Some(Table { reload: self, name, saved, origins: Origins::of(&saved.rows), state, reading })
+    ) -> Vec<Table<'t>> {
+        let table = |id: QueueId| {
+            let (saved, queue) = (state.namespaces.get(name)?, state.queue(&id)?);
+            let origins = Origins::of(queue);
+            Some(Table { reload: self, name, saved, id, queue, origins, state, reading })
+        };
+        self.pipeline.queue_ids(name).filter_map(table).collect()
     }
 
     fn plans(&self, state: &State, reading: &Reading) -> Result<BTreeMap<String, Plan>> {
         let tables: Vec<_> =
-            state.namespaces.keys().filter_map(|name| self.table(name, state, reading)).collect();
-        let missing: Vec<&str> = tables.iter().flat_map(Table::missing_inputs).collect();
+            state.namespaces.keys().flat_map(|name| self.tables(name, state, reading)).collect();
+        let missing = missing_inputs(&tables);
         if reading.inputs.is_empty() && (missing.is_empty() || !self.options.drop_missing) {
             return Err(self.nothing_read(&missing, state));
         }
@@ -280,9 +290,10 @@ impl<'a> Reload<'a> {
                 .cause(format!("the first is {first}"))
                 .fix("correct the input or the config"));
         }
-        let affected = tables.iter().filter(|table| table.is_affected());
-        let mut plans: BTreeMap<_, _> = affected
-            .map(|table| Ok((table.name.to_owned(), table.plan()?)))
+        let by_name = tables.chunk_by(|one, other| one.name == other.name);
+        let mut plans: BTreeMap<_, _> = by_name
+            .filter(|in_sinks| in_sinks.iter().any(Table::is_affected))
+            .map(|in_sinks| Ok((in_sinks[0].name.to_owned(), Plan::for_all(in_sinks)?)))
             .collect::<Result<_>>()?;
         // Today's config may send records to a namespace that is new.
         for name in reading.schemas.keys() {

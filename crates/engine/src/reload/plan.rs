@@ -1,21 +1,19 @@
 //! Decides what the rows that were read again do to one table, so that no other row is lost.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use skippr_connector::{Input, WriteMode};
-use skippr_error::{Error, Result, shell_word};
+use skippr_error::{Error, Result, shell_word, some_of};
 use skippr_wal::Placement::{Among, Run};
 use skippr_wal::{
-    FORGOTTEN_INPUT, MIXED_INPUTS, Namespace, QueueId, REPLACED_INPUT, State, TableId, TableQueue,
-    UNPLACED_INPUTS,
+    FORGOTTEN_INPUT, Gap, MIXED_INPUTS, Namespace, QueueId, REPLACED_INPUT, SinkId, State,
+    TableQueue, UNPLACED_INPUTS,
 };
 
 use super::Reload;
 use super::reading::Reading;
-
-const MAX_NAMES: usize = 3;
 
 pub(super) enum Plan {
     /// The new rows take the place of all this many.
@@ -24,6 +22,43 @@ pub(super) enum Plan {
     ReplaceInputs { inputs: Vec<String>, rows: u64 },
     /// They are merged by key, and no row goes.
     Merge,
+}
+
+impl Plan {
+    /// The one plan that loses no row in any of a table's sinks, which may differ in what they hold.
+    pub fn for_all(in_sinks: &[Table]) -> Result<Self> {
+        let plan_each = |plan: &dyn Fn(&Table) -> Result<Self>| -> Result<Vec<Self>> {
+            let blamed = |table: &Table| {
+                let sink = table.id.sink().unwrap_or(SinkId::First);
+                plan(table).map_err(|error| table.reload.pipeline.blame(&sink, error))
+            };
+            in_sinks.iter().map(blamed).collect()
+        };
+        let mut plans = plan_each(&|table| table.plan())?;
+        let is_of_all = |plan: &Self| matches!(plan, Self::ReplaceAll { .. });
+        if plans.iter().any(is_of_all) && !plans.iter().all(is_of_all) {
+            plans = plan_each(&|table| table.replace_inputs(None))?;
+        }
+        let join = |all, one| match (all, one) {
+            (Self::ReplaceAll { rows }, Self::ReplaceAll { rows: other }) => {
+                Self::ReplaceAll { rows: rows.max(other) }
+            }
+            (
+                Self::ReplaceInputs { inputs, rows },
+                Self::ReplaceInputs { inputs: more, rows: other },
+            ) => {
+                let inputs = BTreeSet::from_iter(inputs.into_iter().chain(more));
+                Self::ReplaceInputs { inputs: inputs.into_iter().collect(), rows: rows.max(other) }
+            }
+            (all, _) => all,
+        };
+        Ok(plans.into_iter().reduce(join).unwrap_or(Self::Merge))
+    }
+}
+
+/// The chosen inputs that have rows in any of these, and that the source no longer has.
+pub(super) fn missing_inputs<'t>(tables: &'t [Table]) -> Vec<&'t str> {
+    BTreeSet::from_iter(tables.iter().flat_map(Table::missing_inputs)).into_iter().collect()
 }
 
 /// Which inputs a table's rows are from, as far as the log knows.
@@ -82,11 +117,13 @@ impl Origins {
     }
 }
 
-/// One table, with what the reload has read.
+/// One table in one sink, with what the reload has read.
 pub(super) struct Table<'a> {
     pub reload: &'a Reload<'a>,
     pub name: &'a str,
     pub saved: &'a Namespace,
+    pub id: QueueId,
+    pub queue: &'a TableQueue,
     pub origins: Origins,
     pub state: &'a State,
     pub reading: &'a Reading,
@@ -145,7 +182,7 @@ impl Table<'_> {
             .fix(self.way_on())
     }
 
-    pub fn plan(&self) -> Result<Plan> {
+    fn plan(&self) -> Result<Plan> {
         let (pipeline, options) = (self.reload.pipeline, self.reload.options);
         let is_whole = self.reload.is_whole(self.name);
         match pipeline.modes.of(self.name) {
@@ -169,23 +206,18 @@ impl Table<'_> {
     }
 
     fn check_deletion(&self, is_of_all_rows: bool) -> Result<()> {
-        let (pipeline, table) = (self.reload.pipeline, TableId::Rows(self.name.into()));
-        let mut queues = self.state.queues().filter(|(id, _)| id.table == table);
-        queues.try_for_each(|(id, _)| {
-            let history = pipeline.history(self.state, &id);
-            pipeline
-                .sink_of(&id)
-                .map_or(Ok(()), |sink| sink.check_deletion(&history, is_of_all_rows))
-        })
+        let pipeline = self.reload.pipeline;
+        let Some(sink) = pipeline.sink_of(&self.id) else { return Ok(()) };
+        sink.check_deletion(&pipeline.history(self.state, &self.id), is_of_all_rows)
     }
 
     fn replace_all(&self) -> Result<Plan> {
         self.check_deletion(true)?;
-        Ok(Plan::ReplaceAll { rows: self.reload.count_landed(self.name)? })
+        Ok(Plan::ReplaceAll { rows: self.reload.count_landed(&self.id)? })
     }
 
     fn replace_unless_shrunk(&self) -> Result<Plan> {
-        let (pipeline, old) = (self.reload.pipeline, self.reload.count_landed(self.name)?);
+        let (pipeline, old) = (self.reload.pipeline, self.reload.count_landed(&self.id)?);
         let is_believed = pipeline.allows_shrink() || pipeline.source.capabilities().is_consistent;
         if self.new_rows() * 2 < old && !is_believed {
             let new = self.new_rows();
@@ -217,27 +249,37 @@ impl Table<'_> {
 
     fn replace_what_was_read(&self) -> Result<Plan> {
         let (reload, origins) = (self.reload, &self.origins);
-        let (replaced, others): (Vec<_>, Vec<_>) =
-            origins.inputs.iter().partition(|(input, _)| self.is_replaced(input));
-        let untracked = self.untracked_input();
         let is_of_files = reload.pipeline.source.capabilities().has_named_inputs;
         let mut unmatched = None;
-        if others.is_empty() {
+        if origins.inputs.keys().all(|input| self.is_replaced(input)) {
             // A file's checkpoint shows that it still has its rows. A table's cannot.
             let is_vouched_for = is_of_files
-                && untracked.is_none()
+                && self.untracked_input().is_none()
                 && origins.unknown_rows == 0
-                && reload.count_landed(self.name)? <= self.saved.rows.rows();
+                && reload.count_landed(&self.id)? <= self.queue.rows();
             if is_vouched_for || *unmatched.insert(self.count_unmatched()?) == 0 {
                 return self.replace_all();
             }
         }
-        if !is_of_files || untracked.is_some() {
+        self.replace_inputs(unmatched)
+    }
+
+    /// `unmatched` is how many of its rows the source no longer gives, if they have been counted.
+    fn replace_inputs(&self, unmatched: Option<u64>) -> Result<Plan> {
+        let replaced: Vec<_> =
+            self.origins.inputs.iter().filter(|(input, _)| self.is_replaced(input)).collect();
+        let untracked = self.untracked_input();
+        if self.queue.gap == Some(Gap::Open) && !self.queue.awaits_first_load() {
+            let cause =
+                "this sink has been out of the pipeline, and can only be given all rows anew";
+            return Err(self.refusal(cause.into()));
+        }
+        if !self.reload.pipeline.source.capabilities().has_named_inputs || untracked.is_some() {
             return Err(self.refusal(match (unmatched, untracked) {
                 (None, Some(input)) => format!("the log cannot tell which rows came from {input}"),
                 (unmatched, _) => format!(
                     "the source no longer gives {} of the table's rows{}, which would be lost",
-                    unmatched.unwrap_or(self.saved.rows.rows()),
+                    unmatched.unwrap_or(self.queue.rows()),
                     self.lost_columns_remark()
                 ),
             }));
@@ -264,16 +306,17 @@ impl Table<'_> {
     fn count_unmatched(&self) -> Result<u64> {
         let (old, new) = (&self.saved.schema, self.reading.schemas.get(self.name));
         let rows = self.reading.rows_of(self.name);
-        self.reload.count_unmatched(self.name, [old, new.unwrap_or(old)], rows)
+        self.reload.count_unmatched(&self.id, [old, new.unwrap_or(old)], rows)
     }
 
     /// A SQL sink finds an input's rows by their lineage, which must agree with the log.
     fn require_lineage(&self, replaced: &[(&String, &Origin)]) -> Result<()> {
-        let sink = self.reload.pipeline.sink_of(&QueueId::from(TableId::Rows(self.name.into())));
+        let sink =
+            self.reload.pipeline.sink_of(&self.id).filter(|_| !self.queue.awaits_first_load());
         if replaced.is_empty() || sink.is_none_or(|sink| !sink.capabilities().has_ledger) {
             return Ok(());
         }
-        let counts = self.reload.count_by_lineage(self.name)?;
+        let counts = self.reload.count_by_lineage(&self.id)?;
         let count = |input: &str| counts.get(input).copied().unwrap_or(0);
         let Some((input, origin)) =
             replaced.iter().find(|(input, origin)| count(input) != origin.rows)
@@ -296,7 +339,7 @@ impl Table<'_> {
     fn merge(&self, primary_key: &[String], order_by: &[String]) -> Result<Plan> {
         for column in primary_key {
             let new_rows = self.reading.rows_of(self.name);
-            if self.reload.is_hashed_otherwise(self.name, column, &self.saved.schema, new_rows)? {
+            if self.reload.is_hashed_otherwise(&self.id, column, &self.saved.schema, new_rows)? {
                 return Err(self.refusal(format!(
                     "its key \"{column}\" is not hashed as it was, so no row would match its old one"
                 )));
@@ -333,14 +376,5 @@ impl Table<'_> {
             oldest = oldest.into_iter().chain(read(name).map(|_| origin.first)).min();
         }
         (!later.is_empty()).then(|| some_of(&later))
-    }
-}
-
-/// The first few of `names`, for a message.
-pub(super) fn some_of(names: &[&str]) -> String {
-    let shown = names[..names.len().min(MAX_NAMES)].join(", ");
-    match names.len().saturating_sub(MAX_NAMES) {
-        0 => shown,
-        more => format!("{shown} and {more} more"),
     }
 }

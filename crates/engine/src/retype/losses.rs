@@ -7,9 +7,10 @@ use arrow_array::cast::AsArray;
 use skippr_columnar::arrow::{self, conform};
 use skippr_columnar::cast::LostValue;
 use skippr_columnar::print::Printer;
+use skippr_connector::Batches;
 use skippr_error::Result;
 use skippr_schema::{Field, Reading, Schema, Side, Type, retyped};
-use skippr_wal::{TableId, TableQueue};
+use skippr_wal::TableQueue;
 
 use super::Retyping;
 use crate::delivery::flush_for;
@@ -104,7 +105,28 @@ impl Retyping<'_> {
 
     fn check_rows(&self, checks: &[Check], losses: &mut Vec<Loss>) -> Result<()> {
         let (dataset, mut budget) = (Dataset::open(self.pipeline)?, MAX_ROWS_FOR_EXAMPLES);
-        for batch in dataset.rows(&TableId::Rows(self.namespace.into()), self.reporter)?.batches {
+        // One sink may hold a row that another has refused, so each is read. One that is down
+        // stops its own table later, if it cannot convert a value.
+        let (mut is_checked, mut failure) = (false, Ok(()));
+        for id in self.pipeline.queue_ids(self.namespace) {
+            match dataset.rows_in(&id, self.reporter) {
+                Ok(rows) => {
+                    Self::check_batches(rows.batches, checks, losses, &mut budget)?;
+                    is_checked |= dataset.state.queue(&id).is_some_and(|it| it.gap.is_none());
+                }
+                Err(error) => failure = Err(error),
+            }
+        }
+        if is_checked { Ok(()) } else { failure }
+    }
+
+    fn check_batches(
+        batches: Batches,
+        checks: &[Check],
+        losses: &mut Vec<Loss>,
+        budget: &mut usize,
+    ) -> Result<()> {
+        for batch in batches {
             let batch = batch?;
             for check in checks.iter().filter(|check| !check.passes(&batch)) {
                 let column = &check.new.fields[0].name;
@@ -112,7 +134,7 @@ impl Retyping<'_> {
                     losses.push(Loss { column: column.clone(), examples: Vec::new() });
                 }
                 for loss in losses.iter_mut().filter(|loss| loss.column == *column) {
-                    check.add_examples(&batch, &mut loss.examples, &mut budget);
+                    check.add_examples(&batch, &mut loss.examples, budget);
                 }
             }
         }

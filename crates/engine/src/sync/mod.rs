@@ -13,7 +13,7 @@ use skippr_error::{Error, ErrorKind, Result};
 use skippr_wal::{Change, Log, QueueId};
 
 use crate::committer::Committer;
-use crate::delivery::{Delivery, Workers};
+use crate::delivery::{Delivery, Workers, claim};
 use crate::events::{Event, Metrics, Reporter, SyncSummary};
 use crate::fold;
 use crate::options::SyncOptions;
@@ -47,7 +47,7 @@ fn claim_and_run(
     options: &SyncOptions,
     reporter: &Reporter,
 ) -> Result<SyncSummary> {
-    let committer = Committer::claim(&pipeline.storage, &pipeline.name)?;
+    let committer = claim(pipeline, options, reporter)?;
     let life = pipeline.storage.show_life()?;
     committer.commit(vec![Change::StartRun(life.run.clone())])?;
     let (workers, now) =

@@ -1,13 +1,14 @@
 //! What a run tells of itself: failures, metrics, the summary, and the record in the log.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use skippr_connector::{Lifetime, LogView};
 use skippr_error::{Error, Result};
-use skippr_wal::{Change, LastRun};
+use skippr_wal::{Change, LastRun, SinkId, TableQueue};
 
 use super::Run;
-use crate::events::{Event, LogLag, Metrics, SyncSummary};
+use crate::events::{Event, LogLag, Metrics, SinkSummary, SyncSummary};
 use crate::tally::IngestCounts;
 
 /// A pass with no end counts as working again once it has gone this long.
@@ -29,11 +30,8 @@ impl Run<'_, '_> {
             repairs: summary.repairs,
             tombstones: summary.tombstones,
             backlog_rows: summary.undelivered_rows,
-            backlog_bytes: self
-                .pipeline
-                .undelivered(&self.committer.state())
-                .map(|(_, queue)| queue.bytes_in_wal())
-                .sum(),
+            backlog_bytes: self.backlog(TableQueue::bytes_in_wal),
+            sinks: summary.sinks,
             log: self.log_standing.map(|standing| {
                 LogLag::of(standing, self.pipeline.clock.utc(), !self.is_recovering)
             }),
@@ -131,10 +129,14 @@ impl Run<'_, '_> {
     pub(super) fn summary(&self) -> SyncSummary {
         let (mut tally, delivered) = (self.tally.clone(), self.delivery.delivered());
         tally.add(delivered.tally);
+        let of_each_sink = |counts: &BTreeMap<SinkId, u64>| -> Vec<u64> {
+            self.pipeline.row_sink_ids().map(|id| counts.get(&id).copied().unwrap_or(0)).collect()
+        };
+        let refused_rows = of_each_sink(&delivered.refused_rows).into_iter().min().unwrap_or(0);
         SyncSummary {
             ok: self.first_failure().is_none(),
             namespaces_synced: tally.rows.len(),
-            total_rows: tally.rows.values().sum::<u64>().saturating_sub(delivered.refused_rows),
+            total_rows: tally.rows.values().sum::<u64>().saturating_sub(refused_rows),
             dead_letters: tally.dead_letters.values().sum(),
             dead_letters_by_code: tally.dead_letters.clone(),
             repairs: tally.repairs.values().sum(),
@@ -142,13 +144,33 @@ impl Run<'_, '_> {
             guesses_by_kind: tally.guesses.clone(),
             tombstones: tally.tombstones,
             siblings: self.siblings.clone(),
-            delivered_rows: delivered.rows,
-            undelivered_rows: self
-                .pipeline
-                .undelivered(&self.committer.state())
-                .map(|(_, queue)| queue.counted_rows_in_wal())
-                .sum(),
+            delivered_rows: of_each_sink(&delivered.rows).into_iter().max().unwrap_or(0),
+            undelivered_rows: self.backlog(TableQueue::counted_rows_in_wal),
+            sinks: self.sink_summaries(&delivered.rows),
             elapsed_ms: 0,
         }
+    }
+
+    /// The queues of a table share their segments, so only its longest counts.
+    fn backlog(&self, size: fn(&TableQueue) -> u64) -> u64 {
+        let (state, mut longest) = (self.committer.state(), BTreeMap::new());
+        for (id, queue) in self.pipeline.undelivered(&state) {
+            let known = longest.entry(id.table).or_insert(0);
+            *known = size(queue).max(*known);
+        }
+        longest.values().sum()
+    }
+
+    fn sink_summaries(&self, delivered: &BTreeMap<SinkId, u64>) -> Vec<SinkSummary> {
+        let summary = |id: SinkId| {
+            let (sink, ok) =
+                (self.pipeline.name_among_sinks(&id)?, !self.delivery.is_failing_at(&id));
+            let state = self.committer.state();
+            let undelivered_rows =
+                state.queues_at(&id).map(|(_, it)| it.counted_rows_in_wal()).sum();
+            let delivered_rows = delivered.get(&id).copied().unwrap_or(0);
+            Some(SinkSummary { sink, ok, delivered_rows, undelivered_rows })
+        };
+        self.pipeline.row_sink_ids().filter_map(summary).collect()
     }
 }

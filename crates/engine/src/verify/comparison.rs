@@ -8,7 +8,7 @@ use arrow_array::RecordBatch;
 use skippr_connector::ReadMode;
 use skippr_decode::read_back;
 use skippr_error::{Error, Result};
-use skippr_wal::{LogTail, State};
+use skippr_wal::{LogTail, QueueId, State};
 
 use super::conclusion::{Findings, conclude};
 use super::evidence::{Evidence, Whereabouts, Witness};
@@ -89,12 +89,14 @@ impl<'a> Comparison<'a> {
             }
             let columns =
                 sides.source_columns.get(name).filter(|_| !pipeline.has_record_field_path());
+            let id = QueueId::of_rows(name, sides.sink);
+            let Some(queue) = state.queue(&id) else { continue };
             match super::require_comparable(pipeline, name)
-                .and_then(|()| Table::new(pipeline, name, saved, columns))
+                .and_then(|()| Table::new(pipeline, name, saved, (id, queue), columns))
             {
                 Ok(table) => this.subjects.push(Subject {
                     table,
-                    sums: Sums::for_rows(saved.rows.rows()),
+                    sums: Sums::for_rows(queue.rows()),
                     evidence: Evidence::new(pipeline.storage.scratch().path, 0.0),
                     counts: Counts::default(),
                 }),
@@ -266,25 +268,31 @@ impl<'a> Comparison<'a> {
         let subjects = subjects.iter().filter(|subject| subject.differs());
         let subjects: HashMap<_, _> = subjects.map(|it| (it.table.name, it)).collect();
         let (mut places, silent) = (HashSet::new(), Reporter::new(&pipeline.name, |_, _| {}));
-        let totals = trace_letters(pipeline, tail.state(), &silent, &mut |namespace, trace| {
-            match (subjects.get(namespace), trace) {
-                (Some(_), LetterTrace::Record(input, line)) if is_named => {
-                    places.insert((self.numbers.of(input), line));
-                }
-                (Some(subject), LetterTrace::Row(json)) => {
-                    let (line, schema) =
-                        (Cursor::new([json, b"\n"].concat()), &subject.table.saved.schema);
-                    // A row that no longer fits the schema is none of the source's.
-                    for rows in
-                        read_back::json_lines(Box::new(line), schema, schema).map_while(Result::ok)
-                    {
-                        subject.add(Witness::DeadLetter, &rows, Whereabouts::default())?;
+        let totals = trace_letters(
+            pipeline,
+            tail.state(),
+            self.sides.sink,
+            &silent,
+            &mut |namespace, trace| {
+                match (subjects.get(namespace), trace) {
+                    (Some(_), LetterTrace::Record(input, line)) if is_named => {
+                        places.insert((self.numbers.of(input), line));
                     }
+                    (Some(subject), LetterTrace::Row(json)) => {
+                        let (line, schema) =
+                            (Cursor::new([json, b"\n"].concat()), &subject.table.saved.schema);
+                        // A row that no longer fits the schema is none of the source's.
+                        for rows in read_back::json_lines(Box::new(line), schema, schema)
+                            .map_while(Result::ok)
+                        {
+                            subject.add(Witness::DeadLetter, &rows, Whereabouts::default())?;
+                        }
+                    }
+                    _ => {}
                 }
-                _ => {}
-            }
-            Ok(())
-        })?;
+                Ok(())
+            },
+        )?;
         Ok((places, totals))
     }
 }
@@ -295,7 +303,7 @@ fn note_failed_sync(report: &mut NamespaceReport, table: &Table, state: &State) 
     report
         .notes
         .push(format!("what is pending may not land, since the last sync has failed: {error}"));
-    if table.saved.rows.loading > 0 {
+    if table.queue.loading > 0 {
         report.ok = false;
         report.fix = Some("its sink has not taken a load; run a sync, which says why".into());
     }

@@ -30,7 +30,7 @@ pub(super) struct Findings<'a> {
 
 pub(super) fn conclude(subject: &Subject, findings: &Findings) -> Result<Verdict> {
     let (Subject { table, evidence, counts, .. }, pipeline) = (subject, findings.pipeline);
-    let (queue, is_of_files) = (&table.saved.rows, findings.audited.is_some());
+    let (queue, is_of_files) = (table.queue, findings.audited.is_some());
     let inputs = InputAccount::new(queue, findings.audited, findings.names);
     let rejected = counts.rejected.load(Relaxed);
     // A record that cannot land hides its key, of which the sink may have an earlier version.

@@ -1,4 +1,4 @@
-//! `verify`: compares the sink with the source, and with `repair` mends the keys that differ.
+//! `verify`: compares each sink with the source, and with `repair` mends the keys that differ.
 //!
 //! 1. Both sides are read once, and each row's hash is summed into the bucket of its key. If all
 //!    buckets agree, that is all.
@@ -25,10 +25,10 @@ use std::collections::BTreeMap;
 
 use skippr_connector::WriteMode;
 use skippr_error::{Error, ErrorKind, Result};
-use skippr_wal::{Change, State, TableId};
+use skippr_wal::{Change, QueueId, SinkId, State};
 
 use crate::committer::Committer;
-use crate::delivery::flush_for;
+use crate::delivery::{claim, flush_for};
 use crate::events::Reporter;
 use crate::options::SyncOptions;
 use crate::pipeline::Pipeline;
@@ -64,12 +64,20 @@ pub fn verify(
         .cause("only files, buckets and database tables can be compared with a sink")
         .fix("`skipprd status` says whether the sink has lost any load"));
     }
-    let verification = Verification { pipeline, options, reporter };
-    let report = match options.repair {
-        true => verification.repair(confirm),
-        false => verification.compare(false, |_, report, _| Ok(report)),
-    };
-    report.map_err(|error| pipeline.redact(error))
+    let mut all = VerifyReport { ok: true, ..VerifyReport::default() };
+    for sink in pipeline.row_sink_ids() {
+        let verification = Verification { pipeline, options, reporter, sink: &sink };
+        let report = match options.repair {
+            true => verification.repair(confirm),
+            false => verification.compare(false, |_, report, _| Ok(report)),
+        };
+        let mut report = report.map_err(|error| pipeline.redact(error))?;
+        report.namespaces.iter_mut().for_each(|it| it.sink = pipeline.name_among_sinks(&sink));
+        all.namespaces.append(&mut report.namespaces);
+        all = VerifyReport { ok: all.ok && report.ok, namespaces: all.namespaces, ..report };
+    }
+    all.namespaces.sort_by(|one, other| one.namespace.cmp(&other.namespace));
+    Ok(all)
 }
 
 /// Fails for a table that is not meant to hold the source's rows.
@@ -88,7 +96,9 @@ fn require_comparable(pipeline: &Pipeline, name: &str) -> Result<()> {
     Ok(())
 }
 
+/// Of one sink.
 struct Verification<'a> {
+    sink: &'a SinkId,
     pipeline: &'a Pipeline,
     options: &'a VerifyOptions,
     reporter: &'a Reporter<'a>,
@@ -124,15 +134,16 @@ impl Verification<'_> {
         will_repair: bool,
         then: impl Fn(&Sides, VerifyReport, Vec<Patient>) -> Result<T>,
     ) -> Result<T> {
-        let Self { pipeline, options, reporter } = *self;
+        let Self { pipeline, options, reporter, .. } = *self;
         let only = options.namespace.as_deref();
         let attempt = || {
             // The pin comes first, so that every commit and segment after this state stays.
             let _pin = pipeline.storage.pin_segments()?;
             let mut tail = pipeline.storage.tail()?;
-            self.prepare(tail.state())?;
+            let state = pipeline.with_own_sinks(tail.state().clone())?;
+            self.prepare(&state)?;
             let sides =
-                Sides::open(pipeline, reporter, &options.sync.stop, tail.state().clone(), only)?;
+                Sides::open(pipeline, self.sink, reporter, &options.sync.stop, state, only)?;
             let (report, patients) = Comparison::new(&sides, only).run(&mut tail, will_repair)?;
             then(&sides, report, patients)
         };
@@ -155,8 +166,8 @@ impl Verification<'_> {
                 .cause("a repair writes to the log, which has one writer at a time")
                 .fix("stop the sync for the repair; without --repair, verify works meanwhile"));
         }
-        self.prepare(&state)?;
-        let committer = Committer::claim(&pipeline.storage, &pipeline.name)?;
+        self.prepare(&pipeline.with_own_sinks(state)?)?;
+        let committer = claim(pipeline, &self.options.sync, self.reporter)?;
         let repaired = self.repair_with(&committer, confirm);
         let tidied = committer.tidy().and_then(|()| committer.write_state_copy());
         repaired.and_then(|report| tidied.map(|()| report))
@@ -167,20 +178,26 @@ impl Verification<'_> {
         committer: &Committer,
         confirm: &dyn Fn(&RepairPlan) -> Result<bool>,
     ) -> Result<VerifyReport> {
-        let Self { pipeline, options, reporter } = *self;
+        let Self { pipeline, options, reporter, .. } = *self;
         let is_chosen = |name: &str| options.namespace.as_deref().is_none_or(|only| only == name);
-        flush_for(pipeline, &options.sync, reporter, committer, &is_chosen)?;
+        // Among several sinks, the comparison shows a failure to the one that it concerns.
+        let flushed = flush_for(pipeline, &options.sync, reporter, committer, &is_chosen);
+        if !pipeline.has_several_sinks() {
+            flushed?;
+        } else if !self.is_delivered(committer)? {
+            return self.compare(false, |_, report, _| Ok(report));
+        }
         let (report, mended) = self.compare(true, |sides, report, patients| {
             Ok((report, self.mend(sides, patients, committer, confirm)?))
         })?;
         if mended.is_empty() {
             return Ok(report);
         }
-        flush_for(pipeline, &options.sync, reporter, committer, &is_chosen).map_err(|error| {
-            Error {
-                what: format!("the repair is committed, and waits in the WAL: {}", error.what),
-                ..error
-            }
+        let flushed = flush_for(pipeline, &options.sync, reporter, committer, &is_chosen);
+        let is_delivered = pipeline.has_several_sinks() && self.is_delivered(committer)?;
+        if is_delivered { Ok(()) } else { flushed }.map_err(|error| Error {
+            what: format!("the repair is committed, and waits in the WAL: {}", error.what),
+            ..error
         })?;
         let mut report = self.compare(false, |_, report, _| Ok(report))?;
         for namespace in &mut report.namespaces {
@@ -188,6 +205,18 @@ impl Verification<'_> {
                 mended.get(&namespace.namespace).copied().unwrap_or_default();
         }
         Ok(report)
+    }
+
+    /// Whether the sink has taken all rows of the chosen tables, but for those that cannot be compared.
+    fn is_delivered(&self, committer: &Committer) -> Result<bool> {
+        let only = self.options.namespace.as_deref();
+        committer.read(|state| {
+            state.queues_at(self.sink).all(|(id, queue)| {
+                queue.next_load() == 0
+                    || only.is_some_and(|only| id.namespace() != Some(only))
+                    || self.pipeline.open_gap(&id, queue).is_some()
+            })
+        })
     }
 
     /// Returns how many rows it has written and deleted in each namespace.
@@ -204,6 +233,7 @@ impl Verification<'_> {
         for (table, mending) in &patients {
             self.require_no_drift(&state, table.name)?;
             plan.namespaces.push(table.name.into());
+            plan.sink = pipeline.name_among_sinks(self.sink);
             plan.rows_written += mending.rows_to_write();
             plan.rows_deleted += mending.rows_deleted;
         }
@@ -219,18 +249,16 @@ impl Verification<'_> {
             let rows = segments.iter().filter(|segment| !segment.has_changes);
             let written = rows.map(|segment| segment.rows).sum();
             mended.insert(table.name.to_owned(), (written, mending.rows_deleted));
-            let id = || TableId::Rows(table.name.into());
-            changes.extend(
-                segments.into_iter().map(|segment| Change::Append { table: id(), segment }),
-            );
+            let append = |segment| Change::AppendTo { queue: table.id.clone(), segment };
+            changes.extend(segments.into_iter().map(append));
         }
         committer.commit(changes).map(|_| mended)
     }
 
     /// A table that was dropped or restored takes no load until it is reloaded.
     fn require_no_drift(&self, state: &State, name: &str) -> Result<()> {
-        let (pipeline, id) = (self.pipeline, TableId::Rows(name.into()).into());
-        let Some(sink) = &pipeline.sink else { return Ok(()) };
+        let (pipeline, id) = (self.pipeline, QueueId::of_rows(name, self.sink));
+        let Some(sink) = pipeline.sink_of(&id) else { return Ok(()) };
         for inspection in sink.inspect(&[pipeline.history(state, &id)])? {
             if inspection?.drift.is_some() {
                 return Err(Error::state(format!("cannot repair {name}, so nothing was changed"))

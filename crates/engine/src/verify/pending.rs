@@ -31,7 +31,7 @@ pub(super) fn is_read_whole(pipeline: &Pipeline, name: &str) -> bool {
 /// Adds what the WAL held at the start.
 pub(super) fn add_waiting(sides: &Sides, subjects: &[&Subject]) -> Result<()> {
     for subject in subjects.iter().filter(|_| sides.pipeline.sink.is_some()) {
-        let mut segments = subject.table.saved.rows.segments.iter();
+        let mut segments = subject.table.queue.segments.iter();
         segments
             .try_for_each(|segment| add_segment(sides, &sides.dataset.state, subject, segment))?;
     }
@@ -60,6 +60,7 @@ pub(super) fn add_later(
             | Change::OpenGeneration { table: TableId::Rows(name), segment } => {
                 Some(segment).filter(|_| name == table.name)
             }
+            Change::AppendTo { queue, segment } => Some(segment).filter(|_| *queue == table.id),
             _ => None,
         });
         later.try_for_each(|segment| add_segment(sides, state, subject, segment))?;

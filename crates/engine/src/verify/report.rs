@@ -20,6 +20,9 @@ pub struct VerifyReport {
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct NamespaceReport {
     pub namespace: String,
+    /// Set where the pipeline has several.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sink: Option<String>,
     pub ok: bool,
     pub source_rows: u64,
     pub sink_rows: u64,
@@ -78,6 +81,8 @@ pub struct Difference {
 /// What a repair is about to do.
 #[derive(Clone, Debug, Default)]
 pub struct RepairPlan {
+    /// Set where the pipeline has several.
+    pub sink: Option<String>,
     pub namespaces: Vec<String>,
     pub rows_written: u64,
     pub rows_deleted: u64,

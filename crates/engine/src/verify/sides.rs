@@ -13,7 +13,7 @@ use skippr_connector::{
 };
 use skippr_error::{Context, Error, ErrorKind, Result};
 use skippr_schema::Field;
-use skippr_wal::{CheckpointUpdate, SinkId, State, TableId};
+use skippr_wal::{CheckpointUpdate, SinkId, State};
 
 use super::table::Table;
 use crate::decode::{DecodedRows, decode_window};
@@ -32,6 +32,7 @@ pub(super) type TakeRows<'a> = dyn Fn(usize, &RecordBatch, u64) -> Result<()> + 
 
 pub(super) struct Sides<'a> {
     pub pipeline: &'a Pipeline,
+    pub sink: &'a SinkId,
     pub reporter: &'a Reporter<'a>,
     pub stop: &'a Stop,
     /// As of the start of the comparison. It keeps every segment in place from then on.
@@ -58,13 +59,15 @@ impl<'a> Sides<'a> {
     /// `only` is the one namespace that will be read, if not all will.
     pub fn open(
         pipeline: &'a Pipeline,
+        sink: &'a SinkId,
         reporter: &'a Reporter<'a>,
         stop: &'a Stop,
         state: State,
         only: Option<&str>,
     ) -> Result<Self> {
         let dataset = Dataset::of(pipeline, state)?;
-        let mut sides = Self { pipeline, reporter, stop, dataset, source_columns: BTreeMap::new() };
+        let mut sides =
+            Self { pipeline, sink, reporter, stop, dataset, source_columns: BTreeMap::new() };
         if pipeline.source.capabilities().declares_tables && !pipeline.sorts_records() {
             let State { checkpoints, namespaces, .. } = &sides.dataset.state;
             let blank = State { checkpoints: checkpoints.clone(), ..State::default() };
@@ -196,10 +199,9 @@ impl<'a> Sides<'a> {
     ) -> Result<()> {
         // Its warnings would only tell of what the comparison is about to show.
         let silent = Reporter::new(&self.pipeline.name, |_, _| {});
-        let id = TableId::Rows(table.name.into());
-        let batches = match self.dataset.state.destinations.contains_key(&SinkId::First) {
-            _ if self.pipeline.sink.is_none() => self.dataset.rows(&id, &silent)?.batches,
-            true => self.dataset.delivered(&id, &table.saved.rows, &silent)?.batches,
+        let batches = match self.dataset.state.destinations.contains_key(self.sink) {
+            _ if self.pipeline.sink.is_none() => self.dataset.rows_in(&table.id, &silent)?.batches,
+            true => self.dataset.delivered(&table.id, table.queue, &silent)?.batches,
             false => return Ok(()),
         };
         for batch in batches {

@@ -11,7 +11,7 @@ use skippr_columnar::print::Printer;
 use skippr_connector::{Deletes, WriteMode, lineage};
 use skippr_error::{Error, Result};
 use skippr_schema::{Field, Type};
-use skippr_wal::{Namespace, TableQueue};
+use skippr_wal::{Namespace, QueueId, TableQueue};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::values::{ComparedColumn, mix, push_order};
@@ -27,6 +27,9 @@ const LABEL_LETTERS: usize = 100;
 pub(super) struct Table<'a> {
     pub name: &'a str,
     pub saved: &'a Namespace,
+    /// Of the sink that is compared.
+    pub id: QueueId,
+    pub queue: &'a TableQueue,
     pub mode: WriteMode,
     pub columns: Vec<ComparedColumn>,
     /// Indices into `columns`. With none, the table is a multiset of rows.
@@ -55,8 +58,10 @@ impl<'a> Table<'a> {
         pipeline: &Pipeline,
         name: &'a str,
         saved: &'a Namespace,
+        (id, queue): (QueueId, &'a TableQueue),
         source_columns: Option<&Vec<Field>>,
     ) -> Result<Self> {
+        pipeline.open_gap(&id, queue).map_or(Ok(()), Err)?;
         let is_lost = |field: &&Field| {
             let name = field.sibling_of.as_ref().unwrap_or(&field.name);
             let own = saved.schema.fields.iter().find(|other| other.name == *name).unwrap_or(field);
@@ -89,7 +94,7 @@ impl<'a> Table<'a> {
                 .cause("the source has none, or no sync has loaded its columns")
                 .fix(format!("run `skipprd sync -p {} --once`, which says more", pipeline.name)));
         }
-        let respelled = respelled_columns(pipeline, name, &saved.rows, &fields)?;
+        let respelled = respelled_columns(pipeline, name, (&id, queue), &fields)?;
         let column = |field: &&Field| ComparedColumn {
             field: arrow::field(&field.name, &field.ty),
             is_respelled: respelled.contains(&field.name),
@@ -113,6 +118,8 @@ impl<'a> Table<'a> {
         Ok(Self {
             name,
             saved,
+            id,
+            queue,
             columns: fields.iter().map(column).collect(),
             key,
             lost_columns: lost.iter().map(|field| &*field.name).collect(),
@@ -268,11 +275,11 @@ impl Labels<'_> {
 fn respelled_columns(
     pipeline: &Pipeline,
     name: &str,
-    queue: &TableQueue,
+    (id, queue): (&QueueId, &TableQueue),
     fields: &[&Field],
 ) -> Result<Vec<String>> {
     let has_user_columns = queue.sink.user_columns.as_ref().is_some_and(|all| !all.is_empty());
-    let Some(sink) = pipeline.sink.as_ref().filter(|_| has_user_columns) else {
+    let Some(sink) = pipeline.sink_of(id).filter(|_| has_user_columns) else {
         return Ok(Vec::new());
     };
     // A sink names the columns of text only among fields that are none.

@@ -66,6 +66,7 @@ impl<U: Upstream> World<U> {
         let further = self.sinks.iter().cloned().enumerate().skip(1);
         pipeline.further_sinks = further.map(|(place, sink)| (place.to_string(), sink)).collect();
         (pipeline.sink, pipeline.clock) = (self.sinks.first().cloned(), clock);
+        pipeline.sink_name = "0".into();
         pipeline.choose_modes(|_| String::new()).unwrap();
         pipeline
     }

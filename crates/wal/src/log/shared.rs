@@ -79,7 +79,9 @@ impl Log {
                     && (matches!(change, Change::Checkpoint(_) | Change::MessageIds(_))
                         || trial.apply(change.clone()).is_ok())
             };
-            if !(changes.iter().all(is_sound) && holds(self.state())) {
+            // A queue's id may stand for another sink once the sinks have been listed anew.
+            let has_same_sinks = self.state().sink_listings == before.sink_listings;
+            if !(has_same_sinks && changes.iter().all(is_sound) && holds(self.state())) {
                 // The failed commit's segments are now garbage.
                 self.may_have_garbage = true;
                 return Err(Error::conflict());
@@ -205,7 +207,9 @@ fn still_holds(change: &Change, before: &State, now: &State) -> bool {
         Change::NoteSource { .. }
         | Change::NoteFollowedServer { .. }
         | Change::RenameInputs(_)
-        | Change::FurtherSinks(_) => true,
+        | Change::ListSinks(_)
+        | Change::AppendTo { .. }
+        | Change::SetGap { .. } => true,
         Change::Locate { namespace, .. } => {
             let [now, before] = [now, before].map(|state| state.namespaces.get(namespace));
             now.map(|saved| &saved.location) == before.map(|saved| &saved.location)

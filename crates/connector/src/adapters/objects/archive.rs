@@ -39,9 +39,15 @@ pub fn members(
             format!("{}{SEPARATOR}{}", archive.key, member.path),
             source.and_then(|source| source.member_namespace(archive, &member.path)),
         );
+        let routing = source.map(|source| source.member_routing(archive, &member.path));
         let (version, bytes) = (format!("{}:{:08x}", member.bytes, member.checksum), member.bytes);
         let open = Arc::new(move || Ok(member.open(shared.file()?)?.into()));
-        Object { namespace, live: archive.live.clone(), ..Object::new(key, version, bytes, open) }
+        Object {
+            namespace,
+            routing: routing.unwrap_or_default(),
+            live: archive.live.clone(),
+            ..Object::new(key, version, bytes, open)
+        }
     };
     let is_wanted = |member: &zip::Member| {
         !member.path.split('/').any(is_junk)

@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 
 use super::progress::Progress;
 use super::rotation::{Age, Rotation, is_log};
-use super::{Listing, Object};
+use super::{Listing, Object, Routing};
 use skippr_wal::Checkpoints;
 
 /// Adds the files that were renamed out of the source's patterns, from a listed name or from a
@@ -23,6 +23,7 @@ pub(super) fn add_renamed(listing: &mut Listing, root: &str, checkpoints: &Check
         Some(Object {
             live: Some(key.into()),
             namespace: saved.namespace,
+            routing: if saved.is_routed { Routing::Routed } else { Routing::None },
             is_selected: false,
             ..found
         })
@@ -39,10 +40,13 @@ pub(super) fn arrange(objects: Vec<Object>, checkpoints: &Checkpoints) -> Vec<Ob
         return objects.into_iter().filter(|object| object.is_selected).collect();
     }
     let lives: HashSet<&str> = rotations.iter().flatten().map(|rotation| &*rotation.live).collect();
-    let live_files: HashMap<String, (usize, Option<String>)> = (objects.iter().enumerate())
-        .filter(|(_, object)| lives.contains(&*object.key))
-        .map(|(place, object)| (object.key.clone(), (place, object.namespace.clone())))
-        .collect();
+    let live_files: HashMap<String, (usize, Option<String>, Routing)> =
+        (objects.iter().enumerate())
+            .filter(|(_, object)| lives.contains(&*object.key))
+            .map(|(place, object)| {
+                (object.key.clone(), (place, object.namespace.clone(), object.routing.clone()))
+            })
+            .collect();
     let (mut ranked, mut first_places) = (Vec::new(), HashMap::new());
     for (place, (mut object, rotation)) in objects.into_iter().zip(rotations).enumerate() {
         let Some(Rotation { live, age, is_infix }) = rotation else {
@@ -50,10 +54,10 @@ pub(super) fn arrange(objects: Vec<Object>, checkpoints: &Checkpoints) -> Vec<Ob
             continue;
         };
         let live_file = live_files.get(&live);
-        if let Some((_, namespace)) = live_file
+        if let Some((_, namespace, routing)) = live_file
             && (!object.is_selected || live.ends_with(".log") || matches!(age, Age::Numbered(_)))
         {
-            object.namespace.clone_from(namespace);
+            (object.namespace, object.routing) = (namespace.clone(), routing.clone());
         }
         let first_place = *first_places.entry(live.clone()).or_insert(place);
         // Logging libraries that write `app.1.log` disagree on whether higher numbers are older, so

@@ -3,6 +3,7 @@
 use std::io;
 use std::sync::Arc;
 
+use super::routing::Routing;
 use crate::Opener;
 use skippr_error::Error;
 
@@ -35,6 +36,7 @@ pub struct Object {
     pub key: String,
     /// Defaults to the pipeline's name.
     pub namespace: Option<String>,
+    pub routing: Routing,
     /// Changes whenever the content may have. While it stays the same, nothing is read.
     pub version: String,
     /// Stays the same when the object is renamed, where the source can tell.
@@ -66,6 +68,7 @@ impl Object {
         Self {
             key,
             namespace: None,
+            routing: Routing::None,
             version,
             identity: None,
             modified: None,

@@ -16,6 +16,7 @@ mod recognize;
 mod reread;
 mod resume;
 pub mod rotation;
+mod routing;
 mod scan;
 pub mod table_logs;
 mod xml_records;
@@ -36,6 +37,7 @@ use crate::source::{
 };
 pub use listing::{IsGone, Listing, Object, WriterCheck, is_by_product, moved};
 use progress::Renames;
+pub use routing::Routing;
 use scan::{Scan, SkippedObjects};
 
 /// How often a scan lists its source, if objects keep moving between the listing and their turn.
@@ -67,6 +69,11 @@ pub trait ObjectSource: Send + Sync {
     fn member_namespace(&self, archive: &Object, _path: &str) -> Option<String> {
         archive.namespace.clone()
     }
+
+    /// What `routes` make of that file.
+    fn member_routing(&self, archive: &Object, _path: &str) -> Routing {
+        archive.routing.clone()
+    }
 }
 
 /// For [`Source::may_have_made`](crate::Source::may_have_made).
@@ -86,6 +93,7 @@ pub fn reader(
         places: OnceCell::new(),
         listings: 0,
         has_moved: false,
+        has_told_of_routes: false,
         reported: HashSet::new(),
         passed_over: SkippedObjects::default(),
         phase: Phase::Renaming,
@@ -104,6 +112,7 @@ struct ObjectReader {
     listings: usize,
     /// An object has moved since the listing.
     has_moved: bool,
+    has_told_of_routes: bool,
     /// The failures of listings, so that listing again does not repeat them.
     reported: HashSet<String>,
     passed_over: SkippedObjects,
@@ -241,6 +250,10 @@ impl ObjectReader {
                 "{} has no file to read; if it should, check its path, `include` and `exclude`",
                 context.source_name
             )]);
+        }
+        if context.reread.is_none() && context.is_first_worker() && !self.has_told_of_routes {
+            self.events.warn(routing::misplaced(listed, &state.checkpoints, context));
+            self.has_told_of_routes = true;
         }
         let warn = |warning| self.events.warn([warning]);
         let scan = Scan::plan(

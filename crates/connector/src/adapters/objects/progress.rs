@@ -30,6 +30,9 @@ pub(super) struct Progress {
     pub modified: Option<i64>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub namespace: Option<String>,
+    /// The source had `routes` when the object was last read.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_routed: bool,
     /// All of the object's rows name it in `_skippr_source`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_lineage: bool,

@@ -11,12 +11,12 @@ use skippr_decode::{
 use skippr_error::{Error, ErrorKind, is_outside_fault};
 use skippr_wal::CheckpointUpdate;
 
-use super::Object;
 use super::archive::SEPARATOR;
 use super::held::HeldRecord;
 use super::listing::{WriterCheck, has_moved};
 use super::progress::{Progress, ending_warning};
 use super::scan::Scan;
+use super::{Object, Routing};
 use crate::adapters::refusals;
 use crate::adapters::window::{
     Abandoned, MIN_CHUNK_WEIGHT, ReadInterruption, WindowEnd, WindowFiller, unreadable,
@@ -286,6 +286,7 @@ impl<'a> ObjectRead<'a> {
             gone_since: None,
             modified: *modified,
             namespace: namespace.clone(),
+            is_routed: self.object.routing != Routing::None,
             ..self.progress.clone()
         };
         self.unsent.push(self.scan.landed.set(key, Some(&progress))?);

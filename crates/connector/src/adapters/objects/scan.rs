@@ -7,13 +7,13 @@ use std::sync::Arc;
 
 use skippr_decode::{Opened, Position, Raw};
 use skippr_error::{Error, ErrorKind, Result};
-use skippr_wal::State;
+use skippr_wal::{Namespace, State};
 
 use super::landed::LandedObjects;
 use super::progress::{is_replaced, pending};
 use super::reading::{Interrupted, ObjectRead};
 use super::xml_records::KnownRecords;
-use super::{Listing, Object, ObjectSource, ahead, archive, held, reread};
+use super::{Listing, Object, ObjectSource, ahead, archive, held, reread, routing};
 use crate::adapters::headers::Headers;
 use crate::adapters::window::{Abandoned, WindowFiller};
 use crate::{ReadContext, lineage};
@@ -94,7 +94,11 @@ impl Scan {
         let mut columns = state.namespaces.values().flat_map(|saved| &saved.schema.fields);
         let rules = Rules {
             lands_repeats: listing.lands_repeats,
-            has_delivered_rows: state.namespaces.values().any(|saved| saved.rows.sealed_rows() > 0),
+            has_delivered_rows: state
+                .namespaces
+                .values()
+                .flat_map(Namespace::queues)
+                .any(|queue| queue.sealed_rows() > 0),
             has_lineage: context.has_lineage,
             had_lineage: columns.any(|column| column.name == lineage::SOURCE),
             conceals: context.conceals,
@@ -154,8 +158,15 @@ impl Scan {
     }
 
     /// Returns whether all objects were read to their ends.
-    fn read(&mut self, objects: Vec<Object>, filler: &mut WindowFiller) -> Result<bool, Abandoned> {
-        let (mut is_whole, mut left, mut faults_in_a_row) = (true, objects.len(), 0);
+    fn read(
+        &mut self,
+        mut objects: Vec<Object>,
+        filler: &mut WindowFiller,
+    ) -> Result<bool, Abandoned> {
+        let count = objects.len();
+        routing::screen(&mut objects, &self.landed.checkpoints, filler);
+        let (mut is_whole, mut left, mut faults_in_a_row) =
+            (objects.len() == count, objects.len(), 0);
         for (object, raw) in ahead::opened(objects) {
             if faults_in_a_row == MAX_FAULTS_IN_A_ROW {
                 let error =

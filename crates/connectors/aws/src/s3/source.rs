@@ -9,7 +9,7 @@ use serde::Deserialize;
 use skippr_aws::{Bucket, Entry, Login};
 use skippr_aws_access::Access;
 use skippr_connector::adapters::objects::{
-    self, Listing, Object, ObjectSource, is_by_product, table_logs,
+    self, Listing, Object, ObjectSource, Routing, is_by_product, table_logs,
 };
 use skippr_connector::{
     Capabilities, Connect, ConnectorContext, LogView, ReadContext, Source, SourceReader,
@@ -105,8 +105,14 @@ impl BucketSource {
             format!("{}:{}{}", entry.etag, entry.bytes, self.selection.version_suffix(path));
         let (key, bytes, namespace) =
             (bucket.uri(&entry.key), entry.bytes, self.selection.namespace(path));
+        let routing = self.selection.routing(path);
         let open = move || Ok((Box::new(bucket.download(entry.clone())?) as Text).into());
-        Object { namespace, is_remote: true, ..Object::new(key, version, bytes, Arc::new(open)) }
+        Object {
+            namespace,
+            routing,
+            is_remote: true,
+            ..Object::new(key, version, bytes, Arc::new(open))
+        }
     }
 }
 
@@ -191,5 +197,9 @@ impl ObjectSource for BucketSource {
 
     fn member_namespace(&self, archive: &Object, path: &str) -> Option<String> {
         self.selection.member_namespace(archive, path)
+    }
+
+    fn member_routing(&self, archive: &Object, path: &str) -> Routing {
+        self.selection.member_routing(archive, path)
     }
 }
