@@ -21,7 +21,9 @@ def test_each_file_lands_in_the_table_of_its_route(project, sinks):
     route(sinks, ROUTES, "lake", "pg", namespaces={"gl": {"table": "ledger"}})
     project.write("gl_1.csv", LEDGER)
     project.write("2026/gl_2.csv.gz", gzip.compress(LEDGER.replace("1,", "3,").encode()))
-    project.write("both.zip", zipped({"gl_3.csv": LEDGER.replace("1,", "4,"), "ap_9.jsonl": ids(5)}))
+    project.write(
+        "both.zip", zipped({"gl_3.csv": LEDGER.replace("1,", "4,"), "ap_9.jsonl": ids(5)})
+    )
     assert project.load("ap_1.jsonl", INVOICE) == ""
     for sink in ("lake", "pg"):
         assert (sinks.ids(sink, "ledger"), sinks.ids(sink, "ap")) == ([1, 3, 4], [2, 5])
@@ -46,7 +48,9 @@ def test_file_with_no_route_or_two_stops_until_it_has_one(project, sinks):
     project.write("hr_1.jsonl", ids(7))
     for _ in range(2):
         said = project.sync(code=1)
-        assert "no route matches in/hr_1.jsonl" in said and "two routes match in/gl_2019.csv" in said
+        assert (
+            "no route matches in/hr_1.jsonl" in said and "two routes match in/gl_2019.csv" in said
+        )
         assert "no route matches in/x.zip!/fx.jsonl" in said
     assert sinks.ids("lake", "gl") == [1]
     route(sinks, source={"namespace_by": "file"})
@@ -71,7 +75,9 @@ def test_advice_on_unlike_files_parts_them(project, sinks, sink, settings, is_on
     said = project.load("ap_2026-01.jsonl", INVOICE)
     assert "has next to no column in common" in said and "has no value for" not in said
     route(sinks, yaml.safe_load(re.search("`(routes: .*?)`", said)[1])["routes"], sink)
-    assert "the rows of in/gl_2026-01.csv are in p, and `routes` now put them in gl" in project.sync()
+    assert (
+        "the rows of in/gl_2026-01.csv are in p, and `routes` now put them in gl" in project.sync()
+    )
 
     project.append("gl_2026-01.csv", "3,bank,0,5\n")
     assert "in/gl_2026-01.csv changed, and cannot be read on" in project.sync(code=1)
@@ -83,13 +89,13 @@ def test_advice_on_unlike_files_parts_them(project, sinks, sink, settings, is_on
 
 
 def test_changed_route_moves_only_its_own_files(project, sinks):
-    route(sinks, {"all": "*.jsonl"})
+    route(sinks, {"wide": "*.jsonl"})
     project.write("a_1.jsonl", ids(1))
     project.load("b_1.jsonl", ids(2))
-    route(sinks, {"all": "a_*", "b": "b_*"})
-    assert "reload -p p --namespace all" in project.load("b_2.jsonl", ids(3))
-    project.run("reload", "--namespace", "all", "--yes")
-    assert (sinks.ids("lake", "all"), sinks.ids("lake", "b")) == ([1], [2, 3])
+    route(sinks, {"wide": "a_*", "b": "b_*"})
+    assert "reload -p p --namespace wide" in project.load("b_2.jsonl", ids(3))
+    project.run("reload", "--namespace", "wide", "--yes")
+    assert (sinks.ids("lake", "wide"), sinks.ids("lake", "b")) == ([1], [2, 3])
     route(sinks, {})
     assert "are in b, and `routes` now put them in p" in project.sync()
 
@@ -106,3 +112,16 @@ def test_connect_writes_routes_and_a_backward_one_is_refused(project):
     assert len(project.rows("--namespace", "gl")) == 1
     project.run(*connect, "gl_*.csv=gl")
     assert "write the namespace first" in project.sync(code=1)
+
+
+def test_merged_rows_move_only_if_no_other_row_is_lost(project, sinks):
+    sinks.use("pg", write_mode="merge", primary_key="id")
+    project.write("a.jsonl", ids(1))
+    project.load("b.jsonl", ids(2))
+    (project.root / "in/a.jsonl").unlink()
+    route(sinks, {"b": "b*"}, "pg")
+    reload = ["reload", "--namespace", "p", "--yes"]
+    assert "in/b.jsonl now goes to b" in project.run(*reload, code=1).stderr
+    assert (sinks.ids("pg"), sinks.ids("pg", "b")) == ([1, 2], [])
+    project.run(*reload, "--drop-missing")
+    assert (sinks.ids("pg"), sinks.ids("pg", "b")) == ([], [2])

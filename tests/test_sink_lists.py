@@ -1,14 +1,18 @@
 """`data_sink` as a list: each sink gets each row once, at its own pace."""
 
 import json
+import random
 import shutil
 import socket
+import time
+from subprocess import PIPE
 
 import pytest
 import skippr
 import yaml
-from conftest import TINY_STEPS, ids, lines, wait_for
+from conftest import ROOT, TINY_STEPS, ids, lines, wait_for
 from servers import free_port
+from test_histories import SEEDS
 from test_running import Monitor
 
 MERGE = {"write_mode": "merge", "primary_key": "id"}
@@ -175,7 +179,9 @@ def test_replace_fills_a_late_sink_by_itself(project, sinks):
 
 
 def test_late_sink_of_a_mirror_is_only_ever_given_a_whole_copy(project, sinks, mirror):
-    mirror.sql("CREATE TABLE t (id int PRIMARY KEY, v text); INSERT INTO t VALUES (1, 'a'), (2, 'b')")
+    mirror.sql(
+        "CREATE TABLE t (id int PRIMARY KEY, v text); INSERT INTO t VALUES (1, 'a'), (2, 'b')"
+    )
     keys = {"tables": "public.*", "cdc_mode": "snapshot_then_cdc"}
     sinks.source = {"Postgres": mirror.source.address | keys}
     sinks.use("pg")
@@ -313,6 +319,64 @@ def test_partitions_of_a_late_lake_mean_nothing_to_the_sql_sink(project, sinks):
     assert (project.root / "lake/p/id=1").is_dir()
 
 
+def test_queue_of_an_older_state_stays_with_its_sink_wherever_that_is_listed(project):
+    shutil.copytree(ROOT / "tests/fixtures/state-2", project.root, dirs_exist_ok=True)
+    project.env["KEY"] = "fixture"
+    path = project.root / "skippr.yml"
+    config = yaml.safe_load(path.read_text())
+    config["pipelines"]["p"]["data_sink"] = ["new", "o"]
+    config["data_sinks"]["new"] = {"File": {"output_dir": "new"}}
+    path.write_text(yaml.safe_dump(config))
+    assert project.ids() == [1, 2, 3, 4]
+    assert 'sink "new": p would lack its earlier rows' in project.sync(code=1)
+    project.run(*RELOAD)
+    for folder in ("out", "new"):
+        found = sorted(it.parent.name for it in project.root.glob(f"{folder}/p/*/*"))
+        assert found == ["id=1", "id=2", "id=3", "id=4"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("mode", ["append", "replace_file", "replace", "merge"])
+def test_random_history_of_the_list_leaves_each_sink_whole_or_says_so(project, sinks, mode, seed):
+    rng, count = random.Random(f"{mode}{seed}"), 0
+    names = ["pg", "duck", "ice"] if mode == "merge" else ["pg", "duck", "lake", "copy"]
+    listed = rng.sample(names, 2)
+    sinks.use(*listed, **(MERGE | {"order_by": "id"} if mode == "merge" else {"write_mode": mode}))
+
+    def sync(**env):
+        """Returns what it has said if it has failed."""
+        run = project.start("sync", "--once", env=project.env | env, stderr=PIPE, text=True)
+        said = run.communicate(timeout=120)[1]
+        return said if run.returncode else ""
+
+    for _ in range(14):
+        project.write(f"{count}.jsonl", ids(count, count + 1))
+        count += 2
+        other = rng.choice(names)
+        if other not in listed:
+            listed.append(other)
+        elif len(listed) > 1:
+            listed.remove(other)
+        rng.shuffle(listed)
+        sinks.use(*listed)
+        # A sync must see each list, since one in which it knows no sink is refused.
+        sync(PASSWORD=rng.choice(["wrong", project.env["PASSWORD"]]))
+        project.write(f"{count}.jsonl", ids(count))
+        count += 1
+        killed = project.start(*rng.choice([("sync", "--once"), ("compact",), RELOAD]))
+        time.sleep(rng.uniform(0.02, 0.4))
+        killed.kill()
+        killed.wait()
+        if rng.random() < 0.5:
+            continue
+        if said := sync():
+            assert "would lack its earlier rows" in said
+            project.run(*RELOAD)
+            project.sync()
+        assert {name: sinks.ids(name) for name in listed} == dict.fromkeys(listed, [*range(count)])
+
+
 @pytest.mark.slow
 def test_workers_share_a_list(project, sinks, workers):
     sinks.use("lake", "pg", **TINY_STEPS)
@@ -361,7 +425,7 @@ def test_python_takes_a_list_of_sinks(project, sinks):
     project.write("a.jsonl", ids(1))
     skippr.Session(pipeline).sync(once=True)
     assert sinks.ids("lake") == sinks.ids("copy") == [1]
-    with pytest.raises(skippr.ArgumentError, match="takes a DataSinkRef"):
+    with pytest.raises(TypeError, match="takes a DataSinkRef"):
         skippr.Pipeline(data_source=source, data_sink=[both[0], "copy"])
     with pytest.raises(skippr.ConfigError, match="belongs to another Config"):
         foreign = skippr.Config().data_sink("lake", skippr.DataSinkFile(output_dir="x"))

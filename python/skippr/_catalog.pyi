@@ -38,7 +38,8 @@ class Pipeline(Options):
     """The options of a pipeline.
 
     data_source: The source, as `data_sources.NAME`.
-    data_sink: The sink, as `data_sinks.NAME`. Without one, the WAL is the dataset.
+    data_sink: The sink, as `data_sinks.NAME`, or a list of sinks that each get every row.
+        Without one, the WAL is the dataset.
     deadletter_sink: A sink for dead letters, as `deadletter_sinks.NAME`. Without one, the
         WAL keeps them.
     sync_frequency_seconds: The time between two looks at the source, without `--once`.
@@ -72,7 +73,7 @@ class Pipeline(Options):
         self,
         *,
         data_source: DataSourceRef,
-        data_sink: DataSinkRef | None = None,
+        data_sink: DataSinkRef | Sequence[DataSinkRef] | None = None,
         deadletter_sink: DeadletterSinkRef | None = None,
         sync_frequency_seconds: int | EnvRef | None = None,
         buffer_threshold_bytes: int | EnvRef | None = None,
@@ -193,8 +194,10 @@ class DataSourceFile(DataSource):
         at any depth.
     exclude: Leave out files and folders that match one of these globs, within zip archives
         too.
+    routes: Namespaces, each with the glob of its files, such as `gl: "gl_*.csv"`. A file
+        that matches none or two stops.
     namespace_by: One namespace for the pipeline (the default), one per file name, or one
-        per top folder.
+        per top folder. With `routes`, for the files that match none.
     on_rewrite: What a file does that repeats landed records, being rewritten or a copy:
         `stop`, the default, or land whole with `append`.
     format: How to read every input. By default each one's content decides, with its name as
@@ -227,6 +230,7 @@ class DataSourceFile(DataSource):
         path: str | PathLike[str] | EnvRef,
         include: Sequence[str] | EnvRef | None = None,
         exclude: Sequence[str] | EnvRef | None = None,
+        routes: Mapping[str, str | PathLike[str] | EnvRef] | None = None,
         namespace_by: Literal["pipeline", "file", "folder"] | EnvRef | None = None,
         on_rewrite: Literal["stop", "append"] | EnvRef | None = None,
         format: Literal["json", "jsonl", "csv", "tsv", "xml", "avro", "parquet", "arrow"]
@@ -314,8 +318,10 @@ class DataSourceS3(DataSource):
         at any depth.
     exclude: Leave out files and folders that match one of these globs, within zip archives
         too.
+    routes: Namespaces, each with the glob of its files, such as `gl: "gl_*.csv"`. A file
+        that matches none or two stops.
     namespace_by: One namespace for the pipeline (the default), one per file name, or one
-        per top folder.
+        per top folder. With `routes`, for the files that match none.
     on_rewrite: What a file does that repeats landed records, being rewritten or a copy:
         `stop`, the default, or land whole with `append`.
     format: How to read every input. By default each one's content decides, with its name as
@@ -357,6 +363,7 @@ class DataSourceS3(DataSource):
         object_store: ObjectStore | Mapping[str, object] | None = None,
         include: Sequence[str] | EnvRef | None = None,
         exclude: Sequence[str] | EnvRef | None = None,
+        routes: Mapping[str, str | PathLike[str] | EnvRef] | None = None,
         namespace_by: Literal["pipeline", "file", "folder"] | EnvRef | None = None,
         on_rewrite: Literal["stop", "append"] | EnvRef | None = None,
         format: Literal["json", "jsonl", "csv", "tsv", "xml", "avro", "parquet", "arrow"]

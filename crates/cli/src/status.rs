@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use skippr_engine::{Check, LogLag, UnfinishedRuns};
 use skippr_error::Result;
 use skippr_project::Project;
-use skippr_wal::{SinkId, State, TableQueue};
+use skippr_wal::{State, TableQueue};
 
 use crate::args::{self, Global, ReportStyle};
 use crate::last_run;
@@ -84,7 +84,9 @@ impl<'a> Status<'a> {
 
     fn print(&self) -> Result<()> {
         let Self { name, state, runs, rows, backlog, .. } = self;
-        let place = state.destinations.get(&SinkId::First).map_or("the WAL", String::as_str);
+        let places = state.sinks().filter_map(|(id, _)| state.destinations.get(&id).cloned());
+        let place =
+            places.reduce(|all, one| format!("{all} and {one}")).unwrap_or("the WAL".into());
         let dead_letters = state.dead_letter_count();
         terminal::text(name)?;
         if let Some(since) = last_run::running(runs) {

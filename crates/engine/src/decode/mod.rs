@@ -230,7 +230,7 @@ impl<'a> PendingCommit<'a> {
             let (warning, strangers) =
                 coverage.strangers(name, (base, landed), schema, self.pipeline).unzip();
             tally.warnings.extend(warning);
-            if let Some(base) = base {
+            if let Some(base) = base.filter(|base| base.is_settled()) {
                 let strangers = strangers.unwrap_or_default();
                 tally.warnings.extend(coverage.review(
                     name,

@@ -51,6 +51,8 @@ pub(super) struct Namespaces<'a> {
 
 impl<'a> Namespaces<'a> {
     pub fn new(pipeline: &'a Pipeline, purpose: DecodePurpose) -> Self {
+        let mut asked = pipeline.asked_sinks();
+        asked.sinks.retain(|_| purpose == DecodePurpose::Sync);
         Self {
             pipeline,
             purpose,
@@ -59,11 +61,7 @@ impl<'a> Namespaces<'a> {
             landed_inputs: BTreeMap::new(),
             new: 0,
             observed: 0,
-            text_columns: TextColumns::new(
-                (pipeline.sink.iter().chain(pipeline.further_sinks.values()).cloned())
-                    .filter(|_| purpose == DecodePurpose::Sync)
-                    .collect(),
-            ),
+            text_columns: TextColumns::new(asked),
             dates: pipeline.source.read_options().dates().map(Arc::new),
         }
     }
@@ -115,12 +113,6 @@ impl<'a> Namespaces<'a> {
     /// Changes whenever any namespace's rows must be built again.
     pub fn editions(&self) -> u64 {
         self.growing.values().map(|growing| growing.edition).sum()
-    }
-
-    /// Whether the namespace had rows before this commit, and is not being reloaded.
-    pub fn was_settled(&self, name: &str) -> bool {
-        let base = self.bases.get(name).and_then(Option::as_ref);
-        self.purpose == DecodePurpose::Sync && base.is_some_and(Schema::is_settled)
     }
 
     pub fn has_unsettled(&self) -> bool {

@@ -9,6 +9,7 @@ use skippr_error::Result;
 use skippr_schema::Schema;
 use skippr_wal::TableId;
 
+use super::DecodePurpose;
 use super::coverage::Coverage;
 use super::namespaces::Namespaces;
 use super::parsing::{Form, PieceAndSpelling, namespace_of};
@@ -98,7 +99,7 @@ impl<'a> Output<'a> {
         // A first load has no earlier values that a file could lack.
         let (namespace, pieces): (_, Vec<_>) =
             (jobs[0].namespace, jobs.iter().map(|job| job.piece).collect());
-        let is_watched = source.has_named_inputs && namespaces.was_settled(namespace);
+        let is_watched = source.has_named_inputs && namespaces.purpose == DecodePurpose::Sync;
         let outputs =
             jobs.into_par_iter().with_max_len(1).map(|job| job.run(namespaces, self.loaded_at));
         let outputs = outputs.collect::<Result<Vec<_>>>()?.into_iter();

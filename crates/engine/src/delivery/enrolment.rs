@@ -66,16 +66,19 @@ fn notices(pipeline: &Pipeline, sinks: &[ListedSink], [before, after]: [&State; 
         notices.push(format!("sink \"{name}\"{place} has been taken out: {fate}"));
     }
     for (sink, id) in sinks.iter().zip(pipeline.row_sink_ids()).filter(|(it, _)| it.was.is_none()) {
-        let whole = after.queues_at(&id).filter(|(id, it)| pipeline.open_gap(id, it).is_none());
-        let (whole, all) = (whole.count(), after.namespaces.len());
+        let has_rows = |id: &QueueId| {
+            let saved = id.namespace().and_then(|name| before.namespaces.get(name));
+            saved.is_some_and(|saved| saved.queues().any(|queue| queue.rows() > 0))
+        };
+        let tables: Vec<_> = after.queues_at(&id).filter(|(id, _)| has_rows(id)).collect();
+        let whole = tables.iter().filter(|(id, it)| pipeline.open_gap(id, it).is_none()).count();
+        let all = tables.len();
         let given = match whole {
             0 => continue,
             _ if whole == all => "all rows that it lacks".into(),
             _ => format!("all rows of {whole} of the {all} tables"),
         };
-        if before.has_progress() {
-            notices.push(format!("sink \"{}\" has been added, and gets {given}", sink.name));
-        }
+        notices.push(format!("sink \"{}\" has been added, and gets {given}", sink.name));
     }
     notices
 }

@@ -23,7 +23,12 @@ pub(super) fn quarantine(
 ) -> Result<()> {
     let (staging, mut changes) = (committer.stage(), Vec::new());
     let now = pipeline.clock.utc().timestamp_micros();
-    let sink = id.sink().filter(|_| pipeline.has_several_sinks());
+    // A sink that has been taken out may have these rows too, and may come back.
+    let has_others = committer.read(|state| {
+        let saved = id.namespace().and_then(|name| state.namespaces.get(name));
+        saved.is_some_and(|saved| pipeline.has_several_sinks() || !saved.left_queues.is_empty())
+    })?;
+    let sink = id.sink().filter(|_| has_others);
     let context = Context {
         refused_by: sink.and_then(|sink| pipeline.destination(&sink)),
         ..Context::of_rows(pipeline.transforms.of(&load.id.namespace).edit_rules())

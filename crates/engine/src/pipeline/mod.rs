@@ -4,6 +4,7 @@ mod acquaintance;
 mod hash_key;
 mod listing;
 mod modes;
+mod questions;
 mod sinks;
 mod tables;
 mod transforms;
@@ -25,6 +26,7 @@ use skippr_wal::State;
 
 use crate::storage::PipelineStorage;
 use hash_key::HashKey;
+pub(crate) use questions::AskedSinks;
 use transforms::{NamespaceTransform, Transforms};
 
 /// Large enough to keep the cores busy between two steps, and the main bound on memory.

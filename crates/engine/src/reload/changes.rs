@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use skippr_connector::{Deletes, Input, WriteMode};
-use skippr_error::{ErrorKind, Result, shell_word, some_of};
+use skippr_error::{ErrorKind, Result, some_of};
 use skippr_schema::Schema;
 use skippr_wal::{Change, CheckpointUpdate, Gap, Replaced, State, TableId};
 
@@ -57,7 +57,6 @@ impl Reload<'_> {
             if !matches!(plan, Plan::ReplaceAll { .. }) {
                 closed_gaps
                     .extend(tables.iter().filter_map(|it| self.close_gap(it, plan, &tables)));
-                tables.first().into_iter().for_each(|table| self.warn_of_moved_inputs(table, plan));
             }
             if self.options.drop_missing && !matches!(plan, Plan::Merge) {
                 if !missing.is_empty() {
@@ -155,25 +154,6 @@ impl Reload<'_> {
                 .warn(format!("{table} goes on without {lost} which the source no longer has"));
         }
         Some(Change::SetGap { queue: table.id.clone(), gap: lost.map(|_| Gap::Accepted) })
-    }
-
-    /// A merge removes no row, not even of an input that the config has given another namespace.
-    fn warn_of_moved_inputs(&self, table: &Table, plan: &Plan) {
-        let has_moved = |input: &&str| {
-            table.reading.inputs.get(*input).is_some_and(|read| read.namespace != table.name)
-        };
-        let moved: Vec<&str> =
-            table.origins.inputs.keys().map(String::as_str).filter(has_moved).collect();
-        if matches!(plan, Plan::Merge) && !self.pipeline.sorts_records() && !moved.is_empty() {
-            self.reporter.warn(format!(
-                "{} keeps its rows of {}, which now go to another namespace too; `skipprd reload -p {} \
-                 --namespace {} --drop-missing` removes them",
-                table.name,
-                some_of(&moved),
-                self.pipeline.name,
-                shell_word(table.name)
-            ));
-        }
     }
 
     fn changes_to_table(

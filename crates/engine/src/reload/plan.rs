@@ -196,6 +196,9 @@ impl Table<'_> {
             WriteMode::Replace => {
                 Err(self.refusal("`replace` reads all of its inputs or none".into()))
             }
+            WriteMode::Merge { .. } if let Some(moved) = self.moved_input() => {
+                self.part_with(moved)
+            }
             WriteMode::Merge { primary_key, order_by, .. } => self.merge(&primary_key, &order_by),
             WriteMode::Append | WriteMode::ReplaceFile => self.replace_what_was_read(),
         }
@@ -333,6 +336,31 @@ impl Table<'_> {
         Err(self.refusal(format!(
             "the table does not show which rows came from {input}: {why}{}",
             gone.unwrap_or_default()
+        )))
+    }
+
+    /// An input that has rows here, and that today's config gives another namespace.
+    fn moved_input(&self) -> Option<&Input> {
+        let read = self.origins.inputs.keys().filter_map(|name| self.reading.inputs.get(name));
+        let mut moved = read.filter(|input| input.namespace != self.name);
+        moved.next().filter(|_| !self.reload.pipeline.sorts_records()).map(|input| &**input)
+    }
+
+    /// A merge cannot take one input's rows out, so the table is made anew if it loses no others.
+    fn part_with(&self, moved: &Input) -> Result<Plan> {
+        let is_read_whole = |name: &String| {
+            let read = self.reading.inputs.get(name);
+            read.is_some_and(|input| !input.is_untracked && !input.has_lost_records.load(Relaxed))
+        };
+        if self.origins.unknown_rows == 0
+            && self.origins.inputs.keys().all(is_read_whole)
+            && self.reload.count_landed(&self.id)? <= self.queue.rows()
+        {
+            return self.replace_all();
+        }
+        Err(self.refusal(format!(
+            "{} now goes to {}, and its rows can leave a merged table only if all others are read again",
+            moved.name, moved.namespace
         )))
     }
 

@@ -44,14 +44,8 @@ fn move_of(
 }
 
 fn advice_to_move(old: &str, context: &ReadContext) -> String {
-    // A merge removes no rows without that option.
-    let is_merged = matches!(context.modes.of(old), WriteMode::Merge { .. });
-    format!(
-        "`skipprd reload -p {} --namespace {}{}` moves the rows",
-        context.pipeline_name,
-        shell_word(old),
-        if is_merged { " --drop-missing" } else { "" }
-    )
+    let (pipeline, old) = (&context.pipeline_name, shell_word(old));
+    format!("`skipprd reload -p {pipeline} --namespace {old}` moves the rows")
 }
 
 fn told_of_move([old, new]: &[String; 2], keys: &[String]) -> String {
