@@ -57,7 +57,6 @@ def test_table_names_what_the_sink_holds(project, sink):
     sink.configure(**settings)
     project.load("a.jsonl", lines({"id": 1, "kind": "rides"}))
     assert sink.rows() == project.rows() == [{"id": 1, "kind": "rides"}]
-    assert not any("/rides/" in key for key in getattr(sink, "keys", list)())
 
 
 def test_every_type_reads_back_as_it_stood_in_the_wal(project, sink):

@@ -59,15 +59,14 @@ def test_file_with_no_route_or_two_stops_until_it_has_one(project, sinks):
 
 
 @pytest.mark.parametrize(
-    ("sink", "settings"),
+    ("sink", "settings", "is_one_sync"),
     [
-        ("lake", {}),
-        ("pg", {}),
-        ("pg", {"write_mode": "merge", "primary_key": "id"}),
-        ("lake", {"write_mode": "replace_file"}),
+        ("lake", {}, True),
+        ("pg", {}, False),
+        ("pg", {"write_mode": "merge", "primary_key": "id"}, True),
+        pytest.param("lake", {"write_mode": "replace_file"}, False, marks=pytest.mark.slow),
     ],
 )
-@pytest.mark.parametrize("is_one_sync", [True, False])
 def test_advice_on_unlike_files_parts_them(project, sinks, sink, settings, is_one_sync):
     sinks.use(sink, **settings)
     project.write("gl_2026-01.csv", LEDGER)

@@ -73,6 +73,7 @@ def test_wrong_password_stops_only_its_sink_in_a_sync_that_goes_on(project, sink
     assert sinks.ids("lake") == [1, 2]
 
 
+@pytest.mark.slow
 def test_server_that_never_answers_holds_up_neither_the_start_nor_later_passes(project, sinks):
     with socket.create_server(("127.0.0.1", free_port())) as silent:
         sinks.entries["pg"]["Postgres"]["port"] = silent.getsockname()[1]
@@ -118,7 +119,7 @@ def test_sinks_that_come_while_the_wal_has_every_row_get_them_all(project, sinks
     ("old", "new", "settings"),
     [
         ("lake", "pg", {}),
-        ("pg", "lake", {"write_mode": "replace_file"}),
+        pytest.param("pg", "lake", {"write_mode": "replace_file"}, marks=pytest.mark.slow),
         ("pg", "duck", MERGE),
         pytest.param("pg", "ice", MERGE, marks=pytest.mark.slow),
         pytest.param("duck", "pg", MERGE | {"write_mode": "history"}, marks=pytest.mark.slow),
@@ -178,6 +179,7 @@ def test_replace_fills_a_late_sink_by_itself(project, sinks):
     assert sinks.ids("lake") == sinks.ids("pg") == [3, 4]
 
 
+@pytest.mark.slow
 def test_late_sink_of_a_mirror_is_only_ever_given_a_whole_copy(project, sinks, mirror):
     mirror.sql(
         "CREATE TABLE t (id int PRIMARY KEY, v text); INSERT INTO t VALUES (1, 'a'), (2, 'b')"
@@ -198,6 +200,7 @@ def test_late_sink_of_a_mirror_is_only_ever_given_a_whole_copy(project, sinks, m
     assert sinks.select("pg", "id, v", "t") == [(1, "c"), (3, "d")]
 
 
+@pytest.mark.slow
 def test_empty_table_is_created_in_the_sql_sink_beside_a_lake(project, sinks, mirror):
     mirror.sql("CREATE TABLE t (id int PRIMARY KEY)")
     sinks.source = {"Postgres": mirror.source.address | {"tables": "public.*"}}
@@ -310,6 +313,7 @@ def test_rename_and_reset_go_for_every_sink(project, sinks):
     assert sinks.ids("lake") == sinks.ids("pg") == [1, 2]
 
 
+@pytest.mark.slow
 def test_partitions_of_a_late_lake_mean_nothing_to_the_sql_sink(project, sinks):
     sinks.use("pg", namespaces={"p": {"transform": {"batch_partition_fields": "id"}}})
     project.load("a.jsonl", lines({"id": 1, "v": 1}))

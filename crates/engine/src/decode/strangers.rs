@@ -50,6 +50,9 @@ pub(super) fn review<'a>(
     Some((warning, strangers.into_iter().filter_map(|it| it.file).collect()))
 }
 
+/// A namespace and its glob.
+type Route = (String, String);
+
 /// Routes that tell two files apart: by the start of their names, their folders, or their whole names.
 fn example(files: [&str; 2]) -> Option<String> {
     let by_start = |file: &str| {
@@ -66,7 +69,7 @@ fn example(files: [&str; 2]) -> Option<String> {
         let name = file.rsplit('/').next()?;
         Some((name.split('.').next()?.to_owned(), globset::escape(name)))
     };
-    let ways: [&dyn Fn(&str) -> Option<(String, String)>; 3] = [&by_start, &by_folder, &by_name];
+    let ways: [fn(&str) -> Option<Route>; 3] = [by_start, by_folder, by_name];
     ways.into_iter().enumerate().find_map(|(way, route)| {
         let [one, other] = [route(files[0])?, route(files[1])?];
         let overlaps = way == 0 && (one.0.starts_with(&other.0) || other.0.starts_with(&one.0));

@@ -159,7 +159,8 @@ fn rows_by_segment(load: &Load) -> Result<Vec<Vec<Value>>> {
 
 impl Sink for Database {
     fn destination(&self) -> String {
-        "database".into()
+        // The engine tells a pipeline's sinks apart by this.
+        format!("database at {self:p}")
     }
 
     fn capabilities(&self) -> SinkCapabilities {
