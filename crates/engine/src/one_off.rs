@@ -11,8 +11,7 @@ use skippr_error::{Error, ErrorKind, Result};
 use skippr_schema::{Schema, Type};
 use skippr_wal::{Change, Replaced, State, TableId};
 
-use crate::committer::Committer;
-use crate::delivery::{Workers, wait_while_busy};
+use crate::delivery::{Workers, claim, wait_while_busy};
 use crate::events::{Event, Reporter, SyncSummary};
 use crate::options::SyncOptions;
 use crate::pipeline::Pipeline;
@@ -65,7 +64,7 @@ pub fn load_once(
         SyncOptions { once: true, append_anyway: true, stop: stop.clone(), ..Default::default() };
     let read = read(pipeline, sink.filter(|_| options.must_be_empty), &sync_options, reporter)?;
 
-    let committer = Committer::claim(&pipeline.storage, &pipeline.name)?;
+    let committer = claim(pipeline, &sync_options, reporter)?;
     let workers = Workers::new(pipeline, &sync_options, reporter, &committer);
     if let Some(sink) = sink {
         let state = committer.read(State::clone)?;

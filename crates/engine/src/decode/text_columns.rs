@@ -6,22 +6,23 @@ use std::collections::{HashMap, HashSet};
 
 use skippr_schema::{Field, Profile, Rules, Schema, Type, evolve};
 
-use skippr_connector::Sink;
+use crate::pipeline::AskedSinks;
 
 /// Asks the sinks about the new columns of one commit.
-pub(super) struct TextColumns<'a> {
-    sinks: Vec<&'a dyn Sink>,
+pub(super) struct TextColumns {
+    /// Those that have answered so far. Reading goes on while a sink is down, and waits for it only
+    /// once. Delivery then makes the test.
+    asked: AskedSinks,
+    count: usize,
     /// The rows are those of a one-off `replace`.
     may_renew: bool,
-    /// Reading goes on while the sink is down, and waits for it only once. Delivery then makes the test.
-    is_sink_down: bool,
-    /// The columns that it has answered for, by namespace.
+    /// The columns that they have answered for, by namespace.
     answered: HashMap<String, HashSet<String>>,
 }
 
-impl<'a> TextColumns<'a> {
-    pub fn new(sinks: Vec<&'a dyn Sink>, may_renew: bool) -> Self {
-        Self { sinks, may_renew, is_sink_down: false, answered: HashMap::new() }
+impl TextColumns {
+    pub fn new(asked: AskedSinks, may_renew: bool) -> Self {
+        Self { count: asked.sinks.len(), asked, may_renew, answered: HashMap::new() }
     }
 
     /// As [`evolve`], but with the sink's say on each column that is typed now.
@@ -33,7 +34,7 @@ impl<'a> TextColumns<'a> {
         rules: &mut Rules,
     ) -> Schema {
         let mut schema = evolve(saved, seen, rules);
-        if self.sinks.is_empty() {
+        if self.count == 0 {
             return schema;
         }
         let answered = self.answered.entry(namespace.into()).or_default();
@@ -48,22 +49,28 @@ impl<'a> TextColumns<'a> {
         if unchecked.is_empty() {
             return schema;
         }
-        let ask = |sink: &&dyn Sink| match self.may_renew && sink.renews_columns(table).ok()? {
-            true => Some(Vec::new()),
-            false => sink.text_columns(table, &unchecked).ok(),
-        };
-        let answers =
-            (!self.is_sink_down).then(|| self.sinks.iter().map(ask).collect::<Option<Vec<_>>>());
-        let Some(texts) = answers.flatten().map(|answers| answers.concat()) else {
-            self.is_sink_down = true;
-            schema.fields.iter_mut().for_each(|field| field.typed_blind |= is_unchecked(field));
-            return schema;
-        };
-        answered.extend(unchecked.iter().map(|field| field.name.clone()));
-        if texts.is_empty() {
-            return schema;
+        let (table, fields) =
+            (table.to_owned(), Vec::from_iter(unchecked.iter().copied().cloned()));
+        let may_renew = self.may_renew;
+        let answers = self.asked.ask(move |sink| match may_renew && sink.renews_columns(&table)? {
+            true => Ok(Vec::new()),
+            false => sink.text_columns(&table, &Vec::from_iter(&fields)),
+        });
+        let mut has_answered = answers.iter().map(Option::is_some);
+        self.asked.sinks.retain(|_| has_answered.next() == Some(true));
+        let is_blind = self.asked.sinks.len() < self.count;
+        let names: Vec<String> = unchecked.iter().map(|field| field.name.clone()).collect();
+        let texts: Vec<String> = answers.into_iter().flatten().flatten().collect();
+        if !texts.is_empty() {
+            rules.text_columns.extend(texts);
+            schema = evolve(saved, seen, rules);
         }
-        rules.text_columns.extend(texts);
-        evolve(saved, seen, rules)
+        match is_blind {
+            true => {
+                schema.fields.iter_mut().for_each(|field| field.typed_blind |= is_unchecked(field))
+            }
+            false => answered.extend(names),
+        }
+        schema
     }
 }

@@ -2,7 +2,9 @@
 
 mod acquaintance;
 mod hash_key;
+mod listing;
 mod modes;
+mod questions;
 mod sinks;
 mod tables;
 mod transforms;
@@ -25,6 +27,7 @@ use skippr_wal::State;
 
 use crate::storage::PipelineStorage;
 use hash_key::HashKey;
+pub(crate) use questions::AskedSinks;
 use transforms::{NamespaceTransform, Transforms};
 
 /// Large enough to keep the cores busy between two steps, and the main bound on memory.
@@ -51,9 +54,11 @@ pub struct Pipeline {
     /// The name from before a rename, once the state has been read.
     first_name: OnceLock<String>,
     pub source: Arc<dyn Source>,
-    /// The first sink for rows, which is the one that they are read back from.
+    /// The first sink for rows, or the only one.
     pub sink: Option<Arc<dyn Sink>>,
-    /// Each of these gets every row too. The log knows them by their names.
+    /// The name of its entry in the config.
+    pub sink_name: String,
+    /// Each of these gets every row too. They go by the names of their entries.
     pub further_sinks: BTreeMap<String, Arc<dyn Sink>>,
     pub deadletter_sink: Option<Arc<dyn Sink>>,
     pub storage: PipelineStorage,
@@ -108,6 +113,7 @@ impl Pipeline {
             knows_sinks: AtomicBool::new(false),
             source,
             sink: None,
+            sink_name: String::new(),
             further_sinks: BTreeMap::new(),
             deadletter_sink: None,
             storage,
