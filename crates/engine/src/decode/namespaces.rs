@@ -61,7 +61,10 @@ impl<'a> Namespaces<'a> {
             landed_inputs: BTreeMap::new(),
             new: 0,
             observed: 0,
-            text_columns: TextColumns::new(asked, pipeline.is_one_off && pipeline.modes.has(&WriteMode::Replace)),
+            text_columns: TextColumns::new(
+                asked,
+                pipeline.is_one_off && pipeline.modes.has(&WriteMode::Replace),
+            ),
             dates: pipeline.source.read_options().dates().map(Arc::new),
         }
     }

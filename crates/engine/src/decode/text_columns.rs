@@ -52,10 +52,11 @@ impl TextColumns {
         let (table, fields) =
             (table.to_owned(), Vec::from_iter(unchecked.iter().copied().cloned()));
         let may_renew = self.may_renew;
-        let answers = self.asked.ask(move |sink| match may_renew && sink.renews_columns(&table)? {
-            true => Ok(Vec::new()),
-            false => sink.text_columns(&table, &Vec::from_iter(&fields)),
-        });
+        let answers =
+            self.asked.ask(move |sink| match may_renew && sink.renews_columns(&table)? {
+                true => Ok(Vec::new()),
+                false => sink.text_columns(&table, &Vec::from_iter(&fields)),
+            });
         let mut has_answered = answers.iter().map(Option::is_some);
         self.asked.sinks.retain(|_| has_answered.next() == Some(true));
         let is_blind = self.asked.sinks.len() < self.count;
