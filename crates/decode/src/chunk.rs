@@ -153,7 +153,11 @@ impl Chunk {
 
     /// What [`Chunk::line`] counts, for messages.
     pub fn unit(&self) -> &'static str {
-        if self.is_typed() || matches!(self.layout, Layout::Tagged { .. }) { "row" } else { "line" }
+        match &self.layout {
+            Layout::Delimited(table) if table.dialect.is_sheet => "row",
+            Layout::Tagged { .. } | Layout::Batch { .. } | Layout::Avro { .. } => "row",
+            _ => "line",
+        }
     }
 
     pub fn is_delimited(&self) -> bool {

@@ -1,5 +1,7 @@
 //! Folders such as `country=FR/`, in whose names Hive, Spark and DuckDB keep a column.
 
+use std::sync::Arc;
+
 use percent_encoding::percent_decode_str;
 use skippr_schema::names::{normalize, stem};
 use skippr_schema::{Key, Tag};
@@ -59,6 +61,19 @@ impl FolderKey {
             write_string(text.as_bytes(), &mut value);
         }
         Some(Self { name: name.into(), value })
+    }
+
+    /// `keys`, and the column `sheet` with the last part of `path`. Unlike a folder's key, it takes
+    /// another name where the header has that one.
+    pub(crate) fn with_sheet(keys: &[Self], path: &str, header: &[Key]) -> Arc<[Self]> {
+        let mut value = Vec::new();
+        push_tag(Tag::STRING, &mut value);
+        write_string(path.rsplit('/').next().unwrap_or(path).as_bytes(), &mut value);
+        let names = ["sheet".into()].into_iter().chain((2..).map(|count| format!("sheet_{count}")));
+        let mut free = names.map(|name| Self { name, value: value.clone() }).filter(|key| {
+            !key.is_among(header) && keys.iter().all(|other| stem(&other.name) != key.name)
+        });
+        keys.iter().cloned().chain(free.next()).collect()
     }
 
     pub fn is_among(&self, header: &[Key]) -> bool {

@@ -9,6 +9,7 @@
 //! 3. [`build`] fills Arrow columns from those notes, under the schema that they led to.
 //!
 //! A typed input, such as Parquet, is cut into chunks too, and these go by column: see [`typed`].
+//! The sheets of a [`workbook`] become text first.
 
 pub mod avro;
 mod build;
@@ -31,6 +32,7 @@ mod spelling;
 mod summary;
 pub mod tagged;
 pub mod typed;
+pub mod workbook;
 mod xml;
 
 pub use build::{Built, build, build_if_all_fit};

@@ -95,6 +95,9 @@ pub struct ReadOptions {
     /// No key of the config. The input may pause, so nothing can wait for more of it.
     #[serde(skip)]
     pub is_stream: bool,
+    /// No key of the config. The input is the text of a workbook's sheet.
+    #[serde(skip)]
+    pub is_sheet: bool,
     /// No key of the config. Where it is set, headers must hold these, and no message quotes input.
     #[serde(skip)]
     pub private_fields: Option<Arc<dyn HeaderCheck>>,
@@ -148,6 +151,12 @@ impl ReadOptions {
             ));
         }
         Ok(())
+    }
+
+    /// Those that apply to a sheet. One source may have both workbooks and text that needs the others.
+    pub(crate) fn of_sheet(&self) -> Self {
+        let (delimiter, encoding) = (None, None);
+        Self { is_sheet: true, format: Some(Format::Csv), delimiter, encoding, ..self.clone() }
     }
 
     pub(crate) fn delimiter_char(&self) -> Option<char> {

@@ -10,6 +10,7 @@ use skippr_schema::FileLayout;
 
 use crate::chunk::{Chunk, Layout};
 use crate::delimited::{SavedTable, Table};
+use crate::folder_keys::FolderKey;
 use crate::input::ReadError;
 use crate::options::ReadOptions;
 use crate::reject::Reason;
@@ -88,6 +89,16 @@ impl RecordFormat {
     /// Whether its values are typed by their spelling, as those of delimited text and XML are.
     pub fn has_cells(&self) -> bool {
         matches!(self.syntax, Syntax::Delimited(_) | Syntax::Xml(_))
+    }
+
+    /// The fields that a record of this format gains from `path`: those of `folders`, and its sheet.
+    pub fn keys_from(&self, path: &str, folders: Vec<FolderKey>) -> Arc<[FolderKey]> {
+        match &self.syntax {
+            Syntax::Delimited(table) if table.dialect.is_sheet => {
+                FolderKey::with_sheet(&folders, path, &table.header)
+            }
+            _ => folders.into(),
+        }
     }
 
     pub fn evidence(&self) -> &Evidence {

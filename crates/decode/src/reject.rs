@@ -86,6 +86,9 @@ pub enum Reason {
     SurplusCells { header: usize },
     MissingCells,
     PossibleTotal,
+    NoResult { field: String },
+    FalseLeapDay { field: String },
+    ErrorCell { field: String },
     TooLarge(usize),
     TooDeep(usize),
     TooManyColumns(usize),
@@ -112,6 +115,9 @@ impl Reason {
             Reason::SurplusCells { .. } => "surplus_cells",
             Reason::MissingCells => "missing_cells",
             Reason::PossibleTotal => "possible_total",
+            Reason::NoResult { .. } => "formula_without_result",
+            Reason::FalseLeapDay { .. } => "impossible_date",
+            Reason::ErrorCell { .. } => "error_cell",
             Reason::TooLarge(_) => "record_too_large",
             Reason::TooDeep(_) => "too_deep",
             Reason::TooManyColumns(_) => "too_many_columns",
@@ -150,6 +156,15 @@ impl fmt::Display for Reason {
                 f,
                 "the row may be a total, and the stream's earlier rows are no longer at hand to tell"
             ),
+            Reason::NoResult { field } => write!(
+                f,
+                "the formula in \"{field}\" has no stored result; recalculate the workbook in a \
+                 spreadsheet program, and save it"
+            ),
+            Reason::FalseLeapDay { field } => {
+                write!(f, "the date in \"{field}\" is the leap day of 1900, which had none")
+            }
+            Reason::ErrorCell { field } => write!(f, "the cell in \"{field}\" holds an error"),
             Reason::TooLarge(limit) => write!(
                 f,
                 "the record is over {limit} bytes (limits.record_bytes); only its start is kept"

@@ -243,6 +243,9 @@ impl Shape {
     /// The shape that the value has in a file with this spelling.
     #[must_use]
     pub fn read_as(self, spelling: Spelling) -> Self {
+        if spelling.dates_are_midnights && self.form == Form::Date && self.origin != Origin::Typed {
+            return Self { tag: Tag::MIDNIGHT, ..self };
+        }
         let form = if self.origin == Origin::Cell { spelling.read(self.form) } else { self.form };
         if form == self.form { self } else { Self::new(self.origin, form) }
     }
@@ -302,7 +305,7 @@ impl Shape {
             (Form::Number(digits), Type::Timestamp) => {
                 declared && temporal::epoch_scale(digits.integer).is_some_and(|s| digits.scale <= s)
             }
-            (Form::Date, Type::TimestampNtz) => declared,
+            (Form::Date, Type::TimestampNtz) => declared || self.tag == Tag::MIDNIGHT,
             (Form::Boolean, Type::Boolean)
             | (Form::Date, Type::Date)
             | (Form::Timestamp, Type::Timestamp)

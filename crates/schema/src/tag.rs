@@ -11,6 +11,8 @@ impl Tag {
     pub const UNTYPED: Tag = Tag(*b"__");
     /// A string that is a hash already, in a dead letter that is read again.
     pub const HASHED: Tag = Tag(*b"##");
+    /// A date in a sheet, which a column of times takes as its midnight.
+    pub(crate) const MIDNIGHT: Tag = Tag(*b"@@");
     pub const STRING: Tag = Tag::simple(0);
     pub const JSON: Tag = Tag::simple(1);
     pub const BINARY: Tag = Tag::simple(2);

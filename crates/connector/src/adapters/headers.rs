@@ -1,10 +1,11 @@
 //! What the next file of each namespace may be expected to have in its header.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use skippr_decode::KnownNames;
 use skippr_wal::{Namespace, State};
 
+use super::objects::sheet_tables::{PlacedSheet, SheetHeader};
 use crate::ReadContext;
 
 /// By the namespace of the input.
@@ -28,6 +29,19 @@ impl Headers {
             all.insert(context.default_namespace.clone(), names);
         }
         Self(all)
+    }
+
+    /// The tables that the sheets of earlier workbooks may have made, for a source with no checkpoints.
+    pub fn sheets_of(&self, base: &str) -> BTreeSet<PlacedSheet> {
+        let placed = |(namespace, names): (&String, &KnownNames)| {
+            let suffix = namespace.strip_prefix(base)?;
+            let name = if suffix.is_empty() { suffix } else { suffix.strip_prefix('_')? };
+            let names = names.to_vec();
+            let own = names.iter().map(String::as_str).filter(|name| *name != "sheet");
+            let header = SheetHeader::new(own);
+            Some(PlacedSheet { namespace: namespace.clone(), name: name.into(), header })
+        };
+        self.0.iter().filter_map(placed).collect()
     }
 
     pub fn of(&mut self, namespace: &str) -> KnownNames {

@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use skippr_error::{Error, Result};
 
-use skippr_decode::{Chunk, ChunkReader, Guess, ReadError, Reason, Step, Text, Unpacker};
+use skippr_decode::{Chunk, ChunkReader, Guess, Opened, ReadError, Reason, Step, Text, Unpacker};
 
 const SAMPLE_WAIT: Duration = Duration::from_secs(2);
 const IDLE_VARIABLE: &str = "SKIPPR_RUNTIME_ONCE_IDLE_TIMEOUT_SECONDS";
@@ -48,8 +48,14 @@ pub fn chunks(
     guesses: &mut Vec<Guess>,
 ) -> Vec<Chunk> {
     let mut read = || {
-        let content =
-            unpacker.open((Box::new(Cursor::new(body.to_vec())) as Text).into())?.content()?;
+        let content = match unpacker.open((Box::new(Cursor::new(body.to_vec())) as Text).into())? {
+            Opened::Content(content) => content,
+            Opened::Zip(_) | Opened::Workbook(_) => {
+                let cause = "it is a workbook or an archive, which only the File, S3 and Stdin \
+                             sources read";
+                return Err(ReadError::Refused { cause: cause.into(), fix: String::new() });
+            }
+        };
         let name = format!("a message of {namespace}");
         let (mut reader, mut chunks) =
             (ChunkReader::new(content, &name, &unpacker.options, &unpacker.limits), Vec::new());

@@ -30,10 +30,21 @@ pub(super) fn repeats(key: &str, (unit, line): (&str, u64), reloading: Option<&S
     ))
 }
 
-pub(super) fn copy(key: &str, original: &str) -> Error {
+/// `option` is the key of the config that can leave it out.
+pub(super) fn copy(key: &str, original: &str, option: &str) -> Error {
     Error::data(format!("{key} is a copy of {original}, which has landed"))
         .cause("loading it would double its rows")
-        .fix(format!("delete it, or leave it out with `exclude`; or {LAND_ALL}"))
+        .fix(format!("delete it, or leave it out with `{option}`; or {LAND_ALL}"))
+}
+
+pub(super) fn other_columns(key: &str, pipeline: &str) -> Error {
+    Error::data(format!("{key} was rewritten with other columns"))
+        .cause("its rows cannot be compared with those that have landed, so appending it may double them")
+        .fix(format!(
+            "if it has all of its earlier rows, replace them with {} and --drop-missing; or use \
+             write_mode: merge or replace_file; or, if its rows are new, for one sync {LAND_ALL}",
+            reload(key, pipeline)
+        ))
 }
 
 pub(super) fn extends(key: &str, original: &str) -> String {

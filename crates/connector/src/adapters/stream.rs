@@ -3,6 +3,7 @@
 //! A stream may pause for hours, and its rows are committed all the same. It has no position, so
 //! what was read and not yet committed is lost in a crash.
 
+use std::collections::BTreeSet;
 use std::io::{self, BufRead, Cursor, Read};
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel};
@@ -15,14 +16,16 @@ use skippr_decode::{
 use skippr_error::Result;
 
 use super::headers::Headers;
+use super::objects::sheet_tables::{PlacedSheet, place};
+use super::objects::workbook::{OpenWorkbook, sheet_name};
 use super::objects::{Object, archive};
 use super::refusals;
 use super::window::{
     Abandoned, Events, ReadInterruption, ReadingThread, WindowEnd, WindowFiller, spawn, unreadable,
 };
 use crate::{
-    Capabilities, Input, Lifetime, LogView, ReadContext, SourceEvent, SourceReader, Splitting,
-    Stop, Urgency, WriteMode,
+    Capabilities, Input, Lifetime, LogView, Opener, ReadContext, SourceEvent, SourceReader,
+    Splitting, Stop, Urgency, WriteMode,
 };
 
 pub const CAPABILITIES: Capabilities = Capabilities {
@@ -41,8 +44,11 @@ const BLOCKS_AHEAD: usize = 16;
 /// How long a read waits in all before it reports that the stream is idle.
 const PAUSE: Duration = Duration::from_millis(100);
 
-/// The stream by name, or one file of the archive that it is.
-type Part = (String, Result<Content, ReadError>);
+enum Part {
+    /// The stream by name, or one file of the archive that it is.
+    Content(String, Result<Content, ReadError>),
+    Workbook(OpenWorkbook),
+}
 
 pub fn reader(
     name: &str,
@@ -50,9 +56,8 @@ pub fn reader(
     context: &ReadContext,
     log: &dyn LogView,
 ) -> Result<Box<dyn SourceReader>> {
-    let (name, names) =
-        (name.to_owned(), Headers::new(context, &log.state()).of(&context.default_namespace));
-    let thread = ReadingThread::start(context, move |filler| read(name, bytes, &names, filler))?;
+    let (name, headers) = (name.to_owned(), Headers::new(context, &log.state()));
+    let thread = ReadingThread::start(context, move |filler| read(name, bytes, headers, filler))?;
     Ok(Box::new(StreamReader { thread, events: Events::default() }))
 }
 
@@ -87,7 +92,7 @@ impl SourceReader for StreamReader {
 fn read(
     name: String,
     bytes: Text,
-    names: &KnownNames,
+    mut headers: Headers,
     filler: &mut WindowFiller,
 ) -> Result<(), Abandoned> {
     let ((sender, parts), stop) = (sync_channel(0), filler.context.stop.clone());
@@ -102,16 +107,46 @@ fn read(
         filler.window.fail(&name, error);
     }
     let mut waiting = FlushTimer { since: None, patience: filler.context.buffer_time };
+    let base = filler.context.default_namespace.clone();
+    let mut placed = headers.sheets_of(&base);
     loop {
-        match parts.recv_timeout(PAUSE) {
-            Ok((name, Ok(content))) => {
-                read_part(name, content, names, &mut waiting, &stop, filler)?
+        let inputs = match parts.recv_timeout(PAUSE) {
+            Ok(Part::Content(name, content)) => {
+                vec![(Input::new(name, base.clone(), None), content)]
             }
-            Ok((name, Err(error))) => filler.window.fail(&name, unreadable(&name, error)),
-            Err(RecvTimeoutError::Timeout) if !stop.is_requested() => {}
+            Ok(Part::Workbook(mut book)) => {
+                filler.window.guesses.append(&mut book.notes);
+                sheets_of(&book, &mut placed, filler)
+            }
+            Err(RecvTimeoutError::Timeout) if !stop.is_requested() => continue,
             Err(_) => return Ok(()),
+        };
+        for (input, content) in inputs {
+            let names = headers.of(&input.namespace);
+            match content {
+                Ok(content) => read_part(input, content, names, &mut waiting, &stop, filler)?,
+                Err(error) => filler.window.fail(&input.name, unreadable(&input.name, error)),
+            }
         }
     }
+}
+
+/// Their text is in a scratch file, so unlike the stream they can be opened again.
+fn sheets_of(
+    book: &OpenWorkbook,
+    placed: &mut BTreeSet<PlacedSheet>,
+    filler: &WindowFiller,
+) -> Vec<(Arc<Input>, Result<Content, ReadError>)> {
+    let mut sheets = book.objects.clone();
+    sheets.retain(|sheet| book.has_rows(sheet));
+    place(&filler.context.default_namespace, &mut sheets, |_| None, placed);
+    let input = |sheet: Object| {
+        let (text, name) = (book.sheets.clone(), sheet_name(&sheet.key).to_owned());
+        let open: Opener = Arc::new(move || text.open(&name));
+        let (content, namespace) = (filler.content(&sheet), filler.namespace_of(&sheet).to_owned());
+        (Input::new(sheet.key, namespace, Some(open)), content)
+    };
+    sheets.into_iter().map(input).collect()
 }
 
 /// How long the oldest rows that are not sent yet have waited, and may.
@@ -121,18 +156,20 @@ struct FlushTimer {
 }
 
 fn read_part(
-    name: String,
+    input: Arc<Input>,
     content: Content,
-    names: &KnownNames,
+    names: KnownNames,
     waiting: &mut FlushTimer,
     stop: &Stop,
     filler: &mut WindowFiller,
 ) -> Result<(), Abandoned> {
-    let input = Input::new(name, filler.context.default_namespace.clone(), None);
     // The files of an archive may differ, and so may what follows them.
     let is_uniform = content.is_typed() && !input.name.contains(archive::SEPARATOR);
     let mut reader = filler.reader(content, &input.name, &input.namespace);
-    reader.expect_names(names.clone());
+    if let Some(open) = &input.open {
+        reader = reader.of_file(filler.context.unpacker.reopener(open.clone()));
+    }
+    reader.expect_names(names);
     let mut failure = None;
     loop {
         let step = reader.step();
@@ -186,21 +223,28 @@ struct BlockingReader {
 impl BlockingReader {
     fn run(&self, name: String, raw: io::Result<Raw>) {
         if let Err(error) = self.unpack(&name, raw) {
-            let _ = self.parts.send((name, Err(error)));
+            let _ = self.parts.send(Part::Content(name, Err(error)));
         }
     }
 
     fn unpack(&self, name: &str, raw: io::Result<Raw>) -> Result<(), ReadError> {
+        let open = Arc::new(|| Err(io::ErrorKind::NotSeekable.into()));
+        let archive = Object::new(name.into(), String::new(), 0, open);
         let file = match self.unpacker.open(raw?)? {
             Opened::Zip(file) => Arc::new(file),
+            Opened::Workbook(workbook) => {
+                let (choice, latest) = Default::default();
+                let book =
+                    OpenWorkbook::read(&archive, workbook, &choice, &self.unpacker, &latest)?;
+                let _ = self.parts.send(Part::Workbook(book));
+                return Ok(());
+            }
             Opened::Content(content) => {
                 self.pump(name, content.body);
                 return Ok(());
             }
         };
         // The file is held here until the last member has been read.
-        let open = Arc::new(|| Err(io::ErrorKind::NotSeekable.into()));
-        let archive = Object::new(name.into(), String::new(), 0, open);
         let members = archive::members(&archive, &file, None, &self.unpacker)?;
         for member in members.into_iter().take_while(|_| !self.stop.is_requested()) {
             self.run(member.key, (member.open)());
@@ -210,8 +254,11 @@ impl BlockingReader {
 
     /// Hands over a body that never blocks for long, and feeds it until it ends or a stop comes.
     fn pump(&self, name: &str, body: Body) {
-        let offer =
-            |body| self.parts.send((name.into(), Ok(Content { body, is_packed: false }))).is_ok();
+        let offer = |body| {
+            self.parts
+                .send(Part::Content(name.into(), Ok(Content { body, is_packed: false })))
+                .is_ok()
+        };
         match body {
             Body::Text { mut text, is_utf8 } => {
                 let ((sender, blocks), mut buffer) =
@@ -226,6 +273,7 @@ impl BlockingReader {
                     });
                 }
             }
+            Body::Sheet(_) => _ = offer(body),
             Body::Typed(mut format) => {
                 let (sender, rows) = Timed::channel(1);
                 if offer(Body::Typed(Box::new(TimedRows { no_rows: format.no_rows(), rows }))) {

@@ -73,7 +73,7 @@ impl ListedFile {
             first: Vec::new(),
             last: Vec::new(),
         };
-        Ok(Raw { bytes: Box::new(bytes), file: Some(file) })
+        Ok(Raw { bytes: Box::new(bytes), file: Some(file), is_sheet: false })
     }
 
     /// A log that was copied and emptied may have outgrown its old size, and only the copy shows it.

@@ -16,7 +16,7 @@ use skippr_error::{Context, Error, Result};
 use skippr_folders::{Selection, SelectionConfig, globs};
 use skippr_wal::Checkpoints;
 
-/// Files on this machine: JSON, delimited text, XML, Parquet, Avro or Arrow, plain or compressed.
+/// Files on this machine: JSON, delimited text, XML, workbooks, Parquet, Avro or Arrow, plain or compressed.
 #[derive(Deserialize, JsonSchema)]
 pub struct SourceConfig {
     /// A file, a folder (with all below it) or a glob such as `exports/**/*.csv`.
@@ -120,6 +120,10 @@ impl Source for FileSource {
 impl ObjectSource for FileSource {
     fn list(&self) -> Result<Listing> {
         self.walk()
+    }
+
+    fn sheets(&self) -> objects::SheetChoice {
+        self.selection.sheets.clone()
     }
 
     fn wants_member(&self, path: &str) -> bool {

@@ -5,8 +5,8 @@ use std::path::Path;
 use globset::{GlobBuilder, GlobSet};
 use schemars::JsonSchema;
 use serde::Deserialize;
-use skippr_connector::adapters::objects::Object;
 use skippr_connector::adapters::objects::rotation::{Age, Rotation, is_packing};
+use skippr_connector::adapters::objects::{Object, SheetChoice};
 use skippr_error::{Error, Result};
 
 #[derive(Deserialize, JsonSchema)]
@@ -21,6 +21,9 @@ pub struct SelectionConfig {
     namespace_by: Option<NamespaceBy>,
     /// What a file does that repeats landed records, being rewritten or a copy: `stop`, the default, or land whole with `append`.
     on_rewrite: Option<OnRewrite>,
+    /// The sheets to read of each workbook, by name or by a glob such as `2026-*`. By default all that are not hidden.
+    #[serde(default)]
+    sheets: Vec<String>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
@@ -47,6 +50,7 @@ pub struct Selection {
     namespace_by: NamespaceBy,
     pub include_text: String,
     pub lands_repeats: bool,
+    pub sheets: SheetChoice,
 }
 
 impl Selection {
@@ -65,6 +69,7 @@ impl Selection {
             namespace_by: config.namespace_by.unwrap_or(NamespaceBy::Pipeline),
             include_text: config.include.join(","),
             lands_repeats: config.on_rewrite == Some(OnRewrite::Append),
+            sheets: SheetChoice::new(&config.sheets).map_err(|error| invalid_glob(error, place))?,
         })
     }
 
@@ -76,10 +81,11 @@ impl Selection {
         !self.exclude.is_empty() && matches(&self.exclude, path)
     }
 
-    /// Part of an archive's version, since `exclude` decides which of its files are read.
+    /// Part of a file's version, since `exclude` and `sheets` decide which of its parts are read.
     pub fn version_suffix(&self, path: &Path) -> String {
         let is_archive = path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("zip"));
-        if is_archive { format!(":{}", self.exclude_text) } else { String::new() }
+        let excluded = if is_archive { format!(":{}", self.exclude_text) } else { String::new() };
+        excluded + &self.sheets.version_suffix()
     }
 
     pub fn namespace(&self, path: &Path) -> Option<String> {
@@ -113,11 +119,13 @@ impl Selection {
 pub fn globs(patterns: impl IntoIterator<Item = String>, place: &str) -> Result<GlobSet> {
     let glob = |pattern: String| GlobBuilder::new(&pattern).literal_separator(true).build();
     let globs: Result<Vec<_>, _> = patterns.into_iter().map(glob).collect();
-    globs.and_then(GlobSet::new).map_err(|error| {
-        Error::config(format!("{place}: a glob is not valid"))
-            .cause(error)
-            .fix("close each [ and {, or put a backslash before it")
-    })
+    globs.and_then(GlobSet::new).map_err(|error| invalid_glob(error, place))
+}
+
+fn invalid_glob(error: globset::Error, place: &str) -> Error {
+    Error::config(format!("{place}: a glob is not valid"))
+        .cause(error)
+        .fix("close each [ and {, or put a backslash before it")
 }
 
 /// A glob that matches a folder matches all that is in it.

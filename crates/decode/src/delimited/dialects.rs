@@ -21,6 +21,9 @@ pub(super) struct Proposal<'a> {
 
 /// What holds for any dialect of the text.
 pub(super) fn base(text: &[u8], options: &ReadOptions) -> Dialect {
+    if options.is_sheet {
+        return Dialect::of_sheet();
+    }
     let quote = options.quote.map_or_else(|| guess_quote(text), |quote| quote.byte());
     Dialect { quote, return_ends_row: returns_end_rows(text), ..Dialect::default() }
 }
@@ -33,6 +36,9 @@ pub(super) fn choose<'a>(
     delimiter: Option<char>,
     options: &ReadOptions,
 ) -> Proposal<'a> {
+    if base.is_sheet {
+        return Proposal::new(head, start, base, options);
+    }
     let propose = |delimiter| {
         Proposal::with_best_escape(head, start, base.with_delimiter(delimiter), options)
     };
@@ -57,9 +63,10 @@ pub(super) fn choose<'a>(
 
 impl<'a> Proposal<'a> {
     fn new(head: Head<'a>, start: usize, dialect: Dialect, options: &ReadOptions) -> Self {
-        let mut dialect = Dialect { spaced: dialect.delimiter != b' ', ..dialect };
+        let mut dialect =
+            Dialect { spaced: dialect.delimiter != b' ' && !dialect.is_sheet, ..dialect };
         let mut rows = head.sample(start, dialect);
-        if !is_spaced(&rows) {
+        if dialect.spaced && !is_spaced(&rows) {
             dialect.spaced = false;
             rows = head.sample(start, dialect);
         }

@@ -32,6 +32,7 @@ impl Dialect {
 
     pub(super) fn escaped_detail(self) -> Detail {
         match self.escape {
+            _ if self.is_sheet => Detail::Backslashes,
             Escape::Nowhere => Detail::DoubledQuotes,
             Escape::InQuotes => Detail::EscapedQuotes,
             // Those who write `\n` for a line break part their cells with a control character.
@@ -84,6 +85,9 @@ impl Dialect {
     /// As [`super::walk`]. A writer of these dialects escapes its quotes, so none is odd.
     pub(super) fn walk_by_cells(self, text: &[u8], give_up: impl Fn(&[u8]) -> bool) -> Walk {
         let (mut at, mut walk) = (0, Walk::default());
+        if self.is_sheet {
+            return Walk { end: memchr::memrchr(b'\n', text).map_or(0, |end| end + 1), ..walk };
+        }
         loop {
             let stop = match self.unusual_cell(text, at) {
                 Ok((_, stop)) => stop,

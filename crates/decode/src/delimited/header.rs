@@ -9,7 +9,7 @@ use super::rows::Row;
 const OTHER_SCALE: f64 = 50.0;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum FirstRow {
+pub(crate) enum FirstRow {
     /// Its cells differ in kind from the values below them.
     Header,
     /// They are numbers above numbers, but seem to label a series of columns.

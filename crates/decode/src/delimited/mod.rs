@@ -11,6 +11,7 @@ mod multiline;
 mod plain;
 mod repair;
 mod rows;
+pub(crate) mod sheet;
 mod shredder;
 mod sniff;
 mod syntax;
@@ -20,6 +21,7 @@ mod trim;
 
 pub(crate) use escaped::unescape_backslashes;
 pub(crate) use footer::{Omission, is_row_count};
+pub(crate) use header::FirstRow;
 pub(crate) use multiline::{MultilineRow, finished_end, multiline_rows, safe_end};
 pub(crate) use rows::Head;
 pub(crate) use shredder::shred;

@@ -23,6 +23,7 @@ impl<'a> PlainRows<'a> {
         let (dialect, sample) = (table.dialect, &text[..text.len().min(SAMPLE_BYTES)]);
         let count = |byte| memchr::memchr_iter(byte, sample).count();
         if dialect.spaced
+            || dialect.is_sheet
             || dialect.escape == Escape::Everywhere
             || dialect.wide_delimiter.is_some()
             || dialect.return_ends_row

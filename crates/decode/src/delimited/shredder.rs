@@ -6,6 +6,7 @@ use super::footer::{Omission, is_comment, is_row_count};
 use super::multiline::{MultilineRow, multiline_rows};
 use super::plain::PlainRows;
 use super::repair::{from_backslashes, repair};
+use super::sheet;
 use super::syntax::is_filler;
 use super::table::Table;
 use crate::cell::{Cell, Detail, Token};
@@ -44,6 +45,7 @@ fn try_to_shred(
     multiline: &mut Option<Vec<MultilineRow>>,
 ) -> Option<Vec<Shred>> {
     let vetting = Vetting::new(text, limits);
+    let (is_sheet, repairs) = (table.dialect.is_sheet, patched.is_some());
     let too_wide = table.header.len() > limits.columns;
     let too_wide = too_wide.then_some(Reason::TooManyColumns(limits.columns));
     let (mut shreds, mut at, mut shift) = (Vec::new(), 0, 0);
@@ -85,11 +87,12 @@ fn try_to_shred(
                     .objection(span.clone())
                     .or(row.fault.clone())
                     .or_else(|| row.moved_values(text, table))
+                    .or_else(|| is_sheet.then(|| sheet::objection(text, start, &shred, repairs))?)
             };
             let objection = too_wide.clone().or_else(objection);
             let is_faulty =
                 objection.is_some() || (row.cells < table.header.len() && !row.is_empty);
-            if is_faulty && multiline.is_none() {
+            if is_faulty && multiline.is_none() && !is_sheet {
                 let last_first = multiline_rows(text, table).into_iter().rev().collect();
                 if !multiline.insert(last_first).is_empty() {
                     return None;
@@ -101,6 +104,7 @@ fn try_to_shred(
                 Some(reason) => {
                     shred.roll_back(start);
                     let is_repairable = row.is_one_row
+                        && !is_sheet
                         && matches!(reason, Reason::StrayQuote | Reason::SurplusCells { .. });
                     let mend = |patched: &mut Patched| row.mend(text, table, &mut shred, patched);
                     match patched.as_deref_mut().filter(|_| is_repairable).and_then(mend) {
@@ -109,6 +113,9 @@ fn try_to_shred(
                     }
                 }
             }
+        }
+        if is_sheet {
+            sheet::restore_types(text, &mut shred);
         }
         shreds.push(shred);
     }

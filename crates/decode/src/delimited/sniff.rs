@@ -37,7 +37,7 @@ pub(crate) fn sniff(
     saved: Option<Dialect>,
     is_windows_1252: bool,
 ) -> Result<Option<Sniffed>, ReadError> {
-    let (announced, start) = announcement(head.text);
+    let (announced, start) = if options.is_sheet { (None, 0) } else { announcement(head.text) };
     let chosen = options.delimiter_char();
     let chosen = chosen.or((options.format == Some(Format::Tsv)).then_some('\t')).or(announced);
     let mut guesses = Vec::new();

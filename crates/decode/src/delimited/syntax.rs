@@ -40,6 +40,9 @@ pub struct Dialect {
     pub(crate) has_row_names: bool,
     /// How many blank cells each row has past the last column. Format 2 did not save that.
     pub(crate) surplus: Option<u32>,
+    /// The text stands for a workbook's sheet. See [`super::sheet`].
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) is_sheet: bool,
 }
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
@@ -60,6 +63,7 @@ impl Default for Dialect {
             width: None,
             has_row_names: false,
             surplus: None,
+            is_sheet: false,
         }
     }
 }

@@ -25,14 +25,21 @@ pub(crate) struct Table {
 /// A table as its dead letters keep it. Part of the state format.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct SavedTable {
-    dialect: Dialect,
-    header: Vec<Key>,
+    pub dialect: Dialect,
+    pub header: Vec<Key>,
     columns: Vec<Column>,
 }
 
 impl SavedTable {
     pub fn layout(&self) -> FileLayout {
-        FileLayout::new(self.header.iter(), self.dialect.delimiter_char())
+        layout_of(&self.header, self.dialect)
+    }
+}
+
+fn layout_of(header: &[Key], dialect: Dialect) -> FileLayout {
+    match dialect.is_sheet {
+        true => FileLayout::SHEET,
+        false => FileLayout::new(header.iter(), dialect.delimiter_char()),
     }
 }
 
@@ -53,7 +60,7 @@ impl Table {
         let widths = dialect.widths(header.len());
         let full = || data.iter().filter(|row| widths.contains(&row.width()) && !row.stray_quote);
         let mut table = Self {
-            layout: FileLayout::new(header.iter(), dialect.delimiter_char()),
+            layout: layout_of(&header, dialect),
             columns: (0..header.len()).map(|at| Column::of(full(), at)).collect(),
             dialect,
             header,

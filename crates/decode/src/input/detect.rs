@@ -4,8 +4,7 @@ use super::ReadError;
 use crate::json;
 use crate::options::{Format, Limits, ReadOptions};
 
-const OTHER_FORMATS: [(&[u8], &str); 14] = [
-    (b"\xD0\xCF\x11\xE0", "an old Office document, such as an .xls workbook"),
+const OTHER_FORMATS: [(&[u8], &str); 13] = [
     (b"%PDF-", "a PDF"),
     (b"{\\rtf", "a rich text document"),
     (b"\x89PNG", "an image"),
@@ -28,10 +27,10 @@ pub(super) enum Syntax {
     Xml,
 }
 
-pub(super) fn refuse(what: &str) -> ReadError {
+pub(crate) fn refuse(what: &str) -> ReadError {
     ReadError::Refused {
         cause: format!("it is {what}, which is not a format that skipprd reads"),
-        fix: "save it as CSV, JSON, XML, Parquet, Avro or Arrow, or leave it out with `exclude`"
+        fix: "save it as CSV, JSON, XML, xlsx, Parquet, Avro or Arrow, or leave it out with `exclude`"
             .into(),
     }
 }

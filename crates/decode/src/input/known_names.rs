@@ -20,6 +20,10 @@ impl KnownNames {
         Self(Arc::new(Mutex::new(spellings.into_iter().map(stem).collect())))
     }
 
+    pub fn to_vec(&self) -> Vec<String> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).iter().cloned().collect()
+    }
+
     /// Learns a file's names. If they are only presumed to be names, and few of them are known,
     /// nothing can tell them from a record.
     pub(super) fn admit(

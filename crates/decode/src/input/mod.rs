@@ -23,6 +23,7 @@ use std::io::{self, Read};
 use std::sync::Arc;
 
 pub(crate) use codec::Codec;
+pub(crate) use detect::refuse;
 pub use ending::{CutOff, Ending, IsBeingWritten};
 pub use generation::Generation;
 pub use known_names::KnownNames;

@@ -11,6 +11,7 @@ use super::{ReadError, Reopen, Text, encoding};
 use crate::avro;
 use crate::options::{Format, Limits, ReadOptions};
 use crate::typed::{Batches, FormatReader, damaged, ipc, read_parquet};
+use crate::workbook::{Workbook, WorkbookFormat};
 
 /// Files do get compressed twice, but one that unpacks to itself must not loop.
 const MAX_LAYERS: usize = 3;
@@ -21,17 +22,20 @@ pub struct Raw {
     pub bytes: Text,
     /// The same bytes, if they lie in a local file. That spares a copy of formats read from the end.
     pub file: Option<File>,
+    /// They are the text that was made of a workbook's sheet.
+    pub is_sheet: bool,
 }
 
 impl From<Text> for Raw {
     fn from(bytes: Text) -> Self {
-        Self { bytes, file: None }
+        Self { bytes, file: None, is_sheet: false }
     }
 }
 
 pub enum Opened {
     Content(Content),
     Zip(File),
+    Workbook(Workbook),
 }
 
 impl Opened {
@@ -39,7 +43,9 @@ impl Opened {
     pub fn content(self) -> io::Result<Content> {
         match self {
             Opened::Content(content) => Ok(content),
-            Opened::Zip(_) => Err(damaged("it changed while it was being read")),
+            Opened::Zip(_) | Opened::Workbook(_) => {
+                Err(damaged("it changed while it was being read"))
+            }
         }
     }
 }
@@ -58,6 +64,8 @@ pub enum Body {
         is_utf8: bool,
     },
     Typed(Box<dyn FormatReader>),
+    /// The text of a workbook's sheet.
+    Sheet(Text),
 }
 
 impl Content {
@@ -73,7 +81,7 @@ impl Content {
     /// are the hashes of its rows.
     pub fn into_bytes(self) -> Text {
         match self.body {
-            Body::Text { text, .. } => text,
+            Body::Text { text, .. } | Body::Sheet(text) => text,
             Body::Typed(format) => TypedReader::new(format).into_row_hashes(),
         }
     }
@@ -82,7 +90,7 @@ impl Content {
     /// rows as tagged lines.
     pub fn into_bytes_of_format_2(self, limits: &Limits) -> Text {
         match self.body {
-            Body::Text { text, .. } => text,
+            Body::Text { text, .. } | Body::Sheet(text) => text,
             Body::Typed(format) => crate::typed::print_all(format, limits.record_bytes),
         }
     }
@@ -98,7 +106,10 @@ pub struct Unpacker {
 
 impl Unpacker {
     pub fn open(&self, raw: Raw) -> Result<Opened, ReadError> {
-        let Raw { mut bytes, mut file } = raw;
+        let Raw { mut bytes, mut file, is_sheet } = raw;
+        if is_sheet {
+            return Ok(Opened::Content(Content { body: Body::Sheet(bytes), is_packed: false }));
+        }
         let mut head = take_head(&mut bytes)?;
         let is_packed = Codec::of(&head).is_some();
         for _ in 0..MAX_LAYERS {
@@ -110,7 +121,15 @@ impl Unpacker {
         let whole = |bytes| Box::new(Cursor::new(head.clone()).chain(bytes)) as Text;
         let format: Box<dyn FormatReader> = match head[..] {
             [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..] => {
-                return Ok(Opened::Zip(self.as_file(whole(bytes), file)?));
+                let file = self.as_file(whole(bytes), file)?;
+                return Ok(match WorkbookFormat::of_zip(&file) {
+                    Some(format) => Opened::Workbook(Workbook { format, file }),
+                    None => Opened::Zip(file),
+                });
+            }
+            [0xD0, 0xCF, 0x11, 0xE0, ..] => {
+                let file = self.as_file(whole(bytes), file)?;
+                return Ok(Opened::Workbook(Workbook { format: WorkbookFormat::Xls, file }));
             }
             [b'O', b'b', b'j', 1, ..] => {
                 Box::new(avro::Container::open(whole(bytes), self.limits.record_bytes)?)

@@ -90,14 +90,16 @@ impl ChunkReader {
     pub const PEEK_BYTES: usize = HEAD_BYTES;
 
     pub fn new(content: Content, name: &str, options: &ReadOptions, limits: &Limits) -> Self {
+        let is_sheet = matches!(content.body, Body::Sheet(_));
         let (input, is_utf8, typed): (Text, _, _) = match content.body {
+            Body::Sheet(text) => (text, true, None),
             Body::Text { text, is_utf8 } => (text, is_utf8, None),
             Body::Typed(format) => (Box::new(io::empty()), true, Some(TypedReader::new(format))),
         };
         Self {
             input,
             name: name.into(),
-            options: options.clone(),
+            options: if is_sheet { options.of_sheet() } else { options.clone() },
             limits: *limits,
             chunk_bytes: 512 << 10,
             is_being_written: None,
@@ -286,7 +288,10 @@ impl ChunkReader {
             if (idle && !has_a_line) || (self.exhausted && head.trim_ascii().is_empty()) {
                 return Ok(false);
             }
-            let detected = || detect::syntax(head, &self.name, &self.options);
+            let detected = || match self.options.is_sheet {
+                true => Ok(Syntax::Delimited),
+                false => detect::syntax(head, &self.name, &self.options),
+            };
             match saved.map_or_else(detected, |_| Ok(Syntax::Delimited))? {
                 Syntax::Json => self.layout = Some(Layout::Json { in_array: false }),
                 Syntax::Xml => self.begin_xml(),
@@ -320,6 +325,10 @@ impl ChunkReader {
                     return Ok(false);
                 }
                 // A file that was read before is checked only if it has new rows.
+                if table.dialect.is_sheet {
+                    self.folder_keys =
+                        FolderKey::with_sheet(&self.folder_keys, &self.name, &table.header);
+                }
                 if saved.is_none() {
                     self.refuse_unsure_charset()?;
                     self.options.check_header(&table, &self.folder_keys)?;

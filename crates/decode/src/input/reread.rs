@@ -48,7 +48,7 @@ enum Input {
 impl Rereader {
     pub fn new(content: Content) -> Self {
         Self(match content.body {
-            Body::Text { text, .. } => Input::Text(text, 0),
+            Body::Text { text, .. } | Body::Sheet(text) => Input::Text(text, 0),
             Body::Typed(format) => Input::Typed(Box::new(TypedReader::new(format))),
         })
     }

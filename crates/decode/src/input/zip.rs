@@ -13,9 +13,7 @@ use super::{ReadError, Text, detect};
 use crate::typed::{damaged, joined};
 
 /// Documents are zip archives too. Each kind is told by one of its parts.
-const DOCUMENTS: [(&str, &str); 6] = [
-    ("xl/workbook.xml", "an Excel workbook"),
-    ("xl/workbook.bin", "an Excel workbook"),
+const DOCUMENTS: [(&str, &str); 4] = [
     ("word/document.xml", "a Word document"),
     ("[Content_Types].xml", "an Office document"),
     ("mimetype", "an OpenDocument file or an e-book"),
@@ -35,12 +33,16 @@ pub struct Member {
 
 /// The files that are not empty, by path.
 pub fn members(archive: &File) -> Result<Vec<Member>, ReadError> {
-    let mut archive = ZipArchive::new(BufReader::new(archive)).map_err(to_io)?;
-    if let Some((_, what)) =
-        DOCUMENTS.iter().find(|(part, _)| archive.index_for_name(part).is_some())
-    {
-        return Err(detect::refuse(what));
+    let all = parts(archive)?;
+    match DOCUMENTS.iter().find(|(part, _)| all.iter().any(|member| member.path == *part)) {
+        Some((_, what)) => Err(detect::refuse(what)),
+        None => Ok(all),
     }
+}
+
+/// As [`members`], for an archive that may be a document.
+pub(crate) fn parts(archive: &File) -> Result<Vec<Member>, ReadError> {
+    let mut archive = ZipArchive::new(BufReader::new(archive)).map_err(to_io)?;
     if archive.offset() > 0 {
         return Err(joined().into());
     }
@@ -94,9 +96,9 @@ impl Member {
 }
 
 /// Reads at a position of its own, so that members can be read side by side.
-struct Part {
-    archive: Arc<File>,
-    at: u64,
+pub(crate) struct Part {
+    pub archive: Arc<File>,
+    pub at: u64,
 }
 
 impl Read for Part {

@@ -45,7 +45,9 @@ impl<'a> Renderer<'a> {
             }
             Token::Absent | Token::Null => out.extend_from_slice(b"null"),
             Token::String => out.extend_from_slice(&self.text[span.start - 1..=span.end]),
-            Token::Untyped => write_string(cell.value(self.text, &mut Vec::new()), out),
+            Token::Untyped | Token::Typed => {
+                write_string(cell.value(self.text, &mut Vec::new()), out)
+            }
             _ => minify(&self.text[span], out),
         }
     }

@@ -1,4 +1,4 @@
-//! The Parquet and Arrow libraries panic on some damaged files. Here that is an error like any other.
+//! The libraries for Parquet, Arrow and workbooks panic on some damaged files. Here that is an error like any other.
 
 use std::cell::Cell;
 use std::io;
@@ -11,6 +11,11 @@ thread_local!(static IS_GUARDED: Cell<bool> = const { Cell::new(false) });
 
 /// Whatever `read` has touched must be dropped after an error.
 pub(super) fn guard<T>(read: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
+    guard_as("its parts contradict each other, or a type is not one of Arrow's", read)
+}
+
+/// As [`guard`], with the `cause` to give for a panic.
+pub(crate) fn guard_as<T>(cause: &str, read: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
     static HOOK: Once = Once::new();
     HOOK.call_once(|| {
         let usual = panic::take_hook();
@@ -23,7 +28,5 @@ pub(super) fn guard<T>(read: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
     let was_guarded = IS_GUARDED.replace(true);
     let result = panic::catch_unwind(AssertUnwindSafe(read));
     IS_GUARDED.set(was_guarded);
-    result.unwrap_or_else(|_| {
-        Err(damaged("its parts contradict each other, or a type is not one of Arrow's"))
-    })
+    result.unwrap_or_else(|_| Err(damaged(cause)))
 }

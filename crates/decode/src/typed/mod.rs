@@ -29,6 +29,7 @@ use arrow_schema::SchemaRef;
 use skippr_columnar::print::Printer;
 
 pub use columns::{TypedColumns, TypedNode, Values};
+pub(crate) use guard::guard_as;
 pub(crate) use parquet::read_parquet;
 pub use records::Records;
 pub(crate) use row_digests::RowDigests;

@@ -75,8 +75,8 @@ impl<'a> Rereader<'a> {
         let unpacker = self.pipeline.unpacker(&letter.namespace);
         let (name, options) = (letter.input().unwrap_or_default(), &unpacker.options);
         let has_folders = self.pipeline.source.capabilities().has_named_inputs;
-        let folder_keys: Arc<[FolderKey]> =
-            if has_folders { options.folder_keys_in(name).into() } else { Arc::default() };
+        let folders = if has_folders { options.folder_keys_in(name) } else { Vec::new() };
+        let folder_keys = reading.format.keys_from(name, folders);
         let record = correction.as_ref().unwrap_or(&letter.record);
         let chunks = self.chunks(candidate, &reading, &folder_keys, &unpacker, state);
         let input = Input::new(name.into(), letter.namespace.clone(), None);

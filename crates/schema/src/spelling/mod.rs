@@ -80,6 +80,8 @@ pub struct Spelling {
     has_minus: bool,
     /// Cells in another currency are text.
     currency: Currency,
+    /// A date may be a time that falls on midnight, since a sheet stores the two alike.
+    pub(crate) dates_are_midnights: bool,
 }
 
 impl Default for Spelling {
@@ -95,7 +97,10 @@ impl Spelling {
         has_amounts: false,
         has_minus: false,
         currency: Currency::NONE,
+        dates_are_midnights: false,
     };
+    pub const OF_SHEET: Spelling =
+        Spelling { numbers: Verdict::Everyday, dates_are_midnights: true, ..Self::UNKNOWN };
 
     /// Whether it is up to other files how a cell of this shape is read.
     pub fn leaves_open(self, shape: Shape) -> bool {

@@ -68,6 +68,7 @@ pub struct FileLayout {
 
 impl FileLayout {
     pub const XML: FileLayout = FileLayout { hash: 0, delimiter: '<' };
+    pub const SHEET: FileLayout = FileLayout { hash: 1, delimiter: '!' };
 
     pub fn new<'a>(header: impl Iterator<Item = &'a Key>, delimiter: char) -> Self {
         let mut names: Vec<String> = header.map(|key| stem(&key.text)).collect();

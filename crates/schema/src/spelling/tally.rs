@@ -238,6 +238,7 @@ impl Tally {
             has_amounts: self.has_amounts,
             has_minus: self.has_minus,
             currency: self.currency.0,
+            dates_are_midnights: false,
         }
     }
 }

@@ -1,9 +1,7 @@
 //! Delimited rows as tagged JSON, for a transform to work on.
 
-use skippr_schema::Tag;
-
 use skippr_columnar::print::write_string;
-use skippr_decode::cell::Cell;
+use skippr_decode::cell::{Cell, Token};
 use skippr_decode::shred::{ROOT, Shred};
 use skippr_decode::tagged::{close, push_tag};
 
@@ -44,7 +42,10 @@ impl<'a> RowWriter<'a> {
             if cell.is_null() {
                 out.extend_from_slice(b"null");
             } else {
-                push_tag(Tag::UNTYPED, out);
+                // The text cells of a sheet are strings, and its times have a tag of their own.
+                if cell.token != Token::String {
+                    push_tag(cell.tag, out);
+                }
                 write_string(cell.value(self.text, &mut self.scratch), out);
             }
             out.push(b',');

@@ -33,13 +33,15 @@ pub fn members(
         open: archive.open.clone(),
         unpacker: unpacker.clone(),
     });
+    let sheets = source.map(|source| source.sheets().version_suffix()).unwrap_or_default();
     let object = |member: zip::Member| {
         let shared = shared.clone();
         let (key, namespace) = (
             format!("{}{SEPARATOR}{}", archive.key, member.path),
             source.and_then(|source| source.member_namespace(archive, &member.path)),
         );
-        let (version, bytes) = (format!("{}:{:08x}", member.bytes, member.checksum), member.bytes);
+        let (bytes, checksum) = (member.bytes, member.checksum);
+        let version = format!("{bytes}:{checksum:08x}{sheets}");
         let open = Arc::new(move || Ok(member.open(shared.file()?)?.into()));
         Object { namespace, live: archive.live.clone(), ..Object::new(key, version, bytes, open) }
     };

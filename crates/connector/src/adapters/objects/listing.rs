@@ -3,6 +3,7 @@
 use std::io;
 use std::sync::Arc;
 
+use super::workbook::SheetOrigin;
 use crate::Opener;
 use skippr_error::Error;
 
@@ -58,6 +59,8 @@ pub struct Object {
     /// Opening and reading fail with [`moved`] rather than give bytes of another file than the one
     /// that was listed.
     pub open: Opener,
+    /// Set by the adapter, for a sheet of a workbook.
+    pub sheet: Option<SheetOrigin>,
 }
 
 impl Object {
@@ -76,6 +79,7 @@ impl Object {
             writers: None,
             is_remote: false,
             open,
+            sheet: None,
         }
     }
 

@@ -17,7 +17,10 @@ mod reread;
 mod resume;
 pub mod rotation;
 mod scan;
+mod sheet_history;
+pub(super) mod sheet_tables;
 pub mod table_logs;
+pub(super) mod workbook;
 mod xml_records;
 
 use std::cell::OnceCell;
@@ -37,6 +40,7 @@ use crate::source::{
 pub use listing::{IsGone, Listing, Object, WriterCheck, is_by_product, moved};
 use progress::Renames;
 use scan::{Scan, SkippedObjects};
+pub use workbook::SheetChoice;
 
 /// How often a scan lists its source, if objects keep moving between the listing and their turn.
 const MAX_LISTINGS: usize = 4;
@@ -57,6 +61,11 @@ pub trait ObjectSource: Send + Sync {
     /// All objects that are there now, read or not. It is called at the start of each scan, and
     /// again if an object fails with [`moved`]. It must change nothing.
     fn list(&self) -> Result<Listing>;
+
+    /// Which sheets of a workbook to read.
+    fn sheets(&self) -> SheetChoice {
+        SheetChoice::default()
+    }
 
     /// Whether to read the file at `path` in an archive.
     fn wants_member(&self, _path: &str) -> bool {
@@ -135,7 +144,7 @@ impl SourceReader for ObjectReader {
             Phase::Forgetting => self.forget_departed(&log.state())?,
             Phase::Planning => self.start_reading(&log.state())?,
             Phase::Reading(thread) => {
-                thread.next(wait)?.into_iter().for_each(|window| self.take(window))
+                thread.next(wait)?.into_iter().for_each(|window| self.take(window, log))
             }
             Phase::Finishing => {
                 self.events.push(SourceEvent::Restart);
@@ -259,14 +268,14 @@ impl ObjectReader {
         Ok(())
     }
 
-    fn take(&mut self, mut window: Window) {
+    fn take(&mut self, mut window: Window, log: &dyn LogView) {
         for setback in std::mem::take(&mut window.setbacks) {
             match setback {
-                ReadInterruption::Failed { key, error } => self.fail(key, error),
+                ReadInterruption::Failed { key, error } => self.fail(key, error, log),
                 ReadInterruption::Postponed { family } => {
                     self.passed_over.postponed.insert(family);
                 }
-                ReadInterruption::Moved { key } => self.note_moved(key),
+                ReadInterruption::Moved { key } => self.note_moved(key, log),
             }
         }
         let end = window.end;
@@ -280,21 +289,23 @@ impl ObjectReader {
         }
     }
 
-    fn note_moved(&mut self, key: String) {
+    fn note_moved(&mut self, key: String, log: &dyn LogView) {
         let error = refusals::keeps_moving(&key);
         if self.listings < MAX_LISTINGS && self.context.mode != ReadMode::Sample {
             self.has_moved = true;
         } else if self.context.modes.has(&WriteMode::Replace) {
-            self.fail(key, error);
+            self.fail(key, error, log);
         } else {
             self.events.warn([format!("{}, and waits for a later sync", error.what)]);
         }
     }
 
-    fn fail(&mut self, key: String, error: Error) {
-        // An archive may feed any namespace, and a failure that is not about one file's data may
-        // affect any input.
-        let is_confined = error.kind == ErrorKind::Data && !key.to_lowercase().contains(".zip");
+    fn fail(&mut self, key: String, error: Error, log: &dyn LogView) {
+        // An archive or a workbook may feed any namespace, and a failure that is not about one
+        // file's data may affect any input.
+        let is_confined = error.kind == ErrorKind::Data
+            && !key.to_lowercase().contains(".zip")
+            && !progress::has_members(&key, &log.state().checkpoints);
         let object = self.object(&key).filter(|_| is_confined);
         let default = &self.context.default_namespace;
         let namespace = object.map(|object| object.namespace.as_ref().unwrap_or(default).clone());

@@ -10,6 +10,7 @@ use skippr_wal::{Checkpoint, CheckpointUpdate, Checkpoints};
 use super::archive::SEPARATOR;
 use super::held::HeldRecord;
 use super::rotation::{Rotation, is_log};
+use super::workbook::SheetOrigin;
 use super::{IsGone, Object};
 use crate::{WriteMode, WriteModes};
 
@@ -30,6 +31,8 @@ pub(super) struct Progress {
     pub modified: Option<i64>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub namespace: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sheet: Option<SheetOrigin>,
     /// All of the object's rows name it in `_skippr_source`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_lineage: bool,
@@ -110,6 +113,11 @@ pub(super) fn with_members<'a>(
         .range(prefix.clone()..)
         .take_while(move |(other_key, _)| other_key.starts_with(&prefix));
     checkpoints.get_key_value(key).into_iter().chain(members)
+}
+
+/// Whether the object has been read as an archive or a workbook.
+pub(super) fn has_members(key: &str, checkpoints: &Checkpoints) -> bool {
+    with_members(key, checkpoints).any(|(other_key, _)| other_key != key)
 }
 
 pub(super) struct Renames {
@@ -257,8 +265,7 @@ pub(super) fn is_replaced(
     checkpoints: &Checkpoints,
 ) -> bool {
     modes.of(object.namespace.as_deref().unwrap_or(pipeline)) == WriteMode::Replace
-        || (modes.has(&WriteMode::Replace)
-            && with_members(&object.key, checkpoints).nth(1).is_some())
+        || (modes.has(&WriteMode::Replace) && has_members(&object.key, checkpoints))
 }
 
 pub(super) fn ending_warning(key: &str, ending: Ending) -> Option<String> {

@@ -15,7 +15,7 @@ use super::Object;
 use super::archive::SEPARATOR;
 use super::held::HeldRecord;
 use super::listing::{WriterCheck, has_moved};
-use super::progress::{Progress, ending_warning};
+use super::progress::{Progress, ending_warning, has_members};
 use super::scan::Scan;
 use crate::adapters::refusals;
 use crate::adapters::window::{
@@ -116,9 +116,9 @@ impl<'a> ObjectRead<'a> {
     }
 
     pub fn open(&self, raw: Option<io::Result<Raw>>) -> Result<Opened, ReadError> {
-        let Raw { bytes, file } = raw.unwrap_or_else(|| (self.object.open)())?;
-        let bytes = Box::new(CountingReader { bytes, count: self.bytes_read.clone() });
-        self.filler.context.unpacker.open(Raw { bytes, file })
+        let raw = raw.unwrap_or_else(|| (self.object.open)())?;
+        let bytes = Box::new(CountingReader { bytes: raw.bytes, count: self.bytes_read.clone() });
+        self.filler.context.unpacker.open(Raw { bytes, ..raw })
     }
 
     pub fn content(&self) -> Result<Content, ReadError> {
@@ -270,7 +270,9 @@ impl<'a> ObjectRead<'a> {
             // Format 2 did not record empty files, so under such a state an empty file may not be
             // new.
             let is_new = || landed.newest_modified().is_some() || self.object.modified.is_none();
-            if landed.progress(&self.object.key)?.map_or_else(is_new, |saved| saved.has_landed()) {
+            if landed.progress(&self.object.key)?.map_or_else(is_new, |saved| saved.has_landed())
+                || has_members(&self.object.key, &landed.checkpoints)
+            {
                 return Err(refusals::empty(&self.object.key).into());
             }
         }
@@ -286,6 +288,7 @@ impl<'a> ObjectRead<'a> {
             gone_since: None,
             modified: *modified,
             namespace: namespace.clone(),
+            sheet: self.object.sheet.clone(),
             ..self.progress.clone()
         };
         self.unsent.push(self.scan.landed.set(key, Some(&progress))?);
@@ -378,11 +381,11 @@ impl<'a> ObjectRead<'a> {
 }
 
 impl WindowFiller {
-    pub(super) fn content(&self, object: &Object) -> Result<Content, ReadError> {
+    pub(in crate::adapters) fn content(&self, object: &Object) -> Result<Content, ReadError> {
         Ok(self.context.unpacker.open((object.open)()?)?.content()?)
     }
 
-    pub(super) fn namespace_of<'a>(&'a self, object: &'a Object) -> &'a str {
+    pub(in crate::adapters) fn namespace_of<'a>(&'a self, object: &'a Object) -> &'a str {
         object.namespace.as_ref().unwrap_or(&self.context.default_namespace)
     }
 

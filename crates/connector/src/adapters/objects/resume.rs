@@ -35,6 +35,7 @@ impl ObjectRead<'_> {
                 self.guard_against_repeats(false);
                 return Ok(Some(reader));
             }
+            self.refuse_other_columns(saved)?;
             reader = self.new_reader()?;
             if self.mode == WriteMode::ReplaceFile {
                 return self.replace_rows_of(saved).map(|()| Some(reader));
@@ -63,7 +64,10 @@ impl ObjectRead<'_> {
             Recognition::Follows(content) => {
                 Some(Progress { landed_as: None, is_untracked: true, ..content })
             }
-            Recognition::Copy(original) => return Err(refusals::copy(&key, &original).into()),
+            Recognition::Copy(original) => {
+                let option = if self.object.sheet.is_some() { "sheets" } else { "exclude" };
+                return Err(refusals::copy(&key, &original, option).into());
+            }
             Recognition::Unfinished => return Err(Interrupted::BeingWritten),
             Recognition::Twin(original) => {
                 self.scan.twins.push((self.object.clone(), original));

@@ -2,6 +2,8 @@
 
 use std::cmp::Reverse;
 
+use super::archive::SEPARATOR;
+
 const PACKED: [&str; 7] = ["gz", "zst", "zstd", "bz2", "xz", "zip", "snappy"];
 /// Endings that a file gets when it is put aside once.
 const PUT_ASIDE: [&str; 3] = ["old", "bak", "prev"];
@@ -90,8 +92,10 @@ fn split_stamp(name: &str, any_mark: bool) -> Option<(&str, Age)> {
 /// Splits a name such as `export (1).csv` around the number that a browser added. Together, the two
 /// parts are the download's original name.
 pub fn wanted_name(path: &str) -> (&str, &str) {
-    let name_start = path.rfind('/').map_or(0, |at| at + 1);
-    let end = path[name_start..].find('.').map_or(path.len(), |at| name_start + at);
+    // For a sheet or a file in an archive, the download is what holds it.
+    let download = path.split(SEPARATOR).next().unwrap_or(path);
+    let name_start = download.rfind('/').map_or(0, |at| at + 1);
+    let end = download[name_start..].find('.').map_or(download.len(), |at| name_start + at);
     let numbered = path[..end].strip_suffix(')').and_then(|stem| stem.rsplit_once('('));
     let stem = numbered.filter(|(_, count)| count.len() < 4 && count.parse::<u8>().is_ok());
     (stem.map_or(&path[..end], |(stem, _)| stem.trim_end()), &path[end..])

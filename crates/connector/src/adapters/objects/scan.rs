@@ -12,6 +12,7 @@ use skippr_wal::State;
 use super::landed::LandedObjects;
 use super::progress::{is_replaced, pending};
 use super::reading::{Interrupted, ObjectRead};
+use super::sheet_history::Workbooks;
 use super::xml_records::KnownRecords;
 use super::{Listing, Object, ObjectSource, ahead, archive, held, reread};
 use crate::adapters::headers::Headers;
@@ -32,7 +33,7 @@ pub(super) struct SkippedObjects {
 
 /// One read through the objects of a listing.
 pub(super) struct Scan {
-    source: Arc<dyn ObjectSource>,
+    pub(super) source: Arc<dyn ObjectSource>,
     objects: Vec<Object>,
     passed_over: SkippedObjects,
     /// The checkpoints that hold a record back, each with whether its file is lost.
@@ -43,6 +44,7 @@ pub(super) struct Scan {
     pub(super) rules: Rules,
     pub(super) xml_records: KnownRecords,
     pub(super) headers: Headers,
+    pub(super) workbooks: Workbooks,
 }
 
 /// What the config and the state say of how files land.
@@ -114,6 +116,7 @@ impl Scan {
             landed,
             rules,
             xml_records: KnownRecords::new(),
+            workbooks: Workbooks::default(),
         })
     }
 
@@ -194,16 +197,21 @@ impl ObjectRead<'_> {
         }
         match self.open(raw)? {
             Opened::Content(content) => self.read_records(content),
-            Opened::Zip(_) if self.skip_if_unwanted() => Ok(true),
+            Opened::Zip(_) | Opened::Workbook(_) if self.skip_if_unwanted() => Ok(true),
             Opened::Zip(file) => self.read_members(Arc::new(file)),
+            Opened::Workbook(workbook) => self.read_sheets(workbook),
         }
     }
 
-    /// The archive counts as read only once all of its members are.
     fn read_members(&mut self, file: Arc<File>) -> Result<bool, Interrupted> {
+        let (source, unpacker) = (&*self.scan.source, &self.filler.context.unpacker);
+        self.read_parts(archive::members(&self.object, &file, Some(source), unpacker)?)
+    }
+
+    /// An archive or a workbook counts as read only once all of its members are.
+    pub fn read_parts(&mut self, members: Vec<Object>) -> Result<bool, Interrupted> {
         let WindowFiller { context, window, .. } = &mut *self.filler;
-        let ReadContext { unpacker, default_namespace: namespace, modes, .. } = &*context;
-        let members = archive::members(&self.object, &file, Some(&*self.scan.source), unpacker)?;
+        let ReadContext { default_namespace: namespace, modes, .. } = &*context;
         let Scan { landed, passed_over, .. } = &mut *self.scan;
         landed.list(&members);
         // The archive's own checkpoint stays, since members that are not chosen may have changed.

@@ -185,6 +185,10 @@ impl ObjectSource for BucketSource {
         Ok(listing)
     }
 
+    fn sheets(&self) -> objects::SheetChoice {
+        self.selection.sheets.clone()
+    }
+
     fn wants_member(&self, path: &str) -> bool {
         !self.selection.excludes(Path::new(path))
     }
