@@ -17,6 +17,9 @@ def with_duckdb(duckdb: Any, files: str, kind: str) -> None:
 
 
 def with_polars(polars: Any, files: str, kind: str) -> None:
+    if kind == "xlsx":
+        polars.read_excel(*Path(files).parent.iterdir()).write_parquet(OUT, compression="zstd")
+        return
     scan = {
         "csv": lambda: polars.scan_csv(files, try_parse_dates=True),
         "jsonl": lambda: polars.scan_ndjson(files),

@@ -28,6 +28,7 @@ ROWS = {
     "escaped": 100_000,
     "array": 1_000_000,
     "packed": 1_000_000,
+    "workbook": 500_000,
 }
 CONFIG = """\
 pipelines:
@@ -164,6 +165,8 @@ def main() -> None:
     for name in args.names:
         peers = [peer for peer in args.peers if peer != "dlt" or name in MAIN]
         peers = [] if name in TRANSFORMS else peers
+        # The others need an extension for workbooks, or read none.
+        peers = [peer for peer in peers if name != "workbook" or peer == "polars"]
         results = compare(args.binary, peers, *make_data(args.folder, name, args.scale), args.runs)
         ours = results["skipprd"]
         cells = [

@@ -94,7 +94,7 @@ def tar():
 @pytest.mark.parametrize(
     ("body", "what"),
     [
-        (zipped({"[Content_Types].xml": "<a/>", "xl/workbook.xml": "<a/>"}), "an Excel workbook"),
+        (zipped({"[Content_Types].xml": "<a/>", "word/document.xml": "<a/>"}), "a Word document"),
         (zipped({"mimetype": "x", "content.xml": "<a/>"}), "an OpenDocument file"),
         (b"<!DOCTYPE html><html><body></body></html>", "a web page"),
         (tar(), "a tar archive"),

@@ -185,8 +185,8 @@ class Limits(Options):
     ) -> None: ...
 
 class DataSourceFile(DataSource):
-    """Files on this machine: JSON, delimited text, XML, Parquet, Avro or Arrow, plain or
-        compressed.
+    """Files on this machine: JSON, delimited text, XML, workbooks, Parquet, Avro or Arrow,
+        plain or compressed.
 
     path: A file, a folder (with all below it) or a glob such as `exports/**/*.csv`.
     include: Read only files that match one of these globs. One with no `/` matches a name
@@ -197,6 +197,8 @@ class DataSourceFile(DataSource):
         per top folder.
     on_rewrite: What a file does that repeats landed records, being rewritten or a copy:
         `stop`, the default, or land whole with `append`.
+    sheets: The sheets to read of each workbook, by name or by a glob such as `2026-*`. By
+        default all that are not hidden.
     format: How to read every input. By default each one's content decides, with its name as
         a hint.
     encoding: The encoding of text that is not UTF-8, such as `shift_jis`. UTF-16 and
@@ -229,6 +231,7 @@ class DataSourceFile(DataSource):
         exclude: Sequence[str] | EnvRef | None = None,
         namespace_by: Literal["pipeline", "file", "folder"] | EnvRef | None = None,
         on_rewrite: Literal["stop", "append"] | EnvRef | None = None,
+        sheets: Sequence[str] | EnvRef | None = None,
         format: Literal["json", "jsonl", "csv", "tsv", "xml", "avro", "parquet", "arrow"]
         | EnvRef
         | None = None,
@@ -318,6 +321,8 @@ class DataSourceS3(DataSource):
         per top folder.
     on_rewrite: What a file does that repeats landed records, being rewritten or a copy:
         `stop`, the default, or land whole with `append`.
+    sheets: The sheets to read of each workbook, by name or by a glob such as `2026-*`. By
+        default all that are not hidden.
     format: How to read every input. By default each one's content decides, with its name as
         a hint.
     encoding: The encoding of text that is not UTF-8, such as `shift_jis`. UTF-16 and
@@ -359,6 +364,7 @@ class DataSourceS3(DataSource):
         exclude: Sequence[str] | EnvRef | None = None,
         namespace_by: Literal["pipeline", "file", "folder"] | EnvRef | None = None,
         on_rewrite: Literal["stop", "append"] | EnvRef | None = None,
+        sheets: Sequence[str] | EnvRef | None = None,
         format: Literal["json", "jsonl", "csv", "tsv", "xml", "avro", "parquet", "arrow"]
         | EnvRef
         | None = None,

@@ -36,10 +36,11 @@ pub struct FileSpelling {
 impl Evidence {
     pub fn add(&mut self, shred: &Shred) {
         self.layout = self.layout.or(shred.provenance.layout);
-        let is_spelled = shred.has_cells() && !shred.is_of_sheet();
-        for (node, id) in columns(&shred.nodes).into_iter().filter(|_| is_spelled) {
+        for (node, id) in columns(&shred.nodes).into_iter().filter(|_| shred.has_cells()) {
             if self.columns.len() < MAX_COLUMNS || self.columns.contains_key(&id) {
-                self.columns.entry(id).or_default().merge(&shred.nodes[node].summary.tally);
+                let tally = shred.nodes[node].summary.tally;
+                let tally = if shred.is_of_sheet() { tally.of_dates() } else { tally };
+                self.columns.entry(id).or_default().merge(&tally);
             }
         }
     }
@@ -117,36 +118,32 @@ impl Shred {
         self.provenance.layout.is_some()
     }
 
-    /// A sheet stores its numbers and dates as such, so nothing of their spelling is in doubt.
     fn is_of_sheet(&self) -> bool {
-        self.provenance.layout == Some(FileLayout::SHEET)
+        self.provenance.layout.is_some_and(FileLayout::is_of_sheet)
     }
 
     /// Call it before the shred is observed.
     pub fn spell(&mut self, file: &FileSpelling) {
-        if self.is_of_sheet() {
-            return self.nodes.iter_mut().for_each(|node| node.spelling = Spelling::OF_SHEET);
-        }
         self.shown = file.shown;
         for (node, id) in columns(&self.nodes) {
             let found = file.columns.binary_search_by_key(&id, |&(column, _)| column);
-            self.nodes[node].spelling = found.map_or(Spelling::UNKNOWN, |at| file.columns[at].1);
+            let spelling = found.map_or(Spelling::UNKNOWN, |at| file.columns[at].1);
+            self.nodes[node].spelling =
+                if self.is_of_sheet() { spelling.in_sheet() } else { spelling };
         }
     }
 
     /// Call it after the shred is observed, and before it is built. Returns whether some value is
     /// now another than it was before [`Shred::spell`].
     pub fn follow(&mut self, precedents: &Precedents) -> bool {
-        let Some(layout) = self.provenance.layout.filter(|_| !self.is_of_sheet()) else {
-            return false;
-        };
+        let Some(layout) = self.provenance.layout else { return false };
         let (precedent, mut has_changed) = (precedents.get(layout), false);
+        let plain = Spelling::default();
+        let plain = if self.is_of_sheet() { plain.in_sheet() } else { plain };
         for Node { spelling, summary, .. } in &mut self.nodes {
             *spelling = spelling.following(precedent, layout);
-            has_changed |= summary
-                .shapes
-                .iter()
-                .any(|shape| shape.read_as(*spelling) != shape.read_as(Spelling::default()));
+            has_changed |=
+                summary.shapes.iter().any(|shape| shape.read_as(*spelling) != shape.read_as(plain));
         }
         has_changed
     }

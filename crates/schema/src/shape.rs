@@ -243,11 +243,11 @@ impl Shape {
     /// The shape that the value has in a file with this spelling.
     #[must_use]
     pub fn read_as(self, spelling: Spelling) -> Self {
-        if spelling.dates_are_midnights && self.form == Form::Date && self.origin != Origin::Typed {
-            return Self { tag: Tag::MIDNIGHT, ..self };
-        }
         let form = if self.origin == Origin::Cell { spelling.read(self.form) } else { self.form };
-        if form == self.form { self } else { Self::new(self.origin, form) }
+        let read = if form == self.form { self } else { Self::new(self.origin, form) };
+        let is_midnight =
+            spelling.dates_are_midnights && form == Form::Date && self.origin != Origin::Typed;
+        if is_midnight { Self { tag: Tag::MIDNIGHT, ..read } } else { read }
     }
 
     pub fn currency(self) -> Currency {

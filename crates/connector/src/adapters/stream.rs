@@ -17,7 +17,7 @@ use skippr_error::Result;
 
 use super::headers::Headers;
 use super::objects::sheet_tables::{PlacedSheet, place};
-use super::objects::workbook::{OpenWorkbook, sheet_name};
+use super::objects::workbook::{OpenWorkbook, SheetOrigin, sheet_name};
 use super::objects::{Object, archive};
 use super::refusals;
 use super::window::{
@@ -143,7 +143,9 @@ fn sheets_of(
     let input = |sheet: Object| {
         let (text, name) = (book.sheets.clone(), sheet_name(&sheet.key).to_owned());
         let open: Opener = Arc::new(move || text.open(&name));
-        let (content, namespace) = (filler.content(&sheet), filler.namespace_of(&sheet).to_owned());
+        let namespace = filler.namespace_of(&sheet).to_owned();
+        let check = |origin: &SheetOrigin| origin.check_privacy(&namespace, &filler.context);
+        let content = sheet.sheet.iter().try_for_each(check).and_then(|()| filler.content(&sheet));
         (Input::new(sheet.key, namespace, Some(open)), content)
     };
     sheets.into_iter().map(input).collect()

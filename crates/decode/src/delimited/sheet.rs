@@ -83,13 +83,14 @@ pub(super) fn restore_types(text: &[u8], shred: &mut Shred) {
     let cells = shred.nodes[ROOT + 1..].iter_mut().flat_map(|column| &mut column.cells);
     for cell in cells.filter(|cell| cell.token == Token::Untyped) {
         match &text[cell.span()] {
-            // `N/A` and its like are null among numbers, as they are in any table.
             value if is_quoted(cell, text) => {
-                if value.trim_ascii().len() > 4
-                    || Shape::of(value, Origin::Cell).form != Form::NullWord
-                {
-                    cell.token = Token::String;
-                }
+                // `N/A` and `31/01/2026` are read as in any table. Text such as `1.50` is no number.
+                let is_read = !Shape::is_surely_text(value, Origin::Cell)
+                    && matches!(
+                        Shape::of(value, Origin::Cell).form,
+                        Form::NullWord | Form::Dated { .. }
+                    );
+                cell.token = if is_read { Token::Untyped } else { Token::String };
             }
             ERROR => (cell.token, errors) = (Token::Null, errors + 1),
             [_, _, b':', _, _, b':', _, _, ..] => (cell.token, cell.tag) = (Token::Typed, time),

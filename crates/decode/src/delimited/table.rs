@@ -37,10 +37,8 @@ impl SavedTable {
 }
 
 fn layout_of(header: &[Key], dialect: Dialect) -> FileLayout {
-    match dialect.is_sheet {
-        true => FileLayout::SHEET,
-        false => FileLayout::new(header.iter(), dialect.delimiter_char()),
-    }
+    let delimiter = if dialect.is_sheet { FileLayout::OF_SHEETS } else { dialect.delimiter_char() };
+    FileLayout::new(header.iter(), delimiter)
 }
 
 impl Table {

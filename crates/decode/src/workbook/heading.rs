@@ -44,6 +44,15 @@ pub(super) struct Heading<'a> {
     options: &'a ReadOptions,
 }
 
+pub(super) struct Arranged {
+    pub rows: Vec<Row>,
+    /// Those of the table.
+    pub columns: RangeInclusive<u32>,
+    /// As it will be found in the text.
+    pub table: Option<FoundTable>,
+    pub has_joined_header: bool,
+}
+
 impl<'a> Heading<'a> {
     /// `None` if there are no rows.
     pub fn new(rows: Vec<Row>, merges: &'a Merges, options: &'a ReadOptions) -> Option<Self> {
@@ -58,10 +67,10 @@ impl<'a> Heading<'a> {
         Some(Self { rows, columns: left..=right, merges, options })
     }
 
-    /// The rows to write, the columns of their table, and that table as it will be found.
-    pub fn arrange(self) -> (Vec<Row>, RangeInclusive<u32>, Option<FoundTable>) {
+    pub fn arrange(self) -> Arranged {
         let tops = 0..if self.options.header == Some(false) { 0 } else { MAX_TITLES };
         let joined = tops.into_iter().find_map(|top| self.with_joined_header(top));
+        let has_joined_header = joined.is_some();
         let mut rows = joined.unwrap_or_else(|| self.with_titles_moved(self.rows.clone()));
         if let Some(number) = self.find(&rows).and_then(|table| table.header_row)
             && let Some(header) = rows.iter_mut().find(|row| row.number == number)
@@ -70,7 +79,7 @@ impl<'a> Heading<'a> {
             *header = self.spread(header);
         }
         let table = self.find(&rows);
-        (rows, self.columns, table)
+        Arranged { rows, columns: self.columns, table, has_joined_header }
     }
 
     fn text<'r>(&self, rows: impl IntoIterator<Item = &'r Row>, mut line: u32) -> Vec<u8> {
@@ -137,6 +146,8 @@ impl<'a> Heading<'a> {
                 FirstRow::Data => is_tied(),
             };
             is_header.then(|| self.spread(upper))?
+        } else if self.options.header.is_some() {
+            return None;
         } else if (2..lower.filled()).contains(&upper.filled()) && repeats_names() {
             verdict().is_surely_header().then(|| self.spread_rightwards(upper, lower))?
         } else {
@@ -161,8 +172,10 @@ impl<'a> Heading<'a> {
             cells.map(|cell| if is_text(cell) { -1 } else { 1 }).sum::<i32>() > 0
         };
         let left = *self.columns.start();
+        let units = lower.cells().filter(|cell| has_figures(cell.0)).count();
+        let is_lone_unit = units == 1 && lower.filled() == 1 && lower.get(left).is_none();
         upper.cells().chain(lower.cells()).all(|cell| is_text(cell.1))
-            && lower.cells().filter(|cell| has_figures(cell.0)).count() > 1
+            && (units > 1 || is_lone_unit)
             && lower.cells().all(|cell| upper.get(cell.0).is_some())
             && (lower.get(left).is_none() || has_figures(left))
     }

@@ -4,6 +4,7 @@
 //! line for each of its rows. From there on a sheet is read as any table is, so titles, totals,
 //! checkpoints and dead letters follow the same rules. `delimited/sheet.rs` describes that text.
 
+mod compound;
 mod heading;
 mod opendocument;
 mod package;
@@ -55,6 +56,8 @@ pub struct Sheet {
 pub struct SheetTable {
     pub header: Vec<Key>,
     pub has_rows: bool,
+    /// Several rows were taken for its header.
+    pub has_joined_header: bool,
     place: Range<u64>,
 }
 

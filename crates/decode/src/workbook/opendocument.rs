@@ -3,7 +3,7 @@
 //! One element may stand for a million equal cells, and the library makes a copy for each. So their
 //! number and their text are counted first.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ops::Range;
 
 use calamine::Dimensions;
@@ -17,8 +17,19 @@ use crate::input::ReadError;
 #[derive(Default)]
 pub(super) struct OdsSheet {
     pub merges: Vec<Dimensions>,
-    /// The cells whose format counts hours past 24. The file stores times of day in the same way.
-    pub durations: HashSet<(u32, u32)>,
+    /// By row and column.
+    pub meanings: BTreeMap<(u32, u32), Meaning>,
+}
+
+/// What a cell is, where its stored value does not show that.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Meaning {
+    /// Its format counts hours past 24. The file stores times of day in the same way.
+    Duration,
+    /// A formula whose result is stored as a number, and shown as `TRUE` or `FALSE`.
+    Boolean,
+    /// A formula with neither a value nor a paragraph, which empty text would have.
+    NoResult,
 }
 
 #[derive(Default)]
@@ -33,6 +44,8 @@ struct Survey {
     /// Where the present element stands, with its repeats.
     rows: Range<u32>,
     columns: Range<u32>,
+    is_formula: bool,
+    meaning: Option<Meaning>,
     /// How far the filled cells of the present sheet reach.
     extent: (u32, u32),
     cells_of_earlier_sheets: u64,
@@ -53,7 +66,8 @@ pub(super) fn survey(
         package.walk(path, |event| {
             match event {
                 Event::Start(tag) => survey.enter(tag),
-                Event::Text(text) => survey.count_text(text.len() as u64),
+                Event::Text(text) => survey.read_text(text),
+                Event::CData(text) => survey.read_text(text),
                 Event::GeneralRef(_) => survey.count_text(1),
                 Event::End(tag) => survey.leave(tag.name().as_ref()),
                 _ => {}
@@ -72,6 +86,11 @@ fn count(tag: &BytesStart, name: &str) -> u32 {
     count.map_or(1, |count| count.min(MAX_ROWS.into()) as u32)
 }
 
+fn has_value(tag: &BytesStart) -> bool {
+    let mut all = tag.attributes();
+    all.with_checks(false).flatten().any(|one| one.key.as_ref().ends_with("value"))
+}
+
 /// The next `count` places after `before`, as far as a sheet has them.
 fn next(before: &Range<u32>, count: u32, most: u32) -> Range<u32> {
     before.end..(before.end + count).min(most)
@@ -84,6 +103,13 @@ impl Survey {
 
     fn count_text(&mut self, bytes: u64) {
         self.text_bytes += bytes * self.rows.len() as u64 * self.columns.len() as u64;
+    }
+
+    fn read_text(&mut self, text: &str) {
+        self.count_text(text.len() as u64);
+        if self.is_formula && matches!(text, "TRUE" | "FALSE") {
+            self.meaning = Some(Meaning::Boolean);
+        }
     }
 
     /// `None` if the tag does not name a style in this attribute.
@@ -116,6 +142,7 @@ impl Survey {
                 self.columns = 0..0;
             }
             "table:table-cell" | "table:covered-table-cell" => self.enter_cell(tag),
+            "text:p" => _ = self.meaning.take_if(|meaning| *meaning == Meaning::NoResult),
             "text:s" => self.count_text(count(tag, "c").into()),
             _ => {}
         }
@@ -136,14 +163,32 @@ impl Survey {
         if down + across > 0 {
             self.sheet.merges.push(Dimensions { start, end: (start.0 + down, start.1 + across) });
         }
-        if attribute(tag, "time-value").is_some() && self.cells() <= MAX_HELD_CELLS {
-            let own = self.shows_duration(tag, "style-name");
-            for column in self.columns.clone() {
-                if own.or(self.columns_of_durations.get(column as usize).copied()) == Some(true) {
-                    self.sheet.durations.extend(self.rows.clone().map(|row| (row, column)));
-                }
+        let formula = attribute(tag, "formula");
+        self.is_formula = formula.is_some();
+        let shows_duration = || {
+            let of_column = self.columns_of_durations.get(start.1 as usize).copied();
+            self.shows_duration(tag, "style-name").or(of_column) == Some(true)
+        };
+        self.meaning = match formula.as_deref() {
+            _ if attribute(tag, "time-value").is_some() => {
+                shows_duration().then_some(Meaning::Duration)
+            }
+            // These are shown in the language of the program.
+            Some("of:=TRUE()" | "of:=FALSE()") if has_value(tag) => Some(Meaning::Boolean),
+            Some(_) if !has_value(tag) => Some(Meaning::NoResult),
+            _ => None,
+        };
+    }
+
+    fn leave_cell(&mut self) {
+        if let Some(meaning) = self.meaning.take() {
+            for row in self.rows.clone() {
+                self.sheet
+                    .meanings
+                    .extend(self.columns.clone().map(|column| ((row, column), meaning)));
             }
         }
+        (self.columns.start, self.is_formula) = (self.columns.end, false);
     }
 
     fn leave(&mut self, name: &str) {
@@ -154,9 +199,7 @@ impl Survey {
                 self.columns_of_durations.clear();
                 self.sheets.insert(std::mem::take(&mut self.name), std::mem::take(&mut self.sheet));
             }
-            "table:table-cell" | "table:covered-table-cell" => {
-                self.columns.start = self.columns.end
-            }
+            "table:table-cell" | "table:covered-table-cell" => self.leave_cell(),
             _ => {}
         }
     }

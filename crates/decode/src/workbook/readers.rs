@@ -6,18 +6,18 @@ use std::sync::mpsc::sync_channel;
 
 use calamine::{
     Data, DataRef, Dimensions, Ods, Reader, SheetType, SheetVisible, Xls, XlsError, XlsOptions,
-    Xlsb, Xlsx, XlsxError,
+    Xlsb, Xlsx,
 };
 
-use super::opendocument;
+use super::compound;
+use super::opendocument::{self, Meaning};
 use super::package::{Package, to_io};
 use super::values::{SheetCell, Value};
 use super::writer::{SheetWriter, Spool};
 use super::{
-    IsSheetChosen, MAX_HELD_CELLS, Sheet, SheetTable, Workbook, WorkbookFormat, encrypted,
-    too_many_cells,
+    IsSheetChosen, MAX_HELD_CELLS, Sheet, SheetTable, Workbook, WorkbookFormat, too_many_cells,
 };
-use crate::input::{ReadError, refuse};
+use crate::input::ReadError;
 use crate::typed::damaged;
 
 const BATCH_CELLS: usize = 4096;
@@ -39,7 +39,9 @@ impl SheetReader<'_> {
             WorkbookFormat::Xlsx => self.read_xlsx(check()?, file),
             WorkbookFormat::Xlsb => check().and_then(|_| self.read_xlsb(file)),
             WorkbookFormat::Ods => self.read_ods(&check()?, file, most_bytes),
-            WorkbookFormat::Xls => self.read_xls(file),
+            WorkbookFormat::Xls => {
+                compound::check(file, most_bytes).and_then(|()| self.read_xls(file))
+            }
         }
     }
 
@@ -83,18 +85,9 @@ impl SheetReader<'_> {
     fn read_xls(&mut self, file: &File) -> Result<(), ReadError> {
         let mut options = XlsOptions::default();
         options.max_cells = MAX_HELD_CELLS as usize;
-        let holds_encrypted_xlsx =
-            || matches!(Xlsx::new(BufReader::new(file)), Err(XlsxError::Password));
         let book = match Xls::new_with_options(BufReader::new(file), options) {
-            Ok(book) => book,
-            Err(XlsError::Password) => return Err(encrypted()),
             Err(XlsError::CellLimitExceeded { .. }) => return Err(too_many_cells()),
-            Err(_) if holds_encrypted_xlsx() => return Err(encrypted()),
-            // The library does not export the type that says which stream is missing.
-            Err(XlsError::Cfb(error)) if error.to_string().contains("'Workbook'") => {
-                return Err(refuse("an old Office document with no workbook in it"));
-            }
-            Err(error) => return Err(to_io(error).into()),
+            book => book.map_err(to_io)?,
         };
         self.each_sheet(book, |book, name, spool| {
             let merges = book.merge_cells_by_sheet_name(name).map_err(to_io)?;
@@ -109,13 +102,15 @@ impl SheetReader<'_> {
         self.each_sheet(Ods::new(BufReader::new(file)).map_err(to_io)?, |book, name, spool| {
             let sheet = surveyed.remove(name).unwrap_or_default();
             let range = book.worksheet_range(name).map_err(to_io)?;
-            let formulas = book.worksheet_formula(name).map_err(to_io)?;
-            let has_no_result = |at: &(u32, u32)| range.get_value(*at).is_none_or(is_empty);
-            let lacking = cells_of(&formulas).map(|(at, _)| at).filter(has_no_result);
-            let mut lacking = lacking.map(|at| (at, Value::NoResult)).peekable();
-            let value = |(at, data)| match Value::of_held(data) {
-                Value::Time(days) if sheet.durations.contains(&at) => (at, Value::Duration(days)),
-                value => (at, value),
+            let lacking =
+                sheet.meanings.iter().filter(|(_, meaning)| **meaning == Meaning::NoResult);
+            let mut lacking = lacking.map(|(&at, _)| (at, Value::NoResult)).peekable();
+            let value = |(at, data)| match (Value::of_held(data), sheet.meanings.get(&at)) {
+                (Value::Time(days), Some(Meaning::Duration)) => (at, Value::Duration(days)),
+                (Value::Number(number), Some(Meaning::Boolean)) => {
+                    (at, Value::Boolean(number != 0.0))
+                }
+                (value, _) => (at, value),
             };
             let mut cells = cells_of(&range).map(value).peekable();
             let next = || {
@@ -146,10 +141,6 @@ impl SheetReader<'_> {
         }
         Ok(())
     }
-}
-
-fn is_empty(data: &Data) -> bool {
-    *data == Data::Empty
 }
 
 /// The cells that are not empty, row by row, each with its place in the sheet.

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use calamine::Dimensions;
 
-use super::heading::{Heading, Merges};
+use super::heading::{Arranged, Heading, Merges};
 use super::row::{MAX_COLUMNS, MAX_ROWS, Row};
 use super::values::{Above, SheetCell};
 use super::{SheetTable, over_limit, too_large};
@@ -57,6 +57,7 @@ pub(super) struct SheetWriter<'a> {
     /// Set once the head has been written.
     columns: Option<RangeInclusive<u32>>,
     table: Option<FoundTable>,
+    has_joined_header: bool,
     lines: u32,
     /// By column: the text of a cell that is merged downwards, and its last row.
     carried: BTreeMap<u32, (Vec<u8>, u32)>,
@@ -74,6 +75,7 @@ impl<'a> SheetWriter<'a> {
             head_bytes: 0,
             columns: None,
             table: None,
+            has_joined_header: false,
             lines: 0,
             carried: BTreeMap::new(),
         }
@@ -108,7 +110,8 @@ impl<'a> SheetWriter<'a> {
         self.spool.flush()?;
         let has_rows = self.table.as_ref().is_some_and(|table| self.lines > table.first_record);
         let header = self.table.map(|table| table.header).unwrap_or_default();
-        Ok(SheetTable { header, has_rows, place: self.start..self.spool.written })
+        let (has_joined_header, place) = (self.has_joined_header, self.start..self.spool.written);
+        Ok(SheetTable { header, has_rows, has_joined_header, place })
     }
 
     fn end_row(&mut self) -> Result<(), ReadError> {
@@ -133,8 +136,8 @@ impl<'a> SheetWriter<'a> {
         let Some(heading) = Heading::new(head, &self.merges, &self.spool.options) else {
             return Ok(());
         };
-        let (mut rows, columns);
-        (rows, columns, self.table) = heading.arrange();
+        let Arranged { mut rows, columns, table, has_joined_header } = heading.arrange();
+        (self.table, self.has_joined_header) = (table, has_joined_header);
         rows.iter_mut().try_for_each(|row| self.write_row(row, &columns))?;
         self.columns = Some(columns);
         Ok(())

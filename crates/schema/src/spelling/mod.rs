@@ -99,8 +99,12 @@ impl Spelling {
         currency: Currency::NONE,
         dates_are_midnights: false,
     };
-    pub const OF_SHEET: Spelling =
-        Spelling { numbers: Verdict::Everyday, dates_are_midnights: true, ..Self::UNKNOWN };
+
+    /// A sheet stores its numbers as such, so only dates that were typed as text have a spelling.
+    #[must_use]
+    pub fn in_sheet(self) -> Self {
+        Self { dates: self.dates, dates_are_midnights: true, ..Self::default() }
+    }
 
     /// Whether it is up to other files how a cell of this shape is read.
     pub fn leaves_open(self, shape: Shape) -> bool {

@@ -68,7 +68,8 @@ pub struct FileLayout {
 
 impl FileLayout {
     pub const XML: FileLayout = FileLayout { hash: 0, delimiter: '<' };
-    pub const SHEET: FileLayout = FileLayout { hash: 1, delimiter: '!' };
+    /// Stands in the place of the delimiter for a workbook's sheet. No text can have it as one.
+    pub const OF_SHEETS: char = '\n';
 
     pub fn new<'a>(header: impl Iterator<Item = &'a Key>, delimiter: char) -> Self {
         let mut names: Vec<String> = header.map(|key| stem(&key.text)).collect();
@@ -76,6 +77,10 @@ impl FileLayout {
         let hash =
             xxhash_rust::xxh3::xxh3_64(format!("{delimiter}{}", names.join("\n")).as_bytes());
         Self { hash, delimiter }
+    }
+
+    pub fn is_of_sheet(self) -> bool {
+        self.delimiter == Self::OF_SHEETS
     }
 
     /// Where `;` parts the cells, `,` is often the point.

@@ -120,6 +120,12 @@ impl Tally {
         self.count_currency((digits.currency, u64::from(digits.currency != Currency::NONE)));
     }
 
+    /// See [`Spelling::in_sheet`].
+    #[must_use]
+    pub fn of_dates(self) -> Self {
+        Self { dates: self.dates, text_cells: self.text_cells, ..Self::default() }
+    }
+
     fn count_currency(&mut self, (currency, count): (Currency, u64)) {
         let (leader, lead) = self.currency;
         self.currency = match currency == leader {

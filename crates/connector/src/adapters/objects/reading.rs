@@ -79,6 +79,7 @@ pub(super) struct ObjectRead<'a> {
     updates_in_window: usize,
     text_bytes: u64,
     has_sent_pieces: bool,
+    has_noted_move: bool,
 }
 
 impl<'a> ObjectRead<'a> {
@@ -112,6 +113,7 @@ impl<'a> ObjectRead<'a> {
             updates_in_window: 0,
             text_bytes: 0,
             has_sent_pieces: false,
+            has_noted_move: false,
         }
     }
 
@@ -127,6 +129,9 @@ impl<'a> ObjectRead<'a> {
 
     /// Returns whether the object was read to its end.
     pub fn read_records(&mut self, content: Content) -> Result<bool, Interrupted> {
+        if let Some(sheet) = &self.object.sheet {
+            sheet.check_privacy(&self.input.namespace, &self.filler.context)?;
+        }
         // A checksum comes at the end, so nothing before it may be committed.
         let mut is_unchecked = content.is_packed || self.object.key.contains(SEPARATOR);
         self.scan.landed.remember(&self.object.key);
@@ -295,6 +300,7 @@ impl<'a> ObjectRead<'a> {
         self.updates_in_window += self.unsent.len();
         let window = &mut self.filler.window;
         window.updates.append(&mut self.unsent);
+        self.has_noted_move |= self.moved_from.is_some();
         window.renamed.extend(self.moved_from.take().map(|from| (from, key.clone())));
         // Formats that are read from their end bypass the count.
         let read =
@@ -371,7 +377,10 @@ impl<'a> ObjectRead<'a> {
     fn take_back(&mut self) {
         let window = &mut self.filler.window;
         while window.pieces.pop_if(|piece| Arc::ptr_eq(&piece.input, &self.input)).is_some() {}
-        window.renamed.retain(|(_, to)| *to != self.input.name);
+        // A workbook notes the renames of its sheets before they are read, and those stay.
+        if std::mem::take(&mut self.has_noted_move) {
+            window.renamed.pop_if(|(_, to)| *to == self.input.name);
+        }
         let others =
             window.updates.len().saturating_sub(std::mem::take(&mut self.updates_in_window));
         for moved in window.updates.drain(others..).chain(self.unsent.drain(..)).rev() {

@@ -86,7 +86,12 @@ fn choose(
     mut sheets: Vec<SheetToPlace>,
     earlier: &BTreeSet<PlacedSheet>,
 ) -> Vec<PlacedSheet> {
-    let is_one_table = sheets.iter().all(|sheet| sheet.header == sheets[0].header);
+    // A sheet of one column beside wider ones holds notes, and does not count.
+    let is_wide = |header: &&SheetHeader| header.0.len() > 1;
+    let mut headers: BTreeSet<_> = sheets.iter().map(|sheet| sheet.header).collect();
+    if headers.iter().any(is_wide) {
+        headers.retain(is_wide);
+    }
     // Equal headers are matched first, so that a header that is only alike takes no table from them.
     settle(&mut sheets, |sheet, _| {
         let equal = earlier.iter().filter(|other| other.header == *sheet.header);
@@ -105,7 +110,7 @@ fn choose(
         let is_shared = all.iter().filter(|other| other.header == sheet.header).count() > 1;
         let is_base_free =
             !is_taken(base, all) && earlier.iter().all(|other| other.namespace != base);
-        if is_one_table || (is_shared && is_base_free) {
+        if headers.contains(sheet.header) && (headers.len() == 1 || (is_shared && is_base_free)) {
             return Some(base.into());
         }
         let name = Some(normalize(sheet.name)).filter(|name| !name.is_empty());

@@ -11,7 +11,7 @@ use skippr_decode::{Guess, Opened, Raw, ReadError, Unpacker};
 use super::Object;
 use super::archive::SEPARATOR;
 use super::sheet_tables::SheetHeader;
-use crate::Opener;
+use crate::{Opener, ReadContext};
 
 /// The config's `sheets`. With no patterns it takes every sheet that is not hidden.
 #[derive(Clone, Default)]
@@ -50,6 +50,27 @@ pub struct SheetOrigin {
     /// That of its file. `None` stands for the pipeline's default.
     pub(super) file_namespace: Option<String>,
     pub(super) header: SheetHeader,
+}
+
+impl SheetOrigin {
+    /// A sheet must not escape the `drop_fields` and `hash_fields` of its file's namespace by
+    /// landing in one that the config does not know.
+    pub fn check_privacy(&self, namespace: &str, context: &ReadContext) -> Result<(), ReadError> {
+        let of_file = self.file_namespace.as_ref().unwrap_or(&context.default_namespace);
+        let is_private =
+            context.readings.get(of_file).is_some_and(|own| own.private_fields.is_some());
+        if !is_private || context.readings.contains_key(namespace) {
+            return Ok(());
+        }
+        Err(ReadError::Refused {
+            cause: format!(
+                "it belongs in {namespace}, where the transform of {of_file} would not drop or hash its fields"
+            ),
+            fix: format!(
+                "give namespaces.{namespace} a transform of its own, or leave the sheet out with `sheets`"
+            ),
+        })
+    }
 }
 
 /// Keeps the text of the workbook that was read last, since the engine may want its rows again.
@@ -124,7 +145,17 @@ fn notes(key: &str, sheets: &[Sheet], choice: &SheetChoice) -> Vec<Guess> {
             format!("{key} has no sheet that `sheets` names; it has {}", names.join(", "));
         Guess { kind: "no_sheet", warning }
     });
-    hidden.chain(missed).collect()
+    let is_joined =
+        |sheet: &&Sheet| sheet.table.as_ref().is_some_and(|table| table.has_joined_header);
+    let joined = sheets.iter().filter(is_joined).map(|sheet| Guess {
+        kind: "joined_header",
+        warning: format!(
+            "{key}{SEPARATOR}{} has a header of several rows, whose names were joined (skip_rows \
+             and header override this)",
+            sheet.name
+        ),
+    });
+    hidden.chain(missed).chain(joined).collect()
 }
 
 /// A workbook's sheets, which are read again only if nobody has them any more.
