@@ -229,6 +229,26 @@ def test_cell_beside_a_long_table_is_not_lost(project):
     ]
 
 
+@pytest.mark.parametrize("after_row", [b"", b'<!-- <row r="1"><c><v>0</v></c></row> -->'])
+def test_large_sheet_keeps_the_order_of_its_rows(project, after_row):
+    def fill(book, sheet):
+        for number, row in enumerate(numbered(*range(3000))):
+            sheet.write_row(number, 0, row)
+        book.add_worksheet().write_column(0, 0, ["id", 3000])
+
+    # White space makes the sheet large enough to be parsed on several cores.
+    end = b"</row>" + b" " * 2000 + after_row
+    project.configure(sink={})
+    body = with_part(by_xlsxwriter(fill), SHEET, lambda xml: xml.replace(b"</row>", end))
+    assert project.load("a.xlsx", body) == ""
+    assert project.duckdb("SELECT id, item FROM {sink}") == [
+        (id, f"item {id}") for id in range(3000)
+    ]
+    assert project.rows("--namespace", "p_sheet2") == [{"id": 3000, "sheet": "Sheet2"}]
+    project.write("b.xlsx", with_part(body, SHEET, lambda xml: xml[: xml.index(b"</sheetData>")]))
+    assert "cut off or damaged" in project.sync(code=1)
+
+
 def test_workbook_is_read_from_archives_and_lock_files_are_left_alone(project):
     project.write("a.xlsx.gz", gzip.compress(workbook(numbered(1))))
     project.write("b.zip", zipped({"b.xlsm": workbook(numbered(2)), "~$b.xlsm": b"\5x\0"}))

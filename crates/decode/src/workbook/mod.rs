@@ -5,7 +5,9 @@
 //! checkpoints and dead letters follow the same rules. `delimited/sheet.rs` describes that text.
 
 mod compound;
+mod feed;
 mod heading;
+mod lanes;
 mod opendocument;
 mod package;
 mod readers;
@@ -83,9 +85,9 @@ impl Workbook {
         let most_bytes = FREE_BYTES + GROWTH * self.file.metadata()?.len();
         let text = Arc::new(tempfile::tempfile_in(&unpacker.scratch)?);
         let spool = Spool::new(text.clone(), most_bytes, unpacker.options.of_sheet());
-        let mut reader = readers::SheetReader { is_chosen, spool, sheets: Vec::new() };
-        let read = || Ok(reader.read(self, most_bytes));
-        guard_as("its parts contradict each other", read)??;
+        let (scratch, sheets) = (&*unpacker.scratch, Vec::new());
+        let mut reader = readers::SheetReader { is_chosen, scratch, most_bytes, spool, sheets };
+        guarded(|| Ok(reader.read(self)))??;
         Ok(Sheets { all: reader.sheets, text })
     }
 }
@@ -99,6 +101,11 @@ impl Sheets {
         let part = Part { archive: self.text.clone(), at: place.start };
         Ok(Raw { bytes: Box::new(part.take(place.end - place.start)), file: None, is_sheet: true })
     }
+}
+
+/// The library panics on some damaged files.
+fn guarded<T>(read: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
+    guard_as("its parts contradict each other", read)
 }
 
 fn over_limit(cause: impl Into<String>) -> ReadError {

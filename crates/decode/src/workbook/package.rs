@@ -15,6 +15,7 @@ use quick_xml::events::{BytesStart, Event};
 use quick_xml::{Reader, XmlVersion};
 use zip::ZipArchive;
 
+use super::lanes::Dealer;
 use super::{WorkbookFormat, over_limit, too_large};
 use crate::input::ReadError;
 use crate::input::zip::{self as archive, Member};
@@ -50,7 +51,7 @@ impl WorkbookFormat {
 
 pub(super) struct Package {
     file: Arc<File>,
-    parts: Vec<Member>,
+    pub parts: Vec<Member>,
     /// By the path of the sheet's part, in lower case.
     merges: HashMap<String, Vec<Dimensions>>,
 }
@@ -65,10 +66,10 @@ pub(super) struct XlsxFacts {
 }
 
 impl Package {
-    /// Unpacks every part once, and fails if one is damaged or they are over a limit.
-    pub fn check(file: &File, most_bytes: u64) -> Result<Self, ReadError> {
+    /// Fails if the sizes that the parts declare are over a limit.
+    pub fn open(file: &File, most_bytes: u64) -> Result<Self, ReadError> {
         let (parts, file) = (archive::parts(file)?, Arc::new(file.try_clone()?));
-        let (mut merges, mut unpacked) = (HashMap::new(), 0);
+        let mut unpacked = 0;
         for part in &parts {
             let path = part.path.to_lowercase();
             unpacked = part.bytes.saturating_add(unpacked);
@@ -81,10 +82,17 @@ impl Package {
                 return Err(over_limit(format!("its {end} is over the limit of {most} MiB")));
             }
         }
-        for part in &parts {
-            merges.insert(part.path.to_lowercase(), search(part, &file)?);
+        Ok(Self { file, parts, merges: HashMap::new() })
+    }
+
+    /// Unpacks every part once, and fails if one is damaged or is not of its declared size.
+    pub fn check(&mut self, mut dealer: Option<&mut Dealer>) -> Result<(), ReadError> {
+        for part in &self.parts {
+            dealer.iter_mut().try_for_each(|dealer| dealer.start_part(&part.path))?;
+            let deal = |bytes: &[u8]| dealer.iter_mut().try_for_each(|dealer| dealer.write(bytes));
+            self.merges.insert(part.path.to_lowercase(), search(part, &self.file, deal)?);
         }
-        Ok(Self { file, parts, merges })
+        Ok(())
     }
 
     /// Shows `visit` the events of an XML part, if there is such a part.
@@ -144,8 +152,12 @@ pub(super) fn attribute(tag: &BytesStart, name: &str) -> Option<String> {
     Some(found?.normalized_value(XmlVersion::Implicit1_0).ok()?.into_owned())
 }
 
-/// Reads a part to its end, and returns the merged cells that it lists.
-fn search(part: &Member, file: &Arc<File>) -> Result<Vec<Dimensions>, ReadError> {
+/// Shows `visit` all bytes of a part, and returns the merged cells that it lists.
+fn search(
+    part: &Member,
+    file: &Arc<File>,
+    mut visit: impl FnMut(&[u8]) -> io::Result<()>,
+) -> Result<Vec<Dimensions>, ReadError> {
     let (mut bytes, finder) = (part.open(file.clone())?, memmem::Finder::new("mergeCell "));
     let (mut block, mut merges) = (vec![0; OVERLAP + BLOCK_BYTES], Vec::new());
     let (mut kept, mut unpacked, mut without_tag) = (0, 0, 0);
@@ -162,6 +174,7 @@ fn search(part: &Member, file: &Arc<File>) -> Result<Vec<Dimensions>, ReadError>
             let most = LONGEST_TEXT >> 20;
             return Err(over_limit(format!("one of its texts is over the limit of {most} MiB")));
         }
+        visit(&text[kept..])?;
         // A tag near the end may be cut in two, and is looked at with the next block.
         let settled = if read == 0 { text.len() } else { text.len().saturating_sub(OVERLAP) };
         let starts = finder.find_iter(text).take_while(|&at| at < settled && is_xml);

@@ -23,9 +23,6 @@ const SERIALS: std::ops::Range<f64> = -693_593.0..2_958_466.0;
 const EXACT_WHOLES: f64 = (1u64 << 53) as f64;
 const SHOWN_DIGITS: usize = 15;
 
-/// With its row and its column, from 0.
-pub(super) type SheetCell<'a> = ((u32, u32), Value<'a>);
-
 pub(super) enum Value<'a> {
     Empty,
     Number(f64),
@@ -167,12 +164,24 @@ fn write_number(number: f64, out: &mut Vec<u8>) {
     if shortest.len() <= SHOWN_DIGITS && !shortest.contains('e') {
         return out.extend_from_slice(shortest.as_bytes());
     }
-    let shown = format!("{number:.*e}", SHOWN_DIGITS - 1).parse().unwrap_or(number);
+    let shown = rounded(number).unwrap_or(number);
     let _ = match shown.abs() {
         1e-15..1e18 => write!(out, "{shown}"),
         f64::INFINITY => write!(out, "{number:e}"),
         _ => write!(out, "{shown:e}"),
     };
+}
+
+/// Spreadsheets round a number's shortest decimal digits, and not its exact binary value. Doing the
+/// same gives one result for a file with 17 digits and for its copy that was saved with 15.
+fn rounded(number: f64) -> Option<f64> {
+    let shortest = format!("{:e}", number.abs());
+    let (digits, exponent) = shortest.split_once('e')?;
+    let digits = digits.bytes().filter(u8::is_ascii_digit).chain(std::iter::repeat(b'0'));
+    let whole =
+        digits.take(SHOWN_DIGITS + 1).fold(0, |sum, digit| sum * 10 + u64::from(digit - b'0'));
+    let exponent = exponent.parse::<i32>().ok()? + 1 - SHOWN_DIGITS as i32;
+    Some(format!("{}e{exponent}", (whole + 5) / 10).parse::<f64>().ok()?.copysign(number))
 }
 
 /// Whether the text is just what its number would be written as, unlike `0042` or `1.50`.
@@ -218,6 +227,7 @@ mod tests {
         for (number, text) in [
             (0.1 + 0.2, "0.3"),
             (1.0 / 3.0, "0.333333333333333"),
+            (-3.0 / 7.0, "-0.428571428571429"),
             (4.35 * 100.0, "435"),
             (-0.0, "0"),
             (1234567890123456.0, "1234567890123456"),

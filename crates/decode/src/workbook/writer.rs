@@ -10,7 +10,7 @@ use calamine::Dimensions;
 
 use super::heading::{Arranged, Heading, Merges};
 use super::row::{MAX_COLUMNS, MAX_ROWS, Row};
-use super::values::{Above, SheetCell};
+use super::values::{Above, Value};
 use super::{SheetTable, over_limit, too_large};
 use crate::delimited::sheet::FoundTable;
 use crate::input::ReadError;
@@ -81,7 +81,8 @@ impl<'a> SheetWriter<'a> {
         }
     }
 
-    pub fn push(&mut self, ((row, column), value): SheetCell) -> Result<(), ReadError> {
+    /// Rows and columns count from 0.
+    pub fn push(&mut self, (row, column): (u32, u32), value: &Value) -> Result<(), ReadError> {
         if row >= MAX_ROWS || column >= MAX_COLUMNS {
             return Err(over_limit(format!(
                 "a cell lies beyond the {MAX_ROWS} rows and {MAX_COLUMNS} columns of a sheet"
