@@ -87,18 +87,19 @@ impl ObjectRead<'_> {
                 (saved.sheet.is_some() && saved.has_landed()).then(|| (key.clone(), saved)),
             );
         }
+        // A workbook with no record may be a failed export, and deletes nothing.
+        let has_rows = sheets.iter().any(|sheet| book.has_rows(sheet));
         for (key, saved) in landed {
             let is_gone = book.sheets.all.iter().all(|sheet| sheet.name != sheet_name(&key));
             let namespace =
                 saved.namespace.as_ref().unwrap_or(&self.filler.context.default_namespace);
             match self.filler.context.modes.of(namespace) {
                 // A sheet under a new name lands anew, so that its rows have that name.
-                WriteMode::ReplaceFile if saved.has_lineage => {
-                    if is_gone && sheets.iter().any(|sheet| book.has_rows(sheet)) {
-                        self.unsent.push(self.scan.landed.set(&key, None)?);
-                        self.filler.window.rewritten.push(Input::new(key, namespace.clone(), None));
-                    }
+                WriteMode::ReplaceFile if saved.has_lineage && is_gone && has_rows => {
+                    self.unsent.push(self.scan.landed.set(&key, None)?);
+                    self.filler.window.rewritten.push(Input::new(key, namespace.clone(), None));
                 }
+                WriteMode::ReplaceFile if saved.has_lineage => {}
                 WriteMode::Append | WriteMode::ReplaceFile if !new.is_empty() => {
                     // Its name may have gone to another sheet, as `Current` does each month.
                     let namesake = sheets.iter().find(|sheet| sheet.key == key);
