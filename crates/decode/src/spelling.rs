@@ -38,7 +38,9 @@ impl Evidence {
         self.layout = self.layout.or(shred.provenance.layout);
         for (node, id) in columns(&shred.nodes).into_iter().filter(|_| shred.has_cells()) {
             if self.columns.len() < MAX_COLUMNS || self.columns.contains_key(&id) {
-                self.columns.entry(id).or_default().merge(&shred.nodes[node].summary.tally);
+                let tally = shred.nodes[node].summary.tally;
+                let tally = if shred.is_of_sheet() { tally.of_dates() } else { tally };
+                self.columns.entry(id).or_default().merge(&tally);
             }
         }
     }
@@ -116,12 +118,18 @@ impl Shred {
         self.provenance.layout.is_some()
     }
 
+    fn is_of_sheet(&self) -> bool {
+        self.provenance.layout.is_some_and(FileLayout::is_of_sheet)
+    }
+
     /// Call it before the shred is observed.
     pub fn spell(&mut self, file: &FileSpelling) {
         self.shown = file.shown;
         for (node, id) in columns(&self.nodes) {
             let found = file.columns.binary_search_by_key(&id, |&(column, _)| column);
-            self.nodes[node].spelling = found.map_or(Spelling::UNKNOWN, |at| file.columns[at].1);
+            let spelling = found.map_or(Spelling::UNKNOWN, |at| file.columns[at].1);
+            self.nodes[node].spelling =
+                if self.is_of_sheet() { spelling.in_sheet() } else { spelling };
         }
     }
 
@@ -130,12 +138,12 @@ impl Shred {
     pub fn follow(&mut self, precedents: &Precedents) -> bool {
         let Some(layout) = self.provenance.layout else { return false };
         let (precedent, mut has_changed) = (precedents.get(layout), false);
+        let plain = Spelling::default();
+        let plain = if self.is_of_sheet() { plain.in_sheet() } else { plain };
         for Node { spelling, summary, .. } in &mut self.nodes {
             *spelling = spelling.following(precedent, layout);
-            has_changed |= summary
-                .shapes
-                .iter()
-                .any(|shape| shape.read_as(*spelling) != shape.read_as(Spelling::default()));
+            has_changed |=
+                summary.shapes.iter().any(|shape| shape.read_as(*spelling) != shape.read_as(plain));
         }
         has_changed
     }

@@ -244,7 +244,10 @@ impl Shape {
     #[must_use]
     pub fn read_as(self, spelling: Spelling) -> Self {
         let form = if self.origin == Origin::Cell { spelling.read(self.form) } else { self.form };
-        if form == self.form { self } else { Self::new(self.origin, form) }
+        let read = if form == self.form { self } else { Self::new(self.origin, form) };
+        let is_midnight =
+            spelling.dates_are_midnights && form == Form::Date && self.origin != Origin::Typed;
+        if is_midnight { Self { tag: Tag::MIDNIGHT, ..read } } else { read }
     }
 
     pub fn currency(self) -> Currency {
@@ -302,7 +305,7 @@ impl Shape {
             (Form::Number(digits), Type::Timestamp) => {
                 declared && temporal::epoch_scale(digits.integer).is_some_and(|s| digits.scale <= s)
             }
-            (Form::Date, Type::TimestampNtz) => declared,
+            (Form::Date, Type::TimestampNtz) => declared || self.tag == Tag::MIDNIGHT,
             (Form::Boolean, Type::Boolean)
             | (Form::Date, Type::Date)
             | (Form::Timestamp, Type::Timestamp)

@@ -7,7 +7,7 @@ use globset::{GlobBuilder, GlobSet};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use skippr_connector::adapters::objects::rotation::{Age, Rotation, is_packing};
-use skippr_connector::adapters::objects::{Object, Routing};
+use skippr_connector::adapters::objects::{Object, Routing, SheetChoice};
 use skippr_error::{Error, Result};
 
 #[derive(Deserialize, JsonSchema)]
@@ -25,6 +25,9 @@ pub struct SelectionConfig {
     namespace_by: Option<NamespaceBy>,
     /// What a file does that repeats landed records, being rewritten or a copy: `stop`, the default, or land whole with `append`.
     on_rewrite: Option<OnRewrite>,
+    /// The sheets to read of each workbook, by name or by a glob such as `2026-*`. By default all that are not hidden.
+    #[serde(default)]
+    sheets: Vec<String>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
@@ -54,6 +57,7 @@ pub struct Selection {
     namespace_by: Option<NamespaceBy>,
     pub include_text: String,
     pub lands_repeats: bool,
+    pub sheets: SheetChoice,
 }
 
 impl Selection {
@@ -93,6 +97,7 @@ impl Selection {
             namespace_by: config.namespace_by,
             include_text: config.include.join(","),
             lands_repeats: config.on_rewrite == Some(OnRewrite::Append),
+            sheets: SheetChoice::new(&config.sheets).map_err(|error| invalid_glob(error, place))?,
         })
     }
 
@@ -104,14 +109,11 @@ impl Selection {
         !self.exclude.is_empty() && matches(&self.exclude, path)
     }
 
-    /// Part of an archive's version, since `exclude` and `routes` decide what becomes of its files.
+    /// Part of a file's version, since `exclude`, `routes` and `sheets` decide what becomes of its parts.
     pub fn version_suffix(&self, path: &Path) -> String {
         let is_archive = path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("zip"));
-        if is_archive {
-            format!(":{}{}", self.exclude_text, self.routes_text)
-        } else {
-            String::new()
-        }
+        let of_archive = is_archive.then(|| format!(":{}{}", self.exclude_text, self.routes_text));
+        of_archive.unwrap_or_default() + &self.sheets.version_suffix()
     }
 
     /// The namespaces whose routes match. A file that was compressed or rotated keeps its route.
@@ -190,11 +192,13 @@ impl Selection {
 pub fn globs(patterns: impl IntoIterator<Item = String>, place: &str) -> Result<GlobSet> {
     let glob = |pattern: String| GlobBuilder::new(&pattern).literal_separator(true).build();
     let globs: Result<Vec<_>, _> = patterns.into_iter().map(glob).collect();
-    globs.and_then(GlobSet::new).map_err(|error| {
-        Error::config(format!("{place}: a glob is not valid"))
-            .cause(error)
-            .fix("close each [ and {, or put a backslash before it")
-    })
+    globs.and_then(GlobSet::new).map_err(|error| invalid_glob(error, place))
+}
+
+fn invalid_glob(error: globset::Error, place: &str) -> Error {
+    Error::config(format!("{place}: a glob is not valid"))
+        .cause(error)
+        .fix("close each [ and {, or put a backslash before it")
 }
 
 /// A glob that matches a folder matches all that is in it.

@@ -80,6 +80,8 @@ pub struct Spelling {
     has_minus: bool,
     /// Cells in another currency are text.
     currency: Currency,
+    /// A date may be a time that falls on midnight, since a sheet stores the two alike.
+    pub(crate) dates_are_midnights: bool,
 }
 
 impl Default for Spelling {
@@ -95,7 +97,14 @@ impl Spelling {
         has_amounts: false,
         has_minus: false,
         currency: Currency::NONE,
+        dates_are_midnights: false,
     };
+
+    /// A sheet stores its numbers as such, so only dates that were typed as text have a spelling.
+    #[must_use]
+    pub fn in_sheet(self) -> Self {
+        Self { dates: self.dates, dates_are_midnights: true, ..Self::default() }
+    }
 
     /// Whether it is up to other files how a cell of this shape is read.
     pub fn leaves_open(self, shape: Shape) -> bool {

@@ -33,6 +33,7 @@ pub fn members(
         open: archive.open.clone(),
         unpacker: unpacker.clone(),
     });
+    let sheets = source.map(|source| source.sheets().version_suffix()).unwrap_or_default();
     let object = |member: zip::Member| {
         let shared = shared.clone();
         let (key, namespace) = (
@@ -40,7 +41,8 @@ pub fn members(
             source.and_then(|source| source.member_namespace(archive, &member.path)),
         );
         let routing = source.map(|source| source.member_routing(archive, &member.path));
-        let (version, bytes) = (format!("{}:{:08x}", member.bytes, member.checksum), member.bytes);
+        let (bytes, checksum) = (member.bytes, member.checksum);
+        let version = format!("{bytes}:{checksum:08x}{sheets}");
         let open = Arc::new(move || Ok(member.open(shared.file()?)?.into()));
         Object {
             namespace,

@@ -14,7 +14,7 @@ use skippr_wal::CheckpointUpdate;
 use super::archive::SEPARATOR;
 use super::held::HeldRecord;
 use super::listing::{WriterCheck, has_moved};
-use super::progress::{Progress, ending_warning};
+use super::progress::{Progress, ending_warning, has_members};
 use super::scan::Scan;
 use super::{Object, Routing};
 use crate::adapters::refusals;
@@ -79,6 +79,7 @@ pub(super) struct ObjectRead<'a> {
     updates_in_window: usize,
     text_bytes: u64,
     has_sent_pieces: bool,
+    has_noted_move: bool,
 }
 
 impl<'a> ObjectRead<'a> {
@@ -112,13 +113,14 @@ impl<'a> ObjectRead<'a> {
             updates_in_window: 0,
             text_bytes: 0,
             has_sent_pieces: false,
+            has_noted_move: false,
         }
     }
 
     pub fn open(&self, raw: Option<io::Result<Raw>>) -> Result<Opened, ReadError> {
-        let Raw { bytes, file } = raw.unwrap_or_else(|| (self.object.open)())?;
-        let bytes = Box::new(CountingReader { bytes, count: self.bytes_read.clone() });
-        self.filler.context.unpacker.open(Raw { bytes, file })
+        let raw = raw.unwrap_or_else(|| (self.object.open)())?;
+        let bytes = Box::new(CountingReader { bytes: raw.bytes, count: self.bytes_read.clone() });
+        self.filler.context.unpacker.open(Raw { bytes, ..raw })
     }
 
     pub fn content(&self) -> Result<Content, ReadError> {
@@ -127,6 +129,9 @@ impl<'a> ObjectRead<'a> {
 
     /// Returns whether the object was read to its end.
     pub fn read_records(&mut self, content: Content) -> Result<bool, Interrupted> {
+        if let Some(sheet) = &self.object.sheet {
+            sheet.check_privacy(&self.input.namespace, &self.filler.context)?;
+        }
         // A checksum comes at the end, so nothing before it may be committed.
         let mut is_unchecked = content.is_packed || self.object.key.contains(SEPARATOR);
         self.scan.landed.remember(&self.object.key);
@@ -270,7 +275,9 @@ impl<'a> ObjectRead<'a> {
             // Format 2 did not record empty files, so under such a state an empty file may not be
             // new.
             let is_new = || landed.newest_modified().is_some() || self.object.modified.is_none();
-            if landed.progress(&self.object.key)?.map_or_else(is_new, |saved| saved.has_landed()) {
+            if landed.progress(&self.object.key)?.map_or_else(is_new, |saved| saved.has_landed())
+                || has_members(&self.object.key, &landed.checkpoints)
+            {
                 return Err(refusals::empty(&self.object.key).into());
             }
         }
@@ -287,12 +294,14 @@ impl<'a> ObjectRead<'a> {
             modified: *modified,
             namespace: namespace.clone(),
             is_routed: self.object.routing != Routing::None,
+            sheet: self.object.sheet.clone(),
             ..self.progress.clone()
         };
         self.unsent.push(self.scan.landed.set(key, Some(&progress))?);
         self.updates_in_window += self.unsent.len();
         let window = &mut self.filler.window;
         window.updates.append(&mut self.unsent);
+        self.has_noted_move |= self.moved_from.is_some();
         window.renamed.extend(self.moved_from.take().map(|from| (from, key.clone())));
         // Formats that are read from their end bypass the count.
         let read =
@@ -370,7 +379,10 @@ impl<'a> ObjectRead<'a> {
     fn take_back(&mut self) {
         let window = &mut self.filler.window;
         while window.pieces.pop_if(|piece| Arc::ptr_eq(&piece.input, &self.input)).is_some() {}
-        window.renamed.retain(|(_, to)| *to != self.input.name);
+        // A workbook notes the renames of its sheets before they are read, and those stay.
+        if std::mem::take(&mut self.has_noted_move) {
+            window.renamed.pop_if(|(_, to)| *to == self.input.name);
+        }
         let others =
             window.updates.len().saturating_sub(std::mem::take(&mut self.updates_in_window));
         for moved in window.updates.drain(others..).chain(self.unsent.drain(..)).rev() {
@@ -380,11 +392,11 @@ impl<'a> ObjectRead<'a> {
 }
 
 impl WindowFiller {
-    pub(super) fn content(&self, object: &Object) -> Result<Content, ReadError> {
+    pub(in crate::adapters) fn content(&self, object: &Object) -> Result<Content, ReadError> {
         Ok(self.context.unpacker.open((object.open)()?)?.content()?)
     }
 
-    pub(super) fn namespace_of<'a>(&'a self, object: &'a Object) -> &'a str {
+    pub(in crate::adapters) fn namespace_of<'a>(&'a self, object: &'a Object) -> &'a str {
         object.namespace.as_ref().unwrap_or(&self.context.default_namespace)
     }
 
