@@ -9,6 +9,7 @@ from urllib.parse import quote
 
 import duckdb
 import fastavro
+import openpyxl
 import pandas as pd
 import polars as pl
 import pyarrow as pa
@@ -52,7 +53,7 @@ class Folder:
         with duckdb.connect() as connection:
             for table in self.path.glob("[!.]*"):
                 files = f"read_parquet('{table}/*.parquet')"
-                connection.execute(f"CREATE VIEW {table.name} AS FROM {files}")
+                connection.execute(f"CREATE VIEW {table.name.replace('.', '_')} AS FROM {files}")
             return connection.execute(statement).fetchall()
 
 
@@ -235,6 +236,56 @@ def test_folder_keeps_files_that_others_wrote_and_one_type_for_each_column(proje
     assert "mine.parquet" in refused(project, "in/t.csv", "lake", "--mode", "replace")
     assert '"id" is long there' in refused(project, "in/t.csv", "lake", "--mode", "append")
     assert files(project) == before
+    load(project, "-", "lake", "-t", "k", input='{"a": {"x": 1}}')
+    nested = refused(project, "-", "lake", "-t", "k", "-m", "append", input='{"a": {"x": 2.5}}')
+    assert '"a" is of another type there' in nested
+
+
+def test_text_stays_as_written_where_the_table_has_text(project, dest):
+    load(project, "-", dest.address, "-t", "t", input="sku,country\nA1,FR\n")
+    load(
+        project, "-", dest.address, "-t", "t", "-m", "append", input="sku,country\n1e3,NA\n1.10,5\n"
+    )
+    assert sorted(dest.sql("SELECT * FROM t")) == [("1.10", "5"), ("1e3", "NA"), ("A1", "FR")]
+
+
+def test_reply_of_one_line_does_not_replace_a_table(project, dest):
+    load(project, "-", dest.address, "-t", "t", input=ids(*range(500)))
+    words, reply = ["-", dest.address, "-t", "t", "-m", "replace"], '{"error": "rate limit"}'
+    assert "--allow-shrink" in refused(project, *words, input=reply)
+    assert dest.sql("SELECT count(id) FROM t") == [(500,)]
+    load(project, *words, "--allow-shrink", input=reply)
+    assert dest.sql("SELECT * FROM t") == [("rate limit",)]
+
+
+def test_table_keeps_its_name_when_another_schema_gains_a_namesake(project, database):
+    database.sql("CREATE TABLE t AS SELECT 1 AS id; CREATE SCHEMA s; CREATE TABLE s.t (id int)")
+    report = load(project, url(database), "db.duckdb")
+    assert sorted(own["table"] for own in report["tables"]) == ["s.t", "t"]
+
+
+def test_arguments_are_taken_as_typed(project):
+    project.write("${HOME}.csv", "phone\n+44 20\n")
+    load(project, "in/${HOME}.csv", "out.csv", "--raw")
+    assert (project.root / "out.csv").read_text().splitlines() == ["phone", "+44 20"]
+
+
+def test_workbook_lands_in_postgres_and_routes_give_workbooks_their_tables(project, database):
+    drop_config(project)
+    book = openpyxl.Workbook()
+    book.active.append(["Account", "Amount"])
+    book.active.append(["0042", 0.1 + 0.2])
+    book.save(project.root / "in/ap_1.xlsx")
+    load(project, "in/ap_1.xlsx", url(database), "--table", "ledger")
+    assert database.sql("SELECT account, amount FROM ledger") == [("0042", 0.3)]
+    project.write("gl_1.csv", "id\n1\n")
+    load(
+        project, "in", "lake", "--routes", "gl=gl_*.csv", "--routes", "ap=ap_*.xlsx", "--save", "p"
+    )
+    book.active.append(["0107", 5])
+    book.save(project.root / "in/ap_1.xlsx")
+    assert project.sync() == ""
+    assert Folder(project).sql("SELECT id, amount FROM gl, ap ORDER BY 2") == [(1, 0.3), (1, 5)]
 
 
 def test_pattern_in_a_bucket_loads_a_duckdb_file(project, bucket):
@@ -269,6 +320,7 @@ def test_bucket_gets_all_tables_or_none(project, bucket):
     load(project, *words, "--mode", "replace")
     load(project, "-", words[1], "--table", "b", "--mode", "append", input=ids(4))
     assert sorted(row["id"] for row in bucket.rows()) == [1, 3, 4]
+    assert "is long there" in refused(project, "-", words[1], "-tb", "-mappend", input=ids(0.5))
 
 
 def test_database_becomes_a_lake_and_a_saved_copy_follows_it(project, database):
@@ -278,9 +330,9 @@ def test_database_becomes_a_lake_and_a_saved_copy_follows_it(project, database):
     database.sql("INSERT INTO orders VALUES (1, 9.5), (2, 3)")
     said = project.run("load", url(database), "./lake", "--save", "shop").stdout
     lake = Folder(project)
-    assert lake.sql("SELECT count(*), sum(total)::text, any_value(name) FROM orders, people") == [
-        (2, "12.50", "Ann")
-    ]
+    assert lake.sql(
+        "SELECT count(*), sum(total)::text, any_value(name) FROM orders, crm_people"
+    ) == [(2, "12.50", "Ann")]
     assert "set SHOP_SOURCE_PASSWORD" in said
     secrets = (PASSWORD.encode(), quote(PASSWORD).encode())
     assert not any(secret in body for secret in secrets for body in files(project).values())

@@ -23,6 +23,7 @@ def load(
     schema: str | None = None,
     query: str | None = None,
     fail_on: Literal["dead-letters"] | Sequence[Literal["dead-letters"]] = (),
+    raw: bool = False,
     limit: int = 10,
     progress: bool | None = None,
     **options: Option,
@@ -47,6 +48,7 @@ def load(
         "schema": schema,
         "query": query,
         "fail_on_dead_letters": bool(fail_on),
+        "raw": bool(raw),
         "options": {name: value for name, value in options.items() if value is not None},
     }
     verb = {"name": "load", "request": request, "limit": limit, "is_uniform": is_uniform}

@@ -53,6 +53,9 @@ pub struct Args {
     /// Load nothing if any record is rejected
     #[arg(long, value_name = "WHAT", value_parser = ["dead-letters"])]
     fail_on: Option<String>,
+    /// In a CSV file, put no ' before text that a spreadsheet would run as a formula
+    #[arg(long)]
+    raw: bool,
     /// With no destination, show this many rows
     #[arg(long, value_name = "N", default_value = "10", conflicts_with = "destination")]
     limit: u64,
@@ -91,6 +94,7 @@ pub fn run(global: &Global, args: Args, matches: &ArgMatches) -> Result<()> {
         }),
         key,
         save,
+        raw: args.raw,
         fail_on_dead_letters: args.fail_on.is_some(),
         options: options.unwrap_or_default(),
     };

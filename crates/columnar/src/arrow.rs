@@ -93,8 +93,13 @@ pub fn field(name: &str, ty: &Type) -> FieldRef {
 /// The type whose [`field`] is like this one. `None` for a nested one, or one that we never write.
 pub fn scalar_type(column: &arrow_schema::Field) -> Option<Type> {
     use Type::*;
-    if let DataType::Decimal128(precision, scale) = *column.data_type() {
-        return Some(Decimal { precision, scale: scale.try_into().ok()? });
+    match *column.data_type() {
+        DataType::Decimal128(precision, scale) => {
+            return Some(Decimal { precision, scale: scale.try_into().ok()? });
+        }
+        // In Parquet they are the same.
+        DataType::LargeUtf8 | DataType::Utf8View => return Some(String),
+        _ => {}
     }
     let times = [Date, Time, TimeNs, Timestamp, TimestampNs, TimestampNtz, TimestampNtzNs];
     let others = [Boolean, Byte, Short, Integer, Long, Float, Double, String, Json, Binary, Uuid];

@@ -2,14 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use serde::Serialize;
 use skippr_columnar::arrow;
 use skippr_connector::{Sink, Stop, WriteMode, has_rows_already};
-use skippr_error::{Error, ErrorKind, Result};
-use skippr_schema::{Schema, Type};
-use skippr_wal::{Change, Replaced, State, TableId};
+use skippr_error::{Error, ErrorKind, Result, shell_word};
+use skippr_schema::{Type, retyped};
+use skippr_wal::{Change, Namespace, Replaced, State, TableId};
 
 use crate::delivery::{Workers, claim, wait_while_busy};
 use crate::events::{Event, Reporter, SyncSummary};
@@ -20,6 +20,8 @@ use crate::sync::sync;
 
 /// Beyond the first, which is the load's error.
 const FAILURES_SHOWN: usize = 10;
+/// `replace` may take this many rows out of any table. Someone who is trying a load out has few.
+const FEW_ROWS: u64 = 100;
 
 pub struct OneOffOptions {
     /// No table may have rows already.
@@ -68,7 +70,7 @@ pub fn load_once(
     let workers = Workers::new(pipeline, &sync_options, reporter, &committer);
     if let Some(sink) = sink {
         let state = committer.read(State::clone)?;
-        for namespace in state.namespaces.keys() {
+        for (namespace, saved) in &state.namespaces {
             let retyping = Retyping {
                 pipeline,
                 options: &sync_options,
@@ -76,7 +78,10 @@ pub fn load_once(
                 committer: &committer,
                 namespace,
             };
-            prepare_table(&retyping, sink, &state)?;
+            match pipeline.modes.of(namespace) {
+                WriteMode::Replace => prepare_replacement(&retyping, sink, saved)?,
+                _ => match_files(&retyping, sink, saved)?,
+            }
         }
     }
     loop {
@@ -121,48 +126,65 @@ fn read(
     Err(first)
 }
 
-/// Sees to what a lake would otherwise get wrong, since it has no table to convert or to empty.
-fn prepare_table(retyping: &Retyping, sink: &dyn Sink, state: &State) -> Result<()> {
+/// Fails if `replace` would shrink the table too far. A lake's table that is to have no rows gets a
+/// load that says so.
+fn prepare_replacement(retyping: &Retyping, sink: &dyn Sink, saved: &Namespace) -> Result<()> {
     let Retyping { pipeline, committer, namespace, .. } = *retyping;
-    let (saved, table) = (&state.namespaces[namespace], pipeline.table_of(namespace));
-    if pipeline.modes.of(namespace) == WriteMode::Replace {
-        if saved.queues().all(|queue| queue.segments.is_empty()) && sink.has_rows(table)? {
-            let staging = committer.stage();
-            let (table, segment) =
-                (TableId::Rows(namespace.into()), staging.marker(Replaced::All)?);
-            committer.commit(vec![Change::Append { table, segment }])?;
-        }
-        return Ok(());
+    let (table, rows) = (pipeline.table_of(namespace), saved.rows.rows());
+    let is_believed = pipeline.allows_shrink() || pipeline.source.capabilities().is_consistent;
+    let too_many = (2 * rows + 1).max(rows + FEW_ROWS + 1);
+    if !is_believed && sink.count_rows(table, too_many)? >= too_many {
+        return Err(Error::data(format!(
+            "the rows of {table} were not replaced, since over half of them would go"
+        ))
+        .cause(format!("the input has only {rows}"))
+        .fix(
+            "check that it is whole; if it is, add --allow-shrink (allow_shrink=True in Python)",
+        ));
     }
-    let Some(stored) = sink.file_columns(table)? else { return Ok(()) };
-    let mut schema: Schema = saved.schema.clone();
-    let mut clash = |field: &mut skippr_schema::Field| {
-        let (ours, theirs) = (field.ty.clone(), stored.field_with_name(&field.name).ok()?);
-        match arrow::scalar_type(theirs) {
-            _ if ours == Type::Null => None,
-            Some(ty) if ty == ours => None,
-            Some(ty) => {
-                field.ty = ty.clone();
-                Some((field.name.clone(), ty.to_string(), ours))
-            }
-            None => None,
-        }
+    if saved.rows.segments.is_empty() && sink.has_rows(table)? {
+        let staging = committer.stage();
+        let (table, segment) = (TableId::Rows(namespace.into()), staging.marker(Replaced::All)?);
+        committer.commit(vec![Change::Append { table, segment }])?;
+    }
+    Ok(())
+}
+
+/// Gives the rows the types of the files that a lake has, since readers take those for one table.
+fn match_files(retyping: &Retyping, sink: &dyn Sink, saved: &Namespace) -> Result<()> {
+    let table = retyping.pipeline.table_of(retyping.namespace);
+    let misfit = |name: &str, theirs: &str, ours: &Type| {
+        Error::data(format!("the rows do not fit the files of {table} in {}", sink.destination()))
+            .cause(format!("\"{name}\" is {theirs} there, and {ours} here"))
     };
-    let clashes: Vec<_> = schema.fields.iter_mut().filter_map(&mut clash).collect();
-    if clashes.is_empty() {
+    let load_all = "load all of the input with --mode replace";
+    let (mut schema, stored) = (saved.schema.clone(), sink.file_columns(table)?);
+    for theirs in &stored {
+        let Some(field) = schema.fields.iter_mut().find(|field| field.name == *theirs.name())
+        else {
+            continue;
+        };
+        let ours = arrow::field(&field.name, &field.ty);
+        let [columns, target] =
+            [&ours, theirs].map(|one| Arc::new(arrow_schema::Schema::new([one.clone()])));
+        if arrow::with_types_of(&columns, &target).is_some() {
+            let scalars = arrow::scalar_type(&ours).and(arrow::scalar_type(theirs));
+            field.ty = scalars
+                .ok_or_else(|| misfit(&field.name, "of another type", &field.ty).fix(load_all))?;
+        }
+    }
+    let changed = retyped(&saved.schema, &schema);
+    if changed.is_empty() {
         return Ok(());
     }
     let losses = retyping.losses(&schema, Conversion::DecodeWal)?;
-    let is_lossy = |(name, ..): &&(String, _, _)| losses.iter().any(|loss| loss.column == *name);
-    let Some((name, theirs, ours)) = clashes.iter().find(is_lossy) else {
-        return retyping.convert(&schema);
-    };
-    Err(Error::data(format!("the rows do not fit the files of {table} in {}", sink.destination()))
-        .cause(format!("\"{name}\" is {theirs} there, and {ours} here"))
-        .fix(format!(
-            "load all of the input with --mode replace; or add --columns {name}={theirs}, which \
-             rejects the records that do not fit"
-        )))
+    match changed.iter().find(|(name, ..)| losses.iter().any(|loss| loss.column == *name)) {
+        None => retyping.convert(&schema),
+        Some((name, ours, theirs)) => Err(misfit(name, &theirs.to_string(), ours).fix(format!(
+            "{load_all}; or add --columns {}, which rejects the records that do not fit",
+            shell_word(&format!("{name}={theirs}"))
+        ))),
+    }
 }
 
 fn summarize(

@@ -11,6 +11,7 @@ mod zstd_integers;
 
 use std::fs::File;
 use std::io;
+use std::ops::Range;
 
 use arrow_array::RecordBatch;
 use arrow_schema::SchemaRef;
@@ -19,7 +20,7 @@ use parquet::arrow::arrow_reader::{
 };
 use parquet::basic::Encoding;
 use parquet::errors::ParquetError;
-use parquet::file::metadata::ParquetMetaData;
+use parquet::file::metadata::{FooterTail, ParquetMetaData, ParquetMetaDataReader};
 
 pub use stitch::{stitch, stitch_with};
 pub use writer::{Encodings, Writer};
@@ -59,6 +60,21 @@ pub struct Footer(ArrowReaderMetadata);
 impl Footer {
     pub fn of(file: &File) -> io::Result<Self> {
         ArrowReaderMetadata::load(file, ArrowReaderOptions::new()).map(Self).map_err(to_io)
+    }
+
+    /// Of a file of `bytes` bytes, of which `read` gives a range.
+    pub fn read(bytes: u64, read: impl Fn(Range<u64>) -> io::Result<Vec<u8>>) -> io::Result<Self> {
+        let end = bytes.checked_sub(8).ok_or_else(|| damaged("it is too short"))?;
+        let tail = <[u8; 8]>::try_from(read(end..bytes)?).map_err(|_| damaged("it is cut off"))?;
+        let length = FooterTail::try_new(&tail).map_err(to_io)?.metadata_length() as u64;
+        let start = end.checked_sub(length).ok_or_else(|| damaged("it is cut off"))?;
+        let metadata = ParquetMetaDataReader::decode_metadata(&read(start..end)?).map_err(to_io)?;
+        let own = ArrowReaderMetadata::try_new(metadata.into(), ArrowReaderOptions::new());
+        own.map(Self).map_err(to_io)
+    }
+
+    pub fn rows(&self) -> u64 {
+        self.0.metadata().file_metadata().num_rows().max(0) as u64
     }
 
     pub fn columns(&self) -> SchemaRef {

@@ -11,7 +11,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use arrow_array::RecordBatch;
-use arrow_schema::SchemaRef;
+use arrow_schema::FieldRef;
 use skippr_config::WriteModeName;
 use skippr_error::{Error, Result};
 use skippr_schema::{Field, Schema};
@@ -98,10 +98,15 @@ pub trait Sink: ReadBack + Send + Sync {
         Ok(false)
     }
 
+    /// How many rows a table has, whoever has written them. It may stop counting at `most`.
+    fn count_rows(&self, _table: &str, _most: u64) -> Result<u64> {
+        Ok(0)
+    }
+
     /// The columns of a table's Parquet files, whoever has written them. Nothing converts the rows
     /// of a one-off load on their way there, so they must have these types already.
-    fn file_columns(&self, _table: &str) -> Result<Option<SchemaRef>> {
-        Ok(None)
+    fn file_columns(&self, _table: &str) -> Result<Vec<FieldRef>> {
+        Ok(Vec::new())
     }
 
     /// The schema that it writes to, if that is in the database which

@@ -9,6 +9,7 @@ pub const ONE_OFF_LABEL: &str = "skipprd-load";
 /// The refusal to touch a table that has rows. `place` names the table.
 pub fn has_rows_already(place: impl std::fmt::Display) -> Error {
     Error::data(format!("{place} has rows already, so nothing was loaded")).fix(
-        "add --mode append, --mode replace, or --mode merge with --key; or name another table with --table",
+        "add --mode append or --mode replace, or in a database --mode merge with --key; or name \
+         another table with --table",
     )
 }

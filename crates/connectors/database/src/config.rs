@@ -31,6 +31,8 @@ pub struct Reading {
     /// Names or patterns of tables that the patterns in `tables` leave out.
     #[serde(default)]
     pub exclude_tables: Vec<String>,
+    /// `true` names each new table that a pattern finds outside the default schemas `schema.table`, even if it has no namesake. Default: `false`.
+    pub qualify_names: Option<bool>,
     /// A SELECT for each namespace.
     #[serde(default)]
     pub queries: BTreeMap<String, String>,

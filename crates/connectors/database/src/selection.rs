@@ -45,6 +45,7 @@ pub(crate) struct ConfiguredTables {
     pub tables: Vec<Vec<String>>,
     pub patterns: Vec<TablePattern>,
     pub exclusions: Vec<TablePattern>,
+    qualifies_names: bool,
     queries: BTreeMap<String, String>,
     cursor: Option<String>,
     cursors: BTreeMap<String, String>,
@@ -69,6 +70,7 @@ impl ConfiguredTables {
             tables,
             patterns,
             exclusions: parse(&reading.exclude_tables),
+            qualifies_names: reading.qualify_names.unwrap_or(false),
             queries: reading.queries.into_iter().map(screen).collect::<Result<_>>()?,
             cursor: reading.cursor,
             cursors: reading.cursors,
@@ -195,12 +197,14 @@ impl ConfiguredTables {
         named: &HashSet<String>,
     ) -> Vec<Selection> {
         let mut namesakes: HashMap<String, usize> = HashMap::new();
-        for table in &matched {
+        let may_be_short = |table: &ListedTable| table.needs_no_schema || !self.qualifies_names;
+        for table in matched.iter().filter(|table| may_be_short(table)) {
             *namesakes.entry(table.name.to_lowercase()).or_default() += 1;
         }
         let select = |(table, kept): (ListedTable, Option<String>)| {
             let (qualified, lowered) = (table.qualified(), table.name.to_lowercase());
-            let is_unique = namesakes[&lowered] == 1 && !named.contains(&lowered);
+            let is_unique =
+                may_be_short(&table) && namesakes[&lowered] == 1 && !named.contains(&lowered);
             let earlier = saved.get(&table.name);
             let may_be_its_own = earlier.is_some_and(|saved| saved.lacks_schema(&table.name));
             let is_unsure =

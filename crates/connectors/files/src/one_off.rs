@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 use skippr_connector::{Load, Receipt, Sink};
 use skippr_error::{Context, Result};
-use skippr_folders::Occupants;
+use skippr_folders::{Footer, Occupants};
 use skippr_wal::{WorkFolder, disk};
 use walkdir::WalkDir;
 
@@ -32,6 +32,12 @@ impl FileSink {
             );
         }
         Ok(Occupants::among(files))
+    }
+
+    pub(crate) fn footer(&self, table: &str, name: &str) -> Result<Footer> {
+        let path = self.table_folder(table).join(name);
+        let footer = fs::File::open(&path).and_then(|file| Footer::of(&file));
+        footer.context(|| format!("cannot read {}", path.display()))
     }
 
     /// See [`Sink::deliver_all`].

@@ -6,7 +6,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use arrow_schema::SchemaRef;
+use arrow_schema::FieldRef;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use skippr_connector::paths::{resolve, spell};
@@ -16,7 +16,7 @@ use skippr_connector::{
 };
 use skippr_error::{Context, Error, Result};
 use skippr_export::{Conversion, FileFormat};
-use skippr_folders::{Contents, Footer, Layout, LayoutConfig, LoadFile};
+use skippr_folders::{Contents, Layout, LayoutConfig, LoadFile};
 use skippr_schema::Schema;
 use skippr_schema::names::path_component;
 use skippr_wal::{FormerTypes, disk};
@@ -194,13 +194,12 @@ impl Sink for FileSink {
         Ok(self.occupants(table)?.has_rows())
     }
 
-    fn file_columns(&self, table: &str) -> Result<Option<SchemaRef>> {
-        let columns = |name: &str| {
-            let path = self.table_folder(table).join(name);
-            let footer = File::open(&path).and_then(|file| Footer::of(&file));
-            Ok(footer.context(|| format!("cannot read {}", path.display()))?.columns())
-        };
-        self.occupants(table)?.smallest_parquet().map(columns).transpose()
+    fn count_rows(&self, table: &str, most: u64) -> Result<u64> {
+        self.occupants(table)?.count_rows(most, &|path| self.footer(table, path))
+    }
+
+    fn file_columns(&self, table: &str) -> Result<Vec<FieldRef>> {
+        self.occupants(table)?.columns(&|path| self.footer(table, path))
     }
 
     fn inspect(&self, tables: &[History]) -> Result<Vec<Result<Inspection>>> {

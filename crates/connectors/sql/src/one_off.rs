@@ -57,8 +57,16 @@ pub(crate) fn renews_table(load: &Load, user_columns: Option<&[String]>) -> bool
     load.is_one_off && load.replaces() == Some(&Replaced::All) && user_columns == Some(&[])
 }
 
-/// A column of a renewed table that is to get another type. One with a type that inference never
-/// chooses has been given it on purpose, and one that a view needs may hold the rows as it is.
+/// `None` for a type that inference never chooses, and so someone has given the column on purpose.
+fn inferred_type(warehouse: &dyn Warehouse, stored: &Column) -> Option<Type> {
+    use Type::*;
+    let inferred = [Boolean, Long, Double, String, Date, Time, Timestamp, TimestampNtz, Uuid, Json];
+    let plain = inferred.into_iter().find(|ty| warehouse.column_type(ty) == stored.ty);
+    plain.or_else(|| warehouse.nested_type(&stored.ty))
+}
+
+/// A column of a renewed table that is to get another type. One that a view needs may hold the
+/// rows as it is.
 pub(crate) fn outdated_column(
     session: &mut dyn Session,
     warehouse: &dyn Warehouse,
@@ -66,10 +74,7 @@ pub(crate) fn outdated_column(
     ours: &MappedColumn,
     stored: &Column,
 ) -> Result<Option<Outdated>> {
-    use Type::*;
-    let inferred = [Boolean, Long, Double, String, Date, Time, Timestamp, TimestampNtz, Uuid, Json];
-    let from = inferred.into_iter().find(|ty| warehouse.column_type(ty) == stored.ty);
-    let Some(from) = from.or_else(|| warehouse.nested_type(&stored.ty)) else { return Ok(None) };
+    let Some(from) = inferred_type(warehouse, stored) else { return Ok(None) };
     let can_stay = !ours.is_respelled_in(stored);
     if can_stay && !session.obstacles(table, &ours.name, &ours.ty, None)?.is_empty() {
         return Ok(None);
@@ -80,6 +85,7 @@ pub(crate) fn outdated_column(
 /// Drops the columns of a renewed table that the new rows lack, unless something depends on them.
 pub(crate) fn drop_unused_columns(
     session: &mut dyn Session,
+    warehouse: &dyn Warehouse,
     plan: &Plan,
     load: &Load,
 ) -> Result<()> {
@@ -94,13 +100,15 @@ pub(crate) fn drop_unused_columns(
         if is_used {
             continue;
         }
-        if session.obstacles(table, &stored.name, &stored.ty, None)?.is_empty() {
+        if inferred_type(warehouse, &stored).is_some()
+            && session.obstacles(table, &stored.name, &stored.ty, None)?.is_empty()
+        {
             let name = quote(&stored.name);
             session.run(&format!("ALTER TABLE {} DROP COLUMN {name}", table.quoted()), &[])?;
         } else {
             (load.notify)(SinkNotice::Warning(format!(
-                "the new rows lack \"{}\", which stays as a column of nulls since something \
-                 depends on it",
+                "the new rows lack \"{}\", which stays as a column of nulls, since it has a type of \
+                 your choosing or something depends on it",
                 stored.name
             )));
         }

@@ -12,7 +12,7 @@ use skippr_schema::{Field, Schema};
 use skippr_wal::TableQueue;
 
 use crate::ledger::{Ledger, position};
-use crate::standing::{TableStatus, has_rows};
+use crate::standing::{TableStatus, count_rows, has_rows};
 use crate::{
     Access, MappedColumn, Session, Table, Warehouse, deletion, one_off, ownership, read, table_of,
     transaction,
@@ -176,6 +176,11 @@ impl<W: Warehouse> Sink for SqlSink<W> {
 
     fn has_rows(&self, table: &str) -> Result<bool> {
         has_rows(&mut *self.0.connect(Access::Read)?, &table_of(&self.0, table))
+    }
+
+    fn count_rows(&self, table: &str, most: u64) -> Result<u64> {
+        let (session, table) = (&mut *self.0.connect(Access::Read)?, table_of(&self.0, table));
+        session.identity(&table)?.map_or(Ok(0), |_| count_rows(session, &table, most))
     }
 
     fn renews_columns(&self, table: &str) -> Result<bool> {

@@ -72,7 +72,7 @@ pub(crate) fn deliver(
     }
     let plan = Plan::make(session, warehouse, table, found, load)?;
     if !plan.is_new && one_off::renews_table(load, plan.user_columns.as_deref()) {
-        one_off::drop_unused_columns(session, &plan, load)?;
+        one_off::drop_unused_columns(session, warehouse, &plan, load)?;
     }
     let writer = Writer {
         warehouse,

@@ -63,7 +63,7 @@ impl<'a> Namespaces<'a> {
             observed: 0,
             text_columns: TextColumns::new(
                 asked,
-                pipeline.is_one_off && pipeline.modes.has(&WriteMode::Replace),
+                pipeline.is_one_off.then(|| pipeline.modes.has(&WriteMode::Replace)),
             ),
             dates: pipeline.source.read_options().dates().map(Arc::new),
         }

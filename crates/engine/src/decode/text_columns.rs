@@ -4,6 +4,7 @@
 
 use std::collections::{HashMap, HashSet};
 
+use skippr_columnar::arrow::scalar_type;
 use skippr_schema::{Field, Profile, Rules, Schema, Type, evolve};
 
 use crate::pipeline::AskedSinks;
@@ -14,15 +15,15 @@ pub(super) struct TextColumns {
     /// once. Delivery then makes the test.
     asked: AskedSinks,
     count: usize,
-    /// The rows are those of a one-off `replace`.
-    may_renew: bool,
+    /// Set in a one-off load: whether it replaces the tables' rows.
+    one_off_replaces: Option<bool>,
     /// The columns that they have answered for, by namespace.
     answered: HashMap<String, HashSet<String>>,
 }
 
 impl TextColumns {
-    pub fn new(asked: AskedSinks, may_renew: bool) -> Self {
-        Self { count: asked.sinks.len(), asked, may_renew, answered: HashMap::new() }
+    pub fn new(asked: AskedSinks, one_off_replaces: Option<bool>) -> Self {
+        Self { count: asked.sinks.len(), asked, one_off_replaces, answered: HashMap::new() }
     }
 
     /// As [`evolve`], but with the sink's say on each column that is typed now.
@@ -51,12 +52,16 @@ impl TextColumns {
         }
         let (table, fields) =
             (table.to_owned(), Vec::from_iter(unchecked.iter().copied().cloned()));
-        let may_renew = self.may_renew;
-        let answers =
-            self.asked.ask(move |sink| match may_renew && sink.renews_columns(&table)? {
-                true => Ok(Vec::new()),
-                false => sink.text_columns(&table, &Vec::from_iter(&fields)),
-            });
+        let one_off_replaces = self.one_off_replaces;
+        let answers = self.asked.ask(move |sink| match one_off_replaces {
+            Some(true) if sink.renews_columns(&table)? => Ok(Vec::new()),
+            Some(false) if sink.lake().is_some() => {
+                let stored = sink.file_columns(&table)?.into_iter();
+                let texts = stored.filter(|column| scalar_type(column) == Some(Type::String));
+                Ok(texts.map(|column| column.name().clone()).collect())
+            }
+            _ => sink.text_columns(&table, &Vec::from_iter(&fields)),
+        });
         let mut has_answered = answers.iter().map(Option::is_some);
         self.asked.sinks.retain(|_| has_answered.next() == Some(true));
         let is_blind = self.asked.sinks.len() < self.count;

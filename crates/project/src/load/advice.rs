@@ -3,7 +3,8 @@
 use skippr_error::Error;
 
 /// Marks of advice that needs a pipeline's state.
-const NEEDS_STATE: [&str; 7] = [
+const NEEDS_STATE: [&str; 8] = [
+    "`namespaces: ",
     " -p ",
     "skipprd reload",
     "skipprd metadata",
@@ -11,6 +12,14 @@ const NEEDS_STATE: [&str; 7] = [
     "--accept-new-sink",
     "--append-anyway",
     "wait in the WAL",
+];
+
+const REWORDINGS: [(&str, &str); 5] = [
+    ("sync again", "load again"),
+    ("add `password: ${NAME}` at the command", "set PGPASSWORD, or put the password in the URL"),
+    ("set host, user and database; or connection_string", "end the URL in /DATABASE"),
+    ("give it a primary key", "give it a primary key, or name its unique columns with --key"),
+    (" at the command", " in the command"),
 ];
 
 /// Its clauses stand between semicolons. The first of a warning says what has happened.
@@ -44,8 +53,8 @@ fn of_advice(advice: &str) -> Option<String> {
     });
     let kept: Vec<&str> =
         clauses.filter(|clause| !NEEDS_STATE.iter().any(|mark| clause.contains(mark))).collect();
-    let text = kept.join("; ").replace("sync again", "load again");
-    let text = text.replace(" at the command", " in the command");
+    let reword = |text: String, (old, new): &(&str, &str)| text.replace(old, new);
+    let text = REWORDINGS.iter().fold(kept.join("; "), reword);
     Some(text.trim_start_matches("or, ").trim_start_matches("or ").to_owned())
         .filter(|text| !text.is_empty())
 }

@@ -6,6 +6,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 use skippr_config::{Catalog, Edit, FieldSpec, Role};
 use skippr_error::{Error, Result, suggest};
+use skippr_export::{FileFormat, Formulas};
 use skippr_schema::names::normalize;
 
 use super::endpoint::{Destination, Endpoint, Folders};
@@ -18,6 +19,8 @@ const TRANSFORM_KEYS: [&str; 4] =
     ["record_field_path", "flatten_events", "drop_fields", "rename_fields"];
 /// Keys of the `S3` connectors. They hold for both ends.
 const BUCKET_KEYS: [&str; 3] = ["region", "endpoint_url", "anonymous"];
+
+pub(super) const OPENING_VARIABLE: &str = "SKIPPR_DOLLAR_BRACE";
 
 /// Not `Debug`: a URL may hold a password.
 #[derive(Default, Deserialize)]
@@ -33,6 +36,8 @@ pub struct LoadRequest {
     pub key: Vec<String>,
     pub save: Option<String>,
     pub fail_on_dead_letters: bool,
+    /// In CSV, text that a spreadsheet would run as a formula is written as it is.
+    pub raw: bool,
     /// By the names in [`load_options`].
     pub options: Map<String, Value>,
 }
@@ -59,6 +64,9 @@ pub fn load_options() -> Vec<FieldSpec> {
     }
     options.extend(
         keys_of(&catalog, Role::DataSource, "S3").filter(|key| BUCKET_KEYS.contains(&&*key.name)),
+    );
+    options.extend(
+        keys_of(&catalog, Role::DataSource, "Postgres").filter(|key| key.name == "exclude_tables"),
     );
     options
 }
@@ -92,6 +100,11 @@ impl Plan {
             destination: destination.transpose()?,
             settings: Vec::new(),
         };
+        if let Some(Destination::File(_, FileFormat::Csv(formulas))) = &mut plan.destination
+            && request.raw
+        {
+            *formulas = Formulas::Raw;
+        }
         plan.take_options(&request.options, catalog)?;
         plan.name_tables(request)?;
         plan.choose_mode(request)?;
@@ -156,6 +169,8 @@ impl Plan {
             // To MySQL, each database is a schema.
             let all = if source.tag == "Mysql" { "*" } else { "*.*" };
             source.keys.insert("tables".into(), table.take().unwrap_or(all).into());
+            // Otherwise a table would change its name when another schema gains a namesake.
+            source.keys.insert("qualify_names".into(), true.into());
             // SQL Server allows that only where it has been turned on.
             source.keys.extend((source.tag != "Mssql").then(|| ("snapshot".into(), true.into())));
         } else if has_query && !source.is_database() {
@@ -179,7 +194,7 @@ impl Plan {
             _ => None,
         };
         let usual = self.source.name.clone().or(of_file).filter(|name| !name.is_empty());
-        self.table = table.map(Into::into).or(usual).unwrap_or("data".into());
+        self.table = table.map(normalize).or(usual).unwrap_or("data".into());
         if let Some(sql) = &request.query {
             self.source.keys.insert("queries".into(), serde_json::json!({&self.table: sql}));
         }
@@ -273,6 +288,9 @@ impl Plan {
         for (role, side, end) in ends {
             let Some(end) = end else { continue };
             let mut fields = end.keys.clone();
+            // That key is set here only as a variable.
+            let given = fields.iter_mut().filter(|(key, _)| *key != "password");
+            given.for_each(|(_, value)| keep_as_text(value, &mut secrets));
             for (key, secret) in &end.secrets {
                 let variable = variable_name(&format!("{entry}_{side}_{key}"));
                 fields.insert((*key).into(), format!("${{{variable}}}").into());
@@ -281,8 +299,24 @@ impl Plan {
             edits.push(Edit::Wire { pipeline: pipeline.into(), role, name: entry.into() });
             edits.push(Edit::Entry { role, tag: end.tag.into(), name: entry.into(), fields });
         }
-        edits.extend(self.settings.iter().map(|(keys, value)| set(pipeline, keys, value.clone())));
+        for (keys, mut value) in self.settings.iter().cloned() {
+            keep_as_text(&mut value, &mut secrets);
+            edits.push(set(pipeline, &keys, value));
+        }
         (edits, secrets)
+    }
+}
+
+/// A config takes `${` for the start of a variable, so that text must itself come from one.
+fn keep_as_text(value: &mut Value, variables: &mut HashMap<String, String>) {
+    match value {
+        Value::String(text) if text.contains("${") => {
+            *text = text.replace("${", &format!("${{{OPENING_VARIABLE}}}"));
+            variables.insert(OPENING_VARIABLE.into(), "${".into());
+        }
+        Value::Array(items) => items.iter_mut().for_each(|item| keep_as_text(item, variables)),
+        Value::Object(map) => map.values_mut().for_each(|item| keep_as_text(item, variables)),
+        _ => {}
     }
 }
 

@@ -6,7 +6,7 @@ use skippr_config::{Config, Edit, Role, merge, save, text_at};
 use skippr_engine::{Pipeline, Rename};
 use skippr_error::{Error, Result};
 
-use super::request::{Plan, set};
+use super::request::{OPENING_VARIABLE, Plan, set};
 use crate::project::{Overrides, Project};
 use crate::registry::catalog;
 
@@ -15,6 +15,8 @@ pub(super) struct Saving {
     /// As it will be.
     project: Project,
     edits: Vec<Edit>,
+    /// Later input would land in the same table.
+    has_one_table: bool,
 }
 
 impl Saving {
@@ -31,7 +33,13 @@ impl Saving {
                     "choose another name for --save; a saved pipeline goes on with `skipprd sync`",
                 ));
         }
-        let (edits, _) = plan.edits(name, name);
+        let (edits, variables) = plan.edits(name, name);
+        if variables.contains_key(OPENING_VARIABLE) {
+            return Err(Error::config(
+                "an argument has ${, which a config would take for a variable",
+            )
+            .fix("write it without that, or leave --save out"));
+        }
         let config = Config::parse(&merge(&text, path, &catalog, &edits)?, path, &catalog)?;
         overrides.refuse_clustered("load")?;
         let project = Project::new(config, overrides)?;
@@ -43,7 +51,10 @@ impl Saving {
             .cause(format!("it is in {}", storage.describe()))
             .fix("choose another name for --save, or delete that state"));
         }
-        Ok(Self { name: name.into(), project, edits })
+        let sorts_files =
+            ["namespace_by", "routes"].iter().any(|key| plan.source.keys.contains_key(*key));
+        let has_one_table = !sorts_files && !plan.source.is_database();
+        Ok(Self { name: name.into(), project, edits, has_one_table })
     }
 
     /// The name under which the sink must know the load.
@@ -56,9 +67,11 @@ impl Saving {
         let (name, path) = (&*self.name, self.project.config.path());
         // The state keeps the table's name, but a colleague who gets the config has no state.
         let namespaces = loaded.storage.state()?.namespaces;
-        let is_only_table = namespaces.keys().eq([&loaded.name]);
-        let names_table =
-            is_only_table && loaded.name != name && !loaded.source.capabilities().declares_tables;
+        // A workbook may gain a sheet of another kind.
+        let has_sheets = namespaces
+            .values()
+            .any(|saved| saved.schema.fields.iter().any(|field| field.name == "sheet"));
+        let names_table = self.has_one_table && !has_sheets && loaded.name != name;
         let mut edits = self.edits.clone();
         edits.extend(names_table.then(|| set(name, &["table"], loaded.name.clone().into())));
         Rename {

@@ -109,6 +109,7 @@ impl OpenWorkbook {
             let open = Arc::new(move || shared.open(&name));
             Some(Object {
                 namespace: file.namespace.clone(),
+                routing: file.routing.clone(),
                 modified: file.modified,
                 sheet: Some(SheetOrigin { file_namespace: file.namespace.clone(), header }),
                 ..Object::new(key, file.version.clone(), table.bytes().max(1), open)

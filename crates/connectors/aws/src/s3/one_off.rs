@@ -1,10 +1,12 @@
 //! The loads of `skipprd load`. A bucket has no step that changes several objects, so all bytes are
 //! sent first, as uploads that are completed only at the end.
 
+use std::io;
+
 use skippr_aws::side_by_side;
 use skippr_connector::{Load, Receipt};
-use skippr_error::Result;
-use skippr_folders::Occupants;
+use skippr_error::{Context, Result};
+use skippr_folders::{Footer, Occupants};
 
 use super::sink::{BucketSink, SMALL_FILES_AT_ONCE};
 
@@ -15,6 +17,18 @@ impl BucketSink {
         Ok(Occupants::among(
             files.filter_map(|entry| Some((entry.key.strip_prefix(&folder)?.into(), entry.bytes))),
         ))
+    }
+
+    pub(super) fn footer(&self, table: &str, name: &str) -> Result<Footer> {
+        let key = self.table_folder(table) + name;
+        let footer =
+            self.bucket.find(&key)?.ok_or(io::ErrorKind::NotFound.into()).and_then(|entry| {
+                let read = |range| {
+                    self.bucket.range(&entry, range).map_err(|it| io::Error::other(it.error))
+                };
+                Footer::read(entry.bytes, read)
+            });
+        footer.context(|| format!("cannot read {}", self.bucket.uri(&key)))
     }
 
     /// See [`Sink::deliver_all`](skippr_connector::Sink::deliver_all).

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, VecDeque};
 use std::fs::File;
 use std::sync::Arc;
 
-use arrow_schema::SchemaRef;
+use arrow_schema::FieldRef;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use skippr_aws::{Bucket, Entry, Login, Overwrite, side_by_side};
@@ -16,7 +16,7 @@ use skippr_connector::{
 };
 use skippr_error::{Context, Result};
 use skippr_export::Conversion;
-use skippr_folders::{Contents, Footer, Layout, LayoutConfig, LoadFile, folder_prefix};
+use skippr_folders::{Contents, Layout, LayoutConfig, LoadFile, folder_prefix};
 use skippr_schema::Schema;
 use skippr_schema::names::path_component;
 use skippr_wal::FormerTypes;
@@ -194,16 +194,12 @@ impl Sink for BucketSink {
         Ok(self.occupants(table)?.has_rows())
     }
 
-    fn file_columns(&self, table: &str) -> Result<Option<SchemaRef>> {
-        let occupants = self.occupants(table)?;
-        let key = occupants.smallest_parquet().map(|name| self.table_folder(table) + name);
-        let Some(entry) = key.map(|key| self.bucket.find(&key)).transpose()?.flatten() else {
-            return Ok(None);
-        };
-        let failure = format!("cannot read {}", self.bucket.uri(&entry.key));
-        let file =
-            self.bucket.download(entry).and_then(|bytes| spooled(bytes, &std::env::temp_dir()));
-        Ok(Some(file.and_then(|file| Footer::of(&file)).context(|| failure)?.columns()))
+    fn count_rows(&self, table: &str, most: u64) -> Result<u64> {
+        self.occupants(table)?.count_rows(most, &|path| self.footer(table, path))
+    }
+
+    fn file_columns(&self, table: &str) -> Result<Vec<FieldRef>> {
+        self.occupants(table)?.columns(&|path| self.footer(table, path))
     }
 
     fn inspect(&self, tables: &[History]) -> Result<Vec<Result<Inspection>>> {
