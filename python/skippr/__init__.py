@@ -20,6 +20,7 @@ from skippr._native import VERSION as _VERSION
 from skippr._options import DataSink as DataSink
 from skippr._options import DataSource as DataSource
 from skippr._options import SchemaSink as SchemaSink
+from skippr._page import Page as Page
 from skippr._references import DataSinkRef as DataSinkRef
 from skippr._references import DataSourceRef as DataSourceRef
 from skippr._references import DeadletterSinkRef as DeadletterSinkRef

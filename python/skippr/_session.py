@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Literal
 
 from skippr import _writing
 from skippr._errors import ArgumentError, DataError
+from skippr._page import Page
 from skippr._progress import Progress, is_watched
 from skippr._references import PipelineRef
 from skippr._run import Event, Run, logger
@@ -149,11 +150,25 @@ class Session:
         return _reader(self._start("query", sql=sql)).read_all()
 
     def status(self, *, offline: bool = False) -> Event:
-        """The last run and the counts of rows. With `cdc_mode`, `log` has the lag.
+        """The last run, and the rows loaded and held, in all and under `["tables"]`.
 
-        With `offline`, neither the source nor the sink is reached.
+        With `cdc_mode`, `log` has the lag. With `offline`, neither the source nor the sink is
+        reached, and `held_rows` is None.
         """
         return self._outcome(self._start("status", offline=bool(offline)))
+
+    def runs(self, limit: int | None = None) -> list[Event]:
+        """The history of runs, latest first, each with its counts under `["tables"]`."""
+        if limit is not None and not (type(limit) is int and 0 <= limit < 2**63):
+            raise ArgumentError("limit must be a count", fix="pass an int from 0 up, or None")
+        return list(self._outcome(self._start("runs", limit=limit))["runs"])
+
+    def ui(self, addr: str | None = None) -> Page:
+        """Serves the read-only page beside your program, until it is closed. Open its `url`.
+
+        `addr` is a loopback `HOST:PORT`. The default is a free port.
+        """
+        return Page(self._start("ui", addr=addr), self.pipeline.name)
 
     def reset(self, *, offline: bool = False) -> Event:
         """Forgets progress, schemas and undelivered rows, without asking. The sink stays as it is.
@@ -243,7 +258,8 @@ class Session:
 
 
 def _require_text(arguments: Mapping[str, object]) -> None:
-    for key in ("namespace", "input", "code", "sql", "old_name", "new_name", "from_workspace"):
+    names = ("namespace", "old_name", "new_name", "from_workspace")
+    for key in (*names, "input", "code", "sql", "addr"):
         if not isinstance(arguments.get(key), str | None):
             raise ArgumentError(f"{key} must be text", fix="pass a str")
 

@@ -143,8 +143,12 @@ pub enum Verb {
     Deadletters(DeadLetters),
     /// Run DuckDB SQL over the rows that have landed
     Query(Query),
-    /// Show the last run, the rows landed, the backlog and the dead letters
+    /// Show the last run, and each table's rows, backlog and dead letters
     Status(Status),
+    /// Show the history of runs, with what each has committed
+    Runs(crate::runs::Args),
+    /// Serve a read-only page about every pipeline, on loopback
+    Ui(crate::ui::Args),
     /// Show the saved schema as a tree
     Schema(Choice),
     /// Show or correct the saved schema, as JSON
@@ -378,7 +382,7 @@ pub struct RowOptions {
 pub struct Status {
     #[command(flatten)]
     pub choice: Choice,
-    /// Do not compare the sinks with the state, nor ask the source for the lag
+    /// Reach no sink and no source, so the rows held and the lag stay unknown
     #[arg(long)]
     pub offline: bool,
     /// How to print the status

@@ -6,7 +6,8 @@ mod connect;
 mod dead_letters;
 mod df;
 mod doctor;
-mod last_run;
+mod grid;
+mod http;
 mod logging;
 mod metrics;
 mod query;
@@ -15,6 +16,7 @@ mod rename;
 mod restart;
 mod rows;
 mod run;
+mod runs;
 mod screen;
 #[cfg(feature = "skiff")]
 mod skiff;
@@ -22,6 +24,7 @@ mod state;
 mod status;
 mod table;
 mod terminal;
+mod ui;
 mod usage;
 mod verify;
 
@@ -32,9 +35,11 @@ use skippr_error::Result;
 
 pub use args::overrides;
 use args::{Args, Verb};
+pub use runs::runs_report;
 #[cfg(feature = "skiff")]
 pub use skiff::skiff;
 pub use status::Status;
+pub use ui::{Page, PageConfig};
 
 /// Runs the command with these words, of which the first is its name. Returns the exit code.
 pub fn skipprd(words: Vec<OsString>) -> u8 {
@@ -46,7 +51,10 @@ pub fn skipprd(words: Vec<OsString>) -> u8 {
     };
     let args = Args::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     logging::start(args.global.log);
-    restart::without_snowflakes_probes(&args.global.config_path());
+    restart::without_snowflakes_probes(
+        &args.global.config_path(),
+        matches!(args.verb, Verb::Ui(_)),
+    );
     match dispatch(args, &matches, command) {
         Ok(true) => 0,
         Ok(false) => 1,
@@ -77,6 +85,8 @@ fn dispatch(args: Args, matches: &clap::ArgMatches, mut command: clap::Command) 
         Verb::Metadata(args::Metadata::Apply(args)) => state::apply(global, &args),
         Verb::Schema(choice) => state::schema(global, &choice),
         Verb::Status(args) => status::run(global, &args),
+        Verb::Runs(args) => runs::run(global, &args),
+        Verb::Ui(args) => ui::run(global, &args),
         Verb::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut command, "skipprd", &mut script);

@@ -1,28 +1,18 @@
 //! Prometheus metrics, and the routes that an orchestrator probes.
 
 use std::collections::BTreeMap;
-use std::convert::Infallible;
 use std::fmt::Write as _;
-use std::future::ready;
-use std::io;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use hyper::header::{CONTENT_TYPE, HeaderValue};
-use hyper::server::conn::http1;
-use hyper::service::service_fn;
 use hyper::{Response, StatusCode};
-use hyper_util::rt::TokioIo;
 use skippr_engine::{Event, Metrics};
 use skippr_error::{Error, Result};
-use tokio::net::TcpListener;
-use tokio::time::{sleep, timeout};
 
-/// Further clients wait in the system's queue, where they cost this process nothing.
-const CLIENTS_AT_ONCE: usize = 16;
+use crate::http::{self, Server};
+
 /// How long a client has to send its request and take the answer.
 const PATIENCE: Duration = Duration::from_secs(2);
-const REQUEST_BYTES: usize = 16 << 10;
 const PROMETHEUS_TEXT: &str = "text/plain; version=0.0.4; charset=utf-8";
 
 /// A name, a type, the help, and the value.
@@ -73,7 +63,8 @@ const FAMILIES: [Family; 15] = [
 pub struct Monitor(Arc<Mutex<BTreeMap<String, Metrics>>>);
 
 impl Monitor {
-    pub fn serve(address: &str, pipelines: &[&str]) -> Result<Self> {
+    /// The routes answer for as long as the server is kept.
+    pub fn serve(address: &str, pipelines: &[&str]) -> Result<(Self, Server)> {
         let monitor = Self(Arc::new(Mutex::new(
             pipelines.iter().map(|&name| (name.into(), Metrics::default())).collect(),
         )));
@@ -84,38 +75,12 @@ impl Monitor {
                 .cause(cause)
                 .fix("give --metrics-addr a free HOST:PORT")
         };
-        monitor.listen(&whole).map_err(refused).map(|()| monitor)
-    }
-
-    /// Answers on a thread of its own until the process ends.
-    fn listen(&self, address: &str) -> io::Result<()> {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let listener = Arc::new(runtime.block_on(TcpListener::bind(address))?);
-        log::info!("serving metrics at http://{}/metrics", listener.local_addr()?);
-        for _ in 0..CLIENTS_AT_ONCE {
-            runtime.spawn(self.clone().answer_clients(listener.clone()));
-        }
-        let run = move || runtime.block_on(std::future::pending::<()>());
-        std::thread::Builder::new().name("metrics".into()).spawn(run).map(drop)
-    }
-
-    /// Serves one client after another, each for one request.
-    async fn answer_clients(self, listener: Arc<TcpListener>) {
-        let mut server = http1::Builder::new();
-        server.keep_alive(false).half_close(true).max_buf_size(REQUEST_BYTES);
-        server.title_case_headers(true).auto_date_header(false);
-        let routes =
-            service_fn(|request| ready(Ok::<_, Infallible>(self.answer(request.uri().path()))));
-        loop {
-            match listener.accept().await {
-                Ok((client, _)) => {
-                    let exchange = server.serve_connection(TokioIo::new(client), &routes);
-                    let _ = timeout(PATIENCE, exchange).await;
-                }
-                // A process that is out of file descriptors would otherwise spin here.
-                Err(_) => sleep(PATIENCE).await,
-            }
-        }
+        let routes = monitor.clone();
+        let server =
+            Server::start(whole, PATIENCE, move |request| routes.answer(request.uri.path()));
+        let server = server.map_err(refused)?;
+        log::info!("serving metrics at http://{}/metrics", server.address);
+        Ok((monitor, server))
     }
 
     pub fn take(&self, pipeline: &str, event: &Event) {
@@ -146,10 +111,7 @@ impl Monitor {
             }
             _ => (StatusCode::NOT_FOUND, "try /metrics, /healthz or /readyz\n".into()),
         };
-        let mut response = Response::new(body);
-        *response.status_mut() = status;
-        response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(PROMETHEUS_TEXT));
-        response
+        http::response(status, PROMETHEUS_TEXT, body)
     }
 
     fn exposition(&self) -> String {

@@ -12,12 +12,14 @@ use skippr_config::Config;
 use skippr_project::SNOWFLAKE_PROBES_OFF;
 
 /// Must come before anything is read or written. Returns if there is no need, or no way.
-pub fn without_snowflakes_probes(config: &Path) {
+/// A verb that `follows_edits` of the config may come to need the driver at any time.
+pub fn without_snowflakes_probes(config: &Path, follows_edits: bool) {
     // A config in a pipe can be read only once.
     let needs_driver = || {
         config.is_file()
-            && Config::load(config, &skippr_project::catalog())
-                .is_ok_and(|config| config.has_sink_of_kind("Snowflake"))
+            && (follows_edits
+                || Config::load(config, &skippr_project::catalog())
+                    .is_ok_and(|config| config.has_sink_of_kind("Snowflake")))
     };
     if env::var_os(SNOWFLAKE_PROBES_OFF).is_some() || !needs_driver() {
         return;

@@ -108,7 +108,7 @@ fn stream(
 }
 
 /// Each row's values as text, with `None` for a null.
-fn texts(batch: &RecordBatch) -> Result<Vec<Vec<Option<String>>>> {
+pub fn texts(batch: &RecordBatch) -> Result<Vec<Vec<Option<String>>>> {
     let printers = Printer::of_columns(batch).map_err(unprintable)?;
     let row = |at| {
         printers.iter().map(|printer| (!printer.is_null(at)).then(|| printer.string(at))).collect()

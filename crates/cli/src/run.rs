@@ -11,7 +11,7 @@ use skippr_engine::{Event, Reporter, SyncOptions, SyncSummary};
 use skippr_error::{Context, Result};
 use skippr_project::Project;
 
-use crate::args::{self, FailOn, Global};
+use crate::args::{self, EventStyle, FailOn, Global};
 use crate::metrics::Monitor;
 use crate::screen::Screen;
 use crate::{logging, terminal};
@@ -64,8 +64,17 @@ pub fn sync(global: &Global, args: &args::Sync) -> Result<bool> {
     let run = |name: &str| {
         let shown = screen.reporter(name);
         let reporter = Reporter::new(name, |_, event| {
-            monitor.iter().for_each(|monitor| monitor.take(name, event));
-            shown.emit(event.clone());
+            monitor.iter().for_each(|(monitor, _)| monitor.take(name, event));
+            shown.emit(match event {
+                // In JSON, each event names its pipeline anyway.
+                Event::Warning { message }
+                    if names.len() > 1 && args.output != EventStyle::Json =>
+                {
+                    let own = message.strip_prefix(&format!("{name}: ")).unwrap_or(message);
+                    Event::Warning { message: format!("{name}: {own}") }
+                }
+                _ => event.clone(),
+            });
         });
         // One pipeline's mistake does not keep the others from running.
         project

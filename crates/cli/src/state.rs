@@ -94,25 +94,30 @@ fn tree(fields: &[Field], indent: &str) -> Result<()> {
     for (index, field) in fields.iter().enumerate() {
         let (branch, below) =
             if index + 1 == fields.len() { ("└─", "   ") } else { ("├─", "│  ") };
-        let respelled = field.keys.iter().filter(|key| key.text != field.name);
-        let mut notes: Vec<String> =
-            respelled.map(|key| format!("from \"{}\"", key.text)).collect();
-        notes.extend(field.sibling_of.iter().map(|main| format!("what does not fit {main}")));
-        notes.extend(
-            field
-                .reading
-                .example()
-                .filter(|_| field.ty != Type::String)
-                .map(|like| format!("written like {like}")),
-        );
-        notes.extend(field.currency.iter().map(|sign| format!("in {sign}")));
-        notes.extend(field.pinned.then(|| "pinned".into()));
+        let notes = notes_on(field);
         let notes =
             if notes.is_empty() { String::new() } else { format!("  ({})", notes.join(", ")) };
         terminal::text(format!("{indent}{branch} {}: {}{notes}", field.name, field.ty))?;
         tree(field.ty.fields(), &format!("{indent}{below}"))?;
     }
     Ok(())
+}
+
+/// What a person should know of a field beside its type.
+pub fn notes_on(field: &Field) -> Vec<String> {
+    let respelled = field.keys.iter().filter(|key| key.text != field.name);
+    let mut notes: Vec<String> = respelled.map(|key| format!("from \"{}\"", key.text)).collect();
+    notes.extend(field.sibling_of.iter().map(|main| format!("what does not fit {main}")));
+    notes.extend(
+        field
+            .reading
+            .example()
+            .filter(|_| field.ty != Type::String)
+            .map(|like| format!("written like {like}")),
+    );
+    notes.extend(field.currency.iter().map(|sign| format!("in {sign}")));
+    notes.extend(field.pinned.then(|| "pinned".into()));
+    notes
 }
 
 pub fn sum(state: &State, rows: fn(&TableQueue) -> u64) -> u64 {

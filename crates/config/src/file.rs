@@ -80,21 +80,26 @@ impl Config {
 
     /// Checks every key and value that needs no variable.
     pub fn parse(text: &str, path: &Path, catalog: &Catalog) -> Result<Self> {
+        let config = Self::parse_unchecked(text, path, catalog)?;
+        config.checker(None).value(&config.root, &config.kind, Place { path: "", line: 1 })?;
+        Ok(config)
+    }
+
+    /// Each part is checked only once it is used, so a mistake in one pipeline leaves the others usable.
+    pub fn parse_unchecked(text: &str, path: &Path, catalog: &Catalog) -> Result<Self> {
         let name = path.display().to_string();
         let root = yaml::parse(text).map_err(|SyntaxError { line, cause, kind }| {
             Error::config(format!("{name}:{line}: this is not valid YAML"))
                 .fix(syntax_fix(kind, text.lines().nth(line.saturating_sub(1)).unwrap_or_default()))
                 .cause(cause)
         })?;
-        let config = Self {
+        Ok(Self {
             path: path.into(),
             name,
             root,
             kind: catalog.root(),
             left_out: catalog.left_out.clone(),
-        };
-        config.checker(None).value(&config.root, &config.kind, Place { path: "", line: 1 })?;
-        Ok(config)
+        })
     }
 
     pub fn path(&self) -> &Path {

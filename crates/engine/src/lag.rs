@@ -1,13 +1,12 @@
 //! Asks a source's server how far a pipeline is behind its log, for `status`.
 
-use std::sync::mpsc;
 use std::time::Duration;
 
-use skippr_connector::server_timeout;
-use skippr_error::{Error, ErrorKind, Result};
+use skippr_error::Result;
 use skippr_wal::State;
 
 use crate::events::LogLag;
+use crate::patience::Answers;
 use crate::pipeline::Pipeline;
 
 /// A person waits for the answer, and the rest of the status is at hand without it.
@@ -19,15 +18,9 @@ pub fn log_lag(pipeline: &Pipeline, state: &State) -> Result<Option<LogLag>> {
         return Ok(None);
     }
     let (source, checkpoints) = (pipeline.source.clone(), state.checkpoints.clone());
-    let (sender, answer) = mpsc::channel();
-    // The thread ends by the source's own, longer bound.
-    std::thread::spawn(move || sender.send(source.log_standing(&checkpoints)));
-    let patience = PATIENCE.min(server_timeout());
-    let standing = answer.recv_timeout(patience).unwrap_or_else(|_| {
-        let (server, seconds) = (pipeline.source.describe(), patience.as_secs());
-        Err(Error::new(ErrorKind::Retry, format!("{server} has not answered in {seconds} s"))
-            .fix("check that it is up; --offline does not ask it"))
+    let answers = Answers::of(source.describe(), PATIENCE, move |answer| {
+        drop(answer.send(source.log_standing(&checkpoints)))
     });
-    let standing = standing.map_err(|error| pipeline.redact(error))?;
+    let standing = answers.next().map_err(|error| pipeline.redact(error))?;
     Ok(standing.map(|standing| LogLag::of(standing, pipeline.clock.utc(), true)))
 }

@@ -12,12 +12,15 @@ mod check;
 mod dead_letters;
 mod events;
 mod options;
+mod patience;
 mod storage;
 mod tally;
 
 // What every stage shares.
 mod committer;
 mod pipeline;
+
+mod recording;
 
 // Deletions, for rows that lie in files.
 mod fold;
@@ -45,6 +48,7 @@ mod reload;
 mod compact;
 mod discover;
 mod doctor;
+mod holdings;
 mod lag;
 mod letters;
 mod metadata;
@@ -60,10 +64,11 @@ pub use delivery::sink_checks;
 pub use discover::discover;
 pub use doctor::doctor;
 pub use events::{Event, LogLag, Metrics, Reporter, SyncSummary};
+pub use holdings::{held_in_wal, held_rows};
 pub use lag::log_lag;
 pub use letters::{
-    Corrections, LetterChoice, RetryRequest, RetrySummary, count_letters, drop_letters,
-    export_letters, retry_letters,
+    Corrections, LetterCause, LetterChoice, RetryRequest, RetrySummary, count_letters,
+    drop_letters, export_letters, letter_causes, retry_letters,
 };
 pub use metadata::apply;
 pub use options::{Peers, SyncOptions};

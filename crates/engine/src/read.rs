@@ -23,6 +23,8 @@ pub struct Dataset<'a> {
     pub(crate) pipeline: &'a Pipeline,
     pub(crate) state: State,
     pin: Pin,
+    /// Only this many rows of a table will be read.
+    most_rows: Option<u64>,
 }
 
 pub struct Rows<'a> {
@@ -38,12 +40,19 @@ impl<'a> Dataset<'a> {
         let pin = pipeline.storage.pin_segments()?;
         let state = pipeline.storage.state()?;
         pipeline.storage.require_segments(&state, &pipeline.name)?;
-        Ok(Self { pipeline, state, pin })
+        Ok(Self { pipeline, state, pin, most_rows: None })
+    }
+
+    /// For a look at the first rows, which spares a warehouse the rest. [`Rows::total`] is then not
+    /// to be relied on.
+    #[must_use]
+    pub fn limited_to(self, rows: u64) -> Self {
+        Self { most_rows: Some(rows), ..self }
     }
 
     /// As of a state that a writer has at hand.
     pub(crate) fn of(pipeline: &'a Pipeline, state: State) -> Result<Self> {
-        Ok(Self { pipeline, state, pin: pipeline.storage.pin_segments()? })
+        Ok(Self { pipeline, state, pin: pipeline.storage.pin_segments()?, most_rows: None })
     }
 
     /// Keeps this dataset's segments in place for as long as it is held.
@@ -135,11 +144,14 @@ impl<'a> Dataset<'a> {
             .fix("restore that sink, or leave those rows behind with `skipprd sync --once --accept-new-sink`")
         })?;
         let last = LoadId::new(&self.pipeline.label, &self.state, id, table.finished_loads);
-        let landed = match sink.lake() {
-            Some(lake) => self.rows_in_lake(lake, &last, id, table)?,
-            None => wait_while_busy(reporter, &Stop::default(), &*self.pipeline.clock, || {
-                sink.read_converted(&last, schema_of(&self.state, id), table)
-            })?,
+        let landed = match (sink.lake(), self.most_rows) {
+            (Some(lake), _) => self.rows_in_lake(lake, &last, id, table)?,
+            (None, Some(most)) => sink.read_some(&last, schema_of(&self.state, id), table, most)?,
+            (None, None) => {
+                wait_while_busy(reporter, &Stop::default(), &*self.pipeline.clock, || {
+                    sink.read_converted(&last, schema_of(&self.state, id), table)
+                })?
+            }
         };
         let advice = self.pipeline.advice_to_refill(&queue);
         let warn = move |found| {

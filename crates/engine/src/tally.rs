@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use skippr_error::Error;
+use skippr_wal::RunCounts;
 
 use crate::dead_letters::Attempt;
 
@@ -19,6 +20,8 @@ pub(crate) struct IngestCounts {
     pub read_whole: BTreeSet<String>,
     pub dead_letters: BTreeMap<&'static str, u64>,
     pub repairs: BTreeMap<&'static str, u64>,
+    /// The dead letters and the repairs again, by namespace, for the history.
+    pub by_table: BTreeMap<String, RunCounts>,
     pub guesses: BTreeMap<&'static str, u64>,
     /// Of rows that are no records, and of cells that are in doubt.
     pub warnings: Vec<String>,
@@ -46,6 +49,9 @@ impl IngestCounts {
         sum(&mut self.dead_letters, later.dead_letters);
         sum(&mut self.repairs, later.repairs);
         sum(&mut self.guesses, later.guesses);
+        for (namespace, counts) in later.by_table {
+            self.by_table.entry(namespace).or_default().add(&counts);
+        }
         later.warnings.into_iter().for_each(|warning| self.warn(warning));
         self.bare_deletes += later.bare_deletes;
         self.with_presents.extend(later.with_presents);
@@ -56,6 +62,16 @@ impl IngestCounts {
         self.first_dead_letter = self.first_dead_letter.take().or(later.first_dead_letter);
         self.breach = self.breach.take().or(later.breach);
         self.unfit_table = self.unfit_table.take().or(later.unfit_table);
+    }
+
+    /// Says that all dead letters and repairs so far are of this namespace.
+    pub fn assign_to(&mut self, namespace: &str) {
+        let [dead_letters, repairs] =
+            [&self.dead_letters, &self.repairs].map(|it| it.values().sum());
+        if dead_letters + repairs > 0 {
+            let counts = RunCounts { dead_letters, repairs, ..RunCounts::default() };
+            self.by_table = [(namespace.into(), counts)].into();
+        }
     }
 
     /// Whether any row has shown which fields its table has.

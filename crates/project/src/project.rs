@@ -107,6 +107,11 @@ impl Project {
         Self { stop: stop.clone(), ..self }
     }
 
+    /// Whether reading a state takes requests to a bucket or a table.
+    pub fn has_remote_state(&self) -> bool {
+        self.states.storage.is_remote()
+    }
+
     pub fn log_folder(&self) -> PathBuf {
         beside(&self.config, "logs")
     }

@@ -106,6 +106,10 @@ impl Storage {
         Ok(PipelineStorage::remote(folder, remote))
     }
 
+    pub fn is_remote(&self) -> bool {
+        self.log.is_some()
+    }
+
     /// Where state may lie in buckets, so that no source reads it.
     pub fn uris(&self) -> Vec<String> {
         let mut uris: Vec<_> = self

@@ -8,6 +8,7 @@ use arrow_array::RecordBatch;
 use arrow_schema::SchemaRef;
 use serde::Deserialize;
 use serde_json::json;
+use skippr_cli::{Page, PageConfig};
 use skippr_columnar::arrow::{self, conform};
 use skippr_config::Config;
 use skippr_connector::adapters::table_scans::ScanOutput;
@@ -43,6 +44,12 @@ enum Verb {
     Discover,
     Status {
         offline: bool,
+    },
+    Runs {
+        limit: Option<usize>,
+    },
+    Ui {
+        addr: Option<String>,
     },
     Reset {
         offline: bool,
@@ -130,7 +137,13 @@ impl Worker {
                 }
                 _ => {}
             }
-            Project::new(Config::parse(&text, &path, &catalog())?, &overrides)
+            // The page shows one pipeline's mistake, and the other pipelines all the same.
+            let parse = if matches!(verb, Verb::Ui { .. }) {
+                Config::parse_unchecked
+            } else {
+                Config::parse
+            };
+            Project::new(parse(&text, &path, &catalog())?, &overrides)
                 .map(|project| project.stopped_by(&self.stop))
         });
         let reporter = Reporter::new(&name, |reporter, event| {
@@ -212,6 +225,15 @@ impl Worker {
             Verb::Status { offline } => {
                 let status = skippr_cli::Status::of(&project?, &name, offline)?;
                 self.send(Message::Event(status.as_json().to_string()));
+            }
+            Verb::Runs { limit } => {
+                let report = skippr_cli::runs_report(&project?, &name, limit)?;
+                self.send(Message::Event(report.to_string()));
+            }
+            Verb::Ui { addr } => {
+                let page = Page::serve(addr.as_deref(), PageConfig::of(project?))?;
+                self.send(Message::Event(json!({"url": page.url}).to_string()));
+                page.serve_until(&stop);
             }
             Verb::Reset { offline } => {
                 let notes = project?.reset(&name, offline)?;

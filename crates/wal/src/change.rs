@@ -7,6 +7,7 @@ use skippr_schema::Schema;
 
 use crate::checkpoint::{CheckpointUpdate, MessageIdsUpdate};
 use crate::delivery::{FormerTypes, Lease, LoadStamp, SinkFacts};
+use crate::history::RunNote;
 use crate::inputs::{FORGOTTEN_INPUT, REPLACED_INPUT, Renames};
 use crate::privacy::Privacy;
 use crate::queue::{QueueId, Removal, Segment, SinkId, TableId, TableQueue};
@@ -198,6 +199,8 @@ pub enum Change {
     EndRun {
         id: String,
     },
+    /// Changes only the history, which takes it together with the rest of its commit.
+    NoteRun(Box<RunNote>),
 }
 
 impl Change {
@@ -392,6 +395,7 @@ impl State {
             Change::Privacy(news) => self.add_privacy(news),
             Change::StartRun(run) => self.start_run(run),
             Change::EndRun { id } => self.open_runs.retain(|run| run.id != id),
+            Change::NoteRun(_) => {}
         }
         Ok(())
     }

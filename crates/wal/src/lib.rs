@@ -7,6 +7,7 @@ mod change;
 mod checkpoint;
 mod delivery;
 pub mod disk;
+mod history;
 mod inputs;
 mod log;
 mod migrate;
@@ -24,6 +25,10 @@ pub use checkpoint::{Checkpoint, CheckpointUpdate, Checkpoints, MessageIds, Mess
 pub use delivery::{
     Ancestry, Contents, Deferral, Deletes, FormerTypes, Lease, LoadStamp, SinkFacts, Witness,
     WriteMode,
+};
+pub use history::{
+    Ending, FieldChange, Message, Pulse, RunCounts, RunHistory, RunNote, RunRecord, RunVerb,
+    SchemaChange, Severity, Slot, StartedRun, TableTotal, Timeline,
 };
 pub use inputs::{
     DeliveredInputs, FORGOTTEN_INPUT, InputRuns, MIXED_INPUTS, PartId, Placement, REPLACED_INPUT,

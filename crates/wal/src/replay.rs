@@ -29,7 +29,7 @@ impl Replayed {
         if commit.number != self.number + 1 {
             return Err("it has the wrong number");
         }
-        commit.changes.into_iter().try_for_each(|change| self.state.apply(change))?;
+        self.state.apply_commit(commit.changes)?;
         let mut writers =
             self.state.workers.values_mut().filter(|member| member.writer == commit.writer);
         writers.next().into_iter().for_each(|member| member.last_commit = commit.number);

@@ -14,13 +14,18 @@ pub struct OpenRun {
     pub worker: Option<Worker>,
 }
 
+impl OpenRun {
+    /// Whether the start of this run has put an end to the `earlier` one.
+    pub(crate) fn fences(&self, earlier: &Self) -> bool {
+        let workers = earlier.worker.zip(self.worker);
+        workers.is_none_or(|(old, new)| old.index == new.index || old.index >= new.count)
+    }
+}
+
 impl State {
     /// The new run takes the place of every run that it has fenced.
     pub(crate) fn start_run(&mut self, run: OpenRun) {
-        self.open_runs.retain(|earlier| {
-            let workers = earlier.worker.zip(run.worker);
-            workers.is_some_and(|(old, new)| old.index != new.index && old.index < new.count)
-        });
+        self.open_runs.retain(|earlier| !run.fences(earlier));
         self.open_runs.push(run);
     }
 }

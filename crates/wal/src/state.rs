@@ -8,6 +8,7 @@ use skippr_schema::{Field, Schema, Type, retyped};
 
 use crate::checkpoint::{Checkpoints, MessageIds};
 use crate::delivery::{Ancestry, is_default};
+use crate::history::RunHistory;
 use crate::privacy::Privacy;
 use crate::queue::{QueueId, Replaced, SinkId, TableId, TableQueue};
 use crate::runs::OpenRun;
@@ -48,6 +49,8 @@ pub struct State {
     pub last_run: Option<LastRun>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub open_runs: Vec<OpenRun>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub history: RunHistory,
     /// `None` before the first load, and in a state of format 1 or 2.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub privacy: Option<Privacy>,
@@ -186,10 +189,10 @@ impl State {
         ])
     }
 
-    /// The state as people may see it: with no text of any record, and without the long lists of
-    /// which rows came from which input.
+    /// The state as people may see it: with no text of any record, which the history's warnings may
+    /// quote too, and without the long lists of which rows came from which input.
     pub fn for_display(&self) -> Self {
-        let mut shown = self.clone();
+        let mut shown = Self { history: RunHistory::default(), ..self.clone() };
         for checkpoint in shown.checkpoints.values_mut() {
             if let Some(stripped) = checkpoint.without_input_text() {
                 *checkpoint = stripped;

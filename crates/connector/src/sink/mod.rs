@@ -8,6 +8,7 @@ mod partition;
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use arrow_array::RecordBatch;
 use skippr_config::WriteModeName;
@@ -24,6 +25,7 @@ pub use orphans::{Orphans, ParentWait, Patience, deferral_cohort};
 pub use partition::{Partitioning, split_by_partition};
 
 pub type Batches<'a> = Box<dyn Iterator<Item = Result<RecordBatch>> + 'a>;
+pub type RowCounts<'a> = Box<dyn Iterator<Item = Result<u64>> + 'a>;
 
 /// A sink takes numbered loads, and knows nothing of sources.
 ///
@@ -137,6 +139,30 @@ pub trait ReadBack {
         _queue: &TableQueue,
     ) -> Result<SinkRows<'a>> {
         self.read(last, schema)
+    }
+
+    /// As [`ReadBack::read_converted`], for a reader that stops after `most` rows and needs no count.
+    fn read_some<'a>(
+        &'a self,
+        last: &LoadId,
+        schema: &Schema,
+        queue: &TableQueue,
+        _most: u64,
+    ) -> Result<SinkRows<'a>> {
+        self.read_converted(last, schema, queue)
+    }
+
+    /// How many rows each table has now, whoever has written them. A table is counted once its item
+    /// is asked for, and is not kept locked for longer than `patience`. A lake is not asked.
+    fn count_rows<'a>(
+        &'a self,
+        tables: &'a [LoadId],
+        _patience: Duration,
+    ) -> Result<RowCounts<'a>> {
+        Ok(Box::new(tables.iter().map(|last| {
+            let SinkRows { rows, batches, .. } = self.read(last, &Schema::default())?;
+            rows.map_or_else(|| batches.map(|batch| Ok(batch?.num_rows() as u64)).sum(), Ok)
+        })))
     }
 }
 

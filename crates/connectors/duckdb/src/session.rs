@@ -5,6 +5,7 @@ use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
 
 use skippr_columnar::parquet::Encodings;
 use skippr_connector::Batches;
@@ -23,6 +24,9 @@ use crate::{DuckDbFile, catalog, column_type, creation, nested, retyping};
 /// DuckDB's lock keeps out other processes, but not the other pipelines of this one. There is one
 /// for all files, since two paths may name the same, and a load uses every core anyway.
 static TURN: Mutex<()> = Mutex::new(());
+
+/// `status` and the page have the file open for a moment, and that must not count as being busy.
+const GRACE: Duration = Duration::from_secs(2);
 
 const COLUMNS: &str = "SELECT lower(column_name), data_type, CAST(NOT is_nullable AND column_default IS NULL AS text) \
     FROM duckdb_columns() WHERE database_name = current_database() \
@@ -53,7 +57,14 @@ impl DuckDbSession {
             Access::Write => attached.create_file().map(|()| "TYPE duckdb")?,
         };
         // Under its own name, a file called like its schema would make each table's name ambiguous.
-        attached.run(&format!("ATTACH {path} AS _skippr_file ({options})"), &[])?;
+        let (attach, started) =
+            (format!("ATTACH {path} AS _skippr_file ({options})"), Instant::now());
+        while let Err(error) = attached.run(&attach, &[]) {
+            if error.kind != ErrorKind::Busy || started.elapsed() > GRACE {
+                return Err(error);
+            }
+            std::thread::sleep(Duration::from_millis(20));
+        }
         attached.run("USE _skippr_file", &[]).map(|_| attached)
     }
 

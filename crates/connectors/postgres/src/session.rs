@@ -73,6 +73,10 @@ impl Session for Connection {
         self.begin_with("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
     }
 
+    fn limit_statements(&mut self, longest: std::time::Duration) -> Result<()> {
+        self.run_all(&format!("SET LOCAL statement_timeout = {}", longest.as_millis()))
+    }
+
     fn has_timed_out(&self) -> bool {
         Connection::has_timed_out(self)
     }

@@ -131,6 +131,12 @@ pub trait Session {
     /// see no later commit. Otherwise it may do nothing.
     fn begin_snapshot(&mut self) -> Result<()>;
 
+    /// Ends any statement of this transaction that takes longer. It is needed where a reader's lock
+    /// would hold up a load that alters the table.
+    fn limit_statements(&mut self, _longest: std::time::Duration) -> Result<()> {
+        Ok(())
+    }
+
     /// Whether a wait on the server has reached its bound. The load is then not repeated at once,
     /// since it would only wait again.
     fn has_timed_out(&self) -> bool {

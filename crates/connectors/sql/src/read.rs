@@ -11,15 +11,16 @@ use crate::plan::mapped;
 use crate::swap::{Swap, find};
 use crate::{Column, MappedColumn, Session, Table, Warehouse, infinity};
 
-/// The table's rows under `schema`. `is_ahead` says that it has taken a load which `queue` does not
-/// show as finished.
+/// The table's rows under `schema`, or at `most` so many. `is_ahead` says that it has taken a load
+/// which `queue` does not show as finished.
 pub(crate) fn rows(
-    session: Box<dyn Session>,
+    mut session: Box<dyn Session>,
     warehouse: &dyn Warehouse,
     (table, existing): (&Table, &[Column]),
     schema: &Schema,
     queue: &TableQueue,
     is_ahead: bool,
+    most: Option<u64>,
 ) -> Result<Batches<'static>> {
     let is_read_again = |name: &String| {
         queue.segments.iter().any(|segment| match &segment.replaces {
@@ -60,7 +61,13 @@ pub(crate) fn rows(
         infinity::unfold_siblings(&mut columns, has);
     }
     columns.retain(|column| has(column) || column.read_as.is_some());
-    let batches = session.select(table, &columns, &as_stored)?;
+    let batches = match most {
+        None => session.select(table, &columns, &as_stored)?,
+        Some(most) => {
+            let some = format!("(SELECT * FROM {} LIMIT {most}) AS chosen", table.quoted());
+            session.copy_out(table, &some, &columns, &as_stored)?
+        }
+    };
     if as_stored == *schema {
         return Ok(batches);
     }

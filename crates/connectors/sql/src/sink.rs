@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use skippr_config::WriteModeName;
 use skippr_connector::{
-    Backoff, History, Inspection, Load, LoadId, Loader, ReadBack, Receipt, Sink, SinkCapabilities,
-    SinkRows,
+    Backoff, History, Inspection, Load, LoadId, Loader, ReadBack, Receipt, RowCounts, Sink,
+    SinkCapabilities, SinkRows,
 };
 use skippr_error::{Error, ErrorKind, Result};
 use skippr_schema::{Field, Schema};
@@ -52,6 +52,7 @@ impl<W: Warehouse> SqlSink<W> {
         last: &LoadId,
         schema: &Schema,
         queue: &TableQueue,
+        most: Option<u64>,
     ) -> Result<SinkRows<'static>> {
         let (mut session, table) = (self.0.connect(Access::Read)?, self.table(last));
         session.begin_snapshot()?;
@@ -59,14 +60,13 @@ impl<W: Warehouse> SqlSink<W> {
         let Some(existing) = session.columns(&table)? else {
             return Ok(SinkRows::nothing(last_load));
         };
-        let count =
-            session.run(&format!("SELECT CAST(count(*) AS text) FROM {}", table.quoted()), &[])?;
-        let rows = count.into_iter().flatten().next().and_then(|count| count.parse().ok());
+        let rows = most.is_none().then(|| count_all(&mut *session, &table)).transpose()?;
         if session.is_newer_than_snapshot(&table)? {
             return Err(Error::new(ErrorKind::Busy, format!("{table} is being loaded")));
         }
         let is_ahead = last_load > last.sequence;
-        let batches = read::rows(session, &self.0, (&table, &existing), schema, queue, is_ahead)?;
+        let batches =
+            read::rows(session, &self.0, (&table, &existing), schema, queue, is_ahead, most)?;
         Ok(SinkRows { batches, last_load, rows, parquet_files: None })
     }
 }
@@ -210,7 +210,7 @@ impl<W: Warehouse> ReadBack for SqlSink<W> {
         queue: &TableQueue,
     ) -> Result<SinkRows<'a>> {
         let sink_rows = self
-            .try_to_read(last, schema, queue)
+            .try_to_read(last, schema, queue, None)
             .map_err(|error| self.blame("read", last, error))?;
         if self.0.traits().has_snapshots {
             return Ok(sink_rows);
@@ -224,4 +224,48 @@ impl<W: Warehouse> ReadBack for SqlSink<W> {
             }
         }
     }
+
+    fn read_some<'a>(
+        &'a self,
+        last: &LoadId,
+        schema: &Schema,
+        queue: &TableQueue,
+        most: u64,
+    ) -> Result<SinkRows<'a>> {
+        self.try_to_read(last, schema, queue, Some(most))
+            .map_err(|error| self.blame("read", last, error))
+    }
+
+    fn count_rows<'a>(&'a self, tables: &'a [LoadId], patience: Duration) -> Result<RowCounts<'a>> {
+        let mut session = self.0.connect(Access::Read)?;
+        Ok(Box::new(tables.iter().map(move |id| {
+            let (session, table) = (&mut *session, self.table(id));
+            let mut count = || {
+                // A transaction for each table, so that none stays locked while the next is counted.
+                session.begin_snapshot()?;
+                session.limit_statements(patience)?;
+                let rows = match session.columns(&table)? {
+                    Some(_) => count_all(session, &table)?,
+                    None => 0,
+                };
+                match session.is_newer_than_snapshot(&table)? {
+                    true => Err(Error::new(ErrorKind::Busy, format!("{table} is being loaded"))),
+                    false => Ok(rows),
+                }
+            };
+            let counted = count().map_err(|error| self.blame("count", id, error));
+            let ended = self.0.traits().has_snapshots.then(|| session.run("ROLLBACK", &[]));
+            counted.and_then(|rows| ended.transpose().map(|_| rows))
+        })))
+    }
+}
+
+fn count_all(session: &mut dyn Session, table: &Table) -> Result<u64> {
+    let count =
+        session.run(&format!("SELECT CAST(count(*) AS text) FROM {}", table.quoted()), &[])?;
+    count
+        .concat()
+        .concat()
+        .parse()
+        .map_err(|cause| Error::state(format!("cannot count {table}")).cause(cause))
 }

@@ -76,7 +76,7 @@ pub(crate) fn commit(
     changes.extend(boundary.message_ids.into_iter().map(Change::MessageIds));
     let is_still_new = |state: &State| reader.is_still_new(state);
     let (durable, evolved) =
-        commit_with_schemas(schemas, bases, changes, &is_still_new, committer)?;
+        commit_with_schemas(schemas, bases, changes, &tally, &is_still_new, committer)?;
 
     let is_first_load =
         evolved.iter().any(|(_, old, _)| !old.as_ref().is_some_and(Schema::is_settled));
@@ -115,6 +115,7 @@ fn commit_with_schemas(
     schemas: BTreeMap<String, Schema>,
     bases: BTreeMap<String, Option<Schema>>,
     changes: Vec<Change>,
+    tally: &IngestCounts,
     is_still_new: &dyn Fn(&State) -> bool,
     committer: &Committer,
 ) -> Result<(Durable, Vec<Evolved>)> {
@@ -126,7 +127,8 @@ fn commit_with_schemas(
         };
         let is_alone = log.worker().is_none();
         let changes = evolved.iter().map(save).chain(changes).collect();
-        Ok((log.commit_if(changes, |state| is_alone || is_still_new(state))?, evolved))
+        let holds = |state: &State| is_alone || is_still_new(state);
+        Ok((committer.commit_to(log, changes, &tally.by_table, holds)?, evolved))
     })
 }
 

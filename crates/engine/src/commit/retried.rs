@@ -23,7 +23,7 @@ pub(crate) fn commit_retried(
     schemas.values_mut().for_each(|schema| *schema = std::mem::take(schema).settled());
     let staging = committer.stage();
     changes.extend(appends(files, &staging, pipeline)?);
-    let (_, evolved) = commit_with_schemas(schemas, bases, changes, &|_| true, committer)?;
+    let (_, evolved) = commit_with_schemas(schemas, bases, changes, &tally, &|_| true, committer)?;
     report(evolved, &mut tally, pipeline, reporter);
     tally.warnings.into_iter().for_each(|warning| reporter.warn(warning));
     Ok(())

@@ -6,21 +6,25 @@
 //! is the same whether the other writer was a thread or a worker on another machine.
 
 mod compaction;
+mod recorder;
 mod staging;
 
+use std::collections::BTreeMap;
 use std::ops::Deref;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use skippr_connector::LogView;
 use skippr_error::{Error, Result};
-use skippr_wal::{Change, Durable, Log, QueueId, State, TableQueue, Worker};
+use skippr_wal::{Change, Durable, Log, QueueId, RunCounts, State, TableQueue, Worker};
 
 use crate::storage::{PipelineStorage, WriterLock};
+pub(crate) use recorder::Recorder;
 pub(crate) use staging::{SegmentColumns, Staging};
 
 pub(crate) struct Committer<'a> {
     pub storage: &'a PipelineStorage,
+    pub recorder: Recorder,
     writer: Mutex<Writer>,
     /// How many [`Staging`]s there are.
     stagings: AtomicUsize,
@@ -54,7 +58,8 @@ impl<'a> Committer<'a> {
     pub fn claim(storage: &'a PipelineStorage, pipeline: &str) -> Result<Self> {
         let (log, lock) = storage.claim(pipeline)?;
         let writer = Mutex::new(Writer { log, doubt: None });
-        Ok(Self { storage, writer, stagings: AtomicUsize::new(0), _lock: lock })
+        let (recorder, stagings) = Default::default();
+        Ok(Self { storage, recorder, writer, stagings, _lock: lock })
     }
 
     fn lock(&self) -> MutexGuard<'_, Writer> {
@@ -102,7 +107,7 @@ impl<'a> Committer<'a> {
     }
 
     pub fn commit(&self, changes: Vec<Change>) -> Result<Durable> {
-        self.with_log(|log| log.commit(changes))
+        self.commit_if(changes, |_| true)
     }
 
     /// A conflict unless `holds` is true of the state just before the commit.
@@ -111,7 +116,38 @@ impl<'a> Committer<'a> {
         changes: Vec<Change>,
         holds: impl Fn(&State) -> bool,
     ) -> Result<Durable> {
-        self.with_log(|log| log.commit_if(changes, holds))
+        self.with_log(|log| self.commit_to(log, changes, &BTreeMap::new(), holds))
+    }
+
+    /// As [`Committer::commit_if`], within [`Committer::with_log`]. The history gets `counts`, by
+    /// namespace, if and only if the changes are committed.
+    pub fn commit_to(
+        &self,
+        log: &mut Log,
+        mut changes: Vec<Change>,
+        counts: &BTreeMap<String, RunCounts>,
+        holds: impl Fn(&State) -> bool,
+    ) -> Result<Durable> {
+        if changes.is_empty() {
+            return log.commit(changes);
+        }
+        self.recorder.tell(counts, |note| {
+            changes.push(Change::NoteRun(note.into()));
+            log.commit_if(changes, holds)
+        })
+    }
+
+    /// Commits what the recorder has gathered, if no other commit has taken it along.
+    pub fn commit_news(&self) -> Result<()> {
+        if !self.recorder.has_news() {
+            return Ok(());
+        }
+        self.with_log(|log| {
+            let commit = |note| log.commit(vec![Change::NoteRun(Box::new(note))]);
+            self.recorder.tell(&BTreeMap::new(), commit)?;
+            // A stream with no input may make nothing but these commits for weeks.
+            log.snapshot_if_due(|| self.storage.has_readers())
+        })
     }
 
     /// Commits changes that were worked out from `queue`.

@@ -108,6 +108,7 @@ impl Job<'_> {
                 output.tally.bare_deletes = output.tally.rows.values().sum();
             }
         }
+        output.tally.assign_to(namespace);
         output.batches[0] = Some(rows).filter(|rows| rows.num_rows() > 0);
         Ok(output)
     }

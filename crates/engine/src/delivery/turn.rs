@@ -10,7 +10,7 @@ use skippr_connector::{
 };
 use skippr_error::{Error, ErrorKind, Result};
 use skippr_wal::{
-    Change, LoadStamp, QueueId, Segment, SinkId, State, TableId, TableQueue, random_id,
+    Change, LoadStamp, QueueId, RunCounts, Segment, SinkId, State, TableId, TableQueue, random_id,
 };
 
 use super::overtake::{can_be_overtaken, overtake};
@@ -175,8 +175,17 @@ impl Workers<'_> {
             scratch: &pipeline.storage.scratch(),
             cut_keys: &cut_keys,
         };
+        let started = self.now();
         let receipt =
             self.when_free(|| sink.deliver(&load)).map_err(|error| pipeline.redact(error))?;
+        if let Some(name) = id.namespace() {
+            let delivery_ms = (self.now() - started).as_millis() as u64;
+            let repairs =
+                if let Receipt::Taken { lost_nuls, .. } = receipt { lost_nuls } else { 0 };
+            self.committer
+                .recorder
+                .count(name, RunCounts { delivery_ms, repairs, ..Default::default() });
+        }
         self.act_on_receipt(job, sink, &load, receipt)
     }
 

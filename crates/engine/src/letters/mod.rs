@@ -1,6 +1,7 @@
 //! The verbs on dead letters: showing, exporting, dropping and retrying them.
 
 mod accounting;
+mod causes;
 mod corrections;
 mod export;
 mod letter;
@@ -17,6 +18,7 @@ use skippr_error::{Error, Result, suggest};
 
 use crate::pipeline::Pipeline;
 pub(crate) use accounting::{LetterTotals, LetterTrace, trace_letters};
+pub use causes::{LetterCause, letter_causes};
 pub use corrections::Corrections;
 pub use export::export_letters;
 use letter::Letter;

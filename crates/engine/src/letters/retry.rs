@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, HashSet};
 use serde::Serialize;
 use serde_json::{Value, json};
 use skippr_error::{Error, ErrorKind, Result};
+use skippr_wal::RunVerb;
 
 use super::LetterChoice;
 use super::corrections::Corrections;
@@ -19,6 +20,7 @@ use crate::delivery::flush;
 use crate::events::Reporter;
 use crate::options::SyncOptions;
 use crate::pipeline::Pipeline;
+use crate::recording::record;
 use crate::{privacy, retype};
 
 /// A round's letters are in memory together, and make one commit.
@@ -61,8 +63,19 @@ pub fn retry_letters(
     options: &SyncOptions,
     reporter: &Reporter,
 ) -> Result<RetrySummary> {
-    let committer = Committer::claim(&pipeline.storage, &pipeline.name)?;
-    let state = settled_state(pipeline, options, reporter, &committer)?;
+    record(RunVerb::Retry, pipeline, reporter, |committer, reporter, _| {
+        retry(pipeline, request, options, reporter, committer)
+    })
+}
+
+fn retry(
+    pipeline: &Pipeline,
+    request: &RetryRequest,
+    options: &SyncOptions,
+    reporter: &Reporter,
+    committer: &Committer,
+) -> Result<RetrySummary> {
+    let state = settled_state(pipeline, options, reporter, committer)?;
     pipeline.recall_first_name(&state);
     pipeline.source.recall(&state.checkpoints)?;
     pipeline.learn_keys()?;
@@ -74,25 +87,24 @@ pub fn retry_letters(
     drop(letters);
     if waiting.is_empty() {
         // An earlier retry may have been killed between its commit and its delivery.
-        flush(pipeline, options, reporter, &committer)?;
+        flush(pipeline, options, reporter, committer)?;
     } else {
-        retype::follow_pins(pipeline, options, reporter, &committer)?;
-        privacy::begin(pipeline, options, &committer)?;
+        retype::follow_pins(pipeline, options, reporter, committer)?;
+        privacy::begin(pipeline, options, committer)?;
     }
     while !waiting.is_empty() {
         if options.stop.is_requested() {
             return Err(Error::new(ErrorKind::Retry, "the retry was stopped before its end")
                 .fix("run it again; the letters that have landed are no longer there"));
         }
-        let state = settled_state(pipeline, options, reporter, &committer)?;
+        let state = settled_state(pipeline, options, reporter, committer)?;
         let letters = Letters::open(pipeline, &state, reporter)?;
         let candidates = next_round(&letters, &mut waiting, request, options)?;
         drop(letters);
         if candidates.is_empty() {
             break;
         }
-        let round =
-            Round { pipeline, request, options, reporter, committer: &committer, state: &state };
+        let round = Round { pipeline, request, options, reporter, committer, state: &state };
         round.run(candidates, &mut summary)?;
     }
     if let Some(count) = summary.remaining_by_code.get(POSSIBLY_SUPERSEDED) {

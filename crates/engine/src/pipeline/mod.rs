@@ -151,7 +151,7 @@ impl Pipeline {
     }
 
     /// An error of a source or a sink, as this pipeline may show it.
-    pub(crate) fn redact(&self, error: Error) -> Error {
+    pub fn redact(&self, error: Error) -> Error {
         if self.conceals() { error.redacted() } else { error }
     }
 

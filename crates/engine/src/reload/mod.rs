@@ -16,7 +16,7 @@ use serde::Serialize;
 use skippr_connector::{Reread, WriteMode};
 use skippr_error::{Error, Result};
 use skippr_schema::Type;
-use skippr_wal::State;
+use skippr_wal::{RunVerb, State};
 
 use crate::commit::{report_evolution, warn_of_new_columns};
 use crate::committer::{Committer, Staging};
@@ -24,6 +24,7 @@ use crate::delivery::flush_for;
 use crate::events::Reporter;
 use crate::options::SyncOptions;
 use crate::pipeline::Pipeline;
+use crate::recording::record;
 use crate::{exposure, privacy};
 pub(crate) use plan::Origins;
 use plan::{Plan, Table, some_of};
@@ -64,10 +65,13 @@ pub fn reload(
             .cause("only files, buckets and database tables can")
             .fix("correct types with `skipprd metadata apply`, and rejected records with `skipprd deadletters retry`"));
     }
-    let committer = Committer::claim(&pipeline.storage, &pipeline.name)?;
-    let reloaded = Reload::new(pipeline, options, reporter, &committer).run(confirm);
-    let tidied = committer.tidy().and_then(|()| committer.write_state_copy());
-    reloaded.and_then(|summary| tidied.map(|()| summary)).map_err(|error| pipeline.redact(error))
+    record(RunVerb::Reload, pipeline, reporter, |committer, reporter, _| {
+        let reloaded = Reload::new(pipeline, options, reporter, committer).run(confirm);
+        let tidied = committer.tidy().and_then(|()| committer.write_state_copy());
+        reloaded
+            .and_then(|summary| tidied.map(|()| summary))
+            .map_err(|error| pipeline.redact(error))
+    })
 }
 
 struct Reload<'a> {
@@ -148,7 +152,9 @@ impl<'a> Reload<'a> {
         let is_as_read = |now: &State| {
             plans.keys().all(|name| now.namespaces.get(name) == state.namespaces.get(name))
         };
-        committer.commit_if(changes, is_as_read)?;
+        committer.with_log(|log| {
+            committer.commit_to(log, changes, &reading.tally.by_table, is_as_read)
+        })?;
         drop(staging);
         self.report(&state, &reading);
         let is_reloaded = |name: &str| plans.contains_key(name);

@@ -31,6 +31,8 @@ pub(crate) struct Heartbeat {
 pub struct UnfinishedRuns {
     pub running: Vec<OpenRun>,
     pub interrupted: Vec<OpenRun>,
+    /// The ids of the runs that were killed, whichever verb they are of.
+    pub killed: Vec<String>,
 }
 
 impl PipelineStorage {
@@ -54,7 +56,10 @@ impl PipelineStorage {
     /// The state as it is now, and what has become of the syncs that it shows as open.
     pub fn state_and_runs(&self) -> Result<(State, UnfinishedRuns)> {
         let (mut state, mut dead) = (self.state()?, Vec::new());
-        for run in &state.open_runs {
+        let unended = state.history.runs.iter().filter(|record| record.ending.is_none());
+        let others = unended.map(|record| &record.run.open);
+        let others = others.filter(|run| !state.open_runs.contains(run));
+        for run in state.open_runs.iter().chain(others) {
             dead.extend((!self.is_alive(run)?).then(|| run.id.clone()));
         }
         // A sync that has ended well since the state was read is no longer open.
@@ -63,7 +68,7 @@ impl PipelineStorage {
         }
         let (interrupted, running) =
             state.open_runs.iter().cloned().partition(|run| dead.contains(&run.id));
-        Ok((state, UnfinishedRuns { running, interrupted }))
+        Ok((state, UnfinishedRuns { running, interrupted, killed: dead }))
     }
 
     /// Whether any sync that `state` shows as open is still alive.

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use skippr_connector::{Backoff, Lifetime, LogStanding, LogView};
 use skippr_error::{Error, ErrorKind, Result};
-use skippr_wal::{Change, Log, QueueId};
+use skippr_wal::{Change, Log, OpenRun, Pulse, QueueId, RunVerb};
 
 use crate::committer::Committer;
 use crate::delivery::{Delivery, Workers};
@@ -18,6 +18,7 @@ use crate::events::{Event, Metrics, Reporter, SyncSummary};
 use crate::fold;
 use crate::options::SyncOptions;
 use crate::pipeline::Pipeline;
+use crate::recording::record;
 use crate::reload::NewTypes;
 use crate::tally::IngestCounts;
 use crate::unused_settings::UnusedSettings;
@@ -32,7 +33,10 @@ const NAP: Duration = Duration::from_millis(50);
 pub fn sync(pipeline: &Pipeline, options: &SyncOptions, reporter: &Reporter) -> SyncSummary {
     reporter.emit(Event::SyncStart);
     let started = pipeline.clock.now();
-    let summary = claim_and_run(pipeline, options, reporter).unwrap_or_else(|error| {
+    let summary = record(RunVerb::Sync, pipeline, reporter, |committer, reporter, run| {
+        run_passes(pipeline, options, reporter, committer, run)
+    });
+    let summary = summary.unwrap_or_else(|error| {
         reporter.emit(Event::SyncError(error));
         SyncSummary::default()
     });
@@ -42,24 +46,24 @@ pub fn sync(pipeline: &Pipeline, options: &SyncOptions, reporter: &Reporter) -> 
     summary
 }
 
-fn claim_and_run(
+fn run_passes(
     pipeline: &Pipeline,
     options: &SyncOptions,
     reporter: &Reporter,
+    committer: &Committer,
+    open_run: &OpenRun,
 ) -> Result<SyncSummary> {
-    let committer = Committer::claim(&pipeline.storage, &pipeline.name)?;
-    let life = pipeline.storage.show_life()?;
-    committer.commit(vec![Change::StartRun(life.run.clone())])?;
+    committer.commit(vec![Change::StartRun(open_run.clone())])?;
     let (workers, now) =
-        (Workers::new(pipeline, options, reporter, &committer), pipeline.clock.now());
+        (Workers::new(pipeline, options, reporter, committer), pipeline.clock.now());
     let summary = std::thread::scope(|scope| {
         let mut run = Run {
             pipeline,
             options,
             reporter,
-            committer: &committer,
+            committer,
             delivery: Delivery::new(&workers, scope),
-            id: &life.run.id,
+            id: &open_run.id,
             tally: IngestCounts::default(),
             siblings: Vec::new(),
             unused_settings: UnusedSettings::default(),
@@ -76,6 +80,7 @@ fn claim_and_run(
             was_delivery_failing: false,
             metrics: Metrics::default(),
             log_standing: None,
+            pulse: Pulse::default(),
         };
         let summary = run.make_passes();
         run.record_end();
@@ -120,6 +125,8 @@ struct Run<'scope, 'a> {
     metrics: Metrics,
     /// From the reader's latest look, which may have been in an earlier pass.
     log_standing: Option<LogStanding>,
+    /// As the recorder was last told.
+    pulse: Pulse,
 }
 
 impl Run<'_, '_> {
@@ -250,6 +257,7 @@ impl Run<'_, '_> {
                 undelivered_rows,
                 elapsed_ms,
             });
+            self.committer.commit_news()?;
             // Such a pass may last for weeks.
             if self.may_never_end() {
                 self.committer.write_state_copy()?;

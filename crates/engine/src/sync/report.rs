@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use skippr_connector::{Lifetime, LogView};
 use skippr_error::{Error, Result};
-use skippr_wal::{Change, LastRun};
+use skippr_wal::{Change, Ending, LastRun, Pulse};
 
 use super::Run;
 use crate::events::{Event, LogLag, Metrics, SyncSummary};
@@ -44,6 +44,23 @@ impl Run<'_, '_> {
             ..self.metrics
         };
         self.reporter.emit(Event::Metrics(self.metrics.clone()));
+        self.tell_pulse();
+    }
+
+    /// The next commit takes it to `status` and the page.
+    fn tell_pulse(&mut self) {
+        let Metrics { is_working, lag, log, pause, .. } = self.metrics;
+        let pulse = Pulse {
+            is_failing: !is_working,
+            is_streaming: self.may_never_end() && pause.is_none(),
+            lag_messages: lag,
+            lag_bytes: log.map(|log| log.lag_bytes),
+            lag_seconds: log.and_then(|log| log.lag_seconds).map(|seconds| seconds as u64),
+        };
+        if pulse != self.pulse {
+            self.committer.recorder.set_pulse(pulse.clone());
+            self.pulse = pulse;
+        }
     }
 
     pub(super) fn fail(&mut self, error: Error) {
@@ -106,15 +123,18 @@ impl Run<'_, '_> {
         let (finished_at, error) =
             (self.pipeline.clock.utc(), self.first_failure().map(|error| error.summary()));
         let mut changes = vec![Change::Run(LastRun { finished_at, rows, dead_letters, error })];
-        changes.extend(self.end_of_run().filter(|_| is_last));
+        changes.extend(is_last.then(|| self.end_of_run()).flatten());
         self.committer.commit(changes)?;
         self.committer.write_state_copy()
     }
 
-    /// `None` if the log has it already.
+    /// `None` if the log has it already. The commit that has it also ends the run in the history.
     fn end_of_run(&self) -> Option<Change> {
         let is_open = self.committer.state().open_runs.iter().any(|run| run.id == self.id);
-        is_open.then(|| Change::EndRun { id: self.id.into() })
+        is_open.then(|| {
+            self.committer.recorder.end(Ending::of(self.first_failure().as_ref()));
+            Change::EndRun { id: self.id.into() }
+        })
     }
 
     /// For a run that was stopped between two passes. If this fails, it shows as interrupted.

@@ -25,7 +25,7 @@ use std::collections::BTreeMap;
 
 use skippr_connector::WriteMode;
 use skippr_error::{Error, ErrorKind, Result};
-use skippr_wal::{Change, State, TableId};
+use skippr_wal::{Change, RunVerb, State, TableId};
 
 use crate::committer::Committer;
 use crate::delivery::flush_for;
@@ -33,6 +33,7 @@ use crate::events::Reporter;
 use crate::options::SyncOptions;
 use crate::pipeline::Pipeline;
 use crate::privacy;
+use crate::recording::record;
 use comparison::{Comparison, Patient};
 pub use report::{Difference, DifferenceKind, NamespaceReport, RepairPlan, VerifyReport};
 use sides::Sides;
@@ -156,10 +157,11 @@ impl Verification<'_> {
                 .fix("stop the sync for the repair; without --repair, verify works meanwhile"));
         }
         self.prepare(&state)?;
-        let committer = Committer::claim(&pipeline.storage, &pipeline.name)?;
-        let repaired = self.repair_with(&committer, confirm);
-        let tidied = committer.tidy().and_then(|()| committer.write_state_copy());
-        repaired.and_then(|report| tidied.map(|()| report))
+        record(RunVerb::Repair, pipeline, self.reporter, |committer, reporter, _| {
+            let repaired = Verification { reporter, ..*self }.repair_with(committer, confirm);
+            let tidied = committer.tidy().and_then(|()| committer.write_state_copy());
+            repaired.and_then(|report| tidied.map(|()| report))
+        })
     }
 
     fn repair_with(

@@ -90,12 +90,14 @@ impl Log {
         }
     }
 
-    /// A copy of the state without the parts that grow with the input.
+    /// A copy of the state without the parts that grow with the input, and without the history.
     fn without_checkpoints(&mut self) -> State {
         let state = &mut self.replayed.state;
         let large =
             (std::mem::take(&mut state.checkpoints), std::mem::take(&mut state.message_ids));
+        let history = std::mem::take(&mut state.history);
         let copy = state.clone();
+        state.history = history;
         (state.checkpoints, state.message_ids) = large;
         copy
     }
@@ -217,7 +219,7 @@ fn still_holds(change: &Change, before: &State, now: &State) -> bool {
             .hash_key
             .as_ref()
             .is_none_or(|key| [before.hash_key(), Some(key)].contains(&now.hash_key())),
-        Change::StartRun(_) | Change::EndRun { .. } => true,
+        Change::StartRun(_) | Change::EndRun { .. } | Change::NoteRun(_) => true,
         Change::Begin { .. } | Change::Claim { .. } | Change::Join { .. } => false,
     }
 }

@@ -1,10 +1,10 @@
 //! What `status` says of a pipeline's runs: how the last one ended, and whether one is running.
 
-use chrono::{DateTime, Utc};
 use serde_json::{Value, json};
 use skippr_engine::UnfinishedRuns;
 use skippr_wal::{OpenRun, State};
 
+use crate::grid::time;
 use crate::terminal::count;
 
 /// An interrupted run comes before any that ended, since another worker's success says nothing of its share.
@@ -59,8 +59,4 @@ fn workers(runs: &[OpenRun]) -> String {
         workers.map(|worker| format!("worker {}/{}", worker.index, worker.count)).collect();
     names.sort();
     if names.is_empty() { String::new() } else { format!(" ({})", names.join(", ")) }
-}
-
-fn time(at: DateTime<Utc>) -> String {
-    at.format("%Y-%m-%d %H:%M:%S UTC").to_string()
 }
