@@ -42,7 +42,19 @@ def test_lake_that_has_lost_a_file_holds_an_unknown_count(project):
     project.load("b.jsonl", ids(2))
     next(project.root.glob("out/p/*.parquet")).unlink()
     (sink,) = status(project)["sinks"]
-    assert (sink["held_rows"], sink["held_rows_unknown"]) == (None, "it has 1 of its 2 files")
+    assert sink["held_rows"] is None
+    assert sink["held_rows_unknown"] == "2 files were written, and it has 1"
+
+
+def test_lake_that_a_copy_of_the_state_has_loaded_holds_an_unknown_count(project):
+    project.configure(sink={})
+    project.load("a.jsonl", ids(1))
+    shutil.copytree(project.root / ".skippr", project.root / "copy")
+    project.write("b.jsonl", ids(2))
+    project.sync(env={"DATA_DIR": "copy"})
+    project.sync("--append-anyway")
+    project.sync()
+    assert counts(status(project)) == (2, None, 0)
 
 
 def test_each_table_is_counted_in_the_sink_unless_that_is_down(project, database):

@@ -76,3 +76,16 @@ def test_another_machine_tells_a_live_worker_from_a_dead_one_by_its_lease(projec
     wait_for(lambda: status(project)["last_run"]["interrupted"])
     running, last = project.run("status").stdout.splitlines()[1:3]
     assert running.endswith("(worker 0/2)") and "interrupted (worker 1/2)" in last
+
+
+@pytest.mark.slow
+def test_stream_whose_sink_is_down_shows_as_failing_until_it_is_back(project):
+    project.configure({}, {}, connector="Stdin", buffer_threshold_seconds=0)
+    (project.root / "out").write_text("a file stands where the folder should")
+    sync = project.start("sync", stdin=subprocess.PIPE, bufsize=0)
+    sync.stdin.write(ids(1).encode())
+    wait_for(lambda: status(project)["health"] == "failing")
+    assert "the rows wait in the WAL" in project.run("runs").stdout
+    (project.root / "out").unlink()
+    wait_for(lambda: status(project)["health"] == "running", seconds=120)
+    assert status(project)["held_rows"] == 1

@@ -1,4 +1,4 @@
-"""The page's server: whom it answers, and with what. tests/slow/test_browser.py looks at the page."""
+"""Whom the page answers, and with what. tests/slow/test_browser.py looks at it in a browser."""
 
 import json
 import socket

@@ -77,6 +77,9 @@ fn held_in_lake(lake: &dyn Lake, History { last, queue, .. }: &History) -> Resul
     if (queue.loading > 0 && removes) || queue.removed_parts().is_some() {
         return Err(under_way());
     }
+    if queue.has_uncounted_loads {
+        return Err(unknown("a copy of this pipeline has written some of its files"));
+    }
     let planned = LoadId { sequence: last.sequence + u64::from(queue.loading > 0), ..last.clone() };
     let files = lake.list(&planned)?;
     if files.iter().any(|file| file.part.0 > last.sequence) {
@@ -84,7 +87,9 @@ fn held_in_lake(lake: &dyn Lake, History { last, queue, .. }: &History) -> Resul
     }
     match queue.sink.files.or((queue.delivered_rows == 0).then_some(0)) {
         Some(written) if written == files.len() as u64 => Ok(queue.delivered_rows),
-        Some(written) => Err(unknown(format!("it has {} of its {written} files", files.len()))),
+        Some(written) => {
+            Err(unknown(format!("{written} files were written, and it has {}", files.len())))
+        }
         None => Err(unknown("its files have not been counted yet; the next sync does that")),
     }
 }

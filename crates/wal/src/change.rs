@@ -389,7 +389,7 @@ impl State {
                     queue.loading == 0 && last > queue.finished_loads,
                     "a load's number went back",
                 )?;
-                queue.finished_loads = last;
+                (queue.finished_loads, queue.has_uncounted_loads) = (last, true);
             }
             Change::Run(run) => self.last_run = Some(run),
             Change::Privacy(news) => self.add_privacy(news),

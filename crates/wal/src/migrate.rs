@@ -18,7 +18,7 @@ impl State {
         for namespace in self.namespaces.values_mut() {
             namespace.schema.number_fields(&Schema::default());
         }
-        self.begin_totals();
+        self.begin_history();
         let posing: Vec<_> =
             self.checkpoints.extract_if(.., |key, _| is_no_checkpoint(key)).collect();
         posing.into_iter().try_for_each(|(key, record)| self.put_old_record(&key, Some(&record)))

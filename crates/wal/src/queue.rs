@@ -141,6 +141,9 @@ pub struct TableQueue {
     /// tells by it whether a sync has outrun it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub last_removal: u64,
+    /// The sink also has loads of a copy of this state, whose rows `delivered_rows` lacks.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub has_uncounted_loads: bool,
 }
 
 impl TableQueue {
@@ -294,7 +297,8 @@ impl TableQueue {
     pub(crate) fn finish_load(&mut self) {
         match &self.segments[0].replaces {
             Some(Replaced::All) => {
-                (self.delivered_rows, self.delivered_inputs) = Default::default()
+                (self.delivered_rows, self.delivered_inputs) = Default::default();
+                self.has_uncounted_loads = false;
             }
             Some(Replaced::Files(_) | Replaced::Moved(_)) => {
                 let rows = self.delivered_inputs.rows_of(REPLACED_INPUT);
@@ -329,6 +333,7 @@ impl TableQueue {
 
     pub(crate) fn forget_delivered(&mut self) {
         (self.delivered_rows, self.sink, self.delivered_inputs) = Default::default();
+        self.has_uncounted_loads = false;
     }
 
     pub(crate) fn replace(

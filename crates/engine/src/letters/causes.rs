@@ -110,7 +110,13 @@ impl LetterCause {
                 ("Correct the transform, then retry.", vec![retry])
             }
             _ => (
-                "Export them, correct each \"record\" in the file, and retry from it.",
+                match &**code {
+                    "type_mismatch" => {
+                        "If the type is wrong, pin another and retry. If the values are, export \
+                         them, correct each \"record\" in the file, and retry from it."
+                    }
+                    _ => "Export them, correct each \"record\" in the file, and retry from it.",
+                },
                 vec![
                     format!("skipprd deadletters export {chosen} > letters.jsonl"),
                     format!("skipprd deadletters retry -p {name} --from letters.jsonl"),

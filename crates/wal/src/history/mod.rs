@@ -87,8 +87,11 @@ impl State {
         Ok(())
     }
 
-    /// A state from before the history counts the rows that it has as loaded.
-    pub(crate) fn begin_totals(&mut self) {
+    /// A state from before the history counts the rows that it has as loaded, and knows its last run.
+    pub(crate) fn begin_history(&mut self) {
+        let success = self.last_run.as_ref().filter(|run| run.error.is_none());
+        self.history.last_success =
+            self.history.last_success.or(success.map(|run| run.finished_at));
         for (name, namespace) in &self.namespaces {
             let queue = &namespace.rows;
             let loaded_rows = queue.delivered_rows + new_rows(queue.sealed_segments());

@@ -91,6 +91,8 @@ function tick() {
 /** Our own messages put commands between backticks. */
 const prose = (text) => text.split("`").map((part, at) => (at % 2 ? h("code", part) : part));
 const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
+/** A message may start with the name of a file or a table, which must keep its spelling. */
+const sentence = (text) => (/^(a|an|another|cannot|invalid|no|not|some|the|there|this) /.test(text) ? capital(text) : text);
 
 /** A heading that ends in # is of a column of numbers, and one that starts with ~ goes on a phone. */
 function table(label, headings, rows) {
@@ -123,7 +125,7 @@ function command(text) {
 }
 
 const notice = (tone, title, { message, fix }) =>
-  h(`div.notice.${tone}`, h("strong", title), message && h("p", prose(message)),
+  h(`div.notice.${tone}`, h("strong", title), message && h("p", prose(sentence(message))),
     fix && h("p.fix", prose(capital(fix))));
 
 const empty = (...content) => h("div.card.empty", content);

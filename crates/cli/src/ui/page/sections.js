@@ -75,7 +75,7 @@ function problemsOf(data) {
   const checks = data.problem ? [] : [...(data.source_problems ?? []), ...(data.sink_problems ?? [])];
   return [
     trouble(data),
-    data.problem && ["bad", isUnreadable ? "The state cannot be read" : "The page cannot set this pipeline up", data.problem],
+    data.problem && ["bad", isUnreadable ? "The state cannot be read" : "Its config cannot be used here", data.problem],
     ...checks.map((check) => [check.severity === "error" ? "bad" : "warn", "A check has found a problem", check]),
   ].filter(Boolean);
 }
@@ -99,7 +99,7 @@ function figures(data) {
     figure("Lag", lagOf(data)),
     figure("Rows loaded", [number(loaded_rows), "over all runs"]),
     figure(sinks.length > 1 ? "Rows in the first sink" : "Rows held", [held_rows == null ? null : number(held_rows), counted]),
-    figure("Undelivered", [number(undelivered_rows), undelivered_rows ? "safe in the WAL" : "no row waits"], undelivered_rows ? "warn" : ""),
+    figure("Undelivered", [number(undelivered_rows), undelivered_rows ? "waiting in the WAL" : "no row waits"], undelivered_rows ? "warn" : ""),
     figure("Dead letters", [number(dead_letters), !dead_letters ? "none to mend" : causes ? `of ${count(causes, "kind")}` : "to mend"], dead_letters ? "warn" : ""),
   ];
 }
@@ -139,7 +139,7 @@ function tables(all, showsAll) {
 const runKey = (run) => `run ${run.number}`;
 
 function runSummary(run) {
-  if (run.error) return run.error;
+  if (run.error) return sentence(run.error);
   if (run.outcome === "interrupted") return "Killed before its end";
   const parts = [
     run.schema_changes > 0 && count(run.schema_changes, "schema change"),
@@ -190,12 +190,14 @@ function runs(shown, total, opened, showsAll) {
 }
 
 function letters(total, causes, problem, isRunning, showsAll) {
-  const example = ({ error, source_uri, line, record }) => h("li",
-    h("p", capital(error), source_uri && h("span.faint", ` · ${source_uri}${line == null ? "" : `, line ${line}`}`)),
-    record != null && h("code.record", record));
+  const example = ({ error, source_uri, line, record }, at, all) => {
+    const place = source_uri && `${source_uri}${line == null ? "" : `:${line}`}`;
+    return [error !== all[at - 1]?.error && h("p.reason", sentence(error)),
+      h("p.record", place && h("span", { title: place }, h("bdi", place)), record != null && h("code", { title: record }, record))];
+  };
   const cause = (one) => h("article.cause",
     h("div", h("h3", h("b", number(one.count)), h("code", one.code), h("span.faint", `in ${one.namespace}`)),
-      h("ul", one.examples.map(example))),
+      one.examples.map(example)),
     h("div.remedy", h("p", prose(one.advice)), one.commands.map(command)));
   const body = !total ? empty(h("p", "There are none. A record that cannot land would be kept here, with its cause."))
     : problem ? notice("warn", `${count(total, "dead letter")} cannot be shown`, problem)
@@ -219,7 +221,7 @@ function schema(names, chosen, fields, changes) {
     h("select", { "data-key": "table", onchange: ({ target }) => choose({ table: target.value }) }, names.map(option)));
   const history = changes.length ? h("ol.history", changes.toReversed().map(entry)) : h("p.footnote", "No change is on record.");
   return [titled("Schema", picker), h("div.pair",
-    fields?.length ? h("div.card", table("Fields", ["Field", "Type", "~Notes"], fields.map(field))) : empty(h("p", fields ? "It has no field yet." : "Reading it…")),
+    fields?.length ? h("div.card", table("Fields", ["Field", "Type", fields.some((one) => one.notes.length) ? "~Notes" : "~"], fields.map(field))) : empty(h("p", fields ? "It has no field yet." : "Reading it…")),
     h("div.card", h("h3.heading", "History"), scroller("History of the schema", history)))];
 }
 
@@ -230,8 +232,8 @@ function preview(name, found, problem) {
     : !found ? empty(h("p", "Reading them…"))
     : !found.rows.length ? empty(h("p", "The table has no rows."))
     : h("div.card.rows", scroller("Rows", h("table",
-      h("thead", h("tr", found.columns.map((column, at) => h(`th.${kind(at)}`, { scope: "col" }, column.name)))),
-      h("tbody", found.rows.map((row) => h("tr", row.map(cell)))))));
+      h("thead", h("tr", found.columns.map((column, at) => h(`th.${kind(at)}`, { scope: "col" }, column.name)), h("td.rest"))),
+      h("tbody", found.rows.map((row) => h("tr", row.map(cell), h("td.rest")))))));
   return [titled("Preview", h("span.faint", `The first rows of ${name}`)), body];
 }
 
