@@ -129,7 +129,7 @@ def test_wide_data_never_widens_the_page_in_either_theme(project, visit, width):
     (tab, _), backgrounds = visit(), set()
     tab.set_viewport_size({"width": width, "height": 800})
     tab.get_by_role("button", name="Details of run 1").click()
-    expect(tab.locator("#preview td").first).to_be_visible()
+    expect(tab.locator("#preview tbody td").first).to_be_visible()
     for theme in ["light", "dark"]:
         tab.emulate_media(color_scheme=theme)
         assert tab.evaluate("document.documentElement.scrollWidth") <= width
