@@ -57,8 +57,8 @@ function renderRuns(own) {
   const shown = "pulse log last_success_at loaded_rows held_rows undelivered_rows dead_letters counted_at sinks";
   paint("figures", figures, { ...pick(own, shown), causes: own.causes?.length });
   const range = Object.hasOwn(RANGES, chosen("range")) ? chosen("range") : fittingRange(own.timeline);
-  // The card's padding and border.
-  const width = document.querySelector("main > header").clientWidth - 34;
+  // Less the card's padding and border. A window may have no width for a moment.
+  const width = Math.max(200, document.querySelector("main > header").clientWidth - 34);
   paint("activity", activity, bucketed(own.timeline, RANGES[range]), range, width);
   paint("tables", tables, own.tables, opened.has("all tables"));
   // The time of a run that goes on is kept current by `tick`, and needs no painting.
