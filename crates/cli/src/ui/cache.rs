@@ -17,7 +17,9 @@ const SHORTEST_REST: Duration = Duration::from_secs(1);
 /// Of an answer that says that something is wrong, and whose subject has not changed.
 const RETRY_AFTER: Duration = Duration::from_secs(60);
 
-pub struct Cache<T>(Arc<(Mutex<HashMap<String, Entry<T>>>, Condvar)>);
+pub struct Cache<T>(Arc<(Entries<T>, Condvar)>);
+
+type Entries<T> = Mutex<HashMap<String, Entry<T>>>;
 
 struct Entry<T> {
     answer: Option<Arc<Answer<T>>>,
