@@ -59,6 +59,22 @@ def test_sink_that_is_down_fails_the_run_after_the_others_have_their_rows(projec
     assert sinks.ids("pg") == sinks.ids("lake") == [1, 2, 3]
 
 
+def test_status_counts_for_each_sink_in_whatever_order_they_are_listed(project, sinks):
+    sinks.use("pg", "lake")
+    project.load("a.jsonl", ids(1))
+
+    def shares():
+        (status,) = json.loads(project.run("status", "--output", "json").stdout)["pipelines"]
+        return [(own["held_rows"], own["undelivered_rows"]) for own in status["sinks"]]
+
+    with sinks.postgres_stopped():
+        project.write("b.jsonl", ids(2, 3))
+        project.sync(code=1)
+        assert shares() == [(None, 2), (3, 0)]
+    sinks.use("lake", "pg")
+    assert shares() == [(1, 2), (3, 0)]
+
+
 def test_wrong_password_stops_only_its_sink_in_a_sync_that_goes_on(project, sinks):
     sinks.use("pg", "lake", sync_frequency_seconds=1)
     project.env["PASSWORD"] = "wrong"

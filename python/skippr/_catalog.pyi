@@ -716,6 +716,8 @@ class DataSourcePostgres(DataSource):
     tables: Tables or views to read whole, such as `sales.orders`, or patterns for tables,
         such as `public.*`.
     exclude_tables: Names or patterns of tables that the patterns in `tables` leave out.
+    qualify_names: `true` names each new table that a pattern finds outside the default
+        schemas `schema.table`, even if it has no namesake. Default: `false`.
     queries: A SELECT for each namespace.
     cursor: A column that grows with each new or changed row, so that a sync reads only
         those.
@@ -751,6 +753,7 @@ class DataSourcePostgres(DataSource):
         sslrootcert: str | PathLike[str] | EnvRef | None = None,
         tables: Sequence[str] | EnvRef | None = None,
         exclude_tables: Sequence[str] | EnvRef | None = None,
+        qualify_names: bool | EnvRef | None = None,
         queries: Mapping[str, str | PathLike[str] | EnvRef] | None = None,
         cursor: str | PathLike[str] | EnvRef | None = None,
         cursors: Mapping[str, str | PathLike[str] | EnvRef] | None = None,
@@ -785,6 +788,8 @@ class DataSourceMssql(DataSource):
     tables: Tables or views to read whole, such as `sales.orders`, or patterns for tables,
         such as `public.*`.
     exclude_tables: Names or patterns of tables that the patterns in `tables` leave out.
+    qualify_names: `true` names each new table that a pattern finds outside the default
+        schemas `schema.table`, even if it has no namesake. Default: `false`.
     queries: A SELECT for each namespace.
     cursor: A column that grows with each new or changed row, so that a sync reads only
         those.
@@ -812,6 +817,7 @@ class DataSourceMssql(DataSource):
         ca_cert: str | PathLike[str] | EnvRef | None = None,
         tables: Sequence[str] | EnvRef | None = None,
         exclude_tables: Sequence[str] | EnvRef | None = None,
+        qualify_names: bool | EnvRef | None = None,
         queries: Mapping[str, str | PathLike[str] | EnvRef] | None = None,
         cursor: str | PathLike[str] | EnvRef | None = None,
         cursors: Mapping[str, str | PathLike[str] | EnvRef] | None = None,
@@ -842,6 +848,8 @@ class DataSourceMysql(DataSource):
     tables: Tables or views to read whole, such as `sales.orders`, or patterns for tables,
         such as `public.*`.
     exclude_tables: Names or patterns of tables that the patterns in `tables` leave out.
+    qualify_names: `true` names each new table that a pattern finds outside the default
+        schemas `schema.table`, even if it has no namesake. Default: `false`.
     queries: A SELECT for each namespace.
     cursor: A column that grows with each new or changed row, so that a sync reads only
         those.
@@ -875,6 +883,7 @@ class DataSourceMysql(DataSource):
         sslrootcert: str | PathLike[str] | EnvRef | None = None,
         tables: Sequence[str] | EnvRef | None = None,
         exclude_tables: Sequence[str] | EnvRef | None = None,
+        qualify_names: bool | EnvRef | None = None,
         queries: Mapping[str, str | PathLike[str] | EnvRef] | None = None,
         cursor: str | PathLike[str] | EnvRef | None = None,
         cursors: Mapping[str, str | PathLike[str] | EnvRef] | None = None,

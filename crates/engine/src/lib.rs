@@ -12,6 +12,7 @@ mod check;
 mod dead_letters;
 mod events;
 mod options;
+mod patience;
 mod storage;
 mod tally;
 
@@ -35,6 +36,9 @@ mod commit;
 mod delivery;
 mod unused_settings;
 
+// What makes a command a run in the history.
+mod recording;
+
 // Corrections to rows that have landed.
 mod exposure;
 mod retype;
@@ -45,6 +49,7 @@ mod reload;
 mod compact;
 mod discover;
 mod doctor;
+mod holdings;
 mod lag;
 mod letters;
 mod metadata;
@@ -62,10 +67,11 @@ pub use delivery::sink_checks;
 pub use discover::discover;
 pub use doctor::doctor;
 pub use events::{Event, LogLag, Metrics, Reporter, SinkSummary, SyncSummary};
+pub use holdings::{held_in_wal, held_rows};
 pub use lag::log_lag;
 pub use letters::{
-    Corrections, LetterChoice, RetryRequest, RetrySummary, count_letters, drop_letters,
-    export_letters, retry_letters,
+    Corrections, LetterCause, LetterChoice, RetryRequest, RetrySummary, count_letters,
+    drop_letters, export_letters, letter_causes, retry_letters,
 };
 pub use metadata::apply;
 pub use one_off::{LoadedTable, OneOffOptions, OneOffSummary, load_once};

@@ -133,7 +133,7 @@ fn prepare_replacement(retyping: &Retyping, sink: &dyn Sink, saved: &Namespace) 
     let (table, rows) = (pipeline.table_of(namespace), saved.rows.rows());
     let is_believed = pipeline.allows_shrink() || pipeline.source.capabilities().is_consistent;
     let too_many = (2 * rows + 1).max(rows + FEW_ROWS + 1);
-    if !is_believed && sink.count_rows(table, too_many)? >= too_many {
+    if !is_believed && sink.count_up_to(table, too_many)? >= too_many {
         return Err(Error::data(format!(
             "the rows of {table} were not replaced, since over half of them would go"
         ))

@@ -5,6 +5,7 @@ use skippr_schema::Schema;
 
 use crate::checkpoint::{CheckpointUpdate, MessageIdsUpdate};
 use crate::delivery::{FormerTypes, Lease, LoadStamp, SinkFacts};
+use crate::history::RunNote;
 use crate::inputs::{FORGOTTEN_INPUT, REPLACED_INPUT, Renames};
 use crate::privacy::Privacy;
 use crate::queue::{QueueId, Removal, Segment, SinkId, TableId, TableQueue};
@@ -209,6 +210,8 @@ pub enum Change {
     EndRun {
         id: String,
     },
+    /// Changes only the history, which takes it together with the rest of its commit.
+    NoteRun(Box<RunNote>),
 }
 
 impl Change {
@@ -408,12 +411,13 @@ impl State {
                     queue.loading == 0 && last > queue.finished_loads,
                     "a load's number went back",
                 )?;
-                queue.finished_loads = last;
+                (queue.finished_loads, queue.has_uncounted_loads) = (last, true);
             }
             Change::Run(run) => self.last_run = Some(run),
             Change::Privacy(news) => self.add_privacy(news),
             Change::StartRun(run) => self.start_run(run),
             Change::EndRun { id } => self.open_runs.retain(|run| run.id != id),
+            Change::NoteRun(_) => {}
         }
         Ok(())
     }

@@ -149,6 +149,9 @@ pub struct TableQueue {
     pub last_removal: u64,
     #[serde(default, skip_serializing_if = "is_default")]
     pub gap: Option<Gap>,
+    /// The sink also has loads of a copy of this state, whose rows `delivered_rows` lacks.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub has_uncounted_loads: bool,
 }
 
 impl TableQueue {
@@ -315,7 +318,8 @@ impl TableQueue {
     pub(crate) fn finish_load(&mut self) {
         match &self.segments[0].replaces {
             Some(Replaced::All) => {
-                (self.delivered_rows, self.delivered_inputs) = Default::default()
+                (self.delivered_rows, self.delivered_inputs) = Default::default();
+                self.has_uncounted_loads = false;
             }
             Some(Replaced::Files(_) | Replaced::Moved(_)) => {
                 let rows = self.delivered_inputs.rows_of(REPLACED_INPUT);
@@ -353,6 +357,7 @@ impl TableQueue {
             self.gap.get_or_insert(Gap::Accepted);
         }
         (self.delivered_rows, self.sink, self.delivered_inputs) = Default::default();
+        self.has_uncounted_loads = false;
     }
 
     pub(crate) fn replace(

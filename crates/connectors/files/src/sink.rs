@@ -194,7 +194,7 @@ impl Sink for FileSink {
         Ok(self.occupants(table)?.has_rows())
     }
 
-    fn count_rows(&self, table: &str, most: u64) -> Result<u64> {
+    fn count_up_to(&self, table: &str, most: u64) -> Result<u64> {
         self.occupants(table)?.count_rows(most, &|path| self.footer(table, path))
     }
 

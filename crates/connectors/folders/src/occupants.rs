@@ -30,7 +30,7 @@ impl Occupants {
         !self.0.is_empty()
     }
 
-    /// See [`Sink::count_rows`](skippr_connector::Sink::count_rows).
+    /// See [`Sink::count_up_to`](skippr_connector::Sink::count_up_to).
     pub fn count_rows(&self, most: u64, footer: &ReadFooter) -> Result<u64> {
         self.parquet_files().try_fold(0, |rows, path| {
             Ok(if rows >= most { rows } else { rows + footer(path)?.rows() })

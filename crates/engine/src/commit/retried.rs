@@ -32,7 +32,7 @@ pub(crate) fn commit_retried(
             (change, _) => change,
         }
     }));
-    let (_, evolved) = commit_with_schemas(schemas, bases, changes, &|_| true, committer)?;
+    let (_, evolved) = commit_with_schemas(schemas, bases, changes, &tally, &|_| true, committer)?;
     report(evolved, &mut tally, pipeline, reporter);
     tally.warnings.into_iter().for_each(|warning| reporter.warn(warning));
     Ok(())

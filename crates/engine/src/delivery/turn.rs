@@ -5,7 +5,9 @@ use std::collections::BTreeMap;
 use skippr_connector::changes::has_change_columns;
 use skippr_connector::{Awaited, Lifetime, Load, Receipt, Refusal, Sink, TextOrder, WriteMode};
 use skippr_error::{Error, ErrorKind, Result};
-use skippr_wal::{Change, LoadStamp, QueueId, Segment, State, TableId, TableQueue, random_id};
+use skippr_wal::{
+    Change, LoadStamp, QueueId, RunCounts, Segment, State, TableId, TableQueue, random_id,
+};
 
 use super::overtake::{can_be_overtaken, overtake};
 use super::quarantine::{defer, quarantine};
@@ -123,8 +125,16 @@ impl Workers<'_> {
         {
             return Ok(Outcome::MovedOn { has_caught_up: false });
         }
+        let started = self.now();
         let receipt =
             self.when_free(|| sink.deliver(&load)).map_err(|error| self.pipeline.redact(error))?;
+        if let Some(name) = job.queue.namespace() {
+            let delivery_ms = (self.now() - started).as_millis() as u64;
+            let repairs =
+                if let Receipt::Taken { lost_nuls, .. } = receipt { lost_nuls } else { 0 };
+            let counts = RunCounts { delivery_ms, repairs, ..Default::default() };
+            self.committer.recorder.count(name, counts);
+        }
         self.act_on_receipt(job, sink, &load, receipt)
     }
 

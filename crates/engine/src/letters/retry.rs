@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, HashSet};
 use serde::Serialize;
 use serde_json::{Value, json};
 use skippr_error::{Error, ErrorKind, Result};
+use skippr_wal::RunVerb;
 
 use super::LetterChoice;
 use super::corrections::Corrections;
@@ -13,11 +14,13 @@ use super::reading::Letters;
 use super::removal::settled_state;
 use super::rereading::{Candidate, Rereader};
 use super::round::Round;
+use crate::committer::Committer;
 use crate::dead_letters::POSSIBLY_SUPERSEDED;
-use crate::delivery::{claim, flush};
+use crate::delivery::flush;
 use crate::events::Reporter;
 use crate::options::SyncOptions;
 use crate::pipeline::Pipeline;
+use crate::recording::record;
 use crate::{privacy, retype};
 
 /// A round's letters are in memory together, and make one commit.
@@ -60,8 +63,19 @@ pub fn retry_letters(
     options: &SyncOptions,
     reporter: &Reporter,
 ) -> Result<RetrySummary> {
-    let committer = claim(pipeline, options, reporter)?;
-    let state = settled_state(pipeline, options, reporter, &committer)?;
+    record(RunVerb::Retry, pipeline, options, reporter, |committer, reporter, _| {
+        retry(pipeline, request, options, reporter, committer)
+    })
+}
+
+fn retry(
+    pipeline: &Pipeline,
+    request: &RetryRequest,
+    options: &SyncOptions,
+    reporter: &Reporter,
+    committer: &Committer,
+) -> Result<RetrySummary> {
+    let state = settled_state(pipeline, options, reporter, committer)?;
     pipeline.recall_first_name(&state);
     pipeline.source.recall(&state.checkpoints)?;
     pipeline.learn_keys()?;
@@ -73,32 +87,25 @@ pub fn retry_letters(
     drop(letters);
     if waiting.is_empty() {
         // An earlier retry may have been killed between its commit and its delivery.
-        flush(pipeline, options, reporter, &committer)?;
+        flush(pipeline, options, reporter, committer)?;
     } else {
-        retype::follow_pins(pipeline, options, reporter, &committer)?;
-        privacy::begin(pipeline, options, &committer)?;
+        retype::follow_pins(pipeline, options, reporter, committer)?;
+        privacy::begin(pipeline, options, committer)?;
     }
     while !waiting.is_empty() {
         if options.stop.is_requested() {
             return Err(Error::new(ErrorKind::Retry, "the retry was stopped before its end")
                 .fix("run it again; the letters that have landed are no longer there"));
         }
-        let state = settled_state(pipeline, options, reporter, &committer)?;
+        let state = settled_state(pipeline, options, reporter, committer)?;
         let letters = Letters::open(pipeline, &state, reporter)?;
         let (candidates, refused_by) = next_round(&letters, &mut waiting, request, options)?;
         drop(letters);
         if candidates.is_empty() {
             break;
         }
-        let round = Round {
-            pipeline,
-            request,
-            options,
-            reporter,
-            committer: &committer,
-            state: &state,
-            refused_by,
-        };
+        let round =
+            Round { pipeline, request, options, reporter, committer, state: &state, refused_by };
         round.run(candidates, &mut summary)?;
     }
     if let Some(count) = summary.remaining_by_code.get(POSSIBLY_SUPERSEDED) {

@@ -25,14 +25,15 @@ use std::collections::BTreeMap;
 
 use skippr_connector::WriteMode;
 use skippr_error::{Error, ErrorKind, Result};
-use skippr_wal::{Change, QueueId, SinkId, State};
+use skippr_wal::{Change, QueueId, RunVerb, SinkId, State};
 
 use crate::committer::Committer;
-use crate::delivery::{claim, flush_for};
+use crate::delivery::flush_for;
 use crate::events::Reporter;
 use crate::options::SyncOptions;
 use crate::pipeline::Pipeline;
 use crate::privacy;
+use crate::recording::record;
 use comparison::{Comparison, Patient};
 pub use report::{Difference, DifferenceKind, NamespaceReport, RepairPlan, VerifyReport};
 use sides::Sides;
@@ -167,10 +168,17 @@ impl Verification<'_> {
                 .fix("stop the sync for the repair; without --repair, verify works meanwhile"));
         }
         self.prepare(&pipeline.with_own_sinks(state)?)?;
-        let committer = claim(pipeline, &self.options.sync, self.reporter)?;
-        let repaired = self.repair_with(&committer, confirm);
-        let tidied = committer.tidy().and_then(|()| committer.write_state_copy());
-        repaired.and_then(|report| tidied.map(|()| report))
+        record(
+            RunVerb::Repair,
+            pipeline,
+            &self.options.sync,
+            self.reporter,
+            |committer, reporter, _| {
+                let repaired = Verification { reporter, ..*self }.repair_with(committer, confirm);
+                let tidied = committer.tidy().and_then(|()| committer.write_state_copy());
+                repaired.and_then(|report| tidied.map(|()| report))
+            },
+        )
     }
 
     fn repair_with(
