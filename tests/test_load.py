@@ -3,6 +3,7 @@
 import gzip
 import io
 import json
+import shutil
 import subprocess
 from datetime import date
 from urllib.parse import quote
@@ -380,6 +381,8 @@ def test_saved_pipeline_goes_on_with_what_is_new(project, dest):
     assert project.sync() == ""
     assert dest.sql("SELECT id FROM log ORDER BY 1") == [(1,), (2,)]
     project.run("verify", "-p", "daily")
+    shutil.rmtree(project.root / ".skippr")
+    assert "discovered: log " in project.run("discover", "-p", "daily").stdout
 
 
 def test_password_is_never_shown(project, database):

@@ -1,5 +1,7 @@
 """Which table a sheet lands in, and what lands as its workbook changes."""
 
+import re
+
 import pytest
 from conftest import zipped
 from workbooks import FIXTURES, numbered, tables, workbook
@@ -33,6 +35,29 @@ def test_tables_are_named_after_the_namespace_of_the_file(project):
     project.write("shop.xlsx", workbook(**{"Open orders": numbered(1), "Staff": STAFF}))
     project.load("z.zip", zipped({"one.xlsx": workbook(numbered(1))}))
     assert counts(project) == {"shop_open_orders": 1, "shop_staff": 1, "one": 1}
+
+
+def test_workbook_whose_route_changes_warns_until_each_of_its_tables_is_reloaded(project):
+    project.configure({"routes": {"ap": "ap_*.xlsx"}})
+    project.load("ap_1.xlsx", workbook(Jan=numbered(1), Feb=numbered(2), Staff=STAFF))
+    project.configure({"routes": {"pay": "ap_*.xlsx"}})
+    for _ in range(2):
+        if advised := re.search(r"--namespace (\w+)", project.sync()):
+            project.run("reload", "--namespace", advised[1], "--yes")
+    assert project.sync() == ""
+    assert {name: rows for name, rows in counts(project).items() if rows} == {
+        "pay": 2,
+        "pay_staff": 1,
+    }
+
+
+def test_sheet_with_only_titles_and_a_merged_header_joins_its_table_once_it_has_rows(project):
+    head = [["Acme payables"], [], ["id", "item", "Amount"], [None, None, "Net", "VAT"]]
+    merged = ["A3:A4", "B3:B4", "C3:D3"]
+    project.write("a.xlsx", workbook([*head, [1, "x", 10, 2]], merged=merged))
+    project.load("b.xlsx", workbook(head, merged=merged))
+    project.load("b.xlsx", workbook([*head, [2, "y", 20, 4]], merged=merged))
+    assert [(row["id"], row["amount_vat"]) for row in project.rows()] == [(1, 2), (2, 4)]
 
 
 def test_sheet_of_notes_does_not_change_the_name_of_the_table(project):

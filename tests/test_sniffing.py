@@ -180,6 +180,20 @@ def test_record_that_only_resembles_a_total_or_a_footer_stays(project, text):
     assert len(project.rows()) == text.count("\n") - 1
 
 
+def test_total_of_a_ledger_that_balances_is_no_record(project):
+    rows = "2026-01-05,a,120.50\n2026-01-05,b,-120.40\n2026-01-06,c,-0.10\n"
+    assert "total row" in project.load("a.csv", f"date,account,amount\n{rows}Total,,0.00\n")
+    assert (len(project.rows()), project.types()["date"]) == (3, "date")
+
+
+@pytest.mark.parametrize("end", ["", "Total,,0.00\n"])
+@pytest.mark.parametrize("title", ["Payables\nPeriod: March\n\n", "Open payables,,\n"])
+def test_report_of_a_day_with_no_records_lands_none(project, title, end):
+    project.write("a.csv", f"{title}id,account,amount\n{end}")
+    project.load("b.csv", f"{title}id,account,amount\n1,a,2.5\n")
+    assert (project.ids(), list(project.types())) == ([1], ["id", "account", "amount"])
+
+
 def test_escapes_are_noticed_past_the_sample(project):
     project.load("a.tsv", "id\tp\tq\n" + "1\ta\tb\n" * 150 + "2\tx\\\\y\t\\N\n")
     assert project.rows()[-1] == {"id": 2, "p": "x\\y"}

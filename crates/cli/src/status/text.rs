@@ -2,6 +2,7 @@
 
 use skippr_engine::{Check, LogLag};
 use skippr_error::Result;
+use skippr_wal::State;
 
 use super::tables::{Share, Table};
 use super::{Status, last_run};
@@ -48,12 +49,12 @@ impl Status {
             line("problem:", message.clone())?;
             fix.iter().try_for_each(|fix| line("fix:", fix.clone()))?;
         }
-        print_tables(&tables)
+        print_tables(&tables, state)
     }
 }
 
 /// With several sinks, a table has a line for each.
-fn print_tables(tables: &[Table]) -> Result<()> {
+fn print_tables(tables: &[Table], state: &State) -> Result<()> {
     let Some(sinks) = tables.first().map(|table| table.shares.len()) else { return Ok(()) };
     let known = |count: Option<u64>| count.map_or("unknown".into(), number);
     let head = ["table", "loaded", "held", "undelivered", "dead letters", "last loaded", "sink"];
@@ -62,7 +63,7 @@ fn print_tables(tables: &[Table]) -> Result<()> {
         for (at, share) in table.shares.iter().enumerate() {
             let once = |text: String| if at == 0 { text } else { String::new() };
             rows.push(vec![
-                once(table.namespace.into()),
+                once(state.table_of(table.namespace).into()),
                 once(number(table.loaded)),
                 known(share.held.clone().ok()),
                 number(share.undelivered),

@@ -83,8 +83,16 @@ fn starts_table(titles: &[Row], first: &Row, below: &[Row], dialect: Dialect) ->
             || (!is_prose && *alike + 1 >= titles.len() && words < 2 && !are_decimals())
     };
     let notes = || if is_sure() { below.len() - without_notes(below).len() } else { 0 };
+    // A report of a day with no records ends in its header, with titles that are set off or padded.
+    let is_empty_report = || {
+        below.is_empty()
+            && first.filled > 2
+            && !first.has_typed_cell()
+            && titles.iter().all(|row| row.filled == 1)
+            && (first.follows_blank || titles[0].width() == first.width())
+    };
     titles.iter().all(is_title)
-        && *alike * 2 > below.len() - notes()
+        && (*alike * 2 > below.len() - notes() || is_empty_report())
         && is_plain()
         && !is_table_too(titles, first)
 }

@@ -26,6 +26,8 @@ type Readings = [f64; 2];
 struct Sums {
     rows: u64,
     columns: Vec<Readings>,
+    /// The sums of the figures without their signs.
+    turnover: Vec<f64>,
 }
 
 /// The sums of a table's rows so far.
@@ -47,6 +49,10 @@ struct Figure {
 }
 
 impl Figure {
+    fn size(&self) -> f64 {
+        self.value.iter().fold(0.0, |most: f64, value| most.max(value.abs()))
+    }
+
     fn of(text: &[u8], scratch: &mut Vec<u8>) -> Option<Self> {
         let mut read = |side| {
             let plain = locale::to_number(text, side, scratch)?;
@@ -174,9 +180,17 @@ impl Totals {
             // A total leaves out what describes a record, or comes after other totals.
             let stands_out = row.filled < self.last_filled || self.has_total;
             let is_expected = || (stands_out && label != Label::Other) || is_closing();
+            let is_plain = label == Label::Plain;
+            // The total of a table with no rows.
+            let has_only_zeros =
+                figures.iter().flatten().map(Figure::size).reduce(f64::max) == Some(0.0);
+            if is_plain && self.all.rows == 0 && has_only_zeros && !has_text && is_closing() {
+                return true;
+            }
             let mut starts = self.groups.iter().map(Some).chain([None]);
-            starts
-                .any(|start| self.compare(&figures, start).is_total(label, has_text, &is_expected))
+            starts.any(|start| {
+                self.compare(&figures, start, is_plain).is_total(label, has_text, &is_expected)
+            })
         });
         self.has_total |= is_total;
         if is_total || figures.iter().all(Option::is_none) {
@@ -189,12 +203,22 @@ impl Totals {
         for (sum, figure) in self.all.columns.iter_mut().zip(&figures) {
             figure.inspect(|figure| *sum = [sum[0] + figure.value[0], sum[1] + figure.value[1]]);
         }
+        self.all.turnover.resize(table.header.len(), 0.0);
+        for (sum, figure) in self.all.turnover.iter_mut().zip(&figures) {
+            figure.inspect(|figure| *sum += figure.size());
+        }
         (self.last_row, self.last_filled) = (figures, row.filled);
         false
     }
 
-    /// With the rows since `start`, or with all.
-    fn compare(&self, figures: &[Option<Figure>], start: Option<&Sums>) -> Match {
+    /// With the rows since `start`, or with all. With `may_balance`, a zero counts as the sum of
+    /// figures that cancel out, as in a ledger.
+    fn compare(
+        &self,
+        figures: &[Option<Figure>],
+        start: Option<&Sums>,
+        may_balance: bool,
+    ) -> Match {
         let rows = self.all.rows - start.map_or(0, |start| start.rows);
         let mut found = Match { rows, has_group: start.is_some(), ..Match::default() };
         for (column, figure) in
@@ -202,17 +226,20 @@ impl Totals {
         {
             let sum_in =
                 |sums: &Sums, side: usize| sums.columns.get(column).map_or(0.0, |sum| sum[side]);
+            let turnover_in = |sums: &Sums| sums.turnover.get(column).copied().unwrap_or(0.0);
+            let turnover = turnover_in(&self.all) - start.map_or(0.0, turnover_in);
             let is_sum = (0..2).any(|side| {
                 let sum = sum_in(&self.all, side) - start.map_or(0.0, |start| sum_in(start, side));
                 let rounding =
                     (figure.unit[side] * (rows + 1) as f64 / 2.0).min(sum.abs() * ROUNDING);
-                (sum - figure.value[side]).abs() <= rounding + sum.abs() * 1e-12
+                (sum - figure.value[side]).abs() <= rounding + sum.abs().max(turnover) * 1e-12
             });
-            // A zero shows nothing, and neither does a year that every row has.
+            // A zero below zeros shows nothing, and neither does a year that every row has.
             let above = self.last_row.get(column).copied().flatten();
             let is_carried = above.is_some_and(|above| above.value[0] == figure.value[0]);
-            let size = figure.value.iter().fold(0.0, |most: f64, value| most.max(value.abs()));
-            if is_sum && size > 0.0 {
+            if is_sum && figure.size() == 0.0 {
+                found.sums += usize::from(may_balance && turnover > 0.0);
+            } else if is_sum {
                 let side = usize::from(figure.value[0].is_nan());
                 let unit = Some(figure.unit[side]).filter(|&unit| unit > 0.0).unwrap_or(1.0);
                 found.digits += (figure.value[side].abs() / unit).log10().floor() + 1.0;

@@ -47,7 +47,7 @@ impl SingleFile<'_> {
                 self.name
             ))
             .cause(format!("the source has several: {}", dataset.namespaces().join(", ")))
-            .fix("name a folder or a database; or choose one, with --sheets or --table"));
+            .fix("name a folder or a database; or choose one, with --sheets or, of a database, --table"));
         };
         let rows = dataset.rows(&TableId::Rows(namespace.into()), reporter)?;
         let Columns { stored, arrow: columns, .. } = Columns::of(rows.schema);

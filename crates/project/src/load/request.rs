@@ -109,6 +109,9 @@ impl Plan {
         plan.name_tables(request)?;
         plan.choose_mode(request)?;
         plan.leave_own_files_out();
+        if request.save.as_ref().is_some_and(|name| *name != plan.table) {
+            plan.spell_out_table();
+        }
         Ok(plan)
     }
 
@@ -254,6 +257,15 @@ impl Plan {
         Err(refusal)
     }
 
+    /// The state keeps the table's name, but a colleague who gets the config has no state. A route
+    /// names it, and not `table`, since a workbook may bring further tables.
+    fn spell_out_table(&mut self) {
+        let keys = &mut self.source.keys;
+        if matches!(self.source.tag, "File" | "S3") && !keys.contains_key("namespace_by") {
+            keys.entry("routes").or_insert(serde_json::json!({&self.table: "*"}));
+        }
+    }
+
     /// A second load of a folder must not read what the first has written into it.
     fn leave_own_files_out(&mut self) {
         let Some(root) = self.source.path.as_ref().filter(|path| !path.is_file()) else { return };
@@ -320,7 +332,7 @@ fn keep_as_text(value: &mut Value, variables: &mut HashMap<String, String>) {
     }
 }
 
-pub(super) fn set(pipeline: &str, keys: &[&str], value: Value) -> Edit {
+fn set(pipeline: &str, keys: &[&str], value: Value) -> Edit {
     Edit::Set(["pipelines", pipeline].iter().chain(keys).map(|&key| key.into()).collect(), value)
 }
 

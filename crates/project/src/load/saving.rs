@@ -6,7 +6,7 @@ use skippr_config::{Config, Edit, Role, merge, save, text_at};
 use skippr_engine::{Pipeline, Rename};
 use skippr_error::{Error, Result};
 
-use super::request::{OPENING_VARIABLE, Plan, set};
+use super::request::{OPENING_VARIABLE, Plan};
 use crate::project::{Overrides, Project};
 use crate::registry::catalog;
 
@@ -15,8 +15,6 @@ pub(super) struct Saving {
     /// As it will be.
     project: Project,
     edits: Vec<Edit>,
-    /// Later input would land in the same table.
-    has_one_table: bool,
 }
 
 impl Saving {
@@ -51,10 +49,7 @@ impl Saving {
             .cause(format!("it is in {}", storage.describe()))
             .fix("choose another name for --save, or delete that state"));
         }
-        let sorts_files =
-            ["namespace_by", "routes"].iter().any(|key| plan.source.keys.contains_key(*key));
-        let has_one_table = !sorts_files && !plan.source.is_database();
-        Ok(Self { name: name.into(), project, edits, has_one_table })
+        Ok(Self { name: name.into(), project, edits })
     }
 
     /// The name under which the sink must know the load.
@@ -65,15 +60,6 @@ impl Saving {
     /// Makes the state of `loaded` that of the new pipeline.
     pub fn finish(&self, loaded: &Pipeline) -> Result<()> {
         let (name, path) = (&*self.name, self.project.config.path());
-        // The state keeps the table's name, but a colleague who gets the config has no state.
-        let namespaces = loaded.storage.state()?.namespaces;
-        // A workbook may gain a sheet of another kind.
-        let has_sheets = namespaces
-            .values()
-            .any(|saved| saved.schema.fields.iter().any(|field| field.name == "sheet"));
-        let names_table = self.has_one_table && !has_sheets && loaded.name != name;
-        let mut edits = self.edits.clone();
-        edits.extend(names_table.then(|| set(name, &["table"], loaded.name.clone().into())));
         Rename {
             old_name: &loaded.name,
             old_label: &loaded.label,
@@ -82,7 +68,7 @@ impl Saving {
             new_name: name,
             new_storage: &self.project.storage(name)?,
         }
-        .run(|| save(path, &catalog(), &edits))
+        .run(|| save(path, &catalog(), &self.edits))
         .map_err(|error| Error {
             what: format!("the rows are loaded, but the pipeline was not saved: {}", error.what),
             ..error

@@ -6,6 +6,7 @@ use skippr_error::{Error, shell_word, some_of};
 use skippr_wal::Checkpoints;
 
 use super::Object;
+use super::archive::SEPARATOR;
 use super::progress::{Progress, with_members};
 use crate::adapters::window::WindowFiller;
 use crate::{ReadContext, ReadMode, WriteMode};
@@ -28,19 +29,33 @@ fn move_of(
     checkpoints: &Checkpoints,
     context: &ReadContext,
 ) -> Option<[String; 2]> {
-    let checkpoint = checkpoints.get(&object.key)?;
-    let may_be_routed = match object.routing {
-        Routing::None => checkpoint.as_json().contains("is_routed"),
-        Routing::Routed => true,
-        Routing::Unmatched | Routing::Ambiguous(..) => false,
-    };
-    let saved: Progress = may_be_routed.then(|| checkpoint.read().ok())??;
-    let [old, new] = [&saved.namespace, &object.namespace]
-        .map(|name| name.as_ref().unwrap_or(&context.default_namespace));
-    // `replace` takes its rows out of the old table by itself.
-    let is_replaced = |name: &&String| context.modes.of(name) == WriteMode::Replace;
-    (saved.has_landed() && old != new && ![old, new].iter().all(is_replaced))
-        .then(|| [old.clone(), new.clone()])
+    let name_of = |name: &Option<String>| name.clone().unwrap_or(context.default_namespace.clone());
+    with_members(&object.key, checkpoints).find_map(|(key, checkpoint)| {
+        let may_be_routed = match object.routing {
+            Routing::None => checkpoint.as_json().contains("is_routed"),
+            Routing::Routed => true,
+            Routing::Unmatched | Routing::Ambiguous(..) => false,
+        };
+        let saved: Progress = may_be_routed.then(|| checkpoint.read().ok())??;
+        // A sheet goes by the route of its workbook. The files of an archive have their own.
+        let was = match &saved.sheet {
+            Some(sheet) if object.sheet.is_none() && !is_in_archive(key, &object.key) => {
+                &sheet.file_namespace
+            }
+            None if *key == object.key => &saved.namespace,
+            _ => return None,
+        };
+        let [was, old, new] = [was, &saved.namespace, &object.namespace].map(name_of);
+        // `replace` takes its rows out of the old table by itself.
+        let is_replaced = |name: &&String| context.modes.of(name) == WriteMode::Replace;
+        (saved.has_landed() && was != new && ![&old, &new].iter().all(is_replaced))
+            .then_some([old, new])
+    })
+}
+
+/// Whether the sheet `key` is of a workbook within the file, and not of the file itself.
+fn is_in_archive(key: &str, file: &str) -> bool {
+    key[file.len()..].matches(SEPARATOR).count() > 1
 }
 
 fn advice_to_move(old: &str, context: &ReadContext) -> String {
