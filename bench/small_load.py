@@ -16,9 +16,12 @@ ROWS = 1000
 PEER = "import duckdb; duckdb.connect('out/db.duckdb').sql(\"CREATE TABLE t AS FROM 'in/*.csv'\")"
 
 
-def seconds(command: list[str], table: str, work: Path) -> float:
+def seconds(command: list[str], table: str, has_file: bool, work: Path) -> float:
     shutil.rmtree(work / "out", ignore_errors=True)
     (work / "out").mkdir()
+    if has_file:
+        with duckdb.connect(work / "out/db.duckdb") as writer:
+            writer.execute("CREATE TABLE other AS FROM range(1000)")
     start = time.perf_counter()
     subprocess.run(command, cwd=work, check=True, capture_output=True)
     elapsed = time.perf_counter() - start
@@ -41,9 +44,10 @@ def main() -> None:
     WRITERS["trips"](work / "in", random.Random(1), ROWS)
     load = [str(args.binary.resolve()), "load", "in", "--table", "t"]
     jobs = {
-        "skipprd, into DuckDB": ([*load, "out/db.duckdb"], "t"),
-        "skipprd, into Parquet": ([*load, "out/t.parquet"], f"'{work}/out/t.parquet'"),
-        "DuckDB from Python": ([sys.executable, "-c", PEER], "t"),
+        "skipprd, into a new DuckDB file": ([*load, "out/db.duckdb"], "t", False),
+        "skipprd, into one with another table": ([*load, "out/db.duckdb"], "t", True),
+        "skipprd, into Parquet": ([*load, "out/t.parquet"], f"'{work}/out/t.parquet'", False),
+        "DuckDB from Python": ([sys.executable, "-c", PEER], "t", False),
     }
     # Taking turns spreads a busy moment of the machine over all.
     turns = [[seconds(*job, work) for job in jobs.values()] for _ in range(args.runs)]

@@ -1,9 +1,11 @@
+import contextlib
 import signal
 import subprocess
 from decimal import Decimal
 
+import duckdb
 import yaml
-from conftest import ids, lines, parquet
+from conftest import ids, lines, parquet, wait_for
 from test_typed import EVERY_TYPE
 
 
@@ -79,6 +81,23 @@ def test_file_is_free_between_loads(project, duck_file):
     sync = project.start("sync", "--log", stderr=subprocess.PIPE)
     assert any(b"delivered load" in line for line in sync.stderr)
     assert (duck_file.rows(), sync.poll()) == ([{"id": 1}], None)
+
+
+def test_load_frees_the_file_while_it_reads_and_sees_what_was_written_meanwhile(project, duck_file):
+    duck_file.sql("CREATE TABLE other (id bigint)")
+    words = ["load", "-", "lake/main.duckdb", "--table", "p"]
+    load = project.start(*words, stdin=subprocess.PIPE, stderr=subprocess.PIPE)
+    # More than a pipe holds, so the load has checked the file by the time that this returns.
+    load.stdin.write(ids(*range(20_000)).encode())
+    load.stdin.flush()
+
+    def has_written():
+        with contextlib.suppress(duckdb.IOException):
+            return duck_file.sql("CREATE TABLE p AS SELECT 7 AS id")
+
+    wait_for(has_written)
+    said = load.communicate(timeout=60)[1]
+    assert (load.returncode, b"has rows" in said, duck_file.rows()) == (1, True, [{"id": 7}])
 
 
 def test_two_pipelines_share_a_file_that_lies_among_their_input(project, duck_file):

@@ -6,6 +6,7 @@ mod enclosure;
 mod nested;
 mod retyping;
 mod session;
+mod spare;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -23,6 +24,7 @@ use skippr_sql::{
 use skippr_wal::{WorkFolder, disk};
 
 use session::DuckDbSession;
+use spare::Spare;
 
 /// A DuckDB file, with a table per namespace. It needs the DuckDB library.
 #[derive(Deserialize, JsonSchema)]
@@ -39,6 +41,7 @@ struct DuckDbFile {
     /// The path as messages and the log spell it.
     name: String,
     schema: String,
+    spare: Spare,
 }
 
 impl Connect<dyn Sink> for SinkConfig {
@@ -50,7 +53,7 @@ impl Connect<dyn Sink> for SinkConfig {
                 .fix("name a file such as lake.duckdb"));
         }
         let name = spell(&resolve(&context.folder, "."), &path);
-        Ok(Arc::new(SqlSink(DuckDbFile { path, name, schema })))
+        Ok(Arc::new(SqlSink(DuckDbFile { path, name, schema, spare: Spare::default() })))
     }
 
     fn outputs(&self) -> Vec<String> {

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use skippr_columnar::parquet::Encodings;
 use skippr_connector::Batches;
 use skippr_decode::read_back;
-use skippr_drivers::{Connection, Failure, literal, quote, start_duckdb};
+use skippr_drivers::{Connection, Failure, literal, quote};
 use skippr_error::{Context, Error, ErrorKind, Result};
 use skippr_schema::{Schema, Type};
 use skippr_sql::{
@@ -37,6 +37,8 @@ pub(crate) struct DuckDbSession {
     duckdb: Connection,
     file: DuckDbFile,
     enclosure: Option<Enclosure>,
+    /// It has left no transaction, setting or temporary table that the next session would meet.
+    has_only_looked: bool,
     /// Fields are dropped in order, so this outlasts the database.
     _turn: MutexGuard<'static, ()>,
 }
@@ -50,10 +52,11 @@ impl DuckDbSession {
                 .cause("this same program has it open, and two DuckDBs on one file would undo each other's changes")
                 .fix("close that connection first; `Session.query` needs none"));
         }
-        let duckdb = start_duckdb(&PathBuf::from(format!("{}.tmp", file.path.display())))?;
+        let spill = PathBuf::from(format!("{}.tmp", file.path.display()));
+        let duckdb = file.spare.take_or_start(&spill)?;
         let (path, mut attached) = (
             literal(&file.path.to_string_lossy()),
-            Self { duckdb, file, enclosure: None, _turn: turn },
+            Self { duckdb, file, enclosure: None, has_only_looked: true, _turn: turn },
         );
         let options = match access {
             Access::Read if !creation::exists(&attached.file.path) => return Ok(attached),
@@ -69,7 +72,9 @@ impl DuckDbSession {
             }
             std::thread::sleep(Duration::from_millis(20));
         }
-        attached.run("USE _skippr_file", &[]).map(|_| attached)
+        attached.run("USE _skippr_file", &[])?;
+        attached.has_only_looked = access == Access::Read;
+        Ok(attached)
     }
 
     /// See [`Warehouse::in_one_transaction`](skippr_sql::Warehouse::in_one_transaction). Returns
@@ -135,6 +140,14 @@ impl DuckDbSession {
     }
 }
 
+impl Drop for DuckDbSession {
+    fn drop(&mut self) {
+        if self.has_only_looked {
+            self.file.spare.keep(self.duckdb.clone());
+        }
+    }
+}
+
 /// As by `duckdb.connect` in a notebook. Waiting would not help, since its holder waits for us.
 fn is_open_in_this_process(path: &Path) -> bool {
     let identity =
@@ -146,6 +159,7 @@ fn is_open_in_this_process(path: &Path) -> bool {
 
 impl Session for DuckDbSession {
     fn run(&mut self, sql: &str, texts: &[&str]) -> Result<Vec<Vec<String>>> {
+        self.has_only_looked &= sql.starts_with("SELECT");
         let rows = match &mut self.enclosure {
             Some(enclosure) => enclosure.run(&mut self.duckdb, sql, texts),
             None => self.duckdb.texts(sql, texts),
@@ -154,6 +168,7 @@ impl Session for DuckDbSession {
     }
 
     fn change(&mut self, sql: &str) -> Result<u64> {
+        self.has_only_looked = false;
         let count = self.duckdb.count(sql).map_err(|failure| self.explain(&failure))?;
         self.enclosure.iter_mut().for_each(|enclosure| enclosure.note(sql, &[]));
         Ok(count)

@@ -49,7 +49,7 @@ fn of_advice(advice: &str) -> Option<String> {
     let clauses = advice.split("; ").flat_map(|clause| {
         [", and run `skipprd", " and run `skipprd"]
             .iter()
-            .fold(Some(clause), |kept, command| kept?.split(command).next())
+            .try_fold(clause, |kept, command| kept.split(command).next())
     });
     let kept: Vec<&str> =
         clauses.filter(|clause| !NEEDS_STATE.iter().any(|mark| clause.contains(mark))).collect();
