@@ -201,6 +201,15 @@ def test_table_with_margins_and_cells_merged_downwards_lands_whole(project):
     assert values(project) == [{"shop": "North", "id": 1}, {"shop": "North", "id": 2}, {"id": 3}]
 
 
+def test_number_merged_downwards_counts_once_unless_it_is_a_label(project):
+    rows = [["Order", "ClientID", "Invoice no.", "Year", "Postage", "Fee", "Last year", "Item"]]
+    rows += [[1001, 7, 55, 2026, 5, 0.5, 80, "pen"], [*[None] * 7, "ink"]]
+    project.load("a.xlsx", workbook(rows, merged=[f"{c}2:{c}3" for c in "ABCDEFG"]))
+    labels = {"order": 1001, "clientid": 7, "invoice_no": 55, "year": 2026}
+    amounts = {"postage": 5, "fee": 0.5, "last_year": 80}
+    assert values(project) == [{**labels, **amounts, "item": "pen"}, {**labels, "item": "ink"}]
+
+
 def test_skip_rows_counts_the_rows_of_the_sheet_and_its_own_sheet_column_stays(project):
     project.configure({"skip_rows": 3})
     project.load("a.xlsx", workbook([[], ["a", "b", "c"], [1, 2, 3], ["id", "Sheet"], [7, "x"]]))

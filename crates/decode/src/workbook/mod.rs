@@ -12,6 +12,7 @@ mod opendocument;
 mod package;
 mod readers;
 mod row;
+mod spans;
 mod values;
 mod writer;
 

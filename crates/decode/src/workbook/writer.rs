@@ -1,6 +1,5 @@
 //! Writes the cells of a sheet as delimited text, in which line 7 is row 7.
 
-use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Write;
 use std::ops::RangeInclusive;
@@ -10,6 +9,7 @@ use calamine::Dimensions;
 
 use super::heading::{Arranged, Heading, Merges};
 use super::row::{MAX_COLUMNS, MAX_ROWS, Row};
+use super::spans::Spans;
 use super::values::{Above, Value};
 use super::{SheetTable, over_limit, too_large};
 use crate::delimited::sheet::FoundTable;
@@ -59,8 +59,7 @@ pub(super) struct SheetWriter<'a> {
     table: Option<FoundTable>,
     has_joined_header: bool,
     lines: u32,
-    /// By column: the text of a cell that is merged downwards, and its last row.
-    carried: BTreeMap<u32, (Vec<u8>, u32)>,
+    spans: Spans,
 }
 
 impl<'a> SheetWriter<'a> {
@@ -77,7 +76,7 @@ impl<'a> SheetWriter<'a> {
             table: None,
             has_joined_header: false,
             lines: 0,
-            carried: BTreeMap::new(),
+            spans: Spans::default(),
         }
     }
 
@@ -149,25 +148,13 @@ impl<'a> SheetWriter<'a> {
         if row.filled() == 1 && row.cells().all(|(column, _)| column < *columns.start()) {
             row.move_to(*columns.start());
         } else {
-            self.carry_down(row);
+            let header = self.table.as_ref().map_or(&[][..], |table| &table.header);
+            self.spans.carry_down(row, &self.merges, header, *columns.start());
         }
         let out = &mut self.spool.buffer;
         out.extend(std::iter::repeat_n(b'\n', (row.number - self.lines) as usize));
         row.write(columns, out);
         self.lines = row.number + 1;
         if out.len() > BUFFER_BYTES { self.spool.flush() } else { Ok(()) }
-    }
-
-    /// A cell that is merged over several rows holds for each of them.
-    fn carry_down(&mut self, row: &mut Row) {
-        if !self.carried.is_empty() {
-            self.carried.retain(|_, (_, last)| row.number <= *last);
-            self.carried.iter().for_each(|(&column, (text, _))| row.fill(column, text));
-        }
-        for merge in self.merges.starting_in(row.number) {
-            if let Some(text) = row.get(merge.start.1).filter(|_| merge.end.0 > row.number) {
-                self.carried.insert(merge.start.1, (text.to_vec(), merge.end.0));
-            }
-        }
     }
 }
