@@ -18,6 +18,7 @@ SHARED_VARIABLES = re.compile(
     "|SKIPPR_(S3_BUCKET|WAL_S3_BUCKET|STORE_.*|RUNTIME_.*|AWS_.*)"
 )
 COUNTS = ("total_rows", "dead_letters", "repairs", "tombstones")
+GRACE_SECONDS = 15
 
 
 def sync(
@@ -48,12 +49,14 @@ def sync(
     attempts = [task.remote(*job, (index, workers)) for index in range(workers)]
     try:
         events = ray.get(attempts)
-    except BaseException as error:
-        for attempt in attempts:
-            ray.cancel(attempt)
-        if isinstance(error, ray.exceptions.RayTaskError):
-            raise error.cause from None
-        raise
+    except ray.exceptions.RayTaskError as error:
+        # Ray can abort this whole program if a task is cancelled just as it starts. Workers mostly
+        # fail alike, so the others get time to start and end by themselves.
+        ray.wait(attempts, num_returns=workers, timeout=GRACE_SECONDS)
+        raise error.cause from None
+    finally:
+        for unfinished in ray.wait(attempts, num_returns=workers, timeout=0)[1]:
+            ray.cancel(unfinished)
     sums = {key: sum(event[key] for event in events) for key in COUNTS}
     return {
         "event": "sync_complete",
