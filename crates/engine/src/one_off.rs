@@ -17,6 +17,7 @@ use crate::options::SyncOptions;
 use crate::pipeline::Pipeline;
 use crate::retype::{Conversion, Retyping};
 use crate::sync::sync;
+use crate::tally::IngestCounts;
 
 /// Beyond the first, which is the load's error.
 const FAILURES_SHOWN: usize = 10;
@@ -193,14 +194,13 @@ fn summarize(
     read: &SyncSummary,
     workers: &Workers,
 ) -> OneOffSummary {
-    let (mut dead_letters, mut repairs) =
-        (read.dead_letters_by_code.clone(), read.repairs_by_kind.clone());
-    let of_sink = workers.delivered().tally.clone();
-    for (totals, more) in
-        [(&mut dead_letters, of_sink.dead_letters), (&mut repairs, of_sink.repairs)]
-    {
-        more.into_iter().for_each(|(kind, count)| *totals.entry(kind).or_default() += count);
-    }
+    let mut tally = workers.delivered().tally.clone();
+    tally.add(IngestCounts {
+        dead_letters: read.dead_letters_by_code.clone(),
+        repairs: read.repairs_by_kind.clone(),
+        ..IngestCounts::default()
+    });
+    let IngestCounts { dead_letters, repairs, .. } = tally;
     let tables = state.namespaces.iter().map(|(name, namespace)| LoadedTable {
         table: pipeline.table_of(name).into(),
         rows: namespace.queues().map(|queue| queue.rows()).max().unwrap_or(0),
