@@ -140,6 +140,23 @@ def test_formula_with_no_result_in_an_ods_file_is_a_dead_letter(project):
     ]
 
 
+@pytest.mark.parametrize("stored", [b"\x03\0\0\0\0\0\xff\xff", bytes(8)], ids=["text", "zero"])
+def test_formula_with_no_result_in_an_xls_file_is_a_dead_letter(project, stored):
+    book, out = xlwt.Workbook(), io.BytesIO()
+    sheets = {"Plain": [[1, 2]], "Sums": [[2, 4], [3, xlwt.Formula("A3*2")], [4, 8]]}
+    for name, rows in sheets.items():
+        sheet = book.add_sheet(name)
+        for number, row in enumerate([["id", "twice"], *rows]):
+            for column, value in enumerate(row):
+                sheet.write(number, column, value)
+    book.save(out)
+    project.load("a.xls", out.getvalue().replace(b"\x03\0\0\0\0\0\xff\xff", stored))
+    assert project.ids() == [1, 2, 4]
+    (letter,) = project.dead_letters()
+    assert letter["failure_code"] == "formula_without_result" and '"twice"' in letter["error"]
+    assert (letter["source_uri"], letter["line"]) == ("in/a.xls!/Sums", 3)
+
+
 def test_results_that_a_library_was_given_land(project):
     project.load("a.xlsx", formulas_by_xlsxwriter(2, 0))
     assert [row["twice"] for row in project.rows()] == [2, 0]

@@ -1,7 +1,7 @@
 //! A first look through the compound file that an xls file is.
 //!
 //! `calamine` gives each cell a copy of its shared string, so a small file could fill the memory.
-//! Those copies are counted first.
+//! Those copies are counted first. Nor does it say which cells are formulas, so those are found here.
 
 use std::fs::File;
 use std::io::{BufReader, Read};
@@ -10,6 +10,7 @@ use super::package::to_io;
 use super::{encrypted, too_large};
 use crate::input::{ReadError, refuse};
 
+const FORMULA: u16 = 0x0006;
 const END: u16 = 0x000A;
 const PASSWORD: u16 = 0x002F;
 const CONTINUATION: u16 = 0x003C;
@@ -18,8 +19,12 @@ const SHARED_STRINGS: u16 = 0x00FC;
 const SHARED_STRING_CELL: u16 = 0x00FD;
 const START: u16 = 0x0809;
 
-/// Fails if the file is encrypted, is no workbook, or has over `most_bytes` in its cells.
-pub(super) fn check(file: &File, most_bytes: u64) -> Result<(), ReadError> {
+/// Excel and LibreOffice save this stream. Libraries, which do not calculate, leave it out.
+const PROPERTIES: &str = "\u{5}SummaryInformation";
+
+/// For each sheet in its order, the places of the formulas that have no result. Fails if the file is
+/// encrypted, is no workbook, or has over `most_bytes` in its cells.
+pub(super) fn survey(file: &File, most_bytes: u64) -> Result<Vec<Vec<(u32, u32)>>, ReadError> {
     let mut compound = cfb::CompoundFile::open(BufReader::new(file)).map_err(to_io)?;
     if compound.exists("EncryptedPackage") {
         return Err(encrypted());
@@ -46,7 +51,7 @@ pub(super) fn check(file: &File, most_bytes: u64) -> Result<(), ReadError> {
         }
     }
     let mut bytes = 0;
-    for (kind, body) in sheets.into_iter().flat_map(|start| records(&stream, start)) {
+    for (kind, body) in sheets.iter().flat_map(|&start| records(&stream, start)) {
         let index = number::<4>(body, 6).filter(|_| kind == SHARED_STRING_CELL);
         // A string that could not be measured may be as long as any.
         let copied = index.map_or(0, |at| lengths.get(at).copied().unwrap_or(u16::MAX.into()));
@@ -55,7 +60,24 @@ pub(super) fn check(file: &File, most_bytes: u64) -> Result<(), ReadError> {
             return Err(too_large(most_bytes));
         }
     }
-    Ok(())
+    let is_calculated = compound.exists(PROPERTIES);
+    let of_sheet = |start| if is_calculated { Vec::new() } else { uncalculated(&stream, start) };
+    Ok(sheets.into_iter().map(of_sheet).collect())
+}
+
+/// The format demands a result, so libraries store empty text or 0. As in an xlsx file, those count
+/// as none until a formula of the sheet has another.
+fn uncalculated(stream: &[u8], start: usize) -> Vec<(u32, u32)> {
+    let place_if_placeholder = |(_, body): (u16, &[u8])| match body.get(6..14)? {
+        [3, .., 0xFF, 0xFF] | [0, 0, 0, 0, 0, 0, 0, 0] => {
+            Some((number::<2>(body, 0)? as u32, number::<2>(body, 2)? as u32))
+        }
+        _ => None,
+    };
+    let formulas = records(stream, start).filter(|(kind, _)| *kind == FORMULA);
+    let mut places: Vec<_> = formulas.map_while(place_if_placeholder).collect();
+    places.sort_unstable();
+    places
 }
 
 fn number<const BYTES: usize>(bytes: &[u8], at: usize) -> Option<usize> {

@@ -1,6 +1,6 @@
 //! Takes the cells of each format from `calamine`.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::fs::File;
 use std::io::{self, BufReader};
 use std::path::Path;
@@ -83,17 +83,20 @@ impl SheetReader<'_> {
     }
 
     fn read_xls(&mut self, file: File) -> Result<(), ReadError> {
-        compound::check(&file, self.most_bytes)?;
+        let uncalculated = compound::survey(&file, self.most_bytes)?;
         let mut options = XlsOptions::default();
         options.max_cells = MAX_HELD_CELLS as usize;
         let mut book = match Xls::new_with_options(BufReader::new(file), options) {
             Err(XlsError::CellLimitExceeded { .. }) => return Err(too_many_cells()),
             book => book.map_err(to_io)?,
         };
+        let names = book.sheets_metadata().iter().map(|sheet| sheet.name.clone());
+        let mut uncalculated: HashMap<_, _> = names.zip(uncalculated).collect();
         self.each_sheet(book.sheets_metadata().to_vec(), |name, spool| {
             let merges = book.merge_cells_by_sheet_name(name).map_err(to_io)?;
             let range = book.worksheet_range(name).map_err(to_io)?;
-            write_all(cells_of(&range), merges, spool)
+            let lacking = uncalculated.remove(name).unwrap_or_default().into_iter();
+            write_all(without_results(cells_of(&range), lacking), merges, spool)
         })
     }
 
@@ -107,7 +110,6 @@ impl SheetReader<'_> {
             let range = book.worksheet_range(name).map_err(to_io)?;
             let lacking =
                 sheet.meanings.iter().filter(|(_, meaning)| **meaning == Meaning::NoResult);
-            let mut lacking = lacking.map(|(&at, _)| (at, Value::NoResult)).peekable();
             let as_meant = |(at, value)| match (value, sheet.meanings.get(&at)) {
                 (Value::Time(days), Some(Meaning::Duration)) => (at, Value::Duration(days)),
                 (Value::Number(number), Some(Meaning::Boolean)) => {
@@ -115,13 +117,8 @@ impl SheetReader<'_> {
                 }
                 (value, _) => (at, value),
             };
-            let mut cells = cells_of(&range).map(as_meant).peekable();
-            let in_order = std::iter::from_fn(|| {
-                let earlier =
-                    lacking.next_if(|one| cells.peek().is_none_or(|other| one.0 < other.0));
-                earlier.or_else(|| cells.next())
-            });
-            write_all(in_order, sheet.merges, spool)
+            let cells = without_results(cells_of(&range).map(as_meant), lacking.map(|(&at, _)| at));
+            write_all(cells, sheet.merges, spool)
         })
     }
 
@@ -181,6 +178,19 @@ fn cells_of(range: &calamine::Range<Data>) -> impl Iterator<Item = ((u32, u32), 
     let (top, left) = range.start().unwrap_or_default();
     range.used_cells().map(move |(row, column, data)| {
         ((top + row as u32, left + column as u32), Value::of_held(data))
+    })
+}
+
+/// Puts a formula with no result at each of `places`, after any cell that it is to overwrite. Both
+/// must be in order.
+fn without_results<'a>(
+    cells: impl Iterator<Item = ((u32, u32), Value<'a>)>,
+    places: impl Iterator<Item = (u32, u32)>,
+) -> impl Iterator<Item = ((u32, u32), Value<'a>)> {
+    let (mut cells, mut places) = (cells.peekable(), places.peekable());
+    std::iter::from_fn(move || {
+        let earlier = places.next_if(|place| cells.peek().is_none_or(|cell| *place < cell.0));
+        earlier.map(|place| (place, Value::NoResult)).or_else(|| cells.next())
     })
 }
 
