@@ -12,7 +12,8 @@ pub(crate) use skippr_connector_aws::StateStores;
 pub(crate) use without_aws::StateStores;
 
 /// Each feature, whether this build has it, and its connectors.
-const FAMILIES: [(&str, bool, &[&str]); 8] = [
+const FAMILIES: [(&str, bool, &[&str]); 10] = [
+    ("api", cfg!(feature = "api"), &["HttpClient"]),
     ("aws", cfg!(feature = "aws"), &["S3", "Sqs", "Sns", "Eventbridge", "Athena", "Glue"]),
     ("duckdb", cfg!(feature = "duckdb"), &["Duckdb"]),
     ("iceberg", cfg!(feature = "iceberg"), &["Iceberg"]),
@@ -21,6 +22,7 @@ const FAMILIES: [(&str, bool, &[&str]); 8] = [
     ("mysql", cfg!(feature = "mysql"), &["Mysql"]),
     ("postgres", cfg!(feature = "postgres"), &["Postgres"]),
     ("snowflake", cfg!(feature = "snowflake"), &["Snowflake"]),
+    ("webhook", cfg!(feature = "webhook"), &["HttpServer"]),
 ];
 
 fn sources() -> Vec<Entry<dyn Source>> {
@@ -43,6 +45,10 @@ fn sources() -> Vec<Entry<dyn Source>> {
         Entry::of::<skippr_connector_mssql::SourceConfig>(Role::DataSource, "Mssql"),
         #[cfg(feature = "mysql")]
         Entry::of::<skippr_connector_mysql::SourceConfig>(Role::DataSource, "Mysql"),
+        #[cfg(feature = "api")]
+        Entry::of::<skippr_connector_api::SourceConfig>(Role::DataSource, "HttpClient"),
+        #[cfg(feature = "webhook")]
+        Entry::of::<skippr_connector_webhook::SourceConfig>(Role::DataSource, "HttpServer"),
     ]
 }
 
