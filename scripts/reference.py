@@ -17,6 +17,8 @@ def without_null(schema: Schema) -> Schema:
 def takes(schema: Schema) -> str:
     if choices := schema.get("enum"):
         return ", ".join(f"`{choice}`" for choice in choices if choice is not None)
+    if "object" in schema["type"] and "array" in schema["type"]:
+        return "text, or any YAML"
     kind = schema["type"] if isinstance(schema["type"], str) else schema["type"][0]
     return "`${NAME}`" if schema.get("writeOnly") else NAMES.get(kind, "map")
 
@@ -30,6 +32,11 @@ def rows(parent: Schema, prefix: str = "") -> Iterator[str]:
         required = " (required)" if key in parent.get("required", []) else ""
         cells = [f"`{prefix}{key}`{required}", takes(schema), schema["description"]]
         yield "| " + " | ".join(" ".join(cell.split()).replace("|", "\\|") for cell in cells) + " |"
+        if isinstance(each := schema.get("additionalProperties"), dict) and "properties" in each:
+            # The keys that an entry shares with its parent have their rows already.
+            shared = parent["properties"]
+            own = {name: it for name, it in each["properties"].items() if name not in shared}
+            yield from rows({"properties": own}, f"{prefix}{key}.NAME.")
 
 
 def section(title: str, schema: Schema, shared: Collection[str] = ()) -> str:

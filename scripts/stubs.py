@@ -36,6 +36,8 @@ def annotation(key: str, field: Schema) -> str:
         return (
             f"Literal[{', '.join(json.dumps(own) for own in choices if own is not None)}] | EnvRef"
         )
+    if "object" in kinds and "array" in kinds:
+        return "str | Mapping[str, object] | Sequence[object] | EnvRef"
     if "object" in kinds:
         each = annotation(key, field["additionalProperties"])
         return f"{each} | Mapping[str, {each}]" if "string" in kinds else f"Mapping[str, {each}]"

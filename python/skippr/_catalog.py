@@ -10,7 +10,8 @@ CLASSES: dict[str, type[Options]] = {}
 
 
 def class_name(key: str) -> str:
-    return "Namespace" if key == "namespaces" else key.title().replace("_", "")
+    singular = key.removesuffix("s") if key in ("namespaces", "resources") else key
+    return singular.title().replace("_", "")
 
 
 def block_of(field: Schema) -> Schema | None:

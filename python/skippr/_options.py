@@ -110,7 +110,7 @@ def _plain(value: object, schema: Schema, owner: str, key: str) -> object:
             return [_plain(item, {}, owner, key) for item in value]
         case int() | float() if not -(2**63) <= value < 2**63:
             return str(value)
-        case str() | int() | float():
+        case str() | int() | float() | None:
             return value
     raise ArgumentError(
         f"{owner}.{key} cannot take a {type(value).__name__}", fix="pass text or a number"

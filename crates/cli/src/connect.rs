@@ -73,7 +73,7 @@ pub fn flags(fields: &[FieldSpec], prefix: &str) -> Vec<Arg> {
         let flag = Arg::new(&id).long(&id).help(format!("{}{required}", field.doc));
         vec![match &field.kind {
             ValueKind::Object(fields) => return flags(fields, &format!("{id}-")),
-            ValueKind::Text | ValueKind::Literal => flag.value_name("TEXT"),
+            ValueKind::Text | ValueKind::Literal | ValueKind::AnyJson => flag.value_name("TEXT"),
             ValueKind::Secret => flag.value_name("'${NAME}'").allow_hyphen_values(true),
             ValueKind::Integer { .. } => flag.value_name("N"),
             ValueKind::Boolean => {
@@ -85,6 +85,9 @@ pub fn flags(fields: &[FieldSpec], prefix: &str) -> Vec<Arg> {
                 .value_parser(PossibleValuesParser::new(choices)),
             ValueKind::List(_) => flag.value_name("A,B").action(ArgAction::Append),
             ValueKind::LiteralOrMap => flag.value_name("[KEY=]VALUE").action(ArgAction::Append),
+            ValueKind::Map(each) if !each.fields().is_empty() => {
+                flag.value_name("NAME.KEY=VALUE").action(ArgAction::Append)
+            }
             ValueKind::Map(_) => flag.value_name("KEY=VALUE").action(ArgAction::Append),
         }]
     };
@@ -101,7 +104,9 @@ pub fn values(fields: &[FieldSpec], prefix: &str, matches: &ArgMatches) -> Map<S
         let given: Vec<&str> = matches.get_many::<String>(&id)?.map(String::as_str).collect();
         Some(match &field.kind {
             ValueKind::Map(_) => {
-                given.iter().map(|pair| pair.split_once('=').unwrap_or((pair, ""))).collect()
+                let mut map = Value::Null;
+                given.iter().for_each(|pair| set_nested(&mut map, &field.kind, pair));
+                map
             }
             ValueKind::LiteralOrMap if given.iter().any(|value| value.contains('=')) => {
                 given.iter().map(|pair| pair.split_once('=').unwrap_or(("*", pair))).collect()
@@ -110,6 +115,21 @@ pub fn values(fields: &[FieldSpec], prefix: &str, matches: &ArgMatches) -> Map<S
         })
     };
     fields.iter().filter_map(|field| Some((field.name.clone(), value(field)?))).collect()
+}
+
+/// Puts in a `KEY=VALUE`, where dots in the key lead into the blocks that `kind` has.
+fn set_nested(map: &mut Value, kind: &ValueKind, pair: &str) {
+    let (key, value) = pair.split_once('=').unwrap_or((pair, ""));
+    let (first, rest) = key.split_once('.').unwrap_or((key, ""));
+    match kind.member(first) {
+        Some(block @ (ValueKind::Object(_) | ValueKind::Map(_))) if !rest.is_empty() => {
+            set_nested(&mut map[first], block, &pair[first.len() + 1..]);
+        }
+        Some(ValueKind::Object(_) | ValueKind::Map(_)) if value.is_empty() => {
+            map[key] = Map::new().into();
+        }
+        _ => map[key] = value.into(),
+    }
 }
 
 struct Connection {

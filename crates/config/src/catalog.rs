@@ -66,6 +66,19 @@ impl JsonSchema for LiteralOrMap {
     }
 }
 
+/// Stands in a schema for text, or for maps and lists of any shape.
+pub struct AnyJson;
+
+impl JsonSchema for AnyJson {
+    fn schema_name() -> Cow<'static, str> {
+        "AnyJson".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({"type": ["string", "object", "array"]})
+    }
+}
+
 /// What a connector's entry does for a pipeline.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -104,6 +117,8 @@ pub enum ValueKind {
     Literal,
     /// One literal, or a map of them.
     LiteralOrMap,
+    /// Literals, nulls, lists and maps, in any arrangement.
+    AnyJson,
     Secret,
     Boolean,
     Integer {
@@ -149,6 +164,7 @@ impl ValueKind {
                 ValueKind::Map(Box::new(ValueKind::of(&schema["additionalProperties"])))
             }
             Some("object") => ValueKind::Object(fields_of(schema)),
+            _ if schema["type"][1] == "object" => ValueKind::AnyJson,
             _ if schema["type"][3] == "object" => ValueKind::LiteralOrMap,
             _ if schema["type"][1] == "number" => ValueKind::Literal,
             _ if schema["writeOnly"] == true => ValueKind::Secret,
@@ -161,12 +177,13 @@ impl ValueKind {
         match self {
             ValueKind::Map(value) => Some(value),
             ValueKind::LiteralOrMap => Some(&ValueKind::Literal),
+            ValueKind::AnyJson => Some(self),
             _ => self.fields().iter().find(|field| field.name == key).map(|field| &field.kind),
         }
     }
 
     pub(crate) fn takes_literal(&self) -> bool {
-        matches!(self, ValueKind::Literal | ValueKind::LiteralOrMap)
+        matches!(self, ValueKind::Literal | ValueKind::LiteralOrMap | ValueKind::AnyJson)
     }
 
     pub fn fields(&self) -> &[FieldSpec] {

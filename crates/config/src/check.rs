@@ -8,7 +8,7 @@ use skippr_error::{Error, Result, suggest};
 use crate::catalog::{LeftOut, ValueKind};
 use crate::env::Env;
 use crate::template::{self, Part};
-use crate::yaml::{Entry, Node};
+use crate::yaml::Node;
 
 pub(crate) struct Checker<'a> {
     pub file: &'a str,
@@ -35,7 +35,15 @@ impl Checker<'_> {
     pub fn value(&self, node: &Node, kind: &ValueKind, place: Place) -> Result<Value> {
         match (node, kind) {
             (Node::Map(_) | Node::Null, ValueKind::Object(_) | ValueKind::Map(_))
-            | (Node::Map(_), ValueKind::LiteralOrMap) => self.map(node, kind, place),
+            | (Node::Map(_), ValueKind::LiteralOrMap | ValueKind::AnyJson) => {
+                self.map(node, kind, place)
+            }
+            (Node::Null, ValueKind::AnyJson) => Ok(Value::Null),
+            (Node::Literal(value), ValueKind::AnyJson) => Ok(value.clone()),
+            (Node::Literal(value), _) => self.scalar(&value.to_string(), kind, place),
+            (Node::List(items), ValueKind::AnyJson) => {
+                items.iter().map(|item| self.value(item, kind, place)).collect()
+            }
             (Node::List(items), ValueKind::List(kind)) => {
                 items.iter().map(|item| self.value(item, kind, place)).collect()
             }
@@ -76,7 +84,7 @@ impl Checker<'_> {
             if !is_unset || matches!(member, ValueKind::Object(_)) {
                 let path = format!("{}.{}", place.path, entry.key);
                 let place = Place { path: path.trim_start_matches('.'), line: entry.line };
-                let literal = literal(entry).filter(|_| member.takes_literal());
+                let literal = entry.literal().filter(|_| member.takes_literal());
                 let value = literal.map_or_else(|| self.value(&entry.value, member, place), Ok)?;
                 values.insert(entry.key.clone(), value);
             }
@@ -108,9 +116,11 @@ impl Checker<'_> {
             None => text.into(),
         };
         let value = match kind {
-            ValueKind::Text | ValueKind::Literal | ValueKind::LiteralOrMap | ValueKind::Secret => {
-                Some(text.into())
-            }
+            ValueKind::Text
+            | ValueKind::Literal
+            | ValueKind::LiteralOrMap
+            | ValueKind::AnyJson
+            | ValueKind::Secret => Some(text.into()),
             ValueKind::Boolean => match &*text.to_lowercase() {
                 "true" | "yes" | "on" => Some(true.into()),
                 "false" | "no" | "off" => Some(false.into()),
@@ -156,7 +166,7 @@ impl Checker<'_> {
 
     fn mismatch(&self, kind: &ValueKind, place: Place) -> Error {
         let fix = match kind {
-            ValueKind::Text | ValueKind::Secret => {
+            ValueKind::Text | ValueKind::AnyJson | ValueKind::Secret => {
                 "write one piece of text, in quotes if need be".into()
             }
             ValueKind::Literal => "write text, a number, true or false".into(),
@@ -180,14 +190,6 @@ impl Checker<'_> {
         let subject = if place.path.is_empty() { "the file" } else { place.path };
         self.error(place.line, format!("{subject} has a value that it cannot take")).fix(fix)
     }
-}
-
-/// A number or a boolean that prints back as it was typed. So `1.10` and `007` stay text.
-fn literal(entry: &Entry) -> Option<Value> {
-    let Node::Scalar(text) = &entry.value else { return None };
-    let value: Value = serde_json::from_str(text).ok().filter(|_| entry.is_plain)?;
-    let printed = value.to_string();
-    ((value.is_number() || value.is_boolean()) && printed == *text).then_some(value)
 }
 
 /// Splits at commas, but not inside the braces of a pattern such as `*.{csv,tsv}`.

@@ -194,7 +194,13 @@ fn node_of(value: &Value) -> Node {
     match value {
         Value::Null => Node::Null,
         Value::String(text) => Node::Scalar(text.clone()),
-        Value::Array(items) => Node::List(items.iter().map(node_of).collect()),
+        Value::Array(items) => {
+            let item = |item: &Value| match item {
+                Value::Bool(_) | Value::Number(_) => Node::Literal(item.clone()),
+                _ => node_of(item),
+            };
+            Node::List(items.iter().map(item).collect())
+        }
         Value::Object(map) => {
             let entry = |(key, member): (&String, &Value)| Entry {
                 is_plain: !member.is_string(),

@@ -148,9 +148,15 @@ fn render(entry: &Entry, parent: &ValueKind, column: usize) -> Vec<String> {
             lines[0] += &format!(" {text}");
         }
         Node::Scalar(text) => lines[0] += &format!(" {}", quote(text)),
+        Node::Literal(value) => lines[0] += &format!(" {value}"),
         Node::List(items) if items.is_empty() => lines[0] += " []",
+        // JSON is YAML too, and keeps the type of each item.
+        Node::List(_) if *kind == ValueKind::AnyJson => {
+            lines[0] += &format!(" {}", entry.value.to_json());
+        }
         Node::List(items) => lines.extend(items.iter().map(|item| match item {
             Node::Scalar(text) => format!("{:column$}  - {}", "", quote(text)),
+            Node::Literal(value) => format!("{:column$}  - {value}", ""),
             _ => format!("{:column$}  -", ""),
         })),
         Node::Map(entries) if entries.is_empty() => lines[0] += " {}",

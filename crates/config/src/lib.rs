@@ -14,7 +14,7 @@ mod wiring;
 mod yaml;
 
 pub use catalog::{
-    Catalog, ConnectorSpec, FieldSpec, Literal, LiteralOrMap, Role, Secret, ValueKind,
+    AnyJson, Catalog, ConnectorSpec, FieldSpec, Literal, LiteralOrMap, Role, Secret, ValueKind,
 };
 pub use connect::{Edit, merge, save, text_at};
 pub use duration::duration;

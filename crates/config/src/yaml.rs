@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use saphyr_parser::{Event, Parser, ScalarStyle, ScanError, Span, StrInput};
+use serde_json::Value;
 
 /// Aliases can multiply a small file into a huge tree.
 const MAX_NODES: usize = 1_000_000;
@@ -13,6 +14,8 @@ pub(crate) enum Node {
     Null,
     /// Types come from the catalog, so `no` and `1.10` stay as they were typed.
     Scalar(String),
+    /// An item of a list that is a number or a boolean, and has no quotes.
+    Literal(Value),
     List(Vec<Node>),
     Map(Vec<Entry>),
 }
@@ -39,9 +42,34 @@ impl Entry {
     pub fn new(key: &str, value: Node) -> Self {
         Self { key: key.into(), value, line: 0, column: 0, is_plain: false }
     }
+
+    /// Its value, if that is a number or a boolean and has no quotes.
+    pub fn literal(&self) -> Option<Value> {
+        literal(self.value.text().filter(|_| self.is_plain)?)
+    }
+}
+
+/// A number or a boolean that prints back as it was typed. So `1.10` and `007` stay text.
+fn literal(text: &str) -> Option<Value> {
+    let value: Value = serde_json::from_str(text).ok()?;
+    let printed = value.to_string();
+    ((value.is_number() || value.is_boolean()) && printed == text).then_some(value)
 }
 
 impl Node {
+    pub fn to_json(&self) -> Value {
+        let member = |entry: &Entry| {
+            (entry.key.clone(), entry.literal().unwrap_or_else(|| entry.value.to_json()))
+        };
+        match self {
+            Node::Null => Value::Null,
+            Node::Scalar(text) => text.as_str().into(),
+            Node::Literal(value) => value.clone(),
+            Node::List(items) => items.iter().map(Node::to_json).collect(),
+            Node::Map(entries) => entries.iter().map(member).collect(),
+        }
+    }
+
     pub fn text(&self) -> Option<&str> {
         if let Node::Scalar(text) = self { Some(text) } else { None }
     }
@@ -158,7 +186,12 @@ impl<'a> Tree<'a> {
         loop {
             match self.next()? {
                 (Event::SequenceEnd, _) => return Ok(Node::List(items)),
-                (event, span) => items.push(self.node(event, span, depth + 1)?),
+                (event, span) => {
+                    let is_plain = matches!(event, Event::Scalar(_, ScalarStyle::Plain, ..));
+                    let item = self.node(event, span, depth + 1)?;
+                    let literal = item.text().filter(|_| is_plain).and_then(literal);
+                    items.push(literal.map_or(item, Node::Literal));
+                }
             }
         }
     }

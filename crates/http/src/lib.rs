@@ -7,11 +7,10 @@ use std::time::Duration;
 
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
-use ureq::Agent;
 pub use ureq::Error;
-use ureq::http::Response;
-pub use ureq::http::{Request, Uri};
+pub use ureq::http::{HeaderMap, HeaderName, HeaderValue, Request, Response, StatusCode, Uri};
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
+use ureq::{Agent, Body};
 
 pub type Reply = Response<Vec<u8>>;
 
@@ -33,6 +32,23 @@ impl Client {
 
     /// `silence` is how long the server may say nothing. Any status is a reply.
     pub fn exchange(&self, request: Request<&[u8]>, silence: Duration) -> Result<Reply, Error> {
+        let (head, body) = self.send(request, silence)?.into_parts();
+        let mut bytes =
+            Vec::with_capacity(body.content_length().unwrap_or(0).min(16 << 20) as usize);
+        body.into_reader().read_to_end(&mut bytes)?;
+        Ok(Response::from_parts(head, bytes))
+    }
+
+    /// As [`Client::exchange`], for a body that may be too large for memory.
+    pub fn stream(
+        &self,
+        request: Request<&[u8]>,
+        silence: Duration,
+    ) -> Result<Response<impl Read + use<>>, Error> {
+        Ok(self.send(request, silence)?.map(Body::into_reader))
+    }
+
+    fn send(&self, request: Request<&[u8]>, silence: Duration) -> Result<Response<Body>, Error> {
         // Reading the authorities takes longer than a small sync does.
         let agent = match request.uri().scheme_str() {
             Some("http") => self.plain.get_or_init(|| agent(TlsConfig::default())),
@@ -50,15 +66,10 @@ impl Client {
             .timeout_per_read(Some(silence))
             .timeout_per_write(Some(silence))
             .build();
-        let (head, body) = match request.body().is_empty() && request.method().is_safe() {
-            true => agent.run(request.map(drop))?,
-            false => agent.run(request)?,
+        match request.body().is_empty() && request.method().is_safe() {
+            true => agent.run(request.map(drop)),
+            false => agent.run(request),
         }
-        .into_parts();
-        let mut bytes =
-            Vec::with_capacity(body.content_length().unwrap_or(0).min(16 << 20) as usize);
-        body.into_reader().read_to_end(&mut bytes)?;
-        Ok(Response::from_parts(head, bytes))
     }
 }
 

@@ -1,4 +1,4 @@
-//! The adapter for typed rows that have no position between them, such as the result of a query.
+//! The adapter for rows that have no position between them, such as the result of a query.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -37,6 +37,8 @@ pub type ScanCallback<'a> = dyn FnMut(ScanOutput) -> Result<()> + 'a;
 pub enum ScanOutput {
     Batch(RecordBatch),
     Records(Records),
+    /// Records as text. It says itself on which line it starts.
+    Text(Chunk),
     Changes(ChangeBatch),
     Warning(String),
     /// Moves a checkpoint other than the scan's own, or shows that one has not moved. It is part
@@ -174,6 +176,7 @@ fn read(
             ScanOutput::Records(records) => {
                 (records.count(), Ok(pieces_of(vec![records.into_chunk(rows)])))
             }
+            ScanOutput::Text(chunk) => (0, Ok(pieces_of(vec![chunk]))),
             ScanOutput::Changes(batch) => {
                 (batch.changes.len() as u64, Piece::of_changes(&input, &batch, rows))
             }

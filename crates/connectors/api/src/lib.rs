@@ -1,18 +1,35 @@
-//! The HttpClient source, which reads HTTP APIs and files at URLs.
+//! The `HttpClient` source, which reads HTTP APIs and files at URLs.
+//!
+//! A *resource* is one endpoint, and feeds one namespace. A *listing* is all pages of one of its
+//! URLs: a resource has one, or one for each record of its parent. A *pass* is one walk through a
+//! listing's pages. A resource that serves a file goes to the adapter for objects instead.
 
-use std::sync::Arc;
+mod auth;
+mod client;
+mod config;
+mod cursor;
+mod envelope;
+mod fetcher;
+mod files;
+mod job;
+mod json;
+mod ledger;
+mod listing;
+mod oauth;
+mod page;
+mod paging;
+mod parents;
+mod pass;
+mod progress;
+mod reader;
+mod reply;
+mod resource;
+mod scan;
+mod secrets;
+mod signs;
+mod source;
+mod template;
+mod throttle;
 
-use schemars::JsonSchema;
-use serde::Deserialize;
-use skippr_connector::{Connect, ConnectorContext, Source};
-use skippr_error::{Error, Result};
-
-/// Not built yet.
-#[derive(Deserialize, JsonSchema)]
-pub struct SourceConfig {}
-
-impl Connect<dyn Source> for SourceConfig {
-    fn connect(self, place: &str, _: &ConnectorContext) -> Result<Arc<dyn Source>> {
-        Err(Error::config(format!("{place}: HttpClient is not built yet")))
-    }
-}
+pub use config::SourceConfig;
+pub use secrets::is_secret_name;

@@ -237,6 +237,11 @@ impl RecordHasher {
         Self { limits, records_field: last_step.map(normalize) }
     }
 
+    /// Whether the pipeline has a `record_field_path`.
+    pub fn has_records_field(&self) -> bool {
+        self.records_field.is_some()
+    }
+
     fn records<'a>(&'a self, chunk: &'a Chunk, from: Boundary) -> Hashed<'a> {
         let (text, mut scratch) = (&chunk.text[..], Vec::new());
         let hashed = move |span: Range<usize>| {

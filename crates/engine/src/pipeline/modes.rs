@@ -102,7 +102,7 @@ fn check_deletes(
         };
         if !source.is_consistent && !source.has_changes {
             Err(refusal(value, "needs a database as the source")
-                .cause("a file or a message does not show which rows have gone")
+                .cause("a file, a message or an API does not show which rows have gone")
                 .fix("take it out; if the input always has all rows, use write_mode: replace"))
         } else if is_merged {
             Ok(())

@@ -141,7 +141,7 @@ impl<'a> Comparison<'a> {
         // With no log of changes, a row that came and went meanwhile shows only in another reading.
         let has_failed = |index: &usize| verdicts[*index].report.failures() > 0;
         let suspects: Vec<usize> = (0..verdicts.len()).filter(has_failed).collect();
-        if source.declares_tables && !source.has_changes && !suspects.is_empty() {
+        if !source.has_named_inputs && !source.has_changes && !suspects.is_empty() {
             let failures = self.read_again(&suspects)?.failures;
             let again: Vec<&Subject> =
                 suspects.iter().map(|&index| &self.subjects[index]).collect();

@@ -117,7 +117,7 @@ fn advise(verdict: &mut Verdict, Subject { table, .. }: &Subject, pipeline: &Pip
             ),
             false => format!("`{reload}`"),
         };
-    if is_read_whole(pipeline, table.name) && pipeline.source.capabilities().declares_tables {
+    if is_read_whole(pipeline, table.name) && !pipeline.source.capabilities().has_named_inputs {
         let note =
             "a sync reads all of this table, so changes since the last one count as differences";
         report.notes.push(note.into());

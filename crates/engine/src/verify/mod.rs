@@ -57,12 +57,12 @@ pub fn verify(
     confirm: &dyn Fn(&RepairPlan) -> Result<bool>,
 ) -> Result<VerifyReport> {
     let source = pipeline.source.capabilities();
-    if !source.can_reread || !(source.has_named_inputs || source.declares_tables) {
+    if !pipeline.can_reload() || (source.has_changes && !source.declares_tables) {
         return Err(Error::config(format!(
             "the source of \"{}\" cannot be read again",
             pipeline.name
         ))
-        .cause("only files, buckets and database tables can be compared with a sink")
+        .cause("only files, buckets, APIs and database tables can be compared with a sink")
         .fix("`skipprd status` says whether the sink has lost any load"));
     }
     let mut all = VerifyReport { ok: true, ..VerifyReport::default() };

@@ -90,6 +90,11 @@ pub fn may_have_made(source: &dyn ObjectSource, checkpoints: &Checkpoints) -> Re
     Ok(source.list()?.objects.iter().any(|object| checkpoints.contains_key(&object.key)))
 }
 
+/// The version in which the object of this key was last read to its end.
+pub fn landed_version(key: &str, checkpoints: &Checkpoints) -> Option<String> {
+    checkpoints.get(key)?.read::<progress::Progress>().ok()?.version
+}
+
 pub fn reader(
     source: Arc<dyn ObjectSource>,
     context: &ReadContext,

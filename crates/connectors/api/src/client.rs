@@ -1,0 +1,360 @@
+//! Sends a request until it has an answer: with credentials, retries and redirects.
+
+use std::borrow::Cow;
+use std::io;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use skippr_connector::{Backoff, Stop};
+use skippr_decode::Unpacker;
+use skippr_error::{Error, ErrorKind, Result};
+use skippr_http::StatusCode;
+use url::{Host, Origin, Url};
+
+use crate::auth::Auth;
+use crate::reply::{Body, Reply};
+use crate::secrets::Secrets;
+use crate::throttle::{Throttle, requested_pause};
+
+const MAX_REDIRECTS: usize = 10;
+/// How often one request may be told to slow down.
+const MAX_THROTTLINGS: u32 = 20;
+/// A server that has never answered is more likely a wrong address than an outage.
+const RETRIES_AT_FIRST: u32 = 2;
+
+/// Not `Debug`: it may hold secrets.
+#[derive(Clone)]
+pub(crate) struct Request {
+    pub url: Url,
+    pub headers: Vec<(String, String)>,
+    /// The parameters of the config that are credentials. A next URL may leave them out.
+    pub secret_params: Vec<(String, String)>,
+    /// With one, it is a POST.
+    pub body: Option<Vec<u8>>,
+    /// The version that has landed, which the server need not send again.
+    pub etag: Option<String>,
+    /// A failure is an answer too, as when it asks for a page that may not exist.
+    pub is_probe: bool,
+}
+
+impl Request {
+    pub fn get(url: Url) -> Self {
+        Self {
+            url,
+            headers: Vec::new(),
+            secret_params: Vec::new(),
+            body: None,
+            etag: None,
+            is_probe: false,
+        }
+    }
+}
+
+/// What lasts from one scan to the next.
+pub(crate) struct Client {
+    pub http: skippr_http::Client,
+    /// The only one that gets credentials, and the config's headers and bodies.
+    pub origin: Origin,
+    pub auth: Auth,
+    pub secrets: Secrets,
+    pub throttle: Throttle,
+    pub retries: u32,
+    pub silence: Duration,
+    pub has_had_reply: AtomicBool,
+}
+
+/// The client within one scan.
+pub(crate) struct Session {
+    pub client: Arc<Client>,
+    pub stop: Stop,
+    pub unpacker: Unpacker,
+    /// Only the start of a large body is read.
+    pub is_peek: bool,
+    warnings: Mutex<Vec<String>>,
+}
+
+impl Session {
+    pub fn new(client: Arc<Client>, stop: Stop, unpacker: Unpacker) -> Self {
+        Self { client, stop, unpacker, is_peek: false, warnings: Mutex::default() }
+    }
+
+    pub fn warn(&self, warning: String) {
+        let mut warnings = self.warnings.lock().unwrap_or_else(PoisonError::into_inner);
+        if !warnings.contains(&warning) {
+            warnings.push(warning);
+        }
+    }
+
+    pub fn take_warnings(&self) -> Vec<String> {
+        std::mem::take(&mut self.warnings.lock().unwrap_or_else(PoisonError::into_inner))
+    }
+
+    /// The last reply, whatever its status, once redirects and retries are used up.
+    pub fn send(&self, request: &Request) -> Result<Reply> {
+        let mut request = Cow::Borrowed(request);
+        for _ in 0..=MAX_REDIRECTS {
+            let reply = self.send_authorized(&request)?;
+            let location =
+                reply.header("location").filter(|_| matches!(reply.status, 301..=303 | 307 | 308));
+            let Some(location) = location else { return Ok(reply) };
+            let url = self.onward(&request.url, location)?;
+            let body = request.body.clone().filter(|_| reply.status != 303);
+            request = Cow::Owned(Request { url, body, ..request.into_owned() });
+        }
+        Err(Error::config(format!("it redirects over {MAX_REDIRECTS} times"))
+            .fix("check the URL, and whether it wants a login"))
+    }
+
+    /// Where a server's reference to another URL leads, if it may be followed.
+    pub fn onward(&self, from: &Url, reference: &str) -> Result<Url> {
+        let url =
+            from.join(reference.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+        let mut url = url
+            .ok_or_else(|| Error::data("it names a URL that is not valid").fix("check `paging`"))?;
+        let _ = (url.set_username(""), url.set_password(None));
+        url.set_fragment(None);
+        // A server behind a proxy often does not know that it is reached over TLS.
+        if from.scheme() == "https" && url.scheme() == "http" && url.host() == from.host() {
+            let _ = url.set_scheme("https");
+        }
+        let is_downgrade = from.scheme() == "https" && url.scheme() == "http";
+        if url.origin() != from.origin()
+            && (is_downgrade || (is_internal(&url) && !is_internal(from)))
+        {
+            let place = url.origin().ascii_serialization();
+            let cause = if is_downgrade {
+                "which has no TLS"
+            } else {
+                "an address of this machine or its host"
+            };
+            return Err(Error::data(format!("it leads on to {place}, {cause}"))
+                .fix("if that is meant, name it in `url`"));
+        }
+        Ok(url)
+    }
+
+    fn send_authorized(&self, request: &Request) -> Result<Reply> {
+        let (client, mut request) = (&self.client, request.clone());
+        if request.url.origin() != client.origin {
+            return self.send_as_it_is(&self.without_credentials(request)?);
+        }
+        if let Auth::Param(name, value) = &client.auth {
+            request.secret_params.push((name.clone(), value.clone()));
+        }
+        for (name, value) in &request.secret_params {
+            if !request.url.query_pairs().any(|(other, _)| other == **name) {
+                request.url.query_pairs_mut().append_pair(name, value);
+            }
+        }
+        let with_header = |name: &str, value: String| {
+            let mut request = request.clone();
+            request.headers.retain(|(other, _)| !other.eq_ignore_ascii_case(name));
+            request.headers.push((name.into(), value));
+            self.send_as_it_is(&request)
+        };
+        match &client.auth {
+            Auth::None | Auth::Param(..) => self.send_as_it_is(&request),
+            Auth::Header(name, value) => with_header(name, value.clone()),
+            Auth::OAuth(tokens) => {
+                let token = tokens.access(self, None)?;
+                let reply = with_header("authorization", format!("Bearer {token}"))?;
+                if reply.status != 401 {
+                    return Ok(reply);
+                }
+                with_header(
+                    "authorization",
+                    format!("Bearer {}", tokens.access(self, Some(&token))?),
+                )
+            }
+        }
+    }
+
+    /// Any header or body of the config may have come from a variable, so none goes along.
+    fn without_credentials(&self, request: Request) -> Result<Request> {
+        let (secrets, mut url) = (&self.client.secrets, request.url);
+        remove_params(&mut url, |pair| secrets.is_in(pair));
+        if request.body.is_some() || secrets.is_in(url.path()) {
+            let place = url.origin().ascii_serialization();
+            return Err(Error::data(format!("it leads on to {place}"))
+                .cause("a body or a credential is sent only to the origin of `url`")
+                .fix("if that is meant, name it in `url`"));
+        }
+        Ok(Request { etag: request.etag, is_probe: request.is_probe, ..Request::get(url) })
+    }
+
+    /// With retries, but with no credentials added and no redirect followed.
+    pub fn send_as_it_is(&self, request: &Request) -> Result<Reply> {
+        let client = &self.client;
+        let mut backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(30));
+        let (mut failures, mut throttlings) = (0, 0);
+        loop {
+            client.throttle.wait(&self.stop)?;
+            let outcome = self.send_once(request);
+            let asked = outcome.as_ref().ok().and_then(|reply| requested_pause(&reply.headers));
+            let (count, most) = match outcome.as_ref().map(|reply| reply.status) {
+                Ok(429) => (&mut throttlings, MAX_THROTTLINGS),
+                Ok(403) if asked.is_some() => (&mut throttlings, MAX_THROTTLINGS),
+                Ok(500) if request.is_probe => return outcome,
+                Ok(408 | 500 | 502..=504 | 507..) => (&mut failures, client.retries),
+                Err(error) if error.kind == ErrorKind::Retry => {
+                    let is_known = client.has_had_reply.load(Ordering::Relaxed);
+                    (
+                        &mut failures,
+                        if is_known {
+                            client.retries
+                        } else {
+                            client.retries.min(RETRIES_AT_FIRST)
+                        },
+                    )
+                }
+                _ => return outcome,
+            };
+            *count += 1;
+            if *count > most {
+                return outcome;
+            }
+            // Many clients that were refused together should not come back together.
+            let pause =
+                asked.unwrap_or_else(|| backoff.next_pause().mul_f64(0.75 + fastrand::f64() / 2.0));
+            let why =
+                outcome.map_or_else(|error| error.what, |reply| format!("HTTP {}", reply.status));
+            let level = if pause.as_secs() >= 10 { log::Level::Warn } else { log::Level::Info };
+            log::log!(
+                level,
+                "{}: {why}; trying again in {pause:.1?}",
+                request.url.origin().ascii_serialization()
+            );
+            client.throttle.hold(pause);
+        }
+    }
+
+    fn send_once(&self, request: &Request) -> Result<Reply> {
+        let method = if request.body.is_some() { "POST" } else { "GET" };
+        let mut builder = skippr_http::Request::builder().method(method).uri(request.url.as_str());
+        let etag = request.etag.iter().map(|etag| ("if-none-match", &**etag));
+        for (name, value) in
+            request.headers.iter().map(|(name, value)| (&**name, &**value)).chain(etag)
+        {
+            builder = builder.header(name, value);
+        }
+        let built = builder.body(request.body.as_deref().unwrap_or_default()).map_err(|cause| {
+            Error::config("the request cannot be made")
+                .cause(cause)
+                .fix("check `url`, `headers` and `auth` for line breaks and other stray characters")
+        })?;
+        let client = &self.client;
+        let (head, body) = client
+            .http
+            .stream(built, client.silence)
+            .map_err(|cause| self.unreachable(cause))?
+            .into_parts();
+        client.has_had_reply.store(true, Ordering::Relaxed);
+        let body = Body::receive(body, self).map_err(|cause| match Error::within(&cause) {
+            Some(own) => own.clone(),
+            None => self.unreachable(cause.into()),
+        })?;
+        Ok(Reply {
+            status: head.status.as_u16(),
+            headers: head.headers,
+            url: request.url.clone(),
+            body,
+        })
+    }
+
+    fn unreachable(&self, cause: skippr_http::Error) -> Error {
+        use skippr_http::Error::{Io, Rustls, Timeout, Tls};
+        let text = self.client.secrets.out_of_message(&cause.to_string());
+        let is_of_tls = matches!(&cause, Io(cause) if cause.kind() == io::ErrorKind::InvalidData);
+        match cause {
+            Timeout(_) => Error::new(ErrorKind::Retry, "the server did not answer in time").fix("sync again; if it needs longer, raise timeout_seconds"),
+            _ if is_of_tls || matches!(cause, Tls(_) | Rustls(_)) => Error::config("TLS has failed")
+                .cause(text)
+                .fix("check the URL; if the server's certificate is from an authority of your own, set ca_cert"),
+            _ => Error::new(ErrorKind::Retry, "the connection has failed").cause(text).fix("check the URL and the network, and sync again"),
+        }
+    }
+
+    /// The error for a reply whose status is not a success.
+    pub fn refusal(&self, reply: &Reply) -> Error {
+        let reason = StatusCode::from_u16(reply.status).ok().and_then(|it| it.canonical_reason());
+        let status = format!("HTTP {} {}", reply.status, reason.unwrap_or_default());
+        let (kind, fix) = match reply.status {
+            401 | 403 if reply.url.origin() != self.client.origin => (
+                ErrorKind::Config,
+                format!(
+                    "it led on to {}, which gets no credentials; if that is meant, name it in `url`",
+                    reply.url.origin().ascii_serialization()
+                ),
+            ),
+            401 | 403 => (ErrorKind::Config, "check `auth`, and what its login may read".into()),
+            429 => (ErrorKind::Retry, "set a lower `rate_limit`, and sync again".into()),
+            408 | 500.. => (ErrorKind::Retry, "sync again once the server is well".into()),
+            _ => (
+                ErrorKind::Config,
+                "check the URL, `params` and `paging` against the API's manual".into(),
+            ),
+        };
+        self.quoting(reply, Error::new(kind, status.trim_end()).fix(fix))
+    }
+
+    /// Adds the start of the reply's text as the cause.
+    pub fn quoting(&self, reply: &Reply, error: Error) -> Error {
+        let text = self.client.secrets.out_of_message(&String::from_utf8_lossy(&reply.head()));
+        let title = text.split_once("<title>").and_then(|(_, rest)| rest.split_once("</title>"));
+        let words = title
+            .map_or(&*text, |(title, _)| title)
+            .split(|it: char| it.is_whitespace() || it.is_control());
+        let excerpt: Vec<_> = words.filter(|word| !word.is_empty()).take(100).collect();
+        match excerpt.join(" ").chars().take(300).collect::<String>() {
+            excerpt if excerpt.is_empty() => error,
+            excerpt => error.cause(excerpt).quoting_input("the server has replied"),
+        }
+    }
+}
+
+/// Leaves the other parameters as they are spelled, since a signature may cover that.
+pub(crate) fn remove_params(url: &mut Url, is_unwanted: impl Fn(&str) -> bool) {
+    let pairs = url.query().unwrap_or_default().split('&');
+    let kept: Vec<_> = pairs.filter(|pair| !pair.is_empty() && !is_unwanted(pair)).collect();
+    let query = kept.join("&");
+    url.set_query(Some(&*query).filter(|query| !query.is_empty()));
+}
+
+/// Whether it is this machine, or a link-local address, where clouds hand out credentials.
+fn is_internal(url: &Url) -> bool {
+    let is_internal_v4 =
+        |ip: std::net::Ipv4Addr| ip.is_loopback() || ip.is_link_local() || ip.is_unspecified();
+    match url.host() {
+        Some(Host::Ipv4(ip)) => is_internal_v4(ip),
+        Some(Host::Ipv6(ip)) => {
+            ip.is_loopback()
+                || ip.is_unspecified()
+                || ip.is_unicast_link_local()
+                || ip.segments()[..2] == [0xfd00, 0xec2]
+                || ip.to_ipv4_mapped().is_some_and(is_internal_v4)
+        }
+        Some(Host::Domain(name)) => matches!(
+            name.trim_end_matches('.'),
+            "localhost" | "metadata" | "metadata.google.internal"
+        ),
+        None => true,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn addresses_of_this_machine_are_known_in_any_spelling() {
+        let is = |host: &str| is_internal(&format!("http://{host}/").parse().unwrap());
+        assert!(
+            ["127.1", "0x7f000001", "169.254.0.9", "[::ffff:127.0.0.1]", "[fe80::1]", "LOCALHOST."]
+                .map(is)
+                .iter()
+                .all(|it| *it)
+        );
+        assert!(!is("192.0.2.1") && !is("example.com"));
+    }
+}
