@@ -30,6 +30,8 @@ class Run:
         )
         self.last_event: Event = {}
         self.failure: SkipprError | None = None
+        # What the job has read from the log or committed to it: JSON, by slot.
+        self.positions: dict[str, str | None] = {}
 
     def messages(self, seconds: float = POLL_SECONDS) -> Iterator[tuple[str, Any]]:
         """Each kind and value until the job ends, after doing what the message calls for."""
@@ -41,6 +43,8 @@ class Run:
                 self._take(json.loads(value))
             elif kind == "failure":
                 self.failure = self.failure or value
+            elif kind == "position":
+                self.positions.update([value])
             elif kind == "end":
                 return self._progress.clear()
             yield kind, value

@@ -1,11 +1,12 @@
 """`Session`: runs one pipeline, and reads what has landed."""
 
+import json
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
-from skippr import _writing
+from skippr import _checkpoints, _writing
 from skippr._errors import ArgumentError, DataError
 from skippr._page import Page
 from skippr._progress import Progress, is_watched
@@ -38,6 +39,8 @@ class Session:
         self.pipeline, self._progress, self._on_event = pipeline, progress, on_event
         self._flags = [f"--wal-storage={wal_storage}"] if wal_storage else []
         self._data_dir = None if data_dir is None else str(Path(data_dir).absolute())
+        # The positions that this session has last read or written. They show when it is outrun.
+        self._positions: dict[str, str | None] = {}
 
     def doctor(self, *, offline: bool = False) -> Event:
         """Reaches the source and the sinks, changing nothing. Returns `ok` and the `checks`."""
@@ -81,30 +84,52 @@ class Session:
         )
 
     def write(
-        self, data: object, namespace: str | None = None, *, allow_shrink: bool = False
+        self,
+        data: object,
+        namespace: str | None = None,
+        *,
+        checkpoint: object = _checkpoints.ABSENT,
+        allow_shrink: bool = False,
     ) -> Event:
         """Lands dicts, or pandas, Polars or Arrow data, and returns the closing event.
 
         All of it is durable on return, and none of it has landed on an error. If the sink is down,
         `undelivered_rows` says how many rows wait in the WAL for the next write or sync.
+
+        `checkpoint` is your position after these rows, as a JSON value. It is committed with them.
         """
+        has_checkpoint = _checkpoints.to_json(checkpoint) is not None
         items, is_uniform = _writing.prepare(data)
         run = self._start(
-            "write", namespace=namespace, is_uniform=is_uniform, allow_shrink=allow_shrink
+            "write",
+            namespace=namespace,
+            is_uniform=is_uniform,
+            allow_shrink=allow_shrink,
+            known_positions=self._positions if has_checkpoint else None,
         )
         try:
-            run.finish(lambda run: _writing.feed(run, items))
+            run.finish(lambda run: _writing.feed(run, items, checkpoint))
             run.raise_failure()
         except BaseException as error:
             # A `replace` that is refused leaves its dead letters, and none of its rows.
             has_letters = run.last_event.get("dead_letters") and not isinstance(error, DataError)
-            if not (run.last_event.get("total_rows") or has_letters):
+            if not (run.last_event.get("total_rows") or has_letters or run.positions):
                 raise
             # An error would invite a second try, which would land the rows twice.
             logger.warning("the rows are committed, in spite of a %s", type(error).__name__)
             if not isinstance(error, Exception):
                 raise
+        finally:
+            self._positions |= run.positions
         return run.last_event
+
+    def checkpoint(self, namespace: str | None = None) -> Any:
+        """The `checkpoint` of the last `write` to this namespace that had one. None at first."""
+        run = self._start("checkpoint", namespace=namespace)
+        self._outcome(run)
+        self._positions |= run.positions
+        (position,) = run.positions.values()
+        return None if position is None else json.loads(position)
 
     def df(self, namespace: str | None = None) -> "pa.Table":
         """Everything that has landed, each row once."""
@@ -175,7 +200,9 @@ class Session:
 
         It drops the pipeline's replication slot, unless `offline`, and says so in `notes`.
         """
-        return self._outcome(self._start("reset", offline=bool(offline)))
+        outcome = self._outcome(self._start("reset", offline=bool(offline)))
+        self._positions.clear()
+        return outcome
 
     def rename(
         self, new_name: str, *, old_name: str | None = None, from_workspace: str | None = None

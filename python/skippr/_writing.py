@@ -7,6 +7,7 @@ from datetime import date
 from decimal import Decimal
 from typing import Any
 
+from skippr import _checkpoints
 from skippr._errors import ArgumentError, DataError
 from skippr._run import Run
 from skippr._values import simplify
@@ -33,9 +34,10 @@ def prepare(data: object) -> tuple[Iterator[object], bool]:
     return iter(data), False
 
 
-def feed(run: Run, items: Iterator[object]) -> None:
+def feed(run: Run, items: Iterator[object], checkpoint: object = _checkpoints.ABSENT) -> None:
     _feed(run, items)
-    run.job.put_end()
+    # Only now, since a generator may have moved its position while it ran.
+    run.job.put_end(_checkpoints.to_json(checkpoint))
 
 
 def _feed(run: Run, items: Iterator[object]) -> None:

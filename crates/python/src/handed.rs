@@ -8,11 +8,21 @@ use skippr_connector::{Capabilities, LogView, ReadContext, Source, SourceReader,
 use skippr_decode::ReadOptions;
 use skippr_error::{Error, Result};
 
+use crate::position::PositionMove;
+
 const NAME: &str = "python";
 
+pub enum Portion {
+    Rows(ScanOutput),
+    /// Without it, nothing is committed. The caller's position after the rows is JSON.
+    End {
+        position: Option<String>,
+    },
+}
+
 pub struct PythonSource {
-    /// `None` marks the end. Without it, nothing is committed.
-    portions: Mutex<Option<Receiver<Option<ScanOutput>>>>,
+    portions: Mutex<Option<Receiver<Portion>>>,
+    position: Option<PositionMove>,
     namespace: String,
     is_uniform: bool,
     options: ReadOptions,
@@ -20,12 +30,13 @@ pub struct PythonSource {
 
 impl PythonSource {
     pub fn new(
-        portions: Receiver<Option<ScanOutput>>,
+        portions: Receiver<Portion>,
         namespace: String,
         is_uniform: bool,
+        position: Option<PositionMove>,
     ) -> Arc<Self> {
         let (portions, options) = (Mutex::new(Some(portions)), ReadOptions::default());
-        Arc::new(Self { portions, namespace, is_uniform, options })
+        Arc::new(Self { portions, position, namespace, is_uniform, options })
     }
 }
 
@@ -38,6 +49,7 @@ impl Source for PythonSource {
         &self.options
     }
 
+    /// It cannot be read again, so the adapter makes one commit of a write in every write mode.
     fn capabilities(&self) -> Capabilities {
         Capabilities::default()
     }
@@ -55,11 +67,19 @@ impl Source for PythonSource {
         context: &ReadContext,
         log: &dyn LogView,
     ) -> Result<Box<dyn SourceReader>> {
+        let position = self.position.as_ref();
+        let position = position.map(|it| it.begin(&self.namespace, context, log)).transpose()?;
+        let moving = position.clone();
         let portions = self.portions.lock().unwrap_or_else(PoisonError::into_inner).take();
         let read = move |checkpoint, _: &WriteMode, outlet: &mut ScanCallback| loop {
             match portions.as_ref().and_then(|portions| portions.recv().ok()) {
-                Some(Some(portion)) => outlet(portion)?,
-                Some(None) => return Ok(checkpoint),
+                Some(Portion::Rows(rows)) => outlet(rows)?,
+                Some(Portion::End { position }) => {
+                    if let Some((moving, to)) = moving.as_ref().zip(position) {
+                        outlet(ScanOutput::Update(moving.update(to)?))?;
+                    }
+                    return Ok(checkpoint);
+                }
                 None => {
                     return Err(Error::data("the write was given up, and none of it has landed"));
                 }
@@ -67,6 +87,10 @@ impl Source for PythonSource {
         };
         let (namespace, is_uniform) = (self.namespace.clone(), self.is_uniform);
         let scan = TableScan { key: NAME.into(), namespace, is_uniform, read: Box::new(read) };
-        table_scans::reader(vec![scan], self.capabilities(), context, log)
+        let reader = table_scans::reader(vec![scan], self.capabilities(), context, log)?;
+        Ok(match position {
+            Some(position) => position.report_commit_of(reader),
+            None => reader,
+        })
     }
 }

@@ -16,6 +16,7 @@ use skippr_connector::adapters::table_scans::ScanOutput;
 use skippr_error::{Error, ErrorKind};
 
 use crate::errors::{exception, from_json, guarded, without_panics};
+use crate::handed::Portion;
 use crate::verbs::{Message, Request, Worker};
 use crate::{logs, records};
 
@@ -27,7 +28,7 @@ const PORTIONS_AHEAD: usize = 16;
 pub struct Job {
     /// The messages, and a permit for each batch among them.
     inbox: Mutex<(Receiver<Message>, Receiver<()>)>,
-    portions: SyncSender<Option<ScanOutput>>,
+    portions: SyncSender<Portion>,
     stop: Stop,
 }
 
@@ -74,6 +75,9 @@ impl Job {
             Ok(Message::Failure(error)) => {
                 ("failure", Some(exception(py, error).into_value(py).into_bound(py).into_any()))
             }
+            Ok(Message::Position(slot, json)) => {
+                ("position", Some((slot, json).into_pyobject(py)?.into_any()))
+            }
             Ok(Message::Schema(schema)) => ("schema", Some(schema.to_pyarrow(py)?)),
             Ok(Message::Batch(batch)) => ("batch", Some(batch.to_pyarrow(py)?)),
             Err(RecvTimeoutError::Timeout) => ("idle", None),
@@ -92,20 +96,21 @@ impl Job {
     /// Hands over the next of `items`. False at their end, or if the job has ended.
     fn put_records(&self, items: &Bound<PyIterator>, simplify: &Bound<PyAny>) -> PyResult<bool> {
         let records = records::take(items, simplify)?;
-        Ok(records.count() > 0 && self.put(items.py(), Some(ScanOutput::Records(records)))?)
+        Ok(records.count() > 0
+            && self.put(items.py(), Portion::Rows(ScanOutput::Records(records)))?)
     }
 
     fn put_batch(&self, py: Python, batch: PyArrowType<RecordBatch>) -> PyResult<bool> {
-        self.put(py, Some(ScanOutput::Batch(batch.0)))
+        self.put(py, Portion::Rows(ScanOutput::Batch(batch.0)))
     }
 
-    fn put_end(&self, py: Python) -> PyResult<bool> {
-        self.put(py, None)
+    fn put_end(&self, py: Python, position: Option<String>) -> PyResult<bool> {
+        self.put(py, Portion::End { position })
     }
 }
 
 impl Job {
-    fn put(&self, py: Python, mut portion: Option<ScanOutput>) -> PyResult<bool> {
+    fn put(&self, py: Python, mut portion: Portion) -> PyResult<bool> {
         loop {
             match self.portions.try_send(portion) {
                 Err(TrySendError::Full(back)) => portion = back,

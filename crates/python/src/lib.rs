@@ -8,6 +8,7 @@ mod errors;
 mod handed;
 mod job;
 mod logs;
+mod position;
 mod records;
 mod verbs;
 

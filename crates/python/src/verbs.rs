@@ -10,7 +10,6 @@ use serde_json::json;
 use skippr_cli::{Page, PageConfig};
 use skippr_columnar::arrow::{self, conform};
 use skippr_config::Config;
-use skippr_connector::adapters::table_scans::ScanOutput;
 use skippr_connector::{Batches, Stop};
 use skippr_engine::{
     Check, CompactOptions, Dataset, Event, LetterChoice, ReloadOptions, ReloadScope, Reporter,
@@ -22,7 +21,8 @@ use skippr_schema::Schema;
 use skippr_wal::TableId;
 
 use crate::dead_letters::Action;
-use crate::handed::PythonSource;
+use crate::handed::{Portion, PythonSource};
+use crate::position::{self, KnownPositions, PositionMove};
 
 #[derive(Deserialize)]
 pub struct Request {
@@ -67,6 +67,11 @@ enum Verb {
         namespace: Option<String>,
         is_uniform: bool,
         allow_shrink: bool,
+        /// Set if the write has a checkpoint.
+        known_positions: Option<KnownPositions>,
+    },
+    Checkpoint {
+        namespace: Option<String>,
     },
     Load {
         request: LoadRequest,
@@ -113,6 +118,8 @@ pub enum Message {
     /// As JSON.
     Event(String),
     Failure(Error),
+    /// A slot, and the position that the log has for it, as JSON.
+    Position(String, Option<String>),
     Schema(SchemaRef),
     /// Takes up its permit for as long as it waits.
     Batch(RecordBatch),
@@ -126,7 +133,7 @@ pub struct Worker {
 }
 
 impl Worker {
-    pub fn run(&self, request: Request, portions: Receiver<Option<ScanOutput>>) -> Result<()> {
+    pub fn run(&self, request: Request, portions: Receiver<Portion>) -> Result<()> {
         let Request { text, path, flags, data_dir, pipeline: name, verb } = request;
         let overrides = skippr_cli::overrides(&flags);
         let project = overrides.clone().and_then(|mut overrides| {
@@ -201,24 +208,30 @@ impl Worker {
                 };
                 skippr_engine::sync(&project?.pipeline(&name)?, &options, &reporter);
             }
-            Verb::Write { namespace, is_uniform, allow_shrink } => {
+            Verb::Write { namespace, is_uniform, allow_shrink, known_positions } => {
                 let mut pipeline = project?.pipeline(&name)?;
                 if namespace.is_none() {
                     pipeline.recall_first_name(&pipeline.storage.state()?);
                 }
                 let namespace = namespace.unwrap_or_else(|| pipeline.default_namespace().into());
-                pipeline.source = PythonSource::new(portions, namespace, is_uniform);
+                let position =
+                    known_positions.map(|known| PositionMove::new(known, self.messages.clone()));
+                pipeline.source = PythonSource::new(portions, namespace, is_uniform, position);
                 skippr_engine::sync(
                     &pipeline,
                     &SyncOptions { once: true, allow_shrink, stop, ..Default::default() },
                     &reporter,
                 );
             }
+            Verb::Checkpoint { namespace } => {
+                self.send(position::read(&project?.pipeline(&name)?, namespace.as_deref())?);
+            }
             Verb::Load { request, limit, is_uniform } => {
                 let is_preview = request.destination.is_none();
                 let mut load = Load::new(request, &path, &overrides?, &stop)?;
                 if let Some(is_uniform) = is_uniform {
-                    load.read_from(PythonSource::new(portions, load.table().into(), is_uniform));
+                    let table = load.table().into();
+                    load.read_from(PythonSource::new(portions, table, is_uniform, None));
                 }
                 let outcome = match is_preview {
                     true => skippr_cli::preview_as_json(&load.preview(limit, &reporter)?)?,

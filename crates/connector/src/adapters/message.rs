@@ -1,6 +1,6 @@
 //! What queues and partitioned logs share.
 
-use std::io::Cursor;
+use std::io::{self, Cursor, Read};
 use std::time::Duration;
 
 use crate::ReadMode;
@@ -11,6 +11,9 @@ use skippr_error::{Error, Result};
 use skippr_decode::{Chunk, ChunkReader, Guess, Opened, ReadError, Reason, Step, Text, Unpacker};
 
 const SAMPLE_WAIT: Duration = Duration::from_secs(2);
+/// A message is decoded in memory, and a small one can unpack to any size. A higher
+/// `limits.record_bytes` raises this.
+const UNPACKED_BYTES: usize = 64 << 20;
 const IDLE_VARIABLE: &str = "SKIPPR_RUNTIME_ONCE_IDLE_TIMEOUT_SECONDS";
 
 // The `mode` of a source of messages. The fields that have this type say what it means.
@@ -47,8 +50,11 @@ pub fn chunks(
     unpacker: &Unpacker,
     guesses: &mut Vec<Guess>,
 ) -> Vec<Chunk> {
+    let limit = UNPACKED_BYTES.max(unpacker.limits.record_bytes).max(body.len()) as u64;
     let mut read = || {
-        let content = match unpacker.open((Box::new(Cursor::new(body.to_vec())) as Text).into())? {
+        let raw = (Box::new(Cursor::new(body.to_vec())) as Text).into();
+        let bounded = |text| Box::new(Bounded { text, read: 0, limit }) as Text;
+        let content = match unpacker.open_through(raw, &bounded)? {
             Opened::Content(content) => content,
             Opened::Zip(_) | Opened::Workbook(_) => {
                 let cause = "it is a workbook or an archive, which only the File, S3 and Stdin \
@@ -59,7 +65,13 @@ pub fn chunks(
         let name = format!("a message of {namespace}");
         let (mut reader, mut chunks) =
             (ChunkReader::new(content, &name, &unpacker.options, &unpacker.limits), Vec::new());
+        // Typed formats have compression of their own, inside.
+        let mut typed_bytes = 0;
         while let Step::Chunk(chunk) = reader.step()? {
+            typed_bytes += if chunk.is_typed() { chunk.bytes() } else { 0 };
+            if typed_bytes > limit {
+                return Err(too_large(limit).into());
+            }
             chunks.push(chunk);
         }
         guesses.extend(reader.take_guesses());
@@ -73,4 +85,25 @@ pub fn chunks(
         Err(ReadError::Io(error)) => error.to_string(),
     };
     vec![Chunk::rejected(body.into(), Reason::Message(cause))]
+}
+
+/// Fails once it has given more than `limit` bytes.
+struct Bounded {
+    text: Text,
+    read: u64,
+    limit: u64,
+}
+
+impl Read for Bounded {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.text.read(buffer)?;
+        self.read += count as u64;
+        if self.read > self.limit { Err(too_large(self.limit)) } else { Ok(count) }
+    }
+}
+
+fn too_large(limit: u64) -> io::Error {
+    io::Error::other(format!(
+        "it unpacks to over {limit} bytes; a higher limits.record_bytes allows that"
+    ))
 }

@@ -106,6 +106,15 @@ pub struct Unpacker {
 
 impl Unpacker {
     pub fn open(&self, raw: Raw) -> Result<Opened, ReadError> {
+        self.open_through(raw, &|unpacked| unpacked)
+    }
+
+    /// As [`Unpacker::open`], with `filter` around what each layer of compression unpacks to.
+    pub fn open_through(
+        &self,
+        raw: Raw,
+        filter: &dyn Fn(Text) -> Text,
+    ) -> Result<Opened, ReadError> {
         let Raw { mut bytes, mut file, is_sheet } = raw;
         if is_sheet {
             return Ok(Opened::Content(Content { body: Body::Sheet(bytes), is_packed: false }));
@@ -114,8 +123,8 @@ impl Unpacker {
         let is_packed = Codec::of(&head).is_some();
         for _ in 0..MAX_LAYERS {
             let Some(codec) = Codec::of(&head) else { break };
-            bytes = codec
-                .unpack(BufReader::with_capacity(BUFFER_BYTES, Cursor::new(head).chain(bytes)))?;
+            let packed = BufReader::with_capacity(BUFFER_BYTES, Cursor::new(head).chain(bytes));
+            bytes = filter(codec.unpack(packed)?);
             (head, file) = (take_head(&mut bytes)?, None);
         }
         let whole = |bytes| Box::new(Cursor::new(head.clone()).chain(bytes)) as Text;

@@ -233,7 +233,8 @@ fn skip<const IS_OWN: bool>(text: &[u8], mut at: usize, levels: usize) -> Parsed
     }
 }
 
-pub(crate) fn is_valid(text: &[u8], levels: usize) -> bool {
+/// Whether it is one value of strict JSON. Its strings are not checked to be UTF-8.
+pub fn is_valid(text: &[u8], levels: usize) -> bool {
     skip_value(text, skip_space(text, 0), levels)
         .is_ok_and(|end| skip_space(text, end) == text.len())
 }

@@ -17,12 +17,14 @@ use crate::{
     Boundary, Capabilities, Input, Lifetime, LogView, Piece, ReadContext, SourceEvent,
     SourceReader, Splitting, Urgency,
 };
-use seen::SeenMessages;
+pub use seen::{Retention, SeenMessages};
 
 /// A commit is made once no message has come for the first time, or the oldest has waited the second.
 const LINGER: (Duration, Duration) = (Duration::from_millis(25), Duration::from_secs(1));
 /// The first commit settles the types, so it waits for more.
 const FIRST_LINGER: (Duration, Duration) = (Duration::from_millis(500), Duration::from_secs(2));
+/// A message that was deleted can still come again, though rarely and soon.
+const RETENTION: Retention = Retention { ids: 100_000, seconds: 0 };
 
 pub const CAPABILITIES: Capabilities = Capabilities {
     lifetime: Lifetime::Endless,
@@ -72,7 +74,7 @@ pub fn reader(queue: Box<dyn Queue>, context: &ReadContext) -> Box<dyn SourceRea
     Box::new(QueueReader {
         queue,
         context: context.clone(),
-        seen: SeenMessages::new(context.is_first_worker()),
+        seen: SeenMessages::new(context.is_first_worker(), RETENTION),
         handles: Vec::new(),
         end: None,
         events: Events::default(),

@@ -8,11 +8,20 @@ use base64::prelude::BASE64_STANDARD;
 use skippr_error::{Error, Result};
 use skippr_wal::{MessageIds, MessageIdsUpdate, random_id};
 use xxhash_rust::xxh3::xxh3_128;
+/// Full blocks are joined once more. Each commit looks at every block, so millions of ids must be few.
+const LARGE_BLOCK_IDS: usize = 4096;
+
+/// The ids of deleted messages that are remembered, within [`KEPT_SECONDS`].
+#[derive(Clone, Copy, Default)]
+pub struct Retention {
+    /// At least this many of the latest.
+    pub ids: usize,
+    /// And all of this many seconds, however many those are.
+    pub seconds: i64,
+}
 
 /// As long as a queue such as SQS can keep a message.
 const KEPT_SECONDS: i64 = 14 * 86_400;
-/// A message that was deleted can still come again, though rarely and soon.
-const KEPT_DELETED_IDS: usize = 100_000;
 /// Smaller blocks are joined, so that a trickle does not make a block per message.
 const BLOCK_IDS: usize = 128;
 
@@ -29,8 +38,9 @@ struct Block {
 
 /// It is ahead of the log by the updates that it has handed out, so it must go if their commit fails.
 #[derive(Default)]
-pub(super) struct SeenMessages {
+pub struct SeenMessages {
     forgets: bool,
+    retention: Retention,
     ids: HashSet<Id>,
     /// Their keys sort by time.
     blocks: BTreeMap<String, Block>,
@@ -39,6 +49,8 @@ pub(super) struct SeenMessages {
     latest: Option<(String, bool)>,
     /// The block that takes the ids of deleted messages.
     filling: Option<String>,
+    /// The blocks that were filled before it, and have yet to be joined.
+    filled: Vec<String>,
 }
 
 impl Block {
@@ -52,8 +64,8 @@ impl Block {
 
 impl SeenMessages {
     /// Of several workers only one `forgets`, so that their commits do not clash.
-    pub fn new(forgets: bool) -> Self {
-        Self { forgets, ..Self::default() }
+    pub fn new(forgets: bool, retention: Retention) -> Self {
+        Self { forgets, retention, ..Self::default() }
     }
 
     fn unknown<'s>(&self, stored: &'s Stored) -> Vec<(&'s String, &'s MessageIds)> {
@@ -73,6 +85,7 @@ impl SeenMessages {
         Ok(())
     }
 
+    /// Whether no other worker has committed any of the ids that were last handed out.
     pub fn is_still_new(&self, stored: &Stored) -> bool {
         let latest: HashSet<&Id> = self
             .latest
@@ -95,6 +108,7 @@ impl SeenMessages {
         is_new
     }
 
+    /// The sender knows that the messages of the last commit have landed.
     pub fn note_deleted(&mut self) {
         self.latest.iter_mut().for_each(|(_, is_deleted)| *is_deleted = true);
     }
@@ -104,17 +118,26 @@ impl SeenMessages {
         let mut updates = Vec::new();
         if let Some((key, true)) = self.latest.take() {
             let mut ids = self.remove(key, &mut updates);
-            let has_room = |key: &String| {
-                self.blocks.get(key).is_some_and(|block| block.ids.len() < BLOCK_IDS)
-            };
-            if let Some(key) = self.filling.take().filter(has_room) {
+            if let Some(key) = self.filling.take() {
                 ids.extend(self.remove(key, &mut updates));
             }
-            self.filling = Some(self.add(Block { at: now, is_deleted: true, ids }, &mut updates)?);
+            let filled = self.filled.iter().filter_map(|key| self.blocks.get(key));
+            if filled.map(|block| block.ids.len()).sum::<usize>() + ids.len() >= LARGE_BLOCK_IDS {
+                for key in std::mem::take(&mut self.filled) {
+                    ids.extend(self.remove(key, &mut updates));
+                }
+            }
+            let count = ids.len();
+            let key = self.add(Block { at: now, is_deleted: true, ids }, &mut updates)?;
+            match count {
+                ..BLOCK_IDS => self.filling = Some(key),
+                BLOCK_IDS..LARGE_BLOCK_IDS => self.filled.push(key),
+                _ => {}
+            }
         }
-        let mut newer = 0;
+        let (mut newer, Retention { ids, seconds }) = (0, self.retention);
         let is_spent = |(_, block): &(&String, &Block)| {
-            let is_surplus = block.is_deleted && newer >= KEPT_DELETED_IDS;
+            let is_surplus = block.is_deleted && newer >= ids && now - block.at >= seconds;
             newer += if block.is_deleted { block.ids.len() } else { 0 };
             self.forgets && (is_surplus || now - block.at > KEPT_SECONDS)
         };
@@ -154,10 +177,11 @@ impl SeenMessages {
 
 #[cfg(test)]
 mod tests {
+    use super::super::RETENTION;
     use super::*;
 
     fn loaded(log: &Stored) -> SeenMessages {
-        let mut seen = SeenMessages::new(true);
+        let mut seen = SeenMessages::new(true, RETENTION);
         seen.follow(log).unwrap();
         seen
     }
@@ -171,7 +195,7 @@ mod tests {
 
     #[test]
     fn undeleted_id_outlasts_any_count_of_deleted_ones_but_not_two_weeks() {
-        let (mut seen, mut log) = (SeenMessages::new(true), Stored::new());
+        let (mut seen, mut log) = (SeenMessages::new(true, RETENTION), Stored::new());
         seen.insert("undeleted");
         commit(&mut seen, 0, &mut log);
         for batch in 1..=120 {
@@ -187,12 +211,26 @@ mod tests {
 
     #[test]
     fn trickle_of_messages_makes_few_blocks() {
-        let (mut seen, mut log) = (SeenMessages::new(true), Stored::new());
+        let (mut seen, mut log) = (SeenMessages::new(true, RETENTION), Stored::new());
         for n in 0..1000 {
             seen.insert(&n.to_string());
             commit(&mut seen, n, &mut log);
             seen.note_deleted();
         }
         assert_eq!((log.len(), loaded(&log).ids.len()), (9, 1000));
+    }
+
+    #[test]
+    fn flood_is_remembered_for_the_stated_time_in_few_blocks() {
+        let retention = Retention { ids: 1000, seconds: 5 };
+        let (mut seen, mut log) = (SeenMessages::new(true, retention), Stored::new());
+        for batch in 0..1000 {
+            (0..50).for_each(|n| assert!(seen.insert(&format!("{batch}.{n}"))));
+            commit(&mut seen, batch / 100, &mut log);
+            seen.note_deleted();
+        }
+        let mut seen = loaded(&log);
+        assert!((500..1000).all(|batch| !seen.insert(&format!("{batch}.0"))));
+        assert!(seen.insert("300.0") && log.len() < 50, "{} blocks", log.len());
     }
 }

@@ -1,0 +1,151 @@
+//! The caller's positions: `Session.write(…, checkpoint=…)` and `Session.checkpoint()`.
+//!
+//! Each namespace has one, in a *slot* that is named after it. The slot of the pipeline's own
+//! namespace has no name, so that it stays the same when the pipeline is renamed.
+
+use std::collections::HashMap;
+use std::sync::mpsc::Sender;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use skippr_connector::{LogView, ReadContext, SourceEvent, SourceReader, WriteMode};
+use skippr_engine::Pipeline;
+use skippr_error::{Error, Result};
+use skippr_wal::{Checkpoint, CheckpointUpdate, Durable, State};
+
+use crate::verbs::Message;
+
+/// The pipeline's own source has checkpoints beside these, and no path or table is named so.
+const KEY_PREFIX: &str = "//python/";
+
+/// What a session has last read or written, as JSON, by slot.
+pub type KnownPositions = HashMap<String, Option<String>>;
+
+/// Part of the state format. The JSON is kept as text, so that numbers of any size come back exact.
+#[derive(Serialize, Deserialize)]
+struct Stored {
+    json: String,
+}
+
+fn slot_of<'a>(namespace: &'a str, default_namespace: &str) -> &'a str {
+    if namespace == default_namespace { "" } else { namespace }
+}
+
+fn key_of(slot: &str) -> String {
+    format!("{KEY_PREFIX}{slot}")
+}
+
+fn json_of(checkpoint: Option<&Checkpoint>) -> Result<Option<String>> {
+    checkpoint.map(|checkpoint| Ok(checkpoint.read::<Stored>()?.json)).transpose()
+}
+
+/// The answer to `Session.checkpoint`.
+pub fn read(pipeline: &Pipeline, namespace: Option<&str>) -> Result<Message> {
+    let state = pipeline.storage.state()?;
+    pipeline.recall_first_name(&state);
+    let default = pipeline.default_namespace();
+    let slot = slot_of(namespace.unwrap_or(default), default);
+    let json = json_of(state.checkpoints.get(&key_of(slot)))?;
+    if namespace.is_none() && json.is_none() {
+        refuse_forgotten_namespace(&state, default)?;
+    }
+    Ok(Message::Position(slot.into(), json))
+}
+
+/// A loop that names a namespace only when it writes would start over each time.
+fn refuse_forgotten_namespace(state: &State, default: &str) -> Result<()> {
+    let slots: Vec<_> =
+        state.checkpoints.keys().filter_map(|key| key.strip_prefix(KEY_PREFIX)).collect();
+    if slots.is_empty() {
+        return Ok(());
+    }
+    Err(Error::config("checkpoint() needs the namespace that you write to")
+        .cause(format!("each has a position of its own, and so far only {}", slots.join(", ")))
+        .fix(format!("pass it, as in checkpoint({:?}) or checkpoint({default:?})", slots[0])))
+}
+
+/// A write's wish to move its namespace's position.
+pub struct PositionMove {
+    known: KnownPositions,
+    messages: Sender<Message>,
+}
+
+/// A move that has been found to be safe.
+pub struct PendingMove {
+    slot: String,
+    from: Option<Checkpoint>,
+    /// Set once all rows have been handed over.
+    to: OnceLock<String>,
+    messages: Sender<Message>,
+}
+
+impl PositionMove {
+    pub fn new(known: KnownPositions, messages: Sender<Message>) -> Self {
+        Self { known, messages }
+    }
+
+    /// The write holds the log by now, so no other can move the position before its commit.
+    pub fn begin(
+        &self,
+        namespace: &str,
+        context: &ReadContext,
+        log: &dyn LogView,
+    ) -> Result<Arc<PendingMove>> {
+        let ReadContext { modes, sorts_records, default_namespace, .. } = context;
+        // Such rows count only once a later commit has sealed them, which may be refused.
+        if modes.of(namespace) == WriteMode::Replace
+            || (*sorts_records && modes.has(&WriteMode::Replace))
+        {
+            return Err(Error::config("a write with a checkpoint cannot replace a table's rows")
+                .cause("the rows after the position would take the place of all before it")
+                .fix("use write_mode: append or merge; or write all rows, with no checkpoint"));
+        }
+        let slot = slot_of(namespace, default_namespace);
+        let from = log.state().checkpoints.get(&key_of(slot)).cloned();
+        let stored = json_of(from.as_ref())?;
+        if self.known.get(slot).is_some_and(|known| *known != stored) {
+            return Err(Error::state(format!(
+                "the checkpoint of {namespace} has moved since this session saw it"
+            ))
+            .cause("after another write or a reset, these rows might land twice or leave a gap")
+            .fix("call checkpoint() again, and go on from there; none of the rows has landed"));
+        }
+        let (slot, messages) = (slot.into(), self.messages.clone());
+        Ok(Arc::new(PendingMove { slot, from, to: OnceLock::new(), messages }))
+    }
+}
+
+impl PendingMove {
+    pub fn update(&self, json: String) -> Result<CheckpointUpdate> {
+        let to = Checkpoint::new(&Stored { json: self.to.get_or_init(|| json).clone() })?;
+        Ok(CheckpointUpdate { key: key_of(&self.slot), from: self.from.clone(), to: Some(to) })
+    }
+
+    /// Python must learn of the commit even if the run fails after it, or it has no rows.
+    pub fn report_commit_of(
+        self: Arc<Self>,
+        reader: Box<dyn SourceReader>,
+    ) -> Box<dyn SourceReader> {
+        Box::new(ReportingReader { reader, pending: self })
+    }
+}
+
+struct ReportingReader {
+    reader: Box<dyn SourceReader>,
+    pending: Arc<PendingMove>,
+}
+
+impl SourceReader for ReportingReader {
+    fn next(&mut self, wait: Duration, log: &dyn LogView) -> Result<SourceEvent> {
+        self.reader.next(wait, log)
+    }
+
+    fn committed(&mut self, proof: &Durable, log: &dyn LogView) -> Result<()> {
+        let PendingMove { slot, to, messages, .. } = &*self.pending;
+        if let Some(json) = to.get() {
+            let _ = messages.send(Message::Position(slot.clone(), Some(json.clone())));
+        }
+        self.reader.committed(proof, log)
+    }
+}
