@@ -98,6 +98,9 @@ pub struct ReadOptions {
     /// No key of the config. The input is the text of a workbook's sheet.
     #[serde(skip)]
     pub is_sheet: bool,
+    /// No key of the config. Each input is one event, so the root of XML is its record.
+    #[serde(skip)]
+    pub is_event: bool,
     /// No key of the config. Where it is set, headers must hold these, and no message quotes input.
     #[serde(skip)]
     pub private_fields: Option<Arc<dyn HeaderCheck>>,

@@ -210,9 +210,10 @@ impl State {
     }
 
     /// The state as people may see it: with no text of any record, which the history's warnings may
-    /// quote too, and without the long lists of which rows came from which input.
+    /// quote too, and without the long lists of messages' ids and of which rows came from which input.
     pub fn for_display(&self) -> Self {
         let mut shown = Self { history: RunHistory::default(), ..self.clone() };
+        shown.message_ids.clear();
         for checkpoint in shown.checkpoints.values_mut() {
             if let Some(stripped) = checkpoint.without_input_text() {
                 *checkpoint = stripped;

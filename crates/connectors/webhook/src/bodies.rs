@@ -47,13 +47,11 @@ impl BodyKind {
 }
 
 pub struct Bodies {
+    /// That of the shared chunks.
     input: Arc<Input>,
     unpacker: Unpacker,
-    /// The config's `format`, which counts for more than a request's `Content-Type`.
     chosen_format: Option<Format>,
-    chunks: Vec<Chunk>,
-    /// The last chunk is JSON lines that the next body may join.
-    is_last_shared: bool,
+    pieces: Vec<Piece>,
     bytes_read: u64,
     guesses: Vec<Guess>,
     /// Of the chunks so far, unpacked.
@@ -61,15 +59,14 @@ pub struct Bodies {
 }
 
 impl Bodies {
-    pub fn new(context: &ReadContext) -> Self {
+    pub fn new(context: &ReadContext, chosen_format: Option<Format>) -> Self {
         let namespace = &context.default_namespace;
         let unpacker = context.unpacker_for(namespace).into_owned();
         Self {
             input: Input::new(context.source_name.clone(), namespace.clone(), None),
-            chosen_format: unpacker.options.format,
+            chosen_format,
             unpacker,
-            chunks: Vec::new(),
-            is_last_shared: false,
+            pieces: Vec::new(),
             bytes_read: 0,
             guesses: Vec::new(),
             bytes: 0,
@@ -91,8 +88,7 @@ impl Bodies {
     }
 
     pub fn finish(self) -> (Data, Vec<Guess>) {
-        let pieces = self.chunks.into_iter().map(|chunk| Piece::new(&self.input, chunk)).collect();
-        (Data { pieces, bytes_read: self.bytes_read, is_uniform: false }, self.guesses)
+        (Data { pieces: self.pieces, bytes_read: self.bytes_read, is_uniform: false }, self.guesses)
     }
 
     fn add_text(&mut self, format: Format, body: &[u8]) {
@@ -101,9 +97,8 @@ impl Bodies {
         }
         self.unpacker.options.format = Some(format);
         let Self { input, unpacker, guesses, .. } = self;
-        for chunk in message_chunks(body, &input.namespace, unpacker, guesses) {
-            self.add_chunk(chunk);
-        }
+        let chunks = message_chunks(body, &input.namespace, unpacker, guesses);
+        self.add_apart(chunks);
     }
 
     /// The records of a body that is one object, or a list of objects, with no fault.
@@ -123,22 +118,26 @@ impl Bodies {
     }
 
     fn add_line(&mut self, object: &str) {
-        let has_room = |chunk: &Chunk| self.is_last_shared && chunk.text.len() < CHUNK_BYTES;
-        let mut chunk =
-            self.chunks.pop_if(|chunk| has_room(chunk)).unwrap_or_else(|| Chunk::of_json_lines(1));
-        compact(object.as_bytes(), &mut chunk.text);
-        chunk.text.push(b'\n');
-        self.chunks.push(chunk);
-        (self.bytes, self.is_last_shared) = (self.bytes + object.len() as u64, true);
+        let has_room = |last: &mut Piece| {
+            Arc::ptr_eq(&last.input, &self.input) && last.chunk.text.len() < CHUNK_BYTES
+        };
+        let fresh = || Piece::new(&self.input, Chunk::of_json_lines(1));
+        let mut piece = self.pieces.pop_if(has_room).unwrap_or_else(fresh);
+        compact(object.as_bytes(), &mut piece.chunk.text);
+        piece.chunk.text.push(b'\n');
+        self.pieces.push(piece);
+        self.bytes += object.len() as u64;
     }
 
     fn reject(&mut self, body: &[u8], cause: &str) {
-        self.add_chunk(Chunk::rejected(body.into(), Reason::Message(cause.into())));
+        self.add_apart(vec![Chunk::rejected(body.into(), Reason::Message(cause.into()))]);
     }
 
-    fn add_chunk(&mut self, chunk: Chunk) {
-        (self.bytes, self.is_last_shared) = (self.bytes + chunk.bytes(), false);
-        self.chunks.push(chunk);
+    /// As an input of its own, so that how it spells numbers and dates says nothing of other bodies.
+    fn add_apart(&mut self, chunks: Vec<Chunk>) {
+        let input = Input::new(self.input.name.clone(), self.input.namespace.clone(), None);
+        self.bytes += chunks.iter().map(Chunk::bytes).sum::<u64>();
+        self.pieces.extend(chunks.into_iter().map(|chunk| Piece::new(&input, chunk)));
     }
 }
 

@@ -28,7 +28,7 @@ use skippr_connector::{
     Capabilities, Connect, ConnectorContext, LogView, Notice, ReadContext, ReadMode, Source,
     SourceEvent, SourceReader,
 };
-use skippr_decode::ReadOptions;
+use skippr_decode::{Format, ReadOptions};
 use skippr_error::{Error, Result};
 
 use access::Access;
@@ -67,6 +67,8 @@ struct WebhookSource {
     endpoint: Arc<Endpoint>,
     /// It outlives a scan, so that the port stays open until the next one.
     server: Mutex<Option<Server>>,
+    /// The config's `format`, which counts for more than a request's `Content-Type`.
+    chosen_format: Option<Format>,
     read: ReadOptions,
 }
 
@@ -105,7 +107,11 @@ impl Connect<dyn Source> for SourceConfig {
         }
         let id_header = self.id_header.map(|name| header("id_header", &name)).transpose()?;
         let endpoint = Arc::new(Endpoint::new(path, access, id_header));
-        Ok(Arc::new(WebhookSource { address, endpoint, server: Mutex::default(), read: self.read }))
+        // A dead letter has no `Content-Type`, and a guess could take any text for a table.
+        let (chosen_format, server) = (self.read.format, Mutex::default());
+        let format = chosen_format.or(Some(Format::Json));
+        let read = ReadOptions { format, is_event: true, ..self.read };
+        Ok(Arc::new(WebhookSource { address, endpoint, server, chosen_format, read }))
     }
 }
 

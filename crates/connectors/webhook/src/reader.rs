@@ -71,7 +71,7 @@ impl WebhookReader {
         }
         // A caller that has not committed the last requests has dropped them.
         self.unanswered.clear();
-        let mut bodies = Bodies::new(&self.context);
+        let mut bodies = Bodies::new(&self.context, self.source.chosen_format);
         for Webhook { id, kind, body, answer, .. } in
             std::iter::from_fn(|| inbox.take()).take(count)
         {

@@ -33,6 +33,7 @@ pub(super) struct Chooser {
     path: Option<Vec<String>>,
     limits: Limits,
     may_quote_names: bool,
+    is_event: bool,
     /// Where each name first stands among the root's children, up to `surveyed`.
     first_uses: AHashMap<Name, u64>,
     surveyed: u64,
@@ -50,7 +51,8 @@ pub(super) struct Chooser {
 impl Chooser {
     pub fn new(options: &ReadOptions, limits: Limits) -> Self {
         let path = options.record_path.as_deref().and_then(super::steps);
-        Self { path, limits, may_quote_names: options.may_quote_input(), ..Self::default() }
+        let (may_quote_names, is_event) = (options.may_quote_input(), options.is_event);
+        Self { path, limits, may_quote_names, is_event, ..Self::default() }
     }
 
     /// An element's name or path, for a message. Text such as `<jo@example.com>` reads as a name too.
@@ -96,6 +98,7 @@ impl Chooser {
     ) -> Result<Option<Role>, ReadError> {
         match around.first() {
             _ if self.has_path() => Ok(Some(self.by_path(around, open))),
+            None if self.is_event => Ok(Some(Role::Record)),
             None => {
                 let role = self.of_root(view, open)?;
                 if matches!(role, Some(Role::Record)) {

@@ -1,0 +1,396 @@
+"""The HttpServer source, with real requests on loopback."""
+
+import base64
+import contextlib
+import gzip
+import hmac
+import itertools
+import json
+import random
+import select
+import socket
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from http.client import HTTPConnection, HTTPException
+from urllib.parse import urlencode
+
+import pytest
+from conftest import parquet, wait_for
+from servers import free_port
+
+FORM = {"Content-Type": "application/x-www-form-urlencoded"}
+
+
+class Hooks:
+    def __init__(self, project):
+        self.project, self.port = project, free_port()
+        project.env |= {"SECRET": "It's a Secret to Everybody", "TOKEN": "t0k+en"}
+        project.env["SKIPPR_RUNTIME_ONCE_IDLE_TIMEOUT_SECONDS"] = "1"
+
+    def configure(self, source=None, **pipeline):
+        source = {"listen_address": f"127.0.0.1:{self.port}", "id_header": "X-Id", **(source or {})}
+        self.project.configure(source, connector="HttpServer", **pipeline)
+
+    def start(self, *flags, **options):
+        self.log = self.project.root / f"{self.port}.log"
+        with self.log.open("a") as log:
+            self.sync = self.project.start("sync", *flags, stderr=log, **options)
+        wait_for(lambda: self.is_listening() or self.sync.poll() is not None)
+        assert self.sync.poll() is None, self.log.read_text()
+
+    def run(self, source=None, **pipeline):
+        self.configure(source, **pipeline)
+        self.start()
+
+    def stop(self):
+        """Returns the warnings."""
+        self.sync.terminate()
+        assert self.sync.wait(60) == 0, self.log.read_text()
+        return self.log.read_text()
+
+    def is_listening(self):
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", self.port)) == 0
+
+    def connect(self):
+        return contextlib.closing(HTTPConnection("127.0.0.1", self.port, timeout=60))
+
+    def reply(self, body, headers=None, path="/", method="POST", id=None):
+        body = json.dumps(body) if isinstance(body, dict | list) else body
+        headers = (headers or {}) | ({} if id is None else {"X-Id": id})
+        with self.connect() as connection:
+            connection.request(method, path, body, headers)
+            reply = connection.getresponse()
+            reply.text = reply.read().decode()
+            return reply
+
+    def post(self, *request, **options):
+        return self.reply(*request, **options).status
+
+    def post_together(self, requests):
+        """Each is a body and its headers. The last bytes go out at once, so they share commits."""
+        with contextlib.ExitStack() as stack:
+            connections = [stack.enter_context(self.connect()) for _ in requests]
+            for connection, (body, headers) in zip(connections, requests, strict=True):
+                connection.request("POST", "/", body[:-1], headers | {"Content-Length": len(body)})
+            for connection, (body, _) in zip(connections, requests, strict=True):
+                connection.send(body[-1:])
+            return [connection.getresponse().status for connection in connections]
+
+
+@pytest.fixture
+def hooks(project):
+    return Hooks(project)
+
+
+class Senders:
+    """Each posts new ids until the end. With `retries`, it repeats one until that gets a 200."""
+
+    def __init__(self, hooks, retries):
+        self.hooks, self.retries, self.accepted = hooks, retries, []
+        self.ids, self.is_over = itertools.count(), False
+        self.threads = [threading.Thread(target=self.send, daemon=True) for _ in range(16)]
+        for thread in self.threads:
+            thread.start()
+
+    def send(self):
+        with self.hooks.connect() as connection:
+            while not self.is_over:
+                id = next(self.ids)
+                while not self.post(connection, id) and self.retries:
+                    pass
+
+    def post(self, connection, id):
+        with contextlib.suppress(OSError, HTTPException):
+            connection.request("POST", "/", json.dumps({"id": id}), {"X-Id": id})
+            reply = connection.getresponse()
+            reply.read()
+            if reply.status == 200:
+                self.accepted.append(id)
+                return True
+        connection.close()
+        time.sleep(0.02)
+        return False
+
+    def wait_for_more(self, count):
+        goal = len(self.accepted) + count
+        wait_for(lambda: len(self.accepted) >= goal)
+
+    def finish(self):
+        self.is_over = True
+        for thread in self.threads:
+            thread.join(60)
+        return sorted(self.accepted)
+
+
+@pytest.mark.parametrize("retries", [True, False])
+def test_under_load_and_kills_every_webhook_that_got_a_200_is_there_once(project, hooks, retries):
+    hooks.run({} if retries else {"id_header": None}, sink={}, buffer_threshold_seconds=0)
+    senders, rng = Senders(hooks, retries), random.Random(1)
+    for _ in range(8):
+        senders.wait_for_more(rng.randrange(1, 300))
+        hooks.sync.kill()
+        hooks.sync.wait()
+        hooks.start()
+    accepted = senders.finish()
+    hooks.stop()
+    landed = [id for (id,) in project.duckdb("SELECT id FROM {sink} ORDER BY 1")]
+    assert len(landed) == len(set(landed)) and set(accepted) <= set(landed)
+    assert landed == accepted or not retries
+
+
+def test_stop_under_load_stores_just_what_it_answers_with_200(project, hooks):
+    hooks.run()
+    senders = Senders(hooks, retries=False)
+    senders.wait_for_more(300)
+    hooks.stop()
+    assert senders.finish() == sorted(project.ids())
+
+
+def test_repeated_id_lands_once_and_a_request_without_one_lands_with_a_warning(project, hooks):
+    hooks.run()
+    requests = [(b'{"id": %d}' % (n % 3), {"X-Id": n % 3}) for n in range(60)]
+    assert hooks.post_together(requests) == [200] * 60
+    hooks.sync.kill()
+    hooks.sync.wait()
+    hooks.start()
+    assert hooks.reply({"id": 9}, id=1).text == "already stored\n"
+    assert [hooks.post({"id": 5}, id=id) for id in (None, "", "")] == [200] * 3
+    assert hooks.stop().count("has no x-id header") == 1
+    assert sorted(project.ids()) == [0, 1, 2, 5, 5, 5]
+
+
+def test_concurrent_requests_share_commits(hooks):
+    hooks.configure()
+    hooks.start("--log", "info")
+    hooks.post_together([(b'{"id": %d}' % n, {}) for n in range(200)])
+    assert 0 < hooks.stop().count(": committed ") < 100
+
+
+def test_bodies_are_read_by_their_content_type(project, hooks):
+    hooks.run()
+    order = {"id": 1, "items": [{"sku": "a"}, {"sku": "b"}]}
+    for body, headers in [
+        (json.dumps(order, indent=2), {"Content-Type": "application/json; charset=utf-8"}),
+        ([{"id": 2}, {"id": 3}], {}),
+        ([], {}),
+        ('{"id": 4}\n{"id": 5}\n', {"Content-Type": "application/x-ndjson"}),
+        ('{"id": 6, "note": "a=b"}', FORM),
+        (urlencode({"payload": json.dumps({"id": 7})}), FORM),
+        ("zip=007&note=Jo+Do%C3%A9&tag=a&tag=b", FORM),
+        (
+            gzip.compress(b"id,note\n8,x\n"),
+            {"Content-Type": "text/csv", "Content-Encoding": "gzip"},
+        ),
+        ("<o><id>9</id><l><n>1</n></l><l><n>2</n></l></o>", {"Content-Type": "text/xml"}),
+        (parquet({"id": [10]}), {"Content-Type": "application/octet-stream"}),
+        (iter([b'{"id"', b": 11}"]), {}),
+    ]:
+        assert hooks.post(body, headers) == 200
+    assert "wraps a list" not in hooks.stop()
+    assert project.rows() == [
+        order,
+        *({"id": id} for id in (2, 3, 4, 5)),
+        {"id": 6, "note": "a=b"},
+        {"id": 7},
+        {"zip": "007", "note": "Jo Doé", "tag": ["a", "b"]},
+        {"id": 8, "note": "x"},
+        {"id": 9, "l": [{"n": 1}, {"n": 2}]},
+        {"id": 10},
+        {"id": 11},
+    ]
+
+
+def test_unreadable_body_is_kept_and_disturbs_no_other(project, hooks):
+    hooks.run({"repair": False})
+    bad = [
+        (b'{"a":', {}),
+        (b'{"a": "}', {}),
+        (b'{"a": {"b": 1}', {}),
+        (b'{"a": "\xff"}', {}),
+        (b'{"a":' * 200 + b"1" + b"}" * 200, {}),
+        (b"plain words", {}),
+        (b"a=%FF", FORM),
+        (b"--x\r\n\r\nb\r\n--x--", {"Content-Type": "multipart/form-data; boundary=x"}),
+        (gzip.compress(b'{"id": -1}')[:-9], {}),
+        (gzip.compress(gzip.compress(b'{"id": -2, "a": "%s"}' % (b"x" * (65 << 20)))), {}),
+    ]
+    good = [(b'{"id": %d}' % n, {}) for n in range(len(bad))]
+    assert set(hooks.post_together([*itertools.chain(*zip(bad, good, strict=True))])) == {200}
+    letters = project.dead_letters()
+    kept = [
+        base64.b64decode(own["record_base64"]) if "record_base64" in own else own["record"].encode()
+        for own in letters
+    ]
+    assert sorted(kept) == sorted(body for body, _ in bad)
+    assert sum("unpacks to over" in own["error"] for own in letters) == 1
+    assert sorted(project.ids()) == list(range(len(good)))
+
+
+def test_token_is_taken_in_three_places_and_shown_in_none(project, hooks):
+    hooks.run({"auth_token": "${TOKEN}", "path": "/in"})
+    basic = "Basic " + base64.b64encode(b"any:t0k+en").decode()
+    for wrong in ("", "Bearer ", "Bearer t0k+e", "Bearer t0k+enn", "t0k+en", "Basic t0k+en"):
+        assert hooks.post({"id": 0}, {"Authorization": wrong}, "/in?token=") == 401
+    assert hooks.post({"id": 1}, {"Authorization": "Bearer t0k+en", "Host": "a.test"}, "/in") == 200
+    assert hooks.post({"id": 2}, {"Authorization": basic}, "/in/") == 200
+    assert hooks.post({"id": 3}, path="/in?a=b&token=t0k%2Ben") == 200
+    assert hooks.post("?", path="/in?token=t0k+en") == 200
+    assert hooks.post({"id": 0}, path="/other?token=t0k+en") == 404
+    assert hooks.post(None, path="/in?token=t0k+en", method="GET") == 405
+    assert "refused with 401" in hooks.stop() and project.ids() == [1, 2, 3]
+    assert not any(b"t0k" in own.read_bytes() for own in project.root.rglob("*") if own.is_file())
+
+
+def test_signatures_of_the_usual_senders_are_checked(project, hooks):
+    hooks.run({"signature": {"header": "X-Sig", "secret": "${SECRET}"}})
+    body, now = b'{"id": 1}', int(time.time())
+
+    def sign(text):
+        return hmac.digest(project.env["SECRET"].encode(), text, "sha256")
+
+    def stripe(at):
+        return f"t={at},v1={'0' * 64},v1={sign(b'%d.%s' % (at, body)).hex()},v0=x"
+
+    digest = sign(body).hex()
+    right = [f"sha256={digest}", digest.upper(), base64.b64encode(sign(body)).decode(), stripe(now)]
+    wrong = ["", "sha256=", digest[:32], sign(b"x").hex(), f"t={now},v1={digest}", "é" * 64]
+    for signature in [*wrong, stripe(now - 1000)]:
+        assert hooks.post(body, {"X-Sig": signature}, id="a") == 401
+    assert hooks.post(body) == 401
+    for signature in right:
+        assert hooks.post(body + b" ", {"X-Sig": signature}) == 401
+        assert hooks.post(body, {"X-Sig": signature}) == 200
+    # The example in GitHub's manual. The refused requests have not used up its id.
+    published = "sha256=757107ea0eb2509fc211221cce984b8a37570b6d7586c22c46f4379c8b043e17"
+    assert hooks.reply("Hello, World!", {"X-Sig": published}, id="a").text == "stored\n"
+    assert project.ids() == [1] * len(right)
+
+
+@pytest.mark.parametrize(
+    ("source", "error"),
+    [
+        ({"listen_address": "0.0.0.0:8080"}, "anyone who can reach 0.0.0.0:8080"),
+        ({"listen_address": "[::]:8080"}, "set auth_token or signature"),
+        ({"auth_token": "${BLANK}"}, "auth_token is empty"),
+        ({"signature": {"header": "X-Sig", "secret": "${BLANK}"}}, "signature.secret is empty"),
+        ({"listen_address": "8080"}, "not an IP address with a port"),
+        ({"path": "in"}, "not the path of a URL"),
+        ({"id_header": "X-Id: 1"}, "id_header is no header's name"),
+    ],
+)
+def test_unsafe_or_mistaken_config_is_refused(project, hooks, source, error):
+    hooks.configure(source)
+    # `discover` would not listen even if the guard were broken.
+    assert error in project.run("discover", "-p", "p", code=1, env={"BLANK": " "}).stderr
+
+
+def test_listener_with_no_secret_refuses_web_pages_and_tunnels(project, hooks):
+    hooks.run()
+    for headers in ({"Origin": "null"}, {"Sec-Fetch-Site": "cross-site"}, {"Host": "a.test"}):
+        assert hooks.post({"id": 0}, headers) == 403
+    assert hooks.post({"id": 1}, {"Host": "localhost:1"}) == 200
+    assert project.ids() == [1]
+
+
+def test_oversized_or_unfinished_body_is_not_stored(project, hooks):
+    hooks.run()
+    assert hooks.post(bytes((32 << 20) + 1)) == 413
+    assert hooks.post(itertools.repeat(bytes(1 << 20), 33)) == 413
+    with hooks.connect() as connection:
+        connection.request("POST", "/", '{"id": 0}', {"Content-Length": 99})
+        connection.sock.shutdown(socket.SHUT_WR)
+        assert connection.getresponse().status == 400
+    assert hooks.post({"id": 1}) == 200
+    assert (project.ids(), project.dead_letters()) == ([1], [])
+
+
+def test_full_backlog_gives_503_until_it_has_room(project, hooks):
+    hooks.run()
+    with contextlib.ExitStack() as stack:
+        uploads = [stack.enter_context(hooks.connect()) for _ in range(5)]
+        for upload in uploads:
+            upload.request("POST", "/", bytes(30 << 20), {"Content-Length": 31 << 20})
+        answered = select.select([upload.sock for upload in uploads], [], [], 60)[0]
+        reply = next(upload for upload in uploads if upload.sock in answered).getresponse()
+        assert (reply.status, reply.getheader("Retry-After")) == (503, "5")
+    wait_for(lambda: hooks.post(b'{"id": 1}' + b" " * (9 << 20)) == 200)
+    assert project.ids() == [1]
+
+
+@pytest.mark.slow
+def test_slow_senders_are_cut_off_and_others_get_their_turn(project, hooks):
+    hooks.run()
+    with contextlib.ExitStack() as stack:
+        slow = stack.enter_context(hooks.connect())
+        slow.request("POST", "/", "{", {"Content-Length": 9})
+        for _ in range(520):
+            silent = stack.enter_context(socket.create_connection(("127.0.0.1", hooks.port), 60))
+            silent.sendall(b"POST / HT")
+        assert hooks.post({"id": 1}) == 200
+        assert (slow.getresponse().status, silent.recv(1)) == (408, b"")
+    assert project.ids() == [1]
+
+
+def test_stalled_or_failed_commit_gives_503_and_the_port_stays_open(project, hooks, bucket):
+    project.env |= {"WAL_STORAGE": "s3", "SKIPPR_S3_BUCKET": bucket.name, "AWS_MAX_ATTEMPTS": "1"}
+    hooks.run()
+    is_stalled, may_go_on = threading.Event(), threading.Event()
+
+    def stall_then_fail(request):
+        if request.command == "PUT" and "/segments/" in request.path:
+            is_stalled.set()
+            may_go_on.wait(60)
+            return 503
+
+    bucket.proxy.fault = stall_then_fail
+    with ThreadPoolExecutor() as pool:
+        first = pool.submit(hooks.reply, {"id": 1}, id=1)
+        assert is_stalled.wait(60)
+        repeat = hooks.reply({"id": 1}, id=1)
+        assert (repeat.status, repeat.getheader("Retry-After")) == (503, "5")
+        may_go_on.set()
+        assert first.result().status == 503
+    bucket.proxy.fault = lambda _: None
+    wait_for(lambda: hooks.post({"id": 1}, id=1) == 200)
+    assert project.ids() == [1]
+
+
+def test_workers_share_their_ids(project, workers):
+    both = [Hooks(project), Hooks(project)]
+    both[0].configure({"listen_address": "127.0.0.1:${PORT}"})
+    for index, own in enumerate(both):
+        env = project.env | {"PORT": str(own.port), "DATA_DIR": f"machine-{index}"}
+        own.start("--worker", f"{index}/2", env=env)
+    for id, own in itertools.product(range(3), both):
+        wait_for(lambda id=id, own=own: own.post({"id": id}, id=id) == 200)
+    project.env["PORT"] = "1"
+    assert project.ids() == [0, 1, 2]
+
+
+def test_once_ends_when_idle_and_other_verbs_do_not_listen(project, hooks):
+    hooks.configure(sink={})
+    assert "can listen at" in project.run("doctor").stdout
+    with socket.create_server(("127.0.0.1", hooks.port)):
+        assert "only `skipprd sync` receives" in project.run("discover", "-p", "p").stderr
+        assert "cannot listen at" in project.run("doctor", code=1).stdout
+        assert "cannot listen at" in project.sync(code=1)
+    hooks.start()
+    assert "a sync is listening" in project.run("doctor").stdout
+    assert hooks.post({"id": 1}) == 200
+    hooks.sync.kill()
+    hooks.sync.wait()
+    project.sync()
+    assert project.duckdb("SELECT id FROM {sink}") == [(1,)]
+
+
+def test_private_field_is_dropped_and_one_that_never_matches_stops_with_503(project, hooks):
+    hooks.run(transform={"drop_fields": ["email"]})
+    assert hooks.post({"id": 0, "mail": "jo@example.com"}) == 503
+    assert hooks.sync.wait(60) == 1
+    hooks.start()
+    assert hooks.post({"id": 1, "email": "jo@example.com"}) == 200
+    assert hooks.post("id=2&email=jo%40example.com", FORM) == 200
+    assert "jo@" not in hooks.stop()
+    assert project.rows() == [{"id": 1}, {"id": 2}]
