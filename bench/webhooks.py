@@ -109,7 +109,7 @@ def run_skipprd(binary: Path, work: Path, connections: int, seconds: int) -> str
     idle = os.environ | {"SKIPPR_RUNTIME_ONCE_IDLE_TIMEOUT_SECONDS": "1"}
     subprocess.run([binary, "sync", "--once"], cwd=work, env=idle, capture_output=True, check=True)
     query = f"SELECT count(*), count(DISTINCT id) FROM '{work}/out/bench/*.parquet'"
-    ((rows, ids),) = duckdb.sql(query).fetchall()
+    ((rows, ids),) = duckdb.connect().execute(query).fetchall()
     require_landed(rows, ids, answered, connections)
     return line
 

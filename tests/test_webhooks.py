@@ -262,10 +262,15 @@ def test_signatures_of_the_usual_senders_are_checked(project, hooks):
     for signature in right:
         assert hooks.post(body + b" ", {"X-Sig": signature}) == 401
         assert hooks.post(body, {"X-Sig": signature}) == 200
+    # GitHub signs a form, and Gitea the JSON in it.
+    form = urlencode({"payload": body}).encode()
+    for signed in (form, body):
+        assert hooks.post(form + b"&id=2", FORM | {"X-Sig": sign(signed).hex()}) == 401
+        assert hooks.post(form, FORM | {"X-Sig": sign(signed).hex()}) == 200
     # The example in GitHub's manual. The refused requests have not used up its id.
     published = "sha256=757107ea0eb2509fc211221cce984b8a37570b6d7586c22c46f4379c8b043e17"
     assert hooks.reply("Hello, World!", {"X-Sig": published}, id="a").text == "stored\n"
-    assert project.ids() == [1] * len(right)
+    assert project.ids() == [1] * (len(right) + 2)
 
 
 @pytest.mark.parametrize(

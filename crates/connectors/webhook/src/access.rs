@@ -12,6 +12,8 @@ use sha2::{Digest, Sha256};
 use skippr_config::Secret;
 use subtle::ConstantTimeEq;
 
+use crate::bodies::BodyKind;
+use crate::form;
 use crate::refusal::Refusal;
 use crate::signature::Signature;
 
@@ -50,7 +52,13 @@ impl Access {
     }
 
     pub fn check_body(&self, head: &Parts, body: &[u8]) -> Result<(), Refusal> {
-        self.signature.as_ref().map_or(Ok(()), |signature| signature.check(&head.headers, body))
+        let Some(signature) = &self.signature else { return Ok(()) };
+        // Gitea signs the JSON before it puts that into a form.
+        signature.check(&head.headers, body).or_else(|refusal| {
+            let is_form = matches!(BodyKind::of(&head.headers), BodyKind::Form);
+            let payload = is_form.then(|| form::payload(body)).flatten().ok_or(refusal)?;
+            signature.check(&head.headers, &payload)
+        })
     }
 }
 

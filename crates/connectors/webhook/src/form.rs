@@ -14,6 +14,9 @@ pub fn is_form(body: &[u8]) -> bool {
 /// An object of its fields, whose values stay text. A repeated field is a list. `None` if it is
 /// not UTF-8.
 pub fn to_json(body: &[u8]) -> Option<Vec<u8>> {
+    if let Some(json) = payload(body) {
+        return Some(json);
+    }
     let mut fields = Map::new();
     for pair in body.trim_ascii().split(|&byte| byte == b'&').filter(|pair| !pair.is_empty()) {
         let mut halves = pair.splitn(2, |&byte| byte == b'=').map(decode);
@@ -24,13 +27,13 @@ pub fn to_json(body: &[u8]) -> Option<Vec<u8>> {
             first => *first = vec![first.take(), value.into()].into(),
         }
     }
-    // GitHub and Slack send their JSON in this one field.
-    match fields.get("payload").and_then(Value::as_str) {
-        Some(json) if fields.len() == 1 && json.trim_start().starts_with(['{', '[']) => {
-            Some(json.into())
-        }
-        _ => serde_json::to_vec(&fields).ok(),
-    }
+    serde_json::to_vec(&fields).ok()
+}
+
+/// GitHub, Gitea and Slack send their JSON in a form's only field.
+pub fn payload(body: &[u8]) -> Option<Vec<u8>> {
+    let encoded = body.trim_ascii().strip_prefix(b"payload=").filter(|it| !it.contains(&b'&'))?;
+    decode(encoded).filter(|json| json.trim_start().starts_with(['{', '['])).map(Vec::from)
 }
 
 /// The usual parser of forms would put U+FFFD in place of what is not UTF-8, and so lose it.
