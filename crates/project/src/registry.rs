@@ -11,6 +11,14 @@ pub(crate) use skippr_connector_aws::StateStores;
 #[cfg(not(feature = "aws"))]
 pub(crate) use without_aws::StateStores;
 
+#[cfg(feature = "api")]
+pub(crate) use skippr_connector_api::has_credential;
+/// This build reads no URL, so it need not look into one.
+#[cfg(not(feature = "api"))]
+pub(crate) fn has_credential(url: &str) -> bool {
+    url.starts_with("http")
+}
+
 /// Each feature, whether this build has it, and its connectors.
 const FAMILIES: [(&str, bool, &[&str]); 10] = [
     ("api", cfg!(feature = "api"), &["HttpClient"]),

@@ -32,4 +32,4 @@ mod template;
 mod throttle;
 
 pub use config::SourceConfig;
-pub use secrets::is_secret_name;
+pub use secrets::has_credential;

@@ -13,6 +13,7 @@ use crate::config::{PagingConfig, Strategy, text_of};
 use crate::job::Job;
 use crate::json::{folded, plain_path};
 use crate::page::Page;
+use crate::secrets::has_credential;
 use crate::signs::Signs;
 
 const MAX_EMPTY_PAGES: u32 = 1000;
@@ -144,9 +145,8 @@ impl Position {
             Self::Url(url) => {
                 let mut url = Url::parse(url).ok()?;
                 remove_params(&mut url, |pair| secrets.is_in(pair));
-                let is_signed = url.query_pairs().any(|(name, _)| crate::is_secret_name(&name));
-                (!is_signed && secrets.shown(&url).ends_with(url.path()))
-                    .then(|| Self::Url(url.into()))
+                let url = String::from(url);
+                (!has_credential(&url) && !secrets.is_in(&url)).then_some(Self::Url(url))
             }
         }
     }

@@ -95,6 +95,11 @@ pub(crate) fn key_prefix(namespace: &str) -> String {
     format!("api:{namespace}/")
 }
 
+pub(crate) fn has_listings(namespace: &str, all: &Checkpoints) -> bool {
+    let prefix = key_prefix(namespace);
+    all.range(prefix.clone()..).next().is_some_and(|(key, _)| key.starts_with(&prefix))
+}
+
 pub(crate) fn with_prefix(prefix: &str, all: &Checkpoints) -> Checkpoints {
     let own = all.range(prefix.to_owned()..).take_while(|(key, _)| key.starts_with(prefix));
     own.map(|(key, checkpoint)| (key.clone(), checkpoint.clone())).collect()

@@ -18,7 +18,7 @@ use skippr_wal::{Checkpoint, Checkpoints};
 use crate::client::Session;
 use crate::files::{self, Content, Files};
 use crate::job::Job;
-use crate::progress::{key_prefix, with_prefix};
+use crate::progress::{has_listings, key_prefix, with_prefix};
 use crate::reply::Reply;
 use crate::scan;
 use crate::source::ApiSource;
@@ -62,12 +62,8 @@ impl ApiReader {
             (Sorted::default(), Vec::new(), Checkpoints::new());
         for index in 0..scan.source.resources.len() {
             let (job, state) = (scan.job(index), log.state());
-            let (prefix, key) = (key_prefix(job.namespace), files::key(&job)?);
-            let has_had_pages = state
-                .checkpoints
-                .range(prefix.clone()..)
-                .next()
-                .is_some_and(|(key, _)| key.starts_with(&prefix));
+            let key = files::key(&job)?;
+            let has_had_pages = has_listings(job.namespace, &state.checkpoints);
             if !context.is_share(job.namespace) {
                 continue;
             } else if job.resource.may_be_file()

@@ -1,6 +1,7 @@
 //! One endpoint, checked and ready to make requests for.
 
 use std::sync::OnceLock;
+use std::sync::atomic::AtomicBool;
 
 use serde_json::Value;
 use skippr_decode::{Format, ReadOptions};
@@ -37,6 +38,8 @@ pub(crate) struct Resource {
     pub record_key: Option<Vec<String>>,
     /// The number of its first page, once the API has shown that.
     pub first_page: OnceLock<u64>,
+    /// The log shows that it serves JSON pages, and no file.
+    pub has_had_pages: AtomicBool,
     /// The source's `url`.
     pub base: Url,
     /// With placeholders, as the following have too.
@@ -94,6 +97,7 @@ impl Resource {
             cursor,
             record_key: record_key.map(|key| key.iter().map(|path| plain_path(path)).collect()),
             first_page: OnceLock::new(),
+            has_had_pages: false.into(),
             headers: headers.into_iter().map(as_text).collect(),
             params: params.into_iter().map(as_text).collect(),
             body,
@@ -257,6 +261,8 @@ fn joined(base: &str, path: &str) -> String {
     let is_link = path.starts_with('{') && path.ends_with("url}") && path.matches('{').count() == 1;
     if is_link || path.starts_with("http://") || path.starts_with("https://") {
         return path.into();
+    } else if path.is_empty() {
+        return base.into();
     }
     let (root, query) = base.split_once('?').unwrap_or((base, ""));
     let mark = if query.is_empty() {
@@ -266,8 +272,7 @@ fn joined(base: &str, path: &str) -> String {
     } else {
         "?"
     };
-    let slash = if path.is_empty() { "" } else { "/" };
-    format!("{}{slash}{}{mark}{query}", root.trim_end_matches('/'), path.trim_start_matches('/'))
+    format!("{}/{}{mark}{query}", root.trim_end_matches('/'), path.trim_start_matches('/'))
 }
 
 /// Makes an object of `json` if it is none.

@@ -17,7 +17,7 @@ const SHORTEST_IN_RECORDS: usize = 16;
 const MAX_ISSUED: usize = 64;
 
 /// Whether a header or a parameter of this name carries a credential.
-pub fn is_secret_name(name: &str) -> bool {
+pub(crate) fn is_secret_name(name: &str) -> bool {
     const ENDINGS: [&str; 9] = [
         "token",
         "secret",
@@ -35,6 +35,16 @@ pub fn is_secret_name(name: &str) -> bool {
         .any(|word| name.contains(word));
     matches!(&*name, "key" | "sig" | "auth" | "cookie" | "appid")
         || (!is_of_paging && ENDINGS.iter().any(|ending| name.ends_with(ending)))
+}
+
+/// Whether a URL seems to hold a credential: as its login, in its query or in its path.
+pub fn has_credential(url: &str) -> bool {
+    Url::parse(url).is_ok_and(|url| {
+        let has_login = !url.username().is_empty() || url.password().is_some();
+        has_login
+            || url.query_pairs().any(|(name, _)| is_secret_name(&name))
+            || !Secrets::default().shown(&url).ends_with(url.path())
+    })
 }
 
 /// Each in the spellings that it has in a URL and in JSON. Not `Debug`.

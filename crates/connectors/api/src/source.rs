@@ -1,6 +1,7 @@
 //! The source, from its config.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use percent_encoding::percent_decode_str;
@@ -21,6 +22,7 @@ use crate::files::{self, Content};
 use crate::job::{Job, Purpose};
 use crate::listing::Output;
 use crate::parents::Family;
+use crate::progress::has_listings;
 use crate::reader::ApiReader;
 use crate::resource::{Resource, parse_url};
 use crate::secrets::Secrets;
@@ -233,16 +235,22 @@ impl Source for ApiSource {
     }
 
     fn covers(&self, namespace: &str) -> bool {
-        // The sheets of a workbook may be tables of their own.
         self.resources.iter().any(|resource| {
-            match resource.name.as_ref().map(|name| namespace.strip_prefix(name)) {
-                None | Some(Some("")) => true,
-                Some(sheet) => {
-                    sheet.is_some_and(|sheet| sheet.starts_with('_'))
-                        && resource.is_file(&self.read)
-                }
-            }
+            let Some(name) = &resource.name else { return true };
+            // The sheets of a workbook may be tables of their own.
+            let may_have_sheets =
+                resource.may_be_file() && !resource.has_had_pages.load(Ordering::Relaxed);
+            namespace == name || (may_have_sheets && namespace.starts_with(&format!("{name}_")))
         })
+    }
+
+    fn recall(&self, checkpoints: &Checkpoints) -> Result<()> {
+        for resource in &self.resources {
+            let has_had_pages =
+                resource.name.as_ref().is_some_and(|name| has_listings(name, checkpoints));
+            resource.has_had_pages.store(has_had_pages, Ordering::Relaxed);
+        }
+        Ok(())
     }
 
     fn may_have_made(&self, checkpoints: &Checkpoints) -> Result<bool> {

@@ -3,6 +3,7 @@
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
+use percent_encoding::percent_decode_str;
 use serde_json::{Map, Value};
 use skippr_connector::paths::{resolve, spell};
 use skippr_error::{Error, Result, is_misspelling, suggest};
@@ -12,6 +13,7 @@ use skippr_schema::names::normalize;
 use skippr_wal::disk;
 
 use super::url::{DatabaseUrl, connector_of, may_hold_password};
+use crate::registry::has_credential;
 
 const GLOB_MARKS: [char; 4] = ['*', '?', '[', '{'];
 
@@ -44,6 +46,8 @@ enum Argument<'a> {
     /// With its key.
     Bucket(&'a str, &'a str),
     Path(&'a str),
+    /// What follows the scheme of an HTTP URL.
+    Web(&'a str),
 }
 
 impl Endpoint {
@@ -63,7 +67,7 @@ impl Endpoint {
 
 /// `role` is "source" or "destination".
 fn argument<'a>(text: &'a str, role: &str) -> Result<Argument<'a>> {
-    let forms = "name a file or a folder, or write postgres://…, mysql://…, mssql://… or s3://…";
+    let forms = "name a file or a folder, or write postgres://…, mysql://…, mssql://… or s3://…; a source may be https://… too";
     let (scheme, rest) = text.split_once("://").unwrap_or(("file", text));
     if let Some(tag) = connector_of(scheme) {
         let DatabaseUrl { keys, secrets } = DatabaseUrl::parse(tag, rest)?;
@@ -84,8 +88,7 @@ fn argument<'a>(text: &'a str, role: &str) -> Result<Argument<'a>> {
         {
             Ok(Argument::Path(rest))
         }
-        "http" | "https" if role == "source" => Err(Error::config("`load` does not download")
-            .fix("pipe it in: curl -fsSL URL | skipprd load - DEST")),
+        "http" | "https" if role == "source" => Ok(Argument::Web(rest)),
         _ => Err(Error::config(format!("the {role} is not one that `load` knows")).fix(forms)),
     }
 }
@@ -97,6 +100,21 @@ fn suggested_name(path: &str, is_file: bool) -> Option<String> {
     names.into_iter().find(|name| !name.is_empty())
 }
 
+/// `rest` is what follows the scheme of `url`.
+fn web_source(url: &str, rest: &str) -> Endpoint {
+    let place = rest.split(['?', '#']).next().unwrap_or(rest);
+    let path =
+        percent_decode_str(place.split_once('/').map_or("", |(_, path)| path)).decode_utf8_lossy();
+    let name =
+        suggested_name(&path, true).filter(|_| !has_credential(&format!("http://host/{path}")));
+    match has_credential(url) {
+        true => {
+            Endpoint { name, secrets: vec![("url", url.into())], ..Endpoint::new("HttpClient", []) }
+        }
+        false => Endpoint { name, ..Endpoint::new("HttpClient", [("url", url)]) },
+    }
+}
+
 impl Folders {
     pub fn source(&self, text: &str) -> Result<Endpoint> {
         if matches!(text, "-" | "/dev/stdin") {
@@ -104,6 +122,7 @@ impl Folders {
         }
         Ok(match argument(text, "source")? {
             Argument::Database(database) => database,
+            Argument::Web(rest) => web_source(text, rest),
             Argument::Bucket(bucket, key) => {
                 let name = suggested_name(&format!("{bucket}/{key}"), false);
                 let Some(mark) = key.find(GLOB_MARKS) else {
@@ -156,7 +175,7 @@ impl Folders {
                 let keys = [("s3_bucket", bucket), ("s3_prefix", key)];
                 return Ok(Destination::Sink(Endpoint::new("S3", keys)));
             }
-            Argument::Path(text) => text,
+            Argument::Path(text) | Argument::Web(text) => text,
         };
         let path = resolve(&self.current, text);
         let is_folder = text.ends_with('/') || path.is_dir();

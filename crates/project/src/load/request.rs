@@ -20,6 +20,9 @@ const TRANSFORM_KEYS: [&str; 4] =
 /// Keys of the `S3` connectors. They hold for both ends.
 const BUCKET_KEYS: [&str; 3] = ["region", "endpoint_url", "anonymous"];
 
+/// Keys of the `HttpClient` source.
+const API_KEYS: [&str; 5] = ["auth", "params", "records", "paging", "rate_limit"];
+
 pub(super) const OPENING_VARIABLE: &str = "SKIPPR_DOLLAR_BRACE";
 
 /// Not `Debug`: a URL may hold a password.
@@ -67,6 +70,10 @@ pub fn load_options() -> Vec<FieldSpec> {
     );
     options.extend(
         keys_of(&catalog, Role::DataSource, "Postgres").filter(|key| key.name == "exclude_tables"),
+    );
+    options.extend(
+        keys_of(&catalog, Role::DataSource, "HttpClient")
+            .filter(|key| API_KEYS.contains(&&*key.name)),
     );
     options
 }
@@ -134,6 +141,12 @@ impl Plan {
                     &format!("`load` has no option \"{name}\""),
                     &suggest(name, known),
                 ));
+            } else if name == "record_field_path"
+                && self.source.tag == "HttpClient"
+                && !options.contains_key("records")
+            {
+                self.source.keys.insert("records".into(), value.clone());
+                continue;
             } else if let Some(key) = among(PIPELINE_KEYS) {
                 self.settings.push((vec![key], value.clone()));
                 continue;
@@ -263,6 +276,8 @@ impl Plan {
         let keys = &mut self.source.keys;
         if matches!(self.source.tag, "File" | "S3") && !keys.contains_key("namespace_by") {
             keys.entry("routes").or_insert(serde_json::json!({&self.table: "*"}));
+        } else if self.source.tag == "HttpClient" {
+            keys.insert("resources".into(), serde_json::json!({&self.table: {"path": ""}}));
         }
     }
 
@@ -300,8 +315,9 @@ impl Plan {
         for (role, side, end) in ends {
             let Some(end) = end else { continue };
             let mut fields = end.keys.clone();
-            // That key is set here only as a variable.
-            let given = fields.iter_mut().filter(|(key, _)| *key != "password");
+            // The secrets under those keys can be given only as variables.
+            let given =
+                fields.iter_mut().filter(|(key, _)| !matches!(key.as_str(), "password" | "auth"));
             given.for_each(|(_, value)| keep_as_text(value, &mut secrets));
             for (key, secret) in &end.secrets {
                 let variable = variable_name(&format!("{entry}_{side}_{key}"));

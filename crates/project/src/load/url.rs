@@ -4,6 +4,8 @@ use percent_encoding::percent_decode_str;
 use serde_json::{Map, Value};
 use skippr_error::{Error, Result};
 
+use crate::registry::has_credential;
+
 /// Parameters that are keys of a connector as well.
 const KEYS: [&str; 8] =
     ["host", "port", "user", "password", "sslmode", "sslrootcert", "trust_cert", "ca_cert"];
@@ -116,7 +118,7 @@ impl DatabaseUrl {
 pub(super) fn may_hold_password(word: &str) -> bool {
     let lower = word.to_lowercase();
     let has_login = word.rsplit_once('@').is_some_and(|(start, _)| start.contains(':'));
-    has_login || lower.contains("password=") || lower.contains("pwd=")
+    has_login || lower.contains("password=") || lower.contains("pwd=") || has_credential(word)
 }
 
 /// `message` without any of `words` that may hold a password.
