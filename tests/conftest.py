@@ -18,6 +18,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import yaml
+from api import api, other_api  # noqa: F401
 from aws import Bucket, Lake, Minio, Ministack, Queue
 from duck_file import DuckFile
 from iceberg import BucketFolder, Folder, Glue, Rest

@@ -126,7 +126,8 @@ pub fn run(global: &Global, args: Args, matches: &ArgMatches) -> Result<()> {
 
 /// Spells the config's keys as this command's flags: `date_format: dmy` as `--date-format dmy`.
 fn as_flags(message: &str) -> String {
-    load_options().iter().fold(message.into(), |message, option| {
+    let message: Vec<String> = message.split('`').map(block_as_flags).collect();
+    load_options().iter().fold(message.join("`"), |message, option| {
         let (key, flag) = (&option.name, option.name.replace('_', "-"));
         // A key of several words is no word of English, and messages give it without marks.
         let message: String = match key.contains('_') {
@@ -142,6 +143,13 @@ fn as_flags(message: &str) -> String {
             },
         )
     })
+}
+
+/// `paging: {strategy: page, param: p}` as `--paging-strategy page --paging-param p`.
+fn block_as_flags(text: &str) -> String {
+    let keys = text.strip_prefix("paging: {").and_then(|rest| rest.strip_suffix('}'));
+    let flag = |pair: &str| format!("--paging-{}", pair.replacen(": ", " ", 1));
+    keys.map_or(text.into(), |keys| keys.split(", ").map(flag).collect::<Vec<_>>().join(" "))
 }
 
 /// There is no config to blame, either.

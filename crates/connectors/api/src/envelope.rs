@@ -161,7 +161,7 @@ pub(crate) fn reports_failure(members: &[Member]) -> bool {
     };
     let is_only_words = members.iter().any(|(name, _)| is_message(name))
         && members.iter().all(|(name, value)| {
-            (is_message(name) || is_about_the_reply(&folded(name)))
+            (is_message(name) || is_about_the_reply(&folded(name)) || value.is_null())
                 && !value.is_list()
                 && !value.is_object()
         });

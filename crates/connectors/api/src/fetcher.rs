@@ -8,7 +8,7 @@ use crate::client::{Request, remove_params};
 use crate::config::Strategy;
 use crate::job::Job;
 use crate::page::{Page, PageReader};
-use crate::paging::{Position, last_position};
+use crate::paging::{Position, ending, last_position};
 use crate::reply::Reply;
 use crate::template::Values;
 
@@ -84,13 +84,15 @@ impl<'a> Fetcher<'a> {
         Ok(*self.job.resource.first_page.get_or_init(|| is_same.into()))
     }
 
-    /// The hash of the very last record, as it is while the `first` page still has what it had.
+    /// The [`ending`] of the last page, as it is while the `first` page still has what it had.
     /// If pages shift later, the pass ends on another. `None` if the API does not show its end.
     pub fn expected_last(&mut self, at: Option<&Position>, first: &Page) -> Result<Option<u64>> {
         let Some(position) = last_position(self.job, at, first) else { return Ok(None) };
-        let last = self.probe(&position)?.and_then(|page| Some(page.records.last()?.hash));
+        let last = self
+            .probe(&position)?
+            .and_then(|page| ending(&self.job.resource.paging, Some(&position), &page));
         let again = self.reply(at, None)?;
-        // No record has the hash 0, so that pass is made again.
+        // No page has the hash 0, so that pass is made again.
         let is_same = self.page(&again)?.digest() == first.digest();
         Ok(Some(last.filter(|_| is_same).unwrap_or(0)))
     }

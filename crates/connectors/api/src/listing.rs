@@ -9,7 +9,7 @@ use crate::fetcher::Fetcher;
 use crate::job::{Job, Purpose};
 use crate::ledger::{Census, Ledger, MAX_REMEMBERED, Sighting, Verdict};
 use crate::page::{Page, PageReader};
-use crate::paging::{Pager, Position, Standing};
+use crate::paging::{Pager, Position, Standing, ending};
 use crate::parents::Parent;
 use crate::pass::{Circumstances, Conclusion, Pass};
 use crate::progress::{CursorProgress, Progress, Saved, pack, unpack};
@@ -45,7 +45,7 @@ pub(crate) fn read(
         .request(&Values { since: None, parent: parent.values.clone() }, None)
         .map(|it| it.url);
     let mut read = || loop {
-        let earlier = saved.progress()?.filter(|_| job.purpose == Purpose::News);
+        let earlier = saved.progress()?.and_then(|saved| saved.for_job(job));
         let is_done = |it: &Progress| it.parent == Some(parent.hash) && it.unfinished.is_none();
         if job.resource.skips_unchanged_parents && earlier.as_ref().is_some_and(is_done) {
             return Ok(Outcome::Read);
@@ -160,6 +160,10 @@ impl<'a, 'o> Reading<'a, 'o> {
             if self.progress.census.is_some() {
                 return Err(outgrown(job));
             }
+            // Pages may have shifted far while no run was reading. The next reading settles that.
+            if self.is_resumed && self.pass.is_by_count && !self.ledger.is_incomplete {
+                return self.finish(false);
+            }
             self.pass.has_moved |= self.ledger.has_moved;
             let has_cursor = job.resource.cursor.is_some() && job.purpose != Purpose::All;
             let conclusion = self.pass.conclude(&Circumstances {
@@ -252,10 +256,14 @@ impl<'a, 'o> Reading<'a, 'o> {
                 next.as_ref().is_some_and(|next| next.is_by_count(&job.resource.paging));
             let has_all =
                 page.signs.total.as_ref().is_some_and(|(total, _)| *total <= standing.count);
-            if is_first_page && is_by_count && !has_all && self.wants_proof() {
+            if is_first_page && is_by_count && !has_all && self.wants_proof(&page) {
                 self.pass.expected_last = self.fetcher.expected_last(at.as_ref(), &page)?;
             }
             self.pass.note(&page);
+            if !is_repeated {
+                self.pass.last =
+                    ending(&job.resource.paging, at.as_ref(), &page).or(self.pass.last);
+            }
             self.pass.has_moved |= is_repeated && next.is_some();
             (self.pass.is_by_count, self.pass.is_cut_short) =
                 (self.pass.is_by_count || is_by_count, is_old);
@@ -275,9 +283,11 @@ impl<'a, 'o> Reading<'a, 'o> {
     }
 
     /// Whether two more requests are worth it, to show that no record has slipped by.
-    fn wants_proof(&self) -> bool {
-        let is_kept = matches!(self.job.purpose, Purpose::News | Purpose::Replacement);
-        is_kept && self.job.resource.cursor.as_ref().is_some_and(|cursor| !cursor.is_newest_first)
+    /// With no cursor, a total that stays the same is enough.
+    fn wants_proof(&self, first: &Page) -> bool {
+        let cursor = self.job.resource.cursor.as_ref();
+        self.job.purpose != Purpose::Sample
+            && cursor.map_or(first.signs.total.is_none(), |cursor| !cursor.is_newest_first)
     }
 
     /// Whether `newest_first` makes this the last page that is worth reading.
@@ -384,7 +394,9 @@ impl<'a, 'o> Reading<'a, 'o> {
             .then_some(self.ledger.census);
         self.progress.landed = match self.progress.census {
             Some(_) => String::new(),
-            None if is_whole || self.ledger.is_incomplete => pack(self.ledger.settled(floor)),
+            None if (is_whole && !self.is_resumed) || self.ledger.is_incomplete => {
+                pack(self.ledger.settled(floor))
+            }
             None => pack(self.ledger.known()),
         };
         self.progress.parent = Some(self.parent.hash)

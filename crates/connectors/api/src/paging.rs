@@ -11,7 +11,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use crate::client::{Request, remove_params};
 use crate::config::{PagingConfig, Strategy, text_of};
 use crate::job::Job;
-use crate::json::{folded, plain_path};
+use crate::json::{chained, folded, plain_path};
 use crate::page::Page;
 use crate::secrets::has_credential;
 use crate::signs::Signs;
@@ -279,6 +279,22 @@ pub(crate) fn last_position(job: &Job, at: Option<&Position>, first: &Page) -> O
     }
 }
 
+/// A hash that stays the same for the last page, which is that of `at`, unless pages have shifted.
+pub(crate) fn ending(paging: &PagingConfig, at: Option<&Position>, page: &Page) -> Option<u64> {
+    let last = page.records.last()?.hash;
+    Some(match at {
+        // Its last page may start anywhere, and the total shows a shift.
+        _ if paging.strategy == Some(Strategy::Offset) => last,
+        Some(Position::Number(number)) => chained(page.digest(), *number),
+        _ => {
+            let numbers = page.url.query_pairs().filter(|(name, value)| counts(name, value));
+            numbers
+                .map(|(_, value)| xxh3_64(value.as_bytes()))
+                .fold(page.digest(), u64::wrapping_add)
+        }
+    })
+}
+
 /// Fails if a page that leads to no other shows signs of more.
 pub(crate) fn refuse_unfollowed(
     signs: &Signs,
@@ -288,7 +304,7 @@ pub(crate) fn refuse_unfollowed(
 ) -> Result<()> {
     let (count, is_alone) = (standing.count, standing.is_first_page);
     let (total, is_unset) = (signs.total.as_ref(), paging.strategy.is_none());
-    let by_number = "`paging: {strategy: page}` or `{strategy: offset}`, with the API's name for that as `param`";
+    let by_number = "`paging: {strategy: page, param: page}` or `paging: {strategy: offset, param: offset}`, with the API's name for that parameter";
     let lead =
         signs.lead.as_ref().filter(|_| is_alone && total.is_none_or(|(total, _)| *total > count));
     let is_silent =
@@ -319,7 +335,9 @@ pub(crate) fn refuse_unfollowed(
     {
         (
             format!("it has as many records as \"{name}\" allows"),
-            format!("{by_number}; or `{{strategy: link}}`, if the API would send that header"),
+            format!(
+                "{by_number}; or `paging: {{strategy: link}}`, if the API would send that header"
+            ),
         )
     } else {
         return Ok(());

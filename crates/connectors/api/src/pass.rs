@@ -34,7 +34,7 @@ pub(crate) struct Pass {
     pub is_by_count: bool,
     /// The API has shown that it changed meanwhile.
     pub has_moved: bool,
-    /// The hash of the very last record: as it was before the second page was read, and so far.
+    /// Hashes of the last page: as it was before the second page was read, and so far.
     pub expected_last: Option<u64>,
     pub last: Option<u64>,
     /// It has met records that the earlier passes should have met.
@@ -73,7 +73,7 @@ impl Pass {
         self.pages += 1;
         self.longest_page = self.longest_page.max(page.records.len() as u64);
         self.high = page.records.iter().map(|record| record.value).fold(self.high, Option::max);
-        self.last = page.records.last().map(|record| record.hash).or(self.last);
+
         self.page_count =
             page.signs.page_count.as_ref().map(|(count, _)| *count).or(self.page_count);
         // A page beyond the end may count nothing.
@@ -96,8 +96,8 @@ impl Pass {
             && self.total.as_ref().is_some_and(|(total, _)| self.count + passed_over < *total);
         let is_proven = !self.is_by_count
             || self.expected_last.map_or(self.total.is_some(), |last| self.last == Some(last));
-        let may_have_skipped =
-            (self.has_moved && (self.is_by_count || !has_cursor)) || (needs_proof && !is_proven);
+        let may_have_skipped = (self.has_moved && (self.is_by_count || !has_cursor))
+            || (!is_proven && (needs_proof || self.expected_last.is_some()));
         // Two passes hardly skip the same record. With no cursor, the next sync reads all anyway.
         let is_confirmed = self.number > 0 && (!self.has_found_skipped || !has_cursor);
         let may_repeat = may_repeat && self.number + 1 < MAX_PASSES;

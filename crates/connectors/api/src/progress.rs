@@ -6,7 +6,7 @@ use skippr_error::{Error, Result};
 use skippr_wal::{Checkpoint, CheckpointUpdate, Checkpoints};
 
 use crate::cursor::Spelling;
-use crate::job::Job;
+use crate::job::{Job, Purpose};
 use crate::ledger::{Census, Sighting};
 use crate::pass::Pass;
 
@@ -50,6 +50,18 @@ pub(crate) struct CursorProgress {
 }
 
 impl Progress {
+    /// What of it counts. Even a `replace` must know where the records were, or a reply that has
+    /// lost them would empty the table.
+    pub fn for_job(self, job: &Job) -> Option<Self> {
+        let Self { place, filters, has_links, .. } = self;
+        let is_reload = job.context.is_some_and(|context| context.reread.is_some());
+        match job.purpose {
+            Purpose::News => Some(self),
+            _ if is_reload => None,
+            _ => Some(Self { place, filters, has_links, path: self.path, ..Self::default() }),
+        }
+    }
+
     /// Fails if it cannot tell which records of the resource, as the config has it now, have landed.
     /// A merge starts over then.
     pub fn adapted(self, job: &Job) -> Result<Self> {

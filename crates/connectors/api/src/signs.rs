@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::config::{PagingConfig, text_of};
+use crate::config::{PagingConfig, Strategy, text_of};
 use crate::envelope::Envelope;
 use crate::json::{Json, folded};
 use crate::reply::Reply;
@@ -134,6 +134,7 @@ impl Signs {
                 .filter(|it| !matches!(text_of(it).trim(), "" | "false" | "null")),
             total: match paging.total.as_deref() {
                 Some("none") => None,
+                _ if paging.strategy == Some(Strategy::None) => None,
                 Some(name) => {
                     named(name).and_then(|it| Some((text_of(&it).parse().ok()?, name.into())))
                 }
