@@ -1,6 +1,6 @@
 //! The columns that say where a row came from and when, and for which time it holds.
 //!
-//! No field of the data can have these names, since the name rule drops a leading `_`.
+//! No field of the data can have these names, since the name rule drops their leading `_`.
 
 use skippr_wal::{Deletes, WriteMode};
 

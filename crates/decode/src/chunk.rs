@@ -94,6 +94,12 @@ impl Chunk {
         Self::new(Vec::new(), 0, line, Layout::Json { in_array: false })
     }
 
+    /// For tagged lines of the types that `sample` shows, the first of which will be on `line`.
+    pub fn of_tagged_lines(sample: &[u8], line: u64) -> Self {
+        let layout = Layout::Tagged { has_sample: true };
+        Self::new([sample, b"\n"].concat(), 0, line.wrapping_sub(1), layout)
+    }
+
     /// This chunk with other text: none to remember it cheaply, the same to bring it back.
     #[must_use]
     pub fn with_text(&self, text: Vec<u8>) -> Self {

@@ -6,6 +6,11 @@ use unicode_normalization::UnicodeNormalization;
 use unicode_normalization::char::is_combining_mark;
 use xxhash_rust::xxh3::xxh3_64;
 
+/// The fields that say what came with a message's value. They are fields like any other, so that
+/// keys, transforms and partitions can name them, and only they keep their leading `_`.
+pub const MESSAGE_FIELDS: [&str; 5] =
+    ["_skippr_key", "_skippr_headers", "_skippr_timestamp", "_skippr_partition", "_skippr_offset"];
+
 /// Lower-cases `spelling` and joins its runs of letters and digits with `_`. May be empty.
 pub fn normalize(spelling: &str) -> String {
     let mut name = String::with_capacity(spelling.len());
@@ -20,6 +25,13 @@ pub fn normalize(spelling: &str) -> String {
             name.push(letter);
         }
         in_word = belongs;
+    }
+    let is_within = |field| {
+        let rest = spelling.strip_prefix(field);
+        rest.is_some_and(|rest: &str| rest.is_empty() || rest.starts_with(['_', '.']))
+    };
+    if MESSAGE_FIELDS.into_iter().any(is_within) {
+        name.insert(0, '_');
     }
     name
 }

@@ -37,6 +37,7 @@ pub const CAPABILITIES: Capabilities = Capabilities {
     declares_tables: false,
     is_consistent: false,
     has_changes: false,
+    has_tombstones: false,
 };
 
 const BLOCK_BYTES: usize = 64 << 10;

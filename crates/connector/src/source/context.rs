@@ -70,6 +70,8 @@ pub struct ReadContext {
     pub conceals: bool,
     /// A record's fields name its namespace, and its input does not.
     pub sorts_records: bool,
+    /// `record_field_path` finds the rows within each record, and the rest of it does not land.
+    pub has_record_field_path: bool,
     /// The source's fields that the transform takes away, or gives another name.
     pub fields_not_in_schema: Vec<String>,
     pub fate_of: Arc<FateOf>,

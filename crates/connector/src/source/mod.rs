@@ -145,6 +145,9 @@ pub struct Capabilities {
     pub is_consistent: bool,
     /// It may hand over [`changes`](crate::changes), which need a merge and a sink that applies them.
     pub has_changes: bool,
+    /// Its messages have keys, and one with no value says that its key's row is gone. Where `deletes`
+    /// asks for that, it hands over changes even without `has_changes`. No server keeps a log for it.
+    pub has_tombstones: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -160,6 +160,7 @@ const CAPABILITIES: Capabilities = Capabilities {
     declares_tables: true,
     is_consistent: true,
     has_changes: false,
+    has_tombstones: false,
 };
 
 impl Source for DatabaseSource {

@@ -1,9 +1,10 @@
 //! One consumer, what its callbacks have heard, and what its errors mean.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::time::{Duration, Instant};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant, SystemTime};
 
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
@@ -13,6 +14,7 @@ use rdkafka::{ClientConfig, ClientContext, Message, Offset, TopicPartitionList};
 use skippr_error::{Error, ErrorKind, Result};
 
 use crate::continuity::{Divergence, find_divergence, leader_epoch};
+use crate::tokens::Tokens;
 
 const PATIENCE: Duration = Duration::from_secs(15);
 const SETTINGS: [(&str, &str); 14] = [
@@ -97,16 +99,25 @@ impl Drop for Client {
     }
 }
 
+/// All that it takes to make a client.
+#[derive(Clone)]
+pub(crate) struct Connection {
+    pub settings: ClientConfig,
+    pub tokens: Option<Arc<Tokens>>,
+    pub topic: String,
+    pub place: String,
+}
+
 pub(crate) struct Client {
     pub consumer: BaseConsumer<Listener>,
     pub topic: String,
-    settings: ClientConfig,
-    place: String,
+    connection: Connection,
+    token_due_at: Cell<SystemTime>,
 }
 
 impl Client {
-    pub fn new(settings: &ClientConfig, topic: &str, place: &str) -> Result<Self> {
-        let mut settings = settings.clone();
+    pub fn new(connection: &Connection) -> Result<Self> {
+        let (mut settings, place) = (connection.settings.clone(), &connection.place);
         settings.extend(SETTINGS.map(|(key, value)| (key.into(), value.into())));
         let consumer = settings.create_with_context(Listener::default()).map_err(|error| {
             // The error's other parts hold the value, which may be the password.
@@ -117,13 +128,25 @@ impl Client {
             };
             Error::config(format!("{place}: cannot set up the Kafka client"))
                 .cause(cause)
-                .fix("check ca_cert and the other settings")
+                .fix("check ca_cert, client_cert, client_key and the other settings")
         })?;
-        Ok(Self { consumer, topic: topic.into(), place: place.into(), settings })
+        let (topic, connection) = (connection.topic.clone(), connection.clone());
+        let client =
+            Self { consumer, topic, connection, token_due_at: SystemTime::UNIX_EPOCH.into() };
+        client.renew_token().map(|()| client)
+    }
+
+    /// A broker asks for the token again before it expires, and so does each new connection.
+    pub fn renew_token(&self) -> Result<()> {
+        let is_due = |_: &&Arc<Tokens>| SystemTime::now() >= self.token_due_at.get();
+        if let Some(tokens) = self.connection.tokens.as_ref().filter(is_due) {
+            self.token_due_at.set(tokens.hand_to(self.consumer.client())?);
+        }
+        Ok(())
     }
 
     fn setting(&self, key: &str) -> &str {
-        self.settings.get(key).unwrap_or_default()
+        self.connection.settings.get(key).unwrap_or_default()
     }
 
     pub fn heard(&self) -> MutexGuard<'_, ConsumerEvents> {
@@ -152,6 +175,7 @@ impl Client {
 
     /// Each partition's offsets, up to the first transaction that is still open.
     pub fn bounds(&self) -> Result<BTreeMap<i32, Range<i64>>> {
+        self.renew_token()?;
         let metadata = self
             .consumer
             .fetch_metadata(Some(&self.topic), PATIENCE)
@@ -200,7 +224,7 @@ impl Client {
     ) -> Result<Option<Divergence>> {
         let Some(epoch) = epoch else { return Ok(None) };
         // A consumer of its own leaves this one where it is.
-        let probe = Self::new(&self.settings, &self.topic, &self.place)?;
+        let probe = Self::new(&self.connection)?;
         find_divergence(offsets, epoch, |offset| probe.first_from(partition, offset))
             .map_err(|error| probe.explain(&error))
     }
@@ -239,7 +263,7 @@ impl Client {
                     "{} is in it too, and takes some of the partitions",
                     stranger.client_id()
                 ))
-                .fix(format!("set a group_id of its own at {}", self.place)))
+                .fix(format!("set a group_id of its own at {}", self.connection.place)))
         })
     }
 
@@ -258,7 +282,7 @@ impl Client {
 
     pub fn explain(&self, error: &KafkaError) -> Error {
         use ErrorKind::{Config, Retry};
-        let (place, reason) = (&self.place, self.heard().last_reason.take());
+        let (place, reason) = (&self.connection.place, self.heard().last_reason.take());
         let has =
             |word: &str| reason.as_ref().is_some_and(|reason| reason.to_lowercase().contains(word));
         let (kind, fix) = match error.rdkafka_error_code() {
@@ -268,12 +292,22 @@ impl Client {
             Some(Code::TopicAuthorizationFailed | Code::GroupAuthorizationFailed) => {
                 (Config, "allow this user to read and describe the topic and the group".into())
             }
+            // The broker's own refusal comes as an alert.
+            _ if has("alert") && has("certificate") => (
+                Config,
+                format!(
+                    "set client_cert and client_key at {place} to a pair that the brokers trust"
+                ),
+            ),
             _ if has("certificate") => {
                 (Config, format!("check the brokers' names, and ca_cert at {place}"))
             }
-            _ if has("authentication") && has("sasl") => {
-                (Config, format!("check the user, the password and sasl_mechanism at {place}"))
-            }
+            _ if has("authentication") && has("sasl") => match &self.connection.tokens {
+                Some(tokens) => (Config, tokens.advice()),
+                None => {
+                    (Config, format!("check the user, the password and sasl_mechanism at {place}"))
+                }
+            },
             _ => (
                 Retry,
                 format!(

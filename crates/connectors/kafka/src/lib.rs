@@ -2,10 +2,19 @@
 
 mod client;
 mod continuity;
+mod debezium;
+mod keys;
+mod messages;
+mod metadata;
+mod protobuf;
 mod reader;
 mod registry;
+mod schemas;
+mod security;
+mod tagged;
+mod tokens;
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use rdkafka::ClientConfig;
@@ -13,18 +22,21 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use skippr_config::Secret;
 use skippr_connector::adapters::{ConsumeMode, partitioned_log};
-use skippr_connector::paths::resolve;
 use skippr_connector::{
     Capabilities, Connect, ConnectorContext, LogView, ReadContext, ReadMode, Source, SourceReader,
 };
 use skippr_decode::{Format, ReadOptions};
 use skippr_error::{Error, Result};
+use skippr_wal::Checkpoints;
 
-use client::Client;
+use client::{Client, Connection};
+use messages::{MessageDecoder, MessageRules};
+use metadata::Metadata;
 use reader::{Plan, Reader};
 use registry::{Registry, Subject};
+use security::Security;
 
-/// The values of a Kafka topic's messages. Offsets commit with their rows.
+/// A Kafka topic's messages. Offsets commit with their rows.
 #[derive(Deserialize, JsonSchema)]
 pub struct SourceConfig {
     /// Such as `kafka-1:9092, kafka-2:9092`.
@@ -37,16 +49,16 @@ pub struct SourceConfig {
     auto_offset_reset: Option<Start>,
     /// `stream`, the default, keeps reading. `batch` ends at the offsets that were the last when it began.
     mode: Option<ConsumeMode>,
-    /// Default: `plaintext`.
-    security_protocol: Option<Protocol>,
-    /// Default: `PLAIN`.
-    sasl_mechanism: Option<Mechanism>,
-    /// The user, for SASL.
-    sasl_username: Option<String>,
-    /// That user's password.
-    sasl_password: Option<Secret>,
-    /// A PEM file with the authorities to trust, for the brokers and the registry. By default, those of this machine.
-    ca_cert: Option<String>,
+    /// `true` lands each message's key, headers, timestamp, partition and offset, as `_skippr_key` and so on. Default: `false`.
+    include_metadata: Option<bool>,
+    /// Which of `key`, `headers`, `timestamp`, `partition` and `offset` land. Default: all.
+    metadata_fields: Option<Vec<String>>,
+    /// `true` reads the messages as Debezium's changes of one table. Default: `false`.
+    debezium_format: Option<bool>,
+    /// Messages that become dead letters, each as `PARTITION@OFFSET`. It gets past one that stops the run.
+    skip_messages: Option<Vec<String>>,
+    #[serde(flatten)]
+    security: Security,
     /// A registry, for messages that start with a schema's id.
     schema_registry_url: Option<String>,
     /// The subject of the topic's schemas, which may name a context, as in `:.eu:orders-value`. Default: `<topic>-value`.
@@ -68,33 +80,14 @@ enum Start {
     Latest,
 }
 
-#[derive(Clone, Copy, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-enum Protocol {
-    Plaintext,
-    Ssl,
-    SaslPlaintext,
-    SaslSsl,
-}
-
-#[derive(Clone, Copy, Deserialize, JsonSchema)]
-enum Mechanism {
-    #[serde(rename = "PLAIN")]
-    Plain,
-    #[serde(rename = "SCRAM-SHA-256")]
-    Scram256,
-    #[serde(rename = "SCRAM-SHA-512")]
-    Scram512,
-}
-
 struct KafkaSource {
-    settings: ClientConfig,
-    topic: String,
-    place: String,
+    connection: Connection,
+    rules: Arc<MessageRules>,
     mode: ConsumeMode,
     plan: Plan,
-    registry: Option<Arc<Registry>>,
     read: ReadOptions,
+    /// Those of the primary key, as the log has them from earlier messages.
+    key_fields: Mutex<Option<Vec<String>>>,
 }
 
 impl Connect<dyn Source> for SourceConfig {
@@ -119,39 +112,40 @@ impl Connect<dyn Source> for SourceConfig {
             .as_ref()
             .map(|name| format!("skipprd-{}", skippr_schema::names::path_component(name)));
         settings.set("client.id", cluster.as_deref().unwrap_or("skipprd"));
-        let protocol = ["plaintext", "ssl", "sasl_plaintext", "sasl_ssl"]
-            [self.security_protocol.unwrap_or(Protocol::Plaintext) as usize];
-        settings.set("security.protocol", protocol);
-        match (protocol.starts_with("sasl"), self.sasl_username, self.sasl_password) {
-            (true, Some(user), Some(password)) => {
-                let mechanism = ["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"]
-                    [self.sasl_mechanism.unwrap_or(Mechanism::Plain) as usize];
-                settings
-                    .set("sasl.mechanism", mechanism)
-                    .set("sasl.username", user)
-                    .set("sasl.password", password.expose());
-            }
-            (false, None, None) => {}
-            _ => {
-                return refuse(
-                    "SASL is half set up",
-                    "set security_protocol: sasl_ssl, with sasl_username and sasl_password",
-                );
-            }
-        }
-        let authorities = self.ca_cert.map(|path| resolve(&context.folder, &path));
-        settings.extend(
-            authorities.iter().map(|path| ("ssl.ca.location".into(), path.display().to_string())),
-        );
+        let authorities = self.security.authorities(context);
+        let tokens = self.security.apply(&mut settings, place, context)?.map(Arc::new);
         let login = self.schema_registry_username.zip(self.schema_registry_password);
-        let subject = match self.schema_registry_subject {
-            Some(name) => Subject::Named(name),
-            None => Subject::OfTopic(format!("{}-value", self.topic)),
-        };
         let registry = self
             .schema_registry_url
-            .map(|url| Registry::new(&url, subject, login, authorities, place))
+            .map(|url| Registry::new(&url, login, authorities, place))
             .transpose()?;
+        let position = |text: &String| {
+            let (partition, offset) = text.split_once('@')?;
+            partition.parse().ok().zip(offset.parse().ok())
+        };
+        let Some(skipped) = self.skip_messages.iter().flatten().map(position).collect() else {
+            return refuse(
+                "skip_messages has an entry that names no message",
+                "write each like 0@17",
+            );
+        };
+        let read = ReadOptions { format: self.read.format.or(Some(Format::Json)), ..self.read };
+        let is_debezium = self.debezium_format == Some(true);
+        if is_debezium && !matches!(read.format, Some(Format::Json | Format::Jsonl)) {
+            return refuse(
+                "debezium_format does not go with this format",
+                "take out format; Avro is known by its schema's id",
+            );
+        }
+        let rules = MessageRules {
+            topic: self.topic.clone(),
+            place: place.into(),
+            registry: registry.map(Arc::new),
+            subjects: Subject::of_topic(&self.topic, self.schema_registry_subject),
+            metadata: Metadata::new(self.include_metadata, self.metadata_fields, place)?,
+            is_debezium,
+            skipped,
+        };
         let plan = Plan {
             starts_at_end: self.auto_offset_reset == Some(Start::Latest),
             accepts_gaps: self.accept_gaps.unwrap_or(false),
@@ -160,20 +154,19 @@ impl Connect<dyn Source> for SourceConfig {
             idle_time: None,
         };
         Ok(Arc::new(KafkaSource {
-            settings,
-            topic: self.topic,
-            place: place.into(),
+            connection: Connection { settings, tokens, topic: self.topic, place: place.into() },
+            rules: Arc::new(rules),
             mode: self.mode.unwrap_or(ConsumeMode::Stream),
             plan,
-            registry: registry.map(Arc::new),
-            read: ReadOptions { format: self.read.format.or(Some(Format::Json)), ..self.read },
+            read,
+            key_fields: Mutex::default(),
         }))
     }
 }
 
 impl Source for KafkaSource {
     fn describe(&self) -> String {
-        format!("the topic {}", self.topic)
+        format!("the topic {}", self.rules.topic)
     }
 
     fn read_options(&self) -> &ReadOptions {
@@ -181,13 +174,29 @@ impl Source for KafkaSource {
     }
 
     fn capabilities(&self) -> Capabilities {
-        partitioned_log::CAPABILITIES
+        let has_changes = self.rules.is_debezium;
+        Capabilities { has_changes, has_tombstones: true, ..partitioned_log::CAPABILITIES }
+    }
+
+    fn recall(&self, checkpoints: &Checkpoints) -> Result<()> {
+        let saved =
+            partitioned_log::saved_key_fields(&self.rules.checkpoint_prefix(), checkpoints)?;
+        *self.key_fields.lock().unwrap_or_else(PoisonError::into_inner) = saved;
+        Ok(())
+    }
+
+    fn primary_keys(&self, is_wanted: &dyn Fn(&str) -> bool) -> Result<Vec<(String, Vec<String>)>> {
+        let fields = self.key_fields.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        let key = (self.rules.namespace(), fields.unwrap_or_default());
+        Ok(Vec::from_iter(is_wanted(&key.0).then_some(key)))
     }
 
     fn check(&self) -> Result<String> {
-        let client = Client::new(&self.settings, &self.topic, &self.place)?;
+        let client = Client::new(&self.connection)?;
         let bounds = client.wait_until_reached().and_then(|()| client.bounds())?;
-        self.registry.iter().try_for_each(|registry| registry.check())?;
+        if let Some(registry) = &self.rules.registry {
+            registry.schema(1, &self.rules.subjects[1])?;
+        }
         let messages: i64 = bounds.values().map(|range| range.end - range.start).sum();
         Ok(format!(
             "{} has {} partitions and up to {messages} messages",
@@ -210,8 +219,8 @@ impl Source for KafkaSource {
             joins_group: self.plan.joins_group && context.mode != ReadMode::Sample,
             ..self.plan
         };
-        let client = Client::new(&self.settings, &self.topic, &self.place)?;
-        let topic = Reader::new(client, plan, self.registry.clone())?;
+        let decoder = MessageDecoder::new(self.rules.clone(), context)?;
+        let topic = Reader::new(Client::new(&self.connection)?, plan, &self.rules, decoder)?;
         Ok(partitioned_log::reader(Box::new(topic), context))
     }
 }

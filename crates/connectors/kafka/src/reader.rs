@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rdkafka::consumer::{CommitMode, Consumer};
@@ -16,7 +15,7 @@ use skippr_wal::Durable;
 
 use crate::client::Client;
 use crate::continuity::{Checks, ContinuityVerdict, Divergence, leader_epoch};
-use crate::registry::{Registry, Schemas};
+use crate::messages::{MessageDecoder, MessageRules};
 
 /// How often the partitions and their ends are looked up again, which also shows that the brokers live.
 const SURVEY: Duration = Duration::from_secs(10);
@@ -40,7 +39,9 @@ pub(crate) struct Plan {
 pub(crate) struct Reader {
     client: Client,
     plan: Plan,
-    schemas: Option<Schemas>,
+    decoder: MessageDecoder,
+    /// No message of the topic had been read before this pass, and that has not been remarked on.
+    is_first_reading: bool,
     key: String,
     namespace: String,
     bounds: BTreeMap<i32, Range<i64>>,
@@ -63,16 +64,22 @@ pub(crate) struct Reader {
 }
 
 impl Reader {
-    pub fn new(client: Client, plan: Plan, registry: Option<Arc<Registry>>) -> Result<Self> {
+    pub fn new(
+        client: Client,
+        plan: Plan,
+        rules: &MessageRules,
+        decoder: MessageDecoder,
+    ) -> Result<Self> {
         let bounds = client.wait_until_reached().and_then(|()| client.bounds())?;
         if plan.joins_group {
             client.consumer.subscribe(&[&client.topic]).map_err(|error| client.explain(&error))?;
         }
         Ok(Self {
-            key: format!("kafka://{}", client.topic),
-            namespace: format!("kafka.{}", client.topic),
+            key: rules.checkpoint_prefix(),
+            namespace: rules.namespace(),
             goals: bounds.iter().map(|(&partition, range)| (partition, range.end)).collect(),
-            schemas: registry.map(Schemas::new),
+            decoder,
+            is_first_reading: false,
             assigned: None,
             unfinished: BTreeSet::new(),
             surveyed_at: Instant::now(),
@@ -154,6 +161,7 @@ impl Reader {
 
     /// What to do between messages.
     fn look_around(&mut self, is_idle: bool) -> Result<Polled> {
+        self.client.renew_token()?;
         let (assignment, failure) = {
             let mut heard = self.client.heard();
             (heard.assignment.take(), heard.commit_failure.take())
@@ -222,7 +230,8 @@ impl Topic for Reader {
         self.checks = Checks::default();
         (self.bounds, self.surveyed_at, self.active_at) =
             (self.client.bounds()?, Instant::now(), Instant::now());
-        self.has_ended = false;
+        (self.has_ended, self.is_first_reading) = (false, marks.is_empty());
+        self.decoder.debezium.iter_mut().for_each(|it| it.partitions = self.bounds.len());
         if !self.plan.joins_group {
             self.assigned = Some(self.bounds.keys().copied().collect());
         }
@@ -298,15 +307,9 @@ impl Topic for Reader {
                     self.diverged = diverged;
                     return Ok(Polled::Moved);
                 }
-                let body = match (message.payload(), &mut self.schemas) {
-                    _ if verdict == ContinuityVerdict::Marked => Body::Gap,
-                    (None, _) => Body::Tombstone,
-                    (Some(bytes), Some(schemas)) => schemas.open(bytes)?,
-                    (Some(bytes @ [0, 0, _, _, _, ..]), None) => Body::Faulty(
-                        bytes,
-                        "it starts with a schema's id, and schema_registry_url is not set".into(),
-                    ),
-                    (Some(bytes), None) => Body::Bytes(bytes),
+                let body = match verdict {
+                    ContinuityVerdict::Marked => Body::Gap,
+                    _ => self.decoder.decode(&message)?,
                 };
                 take(Entry { partition, offset, timestamp, leader_epoch, body });
                 drop(message);
@@ -391,7 +394,24 @@ impl Topic for Reader {
     }
 
     fn take_warnings(&mut self) -> Vec<String> {
+        let lacks_schema = self.decoder.debezium.as_ref().is_some_and(|it| it.has_lacked_schema);
+        if lacks_schema && std::mem::take(&mut self.is_first_reading) {
+            self.warnings.push(format!(
+                "the changes of {} come with no Connect schema, so times land as counts and \
+                 decimals as base64; for their true types, have Debezium use Avro, or JSON with \
+                 schemas.enable=true",
+                self.client.topic
+            ));
+        }
         std::mem::take(&mut self.warnings)
+    }
+
+    fn key_fields(&self) -> Option<&[String]> {
+        self.decoder.primary_key.learned.as_deref()
+    }
+
+    fn recall_key_fields(&mut self, fields: Vec<String>) -> Result<()> {
+        self.decoder.primary_key.learn(fields)
     }
 }
 

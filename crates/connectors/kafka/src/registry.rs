@@ -1,10 +1,8 @@
-//! A schema registry, and the framing of its messages: a zero, a schema's id, and the value.
+//! A schema registry.
 
-use std::collections::HashMap;
-use std::collections::hash_map::Entry;
+use std::collections::BTreeSet;
 use std::path::PathBuf;
-use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
@@ -12,30 +10,71 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 use skippr_config::Secret;
 use skippr_connector::Backoff;
-use skippr_connector::adapters::partitioned_log::Body;
-use skippr_decode::avro::AvroSchema;
 use skippr_error::{Error, ErrorKind, Result};
 use skippr_http::{Client, Request, Uri};
 
 const SILENCE: Duration = Duration::from_secs(30);
-const IN_QUERY: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
+const IN_URL: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
 const ATTEMPTS: u32 = 4;
-/// Bytes that only look framed can each name another id.
-const MAX_REMEMBERED: usize = 10_000;
-/// A schema may be registered at any time. This only spares a request for each of a run of bad messages.
-const MISSING_FOR: Duration = Duration::from_secs(1);
+/// The registry's own codes for what it does not have.
+const NO_SUBJECT: u32 = 40401;
+const NO_VERSION: u32 = 40402;
+const NO_SCHEMA: u32 = 40403;
+/// Of the schemas that one refers to, directly or through others.
+const MAX_REFERENCE_DEPTH: usize = 32;
+const MAX_REFERENCES: usize = 1000;
+const MAX_REFERENCE_BYTES: usize = 16 << 20;
 
 /// Each context of a registry numbers its schemas by itself, and the subject tells which is meant.
-pub(crate) enum Subject {
-    Named(String),
-    /// The one that producers use unless they are set up otherwise.
-    OfTopic(String),
+#[derive(Clone)]
+pub(crate) struct Subject {
+    name: String,
+    /// The config has not named it, so it may not exist.
+    is_guess: bool,
+    /// The config has named no subject at all, so the default context may have the schema.
+    falls_back: bool,
+}
+
+impl Subject {
+    /// Those of a topic's keys and of its values. `named` is the config's for the values.
+    pub fn of_topic(topic: &str, named: Option<String>) -> [Self; 2] {
+        let falls_back = named.is_none();
+        let values = named.unwrap_or_else(|| format!("{topic}-value"));
+        let keys = match values.strip_suffix("-value") {
+            Some(stem) => format!("{stem}-key"),
+            None if values.is_empty() => String::new(),
+            None => format!("{}{topic}-key", context_of(&values)),
+        };
+        [
+            Self { name: keys, is_guess: true, falls_back },
+            Self { name: values, is_guess: falls_back, falls_back },
+        ]
+    }
+}
+
+/// Such as `:.eu:`. It is empty for the default context.
+fn context_of(subject: &str) -> &str {
+    let end = subject.strip_prefix(":.").and_then(|rest| rest.find(':'));
+    end.map_or("", |end| &subject[..end + 3])
+}
+
+/// A schema's text, and the name by which others refer to it.
+pub(crate) struct Document {
+    pub name: String,
+    pub text: String,
+}
+
+/// The references of one schema, while they are fetched.
+struct References {
+    id: u32,
+    met: BTreeSet<String>,
+    documents: Vec<Document>,
+    bytes: usize,
 }
 
 pub(crate) struct Registry {
     client: Client,
-    url: String,
-    subject: Subject,
+    pub url: String,
     authorization: Option<String>,
     place: String,
 }
@@ -43,7 +82,6 @@ pub(crate) struct Registry {
 impl Registry {
     pub fn new(
         url: &str,
-        subject: Subject,
         login: Option<(String, Secret)>,
         authorities: Option<PathBuf>,
         place: &str,
@@ -62,34 +100,81 @@ impl Registry {
         Ok(Self {
             client: Client::new(authorities),
             url: url.trim_end_matches('/').into(),
-            subject,
             authorization,
             place: place.into(),
         })
     }
 
-    pub fn check(&self) -> Result<()> {
-        self.get(1).map(drop)
-    }
-
     /// `None` only if the registry itself says that there is no such schema.
-    fn get(&self, id: u32) -> Result<Option<Value>> {
-        let (Subject::Named(name) | Subject::OfTopic(name)) = &self.subject;
-        let query = format!("?subject={}", utf8_percent_encode(name, IN_QUERY));
-        match (self.ask(id, &query)?, &self.subject) {
+    pub fn schema(&self, id: u32, subject: &Subject) -> Result<Option<Value>> {
+        let path = format!("schemas/ids/{id}");
+        let query = format!("?subject={}", utf8_percent_encode(&subject.name, IN_URL));
+        let absences = &[NO_SCHEMA, NO_SUBJECT][..=usize::from(subject.is_guess)];
+        match self.ask(id, &format!("{path}{query}"), absences)? {
             // Producers may name subjects after their records. Confluent's registry then turns to
             // the default context by itself, and others must be asked to.
-            (None, Subject::OfTopic(_)) => self.ask(id, ""),
-            (found, _) => Ok(found),
+            None if subject.falls_back => self.ask(id, &path, &[NO_SCHEMA]),
+            found => Ok(found),
         }
     }
 
-    fn ask(&self, id: u32, query: &str) -> Result<Option<Value>> {
-        let is_guess = !query.is_empty() && matches!(self.subject, Subject::OfTopic(_));
+    /// All that `schema` refers to, each after those that it refers to itself.
+    pub fn references(&self, id: u32, schema: &Value, subject: &Subject) -> Result<Vec<Document>> {
+        let mut all = References { id, met: BTreeSet::new(), documents: Vec::new(), bytes: 0 };
+        let context = context_of(schema["subject"].as_str().unwrap_or(&subject.name));
+        self.follow(schema, context, 0, &mut all).map(|()| all.documents)
+    }
+
+    fn follow(
+        &self,
+        from: &Value,
+        context: &str,
+        depth: usize,
+        all: &mut References,
+    ) -> Result<()> {
+        let id = all.id;
+        let failure = || Error::data(format!("cannot use schema {id} of {}", self.url));
+        for reference in from["references"].as_array().into_iter().flatten() {
+            let [name, subject] =
+                ["name", "subject"].map(|key| reference[key].as_str().unwrap_or_default());
+            if !all.met.insert(name.into()) {
+                continue;
+            }
+            if depth >= MAX_REFERENCE_DEPTH
+                || all.met.len() > MAX_REFERENCES
+                || all.bytes > MAX_REFERENCE_BYTES
+            {
+                return Err(failure()
+                    .cause("its references are over 32 deep, over 1,000 in all, or over 16 MiB")
+                    .fix("have the producer use a schema in fewer pieces"));
+            }
+            let own_context = context_of(subject);
+            let subject = format!("{}{subject}", if own_context.is_empty() { context } else { "" });
+            let version = reference["version"].as_i64().unwrap_or(-1);
+            // A version that is deleted still serves the schemas that refer to it.
+            let path = format!(
+                "subjects/{}/versions/{version}?deleted=true",
+                utf8_percent_encode(&subject, IN_URL)
+            );
+            let found = self.ask(id, &path, &[NO_SUBJECT, NO_VERSION])?.ok_or_else(|| {
+                failure()
+                    .cause(format!("it refers to version {version} of {subject}, which is missing"))
+                    .fix("register that version again, or check schema_registry_subject")
+            })?;
+            let text = found["schema"].as_str().unwrap_or_default().to_owned();
+            all.bytes += text.len();
+            self.follow(&found, context_of(&subject), depth + 1, all)?;
+            all.documents.push(Document { name: name.into(), text });
+        }
+        Ok(())
+    }
+
+    /// Asks on behalf of schema `id`. The error codes in `absences` give `None`.
+    fn ask(&self, id: u32, path: &str, absences: &[u32]) -> Result<Option<Value>> {
         let mut attempts = 0;
         let mut backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(1));
         loop {
-            let mut request = Request::get(format!("{}/schemas/ids/{id}{query}", self.url));
+            let mut request = Request::get(format!("{}/{path}", self.url));
             if let Some(authorization) = &self.authorization {
                 request = request.header("authorization", authorization);
             }
@@ -107,9 +192,9 @@ impl Registry {
                 Ok((status, body)) if status.is_success() && body["schema"].is_string() => {
                     return Ok(Some(body));
                 }
-                Ok((_, body)) if body["error_code"] == 40403 => return Ok(None),
-                // The subject itself is unknown.
-                Ok((_, body)) if is_guess && body["error_code"] == 40401 => return Ok(None),
+                Ok((_, body)) if absences.iter().any(|&code| body["error_code"] == code) => {
+                    return Ok(None);
+                }
                 Ok((status, _)) if status.is_server_error() || status == 429 => {
                     (ErrorKind::Retry, status.to_string())
                 }
@@ -126,69 +211,5 @@ impl Registry {
             }
             std::thread::sleep(backoff.next_pause());
         }
-    }
-
-    fn look_up(&self, id: u32) -> Result<CachedSchema> {
-        let Some(found) = self.get(id)? else {
-            return Ok(CachedSchema::Missing { since: Instant::now() });
-        };
-        let unusable = |cause: String| {
-            Error::data(format!("cannot use schema {id} of {}", self.url))
-                .cause(cause)
-                .fix("write the topic as JSON, or as Avro with a schema in one piece")
-        };
-        match found["schemaType"].as_str().unwrap_or("AVRO") {
-            "JSON" => Ok(CachedSchema::Json),
-            "AVRO" => {
-                let schema =
-                    AvroSchema::parse(found["schema"].as_str().unwrap_or_default().as_bytes());
-                schema
-                    .map(|schema| CachedSchema::Avro(Arc::new(schema)))
-                    .map_err(|problem| unusable(format!("it {problem}")))
-            }
-            other => Err(unusable(format!("it is {other}"))),
-        }
-    }
-}
-
-enum CachedSchema {
-    Avro(Arc<AvroSchema>),
-    Json,
-    Missing { since: Instant },
-}
-
-pub(crate) struct Schemas {
-    registry: Arc<Registry>,
-    known: HashMap<u32, CachedSchema>,
-}
-
-impl Schemas {
-    pub fn new(registry: Arc<Registry>) -> Self {
-        Self { registry, known: HashMap::new() }
-    }
-
-    pub fn open<'a>(&'a mut self, message: &'a [u8]) -> Result<Body<'a>> {
-        let &[0, a, b, c, d, ref value @ ..] = message else { return Ok(Body::Bytes(message)) };
-        let id = u32::from_be_bytes([a, b, c, d]);
-        if self.known.len() > MAX_REMEMBERED {
-            self.known.clear();
-        }
-        let known = match self.known.entry(id) {
-            Entry::Occupied(mut known) => {
-                if matches!(known.get(), CachedSchema::Missing { since } if since.elapsed() > MISSING_FOR)
-                {
-                    known.insert(self.registry.look_up(id)?);
-                }
-                known.into_mut()
-            }
-            Entry::Vacant(new) => new.insert(self.registry.look_up(id)?),
-        };
-        Ok(match known {
-            CachedSchema::Avro(schema) => Body::Avro(schema, message),
-            CachedSchema::Json => Body::Bytes(value),
-            CachedSchema::Missing { .. } => {
-                Body::Faulty(message, format!("the registry has no schema {id}"))
-            }
-        })
     }
 }

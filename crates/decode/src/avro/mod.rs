@@ -14,6 +14,7 @@ pub(crate) use columns::to_batch;
 pub(crate) use container::Container;
 pub(crate) use rows::print_each;
 pub use rows::{AvroRows, AvroSchema};
+pub use values::whole_number;
 
 pub const MAGIC: &[u8] = b"Obj\x01";
 

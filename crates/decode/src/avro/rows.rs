@@ -15,6 +15,8 @@ use crate::chunk::{Chunk, Layout};
 use crate::tagged::end_line;
 use crate::typed::RowDigests;
 
+const MISFIT: &str = "it is not one value of its Avro schema";
+
 pub struct AvroSchema {
     pub(super) schema: Schema,
     /// The tagged line that shows its types, without its line end.
@@ -30,7 +32,12 @@ impl std::fmt::Debug for AvroSchema {
 impl AvroSchema {
     /// The error ends a sentence about the schema.
     pub fn parse(json: &[u8]) -> Result<Self, &'static str> {
-        let (schema, mut sample) = (Schema::parse(json)?, Vec::new());
+        Self::parse_with(json, &[])
+    }
+
+    /// `references` define the types that it names. Each comes after those that it needs itself.
+    pub fn parse_with(json: &[u8], references: &[&[u8]]) -> Result<Self, &'static str> {
+        let (schema, mut sample) = (Schema::parse(json, references)?, Vec::new());
         write_sample(&schema, schema.root, &mut Vec::new(), &mut sample);
         Ok(Self { schema, sample })
     }
@@ -38,6 +45,29 @@ impl AvroSchema {
     /// An empty chunk for [`Chunk::append_avro`], whose first record will be on `line`.
     pub fn chunk(self: &Arc<Self>, line: u64) -> Chunk {
         AvroRows::new(self.clone()).into_chunk(line.wrapping_sub(1), 0)
+    }
+
+    /// A tagged record that shows its types and holds nothing.
+    pub fn sample(&self) -> &[u8] {
+        &self.sample
+    }
+
+    /// Whether its values are no records, so that each is printed as the field `value` of one.
+    pub fn is_wrapped(&self) -> bool {
+        self.schema.is_wrapped
+    }
+
+    /// One message as a tagged record.
+    pub fn print_message(
+        &self,
+        mut value: &[u8],
+        record_bytes: usize,
+    ) -> Result<Vec<u8>, &'static str> {
+        let mut line = Vec::with_capacity(self.sample.len() + 2 * value.len());
+        let printed = self.print(&mut value, record_bytes, &mut line);
+        printed.ok().filter(|()| value.is_empty()).ok_or(MISFIT)?;
+        line.pop();
+        if line.len() > record_bytes { Err("it is over limits.record_bytes") } else { Ok(line) }
     }
 
     pub(crate) fn print_sample(&self, record_bytes: usize, out: &mut Vec<u8>) {
@@ -65,7 +95,6 @@ impl AvroSchema {
 impl Chunk {
     /// Adds one message to a chunk from [`AvroSchema::chunk`]. An error leaves the chunk as it was.
     pub fn append_avro(&mut self, value: &[u8]) -> Result<(), &'static str> {
-        const MISFIT: &str = "it is not one value of its Avro schema";
         let Layout::Avro { schema, rows, bytes } = &mut self.layout else { return Err(MISFIT) };
         let measured = measure(&schema.schema, value, &mut 0).ok();
         let measured = measured.filter(|measured| measured.length == value.len()).ok_or(MISFIT)?;

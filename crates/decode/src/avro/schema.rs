@@ -66,21 +66,26 @@ pub(super) enum Meaning {
 pub(super) struct Schema {
     pub nodes: Vec<Node>,
     pub root: Id,
+    /// The values are no records, so each is the field `value` of one.
+    pub is_wrapped: bool,
 }
 
 /// What is wrong with a schema.
 type Parsed<T> = Result<T, &'static str>;
 
 impl Schema {
-    pub fn parse(json: &[u8]) -> Parsed<Self> {
-        let json: Value =
-            serde_json::from_slice(json).map_err(|_| "is not JSON, or nests too deeply")?;
-        let mut parser = Parser::default();
-        let mut root = parser.node(&json, "")?;
-        if !parser.gives_objects(root) {
+    pub fn parse(json: &[u8], references: &[&[u8]]) -> Parsed<Self> {
+        let (mut parser, mut root) = (Parser::default(), 0);
+        for json in references.iter().chain([&json]) {
+            let json: Value =
+                serde_json::from_slice(json).map_err(|_| "is not JSON, or nests too deeply")?;
+            root = parser.node(&json, "")?;
+        }
+        let is_wrapped = !parser.gives_objects(root);
+        if is_wrapped {
             root = parser.add(Node::Record(vec![RecordField::new("value", root)]));
         }
-        Ok(Self { nodes: parser.nodes, root })
+        Ok(Self { nodes: parser.nodes, root, is_wrapped })
     }
 }
 

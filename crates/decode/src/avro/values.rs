@@ -239,7 +239,7 @@ pub(super) fn small_number(bytes: &[u8]) -> Option<i128> {
 }
 
 /// The digits of a big-endian number in two's complement.
-fn whole_number(bytes: &[u8]) -> io::Result<String> {
+pub fn whole_number(bytes: &[u8]) -> io::Result<String> {
     if bytes.len() > MAX_DECIMAL_BYTES {
         return Err(damaged("a decimal is over 1,024 bytes"));
     }

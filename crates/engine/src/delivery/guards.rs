@@ -31,7 +31,8 @@ impl Workers<'_> {
                 .map_or(Ok(()), |successor| Err(half_renamed(&pipeline.name, successor)))?;
             let source = source.filter(|source| state.source.as_ref() != Some(source));
             let mut changes = Vec::from_iter(source.map(|source| Change::NoteSource { source }));
-            if capabilities.has_changes && state.followed_server.is_none() {
+            let follows_server = capabilities.has_changes && !capabilities.has_tombstones;
+            if follows_server && state.followed_server.is_none() {
                 changes.push(Change::NoteFollowedServer { source: pipeline.source.describe() });
             }
             log.commit(changes).map(drop)

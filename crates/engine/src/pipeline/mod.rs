@@ -234,6 +234,7 @@ impl Pipeline {
             has_lineage: self.has_lineage(),
             conceals: self.conceals(),
             sorts_records: self.sorts_records(),
+            has_record_field_path: self.has_record_field_path(),
             fields_not_in_schema: not_in_schema.cloned().collect(),
             fate_of: self.transforms.fates(),
             is_in_sink: self.row_finder(),

@@ -19,6 +19,8 @@ fn from_config(
     place: impl Fn(&[&str]) -> String,
 ) -> Result<WriteModes> {
     let defaults = &options.defaults;
+    // The key of a change that comes as a message is its row's.
+    let knows_keys = source.declares_tables || (source.has_changes && source.has_tombstones);
     let of = |settings: &NamespaceOptions, under: &[&str]| {
         let refuse = |problem: &str, fix: &str| {
             Err(Error::config(format!("{}: {problem}", place(&[under, &["write_mode"]].concat())))
@@ -44,7 +46,7 @@ fn from_config(
         let keeps_history = name == WriteModeName::History;
         match name {
             WriteModeName::Merge | WriteModeName::History
-                if primary_key.is_empty() && !source.declares_tables =>
+                if primary_key.is_empty() && !knows_keys =>
             {
                 let mode = if keeps_history { "history" } else { "merge" };
                 refuse(
@@ -100,8 +102,8 @@ fn check_deletes(
             Some(DeletesName::Mark) => "mark",
             Some(DeletesName::Ignore) | None => return Ok(()),
         };
-        if !source.is_consistent && !source.has_changes {
-            Err(refusal(value, "needs a database as the source")
+        if !source.is_consistent && !source.has_changes && !source.has_tombstones {
+            Err(refusal(value, "needs a database as the source, or Kafka")
                 .cause("a file or a message does not show which rows have gone")
                 .fix("take it out; if the input always has all rows, use write_mode: replace"))
         } else if is_merged {
@@ -202,6 +204,8 @@ impl Pipeline {
         let workers = self.storage.worker().map_or(0, |worker| worker.count);
         let is_history =
             |mode: &WriteMode| matches!(mode, WriteMode::Merge { keeps_history: true, .. });
+        let deletes = |mode: &WriteMode| source.has_tombstones && mode.deletes() != Deletes::Ignore;
+        let has_changes = source.has_changes || modes.any(deletes);
         let refusal = if modes.any(|mode| !is_served(mode)) {
             let mode = if modes.any(is_history) { "history" } else { "merge" };
             let others = match source.has_changes {
@@ -219,7 +223,7 @@ impl Pipeline {
                     )),
                 None => error.fix(format!("use one such as Postgres, or write_mode: {others}")),
             }
-        } else if source.has_changes && modes.any(replaces) {
+        } else if source.has_changes && !source.has_tombstones && modes.any(replaces) {
             Error::config("changes cannot replace a table's rows")
                 .cause("after the first copy, the source brings only the rows that have changed")
                 .fix("use write_mode: merge, history or append; or read whole tables with `cdc_mode: snapshot`")
@@ -244,12 +248,14 @@ impl Pipeline {
         } else if !source.has_named_inputs && modes.has(&WriteMode::ReplaceFile) {
             Error::config("replace_file needs a source of files")
                 .fix("use write_mode: replace or merge")
-        } else if source.has_changes
-            && modes.any(merges)
-            && !sinks.iter().all(|sink| sink.applies_changes)
+        } else if !source.has_changes && modes.any(|mode| deletes(mode) && !is_unordered(mode)) {
+            Error::config("a merge cannot both go by order_by and apply tombstones")
+                .cause("a tombstone has no value to be ordered by, so the topic's order decides")
+                .fix("take out order_by, or deletes")
+        } else if has_changes && modes.any(merges) && !sinks.iter().all(|sink| sink.applies_changes)
         {
             Error::config("the sink cannot merge changes").fix("use write_mode: append")
-        } else if source.has_changes && (self.sorts_records() || self.has_record_field_path()) {
+        } else if has_changes && (self.sorts_records() || self.has_record_field_path()) {
             Error::config("a change must stay one row of its own table")
                 .fix("take out namespace_fields and record_field_path")
         } else {

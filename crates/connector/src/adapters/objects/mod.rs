@@ -56,6 +56,7 @@ pub const CAPABILITIES: Capabilities = Capabilities {
     declares_tables: false,
     is_consistent: false,
     has_changes: false,
+    has_tombstones: false,
 };
 
 /// A place that holds objects.

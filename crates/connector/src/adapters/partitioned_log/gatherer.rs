@@ -11,9 +11,10 @@ use skippr_error::Result;
 use skippr_wal::{Checkpoint, CheckpointUpdate};
 
 use super::offsets::{Offset, Offsets};
-use super::{Body, Entry, Mark, Topic};
+use super::{Body, Entry, Mark, TaggedRecords, Topic};
 use crate::adapters::message;
 use crate::adapters::window::{MIN_CHUNK_WEIGHT, Window};
+use crate::changes::RowChange;
 use crate::{Input, Piece};
 
 const CHUNK_BYTES: usize = 512 << 10;
@@ -27,8 +28,24 @@ struct PartitionBuffer {
     input: Arc<Input>,
     next: i64,
     last: Option<Mark>,
-    /// The chunk that the next message may join, its Avro schema, and the offset of its next line.
-    open: Option<(Chunk, Option<Arc<AvroSchema>>, i64)>,
+    open: Option<OpenChunk>,
+}
+
+/// The chunk that the next message may join.
+struct OpenChunk {
+    chunk: Chunk,
+    schema: Option<Arc<AvroSchema>>,
+    changes: Vec<RowChange>,
+    /// The offset of its next line.
+    line: i64,
+}
+
+/// The kind of chunk that a message needs.
+#[derive(Clone, Copy)]
+enum Content<'a> {
+    JsonLines,
+    Avro(&'a Arc<AvroSchema>),
+    Tagged(&'a TaggedRecords<'a>),
 }
 
 pub(super) struct WindowBuilder {
@@ -43,39 +60,76 @@ pub(super) struct WindowBuilder {
     pub tombstones: u64,
 }
 
+impl OpenChunk {
+    fn new(content: Content, line: i64) -> Self {
+        let (chunk, schema) = match content {
+            Content::JsonLines => (Chunk::of_json_lines(line as u64), None),
+            Content::Avro(schema) => (schema.chunk(line as u64), Some(schema.clone())),
+            Content::Tagged(records) => {
+                (Chunk::of_tagged_lines(records.sample.unwrap_or(b"{}"), line as u64), None)
+            }
+        };
+        Self { chunk, schema, changes: Vec::new(), line }
+    }
+
+    fn takes(&self, content: Content, offset: i64) -> bool {
+        let (chunk, missing) = (&self.chunk, offset - self.line);
+        let is_alike = match content {
+            Content::JsonLines => chunk.is_json() && missing <= MAX_PADDING,
+            Content::Avro(schema) => {
+                missing == 0 && self.schema.as_ref().is_some_and(|own| Arc::ptr_eq(own, schema))
+            }
+            Content::Tagged(records) => {
+                (missing == 0 && !chunk.is_json() && self.schema.is_none())
+                    && (records.fields.is_empty() && chunk.folder_keys.is_empty())
+                    && self.changes.is_empty() == records.changes.is_empty()
+                    && records.sample.is_none_or(|sample| chunk.text.starts_with(sample))
+            }
+        };
+        is_alike && chunk.bytes() < CHUNK_BYTES as u64
+    }
+}
+
 impl PartitionBuffer {
     fn close(&mut self, pieces: &mut Vec<Piece>) {
-        pieces.extend(self.open.take().map(|(chunk, ..)| Piece::new(&self.input, chunk)));
+        pieces.extend(self.open.take().map(|OpenChunk { chunk, changes, .. }| Piece {
+            changes: (!changes.is_empty()).then(|| changes.into()),
+            ..Piece::new(&self.input, chunk)
+        }));
     }
 
     /// The chunk to whose end the message at `offset` belongs.
+    #[inline]
     fn chunk_for(
         &mut self,
         offset: i64,
-        schema: Option<&Arc<AvroSchema>>,
+        content: Content,
         pieces: &mut Vec<Piece>,
-    ) -> &mut Chunk {
-        let fits = |(chunk, chunk_schema, line): &(Chunk, Option<Arc<AvroSchema>>, i64)| {
-            chunk.bytes() < CHUNK_BYTES as u64
-                && chunk_schema.as_ref().map(Arc::as_ptr) == schema.map(Arc::as_ptr)
-                && offset - line <= if schema.is_some() { 0 } else { MAX_PADDING }
-        };
-        if !self.open.as_ref().is_some_and(fits) {
+    ) -> &mut OpenChunk {
+        if !self.open.as_ref().is_some_and(|open| open.takes(content, offset)) {
             self.close(pieces);
         }
-        let fresh = || {
-            schema.map_or_else(
-                || Chunk::of_json_lines(offset as u64),
-                |schema| schema.chunk(offset as u64),
-            )
-        };
-        let (chunk, _, line) = self.open.get_or_insert_with(|| (fresh(), schema.cloned(), offset));
-        if chunk.text.len() > CHUNK_BYTES / 32 {
-            chunk.text.reserve((CHUNK_BYTES * 17 / 16).saturating_sub(chunk.text.len()));
+        let open = self.open.get_or_insert_with(|| OpenChunk::new(content, offset));
+        let text = &mut open.chunk.text;
+        if text.len() > CHUNK_BYTES / 32 {
+            text.reserve((CHUNK_BYTES * 17 / 16).saturating_sub(text.len()));
         }
-        chunk.text.resize(chunk.text.len() + (offset - *line) as usize, b'\n');
-        *line = offset + 1;
-        chunk
+        text.resize(text.len() + (offset - open.line) as usize, b'\n');
+        open.line = offset + 1;
+        open
+    }
+
+    /// Returns the weight that they add.
+    fn add_tagged(&mut self, offset: i64, records: TaggedRecords, pieces: &mut Vec<Piece>) -> u64 {
+        let before = pieces.len();
+        let open = self.chunk_for(offset, Content::Tagged(&records), pieces);
+        open.chunk.text.extend_from_slice(records.lines);
+        open.line += records.changes.len().saturating_sub(1) as i64;
+        open.changes.extend(records.changes);
+        if !records.fields.is_empty() {
+            open.chunk.folder_keys = records.fields.into();
+        }
+        records.lines.len() as u64 + (pieces.len() - before) as u64 * MIN_CHUNK_WEIGHT
     }
 }
 
@@ -127,7 +181,7 @@ impl WindowBuilder {
             Body::Gap => return,
             Body::Tombstone => return self.tombstones += 1,
             Body::Bytes(bytes) if self.joins_json && is_line(bytes.trim_ascii_end()) => {
-                let text = &mut lane.chunk_for(offset, None, pieces).text;
+                let text = &mut lane.chunk_for(offset, Content::JsonLines, pieces).chunk.text;
                 text.extend_from_slice(bytes.trim_ascii_end());
                 text.push(b'\n');
                 (bytes, Vec::new())
@@ -135,8 +189,19 @@ impl WindowBuilder {
             Body::Bytes(bytes) => {
                 (bytes, message::chunks(bytes, &self.namespace, unpacker, &mut window.guesses))
             }
+            Body::WithFields(bytes, fields) => {
+                let mut chunks =
+                    message::chunks(bytes, &self.namespace, unpacker, &mut window.guesses);
+                let fields: Arc<[_]> = fields.into();
+                chunks.iter_mut().for_each(|chunk| chunk.folder_keys = fields.clone());
+                (bytes, chunks)
+            }
+            Body::Tagged(records) => {
+                window.bytes_read += records.lines.len() as u64;
+                return self.weight += lane.add_tagged(offset, records, pieces);
+            }
             Body::Avro(schema, framed) => {
-                let chunk = lane.chunk_for(offset, Some(schema), pieces);
+                let chunk = &mut lane.chunk_for(offset, Content::Avro(schema), pieces).chunk;
                 let before = chunk.bytes();
                 let appended =
                     chunk.append_avro(framed.get(AVRO_FRAME_BYTES..).unwrap_or_default());

@@ -11,11 +11,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use skippr_decode::FolderKey;
 use skippr_decode::avro::AvroSchema;
 use skippr_error::Result;
 use skippr_wal::Durable;
 
+use crate::changes::RowChange;
 use crate::{Capabilities, Lifetime, Splitting};
+pub use offsets::saved_key_fields;
 pub use reader::reader;
 
 pub const CAPABILITIES: Capabilities = Capabilities {
@@ -27,6 +30,7 @@ pub const CAPABILITIES: Capabilities = Capabilities {
     declares_tables: false,
     is_consistent: false,
     has_changes: false,
+    has_tombstones: false,
 };
 
 /// One scan's connection to a topic.
@@ -64,6 +68,17 @@ pub trait Topic: Send {
 
     /// What it has to say since the last call.
     fn take_warnings(&mut self) -> Vec<String>;
+
+    /// The fields of the primary key, if it has taken them from a message. They are committed with
+    /// that message, since rows may wait for a merge when the topic has no message left to show them.
+    fn key_fields(&self) -> Option<&[String]> {
+        None
+    }
+
+    /// Tells it the key's fields as the log has them. Another worker may have found them.
+    fn recall_key_fields(&mut self, _fields: Vec<String>) -> Result<()> {
+        Ok(())
+    }
 }
 
 /// The next offset of each partition.
@@ -105,9 +120,24 @@ pub enum Body<'a> {
     Bytes(&'a [u8]),
     /// In the registry's framing.
     Avro(&'a Arc<AvroSchema>, &'a [u8]),
+    /// As `Bytes`, and each of its records gains these fields.
+    WithFields(&'a [u8], Vec<FolderKey>),
+    Tagged(TaggedRecords<'a>),
     /// A dead letter, and why.
     Faulty(&'a [u8], String),
     Tombstone,
     /// An offset that holds no message, such as the end of a transaction.
     Gap,
+}
+
+/// What one message has been decoded to.
+pub struct TaggedRecords<'a> {
+    /// A tagged record that shows their types. `None` if they add nothing to those of their neighbours.
+    pub sample: Option<&'a [u8]>,
+    /// Tagged lines, each with its line end.
+    pub lines: &'a [u8],
+    /// One for each line, or none if they are plain rows.
+    pub changes: Vec<RowChange>,
+    /// Fields that each record gains, also those that `record_field_path` finds within a line.
+    pub fields: Vec<FolderKey>,
 }

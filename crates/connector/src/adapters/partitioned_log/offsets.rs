@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use skippr_error::Result;
-use skippr_wal::State;
+use skippr_wal::{Checkpoint, Checkpoints, State};
 
 use super::{Mark, Marks, Positions};
 
@@ -33,6 +33,16 @@ impl Offset {
     pub fn last(self) -> Option<Mark> {
         if let Self::Marked { last, .. } = self { Some(last) } else { None }
     }
+}
+
+/// The checkpoint that holds a list of the primary key's fields. Part of the state format.
+pub(super) fn key_fields_checkpoint(topic_key: &str) -> String {
+    format!("{topic_key}/key")
+}
+
+/// What [`Topic::key_fields`](super::Topic::key_fields) has given.
+pub fn saved_key_fields(topic_key: &str, checkpoints: &Checkpoints) -> Result<Option<Vec<String>>> {
+    checkpoints.get(&key_fields_checkpoint(topic_key)).map(Checkpoint::read).transpose()
 }
 
 /// By partition.

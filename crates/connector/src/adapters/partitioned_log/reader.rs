@@ -4,10 +4,10 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use skippr_error::{Context, Error, Result};
-use skippr_wal::Durable;
+use skippr_wal::{Checkpoint, CheckpointUpdate, Durable};
 
 use super::gatherer::WindowBuilder;
-use super::offsets::Offsets;
+use super::offsets::{Offsets, key_fields_checkpoint, saved_key_fields};
 use super::{Polled, Topic};
 use crate::adapters::window::{Events, WindowEnd, thread_failure};
 use crate::{LogView, Notice, ReadContext, STACK_BYTES, SourceEvent, SourceReader, Urgency};
@@ -36,6 +36,7 @@ pub fn reader(topic: Box<dyn Topic>, context: &ReadContext) -> Box<dyn SourceRea
         ahead: None,
         handed: None,
         waiting: None,
+        has_key_fields: false,
         events: Events::default(),
     })
 }
@@ -50,6 +51,8 @@ struct LogReader {
     handed: Option<Offsets>,
     /// When the first and the last of the uncommitted messages came.
     waiting: Option<(Instant, Instant)>,
+    /// The key's fields are in the log, or on their way there.
+    has_key_fields: bool,
     events: Events,
 }
 
@@ -102,7 +105,7 @@ impl SourceReader for LogReader {
     }
 
     fn rewind(&mut self) {
-        (self.handed, self.waiting, self.events) = Default::default();
+        (self.handed, self.waiting, self.events, self.has_key_fields) = Default::default();
         if let Ok(poller) = self.poller() {
             poller.gatherer.clear();
             // A failure that lasts is met again, after the messages before it.
@@ -132,6 +135,22 @@ impl LogReader {
         self.poller.as_mut().ok_or_else(thread_failure)
     }
 
+    /// Brings the topic and the log to know the same of the key's fields.
+    fn share_key_fields(&mut self, log: &dyn LogView) -> Result<Option<CheckpointUpdate>> {
+        if self.has_key_fields {
+            return Ok(None);
+        }
+        let key = key_fields_checkpoint(&self.key);
+        let saved = saved_key_fields(&self.key, &log.state().checkpoints)?;
+        if let Some(fields) = saved {
+            self.has_key_fields = true;
+            return self.poller()?.topic.recall_key_fields(fields).map(|()| None);
+        }
+        let found = self.poller()?.topic.key_fields().map(|fields| Checkpoint::new(&fields));
+        self.has_key_fields = found.is_some();
+        Ok(found.transpose()?.map(|to| CheckpointUpdate { key, from: None, to: Some(to) }))
+    }
+
     /// A start at the end is committed at once, or a crash would move it.
     fn start(&mut self, log: &dyn LogView) -> Result<()> {
         let mut handed = Offsets::committed(&self.key, &log.state())?;
@@ -143,6 +162,7 @@ impl LogReader {
             gatherer.start_at(partition, next, mark.copied());
         }
         let mut window = gatherer.take_window(&mut handed)?;
+        window.updates.extend(self.share_key_fields(log)?);
         if !window.updates.is_empty() {
             window.end = WindowEnd::Boundary(Urgency::Commit);
             self.events.add(window);
@@ -168,6 +188,7 @@ impl LogReader {
             (std::mem::take(&mut poller.gatherer.tombstones), poller.failure.is_some());
         let is_last = !has_failed && (polled == Polled::Ended || stop.is_requested());
         let is_whole = !(stop.is_requested() && poller.topic.is_short_of_its_end());
+        window.updates.extend(self.share_key_fields(log)?);
 
         let now = self.context.clock.now();
         if !window.updates.is_empty() {

@@ -33,6 +33,7 @@ pub const CAPABILITIES: Capabilities = Capabilities {
     declares_tables: false,
     is_consistent: false,
     has_changes: false,
+    has_tombstones: false,
 };
 
 /// One scan's connection to a queue.

@@ -113,6 +113,7 @@ impl Upstream for ChangeLog {
         declares_tables: false,
         is_consistent: true,
         has_changes: true,
+        has_tombstones: false,
     };
 
     fn new(environment: Arc<Environment>) -> Self {
