@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 import uuid
+from pathlib import Path
 
 from confluent_kafka import Consumer, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, NewTopic
@@ -26,9 +27,10 @@ class MockCluster:
 
 
 class Broker:
-    """With `keystore`, it also listens with TLS and SASL, for the user `reader`."""
+    """With `keystore` and `authority`, it also listens with TLS: for the user `reader` by SASL,
+    with a token that is a JWT without a signature, or for a certificate of that authority."""
 
-    def __init__(self, folder, keystore=None):
+    def __init__(self, folder, keystore=None, authority=None):
         assert os.environ.get("KAFKA_JARS"), (
             "set KAFKA_JARS and KAFKA_JAVA, as scripts/test-slow does"
         )
@@ -67,12 +69,25 @@ class Broker:
             "transaction.state.log.replication.factor": 1,
         }
         if keystore:
+            self.mutual_port, truststore = free_port(), folder / "truststore"
             settings["listeners"] += f",SASL_SSL://localhost:{self.secure_port}"
+            settings["listeners"] += f",SSL://localhost:{self.mutual_port}"
+            keytool = [Path(self.java[0]).with_name("keytool"), "-importcert", "-noprompt"]
+            keytool += ["-file", authority, "-keystore", truststore, "-storepass", PASSWORD]
+            subprocess.run(keytool, check=True, **self.output)
             settings |= {
+                "listener.name.ssl.ssl.client.auth": "required",
+                "ssl.truststore.location": truststore,
+                "ssl.truststore.password": PASSWORD,
+                "connections.max.reauth.ms": 3_600_000,
+                "listener.name.sasl_ssl.oauthbearer.sasl.jaas.config": LOGIN.format(
+                    "oauthbearer.OAuthBearer"
+                )
+                + ' unsecuredLoginStringClaim_sub="broker" unsecuredValidatorRequiredScope="read";',
                 "ssl.keystore.location": keystore,
                 "ssl.keystore.password": PASSWORD,
                 "ssl.keystore.type": "PKCS12",
-                "sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-512",
+                "sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-512,OAUTHBEARER",
                 "listener.name.sasl_ssl.plain.sasl.jaas.config": LOGIN.format("plain.Plain")
                 + f' user_reader="{PASSWORD}";',
                 "listener.name.sasl_ssl.scram-sha-512.sasl.jaas.config": LOGIN.format("scram.Scram")
@@ -160,6 +175,10 @@ class Topic:
         for value in values:
             producer.produce(self.name, value, partition=0)
         assert producer.flush(60) == 0
+
+    def put(self, key, value, partition=0, **more):
+        self.producer.produce(self.name, value, key, partition, **more)
+        self.send()
 
     def spread(self, ids):
         for id in ids:

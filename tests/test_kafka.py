@@ -42,7 +42,7 @@ def registry(proxy_to, topic):
     known = {id: {"schema": json.dumps(schema)} for id, schema in SCHEMAS.items()}
     known |= {
         3: {"schema": "{}", "schemaType": "JSON"},
-        4: {"schema": "", "schemaType": "PROTOBUF"},
+        4: {"schema": "", "schemaType": "THRIFT"},
     }
 
     def answer(request):
@@ -178,9 +178,9 @@ def test_failing_registry_costs_no_message(project, topic, registry, status):
     assert (project.sync(), project.ids(), project.dead_letters()) == ("", [1], [])
 
 
-def test_protobuf_is_refused_by_name(project, topic, registry):
+def test_unknown_kind_of_schema_is_refused_by_name(project, topic, registry):
     topic.send(b"\0\0\0\0\4\0")
-    assert "it is PROTOBUF" in project.sync(code=1)
+    assert "it is THRIFT" in project.sync(code=1)
 
 
 def test_wrong_settings_name_their_fix(project, topic):
@@ -188,6 +188,10 @@ def test_wrong_settings_name_their_fix(project, topic):
         ({"brokers": f"127.0.0.1:{free_port()}"}, "check that the brokers are running"),
         ({"topic": "a, b"}, "one topic"),
         ({"sasl_username": "ann"}, "SASL is half set up"),
+        ({"client_cert": "a.pem", "client_key": "a.key"}, "set security_protocol: ssl"),
+        ({"security_protocol": "sasl_ssl", "oauth_client_id": "a"}, "oauth_token_url"),
+        ({"region": "eu-west-1"}, "sasl_mechanism: AWS_MSK_IAM"),
+        ({"skip_messages": ["17"]}, "like 0@17"),
         ({"schema_registry_url": "http://ann:pw@127.0.0.1"}, "schema_registry_username"),
     ]:
         topic.configure(source)

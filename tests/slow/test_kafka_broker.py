@@ -6,7 +6,9 @@ import shutil
 import signal
 import subprocess
 import time
+from urllib.parse import parse_qs
 
+import jwt
 import pytest
 from confluent_kafka import Consumer, KafkaError, KafkaException, Producer, TopicPartition
 from confluent_kafka.admin import NewPartitions
@@ -25,7 +27,9 @@ def kafka(tmp_path_factory, postgres):
     pair = ["-in", "data/server.crt", "-inkey", "data/server.key", "-passout", f"pass:{PASSWORD}"]
     command = ["openssl", "pkcs12", "-export", *pair, "-out", folder / "keystore"]
     subprocess.run(command, cwd=postgres.folder, check=True)
-    with contextlib.closing(Broker(folder, folder / "keystore")) as broker:
+    with contextlib.closing(
+        Broker(folder, folder / "keystore", postgres.folder / "authority.crt")
+    ) as broker:
         yield broker
 
 
@@ -117,6 +121,62 @@ def test_tls_and_sasl(project, topic, kafka, postgres, mechanism):
     assert "check the user, the password" in refusal and "wrong-secret" not in refusal
     project.env["PASSWORD"] = PASSWORD
     assert (project.sync(), sorted(project.ids())) == ("", [0, 1, 2, 3])
+
+
+def test_client_certificate(project, topic, kafka, postgres):
+    def configure(name=None, **more):
+        pair = {"client_cert": f"{folder}/{name}.crt", "client_key": f"{folder}/{name}.key"}
+        topic.configure(secure | (pair if name else {}) | more)
+
+    folder = postgres.folder
+    secure = {"brokers": f"localhost:{kafka.mutual_port}", "security_protocol": "ssl"}
+    secure["ca_cert"] = f"{folder}/authority.crt"
+    postgres.certify("client", "/CN=client", "-CA", "authority.crt", "-CAkey", "authority.key")
+    topic.spread(range(4))
+    for name in (None, "stranger", "missing"):
+        configure(name)
+        assert "client_cert" in project.sync(code=1)
+    configure("client")
+    assert (project.sync(), sorted(project.ids())) == ("", [0, 1, 2, 3])
+    lock = ["-aes256", "-passout", f"pass:{PASSWORD}"]
+    postgres.run("openssl", "pkey", "-in", "client.key", "-out", "locked.key", *lock)
+    configure("client", client_key=f"{folder}/locked.key")
+    assert "client_key_password" in project.sync(code=1)
+    configure("client", client_key=f"{folder}/locked.key", client_key_password="${PASSWORD}")
+    assert project.sync(env={"PASSWORD": PASSWORD}) == ""
+
+
+def test_oauth_token_is_renewed_while_a_stream_runs(project, topic, kafka, postgres, proxy_to):
+    def issue(request):
+        (scope,) = parse_qs(request.body.decode())["scope"]
+        expiries.append(int(time.time()) + 8)
+        claims = {"sub": "reader", "scope": scope, "exp": expiries[-1]}
+        return 200, {"access_token": jwt.encode(claims, None, "none")}
+
+    issuer, expiries = proxy_to(1), []
+    issuer.fault, project.env["SECRET"] = issue, PASSWORD
+    secure = {
+        "brokers": f"localhost:{kafka.secure_port}",
+        "security_protocol": "sasl_ssl",
+        "sasl_mechanism": "OAUTHBEARER",
+        "ca_cert": str(postgres.folder / "authority.crt"),
+        "oauth_token_url": issuer.url,
+        "oauth_client_id": "loader",
+        "oauth_client_secret": "${SECRET}",
+    }
+    topic.configure({**secure, "oauth_scope": "other"})
+    assert "check oauth_scope" in project.sync(code=1)
+    topic.configure({**secure, "oauth_scope": "read", "mode": "stream"})
+    expiries.clear()
+    sync = project.start("sync", stderr=subprocess.PIPE, text=True)
+    topic.spread(range(4))
+    project.wait_for_rows(4)
+    # The broker ends a session whose token has expired.
+    wait_for(lambda: len(expiries) > 1 and time.time() > expiries[1] + 1)
+    topic.spread(range(4, 8))
+    project.wait_for_rows(8)
+    sync.terminate()
+    assert (sync.communicate()[1], sorted(project.ids())) == ("", list(range(8)))
 
 
 def test_kills_and_rebalances_under_load_give_each_record_once(project, topic, bucket, database):

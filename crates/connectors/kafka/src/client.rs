@@ -128,7 +128,7 @@ impl Client {
             };
             Error::config(format!("{place}: cannot set up the Kafka client"))
                 .cause(cause)
-                .fix("check ca_cert, client_cert, client_key and the other settings")
+                .fix("check ca_cert, client_cert, client_key, client_key_password and the other settings")
         })?;
         let (topic, connection) = (connection.topic.clone(), connection.clone());
         let client =

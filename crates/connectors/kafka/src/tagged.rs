@@ -163,6 +163,12 @@ pub(crate) fn usual_decimal() -> Tag {
     spelling::decimal_tag(MAX_DIGITS.into(), USUAL_SCALE.into())
 }
 
+/// As [`write_decimal`], with a larger scale than the usual one where the value has it.
+pub(crate) fn write_variable_decimal(unscaled: &[u8], scale: i64, out: &mut Vec<u8>) -> Option<()> {
+    let tag = spelling::decimal_tag(MAX_DIGITS.into(), scale.max(USUAL_SCALE.into()));
+    write_decimal(tag, unscaled, scale, out)
+}
+
 /// `unscaled` is big-endian, in two's complement. `None` if it or its scale is beyond reason.
 pub(crate) fn write_decimal(
     tag: Tag,

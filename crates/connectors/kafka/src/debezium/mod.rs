@@ -14,19 +14,20 @@ use converter::{Converter, Payload};
 pub(crate) use types::ConnectType;
 
 /// Postgres does not log a large value that an update leaves alone. Debezium puts one of these in
-/// its place: the same words as text, bytes, an `hstore`, and arrays of text, bytes, numbers and UUIDs.
-const UNAVAILABLE: [&str; 8] = [
+/// its place: the same words as text, bytes, an `hstore`, and arrays of text, bytes and UUIDs.
+const UNAVAILABLE: [&str; 7] = [
     r#""__debezium_unavailable_value""#,
     r#""X19kZWJleml1bV91bmF2YWlsYWJsZV92YWx1ZQ==""#,
     r#"{"__debezium_unavailable_value":"__debezium_unavailable_value"}"#,
     r#""{\"__debezium_unavailable_value\":\"__debezium_unavailable_value\"}""#,
     r#"["__debezium_unavailable_value"]"#,
     r#"["X19kZWJleml1bV91bmF2YWlsYWJsZV92YWx1ZQ=="]"#,
-    "[95,95,100,101,98,101,122,105,117,109,95,117,110,97,118,97,105,108,97,98,108,101,95,118,97,108,117,101]",
     r#"["b68a35a7-17ad-35b3-af2a-ae46edb4545a"]"#,
 ];
 /// With tags, the longest of them is shorter than this.
 const UNAVAILABLE_BYTES: usize = 256;
+/// An array of numbers or times has a number for each of these bytes.
+const UNAVAILABLE_LETTERS: &[u8] = b"__debezium_unavailable_value";
 
 struct Event {
     pub operation: Operation,
@@ -88,10 +89,11 @@ fn convert(row: &[Member], ty: &ConnectType, unsent: &mut Vec<String>) -> Result
     let mut out = vec![b'{'];
     for (index, &(name, value)) in row.iter().enumerate() {
         write_name(name, &mut out);
-        if is_unavailable(value) {
+        let ty = ty.field_near(index, name);
+        if is_unavailable(value) || spells_unavailable(value, ty) {
             unsent.push(tagged::name(name));
             out.extend_from_slice(b"null");
-        } else if ty.field_near(index, name).write(value, &mut out).is_none() {
+        } else if ty.write(value, &mut out).is_none() {
             return Err(format!(
                 "\"{}\" is not of the type that its schema states",
                 tagged::name(name)
@@ -110,4 +112,20 @@ fn is_unavailable(value: &[u8]) -> bool {
         [b'[' | b'{', ..] => value.len() < UNAVAILABLE_BYTES && is_among(&minified(value)),
         _ => false,
     }
+}
+
+fn spells_unavailable(value: &[u8], ty: &ConnectType) -> bool {
+    let is_number = |item: &[u8], letter: u8| {
+        str::from_utf8(untagged(item)).is_ok_and(|text| text.parse() == Ok(f64::from(letter)))
+    };
+    let spells = |array: &[u8]| {
+        let items =
+            tagged::items(array).filter(|items| items.len() == UNAVAILABLE_LETTERS.len())?;
+        Some(items.iter().zip(UNAVAILABLE_LETTERS).all(|(item, &letter)| is_number(item, letter)))
+    };
+    // A decimal is a number only once it is converted, and a time only until then.
+    let mut converted = Vec::new();
+    spells(value).is_some_and(|is_so| {
+        is_so || ty.write(value, &mut converted).and_then(|()| spells(&converted)) == Some(true)
+    })
 }

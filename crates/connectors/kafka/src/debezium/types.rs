@@ -18,12 +18,16 @@ use crate::tagged::{self, field, integer, is_null, members, text, untagged, writ
 
 const MILLI: i128 = 1_000_000;
 const MICRO: i128 = 1000;
-/// How Postgres's driver counts `infinity` and `-infinity`, in a timestamp of any unit and a date.
-const INFINITIES: [(i64, &str); 4] = [
+/// What Postgres's `infinity` and `-infinity` come to in a timestamp, and in the 32 bits of a date.
+/// Those of a date depend on how it was read, and all lie outside Postgres's calendar.
+const INFINITIES: [(i64, &str); 7] = [
     (9_223_372_036_825_200_000, "infinity"),
     (-9_223_372_036_832_400_000, "-infinity"),
     (-2_147_472_692, "infinity"),
     (-2_147_472_691, "-infinity"),
+    (-622_191_234, "infinity"),
+    (-622_191_233, "-infinity"),
+    (-625_821_272, "-infinity"),
 ];
 
 #[derive(Clone)]
@@ -270,7 +274,7 @@ impl ConnectType {
                 let parts = members(value)?;
                 let unscaled = BASE64_STANDARD.decode(text(field(&parts, "value")?)).ok()?;
                 let scale = integer(field(&parts, "scale")?)?;
-                tagged::write_decimal(tagged::usual_decimal(), &unscaled, scale, out)?;
+                tagged::write_variable_decimal(&unscaled, scale, out)?;
             }
             Self::Json => write_tagged_json(&text(value), out),
         }

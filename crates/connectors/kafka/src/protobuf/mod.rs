@@ -34,10 +34,19 @@ impl ProtobufSchema {
 
     /// The message as a tagged record, and one that shows its types. The error is a cause.
     pub fn print_message(&mut self, mut value: &[u8]) -> Result<(Vec<u8>, &[u8]), &'static str> {
-        let ty = self.take_type(&mut value).ok_or(MISFIT)?;
-        let message = DynamicMessage::decode(ty.clone(), value).map_err(|_| MISFIT)?;
-        let mut record = Vec::with_capacity(4 * value.len());
-        values::write_record(&message, &mut record).ok_or(MISFIT)?;
+        let path = take_path(&mut value).ok_or(MISFIT)?;
+        let mut types: Vec<_> =
+            [true, false].into_iter().filter_map(|counts| self.type_at(&path, counts)).collect();
+        types.dedup();
+        let mut fitting = types.into_iter().filter_map(|ty| {
+            let mut record = Vec::with_capacity(4 * value.len());
+            values::write_record(&DynamicMessage::decode(ty.clone(), value).ok()?, &mut record)?;
+            Some((ty, record))
+        });
+        let (ty, record) = fitting.next().ok_or(MISFIT)?;
+        if fitting.next().is_some() {
+            return Err("it fits two nested types of its Protobuf schema, and either may be meant");
+        }
         if !self.samples.contains_key(ty.full_name()) {
             let sample = written(|out| values::write_sample(&ty, &mut Vec::new(), out));
             self.samples.insert(ty.full_name().into(), sample);
@@ -45,21 +54,23 @@ impl ProtobufSchema {
         Ok((record, &self.samples[ty.full_name()]))
     }
 
-    /// A message starts with the path to its type: a count, and an index at each level of nesting.
-    /// A count of none stands for the file's first type.
-    fn take_type(&self, value: &mut &[u8]) -> Option<MessageDescriptor> {
-        // They are zigzag varints, whose odd values are negative.
-        let mut next = || {
-            let zigzag = decode_varint(value).ok().filter(|zigzag| zigzag % 2 == 0)?;
-            usize::try_from(zigzag / 2).ok()
-        };
-        let count = next()?;
-        let mut ty = self.file.messages().nth(if count == 0 { 0 } else { next()? })?;
-        for _ in 1..count {
-            // Producers that work from the text do not count the types that stand for maps.
-            let inner = ty.child_messages().filter(|inner| !inner.is_map_entry()).nth(next()?)?;
-            ty = inner;
-        }
-        Some(ty)
+    /// Each map has a nested type for its entries. Some producers count those, and others do not.
+    fn type_at(&self, path: &[usize], counts_maps: bool) -> Option<MessageDescriptor> {
+        let outermost = self.file.messages().nth(path.first().copied().unwrap_or(0))?;
+        let ty = path.iter().skip(1).try_fold(outermost, |ty, &index| {
+            ty.child_messages().filter(|inner| counts_maps || !inner.is_map_entry()).nth(index)
+        });
+        ty.filter(|ty| !ty.is_map_entry())
     }
+}
+
+/// A message starts with the path to its type: a count, and an index for each level of nesting.
+/// An empty path stands for the file's first type.
+fn take_path(value: &mut &[u8]) -> Option<Vec<usize>> {
+    // They are zigzag varints, whose odd values are negative.
+    let mut next = || {
+        let zigzag = decode_varint(value).ok().filter(|zigzag| zigzag % 2 == 0)?;
+        usize::try_from(zigzag / 2).ok()
+    };
+    (0..next()?).map(|_| next()).collect()
 }

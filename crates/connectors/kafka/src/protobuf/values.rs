@@ -194,7 +194,7 @@ fn write_well_known(known: &WellKnown, message: &DynamicMessage, out: &mut Vec<u
         }
         WellKnown::Decimal => {
             let unscaled = message.get_field_by_number(1)?;
-            tagged::write_decimal(tagged::usual_decimal(), unscaled.as_bytes()?, number(3)?, out)?;
+            tagged::write_variable_decimal(unscaled.as_bytes()?, number(3)?, out)?;
         }
         WellKnown::Json => {
             let mut json = Vec::new();
