@@ -74,6 +74,20 @@ def test_framed_key_is_decoded(project, topic, proxy_to, schema, key):
     assert [letter["line"] for letter in project.dead_letters()] == [1]
 
 
+@pytest.mark.parametrize("command", [["sync", "--once"], ["discover", "-p", "p"]])
+def test_messages_that_nest_without_end_spoil_no_other(project, topic, proxy_to, command):
+    registry = Registry(proxy_to(1), topic)
+    chain = {"type": "record", "name": "link", "fields": [{"name": "to", "type": ["null", "link"]}]}
+    registry.register("chain", {"schema": json.dumps(chain)})
+    topic.configure({"include_metadata": True, "schema_registry_url": registry.url})
+    topic.send(
+        "[" * 5000, '{"a":' * 900 + "1" + "}" * 900, b"\0\0\0\0\1" + b"\2" * 5000, '{"id": 1}'
+    )
+    project.run(*command)
+    project.sync()
+    assert (project.ids(), len(project.dead_letters())) == ([1], 3)
+
+
 def test_key_and_headers_are_no_way_round_a_hidden_field(project, topic):
     secret, source = "ann@example.com", {"include_metadata": True}
     topic.put(secret, json.dumps({"email": secret}), headers={"to": secret})

@@ -60,6 +60,19 @@ def test_without_deletes_a_tombstone_is_only_counted(project, topic, database, m
     assert database.sql("SELECT id, _skippr_deleted_at IS NOT NULL FROM p") == [(1, True)]
 
 
+def test_tombstones_alone_may_spell_the_key_anew(project, topic, database, merge):
+    merge(primary_key="user_id", transform={"flatten_events": True})
+    topic.put("z", None)
+    project.sync()
+    for id in "ab":
+        topic.put(id, json.dumps({"User": {"Id": id}}))
+    project.sync()
+    merge({"include_metadata": True}, primary_key="user_id", transform={"flatten_events": True})
+    topic.put("a", None)
+    project.sync()
+    assert database.sql("SELECT user_id FROM p") == [("b",)]
+
+
 def test_avro_key_finds_a_row_whose_key_is_renamed_and_hashed(
     project, topic, database, merge, proxy_to
 ):

@@ -16,6 +16,7 @@ from conftest import wait_for
 from kafka import PASSWORD, Broker
 from test_kafka import *  # noqa: F403
 from test_kafka import STEPS
+from test_kafka_debezium import Table
 
 pytestmark = pytest.mark.xdist_group("kafka")
 
@@ -200,6 +201,35 @@ def test_kills_and_rebalances_under_load_give_each_record_once(project, topic, b
     query = f"SELECT count(*), count(DISTINCT id) FROM kafka_{topic.name}"
     wait_for(lambda: database.sql(query)[0][0] >= sent)
     assert database.sql(query) == [(sent, sent)]
+
+
+def test_truncate_empties_the_table_in_its_turn(topic, kafka, database, proxy_to):
+    topic.name += "-single"
+    kafka.create(topic.name, partitions=1)
+    table = Table(topic, database, proxy_to)
+    table.send("t")
+    table.send("c", {"id": 1, "body": "a"})
+    table.sync()
+    table.send("c", {"id": 2, "body": "b"})
+    table.send("t")
+    table.send("c", {"id": 3, "body": "c"})
+    assert (table.sync(), database.rows()) == ("", [{"id": 3, "body": "c"}])
+
+
+def test_workers_share_the_key_that_one_has_found(project, topic, bucket, database, proxy_to):
+    table = Table(topic, database, proxy_to)
+    table.configure({"mode": "stream"}, **STEPS)
+    project.env |= {"WAL_STORAGE": "clustered", "SKIPPR_S3_BUCKET": bucket.name}
+    workers = [project.start("sync", "--worker", f"{own}/2") for own in range(2)]
+    for partition in range(4):
+        table.send("c", {"id": partition, "body": "a"}, partition=partition)
+        table.send("c", {"id": 10 + partition, "body": "b"}, partition=partition)
+        table.delete(partition, partition)
+        topic.send()
+        wait_for(lambda sent=4 * partition + 4: sum(topic.group_offsets()) == sent)
+    wait_for(lambda: database.sql("SELECT to_regclass('p')") != [(None,)])
+    wait_for(lambda: [row["id"] for row in database.rows()] == [10, 11, 12, 13])
+    assert [worker.poll() for worker in workers] == [None, None]
 
 
 def test_worker_refuses_a_group_that_has_another_consumer(project, topic, bucket):

@@ -87,11 +87,16 @@ pub fn sync(global: &Global, args: &args::Sync) -> Result<bool> {
                 false
             })
     };
-    Ok(std::thread::scope(|scope| {
-        let runs: Vec<_> = names.iter().map(|name| scope.spawn(|| run(name))).collect();
+    std::thread::scope(|scope| {
+        // A source's reader runs on this thread, and may decode records itself.
+        let start = |name| {
+            let thread = std::thread::Builder::new().stack_size(skippr_connector::STACK_BYTES);
+            thread.spawn_scoped(scope, move || run(name)).context(|| "cannot start a thread")
+        };
+        let runs: Vec<_> = names.iter().copied().map(start).collect::<Result<_>>()?;
         let outcomes: Vec<bool> = runs.into_iter().map(|run| run.join().unwrap_or(false)).collect();
-        outcomes.into_iter().all(|ok| ok)
-    }))
+        Ok(outcomes.into_iter().all(|ok| ok))
+    })
 }
 
 /// The first signal asks for a clean stop. A second Ctrl-C ends the process, which is as safe.

@@ -40,6 +40,11 @@ impl WriteMode {
         if let Self::Merge { deletes, .. } = self { *deletes } else { Deletes::Ignore }
     }
 
+    /// Whether it is a merge whose key is yet to come from the source.
+    pub fn lacks_key(&self) -> bool {
+        matches!(self, Self::Merge { primary_key, .. } if primary_key.is_empty())
+    }
+
     pub fn keeps_history(&self) -> bool {
         matches!(self, Self::Merge { keeps_history: true, .. })
     }

@@ -292,8 +292,8 @@ impl Client {
             Some(Code::TopicAuthorizationFailed | Code::GroupAuthorizationFailed) => {
                 (Config, "allow this user to read and describe the topic and the group".into())
             }
-            // The broker's own refusal comes as an alert.
-            _ if has("alert") && has("certificate") => (
+            // The broker's own refusal comes as an alert, or as a message that is out of turn.
+            _ if (has("alert") || has("client ssl")) && has("certificate") => (
                 Config,
                 format!(
                     "set client_cert and client_key at {place} to a pair that the brokers trust"
@@ -308,6 +308,14 @@ impl Client {
                     (Config, format!("check the user, the password and sasl_mechanism at {place}"))
                 }
             },
+            // Older brokers just hang up on a client whose certificate they do not trust.
+            _ if self.setting("security.protocol").ends_with("ssl") => (
+                Retry,
+                format!(
+                    "check that the brokers are running, whether they ask for a client_cert that \
+                     they trust, and brokers and security_protocol at {place}"
+                ),
+            ),
             _ => (
                 Retry,
                 format!(

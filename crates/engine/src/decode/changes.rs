@@ -14,7 +14,8 @@ use crate::pipeline::Pipeline;
 
 /// Whether a piece names rows by their keys, and says nothing of their table's other columns.
 pub(super) fn holds_only_keys(piece: &Piece, pipeline: &Pipeline) -> bool {
-    let follows_log = pipeline.source.capabilities().has_changes;
+    let source = pipeline.source.capabilities();
+    let follows_log = source.has_changes || source.has_tombstones;
     let is_of_key = |change: &RowChange| match change.operation {
         Operation::Present | Operation::Sweep => true,
         // A log's delete may bring the whole old row, under columns that are new.

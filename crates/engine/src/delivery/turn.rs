@@ -40,6 +40,13 @@ impl Workers<'_> {
         if sink.lake().is_some() && fold::is_due(&queue) {
             return Ok(Outcome::MovedOn { has_caught_up: false });
         }
+        if self.pipeline.source.capabilities().has_tombstones
+            && self.pipeline.mode_of(id).lacks_key()
+        {
+            // Another worker has taken the key from a message, and committed it with these rows.
+            committer.read(|state| self.pipeline.source.recall(&state.checkpoints))??;
+            self.pipeline.learn_keys()?;
+        }
         let configured = self.pipeline.mode_of(id);
         let mode =
             queue.stamp.as_ref().and_then(|stamp| stamp.mode.clone()).unwrap_or(configured.clone());

@@ -268,10 +268,9 @@ impl Pipeline {
     /// stays a merge with no key, which the source refuses to read, and is asked about again next time.
     pub(crate) fn learn_keys(&self) -> Result<()> {
         self.introduce_sinks()?;
-        let lacks_key = |mode: &WriteMode| matches!(mode, WriteMode::Merge { primary_key, .. } if primary_key.is_empty());
-        if self.modes.any(lacks_key) {
+        if self.modes.any(WriteMode::lacks_key) {
             let keys =
-                self.source.primary_keys(&|namespace| lacks_key(&self.modes.of(namespace)))?;
+                self.source.primary_keys(&|namespace| self.modes.of(namespace).lacks_key())?;
             for (namespace, key) in keys.iter().filter(|(_, key)| !key.is_empty()) {
                 let columns = key.iter().map(|field| self.key_column(namespace, field));
                 self.modes.learn_key(namespace, columns.collect::<Result<_>>()?);
