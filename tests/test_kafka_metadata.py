@@ -83,9 +83,11 @@ def test_messages_that_nest_without_end_spoil_no_other(project, topic, proxy_to,
     topic.send(
         "[" * 5000, '{"a":' * 900 + "1" + "}" * 900, b"\0\0\0\0\1" + b"\2" * 5000, '{"id": 1}'
     )
+    # With several partitions, the work goes to the decoders' own threads.
+    topic.spread(range(2, 6))
     project.run(*command)
     project.sync()
-    assert (project.ids(), len(project.dead_letters())) == ([1], 3)
+    assert (sorted(project.ids()), len(project.dead_letters())) == ([1, 2, 3, 4, 5], 3)
 
 
 def test_key_and_headers_are_no_way_round_a_hidden_field(project, topic):

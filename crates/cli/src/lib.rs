@@ -60,6 +60,9 @@ pub fn skipprd(words: Vec<OsString>) -> u8 {
         &args.global.config_path(),
         matches!(args.verb, Verb::Ui(_)),
     );
+    // The decoders follow records as deep as they nest. If this fails, a pool is there already.
+    let _ =
+        rayon::ThreadPoolBuilder::new().stack_size(skippr_connector::STACK_BYTES).build_global();
     match dispatch(args, &matches, command) {
         Ok(true) => 0,
         Ok(false) => 1,
