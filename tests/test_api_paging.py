@@ -48,7 +48,7 @@ def clamped(api, request):
 
 def as_lists(api, request):
     rows = [[it["id"], it["v"]] for it in api.records]
-    return {"columns": ["id", "v"], "rows": rows, "truncated": False}
+    return {"expanded_columns": [], "columns": ["id", "v"], "rows": rows, "truncated": False}
 
 
 def gzipped(api, request):
@@ -194,7 +194,7 @@ def test_throttled_and_failing_requests_are_tried_again(api):
     faults = [
         ("slow down", {"Retry-After": 0}, 429),
         ("", {"X-RateLimit-Remaining": 0, "X-RateLimit-Reset": 0}, 403),
-        ("bad gateway", {}, 502),
+        ("bad gateway", {"Retry-After": 0.01}, 502),
         ('[{"id": 1', {"Content-Length": 99}),
     ]
     api.before = lambda request: faults.pop() if faults and "page" in request.query else None

@@ -23,6 +23,12 @@ __all__ = [
     "DataSourcePostgres",
     "DataSourceMssql",
     "DataSourceMysql",
+    "DataSourceHttpClient",
+    "Auth",
+    "Paging",
+    "Resource",
+    "DataSourceHttpServer",
+    "Signature",
     "DataSinkFile",
     "DataSinkPostgres",
     "DataSinkDuckdb",
@@ -617,7 +623,7 @@ class DataSourceEventbridge(DataSource):
     ) -> None: ...
 
 class DataSourceKafka(DataSource):
-    """The values of a Kafka topic's messages. Offsets commit with their rows.
+    """A Kafka topic's messages. Offsets commit with their rows.
 
     brokers: Such as `kafka-1:9092, kafka-2:9092`.
     topic: The topic's name.
@@ -626,12 +632,36 @@ class DataSourceKafka(DataSource):
     auto_offset_reset: Where a pipeline with no state starts. Default: `earliest`.
     mode: `stream`, the default, keeps reading. `batch` ends at the offsets that were the
         last when it began.
+    include_metadata: `true` lands each message's key, headers, timestamp, partition and
+        offset, as `_skippr_key` and so on. Default: `false`.
+    metadata_fields: Which of `key`, `headers`, `timestamp`, `partition` and `offset` land.
+        Default: all.
+    debezium_format: `true` reads the messages as Debezium's changes of one table. Default:
+        `false`.
+    skip_messages: Messages that become dead letters, each as `PARTITION@OFFSET`. It gets
+        past one that stops the run.
     security_protocol: Default: `plaintext`.
     sasl_mechanism: Default: `PLAIN`.
-    sasl_username: The user, for SASL.
+    sasl_username: The user, for `PLAIN` and SCRAM.
     sasl_password: That user's password.
     ca_cert: A PEM file with the authorities to trust, for the brokers and the registry. By
         default, those of this machine.
+    client_cert: A PEM file with the certificate to show the brokers.
+    client_key: A PEM file with that certificate's private key.
+    client_key_password: The password of that file, if it has one.
+    oauth_token_url: For `OAUTHBEARER`: where the client credentials are exchanged for a
+        token.
+    oauth_client_id: The client's id at that server.
+    oauth_client_secret: That client's secret.
+    oauth_scope: The scopes to ask for, with spaces between them.
+    oauth_extensions: SASL extensions that go with the token, such as `logicalCluster` and
+        `identityPoolId`.
+    oauth_ca_cert: A PEM file with the authorities to trust for `oauth_token_url`. By
+        default, those of this machine.
+    region: For `AWS_MSK_IAM`. By default that in the brokers' names, or else of
+        `AWS_REGION` or the profile.
+    role_arn: For `AWS_MSK_IAM`: a role to assume, with the usual AWS credentials.
+    external_id: The external id that the role's trust policy asks for.
     schema_registry_url: A registry, for messages that start with a schema's id.
     schema_registry_subject: The subject of the topic's schemas, which may name a context,
         as in `:.eu:orders-value`. Default: `<topic>-value`.
@@ -671,13 +701,33 @@ class DataSourceKafka(DataSource):
         group_id: str | PathLike[str] | EnvRef | None = None,
         auto_offset_reset: Literal["earliest", "latest"] | EnvRef | None = None,
         mode: Literal["batch", "stream"] | EnvRef | None = None,
+        include_metadata: bool | EnvRef | None = None,
+        metadata_fields: Sequence[str] | EnvRef | None = None,
+        debezium_format: bool | EnvRef | None = None,
+        skip_messages: Sequence[str] | EnvRef | None = None,
         security_protocol: Literal["plaintext", "ssl", "sasl_plaintext", "sasl_ssl"]
         | EnvRef
         | None = None,
-        sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] | EnvRef | None = None,
+        sasl_mechanism: Literal[
+            "PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER", "AWS_MSK_IAM"
+        ]
+        | EnvRef
+        | None = None,
         sasl_username: str | PathLike[str] | EnvRef | None = None,
         sasl_password: EnvRef | None = None,
         ca_cert: str | PathLike[str] | EnvRef | None = None,
+        client_cert: str | PathLike[str] | EnvRef | None = None,
+        client_key: str | PathLike[str] | EnvRef | None = None,
+        client_key_password: EnvRef | None = None,
+        oauth_token_url: str | PathLike[str] | EnvRef | None = None,
+        oauth_client_id: str | PathLike[str] | EnvRef | None = None,
+        oauth_client_secret: EnvRef | None = None,
+        oauth_scope: str | PathLike[str] | EnvRef | None = None,
+        oauth_extensions: Mapping[str, str | PathLike[str] | EnvRef] | None = None,
+        oauth_ca_cert: str | PathLike[str] | EnvRef | None = None,
+        region: str | PathLike[str] | EnvRef | None = None,
+        role_arn: str | PathLike[str] | EnvRef | None = None,
+        external_id: str | PathLike[str] | EnvRef | None = None,
         schema_registry_url: str | PathLike[str] | EnvRef | None = None,
         schema_registry_subject: str | PathLike[str] | EnvRef | None = None,
         schema_registry_username: str | PathLike[str] | EnvRef | None = None,
@@ -899,6 +949,315 @@ class DataSourceMysql(DataSource):
         accept_changes: Sequence[str] | EnvRef | None = None,
         cdc_mode: Literal["snapshot", "snapshot_then_cdc", "cdc_only"] | EnvRef | None = None,
         server_id: int | EnvRef | None = None,
+    ) -> None: ...
+
+class DataSourceHttpClient(DataSource):
+    """The pages of an HTTP API, or a file at a URL.
+
+    url: The URL to read. With `resources`, the one that their paths start from.
+    auth: How to log in. Credentials go only to the scheme, host and port of `url`.
+    method: Default: `GET`, or `POST` if there is a `body`.
+    headers: Headers of each request. They go only to the origin of `url`.
+    params: Parameters of the query, such as a filter or the size of a page.
+    body: What to send. YAML goes as JSON, and text that is not JSON as a form.
+    records: The path of the records in a reply, such as `data.items`, or `.` for the reply
+        itself. By default its evident list.
+    paging: How to ask for the next page. By default a `Link` header or an evident next URL
+        is followed.
+    cursor: The path of a time or a number in each record that rises when the record
+        changes. Empty text means none.
+    cursor_param: The parameter that asks for records from a cursor value on, such as
+        `since`. Or write `{since}` in the URL, `params` or `body`.
+    cursor_start: What the first sync sends for it. By default nothing is sent.
+    cursor_format: How to send a time: `unix`, `unix_ms`, or a pattern such as `%Y-%m-%d`.
+        By default as the records spell it.
+    newest_first: `true` says that records come by falling cursor, so that reading ends at
+        the first page of old ones.
+    lookback: How far below the newest cursor value each sync reads again: a time such as
+        `3d`, or a number.
+    record_key: The fields that tell records apart while pages shift. By default the
+        `primary_key`, or else `id`, `_id` or `uuid`. `[]` means none.
+    resources: Several endpoints, each a namespace. An entry also takes the keys from
+        `method` to `record_key`, which default to the source's.
+    rate_limit: The most requests to make, such as `10/s`, `600/m` or `5000/h`. By default
+        only the server's replies slow it down.
+    concurrency: For how many parents a resource is read at a time. Default: 4.
+    retries: How often a request is tried again after a 5xx or a broken connection. Default:
+        8.
+    timeout_seconds: How long the server may say nothing. Default: 60.
+    ca_cert: A PEM file of authorities to trust, in place of this machine's.
+    accept_changes: The codes of changes that are meant. An error gives each one.
+    sheets: If the URL is of a workbook: the sheets to read, by name or pattern. By default
+        all that are visible.
+    on_rewrite: If the URL is of a file: `append` lands a rewritten one whole, even if it
+        repeats records. Default: `stop`.
+    format: How to read every input. By default each one's content decides, with its name as
+        a hint.
+    encoding: The encoding of text that is not UTF-8, such as `shift_jis`. UTF-16 and
+        Windows-1252 are recognised.
+    repair: `false` makes a broken record a dead letter, without trying to repair it.
+        Default: `true`.
+    delimiter: The one character between the cells of delimited text, or `tab`, or its code
+        such as `\\x01`. Guessed per file by default.
+    infer_types: `false` keeps every delimited cell and XML value as text. Default: `true`.
+    quote: What stands around a delimited cell. Guessed per file by default.
+    escape: Whether a backslash in a delimited cell escapes the next character. Guessed per
+        file by default.
+    skip_rows: How many lines stand above the table. Title rows are guessed per file by
+        default, unless `header` is `false`.
+    header: Whether the table's first row names its columns. Guessed per file by default.
+    decimal_separator: What stands before the decimals in delimited cells and XML. Guessed
+        per file by default.
+    date_format: How dates are written in text, such as `dmy` or `%m/%d/%y`. Guessed per
+        file by default.
+    record_path: The XML elements that are the records, such as `orders/order`. By default
+        the root's repeated children.
+    folder_keys: `false` takes no columns from the names of folders, such as `country=FR`.
+        Default: `true`.
+    """
+    def __init__(
+        self,
+        *,
+        url: str | PathLike[str] | EnvRef,
+        auth: Auth | Mapping[str, object] | None = None,
+        method: Literal["GET", "POST"] | EnvRef | None = None,
+        headers: Mapping[str, str | PathLike[str] | float | bool | EnvRef] | None = None,
+        params: Mapping[str, str | PathLike[str] | float | bool | EnvRef] | None = None,
+        body: str | Mapping[str, object] | Sequence[object] | EnvRef | None = None,
+        records: str | PathLike[str] | EnvRef | None = None,
+        paging: Paging | Mapping[str, object] | None = None,
+        cursor: str | PathLike[str] | EnvRef | None = None,
+        cursor_param: str | PathLike[str] | EnvRef | None = None,
+        cursor_start: str | PathLike[str] | float | bool | EnvRef | None = None,
+        cursor_format: str | PathLike[str] | EnvRef | None = None,
+        newest_first: bool | EnvRef | None = None,
+        lookback: str | PathLike[str] | float | bool | EnvRef | None = None,
+        record_key: Sequence[str] | EnvRef | None = None,
+        resources: Mapping[str, Resource | Mapping[str, object]] | None = None,
+        rate_limit: str | PathLike[str] | EnvRef | None = None,
+        concurrency: int | EnvRef | None = None,
+        retries: int | EnvRef | None = None,
+        timeout_seconds: int | EnvRef | None = None,
+        ca_cert: str | PathLike[str] | EnvRef | None = None,
+        accept_changes: Sequence[str] | EnvRef | None = None,
+        sheets: Sequence[str] | EnvRef | None = None,
+        on_rewrite: Literal["stop", "append"] | EnvRef | None = None,
+        format: Literal["json", "jsonl", "csv", "tsv", "xml", "avro", "parquet", "arrow"]
+        | EnvRef
+        | None = None,
+        encoding: str | PathLike[str] | EnvRef | None = None,
+        repair: bool | EnvRef | None = None,
+        delimiter: str | PathLike[str] | EnvRef | None = None,
+        infer_types: bool | EnvRef | None = None,
+        quote: Literal['"', "'", "none"] | EnvRef | None = None,
+        escape: Literal["backslash", "none"] | EnvRef | None = None,
+        skip_rows: int | EnvRef | None = None,
+        header: bool | EnvRef | None = None,
+        decimal_separator: Literal[".", ","] | EnvRef | None = None,
+        date_format: str | PathLike[str] | EnvRef | None = None,
+        record_path: str | PathLike[str] | EnvRef | None = None,
+        folder_keys: bool | EnvRef | None = None,
+    ) -> None: ...
+
+class Auth(Options):
+    """How to log in. Credentials go only to the scheme, host and port of `url`.
+
+    strategy: The kind of login.
+    token: For `bearer`: the token.
+    username: For `basic`: the user's name.
+    password: For `basic`: the password.
+    key: For `api_key`: the key.
+    header: For `api_key`: the header that carries it. Default: `X-API-Key`.
+    param: For `api_key`, in place of `header`: the parameter that carries it.
+    token_url: For `oauth2`: where tokens are issued.
+    client_id: For `oauth2`: the client's id.
+    client_secret: For `oauth2`: the client's secret.
+    refresh_token: For `oauth2`: a refresh token. Without one, the grant is the client's
+        credentials.
+    refresh_token_file: In place of `refresh_token`: a file that holds it, and is rewritten
+        when the server issues another.
+    scope: For `oauth2`: the scopes to ask for, with spaces between.
+    token_params: For `oauth2`: further fields of the request for a token, such as
+        `audience`.
+    """
+    def __init__(
+        self,
+        *,
+        strategy: Literal["bearer", "basic", "api_key", "oauth2"] | EnvRef,
+        token: EnvRef | None = None,
+        username: str | PathLike[str] | EnvRef | None = None,
+        password: EnvRef | None = None,
+        key: EnvRef | None = None,
+        header: str | PathLike[str] | EnvRef | None = None,
+        param: str | PathLike[str] | EnvRef | None = None,
+        token_url: str | PathLike[str] | EnvRef | None = None,
+        client_id: str | PathLike[str] | EnvRef | None = None,
+        client_secret: EnvRef | None = None,
+        refresh_token: EnvRef | None = None,
+        refresh_token_file: str | PathLike[str] | EnvRef | None = None,
+        scope: str | PathLike[str] | EnvRef | None = None,
+        token_params: Mapping[str, str | PathLike[str] | EnvRef] | None = None,
+    ) -> None: ...
+
+class Paging(Options):
+    """How to ask for the next page. By default a `Link` header or an evident next URL is
+        followed.
+
+    strategy: `none` reads one page, whatever it says of others.
+    path: For `next_url` and `cursor`: the path of that value in a reply. `data.-1.id` is
+        the last record's id.
+    header: In place of `path`: the header of a reply that has it.
+    param: For `cursor`, `page` and `offset`: the parameter to send. By default the
+        strategy's name.
+    body_path: In place of `param`: where in a JSON `body` to send it, such as
+        `variables.after`.
+    start: The number of the first page, or the first offset. By default the API is asked
+        whether it has a page 0, and offsets start at 0.
+    total: The path or the header that counts the records of all pages, or `none`. The usual
+        names are found by default.
+    has_more: The path of a flag that says whether more pages follow. The usual names are
+        found by default.
+    """
+    def __init__(
+        self,
+        *,
+        strategy: Literal["link", "next_url", "cursor", "page", "offset", "none"]
+        | EnvRef
+        | None = None,
+        path: str | PathLike[str] | EnvRef | None = None,
+        header: str | PathLike[str] | EnvRef | None = None,
+        param: str | PathLike[str] | EnvRef | None = None,
+        body_path: str | PathLike[str] | EnvRef | None = None,
+        start: int | EnvRef | None = None,
+        total: str | PathLike[str] | EnvRef | None = None,
+        has_more: str | PathLike[str] | EnvRef | None = None,
+    ) -> None: ...
+
+class Resource(Options):
+    """Several endpoints, each a namespace. An entry also takes the keys from `method` to
+        `record_key`, which default to the source's.
+
+    path: What follows `url`. `{id}` stands for that field of the parent. By default the
+        resource's name.
+    parent: The resource for each of whose records this one is read.
+    skip_unchanged_parents: `true` reads it only for parents that have changed. That is
+        right only if each change to a child shows in its parent.
+    method: Default: `GET`, or `POST` if there is a `body`.
+    headers: Headers of each request. They go only to the origin of `url`.
+    params: Parameters of the query, such as a filter or the size of a page.
+    body: What to send. YAML goes as JSON, and text that is not JSON as a form.
+    records: The path of the records in a reply, such as `data.items`, or `.` for the reply
+        itself. By default its evident list.
+    paging: How to ask for the next page. By default a `Link` header or an evident next URL
+        is followed.
+    cursor: The path of a time or a number in each record that rises when the record
+        changes. Empty text means none.
+    cursor_param: The parameter that asks for records from a cursor value on, such as
+        `since`. Or write `{since}` in the URL, `params` or `body`.
+    cursor_start: What the first sync sends for it. By default nothing is sent.
+    cursor_format: How to send a time: `unix`, `unix_ms`, or a pattern such as `%Y-%m-%d`.
+        By default as the records spell it.
+    newest_first: `true` says that records come by falling cursor, so that reading ends at
+        the first page of old ones.
+    lookback: How far below the newest cursor value each sync reads again: a time such as
+        `3d`, or a number.
+    record_key: The fields that tell records apart while pages shift. By default the
+        `primary_key`, or else `id`, `_id` or `uuid`. `[]` means none.
+    """
+    def __init__(
+        self,
+        *,
+        path: str | PathLike[str] | EnvRef | None = None,
+        parent: str | PathLike[str] | EnvRef | None = None,
+        skip_unchanged_parents: bool | EnvRef | None = None,
+        method: Literal["GET", "POST"] | EnvRef | None = None,
+        headers: Mapping[str, str | PathLike[str] | float | bool | EnvRef] | None = None,
+        params: Mapping[str, str | PathLike[str] | float | bool | EnvRef] | None = None,
+        body: str | Mapping[str, object] | Sequence[object] | EnvRef | None = None,
+        records: str | PathLike[str] | EnvRef | None = None,
+        paging: Paging | Mapping[str, object] | None = None,
+        cursor: str | PathLike[str] | EnvRef | None = None,
+        cursor_param: str | PathLike[str] | EnvRef | None = None,
+        cursor_start: str | PathLike[str] | float | bool | EnvRef | None = None,
+        cursor_format: str | PathLike[str] | EnvRef | None = None,
+        newest_first: bool | EnvRef | None = None,
+        lookback: str | PathLike[str] | float | bool | EnvRef | None = None,
+        record_key: Sequence[str] | EnvRef | None = None,
+    ) -> None: ...
+
+class DataSourceHttpServer(DataSource):
+    """Webhooks: the bodies of POST requests. Each is answered with 200 once it is in the WAL.
+
+    listen_address: An IP address and a port. Any but loopback needs `auth_token` or
+        `signature`. Default: `127.0.0.1:8080`.
+    path: The path that senders post to. Default: `/`.
+    auth_token: Each request must have it: as a bearer token, as the password of basic
+        authentication, or as `?token=`.
+    signature: Each request must have an HMAC-SHA256 of its body: in hex, in base64, or as
+        Stripe sends it.
+    id_header: The header with a delivery's unique id, such as `X-GitHub-Delivery`. A
+        repeated id lands once.
+    format: How to read every input. By default each one's content decides, with its name as
+        a hint.
+    encoding: The encoding of text that is not UTF-8, such as `shift_jis`. UTF-16 and
+        Windows-1252 are recognised.
+    repair: `false` makes a broken record a dead letter, without trying to repair it.
+        Default: `true`.
+    delimiter: The one character between the cells of delimited text, or `tab`, or its code
+        such as `\\x01`. Guessed per file by default.
+    infer_types: `false` keeps every delimited cell and XML value as text. Default: `true`.
+    quote: What stands around a delimited cell. Guessed per file by default.
+    escape: Whether a backslash in a delimited cell escapes the next character. Guessed per
+        file by default.
+    skip_rows: How many lines stand above the table. Title rows are guessed per file by
+        default, unless `header` is `false`.
+    header: Whether the table's first row names its columns. Guessed per file by default.
+    decimal_separator: What stands before the decimals in delimited cells and XML. Guessed
+        per file by default.
+    date_format: How dates are written in text, such as `dmy` or `%m/%d/%y`. Guessed per
+        file by default.
+    record_path: The XML elements that are the records, such as `orders/order`. By default
+        the root's repeated children.
+    folder_keys: `false` takes no columns from the names of folders, such as `country=FR`.
+        Default: `true`.
+    """
+    def __init__(
+        self,
+        *,
+        listen_address: str | PathLike[str] | EnvRef | None = None,
+        path: str | PathLike[str] | EnvRef | None = None,
+        auth_token: EnvRef | None = None,
+        signature: Signature | Mapping[str, object] | None = None,
+        id_header: str | PathLike[str] | EnvRef | None = None,
+        format: Literal["json", "jsonl", "csv", "tsv", "xml", "avro", "parquet", "arrow"]
+        | EnvRef
+        | None = None,
+        encoding: str | PathLike[str] | EnvRef | None = None,
+        repair: bool | EnvRef | None = None,
+        delimiter: str | PathLike[str] | EnvRef | None = None,
+        infer_types: bool | EnvRef | None = None,
+        quote: Literal['"', "'", "none"] | EnvRef | None = None,
+        escape: Literal["backslash", "none"] | EnvRef | None = None,
+        skip_rows: int | EnvRef | None = None,
+        header: bool | EnvRef | None = None,
+        decimal_separator: Literal[".", ","] | EnvRef | None = None,
+        date_format: str | PathLike[str] | EnvRef | None = None,
+        record_path: str | PathLike[str] | EnvRef | None = None,
+        folder_keys: bool | EnvRef | None = None,
+    ) -> None: ...
+
+class Signature(Options):
+    """Each request must have an HMAC-SHA256 of its body: in hex, in base64, or as Stripe sends
+        it.
+
+    header: The header that has the signature, such as `X-Hub-Signature-256`.
+    secret: The key that the sender signs with.
+    """
+    def __init__(
+        self,
+        *,
+        header: str | PathLike[str] | EnvRef,
+        secret: EnvRef,
     ) -> None: ...
 
 class DataSinkFile(DataSink):

@@ -6,7 +6,9 @@ import shutil
 import signal
 import subprocess
 import time
+from urllib.parse import parse_qs
 
+import jwt
 import pytest
 from confluent_kafka import Consumer, KafkaError, KafkaException, Producer, TopicPartition
 from confluent_kafka.admin import NewPartitions
@@ -14,6 +16,7 @@ from conftest import wait_for
 from kafka import PASSWORD, Broker
 from test_kafka import *  # noqa: F403
 from test_kafka import STEPS
+from test_kafka_debezium import Table
 
 pytestmark = pytest.mark.xdist_group("kafka")
 
@@ -25,7 +28,9 @@ def kafka(tmp_path_factory, postgres):
     pair = ["-in", "data/server.crt", "-inkey", "data/server.key", "-passout", f"pass:{PASSWORD}"]
     command = ["openssl", "pkcs12", "-export", *pair, "-out", folder / "keystore"]
     subprocess.run(command, cwd=postgres.folder, check=True)
-    with contextlib.closing(Broker(folder, folder / "keystore")) as broker:
+    with contextlib.closing(
+        Broker(folder, folder / "keystore", postgres.folder / "authority.crt")
+    ) as broker:
         yield broker
 
 
@@ -119,6 +124,62 @@ def test_tls_and_sasl(project, topic, kafka, postgres, mechanism):
     assert (project.sync(), sorted(project.ids())) == ("", [0, 1, 2, 3])
 
 
+def test_client_certificate(project, topic, kafka, postgres):
+    def configure(name=None, **more):
+        pair = {"client_cert": f"{folder}/{name}.crt", "client_key": f"{folder}/{name}.key"}
+        topic.configure(secure | (pair if name else {}) | more)
+
+    folder = postgres.folder
+    secure = {"brokers": f"localhost:{kafka.mutual_port}", "security_protocol": "ssl"}
+    secure["ca_cert"] = f"{folder}/authority.crt"
+    postgres.certify("client", "/CN=client", "-CA", "authority.crt", "-CAkey", "authority.key")
+    topic.spread(range(4))
+    for name in (None, "stranger", "missing"):
+        configure(name)
+        assert "client_cert" in project.sync(code=1)
+    configure("client")
+    assert (project.sync(), sorted(project.ids())) == ("", [0, 1, 2, 3])
+    lock = ["-aes256", "-passout", f"pass:{PASSWORD}"]
+    postgres.run("openssl", "pkey", "-in", "client.key", "-out", "locked.key", *lock)
+    configure("client", client_key=f"{folder}/locked.key")
+    assert "client_key_password" in project.sync(code=1)
+    configure("client", client_key=f"{folder}/locked.key", client_key_password="${PASSWORD}")
+    assert project.sync(env={"PASSWORD": PASSWORD}) == ""
+
+
+def test_oauth_token_is_renewed_while_a_stream_runs(project, topic, kafka, postgres, proxy_to):
+    def issue(request):
+        (scope,) = parse_qs(request.body.decode())["scope"]
+        expiries.append(int(time.time()) + 8)
+        claims = {"sub": "reader", "scope": scope, "exp": expiries[-1]}
+        return 200, {"access_token": jwt.encode(claims, None, "none")}
+
+    issuer, expiries = proxy_to(1), []
+    issuer.fault, project.env["SECRET"] = issue, PASSWORD
+    secure = {
+        "brokers": f"localhost:{kafka.secure_port}",
+        "security_protocol": "sasl_ssl",
+        "sasl_mechanism": "OAUTHBEARER",
+        "ca_cert": str(postgres.folder / "authority.crt"),
+        "oauth_token_url": issuer.url,
+        "oauth_client_id": "loader",
+        "oauth_client_secret": "${SECRET}",
+    }
+    topic.configure({**secure, "oauth_scope": "other"})
+    assert "check oauth_scope" in project.sync(code=1)
+    topic.configure({**secure, "oauth_scope": "read", "mode": "stream"})
+    expiries.clear()
+    sync = project.start("sync", stderr=subprocess.PIPE, text=True)
+    topic.spread(range(4))
+    project.wait_for_rows(4)
+    # The broker ends a session whose token has expired.
+    wait_for(lambda: len(expiries) > 1 and time.time() > expiries[1] + 1)
+    topic.spread(range(4, 8))
+    project.wait_for_rows(8)
+    sync.terminate()
+    assert (sync.communicate()[1], sorted(project.ids())) == ("", list(range(8)))
+
+
 def test_kills_and_rebalances_under_load_give_each_record_once(project, topic, bucket, database):
     topic.configure({"mode": "stream"}, sink=database.address, sink_connector="Postgres", **STEPS)
     project.env |= {"WAL_STORAGE": "clustered", "SKIPPR_S3_BUCKET": bucket.name}
@@ -140,6 +201,35 @@ def test_kills_and_rebalances_under_load_give_each_record_once(project, topic, b
     query = f"SELECT count(*), count(DISTINCT id) FROM kafka_{topic.name}"
     wait_for(lambda: database.sql(query)[0][0] >= sent)
     assert database.sql(query) == [(sent, sent)]
+
+
+def test_truncate_empties_the_table_in_its_turn(topic, kafka, database, proxy_to):
+    topic.name += "-single"
+    kafka.create(topic.name, partitions=1)
+    table = Table(topic, database, proxy_to)
+    table.send("t")
+    table.send("c", {"id": 1, "body": "a"})
+    table.sync()
+    table.send("c", {"id": 2, "body": "b"})
+    table.send("t")
+    table.send("c", {"id": 3, "body": "c"})
+    assert (table.sync(), database.rows()) == ("", [{"id": 3, "body": "c"}])
+
+
+def test_workers_share_the_key_that_one_has_found(project, topic, bucket, database, proxy_to):
+    table = Table(topic, database, proxy_to)
+    table.configure({"mode": "stream"}, **STEPS)
+    project.env |= {"WAL_STORAGE": "clustered", "SKIPPR_S3_BUCKET": bucket.name}
+    workers = [project.start("sync", "--worker", f"{own}/2") for own in range(2)]
+    for partition in range(4):
+        table.send("c", {"id": partition, "body": "a"}, partition=partition)
+        table.send("c", {"id": 10 + partition, "body": "b"}, partition=partition)
+        table.delete(partition, partition)
+        topic.send()
+        wait_for(lambda sent=4 * partition + 4: sum(topic.group_offsets()) == sent)
+    wait_for(lambda: database.sql("SELECT to_regclass('p')") != [(None,)])
+    wait_for(lambda: [row["id"] for row in database.rows()] == [10, 11, 12, 13])
+    assert [worker.poll() for worker in workers] == [None, None]
 
 
 def test_worker_refuses_a_group_that_has_another_consumer(project, topic, bucket):

@@ -215,8 +215,9 @@ impl Session {
                 return outcome;
             }
             // Many clients that were refused together should not come back together.
-            let pause =
-                asked.unwrap_or_else(|| backoff.next_pause().mul_f64(0.75 + fastrand::f64() / 2.0));
+            let pause = asked
+                .filter(|asked| !asked.is_zero())
+                .unwrap_or_else(|| backoff.next_pause().mul_f64(0.75 + fastrand::f64() / 2.0));
             let why =
                 outcome.map_or_else(|error| error.what, |reply| format!("HTTP {}", reply.status));
             let level = if pause.as_secs() >= 10 { log::Level::Warn } else { log::Level::Info };

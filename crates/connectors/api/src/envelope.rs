@@ -105,7 +105,8 @@ impl<'a> Envelope<'a> {
 
     /// The names of the cells, if each record is a list of them.
     pub fn columns(&self) -> Option<Vec<Json<'a>>> {
-        let (_, columns) = self.fields.iter().find(|(path, _)| path.ends_with("columns"))?;
+        let (_, columns) =
+            self.fields.iter().find(|(path, _)| path.rsplit('.').next() == Some("columns"))?;
         let name =
             |column: Json<'a>| if column.is_object() { column.get("name") } else { Some(column) };
         columns.items().into_iter().map(|column| name(column).filter(|it| it.is_string())).collect()

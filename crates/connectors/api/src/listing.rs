@@ -256,7 +256,7 @@ impl<'a, 'o> Reading<'a, 'o> {
                 next.as_ref().is_some_and(|next| next.is_by_count(&job.resource.paging));
             let has_all =
                 page.signs.total.as_ref().is_some_and(|(total, _)| *total <= standing.count);
-            if is_first_page && is_by_count && !has_all && self.wants_proof(&page) {
+            if is_first_page && is_by_count && !has_all && self.wants_proof() {
                 self.pass.expected_last = self.fetcher.expected_last(at.as_ref(), &page)?;
             }
             self.pass.note(&page);
@@ -283,11 +283,9 @@ impl<'a, 'o> Reading<'a, 'o> {
     }
 
     /// Whether two more requests are worth it, to show that no record has slipped by.
-    /// With no cursor, a total that stays the same is enough.
-    fn wants_proof(&self, first: &Page) -> bool {
+    fn wants_proof(&self) -> bool {
         let cursor = self.job.resource.cursor.as_ref();
-        self.job.purpose != Purpose::Sample
-            && cursor.map_or(first.signs.total.is_none(), |cursor| !cursor.is_newest_first)
+        self.job.purpose != Purpose::Sample && cursor.is_none_or(|cursor| !cursor.is_newest_first)
     }
 
     /// Whether `newest_first` makes this the last page that is worth reading.

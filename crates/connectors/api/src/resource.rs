@@ -106,13 +106,12 @@ impl Resource {
         let sample = resource.sample_request()?;
         let is_secret_header =
             |(name, _): &&(String, String)| is_secret_name(name) || folded(name).ends_with("key");
-        let secret_pairs =
-            sample.headers.iter().filter(is_secret_header).chain(&sample.secret_params);
-        secret_pairs.for_each(|(_, value)| secrets.add(value));
+        sample.headers.iter().filter(is_secret_header).for_each(|(_, value)| secrets.add(value));
+        sample.secret_params.iter().for_each(|(name, value)| secrets.add_param(name, value));
         let fields = resource.body.iter().filter_map(Value::as_object).flatten();
         fields
             .filter(|(name, _)| is_secret_name(name))
-            .for_each(|(_, it)| secrets.add(&text_of(it)));
+            .for_each(|(name, it)| secrets.add_param(name, &text_of(it)));
         Ok(resource)
     }
 

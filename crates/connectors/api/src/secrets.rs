@@ -51,6 +51,8 @@ pub fn has_credential(url: &str) -> bool {
 #[derive(Default)]
 pub(crate) struct Secrets {
     configured: Vec<String>,
+    /// These may be data, and are masked in records only within a URL.
+    doubtful: Vec<String>,
     issued: RwLock<Vec<String>>,
 }
 
@@ -60,6 +62,17 @@ impl Secrets {
         // What follows `Bearer` is secret without it too.
         self.configured
             .extend(secret.split_once(' ').into_iter().flat_map(|(_, it)| spellings(it)));
+    }
+
+    /// For a parameter of a name that [`is_secret_name`]. A `token` may be a coin, and a `key` a path.
+    pub fn add_param(&mut self, name: &str, value: &str) {
+        const PLAIN_WORDS: [&str; 7] =
+            ["api", "access", "auth", "private", "secret", "password", "subscription"];
+        if PLAIN_WORDS.iter().any(|word| folded(name).contains(word)) {
+            return self.add(value);
+        }
+        self.configured.extend(spellings(value).iter().map(|value| format!("{name}={value}")));
+        self.doubtful.extend(spellings(value));
     }
 
     pub fn add_issued(&self, secret: &str) {
@@ -101,7 +114,13 @@ impl Secrets {
 
     fn masked<'a>(&self, text: &'a [u8], shortest: usize) -> Cow<'a, [u8]> {
         let issued = self.issued.read().unwrap_or_else(PoisonError::into_inner);
-        let secrets = self.configured.iter().chain(&*issued).filter(|it| it.len() >= shortest);
+        let doubtful = self.doubtful.iter().filter(|_| shortest == SHORTEST);
+        let secrets = self
+            .configured
+            .iter()
+            .chain(&*issued)
+            .chain(doubtful)
+            .filter(|it| it.len() >= shortest);
         secrets.fold(Cow::Borrowed(text), |text, secret| {
             let (mut out, mut from) = (Vec::new(), 0);
             for at in memmem::find_iter(&text, secret) {
@@ -136,6 +155,18 @@ mod tests {
         assert_eq!(secrets.out_of_message("no postgres here"), "no [secret] here");
         let record = br#"["postgres","?k=abcd%2Fefgh%2Bijkl%2Fmnop","abcd\/efgh+ijkl\/mnop"]"#;
         assert_eq!(&*secrets.out_of_records(record), br#"["postgres","?k=[secret]","[secret]"]"#);
+    }
+
+    #[test]
+    fn parameter_that_may_be_data_is_masked_in_records_only_within_a_url() {
+        let mut secrets = Secrets::default();
+        secrets.add_param("token", "0x6b175474e89094c44da98");
+        let record = br#"["0x6b175474e89094c44da98","/a?token=0x6b175474e89094c44da98"]"#;
+        assert_eq!(
+            &*secrets.out_of_records(record),
+            br#"["0x6b175474e89094c44da98","/a?[secret]"]"#
+        );
+        assert!(secrets.is_in("t=0x6b175474e89094c44da98"));
     }
 
     #[test]
