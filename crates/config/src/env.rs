@@ -6,7 +6,8 @@ use std::path::Path;
 use skippr_error::{Error, Result};
 
 use crate::file::{folder_of, read_text};
-use crate::template::Part;
+use crate::template::{self, Part};
+use crate::yaml::Node;
 
 #[derive(Default)]
 pub(crate) struct Env {
@@ -44,6 +45,21 @@ impl Env {
             }
         };
         parts.iter().map(fill).collect()
+    }
+
+    /// Each variable that the node names and that is set, with its value.
+    pub fn used_in(&self, node: &Node) -> Vec<(String, String)> {
+        let variable = |part| match part {
+            Part::Variable { name, .. } => Some((name.to_owned(), self.value(name)?)),
+            Part::Text(_) => None,
+        };
+        match node {
+            Node::Scalar(text) => {
+                template::parse(text).into_iter().flatten().filter_map(variable).collect()
+            }
+            Node::List(items) => items.iter().flat_map(|item| self.used_in(item)).collect(),
+            _ => node.entries().iter().flat_map(|entry| self.used_in(&entry.value)).collect(),
+        }
     }
 
     fn value(&self, name: &str) -> Option<String> {

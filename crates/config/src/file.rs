@@ -50,6 +50,8 @@ pub struct Connector {
     pub place: String,
     /// The catalog that a data sink keeps in step.
     pub schema_sink: Option<Box<Connector>>,
+    /// The variables that its entry names and that are set, each with its value.
+    pub variables: Vec<(String, String)>,
     options: Value,
 }
 
@@ -224,7 +226,9 @@ impl Config {
         let mut connectors = entry.into_iter();
         match (connectors.next(), connectors.next()) {
             (Some((tag, options)), None) => {
-                Ok(Connector { name: name.into(), tag, place, schema_sink, options })
+                let entry = self.root.find(&[&section, name]);
+                let variables = entry.map(|entry| env.used_in(&entry.value)).unwrap_or_default();
+                Ok(Connector { name: name.into(), tag, place, schema_sink, variables, options })
             }
             _ => Err(Error::config(format!("{place}: {section}.{name} must name one connector"))
                 .fix("give it one key such as `File:`, with its settings indented below")),

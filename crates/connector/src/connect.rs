@@ -25,6 +25,8 @@ pub struct ConnectorContext {
     /// The files, folders and `s3://` folders that the config's other pipelines write to.
     pub other_outputs: Vec<String>,
     pub schema_sink: Option<Connector>,
+    /// The variables of the connector's entry, each with its value, which may be a secret.
+    pub variables: Vec<(String, String)>,
     /// If other workers read the same source, the name that they share.
     pub cluster: Option<String>,
     /// Ends a connector's waits on a server that is not working.

@@ -190,6 +190,7 @@ impl Project {
             state_uris: self.states.storage.uris(),
             other_outputs: self.outputs_of_others(name),
             schema_sink: None,
+            variables: Vec::new(),
             stop: self.stop.clone(),
             cluster: self.worker.map(|_| format!("{}.{name}", self.workspace)),
         };

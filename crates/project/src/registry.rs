@@ -97,9 +97,10 @@ impl<T: ?Sized> Entry<T> {
                     ))
                     .fix("take it out, or use an Athena sink"));
                 }
+                let variables = entry.variables.clone();
                 entry
                     .options::<C>()?
-                    .connect(place, &ConnectorContext { schema_sink, ..context.clone() })
+                    .connect(place, &ConnectorContext { schema_sink, variables, ..context.clone() })
             },
             outputs: |entry| {
                 entry.options::<C>().map(|config| config.outputs()).unwrap_or_default()

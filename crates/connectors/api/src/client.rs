@@ -62,6 +62,8 @@ pub(crate) struct Client {
     pub retries: u32,
     pub silence: Duration,
     pub has_had_reply: AtomicBool,
+    /// Some reply has had a `Link` header for its pages, so one without is the last.
+    pub has_had_links: AtomicBool,
 }
 
 /// The client within one scan.
@@ -69,7 +71,7 @@ pub(crate) struct Session {
     pub client: Arc<Client>,
     pub stop: Stop,
     pub unpacker: Unpacker,
-    /// Only the start of a large body is read.
+    /// It only takes a look: at the start of a large body, and with few retries.
     pub is_peek: bool,
     warnings: Mutex<Vec<String>>,
 }
@@ -211,7 +213,11 @@ impl Session {
                 _ => return outcome,
             };
             *count += 1;
-            if *count > most {
+            // Somebody waits for a look, and would take a long pause for a hang.
+            if *count > most
+                || (self.is_peek
+                    && (*count > RETRIES_AT_FIRST || asked.is_some_and(|it| it.as_secs() > 5)))
+            {
                 return outcome;
             }
             // Many clients that were refused together should not come back together.
@@ -282,17 +288,17 @@ impl Session {
         let status = format!("HTTP {} {}", reply.status, reason.unwrap_or_default());
         let (kind, fix) = match reply.status {
             401 | 403 if reply.url.origin() != self.client.origin => (
-                ErrorKind::Config,
+                ErrorKind::Data,
                 format!(
                     "it led on to {}, which gets no credentials; if that is meant, name it in `url`",
                     reply.url.origin().ascii_serialization()
                 ),
             ),
-            401 | 403 => (ErrorKind::Config, "check `auth`, and what its login may read".into()),
+            401 | 403 => (ErrorKind::Data, "check `auth`, and what its login may read".into()),
             429 => (ErrorKind::Retry, "set a lower `rate_limit`, and sync again".into()),
             408 | 500.. => (ErrorKind::Retry, "sync again once the server is well".into()),
             _ => (
-                ErrorKind::Config,
+                ErrorKind::Data,
                 "check the URL, `params` and `paging` against the API's manual".into(),
             ),
         };

@@ -60,7 +60,7 @@ pub(crate) struct EndpointConfig {
     #[serde(default)]
     #[schemars(with = "BTreeMap<String, Literal>")]
     pub headers: BTreeMap<String, Value>,
-    /// Parameters of the query, such as a filter or the size of a page.
+    /// Parameters of the query, such as a filter or the size of a page. Write one that repeats into the URL.
     #[serde(default)]
     #[schemars(with = "BTreeMap<String, Literal>")]
     pub params: BTreeMap<String, Value>,
@@ -69,6 +69,8 @@ pub(crate) struct EndpointConfig {
     pub body: Option<Value>,
     /// The path of the records in a reply, such as `data.items`, or `.` for the reply itself. By default its evident list.
     pub records: Option<String>,
+    /// `true` takes a reply that lacks its list for an empty page, for an API that leaves out empty lists. Default: `false`.
+    pub allow_missing_records: Option<bool>,
     /// How to ask for the next page. By default a `Link` header or an evident next URL is followed.
     pub paging: Option<PagingConfig>,
     /// The path of a time or a number in each record that rises when the record changes. Empty text means none.
@@ -103,6 +105,7 @@ impl EndpointConfig {
             params: usual.params,
             body: self.body.or(usual.body),
             records: self.records.or(usual.records),
+            allow_missing_records: self.allow_missing_records.or(usual.allow_missing_records),
             paging: self.paging.or(usual.paging),
             cursor: self.cursor.or(usual.cursor),
             cursor_param: self.cursor_param.or(usual.cursor_param),
@@ -123,6 +126,9 @@ pub(crate) struct ResourceConfig {
     pub parent: Option<String>,
     /// `true` reads it only for parents that have changed. That is right only if each change to a child shows in its parent.
     pub skip_unchanged_parents: Option<bool>,
+    /// The statuses by which the API says that a parent has no such children, such as `[403, 409]`.
+    #[serde(default)]
+    pub skip_statuses: Vec<u16>,
     #[serde(flatten)]
     pub endpoint: EndpointConfig,
 }
@@ -167,7 +173,7 @@ pub(crate) enum Strategy {
 
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct AuthConfig {
-    /// The kind of login.
+    /// The kind of login, if there is one.
     pub strategy: AuthStrategy,
     /// For `bearer`: the token.
     pub token: Option<Secret>,

@@ -180,11 +180,20 @@ impl Cursor {
             Some(pattern) => (pattern, 0),
             None => (&*usual, offset),
         };
-        // A pattern with no time of day leaves out more, so an exclusive filter needs a day more.
-        let is_coarse = self.format.is_some()
-            && !["%H", "%T", "%R", "%s", "%+", "%X"].iter().any(|it| pattern.contains(it));
-        let time = DateTime::from_timestamp(seconds - i64::from(is_coarse) * DAY_SECONDS, 0)
-            .unwrap_or_default();
+        let has = |marks: &[&str]| marks.iter().any(|mark| pattern.contains(mark));
+        // The API may leave out all of the minute or the day that it is sent.
+        let step = match self.format {
+            Some(_) if !has(&["%H", "%T", "%R", "%s", "%+", "%X"]) => DAY_SECONDS,
+            Some(_) if !has(&["%S", "%T", "%s", "%+", "%X"]) => 60,
+            _ => 0,
+        };
+        // It reads a time with no zone in one of its own choosing.
+        let is_instant = !matches!(spelling, Spelling::Date | Spelling::Time { offset: None, .. });
+        let loses_zone =
+            self.format.is_some() && is_instant && !has(&["z", "Z", "%s", "%+", "GMT", "UTC"]);
+        let time =
+            DateTime::from_timestamp(seconds - step - i64::from(loses_zone) * ZONE_SECONDS, 0)
+                .unwrap_or_default();
         let mut text = String::new();
         if let Some(zone) = FixedOffset::east_opt(offset) {
             let _ = write!(text, "{}", time.with_timezone(&zone).format(pattern));
@@ -253,7 +262,8 @@ mod tests {
             (r#""1700000000.000200""#, None, "1699999999"),
             ("42", None, "41"),
             (r#""2024-03-01T02:00:01+02:00""#, Some("unix_ms"), "1709251200000"),
-            (r#""2024-03-02T10:00:00Z""#, Some("%d/%m/%Y"), r#""01/03/2024""#),
+            (r#""2024-03-02T10:00:00Z""#, Some("%d/%m/%Y"), r#""29/02/2024""#),
+            (r#""2024-03-02T10:05:04.000-0800""#, Some("%F %H:%M"), r#""2024-03-02 04:04""#),
             ("1709251201000", Some("%FT%TZ"), r#""2024-03-01T00:00:00Z""#),
         ] {
             let cursor = cursor("at", format);

@@ -1,55 +1,13 @@
 //! Finds the records in a JSON reply, and tells an error from an empty result.
 
-use skippr_error::{Error, Result, some_of};
+use skippr_error::{Error, Result};
 
 use crate::json::{Json, Member, folded};
+use crate::words::{
+    ERRORS, ESTIMATES, MESSAGES, PAGE_MARKS, RECORD_LISTS, TOTALS, is_about_the_reply, is_among,
+    is_plainly_of_paging, word_of,
+};
 
-/// What APIs call their list of records, and the objects around it. Names here are [`folded`].
-const USUAL_NAMES: [&str; 20] = [
-    "data", "items", "results", "result", "records", "rows", "value", "values", "entries", "hits",
-    "docs", "response", "elements", "features", "content", "list", "objects", "embedded", "d",
-    "nodes",
-];
-/// Words in the names of members that are about a reply, and are not its records.
-const ABOUT_THE_REPLY: [&str; 37] = [
-    "meta",
-    "link",
-    "page",
-    "paging",
-    "pagination",
-    "cursor",
-    "next",
-    "prev",
-    "total",
-    "count",
-    "offset",
-    "limit",
-    "more",
-    "status",
-    "success",
-    "error",
-    "warning",
-    "message",
-    "request",
-    "size",
-    "start",
-    "skip",
-    "token",
-    "took",
-    "time",
-    "included",
-    "kind",
-    "etag",
-    "object",
-    "url",
-    "code",
-    "version",
-    "odata",
-    "last",
-    "first",
-    "max",
-    "info",
-];
 const MAX_NESTING: usize = 4;
 
 /// A reply, taken apart.
@@ -64,42 +22,55 @@ pub(crate) struct Envelope<'a> {
 
 impl<'a> Envelope<'a> {
     /// `values` are those of the reply's text, and at least one. `path` is that of the records, if
-    /// it is known.
-    pub fn open(values: Vec<Json<'a>>, path: Option<&str>) -> Result<Self> {
+    /// it is known. With `may_lack_records`, a reply that has nothing there is an empty page.
+    pub fn open(values: Vec<Json<'a>>, path: Option<&str>, may_lack_records: bool) -> Result<Self> {
         let (root, is_sequence) = (values[0], values.len() > 1);
         if is_sequence && path.is_none_or(str::is_empty) {
             return Ok(Self { root, records: values, path: String::new(), fields: Vec::new() });
         }
         let members = root.members();
-        if reports_failure(&members) {
+        let is_envelope = path.is_some_and(|path| !path.is_empty()) || !is_record(&members);
+        if is_envelope && (reports_failure(&members) || is_list_of_errors(root)) {
             return Err(Error::data("its reply reports an error")
                 .fix("mend what the server says, and sync again"));
         }
+        let is_found = path.is_none();
         let path = path.map_or_else(
             || records_path(&members, 0).map(Option::unwrap_or_default),
             |it| Ok(it.into()),
         )?;
-        let has_words =
-            members.iter().any(|(name, it)| it.is_string() && !it.is_blank() && is_message(name));
-        let records = match root.get(&path).filter(|_| !is_sequence) {
+        // Such as `{}`, or one that only counts.
+        let is_bare = is_found
+            && root.is_object()
+            && path.is_empty()
+            && members.iter().all(|(name, _)| is_about_the_reply(name));
+        let mut fields = Vec::new();
+        if !path.is_empty() || is_bare {
+            add_fields(&members, "", &path, &mut fields);
+        }
+        let has_words = members
+            .iter()
+            .any(|(name, it)| it.is_string() && !it.is_blank() && is_among(name, MESSAGES));
+        let counts_none = |(path, value): &(String, Json)| {
+            [TOTALS, ESTIMATES].iter().any(|it| is_among(word_of(path), it))
+                && value.count() == Some(0)
+        };
+        let records = match root.get(&path).filter(|_| !is_sequence && !is_bare) {
             Some(list) if list.is_list() => list.items(),
             Some(one) if one.is_object() => vec![one],
             // Some languages print a list with nothing in it so.
             Some(null) if null.is_null() && !has_words => Vec::new(),
-            _ if path.is_empty() => {
-                return Err(
-                    Error::data("its reply is no record and no list of them").fix("check the URL")
-                );
+            None if root.is_object() && (may_lack_records || fields.iter().any(counts_none)) => {
+                Vec::new()
             }
             _ => {
-                return Err(Error::data(format!("its reply has no records at \"{path}\""))
-                    .fix("if the reply is no error, set `records` to the path of its list"));
+                let place = if path.is_empty() { String::new() } else { format!(" at \"{path}\"") };
+                return Err(Error::data(format!("its reply has no records{place}")).fix(
+                    "if the reply is no error, set `records` to the path of its list, or to \".\" for the reply \
+                     itself; if the API leaves out a list that is empty, set `allow_missing_records: true`",
+                ));
             }
         };
-        let mut fields = Vec::new();
-        if !path.is_empty() {
-            add_fields(&members, "", &path, &mut fields);
-        }
         Ok(Self { root, records, path, fields })
     }
 
@@ -121,103 +92,112 @@ fn add_fields<'a>(
 ) {
     let paths = members.iter().map(|(name, value)| (format!("{prefix}{name}"), *value));
     let own: Vec<_> = paths.filter(|(path, _)| folded(path) != folded(records)).collect();
-    fields.extend(own.iter().cloned());
-    for (path, value) in own.iter().filter(|(_, value)| value.is_object()) {
-        let name = folded(path.rsplit('.').next().unwrap_or(path));
-        // Other objects are data, whose `count` or `next` says nothing of pages.
-        let is_open = folded(records).starts_with(&folded(path)) || is_about_the_reply(&name);
-        if is_open && path.matches('.').count() < MAX_NESTING + 2 {
-            add_fields(&value.members(), &format!("{path}."), records, fields);
-        }
+    // Any other object may be data, whose `count` or `next` says nothing of pages.
+    let is_about_pages = folded(records).starts_with(&folded(prefix))
+        || is_about_the_reply(word_of(prefix.trim_end_matches('.')));
+    fields.extend(
+        own.iter()
+            .filter(|(path, _)| is_about_pages || is_plainly_of_paging(word_of(path)))
+            .cloned(),
+    );
+    for (path, value) in own
+        .iter()
+        .filter(|(path, value)| value.is_object() && path.matches('.').count() <= MAX_NESTING)
+    {
+        add_fields(&value.members(), &format!("{path}."), records, fields);
     }
 }
 
-fn is_about_the_reply(name: &str) -> bool {
-    name == "ok" || ABOUT_THE_REPLY.iter().any(|word| name.contains(word))
+/// It has an id, so its own `items`, `error` or `status` are data. Some envelopes have one too.
+pub(crate) fn is_record(members: &[Member]) -> bool {
+    let is_of_envelope = |(name, value): &Member| match &*folded(name) {
+        "jsonrpc" | "hasmore" | "nextcursor" | "nextpagetoken" => true,
+        "resourcetype" => value.raw() == b"\"Bundle\"",
+        "next" | "nextpage" => {
+            members.iter().any(|(name, it)| it.is_list() && is_among(name, RECORD_LISTS))
+        }
+        _ => false,
+    };
+    members.iter().any(|(name, _)| is_among(name, "id uuid") && !name.starts_with('@'))
+        && !members.iter().any(is_of_envelope)
 }
 
-fn has_id(members: &[Member]) -> bool {
-    members.iter().any(|(name, _)| matches!(&*folded(name), "id" | "uuid"))
-}
-
-fn is_message(name: &str) -> bool {
-    matches!(&*folded(name), "message" | "msg" | "detail" | "errormessage" | "note" | "information")
-}
-
-/// A record has an id, and its own `error` or `status` is data.
 pub(crate) fn reports_failure(members: &[Member]) -> bool {
+    let is_fine =
+        |value: Json| value.text().is_some_and(|text| is_among(&text, "0 ok none success"));
     let is_sign = |(name, value): &Member| match &*folded(name) {
-        "error" | "errors" | "errormessage" | "errormessages" | "errorcode" | "fault" => {
-            !value.is_blank()
-                && value
-                    .text()
-                    .is_none_or(|text| !matches!(&*text.to_lowercase(), "0" | "ok" | "none"))
+        _ if is_among(name, ERRORS) => {
+            !value.is_blank() && !is_fine(value.get("code").unwrap_or(*value))
         }
         "ok" | "success" => value.flag() == Some(false),
+        // A search that has given up has only some of the records.
+        "timedout" | "incompleteresults" => value.flag() == Some(true),
+        "shards" => value.get("failed").is_some_and(|failed| !failed.is_blank()),
         "status" | "statuscode" => value.text().is_some_and(|text| {
-            matches!(&*text.to_lowercase(), "error" | "fail" | "failed" | "failure")
+            is_among(&text, "error fail failed failure")
                 || text.parse().is_ok_and(|code: u16| (400..600).contains(&code))
         }),
         _ => false,
     };
-    let is_only_words = members.iter().any(|(name, _)| is_message(name))
-        && members.iter().all(|(name, value)| {
-            (is_message(name) || is_about_the_reply(&folded(name)) || value.is_null())
-                && !value.is_list()
-                && !value.is_object()
-        });
-    !has_id(members) && (is_only_words || members.iter().any(is_sign))
+    let is_word = |(name, value): &Member| {
+        (is_among(name, MESSAGES) || is_about_the_reply(name) || value.is_null())
+            && !value.is_list()
+            && !value.is_object()
+    };
+    let is_only_words =
+        members.iter().any(|(name, _)| is_among(name, MESSAGES)) && members.iter().all(is_word);
+    is_only_words || members.iter().any(is_sign)
+}
+
+/// As in `[{"message": "Session expired", "errorCode": "INVALID_SESSION_ID"}]`.
+fn is_list_of_errors(root: Json) -> bool {
+    const LONGEST: usize = 4096;
+    let is_error = |item: &Json| {
+        let members = item.members();
+        members.iter().any(|(name, value)| is_among(name, ERRORS) && !value.is_blank())
+            && members.iter().all(|(name, _)| {
+                [ERRORS, MESSAGES, "fields"].iter().any(|words| is_among(name, words))
+            })
+    };
+    root.raw().len() < LONGEST && root.starts_with_object() && root.items().iter().all(is_error)
 }
 
 /// `None` if the object is a record itself.
 fn records_path(members: &[Member], depth: usize) -> Result<Option<String>> {
-    if has_id(members) || depth > MAX_NESTING {
+    if is_record(members) || depth > MAX_NESTING {
         return Ok(None);
     }
-    let is_usual = |(name, _): &&Member| USUAL_NAMES.contains(&&*folded(name));
-    let is_container = |(_, value): &&Member| value.is_list() || value.is_object();
-    let usual: Vec<_> = members.iter().filter(is_usual).filter(is_container).collect();
-    // `accounts` has the word `count`, and is records all the same.
-    let is_content = |(name, value): &&Member| {
-        let name = folded(name);
-        !is_about_the_reply(&name)
-            || (value.starts_with_object()
-                && !matches!(&*name, "links" | "included" | "warnings" | "errors"))
-    };
-    let mut content: Vec<_> = members.iter().filter(is_content).collect();
-    if content.is_empty() {
-        content.extend(members.iter().filter(|(name, value)| {
-            value.is_list()
-                && !matches!(&*folded(name), "links" | "included" | "warnings" | "errors")
-        }));
-    }
+    let is_usual = |(name, _): &&Member| is_among(word_of(name), RECORD_LISTS);
+    let usual: Vec<_> =
+        members.iter().filter(is_usual).filter(|(_, it)| it.is_list() || it.is_object()).collect();
     let usual_lists: Vec<_> = usual.iter().copied().filter(|(_, value)| value.is_list()).collect();
-    let only = [&usual_lists, &usual, &content]
-        .into_iter()
-        .find(|them| !them.is_empty())
-        .filter(|them| them.len() == 1);
-    match only.map(|them| them[0]) {
-        Some((name, value)) if value.is_list() => return Ok(Some(name.to_string())),
-        Some(member @ (name, value)) if value.is_object() => {
+    // `accounts` has the word `count`, and is records all the same.
+    let may_be_records = |(name, value): &&Member| {
+        (value.starts_with_object() || (value.is_list() && value.is_blank()))
+            && !is_among(name, "link links included warnings errors")
+    };
+    let lists: Vec<_> = members.iter().filter(may_be_records).collect();
+    let content: Vec<_> =
+        members.iter().filter(|it| !is_about_the_reply(&it.0) || may_be_records(it)).collect();
+    let is_page =
+        members.iter().any(|(name, _)| is_plainly_of_paging(name) || is_among(name, PAGE_MARKS));
+    let paged_lists = if is_page { lists.clone() } else { Vec::new() };
+    let choices = [&usual_lists, &usual, &paged_lists, &content];
+    match choices.into_iter().find(|them| !them.is_empty()).map(|them| &them[..]) {
+        Some([(name, value)]) if value.is_list() => return Ok(Some(name.to_string())),
+        Some([member @ (name, value)]) if value.is_object() => {
             let inner =
                 records_path(&value.members(), depth + 1)?.map(|inner| format!("{name}.{inner}"));
-            return Ok(inner.or_else(|| is_usual(&member).then(|| name.to_string())));
+            return Ok(inner.or_else(|| is_usual(member).then(|| name.to_string())));
         }
+        _ if lists.is_empty() => return Ok(None),
         _ => {}
     }
-    let may_be_records =
-        |(_, value): &&&Member| value.starts_with_object() || (value.is_list() && value.is_blank());
-    let lists: Vec<_> =
-        content.iter().filter(may_be_records).map(|(name, _)| format!("\"{name}\"")).collect();
-    match lists.is_empty() {
-        true => Ok(None),
-        false => {
-            Err(Error::config("it is not evident where its reply has the records").fix(format!(
-                "set `records` to the path of {}; or to \".\", which lands the reply as one row",
-                some_of(&lists)
-            )))
-        }
-    }
+    let names: Vec<_> = lists.iter().take(5).map(|(name, _)| format!("\"{name}\"")).collect();
+    Err(Error::config("it is not evident where its reply has the records").fix(format!(
+        "set `records` to {}; or to \".\", which lands the reply as one row",
+        names.join(" or ")
+    )))
 }
 
 #[cfg(test)]
@@ -225,7 +205,7 @@ mod tests {
     use super::*;
 
     fn open(text: &str) -> Result<(String, usize), String> {
-        let envelope = Envelope::open(Json::all_in(text.as_bytes()).unwrap(), None);
+        let envelope = Envelope::open(Json::all_in(text.as_bytes()).unwrap(), None, false);
         envelope.map(|it| (it.path, it.records.len())).map_err(|error| error.what)
     }
 
@@ -242,6 +222,12 @@ mod tests {
             (r#"{"data":{"orders":{"nodes":[{"a":1}],"pageInfo":{}}}}"#, "data.orders.nodes", 1),
             (r#"{"data":{"id":1,"items":[{"a":1},{"a":2}]}}"#, "data", 1),
             (r#"{"id":1,"error":"disk full","items":[{"a":1},{"a":2}]}"#, "", 1),
+            (r#"{"ok":true,"members":[{"a":1}],"cache_ts":1}"#, "members", 1),
+            (r#"{"id":"r1","next":null,"results":[{"a":1},{"a":2}]}"#, "results", 2),
+            (r#"{"@id":"/a","hydra:member":[{"a":1}],"hydra:totalItems":1}"#, "hydra:member", 1),
+            (r#"{"data":{"videos":[{"a":1}]},"error":{"code":"ok"}}"#, "data.videos", 1),
+            (r#"{"resultSizeEstimate":0}"#, "", 0),
+            (r#"[{"message":"started","time":1}]"#, "", 1),
             (r#"{"city":"Oslo","temperature":3,"tags":["cold"]}"#, "", 1),
         ] {
             assert_eq!(open(reply), Ok((path.into(), count)), "{reply}");
@@ -255,6 +241,9 @@ mod tests {
             r#"{"data":[],"errors":[{"message":"timeout"}]}"#,
             r#"{"ok":false,"members":[]}"#,
             r#"{"message":"Service unavailable","code":17}"#,
+            r#"{"jsonrpc":"2.0","id":1,"result":null,"error":{"message":"down"}}"#,
+            r#"{"timed_out":true,"hits":{"hits":[{"a":1}]}}"#,
+            r#"[{"message":"Session expired","errorCode":"INVALID_SESSION_ID"}]"#,
             r#"{"status":503,"title":"Down"}"#,
         ] {
             assert_eq!(open(reply), Err("its reply reports an error".into()), "{reply}");

@@ -11,7 +11,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use crate::client::Request;
 use crate::config::Strategy;
-use crate::envelope::reports_failure;
+use crate::envelope::{is_record, reports_failure};
 use crate::job::{Job, Purpose};
 use crate::json::Json;
 use crate::page::{MAX_PAGE_BYTES, refuse_error_page, text_of};
@@ -76,7 +76,14 @@ fn download(
     // A version is the hash of the content, what chooses from it, and any ETag.
     let choice = format!(
         " {:x} ",
-        xxh3_64(format!("{:?}{}", job.resource.identity()?, sheets.version_suffix()).as_bytes())
+        xxh3_64(
+            format!(
+                "{:?}{}",
+                job.resource.identity(&session.client.secrets)?,
+                sheets.version_suffix()
+            )
+            .as_bytes()
+        )
     );
     let landed =
         objects::landed_version(&key, checkpoints).filter(|_| job.purpose == Purpose::News);
@@ -144,28 +151,39 @@ fn is_page(start: Option<&[u8]>, reply: &Reply, job: &Job) -> Result<bool> {
 }
 
 fn refuse_errors(text: &[u8], reply: &Reply) -> Result<()> {
+    const LONGEST_MESSAGE: usize = 1024;
     refuse_error_page(text)?;
     let (text, path) = (text.trim_ascii(), reply.url.path().to_lowercase());
-    let is_error = match Json::all_in(text).as_deref() {
-        Ok([one]) if one.is_object() => {
-            reports_failure(&one.members())
+    let short =
+        (text.len() < LONGEST_MESSAGE).then(|| String::from_utf8_lossy(text).to_lowercase());
+    let is_error = match (Json::all_in(text).as_deref(), short) {
+        (Ok([one]), _) if one.is_object() => {
+            let members = one.members();
+            (!is_record(&members) && reports_failure(&members))
                 || (reply.claims("application/json") && !path.contains("json"))
         }
-        // One line is a table with no rows only if the server says so.
-        _ => {
-            !text.contains(&b'\n')
-                && !text.starts_with(b"<")
-                && !text.starts_with(b"[")
-                && !text.starts_with(b"{")
-                && !reply.claims("csv")
-                && !reply.claims("separated")
-                && text.len() < 4096
-                && !(path.ends_with("sv") && text.iter().any(|it| b",;\t|".contains(it)))
+        (_, Some(xml)) if xml.starts_with('<') => {
+            ["<status>error", "<status>fail", "fault>"].iter().any(|it| xml.contains(it))
         }
+        // A few words are a table only if they look like one, or the server says so.
+        (_, Some(words))
+            if !words.starts_with(['[', '{'])
+                && !reply.claims("csv")
+                && !reply.claims("separated") =>
+        {
+            let (header, rows) = words.split_once('\n').unwrap_or((&words, ""));
+            let has_cells = header.contains([',', ';', '\t', '|']);
+            match path.ends_with("sv") {
+                true => !has_cells && (rows.is_empty() || header.trim().contains(' ')),
+                false => rows.is_empty() || !has_cells,
+            }
+        }
+        _ => false,
     };
     match is_error {
-        true => Err(Error::data("its reply is a message, and no file of records")
-            .fix("check the URL; if the server has failed, sync again")),
+        true => Err(Error::data("its reply is a message, and no file of records").fix(
+            "check the URL; if the server has failed, sync again; if it now serves JSON pages, set `records`",
+        )),
         false => Ok(()),
     }
 }

@@ -1,5 +1,6 @@
 //! What all listings of one resource share within a scan.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use skippr_connector::{ReadContext, ReadMode, WriteMode};
@@ -91,6 +92,15 @@ impl<'a> Job<'a> {
         let mut outer = path.match_indices('.').map(|(end, _)| &path[..end]).chain([path]);
         self.context
             .is_some_and(|context| outer.any(|path| (context.fate_of)(namespace, path).is_private))
+    }
+
+    /// The paths that the pipeline drops from its records.
+    pub fn dropped_paths(&self) -> Vec<String> {
+        let Some(context) = self.context else { return Vec::new() };
+        let is_dropped = |path: &&String| (context.fate_of)(self.namespace, path).column.is_none();
+        BTreeSet::from_iter(context.fields_not_in_schema.iter().filter(is_dropped).cloned())
+            .into_iter()
+            .collect()
     }
 
     /// Whether records that have waited so long, and are of this size, should be committed.

@@ -142,9 +142,15 @@ impl<'a> Json<'a> {
     /// The same for equal values, whatever their spacing, the order of their members, and the
     /// members that are null. Part of the state format.
     pub fn hash(self) -> u64 {
+        self.hash_without(&[])
+    }
+
+    fn hash_without(self, paths: &[&str]) -> u64 {
         match self.0 {
-            [b'{', ..] => hash_of_members(&self.members()),
-            [b'[', ..] => self.items().into_iter().fold(1, |sum, item| chained(sum, item.hash())),
+            [b'{', ..] => hash_of_members(&self.members(), paths),
+            [b'[', ..] => {
+                self.items().into_iter().fold(1, |sum, item| chained(sum, item.hash_without(paths)))
+            }
             [b'"', inner @ .., b'"'] if inner.contains(&b'\\') => {
                 let mut value = Vec::with_capacity(inner.len());
                 syntax::unescape(inner, &mut value);
@@ -156,10 +162,20 @@ impl<'a> Json<'a> {
     }
 }
 
-/// As [`Json::hash`], of an object.
-pub(crate) fn hash_of_members(members: &[Member]) -> u64 {
-    let each = |(name, value): &Member| xxh3_64_with_seed(name.as_bytes(), value.hash());
-    members.iter().filter(|(_, value)| !value.is_null()).map(each).fold(3, u64::wrapping_add)
+/// As [`Json::hash`], of an object without the fields at the paths `left_out`.
+pub(crate) fn hash_of_members(members: &[Member], left_out: &[impl AsRef<str>]) -> u64 {
+    let each = |(name, value): &Member| {
+        let steps = left_out
+            .iter()
+            .map(|path| path.as_ref().split_once('.').unwrap_or((path.as_ref(), "")));
+        let below: Vec<_> = steps
+            .filter(|(step, _)| letters(step).eq(letters(name)))
+            .map(|(_, rest)| rest)
+            .collect();
+        (!value.is_null() && !below.contains(&""))
+            .then(|| xxh3_64_with_seed(name.as_bytes(), value.hash_without(&below)))
+    };
+    members.iter().filter_map(each).fold(3, u64::wrapping_add)
 }
 
 /// A hash of two hashes, in their order.

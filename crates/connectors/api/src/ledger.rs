@@ -11,6 +11,8 @@ use crate::page::Record;
 
 /// Bounds the memory of a listing, and its checkpoint.
 pub(crate) const MAX_REMEMBERED: usize = 1_000_000;
+/// Of records that have gone. One that comes back unchanged has landed already.
+const MAX_ABSENT: usize = 100_000;
 /// Stands for no cursor value. Such a record is above any floor.
 const NO_VALUE: i64 = i64::MAX;
 
@@ -60,6 +62,10 @@ struct Entry {
     page: u64,
     /// Set once any pass of this reading has met it.
     value: Option<i64>,
+    /// The hash of its key, or 0.
+    key: u64,
+    /// Its place in the checkpoint, where those that have gone longest ago come last.
+    place: usize,
 }
 
 #[derive(Clone, Copy)]
@@ -77,6 +83,7 @@ pub(crate) struct Ledger {
     merges: bool,
     entries: HashMap<u64, Entry>,
     keys: HashMap<u64, KeySighting>,
+    landed_at_start: usize,
     pass: u32,
     /// One page has had a key twice, so keys tell nothing.
     has_shared_keys: bool,
@@ -92,10 +99,20 @@ pub(crate) struct Ledger {
 }
 
 impl Ledger {
-    pub fn new(landed: Vec<u64>, merges: bool) -> Self {
-        let mut entries = HashMap::<u64, Entry>::with_capacity(landed.len());
-        landed.into_iter().for_each(|hash| entries.entry(hash).or_default().landed += 1);
-        Self { merges, entries, ..Self::default() }
+    /// `landed` is as [`Ledger::settled`] has given it.
+    pub fn new(landed: &[u64], merges: bool) -> Self {
+        let mut entries = HashMap::<u64, Entry>::with_capacity(landed.len() / 2);
+        for (place, &[hash, key]) in landed.as_chunks().0.iter().enumerate() {
+            entries.entry(hash).or_insert(Entry { key, place, ..Entry::default() }).landed += 1;
+        }
+        Self { merges, entries, landed_at_start: landed.len() / 2, ..Self::default() }
+    }
+
+    /// A record that was known by one hash now has another.
+    pub fn rename(&mut self, former: u64, hash: u64) {
+        if let Some(entry) = self.entries.remove(&former) {
+            self.entries.entry(hash).or_insert(entry);
+        }
     }
 
     /// With `may_hold`, a further pass will follow if the verdict is [`Verdict::Held`].
@@ -113,6 +130,12 @@ impl Ledger {
         let verdict = match earlier {
             _ if is_moved && entry.is_some_and(|it| it.met > 0 && it.page != seen.page) => {
                 return Verdict::Repeated;
+            }
+            // The reply has an older version after a newer one, which must win.
+            Some(earlier)
+                if self.merges && seen.value < earlier.value && earlier.value != NO_VALUE =>
+            {
+                return Verdict::Landed;
             }
             Some(earlier) if self.merges && earlier.has_landed && in_pass.is_some() => {
                 Verdict::Changed
@@ -132,7 +155,7 @@ impl Ledger {
         if verdict != Verdict::Held {
             let entry = self.entries.entry(seen.hash).or_default();
             (entry.met, entry.page, entry.value) = (entry.met + 1, seen.page, Some(seen.value));
-            entry.landed = entry.landed.max(entry.met);
+            (entry.landed, entry.key) = (entry.landed.max(entry.met), seen.key.unwrap_or(0));
             self.census = Census {
                 count: self.census.count + 1,
                 sum: self.census.sum.wrapping_add(seen.hash),
@@ -174,9 +197,9 @@ impl Ledger {
         (rank < values.len()).then(|| *values.select_nth_unstable_by(rank, |a, b| b.cmp(a)).1)
     }
 
-    /// Whether a record that had landed has not been met.
+    /// Whether a record that had landed and has no key has not been met, and so would be forgotten.
     pub fn has_missing(&self) -> bool {
-        self.entries.values().any(|entry| entry.value.is_none())
+        self.entries.values().any(|entry| entry.value.is_none() && entry.key == 0)
     }
 
     /// How many records an earlier pass has met, and this one has not.
@@ -184,29 +207,37 @@ impl Ledger {
         self.entries.values().filter(|entry| entry.value.is_some() && entry.met == 0).count() as u64
     }
 
-    /// The hashes of all records that count as landed, while the reading is unfinished.
+    /// As [`Ledger::settled`], with all records that count as landed while the reading is unfinished.
     pub fn known(&self) -> Vec<u64> {
-        self.hashes(|entry| if self.merges { entry.met } else { entry.landed })
+        self.listed(|entry| if self.merges { entry.met } else { entry.landed })
     }
 
-    /// The hashes that the next reading needs, which starts at `floor`. A record that has gone is
-    /// forgotten, so it lands again if it comes back.
+    /// The records that the next reading needs, which starts at `floor`: the hash of each, and of its key.
     pub fn settled(&self, floor: Option<i64>) -> Vec<u64> {
-        self.hashes(|entry| match entry.value.filter(|value| Some(*value) >= floor) {
-            None => 0,
-            Some(_) if entry.met == 0 && !self.merges => entry.landed,
-            Some(_) => entry.met,
+        // A version that another has followed must land again if it returns. With no key, that
+        // looks the same as a record that has gone, unless the reply was empty.
+        let has_gone = |key: u64| {
+            if key == 0 { self.census.count == 0 } else { !self.keys.contains_key(&key) }
+        };
+        self.listed(|entry| match entry.value {
+            None if !self.merges && !self.is_incomplete && has_gone(entry.key) => entry.landed,
+            value if value.is_none() || value < floor => 0,
+            _ if entry.met == 0 && !self.merges => entry.landed,
+            _ => entry.met,
         })
     }
 
-    fn hashes(&self, count: impl Fn(&Entry) -> u32) -> Vec<u64> {
-        let each = self
-            .entries
-            .iter()
-            .flat_map(|(hash, entry)| std::iter::repeat_n(*hash, count(entry) as usize));
-        let mut hashes: Vec<_> = each.collect();
-        hashes.sort_unstable();
-        hashes
+    fn listed(&self, count: impl Fn(&Entry) -> u32) -> Vec<u64> {
+        let each = self.entries.iter().flat_map(|(hash, entry)| {
+            let absent_since = entry.value.is_none().then_some(entry.place);
+            std::iter::repeat_n((absent_since, *hash, entry.key), count(entry) as usize)
+        });
+        let mut records: Vec<_> = each.collect();
+        records.sort_unstable();
+        // Those that have just gone are all kept, since a faulty reply may have left them out.
+        let present = records.partition_point(|(absent_since, ..)| absent_since.is_none());
+        records.truncate((present + MAX_ABSENT).max(self.landed_at_start));
+        records.into_iter().flat_map(|(_, hash, key)| [hash, key]).collect()
     }
 }
 
@@ -232,25 +263,25 @@ mod tests {
 
     #[test]
     fn equal_records_count_each_unless_a_key_shows_that_one_was_pushed_on() {
-        let mut ledger = Ledger::new(vec![7], false);
+        let mut ledger = Ledger::new(&[7, 0], false);
         assert_eq!(read(&mut ledger, &[&[(0, 7), (1, 10)], &[(1, 10), (0, 7)]], true), [10, 7]);
-        assert_eq!(ledger.settled(None), [7, 7, 10]);
+        assert_eq!(ledger.settled(None), [7, 0, 7, 0, 10, 1]);
     }
 
     #[test]
     fn further_pass_tells_a_changed_record_from_a_key_that_is_not_unique() {
-        let mut ledger = Ledger::new(Vec::new(), false);
+        let mut ledger = Ledger::new(&[], false);
         assert_eq!(read(&mut ledger, &[&[(1, 10), (2, 20)], &[(1, 11), (2, 21)]], true), [10, 20]);
         ledger.start_pass();
         assert_eq!(read(&mut ledger, &[&[(2, 20)], &[(1, 11), (2, 21)]], false), [21]);
-        assert_eq!(ledger.settled(None), [10, 20, 21]);
+        assert_eq!(ledger.settled(None), [10, 1, 20, 2, 21, 2]);
     }
 
     #[test]
     fn merge_ends_with_the_version_that_came_last() {
-        let mut ledger = Ledger::new(vec![11], true);
+        let mut ledger = Ledger::new(&[11, 1], true);
         assert_eq!(read(&mut ledger, &[&[(1, 10), (1, 11)]], true), [10, 11]);
-        let mut ledger = Ledger::new(ledger.settled(None), true);
+        let mut ledger = Ledger::new(&ledger.settled(None), true);
         assert!(read(&mut ledger, &[&[(1, 10), (1, 11)]], true).is_empty());
     }
 }

@@ -22,6 +22,7 @@ mod parents;
 mod pass;
 mod progress;
 mod reader;
+mod reading;
 mod reply;
 mod resource;
 mod scan;
@@ -30,6 +31,7 @@ mod signs;
 mod source;
 mod template;
 mod throttle;
+mod words;
 
 pub use config::SourceConfig;
 pub use secrets::has_credential;

@@ -26,8 +26,7 @@ pub(crate) struct Page {
     pub lines: Vec<u8>,
     pub records: Vec<Record>,
     pub signs: Signs,
-    /// Where the records were. `None` if the reply had no content.
-    pub path: Option<String>,
+
     pub url: Url,
     /// The server's, in seconds since 1970.
     pub time: i64,
@@ -38,6 +37,8 @@ pub(crate) struct Page {
 pub(crate) struct Record {
     pub line: Range<usize>,
     pub hash: u64,
+    /// The hash that it had while other fields were dropped.
+    pub former_hash: Option<u64>,
     /// The hash of its key.
     pub key: Option<u64>,
     /// That of its cursor.
@@ -52,6 +53,10 @@ pub(crate) struct PageReader<'a> {
     pub spelling: Option<Spelling>,
     /// The name of each column from the parent, with that member as JSON.
     pub parent_columns: Vec<(String, String)>,
+    /// The paths that do not land, and so do not count as a change.
+    pub dropped: Vec<String>,
+    /// Those of the checkpoint's hashes, if they were others.
+    pub formerly_dropped: Option<Vec<String>>,
 }
 
 impl Page {
@@ -67,7 +72,6 @@ impl PageReader<'_> {
             lines: Vec::new(),
             records: Vec::new(),
             signs: Signs::default(),
-            path: None,
             url: reply.url.clone(),
             time: server_time(&reply.headers)
                 .duration_since(UNIX_EPOCH)
@@ -103,19 +107,16 @@ impl PageReader<'_> {
             ))
             .fix(format!("{fix}\n         or write `cursor: \"\"` for none")));
         }
-        // A bare list that is a full page stays the same when a second page appears.
-        let is_static =
-            reply.url.path().ends_with(".json") || reply.header("accept-ranges").is_some();
-        let is_alone = (is_static || envelope.root.is_object())
-            && !page.signs.has_links
-            && resource.paging.strategy.is_none();
-        page.etag = reply
-            .header("etag")
-            .filter(|_| is_alone && reply.header("x-total-count").is_none())
-            .map(Into::into);
+        // A full page stays the same when a header begins to lead to a second.
+        let is_static = ["accept-ranges", "content-disposition"]
+            .iter()
+            .any(|name| reply.header(name).is_some());
+        let is_alone = is_static || (envelope.root.is_object() && envelope.path.is_empty());
+        page.etag =
+            reply.header("etag").filter(|_| is_alone && !page.signs.has_links).map(Into::into);
         self.path =
             Some(envelope.path.clone()).filter(|path| !path.is_empty() || envelope.root.is_list());
-        page.path = Some(envelope.path);
+
         Ok(page)
     }
 
@@ -139,7 +140,11 @@ impl PageReader<'_> {
                 let fix = "if the reply is no error, set `records` to the path of its list";
                 return Err(Error::data("its reply is not a list, as it was before").fix(fix));
             }
-            (chosen, earlier) => Envelope::open(values, chosen.as_deref().or(earlier))?,
+            (chosen, earlier) => Envelope::open(
+                values,
+                chosen.as_deref().or(earlier),
+                self.job.resource.may_lack_records,
+            )?,
         };
         let has_path_twice = self
             .job
@@ -150,8 +155,7 @@ impl PageReader<'_> {
                 .cause(format!("the records are at \"{}\", and that path would be looked for within each", envelope.path))
                 .fix("give the path as `records` of the source; or set both, if each record has a list of its own"));
         }
-        let is_partial = reply.status == 202;
-        match is_partial {
+        match reply.status == 202 {
             true => Err(Error::new(
                 skippr_error::ErrorKind::Retry,
                 "HTTP 202, so its result is not ready",
@@ -177,7 +181,11 @@ impl PageReader<'_> {
         page.lines.extend_from_slice(b"}\n");
         page.records.push(Record {
             line: start..page.lines.len(),
-            hash: hash_of_members(&members),
+            hash: hash_of_members(&members, &self.dropped),
+            former_hash: self
+                .formerly_dropped
+                .as_ref()
+                .map(|dropped| hash_of_members(&members, dropped)),
             key: self.key_of(&members),
             value: value.transpose()?.flatten(),
         });

@@ -8,17 +8,22 @@ use skippr_error::{Error, Result};
 use url::Url;
 use xxhash_rust::xxh3::xxh3_64;
 
+use crate::auth::Auth;
 use crate::client::{Request, remove_params};
 use crate::config::{PagingConfig, Strategy, text_of};
 use crate::job::Job;
 use crate::json::{chained, folded, plain_path};
 use crate::page::Page;
-use crate::secrets::has_credential;
+use crate::resource::parse_url;
+use crate::secrets::{has_credential, is_secret_name};
 use crate::signs::Signs;
+use crate::words::{is_among, word_of};
 
 const MAX_EMPTY_PAGES: u32 = 1000;
 /// Inserts may shift the records by just a page, but not again and again.
 const MAX_REPEATED_PAGES: u32 = 2;
+/// A page may come again with a field that differs each time.
+const MAX_PAGES_OF_SAME_KEYS: u32 = 20;
 const ONE_PAGE: &str = "if one page is all that is wanted, set `paging: {strategy: none}`";
 
 /// What picks a page other than the plain first one. Part of the state format.
@@ -75,19 +80,7 @@ pub(crate) fn checked(mut paging: PagingConfig, body: Option<&Value>) -> Result<
 }
 
 pub(crate) fn is_size_param(name: &str) -> bool {
-    const NAMES: [&str; 10] = [
-        "limit",
-        "perpage",
-        "pagesize",
-        "pagelimit",
-        "size",
-        "top",
-        "maxresults",
-        "count",
-        "take",
-        "pagelen",
-    ];
-    NAMES.contains(&&*folded(name))
+    is_among(name, "limit perpage pagesize pagelimit size top maxresults count take pagelen")
 }
 
 /// The most records that a URL asks for.
@@ -144,7 +137,15 @@ impl Position {
             Self::Token(token) => (!secrets.is_in(&text_of(token))).then(|| self.clone()),
             Self::Url(url) => {
                 let mut url = Url::parse(url).ok()?;
-                remove_params(&mut url, |pair| secrets.is_in(pair));
+                let is_added_again = |name: &str| {
+                    is_secret_name(name)
+                        || matches!(&job.session.client.auth, Auth::Param(own, _) if own == name)
+                };
+                remove_params(&mut url, |pair| {
+                    secrets.is_in(pair)
+                        && form_urlencoded::parse(pair.as_bytes())
+                            .all(|(name, _)| is_added_again(&name))
+                });
                 let url = String::from(url);
                 (!has_credential(&url) && !secrets.is_in(&url)).then_some(Self::Url(url))
             }
@@ -159,12 +160,30 @@ impl Position {
     ) -> Result<Request> {
         match self {
             Self::Url(url) => {
-                Ok(Request { url: crate::resource::parse_url(url)?, ..first.clone() })
+                Ok(Request { url: with_filters(parse_url(url)?, &first.url), ..first.clone() })
             }
             Self::Token(token) => with(token.clone()),
             Self::Number(number) => with((*number).into()),
         }
     }
+}
+
+/// Some servers put only the page's number into their next URL, which would then be of other
+/// records. A token stands for its filters, and an API may refuse them beside it.
+fn with_filters(mut next: Url, first: &Url) -> Url {
+    let is_only_numbers =
+        next.query_pairs().all(|(name, value)| counts(&name, &value) || is_size_param(&name));
+    let is_numbered = next.query_pairs().any(|(name, value)| counts(&name, &value));
+    if is_only_numbers
+        && is_numbered
+        && (next.origin(), next.path()) == (first.origin(), first.path())
+    {
+        let is_left_out =
+            |(name, _): &(String, String)| next.query_pairs().all(|(own, _)| own != **name);
+        let left_out: Vec<_> = first.query_pairs().into_owned().filter(is_left_out).collect();
+        next.query_pairs_mut().extend_pairs(left_out);
+    }
+    next
 }
 
 /// Follows the pages of one pass.
@@ -174,6 +193,8 @@ pub(crate) struct Pager {
     digests: HashSet<u64>,
     repeated_pages: u32,
     empty_pages: u32,
+    /// A hash of the keys of the last page, and how many before it had the same.
+    keys: (u64, u32),
 }
 
 /// How far a pass has come, with the page at hand.
@@ -190,6 +211,13 @@ impl Pager {
     pub fn is_repeated(&mut self, page: &Page) -> bool {
         let is_repeated = !page.records.is_empty() && !self.digests.insert(page.digest());
         self.repeated_pages = if is_repeated { self.repeated_pages + 1 } else { 0 };
+        let keys = page
+            .records
+            .iter()
+            .try_fold(0, |sum, record| Some(chained(sum, record.key?)))
+            .filter(|_| !page.records.is_empty());
+        self.keys = keys
+            .map_or((0, 0), |keys| (keys, if keys == self.keys.0 { self.keys.1 + 1 } else { 0 }));
         self.empty_pages = if page.records.is_empty() { self.empty_pages + 1 } else { 0 };
         is_repeated
     }
@@ -245,7 +273,10 @@ impl Pager {
         if is_past_the_end {
             return Ok(None);
         }
-        let cause = if !is_new || self.repeated_pages > MAX_REPEATED_PAGES {
+        let cause = if !is_new
+            || self.repeated_pages > MAX_REPEATED_PAGES
+            || self.keys.1 > MAX_PAGES_OF_SAME_KEYS
+        {
             "the same page keeps coming".into()
         } else if self.empty_pages > MAX_EMPTY_PAGES {
             format!("{MAX_EMPTY_PAGES} pages in a row were empty")
@@ -253,7 +284,7 @@ impl Pager {
             return Ok(Some(next));
         };
         Err(Error::config("its pages go round in a loop").cause(cause).fix(format!(
-            "check `paging` against the API's manual, since it may ignore a parameter of another name; {ONE_PAGE}"
+            "check `paging` against the API's manual, since it may ignore a parameter of another name; if it repeats its last page for any later one, ask for another size of page; {ONE_PAGE}"
         )))
     }
 }
@@ -309,15 +340,22 @@ pub(crate) fn refuse_unfollowed(
         signs.lead.as_ref().filter(|_| is_alone && total.is_none_or(|(total, _)| *total > count));
     let is_silent =
         is_alone && is_unset && total.is_none() && !signs.knows_next && !standing.has_had_links;
-    let (cause, setting) = if let Some(lead) = lead {
+    let (cause, setting) = if let Some(meant) = &signs.meant {
+        ("its reply has nothing at paging.path".into(), format!("that to {meant}"))
+    } else if let Some(lead) = lead {
         let key = if lead.is_header { "header" } else { "path" };
+        let param = match word_of(&lead.name) {
+            "nextPageToken" => "pageToken",
+            word if is_among(word, "offset after continue marker bookmark") => word,
+            _ => "cursor",
+        };
         let setting = match folded(&lead.name) {
             name if lead.is_number && name.contains("offset") => {
                 "`paging: {strategy: offset}`".into()
             }
             name if lead.is_number && name.ends_with("page") => "`paging: {strategy: page}`".into(),
             _ => format!(
-                "`paging: {{strategy: cursor, {key}: {}, param: cursor}}`, with the API's name for that parameter",
+                "`paging: {{strategy: cursor, {key}: {}, param: {param}}}`, with the API's name for that parameter",
                 lead.name
             ),
         };

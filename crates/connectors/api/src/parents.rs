@@ -12,7 +12,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use crate::config::text_of;
 use crate::job::{Job, Purpose};
-use crate::json::{Json, chained, find, hash_of_members};
+use crate::json::{Json, chained, find};
 use crate::listing::{self, Outcome, Outlet, Output};
 use crate::progress::Saved;
 use crate::reply::Reply;
@@ -20,8 +20,9 @@ use crate::resource::Resource;
 
 const MAX_PARENTS: usize = 1_000_000;
 const SAMPLED_PARENTS: usize = 20;
-/// After so many, the cause is hardly in single parents.
-const MAX_FAILURES: usize = 20;
+/// After so many in a row, the cause is hardly in single parents. An outage has cost many retries.
+const MAX_REFUSALS: usize = 100;
+const MAX_OUTAGES: usize = 3;
 /// How many pages a listing may read before its turn.
 const PAGES_AHEAD: usize = 8;
 
@@ -69,13 +70,14 @@ impl Family<'_> {
         outlet: &mut Outlet,
     ) -> Result<()> {
         let (mut parents, has_been_read) = (self.parents_of(job)?, !saved.is_empty());
-        // So a run that was killed goes on with those that it had not come to.
-        parents
-            .sort_by_cached_key(|parent| saved.contains_key(&Saved::key(job.namespace, parent.id)));
-        let (mut failures, mut gone) = (Vec::new(), Vec::new());
+        parents.sort_by_cached_key(|parent| Saved::turn(job.namespace, parent.id, saved));
+        let (mut failures, mut gone, mut refusals, mut outages) = (Vec::new(), Vec::new(), 0, 0);
         std::thread::scope(|scope| {
             let (mut waiting, mut running) = (parents.iter(), VecDeque::new());
-            while failures.len() < MAX_FAILURES {
+            while refusals < MAX_REFUSALS
+                && outages < MAX_OUTAGES
+                && !job.session.stop.is_requested()
+            {
                 for parent in waiting.by_ref().take(self.concurrency - running.len()) {
                     let saved = Saved::take(job.namespace, parent.id, saved);
                     running.push_back(start(scope, job, parent, saved, first.take())?);
@@ -87,34 +89,41 @@ impl Family<'_> {
                     outlet(output)?;
                 }
                 match thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)) {
-                    Ok(Outcome::Read) => {}
+                    Ok(Outcome::Read) => (refusals, outages) = (0, 0),
                     Ok(Outcome::Gone(error)) => gone.push(error),
                     // One parent that cannot be read must not keep the others out for ever.
-                    Err(error)
-                        if is_covered
-                            && job.purpose == Purpose::News
-                            && error.kind != ErrorKind::Retry =>
-                    {
-                        failures.push(error)
+                    Err(error) if is_covered && job.purpose == Purpose::News => {
+                        *(if error.kind == ErrorKind::Retry {
+                            &mut outages
+                        } else {
+                            &mut refusals
+                        }) += 1;
+                        failures.push(error);
                     }
                     Err(error) => return Err(error),
                 }
             }
             Ok(())
         })?;
+        if job.session.stop.is_requested() {
+            return Err(Error::new(ErrorKind::Retry, "the run was stopped"));
+        }
         let more = failures.len().saturating_sub(1);
         if let Some(mut error) = failures.into_iter().next() {
-            error.what += &if more > 0 {
-                format!(" (and {more} more of its URLs have failed)")
-            } else {
-                String::new()
-            };
+            if more > 0 {
+                error.what += &format!(" (and {more} more of its URLs have failed)");
+            }
+            if job.resource.parent.is_some() && error.what.contains(": HTTP ") {
+                error.fix = error.fix.map(|fix| {
+                    fix + "; if that status means no children, list it in skip_statuses"
+                });
+            }
             return Err(error);
         }
         match gone.first() {
             Some(error)
                 if gone.len() == parents.len()
-                    && (!has_been_read || gone.len() >= MAX_FAILURES) =>
+                    && (!has_been_read || gone.len() >= SAMPLED_PARENTS) =>
             {
                 return Err(error.clone());
             }
@@ -237,7 +246,8 @@ impl Found {
         if place == self.parents.len() {
             self.parents.push(Parent { values, id, hash: 0 });
         }
-        self.parents[place].hash = self.parents[place].hash.wrapping_add(hash_of_members(&members));
+        self.parents[place].hash =
+            self.parents[place].hash.wrapping_add(Json::trusted(line).hash());
         match self.parents.len() > MAX_PARENTS {
             true => Err(Error::config(format!(
                 "{} has over {MAX_PARENTS} parents",

@@ -28,6 +28,8 @@ pub(crate) struct Pass {
     /// The lowest total that a page has stated, and where it stands.
     pub total: Option<(u64, String)>,
     pub page_count: Option<u64>,
+    /// The last page has said that more follow.
+    pub is_more_promised: bool,
     /// The highest cursor value, and that of the first page.
     pub high: Option<i64>,
     pub first_high: Option<i64>,
@@ -76,6 +78,9 @@ impl Pass {
 
         self.page_count =
             page.signs.page_count.as_ref().map(|(count, _)| *count).or(self.page_count);
+        let has_more = page.signs.has_more.as_ref().map(|(has_more, _)| *has_more);
+        self.is_more_promised =
+            has_more.unwrap_or(self.page_count.is_some_and(|count| count > self.pages));
         // A page beyond the end may count nothing.
         let stated = page.signs.total.clone().filter(|(total, _)| *total > 0 || self.pages == 1);
         if let Some((stated, earlier)) = stated.as_ref().zip(self.total.as_ref()) {

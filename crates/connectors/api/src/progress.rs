@@ -23,7 +23,13 @@ pub(crate) struct Progress {
     pub has_links: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cursor: Option<CursorProgress>,
-    /// The hashes of the records from the floor on, or of all if there is no floor.
+    /// The paths that its hashes leave out.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub dropped: Vec<String>,
+    /// Its last reading has failed.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub has_failed: bool,
+    /// The records from the floor on, or all if there is no floor: the hash of each, and of its key.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub landed: String,
     /// In their place, if there were too many.
@@ -65,7 +71,7 @@ impl Progress {
     /// Fails if it cannot tell which records of the resource, as the config has it now, have landed.
     /// A merge starts over then.
     pub fn adapted(self, job: &Job) -> Result<Self> {
-        let (place, filters) = job.resource.identity()?;
+        let (place, filters) = job.resource.identity(&job.session.client.secrets)?;
         let (is_moved, is_filtered_anew) = (place != self.place, filters != self.filters);
         let path = self.path.clone().filter(|_| !is_moved);
         let Some(cursor) = &self.cursor else { return Ok(Self { place, filters, path, ..self }) };
@@ -126,7 +132,7 @@ impl Saved {
         Self { key, checkpoints }
     }
 
-    pub fn key(namespace: &str, parent: u64) -> String {
+    fn key(namespace: &str, parent: u64) -> String {
         format!("{}{parent:016x}", key_prefix(namespace))
     }
 
@@ -147,6 +153,13 @@ impl Saved {
             sightings.extend(numbers.as_chunks().0.iter().map(sighting));
         }
         Ok(sightings)
+    }
+
+    /// Listings are read in this order: those that are new, so that a run that was killed goes on
+    /// with them, and last those that have failed, so that they hold up no others.
+    pub fn turn(namespace: &str, parent: u64, all: &Checkpoints) -> Option<bool> {
+        let saved = all.get(&Self::key(namespace, parent))?;
+        Some(saved.read::<Progress>().is_ok_and(|progress| progress.has_failed))
     }
 
     pub fn set_progress(&mut self, progress: &Progress) -> Result<Option<CheckpointUpdate>> {

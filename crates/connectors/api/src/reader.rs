@@ -9,10 +9,10 @@ use std::time::Duration;
 use skippr_connector::adapters::objects::{self, Object};
 use skippr_connector::adapters::table_scans::{self, ScanCallback, TableScan};
 use skippr_connector::{
-    Capabilities, InputError, LogView, Notice, ReadContext, ReadMode, Reread, STACK_BYTES,
+    Capabilities, InputError, LogView, Notice, ReadContext, ReadMode, Reread, STACK_BYTES, Source,
     SourceEvent, SourceReader, WriteMode,
 };
-use skippr_error::{Context, Error, Result};
+use skippr_error::{Context, Error, Result, shell_word};
 use skippr_wal::{Checkpoint, Checkpoints};
 
 use crate::client::Session;
@@ -156,6 +156,20 @@ impl Scan {
         )
     }
 
+    /// The advice for files names ways on that need the config to show that the inputs are files.
+    fn with_own_advice(&self, mut failure: InputError) -> InputError {
+        let is_for_files = failure.error.fix.as_ref().is_some_and(|fix| fix.contains("--input"));
+        if is_for_files && !self.source.capabilities().has_named_inputs {
+            let namespace =
+                shell_word(failure.namespace.as_ref().unwrap_or(&self.context.default_namespace));
+            failure.error.fix = Some(format!(
+                "use write_mode: replace or merge; or replace its rows this once with `skipprd reload -p {} --namespace {namespace} --drop-missing`",
+                self.context.pipeline_name
+            ));
+        }
+        failure
+    }
+
     fn sort(&self, unknown: Vec<usize>, checkpoints: &Checkpoints, mut sorted: Sorted) -> Sorted {
         for index in unknown {
             let job = self.job(index);
@@ -194,6 +208,9 @@ impl SourceReader for ApiReader {
             Phase::Files(reader) => match reader.next(wait, log)? {
                 SourceEvent::End { is_whole: true } if !self.pages.is_empty() => {
                     self.read_pages(log)?
+                }
+                SourceEvent::Failed(failure) => {
+                    return Ok(SourceEvent::Failed(self.scan.with_own_advice(failure)));
                 }
                 event => return Ok(event),
             },

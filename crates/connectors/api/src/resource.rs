@@ -28,6 +28,8 @@ pub(crate) struct Resource {
     pub name: Option<String>,
     pub parent: Option<String>,
     pub skips_unchanged_parents: bool,
+    pub skip_statuses: Vec<u16>,
+    pub may_lack_records: bool,
     /// The paths of the parent's fields that its requests need.
     pub parent_fields: Vec<String>,
     pub records: Option<String>,
@@ -64,8 +66,10 @@ impl Resource {
         base: &str,
         secrets: &mut Secrets,
     ) -> Result<Self> {
-        let ResourceConfig { path, parent, skip_unchanged_parents, endpoint } = config;
-        let cursor = Cursor::new(&endpoint)?;
+        let ResourceConfig { path, parent, skip_unchanged_parents, skip_statuses, endpoint } =
+            config;
+        let (cursor, may_lack_records) =
+            (Cursor::new(&endpoint)?, endpoint.allow_missing_records == Some(true));
         let EndpointConfig { method, headers, params, body, records, paging, record_key, .. } =
             endpoint;
         let body = match (method, body) {
@@ -90,6 +94,8 @@ impl Resource {
             name,
             parent,
             skips_unchanged_parents: skip_unchanged_parents == Some(true),
+            skip_statuses,
+            may_lack_records,
             parent_fields: Vec::new(),
             records: records.as_deref().map(plain_path),
             paging: paging::checked(paging.unwrap_or_default(), body.as_ref())?,
@@ -104,9 +110,15 @@ impl Resource {
         };
         resource.find_placeholders()?;
         let sample = resource.sample_request()?;
-        let is_secret_header =
-            |(name, _): &&(String, String)| is_secret_name(name) || folded(name).ends_with("key");
-        sample.headers.iter().filter(is_secret_header).for_each(|(_, value)| secrets.add(value));
+        for (name, value) in &sample.headers {
+            match folded(name) {
+                word if is_secret_name(name) && word != "key" => secrets.add(value),
+                word if word.ends_with("key") || word.ends_with("auth") => {
+                    secrets.add_doubtful(value)
+                }
+                _ => {}
+            }
+        }
         sample.secret_params.iter().for_each(|(name, value)| secrets.add_param(name, value));
         let fields = resource.body.iter().filter_map(Value::as_object).flatten();
         fields
@@ -223,7 +235,7 @@ impl Resource {
     }
 
     /// Hashes of where its records come from, and of the filters that choose them.
-    pub fn identity(&self) -> Result<(u32, u32)> {
+    pub fn identity(&self, secrets: &Secrets) -> Result<(u32, u32)> {
         let Request { url, body, .. } = self.sample_request()?;
         let chooses =
             |(name, _): &(String, String)| !is_secret_name(name) && !paging::is_size_param(name);
@@ -232,7 +244,9 @@ impl Resource {
         let place =
             format!("{}{}", url.host_str().unwrap_or_default(), url.path().trim_end_matches('/'));
         let filters = format!("{filters:?}{}", String::from_utf8_lossy(&body.unwrap_or_default()));
-        Ok((xxh3_64(place.as_bytes()) as u32, xxh3_64(filters.as_bytes()) as u32))
+        // A new credential changes neither.
+        let hash = |text: &str| xxh3_64(secrets.out_of_message(text).as_bytes()) as u32;
+        Ok((hash(&place), hash(&filters)))
     }
 
     /// Whether the config has no key that only JSON pages can serve.

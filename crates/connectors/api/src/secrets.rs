@@ -51,7 +51,7 @@ pub fn has_credential(url: &str) -> bool {
 #[derive(Default)]
 pub(crate) struct Secrets {
     configured: Vec<String>,
-    /// These may be data, and are masked in records only within a URL.
+    /// These may be data too, so they stay in records.
     doubtful: Vec<String>,
     issued: RwLock<Vec<String>>,
 }
@@ -72,7 +72,27 @@ impl Secrets {
             return self.add(value);
         }
         self.configured.extend(spellings(value).iter().map(|value| format!("{name}={value}")));
+        self.add_doubtful(value);
+    }
+
+    pub fn add_doubtful(&mut self, value: &str) {
         self.doubtful.extend(spellings(value));
+    }
+
+    /// A credential may stand anywhere in a request, but it comes from a variable.
+    pub fn add_variable(&mut self, name: &str, value: &str) {
+        let (name, value) = (name.to_lowercase(), value.trim());
+        let is_named = ["key", "tok", "secret", "pass", "auth", "cred", "cookie", "session"]
+            .iter()
+            .any(|word| name.contains(word));
+        let has = |kind: fn(&u8) -> bool| value.as_bytes().iter().any(kind);
+        let is_random = value.len() >= 16
+            && has(u8::is_ascii_digit)
+            && has(u8::is_ascii_alphabetic)
+            && !value.contains([' ', '.', ':', '/']);
+        if (is_named || is_random) && !value.contains("://") {
+            self.add_doubtful(value);
+        }
     }
 
     pub fn add_issued(&self, secret: &str) {

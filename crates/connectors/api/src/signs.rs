@@ -1,58 +1,15 @@
 //! What a reply says of other pages, in its headers and around its records.
 
 use serde_json::Value;
+use skippr_error::is_misspelling;
 
 use crate::config::{PagingConfig, Strategy, text_of};
 use crate::envelope::Envelope;
 use crate::json::{Json, folded};
 use crate::reply::Reply;
-
-/// All names here are [`folded`], and a header's is without its `X-`.
-const TOTALS: [&str; 16] = [
-    "totalcount",
-    "total",
-    "totalresults",
-    "totalitems",
-    "totalrecords",
-    "totalelements",
-    "totalentries",
-    "totalsize",
-    "totalrows",
-    "totalhits",
-    "numfound",
-    "odatacount",
-    "filteredtablerowscount",
-    "wptotal",
-    "paginationtotalcount",
-    "count",
-];
-const PAGE_COUNTS: [&str; 6] =
-    ["totalpages", "wptotalpages", "pagecount", "paginationpagecount", "lastpage", "pages"];
-const MORE_FLAGS: [&str; 8] = [
-    "hasmore",
-    "hasnext",
-    "hasnextpage",
-    "more",
-    "moreresults",
-    "morerecords",
-    "hasmorepages",
-    "istruncated",
-];
-const LAST_FLAGS: [&str; 5] = ["islast", "islastpage", "last", "done", "endofstream"];
-const TOKENS: [&str; 12] = [
-    "cursor",
-    "after",
-    "endcursor",
-    "aftercursor",
-    "pagetoken",
-    "paginationtoken",
-    "continuation",
-    "continuationtoken",
-    "mscontinuation",
-    "scrollid",
-    "marker",
-    "lastevaluatedkey",
-];
+use crate::words::{
+    LAST_FLAGS, MORE_FLAGS, PAGE_COUNTS, TOKENS, TOTALS, is_about_next, is_among, word_of,
+};
 
 #[derive(Default)]
 pub(crate) struct Signs {
@@ -71,6 +28,8 @@ pub(crate) struct Signs {
     pub has_more: Option<(bool, String)>,
     /// Something that seems to lead to a next page.
     pub lead: Option<Lead>,
+    /// The reply has nothing at `paging.path`, and this is spelled nearly so.
+    pub meant: Option<String>,
     /// It has a place for a next page, whether that is filled or not.
     pub knows_next: bool,
 }
@@ -96,18 +55,18 @@ impl Signs {
             Some(json) => Some(json.get("value").unwrap_or(json).to_value()),
             None => reply.header(name).map(Value::from),
         };
-        let count_among = |words: &[&str]| {
-            words.iter().find_map(|word| {
-                let mut all = fields.iter().filter(|field| field.word == *word);
+        let count_among = |words: &str| {
+            words.split(' ').find_map(|word| {
+                let mut all = fields.iter().filter(|field| field.word == word);
                 all.find_map(|field| Some((field.count()?, field.name.to_owned())))
             })
         };
         let flag = |field: &Field| {
-            let is_reversed = LAST_FLAGS.contains(&&*field.word);
+            let is_reversed = is_among(&field.word, LAST_FLAGS);
             let is_set = field.text.as_deref()?.to_lowercase().parse::<bool>().ok()?;
             // A page that is not `truncated` may have others after it all the same.
             let is_known = is_reversed
-                || MORE_FLAGS.contains(&&*field.word)
+                || is_among(&field.word, MORE_FLAGS)
                 || (is_set && field.word == "truncated");
             is_known.then(|| (is_set != is_reversed, field.name.to_owned()))
         };
@@ -139,13 +98,11 @@ impl Signs {
                     named(name).and_then(|it| Some((text_of(&it).parse().ok()?, name.into())))
                 }
                 // `count` is as often that of the page.
-                None => count_among(&TOTALS).filter(|(total, name)| {
-                    *total != on_this_page
-                        || folded(name).contains("total")
-                        || folded(name).contains("rows")
+                None => count_among(TOTALS).filter(|(total, name)| {
+                    *total != on_this_page || !is_among(word_of(name), "count")
                 }),
             },
-            page_count: count_among(&PAGE_COUNTS),
+            page_count: count_among(PAGE_COUNTS),
             has_more: match (&paging.has_more, envelope) {
                 (Some(path), Some(envelope)) => {
                     envelope.root.get(path).and_then(Json::flag).map(|it| (it, path.clone()))
@@ -153,6 +110,12 @@ impl Signs {
                 _ => fields.iter().find_map(flag),
             },
             lead: fields.iter().find_map(Field::lead),
+            meant: paging.path.as_ref().filter(|path| named(path).is_none()).and_then(|path| {
+                fields
+                    .iter()
+                    .find(|field| is_misspelling(path, field.name))
+                    .map(|field| field.name.into())
+            }),
             knows_next: fields.iter().any(|field| field.word.starts_with("next")),
         }
     }
@@ -169,15 +132,11 @@ fn fields_of<'a>(reply: &'a Reply, envelope: Option<&'a Envelope>) -> Vec<Field<
             range.map_or((name.trim_start_matches("x-"), value), |(_, total)| ("total", total));
         Some(Field { name, word: folded(word), json: None, text: Some(text.into()) })
     });
-    let members = envelope.iter().flat_map(|it| &it.fields).map(|(path, json)| {
-        let last =
-            if path.starts_with('@') { path } else { path.rsplit('.').next().unwrap_or(path) };
-        Field {
-            name: path,
-            word: folded(last),
-            json: Some(*json),
-            text: json.text().map(Into::into),
-        }
+    let members = envelope.iter().flat_map(|it| &it.fields).map(|(path, json)| Field {
+        name: path,
+        word: folded(word_of(path)),
+        json: Some(*json),
+        text: json.text().map(Into::into),
     });
     headers.chain(members).collect()
 }
@@ -190,64 +149,44 @@ impl Field<'_> {
         }
     }
 
-    fn is_about_next(&self) -> bool {
-        const ENDINGS: [&str; 16] = [
-            "",
-            "page",
-            "url",
-            "uri",
-            "link",
-            "href",
-            "pageurl",
-            "pageuri",
-            "pagelink",
-            "recordsurl",
-            "cursor",
-            "token",
-            "pagetoken",
-            "offset",
-            "marker",
-            "pagecursor",
-        ];
-        let ending = self.word.trim_start_matches("odata").strip_prefix("next");
-        ending.is_some_and(|ending| {
-            ENDINGS.contains(&ending) || ending.starts_with("page") || ending.starts_with("start")
-        })
-    }
-
     fn next_url(&self) -> Option<String> {
         let inner = |json: Json| {
             ["href", "link", "url", "uri"]
                 .iter()
                 .find_map(|name| Some(json.get(name)?.text()?.into_owned()))
         };
-        let is_next =
-            |link: &Json| link.get("rel").and_then(Json::text).is_some_and(|rel| rel == "next");
+        let is_next = |link: &Json| {
+            link.get("rel")
+                .or(link.get("relation"))
+                .and_then(Json::text)
+                .is_some_and(|rel| rel == "next")
+        };
         let url = match self.json {
-            Some(list) if self.word == "links" && list.is_list() => {
+            Some(list) if is_among(&self.word, "link links") && list.is_list() => {
                 list.items().into_iter().find(is_next).and_then(inner)
             }
-            json if self.is_about_next() => self.text.clone().or_else(|| inner(json?)),
+            json if is_about_next(&self.word) => self.text.clone().or_else(|| inner(json?)),
             _ => None,
         };
         // A token in base64 may start with a slash too.
         let is_token = ["cursor", "token", "marker"].iter().any(|word| self.word.ends_with(word));
-        url.filter(|url| {
-            !is_token
-                && ["http://", "https://", "/", "?"].iter().any(|start| url.starts_with(start))
-        })
+        let is_url = |url: &String| {
+            ["http://", "https://", "/", "?"].iter().any(|start| url.starts_with(start))
+                || (self.word.ends_with("link") && url.contains('?'))
+        };
+        url.filter(|url| !is_token && is_url(url))
     }
 
     fn lead(&self) -> Option<Lead> {
         let is_filled = self.json.is_none_or(|json| !json.is_blank())
             && self.text.as_deref().is_none_or(|text| !matches!(text, "" | "0" | "-1" | "null"));
         let is_number = self.count().is_some();
-        let is_token = TOKENS.contains(&&*self.word) || (self.word == "offset" && !is_number);
+        let is_token = is_among(&self.word, TOKENS) || (self.word == "offset" && !is_number);
         // The members of an object are fields too, and one of them says more.
         let is_vague = self.json.is_some_and(Json::is_object) && self.word != "lastevaluatedkey";
         (is_filled
             && !is_vague
-            && (is_token || self.is_about_next() || self.name.contains("next.")))
+            && (is_token || is_about_next(&self.word) || self.name.contains("next.")))
         .then(|| Lead { name: self.name.into(), is_header: self.json.is_none(), is_number })
     }
 }

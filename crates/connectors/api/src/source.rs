@@ -54,6 +54,7 @@ impl Connect<dyn Source> for SourceConfig {
 impl ApiSource {
     fn new(config: SourceConfig, context: &ConnectorContext) -> Result<Self> {
         let (url, mut secrets) = (parse_url(&config.url)?, Secrets::default());
+        context.variables.iter().for_each(|(name, value)| secrets.add_variable(name, value));
         let decoded = |text| percent_decode_str(text).decode_utf8_lossy();
         let auth = match (config.auth, url.username(), url.password()) {
             (None, "", None) => Auth::None,
@@ -106,6 +107,7 @@ impl ApiSource {
             retries: config.retries.unwrap_or(8),
             silence: Duration::from_secs(config.timeout_seconds.unwrap_or(60)),
             has_had_reply: false.into(),
+            has_had_links: false.into(),
         };
         let is_parent = |resource: &Resource| {
             resources.iter().any(|other| other.parent.is_some() && other.parent == resource.name)
