@@ -34,6 +34,40 @@ def test_with_no_cursor_only_changes_land(api):
     assert api.sql("SELECT v FROM p WHERE id = 3") == [(0,), (1,), (0,)] and len(api.rows()) == 30
 
 
+@pytest.mark.parametrize("source", [CURSOR, {}], ids=["cursor", "no cursor"])
+def test_records_that_go_and_come_back_unchanged_land_once(api, source):
+    api.configure(**source)
+    whole = api.records
+    for api.records in (whole, [], whole[:20], whole):
+        api.sync()
+    assert api.rows() == api.current()
+
+
+def test_dropped_field_is_no_change_and_dropping_it_lands_nothing_again(api):
+    def sync(signature, **pipeline):
+        api.records = [{**it, "file": {"url": signature, "n": 1}} for it in records(range(5))]
+        api.configure(pipeline=pipeline)
+        api.sync()
+
+    sync("a")
+    for signature in "abc":
+        sync(signature, transform={"drop_fields": ["file.url"]})
+    assert api.rows() == api.current()
+
+
+def test_merge_takes_the_newest_version_in_a_reply(api):
+    api.records = [{"id": 1, "at": at(5), "v": 2}, {"id": 1, "at": at(4), "v": 1}]
+    api.configure(**CURSOR, pipeline=MERGE)
+    api.sync()
+    assert api.rows() == [(1, 2)]
+
+
+def test_load_reads_twice_what_may_have_shifted_unseen(api):
+    api.once(is_second_page, lambda: api.records.pop(0) and None)
+    api.project.run("load", f"{api.url}/items", "sink.duckdb")
+    assert [number for number, _ in api.rows("items")] == list(range(25))
+
+
 def test_merge_with_no_cursor_follows_a_record_back_to_its_old_value(api):
     api.configure(pipeline=MERGE)
     for value in (0, 1, 0, 0):

@@ -78,16 +78,14 @@ def test_rewritten_file_keeps_its_table_equal(api, path, mode):
         assert "its reply is" in api.sync(code=1) and api.rows() == rows
 
 
-@pytest.mark.parametrize(("path", "codes"), [("/data.csv", [0]), ("/export", [1, 0])])
-def test_ways_on_from_a_rewritten_file_work(api, path, codes):
+@pytest.mark.parametrize("path", ["/data.csv", "/export"])
+def test_way_on_from_a_rewritten_file_works(api, path):
     api.configure(path)
     offer(api, csv(ROWS))
     api.sync()
     offer(api, csv([(1, 11), *ROWS[1:]]))
-    said = api.sync(code=1)
-    for code in codes:
-        command = said.split("`skipprd ")[1].split("`")[0]
-        said = api.project.run(*command.split(), "--yes", code=code).stderr
+    command = api.sync(code=1).split("`skipprd ")[1].split("`")[0]
+    api.project.run(*command.split(), "--yes")
     api.sync()
     assert api.rows() == [(1, 11), *ROWS[1:]]
 

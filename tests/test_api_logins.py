@@ -76,6 +76,31 @@ def test_credential_that_the_server_repeats_is_kept_nowhere(api, login):
     assert_nowhere(api, said + api.project.run("runs").stdout)
 
 
+@pytest.mark.parametrize(
+    "source",
+    [
+        {"path": "/v6/${KEY}/latest"},
+        {"body": "who=${KEY}&a=1"},
+        {"body": {"login": {"name": "${KEY}"}}},
+        {"headers": {"X-Who": "${KEY}"}},
+        {"auth": {"strategy": "basic", "username": "${KEY}", "password": "${X}"}},
+    ],
+)
+def test_credential_from_a_variable_is_kept_nowhere_wherever_it_stands(api, source):
+    api.project.env |= {"KEY": "s3cr3t-key", "X": "X"}
+    api.serve = lambda _: ("s3cr3t-key is not known", {}, 401)
+    api.configure(**source)
+    assert_nowhere(api, api.sync(code=1))
+
+
+def test_header_that_may_be_data_stays_in_records(api):
+    tenant = api.project.env["TENANT_KEY"] = "6f1c2a9b-0000-4000-8000-123456789abc"
+    api.serve = lambda _: [{"tenant": f"of {tenant}"}]
+    api.configure(headers={"X-Tenant-Key": "${TENANT_KEY}"})
+    api.sync()
+    assert api.sql("SELECT tenant FROM p") == [(f"of {tenant}",)]
+
+
 def test_body_does_not_follow_a_redirect_to_another_origin(api, other_api):
     api.serve = lambda _: ("", {"Location": other_api.url}, 307)
     api.configure(body={"password": "${S}"})

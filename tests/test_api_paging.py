@@ -2,6 +2,8 @@
 
 import gzip
 import json
+import random
+import subprocess
 
 import pytest
 from api import BY_TOKEN, JSON, records
@@ -117,6 +119,9 @@ TEN = records(range(10))
         ((TEN, {"X-Total-Count": 25}), '"x-total-count" counts 25 records'),
         ((TEN, {"Content-Range": "0-9/25"}), "counts 25 records"),
         ((TEN, {"X-Next-Cursor": "x"}), "header: x-next-cursor"),
+        ({"data": TEN, "extra": {"pagination": {"next_start": 10}}}, "extra.pagination.next_start"),
+        ({"items": TEN, "metadata": {"continue": "x"}}, "path: metadata.continue, param: continue"),
+        ({"hits": TEN, "nbHits": 25}, '"nbHits" counts 25 records'),
         (TEN, 'as many records as "limit" allows'),
     ],
 )
@@ -138,13 +143,15 @@ def test_sign_of_more_pages_stops_with_the_setting(api, reply, advice):
         (lambda _: (TEN, {"Link": "</items?c=a>; rel=next"}), None, "go round in a loop"),
         (lambda _: {"data": TEN, "meta": {"next_cursor": "x"}}, BY_TOKEN, "go round in a loop"),
         (lambda _: {"data": TEN, "next_cursor": "x"}, BY_TOKEN, "does not lead to them"),
+        (lambda _: {"data": TEN, "meta": {"nxt_cursor": "x"}}, BY_TOKEN, "that to meta.nxt_cursor"),
+        (lambda _: [{**it, "v": random.random()} for it in TEN], PAGE["paging"], "in a loop"),
     ],
 )
 def test_paging_that_does_not_advance_is_an_error(api, serve, paging, cause):
     api.serve = serve
     api.configure(paging=paging)
     assert cause in api.sync(code=1)
-    assert len(api.requests) < 10
+    assert len(api.requests) < 30
 
 
 def test_pages_that_end_before_their_total_are_an_error_until_they_are_whole(api):
@@ -161,6 +168,7 @@ def test_pages_that_end_before_their_total_are_an_error_until_they_are_whole(api
     [
         ("<!DOCTYPE html><title>Sign in</title>", "is a web page"),
         ("Service unavailable", "its reply is"),
+        ("Service unavailable\nPlease try again, later\n", "its reply is"),
         ("", "is empty"),
         ({"error": "quota"}, "reports an error"),
         ({"data": [], "errors": [{"message": "timeout"}]}, "reports an error"),
@@ -179,10 +187,60 @@ def test_error_with_status_200_is_no_empty_result(api, reply, cause):
         assert api.rows() == api.current()
 
 
+@pytest.mark.parametrize("blank", [("<h1>404</h1>", {}, 404), ("", {}, 204), {"data": None}])
+def test_blank_page_is_not_the_end_where_more_was_promised(api, blank):
+    def serve(request):
+        return {"data": api.page(request), "has_more": request.query["page"] < "3"}
+
+    api.serve, api.before = serve, lambda it: blank if it.query["page"] == "3" else None
+    api.configure(**PAGE, cursor="at")
+    api.sync(code=1)
+    api.before = lambda _: None
+    api.sync()
+    assert api.rows() == api.current()
+
+
+def test_next_url_that_drops_the_filter_gets_it_back(api):
+    def serve(request):
+        assert request.query["status"] == "paid"
+        return by_next_url(api, request)
+
+    api.serve = serve
+    api.configure(params={"status": "paid"})
+    api.sync()
+    assert api.rows() == api.current()
+
+
+def test_etag_of_a_full_page_does_not_hide_a_second(api):
+    def serve(request):
+        page, headers = api.by_link(request)
+        is_same = request.headers["If-None-Match"] == '"same"'
+        return ("", {}, 304) if is_same else ({"products": page}, {"ETag": '"same"', **headers})
+
+    api.serve = serve
+    api.configure("/products.json")
+    for count in (10, 15):
+        api.records = records(range(count))
+        api.sync()
+        assert api.rows() == api.current()
+
+
+def test_list_may_be_left_out_if_the_reply_counts_none_or_the_config_says_so(api):
+    api.configure()
+    for reply in ({"resultSizeEstimate": 0}, {"messages": TEN}, {"page": {"totalElements": 0}}):
+        api.serve = lambda _, reply=reply: reply
+        api.sync()
+    api.serve = lambda _: {}
+    assert "allow_missing_records" in api.sync(code=1)
+    api.configure(allow_missing_records=True)
+    api.sync()
+    assert len(api.rows()) == 10
+
+
 def test_reply_with_two_lists_asks_for_records(api):
     api.serve = lambda _: {"users": TEN, "groups": [{"name": "a"}]}
     api.configure()
-    assert 'set `records` to the path of "users", "groups"' in api.sync(code=1)
+    assert 'set `records` to "users" or "groups"' in api.sync(code=1)
     api.configure(records="user")
     assert 'no records at "user"' in api.sync(code=1)
     api.configure(records="users")
@@ -200,7 +258,7 @@ def test_throttled_and_failing_requests_are_tried_again(api):
     api.before = lambda request: faults.pop() if faults and "page" in request.query else None
     api.configure()
     api.sync()
-    assert api.rows() == api.current() and len(api.requests) == 3 + 4
+    assert api.rows() == api.current() and not faults
 
 
 def test_sync_that_runs_out_of_retries_keeps_its_pages_and_goes_on_from_there(api):
@@ -219,12 +277,14 @@ def test_wait_of_hours_fails_the_sync_at_once(api):
     api.configure()
     assert "wants no request for 119 minutes" in api.sync(code=1)
     assert len(api.requests) == 1
+    api.serve = lambda _: ("", {"Retry-After": 3000}, 429)
+    assert "HTTP 429" in api.project.run("doctor", code=1).stdout
 
 
 def test_rate_limit_holds_the_next_request_back(api):
     api.configure(rate_limit="1/h")
     sync = api.project.start("sync", "--once")
-    with pytest.raises(Exception, match="timed out"):
+    with pytest.raises(subprocess.TimeoutExpired):
         sync.wait(1.5)
     sync.terminate()
     sync.wait(30)

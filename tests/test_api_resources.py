@@ -83,6 +83,24 @@ def test_parent_that_is_gone_or_refused_does_not_keep_the_others_out(api, notes)
     assert landed(api) == expected(notes)
 
 
+def test_parents_that_always_fail_are_read_last_or_skipped(api, notes):
+    api.before = lambda it: (
+        ("", {}, 500) if it.path[:9] in [f"/items/{n}/" for n in "012"] else None
+    )
+    api.configure("", resources=FAMILY, retries=0, concurrency=1)
+    api.sync(code=1)
+    assert "skip_statuses" in api.sync(code=1) and len(landed(api)) == 22
+    family = {**FAMILY, "notes": {**FAMILY["notes"], "skip_statuses": [500]}}
+    api.configure("", resources=family, retries=0)
+    assert api.sync() == ""
+
+
+def test_full_page_of_children_is_the_last_where_the_api_uses_links(api, notes):
+    api.configure("", resources={**FAMILY, "notes": {**FAMILY["notes"], "params": {"limit": 1}}})
+    api.sync()
+    assert landed(api) == expected(notes)
+
+
 @pytest.mark.parametrize(
     ("path", "problem"),
     [("items/{id}/nots", "HTTP 404"), ("items/{idd}/notes", 'did you mean "id"?')],
