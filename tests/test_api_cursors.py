@@ -102,6 +102,10 @@ def test_lookback_catches_a_late_record_and_verify_one_beyond_it(api):
     assert "missing    id=26" in api.project.run("verify", code=1).stdout
     api.project.run("verify", "--repair")
     assert api.rows() == api.current()
+    del api.records[0]
+    assert "1 kept" in api.project.run("verify").stdout
+    api.project.run("reload", "--namespace", "p", "--drop-missing", "--yes")
+    assert api.rows() == api.current()
 
 
 def test_record_dated_in_the_future_or_shown_late_hides_nothing(api):

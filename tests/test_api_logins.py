@@ -2,6 +2,8 @@
 
 import base64
 import json
+import ssl
+import subprocess
 from urllib.parse import parse_qsl
 
 import pytest
@@ -160,3 +162,22 @@ def test_refresh_token_that_is_replaced_serves_the_next_run(api, other_api):
     assert file.stat().st_mode & 0o077 == 0
     api.configure(auth={**OAUTH, "token_url": other_api.url, "refresh_token": "${R}"})
     assert "auth.refresh_token_file" in api.sync(env={"R": file.read_text()})
+
+
+def test_server_must_have_a_trusted_certificate(api):
+    key, certificate = api.project.root / "key.pem", api.project.root / "server.pem"
+    names = ["-subj", "/CN=api", "-addext", "subjectAltName=IP:127.0.0.1"]
+    usage = ["-addext", "basicConstraints=critical,CA:FALSE"]
+    files = ["-keyout", key, "-out", certificate]
+    make = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", *names, *usage, *files]
+    subprocess.run(make, check=True, capture_output=True)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(certificate, key)
+    api.server.socket = context.wrap_socket(api.server.socket, server_side=True)
+    # Its links say http, as those of a server behind a proxy do.
+    url = api.url.replace("http", "https") + "/items"
+    api.configure(url=url)
+    assert "set ca_cert" in api.sync(code=1) and api.requests == []
+    api.configure(url=url, ca_cert="server.pem")
+    api.sync()
+    assert api.rows() == api.current()

@@ -1,9 +1,11 @@
 """Several endpoints of one API, and children that are read for each parent."""
 
+import json
 import threading
 from urllib.parse import unquote
 
 import pytest
+import skippr
 from api import CURSOR, at, records
 
 FAMILY = {"items": {}, "notes": {"parent": "items", "path": "items/{id}/notes"}}
@@ -146,4 +148,19 @@ def test_replace_keeps_a_table_whose_children_were_not_all_read(api, notes):
     assert landed(api) == before
     api.before = lambda _: None
     api.sync()
+    assert landed(api) == expected(notes)
+
+
+def test_source_is_declared_in_python(api, notes, monkeypatch):
+    monkeypatch.chdir(api.project.root)
+    api.configure()
+    body = {"of": [1, "2", None, {"id": "{parent.id}"}], "all": True}
+    child = skippr.Resource(parent="items", path="items/{id}/notes", body=body)
+    resources = {"items": skippr.Resource(paging=skippr.Paging(strategy="link")), "notes": child}
+    config = skippr.Config.load("skippr.yml")
+    config.data_source("s", skippr.DataSourceHttpClient(url=api.url, resources=resources))
+    config.save()
+    api.sync()
+    (sent,) = (json.loads(it.body) for it in api.requests if it.path == "/items/3/notes")
+    assert sent == {"of": [1, "2", None, {"id": 3}], "all": True}
     assert landed(api) == expected(notes)

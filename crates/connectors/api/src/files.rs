@@ -139,7 +139,7 @@ fn download(
 fn is_page(start: Option<&[u8]>, reply: &Reply, job: &Job) -> Result<bool> {
     let Some(start) = start.map(<[u8]>::trim_ascii_start) else { return Ok(false) };
     if !start.starts_with(b"{") && !start.starts_with(b"[") {
-        return Ok(reply.status == 204);
+        return Ok(reply.status == 204 || start.trim_ascii_end() == b"null");
     }
     let text = text_of(reply, job.session, MAX_PAGE_BYTES + 1)?.unwrap_or_default();
     let is_list_file = start[0] == b'['

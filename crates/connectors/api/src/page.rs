@@ -115,7 +115,7 @@ impl PageReader<'_> {
         page.etag =
             reply.header("etag").filter(|_| is_alone && !page.signs.has_links).map(Into::into);
         self.path =
-            Some(envelope.path.clone()).filter(|path| !path.is_empty() || envelope.root.is_list());
+            Some(envelope.path.clone()).filter(|path| !path.is_empty() || !envelope.root.is_object());
 
         Ok(page)
     }
@@ -134,7 +134,7 @@ impl PageReader<'_> {
                  need JSON, and so does a URL that has given JSON before",
             )
         })?;
-        let (chosen, is_list) = (&self.job.resource.records, values[0].is_list());
+        let (chosen, is_list) = (&self.job.resource.records, values[0].is_list() || values[0].is_null());
         let envelope = match (chosen, self.path.as_deref()) {
             (None, Some("")) if !is_list && values.len() == 1 => {
                 let fix = "if the reply is no error, set `records` to the path of its list";
