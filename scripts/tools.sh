@@ -112,6 +112,33 @@ use_mariadb() {
     unpack_from_debian mariadb 'uring|numa|aio' mariadb-server-core
 }
 
+# Sets GITEA to the server's program, and installs it if need be. It runs with this machine's Git.
+use_gitea() {
+    need git "install it, since Gitea runs it"
+    [[ -x ${GITEA:-} ]] && return
+    from_conda_forge gitea bin/gitea gitea=1.25.5 --no-deps
+    export GITEA=$target/gitea/bin/gitea
+}
+
+# Sets JSON_SERVER to the server's program, and installs it if need be. The date pins the packages that
+# it depends on.
+use_json_server() {
+    need node "install Node.js 20 or later, since it runs json-server"
+    [[ -x ${JSON_SERVER:-} ]] && return
+    export JSON_SERVER=$target/json-server/node_modules/.bin/json-server
+    [[ -x $JSON_SERVER ]] && return
+    need npm "install it, since it fetches json-server"
+    npm install --prefix "$target/json-server" --loglevel=error --ignore-scripts --no-audit --no-fund \
+        --no-package-lock --no-update-notifier --before=2026-12-01 json-server@0.17.4
+}
+
+# Puts wrk on the PATH, and installs it if need be.
+use_wrk() {
+    command -v wrk >/dev/null && return
+    from_conda_forge wrk bin/wrk wrk=4.2.0
+    PATH="$PATH:$target/wrk/bin"
+}
+
 # Sets LIBLTDL to a library that Microsoft's driver needs.
 use_libltdl() {
     [[ -e ${LIBLTDL:-} ]] && return
