@@ -43,7 +43,8 @@ SELECT count(*), sum(hash(
 
 def serve(path: str) -> None:
     """Prints its URL once the pages are ready."""
-    records, replies = Path(path).read_bytes().splitlines(), []
+    records = Path(path).read_bytes().splitlines()
+    replies: list[bytes] = []
 
     class Handler(socketserver.StreamRequestHandler):
         disable_nagle_algorithm = True

@@ -90,6 +90,10 @@ class ApiServer:
         self.added += 1
         self.insert(Issue(self.added, f"issue {self.added}", "new", updated or int(time.time())))
 
+    def update_all(self, title):
+        for issue in self.rows():
+            self.update(issue.id, title)
+
 
 class Gitea(ApiServer):
     SETTINGS = """\
@@ -137,7 +141,7 @@ LEVEL = Warn
         said = subprocess.check_output(create, cwd=self.folder, text=True, **options)
         self.token = said.split("Access token was successfully created...")[1].split()[0]
         self.headers = {"Authorization": f"token {self.token}"}
-        self.repository = self.call("POST", "/api/v1/user/repos", {"name": "shop", "private": True})
+        self.call("POST", "/api/v1/user/repos", {"name": "shop", "private": True})
         self.path = "/api/v1/repos/acme/shop"
         self.url = self.proxy.url + self.path
 
@@ -168,6 +172,9 @@ LEVEL = Warn
         self.call("PATCH", f"{self.path}/issues/{number}", {"title": title})
         if updated:
             self.backdate(number, updated)
+
+    def update_all(self, title):
+        self.sql("UPDATE issue SET name = ?, updated_unix = ?", title, int(time.time()))
 
     def delete(self, number):
         self.call("DELETE", f"{self.path}/issues/{number}")

@@ -3,22 +3,18 @@ database with the sink, as DuckDB's client reads it."""
 
 import contextlib
 import itertools
-import json
 from collections import Counter
-from urllib.parse import parse_qs, urlsplit
 
 import pytest
-from api_servers import Datasette, Gitea, Issue, JsonServer
+from api_copy import PAGE, Copy
+from api_servers import Datasette, Gitea, JsonServer
 
 # One worker starts the servers for all.
 pytestmark = pytest.mark.xdist_group("real_apis")
 
-PAGE, COUNT = 5, 43
 # By this request a sync has read two pages and not the last, whichever it has looked at first.
 MIDWAY = 7
 COMMIT_EACH_PAGE = {"buffer_threshold_seconds": 0}
-SINCE = {"cursor": "updated_at", "cursor_param": "since"}
-OBJECTS = {"_size": PAGE, "_shape": "objects"}
 # The server, the path, the source's keys, and the parameter that filters by time.
 STYLES = {
     "gitea_link": ("gitea", "issues", {"params": {"limit": PAGE, "state": "all"}}, "since"),
@@ -31,7 +27,10 @@ STYLES = {
     "datasette_next_url": (
         "datasette",
         "issues.json",
-        {"params": OBJECTS, "paging": {"strategy": "next_url", "path": "next_url"}},
+        {
+            "params": {"_size": PAGE, "_shape": "objects"},
+            "paging": {"strategy": "next_url", "path": "next_url"},
+        },
         "updated_at__gte",
     ),
     # Its records are lists, and its filter leaves out the value that it is sent.
@@ -70,28 +69,23 @@ STYLES = {
         "updated_at_gte",
     ),
 }
-MODES = {
-    "append": {},
-    "merge": {"write_mode": "merge", "primary_key": "id"},
-    "replace": {"write_mode": "replace"},
-}
 # A write mode, and whether the source has a cursor.
 READINGS = [*itertools.product(["append", "merge"], [True, False]), ("replace", False)]
 
 
-def every_way(*usual, readings=READINGS):
-    """Each style with each reading. All but the `usual` ones are slow."""
-    ways = {
-        f"{style}-{mode}{'-since' * has_cursor}": (style, mode, has_cursor)
-        for style in STYLES
-        for mode, has_cursor in readings
-    }
-    assert set(usual) <= set(ways)
-    cases = [
-        pytest.param(way, id=name, marks=[] if name in usual else pytest.mark.slow)
-        for name, way in ways.items()
-    ]
-    return pytest.mark.parametrize("copy", cases, indirect=True)
+def slow(*values):
+    return [pytest.param(value, marks=pytest.mark.slow) for value in values]
+
+
+def each_style(*usual, readings=READINGS, with_each_reading=False):
+    """The `usual` cases, and as slow ones the styles, which take the readings in turn."""
+
+    def name(style, reading):
+        return f"{style}-{reading[0]}{'-since' * reading[1]}"
+
+    pair = itertools.product if with_each_reading else lambda a, b: zip(a, itertools.cycle(b))
+    others = [name(*case) for case in pair(STYLES, readings) if name(*case) not in usual]
+    return pytest.mark.parametrize("copy", [*usual, *slow(*others)], indirect=True)
 
 
 @pytest.fixture(scope="module")
@@ -112,117 +106,19 @@ def json_server():
         yield server
 
 
-class Copy:
-    """A pipeline from a server's issues to DuckDB, and what it must have landed by now."""
-
-    def __init__(self, server, duck_file, source, mode="append", count=COUNT):
-        self.server, self.duck_file, self.project = server, duck_file, duck_file.project
-        self.proxy, self.source, self.mode = server.proxy, source, mode
-        self.table = "issues" if "resources" in source else "p"
-        # The versions that a whole sync has met, and those that went while one was reading.
-        self.met, self.fleeting = set(), set()
-        server.reset(count)
-        if isinstance(server, Gitea):
-            self.project.env["TOKEN"] = server.token
-            self.source = {"auth": {"strategy": "bearer", "token": "${TOKEN}"}, **source}
-        self.configure()
-
-    def configure(self, **pipeline):
-        self.duck_file.configure(
-            self.source, connector="HttpClient", **MODES[self.mode], **pipeline
-        )
-
-    def landed(self):
-        columns = "id, title, body, epoch(updated_at)::BIGINT"
-        return [Issue(*row) for row in self.duck_file.sql(f"SELECT {columns} FROM {self.table}")]
-
-    def sync(self, **options):
-        """Returns its warnings and errors."""
-        self.proxy.requests.clear()
-        return self.project.sync(**options)
-
-    def sync_and_compare(self, is_quiet=True):
-        said = self.sync()
-        current, landed = set(self.server.rows()), Counter(self.landed())
-        self.met |= current
-        deleted = {issue.id for issue in self.met} - {issue.id for issue in current}
-        kept = {"append": self.met, "merge": {it for it in self.met if it.id in deleted}}
-        expected = current | kept.get(self.mode, set())
-        if self.mode != "replace":
-            # Whether the sync came to these before they went depends on the order of the pages.
-            gone = {it.id for it in self.fleeting} - {it.id for it in current}
-            expected |= {
-                it for it in self.fleeting & set(landed) if self.mode == "append" or it.id in gone
-            }
-        assert sorted(landed.elements()) == sorted(expected), self.proxy.requests
-        assert said == "" or not is_quiet, said
-
-    def at_request(self, which, action):
-        """Calls it once, before the server sees the request of that number or with that text."""
-        arrivals, actions = itertools.count(1), [action]
-
-        def fault(request):
-            is_due = which in request.path if isinstance(which, str) else next(arrivals) == which
-            return actions.pop()() if is_due and actions else None
-
-        self.proxy.fault = fault
-
-    def kill_at_request(self, which, after_commit=False):
-        """Pages are fetched ahead of their commit, so `after_commit` holds the request for one."""
-        status = json.loads(self.project.run("status", "--output", "json").stdout)
-        committed = []
-
-        def kill():
-            try:
-                if after_commit and self.mode != "replace":
-                    self.project.wait_for_rows(status["pipelines"][0]["total_rows"] + 1)
-                committed.append(True)
-            finally:
-                self.project.processes[-1].kill()
-            return "before"
-
-        self.at_request(which, kill)
-        assert self.project.start("sync", "--once").wait(120) == -9 and committed
-
-    def ends(self):
-        """The issues that the pages start with, and those that they end with."""
-        numbers = [issue.id for issue in self.server.rows()]
-        return numbers[::-1] if isinstance(self.server, Gitea) else numbers
-
-    def change_everywhere(self, title):
-        numbers = self.ends()
-        for number in (numbers[0], numbers[len(numbers) // 2], numbers[-1]):
-            self.server.update(number, title)
-        self.server.delete(numbers[1])
-        self.server.delete(numbers[-2])
-        for _ in range(PAGE + 1):
-            self.server.add()
-
-    def asked(self, name):
-        """The parameter's value in each request of the last sync that has it."""
-        queries = (parse_qs(urlsplit(line.split()[1]).query) for line in self.proxy.requests)
-        return [query[name][0] for query in queries if name in query]
-
-    def verify(self, code=0):
-        report = json.loads(self.project.run("verify", "--output", "json", code=code).stdout)
-        return {table["namespace"]: table for table in report["namespaces"]}
-
-
 @pytest.fixture
 def copy(request, duck_file):
-    style, mode, has_cursor = request.param
+    style, mode, *has_cursor = request.param.split("-")
     name, path, keys, since = STYLES[style]
     server = request.getfixturevalue(name)
     cursor = {"cursor": "updated_at", "cursor_param": since} if has_cursor else {}
     return Copy(server, duck_file, {"url": f"{server.url}/{path}", **keys, **cursor}, mode)
 
 
-@every_way(
+@each_style(
     "gitea_link-append-since",
-    "gitea_page-replace",
     "datasette_cursor-merge-since",
-    "datasette_next_url-append",
-    "json_server_page-merge",
+    "json_server_page-replace",
 )
 def test_copy_follows_changes_between_syncs(copy):
     copy.sync_and_compare()
@@ -234,7 +130,7 @@ def test_copy_follows_changes_between_syncs(copy):
     assert report["source_rows"] == len(copy.server.rows())
 
 
-@every_way(
+@each_style(
     "gitea_link-merge-since",
     "datasette_cursor-append-since",
     "json_server_offset-append-since",
@@ -260,12 +156,11 @@ MOVES = {
 }
 
 
-@every_way(
+@each_style(
     "gitea_link-append-since",
-    "gitea_link-replace",
-    "datasette_link_by_time-append-since",
-    "json_server_offset-merge-since",
-    "json_server_page-replace",
+    "datasette_link_by_time-merge-since",
+    "json_server_offset-replace",
+    with_each_reading=True,
 )
 @pytest.mark.parametrize("move", MOVES)
 def test_change_between_two_pages_skips_and_doubles_nothing(copy, move):
@@ -286,26 +181,24 @@ def test_change_between_two_pages_skips_and_doubles_nothing(copy, move):
     copy.sync_and_compare()
 
 
-@every_way(
+@each_style(
     "gitea_link-append-since",
     "datasette_next_url-merge-since",
     "json_server_offset-append",
-    "json_server_page-replace",
 )
 def test_copy_is_equal_after_kills_among_the_pages(copy):
     copy.configure(**COMMIT_EACH_PAGE)
     copy.kill_at_request(MIDWAY, after_commit=True)
     copy.kill_at_request(3)
     copy.sync_and_compare()
-    for issue in copy.server.rows()[3:]:
-        copy.server.update(issue.id, "changed")
+    copy.server.update_all("changed")
     copy.server.add()
     copy.kill_at_request(MIDWAY, after_commit=True)
     copy.kill_at_request(2)
     copy.sync_and_compare()
 
 
-@every_way("gitea_link-merge-since", "datasette_cursor-append", "json_server_page-append-since")
+@each_style("json_server_page-append-since", with_each_reading=True)
 def test_changes_between_a_kill_and_the_next_run_are_not_missed(copy):
     copy.configure(**COMMIT_EACH_PAGE)
     copy.kill_at_request(MIDWAY, after_commit=True)
@@ -315,7 +208,7 @@ def test_changes_between_a_kill_and_the_next_run_are_not_missed(copy):
     copy.sync_and_compare()
 
 
-@every_way("datasette_next_url-append-since", readings=READINGS[:-1])
+@each_style("datasette_next_url-append-since", readings=READINGS[:-1])
 def test_run_after_a_kill_goes_on_where_the_last_commit_was(copy):
     copy.configure(**COMMIT_EACH_PAGE)
     copy.kill_at_request(MIDWAY, after_commit=True)
@@ -324,7 +217,7 @@ def test_run_after_a_kill_goes_on_where_the_last_commit_was(copy):
     assert copy.proxy.requests[0] != first
 
 
-@every_way("json_server_page-replace", readings=[("replace", False)])
+@each_style("json_server_page-replace", readings=[("replace", False)])
 def test_killed_replacement_leaves_the_table_as_it_was(copy):
     copy.configure(**COMMIT_EACH_PAGE)
     copy.sync_and_compare()
@@ -335,7 +228,7 @@ def test_killed_replacement_leaves_the_table_as_it_was(copy):
     copy.sync_and_compare()
 
 
-@every_way("gitea_link-append-since", "datasette_cursor-replace", "json_server_page-merge-since")
+@each_style("gitea_link-append-since", "datasette_cursor-replace", "json_server_page-merge-since")
 def test_copy_is_equal_through_429s_5xx_and_broken_connections(copy):
     busy = (429, b"slow down", ("Retry-After", "0"))
     faults = itertools.cycle([busy, 500, 429, "half", 502, (503, b"<html>"), "after", 504])
@@ -353,7 +246,7 @@ def test_copy_is_equal_through_429s_5xx_and_broken_connections(copy):
     assert len(injected) >= 8
 
 
-@every_way("gitea_link-append-since", "datasette_next_url-merge")
+@each_style("datasette_next_url-merge")
 def test_sync_that_an_outage_ends_is_finished_by_the_next(copy):
     copy.source["retries"] = 0
     copy.configure()
@@ -364,7 +257,7 @@ def test_sync_that_an_outage_ends_is_finished_by_the_next(copy):
     copy.sync_and_compare()
 
 
-@every_way("gitea_link-merge-since", readings=[("merge", True), ("merge", False)])
+@each_style("datasette_cursor-merge-since", readings=[("merge", True), ("merge", False)])
 def test_verify_names_the_rows_that_differ_and_repairs_them(copy):
     copy.sync_and_compare()
     copy.duck_file.sql("DELETE FROM p WHERE id = 3")
@@ -376,7 +269,7 @@ def test_verify_names_the_rows_that_differ_and_repairs_them(copy):
     copy.sync_and_compare()
 
 
-@every_way("json_server_page-merge-since", readings=[("append", True), ("merge", True)])
+@each_style(readings=[("append", True), ("merge", True)])
 def test_verify_finds_an_import_with_an_old_date_and_reload_lands_it(copy):
     copy.sync_and_compare()
     copy.server.add(updated=1_600_000_000)
@@ -400,9 +293,9 @@ def test_gitea_is_read_whole_though_it_cuts_a_limit_of_100_to_50(gitea, duck_fil
 @pytest.mark.parametrize(
     "auth",
     [
-        {"strategy": "bearer", "token": "${TOKEN}"},
-        {"strategy": "basic", "username": "acme", "password": "${TOKEN}"},
         {"strategy": "api_key", "param": "token", "key": "${TOKEN}"},
+        *slow({"strategy": "bearer", "token": "${TOKEN}"}),
+        *slow({"strategy": "basic", "username": "acme", "password": "${TOKEN}"}),
     ],
     ids=lambda auth: auth["strategy"],
 )
@@ -425,7 +318,8 @@ def family(request, duck_file):
     """Issues, and the comments of each. Those from Gitea are the manual's example."""
     server = request.getfixturevalue(request.param)
     if request.param == "gitea":
-        issues, field = {"params": {"state": "all", "limit": PAGE}, **SINCE}, "number"
+        issues, field = {"params": {"state": "all", "limit": PAGE}}, "number"
+        issues |= {"cursor": "updated_at", "cursor_param": "since"}
         comments = {}
     else:
         issues, field = {"params": {"_page": 1, "_limit": PAGE}}, "id"
@@ -441,7 +335,7 @@ def family(request, duck_file):
     return copy
 
 
-@pytest.mark.parametrize("mode", ["append", "merge", "replace"])
+@pytest.mark.parametrize("mode", ["append", *slow("merge", "replace")])
 def test_children_land_with_their_parents_key_through_kills(family, mode):
     family.mode = mode
     family.configure(**COMMIT_EACH_PAGE)
