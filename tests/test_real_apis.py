@@ -363,6 +363,17 @@ def test_parent_that_is_deleted_before_its_children_are_read_costs_no_others(fam
     assert family.comments() == family.server.comments()
 
 
+@pytest.mark.parametrize("paging", [{}, {"paging": {"strategy": "page"}}], ids=["plain", "page"])
+def test_null_that_gitea_sends_for_an_empty_list_is_no_error(gitea, duck_file, paging):
+    events = {"parent": "issues", "path": "issues/{number}/timeline", **paging}
+    source = {"url": gitea.url, "resources": {"issues": {}, "events": events}}
+    copy = Copy(gitea, duck_file, source, count=3)
+    comment = gitea.comment(2, "the only event")
+    assert gitea.call("GET", f"{gitea.path}/issues/1/timeline") is None
+    copy.sync_and_compare()
+    assert duck_file.sql("SELECT id, issues_number FROM events") == [(comment, 2)]
+
+
 def loaded(project, duck_file, url, *options):
     duck_file.path.parent.mkdir(exist_ok=True)
     (project.root / "skippr.yml").unlink(missing_ok=True)
