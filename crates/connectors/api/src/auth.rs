@@ -16,7 +16,8 @@ pub(crate) enum Auth {
     /// A name and its value.
     Header(String, String),
     Param(String, String),
-    OAuth(Box<Tokens>),
+    /// Those of OAuth 2, which expire.
+    Tokens(Box<Tokens>),
 }
 
 impl Auth {
@@ -48,7 +49,7 @@ impl Auth {
                     Self::Header(header.unwrap_or("x-api-key".into()), needed("key", key)?)
                 }
             },
-            AuthStrategy::Oauth2 => Self::OAuth(Box::new(Tokens::new(config, folder, secrets)?)),
+            AuthStrategy::Oauth2 => Self::Tokens(Box::new(Tokens::new(config, folder, secrets)?)),
         })
     }
 

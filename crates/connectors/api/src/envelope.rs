@@ -66,8 +66,9 @@ impl<'a> Envelope<'a> {
             _ => {
                 let place = if path.is_empty() { String::new() } else { format!(" at \"{path}\"") };
                 return Err(Error::data(format!("its reply has no records{place}")).fix(
-                    "if the reply is no error, set `records` to the path of its list, or to \".\" for the reply \
-                     itself; if the API leaves out a list that is empty, set `allow_missing_records: true`",
+                    "if the reply is no error, set `records` to the path of its list, or to \
+                     \".\" for the reply itself; if the API leaves out a list that is empty, \
+                     set `allow_missing_records: true`",
                 ));
             }
         };

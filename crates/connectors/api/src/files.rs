@@ -15,9 +15,10 @@ use crate::envelope::{is_record, reports_failure};
 use crate::job::{Job, Purpose};
 use crate::json::Json;
 use crate::page::{MAX_PAGE_BYTES, refuse_error_page, text_of};
-use crate::paging::{Standing, refuse_unfollowed};
+use crate::paging::Standing;
 use crate::reply::Reply;
 use crate::signs::Signs;
+use crate::unfollowed::refuse_unfollowed;
 
 /// Each is kept until all have been read.
 const MAX_PAGES: usize = 500;
@@ -107,7 +108,9 @@ fn download(
             return Ok(Content::Pages(reply));
         }
         text.iter()
-            .try_for_each(|text| refuse_errors(text, &reply))
+            .try_for_each(|text| {
+                refuse_errors(text, &reply, session.unpacker.options.format.is_some())
+            })
             .map_err(|error| session.quoting(&reply, error))?;
         let next = next_page(text.as_deref(), &reply, job, objects.is_empty())?;
         let etag = reply
@@ -150,7 +153,8 @@ fn is_page(start: Option<&[u8]>, reply: &Reply, job: &Job) -> Result<bool> {
         && Json::all_in(&text).map_or_else(|(whole, _)| whole == 0 && !is_list_file, |_| true))
 }
 
-fn refuse_errors(text: &[u8], reply: &Reply) -> Result<()> {
+/// With `has_format`, the config says what the text is.
+fn refuse_errors(text: &[u8], reply: &Reply, has_format: bool) -> Result<()> {
     const LONGEST_MESSAGE: usize = 1024;
     refuse_error_page(text)?;
     let (text, path) = (text.trim_ascii(), reply.url.path().to_lowercase());
@@ -168,6 +172,7 @@ fn refuse_errors(text: &[u8], reply: &Reply) -> Result<()> {
         // A few words are a table only if they look like one, or the server says so.
         (_, Some(words))
             if !words.starts_with(['[', '{'])
+                && !(has_format && words.contains('\n'))
                 && !reply.claims("csv")
                 && !reply.claims("separated") =>
         {
@@ -182,7 +187,8 @@ fn refuse_errors(text: &[u8], reply: &Reply) -> Result<()> {
     };
     match is_error {
         true => Err(Error::data("its reply is a message, and no file of records").fix(
-            "check the URL; if the server has failed, sync again; if it now serves JSON pages, set `records`",
+            "check the URL; if the server has failed, sync again; if it is a table of one \
+             column, set `format`; if it now serves JSON pages, set `records`",
         )),
         false => Ok(()),
     }
@@ -208,7 +214,8 @@ fn next_page(
     else {
         return Ok(None);
     };
-    let fix = "ask for JSON, whose pages can be followed, or for all records at once; if one page is all that is wanted, set `paging: {strategy: none}`";
+    let fix = "ask for JSON, whose pages can be followed, or for all records at once; if one \
+        page is all that is wanted, set `paging: {strategy: none}`";
     let marks = [
         "rel=\"next\"",
         "<NextToken>",

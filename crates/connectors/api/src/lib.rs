@@ -23,6 +23,7 @@ mod pass;
 mod progress;
 mod reader;
 mod reading;
+mod refusals;
 mod reply;
 mod resource;
 mod scan;
@@ -31,6 +32,7 @@ mod signs;
 mod source;
 mod template;
 mod throttle;
+mod unfollowed;
 mod words;
 
 pub use config::SourceConfig;

@@ -114,8 +114,8 @@ impl PageReader<'_> {
         let is_alone = is_static || (envelope.root.is_object() && envelope.path.is_empty());
         page.etag =
             reply.header("etag").filter(|_| is_alone && !page.signs.has_links).map(Into::into);
-        self.path =
-            Some(envelope.path.clone()).filter(|path| !path.is_empty() || !envelope.root.is_object());
+        self.path = Some(envelope.path.clone())
+            .filter(|path| !path.is_empty() || !envelope.root.is_object());
 
         Ok(page)
     }
@@ -134,7 +134,8 @@ impl PageReader<'_> {
                  need JSON, and so does a URL that has given JSON before",
             )
         })?;
-        let (chosen, is_list) = (&self.job.resource.records, values[0].is_list() || values[0].is_null());
+        let (chosen, is_list) =
+            (&self.job.resource.records, values[0].is_list() || values[0].is_null());
         let envelope = match (chosen, self.path.as_deref()) {
             (None, Some("")) if !is_list && values.len() == 1 => {
                 let fix = "if the reply is no error, set `records` to the path of its list";
@@ -152,8 +153,15 @@ impl PageReader<'_> {
             .is_some_and(|it| it.record_hasher_for(self.job.namespace).has_records_field());
         if has_path_twice && chosen.is_none() && !envelope.path.is_empty() {
             return Err(Error::config("transform.record_field_path is set, and `records` is not")
-                .cause(format!("the records are at \"{}\", and that path would be looked for within each", envelope.path))
-                .fix("give the path as `records` of the source; or set both, if each record has a list of its own"));
+                .cause(format!(
+                    "the records are at \"{}\", and that path would be looked for within \
+                    each",
+                    envelope.path
+                ))
+                .fix(
+                    "give the path as `records` of the source; or set both, if each record \
+                    has a list of its own",
+                ));
         }
         match reply.status == 202 {
             true => Err(Error::new(
@@ -283,5 +291,8 @@ pub(crate) fn refuse_error_page(text: &[u8]) -> Result<()> {
         }
         Some(_) => return Ok(()),
     };
-    Err(Error::data(what).fix("check that the URL is of the data itself, and whether it wants a login; if the server has failed, sync again"))
+    Err(Error::data(what).fix(
+        "check that the URL is of the data itself, and whether it wants a login; if \
+        the server has failed, sync again",
+    ))
 }

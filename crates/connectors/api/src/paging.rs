@@ -16,15 +16,16 @@ use crate::json::{chained, folded, plain_path};
 use crate::page::Page;
 use crate::resource::parse_url;
 use crate::secrets::{has_credential, is_secret_name};
-use crate::signs::Signs;
-use crate::words::{is_among, word_of};
+use crate::unfollowed::refuse_unfollowed;
+use crate::words::is_among;
 
 const MAX_EMPTY_PAGES: u32 = 1000;
 /// Inserts may shift the records by just a page, but not again and again.
 const MAX_REPEATED_PAGES: u32 = 2;
 /// A page may come again with a field that differs each time.
 const MAX_PAGES_OF_SAME_KEYS: u32 = 20;
-const ONE_PAGE: &str = "if one page is all that is wanted, set `paging: {strategy: none}`";
+pub(crate) const ONE_PAGE: &str =
+    "if one page is all that is wanted, set `paging: {strategy: none}`";
 
 /// What picks a page other than the plain first one. Part of the state format.
 #[derive(Clone, Serialize, Deserialize)]
@@ -54,7 +55,8 @@ pub(crate) fn checked(mut paging: PagingConfig, body: Option<&Value>) -> Result<
     {
         (
             "paging has a key that its strategy does not take",
-            "next_url takes path or header; cursor takes those, and param or body_path; page and offset take start, and param or body_path",
+            "next_url takes path or header; cursor takes those, and param or body_path; \
+                page and offset take start, and param or body_path",
         )
     } else if !is_named && paging.strategy == Some(Strategy::Cursor) {
         (
@@ -284,7 +286,9 @@ impl Pager {
             return Ok(Some(next));
         };
         Err(Error::config("its pages go round in a loop").cause(cause).fix(format!(
-            "check `paging` against the API's manual, since it may ignore a parameter of another name; if it repeats its last page for any later one, ask for another size of page; {ONE_PAGE}"
+            "check `paging` against the API's manual, since it may ignore a parameter of \
+                another name; if it repeats its last page for any later one, ask for another \
+                size of page; {ONE_PAGE}"
         )))
     }
 }
@@ -324,66 +328,4 @@ pub(crate) fn ending(paging: &PagingConfig, at: Option<&Position>, page: &Page) 
                 .fold(page.digest(), u64::wrapping_add)
         }
     })
-}
-
-/// Fails if a page that leads to no other shows signs of more.
-pub(crate) fn refuse_unfollowed(
-    signs: &Signs,
-    url: &Url,
-    paging: &PagingConfig,
-    standing: &Standing,
-) -> Result<()> {
-    let (count, is_alone) = (standing.count, standing.is_first_page);
-    let (total, is_unset) = (signs.total.as_ref(), paging.strategy.is_none());
-    let by_number = "`paging: {strategy: page, param: page}` or `paging: {strategy: offset, param: offset}`, with the API's name for that parameter";
-    let lead =
-        signs.lead.as_ref().filter(|_| is_alone && total.is_none_or(|(total, _)| *total > count));
-    let is_silent =
-        is_alone && is_unset && total.is_none() && !signs.knows_next && !standing.has_had_links;
-    let (cause, setting) = if let Some(meant) = &signs.meant {
-        ("its reply has nothing at paging.path".into(), format!("that to {meant}"))
-    } else if let Some(lead) = lead {
-        let key = if lead.is_header { "header" } else { "path" };
-        let param = match word_of(&lead.name) {
-            "nextPageToken" => "pageToken",
-            word if is_among(word, "offset after continue marker bookmark") => word,
-            _ => "cursor",
-        };
-        let setting = match folded(&lead.name) {
-            name if lead.is_number && name.contains("offset") => {
-                "`paging: {strategy: offset}`".into()
-            }
-            name if lead.is_number && name.ends_with("page") => "`paging: {strategy: page}`".into(),
-            _ => format!(
-                "`paging: {{strategy: cursor, {key}: {}, param: {param}}}`, with the API's name for that parameter",
-                lead.name
-            ),
-        };
-        (format!("it has a value in \"{}\"", lead.name), setting)
-    } else if let Some((true, name)) = &signs.has_more {
-        let after = "`paging: {strategy: cursor, path: data.-1.id, param: starting_after}`";
-        (format!("\"{name}\" says so"), format!("{by_number}; or one like {after}"))
-    } else if let Some((total, name)) = total.filter(|(total, _)| is_alone && *total > count) {
-        (format!("\"{name}\" counts {total} records, and it has {count}"), by_number.into())
-    } else if let Some((pages, name)) =
-        signs.page_count.as_ref().filter(|(pages, _)| is_alone && *pages > 1)
-    {
-        (format!("\"{name}\" counts {pages} pages"), by_number.into())
-    } else if let Some((_, name)) = asked_size(url).filter(|(size, _)| is_silent && *size == count)
-    {
-        (
-            format!("it has as many records as \"{name}\" allows"),
-            format!(
-                "{by_number}; or `paging: {{strategy: link}}`, if the API would send that header"
-            ),
-        )
-    } else {
-        return Ok(());
-    };
-    let what = if is_unset {
-        "it has more pages, and `paging` is not set"
-    } else {
-        "it has more pages, and `paging` does not lead to them"
-    };
-    Err(Error::config(what).cause(cause).fix(format!("set {setting}; {ONE_PAGE}")))
 }

@@ -89,12 +89,17 @@ impl Progress {
                 cursor.path
             )));
         } else if is_moved && !job.accepted_changes.contains(&code) {
-            return Err(unknown("its URL has another host or path than the one that its cursor is of").fix(format!(
-                "if it has the same records, set `accept_changes: [{code}]`; or read it again with {reload}"
+            return Err(unknown(
+                "its URL has another host or path than the one that its cursor is of",
+            )
+            .fix(format!(
+                "if it has the same records, set `accept_changes: [{code}]`; or read it \
+                    again with {reload}"
             )));
         } else if is_filtered_anew {
             job.session.warn(format!(
-                "the request for {} has changed, and goes on from its cursor; for older records that it now takes in, run {reload}",
+                "the request for {} has changed, and goes on from its cursor; for older \
+                    records that it now takes in, run {reload}",
                 job.namespace
             ));
         }

@@ -163,7 +163,8 @@ impl Scan {
             let namespace =
                 shell_word(failure.namespace.as_ref().unwrap_or(&self.context.default_namespace));
             failure.error.fix = Some(format!(
-                "use write_mode: replace or merge; or replace its rows this once with `skipprd reload -p {} --namespace {namespace} --drop-missing`",
+                "use write_mode: replace or merge; or replace its rows this once with \
+                    `skipprd reload -p {} --namespace {namespace} --drop-missing`",
                 self.context.pipeline_name
             ));
         }

@@ -152,7 +152,10 @@ impl Resource {
         self.parent_fields.sort_unstable();
         self.parent_fields.dedup();
         match self.parent_fields.is_empty() && self.parent.is_some() {
-            true => Err(Error::config("it uses no field of its parent").fix("write one in its path, as in orders/{id}/items, or as {parent.id} in `params` or `body`")),
+            true => Err(Error::config("it uses no field of its parent").fix(
+                "write one in its path, as in orders/{id}/items, or as {parent.id} in \
+                `params` or `body`",
+            )),
             false => Ok(()),
         }
     }

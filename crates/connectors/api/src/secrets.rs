@@ -180,21 +180,22 @@ mod tests {
     #[test]
     fn parameter_that_may_be_data_is_masked_in_records_only_within_a_url() {
         let mut secrets = Secrets::default();
-        secrets.add_param("token", "0x6b175474e89094c44da98");
-        let record = br#"["0x6b175474e89094c44da98","/a?token=0x6b175474e89094c44da98"]"#;
+        secrets.add_param("token", "0x0123456789abcdef0123");
+        let record = br#"["0x0123456789abcdef0123","/a?token=0x0123456789abcdef0123"]"#;
         assert_eq!(
             &*secrets.out_of_records(record),
-            br#"["0x6b175474e89094c44da98","/a?[secret]"]"#
+            br#"["0x0123456789abcdef0123","/a?[secret]"]"#
         );
-        assert!(secrets.is_in("t=0x6b175474e89094c44da98"));
+        assert!(secrets.is_in("t=0x0123456789abcdef0123"));
     }
 
     #[test]
     fn url_is_shown_without_what_may_be_a_credential() {
-        let url = "https://u:p@h:8/bot1:AAHdqTcvCH1vGWJxfSeofSAs0K5PALDsaw/yellow_tripdata_2024-01_final.csv?k=1";
+        let url =
+            "https://u:p@h:8/bot1:aB3dEfGhIjKlMnOpQrStUvWx/monthly_orders_2024-01_final.csv?k=1";
         assert_eq!(
             Secrets::default().shown(&url.parse().unwrap()),
-            "https://h:8/…/yellow_tripdata_2024-01_final.csv"
+            "https://h:8/…/monthly_orders_2024-01_final.csv"
         );
     }
 }

@@ -136,9 +136,15 @@ impl<'a, 'o> Reading<'a, 'o> {
             match (conclusion, &self.pass.total) {
                 (Conclusion::Again, _) => self.start_pass(self.pass.following()),
                 (Conclusion::Short, Some((total, name))) => {
-                    return Err(Error::data(format!("it gave {} records, and \"{name}\" counts {total}", self.pass.count))
-                        .cause("its pages may end early, or have no fixed order")
-                        .fix("ask for a fixed order or for fewer records in `params`; if that count is of something else, set `paging: {total: none}`"));
+                    return Err(Error::data(format!(
+                        "it gave {} records, and \"{name}\" counts {total}",
+                        self.pass.count
+                    ))
+                    .cause("its pages may end early, or have no fixed order")
+                    .fix(
+                        "ask for a fixed order or for fewer records in `params`; if that \
+                            count is of something else, set `paging: {total: none}`",
+                    ));
                 }
                 (Conclusion::Whole, _) => return self.finish(true),
                 _ if self.pass.has_held && self.ledger.is_incomplete => {
@@ -329,6 +335,12 @@ impl<'a, 'o> Reading<'a, 'o> {
 
 fn outgrown(job: &Job) -> Error {
     Error::config("it is not known which of its records have landed")
-        .cause(format!("it was read with no cursor, has over {MAX_REMEMBERED} records, and some have changed or moved"))
-        .fix(format!("use write_mode: merge or replace; or name a `cursor`, and run {}", job.reload()))
+        .cause(format!(
+            "it was read with no cursor, has over {MAX_REMEMBERED} records, and some have \
+            changed or moved"
+        ))
+        .fix(format!(
+            "use write_mode: merge or replace; or name a `cursor`, and run {}",
+            job.reload()
+        ))
 }
