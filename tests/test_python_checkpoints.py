@@ -9,6 +9,7 @@ from datetime import date
 import pyarrow as pa
 import pytest
 import skippr
+import yaml
 from conftest import ids
 from test_python_session import OPENING, python
 
@@ -72,6 +73,96 @@ def test_failed_generator_moves_neither_rows_nor_position(duck_file, session, mo
     assert session.checkpoint() == 1
     session.write({"id": 1}, checkpoint=2)
     assert (duck_file.sql("SELECT id FROM p ORDER BY 1"), session.checkpoint()) == ([(0,), (1,)], 2)
+
+
+def test_write_that_is_given_up_while_the_engine_waits_for_rows_raises(project, session):
+    script = """
+import signal, time
+
+def rows(fail):
+    yield {"id": 1}
+    time.sleep(0.3)  # The engine gets to wait for the next row.
+    yield fail()
+
+for fail in (lambda: 1 / 0, lambda: [], lambda: signal.raise_signal(signal.SIGINT)):
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        s.write(rows(fail), checkpoint=1)
+    except BaseException as error:
+        print(type(error).__name__)
+"""
+    raised = python(project, OPENING + script).communicate(timeout=60)[0]
+    assert raised.split() == ["ZeroDivisionError", "DataError", "KeyboardInterrupt"]
+    assert (session.checkpoint(), session.df().num_rows) == (None, 0)
+
+
+@pytest.mark.parametrize("plain_first", [False, True])
+@pytest.mark.parametrize("loss", ["reset", "removal"])
+@pytest.mark.parametrize("sink", ["File", "Duckdb"])
+def test_loop_that_has_lost_its_position_does_not_double_the_sink(
+    project, duck_file, sink, loss, plain_first
+):
+    duck_file.configure() if sink == "Duckdb" else project.configure(sink={})
+    open_session(project).write({"id": 1}, checkpoint=1)
+    session = open_session(project)
+    session.reset() if loss == "reset" else shutil.rmtree(project.root / ".skippr")
+    if plain_first:
+        session.write({"id": 0})
+    with pytest.raises(skippr.ConfigError, match='already holds rows of "p"') as refusal:
+        session.write({"id": 1}, checkpoint=1)
+    assert "append_anyway=True" in refusal.value.fix and session.checkpoint() is None
+    session.write([], checkpoint=1, append_anyway=True)
+    session.write({"id": 2}, checkpoint=2)
+    query = "SELECT id FROM {sink} ORDER BY 1"
+    landed = duck_file.sql(query.format(sink="p")) if sink == "Duckdb" else project.duckdb(query)
+    assert landed == [(0,)] * plain_first + [(1,), (2,)]
+
+
+def test_rows_written_again_while_the_sink_was_away_are_not_delivered_later(project, session):
+    project.configure(sink={})
+    session.write({"id": 1}, checkpoint=1)
+    session.reset()
+    (project.root / "out").rename(project.root / "away")
+    (project.root / "out").write_text("")
+    assert session.write({"id": 1}, checkpoint=1)["undelivered_rows"] == 1
+    (project.root / "out").unlink()
+    (project.root / "away").rename(project.root / "out")
+    with pytest.raises(skippr.ConfigError, match="already holds rows"):
+        session.write({"id": 2})
+    assert project.duckdb("SELECT id FROM {sink}") == [(1,)]
+
+
+def test_one_of_several_sinks_refuses_a_loop_that_starts_over(project, session):
+    project.configure(sink={})
+    config = yaml.safe_load((project.root / "skippr.yml").read_text())
+    config["data_sinks"]["second"] = {"File": {"output_dir": "second"}}
+    config["pipelines"]["p"]["data_sink"] = ["o", "second"]
+    (project.root / "skippr.yml").write_text(yaml.safe_dump(config))
+    session.write({"id": 1}, checkpoint=1)
+    session.reset()
+    shutil.rmtree(project.root / "out")
+    with pytest.raises(skippr.ConfigError, match=r"second .* already holds rows"):
+        session.write({"id": 1}, checkpoint=1)
+    shutil.rmtree(project.root / "second")
+    assert session.write({"id": 1}, checkpoint=1)["undelivered_rows"] == 0
+
+
+def test_pipeline_renamed_by_hand_does_not_write_its_rows_again(project, duck_file, session):
+    duck_file.configure()
+    session.write({"id": 1}, "orders", checkpoint=1)
+    path = project.root / "skippr.yml"
+    path.write_text(path.read_text().replace(" p:", " q:"))
+    renamed = skippr.Session(skippr.Config.load(path).get_pipeline("q"))
+    with pytest.raises(skippr.ConfigError, match='would load again what "p" has loaded'):
+        renamed.write({"id": 1}, "orders", checkpoint=1)
+
+
+def test_merge_starts_over_after_a_reset(duck_file, session):
+    duck_file.configure(write_mode="merge", primary_key="id")
+    for _ in range(2):
+        session.write({"id": 1}, checkpoint=1)
+        session.reset()
+    assert duck_file.rows() == [{"id": 1}]
 
 
 def test_replace_takes_no_position_and_keeps_its_rows(duck_file, session):

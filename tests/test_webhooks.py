@@ -15,6 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 from http.client import HTTPConnection, HTTPException
 from urllib.parse import urlencode
 
+import duckdb
 import pytest
 from conftest import parquet, wait_for
 from servers import free_port
@@ -178,6 +179,10 @@ def test_bodies_are_read_by_their_content_type(project, hooks):
         ('{"id": 4}\n{"id": 5}\n', {"Content-Type": "application/x-ndjson"}),
         ('{"id": 6, "note": "a=b"}', FORM),
         (urlencode({"payload": json.dumps({"id": 7})}), FORM),
+        (gzip.compress(b"id=12&note=z"), FORM | {"Content-Encoding": "gzip"}),
+        (gzip.compress(b'{"id": 13, "note": "a=b"}'), FORM),
+        (urlencode({"note": "y", "payload": ' [{"id": 14}, { }]'}), FORM),
+        (urlencode({"payload": "[urgent] {name}", "id": 15}), FORM),
         ("zip=007&note=Jo+Do%C3%A9&tag=a&tag=b", FORM),
         (
             gzip.compress(b"id,note\n8,x\n"),
@@ -194,6 +199,11 @@ def test_bodies_are_read_by_their_content_type(project, hooks):
         *({"id": id} for id in (2, 3, 4, 5)),
         {"id": 6, "note": "a=b"},
         {"id": 7},
+        {"id": 12, "note": "z"},
+        {"id": 13, "note": "a=b"},
+        {"id": 14, "note": "y"},
+        {"note": "y"},
+        {"id": 15, "payload": "[urgent] {name}"},
         {"zip": "007", "note": "Jo Doé", "tag": ["a", "b"]},
         {"id": 8, "note": "x"},
         {"id": 9, "l": [{"n": 1}, {"n": 2}]},
@@ -212,12 +222,17 @@ def test_unreadable_body_is_kept_and_disturbs_no_other(project, hooks):
         (b'{"a":' * 200 + b"1" + b"}" * 200, {}),
         (b"plain words", {}),
         (b"a=%FF", FORM),
+        (gzip.compress(b"a=%FF"), FORM),
+        (b'payload={"a":&b=1', FORM),
+        (b"payload=[{}%s]&b=%s" % (b",{}" * 9000, b"x" * 9000), FORM),
         (b"--x\r\n\r\nb\r\n--x--", {"Content-Type": "multipart/form-data; boundary=x"}),
         (gzip.compress(b'{"id": -1}')[:-9], {}),
-        (gzip.compress(gzip.compress(b'{"id": -2, "a": "%s"}' % (b"x" * (65 << 20)))), {}),
     ]
     good = [(b'{"id": %d}' % n, {}) for n in range(len(bad))]
     assert set(hooks.post_together([*itertools.chain(*zip(bad, good, strict=True))])) == {200}
+    # By itself, since on a busy machine others would wait for it until they are refused.
+    bad.append((gzip.compress(gzip.compress(b'{"id": -2, "a": "%s"}' % (b"x" * (65 << 20)))), FORM))
+    assert hooks.post(*bad[-1]) == 200
     letters = project.dead_letters()
     kept = [
         base64.b64decode(own["record_base64"]) if "record_base64" in own else own["record"].encode()
@@ -226,6 +241,13 @@ def test_unreadable_body_is_kept_and_disturbs_no_other(project, hooks):
     assert sorted(kept) == sorted(body for body, _ in bad)
     assert sum("unpacks to over" in own["error"] for own in letters) == 1
     assert sorted(project.ids()) == list(range(len(good)))
+
+
+def test_unreadable_body_uses_up_its_id(project, hooks):
+    hooks.run()
+    assert hooks.reply("plain words", id="a").text == "stored\n"
+    assert hooks.reply({"id": 1}, id="a").text == "already stored\n"
+    assert len(project.dead_letters()) == 1
 
 
 def test_token_is_taken_in_three_places_and_shown_in_none(project, hooks):
@@ -244,7 +266,8 @@ def test_token_is_taken_in_three_places_and_shown_in_none(project, hooks):
 
 
 def test_signatures_of_the_usual_senders_are_checked(project, hooks):
-    hooks.run({"signature": {"header": "X-Sig", "secret": "${SECRET}"}})
+    project.env["FROM_A_FILE"] = project.env["SECRET"] + "\r\n"
+    hooks.run({"signature": {"header": "X-Sig", "secret": "${FROM_A_FILE}"}})
     body, now = b'{"id": 1}', int(time.time())
 
     def sign(text):
@@ -273,6 +296,72 @@ def test_signatures_of_the_usual_senders_are_checked(project, hooks):
     assert project.ids() == [1] * (len(right) + 2)
 
 
+def test_slack_gets_its_challenge_back_and_its_fresh_events_land(project, hooks):
+    project.env["SECRET"] = "8f742231b10e8888abcd99yyyzzz85a5"
+    hooks.run({"signature": {"header": "X-Slack-Signature", "secret": "${SECRET}"}})
+    now = int(time.time())
+
+    def signed(body, at=now):
+        digest = hmac.digest(project.env["SECRET"].encode(), f"v0:{at}:{body}".encode(), "sha256")
+        return {"X-Slack-Signature": f"v0={digest.hex()}", "X-Slack-Request-Timestamp": at}
+
+    check = json.dumps({"token": "t", "challenge": "abc", "type": "url_verification"})
+    reply = hooks.reply(check, signed(check))
+    assert (reply.status, reply.text, reply.getheader("Content-Type")) == (200, "abc", "text/plain")
+    moved = signed(check, now - 1000) | {"X-Slack-Request-Timestamp": now}
+    untimed = {"X-Slack-Signature": signed(check)["X-Slack-Signature"]}
+    for headers in (signed("x"), signed(check, now - 1000), moved, untimed):
+        assert hooks.post(check, headers) == 401
+    # The example in Slack's manual is found to be genuine, and then to be old.
+    example = (
+        "token=xyzz0WbapA4vBCDEFasx0q6G&team_id=T1DC2JH3J&team_domain=testteamnow"
+        "&channel_id=G8PSS9T3V&channel_name=foobar&user_id=U2CERLKJA&user_name=roadrunner"
+        "&command=%2Fwebhook-collect&text=&response_url=https%3A%2F%2Fhooks.slack.com%2Fcommands"
+        "%2FT1DC2JH3J%2F397700885554%2F96rGlfmibIGlgcZRskXaIFfN"
+        "&trigger_id=398738663015.47445629121.803a0bc887a14d10d2c447fce8b6703c"
+    )
+    published = {
+        "X-Slack-Signature": "v0=a2114d57b48eac39b9ad189dd8316235a7b4a8d21a10bd27519666489c69b503",
+        "X-Slack-Request-Timestamp": 1531420618,
+    }
+    assert "over 5 minutes" in hooks.reply(example, FORM | published).text
+    record = {"type": "url_verification", "challenge": "abc", "id": 1}
+    assert hooks.post(record, signed(json.dumps(record))) == 200
+    assert project.rows() == [record]
+
+
+@pytest.mark.parametrize("path", [{}, {"record_field_path": "in"}])
+def test_named_headers_land_and_can_name_the_table_and_the_key(project, hooks, path):
+    hooks.run(
+        {"header_fields": ["X-Event", "X-Delivery", "X-Note", "x-note"]},
+        sink={"path": "lake.duckdb"},
+        sink_connector="Duckdb",
+        transform={"namespace_fields": ["header_x_event"], **path},
+        write_mode="merge",
+        primary_key="header_x_delivery",
+    )
+
+    def body(record):
+        return json.dumps({"in": record} if path else record).encode()
+
+    xml = "<o><in><id>5</id></in></o>" if path else "<o><id>5</id></o>"
+    for event, delivery, content, headers in [
+        ("push", "a", body({"id": 0}), {}),
+        ("push", "a", body({"id": 1}), {"X-Note": 'é"\\'}),
+        ("push", "b", gzip.compress(body({"id": 2})), {"X-Note": "é".encode()}),
+        ("push", "c", urlencode({"payload": body({"id": 3})}), FORM),
+        ("push", "d", body({}), {}),
+        ("star", "007", xml, {"Content-Type": "text/xml"}),
+    ]:
+        assert hooks.post(content, headers | {"X-Event": event, "X-Delivery": delivery}) == 200
+    hooks.stop()
+    columns = "SELECT header_x_delivery, id, header_x_note FROM"
+    with duckdb.connect(project.root / "lake.duckdb") as lake:
+        pushes = lake.sql(f"{columns} push ORDER BY 1").fetchall()
+        assert pushes == [("a", 1, 'é"\\'), ("b", 2, "é"), ("c", 3, None), ("d", None, None)]
+        assert lake.sql("SELECT header_x_delivery, id FROM star").fetchall() == [("007", 5)]
+
+
 @pytest.mark.parametrize(
     ("source", "error"),
     [
@@ -283,6 +372,14 @@ def test_signatures_of_the_usual_senders_are_checked(project, hooks):
         ({"listen_address": "8080"}, "not an IP address with a port"),
         ({"path": "in"}, "not the path of a URL"),
         ({"id_header": "X-Id: 1"}, "id_header is no header's name"),
+        *(
+            ({"header_fields": [name]}, f"names {name}, which may hold a credential")
+            for name in ("Authorization", "Cookie", "X-Gitlab-Token", "X-API-Key", "X-Original-URI")
+        ),
+        (
+            {"header_fields": ["x-mac"], "signature": {"header": "X-Mac", "secret": "${SECRET}"}},
+            "may hold a credential",
+        ),
     ],
 )
 def test_unsafe_or_mistaken_config_is_refused(project, hooks, source, error):
@@ -338,13 +435,18 @@ def test_slow_senders_are_cut_off_and_others_get_their_turn(project, hooks):
     assert project.ids() == [1]
 
 
-def test_stalled_or_failed_commit_gives_503_and_the_port_stays_open(project, hooks, bucket):
+@pytest.mark.parametrize(("folder", "answer"), [("segments", "not stored"), ("commits", "doubt")])
+def test_stalled_or_failed_commit_gives_503_and_the_port_stays_open(
+    project, hooks, bucket, folder, answer
+):
     project.env |= {"WAL_STORAGE": "s3", "SKIPPR_S3_BUCKET": bucket.name, "AWS_MAX_ATTEMPTS": "1"}
     hooks.run()
-    is_stalled, may_go_on = threading.Event(), threading.Event()
+    has_rows, is_stalled, may_go_on = (threading.Event() for _ in range(3))
 
     def stall_then_fail(request):
         if request.command == "PUT" and "/segments/" in request.path:
+            has_rows.set()
+        if request.command == "PUT" and f"/{folder}/" in request.path and has_rows.is_set():
             is_stalled.set()
             may_go_on.wait(60)
             return 503
@@ -356,7 +458,7 @@ def test_stalled_or_failed_commit_gives_503_and_the_port_stays_open(project, hoo
         repeat = hooks.reply({"id": 1}, id=1)
         assert (repeat.status, repeat.getheader("Retry-After")) == (503, "5")
         may_go_on.set()
-        assert first.result().status == 503
+        assert first.result().status == 503 and answer in first.result().text
     bucket.proxy.fault = lambda _: None
     wait_for(lambda: hooks.post({"id": 1}, id=1) == 200)
     assert project.ids() == [1]
@@ -392,10 +494,13 @@ def test_once_ends_when_idle_and_other_verbs_do_not_listen(project, hooks):
 
 def test_private_field_is_dropped_and_one_that_never_matches_stops_with_503(project, hooks):
     hooks.run(transform={"drop_fields": ["email"]})
-    assert hooks.post({"id": 0, "mail": "jo@example.com"}) == 503
-    assert hooks.sync.wait(60) == 1
+    reply = hooks.reply({"id": 0, "mail": "jo@example.com"})
+    assert reply.status == 503 and "it is not stored" in reply.text
+    assert hooks.sync.wait(60) == 1 and "optional_fields" in hooks.log.read_text()
     hooks.start()
     assert hooks.post({"id": 1, "email": "jo@example.com"}) == 200
     assert hooks.post("id=2&email=jo%40example.com", FORM) == 200
+    beside = {"payload": '{"email": "jo@example.com"}', "id": 3, "email": "jo@example.com"}
+    assert hooks.post(urlencode(beside), FORM) == 200
     assert "jo@" not in hooks.stop()
-    assert project.rows() == [{"id": 1}, {"id": 2}]
+    assert project.rows() == [{"id": 1}, {"id": 2}, {"id": 3}]

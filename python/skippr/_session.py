@@ -89,6 +89,7 @@ class Session:
         namespace: str | None = None,
         *,
         checkpoint: object = _checkpoints.ABSENT,
+        append_anyway: bool = False,
         allow_shrink: bool = False,
     ) -> Event:
         """Lands dicts, or pandas, Polars or Arrow data, and returns the closing event.
@@ -97,6 +98,7 @@ class Session:
         `undelivered_rows` says how many rows wait in the WAL for the next write or sync.
 
         `checkpoint` is your position after these rows, as a JSON value. It is committed with them.
+        If the state is new and the sink holds an earlier state's rows, that takes `append_anyway`.
         """
         has_checkpoint = _checkpoints.to_json(checkpoint) is not None
         items, is_uniform = _writing.prepare(data)
@@ -104,6 +106,7 @@ class Session:
             "write",
             namespace=namespace,
             is_uniform=is_uniform,
+            append_anyway=append_anyway,
             allow_shrink=allow_shrink,
             known_positions=self._positions if has_checkpoint else None,
         )

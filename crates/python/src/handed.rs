@@ -7,8 +7,9 @@ use skippr_connector::adapters::table_scans::{self, ScanCallback, ScanOutput, Ta
 use skippr_connector::{Capabilities, LogView, ReadContext, Source, SourceReader, WriteMode};
 use skippr_decode::ReadOptions;
 use skippr_error::{Error, Result};
+use skippr_wal::Checkpoints;
 
-use crate::position::PositionMove;
+use crate::position::{self, PositionMove};
 
 const NAME: &str = "python";
 
@@ -62,14 +63,22 @@ impl Source for PythonSource {
         namespace == self.namespace
     }
 
+    fn may_have_made(&self, checkpoints: &Checkpoints) -> Result<bool> {
+        Ok(position::is_among(checkpoints, &self.namespace))
+    }
+
+    fn moves_caller_position(&self) -> bool {
+        self.position.is_some()
+    }
+
     fn open(
         self: Arc<Self>,
         context: &ReadContext,
         log: &dyn LogView,
     ) -> Result<Box<dyn SourceReader>> {
         let position = self.position.as_ref();
-        let position = position.map(|it| it.begin(&self.namespace, context, log)).transpose()?;
-        let moving = position.clone();
+        let pending = position.map(|it| it.begin(&self.namespace, context, log)).transpose()?;
+        let moving = pending.clone();
         let portions = self.portions.lock().unwrap_or_else(PoisonError::into_inner).take();
         let read = move |checkpoint, _: &WriteMode, outlet: &mut ScanCallback| loop {
             match portions.as_ref().and_then(|portions| portions.recv().ok()) {
@@ -88,8 +97,8 @@ impl Source for PythonSource {
         let (namespace, is_uniform) = (self.namespace.clone(), self.is_uniform);
         let scan = TableScan { key: NAME.into(), namespace, is_uniform, read: Box::new(read) };
         let reader = table_scans::reader(vec![scan], self.capabilities(), context, log)?;
-        Ok(match position {
-            Some(position) => position.report_commit_of(reader),
+        Ok(match position.zip(pending) {
+            Some((position, pending)) => position.report_commit_of(pending, reader),
             None => reader,
         })
     }

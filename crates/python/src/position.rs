@@ -9,15 +9,14 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use skippr_connector::{LogView, ReadContext, SourceEvent, SourceReader, WriteMode};
+use skippr_connector::{
+    CALLER_POSITION_PREFIX, LogView, ReadContext, SourceEvent, SourceReader, WriteMode,
+};
 use skippr_engine::Pipeline;
 use skippr_error::{Error, Result};
-use skippr_wal::{Checkpoint, CheckpointUpdate, Durable, State};
+use skippr_wal::{Checkpoint, CheckpointUpdate, Checkpoints, Durable, State};
 
 use crate::verbs::Message;
-
-/// The pipeline's own source has checkpoints beside these, and no path or table is named so.
-const KEY_PREFIX: &str = "//python/";
 
 /// What a session has last read or written, as JSON, by slot.
 pub type KnownPositions = HashMap<String, Option<String>>;
@@ -33,7 +32,12 @@ fn slot_of<'a>(namespace: &'a str, default_namespace: &str) -> &'a str {
 }
 
 fn key_of(slot: &str) -> String {
-    format!("{KEY_PREFIX}{slot}")
+    format!("{CALLER_POSITION_PREFIX}{slot}")
+}
+
+/// Whether a state has a position for a namespace that is not its pipeline's own.
+pub fn is_among(checkpoints: &Checkpoints, namespace: &str) -> bool {
+    checkpoints.contains_key(&key_of(namespace))
 }
 
 fn json_of(checkpoint: Option<&Checkpoint>) -> Result<Option<String>> {
@@ -55,8 +59,11 @@ pub fn read(pipeline: &Pipeline, namespace: Option<&str>) -> Result<Message> {
 
 /// A loop that names a namespace only when it writes would start over each time.
 fn refuse_forgotten_namespace(state: &State, default: &str) -> Result<()> {
-    let slots: Vec<_> =
-        state.checkpoints.keys().filter_map(|key| key.strip_prefix(KEY_PREFIX)).collect();
+    let slots: Vec<_> = state
+        .checkpoints
+        .keys()
+        .filter_map(|key| key.strip_prefix(CALLER_POSITION_PREFIX))
+        .collect();
     if slots.is_empty() {
         return Ok(());
     }
@@ -72,12 +79,14 @@ pub struct PositionMove {
 }
 
 /// A move that has been found to be safe.
+///
+/// It must hold no sender of messages. Python takes a job to have ended once all those are gone,
+/// and the thread that waits for rows holds this until Python has let go of the job.
 pub struct PendingMove {
     slot: String,
     from: Option<Checkpoint>,
     /// Set once all rows have been handed over.
     to: OnceLock<String>,
-    messages: Sender<Message>,
 }
 
 impl PositionMove {
@@ -111,8 +120,16 @@ impl PositionMove {
             .cause("after another write or a reset, these rows might land twice or leave a gap")
             .fix("call checkpoint() again, and go on from there; none of the rows has landed"));
         }
-        let (slot, messages) = (slot.into(), self.messages.clone());
-        Ok(Arc::new(PendingMove { slot, from, to: OnceLock::new(), messages }))
+        Ok(Arc::new(PendingMove { slot: slot.into(), from, to: OnceLock::new() }))
+    }
+
+    /// Python must learn of the commit even if the run fails after it, or it has no rows.
+    pub fn report_commit_of(
+        &self,
+        pending: Arc<PendingMove>,
+        reader: Box<dyn SourceReader>,
+    ) -> Box<dyn SourceReader> {
+        Box::new(ReportingReader { reader, pending, messages: self.messages.clone() })
     }
 }
 
@@ -121,19 +138,12 @@ impl PendingMove {
         let to = Checkpoint::new(&Stored { json: self.to.get_or_init(|| json).clone() })?;
         Ok(CheckpointUpdate { key: key_of(&self.slot), from: self.from.clone(), to: Some(to) })
     }
-
-    /// Python must learn of the commit even if the run fails after it, or it has no rows.
-    pub fn report_commit_of(
-        self: Arc<Self>,
-        reader: Box<dyn SourceReader>,
-    ) -> Box<dyn SourceReader> {
-        Box::new(ReportingReader { reader, pending: self })
-    }
 }
 
 struct ReportingReader {
     reader: Box<dyn SourceReader>,
     pending: Arc<PendingMove>,
+    messages: Sender<Message>,
 }
 
 impl SourceReader for ReportingReader {
@@ -142,9 +152,9 @@ impl SourceReader for ReportingReader {
     }
 
     fn committed(&mut self, proof: &Durable, log: &dyn LogView) -> Result<()> {
-        let PendingMove { slot, to, messages, .. } = &*self.pending;
+        let PendingMove { slot, to, .. } = &*self.pending;
         if let Some(json) = to.get() {
-            let _ = messages.send(Message::Position(slot.clone(), Some(json.clone())));
+            let _ = self.messages.send(Message::Position(slot.clone(), Some(json.clone())));
         }
         self.reader.committed(proof, log)
     }

@@ -66,6 +66,7 @@ enum Verb {
     Write {
         namespace: Option<String>,
         is_uniform: bool,
+        append_anyway: bool,
         allow_shrink: bool,
         /// Set if the write has a checkpoint.
         known_positions: Option<KnownPositions>,
@@ -208,7 +209,7 @@ impl Worker {
                 };
                 skippr_engine::sync(&project?.pipeline(&name)?, &options, &reporter);
             }
-            Verb::Write { namespace, is_uniform, allow_shrink, known_positions } => {
+            Verb::Write { namespace, is_uniform, append_anyway, allow_shrink, known_positions } => {
                 let mut pipeline = project?.pipeline(&name)?;
                 if namespace.is_none() {
                     pipeline.recall_first_name(&pipeline.storage.state()?);
@@ -219,7 +220,13 @@ impl Worker {
                 pipeline.source = PythonSource::new(portions, namespace, is_uniform, position);
                 skippr_engine::sync(
                     &pipeline,
-                    &SyncOptions { once: true, allow_shrink, stop, ..Default::default() },
+                    &SyncOptions {
+                        once: true,
+                        append_anyway,
+                        allow_shrink,
+                        stop,
+                        ..Default::default()
+                    },
                     &reporter,
                 );
             }

@@ -8,7 +8,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use skippr_error::{Error, Result};
 
-use skippr_decode::{Chunk, ChunkReader, Guess, Opened, ReadError, Reason, Step, Text, Unpacker};
+use skippr_decode::{
+    Body, Chunk, ChunkReader, Content, Guess, Opened, ReadError, Reason, Step, Text, Unpacker,
+};
 
 const SAMPLE_WAIT: Duration = Duration::from_secs(2);
 /// A message is decoded in memory, and a small one can unpack to any size. A higher
@@ -50,11 +52,9 @@ pub fn chunks(
     unpacker: &Unpacker,
     guesses: &mut Vec<Guess>,
 ) -> Vec<Chunk> {
-    let limit = UNPACKED_BYTES.max(unpacker.limits.record_bytes).max(body.len()) as u64;
+    let limit = limit_for(body, unpacker);
     let mut read = || {
-        let raw = (Box::new(Cursor::new(body.to_vec())) as Text).into();
-        let bounded = |text| Box::new(Bounded { text, read: 0, limit }) as Text;
-        let content = match unpacker.open_through(raw, &bounded)? {
+        let content = match open(body, unpacker)? {
             Opened::Content(content) => content,
             Opened::Zip(_) | Opened::Workbook(_) => {
                 let cause = "it is a workbook or an archive, which only the File, S3 and Stdin \
@@ -85,6 +85,27 @@ pub fn chunks(
         Err(ReadError::Io(error)) => error.to_string(),
     };
     vec![Chunk::rejected(body.into(), Reason::Message(cause))]
+}
+
+/// The text within a compressed message. `None` for any other, and if it cannot be unpacked.
+pub fn unpacked_text(body: &[u8], unpacker: &Unpacker) -> Option<Vec<u8>> {
+    let Ok(Opened::Content(Content { body: Body::Text { mut text, .. }, is_packed: true })) =
+        open(body, unpacker)
+    else {
+        return None;
+    };
+    let mut unpacked = Vec::new();
+    text.read_to_end(&mut unpacked).ok().map(|_| unpacked)
+}
+
+fn limit_for(body: &[u8], unpacker: &Unpacker) -> u64 {
+    UNPACKED_BYTES.max(unpacker.limits.record_bytes).max(body.len()) as u64
+}
+
+fn open(body: &[u8], unpacker: &Unpacker) -> Result<Opened, ReadError> {
+    let raw = (Box::new(Cursor::new(body.to_vec())) as Text).into();
+    let limit = limit_for(body, unpacker);
+    unpacker.open_through(raw, &|text| Box::new(Bounded { text, read: 0, limit }))
 }
 
 /// Fails once it has given more than `limit` bytes.

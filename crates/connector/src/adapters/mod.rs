@@ -19,4 +19,4 @@ pub mod stream;
 pub mod table_scans;
 mod window;
 
-pub use message::{ConsumeMode, chunks as message_chunks};
+pub use message::{ConsumeMode, chunks as message_chunks, unpacked_text};

@@ -16,6 +16,10 @@ pub use reader::{
     Boundary, Data, Input, InputError, Notice, Opener, Piece, SourceEvent, SourceReader, Urgency,
 };
 
+/// Starts the checkpoint key of a position that a program keeps with the rows that it writes. The
+/// pipeline's own source has checkpoints beside these, and no path or table is named so.
+pub const CALLER_POSITION_PREFIX: &str = "//python/";
+
 /// A configured source. It holds no position: those are in the log, and each scan starts from them.
 ///
 /// In a sync, the engine calls [`Source::recall`], [`Source::primary_keys`] and [`Source::open`] in
@@ -76,6 +80,12 @@ pub trait Source: Send + Sync {
     /// pipeline that was renamed by hand is kept from loading everything again.
     fn may_have_made(&self, _checkpoints: &Checkpoints) -> Result<bool> {
         Ok(false)
+    }
+
+    /// Whether a program hands it the rows, with a position to resume from. Without that position
+    /// the program starts over, just as a source that [`Capabilities::can_reread`] does.
+    fn moves_caller_position(&self) -> bool {
+        false
     }
 
     /// Each namespace that `is_wanted`, with its primary key as the source spells it. The key is

@@ -42,6 +42,10 @@ pub trait SourceReader {
         Ok(())
     }
 
+    /// The scan has failed, and it is certain that nothing since the last [`SourceReader::committed`]
+    /// is in the log. After a failure without this call, that is in doubt.
+    fn not_committed(&mut self) {}
+
     /// The engine has dropped all since the last commit, as after a conflict with another worker.
     /// The reader must go on from the log's positions. This is called only if the source has
     /// [`can_rewind`](super::Capabilities::can_rewind); any other is opened anew.

@@ -56,8 +56,8 @@ impl Access {
         // Gitea signs the JSON before it puts that into a form.
         signature.check(&head.headers, body).or_else(|refusal| {
             let is_form = matches!(BodyKind::of(&head.headers), BodyKind::Form);
-            let payload = is_form.then(|| form::payload(body)).flatten().ok_or(refusal)?;
-            signature.check(&head.headers, &payload)
+            let payload = is_form.then(|| form::lone_payload(body)).flatten().ok_or(refusal)?;
+            signature.check(&head.headers, &payload).map_err(|_| refusal)
         })
     }
 }

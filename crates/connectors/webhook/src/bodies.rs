@@ -3,17 +3,18 @@
 //! A chunk costs far more than a small record, so JSON bodies share one. Only a body that is known
 //! to be valid may, since a broken one could run on into the next.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use hyper::HeaderMap;
 use hyper::header::{CONTENT_ENCODING, CONTENT_TYPE};
-use serde_json::value::RawValue;
-use skippr_connector::adapters::message_chunks;
+use skippr_connector::adapters::{message_chunks, unpacked_text};
 use skippr_connector::{Data, Input, Piece, ReadContext};
 use skippr_decode::json::syntax::{compact, is_valid};
-use skippr_decode::{Chunk, Format, Guess, Reason, Unpacker};
+use skippr_decode::{Chunk, FolderKey, Format, Guess, Reason, Unpacker};
 
 use crate::form;
+use crate::objects::{check_growth, joined, objects_in};
 
 const CHUNK_BYTES: usize = 512 << 10;
 
@@ -51,6 +52,8 @@ pub struct Bodies {
     input: Arc<Input>,
     unpacker: Unpacker,
     chosen_format: Option<Format>,
+    /// The rows are within each record, so fields that are added to its top would not land.
+    has_record_field_path: bool,
     pieces: Vec<Piece>,
     bytes_read: u64,
     guesses: Vec<Guess>,
@@ -65,6 +68,7 @@ impl Bodies {
         Self {
             input: Input::new(context.source_name.clone(), namespace.clone(), None),
             chosen_format,
+            has_record_field_path: context.has_record_field_path,
             unpacker,
             pieces: Vec::new(),
             bytes_read: 0,
@@ -73,17 +77,23 @@ impl Bodies {
         }
     }
 
-    pub fn add(&mut self, kind: BodyKind, body: &[u8]) {
+    /// Each record of `body` gains `fields`.
+    pub fn add(&mut self, kind: BodyKind, body: &[u8], fields: &[FolderKey]) {
         self.bytes_read += body.len() as u64;
-        let may_be_form = self.chosen_format.is_none_or(is_json);
-        match kind {
-            BodyKind::Unreadable(cause) => self.reject(body, cause),
-            BodyKind::Form if may_be_form && form::is_form(body) => match form::to_json(body) {
-                Some(json) => self.add_text(Format::Json, &json),
-                None => self.reject(body, "it is a form that is not UTF-8"),
+        let added = match kind {
+            BodyKind::Unreadable(cause) => Err(cause),
+            BodyKind::Form => match self.form_in(body) {
+                Some(form) => {
+                    form::to_json(&form).and_then(|json| self.add_text(Format::Json, &json, fields))
+                }
+                None => self.add_text(self.chosen_format.unwrap_or(Format::Json), body, fields),
             },
-            BodyKind::Form => self.add_text(self.chosen_format.unwrap_or(Format::Json), body),
-            BodyKind::Text(format) => self.add_text(self.chosen_format.unwrap_or(format), body),
+            BodyKind::Text(format) => {
+                self.add_text(self.chosen_format.unwrap_or(format), body, fields)
+            }
+        };
+        if let Err(cause) = added {
+            self.add_apart(vec![Chunk::rejected(body.into(), Reason::Message(cause.into()))]);
         }
     }
 
@@ -91,30 +101,59 @@ impl Bodies {
         (Data { pieces: self.pieces, bytes_read: self.bytes_read, is_uniform: false }, self.guesses)
     }
 
-    fn add_text(&mut self, format: Format, body: &[u8]) {
-        if let Some(objects) = is_json(format).then(|| self.valid_objects(body)).flatten() {
-            return objects.into_iter().for_each(|object| self.add_line(object));
+    /// The body, unpacked, if it is the form that it claims to be.
+    fn form_in<'b>(&self, body: &'b [u8]) -> Option<Cow<'b, [u8]>> {
+        if !self.chosen_format.is_none_or(is_json) {
+            return None;
+        }
+        if form::is_form(body) {
+            return Some(body.into());
+        }
+        unpacked_text(body, &self.unpacker).filter(|text| form::is_form(text)).map(Cow::Owned)
+    }
+
+    /// The error is the cause for a dead letter.
+    fn add_text(
+        &mut self,
+        format: Format,
+        body: &[u8],
+        fields: &[FolderKey],
+    ) -> Result<(), &'static str> {
+        let may_share = is_json(format) && (fields.is_empty() || !self.has_record_field_path);
+        if let Some(objects) = may_share.then(|| self.valid_objects(body)).flatten() {
+            return self.add_objects(objects, fields);
         }
         self.unpacker.options.format = Some(format);
         let Self { input, unpacker, guesses, .. } = self;
-        let chunks = message_chunks(body, &input.namespace, unpacker, guesses);
+        let mut chunks = message_chunks(body, &input.namespace, unpacker, guesses);
+        chunks.iter_mut().for_each(|chunk| chunk.folder_keys = fields.into());
         self.add_apart(chunks);
+        Ok(())
     }
 
     /// The records of a body that is one object, or a list of objects, with no fault.
     fn valid_objects<'b>(&self, body: &'b [u8]) -> Option<Vec<&'b str>> {
         let Unpacker { options, limits, .. } = &self.unpacker;
         let is_plain = options.encoding.is_none() && body.len() <= limits.record_bytes;
-        let text =
-            str::from_utf8(body).ok().filter(|_| is_plain && is_valid(body, limits.depth))?;
-        let values = match text.trim_ascii() {
-            list if list.starts_with('[') => {
-                let items: Vec<&RawValue> = serde_json::from_str(list).ok()?;
-                items.into_iter().map(RawValue::get).collect()
-            }
-            value => vec![value],
+        objects_in(str::from_utf8(body).ok().filter(|_| is_plain && is_valid(body, limits.depth))?)
+    }
+
+    fn add_objects(
+        &mut self,
+        objects: Vec<&str>,
+        fields: &[FolderKey],
+    ) -> Result<(), &'static str> {
+        if fields.is_empty() {
+            objects.into_iter().for_each(|object| self.add_line(object));
+            return Ok(());
+        }
+        let member = |FolderKey { name, value }: &FolderKey| {
+            format!("\"{name}\":{}", String::from_utf8_lossy(value))
         };
-        values.iter().all(|value| value.starts_with('{')).then_some(values)
+        let fields = format!("{{{}}}", fields.iter().map(member).collect::<Vec<_>>().join(","));
+        check_growth(objects.len(), &fields)?;
+        objects.into_iter().for_each(|object| self.add_line(&joined(&fields, object)));
+        Ok(())
     }
 
     fn add_line(&mut self, object: &str) {
@@ -127,10 +166,6 @@ impl Bodies {
         piece.chunk.text.push(b'\n');
         self.pieces.push(piece);
         self.bytes += object.len() as u64;
-    }
-
-    fn reject(&mut self, body: &[u8], cause: &str) {
-        self.add_apart(vec![Chunk::rejected(body.into(), Reason::Message(cause.into()))]);
     }
 
     /// As an input of its own, so that how it spells numbers and dates says nothing of other bodies.

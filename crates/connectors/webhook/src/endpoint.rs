@@ -13,8 +13,10 @@ use tokio::time::timeout;
 
 use crate::access::Access;
 use crate::bodies::BodyKind;
+use crate::header_fields::HeaderFields;
 use crate::inbox::{Inbox, Stored, Webhook};
-use crate::refusal::{Refusal, response};
+use crate::refusal::{Refusal, plain_text, response};
+use crate::slack;
 
 /// GitHub sends up to 25 MB.
 const BODY_BYTES: usize = 32 << 20;
@@ -34,21 +36,26 @@ pub struct Endpoint {
     pub id_header: Option<HeaderName>,
     pub inbox: Inbox,
     access: Access,
+    header_fields: HeaderFields,
     /// A permit for each byte.
     backlog: Arc<Semaphore>,
 }
 
 impl Endpoint {
-    pub fn new(path: String, access: Access, id_header: Option<HeaderName>) -> Self {
+    pub fn new(
+        path: String,
+        access: Access,
+        id_header: Option<HeaderName>,
+        header_fields: HeaderFields,
+    ) -> Self {
         let backlog = Arc::new(Semaphore::new(BACKLOG_BYTES));
-        Self { path, id_header, inbox: Inbox::default(), access, backlog }
+        Self { path, id_header, inbox: Inbox::default(), access, header_fields, backlog }
     }
 
     pub async fn answer(&self, request: Request<Incoming>) -> Response<String> {
         let (head, mut body) = request.into_parts();
-        match self.store(&head, &mut body).await {
-            Ok(Stored::Now) => response(StatusCode::OK, "stored"),
-            Ok(Stored::Before) => response(StatusCode::OK, "already stored"),
+        match self.accept(&head, &mut body).await {
+            Ok(response) => response,
             Err(refusal) => {
                 self.inbox.warn(refusal.warning());
                 // A sender that is still writing would get a reset in place of the answer. One that
@@ -62,7 +69,7 @@ impl Endpoint {
         }
     }
 
-    async fn store(&self, head: &Parts, body: &mut Incoming) -> Result<Stored, Refusal> {
+    async fn accept(&self, head: &Parts, body: &mut Incoming) -> Result<Response<String>, Refusal> {
         if head.method != Method::POST {
             return Err(Refusal::WrongMethod);
         }
@@ -73,10 +80,27 @@ impl Endpoint {
         let (body, room) =
             timeout(BODY_TIME, self.receive(body)).await.unwrap_or(Err(Refusal::TooSlow))?;
         self.access.check_body(head, &body)?;
+        if !self.access.is_open()
+            && let Some(challenge) = slack::challenge_in(&body)
+        {
+            return Ok(plain_text(StatusCode::OK, challenge));
+        }
+        Ok(match self.store(head, body, room).await? {
+            Stored::Now => response(StatusCode::OK, "stored"),
+            Stored::Before => response(StatusCode::OK, "already stored"),
+        })
+    }
 
+    async fn store(
+        &self,
+        head: &Parts,
+        body: Vec<u8>,
+        room: Option<OwnedSemaphorePermit>,
+    ) -> Result<Stored, Refusal> {
         let (answer, mut answered) = oneshot::channel();
         let (id, kind) = (self.id_of(head), BodyKind::of(&head.headers));
-        let ticket = self.inbox.put(Webhook { id, kind, body, answer, _room: room })?;
+        let fields = self.header_fields.of(&head.headers);
+        let ticket = self.inbox.put(Webhook { id, kind, body, fields, answer, _room: room })?;
         let outcome = match timeout(BACKLOG_TIME, &mut answered).await {
             Err(_) if self.inbox.withdraw(ticket) => return Err(Refusal::Backlog),
             Err(_) => timeout(COMMIT_TIME, answered).await,

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Condvar, Mutex, PoisonError};
 use std::time::Duration;
 
+use skippr_decode::FolderKey;
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
 use crate::bodies::BodyKind;
@@ -23,6 +24,8 @@ pub struct Webhook {
     pub id: Option<String>,
     pub kind: BodyKind,
     pub body: Vec<u8>,
+    /// What its records gain from its headers.
+    pub fields: Vec<FolderKey>,
     /// Dropping it tells the sender that the commit is in doubt.
     pub answer: oneshot::Sender<Result<Stored, Refusal>>,
     /// Its body's share of the backlog.

@@ -8,11 +8,14 @@ mod address;
 mod bodies;
 mod endpoint;
 mod form;
+mod header_fields;
 mod inbox;
+mod objects;
 mod reader;
 mod refusal;
 mod server;
 mod signature;
+mod slack;
 
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -33,6 +36,7 @@ use skippr_error::{Error, Result};
 
 use access::Access;
 use endpoint::Endpoint;
+use header_fields::{HeaderFields, may_hold_credential};
 use reader::WebhookReader;
 use server::Server;
 use signature::Signature;
@@ -46,10 +50,13 @@ pub struct SourceConfig {
     path: Option<String>,
     /// Each request must have it: as a bearer token, as the password of basic authentication, or as `?token=`.
     auth_token: Option<Secret>,
-    /// Each request must have an HMAC-SHA256 of its body: in hex, in base64, or as Stripe sends it.
+    /// Each request must have an HMAC-SHA256 of its body: in hex, in base64, or as Stripe or Slack sends it.
     signature: Option<SignatureConfig>,
     /// The header with a delivery's unique id, such as `X-GitHub-Delivery`. A repeated id lands once.
     id_header: Option<String>,
+    /// Headers that land in each record: `X-GitHub-Event` as `header_x_github_event`. Those that hold credentials are refused.
+    #[serde(default)]
+    header_fields: Vec<String>,
     #[serde(flatten)]
     read: ReadOptions,
 }
@@ -88,7 +95,18 @@ impl Connect<dyn Source> for SourceConfig {
             require_filled("signature.secret", &secret)?;
             Ok::<_, Error>(Signature::new(header("signature.header", &name)?, secret))
         });
-        let access = Access::new(self.auth_token.as_ref(), signature.transpose()?);
+        let signature = signature.transpose()?;
+        let landing = self.header_fields.iter().map(|text| {
+            let name = header("an item of header_fields", text)?;
+            if may_hold_credential(&name) || signature.as_ref().is_some_and(|it| it.header == name)
+            {
+                let what = format!("header_fields names {text}, which may hold a credential");
+                return Err(wrong(what, "take it out, since credentials must not land"));
+            }
+            Ok(name)
+        });
+        let header_fields = HeaderFields::new(landing.collect::<Result<_>>()?);
+        let access = Access::new(self.auth_token.as_ref(), signature);
         let address = address::parse(self.listen_address.as_deref().unwrap_or("127.0.0.1:8080"))
             .ok_or_else(|| {
                 let fix = "write one such as 127.0.0.1:8080, 0.0.0.0:8080 or \"[::1]:8080\"";
@@ -106,7 +124,7 @@ impl Connect<dyn Source> for SourceConfig {
             return Err(wrong("path is not the path of a URL".into(), fix));
         }
         let id_header = self.id_header.map(|name| header("id_header", &name)).transpose()?;
-        let endpoint = Arc::new(Endpoint::new(path, access, id_header));
+        let endpoint = Arc::new(Endpoint::new(path, access, id_header, header_fields));
         // A dead letter has no `Content-Type`, and a guess could take any text for a table.
         let (chosen_format, server) = (self.read.format, Mutex::default());
         let format = chosen_format.or(Some(Format::Json));

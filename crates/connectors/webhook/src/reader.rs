@@ -72,12 +72,12 @@ impl WebhookReader {
         // A caller that has not committed the last requests has dropped them.
         self.unanswered.clear();
         let mut bodies = Bodies::new(&self.context, self.source.chosen_format);
-        for Webhook { id, kind, body, answer, .. } in
+        for Webhook { id, kind, body, fields, answer, .. } in
             std::iter::from_fn(|| inbox.take()).take(count)
         {
             let is_new = id.is_none_or(|id| self.seen.insert(&id));
             if is_new {
-                bodies.add(kind, &body);
+                bodies.add(kind, &body, &fields);
             }
             self.unanswered.push((answer, if is_new { Stored::Now } else { Stored::Before }));
             if bodies.bytes >= self.context.window_bytes {
@@ -127,6 +127,12 @@ impl SourceReader for WebhookReader {
         }
         self.seen.note_deleted();
         Ok(())
+    }
+
+    fn not_committed(&mut self) {
+        for (answer, _) in self.unanswered.drain(..) {
+            let _ = answer.send(Err(Refusal::NotCommitted));
+        }
     }
 
     fn is_still_new(&self, state: &State) -> bool {

@@ -19,6 +19,7 @@ pub enum Refusal {
     CutOff,
     Backlog,
     Stopping,
+    NotCommitted,
     /// Its commit has failed or takes too long, and may be in the log all the same.
     InDoubt,
 }
@@ -46,6 +47,9 @@ impl Refusal {
             Self::CutOff => (Status::BAD_REQUEST, "its body is cut off"),
             Self::Backlog => (Status::SERVICE_UNAVAILABLE, "the backlog is full; it is not stored"),
             Self::Stopping => (Status::SERVICE_UNAVAILABLE, "the sync is ending; it is not stored"),
+            Self::NotCommitted => {
+                (Status::SERVICE_UNAVAILABLE, "the sync could not commit it; it is not stored")
+            }
             Self::InDoubt => {
                 (Status::SERVICE_UNAVAILABLE, "its commit is in doubt; it may not be stored")
             }
@@ -66,7 +70,9 @@ impl Refusal {
             Self::WrongMethod => Some((header::ALLOW, "POST")),
             // Some senders give the password of their URL only once they are asked for it.
             Self::WrongToken => Some((header::WWW_AUTHENTICATE, "Basic realm=\"webhooks\"")),
-            Self::Backlog | Self::Stopping | Self::InDoubt => Some((header::RETRY_AFTER, "5")),
+            Self::Backlog | Self::Stopping | Self::NotCommitted | Self::InDoubt => {
+                Some((header::RETRY_AFTER, "5"))
+            }
             _ => None,
         };
         let advice = advice.map(|(name, value)| (name, HeaderValue::from_static(value)));
@@ -76,7 +82,11 @@ impl Refusal {
 }
 
 pub fn response(status: StatusCode, text: &str) -> Response<String> {
-    let mut response = Response::new(format!("{text}\n"));
+    plain_text(status, format!("{text}\n"))
+}
+
+pub fn plain_text(status: StatusCode, text: String) -> Response<String> {
+    let mut response = Response::new(text);
     *response.status_mut() = status;
     response.headers_mut().insert(header::SERVER, HeaderValue::from_static(SERVER_NAME));
     response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static("text/plain"));

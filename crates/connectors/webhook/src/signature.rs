@@ -12,8 +12,9 @@ use skippr_config::Secret;
 
 use crate::refusal::Refusal;
 
-/// How far a signed time may be from ours. It is the default of Stripe's own libraries.
+/// How far a signed time may be from ours. It is the default of Stripe's and Slack's own libraries.
 const TOLERANCE_SECONDS: u64 = 300;
+const SLACK_TIME_HEADER: &str = "x-slack-request-timestamp";
 
 pub struct Signature {
     pub header: HeaderName,
@@ -27,15 +28,24 @@ impl Signature {
 
     /// The header is a digest of the body, perhaps after `sha256=`. Or it is Stripe's
     /// `t=TIME,v1=DIGEST`, which signs `TIME.BODY` and has several digests while a secret is rolled.
+    /// Or it is Slack's `v0=DIGEST`, which signs `v0:TIME:BODY` and has the time in another header.
     pub fn check(&self, headers: &HeaderMap, body: &[u8]) -> Result<(), Refusal> {
-        let value = headers.get(&self.header).and_then(|value| value.to_str().ok());
-        let value = value.ok_or(Refusal::WrongSignature)?;
+        let text_of = |name: &str| {
+            headers.get(name).and_then(|value| value.to_str().ok()).ok_or(Refusal::WrongSignature)
+        };
+        let value = text_of(self.header.as_str())?;
         let named = |name| value.split(',').filter_map(move |part| part.trim().strip_prefix(name));
-        let Some(time) = named("t=").next() else {
+        let time = if let Some(time) = named("t=").next() {
+            self.verify(&[time.as_bytes(), b".", body], named("v1="))?;
+            time
+        } else if value.starts_with("v0=") {
+            let time = text_of(SLACK_TIME_HEADER)?;
+            self.verify(&[b"v0:", time.as_bytes(), b":", body], named("v0="))?;
+            time
+        } else {
             let digest = value.strip_prefix("sha256=").unwrap_or(value);
             return self.verify(&[body], std::iter::once(digest));
         };
-        self.verify(&[time.as_bytes(), b".", body], named("v1="))?;
         let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
         let is_fresh = time.parse().is_ok_and(|time| now.abs_diff(time) <= TOLERANCE_SECONDS);
         is_fresh.then_some(()).ok_or(Refusal::StaleSignature)
@@ -46,7 +56,8 @@ impl Signature {
         signed: &[&[u8]],
         digests: impl Iterator<Item = &'a str>,
     ) -> Result<(), Refusal> {
-        let mut mac = Hmac::<Sha256>::new_from_slice(self.secret.expose().as_bytes())
+        // The line end that a secret's file often has is no part of the sender's key.
+        let mut mac = Hmac::<Sha256>::new_from_slice(self.secret.expose().trim().as_bytes())
             .map_err(|_| Refusal::WrongSignature)?;
         signed.iter().for_each(|part| mac.update(part));
         // `verify_slice` takes constant time, and no digest that is cut short.

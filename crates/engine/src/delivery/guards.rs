@@ -1,6 +1,6 @@
 //! Stops a pipeline before its rows go where they would make a sink's totals wrong.
 
-use skippr_connector::{Loader, Sink, WriteMode};
+use skippr_connector::{CALLER_POSITION_PREFIX, Loader, Sink, WriteMode};
 use skippr_error::{Error, ErrorKind, Result};
 use skippr_wal::{Change, SinkId, State};
 
@@ -37,6 +37,29 @@ impl Workers<'_> {
             }
             log.commit(changes).map(drop)
         })
+    }
+
+    /// Guards a program's first write with a position, where [`Workers::bind`] would not do so before
+    /// the commit: a write with no position has bound the sink, or there are several sinks.
+    pub(super) fn refuse_starting_over(&self) -> Result<()> {
+        let pipeline = self.pipeline;
+        if !pipeline.source.moves_caller_position() || self.options.append_anyway {
+            return Ok(());
+        }
+        let first = |state: &State| (!has_caller_position(state)).then(|| state.clone());
+        let Some(state) = self.committer.read(first)? else { return Ok(()) };
+        let is_unguarded =
+            |id: &SinkId| pipeline.has_several_sinks() || state.destinations.contains_key(id);
+        for sink in
+            pipeline.row_sink_ids().filter(is_unguarded).flat_map(|id| pipeline.sink_for(&id))
+        {
+            match self.when_free(|| refuse_doubling(pipeline, sink, &state)) {
+                // A sink that is down does not keep rows out of the log.
+                Err(error) if matches!(error.kind, ErrorKind::Retry | ErrorKind::Busy) => {}
+                checked => checked?,
+            }
+        }
+        Ok(())
     }
 
     /// Records where the config puts each namespace, unless its rows have landed elsewhere.
@@ -135,7 +158,9 @@ pub(super) fn require_same_destination(
 /// from the pipeline under another name.
 pub(super) fn refuse_doubling(pipeline: &Pipeline, sink: &dyn Sink, state: &State) -> Result<()> {
     let Pipeline { name, label, source, modes, .. } = pipeline;
-    if !source.capabilities().can_reread {
+    // A program's rows may have waited in the log for the sink, and any later run delivers them.
+    let is_written = source.moves_caller_position() || has_caller_position(state);
+    if !(source.capabilities().can_reread || is_written) {
         return Ok(());
     }
     let appends = modes.any(|mode| matches!(mode, WriteMode::Append | WriteMode::ReplaceFile));
@@ -154,12 +179,14 @@ pub(super) fn refuse_doubling(pipeline: &Pipeline, sink: &dyn Sink, state: &Stat
         })?;
     let Some(loader) = found else { return Ok(()) };
     let place = sink.destination();
+    let in_python = if is_written { " (append_anyway=True in Python)" } else { "" };
     let Some(stray) = former_self(pipeline, &loader)? else {
         return Err(Error::config(format!("{place} already holds rows of \"{name}\""))
             .cause("the pipeline's state is new, so its source would be loaded there a second time")
-            .fix(
-                "empty the sink; or restore the state folder; or add --append-anyway to keep both",
-            ));
+            .fix(format!(
+                "empty the sink; or restore the state folder; or add --append-anyway{in_python} to \
+                 keep both"
+            )));
     };
     let reset = match state.has_progress() {
         true => format!(" (after skipprd reset -p {name})"),
@@ -174,9 +201,14 @@ pub(super) fn refuse_doubling(pipeline: &Pipeline, sink: &dyn Sink, state: &Stat
              have been renamed"
     ))
     .fix(format!(
-        "go on from its state with `{}`{reset}; or add --append-anyway to load everything again",
+        "go on from its state with `{}`{reset}; or add --append-anyway{in_python} to load \
+         everything again",
         stray.rename_command
     )))
+}
+
+fn has_caller_position(state: &State) -> bool {
+    state.checkpoints.keys().any(|key| key.starts_with(CALLER_POSITION_PREFIX))
 }
 
 /// The stray state that made `loader`'s loads, if it has read what `pipeline` is about to read.

@@ -101,6 +101,7 @@ impl<'scope, 'a> Delivery<'scope, 'a> {
     pub fn begin(&mut self) -> Result<()> {
         let (workers, pipeline) = (self.workers, self.workers.pipeline);
         workers.note_pipeline()?;
+        workers.refuse_starting_over()?;
         workers.locate_tables()?;
         workers.stop_tables_with_gaps()?;
         for sink in pipeline.sink_ids() {

@@ -31,7 +31,14 @@ impl Run<'_, '_> {
             };
             let scan =
                 SourceScan::open(pipeline, self.reporter, &context, DecodePurpose::Sync, committer);
-            match scan.and_then(|scan| self.read_scan(scan)) {
+            let read = scan.and_then(|mut scan| {
+                let read = self.read_scan(&mut scan);
+                if read.is_err() && !committer.is_in_doubt() {
+                    scan.reader.not_committed();
+                }
+                read
+            });
+            match read {
                 Err(error) if error.is_conflict() => {
                     log::info!("{}: {}; reading again", pipeline.name, error.what)
                 }
@@ -68,12 +75,12 @@ impl Run<'_, '_> {
         Ok(None)
     }
 
-    fn read_scan(&mut self, mut scan: SourceScan) -> Result<()> {
+    fn read_scan(&mut self, scan: &mut SourceScan) -> Result<()> {
         self.has_opened_source = true;
         let mut replacing = ReplacedNamespaces::start(self.pipeline, self.committer)?;
         self.tell_metrics(false);
         loop {
-            let step = match self.step(&mut scan, &mut replacing) {
+            let step = match self.step(scan, &mut replacing) {
                 Err(error) if error.is_conflict() && scan.rewind() => Step::Aborted,
                 step => step?,
             };
@@ -165,7 +172,7 @@ impl Run<'_, '_> {
         self.maintain()
     }
 
-    fn seal(&mut self, replacing: ReplacedNamespaces, mut scan: SourceScan) -> Result<()> {
+    fn seal(&mut self, replacing: ReplacedNamespaces, scan: &mut SourceScan) -> Result<()> {
         // A stream that was stopped has not been read to its end.
         scan.incomplete.all |=
             self.is_only_scan() && (self.failure.is_some() || self.options.stop.is_requested());
