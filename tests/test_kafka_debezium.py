@@ -282,3 +282,75 @@ def test_kills_give_each_version_once(project, table, database):
     table.sync()
     assert dict(database.sql("SELECT id, body FROM p WHERE _skippr_valid_to IS NULL")) == rows
     assert sorted(database.sql("SELECT id, body FROM p")) == sorted(versions)
+
+
+def test_retry_lands_no_envelope_and_no_private_field(project, table):
+    table.converter = "bare"
+    source = {"debezium_format": True, "skip_messages": ["0@1"]}
+    table.topic.configure(source, transform={"drop_fields": ["body"]})
+    for id in (1, 2):
+        table.send("c", {"id": id, "body": "private"})
+    said = table.sync()
+    said += project.run("query", "--sql", "SELECT * FROM p._deadletters").stdout
+    assert "skip_messages names it" in said and "private" not in said
+    letter = json.loads(project.run("deadletters", "export").stdout)
+
+    def retry(record):
+        line = json.dumps(letter | {"record": record})
+        return project.run("deadletters", "retry", "--from", "-", input=line).stderr
+
+    assert "Debezium's messages" in project.run("deadletters", "retry").stderr
+    assert "Debezium's messages" in retry(letter["record"])
+    assert "Debezium's messages" in retry(letter["record"].replace('"id": 2', '"id": 3'))
+    retry({"id": 2, "body": "private"})
+    assert sorted(row["id"] for row in project.rows()) == [1, 2]
+    assert "private" not in str(project.rows())
+
+
+def test_changes_with_no_key_in_several_partitions_stop_a_merge(project, table):
+    table.key = []
+    table.configure(primary_key="id")
+    table.send("c", {"id": 1, "body": "old"}, partition=3)
+    table.send("u", {"id": 1, "body": "new"}, before={"id": 1, "body": "old"})
+    assert "message.key.columns" in table.sync(code=1)
+    table.configure(write_mode="append")
+    table.sync()
+    assert sorted(row["body"] for row in project.rows()) == ["new", "old"]
+
+
+@pytest.mark.parametrize("sink", ["Postgres", "Iceberg"])
+@pytest.mark.parametrize("was_deleted", [False, True])
+def test_value_that_nothing_has_stops_until_null_is_accepted(project, table, sink, was_deleted):
+    into = {"sink": ICEBERG, "sink_connector": sink} if sink == "Iceberg" else {}
+    table.configure(**into)
+    table.send("c", {"id": 1, "body": "kept"})
+    if was_deleted:
+        table.delete(2)
+    for id in (1, 2):
+        table.send("u", {"id": id, "body": UNAVAILABLE})
+    error = table.sync(code=1)
+    assert f'offset {4 if was_deleted else 2} for the key {{"id":2}} leaves out body' in error
+    assert "accept_missing_values" in error
+    table.configure({"accept_missing_values": True}, **into)
+    table.sync()
+    assert {row["id"]: row.get("body") for row in project.rows()} == {1: "kept", 2: None}
+
+
+def test_changed_primary_key_has_a_way_on(table, database):
+    table.send("c", {"id": 1, "body": "a"})
+    table.sync()
+    table.key.append("body")
+    table.send("c", {"id": 1, "body": "b"})
+    table.configure(primary_key=["id", "body"])
+    error = table.sync(code=1)
+    assert "--append-anyway" in error and "reload" not in error
+    table.topic.project.sync("--append-anyway")
+    assert database.sql("TABLE p ORDER BY 2") == [(1, "a"), (1, "b")]
+
+
+def test_without_a_schema_a_key_that_looks_like_a_date_stays_text(table, database):
+    table.converter = "bare"
+    for id in ("2026-01-01", "abc"):
+        table.send("c", {"id": id, "body": "a"})
+        table.sync()
+    assert [row["id"] for row in database.rows()] == ["2026-01-01", "abc"]

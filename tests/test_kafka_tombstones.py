@@ -3,10 +3,12 @@
 import json
 import random
 import struct
+from datetime import date
 
 import pytest
 from confluent_kafka.schema_registry.avro import AvroSerializer
 from schema_registry import Registry
+from servers import free_port
 from test_kafka import STEPS
 
 
@@ -32,6 +34,7 @@ def merge(topic, database):
         (lambda n: f"00{n}", json.dumps),
         (int, lambda id: json.dumps({"id": id})),
         (int, lambda id: struct.pack(">q", id)),
+        (int, lambda id: json.dumps({"schema": {"type": "int32"}, "payload": id})),
     ],
 )
 def test_tombstone_deletes_in_its_turn(project, topic, database, merge, id_of, key_of):
@@ -145,3 +148,120 @@ def test_kills_leave_the_table_equal_to_the_topic(project, topic, database, merg
         topic.send()
     project.sync()
     assert database.rows() == [rows[id] for id in sorted(rows) if rows[id]]
+
+
+def ids(database):
+    return [row["id"] for row in database.rows()]
+
+
+@pytest.mark.parametrize(("width", "text"), [(">i", b"1234"), (">q", b"12345678")])
+def test_integer_key_that_reads_as_text_is_an_integer(project, topic, database, merge, width, text):
+    (large,), small = struct.unpack(width, text), int(text)
+    for id in (large, small):
+        topic.put(struct.pack(width, id), json.dumps({"id": id}))
+    project.sync()
+    topic.put(text, None)
+    project.sync()
+    assert ids(database) == [small]
+
+
+@pytest.mark.parametrize(("integer_keys", "left"), [(True, 1234), (False, 825373492)])
+def test_key_of_either_kind_stops_only_once_the_topic_has_both(
+    project, topic, database, merge, integer_keys, left
+):
+    for key, value in [("4321", None), ("1234", '{"id": 1234}'), ("1235", '{"id": 1235}')]:
+        topic.put(key, value)
+    project.sync()
+    topic.put("1235", None)
+    topic.put("1234", '{"id": 825373492}')
+    project.sync()
+    topic.put("1234", None)
+    assert "integer_keys" in project.sync(code=1)
+    merge({"integer_keys": integer_keys})
+    project.sync()
+    assert ids(database) == [left]
+
+
+def test_long_keys_are_not_each_taken_for_a_schemas_id(project, topic, database, merge, proxy_to):
+    registry = Registry(proxy_to(1), topic)
+    framed = registry.serializer(AvroSerializer(registry.client, '"long"'), "key")
+    # As a frame, it names that schema and holds another number.
+    (lookalike,) = struct.unpack(">q", framed(100_000))
+    merge({"schema_registry_url": registry.url})
+    for id in (lookalike, 100_000):
+        topic.put(struct.pack(">q", id), json.dumps({"id": id}))
+    project.sync()
+    merge({"schema_registry_url": f"http://127.0.0.1:{free_port()}"})
+    topic.put(struct.pack(">q", lookalike), None)
+    topic.put(struct.pack(">q", 1_790_000_000_000), None)
+    project.sync()
+    assert ids(database) == [100_000]
+
+
+def test_binary_keys_merge_by_their_bytes(project, topic, database, merge):
+    merge({"include_metadata": True}, primary_key="_skippr_key")
+    for key, value in [(b"\0\0\0\1", '{"n": 1}'), ("abcd", '{"n": 2}'), (b"\0\0\0\1", None)]:
+        topic.put(key, value)
+    error = project.sync(code=1)
+    assert "offset 0 of partition 0" in error and "primary_key: _skippr_key_bytes" in error
+    merge({"include_metadata": True}, primary_key="_skippr_key_bytes")
+    project.sync()
+    assert database.sql("SELECT _skippr_key_bytes, n FROM p") == [(b"abcd", 2)]
+
+
+def test_record_with_no_key_stops_once_a_tombstone_may_be_elsewhere(
+    project, topic, database, merge
+):
+    topic.put(None, '{"id": 1}')
+    project.sync()
+    topic.put(None, '{"id": 2}', 1)
+    assert "the order of its row's changes is not known" in project.sync(code=1)
+    assert ids(database) == [1]
+
+
+def test_key_of_another_type_names_its_message_and_a_pin(project, topic, database, merge):
+    topic.put("1", '{"id": 1}', 2)
+    project.sync()
+    topic.put("2", '{"id": 2}', 2)
+    topic.put("one", None, 2)
+    error = project.sync(code=1)
+    assert "skip_messages: [2@2]" in error and "columns: {id: string}" in error
+    merge(columns={"id": "string"})
+    project.sync()
+    assert ids(database) == ["1", "2"]
+
+
+@pytest.mark.parametrize("first", [None, '{"id": "2026-01-01"}'])
+def test_text_key_that_looks_like_a_date_stays_text(project, topic, database, merge, first):
+    topic.put("2026-01-01", first)
+    project.sync()
+    topic.put("abc", '{"id": "abc"}')
+    topic.put("2026-01-01", None)
+    project.sync()
+    assert ids(database) == ["abc"]
+
+
+@pytest.mark.parametrize("earlier", [{"deletes": None}, {"columns": {"id": "date"}}])
+def test_key_column_of_dates_stays_one(project, topic, database, merge, earlier):
+    merge(**earlier)
+    topic.put("2026-01-01", '{"id": "2026-01-01"}')
+    project.sync()
+    merge(**earlier | {"deletes": "apply"})
+    topic.put("2026-01-01", None)
+    topic.put("2026-01-02", '{"id": "2026-01-02"}')
+    project.sync()
+    assert database.rows() == [{"id": date(2026, 1, 2)}]
+
+
+def test_retry_does_not_bring_back_a_deleted_row(project, topic, database, merge):
+    merge({"skip_messages": ["0@1", "0@3"]})
+    for key, value in [("0", '{"id": 0}'), ("1", '{"id": 1}'), ("1", None)]:
+        topic.put(key, value)
+    project.sync()
+    topic.put("2", '{"id": 2}')
+    project.sync()
+    project.run("deadletters", "retry")
+    assert ids(database) == [0, 2]
+    assert [letter["failure_code"] for letter in project.dead_letters()] == ["possibly_superseded"]
+    project.run("deadletters", "retry", "--allow-stale")
+    assert ids(database) == [0, 1, 2]

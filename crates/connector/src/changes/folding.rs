@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use ahash::AHashMap;
 use arrow_array::cast::AsArray;
+use arrow_array::types::Int64Type;
 use arrow_array::{Array, ArrayRef, RecordBatch, StringArray, UInt32Array};
 use arrow_schema::ArrowError;
 use arrow_select::take::{take, take_record_batch};
@@ -11,8 +12,9 @@ use skippr_error::{Error, Result};
 use skippr_wal::Deletes;
 
 use super::key_bytes::KeyBytes;
+use super::net::meet_missing_row;
 use super::{
-    CHANGED_AT, ChangeStep, NetChanges, OPERATION, Operation, PartialRows, UNSENT, no_row_to_update,
+    CHANGED_AT, ChangeStep, NetChanges, OPERATION, ORDER, Operation, PartialRows, UNSENT,
 };
 
 /// A commit refuses such a change, so it was committed under another key.
@@ -134,7 +136,13 @@ impl<'a> NetChangesBuilder<'a> {
                     older = columns.map(|column| (column, None)).collect()
                 }
                 _ if columns.count() == 0 => {}
-                _ => return Err(no_row_to_update(self.step.table)),
+                _ => meet_missing_row(
+                    self.step.table,
+                    &self.keys.slice(before as usize, 1),
+                    unsent,
+                    self.step.changes[ORDER].as_primitive::<Int64Type>().value(index as usize),
+                    self.step.accepts_missing_values,
+                )?,
             }
         }
         if self.step.deletes != Deletes::Ignore
@@ -215,7 +223,7 @@ impl<'a> NetChangesBuilder<'a> {
             new_rows,
             rows_changed_at: take(&changes[CHANGED_AT], &last, None)?,
             rows_deleted_at: take(&changes[CHANGED_AT], &deletions, None)?,
-            partial: if mixed.is_empty() { None } else { partial(&rows, changes, self.keys)? },
+            partial: if mixed.is_empty() { None } else { partial(&rows, self.step, self.keys)? },
             spared: take_record_batch(self.keys, &UInt32Array::from(self.spared))?,
             swept_at: self.swept_at,
         })
@@ -224,10 +232,10 @@ impl<'a> NetChangesBuilder<'a> {
 
 fn partial(
     rows: &[&Outcome],
-    changes: &RecordBatch,
+    step: &ChangeStep,
     keys: &RecordBatch,
 ) -> Result<Option<PartialRows>, ArrowError> {
-    let (schema, mut columns) = (changes.schema_ref(), BTreeSet::new());
+    let (schema, mut columns) = (step.changes.schema_ref(), BTreeSet::new());
     let unsent = |row: &&Outcome| {
         let lacking = row.older.iter().filter(|(_, source)| source.is_none());
         let names: Vec<&str> =
@@ -239,5 +247,9 @@ fn partial(
     let origins = UInt32Array::from_iter_values(rows.iter().map(|row| row.origin));
     let old_keys = take_record_batch(keys, &origins)?;
     let columns = columns.into_iter().map(str::to_owned).collect();
-    Ok((unsent.null_count() < unsent.len()).then_some(PartialRows { columns, unsent, old_keys }))
+    let all_orders = step.changes[ORDER].as_primitive::<Int64Type>();
+    let orders = rows.iter().map(|row| all_orders.value(row.origin as usize)).collect();
+    let accepts_missing_values = step.accepts_missing_values;
+    let partial = PartialRows { columns, unsent, old_keys, orders, accepts_missing_values };
+    Ok(Some(partial).filter(|partial| partial.unsent.null_count() < partial.unsent.len()))
 }

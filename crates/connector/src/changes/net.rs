@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use arrow_array::{ArrayRef, RecordBatch, StringArray};
+use skippr_columnar::print::Printer;
 use skippr_error::{Error, Result};
 
 use super::ChangeStep;
@@ -52,6 +53,48 @@ pub struct PartialRows {
     pub unsent: StringArray,
     /// The key under which the table has the row, which differs from its own after a change of key.
     pub old_keys: RecordBatch,
+    /// The [`ORDER`](super::ORDER) of the first change that needs the table's row.
+    pub(super) orders: Vec<i64>,
+    pub(super) accepts_missing_values: Option<bool>,
+}
+
+impl PartialRows {
+    /// Fails if the table lacks a row that one of these needs. `is_found` takes its index.
+    pub fn check_found(&self, table: &str, is_found: impl Fn(usize) -> bool) -> Result<()> {
+        let mut rows = self.unsent.iter().enumerate();
+        let missing = rows.find_map(|(row, unsent)| Some(row).zip(unsent).filter(|_| !is_found(row)));
+        let Some((row, unsent)) = missing else { return Ok(()) };
+        let key = self.old_keys.slice(row, 1);
+        meet_missing_row(table, &key, unsent, self.orders[row], self.accepts_missing_values)
+    }
+}
+
+/// Fails for an update of the row with this `key`, which the table lacks, unless nulls will do.
+pub(super) fn meet_missing_row(
+    table: &str,
+    key: &RecordBatch,
+    unsent: &str,
+    order: i64,
+    accepts_missing_values: Option<bool>,
+) -> Result<()> {
+    if accepts_missing_values == Some(true) {
+        return Ok(());
+    }
+    let key = Printer::of_rows(key).map_err(|cause| unreadable(table, cause))?.string(0);
+    let columns = unsent.trim_matches(',').replace(',', ", ");
+    let error = no_row_to_update(table);
+    Err(match accepts_missing_values {
+        None => error.cause(format!("the source did not send {columns} for the key {key}")),
+        Some(_) => error
+            .cause(format!(
+                "the message at offset {order} for the key {key} leaves out {columns}, and the \
+                 row's insert was not read, as after compaction or retention"
+            ))
+            .fix(
+                "set `accept_missing_values: true` in the source, and sync, which lands null for \
+                 such values; they come with the row's next full change, or a new snapshot",
+            ),
+    })
 }
 
 impl NetChanges {

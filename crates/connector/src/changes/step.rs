@@ -23,6 +23,7 @@ pub struct ChangeStep<'a> {
     pub(super) table: &'a str,
     pub(super) deletes: Deletes,
     pub(super) keeps_history: bool,
+    pub(super) accepts_missing_values: Option<bool>,
     /// It has the columns of a segment of changes.
     pub(super) changes: RecordBatch,
     /// How many of the load's changes come before these.
@@ -43,7 +44,8 @@ impl<'a> ChangeStep<'a> {
             let changes = concat_batches(first.schema_ref(), &batches)
                 .map_err(|cause| unreadable(table, cause))?;
             drop(batches);
-            let all = Self { table, deletes, keeps_history, changes, start };
+            let accepts_missing_values = load.accepts_missing_values;
+            let all = Self { table, deletes, keeps_history, accepts_missing_values, changes, start };
             start = all.places().end;
             all.pieces().into_iter().try_for_each(|piece| apply(all.slice(piece)))
         };

@@ -55,6 +55,10 @@ pub struct Load<'a> {
     pub text_orders: BTreeMap<String, TextOrder>,
     /// The user lets this load change rows that another pipeline may have loaded.
     pub may_change_shared_rows: bool,
+    /// As [`Source::accepts_missing_values`](crate::Source::accepts_missing_values).
+    pub accepts_missing_values: Option<bool>,
+    /// `skipprd reload` can read its source again.
+    pub can_reload: bool,
     /// It comes by [`Sink::deliver_all`](super::Sink::deliver_all), from a new state that does not
     /// know which types the table's columns have had.
     pub is_one_off: bool,

@@ -66,6 +66,17 @@ pub trait Source: Send + Sync {
         Ok(())
     }
 
+    /// Each input of messages that has removed a row, with the line of the last that did.
+    fn last_deletes(&self, _checkpoints: &Checkpoints) -> Result<Vec<(String, i64)>> {
+        Ok(Vec::new())
+    }
+
+    /// Whether an update may land with nulls for values that neither it nor the table has. `None`
+    /// for a source that has no `accept_missing_values`, since it can copy the row again.
+    fn accepts_missing_values(&self) -> Option<bool> {
+        None
+    }
+
     /// A short token for the table or query that a namespace has been read from. A sink tells two
     /// pipelines of one name apart by it. It must not wait for anything either.
     fn input_of(&self, _namespace: &str, _checkpoints: &Checkpoints) -> Option<String> {

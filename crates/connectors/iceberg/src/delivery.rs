@@ -243,12 +243,13 @@ impl<'a> Delivery<'a> {
             return Ok(());
         }
         let [former, key] = [former, key].map(|names| names.join(", "));
+        let reloading =
+            if load.can_reload { format!("or run {}; ", self.refill()) } else { String::new() };
         Err(Error::config("its key has changed")
             .cause(format!("its rows were merged by ({former}), and these would be by ({key})"))
             .fix(format!(
-                "set primary_key: [{former}] if that still tells rows apart; or run {}; \
-                 or, if its rows are right under the new key, sync once with --append-anyway",
-                self.refill()
+                "set primary_key: [{former}] if that still tells rows apart; {reloading}or, if its \
+                 rows are right under the new key, sync once with --append-anyway"
             )))
     }
 

@@ -12,7 +12,7 @@ use skippr_schema::{MAX_TYPE_DEPTH, Tag};
 
 use crate::metadata::KEY;
 use crate::schemas::{Schemas, Unframed};
-use crate::tagged::{self, Member, is_null, members, text, written};
+use crate::tagged::{self, Member, connect_parts, is_null, members, text, written};
 
 /// The names of fields may be data, and so without number.
 const MAX_REMEMBERED: usize = 10_000;
@@ -61,7 +61,12 @@ impl<'a> Key<'a> {
             Self::Absent => return None,
             Self::Decoded(ref json) => Some(json).filter(|json| !is_null(json))?.into(),
             Self::Text(text) => match tagged::from_json(text) {
-                Some(json) if matches!(json[0], b'{' | b'"') => json,
+                Some(json) if matches!(json[0], b'{' | b'"') => match connect_parts(&json) {
+                    Some(([b'{', ..] | b"null", payload)) => {
+                        Some(payload).filter(|payload| !is_null(payload))?.to_vec().into()
+                    }
+                    _ => json,
+                },
                 json => plain(text, json.is_some_and(|json| !b"[n".contains(&json[0]))).into(),
             },
             // As Java's serializers write an `Integer` and a `Long`.
@@ -150,19 +155,38 @@ impl PrimaryKey {
         self.fields.iter().all(|field| field.starts_with(KEY))
     }
 
-    /// The value of each column in a record, also where flattening is to make it one.
-    pub fn values_in<'a>(&mut self, record: &[Member<'a>]) -> Option<Vec<&'a [u8]>> {
+    pub fn has_field(&self, name: &str) -> bool {
+        self.fields.iter().any(|field| field == name)
+    }
+
+    /// For a record that has no schema: a sample that keeps its key's text as text. A first key that
+    /// looks like a date would otherwise give its column a type that later keys do not fit.
+    pub fn text_sample(&mut self, record: &[Member]) -> Vec<u8> {
+        let null = written(|out| tagged::write_null(Tag::STRING, out));
+        let texts = record.iter().filter(|(_, value)| value.starts_with(b"\""));
+        let of_key = texts.filter(|(name, _)| self.place_of(name).is_some());
+        written(|out| tagged::write_object(of_key.map(|&(name, _)| (name, &null[..])), out))
+    }
+
+    /// Which of the columns a field lands in.
+    fn place_of(&mut self, name: &[u8]) -> Option<usize> {
+        if let Some(&place) = self.places.get(name) {
+            return place;
+        }
         if self.places.len() > MAX_REMEMBERED {
             self.places.clear();
         }
+        let column = self.fate(&tagged::name(name)).column;
+        let place = self.columns.iter().position(|own| Some(own) == column.as_ref());
+        self.places.insert(name.into(), place);
+        place
+    }
+
+    /// The value of each column in a record, also where flattening is to make it one.
+    pub fn values_in<'a>(&mut self, record: &[Member<'a>]) -> Option<Vec<&'a [u8]>> {
         let mut values = vec![None; self.columns.len()];
         for &(name, value) in record {
-            if !self.places.contains_key(name) {
-                let column = self.fate(&tagged::name(name)).column;
-                let place = self.columns.iter().position(|own| Some(own) == column.as_ref());
-                self.places.insert(name.into(), place);
-            }
-            if let Some(place) = self.places[name] {
+            if let Some(place) = self.place_of(name) {
                 values[place].get_or_insert(value);
             }
         }

@@ -3,9 +3,11 @@
 mod client;
 mod continuity;
 mod debezium;
+mod key_encodings;
 mod keys;
 mod messages;
 mod metadata;
+mod partitions;
 mod protobuf;
 mod reader;
 mod registry;
@@ -55,6 +57,10 @@ pub struct SourceConfig {
     metadata_fields: Option<Vec<String>>,
     /// `true` reads the messages as Debezium's changes of one table. Default: `false`.
     debezium_format: Option<bool>,
+    /// Whether a key of 4 or 8 bytes that also reads as text is a big-endian integer. Default: as the topic's other keys are.
+    integer_keys: Option<bool>,
+    /// `true` lands null for a large value that Debezium has not sent and the table does not have. Default: `false`, which stops.
+    accept_missing_values: Option<bool>,
     /// Messages that become dead letters, each as `PARTITION@OFFSET`. It gets past one that stops the run.
     skip_messages: Option<Vec<String>>,
     #[serde(flatten)]
@@ -144,6 +150,8 @@ impl Connect<dyn Source> for SourceConfig {
             subjects: Subject::of_topic(&self.topic, self.schema_registry_subject),
             metadata: Metadata::new(self.include_metadata, self.metadata_fields, place)?,
             is_debezium,
+            integer_keys: self.integer_keys,
+            accepts_missing_values: self.accept_missing_values.unwrap_or(false),
             skipped,
         };
         let plan = Plan {
@@ -183,6 +191,14 @@ impl Source for KafkaSource {
             partitioned_log::saved_key_fields(&self.rules.checkpoint_prefix(), checkpoints)?;
         *self.key_fields.lock().unwrap_or_else(PoisonError::into_inner) = saved;
         Ok(())
+    }
+
+    fn last_deletes(&self, checkpoints: &Checkpoints) -> Result<Vec<(String, i64)>> {
+        partitioned_log::last_deletes(&self.rules.checkpoint_prefix(), checkpoints)
+    }
+
+    fn accepts_missing_values(&self) -> Option<bool> {
+        Some(self.rules.accepts_missing_values)
     }
 
     fn primary_keys(&self, is_wanted: &dyn Fn(&str) -> bool) -> Result<Vec<(String, Vec<String>)>> {

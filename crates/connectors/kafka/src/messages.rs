@@ -12,14 +12,20 @@ use skippr_decode::{FolderKey, Format};
 use skippr_error::{Error, Result};
 
 use crate::debezium::Changes;
+use crate::key_encodings::KeyReader;
 use crate::keys::{Key, PrimaryKey};
-use crate::metadata::{Metadata, write_with_fields};
+use crate::metadata::{KEY, KEY_BYTES, Metadata, write_with_fields};
+use crate::partitions::Partitions;
 use crate::registry::{Registry, Subject};
 use crate::schemas::{Schemas, Unframed};
 use crate::tagged::members;
 
 pub(crate) const MATCH_THE_KEY: &str = "set primary_key to the columns that the messages' keys hold, or to \
     _skippr_key with include_metadata";
+const GIVE_KEYS: &str = "have the producer give each message its row's key, in a new topic; or take \
+    out deletes, and set order_by to the columns that tell which record is newer";
+pub(crate) const HAS_NO_ORDER: &str = "it has no key, and the topic has messages in several \
+    partitions, so the order of its row's changes is not known";
 
 /// What the config says of a topic's messages.
 pub(crate) struct MessageRules {
@@ -30,6 +36,8 @@ pub(crate) struct MessageRules {
     pub subjects: [Subject; 2],
     pub metadata: Metadata,
     pub is_debezium: bool,
+    pub integer_keys: Option<bool>,
+    pub accepts_missing_values: bool,
     /// By partition and offset.
     pub skipped: BTreeSet<(i32, i64)>,
 }
@@ -79,6 +87,10 @@ impl RecordWriter {
         RowChange { operation, order: message.offset(), changed_at, unsent: Vec::new() }
     }
 
+    pub fn has_had_sample(&self) -> bool {
+        !self.samples.0.is_empty()
+    }
+
     /// `records` are tagged objects, and have one change each or none at all.
     pub fn write(
         &mut self,
@@ -105,7 +117,7 @@ impl RecordWriter {
 
 pub(crate) struct MessageDecoder {
     rules: Arc<MessageRules>,
-    keys: Schemas,
+    pub keys: KeyReader,
     values: Schemas,
     record_bytes: usize,
     /// A value that is one object of JSON needs no reading as a file.
@@ -115,6 +127,7 @@ pub(crate) struct MessageDecoder {
     applies_tombstones: bool,
     writer: RecordWriter,
     pub primary_key: PrimaryKey,
+    pub partitions: Partitions,
     pub debezium: Option<Changes>,
 }
 
@@ -131,8 +144,11 @@ impl MessageDecoder {
             rules.subjects.clone().map(|subject| Schemas::new(rules.registry.clone(), subject));
         let record_bytes = context.unpacker.limits.record_bytes;
         let keeps_fields_apart = context.has_record_field_path;
+        let primary_key = PrimaryKey::new(context, &namespace);
+        let are_compared =
+            applies_tombstones && !rules.is_debezium && !primary_key.is_message_key();
         Ok(Self {
-            keys,
+            keys: KeyReader::new(keys, record_bytes, rules.integer_keys, are_compared),
             values,
             record_bytes,
             is_json: matches!(options.format, Some(Format::Json | Format::Jsonl))
@@ -147,7 +163,8 @@ impl MessageDecoder {
                 samples: Default::default(),
                 lines: Vec::new(),
             },
-            primary_key: PrimaryKey::new(context, &namespace),
+            primary_key,
+            partitions: Partitions::default(),
             debezium: rules.is_debezium.then(|| Changes::new(rules.clone(), &mode, record_bytes)),
             rules,
         })
@@ -155,7 +172,7 @@ impl MessageDecoder {
 
     #[inline]
     pub fn decode<'a>(&'a mut self, message: &'a BorrowedMessage) -> Result<Body<'a>> {
-        let Self { rules, keys, values, writer, primary_key, .. } = self;
+        let Self { rules, keys, values, writer, primary_key, partitions, .. } = self;
         let (payload, record_bytes) = (message.payload(), self.record_bytes);
         if !rules.skipped.is_empty()
             && rules.skipped.contains(&(message.partition(), message.offset()))
@@ -164,7 +181,9 @@ impl MessageDecoder {
         }
         let value = payload.map(|bytes| values.unframe(bytes)).transpose()?;
         if let Some(changes) = &mut self.debezium {
-            return changes.decode(message, (keys, value), primary_key, writer);
+            partitions.note_message(message.partition());
+            let parts = (&mut keys.schemas, value);
+            return changes.decode(message, parts, partitions, primary_key, writer);
         }
         let value = match value {
             None if !self.applies_tombstones => return Ok(Body::Tombstone),
@@ -174,14 +193,40 @@ impl MessageDecoder {
             }
             value => value,
         };
+        partitions.note_message(message.partition());
         let wants_key = self.applies_tombstones || writer.metadata.has_key();
-        let key = Key::of(message.key().filter(|_| wants_key), keys, record_bytes)?;
+        let key_bytes = message.key().filter(|_| wants_key);
+        let mut key = match key_bytes {
+            // Every key lands there then, also one that happens to read as text.
+            Some(bytes) if primary_key.has_field(KEY_BYTES) => Key::Bytes(bytes),
+            bytes => keys.read(bytes)?,
+        };
+        let key_bytes = key_bytes.unwrap_or_default();
+        if let Key::Bytes(_) = key {
+            check_binary_key(message, rules, primary_key, &writer.metadata)?;
+        }
         let mismatch = |cause: String| rules.stop_at(message, &cause, MATCH_THE_KEY);
         let Some(value) = value else {
+            if keys.is_ambiguous(key_bytes, &key) {
+                return Err(rules.stop_at(
+                    message,
+                    "its key may or may not be an integer in binary, and the topic has both kinds",
+                    "say which with `integer_keys: true` or `false`",
+                ));
+            }
             let record = primary_key.record_of(&key).map_err(mismatch)?;
+            keys.note(&key);
+            let sample = (!writer.has_had_sample())
+                .then(|| primary_key.text_sample(&members(&record).unwrap_or_default()));
             let delete = writer.change(Operation::Delete, message);
-            return Ok(writer.write((message, &key), None, &[&record], vec![delete]));
+            return Ok(writer.write((message, &key), sample.as_deref(), &[&record], vec![delete]));
         };
+        // Its row's tombstone may be in another partition, and be read before it or after.
+        let is_unordered = self.applies_tombstones
+            && matches!(key, Key::Absent)
+            && !primary_key.is_message_key()
+            && partitions.are_several_used();
+        let unordered = || rules.stop_at(message, HAS_NO_ORDER, GIVE_KEYS);
         let text = if let Unframed::Bytes(text) = value { Some(text) } else { None };
         let decoded = (text.is_none() || self.is_json).then(|| value.decode(record_bytes));
         let decoded = match decoded {
@@ -189,27 +234,55 @@ impl MessageDecoder {
             Some(Err(cause)) if text.is_none() => {
                 return Ok(Body::Faulty(payload.unwrap_or_default(), cause));
             }
+            _ if is_unordered => return Err(unordered()),
             // Plain rows land in their order among the changes, and so are merged just as well.
             _ => {
+                keys.note(&key);
                 let fields = writer.metadata.of(message, &key);
                 return Ok(Body::WithFields(text.or(payload).unwrap_or_default(), fields));
             }
         };
-        let mut changes = Vec::new();
-        if self.applies_tombstones {
-            // A record that lacks its key stays a plain row, which becomes a dead letter.
-            let has_key = if primary_key.is_message_key() {
-                !matches!(key, Key::Absent | Key::Bytes(_))
-            } else {
-                let record = members(&decoded.json).unwrap_or_default();
-                let values = primary_key.values_in(&record);
-                if let Some(values) = values.as_ref().filter(|_| !matches!(key, Key::Absent)) {
-                    primary_key.check(&key, values).map_err(mismatch)?;
-                }
-                values.is_some()
-            };
-            changes.extend(has_key.then(|| writer.change(Operation::Update, message)));
+        // A record that lacks its key stays a plain row, which becomes a dead letter.
+        let (mut is_change, mut text_sample) = (false, None);
+        if self.applies_tombstones && primary_key.is_message_key() {
+            is_change = !matches!(key, Key::Absent);
+        } else if self.applies_tombstones {
+            let record = members(&decoded.json).unwrap_or_default();
+            text_sample = text.map(|_| primary_key.text_sample(&record));
+            let values = primary_key.values_in(&record);
+            is_change = values.is_some();
+            if is_change && is_unordered {
+                return Err(unordered());
+            }
+            if let Some(values) = values.filter(|_| !matches!(key, Key::Absent))
+                && let Err(cause) = primary_key.check(&key, &values)
+            {
+                let other = keys.other_reading(key_bytes, &key)?;
+                let proven = other.filter(|other| primary_key.check(other, &values).is_ok());
+                key = proven.ok_or_else(|| mismatch(cause))?;
+            }
         }
-        Ok(writer.write((message, &key), Some(decoded.sample), &[&decoded.json], changes))
+        keys.note(&key);
+        let changes = Vec::from_iter(is_change.then(|| writer.change(Operation::Update, message)));
+        let sample = text_sample.as_deref().unwrap_or(decoded.sample);
+        Ok(writer.write((message, &key), Some(sample), &[&decoded.json], changes))
+    }
+}
+
+/// Fails if the merge goes by a field of the metadata in which this binary key does not land.
+fn check_binary_key(
+    message: &BorrowedMessage,
+    rules: &MessageRules,
+    primary_key: &PrimaryKey,
+    metadata: &Metadata,
+) -> Result<()> {
+    let field = metadata.field_of_binary_keys();
+    match [KEY, KEY_BYTES].into_iter().find(|&name| name != field && primary_key.has_field(name)) {
+        Some(named) if metadata.has_key() => Err(rules.stop_at(
+            message,
+            &format!("its key is binary, so it lands in {field} and not in {named}"),
+            &format!("set `primary_key: {field}`, which then holds keys of every kind"),
+        )),
+        _ => Ok(()),
     }
 }

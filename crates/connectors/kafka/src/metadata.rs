@@ -23,7 +23,7 @@ const TIMESTAMP: &str = MESSAGE_FIELDS[2];
 const PARTITION: &str = MESSAGE_FIELDS[3];
 const OFFSET: &str = MESSAGE_FIELDS[4];
 /// For a key that is no text. In one column with text, it could not be told from its base64.
-const KEY_BYTES: &str = "_skippr_key_bytes";
+pub(crate) const KEY_BYTES: &str = "_skippr_key_bytes";
 const PREFIX: &str = "_skippr_";
 
 /// Which of the fields land.
@@ -80,6 +80,11 @@ impl Metadata {
         self.fields.contains(&KEY)
     }
 
+    /// The field in which a key that is no text lands.
+    pub fn field_of_binary_keys(&self) -> &'static str {
+        if self.is_key_private { KEY } else { KEY_BYTES }
+    }
+
     /// Values that show the types of the fields. That of the key depends on the message.
     pub fn sample(&self) -> Vec<FolderKey> {
         let null = |ty: Type| written(|out| write_null(Tag::of(&ty), out));
@@ -107,7 +112,7 @@ impl Metadata {
                 (KEY, Key::Text(text), _) => tagged::write_text(text, &mut value),
                 (KEY, Key::Decoded(json), _) => value.clone_from(json),
                 (KEY, Key::Bytes(bytes), _) => {
-                    name = if self.is_key_private { KEY } else { KEY_BYTES };
+                    name = self.field_of_binary_keys();
                     tagged::write_binary(bytes, &mut value);
                 }
                 (HEADERS, ..) => write_headers(message, &mut value),

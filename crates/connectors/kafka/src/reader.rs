@@ -8,7 +8,7 @@ use rdkafka::consumer::{CommitMode, Consumer};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::{Message, Offset, TopicPartitionList};
 use skippr_connector::adapters::partitioned_log::{
-    Body, Entry, Mark, Marks, Polled, Positions, Topic,
+    Body, Entry, KeyEncoding, Mark, Marks, Polled, Positions, Topic,
 };
 use skippr_error::{Error, Result};
 use skippr_wal::Durable;
@@ -179,6 +179,7 @@ impl Reader {
         if self.surveyed_at.elapsed() >= SURVEY {
             let count = self.bounds.len();
             (self.bounds, self.surveyed_at) = (self.client.bounds()?, Instant::now());
+            self.decoder.partitions.survey(&self.bounds);
             if self.bounds.len() != count && !self.plan.joins_group && !self.plan.ends_at_start {
                 return Ok(Polled::Moved);
             }
@@ -231,7 +232,7 @@ impl Topic for Reader {
         (self.bounds, self.surveyed_at, self.active_at) =
             (self.client.bounds()?, Instant::now(), Instant::now());
         (self.has_ended, self.is_first_reading) = (false, marks.is_empty());
-        self.decoder.debezium.iter_mut().for_each(|it| it.partitions = self.bounds.len());
+        self.decoder.partitions.survey(&self.bounds);
         if !self.plan.joins_group {
             self.assigned = Some(self.bounds.keys().copied().collect());
         }
@@ -412,6 +413,11 @@ impl Topic for Reader {
 
     fn recall_key_fields(&mut self, fields: Vec<String>) -> Result<()> {
         self.decoder.primary_key.learn(fields)
+    }
+
+    fn key_encodings(&mut self) -> Option<&mut BTreeSet<KeyEncoding>> {
+        let keys = &mut self.decoder.keys;
+        keys.needs_memory().then_some(&mut keys.shown)
     }
 }
 

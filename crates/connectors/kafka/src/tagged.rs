@@ -46,6 +46,15 @@ pub(crate) fn members(value: &[u8]) -> Option<Vec<Member<'_>>> {
     Some(all)
 }
 
+/// The schema and the payload, if it is as Connect's JSON converter writes a key or a value.
+pub(crate) fn connect_parts(json: &[u8]) -> Option<(&[u8], &[u8])> {
+    match members(json)?[..] {
+        [(b"schema", schema), (b"payload", payload)]
+        | [(b"payload", payload), (b"schema", schema)] => Some((schema, payload)),
+        _ => None,
+    }
+}
+
 /// `None` unless it is an array.
 pub(crate) fn items(value: &[u8]) -> Option<Vec<&[u8]>> {
     let mut all = value.starts_with(b"[").then(Vec::new)?;

@@ -1,9 +1,10 @@
 //! Completes the updates that left values out, from the rows that the table has.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use arrow_array::Array;
-use skippr_connector::changes::{PartialRows, UNSENT, no_row_to_update};
+use skippr_connector::changes::{PartialRows, UNSENT};
 use skippr_drivers::literal;
 use skippr_error::Result;
 use skippr_schema::Type;
@@ -49,10 +50,12 @@ impl ChangeWriter<'_> {
         session.run(&keep, &[])?;
         // A table with no unique key may have one row twice, and lack another.
         let found = count(session, &format!("(SELECT DISTINCT {PLACE} FROM {KEPT}) AS found"))?;
-        match found as usize == partial.unsent.len() - partial.unsent.null_count() {
-            true => Ok(()),
-            false => Err(no_row_to_update(&writer.plan.table.to_string())),
+        if found as usize == partial.unsent.len() - partial.unsent.null_count() {
+            return Ok(());
         }
+        let places = session.run(&format!("SELECT CAST({PLACE} AS text) FROM {KEPT}"), &[])?;
+        let places: HashSet<usize> = places.iter().flatten().flat_map(|at| at.parse()).collect();
+        partial.check_found(&writer.plan.table.to_string(), |row| places.contains(&row))
     }
 
     /// A subquery for the staged rows and their places, with their missing values taken from the

@@ -108,13 +108,15 @@ impl Writer<'_> {
 
     fn other_key(&self, former: &[String], key: &[String]) -> Error {
         let [former, key] = [former, key].map(|names| names.join(", "));
+        let reloading = match self.load.can_reload {
+            true => format!("or empty the table, sync, and run {}; ", reload(&self.load.id)),
+            false => String::new(),
+        };
         Error::config(format!("the key of {} has changed", self.plan.table))
             .cause(format!("its rows were merged by ({former}), and these would be by ({key})"))
             .fix(format!(
-                "set primary_key: [{former}] if that still tells rows apart; or empty the table, \
-                 sync, and run {}; or, if its rows are right under the new key, sync once with \
-                 --append-anyway",
-                reload(&self.load.id)
+                "set primary_key: [{former}] if that still tells rows apart; {reloading}or, if its \
+                 rows are right under the new key, sync once with --append-anyway"
             ))
     }
 

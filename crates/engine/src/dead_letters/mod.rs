@@ -25,6 +25,7 @@ pub(crate) use attempt::{Attempt, Failure, keys, row_digest};
 pub(crate) use contexts::{Context, ContextRow, EditRules, Edits};
 
 pub(crate) const REFUSED: &str = "refused_by_sink";
+pub(crate) const UNREADABLE_MESSAGE: &str = "unreadable_message";
 /// A retry has found no record in the letter.
 pub(crate) const NO_RECORD: &str = "no_record";
 /// A retry has found that newer rows have taken the record's place, or may have.
@@ -34,7 +35,7 @@ pub(crate) const POSSIBLY_SUPERSEDED: &str = "possibly_superseded";
 pub(crate) const CODES: [&str; 23] = [
     "invalid_json",
     "invalid_xml",
-    "unreadable_message",
+    UNREADABLE_MESSAGE,
     "embedded_field",
     "no_record_field",
     "unfinished_record",

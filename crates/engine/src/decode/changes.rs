@@ -93,6 +93,28 @@ pub(super) fn unfit(namespace: &str, cause: &str) -> Error {
         .fix("change the pin, the key or the limit that it breaks, and run again")
 }
 
+/// As [`unfit`], for a piece of a topic, whose changes have their messages' offsets as their order.
+pub(super) fn unfit_message(piece: &Piece, reject: &Reject) -> Option<Error> {
+    // The first line of a printed chunk shows its types.
+    let row = piece.chunk.lines_in(0..reject.range.start).saturating_sub(1) as usize;
+    let offset = piece.changes.as_ref()?.get(row)?.order;
+    let (topic, partition) = piece.input.name.rsplit_once('/')?;
+    let mend = match &reject.reason {
+        Reason::KeyType { field, .. } | Reason::PinnedType { field, .. } => format!(
+            "if the column is to hold such values, pin a type that does, as with `columns: \
+             {{{field}: string}}` in the pipeline"
+        ),
+        _ => "change the setting or the limit that it breaks".into(),
+    };
+    let error = Error::data(format!(
+        "the message at offset {offset} of partition {partition} of {topic} cannot land, so none \
+         after it does"
+    ));
+    Some(error.cause(&reject.reason).fix(format!(
+        "{mend}; or make it a dead letter with `skip_messages: [{partition}@{offset}]` in the source"
+    )))
+}
+
 /// `rows` have the table's `columns`. The four of a change are filled if those include them, and
 /// are added otherwise.
 pub(super) fn fill(

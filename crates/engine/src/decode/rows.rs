@@ -92,6 +92,9 @@ impl Job<'_> {
             output
                 .add_letters(piece, namespace, &rejects, &format, loaded_at, pipeline)
                 .map_err(bug)?;
+            if pipeline.source.capabilities().has_tombstones && output.tally.breach.is_none() {
+                output.tally.breach = changes::unfit_message(piece, &rejects[0]);
+            }
         }
         output.tally.rows.insert(namespace.into(), rows.num_rows() as u64);
         if pipeline.has_lineage() {

@@ -97,6 +97,8 @@ impl PlannedLoad<'_> {
             },
             text_orders: self.text_orders.clone(),
             may_change_shared_rows: options.append_anyway,
+            accepts_missing_values: pipeline.source.accepts_missing_values(),
+            can_reload: pipeline.can_reload(),
             is_one_off: pipeline.is_one_off,
             may_rewrite_objects: options.allow_rewrite,
             notify: &*self.notify,

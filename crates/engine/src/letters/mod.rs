@@ -3,6 +3,7 @@
 mod accounting;
 mod causes;
 mod corrections;
+mod envelopes;
 mod export;
 mod letter;
 mod older;

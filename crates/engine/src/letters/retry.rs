@@ -110,7 +110,7 @@ fn retry(
     }
     if let Some(count) = summary.remaining_by_code.get(POSSIBLY_SUPERSEDED) {
         reporter.warn(format!(
-            "{count} of the letters may be older than rows that have landed since; to land them \
+            "{count} of the letters may be older than changes that have landed since; to land them \
              all the same, run `skipprd deadletters retry -p {} --code {POSSIBLY_SUPERSEDED} \
              --allow-stale`",
             pipeline.name

@@ -11,18 +11,19 @@ use skippr_decode::{Reason, Stage};
 use skippr_error::{Error, Result};
 use skippr_wal::{SinkId, State};
 
+use super::envelopes::may_be_envelope;
 use super::letter::{Letter, Place};
 use super::older;
 use super::reading::Letters;
 use super::removal::{RemovedLetters, additions};
 use super::rereading::{Candidate, Rereader};
 use super::retry::{RetryRequest, RetrySummary};
-use super::staleness::outdated_by_merge;
+use super::staleness::{may_be_deleted, outdated_by_merge};
 use crate::commit::commit_retried;
 use crate::committer::Committer;
 use crate::dead_letters::{
     Attempt, Context, Edits, Failure, NO_RECORD, POSSIBLY_SUPERSEDED, REFUSED, SUPERSEDED,
-    row_digest,
+    UNREADABLE_MESSAGE, row_digest,
 };
 use crate::decode::{DecodePurpose, Decoded, PendingCommit};
 use crate::delivery::flush;
@@ -60,6 +61,8 @@ const IS_NOT_WHOLE: &str = "hold only a part of their records; correct those in 
 const MAY_BE_TOTAL: &str = "may be totals; if they are rows, add --code possible_total";
 const NEEDS_REGISTRY: &str = "are messages that only their schema registry can read; correct them \
                               as JSON in an export";
+const IS_ENVELOPE: &str = "are Debezium's messages and not rows; drop them, or in an export write \
+                           each as its row alone, in JSON";
 const LACKS_HEADER: &str = "are rows that an earlier release kept without their header, and their \
                             files no longer have them; correct each as a JSON object in an export";
 const LACKS_SINK: &str = "were refused by a sink that the pipeline no longer has, and its other sinks \
@@ -179,6 +182,9 @@ impl Round<'_> {
             }
             letter.origin = Some(older::origin(Context::default().to_text()));
         }
+        if may_be_envelope(letter, correction.as_deref(), self.pipeline) {
+            return Some(Verdict::Untried(IS_ENVELOPE));
+        }
         // Part of a row may well parse, and would land with values missing or cut.
         let is_partial = [Reason::TooLarge(0), Reason::Unfinished].map(|reason| reason.code());
         let is_vouched_for = self.request.choice.code.as_ref() == Some(&letter.code);
@@ -186,7 +192,7 @@ impl Round<'_> {
             _ if correction.is_some() => return None,
             code if is_partial.contains(&code) => IS_NOT_WHOLE,
             code if code == Reason::PossibleTotal.code() && !is_vouched_for => MAY_BE_TOTAL,
-            "unreadable_message" if letter.record.starts_with(b"\0") => NEEDS_REGISTRY,
+            UNREADABLE_MESSAGE if letter.record.starts_with(b"\0") => NEEDS_REGISTRY,
             _ => return None,
         };
         Some(Verdict::Untried(why))
@@ -240,6 +246,13 @@ impl Round<'_> {
             }
         }
         if !self.request.allow_stale {
+            let deletes = self.pipeline.source.last_deletes(&self.state.checkpoints)?;
+            for (verdict, Candidate { letter, .. }) in verdicts.iter_mut().zip(candidates) {
+                if verdict.is_none() && may_be_deleted(letter, &deletes, self.pipeline) {
+                    let error = "a later message may have deleted the row with its key";
+                    *verdict = Some(Verdict::Held(POSSIBLY_SUPERSEDED, error.into()));
+                }
+            }
             let landing = attempts.iter().filter(|attempt| verdicts[attempt.letter].is_none());
             let error = "a row with its key has landed, and may be newer";
             for index in outdated_by_merge(

@@ -5,17 +5,39 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use arrow_array::Array;
 use arrow_array::cast::AsArray;
 use arrow_array::types::TimestampMicrosecondType;
-use skippr_connector::WriteMode;
 use skippr_connector::lineage::LOADED_AT;
+use skippr_connector::{Deletes, WriteMode};
 use skippr_error::Result;
 use skippr_wal::{QueueId, SinkId, TableId};
 
+use super::letter::Letter;
 use super::reading::unreadable;
 use super::rereading::Candidate;
-use crate::dead_letters::{Attempt, keys};
+use crate::dead_letters::{Attempt, POSSIBLY_SUPERSEDED, UNREADABLE_MESSAGE, keys};
 use crate::events::Reporter;
 use crate::pipeline::Pipeline;
 use crate::read::Dataset;
+
+/// Whether a message that came after the letter's may have removed its row. The table keeps no
+/// trace of that, so any later delete counts. `last_deletes` are those of the source.
+pub(super) fn may_be_deleted(
+    letter: &Letter,
+    last_deletes: &[(String, i64)],
+    pipeline: &Pipeline,
+) -> bool {
+    // A message may have been skipped for a key that is not its row's, whose deletes are then in
+    // any partition.
+    let may_have_strayed = [UNREADABLE_MESSAGE, POSSIBLY_SUPERSEDED].contains(&&*letter.code);
+    // Further into a message, the line is more than its offset.
+    let offset = letter.line.filter(|_| letter.position.unwrap_or(0) == 0);
+    let may_be_later = |(input, line): &(String, i64)| match letter.source_uri.as_ref().zip(offset) {
+        Some((own, offset)) if own == input => *line > offset,
+        Some(_) => may_have_strayed,
+        None => true,
+    };
+    pipeline.modes.of(&letter.namespace).deletes() != Deletes::Ignore
+        && last_deletes.iter().any(may_be_later)
+}
 
 /// The indices of the candidates that have a key whose row in a merged table may be newer.
 ///

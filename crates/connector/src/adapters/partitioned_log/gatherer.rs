@@ -14,7 +14,7 @@ use super::offsets::{Offset, Offsets};
 use super::{Body, Entry, Mark, TaggedRecords, Topic};
 use crate::adapters::message;
 use crate::adapters::window::{MIN_CHUNK_WEIGHT, Window};
-use crate::changes::RowChange;
+use crate::changes::{Operation, RowChange};
 use crate::{Input, Piece};
 
 const CHUNK_BYTES: usize = 512 << 10;
@@ -28,6 +28,8 @@ struct PartitionBuffer {
     input: Arc<Input>,
     next: i64,
     last: Option<Mark>,
+    /// The offset of the last message that has removed a row.
+    last_delete: Option<i64>,
     open: Option<OpenChunk>,
 }
 
@@ -121,6 +123,12 @@ impl PartitionBuffer {
 
     /// Returns the weight that they add.
     fn add_tagged(&mut self, offset: i64, records: TaggedRecords, pieces: &mut Vec<Piece>) -> u64 {
+        let removes = |change: &RowChange| {
+            matches!(change.operation, Operation::Delete | Operation::Truncate | Operation::OldKey)
+        };
+        if records.changes.iter().any(removes) {
+            self.last_delete = self.last_delete.max(Some(offset));
+        }
         let before = pieces.len();
         let open = self.chunk_for(offset, Content::Tagged(&records), pieces);
         open.chunk.text.extend_from_slice(records.lines);
@@ -147,15 +155,16 @@ impl WindowBuilder {
         (self.lanes, self.window, self.weight, self.tombstones) = Default::default();
     }
 
-    pub fn start_at(&mut self, partition: i32, next: i64, last: Option<Mark>) {
+    pub fn start_at(&mut self, partition: i32, start: Offset) {
         let lane = self.lane(partition);
-        (lane.next, lane.last) = (next, last);
+        (lane.next, lane.last, lane.last_delete) = (start.next(), start.last(), start.last_delete());
     }
+
     fn lane(&mut self, partition: i32) -> &mut PartitionBuffer {
         self.lanes.entry(partition).or_insert_with(|| {
             let input =
                 Input::new(format!("{}/{partition}", self.key), self.namespace.clone(), None);
-            PartitionBuffer { input, next: 0, last: None, open: None }
+            PartitionBuffer { input, next: 0, last: None, last_delete: None, open: None }
         })
     }
 
@@ -228,7 +237,7 @@ impl WindowBuilder {
         self.weight = 0;
         for (&partition, lane) in &mut self.lanes {
             lane.close(&mut window.pieces);
-            let to = Offset::new(lane.next, lane.last);
+            let to = Offset::new(lane.next, lane.last, lane.last_delete);
             let from = handed.0.insert(partition, to);
             if from != Some(to) {
                 let from = from.as_ref().map(Checkpoint::new).transpose()?;

@@ -7,6 +7,7 @@ mod gatherer;
 mod offsets;
 mod reader;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -18,7 +19,7 @@ use skippr_wal::Durable;
 
 use crate::changes::RowChange;
 use crate::{Capabilities, Lifetime, Splitting};
-pub use offsets::saved_key_fields;
+pub use offsets::{last_deletes, saved_key_fields};
 pub use reader::reader;
 
 pub const CAPABILITIES: Capabilities = Capabilities {
@@ -79,6 +80,20 @@ pub trait Topic: Send {
     fn recall_key_fields(&mut self, _fields: Vec<String>) -> Result<()> {
         Ok(())
     }
+
+    /// The encodings that its keys have shown, if it needs them to read later keys. Each is
+    /// committed with the message that has shown it, and those that the log has are added here.
+    fn key_encodings(&mut self) -> Option<&mut BTreeSet<KeyEncoding>> {
+        None
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum KeyEncoding {
+    /// Big-endian, in 4 or 8 bytes.
+    Integer,
+    /// Text, or a registry's frame.
+    Other,
 }
 
 /// The next offset of each partition.

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use skippr_error::Result;
-use skippr_wal::{Checkpoint, Checkpoints, State};
+use skippr_wal::{Checkpoint, Checkpoints};
 
-use super::{Mark, Marks, Positions};
+use super::{KeyEncoding, Mark, Marks, Positions};
 
 /// One partition's checkpoint. Part of the state format.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -14,6 +14,12 @@ use super::{Mark, Marks, Positions};
 pub(super) enum Offset {
     /// The next offset alone: before the first message, and in a state of format 2.
     Bare(i64),
+    /// The partition has given a delete, so a dead letter from before that may be out of date.
+    WithDelete {
+        next: i64,
+        last: Option<Mark>,
+        last_delete: i64,
+    },
     Marked {
         next: i64,
         last: Mark,
@@ -21,17 +27,29 @@ pub(super) enum Offset {
 }
 
 impl Offset {
-    pub fn new(next: i64, last: Option<Mark>) -> Self {
-        last.map_or(Self::Bare(next), |last| Self::Marked { next, last })
+    pub fn new(next: i64, last: Option<Mark>, last_delete: Option<i64>) -> Self {
+        match (last, last_delete) {
+            (last, Some(last_delete)) => Self::WithDelete { next, last, last_delete },
+            (Some(last), None) => Self::Marked { next, last },
+            (None, None) => Self::Bare(next),
+        }
     }
 
     pub fn next(self) -> i64 {
-        let (Self::Bare(next) | Self::Marked { next, .. }) = self;
+        let (Self::Bare(next) | Self::Marked { next, .. } | Self::WithDelete { next, .. }) = self;
         next
     }
 
     pub fn last(self) -> Option<Mark> {
-        if let Self::Marked { last, .. } = self { Some(last) } else { None }
+        match self {
+            Self::Bare(_) => None,
+            Self::Marked { last, .. } => Some(last),
+            Self::WithDelete { last, .. } => last,
+        }
+    }
+
+    pub fn last_delete(self) -> Option<i64> {
+        if let Self::WithDelete { last_delete, .. } = self { Some(last_delete) } else { None }
     }
 }
 
@@ -45,13 +63,27 @@ pub fn saved_key_fields(topic_key: &str, checkpoints: &Checkpoints) -> Result<Op
     checkpoints.get(&key_fields_checkpoint(topic_key)).map(Checkpoint::read).transpose()
 }
 
+/// Each of these checkpoints is there once a key has had its encoding. Part of the state format.
+pub(super) fn key_encoding_checkpoints(topic_key: &str) -> [(KeyEncoding, String); 2] {
+    [(KeyEncoding::Integer, "integer"), (KeyEncoding::Other, "other")]
+        .map(|(encoding, name)| (encoding, format!("{topic_key}/key/{name}")))
+}
+
+/// For [`Source::last_deletes`](crate::Source::last_deletes).
+pub fn last_deletes(topic_key: &str, checkpoints: &Checkpoints) -> Result<Vec<(String, i64)>> {
+    let named = |(partition, offset): (i32, Offset)| {
+        Some((format!("{topic_key}/{partition}"), offset.last_delete()?))
+    };
+    Ok(Offsets::committed(topic_key, checkpoints)?.0.into_iter().filter_map(named).collect())
+}
+
 /// By partition.
 pub(super) struct Offsets(pub BTreeMap<i32, Offset>);
 
 impl Offsets {
-    pub fn committed(topic_key: &str, state: &State) -> Result<Self> {
+    pub fn committed(topic_key: &str, checkpoints: &Checkpoints) -> Result<Self> {
         let prefix = format!("{topic_key}/");
-        let of_topic = state.checkpoints.range(prefix.clone()..);
+        let of_topic = checkpoints.range(prefix.clone()..);
         let of_topic = of_topic.map_while(|(key, saved)| Some((key.strip_prefix(&prefix)?, saved)));
         let numbered = of_topic.filter_map(|(number, saved)| Some((number.parse().ok()?, saved)));
         numbered.map(|(number, saved)| Ok((number, saved.read()?))).collect::<Result<_>>().map(Self)

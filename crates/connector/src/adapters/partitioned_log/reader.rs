@@ -1,5 +1,6 @@
 //! Decides when a topic's messages are committed, and gathers the next while the last are decoded.
 
+use std::collections::BTreeSet;
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
@@ -7,8 +8,8 @@ use skippr_error::{Context, Error, Result};
 use skippr_wal::{Checkpoint, CheckpointUpdate, Durable};
 
 use super::gatherer::WindowBuilder;
-use super::offsets::{Offsets, key_fields_checkpoint, saved_key_fields};
-use super::{Polled, Topic};
+use super::offsets::{Offset, Offsets, key_encoding_checkpoints, key_fields_checkpoint, saved_key_fields};
+use super::{KeyEncoding, Polled, Topic};
 use crate::adapters::window::{Events, WindowEnd, thread_failure};
 use crate::{LogView, Notice, ReadContext, STACK_BYTES, SourceEvent, SourceReader, Urgency};
 
@@ -37,6 +38,7 @@ pub fn reader(topic: Box<dyn Topic>, context: &ReadContext) -> Box<dyn SourceRea
         handed: None,
         waiting: None,
         has_key_fields: false,
+        key_encodings: BTreeSet::new(),
         events: Events::default(),
     })
 }
@@ -53,6 +55,8 @@ struct LogReader {
     waiting: Option<(Instant, Instant)>,
     /// The key's fields are in the log, or on their way there.
     has_key_fields: bool,
+    /// Those that are in the log, or on their way there.
+    key_encodings: BTreeSet<KeyEncoding>,
     events: Events,
 }
 
@@ -100,12 +104,13 @@ impl SourceReader for LogReader {
 
     fn committed(&mut self, proof: &Durable, log: &dyn LogView) -> Result<()> {
         self.waiting = None;
-        let positions = Offsets::committed(&self.key, &log.state())?.positions();
+        let positions = Offsets::committed(&self.key, &log.state().checkpoints)?.positions();
         self.poller().map(|poller| poller.topic.publish(&positions, proof))
     }
 
     fn rewind(&mut self) {
         (self.handed, self.waiting, self.events, self.has_key_fields) = Default::default();
+        self.key_encodings.clear();
         if let Ok(poller) = self.poller() {
             poller.gatherer.clear();
             // A failure that lasts is met again, after the messages before it.
@@ -114,7 +119,7 @@ impl SourceReader for LogReader {
     }
 
     fn lag(&mut self, log: &dyn LogView) -> Option<u64> {
-        let positions = Offsets::committed(&self.key, &log.state()).ok()?.positions();
+        let positions = Offsets::committed(&self.key, &log.state().checkpoints).ok()?.positions();
         Some(self.poller().ok()?.topic.lag(&positions))
     }
 }
@@ -151,18 +156,35 @@ impl LogReader {
         Ok(found.transpose()?.map(|to| CheckpointUpdate { key, from: None, to: Some(to) }))
     }
 
+    /// Brings the topic and the log to know the same of the keys' encodings.
+    fn share_key_encodings(&mut self, log: &dyn LogView) -> Result<Vec<CheckpointUpdate>> {
+        let mut updates = Vec::new();
+        for (encoding, key) in key_encoding_checkpoints(&self.key) {
+            let is_saved = log.state().checkpoints.contains_key(&key);
+            let Some(shown) = self.poller()?.topic.key_encodings() else { break };
+            if is_saved {
+                shown.insert(encoding);
+            } else if shown.contains(&encoding) && self.key_encodings.insert(encoding) {
+                updates.push(CheckpointUpdate { key, from: None, to: Some(Checkpoint::new(&true)?) });
+            }
+        }
+        Ok(updates)
+    }
+
     /// A start at the end is committed at once, or a crash would move it.
     fn start(&mut self, log: &dyn LogView) -> Result<()> {
-        let mut handed = Offsets::committed(&self.key, &log.state())?;
+        let mut handed = Offsets::committed(&self.key, &log.state().checkpoints)?;
         let (positions, marks) = (handed.positions(), handed.marks());
         let Poller { topic, gatherer, .. } = self.poller()?;
         for (&partition, &next) in positions.iter().chain(&topic.seek(&positions, &marks)?) {
             // A partition that has lost its end is read again from before its mark.
             let mark = marks.get(&partition).filter(|mark| mark.offset < next);
-            gatherer.start_at(partition, next, mark.copied());
+            let last_delete = handed.0.get(&partition).and_then(|saved| saved.last_delete());
+            gatherer.start_at(partition, Offset::new(next, mark.copied(), last_delete));
         }
         let mut window = gatherer.take_window(&mut handed)?;
         window.updates.extend(self.share_key_fields(log)?);
+        window.updates.extend(self.share_key_encodings(log)?);
         if !window.updates.is_empty() {
             window.end = WindowEnd::Boundary(Urgency::Commit);
             self.events.add(window);
@@ -189,6 +211,7 @@ impl LogReader {
         let is_last = !has_failed && (polled == Polled::Ended || stop.is_requested());
         let is_whole = !(stop.is_requested() && poller.topic.is_short_of_its_end());
         window.updates.extend(self.share_key_fields(log)?);
+        window.updates.extend(self.share_key_encodings(log)?);
 
         let now = self.context.clock.now();
         if !window.updates.is_empty() {

@@ -2,11 +2,11 @@
 
 use std::ops::Range;
 
-use arrow_array::{Array, RecordBatch, RecordBatchOptions, new_null_array};
+use arrow_array::{RecordBatch, RecordBatchOptions, new_null_array};
 use arrow_select::interleave::interleave;
 use skippr_columnar::arrow::conform_array;
 use skippr_connector::Deletes;
-use skippr_connector::changes::{ChangeStep, NetChanges, PartialRows, no_row_to_update};
+use skippr_connector::changes::{ChangeStep, NetChanges, PartialRows};
 use skippr_connector::lineage::{DELETED_AT, VALID_FROM, VALID_TO};
 use skippr_error::Result;
 
@@ -131,11 +131,8 @@ impl Merge<'_, '_> {
         for ((at, row), _) in matches.all().iter().zip(ends).filter(|(_, end)| end.is_none()) {
             origins[*at as usize] = Some(*row);
         }
-        match origins.iter().flatten().count() == partial.unsent.len() - partial.unsent.null_count()
-        {
-            true => Ok(origins),
-            false => Err(no_row_to_update(&self.transaction.contents.table.full_name)),
-        }
+        let table = &self.transaction.contents.table.full_name;
+        partial.check_found(table, |row| origins[row].is_some()).map(|()| origins)
     }
 
     /// Fills in what was not sent. `places` says which of the step's rows these are.

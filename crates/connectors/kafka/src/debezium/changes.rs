@@ -12,7 +12,8 @@ use skippr_error::Result;
 
 use super::{ConnectType, Converter, Event};
 use crate::keys::{Key, PrimaryKey, is_text};
-use crate::messages::{MessageRules, RecordWriter};
+use crate::messages::{HAS_NO_ORDER, MessageRules, RecordWriter};
+use crate::partitions::Partitions;
 use crate::schemas::{Schemas, Unframed};
 use crate::tagged::{is_null, members, text, write_object, written};
 
@@ -20,6 +21,8 @@ const CHECK_THE_TOPIC: &str = "check that Debezium writes this topic, with no tr
     its envelopes, and check schema_registry_url";
 const USE_ITS_KEY: &str = "take out primary_key, so that it is the key of the messages; or have \
     Debezium use those columns, with message.key.columns";
+const GIVE_A_KEY: &str = "have Debezium copy the table to a new topic, with message.key.columns or \
+    with one partition; or use write_mode: append, which lands each change as a row";
 
 pub(crate) struct Changes {
     rules: Arc<MessageRules>,
@@ -30,8 +33,6 @@ pub(crate) struct Changes {
     applies_deletes: bool,
     /// For each partition whose last message was a delete, the key of that.
     deleted: HashMap<i32, Vec<u8>>,
-    /// How many the topic has.
-    pub partitions: usize,
     /// An envelope has come with no schema.
     pub has_lacked_schema: bool,
 }
@@ -46,7 +47,6 @@ impl Changes {
             is_merged: matches!(mode, WriteMode::Merge { .. }),
             applies_deletes: mode.deletes() != Deletes::Ignore,
             deleted: HashMap::new(),
-            partitions: 1,
             has_lacked_schema: false,
         }
     }
@@ -55,6 +55,7 @@ impl Changes {
         &mut self,
         message: &BorrowedMessage,
         (key_schemas, value): (&mut Schemas, Option<Unframed>),
+        partitions: &Partitions,
         primary_key: &mut PrimaryKey,
         writer: &'a mut RecordWriter,
     ) -> Result<Body<'a>> {
@@ -73,22 +74,27 @@ impl Changes {
             learn_key(&key, primary_key, &rules, message)?;
             let record = primary_key.record_of(&key).map_err(|cause| stop(&cause, USE_ITS_KEY))?;
             let delete = writer.change(Operation::Delete, message);
-            return Ok(writer.write((message, &key), None, &[&record], vec![delete]));
+            let sample = (!writer.has_had_sample())
+                .then(|| primary_key.text_sample(&members(&record).unwrap_or_default()));
+            return Ok(writer.write((message, &key), sample.as_deref(), &[&record], vec![delete]));
         };
         let has_no_key = matches!(key, Key::Absent);
-        let Some(Event { operation, mut row, old_row, unsent, changed_at }) =
+        let Some(Event { operation, mut row, old_row, mut unsent, changed_at }) =
             Event::of(&payload, self.is_merged && has_no_key).map_err(unreadable)?
         else {
             return Ok(Body::Gap);
         };
         self.has_lacked_schema |= matches!(payload.ty, ConnectType::Unchanged);
         add_key_fields(&mut row, &key);
+        if operation == Operation::Insert && self.is_merged && rules.accepts_missing_values {
+            unsent.clear();
+        }
         match operation {
             Operation::Truncate if self.is_merged && !primary_key.is_known() => {
                 // No row has landed yet, or its key would be known.
                 return Ok(Body::Gap);
             }
-            Operation::Truncate if self.applies_deletes && self.partitions > 1 => {
+            Operation::Truncate if self.applies_deletes && partitions.count > 1 => {
                 return Err(stop(
                     "it is a truncate, and with several partitions it is not known which changes \
                      came before it",
@@ -101,12 +107,16 @@ impl Changes {
                         "a row has changed its key, and Postgres has not sent its large \"{}\"",
                         unsent[0]
                     ),
-                    "give the table REPLICA IDENTITY FULL, and have Debezium copy that row again",
+                    "set `accept_missing_values: true` to land null for it; then give the table \
+                     REPLICA IDENTITY FULL, and have Debezium copy that row again",
                 ));
             }
             Operation::Truncate => {}
             _ if self.is_merged => {
                 learn_key(&key, primary_key, &rules, message)?;
+                if has_no_key && partitions.are_several_used() {
+                    return Err(stop(HAS_NO_ORDER, GIVE_A_KEY));
+                }
                 // A delete has made-up values in the columns outside the table's own key.
                 if !has_no_key {
                     primary_key.record_of(&key).map_err(|cause| stop(&cause, USE_ITS_KEY))?;
@@ -125,7 +135,10 @@ impl Changes {
         );
         changes.push(RowChange { unsent, ..change });
         let records: Vec<&[u8]> = old_key.as_deref().into_iter().chain([&row[..]]).collect();
-        Ok(writer.write((message, &key), Some(payload.row_sample), &records, changes))
+        let text_sample = (self.is_merged && matches!(payload.ty, ConnectType::Unchanged))
+            .then(|| primary_key.text_sample(&members(&row).unwrap_or_default()));
+        let sample = text_sample.as_deref().unwrap_or(payload.row_sample);
+        Ok(writer.write((message, &key), Some(sample), &records, changes))
     }
 
     /// Its fields get their types as those of the row do.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::ConnectType;
 use crate::schemas::{Decoded, Unframed};
-use crate::tagged::{field, members, written};
+use crate::tagged::{connect_parts, field, members, written};
 
 /// A key or a value, whose times and decimals are still as Connect spells them.
 pub(crate) struct Payload<'a> {
@@ -53,13 +53,8 @@ impl Converter {
         let is_avro = matches!(message, Unframed::Avro(..));
         let Decoded { mut json, .. } = message.decode(record_bytes)?;
         if !is_avro {
-            let (schema, payload) = match members(&json).as_deref() {
-                Some(
-                    &([(b"schema", schema), (b"payload", payload)]
-                    | [(b"payload", payload), (b"schema", schema)]),
-                ) => (schema, Some(payload.to_vec())),
-                _ => (&b"null"[..], None),
-            };
+            let (schema, payload) = connect_parts(&json)
+                .map_or((&b"null"[..], None), |(schema, payload)| (schema, Some(payload.to_vec())));
             if schema != self.schema {
                 let parsed =
                     serde_json::from_slice(schema).map_err(|_| "its schema is too deep")?;
