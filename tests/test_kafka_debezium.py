@@ -321,9 +321,10 @@ def test_changes_with_no_key_in_several_partitions_stop_a_merge(project, table):
 @pytest.mark.parametrize("sink", ["Postgres", "Iceberg"])
 @pytest.mark.parametrize("was_deleted", [False, True])
 def test_value_that_nothing_has_stops_until_null_is_accepted(project, table, sink, was_deleted):
-    into = {"sink": ICEBERG, "sink_connector": sink} if sink == "Iceberg" else {}
+    into = {"sink": {"warehouse": "lake"}, "sink_connector": sink} if sink == "Iceberg" else {}
     table.configure(**into)
     table.send("c", {"id": 1, "body": "kept"})
+    table.sync()
     if was_deleted:
         table.delete(2)
     for id in (1, 2):

@@ -13,9 +13,7 @@ use skippr_wal::Deletes;
 
 use super::key_bytes::KeyBytes;
 use super::net::meet_missing_row;
-use super::{
-    CHANGED_AT, ChangeStep, NetChanges, OPERATION, ORDER, Operation, PartialRows, UNSENT,
-};
+use super::{CHANGED_AT, ChangeStep, NetChanges, OPERATION, ORDER, Operation, PartialRows, UNSENT};
 
 /// A commit refuses such a change, so it was committed under another key.
 fn lacks_key(table: &str, column: &str) -> Error {

@@ -62,7 +62,8 @@ impl PartialRows {
     /// Fails if the table lacks a row that one of these needs. `is_found` takes its index.
     pub fn check_found(&self, table: &str, is_found: impl Fn(usize) -> bool) -> Result<()> {
         let mut rows = self.unsent.iter().enumerate();
-        let missing = rows.find_map(|(row, unsent)| Some(row).zip(unsent).filter(|_| !is_found(row)));
+        let missing =
+            rows.find_map(|(row, unsent)| Some(row).zip(unsent).filter(|_| !is_found(row)));
         let Some((row, unsent)) = missing else { return Ok(()) };
         let key = self.old_keys.slice(row, 1);
         meet_missing_row(table, &key, unsent, self.orders[row], self.accepts_missing_values)

@@ -45,7 +45,8 @@ impl<'a> ChangeStep<'a> {
                 .map_err(|cause| unreadable(table, cause))?;
             drop(batches);
             let accepts_missing_values = load.accepts_missing_values;
-            let all = Self { table, deletes, keeps_history, accepts_missing_values, changes, start };
+            let all =
+                Self { table, deletes, keeps_history, accepts_missing_values, changes, start };
             start = all.places().end;
             all.pieces().into_iter().try_for_each(|piece| apply(all.slice(piece)))
         };

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 
 use skippr_columnar::print::write_string;
 use skippr_connector::{FieldFate, ReadContext, WriteMode};
-use skippr_decode::tagged::push_tag;
+use skippr_decode::tagged::{close, push_tag};
 use skippr_error::{Error, Result};
 use skippr_schema::names::{MESSAGE_FIELDS, normalize};
 use skippr_schema::{MAX_TYPE_DEPTH, Tag};
@@ -159,13 +159,24 @@ impl PrimaryKey {
         self.fields.iter().any(|field| field == name)
     }
 
-    /// For a record that has no schema: a sample that keeps its key's text as text. A first key that
-    /// looks like a date would otherwise give its column a type that later keys do not fit.
-    pub fn text_sample(&mut self, record: &[Member]) -> Vec<u8> {
-        let null = written(|out| tagged::write_null(Tag::STRING, out));
-        let texts = record.iter().filter(|(_, value)| value.starts_with(b"\""));
-        let of_key = texts.filter(|(name, _)| self.place_of(name).is_some());
-        written(|out| tagged::write_object(of_key.map(|&(name, _)| (name, &null[..])), out))
+    /// The record with its key's text marked as text, if it has any that no schema has marked. A first
+    /// key that looks like a date would otherwise give its column a type that later keys do not fit.
+    pub fn with_text_marked(&mut self, record: &[Member]) -> Option<Vec<u8>> {
+        let mut is_unmarked =
+            |&(name, value): &Member| value.starts_with(b"\"") && self.place_of(name).is_some();
+        record.iter().any(&mut is_unmarked).then(|| {
+            let mut out = vec![b'{'];
+            for member in record {
+                tagged::write_name(member.0, &mut out);
+                if is_unmarked(member) {
+                    push_tag(Tag::STRING, &mut out);
+                }
+                out.extend_from_slice(member.1);
+                out.push(b',');
+            }
+            close(b'}', &mut out);
+            out
+        })
     }
 
     /// Which of the columns a field lands in.
@@ -216,7 +227,9 @@ impl PrimaryKey {
             .map(|name| written(|out| write_string(name.as_bytes(), out)))
             .collect();
         let names = names.iter().map(|quoted| &quoted[1..quoted.len() - 1]);
-        Ok(written(|out| tagged::write_object(names.zip(values), out)))
+        let record: Vec<Member> = names.zip(values).collect();
+        let marked = self.with_text_marked(&record);
+        Ok(marked.unwrap_or_else(|| written(|out| tagged::write_object(record, out))))
     }
 
     /// Fails unless a tombstone with this key would delete the row of these values, and no other.

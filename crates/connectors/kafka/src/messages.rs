@@ -87,10 +87,6 @@ impl RecordWriter {
         RowChange { operation, order: message.offset(), changed_at, unsent: Vec::new() }
     }
 
-    pub fn has_had_sample(&self) -> bool {
-        !self.samples.0.is_empty()
-    }
-
     /// `records` are tagged objects, and have one change each or none at all.
     pub fn write(
         &mut self,
@@ -216,10 +212,8 @@ impl MessageDecoder {
             }
             let record = primary_key.record_of(&key).map_err(mismatch)?;
             keys.note(&key);
-            let sample = (!writer.has_had_sample())
-                .then(|| primary_key.text_sample(&members(&record).unwrap_or_default()));
             let delete = writer.change(Operation::Delete, message);
-            return Ok(writer.write((message, &key), sample.as_deref(), &[&record], vec![delete]));
+            return Ok(writer.write((message, &key), None, &[&record], vec![delete]));
         };
         // Its row's tombstone may be in another partition, and be read before it or after.
         let is_unordered = self.applies_tombstones
@@ -243,12 +237,12 @@ impl MessageDecoder {
             }
         };
         // A record that lacks its key stays a plain row, which becomes a dead letter.
-        let (mut is_change, mut text_sample) = (false, None);
+        let (mut is_change, mut marked) = (false, None);
         if self.applies_tombstones && primary_key.is_message_key() {
             is_change = !matches!(key, Key::Absent);
         } else if self.applies_tombstones {
             let record = members(&decoded.json).unwrap_or_default();
-            text_sample = text.map(|_| primary_key.text_sample(&record));
+            marked = primary_key.with_text_marked(&record);
             let values = primary_key.values_in(&record);
             is_change = values.is_some();
             if is_change && is_unordered {
@@ -264,8 +258,8 @@ impl MessageDecoder {
         }
         keys.note(&key);
         let changes = Vec::from_iter(is_change.then(|| writer.change(Operation::Update, message)));
-        let sample = text_sample.as_deref().unwrap_or(decoded.sample);
-        Ok(writer.write((message, &key), Some(sample), &[&decoded.json], changes))
+        let record = marked.as_deref().unwrap_or(&decoded.json);
+        Ok(writer.write((message, &key), Some(decoded.sample), &[record], changes))
     }
 }
 

@@ -30,7 +30,8 @@ pub(super) fn may_be_deleted(
     let may_have_strayed = [UNREADABLE_MESSAGE, POSSIBLY_SUPERSEDED].contains(&&*letter.code);
     // Further into a message, the line is more than its offset.
     let offset = letter.line.filter(|_| letter.position.unwrap_or(0) == 0);
-    let may_be_later = |(input, line): &(String, i64)| match letter.source_uri.as_ref().zip(offset) {
+    let may_be_later = |(input, line): &(String, i64)| match letter.source_uri.as_ref().zip(offset)
+    {
         Some((own, offset)) if own == input => *line > offset,
         Some(_) => may_have_strayed,
         None => true,

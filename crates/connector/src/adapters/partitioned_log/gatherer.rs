@@ -157,7 +157,8 @@ impl WindowBuilder {
 
     pub fn start_at(&mut self, partition: i32, start: Offset) {
         let lane = self.lane(partition);
-        (lane.next, lane.last, lane.last_delete) = (start.next(), start.last(), start.last_delete());
+        (lane.next, lane.last, lane.last_delete) =
+            (start.next(), start.last(), start.last_delete());
     }
 
     fn lane(&mut self, partition: i32) -> &mut PartitionBuffer {

@@ -8,7 +8,9 @@ use skippr_error::{Context, Error, Result};
 use skippr_wal::{Checkpoint, CheckpointUpdate, Durable};
 
 use super::gatherer::WindowBuilder;
-use super::offsets::{Offset, Offsets, key_encoding_checkpoints, key_fields_checkpoint, saved_key_fields};
+use super::offsets::{
+    Offset, Offsets, key_encoding_checkpoints, key_fields_checkpoint, saved_key_fields,
+};
 use super::{KeyEncoding, Polled, Topic};
 use crate::adapters::window::{Events, WindowEnd, thread_failure};
 use crate::{LogView, Notice, ReadContext, STACK_BYTES, SourceEvent, SourceReader, Urgency};
@@ -165,7 +167,11 @@ impl LogReader {
             if is_saved {
                 shown.insert(encoding);
             } else if shown.contains(&encoding) && self.key_encodings.insert(encoding) {
-                updates.push(CheckpointUpdate { key, from: None, to: Some(Checkpoint::new(&true)?) });
+                updates.push(CheckpointUpdate {
+                    key,
+                    from: None,
+                    to: Some(Checkpoint::new(&true)?),
+                });
             }
         }
         Ok(updates)

@@ -74,9 +74,7 @@ impl Changes {
             learn_key(&key, primary_key, &rules, message)?;
             let record = primary_key.record_of(&key).map_err(|cause| stop(&cause, USE_ITS_KEY))?;
             let delete = writer.change(Operation::Delete, message);
-            let sample = (!writer.has_had_sample())
-                .then(|| primary_key.text_sample(&members(&record).unwrap_or_default()));
-            return Ok(writer.write((message, &key), sample.as_deref(), &[&record], vec![delete]));
+            return Ok(writer.write((message, &key), None, &[&record], vec![delete]));
         };
         let has_no_key = matches!(key, Key::Absent);
         let Some(Event { operation, mut row, old_row, mut unsent, changed_at }) =
@@ -129,16 +127,19 @@ impl Changes {
         }
         let mut change = writer.change(operation, message);
         change.changed_at = changed_at.unwrap_or(change.changed_at);
-        let old_key = old_row.filter(|old| has_other_key(old, &row, primary_key));
+        let mut old_key = old_row.filter(|old| has_other_key(old, &row, primary_key));
+        if self.is_merged && matches!(payload.ty, ConnectType::Unchanged) {
+            for record in old_key.iter_mut().chain([&mut row]) {
+                let marked = members(record).and_then(|all| primary_key.with_text_marked(&all));
+                *record = marked.unwrap_or(std::mem::take(record));
+            }
+        }
         let mut changes = Vec::from_iter(
             old_key.as_ref().map(|_| RowChange { operation: Operation::OldKey, ..change.clone() }),
         );
         changes.push(RowChange { unsent, ..change });
         let records: Vec<&[u8]> = old_key.as_deref().into_iter().chain([&row[..]]).collect();
-        let text_sample = (self.is_merged && matches!(payload.ty, ConnectType::Unchanged))
-            .then(|| primary_key.text_sample(&members(&row).unwrap_or_default()));
-        let sample = text_sample.as_deref().unwrap_or(payload.row_sample);
-        Ok(writer.write((message, &key), Some(sample), &records, changes))
+        Ok(writer.write((message, &key), Some(payload.row_sample), &records, changes))
     }
 
     /// Its fields get their types as those of the row do.
