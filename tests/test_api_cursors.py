@@ -226,13 +226,53 @@ def test_killed_sync_goes_on_from_its_page(api):
     assert api.rows() == sorted([*api.current(), (1, 0)])
 
 
-def test_token_that_has_expired_starts_the_pages_again(api):
-    api.serve, api.records = api.by_token, records(range(400))
-    api.configure(paging=BY_TOKEN, pipeline=EACH_PAGE)
-    assert not sync_until(api, 30)
-    api.once(lambda request: "after" in request.query, lambda: ("expired", {}, 400))
+def interrupt(api, token):
+    api.once(lambda request: request.query.get("after") == token, lambda: ("", {}, 503))
+    api.sync(code=1)
+
+
+@pytest.mark.parametrize("reply", [("expired", {}, 400), ("", {}, 500), {"data": []}])
+def test_token_that_has_expired_starts_the_pages_again(api, reply):
+    api.serve = api.by_token
+    api.configure(**CURSOR, paging=BY_TOKEN, retries=0)
+    interrupt(api, "t9")
+    api.once(lambda request: "after" in request.query, lambda: reply)
     api.sync()
     assert api.rows() == api.current() and api.requests[1].query == {}
+
+
+def test_changes_during_an_interruption_land_however_many_follow_them(api):
+    api.serve, api.records = api.by_token, [{**it, "seq": it["id"]} for it in records(range(40))]
+    api.configure(cursor="seq", paging=BY_TOKEN, retries=0, pipeline=MERGE)
+    interrupt(api, "t9")
+    for seq, number in enumerate([3, *range(20, 40)], 100):
+        api.records[number].update(seq=seq, v=1)
+    api.sync()
+    assert api.rows() == api.current()
+
+
+def test_record_that_changes_back_during_an_interruption_lands_again(api):
+    api.serve = api.by_token
+    api.configure(paging=BY_TOKEN, retries=0)
+    api.sync()
+    api.records[3]["v"] = 1
+    interrupt(api, "t9")
+    api.records[3]["v"] = 0
+    api.sync()
+    assert api.sql("SELECT v FROM p WHERE id = 3") == [(0,), (1,), (0,)]
+
+
+@pytest.mark.parametrize("cursor", ["at", "id"])
+def test_insert_that_makes_up_for_a_delete_does_not_hide_the_shift(api, cursor):
+    def change():
+        api.records.insert(15, {"id": 99, "at": datetime.now(UTC).strftime("%FT%TZ"), "v": 0})
+        del api.records[2]
+
+    api.serve, api.records = api.by_total, records(range(35))
+    api.once(is_second_page, change)
+    api.configure(cursor=cursor, paging=PAGINGS["by_total"])
+    api.sync()
+    assert set(api.rows()) >= set(api.current())
 
 
 @pytest.mark.parametrize("source", [CURSOR, {}], ids=["cursor", "no cursor"])

@@ -48,6 +48,19 @@ def clamped(api, request):
     return api.page(request)
 
 
+def with_a_gap(api, request):
+    number = int(request.query.get("page", 1))
+    page = {1: api.records[:10], 3: api.records[10:]}.get(number, [])
+    return page, {"Link": f"</items?page={number + 1}>; rel=next"}
+
+
+def beside_other_pages(api, request):
+    labels = {"nodes": [], "pageInfo": {"hasNextPage": False}}
+    reply = api.by_token(request)
+    issues = {"nodes": reply["data"], "pageInfo": {"endCursor": reply["meta"]["next_cursor"]}}
+    return {"data": {"labels": labels, "issues": issues}}
+
+
 def as_lists(api, request):
     rows = [[it["id"], it["v"]] for it in api.records]
     return {"expanded_columns": [], "columns": ["id", "v"], "rows": rows, "truncated": False}
@@ -89,6 +102,14 @@ STYLES = {
     "404 at the end": (until_404, PAGE),
     "last page for ever": (clamped, PAGE),
     "short pages": (by_offset, {"paging": {"strategy": "offset", "param": "skip"}}),
+    "empty page between, and next links for ever": (with_a_gap, {}),
+    "another list's flag": (
+        beside_other_pages,
+        {
+            "records": "data.issues.nodes",
+            "paging": {**BY_TOKEN, "path": "data.issues.pageInfo.endCursor"},
+        },
+    ),
     "rows as lists": (as_lists, {}),
 }
 
@@ -122,6 +143,7 @@ TEN = records(range(10))
         ({"data": TEN, "extra": {"pagination": {"next_start": 10}}}, "extra.pagination.next_start"),
         ({"items": TEN, "metadata": {"continue": "x"}}, "path: metadata.continue, param: continue"),
         ({"hits": TEN, "nbHits": 25}, '"nbHits" counts 25 records'),
+        ({"data": TEN, "total": 10, "next_cursor": "x"}, "path: next_cursor"),
         (TEN, 'as many records as "limit" allows'),
     ],
 )
@@ -198,6 +220,19 @@ def test_blank_page_is_not_the_end_where_more_was_promised(api, blank):
     api.before = lambda _: None
     api.sync()
     assert api.rows() == api.current()
+
+
+def test_null_page_that_a_link_leads_to_is_not_the_end(api):
+    api.once(lambda request: "page" in request.query, lambda: "null")
+    api.configure()
+    assert "a page is blank" in api.sync(code=1)
+
+
+def test_failure_of_page_0_does_not_pass_for_its_absence(api):
+    api.serve = lambda request: api.page(request, first=0)
+    api.before = lambda request: ("", {}, 500) if request.query["page"] == "0" else None
+    api.configure(**PAGE, retries=0)
+    assert "`paging: {start: 1}`" in api.sync(code=1) and api.project.rows() == []
 
 
 def test_next_url_that_drops_the_filter_gets_it_back(api):

@@ -638,6 +638,10 @@ class DataSourceKafka(DataSource):
         Default: all.
     debezium_format: `true` reads the messages as Debezium's changes of one table. Default:
         `false`.
+    integer_keys: Whether a key of 4 or 8 bytes that also reads as text is a big-endian
+        integer. Default: as the topic's other keys are.
+    accept_missing_values: `true` lands null for a large value that Debezium has not sent
+        and the table does not have. Default: `false`, which stops.
     skip_messages: Messages that become dead letters, each as `PARTITION@OFFSET`. It gets
         past one that stops the run.
     security_protocol: Default: `plaintext`.
@@ -704,6 +708,8 @@ class DataSourceKafka(DataSource):
         include_metadata: bool | EnvRef | None = None,
         metadata_fields: Sequence[str] | EnvRef | None = None,
         debezium_format: bool | EnvRef | None = None,
+        integer_keys: bool | EnvRef | None = None,
+        accept_missing_values: bool | EnvRef | None = None,
         skip_messages: Sequence[str] | EnvRef | None = None,
         security_protocol: Literal["plaintext", "ssl", "sasl_plaintext", "sasl_ssl"]
         | EnvRef
@@ -958,10 +964,13 @@ class DataSourceHttpClient(DataSource):
     auth: How to log in. Credentials go only to the scheme, host and port of `url`.
     method: Default: `GET`, or `POST` if there is a `body`.
     headers: Headers of each request. They go only to the origin of `url`.
-    params: Parameters of the query, such as a filter or the size of a page.
+    params: Parameters of the query, such as a filter or the size of a page. Write one that
+        repeats into the URL.
     body: What to send. YAML goes as JSON, and text that is not JSON as a form.
     records: The path of the records in a reply, such as `data.items`, or `.` for the reply
         itself. By default its evident list.
+    allow_missing_records: `true` takes a reply that lacks its list for an empty page, for
+        an API that leaves out empty lists. Default: `false`.
     paging: How to ask for the next page. By default a `Link` header or an evident next URL
         is followed.
     cursor: The path of a time or a number in each record that rises when the record
@@ -1025,6 +1034,7 @@ class DataSourceHttpClient(DataSource):
         params: Mapping[str, str | PathLike[str] | float | bool | EnvRef] | None = None,
         body: str | Mapping[str, object] | Sequence[object] | EnvRef | None = None,
         records: str | PathLike[str] | EnvRef | None = None,
+        allow_missing_records: bool | EnvRef | None = None,
         paging: Paging | Mapping[str, object] | None = None,
         cursor: str | PathLike[str] | EnvRef | None = None,
         cursor_param: str | PathLike[str] | EnvRef | None = None,
@@ -1062,7 +1072,7 @@ class DataSourceHttpClient(DataSource):
 class Auth(Options):
     """How to log in. Credentials go only to the scheme, host and port of `url`.
 
-    strategy: The kind of login.
+    strategy: The kind of login, if there is one.
     token: For `bearer`: the token.
     username: For `basic`: the user's name.
     password: For `basic`: the password.
@@ -1142,12 +1152,17 @@ class Resource(Options):
     parent: The resource for each of whose records this one is read.
     skip_unchanged_parents: `true` reads it only for parents that have changed. That is
         right only if each change to a child shows in its parent.
+    skip_statuses: The statuses by which the API says that a parent has no such children,
+        such as `[403, 409]`.
     method: Default: `GET`, or `POST` if there is a `body`.
     headers: Headers of each request. They go only to the origin of `url`.
-    params: Parameters of the query, such as a filter or the size of a page.
+    params: Parameters of the query, such as a filter or the size of a page. Write one that
+        repeats into the URL.
     body: What to send. YAML goes as JSON, and text that is not JSON as a form.
     records: The path of the records in a reply, such as `data.items`, or `.` for the reply
         itself. By default its evident list.
+    allow_missing_records: `true` takes a reply that lacks its list for an empty page, for
+        an API that leaves out empty lists. Default: `false`.
     paging: How to ask for the next page. By default a `Link` header or an evident next URL
         is followed.
     cursor: The path of a time or a number in each record that rises when the record
@@ -1170,11 +1185,13 @@ class Resource(Options):
         path: str | PathLike[str] | EnvRef | None = None,
         parent: str | PathLike[str] | EnvRef | None = None,
         skip_unchanged_parents: bool | EnvRef | None = None,
+        skip_statuses: Sequence[str] | EnvRef | None = None,
         method: Literal["GET", "POST"] | EnvRef | None = None,
         headers: Mapping[str, str | PathLike[str] | float | bool | EnvRef] | None = None,
         params: Mapping[str, str | PathLike[str] | float | bool | EnvRef] | None = None,
         body: str | Mapping[str, object] | Sequence[object] | EnvRef | None = None,
         records: str | PathLike[str] | EnvRef | None = None,
+        allow_missing_records: bool | EnvRef | None = None,
         paging: Paging | Mapping[str, object] | None = None,
         cursor: str | PathLike[str] | EnvRef | None = None,
         cursor_param: str | PathLike[str] | EnvRef | None = None,
@@ -1194,9 +1211,11 @@ class DataSourceHttpServer(DataSource):
     auth_token: Each request must have it: as a bearer token, as the password of basic
         authentication, or as `?token=`.
     signature: Each request must have an HMAC-SHA256 of its body: in hex, in base64, or as
-        Stripe sends it.
+        Stripe or Slack sends it.
     id_header: The header with a delivery's unique id, such as `X-GitHub-Delivery`. A
         repeated id lands once.
+    header_fields: Headers that land in each record: `X-GitHub-Event` as
+        `header_x_github_event`. Those that hold credentials are refused.
     format: How to read every input. By default each one's content decides, with its name as
         a hint.
     encoding: The encoding of text that is not UTF-8, such as `shift_jis`. UTF-16 and
@@ -1229,6 +1248,7 @@ class DataSourceHttpServer(DataSource):
         auth_token: EnvRef | None = None,
         signature: Signature | Mapping[str, object] | None = None,
         id_header: str | PathLike[str] | EnvRef | None = None,
+        header_fields: Sequence[str] | EnvRef | None = None,
         format: Literal["json", "jsonl", "csv", "tsv", "xml", "avro", "parquet", "arrow"]
         | EnvRef
         | None = None,
@@ -1247,8 +1267,8 @@ class DataSourceHttpServer(DataSource):
     ) -> None: ...
 
 class Signature(Options):
-    """Each request must have an HMAC-SHA256 of its body: in hex, in base64, or as Stripe sends
-        it.
+    """Each request must have an HMAC-SHA256 of its body: in hex, in base64, or as Stripe or
+        Slack sends it.
 
     header: The header that has the signature, such as `X-Hub-Signature-256`.
     secret: The key that the sender signs with.

@@ -32,7 +32,7 @@ pub(crate) struct Request {
     pub body: Option<Vec<u8>>,
     /// The version that has landed, which the server need not send again.
     pub etag: Option<String>,
-    /// A failure is an answer too, as when it asks for a page that may not exist.
+    /// It asks for a page that may not exist, which some APIs answer with a 500.
     pub is_probe: bool,
 }
 
@@ -195,7 +195,9 @@ impl Session {
             let (count, most) = match outcome.as_ref().map(|reply| reply.status) {
                 Ok(429) => (&mut throttlings, MAX_THROTTLINGS),
                 Ok(403) if asked.is_some() => (&mut throttlings, MAX_THROTTLINGS),
-                Ok(500) if request.is_probe => return outcome,
+                Ok(500) if request.is_probe => {
+                    (&mut failures, client.retries.min(RETRIES_AT_FIRST))
+                }
                 Ok(408 | 500 | 502..=504 | 507..) => (&mut failures, client.retries),
                 Err(error) if error.kind == ErrorKind::Retry => {
                     let is_known = client.has_had_reply.load(Ordering::Relaxed);

@@ -149,6 +149,11 @@ impl Cursor {
         Ok(safe.saturating_sub(lookback).min(latest))
     }
 
+    /// Whether a number of this size is one that rises with each change, and so neither a time nor an id.
+    pub fn is_version(&self, value: i64) -> bool {
+        self.unit_of_time(value).is_none() && !folded(&self.path).ends_with("id")
+    }
+
     /// How many of a number make a second, if it is a time since 1970. To take a counter for a
     /// time only makes a sync read more.
     fn unit_of_time(&self, value: i64) -> Option<i64> {

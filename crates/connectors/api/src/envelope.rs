@@ -26,7 +26,7 @@ impl<'a> Envelope<'a> {
     pub fn open(values: Vec<Json<'a>>, path: Option<&str>, may_lack_records: bool) -> Result<Self> {
         let (root, is_sequence) = (values[0], values.len() > 1);
         if is_sequence && path.is_none_or(str::is_empty) {
-            return Ok(Self { root, records: values, path: String::new(), fields: Vec::new() });
+            return Ok(Self::of_records(values));
         }
         let members = root.members();
         let is_envelope = path.is_some_and(|path| !path.is_empty()) || !is_record(&members);
@@ -75,6 +75,11 @@ impl<'a> Envelope<'a> {
         Ok(Self { root, records, path, fields })
     }
 
+    /// With nothing around them. There is at least one.
+    pub fn of_records(records: Vec<Json<'a>>) -> Self {
+        Self { root: records[0], records, path: String::new(), fields: Vec::new() }
+    }
+
     /// The names of the cells, if each record is a list of them.
     pub fn columns(&self) -> Option<Vec<Json<'a>>> {
         let (_, columns) =
@@ -101,10 +106,16 @@ fn add_fields<'a>(
             .filter(|(path, _)| is_about_pages || is_plainly_of_paging(word_of(path)))
             .cloned(),
     );
-    for (path, value) in own
-        .iter()
-        .filter(|(path, value)| value.is_object() && path.matches('.').count() <= MAX_NESTING)
-    {
+    // Deeper down, what stands beside the records may be another list with pages of its own.
+    let is_beside = !prefix.is_empty() && folded(records).starts_with(&folded(prefix));
+    let is_open = |(path, value): &&(String, Json)| {
+        value.is_object()
+            && path.matches('.').count() <= MAX_NESTING
+            && (!is_beside
+                || folded(records).starts_with(&folded(path))
+                || is_about_the_reply(word_of(path)))
+    };
+    for (path, value) in own.iter().filter(is_open) {
         add_fields(&value.members(), &format!("{path}."), records, fields);
     }
 }
@@ -119,7 +130,7 @@ pub(crate) fn is_record(members: &[Member]) -> bool {
         }
         _ => false,
     };
-    members.iter().any(|(name, _)| is_among(name, "id uuid") && !name.starts_with('@'))
+    members.iter().any(|(name, _)| is_among(name, "id uuid guid sid") && !name.starts_with('@'))
         && !members.iter().any(is_of_envelope)
 }
 
@@ -134,7 +145,7 @@ pub(crate) fn reports_failure(members: &[Member]) -> bool {
         // A search that has given up has only some of the records.
         "timedout" | "incompleteresults" => value.flag() == Some(true),
         "shards" => value.get("failed").is_some_and(|failed| !failed.is_blank()),
-        "status" | "statuscode" => value.text().is_some_and(|text| {
+        "status" | "statuscode" | "code" => value.text().is_some_and(|text| {
             is_among(&text, "error fail failed failure")
                 || text.parse().is_ok_and(|code: u16| (400..600).contains(&code))
         }),
@@ -169,9 +180,27 @@ fn records_path(members: &[Member], depth: usize) -> Result<Option<String>> {
         return Ok(None);
     }
     let is_usual = |(name, _): &&Member| is_among(word_of(name), RECORD_LISTS);
-    let usual: Vec<_> =
-        members.iter().filter(is_usual).filter(|(_, it)| it.is_list() || it.is_object()).collect();
+    // A list of plain values is hardly the records, beside one of objects.
+    let has_objects = members
+        .iter()
+        .any(|(name, it)| it.starts_with_object() && !is_among(name, "columns fields link links"));
+    let may_hold_records = |(_, it): &&Member| {
+        it.is_object()
+            || (it.is_list()
+                && (!has_objects
+                    || it.starts_with_object()
+                    || it.is_blank()
+                    || it.items()[0].is_list()))
+    };
+    let usual: Vec<_> = members.iter().filter(is_usual).filter(may_hold_records).collect();
     let usual_lists: Vec<_> = usual.iter().copied().filter(|(_, value)| value.is_list()).collect();
+    let is_empty_page =
+        members.iter().all(|(name, value)| value.is_null() || is_about_the_reply(name));
+    if let Some((name, _)) =
+        members.iter().filter(is_usual).find(|(_, value)| value.is_null() && is_empty_page)
+    {
+        return Ok(Some(name.to_string()));
+    }
     // `accounts` has the word `count`, and is records all the same.
     let may_be_records = |(name, value): &&Member| {
         (value.starts_with_object() || (value.is_list() && value.is_blank()))
@@ -228,6 +257,9 @@ mod tests {
             (r#"{"@id":"/a","hydra:member":[{"a":1}],"hydra:totalItems":1}"#, "hydra:member", 1),
             (r#"{"data":{"videos":[{"a":1}]},"error":{"code":"ok"}}"#, "data.videos", 1),
             (r#"{"resultSizeEstimate":0}"#, "", 0),
+            (r#"{"data":{"items":null,"total":0}}"#, "data.items", 0),
+            (r#"{"users":[{"a":1},{"a":2}],"features":["beta"],"page":1}"#, "users", 2),
+            (r#"{"sid":"SM1","status":"failed"}"#, "", 1),
             (r#"[{"message":"started","time":1}]"#, "", 1),
             (r#"{"city":"Oslo","temperature":3,"tags":["cold"]}"#, "", 1),
         ] {
@@ -245,6 +277,7 @@ mod tests {
             r#"{"jsonrpc":"2.0","id":1,"result":null,"error":{"message":"down"}}"#,
             r#"{"timed_out":true,"hits":{"hits":[{"a":1}]}}"#,
             r#"[{"message":"Session expired","errorCode":"INVALID_SESSION_ID"}]"#,
+            r#"{"code":429,"msg":"Too many requests","data":[]}"#,
             r#"{"status":503,"title":"Down"}"#,
         ] {
             assert_eq!(open(reply), Err("its reply reports an error".into()), "{reply}");

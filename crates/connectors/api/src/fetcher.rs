@@ -1,7 +1,7 @@
 //! Fetches the pages of one listing.
 
 use serde_json::Value;
-use skippr_error::Result;
+use skippr_error::{Error, Result};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::client::{Request, remove_params};
@@ -73,10 +73,16 @@ impl<'a> Fetcher<'a> {
     /// To start at 1 where pages count from 0 would lose the first without a sign. An API that
     /// counts from 1 refuses page 0, or takes it for page 1.
     fn find_first_page(&mut self) -> Result<u64> {
-        let Some(zero) = self.probe(&Position::Number(0))?.filter(|page| !page.records.is_empty())
-        else {
-            return Ok(1);
+        let unclear = |error: Error| {
+            let fix = error.fix.clone().unwrap_or_default();
+            error.fix(format!("{fix}; if only page 0 fails, set `paging: {{start: 1}}`"))
         };
+        let Some(zero) = self.probe(&Position::Number(0)).map_err(unclear)? else {
+            return Ok(*self.job.resource.first_page.get_or_init(|| 1));
+        };
+        if zero.records.is_empty() {
+            return Ok(1);
+        }
         let one = self.probe(&Position::Number(1))?;
         let ones = one.iter().flat_map(|page| &page.records);
         let identity = |record: &crate::page::Record| record.key.unwrap_or(record.hash);
@@ -88,8 +94,11 @@ impl<'a> Fetcher<'a> {
     /// If pages shift later, the pass ends on another. `None` if the API does not show its end.
     pub fn expected_last(&mut self, at: Option<&Position>, first: &Page) -> Result<Option<u64>> {
         let Some(position) = last_position(self.job, at, first) else { return Ok(None) };
+        // The pass meets any failure itself.
         let last = self
-            .probe(&position)?
+            .probe(&position)
+            .ok()
+            .flatten()
             .and_then(|page| ending(&self.job.resource.paging, Some(&position), &page));
         let again = self.reply(at, None)?;
         // No page has the hash 0, so that pass is made again.
@@ -102,8 +111,7 @@ impl<'a> Fetcher<'a> {
         let reply =
             self.job.session.send(&Request { is_probe: true, ..self.request(Some(at))? })?;
         match reply.status {
-            400 | 404 | 416 | 422 | 500 => Ok(None),
-            200 => Ok(self.page(&reply).ok()),
+            400 | 404 | 416 | 422 => Ok(None),
             _ => self.page(&reply).map(Some),
         }
     }

@@ -15,7 +15,7 @@ use crate::envelope::{is_record, reports_failure};
 use crate::job::{Job, Purpose};
 use crate::json::Json;
 use crate::page::{MAX_PAGE_BYTES, refuse_error_page, text_of};
-use crate::paging::Standing;
+use crate::paging::{Standing, asked_size};
 use crate::reply::Reply;
 use crate::signs::Signs;
 use crate::unfollowed::refuse_unfollowed;
@@ -160,6 +160,8 @@ fn refuse_errors(text: &[u8], reply: &Reply, has_format: bool) -> Result<()> {
     let (text, path) = (text.trim_ascii(), reply.url.path().to_lowercase());
     let short =
         (text.len() < LONGEST_MESSAGE).then(|| String::from_utf8_lossy(text).to_lowercase());
+    let is_declared =
+        reply.claims("csv") || reply.claims("separated") || (has_format && text.contains(&b'\n'));
     let is_error = match (Json::all_in(text).as_deref(), short) {
         (Ok([one]), _) if one.is_object() => {
             let members = one.members();
@@ -170,12 +172,7 @@ fn refuse_errors(text: &[u8], reply: &Reply, has_format: bool) -> Result<()> {
             ["<status>error", "<status>fail", "fault>"].iter().any(|it| xml.contains(it))
         }
         // A few words are a table only if they look like one, or the server says so.
-        (_, Some(words))
-            if !words.starts_with(['[', '{'])
-                && !(has_format && words.contains('\n'))
-                && !reply.claims("csv")
-                && !reply.claims("separated") =>
-        {
+        (_, Some(words)) if !words.starts_with(['[', '{']) && !is_declared => {
             let (header, rows) = words.split_once('\n').unwrap_or((&words, ""));
             let has_cells = header.contains([',', ';', '\t', '|']);
             match path.ends_with("sv") {
@@ -232,9 +229,14 @@ fn next_page(
     }
     // A table has a header, and JSON lines have none.
     let count = memchr::memchr_iter(b'\n', text).count() as u64 + u64::from(text.starts_with(b"{"));
-    let standing =
-        Standing { is_first_page, count, longest_page: 0, has_had_links: signs.has_links };
-    refuse_unfollowed(&signs, &reply.url, paging, &standing)
+    let standing = Standing {
+        is_first_page,
+        count,
+        longest_page: 0,
+        has_had_links: signs.has_links,
+        asked_size: asked_size(&reply.url),
+    };
+    refuse_unfollowed(&signs, paging, &standing)
         .map_err(|error| Error { what: "it has more pages".into(), ..error }.fix(fix))?;
     Ok(None)
 }

@@ -212,6 +212,15 @@ impl Ledger {
         self.listed(|entry| if self.merges { entry.met } else { entry.landed })
     }
 
+    /// As [`Ledger::known`], without the versions that another has followed.
+    pub fn known_after_pass(&self) -> Vec<u64> {
+        self.listed(|entry| match entry.value {
+            _ if self.merges => entry.met,
+            None if !self.has_shared_keys && self.keys.contains_key(&entry.key) => 0,
+            _ => entry.landed,
+        })
+    }
+
     /// The records that the next reading needs, which starts at `floor`: the hash of each, and of its key.
     pub fn settled(&self, floor: Option<i64>) -> Vec<u64> {
         // A version that another has followed must land again if it returns. With no key, that

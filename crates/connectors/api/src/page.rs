@@ -26,6 +26,8 @@ pub(crate) struct Page {
     pub lines: Vec<u8>,
     pub records: Vec<Record>,
     pub signs: Signs,
+    /// It has no list at all, where an empty page would have an empty one.
+    pub is_null: bool,
 
     pub url: Url,
     /// The server's, in seconds since 1970.
@@ -72,6 +74,7 @@ impl PageReader<'_> {
             lines: Vec::new(),
             records: Vec::new(),
             signs: Signs::default(),
+            is_null: true,
             url: reply.url.clone(),
             time: server_time(&reply.headers)
                 .duration_since(UNIX_EPOCH)
@@ -114,8 +117,17 @@ impl PageReader<'_> {
         let is_alone = is_static || (envelope.root.is_object() && envelope.path.is_empty());
         page.etag =
             reply.header("etag").filter(|_| is_alone && !page.signs.has_links).map(Into::into);
-        self.path = Some(envelope.path.clone())
-            .filter(|path| !path.is_empty() || !envelope.root.is_object());
+        let list = envelope.records.is_empty().then(|| envelope.root.get(&envelope.path));
+        page.is_null = list.is_some_and(|list| list.is_none_or(Json::is_null));
+        // Only a list says where later replies have theirs.
+        let is_one = |one: &Json| {
+            envelope.root.get(&envelope.path).is_some_and(|it| it.raw().len() == one.raw().len())
+        };
+        let has_list = match &envelope.records[..] {
+            [one] => !is_one(one),
+            _ => !envelope.path.is_empty() || !envelope.root.is_object(),
+        };
+        self.path = Some(envelope.path).filter(|_| has_list).or(self.path.take());
 
         Ok(page)
     }
@@ -140,6 +152,10 @@ impl PageReader<'_> {
             (None, Some("")) if !is_list && values.len() == 1 => {
                 let fix = "if the reply is no error, set `records` to the path of its list";
                 return Err(Error::data("its reply is not a list, as it was before").fix(fix));
+            }
+            // With its key, a reply is a record, whatever its `status` or `error` says.
+            (Some(path), _) if path.is_empty() && self.has_record_key(values[0]) => {
+                Envelope::of_records(values)
             }
             (chosen, earlier) => Envelope::open(
                 values,
@@ -171,6 +187,11 @@ impl PageReader<'_> {
             .fix("sync again later")),
             false => Ok(envelope),
         }
+    }
+
+    fn has_record_key(&self, value: Json) -> bool {
+        let mut key = self.job.resource.record_key.iter().flatten();
+        value.is_object() && key.any(|path| value.get(path).is_some())
     }
 
     /// Returns whether the record has the cursor's field.

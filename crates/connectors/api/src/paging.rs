@@ -20,6 +20,7 @@ use crate::unfollowed::refuse_unfollowed;
 use crate::words::is_among;
 
 const MAX_EMPTY_PAGES: u32 = 1000;
+const EMPTY_PAGES_AT_THE_END: u32 = 3;
 /// Inserts may shift the records by just a page, but not again and again.
 const MAX_REPEATED_PAGES: u32 = 2;
 /// A page may come again with a field that differs each time.
@@ -206,9 +207,15 @@ pub(crate) struct Standing {
     pub longest_page: u64,
     /// The API has had `Link` headers, so a page without one is the last.
     pub has_had_links: bool,
+    /// The most records that the request allows, and the name of that setting.
+    pub asked_size: Option<(u64, String)>,
 }
 
 impl Pager {
+    pub fn has_had_empty_page(&self) -> bool {
+        self.empty_pages > 0
+    }
+
     /// Whether it has just the records of an earlier page.
     pub fn is_repeated(&mut self, page: &Page) -> bool {
         let is_repeated = !page.records.is_empty() && !self.digests.insert(page.digest());
@@ -259,13 +266,20 @@ impl Pager {
             _ => None,
         };
         let Some(next) = next else {
-            return refuse_unfollowed(signs, &page.url, paging, standing).map(|()| None);
+            return refuse_unfollowed(signs, paging, standing).map(|()| None);
         };
         let is_at_total = signs.total.as_ref().is_some_and(|(total, _)| standing.count >= *total);
         let is_new = self.positions.insert(xxh3_64(&serde_json::to_vec(&next).unwrap_or_default()));
         // Some APIs name a next page for ever, and some give their last page for any number beyond it.
         let is_past_the_end = match length {
-            0 => has_more != Some(true) && (!is_new || is_at_total || next.is_by_count(paging)),
+            0 if has_more == Some(true) => false,
+            // A server that filters its pages after it has cut them may leave one empty.
+            0 if matches!(next, Position::Url(_)) && next.is_by_count(paging) => {
+                !is_new
+                    || is_at_total
+                    || (signs.last_link.is_none() && self.empty_pages >= EMPTY_PAGES_AT_THE_END)
+            }
+            0 => !is_new || is_at_total || next.is_by_count(paging),
             _ => {
                 self.repeated_pages > 0
                     && next.is_by_count(paging)

@@ -33,6 +33,12 @@ pub(crate) struct Pass {
     /// The highest cursor value, and that of the first page.
     pub high: Option<i64>,
     pub first_high: Option<i64>,
+    /// A value that the API had reached when the pass was first interrupted.
+    pub reached: Option<i64>,
+    /// The last cursor value, and whether any has been higher or lower than the one before it.
+    pub last_value: Option<i64>,
+    pub has_risen: bool,
+    pub has_fallen: bool,
     pub is_by_count: bool,
     /// The API has shown that it changed meanwhile.
     pub has_moved: bool,
@@ -49,6 +55,8 @@ pub(crate) struct Pass {
 /// What the listing knows besides.
 pub(crate) struct Circumstances {
     pub has_cursor: bool,
+    /// The cursor is a time with a zone, and so shows a record that is newer than the pass.
+    pub shows_fresh_records: bool,
     /// A skipped record would be lost, or would land twice.
     pub needs_proof: bool,
     /// How many records only an earlier pass has met.
@@ -71,6 +79,11 @@ impl Pass {
         if self.pages == 0 {
             (self.started, self.first_high) =
                 (page.time, page.records.iter().filter_map(|it| it.value).max());
+        }
+        for value in page.records.iter().filter_map(|record| record.value) {
+            let before = self.last_value.replace(value).unwrap_or(value);
+            (self.has_risen, self.has_fallen) =
+                (self.has_risen || value > before, self.has_fallen || value < before);
         }
         self.pages += 1;
         self.longest_page = self.longest_page.max(page.records.len() as u64);
@@ -96,12 +109,21 @@ impl Pass {
     }
 
     pub fn conclude(&self, circumstances: &Circumstances) -> Conclusion {
-        let Circumstances { has_cursor, needs_proof, passed_over, may_repeat } = *circumstances;
+        let Circumstances { has_cursor, shows_fresh_records, needs_proof, passed_over, may_repeat } =
+            *circumstances;
         let is_short = !self.is_cut_short
             && self.total.as_ref().is_some_and(|(total, _)| self.count + passed_over < *total);
         let is_proven = !self.is_by_count
             || self.expected_last.map_or(self.total.is_some(), |last| self.last == Some(last));
-        let may_have_skipped = (self.has_moved && (self.is_by_count || !has_cursor))
+        // An insert can make up for a delete, and leave the last page as it was. In the cursor's
+        // order it falls at one end, where it shows.
+        let may_hide_insert = has_cursor
+            && self.is_by_count
+            && !shows_fresh_records
+            && self.has_risen
+            && self.has_fallen;
+        let may_have_skipped = may_hide_insert
+            || (self.has_moved && (self.is_by_count || !has_cursor))
             || (!is_proven && (needs_proof || self.expected_last.is_some()));
         // Two passes hardly skip the same record. With no cursor, the next sync reads all anyway.
         let is_confirmed = self.number > 0 && (!self.has_found_skipped || !has_cursor);

@@ -252,6 +252,13 @@ impl Resource {
         Ok((hash(&place), hash(&filters)))
     }
 
+    /// The most records that its body asks for, and the name of that setting.
+    pub fn size_in_body(&self) -> Option<(u64, String)> {
+        let mut sizes =
+            self.body.as_ref()?.as_object()?.iter().filter(|(name, _)| paging::is_size_param(name));
+        sizes.find_map(|(name, size)| Some((text_of(size).parse().ok()?, name.clone())))
+    }
+
     /// Whether the config has no key that only JSON pages can serve.
     pub fn may_be_file(&self) -> bool {
         matches!(self.paging.strategy, None | Some(Strategy::Link | Strategy::None))

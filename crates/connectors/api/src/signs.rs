@@ -24,6 +24,8 @@ pub(crate) struct Signs {
     /// The count of the records on all pages, and where that stands.
     pub total: Option<(u64, String)>,
     pub page_count: Option<(u64, String)>,
+    /// The most records that a page has.
+    pub size: Option<(u64, String)>,
     /// Whether more pages follow, and where that stands.
     pub has_more: Option<(bool, String)>,
     /// Something that seems to lead to a next page.
@@ -103,10 +105,13 @@ impl Signs {
                 }),
             },
             page_count: count_among(PAGE_COUNTS),
+            size: count_among("limit perpage pagesize maxresults"),
             has_more: match (&paging.has_more, envelope) {
                 (Some(path), Some(envelope)) => {
                     envelope.root.get(path).and_then(Json::flag).map(|it| (it, path.clone()))
                 }
+                // The usual flags are about the other direction.
+                _ if paging.path.as_ref().is_some_and(|path| is_backward(path)) => None,
                 _ => fields.iter().find_map(flag),
             },
             lead: fields.iter().find_map(Field::lead),
@@ -119,6 +124,11 @@ impl Signs {
             knows_next: fields.iter().any(|field| field.word.starts_with("next")),
         }
     }
+}
+
+fn is_backward(path: &str) -> bool {
+    let word = folded(word_of(path));
+    ["startcursor", "before", "prev"].iter().any(|start| word.starts_with(start))
 }
 
 fn fields_of<'a>(reply: &'a Reply, envelope: Option<&'a Envelope>) -> Vec<Field<'a>> {
@@ -183,7 +193,8 @@ impl Field<'_> {
         let is_number = self.count().is_some();
         let is_token = is_among(&self.word, TOKENS) || (self.word == "offset" && !is_number);
         // The members of an object are fields too, and one of them says more.
-        let is_vague = self.json.is_some_and(Json::is_object) && self.word != "lastevaluatedkey";
+        let is_vague = self.json.is_some_and(Json::is_object)
+            && !is_among(&self.word, "lastevaluatedkey continue");
         (is_filled
             && !is_vague
             && (is_token || is_about_next(&self.word) || self.name.contains("next.")))

@@ -1,18 +1,17 @@
 //! Stops a listing whose reply shows pages that nothing leads to, with the setting that would.
 
 use skippr_error::{Error, Result};
-use url::Url;
 
 use crate::config::PagingConfig;
 use crate::json::folded;
-use crate::paging::{ONE_PAGE, Standing, asked_size};
+use crate::paging::{ONE_PAGE, Standing};
 use crate::signs::Signs;
-use crate::words::{is_among, word_of};
+use crate::words::{is_about_next, is_among, word_of};
 
 /// Fails if a page that leads to no other shows signs of more.
 pub(crate) fn refuse_unfollowed(
     signs: &Signs,
-    url: &Url,
+
     paging: &PagingConfig,
     standing: &Standing,
 ) -> Result<()> {
@@ -20,8 +19,10 @@ pub(crate) fn refuse_unfollowed(
     let (total, is_unset) = (signs.total.as_ref(), paging.strategy.is_none());
     let by_number = "`paging: {strategy: page, param: page}` or `paging: {strategy: offset, param: \
         offset}`, with the API's name for that parameter";
-    let lead =
-        signs.lead.as_ref().filter(|_| is_alone && total.is_none_or(|(total, _)| *total > count));
+    let lead = signs.lead.as_ref().filter(|lead| {
+        is_alone
+            && (is_about_next(word_of(&lead.name)) || total.is_none_or(|(total, _)| *total > count))
+    });
     let is_silent =
         is_alone && is_unset && total.is_none() && !signs.knows_next && !standing.has_had_links;
     let (cause, setting) = if let Some(meant) = &signs.meant {
@@ -54,7 +55,11 @@ pub(crate) fn refuse_unfollowed(
         signs.page_count.as_ref().filter(|(pages, _)| is_alone && *pages > 1)
     {
         (format!("\"{name}\" counts {pages} pages"), by_number.into())
-    } else if let Some((_, name)) = asked_size(url).filter(|(size, _)| is_silent && *size == count)
+    } else if let Some((_, name)) = standing
+        .asked_size
+        .as_ref()
+        .or(signs.size.as_ref())
+        .filter(|(size, _)| is_silent && *size == count)
     {
         (
             format!("it has as many records as \"{name}\" allows"),

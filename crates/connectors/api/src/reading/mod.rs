@@ -7,12 +7,13 @@ use std::time::Instant;
 
 use skippr_error::{Error, ErrorKind, Result};
 
+use crate::cursor::Spelling;
 use crate::fetcher::Fetcher;
 use crate::job::{Job, Purpose};
 use crate::ledger::{Census, Ledger, MAX_REMEMBERED, Sighting, Verdict};
 use crate::listing::{Outcome, Outlet, Output};
-use crate::page::{Page, PageReader};
-use crate::paging::{Pager, Position, Standing, ending};
+use crate::page::{Page, PageReader, Record};
+use crate::paging::{Pager, Position, Standing, asked_size, ending};
 use crate::parents::Parent;
 use crate::pass::{Circumstances, Conclusion, Pass};
 use crate::progress::{Progress, Saved, unpack};
@@ -94,7 +95,11 @@ impl<'a, 'o> Reading<'a, 'o> {
                 .into_iter()
                 .for_each(|seen| _ = reading.ledger.meet(seen, false));
             reading.ledger.journal.clear();
-            reading.pass = Pass { has_moved: pass.has_moved || pass.is_by_count, ..pass };
+            let reached = pass
+                .reached
+                .or(reading.ledger.value_at_rank(pass.longest_page as usize))
+                .or(pass.first_high);
+            reading.pass = Pass { has_moved: pass.has_moved || pass.is_by_count, reached, ..pass };
             if digest != reading.fetcher.digest() || reading.pass.next.is_none() {
                 reading.start_pass(reading.pass.restarted());
             }
@@ -126,6 +131,10 @@ impl<'a, 'o> Reading<'a, 'o> {
             let has_cursor = job.resource.cursor.is_some() && job.purpose != Purpose::All;
             let conclusion = self.pass.conclude(&Circumstances {
                 has_cursor,
+                shows_fresh_records: matches!(
+                    self.fetcher.reader.spelling,
+                    Some(Spelling::Time { offset: Some(_), .. })
+                ),
                 // After a `load` no sync comes, which would find a skipped record.
                 needs_proof: has_cursor
                     || job.context.is_some_and(|it| it.is_last_scan)
@@ -195,8 +204,10 @@ impl<'a, 'o> Reading<'a, 'o> {
                 {
                     return Ok(Some(Outcome::Gone(job.session.refusal(&reply))));
                 }
-                // A token from an earlier run may have expired.
-                400 | 404 | 410 | 416 | 422 if std::mem::take(&mut is_saved_position) => {
+                // A token from an earlier run may have expired, which APIs say in many ways.
+                _ if std::mem::take(&mut is_saved_position)
+                    && !self.fetcher.page(&reply).is_ok_and(|page| !page.records.is_empty()) =>
+                {
                     self.start_pass(self.pass.restarted());
                     continue;
                 }
@@ -207,11 +218,13 @@ impl<'a, 'o> Reading<'a, 'o> {
                     return Ok(None);
                 }
                 400 | 404 | 416 | 422
-                    if !is_first_page && is_by_count && self.pass.is_at_stated_end() =>
+                    if !is_first_page
+                        && is_by_count
+                        && (self.pass.is_at_stated_end() || pager.has_had_empty_page()) =>
                 {
                     return Ok(None);
                 }
-                _ => is_saved_position = false,
+                _ => {}
             }
             let page = self.fetcher.page(&reply)?;
             let is_repeated = pager.is_repeated(&page);
@@ -220,7 +233,19 @@ impl<'a, 'o> Reading<'a, 'o> {
                 && has_more.is_none()
                 && page_count.is_none()
                 && total.is_none();
-            if is_blank && self.pass.is_more_promised {
+            // A record's own id promises nothing.
+            let is_led_here = match &at {
+                Some(Position::Url(_)) => true,
+                Some(Position::Token(_)) => {
+                    !job.resource.paging.path.as_ref().is_some_and(|path| path.contains("-1"))
+                }
+                _ => false,
+            };
+            let is_failed = page.is_null
+                && reply.status != 204
+                && !page.signs.knows_next
+                && !page.signs.has_links;
+            if is_blank && (self.pass.is_more_promised || (is_led_here && is_failed)) {
                 let error = Error::new(
                     ErrorKind::Retry,
                     "a page is blank, and the one before it said that more follow",
@@ -236,6 +261,7 @@ impl<'a, 'o> Reading<'a, 'o> {
                 count: self.pass.count + if is_repeated { 0 } else { page.records.len() as u64 },
                 longest_page: self.pass.longest_page,
                 has_had_links: self.progress.has_links,
+                asked_size: asked_size(&page.url).or_else(|| job.resource.size_in_body()),
             };
             let is_old = self.is_old(&page)?;
             let next =
@@ -252,7 +278,13 @@ impl<'a, 'o> Reading<'a, 'o> {
                 self.pass.last =
                     ending(&job.resource.paging, at.as_ref(), &page).or(self.pass.last);
             }
-            self.pass.has_moved |= is_repeated && next.is_some();
+            // A record that has changed since the pass began may have moved.
+            let is_fresh = |record: &Record| {
+                record.value.is_some_and(|it| (self.pass.started..=page.time + 1).contains(&it))
+            };
+            let has_fresh =
+                !is_first_page && self.pass.is_by_count && page.records.iter().any(is_fresh);
+            self.pass.has_moved |= has_fresh || (is_repeated && next.is_some());
             (self.pass.is_by_count, self.pass.is_cut_short) =
                 (self.pass.is_by_count || is_by_count, is_old);
             self.pass.next = next;

@@ -6,6 +6,7 @@ use skippr_error::{Error, ErrorKind, Result};
 use skippr_wal::CheckpointUpdate;
 
 use super::Reading;
+use crate::cursor::Spelling;
 use crate::job::Purpose;
 use crate::ledger::MAX_REMEMBERED;
 use crate::listing::{Outcome, Output};
@@ -38,7 +39,15 @@ impl Reading<'_, '_> {
         let (pass, saved) = (&self.pass, self.progress.cursor.as_ref());
         let rank = pass.longest_page.max(pass.count / 100) as usize;
         let earlier = saved.map(|saved| saved.high).max(pass.earlier_high);
-        let safe = earlier.max(pass.first_high).max(self.ledger.value_at_rank(rank));
+        // No clock says how far a version number has risen while no run was reading.
+        let is_version = |value: &i64| {
+            let is_number = self.fetcher.reader.spelling == Some(Spelling::Number);
+            is_number
+                && self.job.resource.cursor.as_ref().is_some_and(|cursor| cursor.is_version(*value))
+        };
+        let reached = pass.reached.filter(|value| is_version(value) && !self.ledger.is_full());
+        let safe =
+            earlier.max(pass.first_high).max(reached.or_else(|| self.ledger.value_at_rank(rank)));
         let known =
             self.job.resource.cursor.as_ref().zip(self.fetcher.reader.spelling.clone()).zip(safe);
         let Some(((cursor, spelling), safe)) = known else { return Ok(None) };
@@ -68,7 +77,7 @@ impl Reading<'_, '_> {
             None if (is_whole && !self.is_resumed) || self.ledger.is_incomplete => {
                 pack(self.ledger.settled(floor))
             }
-            None => pack(self.ledger.known()),
+            None => pack(self.ledger.known_after_pass()),
         };
         self.progress.parent = Some(self.parent.hash)
             .filter(|_| is_whole && self.job.resource.skips_unchanged_parents);
