@@ -80,6 +80,10 @@ impl Session {
     }
 
     pub fn warn(&self, warning: String) {
+        // A look has no scan that would report it.
+        if self.is_peek {
+            return log::warn!("{warning}");
+        }
         let mut warnings = self.warnings.lock().unwrap_or_else(PoisonError::into_inner);
         if !warnings.contains(&warning) {
             warnings.push(warning);
