@@ -1,5 +1,7 @@
 //! One HTTP exchange, with this machine's authorities and proxy.
 
+pub mod oauth;
+
 use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};

@@ -16,6 +16,10 @@ pub(crate) struct Envelope<'a> {
     pub records: Vec<Json<'a>>,
     /// Where the records are. It is empty if the reply is their list, or is the one record.
     pub path: String,
+    /// That is the place of a list, and so where later replies have their records too.
+    pub has_list: bool,
+    /// It has null there, or nothing.
+    pub is_null: bool,
     /// The members of the objects around and beside the records, by their paths.
     pub fields: Vec<(String, Json<'a>)>,
 }
@@ -55,7 +59,8 @@ impl<'a> Envelope<'a> {
             [TOTALS, ESTIMATES].iter().any(|it| is_among(word_of(path), it))
                 && value.count() == Some(0)
         };
-        let records = match root.get(&path).filter(|_| !is_sequence && !is_bare) {
+        let found = root.get(&path);
+        let records = match found.filter(|_| !is_sequence && !is_bare) {
             Some(list) if list.is_list() => list.items(),
             Some(one) if one.is_object() => vec![one],
             // Some languages print a list with nothing in it so.
@@ -72,12 +77,15 @@ impl<'a> Envelope<'a> {
                 ));
             }
         };
-        Ok(Self { root, records, path, fields })
+        let (has_list, is_null) =
+            (!found.is_some_and(Json::is_object), found.is_none_or(Json::is_null));
+        Ok(Self { root, records, path, has_list, is_null, fields })
     }
 
     /// With nothing around them. There is at least one.
     pub fn of_records(records: Vec<Json<'a>>) -> Self {
-        Self { root: records[0], records, path: String::new(), fields: Vec::new() }
+        let (root, path, fields) = (records[0], String::new(), Vec::new());
+        Self { root, records, path, has_list: !root.is_object(), is_null: false, fields }
     }
 
     /// The names of the cells, if each record is a list of them.

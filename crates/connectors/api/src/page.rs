@@ -28,7 +28,6 @@ pub(crate) struct Page {
     pub signs: Signs,
     /// It has no list at all, where an empty page would have an empty one.
     pub is_null: bool,
-
     pub url: Url,
     /// The server's, in seconds since 1970.
     pub time: i64,
@@ -117,18 +116,10 @@ impl PageReader<'_> {
         let is_alone = is_static || (envelope.root.is_object() && envelope.path.is_empty());
         page.etag =
             reply.header("etag").filter(|_| is_alone && !page.signs.has_links).map(Into::into);
-        let list = envelope.records.is_empty().then(|| envelope.root.get(&envelope.path));
-        page.is_null = list.is_some_and(|list| list.is_none_or(Json::is_null));
-        // Only a list says where later replies have theirs.
-        let is_one = |one: &Json| {
-            envelope.root.get(&envelope.path).is_some_and(|it| it.raw().len() == one.raw().len())
-        };
-        let has_list = match &envelope.records[..] {
-            [one] => !is_one(one),
-            _ => !envelope.path.is_empty() || !envelope.root.is_object(),
-        };
-        self.path = Some(envelope.path).filter(|_| has_list).or(self.path.take());
-
+        page.is_null = envelope.is_null;
+        if envelope.has_list {
+            self.path = Some(envelope.path);
+        }
         Ok(page)
     }
 
@@ -287,23 +278,9 @@ pub(crate) fn refuse_error_page(text: &[u8]) -> Result<()> {
         .filter_map(|tag| tag.split([' ', '>', '\n', '\r', '\t', '/']).next())
         .next()
         .unwrap_or_default();
-    let is_html = start.starts_with("<!doctype html")
-        || matches!(
-            root,
-            "html"
-                | "head"
-                | "body"
-                | "h1"
-                | "h2"
-                | "p"
-                | "br"
-                | "b"
-                | "div"
-                | "pre"
-                | "script"
-                | "meta"
-                | "center"
-        );
+    let tags_of_html = "html head body h1 h2 p br b div pre script meta center";
+    let is_html =
+        start.starts_with("<!doctype html") || tags_of_html.split(' ').any(|tag| tag == root);
     let what = match text.first() {
         None => "its reply is empty",
         Some(b'<') if is_html => "its reply is a web page",

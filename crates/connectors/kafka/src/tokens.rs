@@ -15,7 +15,7 @@ use serde_json::Value;
 use skippr_aws::MskSigner;
 use skippr_config::Secret;
 use skippr_error::{Error, ErrorKind, Result};
-use skippr_http::{Client, Request};
+use skippr_http::{Client, Request, oauth};
 
 const SILENCE: Duration = Duration::from_secs(15);
 /// For a token that does not say how long it holds.
@@ -23,15 +23,6 @@ const USUAL_LIFETIME: Duration = Duration::from_secs(300);
 const LONGEST_LIFETIME: Duration = Duration::from_secs(86_400);
 /// After a renewal has failed, while the old token still holds.
 const RETRY_AFTER: Duration = Duration::from_secs(5);
-/// The codes of RFC 6749. Anything else in a reply might repeat the secret.
-const REFUSALS: [&str; 6] = [
-    "invalid_request",
-    "invalid_client",
-    "invalid_grant",
-    "unauthorized_client",
-    "unsupported_grant_type",
-    "invalid_scope",
-];
 
 pub(crate) struct ClientCredentials {
     pub client: Client,
@@ -163,20 +154,16 @@ impl ClientCredentials {
             .map_err(Into::into)
             .and_then(|request| self.client.exchange(request, SILENCE))
             .map_err(|error| failure(ErrorKind::Retry, error.to_string()))?;
-        let (status, body) = (reply.status(), serde_json::from_slice::<Value>(reply.body()));
-        let body = body.unwrap_or_default();
-        let Some(token) = body["access_token"].as_str().filter(|_| status.is_success()) else {
+        let (token, stated) = oauth::access_token(&reply).map_err(|code| {
+            let status = reply.status();
             let may_pass = status.is_server_error() || status == 429;
-            let code = REFUSALS.into_iter().find(|code| body["error"] == *code);
-            return Err(failure(
+            failure(
                 if may_pass { ErrorKind::Retry } else { ErrorKind::Config },
                 format!("it answers {status}, with {}", code.unwrap_or("no token")),
-            ));
-        };
-        let stated =
-            body["expires_in"].as_u64().or_else(|| body["expires_in"].as_str()?.parse().ok());
-        let lifetime = stated.map(Duration::from_secs).or_else(|| time_left(token));
-        Ok((token.into(), lifetime.unwrap_or(USUAL_LIFETIME).min(LONGEST_LIFETIME)))
+            )
+        })?;
+        let lifetime = stated.or_else(|| time_left(&token));
+        Ok((token, lifetime.unwrap_or(USUAL_LIFETIME).min(LONGEST_LIFETIME)))
     }
 }
 

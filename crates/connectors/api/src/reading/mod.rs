@@ -228,30 +228,7 @@ impl<'a, 'o> Reading<'a, 'o> {
             }
             let page = self.fetcher.page(&reply)?;
             let is_repeated = pager.is_repeated(&page);
-            let Signs { has_more, page_count, total, .. } = &page.signs;
-            let is_blank = page.records.is_empty()
-                && has_more.is_none()
-                && page_count.is_none()
-                && total.is_none();
-            // A record's own id promises nothing.
-            let is_led_here = match &at {
-                Some(Position::Url(_)) => true,
-                Some(Position::Token(_)) => {
-                    !job.resource.paging.path.as_ref().is_some_and(|path| path.contains("-1"))
-                }
-                _ => false,
-            };
-            let is_failed = page.is_null
-                && reply.status != 204
-                && !page.signs.knows_next
-                && !page.signs.has_links;
-            if is_blank && (self.pass.is_more_promised || (is_led_here && is_failed)) {
-                let error = Error::new(
-                    ErrorKind::Retry,
-                    "a page is blank, and the one before it said that more follow",
-                );
-                return Err(error.fix("sync again once the server is well"));
-            }
+            self.refuse_blank(at.as_ref(), &page, reply.status)?;
             let has_links = self.progress.has_links || page.signs.has_links;
             self.progress.has_links =
                 job.session.client.has_had_links.fetch_or(has_links, Ordering::Relaxed)
@@ -300,6 +277,31 @@ impl<'a, 'o> Reading<'a, 'o> {
                 self.save_midway(true)?;
             }
         }
+    }
+
+    /// A server that fails may give a page with nothing in it, which must not pass for the last.
+    fn refuse_blank(&self, at: Option<&Position>, page: &Page, status: u16) -> Result<()> {
+        let Signs { has_more, page_count, total, knows_next, has_links, .. } = &page.signs;
+        let is_blank = page.records.is_empty()
+            && has_more.is_none()
+            && page_count.is_none()
+            && total.is_none();
+        // A record's own id promises nothing.
+        let is_led_here = match at {
+            Some(Position::Url(_)) => true,
+            Some(Position::Token(_)) => {
+                !self.job.resource.paging.path.as_ref().is_some_and(|path| path.contains("-1"))
+            }
+            _ => false,
+        };
+        let is_failed = page.is_null && status != 204 && !knows_next && !has_links;
+        if is_blank && (self.pass.is_more_promised || (is_led_here && is_failed)) {
+            let what = "a page is blank, and the one before it said that more follow";
+            return Err(
+                Error::new(ErrorKind::Retry, what).fix("sync again once the server is well")
+            );
+        }
+        Ok(())
     }
 
     /// Whether two more requests are worth it, to show that no record has slipped by.

@@ -3,24 +3,15 @@
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, SystemTime};
 
-use serde_json::Value;
 use skippr_aws::{Signer, Unsigned};
 use skippr_config::Secret;
 use skippr_error::{Error, ErrorKind, Result};
+use skippr_http::oauth;
 
 use super::endpoint::{Endpoint, encoded};
 
 /// How long before their end tokens and keys are renewed.
 const MARGIN: Duration = Duration::from_secs(5 * 60);
-/// The codes of RFC 6749, section 5.2. The rest of a refusal may repeat what was sent.
-const OAUTH_ERRORS: [&str; 6] = [
-    "invalid_request",
-    "invalid_client",
-    "invalid_grant",
-    "unauthorized_client",
-    "unsupported_grant_type",
-    "invalid_scope",
-];
 
 pub(crate) enum Authentication {
     None,
@@ -110,18 +101,12 @@ impl OAuthClient {
         let what = format!("cannot get a token for the Iceberg catalog from {url}");
         let headers = [("content-type".into(), "application/x-www-form-urlencoded".into())];
         let reply = self.endpoint.exchange("POST", url, &headers, self.form.as_bytes(), &what)?;
-        let (status, body) = (reply.status(), serde_json::from_slice::<Value>(reply.body()));
-        let body = body.unwrap_or_default();
-        if let Some(token) = body["access_token"].as_str().filter(|_| status.is_success()) {
-            // Some servers give the number as text.
-            let life = &body["expires_in"];
-            let seconds = life.as_u64().or_else(|| life.as_str()?.parse().ok());
-            return Ok((token.into(), seconds.map(Duration::from_secs).and_then(renewal)));
-        }
-        let cause = match OAUTH_ERRORS.into_iter().find(|code| body["error"] == *code) {
-            Some(code) => format!("{status}: {code}"),
-            None if status.is_success() => "the answer has no access_token".into(),
-            None => status.to_string(),
+        let status = reply.status();
+        let cause = match oauth::access_token(&reply) {
+            Ok((token, life)) => return Ok((token, life.and_then(renewal))),
+            Err(Some(code)) => format!("{status}: {code}"),
+            Err(None) if status.is_success() => "the answer has no access_token".into(),
+            Err(None) => status.to_string(),
         };
         Err(match status.as_u16() {
             408 | 429 | 500.. => Error::new(ErrorKind::Retry, what)
