@@ -340,3 +340,20 @@ def test_more_records_than_are_remembered_land_once(api, source):
         assert api.sql("SELECT count(*), count(DISTINCT id) FROM p") == [(count, count)]
     value = 1
     assert source or "not known which of its records have landed" in api.sync(code=1)
+
+
+@pytest.mark.slow
+def test_shift_among_more_records_than_are_remembered_stops_append_and_not_a_merge(api):
+    def serve(request):
+        start = (int(request.query["page"]) - 1) * 50_000
+        numbers = alive[start : start + 50_000]
+        return "[" + ",".join(f'{{"id":{number}}}' for number in numbers) + "]"
+
+    api.serve, alive = serve, list(range(1_050_001))
+    paging = {"strategy": "page", "start": 1}
+    api.configure(cursor="id", paging=paging)
+    assert "too many to read again" in api.sync(code=1, timeout=600)
+    api.once(is_second_page, lambda: alive.remove(7))
+    api.configure(cursor="id", paging=paging, pipeline=MERGE)
+    api.sync(timeout=600)
+    assert api.sql("SELECT count(*) FROM p WHERE id <> 7") == [(len(alive),)]

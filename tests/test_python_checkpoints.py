@@ -132,6 +132,22 @@ def test_rows_written_again_while_the_sink_was_away_are_not_delivered_later(proj
     assert project.duckdb("SELECT id FROM {sink}") == [(1,)]
 
 
+def test_first_checkpoint_waits_for_a_sink_that_a_plain_write_has_bound(project, session):
+    project.configure(sink={})
+    session.write({"id": 1}, checkpoint=1)
+    session.reset()
+    session.write({"id": 2})
+    (project.root / "out").rename(project.root / "away")
+    (project.root / "out").write_text("")
+    with pytest.raises(skippr.SkipprError):
+        session.write({"id": 1}, checkpoint=1)
+    (project.root / "out").unlink()
+    (project.root / "away").rename(project.root / "out")
+    session.write([])
+    assert session.checkpoint() is None
+    assert project.duckdb("SELECT id FROM {sink} ORDER BY id") == [(1,), (2,)]
+
+
 def test_one_of_several_sinks_refuses_a_loop_that_starts_over(project, session):
     project.configure(sink={})
     config = yaml.safe_load((project.root / "skippr.yml").read_text())

@@ -83,6 +83,10 @@ impl<'a> Job<'a> {
         self.primary_key.is_some()
     }
 
+    pub fn replaces(&self) -> bool {
+        self.context.is_some_and(|context| context.modes.of(self.namespace) == WriteMode::Replace)
+    }
+
     pub fn conceals(&self) -> bool {
         self.context.is_some_and(|context| context.conceals)
     }

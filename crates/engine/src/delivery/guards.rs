@@ -48,14 +48,14 @@ impl Workers<'_> {
         }
         let first = |state: &State| (!has_caller_position(state)).then(|| state.clone());
         let Some(state) = self.committer.read(first)? else { return Ok(()) };
-        let is_unguarded =
-            |id: &SinkId| pipeline.has_several_sinks() || state.destinations.contains_key(id);
-        for sink in
-            pipeline.row_sink_ids().filter(is_unguarded).flat_map(|id| pipeline.sink_for(&id))
-        {
+        for id in pipeline.row_sink_ids() {
+            let is_bound = state.destinations.contains_key(&id);
+            let sink = pipeline.sink_for(&id).filter(|_| is_bound || pipeline.has_several_sinks());
+            let Some(sink) = sink else { continue };
             match self.when_free(|| refuse_doubling(pipeline, sink, &state)) {
-                // A sink that is down does not keep rows out of the log.
-                Err(error) if matches!(error.kind, ErrorKind::Retry | ErrorKind::Busy) => {}
+                // A sink that is down need not keep rows out of the log, if binding it will check them.
+                Err(error)
+                    if !is_bound && matches!(error.kind, ErrorKind::Retry | ErrorKind::Busy) => {}
                 checked => checked?,
             }
         }

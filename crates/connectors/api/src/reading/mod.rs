@@ -129,18 +129,18 @@ impl<'a, 'o> Reading<'a, 'o> {
             }
             self.pass.has_moved |= self.ledger.has_moved;
             let has_cursor = job.resource.cursor.is_some() && job.purpose != Purpose::All;
+            // No later sync asks for a record below the floor, and after a `load` none comes.
+            let is_skip_final = has_cursor || job.context.is_some_and(|it| it.is_last_scan);
             let conclusion = self.pass.conclude(&Circumstances {
                 has_cursor,
                 shows_fresh_records: matches!(
                     self.fetcher.reader.spelling,
                     Some(Spelling::Time { offset: Some(_), .. })
                 ),
-                // After a `load` no sync comes, which would find a skipped record.
-                needs_proof: has_cursor
-                    || job.context.is_some_and(|it| it.is_last_scan)
-                    || (!job.merges() && self.ledger.has_missing()),
+                needs_proof: is_skip_final || (!job.merges() && self.ledger.has_missing()),
                 passed_over: self.ledger.count_passed_over(),
-                may_repeat: !self.ledger.is_incomplete,
+                // A merge can take the records that it has forgotten again.
+                may_repeat: !self.ledger.is_incomplete || job.merges(),
             });
             match (conclusion, &self.pass.total) {
                 (Conclusion::Again, _) => self.start_pass(self.pass.following()),
@@ -162,18 +162,15 @@ impl<'a, 'o> Reading<'a, 'o> {
                     )
                     .fix("if the key is not unique, set `record_key`; or use write_mode: merge"));
                 }
+                _ if self.ledger.is_incomplete && is_skip_final && !job.replaces() => {
+                    return Err(Error::data("its pages may have shifted while they were read")
+                        .cause(format!("it has over {MAX_REMEMBERED} records, too many to read again in `append`"))
+                        .fix("use write_mode: merge or replace; or page by a token; or ask for fewer records at a time"));
+                }
                 _ => {
-                    let advice = format!(
-                        "`skipprd verify` shows whether any is missing, and {} reads it again",
-                        job.reload()
-                    );
-                    let outlook = if self.ledger.is_incomplete {
-                        &advice
-                    } else {
-                        "the next sync reads them again"
-                    };
                     job.session.warn(format!(
-                        "the pages of {} may have shifted while they were read; {outlook}",
+                        "the pages of {} may have shifted while they were read; the next sync \
+                         reads them again",
                         job.namespace
                     ));
                     return self.finish(false);
@@ -341,6 +338,7 @@ impl<'a, 'o> Reading<'a, 'o> {
             self.pass.count += u64::from(verdict != Verdict::Repeated);
             self.pass.has_held |= verdict == Verdict::Held;
             self.pass.has_found_skipped |= verdict == Verdict::New
+                && !self.ledger.is_incomplete
                 && (record.value.is_none() || record.value <= self.pass.earlier_high);
             if let Some(landed) = self.progress.census {
                 self.compare_census(landed)?;
