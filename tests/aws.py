@@ -1,10 +1,12 @@
 """MinIO for S3, ministack for the other services, and boto3 to look at both."""
 
 import base64
+import contextlib
 import io
 import os
 import subprocess
 import sys
+import threading
 import time
 import uuid
 from pathlib import Path
@@ -95,6 +97,23 @@ class Bucket:
     def keys(self, prefix=""):
         pages = self.s3.get_paginator("list_objects_v2").paginate(Bucket=self.name, Prefix=prefix)
         return [entry["Key"] for page in pages for entry in page.get("Contents", [])]
+
+    @contextlib.contextmanager
+    def holding_first_segment(self):
+        """Stalls the sync that first writes rows to its WAL, until the block ends. Gives an event,
+        which is set once one has."""
+        is_held, may_go = threading.Event(), threading.Event()
+
+        def hold(request):
+            if "/segments/" in request.path and request.command == "PUT" and not is_held.is_set():
+                is_held.set()
+                may_go.wait(60)
+
+        self.proxy.fault = hold
+        try:
+            yield is_held
+        finally:
+            may_go.set()
 
     def as_source(self, source=None, **rest):
         source = {"s3_bucket": self.name, "s3_prefix": "in", **(source or {})}

@@ -276,14 +276,27 @@ def test_a_generated_column_follows_an_input_that_was_not_sent(mirror):
     mirror.assert_equal("t")
 
 
-def test_workers_share_a_first_copy_and_one_follows_the_log(mirror, workers):
+def test_workers_share_a_first_copy_and_one_follows_the_log(mirror, workers, bucket):
     mirror.sql(filled("t", 3000))
     mirror.follow()
     mirror.project.env |= SMALL_RANGES
-    assert all(workers.finish(2))
+    # Left to run, the first worker takes over the ranges of a slower one, and may get them all.
+    with bucket.holding_first_segment() as is_held:
+        first = workers.start_once(0, 2)
+        assert is_held.wait(60)
+        share = workers.rows_of(workers.start_once(1, 2))
+    assert 1000 < share < 2000 and workers.rows_of(first) == 3000 - share
     mirror.assert_equal("t")
     mirror.sql("UPDATE t SET v = 0 WHERE id % 100 = 0")
     assert workers.finish(2) == [30, 0]
+    mirror.assert_equal("t")
+
+
+def test_the_first_worker_ends_a_first_copy_that_no_other_joins(mirror, workers):
+    mirror.sql(filled("t", 600))
+    mirror.follow()
+    mirror.project.env |= SMALL_RANGES
+    assert workers.rows_of(workers.start_once(0, 2)) == 600
     mirror.assert_equal("t")
 
 

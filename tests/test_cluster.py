@@ -3,7 +3,6 @@
 import random
 import shutil
 import signal
-import threading
 import time
 from pathlib import Path
 
@@ -158,23 +157,15 @@ def test_command_of_each_manifest_runs(project, workers, manifest):
 
 def test_file_that_is_renamed_while_it_is_read_lands_once(project, workers, bucket):
     project.write("app.jsonl", ids(1, 2, 3))
-    is_held, may_go = threading.Event(), threading.Event()
-
-    def hold_first_segment(request):
-        if "/segments/" in request.path and request.command == "PUT" and not is_held.is_set():
-            is_held.set()
-            may_go.wait(60)
-
-    bucket.proxy.fault = hold_first_segment
-    first = workers.start(0, 1, "--once")
-    assert is_held.wait(60)
-    (project.root / "in/app.jsonl").rename(project.root / "in/app.1.jsonl")
-    # Whatever the name's hash is, the first worker is not among these.
-    for count in range(2, 6):
-        for index in range(1, count):
-            project.sync("--worker", f"{index}/{count}")
-    assert project.ids() == [1, 2, 3]
-    may_go.set()
+    with bucket.holding_first_segment() as is_held:
+        first = workers.start(0, 1, "--once")
+        assert is_held.wait(60)
+        (project.root / "in/app.jsonl").rename(project.root / "in/app.1.jsonl")
+        # Whatever the name's hash is, the first worker is not among these.
+        for count in range(2, 6):
+            for index in range(1, count):
+                project.sync("--worker", f"{index}/{count}")
+        assert project.ids() == [1, 2, 3]
     assert (first.wait(), project.ids()) == (0, [1, 2, 3])
 
 

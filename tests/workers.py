@@ -14,14 +14,15 @@ class Workers:
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
         return self.project.start("sync", "--worker", f"{index}/{count}", *flags, env=env, **pipes)
 
+    def start_once(self, index, count):
+        return self.start(index, count, "--once", "--output", "json")
+
+    def rows_of(self, worker):
+        """Waits for one from `start_once`, and returns the rows that it has committed."""
+        events, errors = worker.communicate(timeout=180)
+        assert worker.returncode == 0, events + errors
+        return json.loads(events.splitlines()[-1])["total_rows"]
+
     def finish(self, count):
-        """Returns the rows that each has committed."""
-        running, rows = (
-            [self.start(own, count, "--once", "--output", "json") for own in range(count)],
-            [],
-        )
-        for worker in running:
-            events, errors = worker.communicate(timeout=180)
-            assert worker.returncode == 0, events + errors
-            rows.append(json.loads(events.splitlines()[-1])["total_rows"])
-        return rows
+        running = [self.start_once(own, count) for own in range(count)]
+        return [self.rows_of(worker) for worker in running]
