@@ -4,9 +4,11 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use bytesize::ByteSize;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Parser, Subcommand, ValueEnum};
 use log::LevelFilter;
+use skippr_columnar::memory;
 use skippr_config::{StorageMode, StoreType, duration};
 use skippr_error::{Error, Result};
 use skippr_project::{Overrides, Project, WalStorage};
@@ -52,19 +54,30 @@ pub struct Global {
     /// The store's table
     #[arg(long, global = true, env = "SKIPPR_STORE_NAME", value_name = "NAME")]
     store_name: Option<String>,
+    /// The memory budget of this process, such as 500MB or 2GB [default: 300MB]
+    #[arg(long, global = true, env = "SKIPPR_MEMORY", value_name = "SIZE", value_parser = memory_bytes)]
+    memory: Option<usize>,
 }
 
-/// What these global flags and the environment say, for a front with no command line.
+fn memory_bytes(text: &str) -> Result<usize, String> {
+    let size: ByteSize = text.parse().map_err(|_| "give a size such as 500MB or 2GB")?;
+    let bytes = usize::try_from(size.as_u64()).unwrap_or(usize::MAX);
+    let too_little = || format!("the least is {}MB", memory::LEAST_BYTES / 1_000_000);
+    (bytes >= memory::LEAST_BYTES).then_some(bytes).ok_or_else(too_little)
+}
+
+/// What these global flags and the environment say, for a front with no command line. It sets the
+/// memory budget too.
 pub fn overrides(flags: &[String]) -> Result<Overrides> {
     let command = <Global as clap::Args>::augment_args(clap::Command::new("").no_binary_name(true));
     let global = command
         .try_get_matches_from(flags)
         .and_then(|matches| <Global as clap::FromArgMatches>::from_arg_matches(&matches));
-    global.map(|global| global.overrides()).map_err(|error| {
+    global.inspect(Global::set_memory_budget).map(|global| global.overrides()).map_err(|error| {
         let text = error.to_string();
         let words: Vec<&str> =
             text.split("\n\n").next().unwrap_or_default().split_whitespace().skip(1).collect();
-        Error::config("a setting for the state is not valid").cause(words.join(" "))
+        Error::config("a setting is not valid").cause(words.join(" "))
     })
 }
 
@@ -96,6 +109,10 @@ impl Global {
 
     pub fn project(&self) -> Result<Project> {
         Project::open(&self.config_path(), &self.overrides())
+    }
+
+    pub fn set_memory_budget(&self) {
+        memory::set_budget(self.memory.unwrap_or(memory::DEFAULT_BYTES));
     }
 
     pub fn overrides(&self) -> Overrides {

@@ -56,6 +56,7 @@ pub fn skipprd(words: Vec<OsString>) -> u8 {
     };
     let args = Args::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     logging::start(args.global.log);
+    args.global.set_memory_budget();
     restart::without_snowflakes_probes(
         &args.global.config_path(),
         matches!(args.verb, Verb::Ui(_)),

@@ -9,6 +9,7 @@ use arrow_array::{
     Array, ArrayRef, ListArray, MapArray, RecordBatch, RecordBatchOptions, StructArray,
     new_null_array,
 };
+use arrow_buffer::NullBuffer;
 use arrow_schema::extension::{ExtensionType, Json, Uuid};
 use arrow_schema::{ArrowError, DataType, FieldRef, Fields, SchemaRef, TimeUnit};
 use parquet::arrow::PARQUET_FIELD_ID_META_KEY;
@@ -30,6 +31,8 @@ pub struct Columns {
     /// The schema without the fields that have no type yet.
     pub stored: Schema,
     pub arrow: SchemaRef,
+    /// The count of its fields at every level.
+    pub width: usize,
     /// Top-level columns that every row must have a value in.
     pub required: Vec<String>,
     /// Top-level columns whose misfits go to no sibling.
@@ -43,7 +46,8 @@ impl Columns {
             fields.push(Field::new(PLACEHOLDER, Type::Null));
         }
         let stored = Schema::new(fields);
-        Self { arrow: self::schema(&stored), stored, required: Vec::new(), unsplit: Vec::new() }
+        let (arrow, width) = (self::schema(&stored), stored.width());
+        Self { arrow, width, stored, required: Vec::new(), unsplit: Vec::new() }
     }
 }
 
@@ -147,6 +151,9 @@ pub fn data_type(ty: &Type) -> DataType {
 /// `batch` with the columns of `target`, matched by name at every depth. New ones are null.
 /// One that has another type is converted, and it is an error if that would lose a value.
 pub fn conform(batch: &RecordBatch, target: &SchemaRef) -> Result<RecordBatch, ArrowError> {
+    if Arc::ptr_eq(batch.schema_ref(), target) {
+        return Ok(batch.clone());
+    }
     let rows = batch.num_rows();
     let columns = by_name(batch.schema_ref().fields(), batch.columns(), target.fields(), rows)?;
     let options = RecordBatchOptions::new().with_row_count(Some(rows));
@@ -191,6 +198,34 @@ fn retyped(field: &FieldRef, target: &FieldRef) -> FieldRef {
     Arc::new(new.with_data_type(ty))
 }
 
+/// Arrays of nulls, of one length. The columns of one type share theirs, since a wide table may
+/// have thousands that a batch does not fill.
+pub struct NullArrays {
+    length: usize,
+    scalars: Vec<ArrayRef>,
+}
+
+impl NullArrays {
+    pub fn new(length: usize) -> Self {
+        Self { length, scalars: Vec::new() }
+    }
+
+    pub fn of(&mut self, ty: &DataType) -> ArrayRef {
+        if let Some(known) = self.scalars.iter().find(|array| array.data_type() == ty) {
+            return known.clone();
+        }
+        match ty {
+            DataType::Struct(fields) if !fields.is_empty() => {
+                let members = fields.iter().map(|member| self.of(member.data_type())).collect();
+                let nulls = NullBuffer::new_null(self.length);
+                Arc::new(StructArray::new(fields.clone(), members, Some(nulls)))
+            }
+            _ if ty.is_nested() => new_null_array(ty, self.length),
+            _ => self.scalars.push_mut(new_null_array(ty, self.length)).clone(),
+        }
+    }
+}
+
 fn by_name(
     fields: &Fields,
     arrays: &[ArrayRef],
@@ -203,11 +238,12 @@ fn by_name(
         let names = fields.iter().map(|field| hive::portable_name(field.name()));
         names.zip(arrays).collect::<HashMap<_, _>>()
     });
+    let mut nulls = NullArrays::new(rows);
     let conformed = |target: &FieldRef| {
         let name = target.name();
         match named.get(name).or_else(|| renamed.get(&*hive::portable_name(name))) {
             Some(array) => conform_array(array, target),
-            None => Ok(new_null_array(target.data_type(), rows)),
+            None => Ok(nulls.of(target.data_type())),
         }
     };
     targets.iter().map(conformed).collect()

@@ -3,14 +3,24 @@
 pub mod arrow;
 pub mod cast;
 pub mod field_ids;
+pub mod guard;
 pub mod hive;
+pub mod memory;
 pub mod parquet;
 pub mod print;
 pub mod scan;
 
 use std::io;
+use std::sync::LazyLock;
 
 use arrow_schema::ArrowError;
+
+/// How many cores the process may use. Unlike the thread pool, it can be asked on any thread.
+pub fn cores() -> usize {
+    static CORES: LazyLock<usize> =
+        LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
+    *CORES
+}
 
 /// The error for bytes that are not what their format says they are.
 pub fn damaged(cause: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> io::Error {

@@ -28,6 +28,16 @@ pub(crate) enum Parsed {
     Times(Vec<i64>),
 }
 
+impl Parsed {
+    pub fn memory(&self) -> usize {
+        match self {
+            Parsed::Nothing => 0,
+            Parsed::Numbers(all) => size_of_val(&all[..]),
+            Parsed::Times(all) => size_of_val(&all[..]),
+        }
+    }
+}
+
 pub(crate) const NO_TIME: i64 = i64::MIN;
 
 /// `note` gets every cell that is not taken, and at least one of each shape that is.

@@ -51,6 +51,14 @@ impl Transformed {
         }
     }
 
+    /// About how much memory its shreds will take, once it is parted by namespace.
+    pub fn memory_when_parted(&self) -> usize {
+        match &self.0 {
+            Outcome::ByColumn(shreds) => shreds.iter().map(Edited::memory_when_parted).sum(),
+            Outcome::ByRecord(rewritten) => rewritten.memory_when_parted(),
+        }
+    }
+
     pub fn is_by_column(&self) -> bool {
         matches!(self.0, Outcome::ByColumn(_))
     }

@@ -149,7 +149,8 @@ impl Transform {
     /// Appends the hash of a value's text, in hexadecimal.
     pub(crate) fn write_hash(&self, text: &[u8], out: &mut Vec<u8>) {
         if let Some(hasher) = self.hasher.clone() {
-            out.extend(hasher.chain_update(text).finalize().into_bytes().into_iter().flat_map(hex));
+            let digest: [u8; 32] = hasher.chain_update(text).finalize().into_bytes().into();
+            out.extend_from_slice(digest.map(hex).as_flattened());
         }
     }
 

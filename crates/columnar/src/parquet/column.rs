@@ -2,9 +2,8 @@
 
 use std::cell::RefCell;
 
-use arrow_array::cast::AsArray;
 use bytes::Bytes;
-use parquet::basic::{Compression, Encoding, Type, ZstdLevel};
+use parquet::basic::{Compression, Encoding, ZstdLevel};
 use parquet::column::page::{CompressedPage, Page, PageWriter};
 use parquet::column::writer::ColumnCloseResult;
 use parquet::errors::Result;
@@ -13,8 +12,9 @@ use parquet::file::writer::{SerializedPageWriter, TrackedWrite};
 use parquet::schema::types::ColumnDescPtr;
 
 use super::levels::Leaf;
-use super::packing::{hybrid, width_of};
-use super::values::Values;
+use super::page::OpenPage;
+use super::row_group::Encodings;
+use super::values::{PhysicalType, Values};
 use super::zstd_integers;
 
 pub(super) const ZSTD_LEVEL: i32 = 1;
@@ -22,13 +22,17 @@ pub(super) const ZSTD_LEVEL: i32 = 1;
 const PAGE_BYTES: usize = 192 << 10;
 
 pub(super) struct Column {
-    descriptor: ColumnDescPtr,
+    encodings: Encodings,
+    page: OpenPage,
+    /// Most columns of a wide or a small table never fill a page, and so take no room for this.
+    encoded: Option<Box<EncodedPages>>,
+}
+
+struct EncodedPages {
     values: Values,
-    waiting: Vec<Leaf>,
-    waiting_bytes: usize,
     /// Each with its count of rows.
     pages: Vec<(CompressedPage, usize)>,
-    page_bytes: usize,
+    bytes: usize,
     nulls: u64,
 }
 
@@ -45,87 +49,86 @@ fn compress(bytes: &[u8]) -> Result<Bytes> {
 }
 
 impl Column {
-    pub fn new(descriptor: ColumnDescPtr, values: Values) -> Self {
-        Self {
-            descriptor,
-            values,
-            waiting: Vec::new(),
-            waiting_bytes: 0,
-            pages: Vec::new(),
-            page_bytes: 0,
-            nulls: 0,
-        }
+    pub fn new(page: OpenPage, encodings: Encodings) -> Self {
+        Self { encodings, page, encoded: None }
     }
 
-    pub fn write(&mut self, leaf: Leaf) -> Result<()> {
-        let offsets =
-            leaf.array.as_string_opt::<i32>().map_or(&[0][..], |strings| strings.value_offsets());
-        self.waiting_bytes +=
-            (offsets[offsets.len() - 1] - offsets[0]) as usize + 8 * leaf.levels.definitions.len();
-        self.waiting.push(leaf);
-        if self.waiting_bytes >= PAGE_BYTES { self.end_page() } else { Ok(()) }
+    pub fn write(&mut self, leaf: &Leaf) -> Result<()> {
+        self.page.add(leaf);
+        if self.page.bytes() >= PAGE_BYTES { self.end_page() } else { Ok(()) }
+    }
+
+    /// For rows in which the top-level column is null.
+    pub fn write_nulls(&mut self, rows: usize) {
+        self.page.add_nulls(rows);
     }
 
     /// About what it would take in the file.
     pub fn bytes(&self) -> usize {
-        self.page_bytes
-            + self.values.dictionary.plain.len()
-            + self.waiting.iter().map(Leaf::values).sum::<usize>()
+        let of_pages =
+            |encoded: &EncodedPages| encoded.bytes + encoded.values.dictionary.plain.len();
+        self.page.values() + self.encoded.as_deref().map_or(0, of_pages)
+    }
+
+    pub fn memory(&self) -> usize {
+        let of_pages = |encoded: &EncodedPages| encoded.bytes + encoded.values.dictionary.memory();
+        size_of::<Self>() + self.page.memory() + self.encoded.as_deref().map_or(0, of_pages)
     }
 
     fn end_page(&mut self) -> Result<()> {
-        let (leaves, mut page) = (
-            std::mem::take(&mut self.waiting),
-            Vec::with_capacity(std::mem::take(&mut self.waiting_bytes)),
-        );
-        let joined =
-            |levels: fn(&Leaf) -> &[u8]| leaves.iter().map(levels).collect::<Vec<_>>().concat();
-        let (repetitions, definitions) =
-            (joined(|leaf| &leaf.levels.repetitions), joined(|leaf| &leaf.levels.definitions));
-        for (levels, top) in [
-            (&repetitions, self.descriptor.max_rep_level()),
-            (&definitions, self.descriptor.max_def_level()),
-        ] {
-            if top > 0 {
-                let mut packed = Vec::new();
-                hybrid(levels, width_of(top as u64), &mut packed);
-                page.extend_from_slice(&(packed.len() as u32).to_le_bytes());
-                page.extend_from_slice(&packed);
-            }
+        let mut encoded = self.take_encoded();
+        encoded.add(&mut self.page)?;
+        self.encoded = Some(encoded);
+        Ok(())
+    }
+
+    fn take_encoded(&mut self) -> Box<EncodedPages> {
+        self.encoded.take().unwrap_or_else(|| {
+            let values = Values::new(self.page.kind, self.encodings);
+            Box::new(EncodedPages { values, pages: Vec::new(), bytes: 0, nulls: 0 })
+        })
+    }
+
+    pub fn close(mut self, descriptor: ColumnDescPtr) -> Result<ClosedColumn> {
+        if self.page.rows > 0 {
+            self.end_page()?;
         }
+        self.take_encoded().close(descriptor)
+    }
+}
+
+impl EncodedPages {
+    /// Leaves `open` empty.
+    fn add(&mut self, open: &mut OpenPage) -> Result<()> {
+        let mut page = Vec::with_capacity(open.bytes() + 64);
+        open.write_levels(&mut page);
         let start = page.len();
-        let encoding = self.values.encode(&leaves, &mut page);
-        let has_integers =
-            encoding == Encoding::PLAIN && self.descriptor.physical_type() == Type::INT64;
+        let encoding = self.values.encode(open, &mut page);
+        let has_integers = encoding == Encoding::PLAIN && open.kind == PhysicalType::Int64;
         let buf = match has_integers.then(|| zstd_integers::compress(&page, start)).flatten() {
             Some(frame) => frame.into_boxed_slice().into(),
             None => compress(&page)?,
         };
-        let num_values = definitions.len() as u32;
-        self.page_bytes += buf.len();
-        self.nulls += (definitions.len() - leaves.iter().map(Leaf::values).sum::<usize>()) as u64;
+        self.bytes += buf.len();
+        self.nulls += (open.slots - open.values()) as u64;
         let data = Page::DataPage {
             buf,
-            num_values,
+            num_values: open.slots as u32,
             encoding,
             def_level_encoding: Encoding::RLE,
             rep_level_encoding: Encoding::RLE,
             statistics: None,
         };
-        self.pages.push((
-            CompressedPage::new(data, page.len()),
-            leaves.iter().map(|leaf| leaf.rows).sum(),
-        ));
+        self.pages.push((CompressedPage::new(data, page.len()), open.rows));
+        open.clear();
         Ok(())
     }
 
-    pub fn close(mut self) -> Result<ClosedColumn> {
-        if !self.waiting.is_empty() {
-            self.end_page()?;
-        }
-        let mut sink = TrackedWrite::new(Vec::with_capacity(self.bytes() + 64 * self.pages.len()));
-        let (mut writer, dictionary) =
-            (SerializedPageWriter::new(&mut sink), &self.values.dictionary);
+    fn close(self, descriptor: ColumnDescPtr) -> Result<ClosedColumn> {
+        let dictionary = &self.values.dictionary;
+        let room = self.bytes + dictionary.plain.len() + 64 * (self.pages.len() + 1);
+        let mut sink = TrackedWrite::new(Vec::with_capacity(room));
+        let mut writer = SerializedPageWriter::new(&mut sink);
         let (mut encodings, mut index) = (vec![Encoding::RLE], OffsetIndexBuilder::new());
         let (mut start, mut unpacked, mut slots, mut rows) = (0, 0, 0, 0);
         if dictionary.count > 0 {
@@ -139,19 +142,19 @@ impl Column {
             (start, unpacked) = (written.bytes_written, written.uncompressed_size);
             encodings.push(Encoding::PLAIN);
         }
-        for (page, own_rows) in self.pages {
+        for (page, page_rows) in self.pages {
             encodings.push(page.encoding());
             let written = writer.write_page(page)?;
             index.append_offset_and_size(written.offset as i64, written.compressed_size as i32);
-            index.append_row_count(own_rows as i64);
+            index.append_row_count(page_rows as i64);
             (unpacked, slots, rows) = (
                 unpacked + written.uncompressed_size,
                 slots + i64::from(written.num_values),
-                rows + own_rows as u64,
+                rows + page_rows as u64,
             );
         }
         let bytes = Bytes::from(sink.into_inner()?);
-        let metadata = ColumnChunkMetaData::builder(self.descriptor)
+        let metadata = ColumnChunkMetaData::builder(descriptor)
             .set_compression(Compression::ZSTD(ZstdLevel::try_new(ZSTD_LEVEL)?))
             .set_encodings(encodings)
             .set_total_compressed_size(bytes.len() as i64)

@@ -18,7 +18,8 @@ pub(super) struct Leaf {
 
 #[derive(Clone)]
 pub(super) struct Levels {
-    pub definitions: Vec<u8>,
+    /// The members of a struct that have no value at all share those of the struct.
+    pub definitions: Arc<Vec<u8>>,
     /// Empty outside lists.
     pub repetitions: Arc<Vec<u8>>,
     /// The greatest of each so far.
@@ -30,7 +31,7 @@ pub(super) struct Levels {
 
 pub(super) fn leaves(column: &ArrayRef, out: &mut Vec<Leaf>) -> Result<(), ArrowError> {
     let levels = Levels {
-        definitions: vec![0; column.len()],
+        definitions: Arc::new(vec![0; column.len()]),
         repetitions: Arc::default(),
         defined: 0,
         repeated: 0,
@@ -47,8 +48,12 @@ fn descend(
     out: &mut Vec<Leaf>,
 ) -> Result<(), ArrowError> {
     let own_nulls = array.nulls().filter(|nulls| nulls.null_count() > 0);
-    let nulls = NullBuffer::union(outer, own_nulls);
-    levels.define(own_nulls);
+    let has_values = array.null_count() < array.len();
+    let nulls = NullBuffer::union(outer.filter(|_| has_values), own_nulls);
+    if has_values {
+        levels.define(own_nulls);
+    }
+    levels.defined += 1;
     match array.data_type() {
         DataType::Struct(_) => array
             .as_struct()
@@ -85,7 +90,8 @@ fn elements(list: &ListArray, nulls: Option<&NullBuffer>) -> Result<ArrayRef, Ar
 impl Levels {
     /// One level more for each element that is not null, and has no null around it.
     fn define(&mut self, nulls: Option<&NullBuffer>) {
-        let (top, floor, slots) = (self.defined, self.floor, self.definitions.iter_mut());
+        let (top, floor) = (self.defined, self.floor);
+        let slots = Arc::make_mut(&mut self.definitions).iter_mut();
         match nulls {
             None => slots.for_each(|level| *level += u8::from(*level == top)),
             Some(nulls) if nulls.len() == slots.len() => {
@@ -97,7 +103,6 @@ impl Levels {
                 .zip(nulls)
                 .for_each(|(level, is_valid)| *level += u8::from((*level == top) & is_valid)),
         }
-        self.defined += 1;
     }
 
     /// The levels of the `count` elements of `list`.
@@ -116,7 +121,8 @@ impl Levels {
         }
         definitions.truncate(end);
         repetitions.truncate(end);
-        Self { definitions, repetitions: Arc::new(repetitions), defined, repeated, floor: defined }
+        let (definitions, repetitions) = (Arc::new(definitions), Arc::new(repetitions));
+        Self { definitions, repetitions, defined, repeated, floor: defined }
     }
 }
 

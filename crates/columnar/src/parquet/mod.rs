@@ -4,6 +4,9 @@ mod column;
 mod dictionary;
 mod levels;
 mod packing;
+mod page;
+mod reader;
+mod row_group;
 mod stitch;
 mod values;
 mod writer;
@@ -15,32 +18,28 @@ use std::ops::Range;
 
 use arrow_array::RecordBatch;
 use arrow_schema::SchemaRef;
-use parquet::arrow::arrow_reader::{
-    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder,
-};
+use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
 use parquet::basic::Encoding;
 use parquet::errors::ParquetError;
-use parquet::file::metadata::{FooterTail, ParquetMetaData, ParquetMetaDataReader};
+use parquet::file::metadata::{FooterTail, ParquetMetaDataReader};
 
+pub use reader::{Reader, batch_rows};
+pub use row_group::{Encodings, RowGroup};
 pub use stitch::{stitch, stitch_with};
-pub use writer::{Encodings, Writer};
+pub use writer::{Writer, column_chunks_per_file};
 
 use crate::arrow::{conform, with_types_of};
 use crate::damaged;
 use crate::field_ids::without_ids;
-
-const BATCH_ROWS: usize = 4096;
-const BATCH_BYTES: i64 = 16 << 20;
 
 /// The rows of `file` under `schema`, which may have grown since they were written.
 pub fn read(
     file: File,
     schema: SchemaRef,
 ) -> io::Result<impl Iterator<Item = io::Result<RecordBatch>>> {
-    let builder = ParquetRecordBatchReaderBuilder::try_new(file).map_err(to_io)?;
-    let rows = batch_rows(builder.metadata());
-    let batches = builder.with_batch_size(rows).build().map_err(to_io)?;
-    Ok(batches.map(move |batch| batch.and_then(|rows| conform(&rows, &schema)).map_err(damaged)))
+    let Footer(metadata) = Footer::of(&file)?;
+    let batches = Reader::new(file, metadata)?;
+    Ok(batches.map(move |batch| conform(&batch?, &schema).map_err(damaged)))
 }
 
 pub fn write(
@@ -98,12 +97,6 @@ impl Footer {
             matches!(encoding, Encoding::PLAIN | Encoding::RLE | Encoding::RLE_DICTIONARY)
         })
     }
-}
-
-pub fn batch_rows(file: &ParquetMetaData) -> usize {
-    let groups = file.row_groups().iter();
-    let row_bytes = groups.map(|group| group.total_byte_size() / group.num_rows().max(1)).max();
-    ((BATCH_BYTES / row_bytes.unwrap_or(1).max(1)) as usize).clamp(1, BATCH_ROWS)
 }
 
 /// Digs out the operating system's error, so that a full disk is reported as one.

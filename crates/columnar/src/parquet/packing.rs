@@ -1,7 +1,9 @@
 //! Parquet's two ways to pack whole numbers into few bits.
 
-/// Few enough for a header of one byte, which some readers expect.
-const RUN_VALUES: usize = 256;
+/// So many values are either a run, or packed.
+const BLOCK: usize = 64;
+/// In groups of eight values. Few enough for a header of one byte, which some readers expect.
+const PACKED_GROUPS: u8 = 32;
 const DELTA_BLOCK: usize = 128;
 const DELTA_PART: usize = 32;
 
@@ -46,29 +48,115 @@ fn pack<T: Copy + Into<u64>>(values: &[T; 8], width: u32, out: &mut Vec<u8>) {
     out.truncate(end);
 }
 
-/// The hybrid of runs and bit-packing, for levels and dictionary indices.
-pub(super) fn hybrid<T: Copy + Default + PartialEq + Into<u64>>(
-    values: &[T],
+/// The hybrid of runs and bit-packing, for levels and dictionary indices. It encodes values as they
+/// come, so that a million nulls take a few bytes while their page is open.
+pub(super) struct Hybrid<T> {
     width: u32,
-    out: &mut Vec<u8>,
-) {
-    let is_all = |block: &[T], value: T| {
-        block[block.len() - 1] == value
-            && block.iter().fold(true, |all, &other| all & (other == value))
-    };
-    let mut blocks = values.chunks(RUN_VALUES).peekable();
-    while let Some(block) = blocks.next() {
-        if is_all(block, block[0]) {
-            let more = std::iter::from_fn(|| blocks.next_if(|next| is_all(next, block[0])));
-            varint(((block.len() + more.map(<[T]>::len).sum::<usize>()) << 1) as u64, out);
-            out.extend_from_slice(&block[0].into().to_le_bytes()[..width.div_ceil(8) as usize]);
-            continue;
+    encoded: Vec<u8>,
+    /// A run that follows what is encoded, and may yet grow.
+    run: (T, usize),
+    /// Where the header of the last packed values stands, if more can join them.
+    packed_header: Option<usize>,
+    /// The first `waiting` of these follow the run.
+    block: [T; BLOCK],
+    waiting: usize,
+}
+
+impl<T: Copy + Default + PartialEq + Into<u64>> Hybrid<T> {
+    pub fn new(width: u32) -> Self {
+        let (encoded, run, packed_header, waiting) = Default::default();
+        Self { width, encoded, run, packed_header, block: [T::default(); BLOCK], waiting }
+    }
+
+    pub fn memory(&self) -> usize {
+        self.encoded.capacity()
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.encoded.len()
+    }
+
+    pub fn extend(&mut self, values: &[T]) {
+        let (first, later) = values.split_at(values.len().min(self.room()));
+        self.wait(first);
+        let (blocks, rest) = later.as_chunks::<BLOCK>();
+        blocks.iter().for_each(|block| self.encode(block));
+        self.wait(rest);
+    }
+
+    pub fn repeat(&mut self, value: T, count: usize) {
+        let (block, first) = ([value; BLOCK], count.min(self.room()));
+        let (later, rest) = (count - first, (count - first) % BLOCK);
+        self.wait(&block[..first]);
+        if later > rest {
+            self.lengthen_run(value, later - rest);
         }
-        varint((block.len().div_ceil(8) << 1 | 1) as u64, out);
+        self.wait(&block[..rest]);
+    }
+
+    /// Returns all that it was given, and starts anew.
+    pub fn finish(&mut self) -> Vec<u8> {
+        if let count @ 1.. = std::mem::take(&mut self.waiting) {
+            self.encode(&{ self.block }[..count]);
+        }
+        self.end_run();
+        self.packed_header = None;
+        std::mem::take(&mut self.encoded)
+    }
+
+    /// How many values would complete a block that has begun.
+    fn room(&self) -> usize {
+        (BLOCK - self.waiting) % BLOCK
+    }
+
+    fn wait(&mut self, values: &[T]) {
+        self.block[self.waiting..][..values.len()].copy_from_slice(values);
+        self.waiting += values.len();
+        if self.waiting == BLOCK {
+            self.waiting = 0;
+            self.encode(&{ self.block });
+        }
+    }
+
+    /// Only the last block may be short, since packed values go in eights.
+    #[inline(always)]
+    fn encode(&mut self, block: &[T]) {
+        let first = block[0];
+        if block[block.len() - 1] == first
+            && block.iter().fold(true, |all, &other| all & (other == first))
+        {
+            return self.lengthen_run(first, block.len());
+        }
+        self.end_run();
+        let has_room = |&header: &usize| self.encoded[header] >> 1 < PACKED_GROUPS;
+        let header = self.packed_header.filter(has_room).unwrap_or_else(|| {
+            self.encoded.push(1);
+            self.encoded.len() - 1
+        });
+        self.packed_header = Some(header);
+        self.encoded[header] += (block.len().div_ceil(8) << 1) as u8;
         let (groups, rest) = block.as_chunks();
-        groups.iter().for_each(|group| pack(group, width, out));
+        groups.iter().for_each(|group| pack(group, self.width, &mut self.encoded));
         if !rest.is_empty() {
-            pack(&std::array::from_fn(|at| rest.get(at).copied().unwrap_or_default()), width, out);
+            let padded = std::array::from_fn(|at| rest.get(at).copied().unwrap_or_default());
+            pack(&padded, self.width, &mut self.encoded);
+        }
+    }
+
+    fn lengthen_run(&mut self, value: T, count: usize) {
+        if self.run.0 != value {
+            self.end_run();
+        }
+        self.run = (value, self.run.1 + count);
+    }
+
+    #[inline(always)]
+    fn end_run(&mut self) {
+        if let (value, count @ 1..) = std::mem::take(&mut self.run) {
+            varint((count << 1) as u64, &mut self.encoded);
+            let bytes = value.into().to_le_bytes();
+            self.encoded.extend_from_slice(&bytes[..self.width.div_ceil(8) as usize]);
+            self.packed_header = None;
         }
     }
 }

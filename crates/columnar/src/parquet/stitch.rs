@@ -18,8 +18,10 @@ use parquet::errors::Result;
 use parquet::file::metadata::{ColumnChunkMetaData, PageIndexPolicy};
 use parquet::schema::types::{ColumnDescPtr, ColumnDescriptor};
 
-use super::writer::{Encoder, Encodings, Writer};
-use super::{BATCH_ROWS, to_io};
+use super::reader::BATCH_ROWS;
+use super::row_group::{Encoder, Encodings, leaves_by_root};
+use super::to_io;
+use super::writer::Writer;
 use crate::arrow::conform;
 
 pub fn stitch(parts: &[File], schema: &SchemaRef, out: impl Write + Send) -> io::Result<()> {
@@ -39,7 +41,7 @@ pub fn stitch_with(
         let part =
             Part { file, metadata: ArrowReaderMetadata::load(file, options).map_err(to_io)? };
         for group in 0..part.metadata.metadata().num_row_groups() {
-            part.append_row_group(group, schema, &mut writer).map_err(to_io)?;
+            part.append_row_group(group, schema, encodings, &mut writer).map_err(to_io)?;
         }
     }
     writer.finish()
@@ -65,6 +67,7 @@ impl Part<'_> {
         &self,
         group: usize,
         schema: &SchemaRef,
+        encodings: Encodings,
         writer: &mut Writer<W>,
     ) -> Result<()> {
         let old = self.metadata.parquet_schema();
@@ -75,24 +78,18 @@ impl Part<'_> {
             let wanted = new.column(leaf);
             old_leaves.get(wanted.path()).copied().filter(|&at| is_alike(&old.column(at), &wanted))
         };
-        let (encoders, mut all_leaves) =
-            (writer.new_encoders()?, (0..new.num_columns()).peekable());
         let mut output = writer.file.next_row_group()?;
-        for ((root, field), mut encoder) in schema.fields().iter().enumerate().zip(encoders) {
-            let leaves: Vec<usize> = std::iter::from_fn(|| {
-                all_leaves.next_if(|&leaf| new.get_column_root_idx(leaf) == root)
-            })
-            .collect();
-            if let Some(sources) = leaves.iter().copied().map(unchanged).collect::<Option<Vec<_>>>()
-            {
+        for (field, leaves) in schema.fields().iter().zip(leaves_by_root(&new)) {
+            if let Some(sources) = leaves.clone().map(unchanged).collect::<Option<Vec<_>>>() {
                 for (source, leaf) in sources.into_iter().zip(leaves) {
                     let closed = self.closed_column(group, source, new.column(leaf))?;
                     output.append_column(self.file, closed)?;
                 }
                 continue;
             }
+            let mut encoder = Encoder::new(field, encodings)?;
             self.encode_again(group, &Arc::new(Schema::new([field.clone()])), &mut encoder)?;
-            encoder.close()?.append_to(&mut output)?;
+            encoder.close(&new.columns()[leaves])?.append_to(&mut output)?;
         }
         output.close().map(drop)
     }

@@ -1,16 +1,13 @@
 //! Encodes the values of one column chunk page by page, and keeps their bounds.
 
-use arrow_array::Array;
-use arrow_array::cast::AsArray;
-use arrow_buffer::ScalarBuffer;
 use arrow_schema::DataType;
 use parquet::basic::Encoding;
 use parquet::file::statistics::{Statistics, ValueStatistics};
 
 use super::dictionary::{Dictionary, Text};
-use super::levels::Leaf;
 use super::packing::deltas;
-use super::writer::Encodings;
+use super::page::OpenPage;
+use super::row_group::Encodings;
 
 const BOUND_BYTES: usize = 64;
 
@@ -54,59 +51,31 @@ fn ordered(bits: i64) -> i64 {
 
 impl Values {
     pub fn new(kind: PhysicalType, encodings: Encodings) -> Self {
-        Self { kind, encodings, dictionary: Dictionary::default(), range: None, text_range: None }
+        Self { kind, encodings, dictionary: Dictionary::new(), range: None, text_range: None }
     }
 
-    pub fn encode(&mut self, page: &[Leaf], out: &mut Vec<u8>) -> Encoding {
-        if self.kind == PhysicalType::Text {
-            let mut texts = Vec::new();
-            for leaf in page {
-                let (offsets, bytes) = (
-                    leaf.array.as_string::<i32>().value_offsets(),
-                    leaf.array.as_string::<i32>().value_data(),
-                );
-                leaf.gather(&mut texts, |at| Text {
-                    rest: &bytes[offsets[at] as usize..],
-                    length: (offsets[at + 1] - offsets[at]) as usize,
-                });
-            }
-            return self.encode_texts(&texts, out);
+    pub fn encode(&mut self, page: &OpenPage, out: &mut Vec<u8>) -> Encoding {
+        match self.kind {
+            PhysicalType::Text => self.encode_texts(page, out),
+            _ => self.encode_numbers(&page.numbers, out),
         }
-        let mut numbers = Vec::new();
-        for leaf in page {
-            let data = leaf.array.to_data();
-            let (buffer, start, count) = (data.buffers()[0].clone(), data.offset(), data.len());
-            match self.kind {
-                PhysicalType::Boolean => {
-                    let all = leaf.array.as_boolean().values();
-                    leaf.gather(&mut numbers, |at| all.value(at).into())
-                }
-                PhysicalType::Int32 => {
-                    let all = ScalarBuffer::<i32>::new(buffer, start, count);
-                    leaf.gather(&mut numbers, |at| all[at].into())
-                }
-                _ => {
-                    let all = ScalarBuffer::<i64>::new(buffer, start, count);
-                    leaf.gather(&mut numbers, |at| all[at])
-                }
-            }
-        }
-        self.encode_numbers(&numbers, out)
     }
 
     fn encode_numbers(&mut self, numbers: &[i64], out: &mut Vec<u8>) -> Encoding {
         let size = if self.kind == PhysicalType::Int32 { 4 } else { 8 };
-        let index = |dictionary: &mut Dictionary, value| dictionary.index_of_number(value, size);
         let new = (self.kind != PhysicalType::Boolean)
-            .then(|| self.dictionary.encode(numbers, out, index))
+            .then(|| self.dictionary.encode_numbers(numbers, size, out))
             .flatten();
-        let keys = new.as_deref().unwrap_or(numbers).iter().map(|&number| {
+        let key = |number| {
             if self.kind == PhysicalType::Double { ordered(number) } else { number }
-        });
-        let (least, most) = keys
-            .fold(self.range.unwrap_or((i64::MAX, i64::MIN)), |(least, most), number| {
-                (least.min(number), most.max(number))
-            });
+        };
+        let widen =
+            |(least, most): (i64, i64), number| (least.min(key(number)), most.max(key(number)));
+        let range = self.range.unwrap_or((i64::MAX, i64::MIN));
+        let (least, most) = match new {
+            Some(new) => new.iter().map(|&bits| bits as i64).fold(range, widen),
+            None => numbers.iter().copied().fold(range, widen),
+        };
         self.range = Some((least, most)).filter(|_| least <= most);
         match self.kind {
             _ if new.is_some() => return Encoding::RLE_DICTIONARY,
@@ -127,45 +96,22 @@ impl Values {
         Encoding::PLAIN
     }
 
-    fn encode_texts(&mut self, texts: &[Text], out: &mut Vec<u8>) -> Encoding {
-        let new = self.dictionary.encode(texts, out, Dictionary::index_of_text);
-        self.widen_text_range(new.as_deref().unwrap_or(texts));
-        if new.is_some() {
+    fn encode_texts(&mut self, page: &OpenPage, out: &mut Vec<u8>) -> Encoding {
+        if let Some(new) = self.dictionary.encode_texts(page.texts(), out) {
+            widen_text_range(&mut self.text_range, new);
             return Encoding::RLE_DICTIONARY;
         }
-        if self.encodings == Encodings::Basic || texts.is_empty() {
-            for text in texts {
+        widen_text_range(&mut self.text_range, page.texts());
+        if self.encodings == Encodings::Basic || page.values() == 0 {
+            for text in page.texts() {
                 out.extend_from_slice(&(text.length as u32).to_le_bytes());
                 out.extend_from_slice(text.bytes());
             }
             return Encoding::PLAIN;
         }
-        deltas(&texts.iter().map(|text| text.length as i64).collect::<Vec<_>>(), out);
-        // Texts that follow each other in memory are copied as one.
-        for run in texts.chunk_by(|text, next| std::ptr::eq(&text.rest[text.length..], next.rest)) {
-            let last = run[run.len() - 1];
-            out.extend_from_slice(
-                &run[0].rest[..run[0].rest.len() - last.rest.len() + last.length],
-            );
-        }
+        deltas(&Vec::from_iter(page.texts().map(|text| text.length as i64)), out);
+        out.extend_from_slice(&page.text);
         Encoding::DELTA_LENGTH_BYTE_ARRAY
-    }
-
-    fn widen_text_range(&mut self, texts: &[Text]) {
-        // Most are told apart by their heads.
-        let key = |text: &Text| text.head().swap_bytes() >> 8;
-        let Some(first) = texts.first() else { return };
-        let (mut least, mut most) = ((key(first), first.bytes()), (key(first), first.bytes()));
-        for keyed in texts.iter().map(|text| (key(text), text.bytes())) {
-            (least, most) = (
-                if keyed < least { keyed } else { least },
-                if keyed > most { keyed } else { most },
-            );
-        }
-        // One byte more than a bound keeps shows that it was cut.
-        let kept = |text: &[u8]| text[..text.len().min(BOUND_BYTES + 1)].to_vec();
-        let range = self.text_range.take().unwrap_or_else(|| (kept(least.1), kept(most.1)));
-        self.text_range = Some((range.0.min(kept(least.1)), range.1.max(kept(most.1))));
     }
 
     pub fn statistics(&self, nulls: u64) -> Statistics {
@@ -210,6 +156,25 @@ impl Values {
             }
         }
     }
+}
+
+fn widen_text_range<'a>(
+    range: &mut Option<(Vec<u8>, Vec<u8>)>,
+    texts: impl Iterator<Item = Text<'a>>,
+) {
+    // Most are told apart by their heads.
+    let mut texts = texts.map(|text| (text.head().swap_bytes() >> 8, text.bytes()));
+    let Some(first) = texts.next() else { return };
+    let (mut least, mut most) = (first, first);
+    for keyed in texts {
+        if keyed.0 <= least.0 || keyed.0 >= most.0 {
+            (least, most) = (least.min(keyed), most.max(keyed));
+        }
+    }
+    // One byte more than a bound keeps shows that it was cut.
+    let kept = |text: &[u8]| text[..text.len().min(BOUND_BYTES + 1)].to_vec();
+    let earlier = range.take().unwrap_or_else(|| (kept(least.1), kept(most.1)));
+    *range = Some((earlier.0.min(kept(least.1)), earlier.1.max(kept(most.1))));
 }
 
 fn lower_bound(text: &[u8]) -> Vec<u8> {

@@ -71,6 +71,7 @@ pub fn uuid(bytes: &[u8], out: &mut Vec<u8>) {
     );
 }
 
+#[inline]
 pub fn hex(byte: u8) -> [u8; 2] {
     [byte >> 4, byte & 15].map(|digit| b"0123456789abcdef"[usize::from(digit)])
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel};
 use std::time::Duration;
 
+use skippr_columnar::memory::Buffer;
 use skippr_decode::{Chunk, ChunkReader, Content, Guess, ReadError};
 use skippr_error::{Context, Error, Result, is_outside_fault};
 use skippr_wal::CheckpointUpdate;
@@ -195,7 +196,9 @@ impl WindowFiller {
     }
 
     pub fn is_full(&self) -> bool {
-        self.weight >= self.context.window_bytes.min(self.early_bytes)
+        // Other loads may have started since this one did, and taken a share of the memory.
+        let room = self.context.window_bytes.min(Buffer::Input.bytes() as u64);
+        self.weight >= room.min(self.early_bytes)
     }
 
     pub fn push(&mut self, input: &Arc<Input>, chunk: Chunk) {

@@ -7,14 +7,14 @@ use arrow_array::cast::AsArray;
 use arrow_array::types::TimestampMicrosecondType;
 use arrow_schema::ArrowError;
 use arrow_select::concat::concat_batches;
+use skippr_columnar::memory::Buffer;
 use skippr_error::{Error, Result};
 use skippr_wal::{Deletes, WriteMode};
 
 use super::{CHANGED_AT, OPERATION, Operation, schema_of_segment};
 use crate::sink::{Load, read_segments};
 
-/// A step ends once it has this much.
-const STEP_BYTES: usize = 32 << 20;
+/// A step ends once it has this many rows, or fills a sink's share of the memory.
 const STEP_ROWS: usize = 200_000;
 
 /// Adjacent changes, at least one. A sweep is a step of its own. So is a truncate, where the rows
@@ -57,7 +57,7 @@ impl<'a> ChangeStep<'a> {
             let ends_whole = last.is_some_and(|name| name != Some(Operation::OldKey.name()));
             (bytes, rows) = (bytes + batch.get_array_memory_size(), rows + batch.num_rows());
             step.push(batch);
-            if ends_whole && (bytes >= STEP_BYTES || rows >= STEP_ROWS) {
+            if ends_whole && (bytes >= Buffer::Sink.bytes() || rows >= STEP_ROWS) {
                 apply_all(std::mem::take(&mut step))?;
                 (bytes, rows) = (0, 0);
             }

@@ -36,7 +36,7 @@ pub(crate) struct Session {
 
 impl Session {
     pub fn open(server: &Arc<dyn Server>) -> Result<Self> {
-        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let cores = skippr_columnar::cores();
         Ok(Self {
             reader: server.log_in()?,
             server: server.clone(),

@@ -7,15 +7,16 @@ use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use skippr_columnar::parquet::Encodings;
-use skippr_connector::Batches;
+use skippr_columnar::arrow;
+use skippr_columnar::parquet::{Encodings, Footer};
+use skippr_connector::{Batches, Load};
 use skippr_decode::read_back;
 use skippr_drivers::{Connection, Failure, literal, quote};
 use skippr_error::{Context, Error, ErrorKind, Result};
 use skippr_schema::{Schema, Type};
 use skippr_sql::{
     Access, Column, EnclosedWork, ForeignKey, MappedColumn, NewValue, Obstacle, Scratch, Session,
-    Table, UniqueKey, list,
+    Table, UniqueKey, arranged, list,
 };
 use skippr_wal::disk;
 
@@ -28,6 +29,9 @@ static TURN: Mutex<()> = Mutex::new(());
 
 /// `status` and the page have the file open for a moment, and that must not count as being busy.
 const GRACE: Duration = Duration::from_secs(2);
+
+/// A load of more is copied into one file first, since these stay open until it is committed.
+const MAX_OPEN_SEGMENTS: usize = 8;
 
 const COLUMNS: &str = "SELECT lower(column_name), data_type, CAST(NOT is_nullable AND column_default IS NULL AS text) \
     FROM duckdb_columns() WHERE database_name = current_database() \
@@ -101,6 +105,27 @@ impl DuckDbSession {
         creation::create(&path, write_empty).context(|| failure)
     }
 
+    /// The files are Parquet, with just these columns.
+    fn insert(
+        &mut self,
+        table: &str,
+        columns: &[MappedColumn],
+        files: Vec<Scratch>,
+    ) -> Result<u64> {
+        // Each file may have the path of an earlier one.
+        self.run("SET enable_external_file_cache = false", &[])?;
+        let (names, paths) =
+            (list(columns, MappedColumn::quoted), list(&files, |file| literal(&file.path())));
+        self.run(
+            &format!("INSERT INTO {table} ({names}) SELECT * FROM read_parquet([{paths}])"),
+            &[],
+        )?;
+        if let Some(enclosure) = &mut self.enclosure {
+            enclosure.files.extend(files);
+        }
+        Ok(0)
+    }
+
     fn folder(&self) -> &Path {
         self.file.path.parent().unwrap_or(Path::new("/"))
     }
@@ -146,6 +171,28 @@ impl Drop for DuckDbSession {
             self.file.spare.keep(self.duckdb.clone());
         }
     }
+}
+
+fn schema_of(columns: &[MappedColumn]) -> Schema {
+    Schema::new(columns.iter().map(|column| column.field.clone()).collect())
+}
+
+/// The files of a load's segments, if each has just these columns.
+fn segments_with(columns: &[MappedColumn], load: &Load) -> Result<Option<Vec<Scratch>>> {
+    let segments = Vec::from_iter(load.segments.iter().filter(|segment| segment.rows > 0));
+    if !(1..=MAX_OPEN_SEGMENTS).contains(&segments.len()) {
+        return Ok(None);
+    }
+    let (wanted, mut files) = (arrow::schema(&schema_of(columns)), Vec::new());
+    for segment in segments {
+        let file = load.parquet(segment)?;
+        let footer = Footer::of(&file).context(|| format!("cannot read {}", segment.name))?;
+        if !footer.has_columns(&wanted) {
+            return Ok(None);
+        }
+        files.push(Scratch(file));
+    }
+    Ok(Some(files))
 }
 
 /// As by `duckdb.connect` in a notebook. Waiting would not help, since its holder waits for us.
@@ -287,17 +334,16 @@ impl Session for DuckDbSession {
     }
 
     fn copy(&mut self, table: &str, columns: &[MappedColumn], rows: Batches) -> Result<u64> {
-        let schema = Schema::new(columns.iter().map(|column| column.field.clone()).collect());
-        let scratch = Scratch::of_rows(self.folder(), &schema, Encodings::Compact, rows)?;
-        // Each scratch file may have the path of the last.
-        self.run("SET enable_external_file_cache = false", &[])?;
-        let names = list(columns, MappedColumn::quoted);
-        let rows = format!("SELECT * FROM read_parquet({})", literal(&scratch.path()));
-        self.run(&format!("INSERT INTO {table} ({names}) {rows}"), &[])?;
-        if let Some(enclosure) = &mut self.enclosure {
-            enclosure.files.push(scratch);
+        let scratch =
+            Scratch::of_rows(self.folder(), &schema_of(columns), Encodings::Compact, rows)?;
+        self.insert(table, columns, vec![scratch])
+    }
+
+    fn copy_load(&mut self, table: &str, columns: &[MappedColumn], load: &Load) -> Result<u64> {
+        match segments_with(columns, load)? {
+            Some(files) => self.insert(table, columns, files),
+            None => self.copy(table, columns, arranged(load.all_batches(), columns)),
         }
-        Ok(0)
     }
 
     /// Copies the rows out first, so that a slow reader does not keep writers waiting.

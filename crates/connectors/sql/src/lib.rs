@@ -39,7 +39,7 @@ mod transaction;
 mod versions;
 mod write;
 
-use skippr_connector::Batches;
+use skippr_connector::{Batches, Load};
 use skippr_drivers::quote;
 use skippr_error::{Error, Result};
 use skippr_schema::names::{normalize, stem};
@@ -53,6 +53,7 @@ pub use mend::Obstacle;
 pub use retype::NewValue;
 pub use scratch::Scratch;
 pub use sink::SqlSink;
+pub use write::arranged;
 
 /// One schema in one database: the destination of a [`SqlSink`].
 ///
@@ -268,6 +269,12 @@ pub trait Session {
     ///
     /// Returns the count of values in which a NUL had to be replaced.
     fn copy(&mut self, table: &str, columns: &[MappedColumn], rows: Batches) -> Result<u64>;
+
+    /// As [`Session::copy`], for all rows of a load. A database that reads Parquet may take the
+    /// segments as they are.
+    fn copy_load(&mut self, table: &str, columns: &[MappedColumn], load: &Load) -> Result<u64> {
+        self.copy(table, columns, arranged(load.all_batches(), columns))
+    }
 
     /// As [`Session::select`], for `rows` of the table, which is all that follows `FROM`. They are
     /// copied to a scratch file first, so that the session is free for other statements.

@@ -129,9 +129,7 @@ fn commit(
             WriteStrategy::InOrder(failed) => writer.apply_changes(session, Some(failed)),
             _ if load.has_changes() => writer.apply_changes(session, None),
             WriteStrategy::InParts(parts) => writer.write_parts(session, parts),
-            WriteStrategy::Whole | WriteStrategy::WholeAgain => {
-                writer.write(session, load.all_batches())
-            }
+            WriteStrategy::Whole | WriteStrategy::WholeAgain => writer.write_load(session),
         };
         written.map(|written| (written, kept))
     });

@@ -235,6 +235,15 @@ impl Writer<'_> {
         Ok(all)
     }
 
+    pub fn write_load(&self, session: &mut dyn Session) -> Result<Written> {
+        if self.needs_stage() {
+            return self.write(session, self.load.all_batches());
+        }
+        let lost_nuls =
+            session.copy_load(&self.plan.table.quoted(), &self.plan.columns, self.load)?;
+        Ok(Written { lost_nuls, ..Written::default() })
+    }
+
     pub fn write(&self, session: &mut dyn Session, rows: Batches) -> Result<Written> {
         let appended = |lost_nuls| Written { lost_nuls, ..Written::default() };
         let Plan { table, columns, .. } = self.plan;
@@ -311,7 +320,7 @@ impl Writer<'_> {
 }
 
 /// The batches with exactly these columns.
-pub(crate) fn arranged<'a>(rows: Batches<'a>, columns: &'a [MappedColumn]) -> Batches<'a> {
+pub fn arranged<'a>(rows: Batches<'a>, columns: &'a [MappedColumn]) -> Batches<'a> {
     let fields = columns.iter().map(|column| column.field.clone()).collect();
     let (schema, mut place) =
         (skippr_columnar::arrow::schema(&skippr_schema::Schema::new(fields)), 0);

@@ -24,7 +24,7 @@ use crate::options::Limits;
 use crate::reject::{Reason, Reject};
 use crate::shred::{Node, NodeId, ROOT, Renderer, Shred};
 pub(crate) use constants::Constants;
-use skippr_columnar::arrow::{self, Columns};
+use skippr_columnar::arrow::{self, Columns, NullArrays};
 
 pub struct Built {
     pub rows: RecordBatch,
@@ -228,8 +228,9 @@ impl<'a> Builder<'a> {
             }
             arrays[index] = Some(self.array(field, None, &cells, &sources)?);
         }
+        let mut nulls = NullArrays::new(parents.len());
         let or_nulls = |(array, target): (Option<ArrayRef>, &Arc<arrow_schema::Field>)| {
-            array.unwrap_or_else(|| arrow_array::new_null_array(target.data_type(), parents.len()))
+            array.unwrap_or_else(|| nulls.of(target.data_type()))
         };
         Ok(arrays.into_iter().zip(targets).map(or_nulls).collect())
     }

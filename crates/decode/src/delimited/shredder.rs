@@ -13,7 +13,7 @@ use crate::cell::{Cell, Detail, Token};
 use crate::options::Limits;
 use crate::reject::Reason;
 use crate::repair::{Patched, Repair};
-use crate::shred::{MAX_RECORDS, Node, ROOT, Shred, Vetting};
+use crate::shred::{MAX_RECORDS, MAX_SLOTS, Node, ROOT, Shred, Vetting};
 
 /// With `patched`, broken rows are repaired into it. `omitted` are the rows that the reader has marked.
 pub(crate) fn shred(
@@ -56,14 +56,15 @@ fn try_to_shred(
     let lines = plain.as_ref().map_or_else(count_lines, PlainRows::estimate) + 1;
     // A text holds no more cells than bytes, so its shreds together reserve no more.
     let mut unreserved_rows = lines.min(text.len() / table.header.len().max(1));
+    let most_rows = (MAX_SLOTS / table.header.len().max(1)).clamp(1, MAX_RECORDS);
     while at < text.len() {
-        let rows = unreserved_rows.min(MAX_RECORDS);
+        let rows = unreserved_rows.min(most_rows);
         unreserved_rows -= rows;
         let mut shred = with_columns(table, rows);
-        while at < text.len() && shred.records() < MAX_RECORDS {
+        while at < text.len() && shred.records() < most_rows {
             if let Some(plain) = &mut plain {
-                at = plain.take(at, MAX_RECORDS - shred.records(), shift, &mut shred);
-                if at == text.len() || shred.records() == MAX_RECORDS {
+                at = plain.take(at, most_rows - shred.records(), shift, &mut shred);
+                if at == text.len() || shred.records() == most_rows {
                     break;
                 }
             }

@@ -12,7 +12,7 @@ use crate::cell::{Cell, Detail, Token};
 use crate::options::Limits;
 use crate::reject::Reason;
 use crate::repair::Patched;
-use crate::shred::{MAX_RECORDS, Node, NodeId, ROOT, Shred, Vetting};
+use crate::shred::{MAX_RECORDS, MAX_SLOTS, Node, NodeId, ROOT, Shred, Vetting};
 use crate::tagged::{self, tag_at};
 use skippr_columnar::scan::{Block, line_end, padded};
 
@@ -167,7 +167,9 @@ impl<'a> Shredder<'a> {
     }
 
     fn is_full(&self) -> bool {
+        let objects = self.guides[ROOT].used_in;
         self.shred.records() >= MAX_RECORDS
+            || objects * self.guides.len() > MAX_SLOTS
             || self.shred.nodes[ROOT].members.len() > self.limits.columns
     }
 
@@ -214,14 +216,14 @@ impl<'a> Shredder<'a> {
     /// `depth` counts the containers around the value.
     #[inline(always)]
     fn value(&mut self, id: NodeId, at: usize, depth: usize) -> Parsed<usize> {
-        let ahead = self.text[at..].first_chunk::<48>().filter(|bytes| bytes[0] <= b'9');
-        match ahead.and_then(|bytes| syntax::short_scalar(bytes, at)) {
-            Some((cell, end)) => {
-                self.push(id, cell);
-                Ok(end)
-            }
-            None => self.other_value(id, at, depth),
+        if let Some(bytes) = self.text[at..].first_chunk::<48>()
+            && bytes[0] <= b'9'
+            && let Some((cell, end)) = syntax::short_scalar(bytes, at)
+        {
+            self.push(id, cell);
+            return Ok(end);
         }
+        self.other_value(id, at, depth)
     }
 
     #[inline(never)]

@@ -23,9 +23,17 @@ use crate::{delimited, json, xml};
 pub(crate) use render::Renderer;
 use skippr_columnar::scan::line_end;
 
-/// Bounds the Arrow batch of a shred, however sparse and wide its records are.
 pub const MAX_RECORDS: usize = 4096;
+/// In Arrow, a field that one record has takes a slot in every record. This bounds the slots of a
+/// shred, however sparse and wide its records are.
+pub(crate) const MAX_SLOTS: usize = 1 << 20;
+/// What an Arrow array takes beside its slots.
+const ARRAY_BYTES: usize = 256;
 
+/// A node with its key and its shortest lists.
+pub const NODE_BYTES: usize = size_of::<Node>() + 96;
+/// A dead letter's columns, but for its record.
+const DEAD_LETTER_BYTES: usize = 400;
 const QUOTED_LETTERS: usize = 200;
 
 pub type NodeId = usize;
@@ -133,6 +141,32 @@ impl Shred {
     /// How many values it holds, at every level.
     pub fn cells(&self) -> usize {
         self.nodes.iter().map(|node| node.cells.len()).sum()
+    }
+
+    /// About how much memory it takes, beside its chunk.
+    pub fn memory(&self) -> usize {
+        let of_node = |node: &Node| {
+            let lists = size_of::<Cell>() * node.cells.capacity() + node.summary.parsed.memory();
+            NODE_BYTES + lists
+        };
+        let shared_text = |text: &Arc<Patched>| text.text.capacity() / Arc::strong_count(text);
+        size_of::<Self>()
+            + self.nodes.iter().map(of_node).sum::<usize>()
+            + self.rejects.capacity() * size_of::<Reject>()
+            + self.patched.as_ref().map_or(0, shared_text)
+    }
+
+    /// About how much memory its rows and dead letters will take in Arrow.
+    pub fn memory_when_built(&self) -> usize {
+        let slots = |node: &Node| {
+            let members = node.members.iter().filter(|&&id| !self.nodes[id].cells.is_empty());
+            node.cells.len() * (members.count() + 1)
+        };
+        let records = &self.nodes[ROOT].cells;
+        let text: usize = records.iter().map(|record| record.span().len()).sum();
+        let letters = self.rejects.iter().map(|reject| reject.range.len() + DEAD_LETTER_BYTES);
+        let arrays = self.nodes.iter().map(|node| ARRAY_BYTES + 8 * slots(node));
+        text + arrays.chain(letters).sum::<usize>()
     }
 
     /// Whether there is anything to build or to count.

@@ -13,7 +13,6 @@
 mod cast;
 mod columns;
 mod fit;
-mod guard;
 pub(crate) mod ipc;
 mod parquet;
 mod profile;
@@ -29,7 +28,6 @@ use arrow_schema::SchemaRef;
 use skippr_columnar::print::Printer;
 
 pub use columns::{TypedColumns, TypedNode, Values};
-pub(crate) use guard::guard_as;
 pub(crate) use parquet::read_parquet;
 pub use records::Records;
 pub(crate) use row_digests::RowDigests;
@@ -37,7 +35,7 @@ pub use rows::TypedRows;
 pub(crate) use skippr_columnar::damaged;
 
 use crate::input::Text;
-use guard::guard;
+use skippr_columnar::guard::guard;
 
 /// About how much is read or printed at a time.
 pub(crate) const STEP_BYTES: usize = 64 << 10;

@@ -5,9 +5,7 @@ use std::io;
 use std::sync::Arc;
 
 use arrow_schema::{DataType, FieldRef, Schema};
-use parquet::arrow::arrow_reader::{
-    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder,
-};
+use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
 use parquet::basic::{Compression, ConvertedType, Type as Physical};
 use parquet::errors::Result;
 use parquet::file::metadata::{
@@ -16,12 +14,12 @@ use parquet::file::metadata::{
 use parquet::schema::types::{ColumnDescPtr, SchemaDescriptor, Type, TypePtr};
 
 use super::{Batches, damaged, refuse_joined, unsupported};
-use skippr_columnar::parquet::{batch_rows, to_io};
+use skippr_columnar::parquet::{Reader, to_io};
 use skippr_columnar::print::{INT96, INTERVAL, PARQUET_TYPE};
 
 pub(crate) fn read_parquet(file: File) -> io::Result<Batches> {
     let metadata = metadata(&file).map_err(to_io)?;
-    let (schema, rows) = (metadata.schema().clone(), batch_rows(metadata.metadata()));
+    let schema = metadata.schema().clone();
     let groups = metadata.metadata().row_groups().iter();
     let columns = groups.clone().flat_map(|group| group.columns());
     if columns.clone().any(|column| column.compression() == Compression::LZO) {
@@ -36,10 +34,9 @@ pub(crate) fn read_parquet(file: File) -> io::Result<Batches> {
         columns.map(|column| column.byte_range()).map(|(start, length)| start + length).max();
     refuse_joined(&file, data_end.unwrap_or(0), b"\0PAR1PAR1")?;
     let mut left = groups.map(|group| group.num_rows()).fold(0, i64::saturating_add);
-    let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(file, metadata);
-    let mut batches = builder.with_batch_size(rows).build().map_err(to_io)?;
+    let mut batches = Reader::new(file, metadata)?;
     let counted = std::iter::from_fn(move || match batches.next() {
-        Some(batch) => Some(batch.inspect(|rows| left -= rows.num_rows() as i64).map_err(damaged)),
+        Some(batch) => Some(batch.inspect(|rows| left -= rows.num_rows() as i64)),
         None => (std::mem::take(&mut left) != 0)
             .then(|| Err(damaged("its rows and their count differ"))),
     });

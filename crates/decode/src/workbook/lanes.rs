@@ -53,7 +53,7 @@ impl Dealer {
     pub fn new(parts: &[Member], scratch: &Path) -> io::Result<Option<Self>> {
         let is_strings = |part: &&Member| part.path.to_lowercase().ends_with(SHARED_PARTS[0]);
         let strings: u64 = parts.iter().filter(is_strings).map(|part| part.bytes).sum();
-        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let cores = skippr_columnar::cores();
         let count = cores.min(MAX_LANES).min((STRINGS_BYTES / strings.max(1)) as usize);
         if count < 2 || parts.iter().all(|part| part.bytes < LARGE_PART) {
             return Ok(None);

@@ -25,7 +25,7 @@ use skippr_schema::Key;
 
 use crate::input::zip::Part;
 use crate::input::{Raw, ReadError, Unpacker};
-use crate::typed::guard_as;
+use skippr_columnar::guard::guard_as;
 use writer::Spool;
 
 /// A workbook may unpack to this many bytes, and to [`GROWTH`] more for each byte of its own.

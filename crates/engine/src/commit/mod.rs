@@ -15,7 +15,7 @@ use skippr_wal::{Change, Durable, FORGOTTEN_INPUT, Segment, State, TableId};
 use tempfile::NamedTempFile;
 
 use crate::committer::{Committer, Staging};
-use crate::decode::{Decoded, Part};
+use crate::decode::{Contents, Decoded, Part};
 use crate::events::{Event, Reporter};
 use crate::pipeline::Pipeline;
 use crate::privacy;
@@ -102,7 +102,8 @@ fn appends(
     staging: &Staging,
     pipeline: &Pipeline,
 ) -> Result<Vec<Change>> {
-    let append = |(table, Part { path, rows, has_changes, bookkeeping, inputs, .. })| {
+    let append = |(table, Part { path, contents })| {
+        let Contents { rows, has_changes, bookkeeping, inputs, .. } = contents;
         let file = File::open(&path).context(|| pipeline.storage.scratch().write_failure())?;
         let stored = staging.put(NamedTempFile::from_parts(file, path), rows)?;
         Ok(Change::Append {

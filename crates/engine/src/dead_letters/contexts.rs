@@ -26,9 +26,9 @@ const FIELDS: [(&str, Type); 5] = [
     ("has_landed", Type::Boolean),
 ];
 
-pub(crate) fn columns() -> &'static Columns {
-    static COLUMNS: LazyLock<Columns> = LazyLock::new(|| {
-        Columns::of(&Schema::new(FIELDS.map(|(name, ty)| Field::new(name, ty)).into()))
+pub(crate) fn columns() -> &'static Arc<Columns> {
+    static COLUMNS: LazyLock<Arc<Columns>> = LazyLock::new(|| {
+        Columns::of(&Schema::new(FIELDS.map(|(name, ty)| Field::new(name, ty)).into())).into()
     });
     &COLUMNS
 }

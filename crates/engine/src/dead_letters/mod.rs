@@ -57,9 +57,7 @@ pub(crate) const CODES: [&str; 23] = [
     SUPERSEDED,
     POSSIBLY_SUPERSEDED,
 ];
-pub(crate) const WIDTH: usize = 10;
-
-const FIELDS: [(&str, Type); WIDTH] = [
+const FIELDS: [(&str, Type); 10] = [
     ("id", Type::String),
     ("namespace", Type::String),
     ("record", Type::String),
@@ -72,9 +70,9 @@ const FIELDS: [(&str, Type); WIDTH] = [
     ("record_base64", Type::String),
 ];
 
-pub(crate) fn columns() -> &'static Columns {
-    static COLUMNS: LazyLock<Columns> = LazyLock::new(|| {
-        Columns::of(&Schema::new(FIELDS.map(|(name, ty)| Field::new(name, ty)).into()))
+pub(crate) fn columns() -> &'static Arc<Columns> {
+    static COLUMNS: LazyLock<Arc<Columns>> = LazyLock::new(|| {
+        Columns::of(&Schema::new(FIELDS.map(|(name, ty)| Field::new(name, ty)).into())).into()
     });
     &COLUMNS
 }

@@ -21,6 +21,7 @@ mod wrapper;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use skippr_columnar::memory::RunningLoad;
 use skippr_connector::{Data, LogView};
 use skippr_error::{Error, Result};
 use skippr_schema::Schema;
@@ -32,7 +33,7 @@ use journal::Journal;
 use namespaces::Namespaces;
 use output::Output;
 use parsing::Parsed;
-pub(crate) use parts::Part;
+pub(crate) use parts::{Contents, Part};
 pub(crate) use window::{DecodedRows, decode_window};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -62,6 +63,8 @@ pub(crate) struct PendingCommit<'a> {
     /// Some of the journal's pieces went by column, so inference has not seen all of their values.
     has_unseen_values: bool,
     warnings: Vec<String>,
+    /// From its first data on, it has a share of the memory budget.
+    running: Option<RunningLoad>,
 }
 
 /// What a commit's data has come to.
@@ -94,6 +97,7 @@ impl<'a> PendingCommit<'a> {
             stale_windows: 0,
             has_unseen_values: false,
             warnings: Vec::new(),
+            running: None,
         }
     }
 
@@ -117,18 +121,28 @@ impl<'a> PendingCommit<'a> {
         Data { pieces, is_uniform, .. }: Data,
         log: &dyn LogView,
     ) -> Result<usize> {
-        if pieces.is_empty() {
-            return Ok(0);
-        }
-        let is_recorded = self.bytes < self.journal_bytes;
-        self.bytes += pieces.iter().map(|piece| piece.chunk.bytes()).sum::<u64>();
         let may_settle = is_uniform && self.purpose != DecodePurpose::Discover;
-        let mut window: Vec<Parsed> = pieces.into_iter().map(Parsed::new).collect();
-        let (encoded, learned) = rayon::join(
-            || self.output.encode().and_then(|()| self.kept.encode()),
-            || self.namespaces.parse(&mut window, may_settle, Some(log)),
-        );
-        encoded.and(learned)?;
+        let (mut pieces, mut records) = (Vec::from_iter(pieces.into_iter().map(Parsed::new)), 0);
+        while !pieces.is_empty() {
+            self.running.get_or_insert_with(RunningLoad::start);
+            let (encoded, parsed) = rayon::join(
+                || self.output.encode().and_then(|()| self.kept.encode()),
+                || self.namespaces.parse_some(&mut pieces, may_settle, Some(log)),
+            );
+            let window = pieces.drain(..encoded.and(parsed)?).collect();
+            records += self.add_parsed(window, may_settle, log)?;
+        }
+        Ok(records)
+    }
+
+    fn add_parsed(
+        &mut self,
+        mut window: Vec<Parsed>,
+        may_settle: bool,
+        log: &dyn LogView,
+    ) -> Result<usize> {
+        let is_recorded = self.bytes < self.journal_bytes;
+        self.bytes += window.iter().map(|parsed| parsed.input_bytes).sum::<u64>();
         self.warnings.extend(spelling::spell(&mut window, self.pipeline, log)?);
         let mut has_widened = self.namespaces.learn(window.iter());
         has_widened |= self.namespaces.fit_or_print(&mut window)?;
@@ -192,7 +206,7 @@ impl<'a> PendingCommit<'a> {
             for window in journal.replay(self.pipeline).take(stale_windows) {
                 let mut window = window?;
                 window.retain(|parsed| parsed.piece.chunk.is_typed());
-                self.namespaces.parse(&mut window, false, None)?;
+                self.namespaces.parse_again(&mut window)?;
                 must_look |= self.namespaces.fit_or_print(&mut window)?;
             }
             if must_look && !self.is_journal_whole {
@@ -205,7 +219,7 @@ impl<'a> PendingCommit<'a> {
         let stale_windows = if self.purpose != DecodePurpose::Discover { stale_windows } else { 0 };
         for window in journal.replay(self.pipeline).take(stale_windows) {
             let mut window = window?;
-            self.namespaces.parse(&mut window, false, None)?;
+            self.namespaces.parse_again(&mut window)?;
             self.namespaces.print_misfits(&mut window)?;
             let (pieces, mut forms) = Parsed::split(&mut window);
             redone.write(&pieces, &mut forms, &self.namespaces)?;

@@ -29,7 +29,7 @@ pub(super) struct EvolvingSchema {
     /// Each record so far was a whole file.
     is_of_documents: bool,
     schema: Schema,
-    pub columns: Columns,
+    columns: Arc<Columns>,
     /// Counts the changes after which rows must be built again.
     edition: u64,
 }
@@ -69,13 +69,13 @@ impl<'a> Namespaces<'a> {
         }
     }
 
-    pub fn columns(&self, name: &str) -> Option<&Columns> {
+    pub fn columns(&self, name: &str) -> Option<&Arc<Columns>> {
         self.growing.get(name).map(|growing| &growing.columns)
     }
 
     /// The columns that a piece's rows must fit. A truncation has no key, so changes are checked apart.
     pub fn columns_for(&self, piece: &Piece, name: &str) -> Option<Cow<'_, Columns>> {
-        let mut columns = Cow::Borrowed(self.columns(name)?);
+        let mut columns = Cow::Borrowed(&**self.columns(name)?);
         if piece.changes.is_some() {
             columns.to_mut().required.clear();
         }
@@ -192,7 +192,7 @@ impl<'a> Namespaces<'a> {
             has_records: false,
             is_of_documents: true,
             schema: Schema::default(),
-            columns: Columns::of(&Schema::default()),
+            columns: Columns::of(&Schema::default()).into(),
             edition: 0,
         };
         changes::choose_columns(&mut growing.lineage, self.pipeline.appends_changes(name));
@@ -254,9 +254,13 @@ impl<'a> Namespaces<'a> {
                 let has_widened = is_respelled || !only_adds(&growing.schema, &schema);
                 widened |= has_widened;
                 growing.edition += u64::from(has_widened || growing.edition == 0);
-                (growing.columns, growing.schema) = (Columns::of(&schema), schema);
+                (growing.columns, growing.schema) = (Columns::of(&schema).into(), schema);
             }
-            (growing.columns.required, growing.columns.unsplit) = self.pipeline.merge_columns(name);
+            let (required, unsplit) = self.pipeline.merge_columns(name);
+            if (&required, &unsplit) != (&growing.columns.required, &growing.columns.unsplit) {
+                let columns = Arc::make_mut(&mut growing.columns);
+                (columns.required, columns.unsplit) = (required, unsplit);
+            }
         }
         widened
     }

@@ -1,12 +1,14 @@
 //! Takes a commit's rows and dead letters into Parquet files, a step at a time.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use rayon::prelude::*;
+use skippr_columnar::arrow::Columns;
+use skippr_columnar::memory::Buffer;
 use skippr_connector::Lifetime;
 use skippr_error::Result;
-use skippr_schema::Schema;
 use skippr_wal::TableId;
 
 use super::DecodePurpose;
@@ -19,38 +21,28 @@ use crate::dead_letters::{self, contexts};
 use crate::pipeline::Pipeline;
 use crate::tally::IngestCounts;
 
-/// Sparse records make far more Arrow cells than they have bytes, so a window is built in steps.
-const CELLS_PER_STEP: usize = 4 << 20;
-
 pub(super) struct Output<'a> {
     pipeline: &'a Pipeline,
     /// In microseconds. All rows of a commit have the same.
     loaded_at: i64,
     tables: BTreeMap<TableId, Parts>,
-    /// The last step's batches, kept back so that they are encoded while the next window is parsed.
-    unencoded: Vec<(TableId, Arc<Schema>, Vec<Rows>)>,
     tally: IngestCounts,
     pub coverage: Coverage,
 }
 
 impl<'a> Output<'a> {
     pub fn new(pipeline: &'a Pipeline) -> Self {
-        let (tables, unencoded, tally) = Default::default();
-        Self {
-            pipeline,
-            loaded_at: pipeline.clock.utc().timestamp_micros(),
-            tables,
-            unencoded,
-            tally,
-            coverage: Coverage::default(),
-        }
+        let (tables, tally, coverage) = Default::default();
+        let loaded_at = pipeline.clock.utc().timestamp_micros();
+        Self { pipeline, loaded_at, tables, tally, coverage }
     }
 
     pub fn emptied(&self) -> Self {
         Self { loaded_at: self.loaded_at, ..Self::new(self.pipeline) }
     }
 
-    /// Typed columns must have been fitted.
+    /// Typed columns must have been fitted. The last rows wait for [`Output::encode`], so that they
+    /// can be encoded while the next window is parsed.
     pub fn write(
         &mut self,
         pieces: &[PieceAndSpelling],
@@ -59,51 +51,31 @@ impl<'a> Output<'a> {
     ) -> Result<()> {
         let mut jobs = jobs_of(pieces, forms, namespaces);
         jobs.sort_by_key(|job| job.namespace);
-        let mut jobs = jobs.into_iter().peekable();
-        while let Some(namespace) = jobs.peek().map(|job| job.namespace) {
-            let stored = namespaces.columns(namespace).map(|columns| columns.stored.clone());
-            let schema = Arc::new(stored.unwrap_or_default());
-            let mut run: Vec<Job> =
-                std::iter::from_fn(|| jobs.next_if(|job| job.namespace == namespace)).collect();
-            let most_rows = run.iter().map(Job::rows_to_build).fold(1, usize::max);
-            let step =
-                (CELLS_PER_STEP / (most_rows * schema.width().max(dead_letters::WIDTH))).max(2);
-            while !run.is_empty() {
-                let later = run.split_off(step.min(run.len()));
-                self.write_step(std::mem::replace(&mut run, later), &schema, namespaces)?;
+        // Sparse records take far more room in Arrow than as text, so they are built in steps.
+        let (limit, mut step, mut memory) = (Buffer::Rows.bytes(), Vec::new(), 0);
+        for job in jobs {
+            if memory >= limit {
+                self.write_step(std::mem::take(&mut step), namespaces)?;
+                memory = 0;
             }
+            memory += job.memory(namespaces);
+            step.push(job);
         }
-        Ok(())
+        self.write_step(step, namespaces)
     }
 
-    /// The jobs are of one namespace, whose columns `schema` has.
-    fn write_step(
-        &mut self,
-        jobs: Vec<Job>,
-        schema: &Arc<Schema>,
-        namespaces: &Namespaces,
-    ) -> Result<()> {
+    fn write_step(&mut self, jobs: Vec<Job>, namespaces: &Namespaces) -> Result<()> {
         self.encode()?;
         let source = self.pipeline.source.capabilities();
         // Only what can be read again by itself is worth a record in the log.
         let records_inputs = source.can_reread && source.lifetime == Lifetime::Bounded;
-        let inputs: Vec<_> =
-            jobs.iter().map(|job| records_inputs.then(|| job.piece.input.clone())).collect();
-        let letters = Arc::new(dead_letters::columns().stored.clone());
-        self.unencoded = vec![
-            (TableId::Rows(jobs[0].namespace.into()), schema.clone(), Vec::new()),
-            (TableId::DeadLetters, letters.clone(), Vec::new()),
-            (TableId::Withheld, letters, Vec::new()),
-            (TableId::LetterContexts, Arc::new(contexts::columns().stored.clone()), Vec::new()),
-        ];
         // A first load has no earlier values that a file could lack.
-        let (namespace, pieces): (_, Vec<_>) =
-            (jobs[0].namespace, jobs.iter().map(|job| job.piece).collect());
         let is_watched = source.has_named_inputs && namespaces.purpose == DecodePurpose::Sync;
-        let outputs =
-            jobs.into_par_iter().with_max_len(1).map(|job| job.run(namespaces, self.loaded_at));
-        let outputs = outputs.collect::<Result<Vec<_>>>()?.into_iter();
-        for ((JobOutput { batches, tally }, input), piece) in outputs.zip(inputs).zip(pieces) {
+        let run = |job: Job<'_>| job.run(namespaces, self.loaded_at);
+        let origins: Vec<_> = jobs.iter().map(|job| (job.namespace, job.piece)).collect();
+        let outputs: Vec<_> =
+            jobs.into_par_iter().with_max_len(1).map(run).collect::<Result<_>>()?;
+        for (JobOutput { batches, tally }, (namespace, piece)) in outputs.into_iter().zip(origins) {
             // One dead letter does not show what its file has.
             if let Some(rows) = batches[0]
                 .as_ref()
@@ -111,28 +83,36 @@ impl<'a> Output<'a> {
             {
                 self.coverage.note(namespace, piece, rows);
             }
-            for ((table, _, all), batch) in self.unencoded.iter_mut().zip(batches) {
+            let rows = TableId::Rows(namespace.into());
+            let tables = [rows, TableId::DeadLetters, TableId::Withheld, TableId::LetterContexts];
+            for (table, batch) in tables.into_iter().zip(batches) {
+                let Some(batch) = batch else { continue };
                 // A dead letter names its input itself, and its context follows any renames.
                 let is_letter = matches!(table, TableId::DeadLetters | TableId::Withheld);
-                let input = || input.clone().filter(|_| !is_letter);
-                all.extend(batch.map(|batch| Rows { batch, input: input() }));
+                let input = (records_inputs && !is_letter).then(|| piece.input.clone());
+                let columns = columns_of(&table, namespaces);
+                self.tables.entry(table).or_default().push(Rows { batch, input }, columns);
             }
             self.tally.add(tally);
         }
         Ok(())
     }
 
+    /// Encodes the rows that wait, and then writes out the largest tables until the rest fit in memory.
     pub fn encode(&mut self) -> Result<()> {
-        let (unencoded, scratch) =
-            (std::mem::take(&mut self.unencoded), self.pipeline.storage.scratch());
-        // One open file of rows at a time, however many namespaces there are.
-        let has_rows = unencoded.first().is_some_and(|(.., rows)| !rows.is_empty());
-        let is_done = |id: &TableId| has_rows && unencoded.iter().all(|(table, ..)| table != id);
-        for (_, parts) in self.tables.iter_mut().filter(|(id, _)| is_done(id)) {
-            parts.close(&scratch)?;
-        }
-        for (table, schema, rows) in unencoded.into_iter().filter(|(.., rows)| !rows.is_empty()) {
-            self.tables.entry(table).or_default().write(&rows, &schema, &scratch)?;
+        let (scratch, limit) = (self.pipeline.storage.scratch(), Buffer::RowGroups.bytes());
+        let mut tables: Vec<&mut Parts> = self.tables.values_mut().collect();
+        tables.par_iter_mut().try_for_each(|parts| parts.encode(&scratch))?;
+        let memory =
+            |tables: &[&mut Parts]| tables.iter().map(|parts| parts.memory()).sum::<usize>();
+        while let mut excess @ 1.. = memory(&tables).saturating_sub(limit) {
+            tables.sort_by_key(|parts| Reverse(parts.memory()));
+            let is_needed = |parts: &&&mut Parts| {
+                let left = excess.saturating_sub(parts.memory());
+                std::mem::replace(&mut excess, left) > 0
+            };
+            let count = tables.iter().take_while(is_needed).count();
+            tables[..count].par_iter_mut().try_for_each(|parts| parts.free_memory(&scratch))?;
         }
         Ok(())
     }
@@ -157,19 +137,23 @@ impl<'a> Output<'a> {
         namespaces: &Namespaces,
     ) -> Result<(Vec<(TableId, Part)>, IngestCounts)> {
         self.encode()?;
-        let (scratch, mut files) = (self.pipeline.storage.scratch(), Vec::new());
-        for (table, parts) in self.tables {
-            let columns = match &table {
-                TableId::Rows(name) => namespaces.columns(name),
-                TableId::LetterContexts => Some(contexts::columns()),
-                TableId::DeadLetters | TableId::Withheld => None,
-            };
-            let finished =
-                parts.finish(&columns.unwrap_or(dead_letters::columns()).stored, &scratch)?;
-            files.extend(finished.into_iter().map(|part| (table.clone(), part)));
-        }
-        Ok((files, self.tally))
+        let scratch = self.pipeline.storage.scratch();
+        let finish = |(table, parts): (TableId, Parts)| {
+            let finished = parts.finish(&columns_of(&table, namespaces).stored, &scratch)?;
+            Ok(Vec::from_iter(finished.into_iter().map(|part| (table.clone(), part))))
+        };
+        let files: Vec<_> = self.tables.into_par_iter().map(finish).collect::<Result<_>>()?;
+        Ok((files.into_iter().flatten().collect(), self.tally))
     }
+}
+
+fn columns_of<'n>(table: &TableId, namespaces: &'n Namespaces) -> &'n Arc<Columns> {
+    let columns = match table {
+        TableId::Rows(name) => namespaces.columns(name),
+        TableId::LetterContexts => Some(contexts::columns()),
+        TableId::DeadLetters | TableId::Withheld => None,
+    };
+    columns.unwrap_or(dead_letters::columns())
 }
 
 /// In the order of the input. Typed columns must have been fitted.

@@ -1,9 +1,12 @@
 //! Takes a window's pieces apart on all cores: text into shreds, and typed rows into columns.
 
-use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use arrow_array::RecordBatch;
 use rayon::prelude::*;
+use skippr_columnar::memory::Buffer;
 use skippr_connector::{LogView, Piece};
 use skippr_decode::typed::TypedColumns;
 use skippr_decode::{Built, FileSpelling, Reason, Shred, build_if_all_fit};
@@ -18,6 +21,8 @@ const MAX_SPARSITY: usize = 2;
 
 pub(super) struct Parsed {
     pub piece: Piece,
+    /// The size of the piece as it was read, which printing a typed one changes.
+    pub input_bytes: u64,
     /// Of delimited text and XML, once its window has been parsed. A replay reads it the same way.
     pub spelling: Option<Arc<FileSpelling>>,
     pub form: Form,
@@ -41,13 +46,18 @@ pub(super) type PieceAndSpelling<'p> = (&'p Piece, &'p Option<Arc<FileSpelling>>
 
 impl Parsed {
     pub fn new(piece: Piece) -> Self {
-        Self { piece, spelling: None, form: Form::Shreds(Vec::new()) }
+        Self {
+            input_bytes: piece.chunk.bytes(),
+            piece,
+            spelling: None,
+            form: Form::Shreds(Vec::new()),
+        }
     }
 
     pub fn split(window: &mut [Parsed]) -> (Vec<PieceAndSpelling<'_>>, Vec<&mut Form>) {
         window
             .iter_mut()
-            .map(|Parsed { piece, spelling, form }| ((&*piece, &*spelling), form))
+            .map(|Parsed { piece, spelling, form, .. }| ((&*piece, &*spelling), form))
             .unzip()
     }
 
@@ -60,6 +70,17 @@ impl Parsed {
         match &self.form {
             Form::Shreds(_) => self.shreds().map(Shred::records).sum(),
             Form::Columns(columns, _) => columns.rows(),
+        }
+    }
+
+    /// About what parsing has added to the piece.
+    fn memory(&self) -> usize {
+        let of_shred = |Shredded { shred, built_ahead }: &Shredded| {
+            shred.memory() + built_ahead.as_ref().map_or(0, |_| shred.memory_when_built())
+        };
+        match &self.form {
+            Form::Shreds(all) => all.iter().map(of_shred).sum(),
+            Form::Columns(..) => self.piece.chunk.bytes() as usize,
         }
     }
 
@@ -77,33 +98,73 @@ pub(super) fn namespace_of<'a>(piece: &'a Piece, shred: &'a Shred) -> &'a str {
     shred.namespace().unwrap_or(&piece.input.namespace)
 }
 
+/// Gives the items to `work` in their order and on all cores, until the memory that it reports
+/// reaches `limit`. Returns how many it has had, which is at least one.
+fn each_that_fits<T: Send>(
+    items: &mut [T],
+    limit: usize,
+    work: impl Fn(&mut T) -> Result<usize> + Sync,
+) -> Result<usize> {
+    let (count, taken, memory) = (items.len(), AtomicUsize::new(0), AtomicUsize::new(0));
+    // A few items that were left over would not keep the cores busy, so they may pass this.
+    let (usual_limit, nearly_all) = (limit / 5 * 4, count - count / 5);
+    let fitting = items.iter_mut().enumerate().map_while(|(index, item)| {
+        (memory.load(Relaxed) <= usual_limit || index >= nearly_all).then_some(())?;
+        taken.store(index + 1, Relaxed);
+        Some(item)
+    });
+    let queue = Mutex::new(fitting.fuse());
+    let next = || queue.lock().unwrap_or_else(PoisonError::into_inner).next();
+    let cores = (0..rayon::current_num_threads().min(count)).into_par_iter().with_max_len(1);
+    cores.try_for_each(|_| {
+        std::iter::from_fn(next)
+            .try_for_each(|item| work(item).map(|bytes| _ = memory.fetch_add(bytes, Relaxed)))
+    })?;
+    Ok(taken.load(Relaxed))
+}
+
 impl Namespaces<'_> {
+    /// Parses the first pieces of `window`, as many as fit in memory, and returns their count.
+    ///
     /// `may_settle` says that rows which cannot be recorded may still go by column. Without `log`,
     /// as in a replay, no further namespace is admitted.
-    pub fn parse(
+    pub fn parse_some(
         &mut self,
         window: &mut [Parsed],
         may_settle: bool,
         log: Option<&dyn LogView>,
-    ) -> Result<()> {
+    ) -> Result<usize> {
+        let limit = Buffer::Parsed.bytes();
         if !self.pipeline.sorts_records() {
             window.iter().for_each(|parsed| self.admit(&parsed.piece.input.namespace, log));
-            return window
-                .par_iter_mut()
-                .with_max_len(1)
-                .try_for_each(|parsed| self.parse_piece(parsed, may_settle));
+            return each_that_fits(window, limit, |parsed| {
+                self.parse_piece(parsed, may_settle).map(|()| parsed.memory())
+            });
         }
         // Which namespaces are one too many depends on the order of the records.
+        let mut window: Vec<_> = window.iter_mut().map(|parsed| (parsed, None)).collect();
+        let count = each_that_fits(&mut window, limit, |(parsed, records)| {
+            Ok(records.insert(self.transform(parsed)?).memory_when_parted())
+        })?;
         let transformed =
-            window.par_iter_mut().with_max_len(1).map(|parsed| self.transform(parsed));
-        let transformed: Vec<Transformed> = transformed.collect::<Result<_>>()?;
-        for (parsed, records) in window.iter().zip(&transformed) {
+            window.into_iter().filter_map(|(parsed, records)| Some((parsed, records?)));
+        let transformed: Vec<(&mut Parsed, Transformed)> = transformed.collect();
+        for (parsed, records) in &transformed {
             for name in records.namespaces() {
                 self.admit(name.unwrap_or(&parsed.piece.input.namespace), log);
             }
         }
-        let each = window.par_iter_mut().zip(transformed).with_max_len(1);
+        let each = transformed.into_par_iter().with_max_len(1);
         each.for_each(|(parsed, records)| self.shred(parsed, records));
+        Ok(count)
+    }
+
+    /// Parses pieces that once fitted in memory together.
+    pub fn parse_again(&mut self, mut window: &mut [Parsed]) -> Result<()> {
+        while !window.is_empty() {
+            let count = self.parse_some(window, false, None)?;
+            window = &mut window[count..];
+        }
         Ok(())
     }
 
@@ -144,7 +205,7 @@ impl Namespaces<'_> {
     }
 
     /// Does all that it can while the text is still in the processor's cache.
-    fn shred(&self, Parsed { piece, spelling, form }: &mut Parsed, records: Transformed) {
+    fn shred(&self, Parsed { piece, spelling, form, .. }: &mut Parsed, records: Transformed) {
         let refusal = |name: Option<&str>| {
             let is_refused = self.columns(name.unwrap_or(&piece.input.namespace)).is_none();
             is_refused.then(|| Reason::TooManyNamespaces(self.pipeline.max_namespaces()))
@@ -168,7 +229,9 @@ impl Namespaces<'_> {
     fn build_ahead(&self, piece: &Piece, shred: &Shred) -> Option<(Built, u64)> {
         let name = namespace_of(piece, shred);
         let (columns, edition) = (self.columns(name)?, self.edition(name));
-        let is_dense = shred.records() * columns.stored.width() <= MAX_SPARSITY * shred.cells();
+        // The many small shreds of sorted records are built later, a few at a time.
+        let is_dense = shred.records() * columns.width <= MAX_SPARSITY * shred.cells()
+            && shred.namespace().is_none();
         (self.purpose != DecodePurpose::Discover && edition > 0 && is_dense && shred.has_output())
             .then_some(())?;
         Some((

@@ -1,11 +1,13 @@
 //! One table's rows in scratch files: a new one when the columns change or the last is large.
 
+use std::cell::LazyCell;
 use std::fs::File;
 use std::sync::Arc;
 
 use arrow_array::RecordBatch;
 use arrow_schema::SchemaRef;
-use skippr_columnar::parquet::{Writer, stitch};
+use skippr_columnar::arrow::Columns;
+use skippr_columnar::parquet::{Encodings, RowGroup, Writer, column_chunks_per_file, stitch};
 use skippr_connector::{Input, ScratchFolder, changes};
 use skippr_error::{Context, Result};
 use skippr_schema::Schema;
@@ -18,6 +20,8 @@ use crate::committer::SegmentColumns;
 const FILE_BYTES: u64 = 128 << 20;
 /// Bounds the files that are open while they are joined.
 const PARTS_PER_FILE: usize = 128;
+/// What an open file counts for. It is more than its buffers take, which bounds their number too.
+const OPEN_FILE_BYTES: usize = 1 << 20;
 
 pub(super) struct Rows {
     pub batch: RecordBatch,
@@ -27,73 +31,165 @@ pub(super) struct Rows {
 
 pub(crate) struct Part {
     pub path: TempPath,
+    pub contents: Contents,
+}
+
+pub(crate) struct Contents {
     pub rows: u64,
     pub has_changes: bool,
     pub bookkeeping: u64,
     pub inputs: InputRuns,
     bytes: u64,
+    row_groups: usize,
     schema: SchemaRef,
 }
 
 #[derive(Default)]
 pub(super) struct Parts {
     closed: Vec<Part>,
-    open: Option<(Part, Writer<EagerFile>)>,
+    open: Option<OpenPart>,
+    /// Rows that are not encoded yet, with their table's columns.
+    waiting: Option<(Vec<Rows>, Arc<Columns>)>,
 }
 
-impl Parts {
-    /// The batches have the columns of `schema`, and those of changes if they are that.
-    pub fn write(&mut self, all: &[Rows], schema: &Schema, scratch: &ScratchFolder) -> Result<()> {
-        let are_plain_rows = changes::has_change_columns(schema);
-        let has_changes = |rows: &Rows| {
-            !are_plain_rows && rows.batch.column_by_name(changes::OPERATION).is_some()
-        };
-        all.chunk_by(|a, b| has_changes(a) == has_changes(b)).try_for_each(|alike| {
-            self.write_alike(alike, SegmentColumns::of(schema, has_changes(&alike[0])), scratch)
-        })
+/// It gets its file only with its first row group, so thousands of small tables hold none open.
+struct OpenPart {
+    contents: Contents,
+    /// The table's columns as of the last rows. They tell cheaply that the part's still hold.
+    columns: Arc<Columns>,
+    group: RowGroup,
+    file: Option<(Box<Writer<EagerFile>>, TempPath)>,
+}
+
+impl OpenPart {
+    fn new(segment: SegmentColumns, columns: &Arc<Columns>) -> Self {
+        let SegmentColumns { parquet: schema, has_changes, .. } = segment;
+        let (rows, bookkeeping, inputs, bytes, row_groups) = Default::default();
+        Self {
+            group: RowGroup::new(&schema, Encodings::Basic),
+            contents: Contents {
+                rows,
+                has_changes,
+                bookkeeping,
+                inputs,
+                bytes,
+                row_groups,
+                schema,
+            },
+            columns: columns.clone(),
+            file: None,
+        }
     }
 
-    fn write_alike(
-        &mut self,
-        all: &[Rows],
-        columns: SegmentColumns,
-        scratch: &ScratchFolder,
-    ) -> Result<()> {
-        let SegmentColumns { parquet: schema, has_changes, .. } = columns;
-        if self
-            .open
-            .as_ref()
-            .is_some_and(|(part, _)| part.schema != schema || part.bytes >= FILE_BYTES)
-        {
-            self.close(scratch)?;
-        }
-        let (part, writer) = match &mut self.open {
-            Some(open) => open,
-            none => {
-                let (file, path) = scratch.file()?.into_parts();
-                let writer = Writer::new(EagerFile::new(file), &schema)
-                    .context(|| scratch.write_failure())?;
-                let (rows, bookkeeping, inputs, bytes) = Default::default();
-                let part = Part { path, rows, has_changes, bookkeeping, inputs, bytes, schema };
-                none.insert((part, writer))
-            }
-        };
+    fn write(&mut self, all: &[Rows], scratch: &ScratchFolder) -> Result<()> {
         let batches: Vec<RecordBatch> = all.iter().map(|rows| rows.batch.clone()).collect();
-        writer.write(&batches).context(|| scratch.write_failure())?;
+        self.group.write(&batches).context(|| scratch.write_failure())?;
+        let Contents { rows, has_changes, bookkeeping, inputs, .. } = &mut self.contents;
         for Rows { batch, input } in all {
-            part.rows += batch.num_rows() as u64;
-            part.bookkeeping += if has_changes { changes::count_bookkeeping(batch) } else { 0 };
-            input.iter().for_each(|input| part.inputs.push(&input.name, batch.num_rows() as u64));
+            *rows += batch.num_rows() as u64;
+            *bookkeeping += if *has_changes { changes::count_bookkeeping(batch) } else { 0 };
+            input.iter().for_each(|input| inputs.push(&input.name, batch.num_rows() as u64));
         }
-        part.bytes = writer.bytes();
+        if self.group.is_full() { self.end_row_group(scratch) } else { Ok(()) }
+    }
+
+    fn end_row_group(&mut self, scratch: &ScratchFolder) -> Result<()> {
+        self.file = Some(self.file_with_all_rows(scratch)?);
         Ok(())
     }
 
-    pub fn close(&mut self, scratch: &ScratchFolder) -> Result<()> {
-        if let Some((part, writer)) = self.open.take() {
-            writer.finish().context(|| scratch.write_failure())?;
-            self.closed.push(part);
+    fn file_with_all_rows(
+        &mut self,
+        scratch: &ScratchFolder,
+    ) -> Result<(Box<Writer<EagerFile>>, TempPath)> {
+        let (mut writer, path) = match self.file.take() {
+            Some(file) => file,
+            None => {
+                let (file, path) = scratch.file()?.into_parts();
+                let writer = Writer::new(EagerFile::new(file), &self.contents.schema);
+                (Box::new(writer.context(|| scratch.write_failure())?), path)
+            }
+        };
+        writer.append(&mut self.group).context(|| scratch.write_failure())?;
+        (self.contents.bytes, self.contents.row_groups) = (writer.bytes(), writer.row_groups());
+        Ok((writer, path))
+    }
+
+    /// Whether it could not take another row group.
+    fn is_full(&self) -> bool {
+        self.contents.bytes >= FILE_BYTES
+            || (self.contents.row_groups + 1) * self.columns.width > column_chunks_per_file()
+    }
+
+    fn close(mut self, scratch: &ScratchFolder) -> Result<Part> {
+        let (writer, path) = self.file_with_all_rows(scratch)?;
+        writer.finish().context(|| scratch.write_failure())?;
+        Ok(Part { path, contents: self.contents })
+    }
+}
+
+impl Parts {
+    /// The batch has these columns, and those of changes if it holds that. All rows between two
+    /// calls of [`Parts::encode`] must have the same.
+    pub fn push(&mut self, rows: Rows, columns: &Arc<Columns>) {
+        self.waiting.get_or_insert_with(|| (Vec::new(), columns.clone())).0.push(rows);
+    }
+
+    pub fn encode(&mut self, scratch: &ScratchFolder) -> Result<()> {
+        let Some((all, columns)) = self.waiting.take() else { return Ok(()) };
+        let are_plain_rows = changes::has_change_columns(&columns.stored);
+        let has_changes = |rows: &Rows| {
+            !are_plain_rows && rows.batch.column_by_name(changes::OPERATION).is_some()
+        };
+        for alike in all.chunk_by(|a, b| has_changes(a) == has_changes(b)) {
+            let open = self.open_for(&columns, has_changes(&alike[0]), scratch)?;
+            open.write(alike, scratch)?;
+            if open.file.is_some() && open.is_full() {
+                self.close(scratch)?;
+            }
         }
+        Ok(())
+    }
+
+    fn open_for(
+        &mut self,
+        columns: &Arc<Columns>,
+        has_changes: bool,
+        scratch: &ScratchFolder,
+    ) -> Result<&mut OpenPart> {
+        let segment = LazyCell::new(|| SegmentColumns::of(&columns.stored, has_changes));
+        let fits = |open: &OpenPart| {
+            open.contents.has_changes == has_changes
+                && (Arc::ptr_eq(&open.columns, columns) || open.contents.schema == segment.parquet)
+        };
+        if !self.open.as_ref().is_some_and(fits) {
+            self.close(scratch)?;
+        }
+        let open = self.open.get_or_insert_with(|| OpenPart::new(segment.clone(), columns));
+        open.columns = columns.clone();
+        Ok(open)
+    }
+
+    /// What [`Parts::free_memory`] can free, in one call or in two.
+    pub fn memory(&self) -> usize {
+        let Some(OpenPart { group, file, .. }) = &self.open else { return 0 };
+        group.memory() + file.as_ref().map_or(0, |(writer, _)| OPEN_FILE_BYTES + writer.memory())
+    }
+
+    pub fn free_memory(&mut self, scratch: &ScratchFolder) -> Result<()> {
+        if let Some(open) =
+            self.open.as_mut().filter(|open| open.group.memory() > 4 * OPEN_FILE_BYTES)
+        {
+            open.end_row_group(scratch)?;
+            if !open.is_full() {
+                return Ok(());
+            }
+        }
+        self.close(scratch)
+    }
+
+    fn close(&mut self, scratch: &ScratchFolder) -> Result<()> {
+        self.closed.extend(self.open.take().map(|open| open.close(scratch)).transpose()?);
         Ok(())
     }
 
@@ -107,13 +203,15 @@ impl Parts {
     /// As few files as their size allows, all with the columns of `schema`.
     pub fn finish(mut self, schema: &Schema, scratch: &ScratchFolder) -> Result<Vec<Part>> {
         self.close(scratch)?;
-        let mut groups: Vec<Vec<Part>> = Vec::new();
+        let (mut groups, width): (Vec<Vec<Part>>, _) = (Vec::new(), schema.width());
         for part in self.closed {
             let has_room = |group: &&mut Vec<Part>| {
-                let bytes: u64 = group.iter().map(|part| part.bytes).sum();
-                group[0].has_changes == part.has_changes
+                let all = || group.iter().chain([&part]).map(|part| &part.contents);
+                group[0].contents.has_changes == part.contents.has_changes
                     && group.len() < PARTS_PER_FILE
-                    && bytes + part.bytes <= FILE_BYTES
+                    && all().map(|contents| contents.bytes).sum::<u64>() <= FILE_BYTES
+                    && all().map(|contents| contents.row_groups).sum::<usize>() * width
+                        <= column_chunks_per_file()
             };
             match groups.last_mut().filter(has_room) {
                 Some(group) => group.push(part),
@@ -126,8 +224,8 @@ impl Parts {
 
 fn join(mut parts: Vec<Part>, table: &Schema, scratch: &ScratchFolder) -> Result<Part> {
     let SegmentColumns { parquet: schema, has_changes, .. } =
-        SegmentColumns::of(table, parts[0].has_changes);
-    if parts.len() == 1 && parts[0].schema == schema {
+        SegmentColumns::of(table, parts[0].contents.has_changes);
+    if parts.len() == 1 && parts[0].contents.schema == schema {
         return Ok(parts.remove(0));
     }
     let (file, path) = scratch.file()?.into_parts();
@@ -136,13 +234,15 @@ fn join(mut parts: Vec<Part>, table: &Schema, scratch: &ScratchFolder) -> Result
     files
         .and_then(|files| stitch(&files, &schema, EagerFile::new(file)))
         .context(|| scratch.write_failure())?;
-    Ok(Part {
-        path,
-        rows: parts.iter().map(|part| part.rows).sum(),
+    let all = || parts.iter().map(|part| &part.contents);
+    let contents = Contents {
+        rows: all().map(|part| part.rows).sum(),
         has_changes,
-        bookkeeping: parts.iter().map(|part| part.bookkeeping).sum(),
-        inputs: parts.iter().flat_map(|part| part.inputs.covering(part.rows)).collect(),
-        bytes: parts.iter().map(|part| part.bytes).sum(),
+        bookkeeping: all().map(|part| part.bookkeeping).sum(),
+        inputs: all().flat_map(|part| part.inputs.covering(part.rows)).collect(),
+        bytes: all().map(|part| part.bytes).sum(),
+        row_groups: all().map(|part| part.row_groups).sum(),
         schema,
-    })
+    };
+    Ok(Part { path, contents })
 }

@@ -21,6 +21,9 @@ use crate::dead_letters::{Attempt, Context, ContextRow, DeadLetters, Edits, cont
 use crate::pipeline::Pipeline;
 use crate::tally::IngestCounts;
 
+/// What a column takes in each batch and in the encoder's list of leaves, even if it is all null.
+const COLUMN_BYTES: usize = 128;
+
 pub(super) struct Job<'a> {
     pub piece: &'a Piece,
     pub spelling: Option<&'a FileSpelling>,
@@ -44,8 +47,12 @@ pub(super) struct JobOutput {
 }
 
 impl Job<'_> {
-    pub fn rows_to_build(&self) -> usize {
-        if let Work::Shred(shred, None) = self.work { shred.records() } else { 0 }
+    /// About how much more memory it takes once it has run.
+    pub fn memory(&self, namespaces: &Namespaces) -> usize {
+        let width = namespaces.columns(self.namespace).map_or(0, |columns| columns.width);
+        let rows =
+            if let Work::Shred(shred, None) = self.work { shred.memory_when_built() } else { 0 };
+        rows + width * COLUMN_BYTES
     }
 
     /// `loaded_at` is in microseconds since 1970.

@@ -41,17 +41,35 @@ pub(crate) fn decode_window(
     take: &(dyn Fn(DecodedRows) -> Result<()> + Sync),
 ) -> Result<Vec<(String, Vec<Field>)>> {
     let mut namespaces = Namespaces::new(pipeline, DecodePurpose::Reload);
-    let mut window: Vec<Parsed> = pieces.into_iter().map(Parsed::new).collect();
-    namespaces.parse(&mut window, is_uniform, Some(log))?;
-    spelling::spell(&mut window, pipeline, log)?;
-    namespaces.learn(window.iter());
-    namespaces.fit_or_print(&mut window)?;
-    let (pieces, mut forms) = Parsed::split(&mut window);
-    let now = pipeline.clock.utc().timestamp_micros();
+    let mut left: Vec<Parsed> = pieces.into_iter().map(Parsed::new).collect();
+    let mut index = 0;
+    while !left.is_empty() {
+        let count = namespaces.parse_some(&mut left, is_uniform, Some(log))?;
+        let mut window: Vec<Parsed> = left.drain(..count).collect();
+        spelling::spell(&mut window, pipeline, log)?;
+        namespaces.learn(window.iter());
+        namespaces.fit_or_print(&mut window)?;
+        index += take_rows(&mut window, index, &namespaces, wants_lines, take)?;
+    }
+    let columns =
+        |name: &String| Some((name.clone(), namespaces.columns(name)?.stored.fields.clone()));
+    Ok(namespaces.bases.keys().filter_map(columns).collect())
+}
+
+/// Returns how often it has called `take`.
+fn take_rows(
+    window: &mut [Parsed],
+    first_index: usize,
+    namespaces: &Namespaces,
+    wants_lines: bool,
+    take: &(dyn Fn(DecodedRows) -> Result<()> + Sync),
+) -> Result<usize> {
+    let (pieces, mut forms) = Parsed::split(window);
+    let now = namespaces.pipeline.clock.utc().timestamp_micros();
     let run = |(index, job): (usize, Job)| {
         let (namespace, input) = (job.namespace, &*job.piece.input);
         let mut lines = if wants_lines { lines_of_records(&job) } else { Vec::new() };
-        let output = job.run(&namespaces, now)?;
+        let output = job.run(namespaces, now)?;
         let [rows, shared, withheld, _] = output.batches;
         let mut surplus =
             lines.len().saturating_sub(rows.as_ref().map_or(0, RecordBatch::num_rows));
@@ -66,13 +84,11 @@ pub(crate) fn decode_window(
             });
         }
         let rejected = output.tally.dead_letters.values().sum();
-        take(DecodedRows { namespace, input, rows, rejected, lines, index })
+        take(DecodedRows { namespace, input, rows, rejected, lines, index: first_index + index })
     };
-    let jobs = jobs_of(&pieces, &mut forms, &namespaces);
-    jobs.into_par_iter().with_max_len(1).enumerate().try_for_each(run)?;
-    let columns =
-        |name: &String| Some((name.clone(), namespaces.columns(name)?.stored.fields.clone()));
-    Ok(namespaces.bases.keys().filter_map(columns).collect())
+    let jobs = jobs_of(&pieces, &mut forms, namespaces);
+    let count = jobs.len();
+    jobs.into_par_iter().with_max_len(1).enumerate().try_for_each(run).map(|()| count)
 }
 
 /// Of the records that have parsed.

@@ -226,7 +226,8 @@ impl Round<'_> {
             letters.filter(is_recorded).filter_map(Letter::input).collect();
         for (_, part) in &mut decoded.files {
             let known = |(name, rows)| (if recorded.contains(name) { name } else { "" }, rows);
-            part.inputs = part.inputs.covering(part.rows).map(known).collect();
+            part.contents.inputs =
+                part.contents.inputs.covering(part.contents.rows).map(known).collect();
         }
         Ok(decoded)
     }

@@ -14,6 +14,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use skippr_columnar::memory::Buffer;
 use skippr_config::{NamespaceOptions, OnSchemaChange, PipelineOptions};
 use skippr_connector::{
     Clock, Lifetime, ONE_OFF_LABEL, ReadContext, ReadMode, Sink, Source, Stop, SystemClock,
@@ -29,9 +30,6 @@ use crate::storage::PipelineStorage;
 use hash_key::HashKey;
 pub(crate) use questions::AskedSinks;
 use transforms::{NamespaceTransform, Transforms};
-
-/// Large enough to keep the cores busy between two steps, and the main bound on memory.
-const WINDOW_BYTES: u64 = 16 << 20;
 
 /// A state that the config has no pipeline for.
 pub struct StrayState {
@@ -226,7 +224,9 @@ impl Pipeline {
             unpacker,
             record_hasher: usual.record_hasher,
             readings: Arc::new(readings.collect()),
-            window_bytes: WINDOW_BYTES.min(self.buffer_bytes()).min(self.first_load_bytes()),
+            window_bytes: (Buffer::Input.bytes() as u64)
+                .min(self.buffer_bytes())
+                .min(self.first_load_bytes()),
             commit_bytes: self.buffer_bytes().max(self.first_load_bytes()),
             buffer_time: self.buffer_time(),
             forget_after_seconds: forget_after_days.map(|days| days as i64 * 86_400),

@@ -12,7 +12,7 @@ use tempfile::NamedTempFile;
 
 use super::Reload;
 use crate::committer::Staging;
-use crate::decode::{DecodePurpose, Decoded, Part};
+use crate::decode::{Contents, DecodePurpose, Decoded, Part};
 use crate::scan::{ReadyCommit, SourceScan, Step};
 use crate::tally::IngestCounts;
 
@@ -85,7 +85,8 @@ impl Reload<'_> {
             reading.schemas.insert(namespace.clone(), schema.clone());
             state.rehearse(&[Change::Schema { namespace, schema }])?;
         }
-        for (table, Part { path, rows, inputs, has_changes, .. }) in files {
+        for (table, Part { path, contents }) in files {
+            let Contents { rows, inputs, has_changes, .. } = contents;
             let file =
                 File::open(&path).context(|| self.pipeline.storage.scratch().write_failure())?;
             let stored = staging.put(NamedTempFile::from_parts(file, path), rows)?;

@@ -2,7 +2,7 @@
 
 use ahash::AHashMap;
 use skippr_decode::cell::{Cell, Detail, Token};
-use skippr_decode::shred::{MAX_RECORDS, NodeId, ROOT};
+use skippr_decode::shred::{MAX_RECORDS, NODE_BYTES, NodeId, ROOT};
 use skippr_decode::{Chunk, Limits, Shred};
 use skippr_schema::Key;
 
@@ -90,6 +90,15 @@ impl Edited {
             Some(sorting) => sorting.namespaces.iter().map(Option::as_deref).collect(),
             None => self.shreds.iter().filter(|shred| shred.occurs(ROOT)).map(|_| None).collect(),
         }
+    }
+
+    /// Each part gets the nodes that its records have, with little in them.
+    pub fn memory_when_parted(&self) -> usize {
+        let parts = self.sorting.as_ref().map_or(0, |sorting| sorting.namespaces.len());
+        let of_shred = |shred: &Shred| {
+            2 * shred.memory() + (parts * shred.nodes.len()).min(shred.cells()) * NODE_BYTES
+        };
+        self.shreds.iter().map(of_shred).sum()
     }
 
     pub fn into_shreds(mut self, chunk: &Chunk, refusal: &Refusal) -> Vec<Shred> {

@@ -8,7 +8,7 @@ mod rewrite;
 mod row_writer;
 
 use ahash::AHashMap;
-use skippr_decode::shred::{Provenance, ROOT, parse, parse_generated};
+use skippr_decode::shred::{NODE_BYTES, Provenance, ROOT, parse, parse_generated};
 use skippr_decode::{Chunk, FolderKey, Limits, Patched, Shred};
 
 use crate::{Refusal, Transform};
@@ -73,6 +73,15 @@ impl Rewritten {
 
     pub fn namespaces(&self) -> Vec<Option<&str>> {
         self.groups.iter().map(|group| group.namespace.as_deref()).collect()
+    }
+
+    /// Each field of a line will have a cell, and each field of a group's first line a node.
+    pub fn memory_when_parted(&self) -> usize {
+        let of_group = |Group { lines, .. }: &Group| {
+            let first_line = lines.text.iter().take_while(|&&byte| byte != b'\n');
+            4 * lines.text.len() + first_line.filter(|&&byte| byte == b':').count() * NODE_BYTES
+        };
+        self.rest.memory() + self.groups.iter().map(of_group).sum::<usize>()
     }
 
     pub fn into_shreds(self, limits: &Limits, refusal: &Refusal) -> Vec<Shred> {

@@ -7,7 +7,7 @@ use std::cell::RefCell;
 use std::io::Write;
 
 use arrow_array::cast::AsArray;
-use arrow_array::{Array, ArrayRef, RecordBatch};
+use arrow_array::{Array, ArrayRef, RecordBatch, TimestampMicrosecondArray};
 use arrow_schema::{ArrowError, FieldRef};
 use skippr_columnar::hive::NULL_PARTITION;
 use skippr_columnar::print::Printer;
@@ -194,32 +194,38 @@ impl Partitioning {
             self.fields.iter().map(|(name, _)| column(name)).collect::<Result<_, _>>()?;
         let times: Vec<_> = self.time_fields.iter().map(column).collect::<Result<_, _>>()?;
         let (mut path, mut value) = (Vec::new(), Vec::new());
+        // Neighbouring rows tend to share their minute, and then their time need not be read.
+        let (mut time_folders, mut last_minute) = (Vec::new(), None);
         for at in 0..rows.num_rows() {
             path.clear();
             for ((_, key), column) in self.fields.iter().zip(&fields) {
-                let _ = write!(path, "/{key}=");
+                [b"/", key.as_bytes(), b"="].iter().for_each(|part| path.extend_from_slice(part));
                 let text = column.as_ref().and_then(|column| column.text(at, &mut value));
                 spelling.write(key, text, &mut path);
             }
-            let time = times
-                .iter()
-                .flatten()
-                .find_map(|column| moment(column.text(at, &mut value)?))
-                .map(Moment::civil);
-            for (unit, key) in self.time_keys.iter().enumerate() {
-                let _ = match time {
-                    Some(parts) => write!(
-                        path,
-                        "/{key}={:0width$}",
-                        parts[unit],
-                        width = if unit == 0 { 4 } else { 2 }
-                    ),
-                    None => write!(path, "/{key}={NULL_PARTITION}"),
-                };
+            let minute = times.iter().flatten().next().and_then(|column| column.minute(at));
+            if minute.is_none() || minute != last_minute {
+                let mut columns = times.iter().flatten();
+                let time = columns.find_map(|column| moment(column.text(at, &mut value)?));
+                time_folders.clear();
+                self.write_time_folders(time, &mut time_folders);
             }
+            last_minute = minute;
+            path.extend_from_slice(&time_folders);
             take(&path[1..]);
         }
         Ok(())
+    }
+
+    fn write_time_folders(&self, time: Option<Moment>, path: &mut Vec<u8>) {
+        let parts = time.map(Moment::civil);
+        for (unit, key) in self.time_keys.iter().enumerate() {
+            let width = if unit == 0 { 4 } else { 2 };
+            let _ = match parts {
+                Some(parts) => write!(path, "/{key}={:0width$}", parts[unit]),
+                None => write!(path, "/{key}={NULL_PARTITION}"),
+            };
+        }
     }
 }
 
@@ -241,6 +247,8 @@ fn locate<'s>(fields: &'s [Field], path: &str) -> Option<Vec<&'s Field>> {
 struct Column<'a> {
     parents: Vec<&'a ArrayRef>,
     printers: Vec<Printer<'a>>,
+    /// The first of those columns, if it has the usual type of a time.
+    micros: Option<&'a TimestampMicrosecondArray>,
 }
 
 impl<'a> Column<'a> {
@@ -266,7 +274,15 @@ impl<'a> Column<'a> {
         };
         let printers =
             (0..fields.len()).filter(holds_it).map(|at| Printer::new(&targets[at], &arrays[at]));
-        Ok(Some(Self { parents, printers: printers.collect::<Result<_, _>>()? }))
+        let micros = (0..fields.len()).find(holds_it).and_then(|at| arrays[at].as_primitive_opt());
+        Ok(Some(Self { parents, micros, printers: printers.collect::<Result<_, _>>()? }))
+    }
+
+    /// The minutes since 1970, where they are known without reading any text.
+    fn minute(&self, at: usize) -> Option<i64> {
+        let micros = self.micros.filter(|micros| micros.is_valid(at))?.value(at);
+        let is_there = self.parents.iter().all(|parent| parent.is_valid(at));
+        is_there.then(|| micros.div_euclid(60_000_000))
     }
 
     fn text<'v>(&self, at: usize, value: &'v mut Vec<u8>) -> Option<&'v [u8]> {

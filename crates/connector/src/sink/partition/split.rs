@@ -1,21 +1,21 @@
 //! Sorts a segment's rows by partition in bounded memory, so that one file is open at a time.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::io::{self, BufWriter};
 
+use ahash::AHashMap;
 use arrow_array::RecordBatch;
 use arrow_ipc::reader::FileReader;
 use arrow_ipc::writer::FileWriter;
 use arrow_schema::SchemaRef;
 use arrow_select::interleave::interleave_record_batch;
+use skippr_columnar::memory::Buffer;
 use skippr_columnar::to_io;
 use skippr_error::{Context, Result};
 
 use crate::scratch::ScratchFolder;
 use crate::sink::Batches;
 
-/// This much is sorted at a time. More goes through a scratch file.
-const ROUND_BYTES: usize = 48 << 20;
 const BATCH_ROWS: usize = 16 << 10;
 
 /// Calls its second argument once for each row, with the name of that row's partition.
@@ -26,7 +26,7 @@ pub type NamePartitions<'a> = &'a mut dyn FnMut(&RecordBatch, &mut dyn FnMut(&[u
 struct PartitionedRows {
     batches: Vec<RecordBatch>,
     bytes: usize,
-    places: HashMap<Vec<u8>, Vec<(usize, usize)>>,
+    places: AHashMap<Vec<u8>, Vec<(usize, usize)>>,
 }
 
 impl PartitionedRows {
@@ -55,7 +55,8 @@ impl PartitionedRows {
     }
 }
 
-/// Calls `write` once for each partition, in the order of their names. Rows keep their order.
+/// Calls `write` once for each partition, in the order of their names. Rows keep their order. What
+/// does not fit in memory goes through a scratch file.
 pub fn split_by_partition(
     batches: Batches,
     schema: &SchemaRef,
@@ -72,7 +73,7 @@ pub fn split_by_partition(
     let (mut spilled, mut count) = (BTreeMap::<Vec<u8>, Vec<usize>>::new(), 0);
     let mut round = PartitionedRows::default();
     for batch in batches {
-        if round.bytes >= ROUND_BYTES {
+        if round.bytes >= Buffer::Sink.bytes() {
             let full = std::mem::take(&mut round);
             for (path, places) in &full.places {
                 for rows in full.rows_of(places) {

@@ -7,6 +7,7 @@ use arrow_array::{RecordBatch, UInt32Array};
 use arrow_select::concat::concat_batches;
 use arrow_select::interleave::interleave_record_batch;
 use arrow_select::take::take_record_batch;
+use skippr_columnar::memory::Buffer;
 use skippr_columnar::print::Printer;
 use skippr_connector::changes::CHANGED_AT;
 use skippr_connector::lineage::{DELETED_AT, VALID_FROM, VALID_TO, is_lineage};
@@ -20,8 +21,6 @@ use super::order::OrderKeys;
 use super::{Merge, times_in, timestamps, with_columns};
 use crate::errors::arranging;
 use crate::table::RowId;
-
-const STEP_BYTES: usize = 32 << 20;
 
 /// Fills in what some of a step's events lack, given their places among all.
 pub(super) type Completion<'c, 't, 'a> =
@@ -52,7 +51,7 @@ impl<'t, 'a> Merge<'t, 'a> {
             (chrono::Utc::now().timestamp_micros(), self.load.all_batches().peekable());
         while batches.peek().is_some() {
             let (mut step, mut bytes) = (Vec::new(), 0);
-            while bytes < STEP_BYTES
+            while bytes < Buffer::Sink.bytes()
                 && let Some(rows) = batches.next()
             {
                 let rows = as_stored(&rows?, &self.transaction.columns)?;

@@ -11,6 +11,7 @@ use std::sync::Arc;
 use arrow_array::cast::AsArray;
 use arrow_array::types::TimestampMicrosecondType;
 use arrow_array::{ArrayRef, RecordBatch, TimestampMicrosecondArray};
+use skippr_columnar::memory::Buffer;
 use skippr_connector::Load;
 use skippr_error::{Error, Result};
 
@@ -18,9 +19,6 @@ use crate::errors::arranging;
 use crate::index::KeyIndex;
 use crate::schema::Columns;
 use crate::table::Transaction;
-
-/// Rows are gathered up to this size before they are written, so that they make few files.
-const PENDING_BYTES: usize = 48 << 20;
 
 pub(crate) struct Merge<'t, 'a> {
     transaction: &'t mut Transaction<'a>,
@@ -91,7 +89,8 @@ impl<'t, 'a> Merge<'t, 'a> {
     fn add(&mut self, rows: RecordBatch) -> Result<()> {
         self.pending_bytes += rows.get_array_memory_size();
         self.pending.push(rows);
-        if self.pending_bytes >= PENDING_BYTES { self.flush() } else { Ok(()) }
+        // Rows are gathered before they are written, so that they make few files.
+        if self.pending_bytes >= Buffer::Sink.bytes() { self.flush() } else { Ok(()) }
     }
 
     fn flush(&mut self) -> Result<()> {

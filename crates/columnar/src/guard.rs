@@ -5,17 +5,17 @@ use std::io;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::Once;
 
-use super::damaged;
+use crate::damaged;
 
 thread_local!(static IS_GUARDED: Cell<bool> = const { Cell::new(false) });
 
 /// Whatever `read` has touched must be dropped after an error.
-pub(super) fn guard<T>(read: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
+pub fn guard<T>(read: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
     guard_as("its parts contradict each other, or a type is not one of Arrow's", read)
 }
 
 /// As [`guard`], with the `cause` to give for a panic.
-pub(crate) fn guard_as<T>(cause: &str, read: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
+pub fn guard_as<T>(cause: &str, read: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
     static HOOK: Once = Once::new();
     HOOK.call_once(|| {
         let usual = panic::take_hook();

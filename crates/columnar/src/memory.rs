@@ -1,0 +1,69 @@
+//! The one memory budget of the process, and the share of it that each kind of buffer may take.
+//!
+//! Memory belongs to the process, as the thread pool does, so the budget is global. Loads that run
+//! side by side divide it evenly.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+pub const DEFAULT_BYTES: usize = 300_000_000;
+/// The program and its threads take a good part of this before any row is read.
+pub const LEAST_BYTES: usize = 100_000_000;
+/// However many loads run, each gets this much, since smaller buffers would make tiny row groups.
+const LEAST_BYTES_OF_LOAD: usize = 30_000_000;
+/// What no buffer can have: the program's code, its stacks, and the allocator's spare pages.
+const FIXED_BYTES: usize = 40_000_000;
+/// More for each core would only take the work out of the processor's caches.
+const INPUT_BYTES_PER_CORE: usize = 8 << 20;
+
+static BUDGET: AtomicUsize = AtomicUsize::new(DEFAULT_BYTES);
+static LOADS: AtomicUsize = AtomicUsize::new(0);
+
+pub fn set_budget(bytes: usize) {
+    BUDGET.store(bytes.max(LEAST_BYTES), Ordering::Relaxed);
+}
+
+/// Counts a load among those that divide the budget, for as long as it lives.
+pub struct RunningLoad(());
+
+impl RunningLoad {
+    pub fn start() -> Self {
+        LOADS.fetch_add(1, Ordering::Relaxed);
+        Self(())
+    }
+}
+
+impl Drop for RunningLoad {
+    fn drop(&mut self) {
+        LOADS.fetch_sub(1, Ordering::Relaxed);
+    }
+}
+
+/// A load may have all of these full at once. They leave a quarter for its schemas and checkpoints.
+#[derive(Clone, Copy)]
+pub enum Buffer {
+    /// A window of input. One is decoded while the next is read.
+    Input,
+    /// The part of a window that has been parsed.
+    Parsed,
+    /// Arrow rows on their way from the parser to the encoder.
+    Rows,
+    /// Parquet row groups that are not finished.
+    RowGroups,
+    /// Rows that a sink holds to sort or to merge them.
+    Sink,
+}
+
+impl Buffer {
+    pub fn bytes(self) -> usize {
+        let of_all = BUDGET.load(Ordering::Relaxed) - FIXED_BYTES;
+        let of_load = (of_all / LOADS.load(Ordering::Relaxed).max(1)).max(LEAST_BYTES_OF_LOAD);
+        let percent = |share: usize| of_load / 100 * share;
+        match self {
+            Buffer::Input => percent(6).min(INPUT_BYTES_PER_CORE * crate::cores()),
+            Buffer::Parsed => percent(18),
+            Buffer::Rows => percent(8),
+            Buffer::RowGroups => percent(22),
+            Buffer::Sink => percent(15),
+        }
+    }
+}

@@ -1,0 +1,179 @@
+//! Reads a Parquet file with its columns decoded on all cores.
+
+use std::cmp::Reverse;
+use std::fs::File;
+use std::io::{self, BufReader, Read};
+use std::os::unix::fs::FileExt;
+use std::sync::Arc;
+use std::sync::mpsc::sync_channel;
+
+use arrow_array::{ArrayRef, RecordBatch};
+use arrow_schema::SchemaRef;
+use bytes::Bytes;
+use parquet::arrow::ProjectionMask;
+use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ParquetRecordBatchReaderBuilder};
+use parquet::errors::{ParquetError, Result};
+use parquet::file::metadata::ParquetMetaData;
+use parquet::file::reader::{ChunkReader, Length};
+
+use super::to_io;
+use crate::damaged;
+use crate::guard::guard;
+
+pub(super) const BATCH_ROWS: usize = 4096;
+const BATCH_BYTES: i64 = 8 << 20;
+/// A smaller file is not worth handing to other cores.
+const PARALLEL_BYTES: u64 = 1 << 20;
+
+/// Beyond this many, the largest column is what a reader waits for.
+const MAX_LANES: usize = 8;
+/// The library follows columns as deep as they nest.
+const STACK_BYTES: usize = 32 << 20;
+
+type Lane = Box<dyn Iterator<Item = io::Result<RecordBatch>> + Send>;
+
+pub fn batch_rows(file: &ParquetMetaData) -> usize {
+    let groups = file.row_groups().iter();
+    let row_bytes = groups.map(|group| group.total_byte_size() / group.num_rows().max(1)).max();
+    // A null takes next to nothing in the file, but a whole slot in memory.
+    let slot_bytes = 8 * file.file_metadata().schema_descr().num_columns() as i64;
+    ((BATCH_BYTES / row_bytes.unwrap_or(0).max(slot_bytes).max(1)) as usize).clamp(1, BATCH_ROWS)
+}
+
+/// Larger files are read by threads of their own, a batch ahead. Those of the pool would not do,
+/// since the decoders keep them busy for a whole window.
+pub struct Reader {
+    schema: SchemaRef,
+    /// Each reads some of the top-level columns, and has their indices.
+    lanes: Vec<(Lane, Vec<usize>)>,
+}
+
+impl Reader {
+    pub fn new(file: File, metadata: ArrowReaderMetadata) -> io::Result<Self> {
+        let file = SharedFile { bytes: file.metadata()?.len(), file: Arc::new(file), at: 0 };
+        let count = if file.bytes < PARALLEL_BYTES { 1 } else { crate::cores().min(MAX_LANES) };
+        let mut lanes = Vec::new();
+        for roots in share_out(&metadata, count) {
+            let mask = ProjectionMask::roots(metadata.parquet_schema(), roots.iter().copied());
+            let mut reader =
+                ParquetRecordBatchReaderBuilder::new_with_metadata(file.clone(), metadata.clone())
+                    .with_projection(mask)
+                    .with_batch_size(batch_rows(metadata.metadata()))
+                    .build()
+                    .map_err(to_io)?;
+            let next = move || guard(|| reader.next().transpose().map_err(damaged)).transpose();
+            let batches = std::iter::from_fn(next);
+            lanes.push((if count > 1 { ahead(batches)? } else { Box::new(batches) }, roots));
+        }
+        Ok(Self { schema: metadata.schema().clone(), lanes })
+    }
+
+    fn next_batch(&mut self) -> io::Result<Option<RecordBatch>> {
+        if let [(only, _)] = &mut self.lanes[..] {
+            return only.next().transpose();
+        }
+        let mut columns: Vec<(usize, ArrayRef)> = Vec::new();
+        for (batches, roots) in &mut self.lanes {
+            let part = batches.next().transpose()?;
+            columns.extend(
+                roots.iter().copied().zip(part.into_iter().flat_map(|part| part.into_parts().1)),
+            );
+        }
+        columns.sort_by_key(|&(root, _)| root);
+        let arrays = Vec::from_iter(columns.into_iter().map(|(_, array)| array));
+        // This fails if the columns of a damaged file have different lengths.
+        let join = || RecordBatch::try_new(self.schema.clone(), arrays.clone()).map_err(damaged);
+        (!arrays.is_empty()).then(join).transpose()
+    }
+}
+
+impl Iterator for Reader {
+    type Item = io::Result<RecordBatch>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        self.next_batch().inspect_err(|_| self.lanes.clear()).transpose()
+    }
+}
+
+/// The thread ends at an error, or once its batches are dropped.
+fn ahead(
+    batches: impl Iterator<Item = io::Result<RecordBatch>> + Send + 'static,
+) -> io::Result<Lane> {
+    let (sender, receiver) = sync_channel(1);
+    let run = move || {
+        for batch in batches {
+            let has_failed = batch.is_err();
+            if sender.send(batch).is_err() || has_failed {
+                break;
+            }
+        }
+    };
+    std::thread::Builder::new().name("parquet".into()).stack_size(STACK_BYTES).spawn(run)?;
+    Ok(Box::new(receiver.into_iter()))
+}
+
+/// Deals the top-level columns out to at most `count` lanes, so that each has about as much to do.
+fn share_out(metadata: &ArrowReaderMetadata, count: usize) -> Vec<Vec<usize>> {
+    let columns = metadata.parquet_schema();
+    let mut roots =
+        Vec::from_iter((0..columns.root_schema().get_fields().len()).map(|root| (0i64, root)));
+    for (leaf, chunk) in
+        metadata.metadata().row_groups().iter().flat_map(|group| group.columns().iter().enumerate())
+    {
+        let work = &mut roots[columns.get_column_root_idx(leaf)].0;
+        *work = work.saturating_add(
+            chunk.uncompressed_size().saturating_add(chunk.num_values().saturating_mul(4)),
+        );
+    }
+    // A group without leaves has no column in Arrow, so indices would not match.
+    let is_regular = roots.len() == metadata.schema().fields().len();
+    let mut lanes =
+        vec![(0i64, Vec::new()); if is_regular { count.min(roots.len()).max(1) } else { 1 }];
+    roots.sort_by_key(|&root| Reverse(root));
+    for (work, root) in roots {
+        if let Some(lane) = lanes.iter_mut().min_by_key(|(work, roots)| (!roots.is_empty(), *work))
+        {
+            lane.0 = lane.0.saturating_add(work);
+            lane.1.push(root);
+        }
+    }
+    lanes.iter_mut().for_each(|(_, roots)| roots.sort_unstable());
+    lanes.into_iter().map(|(_, roots)| roots).collect()
+}
+
+/// The library's readers of one `File` share its position, so they cannot run side by side.
+#[derive(Clone)]
+struct SharedFile {
+    file: Arc<File>,
+    bytes: u64,
+    at: u64,
+}
+
+impl Read for SharedFile {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.file.read_at(buffer, self.at).inspect(|&count| self.at += count as u64)
+    }
+}
+
+impl Length for SharedFile {
+    fn len(&self) -> u64 {
+        self.bytes
+    }
+}
+
+impl ChunkReader for SharedFile {
+    type T = BufReader<Self>;
+
+    fn get_read(&self, at: u64) -> Result<Self::T> {
+        Ok(BufReader::with_capacity(1 << 10, Self { at, ..self.clone() }))
+    }
+
+    fn get_bytes(&self, at: u64, length: usize) -> Result<Bytes> {
+        if at.saturating_add(length as u64) > self.bytes {
+            return Err(ParquetError::EOF("a page lies beyond the end of the file".into()));
+        }
+        let mut bytes = vec![0; length];
+        self.file.read_exact_at(&mut bytes, at)?;
+        Ok(bytes.into())
+    }
+}
