@@ -26,9 +26,11 @@ BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.DOTALL | re.MULTILINE)
 COMMAND = re.compile(r"^\$ ((?:.*\\\n)*.*\n)((?:(?!\$ ).*\n)*)", re.MULTILINE)
 # What differs from run to run. The widths of a table's columns go with it.
 MASKS = {
+    # A sync prints this every 10 seconds, which a busy machine may reach.
+    r"Sync status: .*\n": "",
     r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d UTC": "<time>",
     r"\b\d+(\.\d+)? ?m?s\b": "<duration>",
-    r"(?<![0-9a-z])(?=\d*[a-f])[0-9a-f]{8,}(?![0-9a-z])": "<id>",
+    r"(?<![0-9a-z])[0-9a-f]{8,}(?![0-9a-z])": "<id>",
     r"[\d.]+ \w+ of log": "<size> of log",
     r"(?<=\S) {2,}": "  ",
     r"─{2,}": "──",

@@ -5,11 +5,13 @@ import re
 import shutil
 import subprocess
 import sys
+from collections import Counter
 
 import jsonschema
 import pytest
 import yaml
 from conftest import ROOT
+from manual import BLOCK, PAGES, blocks, check_transcript
 
 
 def test_reference_matches_the_config_structs(project):
@@ -27,25 +29,12 @@ def test_config_schema_takes_the_example_and_no_unknown_key(project):
         jsonschema.validate(yaml.safe_load(text + "      colour: red\n"), schema)
 
 
-def test_tutorial_runs_as_written(project):
-    folder = project.root / "empty"
-    folder.mkdir()
-    script = ["bash", "-e", "-c", "".join(blocks("docs/tutorial.md", "sh"))]
-    output = subprocess.check_output(script, cwd=folder, env=project.env, text=True)
-    assert "rides: 4 rows" in output
-    assert list(folder.glob("out/rides/*.parquet"))
-
-
 def test_page_on_load_runs_as_written(project):
     (project.root / "skippr.yml").unlink()
     assert "rows=1" in shell(project, "".join(blocks("docs/load.md", "sh")))
     project.env["PYTHONPATH"] = str(ROOT / "python")
     (project.root / "example.py").write_text(*blocks("docs/load.md", "python"))
     assert shell(project, f"{sys.executable} example.py") == "1\n"
-
-
-def blocks(page, language):
-    return re.findall(f"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
 
 
 def shell(project, script):
@@ -56,11 +45,7 @@ def shell(project, script):
 def test_readme_shows_a_real_run(project):
     (project.root / "skippr.yml").unlink()
     shutil.copytree(ROOT / "examples/rides/in", project.root / "rides")
-    shown = "".join(blocks("README.md", "console"))
-    real = "".join(
-        f"$ {own}\n{shell(project, own)}" for own in re.findall(r"^\$ (.*)", shown, re.M)
-    )
-    assert re.sub(r"\d+ms|[\d.]+ s\b", "", real) == re.sub(r"\d+ms|[\d.]+ s\b", "", shown)
+    check_transcript(ROOT / "README.md", project.root, project.env, only="console")
     assert "0042" in shell(project, *blocks("docs/commands.md", "sh"))
 
 
@@ -74,3 +59,82 @@ def test_commands_for_aws_and_for_workers_run_as_written(project, lake, queue):
         script = re.sub(buckets, rf"\g<1>{lake.bucket.name}", script)
         assert "rows=1" in shell(project, re.sub(r"https://\S+", queue.url, script))
     assert len(lake.bucket.keys("data/")) == 2
+
+
+def prose_of(page):
+    return BLOCK.sub("", page.read_text())
+
+
+def anchors_of(page):
+    """As GitHub makes them from the headings."""
+    seen = Counter()
+    for heading in re.findall(r"^#+ (.*)", prose_of(page), re.MULTILINE):
+        anchor = re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-")
+        yield f"{anchor}-{seen[anchor]}" if seen[anchor] else anchor
+        seen[anchor] += 1
+
+
+def links_of(page):
+    """The file and the anchor of each relative link."""
+    for link in re.findall(r"\]\(([^)\s]+)\)", re.sub(r"`[^`\n]*`", "", prose_of(page))):
+        if "://" not in link:
+            path, _, anchor = link.partition("#")
+            yield (page.parent / path).resolve() if path else page.resolve(), anchor
+
+
+def resolves(target, anchor):
+    return target.exists() and (not anchor or anchor in anchors_of(target))
+
+
+def test_every_link_leads_to_a_file_and_a_heading():
+    links = [(page, *link) for page in PAGES for link in links_of(page)]
+    assert links
+    assert [link for link in links if not resolves(*link[1:])] == []
+
+
+def test_index_links_to_every_page():
+    index = ROOT / "docs/README.md"
+    linked = {target for target, _ in links_of(index)}
+    assert [page for page in PAGES if page != index and page.resolve() not in linked] == []
+
+
+def test_every_page_that_source_code_names_exists():
+    folders = ["bench", "crates", "deploy", "examples", "python", "scripts", "tests"]
+    pattern = r"docs/[A-Za-z0-9_/-]+\.md(#[a-z0-9_-]+)?"
+    search = ["grep", "-rIohE", pattern, *folders]
+    named = set(subprocess.check_output(search, cwd=ROOT, text=True).split())
+    links = [name.partition("#") for name in named]
+    assert [path for path, _, anchor in links if not resolves(ROOT / path, anchor)] == []
+
+
+def yaml_examples():
+    """Those of the guides are left out, since the guides run them."""
+    pages = [page for page in PAGES if page.parent.name != "guides"]
+    return [(page.name, text) for page in pages for text in blocks(page, "yaml")]
+
+
+def test_every_example_with_a_pipeline_is_a_valid_config(project):
+    complete = [example for example in yaml_examples() if "pipelines" in yaml.safe_load(example[1])]
+    assert complete
+    for page, text in complete:
+        print(f"{page}:\n{text}")
+        (project.root / "skippr.yml").write_text(text)
+        variables = {
+            name: "postgres://me@localhost/shop" if name.endswith("_URL") else "made-up-" * 4
+            for name in re.findall(r"\$\{(\w+)", text)
+        }
+        assert "config: valid" in project.run("doctor", "--offline", env=variables).stdout
+
+
+def test_every_other_example_is_a_valid_part_of_a_config(project):
+    schema = json.loads(project.run("config-schema").stdout)
+    validator = jsonschema.validators.validator_for(schema)(schema)
+    source = {"data_source": "data_sources.s"}
+    invalid = []
+    for page, text in yaml_examples():
+        part = yaml.safe_load(text)
+        as_pipeline = {"pipelines": {"p": source | part}}
+        as_source = {"data_sources": {"s": {"Postgres": part}}}
+        if not any(map(validator.is_valid, [part, as_pipeline, as_source])):
+            invalid.append((page, text))
+    assert invalid == []

@@ -8,6 +8,7 @@ import sys
 
 import pytest
 from conftest import ROOT
+from manual import check_transcript
 
 pytestmark = pytest.mark.xdist_group("install")
 # So that the dependencies are compiled once.
@@ -25,6 +26,11 @@ def run_in(folder, programs, *command):
     return subprocess.check_output(command, cwd=folder, env=env, text=True)
 
 
+def follow_guide(guide, folder, programs):
+    folder.mkdir()
+    check_transcript(ROOT / "docs/guides" / guide, folder, {"PATH": f"{programs}:/usr/bin:/bin"})
+
+
 @pytest.mark.parametrize("origin", ["wheel", "git"])
 def test_pip_gives_the_module_and_the_commands(tmp_path, origin):
     programs, package = tmp_path / "venv/bin", f"git+file://{ROOT}"
@@ -40,21 +46,16 @@ def test_pip_gives_the_module_and_the_commands(tmp_path, origin):
     assert "'rides': 3" in run_in(
         tmp_path / "a", programs, programs / "python", "-c", blocks("python.md", "python")
     )
-    script = (
-        blocks("tutorial.md", "sh")
-        + "skiff init && skiff check --offline"
-        + " && skipprd query -s 'SELECT 6 * 7' && skipprd completions bash"
-    )
-    output = run_in(tmp_path / "b", programs, "/bin/bash", "-ec", script)
-    assert "rides: 4 rows" in output and "42" in output
+    # This guide needs DuckDB's library, which only pip brings.
+    follow_guide("load-a-file.md", tmp_path / "b", programs)
+    script = "skiff init && skiff check --offline && skipprd completions bash"
+    assert "wrote skiff.toml" in run_in(tmp_path / "c", programs, "/bin/bash", "-ec", script)
 
 
 def test_cargo_gives_the_commands(tmp_path):
     install = ["cargo", "install", "-q", "--locked", "--path", "crates/cli", "--root", tmp_path]
     subprocess.run(install, cwd=ROOT, env=BUILD, check=True)
-    assert "rides: 4 rows" in run_in(
-        tmp_path / "a", tmp_path / "bin", "/bin/bash", "-ec", blocks("tutorial.md", "sh")
-    )
+    follow_guide("drop-folder.md", tmp_path / "a", tmp_path / "bin")
     assert "wrote skiff.toml" in run_in(tmp_path / "b", tmp_path / "bin", "skiff", "init")
 
 
