@@ -15,7 +15,8 @@ import time
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-HOURS = 48
+# Just under two days, since the page shows a week once the runs fill its shorter plot.
+HOURS = 46
 CONFIG = """\
 pipelines:
   shop: {data_source: data_sources.exports, data_sink: data_sinks.lake}
@@ -66,11 +67,12 @@ def main() -> None:
             try:
                 assert ui.stdout
                 url = ui.stdout.readline().strip()
-                options = ["--headless", "--hide-scrollbars", "--window-size=1200,825"]
+                options = ["--headless", "--hide-scrollbars", "--window-size=1200,845"]
                 options += [f"--user-data-dir={folder / 'browser'}", "--virtual-time-budget=30000"]
                 # The browser is to reach nothing but the page.
                 options += ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
                 options += ["--no-proxy-server", "--disable-background-networking"]
+                options += ["--disable-component-update", "--disable-sync", "--disable-quic"]
                 # Chromium's sandbox does not start as root.
                 options += ["--no-sandbox"] if os.geteuid() == 0 else []
                 picture = f"--screenshot={ROOT / 'docs/page.png'}"

@@ -107,34 +107,34 @@ def test_every_page_that_source_code_names_exists():
     assert [path for path, _, anchor in links if not resolves(ROOT / path, anchor)] == []
 
 
-def yaml_examples():
-    """Those of the guides are left out, since the guides run them."""
-    pages = [page for page in PAGES if page.parent.name != "guides"]
-    return [(page.name, text) for page in pages for text in blocks(page, "yaml")]
+def completed(example):
+    """A whole config, in which plain entries stand for those that the example leaves out."""
+    database = {"connection_string": "${SHOP_URL}", "tables": ["public.*"]}
+    settings = {}
+    config = yaml.safe_load(example)
+    if example.startswith(" "):
+        # Only the keys of a database source are shown with their indentation.
+        database, config = database | config, {}
+    elif not config.keys() & {"pipelines", "data_sources", "data_sinks"}:
+        settings, config = config, {}
+    config.setdefault("data_sources", {"app": {"Postgres": database}})
+    config.setdefault("data_sinks", {"warehouse": {"Duckdb": {"path": "warehouse.duckdb"}}})
+    source, sink = next(iter(config["data_sources"])), next(iter(config["data_sinks"]))
+    config.setdefault("pipelines", {"p": {"data_source": source, "data_sink": sink, **settings}})
+    return yaml.safe_dump(config)
 
 
-def test_every_example_with_a_pipeline_is_a_valid_config(project):
-    complete = [example for example in yaml_examples() if "pipelines" in yaml.safe_load(example[1])]
-    assert complete
-    for page, text in complete:
-        print(f"{page}:\n{text}")
-        (project.root / "skippr.yml").write_text(text)
-        variables = {
-            name: "postgres://me@localhost/shop" if name.endswith("_URL") else "made-up-" * 4
-            for name in re.findall(r"\$\{(\w+)", text)
-        }
+# The guides run their own examples.
+PAGES_WITH_YAML = [page for page in PAGES if page.parent.name != "guides" and blocks(page, "yaml")]
+
+
+@pytest.mark.parametrize("page", PAGES_WITH_YAML, ids=lambda page: page.stem)
+def test_yaml_examples_are_valid_configs(project, page):
+    for example in blocks(page, "yaml"):
+        config = completed(example)
+        (project.root / "skippr.yml").write_text(config)
+        variables = {name: "made-up-" * 4 for name in re.findall(r"\$\{(\w+)", config)}
+        variables["SHOP_URL"] = (
+            f"{'mysql' if 'Mysql' in config else 'postgres'}://me@localhost/shop"
+        )
         assert "config: valid" in project.run("doctor", "--offline", env=variables).stdout
-
-
-def test_every_other_example_is_a_valid_part_of_a_config(project):
-    schema = json.loads(project.run("config-schema").stdout)
-    validator = jsonschema.validators.validator_for(schema)(schema)
-    source = {"data_source": "data_sources.s"}
-    invalid = []
-    for page, text in yaml_examples():
-        part = yaml.safe_load(text)
-        as_pipeline = {"pipelines": {"p": source | part}}
-        as_source = {"data_sources": {"s": {"Postgres": part}}}
-        if not any(map(validator.is_valid, [part, as_pipeline, as_source])):
-            invalid.append((page, text))
-    assert invalid == []
