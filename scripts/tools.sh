@@ -24,6 +24,34 @@ use_python_tools() {
     PATH="$PWD/.venv/bin:$PATH"
 }
 
+# Adds the benchmark's peers, in an environment that lies over .venv. So what they depend on changes
+# nothing for the tests.
+use_bench_peers() {
+    local folder=$target/bench-venv packages='import site; print(site.getsitepackages()[0])'
+    if ! cmp -s <(cat requirements-dev.txt bench/requirements.txt) "$folder/requirements.txt"; then
+        python -m venv --clear --without-pip "$folder"
+        python -c "$packages" >"$("$folder/bin/python" -c "$packages")/tests.pth"
+        "$folder/bin/python" -m pip install --quiet --requirement bench/requirements.txt >&2
+        cat requirements-dev.txt bench/requirements.txt >"$folder/requirements.txt"
+    fi
+    PATH="$folder/bin:$PATH"
+}
+
+# Sets DUCKDB_AVRO to a folder of Python packages: DuckDB's Avro extension, and the last DuckDB for
+# which PyPI has it. DuckDB loads the extension only if its makers have signed it.
+use_duckdb_avro() {
+    export DUCKDB_AVRO=$target/duckdb-avro
+    [[ -d $DUCKDB_AVRO ]] ||
+        python -m pip install --quiet --no-deps --target "$DUCKDB_AVRO" duckdb==1.5.5 duckdb-extension-avro==1.5.5
+}
+
+# Sets SKIPPR_DUCKDB_LIBRARY to DuckDB's library, and installs it if need be.
+use_duckdb() {
+    [[ -f ${SKIPPR_DUCKDB_LIBRARY:-} ]] && return
+    export SKIPPR_DUCKDB_LIBRARY=$target/duckdb/libduckdb.so
+    [[ -f $SKIPPR_DUCKDB_LIBRARY ]] || scripts/install-duckdb "$target/duckdb"
+}
+
 # Sets POSTGRES_BIN to the folder with the server's programs, and installs them if need be.
 use_postgres() {
     need openssl "install OpenSSL 3, which makes the test server's certificates"
@@ -60,7 +88,7 @@ unpack_from_debian() {
 # is unpacked, with those of its libraries that match $3.
 from_debian() {
     local variable=$1 name=$2 libraries=$3 folder=$target/$2 program
-    for program in "${!variable:-}" "/usr/sbin/$name" "$(command -v "$name")" "$folder/usr/sbin/$name"; do
+    for program in "${!variable:-}" "/usr/sbin/$name" "$(command -v "$name")" "$folder"/usr/*bin/"$name"; do
         if [[ -x $program ]]; then
             export "$variable=$program"
             return
@@ -68,7 +96,7 @@ from_debian() {
     done
     need apt-get "install $name, and set $variable to its program"
     unpack_from_debian "$name" "$libraries" "$name"
-    export "$variable=$folder/usr/sbin/$name"
+    export "$variable=$(echo "$folder"/usr/*bin/"$name")"
 }
 
 use_pgbouncer() {
@@ -77,6 +105,10 @@ use_pgbouncer() {
 
 use_logrotate() {
     from_debian LOGROTATE logrotate popt
+}
+
+use_kcat() {
+    from_debian KCAT kcat 'rdkafka|yajl'
 }
 
 # Installs conda-forge's packages under $target/$1, unless its program $2 is there.

@@ -9,13 +9,13 @@ def chart(seconds: dict[str, dict[str, float]]) -> str:
     for workload, times in seconds.items():
         top += ROW + 6
         parts.append(f'<text x="12" y="{top}" font-weight="bold">{workload}</text>')
-        for place, (loader, own) in enumerate(times.items()):
+        for place, (loader, time) in enumerate(times.items()):
             top += ROW
-            width, colour = LONGEST * min(times.values()) / own, "#94a3b8" if place else "#0f766e"
+            width, colour = LONGEST * min(times.values()) / time, "#94a3b8" if place else "#0f766e"
             parts += [
                 f'<text x="{LEFT - 8}" y="{top}" text-anchor="end">{loader}</text>',
                 f'<path d="M{LEFT} {top - 12}h{width:.0f}v15H{LEFT}z" fill="{colour}"/>',
-                f'<text x="{LEFT + width + 6:.0f}" y="{top}">{own:.2f} s</text>',
+                f'<text x="{LEFT + width + 6:.0f}" y="{top}">{time:.2f} s</text>',
             ]
     size = f'width="{LEFT + LONGEST + 70}" height="{top + ROW}"'
     head = [

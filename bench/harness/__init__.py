@@ -1,0 +1,1 @@
+"""What all sections share: running, timing, checking and reporting."""

@@ -1,0 +1,42 @@
+"""The sections, in the order of the page."""
+
+from bench.sections import (
+    apis,
+    buckets,
+    corrections,
+    databases,
+    dlt,
+    files,
+    formats,
+    iceberg,
+    limits,
+    memory,
+    mirrors,
+    setup,
+    streams,
+    transforms,
+    webhooks,
+)
+
+SECTIONS = {
+    "files": files.SECTION,
+    "formats": formats.SECTION,
+    "transforms": transforms.SECTION,
+    "dlt": dlt.SECTION,
+    "databases": databases.SECTION,
+    "s3": buckets.SOURCE,
+    "api": apis.SECTION,
+    "webhooks": webhooks.SECTION,
+    "mirrors": mirrors.SECTION,
+    "latency": mirrors.LATENCY,
+    "iceberg": iceberg.SECTION,
+    "iceberg-scans": iceberg.SCANS,
+    "corrections": corrections.SECTION,
+    "kafka": streams.SECTION,
+    "soak": streams.SOAK,
+    "workers": buckets.WORKERS,
+    "memory": memory.SECTION,
+    "limits": limits.SECTION,
+    "workloads": setup.WORKLOADS,
+    "machine": setup.MACHINE,
+}
