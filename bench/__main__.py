@@ -5,6 +5,7 @@ import os
 import shutil
 import signal
 import sys
+import time
 import traceback
 from pathlib import Path
 
@@ -22,13 +23,15 @@ def given_path(text: str) -> Path:
 
 def parse_arguments() -> argparse.Namespace:
     listing = [
-        f"  {name + '*' * section.is_slow:15}{' '.join(section.jobs)}"
+        f"  {name:15}" + " ".join(word + "*" * job.is_slow for word, job in section.jobs.items())
         for name, section in SECTIONS.items()
     ]
     parser = argparse.ArgumentParser(
         "scripts/bench",
         description=__doc__,
-        epilog="\n".join(["sections and their jobs (* runs only when named):", *listing]),
+        epilog="\n".join(
+            ["sections and their jobs (a run with no arguments leaves out those with *):", *listing]
+        ),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = parser.add_argument
@@ -36,28 +39,44 @@ def parse_arguments() -> argparse.Namespace:
     add("jobs", nargs="*", metavar="JOB")
     add("--runs", type=int, metavar="N", help="default: up to 5, and fewer of a slow loader")
     add("--scale", type=float, default=1, metavar="F", help="times the usual input, such as 0.01")
+    add(
+        "--beside",
+        default="",
+        metavar="PEER",
+        help="of several peers, run only this, such as duckdb",
+    )
     add("--binary", type=given_path, metavar="PATH", help="a skipprd to use, in place of a build")
     add("--folder", type=given_path, default=TARGET / "bench", help="for the data and the output")
     add("--write", action="store_true", help="put the figures into docs/performance.md")
-    args = parser.parse_args()
+    add("--page", type=given_path, default=page.PAGE, help="a copy of that page, for --write")
+    args = parser.parse_intermixed_args()
     known = SECTIONS[args.section].jobs if args.section in SECTIONS else {}
     if unknown := [job for job in args.jobs if job not in known]:
         parser.error(f"{args.section} has no job {unknown[0]}; --help lists them")
     if args.scale <= 0 or (args.runs is not None and args.runs < 1):
         parser.error("--scale and --runs must be above 0")
-    if args.write and args.scale != 1:
-        parser.error("the page describes scale 1, so --write takes no --scale")
+    if args.write and args.page == page.PAGE and (args.scale != 1 or args.beside):
+        parser.error(
+            "the page shows scale 1 and every peer, so --write takes no --scale or --beside"
+        )
     if args.binary and not args.binary.is_file():
         parser.error(f"{args.binary} is no file")
     return args
 
 
+def chosen_jobs(args: argparse.Namespace, section: str) -> list[str]:
+    jobs = SECTIONS[section].jobs
+    if not args.section:
+        return [name for name, job in jobs.items() if not job.is_slow]
+    return (args.jobs or list(jobs)) if args.section in (section, "all") else []
+
+
 def run_section(
-    bench: Bench, name: str, section: Section, jobs: list[str], write: bool
+    bench: Bench, name: str, section: Section, jobs: list[str], into: Path | None
 ) -> list[str]:
     """Prints each row when it is ready, and returns the jobs that failed."""
     print(f"\n## {name}\n\n{markdown(section.header, [])}", flush=True)
-    failed = []
+    failed, start = [], time.monotonic()
     for job in jobs:
         try:
             rows: list[Row] = section.jobs[job].rows(bench)
@@ -67,8 +86,9 @@ def run_section(
             failed.append(f"{name} {job}")
             continue
         print(markdown([], rows), flush=True)
-        if write:
-            page.update(name, section, rows)
+        if into:
+            page.update(into, name, section, rows)
+    print(f"\nThat took {time.monotonic() - start:.0f} s.", flush=True)
     return failed
 
 
@@ -77,14 +97,17 @@ def main() -> None:
     # An exception unwinds the blocks that stop the servers.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
     binary = args.binary or build("skipprd") / "skipprd"
-    bench = Bench(binary, args.folder, args.scale, args.runs, may_build=not args.binary)
+    bench = Bench(binary, args.folder, args.scale, args.runs, not args.binary, args.beside)
+    bench.work.mkdir(parents=True, exist_ok=True)
     failed = []
-    for name, section in SECTIONS.items():
-        if args.section in (name, "all") or not (args.section or section.is_slow):
-            failed += run_section(bench, name, section, args.jobs or list(section.jobs), args.write)
+    try:
+        for name, section in SECTIONS.items():
+            if jobs := chosen_jobs(args, name):
+                failed += run_section(bench, name, section, jobs, args.page if args.write else None)
+    finally:
+        shutil.rmtree(bench.work, ignore_errors=True)
     if failed:
         sys.exit(f"error: these jobs failed: {', '.join(failed)}")
-    shutil.rmtree(bench.work, ignore_errors=True)
 
 
 main()

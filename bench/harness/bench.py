@@ -1,7 +1,9 @@
 """The settings of one run of the benchmark."""
 
 import math
+import os
 import shutil
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,10 +17,19 @@ class Bench:
     scale: float
     runs: int | None
     may_build: bool
+    # Where a job has several peers, only those with this in their name run.
+    beside: str
 
     @property
     def work(self) -> Path:
-        return self.folder / "work"
+        """Each process has one to itself, so that several can share the input files."""
+        return self.folder / f"work-{os.getpid()}"
+
+    def chosen(self, loaders: Collection[str]) -> list[str]:
+        """skipprd, and the peers that `--beside` names. If it names none of them, all run."""
+        peers = [name for name in loaders if name != "skipprd"]
+        named = [name for name in peers if self.beside.lower() in name.lower()] or peers
+        return [name for name in loaders if name == "skipprd" or name in named]
 
     def scaled(self, count: int, least: int = 1) -> int:
         return max(round(count * self.scale), least)

@@ -1,12 +1,13 @@
 """Writes rows into docs/performance.md, between `<!-- bench NAME -->` and `<!-- end -->`."""
 
 import re
+from pathlib import Path
 
 from bench.harness.chart import chart
 from bench.harness.tables import Row, Section, markdown
 from bench.harness.tools import ROOT
 
-PAGE, CHART = ROOT / "docs/performance.md", ROOT / "docs/speed.svg"
+PAGE = ROOT / "docs/performance.md"
 CHARTED = ["`events`", "`trips`", "`small`"]
 
 
@@ -19,25 +20,24 @@ def by_job(rows: list[Row]) -> dict[str, list[Row]]:
     return jobs
 
 
-def update(name: str, section: Section, new_rows: list[Row]) -> None:
-    """The other jobs of the section keep the rows that the page has."""
-    text = PAGE.read_text()
+def update(page: Path, name: str, section: Section, new_rows: list[Row]) -> None:
+    """The other jobs of the section keep the rows that the page has, if it has any."""
+    text = page.read_text(encoding="utf-8")
     block = re.search(f"<!-- bench {name} -->\n(.*?)<!-- end -->", text, re.DOTALL)
     if not block:
-        raise SystemExit(f"error: {PAGE} has no place marked <!-- bench {name} -->")
+        raise SystemExit(f"error: {page} has no place marked <!-- bench {name} -->")
     lines = block[1].strip().splitlines()[2:]
     old_rows = [[cell.strip() for cell in line.split("|")[1:-1]] for line in lines]
-    known, blanks = by_job(old_rows) | by_job(new_rows), [""] * (len(section.header) - 1)
-    rows = [
-        row for job in section.jobs.values() for row in known.get(job.label, [[job.label, *blanks]])
-    ]
-    table = markdown(section.header, rows)
-    PAGE.write_text(f"{text[: block.start(1)]}{table}\n{text[block.end(1) :]}")
+    known = by_job(old_rows) | by_job(new_rows)
+    rows = [row for job in section.jobs.values() for row in known.get(job.label, [])]
+    # Without the blank lines, some renderers take the table and a marker for one block.
+    table = f"\n{markdown(section.header, rows)}\n\n"
+    page.write_text(text[: block.start(1)] + table + text[block.end(1) :], encoding="utf-8")
     if name == "files":
-        draw(section.header, rows)
+        draw(page.with_name("speed.svg"), section.header, rows)
 
 
-def draw(header: Row, rows: list[Row]) -> None:
+def draw(path: Path, header: Row, rows: list[Row]) -> None:
     times = {
         row[0].strip("`"): {
             loader: float(cell.split()[0])
@@ -47,4 +47,4 @@ def draw(header: Row, rows: list[Row]) -> None:
         for row in rows
         if row[0] in CHARTED
     }
-    CHART.write_text(chart(times))
+    path.write_text(chart(times))

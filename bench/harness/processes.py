@@ -14,8 +14,10 @@ from typing import Any
 from bench.harness.tools import ROOT
 
 Command = Sequence[str | Path]
-# What every command gets. A developer's own settings and credentials reach none of them.
+# Of the caller's variables, only these reach a command, so that no other setting changes a figure.
 PASSED_ON = ["PATH", "HOME", "TMPDIR", "PGPASSWORD", "SKIPPR_DUCKDB_LIBRARY"]
+# No loader looks for a cloud's credentials, or reports its use to its makers.
+ALWAYS = {"TZ": "UTC", "AWS_EC2_METADATA_DISABLED": "true", "RUNTIME__DLTHUB_TELEMETRY": "false"}
 
 
 class Failure(Exception):
@@ -43,7 +45,7 @@ def started(
     with subprocess.Popen(
         command,
         cwd=folder,
-        env=inherited | {"TZ": "UTC"} | (env or {}),
+        env=inherited | ALWAYS | (env or {}),
         stdin=subprocess.DEVNULL,
         start_new_session=True,
         **options,

@@ -17,6 +17,8 @@ class Job:
     label: str
     # Gives the other cells of each row.
     run: Callable[[Bench], list[Row]]
+    # A run with no arguments leaves it out, to stay within half an hour.
+    is_slow: bool = False
 
     def rows(self, bench: Bench) -> list[Row]:
         return [["" if at else self.label, *cells] for at, cells in enumerate(self.run(bench))]
@@ -26,7 +28,6 @@ class Job:
 class Section:
     header: Row
     jobs: dict[str, Job]
-    is_slow: bool = False
 
 
 def markdown(header: Row, rows: list[Row]) -> str:

@@ -20,4 +20,6 @@ def use(tool: str) -> None:
     """Runs `use_TOOL` of scripts/tools.sh, and takes over the variables that it sets."""
     script = f"set -euo pipefail; source scripts/tools.sh; use_{tool} >&2; env -0"
     variables = subprocess.check_output(["bash", "-c", script], cwd=ROOT, text=True)
-    os.environ.update(pair.split("=", 1) for pair in variables.split("\0") if pair)
+    for pair in filter(None, variables.split("\0")):
+        name, _, value = pair.partition("=")
+        os.environ[name] = value

@@ -14,7 +14,6 @@ from dlt.sources import filesystem, rest_api
 from bench.peers import files_in, only_file
 
 BATCH = 25_000
-os.environ["RUNTIME__DLTHUB_TELEMETRY"] = "false"
 
 
 def load(rows: Any) -> None:

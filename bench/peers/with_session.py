@@ -8,6 +8,10 @@ import skippr
 from bench.peers import only_file
 
 
+def sync(_: str) -> None:
+    skippr.Session(skippr.Config.discover().get_pipeline("bench")).sync(once=True)
+
+
 def write(folder: str) -> float:
     session = skippr.Session(skippr.Config.discover().get_pipeline("bench"))
     with open(only_file(folder), "rb") as lines:

@@ -6,8 +6,8 @@ from bench.harness.bench import Bench
 from bench.harness.checks import expect_rows
 from bench.harness.loaders import peer, skipprd
 from bench.harness.processes import Failure, Run
-from bench.harness.tables import Job, Row, Section, figures
-from bench.harness.turns import repeated
+from bench.harness.tables import COMPARISON, Job, Row, Section, comparison, figures
+from bench.harness.turns import in_turns, repeated
 
 PEERS = {"DuckDB": "with_duckdb", "Polars": "with_polars", "ClickHouse (chdb)": "with_chdb"}
 WORKLOADS = "events trips small drift typed nested wide sparse escaped array packed".split()
@@ -22,7 +22,7 @@ def convert(workload: str, bench: Bench) -> list[Row]:
 
     def turn(name: str) -> dict[str, Run]:
         try:
-            return {} if name in failed else {name: loaders[name]()}
+            return {name: loaders[name]()}
         except Failure:
             # Anywhere else, a failure is a fault of the benchmark or of skipprd, and no result.
             if workload != "drift" or name not in PEERS:
@@ -30,13 +30,32 @@ def convert(workload: str, bench: Bench) -> list[Row]:
             failed.add(name)
             return {}
 
-    runs = repeated(bench, *(partial(turn, name) for name in loaders))
+    runs = repeated(bench, *(partial(turn, name) for name in bench.chosen(loaders)))
     ours = runs["skipprd"]
-    cells = ["fails" if name in failed else figures(runs[name], ours) for name in PEERS]
-    return [[figures(ours), *cells]]
+    cells = {name: figures(run, ours) for name, run in runs.items()} | dict.fromkeys(
+        failed, "fails"
+    )
+    return [[figures(ours), *(cells.get(name, "") for name in PEERS)]]
+
+
+def tenfold(workload: str, bench: Bench) -> list[Row]:
+    data = bench.data(workload, times=10)
+    check = partial(expect_rows, rows=data.rows)
+    loaders = {
+        "skipprd": skipprd(bench, check, data.source),
+        "DuckDB": peer(bench, check, "with_duckdb.convert", data.folder),
+    }
+    return comparison(in_turns(bench, loaders))
 
 
 SECTION = Section(
     ["Workload", "skipprd", *PEERS],
     {name: Job(f"`{name}`", partial(convert, name)) for name in WORKLOADS},
+)
+TENFOLD = Section(
+    COMPARISON,
+    {
+        name: Job(f"Ten times `{name}`", partial(tenfold, name), is_slow=name != "events")
+        for name in ["events", "trips", "small"]
+    },
 )

@@ -156,11 +156,14 @@ SECTION = Section(
     {
         "append": Job("`events`", append),
         "update": Job("10,000 scattered updates of 20,000,000 rows", update),
-        "backlog": Job("The backlog, in 10,000 transactions", changes),
+        "backlog": Job("The backlog, in 10,000 transactions", changes, is_slow=True),
     },
 )
 SCANS = Section(
     ["Job", "Figure", "As the syncs left it", "After `compact`"],
-    {"merges": Job("1,500 syncs that each change 20 scattered rows of 1,000,000", scans)},
-    is_slow=True,
+    {
+        "merges": Job(
+            "1,500 syncs that each change 20 scattered rows of 1,000,000", scans, is_slow=True
+        )
+    },
 )

@@ -1,4 +1,4 @@
-"""Change capture from one Postgres to another, and `verify` of a copy."""
+"""Change capture from one Postgres to another."""
 
 import os
 import statistics
@@ -9,12 +9,11 @@ from psycopg import sql
 from psycopg.conninfo import make_conninfo
 
 from bench.harness.bench import Bench
-from bench.harness.checks import expect, query, wait_until
+from bench.harness.checks import expect, wait_until
 from bench.harness.processes import Failure, Run
 from bench.harness.project import Project
 from bench.harness.servers import postgres
 from bench.harness.tables import COMPARISON, Job, Row, Section, comparison
-from bench.harness.tools import use
 from bench.harness.turns import repeated
 from bench.orders import CREATE, Orders
 
@@ -58,34 +57,6 @@ def backlog(is_one_transaction: bool, bench: Bench) -> list[Row]:
     return comparison(repeated(bench, turn))
 
 
-def verify(sink: str, bench: Bench, is_different: bool = False) -> list[Row]:
-    use("duckdb")
-    with postgres() as server:
-        orders = Orders(bench, server, 2_000_000)
-        source = server.connector(tables="orders", cursor="id")
-        sinks = {
-            "postgres": server.connector(schema="copy"),
-            "duckdb": {"Duckdb": {"path": "copy.duckdb"}},
-        }
-
-        def turn() -> dict[str, Run]:
-            server.sql("DROP SCHEMA IF EXISTS copy CASCADE")
-            server.settle()
-            project = Project(bench, source, sinks[sink], write_mode="merge")
-            copy = project.sync()
-            if sink == "postgres":
-                expect("the copy", server.checksum("copy.orders"), server.checksum("orders"))
-            else:
-                rows = query("SELECT count(*) FROM orders", project.folder / "copy.duckdb")
-                expect("rows", rows, [(orders.rows,)])
-            if is_different:
-                server.sql("UPDATE copy.orders SET total = total + 1")
-            server.settle()
-            return {"skipprd": project.run("verify", code=is_different), "Their first copy": copy}
-
-        return comparison(repeated(bench, turn))
-
-
 def latency(bench: Bench) -> list[Row]:
     """From the commit of an insert until the sink shows it."""
     with postgres("logical") as source, postgres() as sink:
@@ -115,17 +86,7 @@ SECTION = Section(
     COMPARISON,
     {
         "backlog": Job("The backlog, in 10,000 transactions", partial(backlog, False)),
-        "transaction": Job("The backlog, in one transaction", partial(backlog, True)),
-        "verify-postgres": Job(
-            "`verify` of 2,000,000 equal rows in Postgres", partial(verify, "postgres")
-        ),
-        "verify-duckdb": Job(
-            "`verify` of 2,000,000 equal rows in DuckDB", partial(verify, "duckdb")
-        ),
-        "verify-different": Job(
-            "`verify` of 2,000,000 rows in Postgres that all differ",
-            partial(verify, "postgres", is_different=True),
-        ),
+        "transaction": Job("The backlog, in one transaction", partial(backlog, True), is_slow=True),
     },
 )
 LATENCY = Section(

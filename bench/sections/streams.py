@@ -87,6 +87,5 @@ def soak(bench: Bench) -> list[Row]:
 SECTION = Section(COMPARISON, {"events": Job("`events` from Kafka to Parquet", drain)})
 SOAK = Section(
     ["Job", "Landed once", "Memory", "Files of state"],
-    {"outage": Job("20 minutes of 2,000 events a second", soak)},
-    is_slow=True,
+    {"outage": Job("20 minutes of 2,000 events a second", soak, is_slow=True)},
 )

@@ -92,5 +92,5 @@ def post(connections: int, seconds: int, bench: Bench) -> list[Row]:
 
 SECTION = Section(
     ["Connections", "skipprd: 200s a second; median wait; 99th percentile", "The peer"],
-    {"64": Job("64", partial(post, 64, 20)), "1": Job("1", partial(post, 1, 5))},
+    {"64": Job("64", partial(post, 64, 10)), "1": Job("1", partial(post, 1, 5))},
 )
