@@ -100,14 +100,12 @@ def main() -> None:
     bench = Bench(binary, args.folder, args.scale, args.runs, not args.binary, args.beside)
     bench.work.mkdir(parents=True, exist_ok=True)
     failed = []
-    try:
-        for name, section in SECTIONS.items():
-            if jobs := chosen_jobs(args, name):
-                failed += run_section(bench, name, section, jobs, args.page if args.write else None)
-    finally:
-        shutil.rmtree(bench.work, ignore_errors=True)
+    for name, section in SECTIONS.items():
+        if jobs := chosen_jobs(args, name):
+            failed += run_section(bench, name, section, jobs, args.page if args.write else None)
     if failed:
-        sys.exit(f"error: these jobs failed: {', '.join(failed)}")
+        sys.exit(f"error: these jobs failed: {', '.join(failed)}; their files are in {bench.work}")
+    shutil.rmtree(bench.work)
 
 
 main()

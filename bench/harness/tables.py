@@ -59,9 +59,10 @@ def figures(run: Run, ours: Run | None = None) -> str:
 
 
 def comparison(runs: dict[str, Run]) -> list[Row]:
-    """The rows under `COMPARISON`: one for each run but skipprd's."""
+    """The rows under `COMPARISON`: one for each run but skipprd's, the fastest first."""
     ours = runs["skipprd"]
     others = [(name, run) for name, run in runs.items() if name != "skipprd"]
+    others.sort(key=lambda other: other[1].seconds)
     return [
         ["" if at else figures(ours), name, figures(run), ratio(run, ours)]
         for at, (name, run) in enumerate(others)

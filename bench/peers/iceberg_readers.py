@@ -30,5 +30,7 @@ def compare(reader: str, turns: str, *tables: str) -> None:
         SCANS[reader](folder)
         return time.perf_counter() - start
 
+    # The first scan also loads the reader's code.
+    seconds(tables[0])
     times = [list(map(seconds, tables)) for _ in range(int(turns))]
     print(*map(statistics.median, zip(*times, strict=True)))

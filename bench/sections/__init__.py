@@ -42,6 +42,6 @@ SECTIONS = {
     "kafka": streams.SECTION,
     "soak": streams.SOAK,
     "workers": buckets.WORKERS,
-    "workloads": setup.WORKLOADS,
     "machine": setup.MACHINE,
+    "workloads": setup.WORKLOADS,
 }

@@ -30,7 +30,7 @@ def pull(bench: Bench) -> list[Row]:
             "dlt's `rest_api`, with nested values left as JSON": peer(
                 bench, check, "with_dlt.pull", url
             ),
-            "The same, with its records handed on as Arrow": peer(
+            "dlt's `rest_api`, with its records handed on as Arrow": peer(
                 bench, check, "with_dlt.pull_through_arrow", url
             ),
             "A client that discards the pages": lambda: timed_peer(

@@ -30,6 +30,7 @@ class Input:
     rows: int
     dead_letters: int = 0
     transform: dict[str, Any] = field(default_factory=dict)
+    options: dict[str, Any] = field(default_factory=dict)
 
 
 def mebibyte(bench: Bench) -> int:
@@ -62,8 +63,9 @@ def new_keys(bench: Bench) -> Input:
 
 
 def short_rows(bench: Bench) -> Input:
+    """So many rows of one cell would pass for a file with no header, unless it is declared."""
     header, count = b",".join(numbered(b"c%d", 1500)) + b"\n", bench.scaled(10**6)
-    return Input([header * 2, b"x\n" * count], count + 1)
+    return Input([header, header.upper(), b"x\n" * count], count + 1, options={"header": True})
 
 
 def new_namespaces(bench: Bench) -> Input:
@@ -90,7 +92,7 @@ def zipped(bench: Bench) -> Input:
 def load(make: Callable[[Bench], Input], bench: Bench) -> list[Row]:
     bench = replace(bench, scale=min(bench.scale, 1))
     given, limits = make(bench), {"record_bytes": 64 * mebibyte(bench)}
-    source = {"File": {"path": "input"}}
+    source = {"File": {"path": "input", **given.options}}
     project = Project(bench, source, None, transform=given.transform, limits=limits)
     with (project.folder / "input").open("wb") as file:
         file.writelines(given.parts)

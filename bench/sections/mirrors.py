@@ -25,7 +25,7 @@ def backlog(is_one_transaction: bool, bench: Bench) -> list[Row]:
             def wait_for(rows: str, pause: float = 0.05) -> None:
                 wait_until(
                     f"there is a row in {rows}",
-                    lambda: sink.sql(f"SELECT FROM {rows} LIMIT 1"),
+                    lambda: sink.sql(f"SELECT 1 FROM {rows} LIMIT 1"),
                     pause,
                 )
 
