@@ -65,7 +65,9 @@ def new_keys(bench: Bench) -> Input:
 def short_rows(bench: Bench) -> Input:
     """So many rows of one cell would pass for a file with no header, unless it is declared."""
     header, count = b",".join(numbered(b"c%d", 1500)) + b"\n", bench.scaled(10**6)
-    return Input([header, header.upper(), b"x\n" * count], count + 1, options={"header": True})
+    return Input(
+        [header, header.replace(b"c", b"v"), b"x\n" * count], count + 1, options={"header": True}
+    )
 
 
 def new_namespaces(bench: Bench) -> Input:
