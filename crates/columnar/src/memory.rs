@@ -16,6 +16,7 @@ const FIXED_BYTES: usize = 40_000_000;
 const INPUT_BYTES_PER_CORE: usize = 8 << 20;
 
 static BUDGET: AtomicUsize = AtomicUsize::new(DEFAULT_BYTES);
+static RESERVED: AtomicUsize = AtomicUsize::new(0);
 static LOADS: AtomicUsize = AtomicUsize::new(0);
 
 pub fn set_budget(bytes: usize) {
@@ -23,22 +24,32 @@ pub fn set_budget(bytes: usize) {
 }
 
 /// Counts a load among those that divide the budget, for as long as it lives.
-pub struct RunningLoad(());
+pub struct RunningLoad {
+    reserved: usize,
+}
 
 impl RunningLoad {
     pub fn start() -> Self {
         LOADS.fetch_add(1, Ordering::Relaxed);
-        Self(())
+        Self { reserved: 0 }
+    }
+
+    /// Says how much it holds that no buffer bounds, such as its schemas. The buffers get the rest.
+    pub fn reserve(&mut self, bytes: usize) {
+        RESERVED.fetch_add(bytes, Ordering::Relaxed);
+        RESERVED.fetch_sub(std::mem::replace(&mut self.reserved, bytes), Ordering::Relaxed);
     }
 }
 
 impl Drop for RunningLoad {
     fn drop(&mut self) {
+        self.reserve(0);
         LOADS.fetch_sub(1, Ordering::Relaxed);
     }
 }
 
-/// A load may have all of these full at once. They leave a quarter for its schemas and checkpoints.
+/// A load may have all of these full at once. They leave a quarter for its checkpoints, and for the
+/// memory that the allocator has not given back yet.
 #[derive(Clone, Copy)]
 pub enum Buffer {
     /// A window of input. One is decoded while the next is read.
@@ -55,7 +66,9 @@ pub enum Buffer {
 
 impl Buffer {
     pub fn bytes(self) -> usize {
-        let of_all = BUDGET.load(Ordering::Relaxed) - FIXED_BYTES;
+        let of_all = BUDGET
+            .load(Ordering::Relaxed)
+            .saturating_sub(FIXED_BYTES + RESERVED.load(Ordering::Relaxed));
         let of_load = (of_all / LOADS.load(Ordering::Relaxed).max(1)).max(LEAST_BYTES_OF_LOAD);
         let percent = |share: usize| of_load / 100 * share;
         match self {

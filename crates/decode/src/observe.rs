@@ -1,6 +1,6 @@
 //! Merges the summaries of shreds, in input order, into the profile that inference reads.
 
-use skippr_schema::{Doubt, Origin, Profile, VOTERS, ValueKind};
+use skippr_schema::{Doubt, Origin, Profile, ValueKind};
 
 use crate::cell::{Cell, Detail, Token};
 use crate::options::Limits;
@@ -74,8 +74,8 @@ impl Observer<'_> {
             objects + arrays + maps > 0 || shapes.iter().any(|shape| shape.origin != Origin::Cell);
         if has_kinds {
             let vote = |cell: &Cell| Some((self.position(cell), kind(*cell)?));
-            let room = VOTERS - profile.votes.len();
-            profile.votes.extend(node.cells.iter().filter_map(vote).take(room));
+            let votes = node.cells.iter().filter_map(vote).take(profile.votes.room());
+            votes.for_each(|(position, kind)| profile.votes.add(position, kind, 1));
         }
         if let Some(items) = node.items {
             self.observe(profile.items.get_or_insert_default(), items);

@@ -18,7 +18,7 @@ const POWERS: [u64; 16] = {
 };
 
 /// A value for each cell of a node.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) enum Parsed {
     #[default]
     Nothing,

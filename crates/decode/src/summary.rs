@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use ahash::{AHashMap, AHashSet};
-use skippr_schema::names::stem;
+use skippr_schema::names::{is_normal, stem};
 use skippr_schema::{DateFormat, Form, Origin, Shape, Tally};
 
 use crate::cell::{Cell, Detail, Token};
@@ -13,7 +13,7 @@ use crate::shred::{Node, NodeId, Shred};
 
 const TELLING_PERCENTAGES: usize = 100;
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Summary {
     pub shapes: Vec<Shape>,
     /// Only of untyped cells.
@@ -187,6 +187,11 @@ fn examine(cells: &[Cell], text: &[u8], is_examined: bool, dates: Option<&DateFo
 }
 
 fn clashes(nodes: &[Node], parent: &Node) -> Vec<(NodeId, NodeId)> {
+    // Two keys that are their own stems differ in those too.
+    let is_plain = |&id: &NodeId| nodes[id].key.repeat == 0 && is_normal(&nodes[id].key.text);
+    if parent.members.iter().all(is_plain) {
+        return Vec::new();
+    }
     let mut namesakes: AHashMap<String, Vec<NodeId>> = AHashMap::new();
     for &id in &parent.members {
         namesakes.entry(stem(&nodes[id].key.text)).or_default().push(id);

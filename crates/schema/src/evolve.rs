@@ -11,10 +11,11 @@ use crate::columns::{assign_keys, unlisted};
 use crate::data_keys::are_data;
 use crate::infer::{has_mixed_kinds, missing_siblings, scalar_type};
 use crate::names::{claim, normalize};
-use crate::profile::{Profile, ValueKind};
+use crate::profile::Profile;
 use crate::shape::Shape;
 use crate::spelling::Precedents;
 use crate::types::{Field, Schema, Type, join_path};
+use crate::votes::ValueKind;
 use crate::widen::{Extent, Widening};
 use crate::xml::unify_xml;
 
@@ -217,7 +218,7 @@ impl Evolution<'_> {
 
     /// The type that these values call for, given a free choice.
     fn infer(&self, seen: &Profile, path: &str, depth: usize) -> Type {
-        match seen.leading_kind() {
+        match seen.votes.winner() {
             None if !seen.has_values() => Type::Null,
             None if !self.rules.infer_cell_types && seen.has_cells() => Type::String,
             Some(ValueKind::Object | ValueKind::Array | ValueKind::Map)

@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 
 use crate::number::MAX_DIGITS;
-use crate::profile::{Profile, ValueKind};
+use crate::profile::Profile;
 use crate::shape::{Form, Origin, Shape};
 use crate::types::Type;
+use crate::votes::ValueKind;
 
 /// The type of a field's values of one kind, along with its delimited cells, which have no kind.
 pub(crate) fn scalar_type(seen: &Profile, kind: Option<ValueKind>) -> Type {

@@ -11,8 +11,19 @@ use xxhash_rust::xxh3::xxh3_64;
 pub const MESSAGE_FIELDS: [&str; 5] =
     ["_skippr_key", "_skippr_headers", "_skippr_timestamp", "_skippr_partition", "_skippr_offset"];
 
+/// True only of a spelling that [`normalize`] leaves as it is, and of most of those.
+pub fn is_normal(spelling: &str) -> bool {
+    let is_word = |word: &[u8]| {
+        !word.is_empty() && word.iter().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9'))
+    };
+    spelling.as_bytes().split(|&byte| byte == b'_').all(is_word)
+}
+
 /// Lower-cases `spelling` and joins its runs of letters and digits with `_`. May be empty.
 pub fn normalize(spelling: &str) -> String {
+    if is_normal(spelling) {
+        return spelling.into();
+    }
     let mut name = String::with_capacity(spelling.len());
     let mut in_word = false;
     for letter in spelling.nfc().flat_map(char::to_lowercase) {

@@ -8,31 +8,8 @@ use crate::locale::Reading;
 use crate::shape::{Form, Origin, Shape};
 use crate::spelling::{FileLayout, Precedent, Precedents, Spelling};
 use crate::types::{Field, Key, Type};
+use crate::votes::{ValueKind, Votes};
 use crate::widen::Extent;
-
-/// How many of a field's first values decide which kind keeps its name.
-pub const VOTERS: usize = 1000;
-
-/// JSON's own kinds of value, and the maps of typed inputs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum ValueKind {
-    Boolean,
-    Number,
-    String,
-    Object,
-    Array,
-    Map,
-}
-
-impl ValueKind {
-    pub fn of_scalar(ty: &Type) -> Self {
-        match ty {
-            Type::Boolean => ValueKind::Boolean,
-            _ if ty.is_number() => ValueKind::Number,
-            _ => ValueKind::String,
-        }
-    }
-}
 
 /// Cells such as `03/04/2031` in a file that does not show how to read them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -56,8 +33,7 @@ pub struct Profile {
     pub place: u32,
     /// How often the field appears, nulls included.
     pub count: u64,
-    /// The place in the load and the kind of the first [`VOTERS`] values that have a kind.
-    pub votes: Vec<(u64, ValueKind)>,
+    pub votes: Votes,
     pub shapes: BTreeSet<Shape>,
     /// Covers the whole numbers, decimals and times of typed columns, which have few shapes here.
     pub extent: Extent,
@@ -186,19 +162,18 @@ impl Profile {
     /// The profile with each value that is no array taken as an array of one.
     pub(crate) fn all_arrays(&self) -> Profile {
         let mut items = Profile { arrays: 0, items: None, ..self.clone() };
-        items.votes.retain(|&(_, kind)| kind != ValueKind::Array);
+        items.votes.remove(ValueKind::Array);
         self.items.iter().for_each(|profile| items.merge(profile));
         let Profile { first_seen, place, count, .. } = *self;
-        let (votes, items) = (vec![(first_seen, ValueKind::Array)], Some(Box::new(items)));
+        let (votes, items) = (Votes::one(first_seen, ValueKind::Array), Some(Box::new(items)));
         Profile { first_seen, place, count, arrays: count, votes, items, ..Profile::default() }
     }
 
-    /// The commonest kind among the first values, the earliest on a tie.
-    pub(crate) fn leading_kind(&self) -> Option<ValueKind> {
-        let mut tally = [0; 6];
-        self.votes.iter().for_each(|&(_, kind)| tally[kind as usize] += 1);
-        let most = tally.into_iter().max()?;
-        self.votes.iter().map(|&(_, kind)| kind).find(|&kind| tally[kind as usize] == most)
+    /// Makes the votes of all its fields small, for a load that has thousands of fields.
+    pub fn shrink(&mut self) {
+        self.votes.join_runs();
+        let inner = self.items.iter_mut().chain(&mut self.map_keys).map(Box::as_mut);
+        self.members.values_mut().chain(inner).for_each(Profile::shrink);
     }
 
     fn merge(&mut self, other: &Profile) {
@@ -212,9 +187,7 @@ impl Profile {
         self.is_xml |= other.is_xml;
         self.overflowed |= other.overflowed;
         self.reading = self.reading.max(other.reading);
-        self.votes.extend(&other.votes);
-        self.votes.sort_unstable();
-        self.votes.truncate(VOTERS);
+        self.votes.merge(&other.votes);
         self.shapes.extend(&other.shapes);
         self.extent = self.extent.max(other.extent);
         self.clashes.extend(other.clashes.iter().cloned());

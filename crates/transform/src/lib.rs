@@ -16,7 +16,7 @@ mod rules;
 
 use std::collections::BTreeSet;
 
-use skippr_decode::shred::{NodeId, ROOT, parse};
+use skippr_decode::shred::{NodeId, ROOT, ShredSize, parse_into};
 use skippr_decode::typed::TypedColumns;
 use skippr_decode::{Chunk, Limits, Reason, Shred};
 use skippr_schema::names::{normalize, shortened};
@@ -72,8 +72,10 @@ impl Transform {
             true => Some(Edited::untouched(shred)),
             false => Edited::new(self, chunk, shred, limits),
         };
+        let size =
+            if self.namespaces.is_empty() { ShredSize::Buildable } else { ShredSize::Unbounded };
         let by_column = (is_untouched || chunk.is_json() || chunk.is_delimited())
-            .then(|| parse(chunk, limits, repairs).into_iter().map(edit).collect());
+            .then(|| parse_into(size, chunk, limits, repairs).into_iter().map(edit).collect());
         match by_column.flatten() {
             Some(shreds) => Transformed(Outcome::ByColumn(shreds)),
             None => self.apply_by_record(chunk, limits, repairs),

@@ -27,6 +27,12 @@ pub fn write_json_lines(batch: &RecordBatch, out: &mut Vec<u8>) -> Result<(), Ar
 #[inline]
 pub fn write_string(text: &[u8], out: &mut Vec<u8>) {
     out.push(b'"');
+    // A vector would need a padded copy of a short text, which costs more than this.
+    let is_plain = |all, &byte: &u8| all & (byte >= 32) & (byte != b'"') & (byte != b'\\');
+    if text.len() < 16 && text.iter().fold(true, is_plain) {
+        out.extend_from_slice(text);
+        return out.push(b'"');
+    }
     let mut at = 0;
     loop {
         let next =

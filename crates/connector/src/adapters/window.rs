@@ -3,11 +3,12 @@
 use std::collections::VecDeque;
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel};
 use std::time::Duration;
 
 use skippr_columnar::memory::Buffer;
-use skippr_decode::{Chunk, ChunkReader, Content, Guess, ReadError};
+use skippr_decode::{Chunk, ChunkReader, Content, Guess, ReadError, Step};
 use skippr_error::{Context, Error, Result, is_outside_fault};
 use skippr_wal::CheckpointUpdate;
 
@@ -18,6 +19,7 @@ use crate::source::{
 
 /// A chunk costs about this much to decode, however little it holds.
 pub(super) const MIN_CHUNK_WEIGHT: u64 = 8 << 10;
+const BYTES_PER_NAMESPACE: usize = 16 << 10;
 /// The first windows are smaller, so that the cores have work sooner.
 const FIRST_WINDOW_BYTES: u64 = 2 << 20;
 
@@ -196,9 +198,20 @@ impl WindowFiller {
     }
 
     pub fn is_full(&self) -> bool {
-        // Other loads may have started since this one did, and taken a share of the memory.
-        let room = self.context.window_bytes.min(Buffer::Input.bytes() as u64);
-        self.weight >= room.min(self.early_bytes)
+        self.weight >= self.window_bytes().min(self.early_bytes)
+    }
+
+    /// Other loads may have started since this one did, and taken a share of the memory.
+    fn window_bytes(&self) -> u64 {
+        self.context.window_bytes.min(Buffer::Input.bytes() as u64)
+    }
+
+    /// The next step, with a chunk that has a good many records for each namespace.
+    pub fn step(&self, reader: &mut ChunkReader) -> Result<Step, ReadError> {
+        let namespaces = self.context.namespaces_per_chunk.load(Ordering::Relaxed);
+        reader
+            .widen_chunks((namespaces * BYTES_PER_NAMESPACE).min(self.window_bytes() as usize / 2));
+        reader.step()
     }
 
     pub fn push(&mut self, input: &Arc<Input>, chunk: Chunk) {

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Deref;
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 use std::time::Duration;
 
 use skippr_decode::{HeaderCheck, RecordHasher, Unpacker};
@@ -56,6 +57,9 @@ pub struct ReadContext {
     pub readings: Arc<BTreeMap<String, NamespaceReading>>,
     /// The most that one [`Data`](super::Data) should hold, unless one record is larger.
     pub window_bytes: u64,
+    /// How many namespaces the records have been sorted into so far. Each costs the decoder the same
+    /// in every chunk, so many call for larger chunks.
+    pub namespaces_per_chunk: Arc<AtomicUsize>,
     /// The most that a commit holds if the reader offers a boundary often enough.
     pub commit_bytes: u64,
     /// How long rows may wait for their commit and delivery.

@@ -13,13 +13,14 @@ use crate::cell::{Cell, Detail, Token};
 use crate::options::Limits;
 use crate::reject::Reason;
 use crate::repair::{Patched, Repair};
-use crate::shred::{MAX_RECORDS, MAX_SLOTS, Node, ROOT, Shred, Vetting};
+use crate::shred::{Node, ROOT, Shred, ShredSize, Vetting, most_records};
 
 /// With `patched`, broken rows are repaired into it. `omitted` are the rows that the reader has marked.
 pub(crate) fn shred(
     text: &[u8],
     table: &Table,
     omitted: &[(Range<usize>, Omission)],
+    size: ShredSize,
     limits: &Limits,
     mut patched: Option<&mut Patched>,
 ) -> Vec<Shred> {
@@ -27,7 +28,7 @@ pub(crate) fn shred(
     let mut multiline = None;
     loop {
         if let Some(all) =
-            try_to_shred(text, table, omitted, limits, patched.as_deref_mut(), &mut multiline)
+            try_to_shred(text, table, omitted, size, limits, patched.as_deref_mut(), &mut multiline)
         {
             return all;
         }
@@ -40,6 +41,7 @@ fn try_to_shred(
     text: &[u8],
     table: &Table,
     mut omitted: &[(Range<usize>, Omission)],
+    size: ShredSize,
     limits: &Limits,
     mut patched: Option<&mut Patched>,
     multiline: &mut Option<Vec<MultilineRow>>,
@@ -56,7 +58,8 @@ fn try_to_shred(
     let lines = plain.as_ref().map_or_else(count_lines, PlainRows::estimate) + 1;
     // A text holds no more cells than bytes, so its shreds together reserve no more.
     let mut unreserved_rows = lines.min(text.len() / table.header.len().max(1));
-    let most_rows = (MAX_SLOTS / table.header.len().max(1)).clamp(1, MAX_RECORDS);
+    let most_rows =
+        if size == ShredSize::Buildable { most_records(table.header.len()) } else { usize::MAX };
     while at < text.len() {
         let rows = unreserved_rows.min(most_rows);
         unreserved_rows -= rows;
@@ -257,13 +260,14 @@ mod tests {
 
     use super::*;
     use crate::delimited::Dialect;
+    use crate::shred::MAX_RECORDS;
 
     #[test]
     fn short_rows_under_a_wide_header_take_memory_in_step_with_their_text() {
         let header = (0..500).map(|place| Key::new(format!("c{place}"))).collect();
         let table = Table::new(Dialect::default(), header, &[]);
         let text = b"x\n".repeat(20 * MAX_RECORDS);
-        let shreds = shred(&text, &table, &[], &Limits::default(), None);
+        let shreds = shred(&text, &table, &[], ShredSize::Buildable, &Limits::default(), None);
         assert_eq!(shreds.iter().map(Shred::records).sum::<usize>(), 20 * MAX_RECORDS);
         let nodes = shreds.iter().flat_map(|shred| &shred.nodes);
         let room: usize = nodes.map(|node| node.cells.capacity()).sum();

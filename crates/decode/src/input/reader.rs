@@ -137,6 +137,11 @@ impl ChunkReader {
         self
     }
 
+    /// Makes the next chunks at least this large.
+    pub fn widen_chunks(&mut self, bytes: usize) {
+        self.chunk_bytes = self.chunk_bytes.max(bytes);
+    }
+
     /// An input that may grow has an unfinished last record held back, not rejected.
     #[must_use]
     pub fn may_grow(self, is_being_written: Option<IsBeingWritten>) -> Self {

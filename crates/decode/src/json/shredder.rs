@@ -12,7 +12,7 @@ use crate::cell::{Cell, Detail, Token};
 use crate::options::Limits;
 use crate::reject::Reason;
 use crate::repair::Patched;
-use crate::shred::{MAX_RECORDS, MAX_SLOTS, Node, NodeId, ROOT, Shred, Vetting};
+use crate::shred::{MAX_RECORDS, MAX_SLOTS, Node, NodeId, ROOT, Shred, ShredSize, Vetting};
 use crate::tagged::{self, tag_at};
 use skippr_columnar::scan::{Block, line_end, padded};
 
@@ -20,6 +20,7 @@ use skippr_columnar::scan::{Block, line_end, padded};
 pub(crate) fn shred(
     text: &[u8],
     in_array: bool,
+    size: ShredSize,
     limits: &Limits,
     mut patched: Option<&mut Patched>,
 ) -> Vec<Shred> {
@@ -28,7 +29,7 @@ pub(crate) fn shred(
     let mut shreds = Vec::new();
     let mut shredder = Shredder::new(text, limits);
     loop {
-        if shredder.is_full() {
+        if shredder.is_full(size) {
             let next = Shredder { shift: shredder.shift, ..Shredder::new(text, limits) };
             shreds.push(std::mem::replace(&mut shredder, next).shred);
         }
@@ -63,7 +64,7 @@ pub(crate) fn shred_tagged(text: &[u8], part: Range<usize>, limits: &Limits) -> 
     let fresh = || Shredder { is_own_text: true, ..Shredder::new(text, limits) };
     let (mut shreds, mut shredder, mut at) = (Vec::new(), fresh(), part.start);
     while at < text.len() {
-        if shredder.is_full() {
+        if shredder.is_full(ShredSize::Buildable) {
             shreds.push(std::mem::replace(&mut shredder, fresh()).shred);
         }
         let line = at..line_end(text, at);
@@ -166,10 +167,11 @@ impl<'a> Shredder<'a> {
         }
     }
 
-    fn is_full(&self) -> bool {
+    fn is_full(&self, size: ShredSize) -> bool {
         let objects = self.guides[ROOT].used_in;
-        self.shred.records() >= MAX_RECORDS
-            || objects * self.guides.len() > MAX_SLOTS
+        let is_large =
+            self.shred.records() >= MAX_RECORDS || objects * self.guides.len() > MAX_SLOTS;
+        (is_large && size == ShredSize::Buildable)
             || self.shred.nodes[ROOT].members.len() > self.limits.columns
     }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{MAX_RECORDS, Node, NodeId, ROOT, Shred};
+use super::{Node, NodeId, ROOT, Shred, most_records};
 use crate::cell::{Cell, Detail, Token};
 use crate::chunk::Chunk;
 use crate::repair::Patched;
@@ -102,10 +102,11 @@ impl Shred {
     /// The rejects and the counts of repairs stay behind.
     pub fn split(&self, groups: usize, group_of: impl Fn(usize) -> usize) -> Vec<(usize, Shred)> {
         let records = &self.nodes[ROOT].cells;
-        let (mut parts, mut open) = (Vec::new(), vec![(0, MAX_RECORDS); groups]);
+        let most = most_records(self.nodes.len());
+        let (mut parts, mut open) = (Vec::new(), vec![(0, most); groups]);
         let mut choose = |record: usize| {
             let group = group_of(record);
-            if open[group].1 == MAX_RECORDS {
+            if open[group].1 == most {
                 open[group] = (parts.len(), 0);
                 parts.push((group, self.without_records()));
             }
@@ -113,28 +114,28 @@ impl Shred {
             open[group].0
         };
         let part_of: Vec<usize> = (0..records.len()).map(&mut choose).collect();
-        // For each node and each part that has cells of it, the node's id in that part.
+        // For each container and each part that has cells of it, the node's id in that part.
         let mut ids = ahash::AHashMap::new();
+        // For each part, the last node that it had cells of, and its own id for that.
+        let mut last = vec![(ROOT, ROOT); parts.len()];
         for (record, &part) in records.iter().zip(&part_of) {
             parts[part].1.nodes[ROOT].cells.push(*record);
         }
         for (id, parent) in self.descendants().into_iter().skip(1) {
-            let (node, mut record, mut last) = (&self.nodes[id], 0, None);
+            let (node, mut record) = (&self.nodes[id], 0);
             for &cell in &node.cells {
                 record += records[record..].iter().take_while(|next| next.end < cell.start).count();
                 let part = part_of[record];
                 let nodes = &mut parts[part].1.nodes;
-                let new_id = match last {
-                    Some((last_part, new_id)) if last_part == part => new_id,
-                    _ => {
-                        let new_parent = ids.get(&(parent, part)).copied().unwrap_or(ROOT);
-                        let is_items = self.nodes[parent].items == Some(id);
-                        let add = || add_like(node, new_parent, is_items, nodes);
-                        *ids.entry((id, part)).or_insert_with(add)
+                if last[part].0 != id {
+                    let new_parent = ids.get(&(parent, part)).copied().unwrap_or(ROOT);
+                    let is_items = self.nodes[parent].items == Some(id);
+                    last[part] = (id, add_like(node, new_parent, is_items, nodes));
+                    if node.items.is_some() || !node.members.is_empty() {
+                        ids.insert((id, part), last[part].1);
                     }
-                };
-                nodes[new_id].cells.push(cell);
-                last = Some((part, new_id));
+                }
+                nodes[last[part].1].cells.push(cell);
             }
         }
         parts
@@ -145,6 +146,7 @@ impl Shred {
             provenance: self.provenance,
             patched: self.patched.clone(),
             quotes_edits: self.quotes_edits,
+            constants: self.constants.clone(),
             ..Shred::default()
         }
     }

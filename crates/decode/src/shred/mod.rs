@@ -36,11 +36,16 @@ pub const NODE_BYTES: usize = size_of::<Node>() + 96;
 const DEAD_LETTER_BYTES: usize = 400;
 const QUOTED_LETTERS: usize = 200;
 
+/// How many records a shred may have to be built, if they have so many fields between them.
+pub(crate) fn most_records(fields: usize) -> usize {
+    (MAX_SLOTS / fields.max(1)).clamp(1, MAX_RECORDS)
+}
+
 pub type NodeId = usize;
 pub const ROOT: NodeId = 0;
 
 /// One field, by its exact spelling, or the elements of one field's arrays.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Node {
     pub key: Key,
     /// The key's place in the first record that has it, from 1.
@@ -76,7 +81,7 @@ impl Node {
 }
 
 /// Up to [`MAX_RECORDS`] records of one chunk.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Shred {
     pub nodes: Vec<Node>,
     /// By their place in the chunk as it was read.
@@ -310,11 +315,25 @@ pub fn shred(chunk: &Chunk, limits: &Limits, repairs: bool) -> Vec<Shred> {
 
 /// Shreds that are not summed up yet.
 pub fn parse(chunk: &Chunk, limits: &Limits, repairs: bool) -> Vec<Shred> {
+    parse_into(ShredSize::Buildable, chunk, limits, repairs)
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum ShredSize {
+    Buildable,
+    /// For a caller that will [split](Shred::split) them, and so wants few.
+    Unbounded,
+}
+
+/// As [`parse`]. The size counts for JSON and delimited text.
+pub fn parse_into(size: ShredSize, chunk: &Chunk, limits: &Limits, repairs: bool) -> Vec<Shred> {
     let mut patched = repairs.then(Patched::default);
     let mut shreds = match &chunk.layout {
-        Layout::Json { in_array } => json::shred(&chunk.text, *in_array, limits, patched.as_mut()),
+        Layout::Json { in_array } => {
+            json::shred(&chunk.text, *in_array, size, limits, patched.as_mut())
+        }
         Layout::Delimited(table) => {
-            delimited::shred(&chunk.text, table, &chunk.omitted, limits, patched.as_mut())
+            delimited::shred(&chunk.text, table, &chunk.omitted, size, limits, patched.as_mut())
         }
         &Layout::Tagged { has_sample } => {
             let mut shreds = parse_tagged(&chunk.text, has_sample, limits);

@@ -9,7 +9,7 @@ use arrow_array::types::{Decimal128Type, Int64Type, TimestampMicrosecondType};
 use arrow_schema::{DataType, TimeUnit};
 use skippr_columnar::arrow;
 use skippr_columnar::print::Printer;
-use skippr_schema::{Extent, Profile, Shape, Spelling, Tag, VOTERS, ValueKind};
+use skippr_schema::{Extent, Profile, Shape, Spelling, Tag, ValueKind};
 
 use super::{TypedColumns, TypedNode, Values};
 use crate::observe::observe_constants;
@@ -66,8 +66,7 @@ impl TypedColumns {
                 (ValueKind::Map, containers)
             }
         };
-        let room = VOTERS - profile.votes.len();
-        profile.votes.extend(std::iter::repeat_n((position, kind), votes.min(room)));
+        profile.votes.add(position, kind, votes);
 
         for (inner, known) in
             [(node.items, &mut profile.items), (node.map_keys, &mut profile.map_keys)]

@@ -87,7 +87,7 @@ struct Element<'a> {
     /// Each name with `@` before it, so that a child of that name is another field.
     attributes: Vec<(String, String)>,
     children: Vec<Element<'a>>,
-    text: String,
+    text: Cow<'a, str>,
     /// All that stands between its tags, and where that starts.
     inner: &'a str,
     inner_start: usize,
@@ -101,7 +101,7 @@ fn parse<'a>(
     let mut reader = Reader::from_str(xml);
     (reader.config_mut().allow_dangling_amp, reader.config_mut().expand_empty_elements) =
         (true, true);
-    let (mut open, mut text_start) = (Vec::<Element>::new(), 0);
+    let (mut open, mut text_start) = (Vec::<Element>::with_capacity(8), 0);
     loop {
         let start = reader.buffer_position() as usize;
         let event = reader.read_event().map_err(problem)?;
@@ -111,7 +111,7 @@ fn parse<'a>(
             (Event::Start(_), None) if start == 0 => {}
             (_, None) => return Err(Reason::Xml("this is not part of any element")),
             (Event::Text(_) | Event::GeneralRef(_), _) => continue,
-            (_, Some(parent)) => unescaper.append(&xml[text_start..start], &mut parent.text)?,
+            (_, Some(parent)) => parent.add_text(&xml[text_start..start], unescaper)?,
         }
         text_start = end;
         match event {
@@ -121,20 +121,24 @@ fn parse<'a>(
                     .get(start + 1..start + 1 + tag.name().0.len())
                     .filter(|name| is_name(name.as_bytes()));
                 let name = name.ok_or(Reason::Xml("a < starts no tag"))?;
-                let attributes = attributes(&tag, unescaper)?;
+                let attributes =
+                    if tag.len() > name.len() { attributes(&tag, unescaper)? } else { Vec::new() };
                 open.push(Element { name, attributes, inner_start: end, ..Element::default() });
             }
             Event::End(_) => {
                 let mut element = open.pop().unwrap_or_default();
                 element.inner = &xml[element.inner_start..start];
                 match open.last_mut() {
-                    Some(parent) => parent.children.push(element),
+                    Some(parent) => {
+                        parent.children.reserve(if parent.children.is_empty() { 16 } else { 1 });
+                        parent.children.push(element);
+                    }
                     None if end == xml.len() => return Ok(element),
                     None => return Err(Reason::Xml("more follows its closing tag")),
                 }
             }
             Event::CData(data) => {
-                open.last_mut().into_iter().for_each(|parent| parent.text += &data)
+                open.last_mut().into_iter().for_each(|parent| parent.text.to_mut().push_str(&data))
             }
             Event::Eof => return Err(Reason::Xml("an element is not closed")),
             _ => {}
@@ -174,7 +178,18 @@ fn problem(error: Error) -> Reason {
     })
 }
 
-impl Element<'_> {
+impl<'a> Element<'a> {
+    /// Most elements have one piece of text with no reference in it, which needs no copy.
+    fn add_text(&mut self, raw: &'a str, unescaper: &mut Unescaper) -> Result<(), Reason> {
+        match raw.bytes().fold(false, |any, byte| any | (byte == b'&')) {
+            false if self.text.is_empty() => self.text = raw.into(),
+            false if raw.is_empty() => {}
+            false => self.text.to_mut().push_str(raw),
+            true => unescaper.append(raw, self.text.to_mut())?,
+        }
+        Ok(())
+    }
+
     /// The space that lays out a document is no value.
     fn has_text(&self) -> bool {
         let is_layout = !self.children.is_empty() || self.inner.starts_with('\n');
@@ -205,8 +220,10 @@ impl Element<'_> {
         out: &mut Vec<u8>,
     ) -> Result<(), Reason> {
         let key = |name: &str, out: &mut Vec<u8>| {
-            write_string(name.as_bytes(), out);
-            out.push(b':');
+            // A name holds nothing that JSON would escape.
+            [b"\"", name.as_bytes(), b"\":"]
+                .into_iter()
+                .for_each(|part| out.extend_from_slice(part));
         };
         out.push(b'{');
         for (name, value) in &self.attributes {
@@ -215,10 +232,11 @@ impl Element<'_> {
             out.push(b',');
         }
         let shows_children = is_record || !self.has_text();
-        for group in self.groups(columns)?.iter().filter(|_| shows_children) {
-            key(group[0].name, out);
+        let children = self.grouped_children(columns)?;
+        for group in children.chunk_by(|a, b| a.0 == b.0).filter(|_| shows_children) {
+            key(group[0].1.name, out);
             out.extend((group.len() > 1).then_some(b'['));
-            for child in group {
+            for (_, child) in group {
                 child.write(columns, out)?;
                 out.push(b',');
             }
@@ -237,17 +255,20 @@ impl Element<'_> {
         Ok(())
     }
 
-    /// The children by name, in the order in which the names first come.
-    fn groups(&self, columns: usize) -> Result<Vec<Vec<&Self>>, Reason> {
-        let mut groups: Vec<Vec<&Self>> = Vec::new();
+    /// Each child after the number of its name. Names are numbered in the order in which they first come.
+    fn grouped_children(&self, columns: usize) -> Result<Vec<(usize, &Self)>, Reason> {
+        let mut names = Vec::with_capacity(self.children.len().min(columns));
+        let mut children = Vec::with_capacity(self.children.len());
         for child in &self.children {
-            match groups.iter().rposition(|group| group[0].name == child.name) {
-                Some(group) => groups[group].push(child),
-                None if groups.len() < columns => groups.push(vec![child]),
-                None => return Err(Reason::TooManyColumns(columns)),
+            let number = names.iter().rposition(|&name| name == child.name).unwrap_or(names.len());
+            if number == columns {
+                return Err(Reason::TooManyColumns(columns));
             }
+            names.extend((number == names.len()).then_some(child.name));
+            children.push((number, child));
         }
-        Ok(groups)
+        children.sort_by_key(|&(number, _)| number);
+        Ok(children)
     }
 }
 

@@ -124,7 +124,7 @@ impl<'a> PendingCommit<'a> {
         let may_settle = is_uniform && self.purpose != DecodePurpose::Discover;
         let (mut pieces, mut records) = (Vec::from_iter(pieces.into_iter().map(Parsed::new)), 0);
         while !pieces.is_empty() {
-            self.running.get_or_insert_with(RunningLoad::start);
+            self.running.get_or_insert_with(RunningLoad::start).reserve(self.namespaces.memory());
             let (encoded, parsed) = rayon::join(
                 || self.output.encode().and_then(|()| self.kept.encode()),
                 || self.namespaces.parse_some(&mut pieces, may_settle, Some(log)),

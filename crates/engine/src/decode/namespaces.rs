@@ -3,18 +3,26 @@
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
+use rayon::prelude::*;
 use skippr_columnar::arrow::Columns;
 use skippr_connector::{LogView, Piece, WriteMode};
 use skippr_decode::observe;
 use skippr_error::{Error, suggest};
-use skippr_schema::{DateFormat, Field, Precedents, Profile, Rules, Schema, only_adds};
+use skippr_schema::{DateFormat, Field, Precedents, Profile, Rules, Schema, evolve, only_adds};
 use skippr_wal::{Namespace, TableQueue};
 
 use super::parsing::{Form, Parsed, namespace_of};
 use super::text_columns::TextColumns;
 use super::{DecodePurpose, changes, lineage, wrapper};
 use crate::pipeline::Pipeline;
+
+/// Beyond this many in all namespaces, the profiles are kept small.
+const MANY_FIELDS: usize = 1000;
+/// What a field takes in its profile, and in the forms of its schema.
+const FIELD_BYTES: usize = 2500;
+const SCHEMAS_PER_STEP: usize = 128;
 
 /// One namespace's schema as it grows.
 pub(super) struct EvolvingSchema {
@@ -118,6 +126,14 @@ impl<'a> Namespaces<'a> {
         self.growing.values().map(|growing| growing.edition).sum()
     }
 
+    fn width(&self) -> usize {
+        self.growing.values().map(|growing| growing.columns.width).sum()
+    }
+
+    pub fn memory(&self) -> usize {
+        self.width() * FIELD_BYTES
+    }
+
     pub fn has_unsettled(&self) -> bool {
         self.growing.values().any(|growing| !growing.saved.is_settled())
     }
@@ -197,6 +213,9 @@ impl<'a> Namespaces<'a> {
         };
         changes::choose_columns(&mut growing.lineage, self.pipeline.appends_changes(name));
         self.growing.insert(name.into(), growing);
+        if self.pipeline.sorts_records() {
+            self.pipeline.namespaces_per_chunk.fetch_max(self.growing.len(), Ordering::Relaxed);
+        }
     }
 
     /// Updates the schemas. True if rows that were already written no longer fit them.
@@ -228,40 +247,57 @@ impl<'a> Namespaces<'a> {
                 });
             }
         }
+        let is_wide = self.width() > MANY_FIELDS;
+        let mut with_news: Vec<_> =
+            self.growing.iter_mut().filter(|(_, growing)| growing.has_news).collect();
         let mut widened = false;
-        for (name, growing) in self.growing.iter_mut().filter(|(_, growing)| growing.has_news) {
-            let EvolvingSchema { saved, seen, rules, .. } = growing;
-            let mut schema = match seen.count == 0 && !saved.is_settled() {
-                // Evolving would forget the columns of a table that has had no rows yet.
-                true => saved.clone(),
-                false => self.text_columns.evolve(
-                    (name, self.pipeline.table_of(name)),
-                    saved,
-                    seen,
-                    rules,
-                ),
-            };
-            schema.fields.extend(growing.lineage.iter().cloned());
-            schema.number_fields(if growing.edition > 0 {
-                &growing.schema
-            } else {
-                &growing.saved
+        for some in with_news.chunks_mut(SCHEMAS_PER_STEP) {
+            let evolved = some.par_iter_mut().map(|(_, growing)| {
+                if is_wide {
+                    growing.seen.shrink();
+                }
+                evolve(&growing.saved, &growing.seen, &growing.rules)
             });
-            growing.has_news = false;
-            if schema != growing.schema {
-                let is_respelled = growing.edition > 0
-                    && !growing.seen.is_read_alike(&growing.schema.precedents, &schema.precedents);
-                let has_widened = is_respelled || !only_adds(&growing.schema, &schema);
-                widened |= has_widened;
-                growing.edition += u64::from(has_widened || growing.edition == 0);
-                (growing.columns, growing.schema) = (Columns::of(&schema).into(), schema);
-            }
-            let (required, unsplit) = self.pipeline.merge_columns(name);
-            if (&required, &unsplit) != (&growing.columns.required, &growing.columns.unsplit) {
-                let columns = Arc::make_mut(&mut growing.columns);
-                (columns.required, columns.unsplit) = (required, unsplit);
+            for (schema, (name, growing)) in Vec::from_par_iter(evolved).into_iter().zip(some) {
+                widened |= growing.adopt(name, schema, &mut self.text_columns, self.pipeline);
             }
         }
         widened
+    }
+}
+
+impl EvolvingSchema {
+    /// `evolved` is what inference has made of all values so far. Returns as [`Namespaces::learn`].
+    fn adopt(
+        &mut self,
+        name: &str,
+        evolved: Schema,
+        text_columns: &mut TextColumns,
+        pipeline: &Pipeline,
+    ) -> bool {
+        let (EvolvingSchema { saved, seen, rules, .. }, mut has_widened) = (&mut *self, false);
+        let mut schema = match seen.count == 0 && !saved.is_settled() {
+            // Evolving would forget the columns of a table that has had no rows yet.
+            true => saved.clone(),
+            false => {
+                text_columns.correct(evolved, (name, pipeline.table_of(name)), saved, seen, rules)
+            }
+        };
+        schema.fields.extend(self.lineage.iter().cloned());
+        schema.number_fields(if self.edition > 0 { &self.schema } else { &self.saved });
+        self.has_news = false;
+        if schema != self.schema {
+            let is_respelled = self.edition > 0
+                && !self.seen.is_read_alike(&self.schema.precedents, &schema.precedents);
+            has_widened = is_respelled || !only_adds(&self.schema, &schema);
+            self.edition += u64::from(has_widened || self.edition == 0);
+            (self.columns, self.schema) = (Columns::of(&schema).into(), schema);
+        }
+        let (required, unsplit) = pipeline.merge_columns(name);
+        if (&required, &unsplit) != (&self.columns.required, &self.columns.unsplit) {
+            let columns = Arc::make_mut(&mut self.columns);
+            (columns.required, columns.unsplit) = (required, unsplit);
+        }
+        has_widened
     }
 }

@@ -26,15 +26,15 @@ impl TextColumns {
         Self { count: asked.sinks.len(), asked, one_off_replaces, answered: HashMap::new() }
     }
 
-    /// As [`evolve`], but with the sink's say on each column that is typed now.
-    pub fn evolve(
+    /// Gives the sink its say on each column that is typed now. `schema` is what [`evolve`] gives.
+    pub fn correct(
         &mut self,
+        mut schema: Schema,
         (namespace, table): (&str, &str),
         saved: &Schema,
         seen: &Profile,
         rules: &mut Rules,
     ) -> Schema {
-        let mut schema = evolve(saved, seen, rules);
         if self.count == 0 {
             return schema;
         }

@@ -10,7 +10,7 @@ mod tables;
 mod transforms;
 
 use std::collections::BTreeMap;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -67,6 +67,8 @@ pub struct Pipeline {
     pub(crate) hash_key: Option<HashKey>,
     /// The present pass takes over a state that does not say which private fields it has met.
     pub(crate) is_adopting: AtomicBool,
+    /// See [`ReadContext::namespaces_per_chunk`].
+    pub(crate) namespaces_per_chunk: Arc<AtomicUsize>,
     pub(crate) modes: WriteModes,
     /// The source has been told whether a sink writes to its database.
     knows_sinks: AtomicBool,
@@ -120,6 +122,7 @@ impl Pipeline {
             hash_key: transforms.hash_key().map(HashKey::new),
             transforms,
             is_adopting: AtomicBool::new(false),
+            namespaces_per_chunk: Arc::default(),
             modes: WriteModes::default(),
             options,
             pins,
@@ -227,6 +230,7 @@ impl Pipeline {
             window_bytes: (Buffer::Input.bytes() as u64)
                 .min(self.buffer_bytes())
                 .min(self.first_load_bytes()),
+            namespaces_per_chunk: self.namespaces_per_chunk.clone(),
             commit_bytes: self.buffer_bytes().max(self.first_load_bytes()),
             buffer_time: self.buffer_time(),
             forget_after_seconds: forget_after_days.map(|days| days as i64 * 86_400),

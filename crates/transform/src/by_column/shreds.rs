@@ -47,11 +47,7 @@ impl Edited {
         }
         let (untouched, text) = (&shred, &chunk.text[..]);
         let plan = Plan::new(transform, untouched, text)?;
-        let make_constants = || constants(transform, chunk, untouched, limits);
-        // Each shred needs its own, and a large one is about to become several.
-        let parts = shred.nodes[ROOT].cells.len().div_ceil(MAX_RECORDS);
-        let mut all_constants: Vec<_> =
-            (0..parts).map(|_| make_constants()).collect::<Option<_>>()?;
+        let constants = constants(transform, chunk, untouched, limits)?;
 
         // An object is hashed as its text.
         let is_hashable =
@@ -69,18 +65,13 @@ impl Edited {
             plan.flatten(&mut shred, |shred, id| take_objects(shred, id, chunk))?;
         }
         shred.quotes_edits = transform.quotes_edits();
-        shred.constants = all_constants.pop().flatten().map(Box::new);
+        shred.constants = constants.map(Box::new);
         has_distinct_names(&shred).then_some(())?;
-        if parts == 1 || sorting.is_some() {
+        if shred.nodes[ROOT].cells.len() <= MAX_RECORDS || sorting.is_some() {
             return Some(Self { shreds: vec![shred], sorting });
         }
-        all_constants.push(shred.constants.take().map(|constants| *constants));
         let mut shreds: Vec<Shred> =
             shred.split(1, |_| 0).into_iter().map(|(_, part)| part).collect();
-        shreds
-            .iter_mut()
-            .zip(all_constants)
-            .for_each(|(part, constants)| part.constants = constants.map(Box::new));
         shreds[0].take_over(&mut shred);
         Some(Self { shreds, sorting })
     }

@@ -149,8 +149,10 @@ impl<'a> ObjectRead<'a> {
         if self.was_rotated_mid_write() {
             reader.reject_open_row();
         }
-        while let Step::Chunk(chunk) =
-            self.rest_of_row.take().map_or_else(|| reader.step(), |rest| Ok(Step::Chunk(rest)))?
+        while let Step::Chunk(chunk) = self
+            .rest_of_row
+            .take()
+            .map_or_else(|| self.filler.step(&mut reader), |rest| Ok(Step::Chunk(rest)))?
         {
             if !self.earlier.is_empty()
                 && let Some(line) = self

@@ -7,8 +7,9 @@ use ahash::AHashMap;
 use arrow_array::RecordBatch;
 use arrow_ipc::reader::FileReader;
 use arrow_ipc::writer::FileWriter;
-use arrow_schema::SchemaRef;
-use arrow_select::interleave::interleave_record_batch;
+use arrow_schema::{ArrowError, SchemaRef};
+use arrow_select::interleave::interleave;
+use rayon::prelude::*;
 use skippr_columnar::memory::Buffer;
 use skippr_columnar::to_io;
 use skippr_error::{Context, Result};
@@ -48,10 +49,24 @@ impl PartitionedRows {
         &'a self,
         places: &'a [(usize, usize)],
     ) -> impl Iterator<Item = io::Result<RecordBatch>> + 'a {
-        let batches: Vec<&RecordBatch> = self.batches.iter().collect();
-        places
-            .chunks(BATCH_ROWS)
-            .map(move |places| interleave_record_batch(&batches, places).map_err(to_io))
+        places.chunks(BATCH_ROWS).map(|places| self.gather(places).map_err(to_io))
+    }
+
+    /// `places` are in order, and at least one.
+    fn gather(&self, places: &[(usize, usize)]) -> Result<RecordBatch, ArrowError> {
+        // The library does some work for every batch that it is given, used or not.
+        let (first, last) = (places[0].0, places[places.len() - 1].0);
+        let places = Vec::from_iter(places.iter().map(|&(batch, row)| (batch - first, row)));
+        let (batches, schema) = (&self.batches[first..=last], self.batches[first].schema());
+        let column = |index| {
+            interleave(
+                &Vec::from_iter(batches.iter().map(|rows| rows.column(index).as_ref())),
+                &places,
+            )
+        };
+        let columns =
+            (0..schema.fields().len()).into_par_iter().map(column).collect::<Result<_, _>>()?;
+        RecordBatch::try_new(schema, columns)
     }
 }
 
