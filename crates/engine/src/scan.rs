@@ -2,15 +2,17 @@
 //!
 //! `sync` commits each of them, and `discover` looks at the first.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use skippr_connector::{
-    Boundary, Data, InputError, Lifetime, LogView, Notice, ReadContext, SourceEvent, SourceReader,
-    Urgency,
+    Boundary, Data, InputError, Lifetime, LogView, MAX_INPUTS_PER_COMMIT, Notice, ReadContext,
+    SourceEvent, SourceReader, Urgency,
 };
 use skippr_error::{Error, Result};
+use skippr_wal::packed::{self, PackedMap};
 use skippr_wal::{CheckpointUpdate, State};
+use xxhash_rust::xxh3::xxh3_128;
 
 use crate::decode::{DecodePurpose, Decoded, PendingCommit};
 use crate::events::{Event, Reporter};
@@ -19,7 +21,7 @@ use crate::tally::IngestCounts;
 
 /// How long the reader may wait for input, before the caller gets to see to other things.
 const TICK: Duration = Duration::from_millis(100);
-/// Bounds the memory of a scan that has no end.
+/// Bounds what is kept by a scan that has no end.
 const MAX_REMEMBERED_WARNINGS: usize = 10_000;
 
 pub(crate) enum Step {
@@ -63,7 +65,7 @@ pub(crate) struct SourceScan<'a> {
     uncommitted: Uncommitted,
     /// How much of a commit is kept in case a type widens.
     journal_bytes: u64,
-    warned: HashSet<String>,
+    warned: PackedMap<()>,
     /// Since the last commit, by kind.
     guesses: BTreeMap<&'static str, u64>,
     ended: Option<bool>,
@@ -114,7 +116,7 @@ impl<'a> SourceScan<'a> {
             pending: PendingCommit::new(pipeline, purpose, journal_bytes),
             uncommitted: Uncommitted::default(),
             journal_bytes,
-            warned: HashSet::new(),
+            warned: PackedMap::new(),
             guesses: BTreeMap::new(),
             ended: None,
             progress: Progress::default(),
@@ -127,12 +129,13 @@ impl<'a> SourceScan<'a> {
         if let Some(is_whole) = self.ended {
             return Ok(Step::Ended { is_whole });
         }
-        match self.reader.next(TICK, log)? {
+        let event = self.reader.next(TICK, log);
+        match packed::check().and(event)? {
             SourceEvent::Data(data) => self.add_data(data, log)?,
             SourceEvent::Boundary(boundary) => {
                 let is_due = boundary.urgency > Urgency::Optional || self.pending.is_full();
                 self.uncommitted.add(boundary);
-                if is_due {
+                if is_due || self.has_enough_inputs() {
                     return self.cut();
                 }
             }
@@ -159,6 +162,11 @@ impl<'a> SourceScan<'a> {
             }
         }
         Ok(Step::Working)
+    }
+
+    fn has_enough_inputs(&self) -> bool {
+        self.uncommitted.checkpoints.len() >= MAX_INPUTS_PER_COMMIT
+            && self.pipeline.source.capabilities().has_named_inputs
     }
 
     /// Whether any has come since the last commit.
@@ -229,9 +237,11 @@ impl<'a> SourceScan<'a> {
     fn warn(&mut self, warning: String) -> bool {
         let is_bounded = self.pipeline.source.capabilities().lifetime == Lifetime::Bounded;
         if self.warned.len() > MAX_REMEMBERED_WARNINGS && !is_bounded {
-            self.warned.clear();
+            self.warned = PackedMap::new();
         }
-        let is_new = self.warned.insert(warning.clone());
+        // A warning may quote a record, which must not reach the scratch file.
+        let key = format!("{:032x}", xxh3_128(warning.as_bytes()));
+        let is_new = self.warned.replace(&key, Some(&())).is_none();
         if is_new {
             self.reporter.warn(warning);
         }
@@ -295,8 +305,7 @@ impl<'a> DryScan<'a> {
         let step = self.scan.step(&self.state)?;
         if let Step::Ready(ready) = &step {
             for CheckpointUpdate { key, to, .. } in &ready.boundary.checkpoints {
-                self.state.checkpoints.remove(key);
-                self.state.checkpoints.extend(to.clone().map(|to| (key.clone(), to)));
+                self.state.checkpoints.replace(key, to.as_ref());
             }
         }
         Ok(step)

@@ -50,7 +50,7 @@ pub fn read(pipeline: &Pipeline, namespace: Option<&str>) -> Result<Message> {
     pipeline.recall_first_name(&state);
     let default = pipeline.default_namespace();
     let slot = slot_of(namespace.unwrap_or(default), default);
-    let json = json_of(state.checkpoints.get(&key_of(slot)))?;
+    let json = json_of(state.checkpoints.get(&key_of(slot)).as_ref())?;
     if namespace.is_none() && json.is_none() {
         refuse_forgotten_namespace(&state, default)?;
     }
@@ -111,7 +111,7 @@ impl PositionMove {
                 .fix("use write_mode: append or merge; or write all rows, with no checkpoint"));
         }
         let slot = slot_of(namespace, default_namespace);
-        let from = log.state().checkpoints.get(&key_of(slot)).cloned();
+        let from = log.state().checkpoints.get(&key_of(slot));
         let stored = json_of(from.as_ref())?;
         if self.known.get(slot).is_some_and(|known| *known != stored) {
             return Err(Error::state(format!(

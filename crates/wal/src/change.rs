@@ -431,16 +431,13 @@ impl State {
             return Ok(());
         }
         let CheckpointUpdate { key, from, to } = update;
-        let previous = match to {
-            Some(to) => self.checkpoints.insert(key, to),
-            None => {
-                let renames = Renames::from([(&*key, FORGOTTEN_INPUT)]);
-                for queue in self.namespaces.values_mut().flat_map(Namespace::all_queues_mut) {
-                    queue.delivered_inputs.rename(&renames);
-                }
-                self.checkpoints.remove(&key)
+        if to.is_none() {
+            let renames = Renames::from([(&*key, FORGOTTEN_INPUT)]);
+            for queue in self.namespaces.values_mut().flat_map(Namespace::all_queues_mut) {
+                queue.delivered_inputs.rename(&renames);
             }
-        };
+        }
+        let previous = self.checkpoints.replace(&key, to.as_ref());
         if previous == from { Ok(()) } else { Err("a position moved from where it did not stand") }
     }
 

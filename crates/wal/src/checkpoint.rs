@@ -1,36 +1,43 @@
 //! How far the source has been read. Part of the state format.
 
-use std::collections::BTreeMap;
-
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
+use serde::ser::Error as _;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value;
 use serde_json::value::RawValue;
 use skippr_error::{Error, Result};
 
+use crate::packed::{Pack, PackedMap};
+
 /// By a key that the source chooses, such as the path of a file.
-pub type Checkpoints = BTreeMap<String, Checkpoint>;
+pub type Checkpoints = PackedMap<Checkpoint>;
+
+impl Checkpoints {
+    /// [`Checkpoint::read`], of the one with this key.
+    pub fn read<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {
+        self.get(key).map(|checkpoint| checkpoint.read()).transpose()
+    }
+}
 
 /// A source that keeps text of its input in a checkpoint must do so under this key.
 const INPUT_TEXT: &str = "held";
 
 /// A source position. The log compares and keeps it, and does not look inside.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(transparent)]
-pub struct Checkpoint(Box<RawValue>);
+#[derive(Clone, Debug, PartialEq)]
+pub struct Checkpoint(String);
 
 impl Checkpoint {
     pub fn new(position: &impl Serialize) -> Result<Self> {
-        let raw = serde_json::value::to_raw_value(position);
-        raw.map(Self).map_err(|error| Error::state("cannot save a checkpoint").cause(error))
+        let json = serde_json::to_string(position);
+        json.map(Self).map_err(|error| Error::state("cannot save a checkpoint").cause(error))
     }
 
     pub fn as_json(&self) -> &str {
-        self.0.get()
+        &self.0
     }
 
     pub fn read<T: DeserializeOwned>(&self) -> Result<T> {
-        serde_json::from_str(self.0.get()).map_err(|error| {
+        serde_json::from_str(&self.0).map_err(|error| {
             Error::state("a checkpoint was not made by this kind of source")
                 .cause(error)
                 .fix("restore the pipeline's data_source, or run `skipprd reset`")
@@ -49,16 +56,36 @@ impl Checkpoint {
                 _ => {}
             }
         }
-        let mut value =
-            self.as_json().contains(INPUT_TEXT).then(|| self.read().unwrap_or_default())?;
+        let mut value = self.is_private().then(|| self.read().unwrap_or_default())?;
         strip(&mut value);
         Self::new(&value).ok()
     }
 }
 
-impl PartialEq for Checkpoint {
-    fn eq(&self, other: &Self) -> bool {
-        self.0.get() == other.0.get()
+/// It is stored as the JSON that it is, and not as a string.
+impl Serialize for Checkpoint {
+    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        serde_json::from_str::<&RawValue>(&self.0).map_err(S::Error::custom)?.serialize(out)
+    }
+}
+
+impl<'de> Deserialize<'de> for Checkpoint {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        Box::<RawValue>::deserialize(input).map(|json| Self(Box::<str>::from(json).into()))
+    }
+}
+
+impl Pack for Checkpoint {
+    fn pack(&self, out: &mut Vec<u8>) {
+        self.0.pack(out);
+    }
+
+    fn unpack(bytes: &mut &[u8]) -> Option<Self> {
+        String::unpack(bytes).map(Self)
+    }
+
+    fn is_private(&self) -> bool {
+        self.0.contains(INPUT_TEXT)
     }
 }
 

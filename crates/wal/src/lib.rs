@@ -11,6 +11,7 @@ mod history;
 mod inputs;
 mod log;
 mod migrate;
+pub mod packed;
 mod privacy;
 pub mod private;
 mod queue;

@@ -19,9 +19,13 @@ impl State {
             namespace.schema.number_fields(&Schema::default());
         }
         self.begin_history();
-        let posing: Vec<_> =
-            self.checkpoints.extract_if(.., |key, _| is_no_checkpoint(key)).collect();
-        posing.into_iter().try_for_each(|(key, record)| self.put_old_record(&key, Some(&record)))
+        for prefix in [MESSAGE_IDS, LEASES] {
+            for (key, record) in self.checkpoints.with_prefix(prefix) {
+                self.checkpoints.remove(&key);
+                self.put_old_record(&key, Some(&record))?;
+            }
+        }
+        Ok(())
     }
 
     /// Applies a format 2 checkpoint update that stood for something else, such as message ids.

@@ -22,6 +22,10 @@ pub fn file_options() -> OpenOptions {
     options
 }
 
+pub(crate) fn file_permissions() -> Permissions {
+    Permissions::from_mode(FILE_MODE)
+}
+
 /// Creates a private folder, durably. Missing parents follow the umask, since outputs may lie there too.
 pub fn create_folder(path: &Path) -> io::Result<()> {
     disk::create_folder_with(path, DirBuilder::new().mode(FOLDER_MODE))

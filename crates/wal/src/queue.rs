@@ -250,7 +250,7 @@ impl TableQueue {
     }
 
     /// The name of one input that has rows here.
-    pub fn some_input(&self) -> Option<&str> {
+    pub fn some_input(&self) -> Option<String> {
         let waiting =
             self.segments.iter().flat_map(|segment| segment.inputs.covering(segment.rows));
         let delivered = self.delivered_inputs.iter().map(|(input, _)| input);

@@ -1,8 +1,11 @@
 //! Reads the state: the latest snapshot, and the commits after it.
 
+use std::io;
+
 use skippr_error::{Context, Error, ErrorKind, Result};
 
 use crate::change::Change;
+use crate::packed;
 use crate::record::{Commit, Record, Snapshot, damaged};
 use crate::state::State;
 use crate::store::Store;
@@ -25,11 +28,20 @@ impl Replayed {
     /// Fetching a commit costs about this many bytes' worth, however small it is.
     const FETCH_BYTES: usize = 4096;
 
-    pub fn apply(&mut self, commit: Commit, bytes: usize) -> Result<(), &'static str> {
+    /// `refusal` makes the error for a rule of the protocol that the commit breaks.
+    pub fn apply(
+        &mut self,
+        commit: Commit,
+        bytes: usize,
+        refusal: impl FnOnce(&str) -> Error,
+    ) -> Result<()> {
         if commit.number != self.number + 1 {
-            return Err("it has the wrong number");
+            return Err(refusal("it has the wrong number"));
         }
-        self.state.apply_commit(commit.changes)?;
+        let applied = self.state.apply_commit(commit.changes);
+        // With checkpoints lost, a sound commit may seem to break a rule.
+        packed::check()?;
+        applied.map_err(refusal)?;
         let mut writers =
             self.state.workers.values_mut().filter(|member| member.writer == commit.writer);
         writers.next().into_iter().for_each(|member| member.last_commit = commit.number);
@@ -68,7 +80,7 @@ impl LogTail {
             let bytes = bytes.ok_or_else(Error::conflict)?;
             let commit: Commit = Record::Commit.decode(&bytes, &place)?;
             changes.extend(commit.changes.iter().cloned());
-            self.0.apply(commit, bytes.len()).map_err(|rule| damaged(&place, rule))?;
+            self.0.apply(commit, bytes.len(), |rule| damaged(&place, rule))?;
         }
         Ok(changes)
     }
@@ -89,25 +101,30 @@ pub(crate) fn replay(store: &dyn Store) -> Result<Replayed> {
 }
 
 fn replay_from(store: &dyn Store, snapshot: u64) -> Result<Replayed> {
-    let fetch = |kind: Record, number: u64| {
-        let place = store.locate(&kind.key(number));
-        let bytes = store.get(&kind.key(number)).context(|| format!("cannot read {place}"))?;
-        bytes.ok_or_else(|| damaged(&place, "it is missing")).map(|bytes| (bytes, place))
-    };
     let mut replayed = Replayed::default();
     if snapshot > 0 {
-        let (bytes, place) = fetch(Record::Snapshot, snapshot)?;
-        let Snapshot::<State> { number, mut state } = Record::Snapshot.decode(&bytes, &place)?;
+        let key = Record::Snapshot.key(snapshot);
+        let place = store.locate(&key);
+        let input = required(store.read(&key), &place)?;
+        let (Snapshot::<State> { number, mut state }, bytes) =
+            Record::Snapshot.read(input, &place)?;
         state.migrate().map_err(|rule| damaged(&place, rule))?;
-        replayed = Replayed { state, number, snapshot_bytes: bytes.len(), backlog: 0 };
+        packed::check()?;
+        replayed = Replayed { state, number, snapshot_bytes: bytes, backlog: 0 };
     }
     let last = numbers(store, Record::Commit)?.last().copied().unwrap_or(0);
     for number in snapshot + 1..=last {
-        let (bytes, place) = fetch(Record::Commit, number)?;
+        let key = Record::Commit.key(number);
+        let place = store.locate(&key);
+        let bytes = required(store.get(&key), &place)?;
         let commit = Record::Commit.decode(&bytes, &place)?;
-        replayed.apply(commit, bytes.len()).map_err(|rule| damaged(&place, rule))?;
+        replayed.apply(commit, bytes.len(), |rule| damaged(&place, rule))?;
     }
     Ok(replayed)
+}
+
+fn required<T>(found: io::Result<Option<T>>, place: &str) -> Result<T> {
+    found.context(|| format!("cannot read {place}"))?.ok_or_else(|| damaged(place, "it is missing"))
 }
 
 /// The number of the latest snapshot, or zero if there is none.

@@ -214,9 +214,9 @@ impl State {
     pub fn for_display(&self) -> Self {
         let mut shown = Self { history: RunHistory::default(), ..self.clone() };
         shown.message_ids.clear();
-        for checkpoint in shown.checkpoints.values_mut() {
+        for (key, checkpoint) in self.checkpoints.iter() {
             if let Some(stripped) = checkpoint.without_input_text() {
-                *checkpoint = stripped;
+                shown.checkpoints.insert(&key, &stripped);
             }
         }
         let of_rows = shown.namespaces.values_mut().flat_map(Namespace::all_queues_mut);

@@ -1,7 +1,7 @@
 //! Where the log's objects live.
 
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io::{self, Cursor, Read, Write};
 use std::path::PathBuf;
 
 use tempfile::NamedTempFile;
@@ -37,6 +37,17 @@ pub trait Store: Send + Sync {
 
     /// The whole object, or `None` if there is no such key.
     fn get(&self, key: &str) -> io::Result<Option<Vec<u8>>>;
+
+    /// As [`Store::get`], for an object that may be too large to hold in memory.
+    fn read(&self, key: &str) -> io::Result<Option<Box<dyn Read>>> {
+        Ok(self.get(key)?.map(|bytes| Box::new(Cursor::new(bytes)) as _))
+    }
+
+    /// A new private file, in which to write a large record for [`Store::put_file_if_absent`].
+    /// `None` if the store needs all of an object in memory anyway.
+    fn scratch_file(&self) -> io::Result<Option<NamedTempFile>> {
+        Ok(None)
+    }
 
     /// The object as a local file, since reading Parquet needs seeks. The file stays readable if
     /// the object is then deleted. A missing key is an error of the kind `NotFound`.
@@ -93,6 +104,17 @@ impl Store for LocalStore {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
             read => read.map(Some),
         }
+    }
+
+    fn read(&self, key: &str) -> io::Result<Option<Box<dyn Read>>> {
+        match self.open(key) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            opened => Ok(Some(Box::new(opened?))),
+        }
+    }
+
+    fn scratch_file(&self) -> io::Result<Option<NamedTempFile>> {
+        disk::scratch_file(&self.scratch).map(Some)
     }
 
     fn open(&self, key: &str) -> io::Result<File> {

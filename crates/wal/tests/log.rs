@@ -26,7 +26,7 @@ fn step(from: u64) -> Vec<Change> {
 }
 
 fn position(store: &dyn Store) -> u64 {
-    read_state(store).unwrap().checkpoints["input"].read().unwrap()
+    read_state(store).unwrap().checkpoints.read("input").unwrap().unwrap()
 }
 
 #[test]

@@ -80,9 +80,8 @@ pub fn reader_with(
             && context.reread.as_ref().is_none_or(|reread| (reread.is_chosen)(key, namespace))
     };
     let scans: Vec<_> = scans.into_iter().filter(is_wanted).collect();
-    let saved = |TableScan { key, .. }: &TableScan| {
-        Some((key.clone(), log.state().checkpoints.get(key)?.clone()))
-    };
+    let saved =
+        |TableScan { key, .. }: &TableScan| Some((key.clone(), log.state().checkpoints.get(key)?));
     let mut checkpoints: Checkpoints = scans.iter().filter_map(saved).collect();
     let namespaces = scans.iter().map(|scan| (scan.key.clone(), scan.namespace.clone())).collect();
     let thread = ReadingThread::start(context, move |filler| {
@@ -116,7 +115,7 @@ impl SourceReader for TableReader {
         if let Some(mut window) = self.thread.next(wait)? {
             for setback in std::mem::take(&mut window.setbacks) {
                 if let ReadInterruption::Failed { key, error } = setback {
-                    self.events.fail(error, self.namespaces.get(&key).cloned());
+                    self.events.fail(error, self.namespaces.get(&key));
                 }
             }
             let is_last = window.end == WindowEnd::Last;
@@ -154,13 +153,12 @@ fn read(
     let commit = unless_sample(WindowEnd::Boundary(Urgency::Commit));
     let (input, mut rows) = (Input::new(key.clone(), namespace, None), 0);
     let (is_reread, mut updates) = (filler.context.reread.is_some(), Vec::new());
-    let from = checkpoints.get(&key).filter(|_| !is_reread).cloned();
+    let from = checkpoints.get(&key).filter(|_| !is_reread);
     let mut take_updates = |updates: &mut Vec<CheckpointUpdate>, to: Option<Checkpoint>| {
-        let from = checkpoints.get(&key).cloned();
+        let from = checkpoints.get(&key);
         updates.extend((to != from).then_some(CheckpointUpdate { key: key.clone(), from, to }));
         for CheckpointUpdate { key, to, .. } in updates.iter() {
-            checkpoints.remove(key);
-            checkpoints.extend(to.clone().map(|to| (key.clone(), to)));
+            checkpoints.replace(key, to.as_ref());
         }
         std::mem::take(updates)
     };

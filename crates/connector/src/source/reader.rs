@@ -13,6 +13,9 @@ use skippr_wal::{CheckpointUpdate, Durable, MessageIdsUpdate, State};
 use super::{LogStanding, LogView};
 use crate::changes::{ChangeBatch, RowChange};
 
+/// A commit of named inputs is due once it has this many, since each takes memory until then.
+pub const MAX_INPUTS_PER_COMMIT: usize = 20_000;
+
 /// One scan of a source.
 ///
 /// The reader hands over data, and marks with a [`Boundary`] each place where a commit may fall. A

@@ -42,7 +42,7 @@ pub(crate) struct Files {
 impl ObjectSource for Files {
     fn list(&self) -> Result<Listing> {
         Ok(Listing {
-            objects: self.objects.clone(),
+            objects: self.objects.iter().cloned().collect(),
             lands_repeats: self.lands_repeats,
             ..Listing::default()
         })

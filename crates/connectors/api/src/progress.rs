@@ -119,21 +119,15 @@ pub(crate) fn key_prefix(namespace: &str) -> String {
 }
 
 pub(crate) fn has_listings(namespace: &str, all: &Checkpoints) -> bool {
-    let prefix = key_prefix(namespace);
-    all.range(prefix.clone()..).next().is_some_and(|(key, _)| key.starts_with(&prefix))
-}
-
-pub(crate) fn with_prefix(prefix: &str, all: &Checkpoints) -> Checkpoints {
-    let own = all.range(prefix.to_owned()..).take_while(|(key, _)| key.starts_with(prefix));
-    own.map(|(key, checkpoint)| (key.clone(), checkpoint.clone())).collect()
+    all.with_prefix(&key_prefix(namespace)).next().is_some()
 }
 
 impl Saved {
     /// Takes those of the listing for one parent out of `all`.
     pub fn take(namespace: &str, parent: u64, all: &mut Checkpoints) -> Self {
         let key = Self::key(namespace, parent);
-        let checkpoints = with_prefix(&key, all);
-        checkpoints.keys().for_each(|key| drop(all.remove(key)));
+        let checkpoints = Checkpoints::from_iter(all.with_prefix(&key));
+        checkpoints.keys().for_each(|key| drop(all.remove(&key)));
         Self { key, checkpoints }
     }
 
@@ -142,12 +136,12 @@ impl Saved {
     }
 
     pub fn progress(&self) -> Result<Option<Progress>> {
-        self.checkpoints.get(&self.key).map(Checkpoint::read).transpose()
+        self.checkpoints.read(&self.key)
     }
 
     pub fn journal(&self) -> Result<Vec<Sighting>> {
         let mut sightings = Vec::new();
-        for (_, block) in self.checkpoints.iter().filter(|(key, _)| **key != self.key) {
+        for (_, block) in self.checkpoints.iter().filter(|(key, _)| *key != self.key) {
             let numbers = unpack(&block.read::<String>()?)?;
             let sighting = |&[hash, key, value, page]: &[u64; 4]| Sighting {
                 hash,
@@ -177,19 +171,17 @@ impl Saved {
             .iter()
             .flat_map(|it| [it.hash, it.key.unwrap_or(0), it.value as u64, it.page]);
         let block = (!sightings.is_empty()).then(|| Checkpoint::new(&pack(numbers))).transpose()?;
-        let blocks = self.checkpoints.keys().filter(|key| **key != self.key).count();
+        let blocks = self.checkpoints.keys().filter(|key| *key != self.key).count();
         Ok(self.set(format!("{}#{blocks:08}", self.key), block))
     }
 
     pub fn clear_journal(&mut self) -> Vec<CheckpointUpdate> {
-        let blocks: Vec<_> =
-            self.checkpoints.keys().filter(|key| **key != self.key).cloned().collect();
+        let blocks: Vec<_> = self.checkpoints.keys().filter(|key| *key != self.key).collect();
         blocks.into_iter().filter_map(|key| self.set(key, None)).collect()
     }
 
     fn set(&mut self, key: String, to: Option<Checkpoint>) -> Option<CheckpointUpdate> {
-        let from = self.checkpoints.remove(&key);
-        self.checkpoints.extend(to.clone().map(|to| (key.clone(), to)));
+        let from = self.checkpoints.replace(&key, to.as_ref());
         (from != to).then_some(CheckpointUpdate { key, from, to })
     }
 }

@@ -18,7 +18,7 @@ use skippr_wal::{Checkpoint, Checkpoints};
 use crate::client::Session;
 use crate::files::{self, Content, Files};
 use crate::job::Job;
-use crate::progress::{has_listings, key_prefix, with_prefix};
+use crate::progress::{has_listings, key_prefix};
 use crate::reply::Reply;
 use crate::scan;
 use crate::source::ApiSource;
@@ -69,7 +69,7 @@ impl ApiReader {
             } else if job.resource.may_be_file()
                 && (!has_had_pages || job.resource.is_file(&context.unpacker.options))
             {
-                checkpoints.extend(state.checkpoints.get(&key).map(|saved| (key, saved.clone())));
+                checkpoints.extend(state.checkpoints.get(&key).map(|saved| (key, saved)));
                 unknown.push(index);
             } else {
                 sorted.pages.push((index, None));
@@ -120,7 +120,7 @@ impl ApiReader {
         self.pages.sort_by_key(|(index, _)| *index);
         let table = |(index, first): (usize, Option<Reply>)| {
             let (scan, namespace) = (self.scan.clone(), self.scan.job(index).namespace.to_owned());
-            let saved = with_prefix(&key_prefix(&namespace), &log.state().checkpoints);
+            let saved = log.state().checkpoints.with_prefix(&key_prefix(&namespace)).collect();
             let read = move |_: Option<Checkpoint>, _: &WriteMode, callback: &mut ScanCallback| {
                 scan::read(&scan.source.family(), &scan.job(index), saved, first, callback)
                     .map(|()| None)

@@ -54,7 +54,7 @@ impl Pass {
             _ => None,
         };
         let other_keys = tables.iter().map(other_key).collect();
-        let saved = shares.iter().map(|share| checkpoints.get(&share.key).cloned());
+        let saved = shares.iter().map(|share| checkpoints.get(&share.key));
         let (tables, session) = (tables.into_iter().zip(saved).collect(), Mutex::new(session));
         Arc::new(Self { settings, session, tables, shares, other_keys, has_snapshot })
     }

@@ -70,11 +70,8 @@ impl Share {
         });
         let is_its_part =
             |part: &str| part[PART.len()..].split_once(' ').is_some_and(|(_, of)| of == key);
-        let checkpoints = (checkpoints.range(PART.to_string()..))
-            .take_while(|(part, _)| part.starts_with(PART))
-            .filter(|(part, _)| is_its_part(part))
-            .map(|(part, checkpoint)| (part.clone(), checkpoint.clone()))
-            .collect();
+        let checkpoints =
+            checkpoints.with_prefix(PART).filter(|(part, _)| is_its_part(part)).collect();
         Self { key, is_owner, worker, checkpoints }
     }
 
@@ -82,7 +79,7 @@ impl Share {
         let start_of = |index: usize| index * plan.ranges.len() / plan.parts;
         let part = |index: usize| {
             let key = format!("{PART}{index} {}", self.key);
-            let checkpoint = self.checkpoints.get(&key).cloned();
+            let checkpoint = self.checkpoints.get(&key);
             Ok(Part {
                 ranges: start_of(index)..start_of(index + 1),
                 saved: checkpoint.as_ref().map(Checkpoint::read).transpose()?,
@@ -98,7 +95,7 @@ impl Share {
 
     pub fn forget_parts(&self) -> impl Iterator<Item = CheckpointUpdate> {
         let forget = |(key, from)| CheckpointUpdate { key, from: Some(from), to: None };
-        self.checkpoints.clone().into_iter().map(forget)
+        self.checkpoints.iter().map(forget)
     }
 }
 

@@ -131,16 +131,16 @@ impl DatabaseSource {
 
     fn provenances(&self, checkpoints: &Checkpoints) -> Provenances {
         let prefix = self.key("");
-        let read = |(key, checkpoint): (&String, &skippr_wal::Checkpoint)| {
+        let read = |(key, checkpoint): (String, skippr_wal::Checkpoint)| {
             Some((key.strip_prefix(&prefix)?.into(), checkpoint.read().ok()?))
         };
-        checkpoints.iter().filter_map(read).collect()
+        checkpoints.with_prefix(&prefix).filter_map(read).collect()
     }
 
     fn with_checkpoints(&self, tables: Vec<Selection>) -> Vec<CheckpointedTable> {
         let recalled = lock(&self.recalled);
         let with_checkpoint = |selection: Selection| {
-            let checkpoint = recalled.checkpoints.get(&self.key(&selection.namespace)).cloned();
+            let checkpoint = recalled.checkpoints.get(&self.key(&selection.namespace));
             (selection, checkpoint)
         };
         tables.into_iter().map(with_checkpoint).collect()
@@ -201,7 +201,7 @@ impl Source for DatabaseSource {
     }
 
     fn input_of(&self, namespace: &str, checkpoints: &Checkpoints) -> Option<String> {
-        provenance::input_of(checkpoints.get(&self.key(namespace))?)
+        provenance::input_of(&checkpoints.get(&self.key(namespace))?)
     }
 
     fn may_have_made(&self, checkpoints: &Checkpoints) -> Result<bool> {

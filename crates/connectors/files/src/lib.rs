@@ -8,6 +8,7 @@ mod rotated;
 mod sink;
 mod source;
 mod stdin;
+mod walk;
 mod writers;
 
 pub use sink::SinkConfig;

@@ -2,23 +2,22 @@
 
 use std::collections::HashSet;
 use std::ffi::OsStr;
-use std::fs::{self, Metadata};
+use std::fs;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use skippr_connector::adapters::objects::table_logs::{self, Tables};
-use skippr_connector::adapters::objects::{Listing, Object, is_by_product};
+use skippr_connector::adapters::objects::{Listing, Object, ObjectAccess, ObjectList};
 use skippr_connector::paths::{resolve, spell};
 use skippr_error::{Error, ErrorKind, Result};
-use skippr_folders::{LoadFile, matches, outputs};
-use walkdir::{DirEntry, WalkDir};
+use skippr_folders::{matches, outputs};
 
 use crate::opening::{ListedFile, Stat, live_name};
 use crate::source::FileSource;
+use crate::walk::{FileId, Walk, Walked, file_id};
 use crate::writers::Writers;
 
 /// File times come from a coarse clock. A write within one tick of the last leaves them the same.
@@ -27,42 +26,16 @@ const CLOCK_TICK: Duration = Duration::from_millis(20);
 impl FileSource {
     pub(crate) fn walk(&self) -> Result<Listing> {
         let listed_at = SystemTime::now() - CLOCK_TICK;
-        let own_metadata: Vec<_> =
-            self.own_paths.iter().filter_map(|path| fs::metadata(path).ok()).collect();
-        let own_inodes: HashSet<_> = own_metadata.iter().map(inode).collect();
-        let walk = WalkDir::new(&self.root).follow_links(true).sort_by_file_name().into_iter();
-        let (mut found, mut listing) = (Vec::new(), Listing::default());
-        for entry in
-            walk.filter_entry(|entry| entry.depth() == 0 || self.may_hold_input(entry, &own_inodes))
-        {
-            match entry.and_then(|entry| Ok((entry.metadata()?, entry))) {
-                Ok((metadata, entry)) => {
-                    if metadata.is_file()
-                        && !own_inodes.contains(&inode(&metadata))
-                        && self.is_wanted(&entry)
-                    {
-                        found.push((entry, metadata));
-                    }
-                }
-                Err(error) => listing.failures.extend(self.failure(&error)),
-            }
-        }
-        // A file that is also reached through a link, such as `latest.csv`, is still one file.
-        let direct = found.iter().filter(|(entry, _)| !entry.path_is_symlink());
-        let direct: HashSet<_> = direct.map(|(_, metadata)| inode(metadata)).collect();
-        let mut seen = HashSet::new();
-        found.retain(|(entry, metadata)| {
-            !(entry.path_is_symlink() && direct.contains(&inode(metadata)))
-                && seen.insert(inode(metadata))
-        });
-        let mut files: Vec<_> = found
-            .into_iter()
-            .map(|(entry, metadata)| (entry.into_path(), Stat::from(&metadata)))
-            .collect();
-        let (selected, mut rotated) = (files.len(), self.rotated_files(&files));
-        rotated.retain(|(_, stat)| {
-            !own_inodes.contains(&stat.file_id()) && seen.insert(stat.file_id())
-        });
+        let own_metadata = self.own_paths.iter().filter_map(|path| fs::metadata(path).ok());
+        let left_out: HashSet<_> = own_metadata.map(|metadata| file_id(&metadata)).collect();
+        let mut found = Found::new(self, listed_at);
+        let Walked { folders, mut failures } =
+            Walk::run(self, &left_out, &mut |path, stat, is_link| {
+                found.add(path, stat, true, is_link)
+            });
+        let is_listed = |path: &Path| found.objects.contains(&spell(&self.folder, path));
+        let mut rotated = self.rotated_files(folders.iter(), is_listed);
+        rotated.retain(|(_, stat)| !left_out.contains(&stat.file_id()));
         // A log is missing between its rotation and its next line.
         if rotated.is_empty()
             && let Err(error) = self.require_root()
@@ -74,20 +47,16 @@ impl FileSource {
             if !is_gone_file {
                 return Err(error);
             }
-            listing.failures.push(error);
+            failures.push(error);
         }
-        files.append(&mut rotated);
-        if files.iter().any(|(_, stat)| UNIX_EPOCH + stat.changed + CLOCK_TICK > SystemTime::now())
-        {
+        let of_rotated = rotated.iter().filter_map(|(path, _)| Some(path.parent()?.to_owned()));
+        let tables = self.tables_around(folders.iter().map(|(folder, _)| folder).chain(of_rotated));
+        rotated.into_iter().for_each(|(path, stat)| found.add(path, stat, false, true));
+        if UNIX_EPOCH + found.last_change + CLOCK_TICK > SystemTime::now() {
             std::thread::sleep(CLOCK_TICK);
         }
-        let tables = self.tables_around(files.iter().map(|(path, _)| &**path));
-        let writers = Arc::new(Writers::default());
-        let object = |(place, (path, stat))| Object {
-            is_selected: place < selected,
-            ..self.object(ListedFile { path, stat, listed_at }, &writers)
-        };
-        listing.objects = files.into_iter().enumerate().map(object).collect();
+        let writers = found.writers.clone();
+        let mut listing = Listing { objects: found.into_objects(), failures, ..Listing::default() };
         table_logs::screen(
             &mut listing,
             &tables,
@@ -122,18 +91,16 @@ impl FileSource {
         Ok(listing)
     }
 
-    /// The lake tables that the files lie in. A file that the source names itself is meant.
-    fn tables_around<'a>(&self, files: impl Iterator<Item = &'a Path>) -> Tables {
-        if table_logs::is_in_log(&self.root) {
-            return Tables::new();
+    /// The lake tables that these folders lie in. A file that the source names itself is meant, and
+    /// so its folder is not among them.
+    fn tables_around(&self, folders: impl Iterator<Item = PathBuf>) -> Tables {
+        let (mut tables, mut previous) = (Tables::new(), PathBuf::new());
+        for folder in folders.filter(|_| !table_logs::is_in_log(&self.root)) {
+            let unseen = folder.ancestors().take_while(|above| !previous.starts_with(above));
+            tables.extend(unseen.filter_map(|it| Some((it.into(), table_logs::of_folder(it)?))));
+            previous = folder;
         }
-        let files = files.filter(|file| *file != self.root);
-        let parents: HashSet<&Path> = files.filter_map(Path::parent).collect();
-        let folders: HashSet<&Path> = parents.into_iter().flat_map(Path::ancestors).collect();
-        folders
-            .into_iter()
-            .filter_map(|folder| Some((folder.into(), table_logs::of_folder(folder)?)))
-            .collect()
+        tables
     }
 
     fn require_root(&self) -> Result<()> {
@@ -166,36 +133,9 @@ impl FileSource {
         }
     }
 
-    fn may_hold_input(&self, entry: &DirEntry, own_inodes: &HashSet<(u64, u64)>) -> bool {
-        let name = entry.file_name().to_string_lossy();
-        if is_by_product(&name) || self.selection.excludes(self.below_root(entry.path())) {
-            return false;
-        }
-        let is_beyond_glob = self.pattern.as_ref().is_some_and(|(glob, depth)| {
-            entry.depth() >= *depth && !matches(glob, self.below_root(entry.path()))
-        });
-        let is_own = || entry.metadata().is_ok_and(|folder| own_inodes.contains(&inode(&folder)));
-        !(is_beyond_glob || entry.file_type().is_dir() && is_own())
-    }
-
-    fn is_wanted(&self, file: &DirEntry) -> bool {
-        let path = self.below_root(file.path());
-        // A sink may write straight into the source's folder.
-        let is_output = LoadFile::parse(&file.file_name().to_string_lossy()).is_some()
-            && self.own_paths.iter().any(|own_path| file.path().starts_with(own_path));
-        file.depth() == 0 || (!is_output && self.matches_patterns(path))
-    }
-
     pub(crate) fn matches_patterns(&self, below_root: &Path) -> bool {
         self.pattern.as_ref().is_none_or(|(glob, _)| matches(glob, below_root))
             && self.selection.includes(below_root)
-    }
-
-    /// A link that loops or leads nowhere, or a file that has just gone, holds no rows to miss.
-    fn failure(&self, error: &walkdir::Error) -> Option<Error> {
-        let cause = error.io_error().filter(|cause| cause.kind() != io::ErrorKind::NotFound)?;
-        let path = spell(&self.folder, error.path().unwrap_or(&self.root));
-        Some(Error::io(format!("cannot read {path}"), cause))
     }
 
     fn object(&self, file: ListedFile, writers: &Arc<Writers>) -> Object {
@@ -210,20 +150,66 @@ impl FileSource {
             format!("{bytes}:{inode}:{seconds}.{nanos}:{}{choice}", changed.as_nanos()),
         );
         let identity = file.stat.identity();
-        let (file, writers) = (Arc::new(file), writers.clone());
-        let watched = file.clone();
+        let ObjectAccess { open, writers } = access(file, writers);
         Object {
             namespace,
             routing,
             identity,
             created: born.map(|born| born.as_nanos() as i64),
             modified: Some(seconds.saturating_mul(1_000_000_000).saturating_add(nanos)),
-            writers: Some(Arc::new(move |waits| writers.are_at(&watched, waits))),
-            ..Object::new(key, version, bytes, Arc::new(move || file.open()))
+            writers,
+            ..Object::new(key, version, bytes, open)
         }
     }
 }
 
-fn inode(metadata: &Metadata) -> (u64, u64) {
-    (metadata.dev(), metadata.ino())
+fn access(file: ListedFile, writers: &Arc<Writers>) -> ObjectAccess {
+    let (file, writers) = (Arc::new(file), writers.clone());
+    let watched = file.clone();
+    ObjectAccess {
+        open: Arc::new(move || file.open()),
+        writers: Some(Arc::new(move |waits| writers.are_at(&watched, waits))),
+    }
+}
+
+/// The files of a listing so far.
+struct Found<'a> {
+    source: &'a FileSource,
+    listed_at: SystemTime,
+    writers: Arc<Writers>,
+    objects: ObjectList,
+    /// Of each object: its file, whether any other name for that comes first, and its place.
+    files: Vec<(FileId, bool, u32)>,
+    /// Since 1970.
+    last_change: Duration,
+}
+
+impl<'a> Found<'a> {
+    fn new(source: &'a FileSource, listed_at: SystemTime) -> Self {
+        let writers = Arc::new(Writers::default());
+        let shared = writers.clone();
+        let attach = move |(path, stat)| access(ListedFile { path, stat, listed_at }, &shared);
+        let objects = ObjectList::new(attach);
+        Self { source, listed_at, writers, objects, files: Vec::new(), last_change: Duration::ZERO }
+    }
+
+    fn add(&mut self, path: PathBuf, stat: Stat, is_selected: bool, yields: bool) {
+        self.files.push((stat.file_id(), yields, self.objects.len() as u32));
+        self.last_change = self.last_change.max(stat.changed);
+        let file = ListedFile { path: path.clone(), stat, listed_at: self.listed_at };
+        let object = Object { is_selected, ..self.source.object(file, &self.writers) };
+        self.objects.push(object, &(path, stat));
+    }
+
+    /// A file that is also reached through a link, such as `latest.csv`, is still one file.
+    fn into_objects(self) -> ObjectList {
+        let Self { mut objects, mut files, .. } = self;
+        files.sort_unstable();
+        let repeats = files.windows(2).filter(|pair| pair[0].0 == pair[1].0);
+        let repeats: HashSet<u32> = repeats.map(|pair| pair[1].2).collect();
+        if !repeats.is_empty() {
+            objects.retain(|place, _| !repeats.contains(&place));
+        }
+        objects
+    }
 }

@@ -26,6 +26,8 @@ pub(crate) struct Stat {
     pub changed: Duration,
 }
 
+skippr_wal::pack_fields!(Stat { device, inode, born, bytes, modified, changed });
+
 impl From<&Metadata> for Stat {
     fn from(metadata: &Metadata) -> Self {
         Self {

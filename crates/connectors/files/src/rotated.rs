@@ -1,6 +1,6 @@
 //! Finds what rotation has made of a source's files, where its patterns leave that out.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::fs::{self, Metadata};
 use std::path::{Path, PathBuf};
 
@@ -17,7 +17,12 @@ impl FileSource {
     }
 
     /// By name: `app.log.1` for `app.log`. It lies beside the live file, or in a folder beside it.
-    pub(crate) fn rotated_files(&self, selected: &[(PathBuf, Stat)]) -> Vec<(PathBuf, Stat)> {
+    /// `folders` are those of the selected files, each with whether it has a `.log`.
+    pub(crate) fn rotated_files(
+        &self,
+        folders: impl Iterator<Item = (PathBuf, bool)>,
+        is_listed: impl Fn(&Path) -> bool,
+    ) -> Vec<(PathBuf, Stat)> {
         if !self.is_narrowed() {
             return Vec::new();
         }
@@ -26,25 +31,28 @@ impl FileSource {
             true => self.matches_patterns(self.below_root(path)),
             false => path == self.root,
         };
-        let paths = || selected.iter().map(|(path, _)| &**path);
-        let is_log = |path: &&Path| path.extension().is_some_and(|ending| ending == "log");
-        let with_logs: BTreeSet<_> = paths().filter(is_log).filter_map(Path::parent).collect();
-        let folders: BTreeSet<_> = paths().filter_map(Path::parent).chain([self.top()]).collect();
-        let mut found = Vec::new();
-        for folder in folders {
-            for entry in self.files_near(folder, !is_folder || with_logs.contains(folder)) {
+        let (top, mut found, mut previous) = (self.top().to_owned(), BTreeMap::new(), None);
+        for (folder, has_log) in folders.chain([(top, false)]) {
+            // The top folder is the last of `folders`, if it is among them.
+            if previous.replace(folder.clone()).as_ref() == Some(&folder) {
+                continue;
+            }
+            for entry in self.files_near(&folder, !is_folder || has_log) {
                 let Some(live) = live_name(entry.path()) else { continue };
                 // A folder with a live file of that name has a log of its own.
                 let is_ours = is_live(&folder.join(&live))
                     && (entry.depth() == 1
                         || ((!is_folder || folder.join(&live).exists())
                             && !entry.path().with_file_name(&live).exists()));
-                if is_ours && let Some(metadata) = entry.metadata().ok().filter(Metadata::is_file) {
-                    found.push((entry.into_path(), Stat::from(&metadata)));
+                if is_ours
+                    && !is_listed(entry.path())
+                    && let Some(metadata) = entry.metadata().ok().filter(Metadata::is_file)
+                {
+                    found.insert(entry.into_path(), Stat::from(&metadata));
                 }
             }
         }
-        found
+        found.into_iter().collect()
     }
 
     /// By identity, whatever it is called now: near its old place, or near where that links to.
@@ -62,7 +70,7 @@ impl FileSource {
         self.root.parent().filter(|_| !self.root.is_dir()).unwrap_or(&self.root)
     }
 
-    /// The files of a folder that are not excluded, and perhaps those of the folders in it.
+    /// The files of a folder that are not excluded, and perhaps those of the folders in it, in no order.
     fn files_near(&self, folder: &Path, goes_down: bool) -> impl Iterator<Item = DirEntry> {
         let (walk, top) =
             (WalkDir::new(folder).min_depth(1).max_depth(1 + usize::from(goes_down)), self.top());
@@ -70,6 +78,6 @@ impl FileSource {
             !is_by_product(&entry.file_name().to_string_lossy())
                 && !self.selection.excludes(entry.path().strip_prefix(top).unwrap_or(entry.path()))
         };
-        walk.sort_by_file_name().into_iter().filter_entry(is_allowed).flatten()
+        walk.into_iter().filter_entry(is_allowed).flatten()
     }
 }

@@ -95,12 +95,11 @@ impl Source for FileSource {
     fn check(&self) -> Result<String> {
         let listing = self.list()?;
         listing.failures.into_iter().next().map_or(Ok(()), Err)?;
-        let files =
-            || listing.objects.iter().filter(|object| object.is_selected && object.bytes > 0);
-        for object in files() {
+        let mut count = 0;
+        for object in listing.objects.iter().filter(|it| it.is_selected && it.bytes > 0) {
             (object.open)().context(|| format!("cannot read {}", object.key))?;
+            count += 1;
         }
-        let count = files().count();
         Ok(format!("{count} file{} in {}", if count == 1 { "" } else { "s" }, self.describe()))
     }
 

@@ -20,15 +20,11 @@ pub fn screen(listing: &mut Listing, root: &str, sinks: &[String], patterns: &st
         has_a_sinks_name(key)
             && !below_root(key).iter().filter_map(|folder| folder.to_str()).any(is_named)
     };
-    let Some(first) =
-        listing.objects.iter().map(|object| &object.key).find(|key| is_output(key)).cloned()
-    else {
-        return;
-    };
+    let Some(first) = listing.objects.keys().find(|key| is_output(key)) else { return };
     let is_of_this_config = |key: &str| sinks.iter().any(|sink| Path::new(key).starts_with(sink));
-    listing.objects.retain(|object| !(is_output(&object.key) && is_of_this_config(&object.key)));
+    listing.objects.retain(|_, object| !(is_output(&object.key) && is_of_this_config(&object.key)));
     let files =
-        || listing.objects.iter().filter(|object| object.bytes > 0).map(|object| &object.key);
+        || listing.objects.iter().filter(|object| object.bytes > 0).map(|object| object.key);
     let (output, other) = (files().find(|key| is_output(key)), files().find(|key| !is_output(key)));
     match (output, other) {
         (Some(output), Some(other)) => {
@@ -39,7 +35,7 @@ pub fn screen(listing: &mut Listing, root: &str, sinks: &[String], patterns: &st
                      or exclude the other files",
                 );
             listing.failures.push(error);
-            listing.objects.retain(|object| !is_output(&object.key));
+            listing.objects.retain(|_, object| !is_output(&object.key));
         }
         (None, None) => listing.warnings.push(format!(
             "{first} is left out, since another pipeline has written it; to read it, name its folder \

@@ -16,7 +16,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use skippr_connector::LogView;
 use skippr_error::{Error, Result};
-use skippr_wal::{Change, Durable, Log, QueueId, RunCounts, State, TableQueue, Worker};
+use skippr_wal::{Change, Durable, Log, QueueId, RunCounts, State, TableQueue, Worker, packed};
 
 use crate::storage::{PipelineStorage, WriterLock};
 pub(crate) use recorder::Recorder;
@@ -98,7 +98,8 @@ impl<'a> Committer<'a> {
     /// A look at a state that is surely durable. Whatever reaches a sink must come from this, and
     /// not from [`LogView::state`], which may be ahead of the store after a failed commit.
     pub fn read<T>(&self, look: impl FnOnce(&State) -> T) -> Result<T> {
-        self.with_log(|log| Ok(look(log.state())))
+        let seen = self.with_log(|log| Ok(look(log.state())));
+        packed::check().and(seen)
     }
 
     pub fn worker(&self) -> Option<Worker> {

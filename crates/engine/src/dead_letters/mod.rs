@@ -100,7 +100,7 @@ pub(crate) fn of_refused<'c>(
     rows: &RecordBatch,
     namespace: &str,
     causes: impl Iterator<Item = &'c str>,
-    inputs: impl Iterator<Item = &'c str>,
+    inputs: impl Iterator<Item = String>,
     time: i64,
 ) -> Result<RecordBatch, ArrowError> {
     let count = rows.num_rows();

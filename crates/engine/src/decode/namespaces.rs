@@ -173,7 +173,7 @@ impl<'a> Namespaces<'a> {
         self.bases.insert(name.into(), saved.cloned());
         let queues = state.namespaces.get(name).into_iter().flat_map(Namespace::queues);
         let landed = queues.filter_map(TableQueue::some_input).next();
-        self.landed_inputs.extend(landed.map(|input| (name.into(), input.into())));
+        self.landed_inputs.extend(landed.map(|input| (name.into(), input)));
         let mut saved = saved.cloned().unwrap_or_default();
         let rules = self.pipeline.rules(name, self.purpose != DecodePurpose::Discover);
         let mut types =

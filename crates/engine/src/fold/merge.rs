@@ -70,8 +70,9 @@ impl Merger<'_> {
         let folder = Folder { pipeline, id, staging: &staging, columns };
         let last = LoadId::new(&pipeline.label, &state, &id.table, queue.finished_loads);
         let table = LakeTable { folder: &folder, lake: self.lake, last, queue };
+        let placements = Vec::from_iter(table.placements());
         for _ in 0..ATTEMPTS {
-            let (parts, mut read) = (table.parts()?, BTreeSet::new());
+            let (parts, mut read) = (table.parts(&placements)?, BTreeSet::new());
             let fold = self.fold(&table, &parts, &mut read);
             require_not_stopped(self.stop)?;
             if read.is_empty() {
@@ -198,7 +199,7 @@ impl Merger<'_> {
     }
 }
 
-fn count<'r>(runs: impl Iterator<Item = (&'r str, u64)>) -> Counts {
+fn count(runs: impl Iterator<Item = (impl Into<String>, u64)>) -> Counts {
     let mut counts = Counts::new();
     runs.for_each(|(input, rows)| *counts.entry(input.into()).or_default() += rows);
     counts
@@ -227,7 +228,7 @@ fn by_source(part: &Part, files: &[(InputRuns, u64)]) -> Option<Vec<Vec<(String,
     let labels = part.placed.by_source(&sources, &Deletions::default())?;
     let Labels::BySource(inputs) = &labels else { return None };
     let of_file = |(sources, rows): &(InputRuns, u64)| {
-        sources.covering(*rows).map(|(source, rows)| (inputs[source].clone(), rows)).collect()
+        sources.covering(*rows).map(|(source, rows)| (inputs[&source].clone(), rows)).collect()
     };
     (labels.counts(&sources) == part.placed.counts()).then(|| files.iter().map(of_file).collect())
 }

@@ -140,16 +140,18 @@ impl Folder<'_> {
             return Ok(None);
         }
         let deletions = Deletions::of(later);
-        let is_touched = |(input, _): (&str, u64)| {
+        let is_touched = |(input, _): (String, u64)| {
             input == REPLACED_INPUT
-                || deletions.has_moved_to(input)
+                || deletions.has_moved_to(&input)
                 || (input.is_empty() && deletions.is_by_input())
         };
         if !runs().any(is_touched) && !deletions.has_letters() {
             return Ok(Some(Segment { replaces: None, ..segment.clone() }));
         }
         let rows = read_segment(segment, self.pipeline.storage.store(), &self.columns.schema)?;
-        let cut = self.cut(rows, &Labels::ByPosition(runs().collect()), &deletions)?;
+        let runs = Vec::from_iter(runs());
+        let labels = Labels::ByPosition(runs.iter().map(|run| (&*run.0, run.1)).collect());
+        let cut = self.cut(rows, &labels, &deletions)?;
         self.require_known(cut.unknown_rows)?;
         let Segment { is_carried, position, .. } = *segment;
         Ok(cut.segment.map(|new| Segment { is_carried, position, ..new }))

@@ -72,28 +72,62 @@ pub(super) struct Survey {
 }
 
 impl<'a> LakeTable<'a> {
+    /// Where the log has the delivered rows. The last covers those that an earlier release has
+    /// delivered, if there are any.
+    pub fn placements(&self) -> impl Iterator<Item = (String, Placement)> {
+        let TableQueue { delivered_inputs, delivered_rows, .. } = self.queue;
+        let (mut placed_rows, mut first_placed) = (0, u64::MAX);
+        for (_, placement) in delivered_inputs.placements() {
+            let (first, _, rows) = placement.loads_and_rows();
+            (placed_rows, first_placed) = (placed_rows + rows, first_placed.min(first));
+        }
+        let unplaced = delivered_rows.checked_sub(placed_rows).filter(|&rows| rows > 0);
+        let earlier =
+            unplaced.map(|rows| (String::new(), Placement::Among(0, first_placed - 1, rows)));
+        delivered_inputs.placements().chain(earlier)
+    }
+
+    /// As [`LakeTable::placements`], without the runs of the parts that cannot have rows of a chosen
+    /// input. A table may have millions.
+    fn placements_near(&self, is_chosen: impl Fn(&str) -> bool) -> Vec<(String, Placement)> {
+        let (mut parts, mut loads) = (BTreeSet::new(), BTreeSet::new());
+        for (_, placement) in self.placements().filter(|(input, _)| is_chosen(input)) {
+            match placement {
+                Placement::Run(load, index, ..) => parts.insert((load, index)),
+                Placement::Among(first, last, _) => loads.insert((first, last)),
+            };
+        }
+        let is_near = |(_, placement): &(String, Placement)| match *placement {
+            Placement::Run(load, index, ..) => {
+                parts.contains(&(load, index))
+                    || loads.iter().any(|&(first, last)| (first..=last).contains(&load))
+            }
+            Placement::Among(..) => true,
+        };
+        self.placements().filter(is_near).collect()
+    }
+
     /// The parts whose rows count.
-    pub fn parts(&self) -> Result<BTreeMap<PartId, Part<'a>>> {
+    pub fn parts<'p>(
+        &self,
+        placements: &'p [(String, Placement)],
+    ) -> Result<BTreeMap<PartId, Part<'p>>> {
         let (queue, mut parts) = (self.queue, BTreeMap::<PartId, Part>::new());
         for file in self.lake.list(&self.last)? {
             if !queue.removed_parts().is_some_and(|(removed, _)| removed.contains(&file.part)) {
                 parts.entry(file.part).or_default().files.push(file);
             }
         }
-        let (mut ranges, mut placed_rows, mut first_placed) = (Vec::new(), 0, u64::MAX);
-        for (input, placement) in queue.delivered_inputs.placements() {
-            let (first, last, rows) = placement.loads_and_rows();
-            (placed_rows, first_placed) = (placed_rows + rows, first_placed.min(first));
-            match placement {
-                Placement::Run(load, index, first_row, _) => {
+        let mut ranges = Vec::new();
+        for (input, placement) in placements {
+            match *placement {
+                Placement::Run(load, index, first_row, rows) => {
                     let part = parts.entry((load, index)).or_default();
                     part.placed.runs.push((first_row, rows, input));
                 }
-                Placement::Among(..) => ranges.push((first, last, input)),
+                Placement::Among(first, last, _) => ranges.push((first, last, input)),
             }
         }
-        // An earlier release has delivered the others.
-        ranges.extend((placed_rows < queue.delivered_rows).then_some((0, first_placed - 1, "")));
         for (first, last, input) in ranges {
             for (_, part) in parts.range_mut((first, 0)..=(last, usize::MAX)) {
                 part.placed.among.insert(input);
@@ -124,11 +158,13 @@ impl<'a> LakeTable<'a> {
             return Ok(carried);
         }
         let is_touched = |input: &str| input == REPLACED_INPUT || deletions.has_moved_to(input);
-        let (parts, mut inseparable) = (self.parts()?, BTreeSet::new());
+        let may_lose_rows = |input: &str| input.is_empty() || is_touched(input);
+        let placements = self.placements_near(|it| !deletions.is_by_input() || may_lose_rows(it));
+        let (parts, mut inseparable) = (self.parts(&placements)?, BTreeSet::new());
         let (mut replaced_rows, mut has_unknown, mut neighbours) = (0, false, BTreeSet::new());
         for (id, part) in &parts {
             let inputs = part.placed.inputs();
-            if deletions.is_by_input() && !inputs.iter().any(|it| it.is_empty() || is_touched(it)) {
+            if deletions.is_by_input() && !inputs.iter().any(|it| may_lose_rows(it)) {
                 continue;
             }
             has_unknown |= inputs.contains("");

@@ -44,7 +44,8 @@ pub(crate) fn repartition(
         if queue.last_fresh_start().is_none() {
             let last = LoadId::new(&pipeline.label, &state, &id.table, queue.finished_loads);
             let table = LakeTable { folder: &folder, lake, last, queue };
-            let (parts, none, mut done) = (table.parts()?, Deletions::default(), 0);
+            let placements = Vec::from_iter(table.placements());
+            let (parts, none, mut done) = (table.parts(&placements)?, Deletions::default(), 0);
             let files = || parts.values().flat_map(|part| &part.files);
             let count = files().count();
             if count > 0 {

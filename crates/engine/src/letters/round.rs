@@ -225,7 +225,8 @@ impl Round<'_> {
         let recorded: BTreeSet<&str> =
             letters.filter(is_recorded).filter_map(Letter::input).collect();
         for (_, part) in &mut decoded.files {
-            let known = |(name, rows)| (if recorded.contains(name) { name } else { "" }, rows);
+            let known =
+                |(name, rows): (String, _)| (recorded.get(&*name).copied().unwrap_or(""), rows);
             part.inputs = part.inputs.covering(part.rows).map(known).collect();
         }
         Ok(decoded)

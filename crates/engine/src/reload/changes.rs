@@ -97,7 +97,7 @@ impl Reload<'_> {
         changes.extend(reading.checkpoints.iter().cloned());
         // An input whose rows have gone must land again if it comes back.
         let forget = |key: String| {
-            let from = state.checkpoints.get(&key).cloned();
+            let from = state.checkpoints.get(&key);
             from.is_some().then_some(Change::Checkpoint(CheckpointUpdate { key, from, to: None }))
         };
         changes.extend(dropped.into_iter().filter_map(forget));

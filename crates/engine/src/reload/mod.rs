@@ -316,7 +316,7 @@ impl<'a> Reload<'a> {
                 .cause(format!("the source no longer has {}", some_of(missing)))
                 .fix("bring that back; or, if its rows may go, add --drop-missing");
         }
-        let known: Vec<&str> = state.checkpoints.keys().map(String::as_str).collect();
+        let known: Vec<String> = state.checkpoints.keys().collect();
         let fix = match known.is_empty() {
             true => format!("run `skipprd sync -p {} --once` first", self.pipeline.name),
             false => {

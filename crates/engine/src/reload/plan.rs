@@ -92,18 +92,18 @@ impl Origins {
             };
         };
         for (name, placements) in queue.delivered_inputs.iter() {
-            for &placement in placements {
+            for placement in placements {
                 match placement {
                     Run(load, segment, row, rows) => {
-                        add(name, rows, (load, segment, row), (load, segment, row))
+                        add(&name, rows, (load, segment, row), (load, segment, row))
                     }
-                    Among(first, last, rows) => add(name, rows, (first, 0, 0), (last, 0, 0)),
+                    Among(first, last, rows) => add(&name, rows, (first, 0, 0), (last, 0, 0)),
                 }
             }
         }
         for (index, segment) in queue.segments.iter().enumerate() {
             for (run, (name, rows)) in (0..).zip(segment.inputs.covering(segment.rows)) {
-                add(name, rows, (u64::MAX, index, run), (u64::MAX, index, run));
+                add(&name, rows, (u64::MAX, index, run), (u64::MAX, index, run));
             }
         }
         inputs.remove("");
@@ -162,10 +162,10 @@ impl Table<'_> {
     pub fn way_on(&self) -> String {
         let (pipeline, namespace) = (self.reload.pipeline, shell_word(self.name));
         let whole = format!("`skipprd reload -p {} --namespace {namespace}", pipeline.name);
-        let mut known = self.origins.inputs.keys().chain(self.state.checkpoints.keys());
+        let mut known = self.origins.inputs.keys().cloned().chain(self.state.checkpoints.keys());
         let is_of_files = pipeline.source.capabilities().has_named_inputs;
         if self.reload.is_whole(self.name)
-            || known.all(|input| self.reload.covers(input, self.name))
+            || known.all(|input| self.reload.covers(&input, self.name))
         {
             format!("if the rows that the source no longer has may go, run {whole} --drop-missing`")
         } else if is_of_files && pipeline.modes.of(self.name) != WriteMode::Replace {

@@ -15,7 +15,7 @@ use std::sync::Arc;
 use serde::Serialize;
 use skippr_connector::ScratchFolder;
 use skippr_error::{Context, Error, Result};
-use skippr_wal::{FORMAT_VERSION, LocalStore, Log, State, Store, Worker, disk, private};
+use skippr_wal::{FORMAT_VERSION, LocalStore, Log, State, Store, Worker, disk, packed, private};
 
 pub(crate) use compact_scratch::CompactScratch;
 pub use liveness::UnfinishedRuns;
@@ -94,14 +94,19 @@ impl PipelineStorage {
 
     /// The state as it is now. Empty if nothing has run.
     pub fn state(&self) -> Result<State> {
-        self.check_place()?;
+        self.prepare_replay()?;
         skippr_wal::read_state(&*self.store)
     }
 
     /// As [`PipelineStorage::state`], for following the log from here on.
     pub(crate) fn tail(&self) -> Result<skippr_wal::LogTail> {
-        self.check_place()?;
+        self.prepare_replay()?;
         skippr_wal::LogTail::open(&*self.store)
+    }
+
+    fn prepare_replay(&self) -> Result<()> {
+        packed::prefer_folder(self.folder.clone());
+        self.check_place()
     }
 
     pub(crate) fn store(&self) -> &dyn Store {
@@ -129,7 +134,7 @@ impl PipelineStorage {
         }
         lock.set_len(0).and_then(|()| write!(lock, "{}", std::process::id())).context(failure)?;
         self.lock_file(readers::LOCK).context(failure)?;
-        self.check_place()?;
+        self.prepare_replay()?;
         let mut log = self.open_log()?;
         self.settle_place(&mut log)?;
         Ok((log, WriterLock { _file: lock }))
@@ -192,11 +197,13 @@ impl PipelineStorage {
             state: &'a State,
         }
         let (scratch, state) = (self.scratch().file()?, &state.for_display());
-        let mut out = BufWriter::new(scratch.as_file());
+        let mut out = BufWriter::with_capacity(128 << 10, scratch.as_file());
         serde_json::to_writer_pretty(&mut out, &Copy { version: FORMAT_VERSION, state })
             .map_err(Into::into)
             .and_then(|()| out.flush())
-            .and_then(|()| fs::rename(scratch.path(), self.folder.join(STATE_COPY)))
+            .context(|| self.scratch().write_failure())?;
+        packed::check()?;
+        fs::rename(scratch.path(), self.folder.join(STATE_COPY))
             .context(|| self.scratch().write_failure())?;
         self.share_state_copy()
     }

@@ -1,7 +1,7 @@
 //! State off this machine, and the refusal of settings that would fork a log or lose its rows.
 
-use std::fs::{self, File};
-use std::io;
+use std::fs::File;
+use std::io::{self, Read, Seek};
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -178,9 +178,11 @@ impl PipelineStorage {
         else {
             return Ok(());
         };
+        let mut copy = self.scratch().file()?;
         let share = || {
-            let copy = fs::read(self.folder.join(STATE_COPY))?;
-            bucket.delete(STATE_COPY).and_then(|()| bucket.put_if_absent(STATE_COPY, &copy))
+            io::copy(&mut File::open(self.folder.join(STATE_COPY))?, copy.as_file_mut())?;
+            copy.rewind()?;
+            bucket.delete(STATE_COPY).and_then(|()| bucket.put_file_if_absent(STATE_COPY, copy))
         };
         share().map(drop).context(|| format!("cannot write {}", bucket.locate(STATE_COPY)))
     }
@@ -216,6 +218,14 @@ impl Store for SplitStore {
 
     fn get(&self, key: &str) -> io::Result<Option<Vec<u8>>> {
         self.of(key).get(key)
+    }
+
+    fn read(&self, key: &str) -> io::Result<Option<Box<dyn Read>>> {
+        self.of(key).read(key)
+    }
+
+    fn scratch_file(&self) -> io::Result<Option<NamedTempFile>> {
+        self.log.scratch_file()
     }
 
     fn open(&self, key: &str) -> io::Result<File> {

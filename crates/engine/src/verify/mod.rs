@@ -146,6 +146,7 @@ impl Verification<'_> {
             let sides =
                 Sides::open(pipeline, self.sink, reporter, &options.sync.stop, state, only)?;
             let (report, patients) = Comparison::new(&sides, only).run(&mut tail, will_repair)?;
+            skippr_wal::packed::check()?;
             then(&sides, report, patients)
         };
         let outcome = (0..ATTEMPTS)

@@ -159,8 +159,7 @@ impl<'a> Sides<'a> {
                 SourceEvent::Boundary(boundary) => {
                     unsettled.clear();
                     for CheckpointUpdate { key, to, .. } in boundary.checkpoints {
-                        state.checkpoints.remove(&key);
-                        state.checkpoints.extend(to.map(|to| (key, to)));
+                        state.checkpoints.replace(&key, to.as_ref());
                     }
                     let read = boundary.rewritten_inputs.into_iter();
                     scanned.inputs.extend(read.map(|input| (input.name.clone(), input)));

@@ -4,7 +4,7 @@ mod shared;
 
 use std::collections::HashSet;
 use std::fs::File;
-use std::io;
+use std::io::{self, Read};
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -12,6 +12,7 @@ use skippr_error::{Context, Error, Result};
 use tempfile::NamedTempFile;
 
 use crate::change::Change;
+use crate::packed;
 use crate::record::{Commit, Record, Snapshot, damaged};
 use crate::replay::{Replayed, latest_snapshot, numbers, replay};
 
@@ -21,6 +22,8 @@ use crate::store::Store;
 
 pub const SEGMENTS: &str = "segments";
 const MIN_BACKLOG_BYTES: usize = 128 << 10;
+/// A snapshot that may be larger than this goes through a file.
+const MAX_SNAPSHOT_BYTES_IN_MEMORY: usize = 4 << 20;
 
 /// The proof that a commit is durable. Only [`Log::commit`] makes one, so a source cannot be told
 /// to let go of what has merely been received.
@@ -156,7 +159,7 @@ impl Log {
 
         self.in_doubt = true;
         self.may_have_garbage |= commit.changes.iter().any(Change::drops_segments);
-        self.replayed.apply(commit, bytes.len()).map_err(|rule| {
+        self.replayed.apply(commit, bytes.len(), |rule| {
             Error::state("a commit was refused before it was written").cause(rule)
         })?;
         // A commit number at or below a snapshot looks free once its record is deleted, but no
@@ -189,9 +192,7 @@ impl Log {
     fn write_snapshot(&mut self, keeps_commits: bool) -> Result<()> {
         self.require_certainty()?;
         let number = self.replayed.number;
-        let bytes = Record::Snapshot.encode(&Snapshot { number, state: self.state() })?;
-        self.put(&Record::Snapshot.key(number), &bytes)?;
-        (self.replayed.snapshot_bytes, self.replayed.backlog) = (bytes.len(), 0);
+        (self.replayed.snapshot_bytes, self.replayed.backlog) = (self.put_snapshot()?, 0);
         let first_commit = if keeps_commits { 0 } else { number + 1 };
         for (kind, keep_from) in [(Record::Commit, first_commit), (Record::Snapshot, number)] {
             for old in numbers(&*self.store, kind)?.into_iter().filter(|&old| old < keep_from) {
@@ -199,6 +200,27 @@ impl Log {
             }
         }
         Ok(())
+    }
+
+    /// Returns its size.
+    fn put_snapshot(&self) -> Result<usize> {
+        let Replayed { number, ref state, snapshot_bytes, backlog } = self.replayed;
+        let (key, snapshot) = (Record::Snapshot.key(number), Snapshot { number, state });
+        let place = self.store.locate(&key);
+        let failure = || format!("cannot write {place}");
+        let may_be_large = snapshot_bytes + backlog > MAX_SNAPSHOT_BYTES_IN_MEMORY;
+        let file = may_be_large.then(|| self.store.scratch_file()).transpose().context(failure)?;
+        let Some(file) = file.flatten() else {
+            let bytes = Record::Snapshot.encode(&snapshot)?;
+            return self.put(&key, &bytes).map(|_| bytes.len());
+        };
+        let (header, size) = Record::Snapshot.write(&snapshot, &file, &place)?;
+        // The first line has the checksum of the rest.
+        let is_there = || {
+            let Some(found) = self.store.read(&key)? else { return Ok(false) };
+            Ok(io::read_to_string(found.take(header.len() as u64))? == header)
+        };
+        confirm(self.store.put_file_if_absent(&key, file), is_there).context(failure).map(|_| size)
     }
 
     pub fn may_have_garbage(&self) -> bool {
@@ -229,17 +251,11 @@ impl Log {
         Ok(())
     }
 
-    /// Whether `key` now holds `bytes`. A put that timed out or was repeated may have succeeded.
+    /// Whether `key` now holds `bytes`.
     fn put(&self, key: &str, bytes: &[u8]) -> Result<bool> {
         let is_there = || Ok(self.store.get(key)?.is_some_and(|found| found == bytes));
-        match self.store.put_if_absent(key, bytes) {
-            Ok(false) => is_there(),
-            Err(error) if error.kind() == io::ErrorKind::TimedOut => {
-                is_there().and_then(|there| if there { Ok(true) } else { Err(error) })
-            }
-            other => other,
-        }
-        .context(|| format!("cannot write {}", self.store.locate(key)))
+        confirm(self.store.put_if_absent(key, bytes), is_there)
+            .context(|| format!("cannot write {}", self.store.locate(key)))
     }
 
     fn delete(&self, key: &str) -> Result<()> {
@@ -249,7 +265,7 @@ impl Log {
     fn require_certainty(&self) -> Result<()> {
         match self.in_doubt {
             true => Err(Error::state("the last commit is in doubt").fix("run the command again")),
-            false => Ok(()),
+            false => packed::check(),
         }
     }
 }
@@ -274,6 +290,17 @@ impl Segment {
 
     pub fn locate(&self, store: &dyn Store) -> String {
         store.locate(&segment_key(&self.name))
+    }
+}
+
+/// A put that timed out or was repeated may have succeeded.
+fn confirm(put: io::Result<bool>, is_there: impl Fn() -> io::Result<bool>) -> io::Result<bool> {
+    match put {
+        Ok(false) => is_there(),
+        Err(error) if error.kind() == io::ErrorKind::TimedOut => {
+            is_there().and_then(|there| if there { Ok(true) } else { Err(error) })
+        }
+        other => other,
     }
 }
 

@@ -140,7 +140,7 @@ impl Log {
     fn take(&mut self, commit: Commit, bytes: usize) -> Result<()> {
         self.may_have_garbage |= commit.changes.iter().any(Change::drops_segments);
         let place = self.store.locate(&Record::Commit.key(commit.number));
-        self.replayed.apply(commit, bytes).map_err(|rule| damaged(&place, rule))
+        self.replayed.apply(commit, bytes, |rule| damaged(&place, rule))
     }
 
     fn catch_up(&mut self) -> Result<()> {
@@ -172,7 +172,7 @@ fn still_holds(change: &Change, before: &State, now: &State) -> bool {
     let continues =
         |id: &QueueId| before.queue(id).is_some_and(|earlier| now.continues(id, earlier));
     match change {
-        Change::Checkpoint(update) => now.checkpoints.get(&update.key) == update.from.as_ref(),
+        Change::Checkpoint(update) => now.checkpoints.get(&update.key) == update.from,
         Change::MessageIds(update) => {
             now.message_ids.contains_key(&update.key) != update.block.is_some()
         }

@@ -14,9 +14,9 @@ const START_BYTES: u64 = 8 << 20;
 
 /// Each object, and its bytes if it is open already.
 pub(super) fn opened(
-    objects: Vec<Object>,
+    objects: impl Iterator<Item = Object>,
 ) -> impl Iterator<Item = (Object, Option<io::Result<Raw>>)> {
-    let (mut later, mut open, mut bytes) = (objects.into_iter(), VecDeque::new(), 0);
+    let (mut later, mut open, mut bytes) = (objects.fuse(), VecDeque::new(), 0);
     let weight = |object: &Object| object.bytes.min(START_BYTES);
     std::iter::from_fn(move || {
         while open.len() < OBJECTS

@@ -1,8 +1,6 @@
 //! Unfinished last records, which are held back. The checkpoint keeps their text, to make a dead
 //! letter if the file goes away.
 
-use std::collections::HashSet;
-
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde::{Deserialize, Serialize};
@@ -12,7 +10,7 @@ use skippr_wal::Checkpoint;
 
 use super::landed::LandedObjects;
 use super::progress::{Progress, has_gone};
-use super::{IsGone, Object};
+use super::{IsGone, ObjectList};
 use crate::Input;
 use crate::adapters::window::WindowFiller;
 use skippr_wal::Checkpoints;
@@ -50,24 +48,16 @@ fn may_hold(checkpoint: &Checkpoint) -> bool {
 
 /// The keys whose checkpoints may hold a record back, each with whether its file is gone or empty.
 pub(super) fn holders(
-    objects: &[Object],
+    objects: &ObjectList,
     is_gone: Option<&IsGone>,
     checkpoints: &Checkpoints,
 ) -> Vec<(String, bool)> {
-    let keys: Vec<_> = checkpoints
-        .iter()
-        .filter(|(_, checkpoint)| may_hold(checkpoint))
-        .map(|(key, _)| key)
-        .collect();
-    if keys.is_empty() {
-        return Vec::new();
-    }
-    let present: HashSet<&str> = objects.iter().map(|object| &*object.key).collect();
-    let is_lost = |key: &String| {
-        is_gone.is_some_and(|is_gone| has_gone(key, &present, is_gone))
-            || objects.iter().any(|object| object.key == *key && object.bytes == 0)
+    let with_loss = |(key, _): (String, _)| {
+        let is_lost = is_gone.is_some_and(|is_gone| has_gone(&key, objects, is_gone))
+            || objects.get(&key).is_some_and(|object| object.bytes == 0);
+        (key, is_lost)
     };
-    keys.into_iter().map(|key| (key.clone(), is_lost(key))).collect()
+    checkpoints.iter().filter(|(_, checkpoint)| may_hold(checkpoint)).map(with_loss).collect()
 }
 
 /// Makes dead letters of the held records whose files are gone. Call it once all files have been

@@ -6,12 +6,12 @@ use std::collections::{BTreeSet, HashMap};
 
 use skippr_decode::{Samples, prefix};
 use skippr_error::Result;
-use skippr_wal::{Checkpoint, CheckpointUpdate};
+use skippr_wal::{Checkpoint, CheckpointUpdate, Checkpoints};
 
-use super::Object;
+use super::content_index::ContentIndex;
 use super::progress::Progress;
 use super::rotation::{Age, Rotation, wanted_name, without_packing};
-use skippr_wal::Checkpoints;
+use super::{Object, ObjectList};
 
 /// At most this many files with the same content, or the same former name, are compared.
 const MOST_ALIKE: usize = 32;
@@ -20,27 +20,16 @@ const MOST_ALIKE: usize = 32;
 /// if their commit is.
 pub(super) struct LandedObjects {
     pub checkpoints: Checkpoints,
-    /// What the source has listed, and the members of the archives that have been opened.
-    listed: HashMap<String, Object>,
+    listed: ObjectList,
+    /// The members of the archives that have been opened.
+    members: HashMap<String, Object>,
     /// The keys of the listed files that were rotated, by their live file.
     rotated: HashMap<String, Vec<String>>,
     /// The checkpoints that this scan has replaced, with their earlier values.
     replaced: Checkpoints,
     /// Covers what had landed before the first search. Files that arrive together never count as
     /// copies of each other.
-    index: OnceCell<Index>,
-}
-
-#[derive(Default)]
-struct Index {
-    /// The offsets that earlier scans reached, by the head of the text. Format 2 saved no head, so
-    /// there by the file's stem.
-    offsets: HashMap<String, BTreeSet<u64>>,
-    /// Keys, by the hash at such an offset, or by the start of a skipped file.
-    holders: HashMap<String, Vec<String>>,
-    /// The keys of renamed files, by the name that they landed under.
-    moved: HashMap<String, Vec<String>>,
-    newest: Option<i64>,
+    index: OnceCell<ContentIndex>,
 }
 
 /// Content that has landed, or was skipped.
@@ -58,72 +47,55 @@ pub(super) fn stem(key: &str) -> String {
     Rotation::of(key).map_or_else(|| key.into(), |rotation| rotation.live)
 }
 
-impl Index {
-    fn add(&mut self, key: &str, progress: &Progress) {
-        for content in progress.contents() {
-            let position = &content.position;
-            if content.has_landed() {
-                let head = position.head.clone().unwrap_or_else(|| stem(key));
-                self.offsets.entry(head).or_default().insert(position.offset);
-            }
-            let hash = content.skipped.as_ref().map(|skipped| &skipped.start);
-            if let Some(hash) = hash.or(content.has_landed().then_some(&position.hash)) {
-                self.holders.entry(hash.clone()).or_default().push(key.into());
-            }
-            self.newest = self.newest.max(content.modified);
-        }
-        if let Some(name) = &progress.landed_as {
-            self.moved.entry(name.clone()).or_default().push(key.into());
-        }
-    }
-}
-
 impl LandedObjects {
-    pub fn new(checkpoints: Checkpoints, objects: &[Object]) -> Self {
-        let (listed, rotated, replaced, index) = Default::default();
-        let mut landed = Self { checkpoints, listed, rotated, replaced, index };
-        landed.list(objects);
+    pub fn new(checkpoints: Checkpoints, listed: ObjectList) -> Self {
+        let (members, rotated, replaced, index) = Default::default();
+        let mut landed = Self { checkpoints, listed, members, rotated, replaced, index };
+        landed.listed.iter().for_each(|object| landed.note_if_rotated(&object));
         landed
     }
 
-    pub fn list(&mut self, objects: &[Object]) {
-        for object in objects {
-            if let Some(live) = &object.live {
-                self.rotated.entry(live.clone()).or_default().push(object.key.clone());
-            }
-            self.listed.insert(object.key.clone(), object.clone());
+    pub fn list_members(&mut self, members: &[Object]) {
+        for member in members {
+            self.note_if_rotated(member);
+            self.members.insert(member.key.clone(), member.clone());
         }
     }
 
-    pub fn listed(&self, key: &str) -> Option<&Object> {
-        self.listed.get(key)
+    fn note_if_rotated(&mut self, object: &Object) {
+        if let Some(live) = &object.live {
+            self.rotated.entry(live.clone()).or_default().push(object.key.clone());
+        }
     }
 
-    pub fn all_listed(&self) -> impl Iterator<Item = &Object> {
-        self.listed.values()
+    pub fn listed(&self, key: &str) -> Option<Object> {
+        self.members.get(key).cloned().or_else(|| self.listed.get(key))
+    }
+
+    pub fn all_listed(&self) -> impl Iterator<Item = Object> {
+        self.listed.iter().chain(self.members.values().cloned())
     }
 
     pub fn progress(&self, key: &str) -> Result<Option<Progress>> {
-        self.checkpoints.get(key).map(Checkpoint::read).transpose()
+        self.checkpoints.read(key)
     }
 
     /// The checkpoints of a live file and of the files that were rotated from it.
     pub fn family(&self, live: &str) -> Vec<(String, Progress)> {
-        let beside = self.checkpoints.range(live.to_owned()..).map(|(key, _)| key);
-        let beside = beside.take_while(|key| key.starts_with(live)).filter(|key| stem(key) == live);
-        let keys: BTreeSet<_> =
-            beside.chain(self.rotated.get(live).into_iter().flatten()).collect();
-        keys.into_iter().filter_map(|key| Some((key.clone(), self.progress(key).ok()??))).collect()
+        let beside = self.checkpoints.with_prefix(live).map(|(key, _)| key);
+        let beside = beside.filter(|key| stem(key) == live);
+        let keys: BTreeSet<_> = beside.chain(self.rotated_from(live).iter().cloned()).collect();
+        keys.into_iter().filter_map(|key| Some((key.clone(), self.progress(&key).ok()??))).collect()
     }
 
     pub fn set(&mut self, key: &str, progress: Option<&Progress>) -> Result<CheckpointUpdate> {
         let to = progress.map(Checkpoint::new).transpose()?;
-        let from = self.put(key, to.clone());
+        let from = self.checkpoints.replace(key, to.as_ref());
         // Content that has moved must stay in the index, for example for the file that continues
         // it.
         if let Some((index, progress)) = self.index.get_mut().zip(progress)
             && let Some(name) = &progress.landed_as
-            && index.moved.get(name).and_then(|keys| keys.last()).is_none_or(|last| last != key)
+            && index.moved_from(name).next().is_none_or(|last| last != key)
         {
             index.add(key, progress);
         }
@@ -133,14 +105,16 @@ impl LandedObjects {
     /// Call it before a key's checkpoint is first updated, so that a copy of the old content is
     /// still recognised.
     pub fn remember(&mut self, key: &str) {
-        if let Some(checkpoint) = self.checkpoints.get(key) {
-            self.replaced.entry(key.into()).or_insert_with(|| checkpoint.clone());
+        if let Some(checkpoint) = self.checkpoints.get(key)
+            && !self.replaced.contains_key(key)
+        {
+            self.replaced.insert(key, &checkpoint);
         }
     }
 
     /// For content of format 2 that has just got its fingerprint.
     pub fn adopt(&mut self, key: &str, content: &Progress) -> Result<()> {
-        self.replaced.insert(key.into(), Checkpoint::new(content)?);
+        self.replaced.insert(key, &Checkpoint::new(content)?);
         self.index.get_mut().into_iter().for_each(|index| index.add(key, content));
         Ok(())
     }
@@ -152,14 +126,7 @@ impl LandedObjects {
 
     /// Reverts a checkpoint update that will not be committed.
     pub fn undo(&mut self, moved: CheckpointUpdate) {
-        self.put(&moved.key, moved.from);
-    }
-
-    fn put(&mut self, key: &str, checkpoint: Option<Checkpoint>) -> Option<Checkpoint> {
-        match checkpoint {
-            Some(checkpoint) => self.checkpoints.insert(key.into(), checkpoint),
-            None => self.checkpoints.remove(key),
-        }
+        self.checkpoints.replace(&moved.key, moved.from.as_ref());
     }
 
     /// Builds the index now, which fixes what counts as having landed before this scan.
@@ -167,15 +134,8 @@ impl LandedObjects {
         self.index();
     }
 
-    fn index(&self) -> &Index {
-        self.index.get_or_init(|| {
-            let mut index = Index::default();
-            for (key, checkpoint) in &self.checkpoints {
-                // Another kind of source may have written this checkpoint.
-                checkpoint.read().into_iter().for_each(|progress| index.add(key, &progress));
-            }
-            index
-        })
+    fn index(&self) -> &ContentIndex {
+        self.index.get_or_init(|| ContentIndex::of(&self.checkpoints))
     }
 
     /// When the newest file that has been read was last written.
@@ -185,13 +145,13 @@ impl LandedObjects {
 
     /// The offsets, ascending, at which a text with this start may turn out to equal landed content.
     pub fn offsets_for(&self, object: &Object, start: &[u8]) -> Vec<u64> {
-        let offsets = &self.index().offsets;
-        if offsets.is_empty() {
+        let index = self.index();
+        if !index.has_offsets() {
             return Vec::new();
         }
         let heads = prefix::heads(start).chain([stem(&object.key)]).chain(object.live.clone());
-        let found: BTreeSet<_> = heads.filter_map(|head| offsets.get(&head)).flatten().collect();
-        found.into_iter().copied().collect()
+        let found: BTreeSet<_> = heads.flat_map(|head| index.offsets(&head)).collect();
+        found.into_iter().collect()
     }
 
     /// The contents that have this hash at their position, or were skipped with this start.
@@ -206,9 +166,9 @@ impl LandedObjects {
                 progress.contents().enumerate().find(|(_, content)| is_it(content))?;
             Some(KnownContent { key: key.clone(), place, content: content.clone(), is_outdated })
         };
-        let keys = self.index().holders.get(hash).into_iter().flatten().rev().take(MOST_ALIKE);
+        let keys = self.index().holders(hash).take(MOST_ALIKE);
         keys.filter_map(|key| {
-            known(key, &self.checkpoints, false).or_else(|| known(key, &self.replaced, true))
+            known(&key, &self.checkpoints, false).or_else(|| known(&key, &self.replaced, true))
         })
         .collect()
     }
@@ -216,9 +176,10 @@ impl LandedObjects {
     /// Adds samples of the records that landed from earlier files of this name, since renamed, and
     /// from the file that this one was compressed from.
     pub fn add_samples_of_moved(&self, key: &str, samples: &mut Samples) {
-        for (moved, progress) in self.latest(self.index().moved.get(key)) {
+        for moved in self.index().moved_from(key).take(MOST_ALIKE) {
+            let Ok(Some(progress)) = self.progress(&moved) else { continue };
             let is_rotated =
-                Rotation::of(moved).is_some_and(|rotation| rotation.age != Age::Unknown);
+                Rotation::of(&moved).is_some_and(|rotation| rotation.age != Age::Unknown);
             let add = if is_rotated { Samples::add_rotated } else { Samples::add };
             progress.contents().for_each(|content| add(samples, &content.position.sample));
         }
@@ -234,28 +195,17 @@ impl LandedObjects {
     /// `export.csv` and `export (2).csv`.
     pub fn add_samples_of_downloads(&self, object: &Object, samples: &mut Samples) {
         let name @ (stem, ending) = wanted_name(&object.key);
-        let numbered = [" (", "("].into_iter().flat_map(|mark| {
-            let start = format!("{stem}{mark}");
-            self.checkpoints
-                .range(start.clone()..)
-                .take_while(move |(key, _)| key.starts_with(&start))
-        });
-        let all = numbered.chain(self.checkpoints.get_key_value(&format!("{stem}{ending}")));
-        let others = all.filter(|(key, _)| **key != object.key && wanted_name(key) == name);
+        let with_mark = |mark| self.checkpoints.with_prefix(&format!("{stem}{mark}"));
+        let first = format!("{stem}{ending}");
+        let first = self.checkpoints.get(&first).map(|checkpoint| (first, checkpoint));
+        let all = [" (", "("].into_iter().flat_map(with_mark).chain(first);
+        let others = all.filter(|(key, _)| *key != object.key && wanted_name(key) == name);
         for progress in others.filter_map(|(_, checkpoint)| checkpoint.read::<Progress>().ok()) {
             let sample = &progress.position.sample;
             if sample.is_of_many_records() && progress.namespace == object.namespace {
                 samples.add(sample);
             }
         }
-    }
-
-    fn latest<'a>(
-        &'a self,
-        keys: Option<&'a Vec<String>>,
-    ) -> impl Iterator<Item = (&'a String, Progress)> {
-        let keys = keys.into_iter().flatten().rev().take(MOST_ALIKE);
-        keys.filter_map(|key| Some((key, self.progress(key).ok()??)))
     }
 
     /// Moves content, with its former contents, from the key that had it to `new_key`.

@@ -3,6 +3,7 @@
 use std::io;
 use std::sync::Arc;
 
+use super::list::ObjectList;
 use super::routing::Routing;
 use super::workbook::SheetOrigin;
 use crate::Opener;
@@ -11,7 +12,7 @@ use skippr_error::Error;
 #[derive(Default)]
 pub struct Listing {
     /// In an order that depends only on their keys.
-    pub objects: Vec<Object>,
+    pub objects: ObjectList,
     /// What could not be listed. The rest still loads.
     pub failures: Vec<Error>,
     pub warnings: Vec<String>,

@@ -6,9 +6,11 @@
 
 mod ahead;
 pub(super) mod archive;
+mod content_index;
 mod families;
 mod held;
 mod landed;
+mod list;
 mod listing;
 mod progress;
 mod reading;
@@ -24,8 +26,7 @@ pub mod table_logs;
 pub(super) mod workbook;
 mod xml_records;
 
-use std::cell::OnceCell;
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -35,9 +36,10 @@ use skippr_wal::{Checkpoints, State, WriteMode};
 use super::refusals;
 use super::window::{Events, ReadInterruption, ReadingThread, Window, WindowEnd};
 use crate::source::{
-    Boundary, Capabilities, Lifetime, LogView, Notice, ReadContext, ReadMode, SourceEvent,
-    SourceReader, Splitting, Urgency,
+    Boundary, Capabilities, Lifetime, LogView, MAX_INPUTS_PER_COMMIT, Notice, ReadContext,
+    ReadMode, SourceEvent, SourceReader, Splitting, Urgency,
 };
+pub use list::{ObjectAccess, ObjectList};
 pub use listing::{IsGone, Listing, Object, WriterCheck, is_by_product, moved};
 use progress::Renames;
 pub use routing::Routing;
@@ -88,7 +90,7 @@ pub trait ObjectSource: Send + Sync {
 
 /// For [`Source::may_have_made`](crate::Source::may_have_made).
 pub fn may_have_made(source: &dyn ObjectSource, checkpoints: &Checkpoints) -> Result<bool> {
-    Ok(source.list()?.objects.iter().any(|object| checkpoints.contains_key(&object.key)))
+    Ok(source.list()?.objects.keys().any(|key| checkpoints.contains_key(&key)))
 }
 
 /// The version in which the object of this key was last read to its end.
@@ -105,7 +107,6 @@ pub fn reader(
         source,
         context: context.clone(),
         listing: Listing::default(),
-        places: OnceCell::new(),
         listings: 0,
         has_moved: false,
         has_told_of_routes: false,
@@ -122,8 +123,6 @@ struct ObjectReader {
     source: Arc<dyn ObjectSource>,
     context: ReadContext,
     listing: Listing,
-    /// Each object's index in the listing, by key. Built lazily, since few scans need it.
-    places: OnceCell<HashMap<String, usize>>,
     listings: usize,
     /// An object has moved since the listing.
     has_moved: bool,
@@ -139,7 +138,8 @@ struct ObjectReader {
 /// before it committed.
 enum Phase {
     Renaming,
-    Forgetting,
+    /// It goes on at this key.
+    Forgetting(String),
     Planning,
     Reading(ReadingThread),
     Finishing,
@@ -156,7 +156,7 @@ impl SourceReader for ObjectReader {
                 return Ok(SourceEvent::End { is_whole: false });
             }
             Phase::Renaming => self.follow_renames(&log.state())?,
-            Phase::Forgetting => self.forget_departed(&log.state())?,
+            Phase::Forgetting(from) => self.forget_departed(&from.clone(), &log.state())?,
             Phase::Planning => self.start_reading(&log.state())?,
             Phase::Reading(thread) => {
                 thread.next(wait)?.into_iter().for_each(|window| self.take(window, log))
@@ -172,7 +172,10 @@ impl SourceReader for ObjectReader {
     /// A file that was renamed while it was read may have landed under its other name.
     fn is_still_new(&self, state: &State) -> bool {
         let is_ours = |key: &str| {
-            self.object(key).is_some_and(|object| self.context.is_share(object.family()))
+            self.listing
+                .objects
+                .get(key)
+                .is_some_and(|object| self.context.is_share(object.family()))
         };
         !matches!(self.phase, Phase::Reading(_) | Phase::Finishing)
             || self
@@ -193,27 +196,23 @@ impl ObjectReader {
         let checkpoints = &log.state().checkpoints;
         families::add_renamed(&mut listing, &context.source_name, checkpoints);
         // A table that mirrors files does not want the files rotated from them.
-        listing.objects.retain(|object| {
-            let mode = || {
-                context.modes.of(object.namespace.as_ref().unwrap_or(&context.default_namespace))
-            };
-            object.is_selected || !matches!(mode(), WriteMode::Replace | WriteMode::ReplaceFile)
-        });
-        listing.objects = families::arrange(listing.objects, checkpoints);
+        let mirrors =
+            |mode: &WriteMode| matches!(mode, WriteMode::Replace | WriteMode::ReplaceFile);
+        if context.modes.any(mirrors) {
+            listing.objects.retain(|_, object| {
+                let namespace = object.namespace.as_ref().unwrap_or(&context.default_namespace);
+                object.is_selected || !mirrors(&context.modes.of(namespace))
+            });
+        }
+        families::arrange(&mut listing.objects, checkpoints);
         self.passed_over.postponed.clear();
-        (self.listing, self.places, self.phase) = (listing, OnceCell::new(), Phase::Renaming);
+        (self.listing, self.phase) = (listing, Phase::Renaming);
         // A reread goes by the names that the last sync saw, and leaves the rest to the next one.
         if self.context.reread.is_some() {
             self.phase = Phase::Planning;
         }
         (self.listings, self.has_moved) = (self.listings + 1, false);
         Ok(())
-    }
-
-    fn object(&self, key: &str) -> Option<&Object> {
-        let objects = &self.listing.objects;
-        let keys = || objects.iter().map(|object| object.key.clone()).zip(0..).collect();
-        self.places.get_or_init(keys).get(key).map(|&place| &objects[place])
     }
 
     fn renames(&self, state: &State) -> Result<Renames> {
@@ -228,22 +227,29 @@ impl ObjectReader {
             renamed_inputs: keys,
             ..Boundary::default()
         });
-        self.phase = Phase::Forgetting;
+        self.phase = Phase::Forgetting(String::new());
         Ok(())
     }
 
     /// Keeps the state from growing with files that are long gone.
-    fn forget_departed(&mut self, state: &State) -> Result<()> {
+    fn forget_departed(&mut self, from: &str, state: &State) -> Result<()> {
         let (context, Listing { objects, is_gone, .. }) = (&self.context, &self.listing);
+        self.phase = Phase::Planning;
         if let (Some(is_gone), Some(seconds)) = (is_gone, context.forget_after_seconds)
             && context.is_first_worker()
         {
-            let now = context.clock.utc().timestamp();
-            let checkpoints =
-                progress::departures(objects, &**is_gone, &state.checkpoints, now, seconds)?;
+            let (now, saved) =
+                (context.clock.utc().timestamp(), state.checkpoints.starting_at(from));
+            let departures = progress::departures(objects, &**is_gone, saved, now, seconds);
+            let mut checkpoints: Vec<_> =
+                departures.take(MAX_INPUTS_PER_COMMIT + 1).collect::<Result<_>>()?;
+            if let Some(next) =
+                checkpoints.drain(checkpoints.len().min(MAX_INPUTS_PER_COMMIT)..).next()
+            {
+                self.phase = Phase::Forgetting(next.key);
+            }
             self.commit_now(Boundary { checkpoints, ..Boundary::default() });
         }
-        self.phase = Phase::Planning;
         Ok(())
     }
 
@@ -256,8 +262,8 @@ impl ObjectReader {
 
     fn start_reading(&mut self, state: &State) -> Result<()> {
         let (context, listed) = (&self.context, &self.listing.objects);
-        if listed.iter().all(|object| object.bytes == 0)
-            && state.namespaces.is_empty()
+        if state.namespaces.is_empty()
+            && listed.iter().all(|object| object.bytes == 0)
             && context.mode != ReadMode::Sample
             && context.worker.is_none()
         {
@@ -325,9 +331,9 @@ impl ObjectReader {
         let is_confined = error.kind == ErrorKind::Data
             && !key.to_lowercase().contains(".zip")
             && !progress::has_members(&key, &log.state().checkpoints);
-        let object = self.object(&key).filter(|_| is_confined);
+        let object = self.listing.objects.get(&key).filter(|_| is_confined);
         let default = &self.context.default_namespace;
-        let namespace = object.map(|object| object.namespace.as_ref().unwrap_or(default).clone());
+        let namespace = object.map(|object| object.namespace.unwrap_or_else(|| default.clone()));
         self.events.fail(error, namespace);
         self.passed_over.failed.insert(key);
     }

@@ -6,12 +6,13 @@ use serde::{Deserialize, Serialize};
 use skippr_decode::{Ending, Position};
 use skippr_error::Result;
 use skippr_wal::{Checkpoint, CheckpointUpdate, Checkpoints};
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::archive::SEPARATOR;
 use super::held::HeldRecord;
 use super::rotation::{Rotation, is_log};
 use super::workbook::SheetOrigin;
-use super::{IsGone, Object};
+use super::{IsGone, Object, ObjectList};
 use crate::{WriteMode, WriteModes};
 
 /// How many of a file's earlier contents are remembered.
@@ -107,20 +108,55 @@ impl Progress {
 }
 
 /// The checkpoint under `key`, and those of the files within it.
-pub(super) fn with_members<'a>(
+pub(super) fn with_members(
     key: &str,
-    checkpoints: &'a Checkpoints,
-) -> impl Iterator<Item = (&'a String, &'a Checkpoint)> {
-    let prefix = format!("{key}{SEPARATOR}");
-    let members = checkpoints
-        .range(prefix.clone()..)
-        .take_while(move |(other_key, _)| other_key.starts_with(&prefix));
-    checkpoints.get_key_value(key).into_iter().chain(members)
+    checkpoints: &Checkpoints,
+) -> impl Iterator<Item = (String, Checkpoint)> + use<> {
+    let outer = checkpoints.get(key).map(|checkpoint| (key.to_owned(), checkpoint));
+    outer.into_iter().chain(members(key, checkpoints))
+}
+
+fn members(
+    key: &str,
+    checkpoints: &Checkpoints,
+) -> impl Iterator<Item = (String, Checkpoint)> + use<> {
+    checkpoints.with_prefix(&format!("{key}{SEPARATOR}"))
 }
 
 /// Whether the object has been read as an archive or a workbook.
 pub(super) fn has_members(key: &str, checkpoints: &Checkpoints) -> bool {
-    with_members(key, checkpoints).any(|(other_key, _)| other_key != key)
+    members(key, checkpoints).next().is_some()
+}
+
+/// It is much faster than reading all of the checkpoint.
+pub(super) fn identity_in(checkpoint: &Checkpoint) -> Option<String> {
+    #[derive(Deserialize)]
+    struct Identified {
+        identity: Option<String>,
+    }
+    // Another kind of source may have written this checkpoint.
+    checkpoint.read::<Identified>().ok()?.identity
+}
+
+/// The objects that may have come from another key. To keep memory small, identities are compared
+/// by their hashes, and only those of files that have left their key.
+fn rename_candidates(objects: &ObjectList, checkpoints: &Checkpoints) -> Vec<Object> {
+    if checkpoints.is_empty() || objects.iter().all(|object| object.identity.is_none()) {
+        return Vec::new();
+    }
+    let left = checkpoints.iter().filter_map(|(key, checkpoint)| {
+        let identity = identity_in(&checkpoint)?;
+        let has_stayed =
+            objects.get(&key).is_some_and(|it| it.identity.as_ref() == Some(&identity));
+        (!has_stayed).then(|| xxh3_64(identity.as_bytes()))
+    });
+    let mut left: Vec<u64> = left.collect();
+    if left.is_empty() {
+        return Vec::new();
+    }
+    left.sort_unstable();
+    let has_left = |identity: &String| left.binary_search(&xxh3_64(identity.as_bytes())).is_ok();
+    objects.iter().filter(|object| object.identity.as_ref().is_some_and(has_left)).collect()
 }
 
 pub(super) struct Renames {
@@ -134,41 +170,36 @@ pub(super) struct Renames {
 /// This only says where to look: the hash still decides whether the content is the same.
 /// With `goes_by_name`, a key that is still there keeps its checkpoint: its file was saved anew.
 pub(super) fn renames(
-    objects: &[Object],
+    objects: &ObjectList,
     checkpoints: &Checkpoints,
     goes_by_name: bool,
 ) -> Result<Renames> {
-    #[derive(Deserialize)]
-    struct Identified {
-        identity: Option<String>,
+    let candidates = rename_candidates(objects, checkpoints);
+    let mut keys: HashMap<&str, Option<String>> =
+        candidates.iter().filter_map(|object| Some((object.identity.as_deref()?, None))).collect();
+    for (key, checkpoint) in checkpoints.iter().take_while(|_| !candidates.is_empty()) {
+        if let Some(former) = identity_in(&checkpoint).and_then(|it| keys.get_mut(&*it)) {
+            *former = Some(key);
+        }
     }
-    let (mut keys, has_identities) =
-        (HashMap::new(), objects.iter().any(|object| object.identity.is_some()));
-    for (key, checkpoint) in checkpoints.iter().filter(|_| has_identities) {
-        // Another kind of source may have written this checkpoint.
-        let identity = checkpoint.read::<Identified>().ok().and_then(|saved| saved.identity);
-        keys.extend(identity.map(|identity| (identity, key)));
-    }
-    let present: HashMap<&String, &Option<String>> =
-        objects.iter().map(|object| (&object.key, &object.identity)).collect();
     let mut renamed = Vec::new();
-    for object in objects {
-        let former = object.identity.as_ref().and_then(|identity| keys.get(identity));
-        let has_left = |key: &&&String| {
-            present.get(*key).is_none_or(|identity| **identity != object.identity && !goes_by_name)
+    for object in &candidates {
+        let former = object.identity.as_deref().and_then(|identity| keys.get(identity)?.as_ref());
+        let has_left = |key: &&String| {
+            objects.get(key).is_none_or(|now| now.identity != object.identity && !goes_by_name)
         };
-        if let Some(&former) = former.filter(has_left) {
-            let new_key = |key: &String| format!("{}{}", object.key, &key[former.len()..]);
-            renamed.extend(
-                with_members(former, checkpoints).map(|(key, _)| (key.clone(), new_key(key))),
-            );
+        if let Some(former) = former.filter(has_left) {
+            for (key, _) in with_members(former, checkpoints) {
+                let new_key = format!("{}{}", object.key, &key[former.len()..]);
+                renamed.push((key, new_key));
+            }
         }
     }
     let vacated: HashSet<&String> = renamed.iter().map(|(key, _)| key).collect();
     let mut targets: BTreeMap<&String, Option<Checkpoint>> =
         vacated.iter().map(|&key| (key, None)).collect();
     for (key, new_key) in &renamed {
-        let mut progress: Progress = checkpoints[key].read()?;
+        let Some(mut progress) = checkpoints.read::<Progress>(key)? else { continue };
         progress.note_move(key, new_key);
         // The file that had the name may live on, compressed.
         let displaced = checkpoints.get(new_key).filter(|_| !vacated.contains(new_key));
@@ -178,7 +209,7 @@ pub(super) fn renames(
         targets.insert(new_key, Some(Checkpoint::new(&progress)?));
     }
     let moved = |(key, to): (&String, _)| CheckpointUpdate {
-        from: checkpoints.get(key).cloned(),
+        from: checkpoints.get(key),
         to,
         key: key.clone(),
     };
@@ -186,77 +217,74 @@ pub(super) fn renames(
 }
 
 /// Whether the object is certainly gone, along with any archive that contained it.
-pub(super) fn has_gone(key: &str, present: &HashSet<&str>, is_gone: &IsGone) -> bool {
+pub(super) fn has_gone(key: &str, present: &ObjectList, is_gone: &IsGone) -> bool {
     let outer = key.split(SEPARATOR).next().unwrap_or(key);
     !present.contains(key) && !present.contains(outer) && is_gone(outer) && is_gone(key)
 }
 
 /// Notes which inputs have gone or come back, and drops those that have been gone for `seconds`.
 pub(super) fn departures(
-    objects: &[Object],
+    objects: &ObjectList,
     is_gone: &IsGone,
-    checkpoints: &Checkpoints,
+    checkpoints: impl Iterator<Item = (String, Checkpoint)>,
     now: i64,
     seconds: i64,
-) -> Result<Vec<CheckpointUpdate>> {
-    let present: HashSet<&str> = objects.iter().map(|object| &*object.key).collect();
-    let mut moves = Vec::new();
-    for (key, checkpoint) in checkpoints {
-        let has_gone = has_gone(key, &present, is_gone);
+) -> impl Iterator<Item = Result<CheckpointUpdate>> {
+    checkpoints.filter_map(move |(key, checkpoint)| {
+        let has_gone = has_gone(&key, objects, is_gone);
         let may_change = has_gone || checkpoint.as_json().contains("gone_since");
-        let Some(Ok(saved)) = may_change.then(|| checkpoint.read::<Progress>()) else { continue };
+        let saved = may_change.then(|| checkpoint.read::<Progress>())?.ok()?;
         let to = match (has_gone, saved.gone_since) {
             (true, Some(since)) if now - since >= seconds => None,
-            (true, Some(_)) | (false, None) => continue,
-            _ => Some(Checkpoint::new(&Progress { gone_since: has_gone.then_some(now), ..saved })?),
+            (true, Some(_)) | (false, None) => return None,
+            _ => Some(Checkpoint::new(&Progress { gone_since: has_gone.then_some(now), ..saved })),
         };
-        moves.push(CheckpointUpdate { key: key.clone(), from: Some(checkpoint.clone()), to });
-    }
-    Ok(moves)
+        Some(to.transpose().map(|to| CheckpointUpdate { key, from: Some(checkpoint), to }))
+    })
 }
 
-/// The objects to read: those that have changed, and those that `is_always_read` picks. `warn` is
+/// The candidates to read: those that have changed, and those that `is_always_read` picks. `warn` is
 /// called for unchanged objects that still end in mid-record.
-pub(super) fn pending<'a>(
-    objects: impl Iterator<Item = &'a Object>,
+pub(super) fn pending(
+    objects: &ObjectList,
+    is_candidate: impl Fn(&Object) -> bool,
     checkpoints: &Checkpoints,
     is_always_read: impl Fn(&Object) -> bool,
     mut warn: impl FnMut(String),
-) -> Result<Vec<Object>> {
-    let (mut unsampled, mut changed) = (Vec::new(), Vec::new());
-    for object in objects {
-        let Some(checkpoint) = checkpoints.get(&object.key) else {
-            changed.push(object.clone());
-            continue;
+) -> Result<ObjectList> {
+    let (mut unsampled, mut changed, mut is_after_rotations) = (Vec::new(), Vec::new(), false);
+    for (place, object) in objects.placed().filter(|(_, object)| is_candidate(object)) {
+        let is_current = |saved: &Progress| {
+            let is_wanted_now = object.is_selected
+                && saved.skipped.as_ref().is_some_and(|skipped| !skipped.is_copy);
+            saved.version.as_ref() == Some(&object.version)
+                && !is_wanted_now
+                && !is_always_read(&object)
         };
-        let saved: Progress = checkpoint.read()?;
-        let is_wanted_now =
-            object.is_selected && saved.skipped.as_ref().is_some_and(|skipped| !skipped.is_copy);
-        let lacks_fingerprint = || {
+        let lacks_fingerprint = |saved: &Progress| {
             let is_archive = !saved.has_landed();
             saved.lacks_fingerprint()
                 || (is_archive
-                    && with_members(&object.key, checkpoints).any(|(_, checkpoint)| {
+                    && members(&object.key, checkpoints).any(|(_, checkpoint)| {
                         checkpoint
                             .read()
                             .is_ok_and(|progress: Progress| progress.lacks_fingerprint())
                     }))
         };
-        if saved.version.as_ref() != Some(&object.version)
-            || is_wanted_now
-            || is_always_read(object)
-        {
-            changed.push(object.clone());
-        } else if lacks_fingerprint() {
+        match checkpoints.read(&object.key)?.filter(is_current) {
+            Some(saved) if !lacks_fingerprint(&saved) => {
+                ending_warning(&object.key, saved.position.ending).into_iter().for_each(&mut warn)
+            }
             // First, so that a copy of it is known. A log keeps its place after its rotated files.
-            let is_after_rotations = changed.last().is_some_and(|last| last.live.is_some());
-            if is_after_rotations { &mut changed } else { &mut unsampled }.push(object.clone());
-        } else {
-            ending_warning(&object.key, saved.position.ending).into_iter().for_each(&mut warn);
+            Some(_) if !is_after_rotations => unsampled.push(place),
+            _ => {
+                changed.push(place);
+                is_after_rotations = object.live.is_some();
+            }
         }
     }
-    unsampled.append(&mut changed);
-    Ok(unsampled)
+    changed.splice(..0, unsampled);
+    Ok(objects.select(changed))
 }
 
 /// Whether `replace` needs the object read whole. An archive may have a member that `replace`
@@ -299,9 +327,9 @@ mod tests {
         let after = |gone_for: Option<i64>, is_gone: bool| {
             let gone_since = gone_for.map(|seconds| 5000 - seconds);
             let saved = Progress { gone_since, ..Progress::default() };
-            let checkpoints = [("a".into(), Checkpoint::new(&saved).unwrap())].into();
-            let moved =
-                departures(&[], &move |_| is_gone, &checkpoints, 5000, 1000).unwrap().pop()?;
+            let checkpoints = std::iter::once(("a".into(), Checkpoint::new(&saved).unwrap()));
+            let (listed, is_gone) = (ObjectList::default(), move |_: &str| is_gone);
+            let moved = departures(&listed, &is_gone, checkpoints, 5000, 1000).next()?.unwrap();
             Some(
                 moved
                     .to

@@ -187,9 +187,9 @@ impl Recognizer<'_> {
         }
         let position = &known.content.position;
         let bytes = if known.content.lacks_fingerprint() {
-            self.bytes_of_format_2(file)
+            self.bytes_of_format_2(&file)
         } else {
-            self.text(file)
+            self.text(&file)
         };
         let hashes = bytes.and_then(|text| Ok(prefix::hashes_at(text, &[position.offset])?));
         or_false(hashes.map(|hashes| hashes.first() == Some(&position.hash)))
@@ -258,7 +258,7 @@ impl Recognizer<'_> {
             return Ok(false);
         };
         let mut own_text = self.text(self.object)?;
-        or_false(self.text(other).and_then(|mut other| {
+        or_false(self.text(&other).and_then(|mut other| {
             let (mut own_block, mut other_block) = (Vec::new(), Vec::new());
             while own_block == other_block {
                 (own_block, other_block) = (Vec::new(), Vec::new());

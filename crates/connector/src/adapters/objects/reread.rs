@@ -6,24 +6,25 @@ use skippr_decode::{ChunkReader, Overlap, Resumed, Step};
 use skippr_error::Result;
 use skippr_wal::Checkpoints;
 
-use super::Object;
 use super::progress::{Progress, with_members};
 use super::reading::{Interrupted, ObjectRead};
+use super::{Object, ObjectList};
 use crate::adapters::refusals;
 use crate::{ReadContext, Reread, WriteMode};
 
 /// The objects that have been read before and are chosen, or are archives of such objects.
-pub(super) fn chosen<'a>(
-    objects: impl Iterator<Item = &'a Object>,
+pub(super) fn chosen(
+    objects: &ObjectList,
+    is_candidate: impl Fn(&Object) -> bool,
     checkpoints: &Checkpoints,
     reread: &Reread,
     context: &ReadContext,
-) -> Result<Vec<Object>> {
+) -> Result<ObjectList> {
     let is_chosen = |key: &str, namespace: &Option<String>| {
         (reread.is_chosen)(key, namespace.as_ref().unwrap_or(&context.default_namespace))
     };
     let mut chosen = Vec::new();
-    for object in objects.filter(|object| object.bytes > 0) {
+    for (place, object) in objects.placed().filter(|(_, it)| it.bytes > 0 && is_candidate(it)) {
         let namespace = object.namespace.as_ref().unwrap_or(&context.default_namespace);
         let mut is_wanted = context.modes.of(namespace) == WriteMode::Replace
             && is_chosen(&object.key, &object.namespace);
@@ -31,13 +32,13 @@ pub(super) fn chosen<'a>(
             let saved: Progress = checkpoint.read()?;
             // The config may have given the object another namespace since.
             is_wanted |= saved.skipped.is_none()
-                && (is_chosen(key, &saved.namespace)
-                    || (*key == object.key && is_chosen(key, &object.namespace)));
+                && (is_chosen(&key, &saved.namespace)
+                    || (key == object.key && is_chosen(&key, &object.namespace)));
         }
-        chosen.extend(is_wanted.then(|| object.clone()));
+        chosen.extend(is_wanted.then(|| (reread.ranks.get(&object.key), place)));
     }
-    chosen.sort_by_key(|object| reread.ranks.get(&object.key));
-    Ok(chosen)
+    chosen.sort_unstable();
+    Ok(objects.select(chosen.into_iter().map(|(_, place)| place).collect()))
 }
 
 impl ObjectRead<'_> {

@@ -121,8 +121,8 @@ impl ObjectRead<'_> {
             .rev()
             .find_map(with_rows)
             .filter(|(_, position)| position.is_of_a_table())?;
-        let content = self.filler.content(file).ok()?;
-        self.filler.object_reader(content, file).into_generation(&position).ok()?
+        let content = self.filler.content(&file).ok()?;
+        self.filler.object_reader(content, &file).into_generation(&position).ok()?
     }
 
     /// Whether the file was rotated while it was being written, perhaps in mid-row.

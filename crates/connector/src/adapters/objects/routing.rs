@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use skippr_error::{Error, shell_word, some_of};
 use skippr_wal::Checkpoints;
 
-use super::Object;
 use super::archive::SEPARATOR;
 use super::progress::{Progress, with_members};
+use super::{Object, ObjectList};
 use crate::adapters::window::WindowFiller;
 use crate::{ReadContext, ReadMode, WriteMode};
 
@@ -39,10 +39,10 @@ fn move_of(
         let saved: Progress = may_be_routed.then(|| checkpoint.read().ok())??;
         // A sheet goes by the route of its workbook. The files of an archive have their own.
         let was = match &saved.sheet {
-            Some(sheet) if object.sheet.is_none() && !is_in_archive(key, &object.key) => {
+            Some(sheet) if object.sheet.is_none() && !is_in_archive(&key, &object.key) => {
                 &sheet.file_namespace
             }
-            None if *key == object.key => &saved.namespace,
+            None if key == object.key => &saved.namespace,
             _ => return None,
         };
         let [was, old, new] = [was, &saved.namespace, &object.namespace].map(name_of);
@@ -69,13 +69,19 @@ fn told_of_move([old, new]: &[String; 2], keys: &[String]) -> String {
 
 /// A warning for each pair of namespaces between which objects have moved since they landed.
 pub(super) fn misplaced(
-    objects: &[Object],
+    objects: &ObjectList,
     checkpoints: &Checkpoints,
     context: &ReadContext,
 ) -> Vec<String> {
     let mut moves = BTreeMap::<_, Vec<String>>::new();
-    for object in objects {
-        if let Some(names) = move_of(object, checkpoints, context) {
+    // Few sources have ever had routes, and this tells so faster than a look at each object.
+    if objects.iter().find(|it| it.is_selected).is_some_and(|it| it.routing == Routing::None)
+        && !checkpoints.values().any(|checkpoint| checkpoint.as_json().contains("is_routed"))
+    {
+        return Vec::new();
+    }
+    for object in objects.iter() {
+        if let Some(names) = move_of(&object, checkpoints, context) {
             moves.entry(names).or_default().push(object.key.clone());
         }
     }
@@ -87,7 +93,7 @@ pub(super) fn misplaced(
 
 /// Takes out the objects that must not be read, and reports those of one cause as one failure.
 pub(super) fn screen(
-    objects: &mut Vec<Object>,
+    objects: &mut ObjectList,
     checkpoints: &Checkpoints,
     filler: &mut WindowFiller,
 ) {
@@ -97,7 +103,7 @@ pub(super) fn screen(
     }
     let (mut unrouted, mut moved) =
         (BTreeMap::<_, Vec<String>>::new(), BTreeMap::<_, Vec<String>>::new());
-    objects.retain(|object| {
+    objects.retain(|_, object| {
         // The files of an archive have routes of their own.
         let is_archive = object.key.to_lowercase().ends_with(".zip")
             || with_members(&object.key, checkpoints).nth(1).is_some();

@@ -14,7 +14,7 @@ use super::progress::{is_replaced, pending};
 use super::reading::{Interrupted, ObjectRead};
 use super::sheet_history::Workbooks;
 use super::xml_records::KnownRecords;
-use super::{Listing, Object, ObjectSource, ahead, archive, held, reread, routing};
+use super::{Listing, Object, ObjectList, ObjectSource, ahead, archive, held, reread, routing};
 use crate::adapters::headers::Headers;
 use crate::adapters::window::{Abandoned, WindowFiller};
 use crate::{ReadContext, lineage};
@@ -34,7 +34,7 @@ pub(super) struct SkippedObjects {
 /// One read through the objects of a listing.
 pub(super) struct Scan {
     pub(super) source: Arc<dyn ObjectSource>,
-    objects: Vec<Object>,
+    objects: ObjectList,
     passed_over: SkippedObjects,
     /// The checkpoints that hold a record back, each with whether its file is lost.
     holders: Vec<(String, bool)>,
@@ -72,26 +72,26 @@ impl Scan {
     ) -> Result<Self> {
         let (name, modes) = (&context.default_namespace, &context.modes);
         let checkpoints = &state.checkpoints;
-        let is_ours = |object: &&Object| {
+        let is_ours = |object: &Object| {
             context.is_share(object.family()) && !passed_over.failed.contains(&object.key)
         };
         let is_always_read = |object: &Object| is_replaced(object, name, modes, checkpoints);
         // An empty file keeps its checkpoint, since it may be about to get its text back.
-        let has_news = |object: &&Object| {
+        let has_news = |object: &Object| {
             object.bytes > 0
                 || is_always_read(object)
                 || (object.is_selected && !checkpoints.contains_key(&object.key))
         };
-        let candidates = listing.objects.iter().filter(is_ours).filter(has_news);
+        let (listed, is_candidate) = (&listing.objects, |it: &Object| is_ours(it) && has_news(it));
         let objects = match &context.reread {
-            Some(reread) => reread::chosen(candidates, checkpoints, reread, context)?,
-            None => pending(candidates, checkpoints, is_always_read, warn)?,
+            Some(reread) => reread::chosen(listed, is_candidate, checkpoints, reread, context)?,
+            None => pending(listed, is_candidate, checkpoints, is_always_read, warn)?,
         };
         let mut holders = held::holders(&listing.objects, listing.is_gone.as_deref(), checkpoints);
         holders.retain(|(key, _)| context.is_share(key) && context.reread.is_none());
         let landed = match objects.is_empty() && holders.is_empty() {
-            true => LandedObjects::new(Default::default(), &[]),
-            false => LandedObjects::new(checkpoints.clone(), &listing.objects),
+            true => LandedObjects::new(Default::default(), Default::default()),
+            false => LandedObjects::new(checkpoints.clone(), listed.clone()),
         };
         let mut columns = state.namespaces.values().flat_map(|saved| &saved.schema.fields);
         let rules = Rules {
@@ -124,7 +124,7 @@ impl Scan {
         })
     }
 
-    pub fn objects(&self) -> &[Object] {
+    pub fn objects(&self) -> &ObjectList {
         &self.objects
     }
 
@@ -163,14 +163,14 @@ impl Scan {
     /// Returns whether all objects were read to their ends.
     fn read(
         &mut self,
-        mut objects: Vec<Object>,
+        mut objects: ObjectList,
         filler: &mut WindowFiller,
     ) -> Result<bool, Abandoned> {
         let count = objects.len();
         routing::screen(&mut objects, &self.landed.checkpoints, filler);
         let (mut is_whole, mut left, mut faults_in_a_row) =
             (objects.len() == count, objects.len(), 0);
-        for (object, raw) in ahead::opened(objects) {
+        for (object, raw) in ahead::opened(objects.iter()) {
             if faults_in_a_row == MAX_FAULTS_IN_A_ROW {
                 let error =
                     Error::new(ErrorKind::Retry, format!("{left} more objects were not tried"))
@@ -224,22 +224,20 @@ impl ObjectRead<'_> {
         let WindowFiller { context, window, .. } = &mut *self.filler;
         let ReadContext { default_namespace: namespace, modes, .. } = &*context;
         let Scan { landed, passed_over, .. } = &mut *self.scan;
-        landed.list(&members);
+        landed.list_members(&members);
+        let members = ObjectList::from_iter(members);
         // The archive's own checkpoint stays, since members that are not chosen may have changed.
         if let Some(reread) = &context.reread {
-            let chosen = reread::chosen(members.iter(), &landed.checkpoints, reread, context)?;
+            let chosen = reread::chosen(&members, |_| true, &landed.checkpoints, reread, context)?;
             return Ok(self.scan.read(chosen, self.filler)?);
         }
         let is_always_read =
             |member: &Object| is_replaced(member, namespace, modes, &landed.checkpoints);
-        let is_untried = |member: &&Object| !passed_over.failed.contains(&member.key);
+        let is_untried = |member: &Object| !passed_over.failed.contains(&member.key);
         let has_failed = !members.iter().all(|member| is_untried(&member));
-        let new = pending(
-            members.iter().filter(is_untried),
-            &landed.checkpoints,
-            is_always_read,
-            |warning| window.warnings.push(warning),
-        )?;
+        let new = pending(&members, is_untried, &landed.checkpoints, is_always_read, |warning| {
+            window.warnings.push(warning)
+        })?;
         // The archive's identity is saved first, so that its members follow it if it is renamed.
         self.advance(Position::default(), false)?;
         let unpacked: u64 = new.iter().map(|member| member.bytes).sum();

@@ -28,13 +28,13 @@ fn placed_sheets(
     default: &str,
 ) -> HashMap<Option<String>, BTreeSet<PlacedSheet>> {
     let mut placed: HashMap<_, BTreeSet<_>> = HashMap::new();
-    for (key, checkpoint) in checkpoints {
+    for (key, checkpoint) in checkpoints.iter() {
         if checkpoint.as_json().contains("\"sheet\":")
             && let Ok(Progress { sheet: Some(sheet), namespace, .. }) = checkpoint.read()
         {
             placed.entry(sheet.file_namespace).or_default().insert(PlacedSheet {
                 namespace: namespace.unwrap_or_else(|| default.into()),
-                name: sheet_name(key).into(),
+                name: sheet_name(&key).into(),
                 header: sheet.header,
             });
         }
@@ -83,9 +83,7 @@ impl ObjectRead<'_> {
         let mut landed = Vec::new();
         for (key, checkpoint) in with_members(&self.object.key, checkpoints) {
             let saved: Progress = checkpoint.read()?;
-            landed.extend(
-                (saved.sheet.is_some() && saved.has_landed()).then(|| (key.clone(), saved)),
-            );
+            landed.extend((saved.sheet.is_some() && saved.has_landed()).then_some((key, saved)));
         }
         // A workbook with no record may be a failed export, and deletes nothing.
         let has_rows = sheets.iter().any(|sheet| book.has_rows(sheet));

@@ -65,7 +65,7 @@ pub fn screen(
         return;
     }
     let mut refused = Tables::new();
-    listing.objects.retain(|object| {
+    listing.objects.retain(|_, object| {
         let path = path_of(&object.key);
         let table = path.ancestors().find_map(|folder| tables.get_key_value(folder));
         refused.extend(table.map(|(folder, format)| (folder.clone(), *format)));

@@ -6,6 +6,7 @@
 use std::collections::HashMap;
 
 use skippr_decode::{ChunkReader, ReadError, RecordNames};
+use skippr_wal::packed::PackedMap;
 
 use super::Object;
 use super::progress::Progress;
@@ -44,15 +45,16 @@ impl ObjectRead<'_> {
         for progress in saved.filter(|progress| progress.namespace == self.object.namespace) {
             names.merge(&progress.position.xml_records);
         }
-        let is_unknown = |object: &&Object| {
+        let is_unknown = |object: &Object| {
             let has_names = |progress: Progress| !progress.position.xml_records.is_empty();
             object.namespace == self.object.namespace
                 && object.key != self.object.key
                 && !landed.progress(&object.key).is_ok_and(|saved| saved.is_some_and(has_names))
         };
-        let mut others: Vec<&Object> = landed.all_listed().filter(is_unknown).collect();
-        others.sort_by_key(|object| &object.key);
-        for object in others.iter().step_by(others.len().div_ceil(NEIGHBOURS).max(1)) {
+        let unknown = landed.all_listed().filter(is_unknown);
+        let others: PackedMap<()> = unknown.map(|object| (object.key, ())).collect();
+        let keys = others.keys().step_by(others.len().div_ceil(NEIGHBOURS).max(1));
+        for object in &Vec::from_iter(keys.filter_map(|key| landed.listed(&key))) {
             // A file that cannot be read is reported when its own turn comes.
             let Ok(content) = self.filler.content(object) else { continue };
             let mut reader =

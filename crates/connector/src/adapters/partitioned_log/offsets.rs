@@ -60,7 +60,7 @@ pub(super) fn key_fields_checkpoint(topic_key: &str) -> String {
 
 /// What [`Topic::key_fields`](super::Topic::key_fields) has given.
 pub fn saved_key_fields(topic_key: &str, checkpoints: &Checkpoints) -> Result<Option<Vec<String>>> {
-    checkpoints.get(&key_fields_checkpoint(topic_key)).map(Checkpoint::read).transpose()
+    checkpoints.read(&key_fields_checkpoint(topic_key))
 }
 
 /// Each of these checkpoints is there once a key has had its encoding. Part of the state format.
@@ -83,9 +83,9 @@ pub(super) struct Offsets(pub BTreeMap<i32, Offset>);
 impl Offsets {
     pub fn committed(topic_key: &str, checkpoints: &Checkpoints) -> Result<Self> {
         let prefix = format!("{topic_key}/");
-        let of_topic = checkpoints.range(prefix.clone()..);
-        let of_topic = of_topic.map_while(|(key, saved)| Some((key.strip_prefix(&prefix)?, saved)));
-        let numbered = of_topic.filter_map(|(number, saved)| Some((number.parse().ok()?, saved)));
+        let of_topic = checkpoints.with_prefix(&prefix);
+        let numbered =
+            of_topic.filter_map(|(key, saved)| Some((key[prefix.len()..].parse().ok()?, saved)));
         numbered.map(|(number, saved)| Ok((number, saved.read()?))).collect::<Result<_>>().map(Self)
     }
 

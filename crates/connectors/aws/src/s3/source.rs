@@ -1,6 +1,5 @@
 //! The `S3` source.
 
-use std::collections::HashSet;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -9,7 +8,8 @@ use serde::Deserialize;
 use skippr_aws::{Bucket, Entry, Login};
 use skippr_aws_access::Access;
 use skippr_connector::adapters::objects::{
-    self, Listing, Object, ObjectSource, Routing, is_by_product, table_logs,
+    self, Listing, Object, ObjectAccess, ObjectList, ObjectSource, Routing, is_by_product,
+    table_logs,
 };
 use skippr_connector::{
     Capabilities, Connect, ConnectorContext, LogView, ReadContext, Source, SourceReader,
@@ -18,6 +18,7 @@ use skippr_decode::{ReadOptions, Text};
 use skippr_error::{Error, Result};
 use skippr_folders::{LoadFile, Selection, SelectionConfig, outputs};
 use skippr_wal::Checkpoints;
+use skippr_wal::packed::PackedMap;
 
 /// Objects in a bucket, in any format that a File source reads.
 #[derive(Deserialize, JsonSchema)]
@@ -112,27 +113,46 @@ impl BucketSource {
         !entry.key.ends_with('/') && !is_own && (entry.key == self.prefix || is_chosen())
     }
 
-    fn inputs(&self) -> Result<Vec<Entry>> {
-        let mut entries = self.bucket.list(&self.prefix, self.start_after.as_deref())?;
-        entries.retain(|entry| self.is_input(entry));
+    /// The ETag and the size of everything under the prefix, by key.
+    fn entries(&self) -> Result<PackedMap<(String, u64)>> {
+        let start = self.start_after.as_deref().map(|key| ("start-after", key));
+        let mut entries = PackedMap::new();
+        for page in self.bucket.pages(&self.prefix, start) {
+            entries.extend(page?.entries.into_iter().map(|it| (it.key, (it.etag, it.bytes))));
+        }
         Ok(entries)
     }
 
-    fn object(&self, entry: Entry) -> Object {
-        let (bucket, path) = (self.bucket.clone(), Path::new(self.below_root(&entry.key)));
-        let version =
-            format!("{}:{}{}", entry.etag, entry.bytes, self.selection.version_suffix(path));
-        let (key, bytes, namespace) =
-            (bucket.uri(&entry.key), entry.bytes, self.selection.namespace(path));
-        let routing = self.selection.routing(path);
-        let open = move || Ok((Box::new(bucket.download(entry.clone())?) as Text).into());
-        Object {
-            namespace,
-            routing,
-            is_remote: true,
-            ..Object::new(key, version, bytes, Arc::new(open))
-        }
+    fn inputs(&self, entries: &PackedMap<(String, u64)>) -> impl Iterator<Item = Entry> {
+        entries.iter().map(entry).filter(|entry| self.is_input(entry))
     }
+
+    fn objects(&self, entries: &PackedMap<(String, u64)>) -> ObjectList {
+        let bucket = Arc::new(self.bucket.clone());
+        let access = move |handle| {
+            let (bucket, entry) = (bucket.clone(), entry(handle));
+            let open = move || Ok((Box::new(bucket.download(entry.clone())?) as Text).into());
+            ObjectAccess { open: Arc::new(open), writers: None }
+        };
+        let mut objects = ObjectList::new(access.clone());
+        for Entry { key, etag, bytes } in self.inputs(entries) {
+            let (uri, path) = (self.bucket.uri(&key), Path::new(self.below_root(&key)));
+            let version = format!("{etag}:{bytes}{}", self.selection.version_suffix(path));
+            let handle = (key.clone(), (etag, bytes));
+            let object = Object {
+                namespace: self.selection.namespace(path),
+                routing: self.selection.routing(path),
+                is_remote: true,
+                ..Object::new(uri, version, bytes, access(handle.clone()).open)
+            };
+            objects.push(object, &handle);
+        }
+        objects
+    }
+}
+
+fn entry((key, (etag, bytes)): (String, (String, u64))) -> Entry {
+    Entry { key, etag, bytes }
 }
 
 impl Source for BucketSource {
@@ -149,15 +169,11 @@ impl Source for BucketSource {
     }
 
     fn check(&self) -> Result<String> {
-        let mut inputs = self.inputs()?;
-        inputs.retain(|entry| entry.bytes > 0);
-        inputs.first().map(|entry| self.bucket.range(entry, 0..1)).transpose()?;
-        Ok(format!(
-            "{} object{} in {}",
-            inputs.len(),
-            if inputs.len() == 1 { "" } else { "s" },
-            self.describe()
-        ))
+        let entries = self.entries()?;
+        let mut inputs = self.inputs(&entries).filter(|entry| entry.bytes > 0).peekable();
+        inputs.peek().map(|entry| self.bucket.range(entry, 0..1)).transpose()?;
+        let count = inputs.count();
+        Ok(format!("{count} object{} in {}", if count == 1 { "" } else { "s" }, self.describe()))
     }
 
     fn open(
@@ -175,20 +191,17 @@ impl Source for BucketSource {
 
 impl ObjectSource for BucketSource {
     fn list(&self) -> Result<Listing> {
-        let all = self.bucket.list(&self.prefix, self.start_after.as_deref())?;
-        let listed: HashSet<String> = all.iter().map(|entry| self.bucket.uri(&entry.key)).collect();
+        let entries = self.entries()?;
         let is_in_log = table_logs::is_in_log(Path::new(&self.prefix));
-        let logs = listed.iter().filter(|_| !is_in_log);
-        let tables = logs.filter_map(|key| table_logs::of_key(key)).collect();
-        let (root, start) =
-            (self.describe(), self.bucket.uri(self.start_after.as_deref().unwrap_or_default()));
-        let is_gone =
-            move |key: &str| key.starts_with(&root) && key > &*start && !listed.contains(key);
-        let objects = all
-            .into_iter()
-            .filter(|entry| self.is_input(entry))
-            .map(|entry| self.object(entry))
-            .collect();
+        let logs = entries.keys().filter(|_| !is_in_log);
+        let tables = logs.filter_map(|key| table_logs::of_key(&self.bucket.uri(&key))).collect();
+        let (objects, top) = (self.objects(&entries), self.bucket.uri(""));
+        let (prefix, start) = (self.prefix.clone(), self.start_after.clone().unwrap_or_default());
+        let is_gone = move |uri: &str| {
+            uri.strip_prefix(&top).is_some_and(|key| {
+                key.starts_with(&prefix) && key > &*start && !entries.contains_key(key)
+            })
+        };
         let mut listing = Listing {
             objects,
             is_gone: Some(Box::new(is_gone)),

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::fs::File;
-use std::io;
+use std::io::{self, Read};
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -84,6 +84,16 @@ impl Store for BucketStore {
 
     fn get(&self, key: &str) -> io::Result<Option<Vec<u8>>> {
         Ok(self.bucket.get(&self.key(key))?)
+    }
+
+    fn read(&self, key: &str) -> io::Result<Option<Box<dyn Read>>> {
+        let Some(entry) = self.bucket.find(&self.key(key))? else { return Ok(None) };
+        Ok(Some(Box::new(self.bucket.download(entry)?)))
+    }
+
+    fn scratch_file(&self) -> io::Result<Option<NamedTempFile>> {
+        skippr_wal::private::create_folder(&self.scratch)?;
+        skippr_wal::disk::scratch_file(&self.scratch).map(Some)
     }
 
     fn open(&self, key: &str) -> io::Result<File> {

@@ -33,7 +33,7 @@ pub(super) struct LogProgress {
 
 impl LogProgress {
     pub fn among(checkpoints: &Checkpoints) -> Result<Option<Self>> {
-        checkpoints.get(LOG_KEY).map(Checkpoint::read).transpose()
+        checkpoints.read(LOG_KEY)
     }
 }
 

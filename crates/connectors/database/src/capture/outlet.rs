@@ -113,7 +113,7 @@ impl Outlet {
 
     pub fn save(&mut self, key: &str, progress: &impl Serialize) -> Result<()> {
         let to = Checkpoint::new(progress)?;
-        if self.checkpoints.get(key) != Some(&to) {
+        if self.checkpoints.get(key).as_ref() != Some(&to) {
             self.update(key, Some(to));
         }
         Ok(())
@@ -127,12 +127,11 @@ impl Outlet {
 
     /// Makes the next commit a conflict if another worker has changed this checkpoint.
     pub fn rely_on(&mut self, key: &str) {
-        self.update(key, self.checkpoints.get(key).cloned());
+        self.update(key, self.checkpoints.get(key));
     }
 
     fn update(&mut self, key: &str, to: Option<Checkpoint>) {
-        let from = self.checkpoints.remove(key);
-        self.checkpoints.extend(to.clone().map(|to| (key.into(), to)));
+        let from = self.checkpoints.replace(key, to.as_ref());
         self.boundary.checkpoints.push(CheckpointUpdate { key: key.into(), from, to });
     }
 

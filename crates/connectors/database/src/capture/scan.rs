@@ -252,7 +252,7 @@ impl<'a> Scan<'a> {
     pub fn leave_behind(&mut self, is_left: impl Fn(&str) -> bool) -> Result<()> {
         let prefix = self.source.tables.key("");
         let mut left = BTreeMap::new();
-        for (key, checkpoint) in &self.outlet.checkpoints {
+        for (key, checkpoint) in self.outlet.checkpoints.iter() {
             if key.strip_prefix(&prefix).is_some_and(&is_left) {
                 left.insert(key.clone(), checkpoint.read::<Progress>()?);
             }
