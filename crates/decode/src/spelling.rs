@@ -33,6 +33,12 @@ pub struct FileSpelling {
     pub(crate) evidence: Evidence,
 }
 
+impl FileSpelling {
+    pub fn column_count(&self) -> usize {
+        self.columns.len()
+    }
+}
+
 impl Evidence {
     pub fn add(&mut self, shred: &Shred) {
         self.layout = self.layout.or(shred.provenance.layout);

@@ -6,13 +6,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use skippr_connector::{
-    Boundary, Data, InputError, Lifetime, LogView, MAX_INPUTS_PER_COMMIT, Notice, ReadContext,
-    SourceEvent, SourceReader, Urgency,
+    Boundary, Data, InputError, Lifetime, LogView, Notice, ReadContext, SourceEvent, SourceReader,
+    Urgency,
 };
 use skippr_error::{Error, Result};
 use skippr_wal::packed::{self, PackedMap};
-use skippr_wal::{CheckpointUpdate, State};
-use xxhash_rust::xxh3::xxh3_128;
+use skippr_wal::{CheckpointUpdate, CheckpointUpdates, State};
 
 use crate::decode::{DecodePurpose, Decoded, PendingCommit};
 use crate::events::{Event, Reporter};
@@ -23,6 +22,9 @@ use crate::tally::IngestCounts;
 const TICK: Duration = Duration::from_millis(100);
 /// Bounds what is kept by a scan that has no end.
 const MAX_REMEMBERED_WARNINGS: usize = 10_000;
+/// After a scan has gone back this often for a wider type, its journal has no bound. So it ends even
+/// if going back never helps, as when files keep changing.
+const MAX_REREADS: usize = 8;
 
 pub(crate) enum Step {
     /// Nothing for the caller to do, but its chores.
@@ -42,8 +44,9 @@ pub(crate) enum Step {
 
 pub(crate) struct ReadyCommit {
     pub decoded: Decoded,
-    /// All boundaries since the last commit, as one.
+    /// All boundaries since the last commit, as one, but for their checkpoints.
     pub boundary: Boundary,
+    pub checkpoints: CheckpointUpdates,
     /// It has records, and not only positions.
     pub has_data: bool,
 }
@@ -65,6 +68,8 @@ pub(crate) struct SourceScan<'a> {
     uncommitted: Uncommitted,
     /// How much of a commit is kept in case a type widens.
     journal_bytes: u64,
+    /// How often the scan may still go back for inputs that the journal has had no room for.
+    rereads_left: usize,
     warned: PackedMap<()>,
     /// Since the last commit, by kind.
     guesses: BTreeMap<&'static str, u64>,
@@ -78,7 +83,7 @@ pub(crate) struct SourceScan<'a> {
 struct Uncommitted {
     boundary: Boundary,
     /// Only the last position of each key is committed.
-    checkpoints: BTreeMap<String, CheckpointUpdate>,
+    checkpoints: PackedMap<CheckpointUpdate>,
     tombstones: u64,
     has_data: bool,
     /// A boundary has come, and no data since.
@@ -104,18 +109,21 @@ impl<'a> SourceScan<'a> {
         let is_reread =
             pipeline.source.capabilities().can_rewind && purpose != DecodePurpose::Discover;
         let journal_bytes = if is_reread { context.window_bytes / 2 } else { u64::MAX };
+        let reader = pipeline.source.clone().open(context, log)?;
+        let may_reread = reader.rewinds_at_boundaries() && purpose == DecodePurpose::Sync;
         Ok(Self {
             pipeline,
             reporter,
             purpose,
-            reader: pipeline.source.clone().open(context, log)?,
+            reader,
             incomplete: IncompleteNamespaces {
                 all: false,
                 namespaces: context.stopped_namespaces.clone(),
             },
-            pending: PendingCommit::new(pipeline, purpose, journal_bytes),
+            pending: PendingCommit::new(pipeline, purpose, journal_bytes).with_rereads(may_reread),
             uncommitted: Uncommitted::default(),
             journal_bytes,
+            rereads_left: if may_reread { MAX_REREADS } else { 0 },
             warned: PackedMap::new(),
             guesses: BTreeMap::new(),
             ended: None,
@@ -135,7 +143,7 @@ impl<'a> SourceScan<'a> {
             SourceEvent::Boundary(boundary) => {
                 let is_due = boundary.urgency > Urgency::Optional || self.pending.is_full();
                 self.uncommitted.add(boundary);
-                if is_due || self.has_enough_inputs() {
+                if is_due {
                     return self.cut();
                 }
             }
@@ -164,11 +172,6 @@ impl<'a> SourceScan<'a> {
         Ok(Step::Working)
     }
 
-    fn has_enough_inputs(&self) -> bool {
-        self.uncommitted.checkpoints.len() >= MAX_INPUTS_PER_COMMIT
-            && self.pipeline.source.capabilities().has_named_inputs
-    }
-
     /// Whether any has come since the last commit.
     pub fn has_data(&self) -> bool {
         self.uncommitted.has_data
@@ -187,7 +190,7 @@ impl<'a> SourceScan<'a> {
 
     fn take_pending(&mut self) -> PendingCommit<'a> {
         let empty = PendingCommit::new(self.pipeline, self.purpose, self.journal_bytes);
-        std::mem::replace(&mut self.pending, empty)
+        std::mem::replace(&mut self.pending, empty.with_rereads(self.rereads_left > 0))
     }
 
     fn drop_uncommitted(&mut self) {
@@ -239,9 +242,7 @@ impl<'a> SourceScan<'a> {
         if self.warned.len() > MAX_REMEMBERED_WARNINGS && !is_bounded {
             self.warned = PackedMap::new();
         }
-        // A warning may quote a record, which must not reach the scratch file.
-        let key = format!("{:032x}", xxh3_128(warning.as_bytes()));
-        let is_new = self.warned.replace(&key, Some(&())).is_none();
+        let is_new = self.warned.replace(&warning, Some(&())).is_none();
         if is_new {
             self.reporter.warn(warning);
         }
@@ -249,11 +250,14 @@ impl<'a> SourceScan<'a> {
     }
 
     fn cut(&mut self) -> Result<Step> {
+        if self.pending.needs_reread()? {
+            return Ok(self.reread());
+        }
         let decoded = self.take_pending().finish();
         let mut decoded = decoded.inspect_err(|error| self.note_decoding_failure(error))?;
-        let Uncommitted { mut boundary, checkpoints, tombstones, has_data, .. } =
+        let Uncommitted { boundary, checkpoints, tombstones, has_data, .. } =
             std::mem::take(&mut self.uncommitted);
-        boundary.checkpoints = checkpoints.into_values().collect();
+        let checkpoints = checkpoints.values().collect();
         self.committed_progress = self.progress;
         let warnings = std::mem::take(&mut decoded.tally.warnings);
         warnings.into_iter().for_each(|warning| _ = self.warn(warning));
@@ -262,17 +266,32 @@ impl<'a> SourceScan<'a> {
             tombstones,
             ..IngestCounts::default()
         });
-        Ok(Step::Ready(Box::new(ReadyCommit { decoded, boundary, has_data })))
+        Ok(Step::Ready(Box::new(ReadyCommit { decoded, boundary, checkpoints, has_data })))
+    }
+
+    /// Goes back to the last commit, with the types that the dropped rows have shown.
+    fn reread(&mut self) -> Step {
+        log::info!(
+            "{}: a type has widened; reading again from the last commit",
+            self.pipeline.name
+        );
+        self.rereads_left -= 1;
+        let stale = self.take_pending();
+        self.drop_uncommitted();
+        self.pending.take_types_from(stale);
+        self.reader.rewind();
+        self.ended = None;
+        Step::Working
     }
 }
 
 impl Uncommitted {
     fn add(&mut self, later: Boundary) {
-        for update in later.checkpoints {
-            match self.checkpoints.get_mut(&update.key) {
-                Some(earlier) => earlier.to = update.to,
-                None => drop(self.checkpoints.insert(update.key.clone(), update)),
+        for mut update in later.checkpoints {
+            if let Some(earlier) = self.checkpoints.get(&update.key) {
+                update.from = earlier.from;
             }
+            self.checkpoints.insert(&update.key, &update);
         }
         self.boundary.urgency = later.urgency;
         self.boundary.message_ids.extend(later.message_ids);
@@ -304,8 +323,8 @@ impl<'a> DryScan<'a> {
     pub fn step(&mut self) -> Result<Step> {
         let step = self.scan.step(&self.state)?;
         if let Step::Ready(ready) = &step {
-            for CheckpointUpdate { key, to, .. } in &ready.boundary.checkpoints {
-                self.state.checkpoints.replace(key, to.as_ref());
+            for CheckpointUpdate { key, to, .. } in ready.checkpoints.iter() {
+                self.state.checkpoints.replace(&key, to.as_ref());
             }
         }
         Ok(step)

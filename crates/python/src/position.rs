@@ -61,8 +61,8 @@ pub fn read(pipeline: &Pipeline, namespace: Option<&str>) -> Result<Message> {
 fn refuse_forgotten_namespace(state: &State, default: &str) -> Result<()> {
     let slots: Vec<_> = state
         .checkpoints
-        .keys()
-        .filter_map(|key| key.strip_prefix(CALLER_POSITION_PREFIX))
+        .with_prefix(CALLER_POSITION_PREFIX)
+        .map(|(key, _)| key[CALLER_POSITION_PREFIX.len()..].to_owned())
         .collect();
     if slots.is_empty() {
         return Ok(());

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use skippr_schema::Schema;
 
-use crate::checkpoint::{CheckpointUpdate, MessageIdsUpdate};
+use crate::checkpoint::{CheckpointUpdate, CheckpointUpdates, MessageIdsUpdate};
 use crate::delivery::{FormerTypes, Lease, LoadStamp, SinkFacts};
 use crate::history::RunNote;
 use crate::inputs::{FORGOTTEN_INPUT, REPLACED_INPUT, Renames};
@@ -43,6 +43,10 @@ pub enum Change {
     },
     #[serde(rename = "move")]
     Checkpoint(CheckpointUpdate),
+    /// Stands for a `Checkpoint` for each update, and is stored as those. Adjacent ones are read
+    /// back as this.
+    #[serde(skip)]
+    Checkpoints(CheckpointUpdates),
     MessageIds(MessageIdsUpdate),
     /// Pairs of an input's old and new name. Its rows go by the new name from now on.
     RenameInputs(Vec<(String, String)>),
@@ -215,6 +219,10 @@ pub enum Change {
 }
 
 impl Change {
+    pub fn is_of_checkpoints(&self) -> bool {
+        matches!(self, Self::Checkpoint(_) | Self::Checkpoints(_))
+    }
+
     pub(crate) fn drops_segments(&self) -> bool {
         use Change::*;
         matches!(
@@ -290,6 +298,9 @@ impl State {
                 self.queues_of(&table)?.into_iter().for_each(|queue| queue.append(segment.clone()));
             }
             Change::Checkpoint(update) => self.update_checkpoint(update)?,
+            Change::Checkpoints(updates) => {
+                updates.iter().try_for_each(|update| self.update_checkpoint(update))?
+            }
             Change::MessageIds(MessageIdsUpdate { key, block }) => {
                 let is_added = block.is_some();
                 let previous = match block {

@@ -7,7 +7,7 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 use skippr_error::{Error, Result};
 
-use crate::packed::{Pack, PackedMap};
+use crate::packed::{Pack, PackedList, PackedMap};
 
 /// By a key that the source chooses, such as the path of a file.
 pub type Checkpoints = PackedMap<Checkpoint>;
@@ -20,7 +20,7 @@ impl Checkpoints {
 }
 
 /// A source that keeps text of its input in a checkpoint must do so under this key.
-const INPUT_TEXT: &str = "held";
+pub(crate) const INPUT_TEXT: &str = "held";
 
 /// A source position. The log compares and keeps it, and does not look inside.
 #[derive(Clone, Debug, PartialEq)]
@@ -56,7 +56,7 @@ impl Checkpoint {
                 _ => {}
             }
         }
-        let mut value = self.is_private().then(|| self.read().unwrap_or_default())?;
+        let mut value = self.0.contains(INPUT_TEXT).then(|| self.read().unwrap_or_default())?;
         strip(&mut value);
         Self::new(&value).ok()
     }
@@ -83,10 +83,6 @@ impl Pack for Checkpoint {
     fn unpack(bytes: &mut &[u8]) -> Option<Self> {
         String::unpack(bytes).map(Self)
     }
-
-    fn is_private(&self) -> bool {
-        self.0.contains(INPUT_TEXT)
-    }
 }
 
 /// Moves one checkpoint. A commit is refused unless the checkpoint stands at `from`, which keeps
@@ -97,6 +93,11 @@ pub struct CheckpointUpdate {
     pub from: Option<Checkpoint>,
     pub to: Option<Checkpoint>,
 }
+
+crate::pack_fields!(CheckpointUpdate { key, from, to });
+
+/// In the order in which they apply. A first load has one for each of its files.
+pub type CheckpointUpdates = PackedList<CheckpointUpdate>;
 
 /// A block of ids of messages that have landed. A message queue has no position, so a redelivered
 /// message is recognised by its id.

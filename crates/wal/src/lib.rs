@@ -5,6 +5,7 @@
 
 mod change;
 mod checkpoint;
+mod commit;
 mod delivery;
 pub mod disk;
 mod history;
@@ -24,7 +25,9 @@ mod store;
 mod work_folder;
 
 pub use change::Change;
-pub use checkpoint::{Checkpoint, CheckpointUpdate, Checkpoints, MessageIds, MessageIdsUpdate};
+pub use checkpoint::{
+    Checkpoint, CheckpointUpdate, CheckpointUpdates, Checkpoints, MessageIds, MessageIdsUpdate,
+};
 pub use delivery::{
     Ancestry, Contents, Deferral, Deletes, FormerTypes, Lease, LoadStamp, SinkFacts, Witness,
     WriteMode,

@@ -1,12 +1,12 @@
 //! Reads the state: the latest snapshot, and the commits after it.
 
-use std::io;
-
+use serde::de::DeserializeOwned;
 use skippr_error::{Context, Error, ErrorKind, Result};
 
 use crate::change::Change;
+use crate::commit::Commit;
 use crate::packed;
-use crate::record::{Commit, Record, Snapshot, damaged};
+use crate::record::{Record, Snapshot, damaged};
 use crate::state::State;
 use crate::store::Store;
 
@@ -74,13 +74,11 @@ impl LogTail {
         let last = numbers(store, Record::Commit)?.last().copied().unwrap_or(0);
         let mut changes = Vec::new();
         for number in self.0.number + 1..=last.max(latest_snapshot(store)?) {
-            let key = Record::Commit.key(number);
-            let place = store.locate(&key);
-            let bytes = store.get(&key).context(|| format!("cannot read {place}"))?;
-            let bytes = bytes.ok_or_else(Error::conflict)?;
-            let commit: Commit = Record::Commit.decode(&bytes, &place)?;
+            let place = store.locate(&Record::Commit.key(number));
+            let (commit, bytes): (Commit, _) =
+                Record::Commit.read(number, store)?.ok_or_else(Error::conflict)?;
             changes.extend(commit.changes.iter().cloned());
-            self.0.apply(commit, bytes.len(), |rule| damaged(&place, rule))?;
+            self.0.apply(commit, bytes, |rule| damaged(&place, rule))?;
         }
         Ok(changes)
     }
@@ -103,28 +101,30 @@ pub(crate) fn replay(store: &dyn Store) -> Result<Replayed> {
 fn replay_from(store: &dyn Store, snapshot: u64) -> Result<Replayed> {
     let mut replayed = Replayed::default();
     if snapshot > 0 {
-        let key = Record::Snapshot.key(snapshot);
-        let place = store.locate(&key);
-        let input = required(store.read(&key), &place)?;
-        let (Snapshot::<State> { number, mut state }, bytes) =
-            Record::Snapshot.read(input, &place)?;
+        let (Snapshot::<State> { number, mut state }, bytes, place) =
+            fetch(Record::Snapshot, snapshot, store)?;
         state.migrate().map_err(|rule| damaged(&place, rule))?;
         packed::check()?;
         replayed = Replayed { state, number, snapshot_bytes: bytes, backlog: 0 };
     }
     let last = numbers(store, Record::Commit)?.last().copied().unwrap_or(0);
     for number in snapshot + 1..=last {
-        let key = Record::Commit.key(number);
-        let place = store.locate(&key);
-        let bytes = required(store.get(&key), &place)?;
-        let commit = Record::Commit.decode(&bytes, &place)?;
-        replayed.apply(commit, bytes.len(), |rule| damaged(&place, rule))?;
+        let (commit, bytes, place) = fetch(Record::Commit, number, store)?;
+        replayed.apply(commit, bytes, |rule| damaged(&place, rule))?;
     }
     Ok(replayed)
 }
 
-fn required<T>(found: io::Result<Option<T>>, place: &str) -> Result<T> {
-    found.context(|| format!("cannot read {place}"))?.ok_or_else(|| damaged(place, "it is missing"))
+/// A record that must be there, with its size and its place.
+fn fetch<T: DeserializeOwned>(
+    kind: Record,
+    number: u64,
+    store: &dyn Store,
+) -> Result<(T, usize, String)> {
+    let place = store.locate(&kind.key(number));
+    let (body, bytes) =
+        kind.read(number, store)?.ok_or_else(|| damaged(&place, "it is missing"))?;
+    Ok((body, bytes, place))
 }
 
 /// The number of the latest snapshot, or zero if there is none.

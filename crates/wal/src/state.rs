@@ -6,7 +6,7 @@ use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use skippr_schema::{Field, Schema, Type, retyped};
 
-use crate::checkpoint::{Checkpoints, MessageIds};
+use crate::checkpoint::{Checkpoints, INPUT_TEXT, MessageIds};
 use crate::delivery::{Ancestry, is_default};
 use crate::history::RunHistory;
 use crate::privacy::Privacy;
@@ -214,7 +214,7 @@ impl State {
     pub fn for_display(&self) -> Self {
         let mut shown = Self { history: RunHistory::default(), ..self.clone() };
         shown.message_ids.clear();
-        for (key, checkpoint) in self.checkpoints.iter() {
+        for (key, checkpoint) in self.checkpoints.mentioning(INPUT_TEXT) {
             if let Some(stripped) = checkpoint.without_input_text() {
                 shown.checkpoints.insert(&key, &stripped);
             }

@@ -66,6 +66,18 @@ impl Bucket {
         }
     }
 
+    /// The first `bytes` of an object, if it is there. A store that knows no ranges gives all of it.
+    pub fn get_start(&self, key: &str, bytes: usize) -> Outcome<Option<Vec<u8>>> {
+        let mut request = self.request("GET", key, &[]);
+        request.headers.push(("range", format!("bytes=0-{}", bytes - 1)));
+        match self.session.send(&request) {
+            Err(failure) if failure.code == "NoSuchKey" => Ok(None),
+            // An empty object has no first byte.
+            Err(failure) if failure.status == 416 => Ok(Some(Vec::new())),
+            reply => Ok(Some(reply?.into_body())),
+        }
+    }
+
     pub fn delete(&self, key: &str) -> Outcome<()> {
         match self.session.send(&self.request("DELETE", key, &[])) {
             Err(failure) if failure.code != "NoSuchKey" => Err(failure),

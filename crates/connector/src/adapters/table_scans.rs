@@ -115,7 +115,7 @@ impl SourceReader for TableReader {
         if let Some(mut window) = self.thread.next(wait)? {
             for setback in std::mem::take(&mut window.setbacks) {
                 if let ReadInterruption::Failed { key, error } = setback {
-                    self.events.fail(error, self.namespaces.get(&key));
+                    self.events.fail(error, self.namespaces.get(&key).cloned());
                 }
             }
             let is_last = window.end == WindowEnd::Last;

@@ -13,8 +13,7 @@ pub use context::{
     FateOf, FieldFate, LogView, NamespaceReading, ReadContext, ReadMode, Reread, STACK_BYTES,
 };
 pub use reader::{
-    Boundary, Data, Input, InputError, MAX_INPUTS_PER_COMMIT, Notice, Opener, Piece, SourceEvent,
-    SourceReader, Urgency,
+    Boundary, Data, Input, InputError, Notice, Opener, Piece, SourceEvent, SourceReader, Urgency,
 };
 
 /// Starts the checkpoint key of a position that a program keeps with the rows that it writes. The

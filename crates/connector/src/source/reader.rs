@@ -13,9 +13,6 @@ use skippr_wal::{CheckpointUpdate, Durable, MessageIdsUpdate, State};
 use super::{LogStanding, LogView};
 use crate::changes::{ChangeBatch, RowChange};
 
-/// A commit of named inputs is due once it has this many, since each takes memory until then.
-pub const MAX_INPUTS_PER_COMMIT: usize = 20_000;
-
 /// One scan of a source.
 ///
 /// The reader hands over data, and marks with a [`Boundary`] each place where a commit may fall. A
@@ -51,8 +48,15 @@ pub trait SourceReader {
 
     /// The engine has dropped all since the last commit, as after a conflict with another worker.
     /// The reader must go on from the log's positions. This is called only if the source has
-    /// [`can_rewind`](super::Capabilities::can_rewind); any other is opened anew.
+    /// [`can_rewind`](super::Capabilities::can_rewind); any other is opened anew, but for
+    /// [`SourceReader::rewinds_at_boundaries`].
     fn rewind(&mut self) {}
+
+    /// Whether [`SourceReader::rewind`] may be called right after a boundary or the end, whatever the
+    /// source's capabilities. The engine then need not remember every input of a commit.
+    fn rewinds_at_boundaries(&self) -> bool {
+        false
+    }
 
     /// Whether the data that awaits its commit has not landed by another way, which its checkpoints
     /// would not show. Workers ask it at the moment of committing, and `false` is a conflict.

@@ -52,7 +52,7 @@ pub(crate) fn read(
         // The rows of parents that have gone are replaced too, so they must land if those return.
         let removal = |(key, from)| CheckpointUpdate { key, from: Some(from), to: None };
         feed.take(Output::Checkpoints {
-            updates: saved.into_iter().map(removal).collect(),
+            updates: saved.iter().map(removal).collect(),
             is_midway: false,
         })?;
     }

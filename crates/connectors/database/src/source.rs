@@ -209,7 +209,7 @@ impl Source for DatabaseSource {
         tables.retain(|selection| selection.is_matched);
         tables.extend(lock(&self.recalled).tables.iter().cloned());
         let found = tables.iter().find_map(|table| checkpoints.get(&self.key(&table.namespace)));
-        found.map_or(Ok(false), |found| provenance::may_be_from(found, &*self.server))
+        found.map_or(Ok(false), |found| provenance::may_be_from(&found, &*self.server))
     }
 
     fn database(&self) -> Result<Option<String>> {

@@ -30,9 +30,9 @@ impl FileSource {
         let left_out: HashSet<_> = own_metadata.map(|metadata| file_id(&metadata)).collect();
         let mut found = Found::new(self, listed_at);
         let Walked { folders, mut failures } =
-            Walk::run(self, &left_out, &mut |path, stat, is_link| {
+            Walk::run(self, &left_out, |(path, stat, is_link)| {
                 found.add(path, stat, true, is_link)
-            });
+            })?;
         let is_listed = |path: &Path| found.objects.contains(&spell(&self.folder, path));
         let mut rotated = self.rotated_files(folders.iter(), is_listed);
         rotated.retain(|(_, stat)| !left_out.contains(&stat.file_id()));

@@ -7,15 +7,23 @@ use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::mpsc::{SyncSender, sync_channel};
+use std::{panic, thread};
 
 use skippr_connector::adapters::objects::is_by_product;
 use skippr_connector::paths::spell;
-use skippr_error::Error;
+use skippr_error::{Context, Error, Result};
 use skippr_folders::{LoadFile, matches};
 use skippr_wal::packed::PackedList;
 
 use crate::opening::Stat;
 use crate::source::FileSource;
+
+/// How many files the walk hands over at a time.
+const BATCH_FILES: usize = 256;
+
+/// A selected file, and whether its name is a link.
+type FoundFile = (PathBuf, Stat, bool);
 
 /// A device and an inode.
 pub(crate) type FileId = (u64, u64);
@@ -28,8 +36,8 @@ pub(crate) struct Walk<'a> {
     source: &'a FileSource,
     /// The pipeline's own files and folders.
     left_out: &'a HashSet<FileId>,
-    /// It is given each selected file, and whether its name is a link.
-    found: &'a mut dyn FnMut(PathBuf, Stat, bool),
+    batch: Vec<FoundFile>,
+    batches: SyncSender<Vec<FoundFile>>,
     /// The folders that the walk is in. A link may lead back to one of them.
     ancestors: Vec<FileId>,
     outcome: Walked,
@@ -44,15 +52,33 @@ pub(crate) struct Walked {
 }
 
 impl<'a> Walk<'a> {
+    /// Gives each selected file to `found`. The walk mostly waits for the kernel, so it has a thread
+    /// of its own.
     pub fn run(
         source: &'a FileSource,
         left_out: &'a HashSet<FileId>,
-        found: &'a mut dyn FnMut(PathBuf, Stat, bool),
-    ) -> Walked {
-        let (ancestors, outcome) = Default::default();
-        let mut walk = Self { source, left_out, found, ancestors, outcome };
-        walk.visit(source.root.clone(), false);
-        walk.outcome
+        found: impl FnMut(FoundFile),
+    ) -> Result<Walked> {
+        let ((batches, arrivals), (batch, ancestors, outcome)) =
+            (sync_channel(16), Default::default());
+        let mut walk = Self { source, left_out, batch, batches, ancestors, outcome };
+        let run = move || {
+            walk.visit(source.root.clone(), false);
+            walk.hand_over();
+            drop(walk.batches);
+            walk.outcome
+        };
+        thread::scope(|scope| {
+            let walker = thread::Builder::new().name("walk".into()).spawn_scoped(scope, run);
+            let walker = walker.context(|| "cannot start a thread")?;
+            arrivals.into_iter().flatten().for_each(found);
+            Ok(walker.join().unwrap_or_else(|cause| panic::resume_unwind(cause)))
+        })
+    }
+
+    fn hand_over(&mut self) {
+        // It fails only if the other thread has panicked.
+        self.batches.send(std::mem::take(&mut self.batch)).ok();
     }
 
     /// Returns whether `path` is a selected file. Links are followed.
@@ -65,7 +91,10 @@ impl<'a> Walk<'a> {
             self.visit_folder(path);
             self.ancestors.pop();
         } else if metadata.is_file() && !is_left_out && (is_root || self.is_wanted(&path)) {
-            (self.found)(path, Stat::from(&metadata), is_link);
+            self.batch.push((path, Stat::from(&metadata), is_link));
+            if self.batch.len() == BATCH_FILES {
+                self.hand_over();
+            }
             return true;
         }
         false

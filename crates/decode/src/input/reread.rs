@@ -18,6 +18,13 @@ pub struct ChunkStub {
     hash: u64,
 }
 
+impl ChunkStub {
+    /// A hash of the chunk's records and of its place in its input.
+    pub fn fingerprint(&self) -> u64 {
+        self.hash.wrapping_add(self.chunk.offset)
+    }
+}
+
 impl Chunk {
     /// Call it on a chunk as its reader gave it.
     pub fn stub(&self) -> ChunkStub {

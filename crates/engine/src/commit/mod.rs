@@ -8,10 +8,10 @@ mod schema_warnings;
 use std::collections::BTreeMap;
 use std::fs::File;
 
-use skippr_connector::{Boundary, SourceReader};
+use skippr_connector::SourceReader;
 use skippr_error::{Context, Error, Result};
 use skippr_schema::Schema;
-use skippr_wal::{Change, Durable, FORGOTTEN_INPUT, Segment, State, TableId};
+use skippr_wal::{Change, CheckpointUpdates, Durable, FORGOTTEN_INPUT, Segment, State, TableId};
 use tempfile::NamedTempFile;
 
 use crate::committer::{Committer, Staging};
@@ -45,7 +45,7 @@ pub(crate) fn commit(
     reporter: &Reporter,
     committer: &Committer,
 ) -> Result<Committed> {
-    let ReadyCommit { decoded, boundary, .. } = ready;
+    let ReadyCommit { decoded, boundary, checkpoints, .. } = ready;
     let Decoded { mut schemas, without_records, bases, files, mut tally } = decoded;
     let privacy = committer.read(|state| privacy::before_commit(pipeline, state, &tally))??;
     let hashing = committer.read(|state| privacy::check_key_hashing(pipeline, state, &tally))??;
@@ -73,9 +73,9 @@ pub(crate) fn commit(
         changes.push(Change::AppendTo { queue, segment: staging.empty()? });
     }
     changes.extend(privacy.into_iter().chain(hashing));
-    changes.extend(forgotten_inputs(&boundary));
+    changes.extend(forgotten_inputs(&checkpoints));
     changes.extend(appends(files, &staging, pipeline)?);
-    changes.extend(boundary.checkpoints.into_iter().map(Change::Checkpoint));
+    changes.extend((!checkpoints.is_empty()).then_some(Change::Checkpoints(checkpoints)));
     changes.extend(boundary.message_ids.into_iter().map(Change::MessageIds));
     let is_still_new = |state: &State| reader.is_still_new(state);
     let (durable, evolved) =
@@ -136,9 +136,9 @@ fn commit_with_schemas(
 }
 
 /// The rows of an input that loses its checkpoint must not pass for those of a later one of its name.
-fn forgotten_inputs(boundary: &Boundary) -> Option<Change> {
-    let gone = boundary.checkpoints.iter().filter(|update| update.to.is_none());
-    let renames: Vec<_> = gone.map(|update| (update.key.clone(), FORGOTTEN_INPUT.into())).collect();
+fn forgotten_inputs(checkpoints: &CheckpointUpdates) -> Option<Change> {
+    let gone = checkpoints.iter().filter(|update| update.to.is_none());
+    let renames: Vec<_> = gone.map(|update| (update.key, FORGOTTEN_INPUT.into())).collect();
     (!renames.is_empty()).then_some(Change::RenameInputs(renames))
 }
 

@@ -1,11 +1,11 @@
 //! Notices a column that had values and gets none from a new file, as when an export has renamed it.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
-use std::sync::Arc;
 
 use arrow_array::{Array, RecordBatch};
+use arrow_schema::FieldRef;
+use skippr_connector::Piece;
 use skippr_connector::lineage::is_lineage;
-use skippr_connector::{Input, Piece};
 use skippr_error::{likeness, shell_word};
 use skippr_schema::{Field, Schema};
 
@@ -14,19 +14,32 @@ use crate::pipeline::Pipeline;
 
 /// Bounds the memory of a commit of very many files. A change of columns shows in the first ones.
 const MAX_FILES: usize = 1000;
+/// Once all namespaces together have this many files, each gets no more than `MIN_FILES`.
+const MAX_FILES_IN_ALL: usize = 20_000;
+const MIN_FILES: usize = 20;
 const MAX_NAMES: usize = 5;
 /// Below this, two names have too little in common for one to suggest the other.
 const MIN_LIKENESS: f64 = 0.3;
 
 /// For each namespace, the top-level columns that each file of a commit has values in.
 #[derive(Default)]
-pub(super) struct Coverage(BTreeMap<String, Vec<FileColumns>>);
+pub(super) struct Coverage {
+    files: BTreeMap<String, Vec<FileColumns>>,
+    file_count: usize,
+}
 
 struct FileColumns {
-    input: Arc<Input>,
+    name: String,
     /// The commit has the file's start, so this is more than what has been appended to it.
     is_new: bool,
-    columns: HashSet<String>,
+    /// They are shared with the schemas of the rows, and only their names count.
+    columns: Vec<FieldRef>,
+}
+
+impl FileColumns {
+    fn names(&self) -> impl Iterator<Item = &str> {
+        self.columns.iter().map(|field| field.name().as_str())
+    }
 }
 
 impl Coverage {
@@ -34,24 +47,31 @@ impl Coverage {
     pub fn note(&mut self, namespace: &str, piece: &Piece, rows: &RecordBatch) {
         let has_values = |array: &dyn Array| array.logical_null_count() < array.len();
         let fields = rows.schema_ref().fields().iter().zip(rows.columns());
-        let names =
-            fields.filter(|(_, array)| has_values(array)).map(|(field, _)| field.name().clone());
-        let (input, is_new) = (piece.input.clone(), piece.chunk.is_first);
-        self.add(namespace, FileColumns { input, is_new, columns: names.collect() });
+        let columns = fields.filter(|(_, array)| has_values(array)).map(|(field, _)| field.clone());
+        let (name, is_new) = (piece.input.name.clone(), piece.chunk.is_first);
+        self.add(namespace, FileColumns { name, is_new, columns: columns.collect() });
     }
 
-    fn add(&mut self, namespace: &str, file: FileColumns) {
-        let files = self.0.entry(namespace.into()).or_default();
-        let is_full = files.len() >= MAX_FILES;
+    fn add(&mut self, namespace: &str, mut file: FileColumns) {
+        let files = self.files.entry(namespace.into()).or_default();
+        let is_full =
+            files.len() >= if self.file_count < MAX_FILES_IN_ALL { MAX_FILES } else { MIN_FILES };
         match files.last_mut() {
-            Some(last) if last.input.name == file.input.name => last.columns.extend(file.columns),
+            Some(last) if last.name == file.name => {
+                let known: HashSet<&str> = last.names().collect();
+                file.columns.retain(|field| !known.contains(field.name().as_str()));
+                last.columns.append(&mut file.columns);
+            }
             _ if is_full => {}
-            _ => files.push(file),
+            _ => {
+                files.push(file);
+                self.file_count += 1;
+            }
         }
     }
 
     pub fn append(&mut self, later: Coverage) {
-        for (namespace, files) in later.0 {
+        for (namespace, files) in later.files {
             files.into_iter().for_each(|file| self.add(&namespace, file));
         }
     }
@@ -79,10 +99,11 @@ impl Coverage {
         let columns: HashSet<&str> =
             loaded.filter_map(|field| own.get(&*field.name).copied()).collect();
         let earlier = (!columns.is_empty()).then_some(Shape { file: None, columns });
-        let files = self.0.get(namespace)?.iter().filter(|file| file.is_new).map(|file| Shape {
-            file: Some(&file.input.name),
-            columns: file.columns.iter().filter_map(|name| own.get(&**name).copied()).collect(),
-        });
+        let files =
+            self.files.get(namespace)?.iter().filter(|file| file.is_new).map(|file| Shape {
+                file: Some(&file.name),
+                columns: file.names().filter_map(|name| own.get(name).copied()).collect(),
+            });
         strangers::review(
             namespace,
             &Vec::from_iter(earlier.into_iter().chain(files)),
@@ -104,9 +125,9 @@ impl Coverage {
         let loaded: HashSet<&str> =
             base.fields.iter().filter(|field| field.loaded).map(|field| &*field.name).collect();
         let (mut warnings, mut told) = (Vec::new(), HashSet::new());
-        for file in self.0.get(namespace).into_iter().flatten().filter(|file| file.is_new) {
-            let with_values =
-                schema.fields.iter().filter(|field| file.columns.contains(&field.name));
+        for file in self.files.get(namespace).into_iter().flatten().filter(|file| file.is_new) {
+            let names: HashSet<&str> = file.names().collect();
+            let with_values = schema.fields.iter().filter(|field| names.contains(&*field.name));
             let fed: HashSet<&String> =
                 with_values.map(|field| field.sibling_of.as_ref().unwrap_or(&field.name)).collect();
             let own = schema.fields.iter().filter(|field| {
@@ -123,8 +144,8 @@ impl Coverage {
             };
             let empty: Vec<&Field> = old.into_iter().filter(is_left_out).collect();
             let new = new.into_iter().filter(|field| fed.contains(&field.name)).collect();
-            if !strangers.contains(&*file.input.name) {
-                warnings.extend(describe(namespace, &file.input.name, &empty, new, pipeline));
+            if !strangers.contains(&*file.name) {
+                warnings.extend(describe(namespace, &file.name, &empty, new, pipeline));
             }
             told.extend(empty.iter().map(|field| field.name.clone()));
         }

@@ -13,6 +13,12 @@ use skippr_error::{Context, Error, ErrorKind, Result, is_outside_fault};
 use super::parsing::{Parsed, PieceAndSpelling};
 use crate::pipeline::Pipeline;
 
+/// About what the entries of a full journal take for their inputs.
+const MAX_INPUT_BYTES: usize = 16 << 20;
+/// About what they take for each input, and for each column whose spelling they keep.
+const INPUT_BYTES: usize = 1000;
+const COLUMN_BYTES: usize = 300;
+
 /// A piece without its records.
 struct Entry {
     input: Arc<Input>,
@@ -32,6 +38,7 @@ pub(super) struct Journal {
     windows: Vec<Vec<Entry>>,
     /// The text of inputs that cannot be opened again.
     spool: Option<File>,
+    input_bytes: usize,
 }
 
 impl Journal {
@@ -39,8 +46,14 @@ impl Journal {
         self.windows.len()
     }
 
+    /// Whether it has so many inputs that it should take no more. Chunks do not count, since they are
+    /// few unless the inputs are small.
+    pub fn is_full(&self) -> bool {
+        self.input_bytes >= MAX_INPUT_BYTES
+    }
+
     pub fn record(&mut self, pieces: &[PieceAndSpelling], scratch: &ScratchFolder) -> Result<()> {
-        let mut entries = Vec::new();
+        let mut entries = Vec::<Entry>::with_capacity(pieces.len());
         for &(Piece { input, chunk, stub, changes }, spelling) in pieces {
             let place = match stub {
                 Some(stub) => ChunkLocation::InInput(stub.clone()),
@@ -53,6 +66,10 @@ impl Journal {
                     ChunkLocation::InSpool(chunk.with_text(Vec::new()), chunk.text.len())
                 }
             };
+            if entries.last().is_none_or(|last| !Arc::ptr_eq(&last.input, input)) {
+                let columns = spelling.as_ref().map_or(0, |spelling| spelling.column_count());
+                self.input_bytes += INPUT_BYTES + columns * COLUMN_BYTES;
+            }
             entries.push(Entry {
                 input: input.clone(),
                 place,

@@ -12,6 +12,7 @@ mod namespaces;
 mod output;
 mod parsing;
 mod parts;
+mod reread;
 mod rows;
 mod spelling;
 mod strangers;
@@ -33,6 +34,7 @@ use namespaces::Namespaces;
 use output::Output;
 use parsing::Parsed;
 pub(crate) use parts::Part;
+use reread::Reread;
 pub(crate) use window::{DecodedRows, decode_window};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -57,6 +59,7 @@ pub(crate) struct PendingCommit<'a> {
     /// Windows that begin after this many bytes are left out of the journal.
     journal_bytes: u64,
     is_journal_whole: bool,
+    reread: Reread,
     /// How many of the journal's first windows were written under a schema that has widened since.
     stale_windows: usize,
     /// Some of the journal's pieces went by column, so inference has not seen all of their values.
@@ -91,6 +94,7 @@ impl<'a> PendingCommit<'a> {
             journal: Journal::default(),
             journal_bytes,
             is_journal_whole: true,
+            reread: Reread::default(),
             stale_windows: 0,
             has_unseen_values: false,
             warnings: Vec::new(),
@@ -104,14 +108,17 @@ impl<'a> PendingCommit<'a> {
 
     pub fn is_full(&self) -> bool {
         let settles = self.purpose == DecodePurpose::Discover || self.is_first_load();
+        if !settles && self.has_full_journal() {
+            return true;
+        }
         self.bytes
             >= if settles { self.pipeline.first_load_bytes() } else { self.pipeline.buffer_bytes() }
     }
 
     /// Takes in a window, and returns its count of records.
     ///
-    /// It is a conflict if that widens a type of windows which are not in the journal. They must
-    /// then be read again from the source.
+    /// If that widens a type of windows which are not in the journal, they must be read again from
+    /// the source. That is a conflict, unless [`PendingCommit::needs_reread`] can tell it later.
     pub fn add(
         &mut self,
         Data { pieces, is_uniform, .. }: Data,
@@ -120,7 +127,7 @@ impl<'a> PendingCommit<'a> {
         if pieces.is_empty() {
             return Ok(0);
         }
-        let is_recorded = self.bytes < self.journal_bytes;
+        let is_recorded = self.bytes < self.journal_bytes && !self.has_full_journal();
         self.bytes += pieces.iter().map(|piece| piece.chunk.bytes()).sum::<u64>();
         let may_settle = is_uniform && self.purpose != DecodePurpose::Discover;
         let mut window: Vec<Parsed> = pieces.into_iter().map(Parsed::new).collect();
@@ -130,15 +137,20 @@ impl<'a> PendingCommit<'a> {
         );
         encoded.and(learned)?;
         self.warnings.extend(spelling::spell(&mut window, self.pipeline, log)?);
-        let mut has_widened = self.namespaces.learn(window.iter());
+        let mut has_widened =
+            self.namespaces.learn(window.iter().filter(|parsed| self.reread.note(&parsed.piece)));
         has_widened |= self.namespaces.fit_or_print(&mut window)?;
-        if has_widened && !self.is_journal_whole {
+        self.reread.is_needed |= has_widened && !self.is_journal_whole;
+        if self.reread.is_needed && !self.reread.is_possible {
             return Err(Error::conflict());
         }
         if has_widened {
             (self.output, self.stale_windows) = (self.output.emptied(), self.journal.len());
         }
         let records = window.iter().map(Parsed::records).sum();
+        if self.reread.is_needed {
+            return Ok(records);
+        }
         if may_settle && window.iter().any(Parsed::cannot_be_recorded) {
             self.write_settled(window)?;
         } else {

@@ -208,7 +208,7 @@ pub(super) fn refuse_doubling(pipeline: &Pipeline, sink: &dyn Sink, state: &Stat
 }
 
 fn has_caller_position(state: &State) -> bool {
-    state.checkpoints.keys().any(|key| key.starts_with(CALLER_POSITION_PREFIX))
+    state.checkpoints.with_prefix(CALLER_POSITION_PREFIX).next().is_some()
 }
 
 /// The stray state that made `loader`'s loads, if it has read what `pipeline` is about to read.

@@ -69,7 +69,7 @@ impl Reload<'_> {
     /// Does to `state` what a commit would, as far as the rest of the scan depends on it.
     fn keep(
         &self,
-        ReadyCommit { decoded, boundary, .. }: ReadyCommit,
+        ReadyCommit { decoded, boundary, checkpoints, .. }: ReadyCommit,
         state: &mut State,
         reading: &mut Reading,
         staging: &Staging,
@@ -95,8 +95,8 @@ impl Reload<'_> {
                 ..stored
             });
         }
-        let checkpoints: Vec<_> =
-            boundary.checkpoints.into_iter().map(Change::Checkpoint).collect();
+        let checkpoints =
+            Vec::from_iter((!checkpoints.is_empty()).then_some(Change::Checkpoints(checkpoints)));
         state.rehearse(&checkpoints)?;
         reading.checkpoints.extend(checkpoints);
         let named = boundary.rewritten_inputs.into_iter().map(|input| (input.name.clone(), input));

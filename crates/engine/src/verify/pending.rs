@@ -93,8 +93,8 @@ fn follow_sync(sides: &Sides, tail: &mut LogTail) -> Result<(Vec<Change>, bool)>
     let mut deadline = clock.now() + patience;
     loop {
         let news = tail.catch_up(storage.store())?;
-        has_moved |= news.iter().any(|change| matches!(change, Change::Checkpoint(_)));
-        changes.extend(news.into_iter().filter(|change| !matches!(change, Change::Checkpoint(_))));
+        has_moved |= news.iter().any(Change::is_of_checkpoints);
+        changes.extend(news.into_iter().filter(|change| !change.is_of_checkpoints()));
         if !source.capabilities().has_changes || !storage.has_running_sync(tail.state())? {
             return Ok((changes, false));
         }

@@ -4,7 +4,7 @@ mod shared;
 
 use std::collections::HashSet;
 use std::fs::File;
-use std::io::{self, Read};
+use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -12,8 +12,9 @@ use skippr_error::{Context, Error, Result};
 use tempfile::NamedTempFile;
 
 use crate::change::Change;
+use crate::commit::Commit;
 use crate::packed;
-use crate::record::{Commit, Record, Snapshot, damaged};
+use crate::record::{Record, Snapshot, damaged};
 use crate::replay::{Replayed, latest_snapshot, numbers, replay};
 
 use crate::queue::Segment;
@@ -22,8 +23,6 @@ use crate::store::Store;
 
 pub const SEGMENTS: &str = "segments";
 const MIN_BACKLOG_BYTES: usize = 128 << 10;
-/// A snapshot that may be larger than this goes through a file.
-const MAX_SNAPSHOT_BYTES_IN_MEMORY: usize = 4 << 20;
 
 /// The proof that a commit is durable. Only [`Log::commit`] makes one, so a source cannot be told
 /// to let go of what has merely been received.
@@ -155,22 +154,21 @@ impl Log {
         }
         let number = self.replayed.number + 1;
         let commit = Commit { number, writer: self.writer.clone(), changes };
-        let bytes = Record::Commit.encode(&commit)?;
+        let record = Record::Commit.encode(number, &commit, &*self.store)?;
+        let bytes = record.size;
 
         self.in_doubt = true;
         self.may_have_garbage |= commit.changes.iter().any(Change::drops_segments);
-        self.replayed.apply(commit, bytes.len(), |rule| {
+        self.replayed.apply(commit, bytes, |rule| {
             Error::state("a commit was refused before it was written").cause(rule)
         })?;
         // A commit number at or below a snapshot looks free once its record is deleted, but no
         // replay would read it.
-        if !self.put(&Record::Commit.key(number), &bytes)?
-            || latest_snapshot(&*self.store)? >= number
-        {
+        if !record.put(&*self.store)? || latest_snapshot(&*self.store)? >= number {
             return Err(taken_over(number));
         }
         self.in_doubt = false;
-        log::debug!("commit {number} is durable ({} bytes)", bytes.len());
+        log::debug!("commit {number} is durable ({bytes} bytes)");
         Ok(Durable(()))
     }
 
@@ -192,7 +190,11 @@ impl Log {
     fn write_snapshot(&mut self, keeps_commits: bool) -> Result<()> {
         self.require_certainty()?;
         let number = self.replayed.number;
-        (self.replayed.snapshot_bytes, self.replayed.backlog) = (self.put_snapshot()?, 0);
+        let snapshot = Snapshot { number, state: self.state() };
+        let record = Record::Snapshot.encode(number, &snapshot, &*self.store)?;
+        let bytes = record.size;
+        record.put(&*self.store)?;
+        (self.replayed.snapshot_bytes, self.replayed.backlog) = (bytes, 0);
         let first_commit = if keeps_commits { 0 } else { number + 1 };
         for (kind, keep_from) in [(Record::Commit, first_commit), (Record::Snapshot, number)] {
             for old in numbers(&*self.store, kind)?.into_iter().filter(|&old| old < keep_from) {
@@ -200,27 +202,6 @@ impl Log {
             }
         }
         Ok(())
-    }
-
-    /// Returns its size.
-    fn put_snapshot(&self) -> Result<usize> {
-        let Replayed { number, ref state, snapshot_bytes, backlog } = self.replayed;
-        let (key, snapshot) = (Record::Snapshot.key(number), Snapshot { number, state });
-        let place = self.store.locate(&key);
-        let failure = || format!("cannot write {place}");
-        let may_be_large = snapshot_bytes + backlog > MAX_SNAPSHOT_BYTES_IN_MEMORY;
-        let file = may_be_large.then(|| self.store.scratch_file()).transpose().context(failure)?;
-        let Some(file) = file.flatten() else {
-            let bytes = Record::Snapshot.encode(&snapshot)?;
-            return self.put(&key, &bytes).map(|_| bytes.len());
-        };
-        let (header, size) = Record::Snapshot.write(&snapshot, &file, &place)?;
-        // The first line has the checksum of the rest.
-        let is_there = || {
-            let Some(found) = self.store.read(&key)? else { return Ok(false) };
-            Ok(io::read_to_string(found.take(header.len() as u64))? == header)
-        };
-        confirm(self.store.put_file_if_absent(&key, file), is_there).context(failure).map(|_| size)
     }
 
     pub fn may_have_garbage(&self) -> bool {
@@ -249,13 +230,6 @@ impl Log {
         }
         self.may_have_garbage = false;
         Ok(())
-    }
-
-    /// Whether `key` now holds `bytes`.
-    fn put(&self, key: &str, bytes: &[u8]) -> Result<bool> {
-        let is_there = || Ok(self.store.get(key)?.is_some_and(|found| found == bytes));
-        confirm(self.store.put_if_absent(key, bytes), is_there)
-            .context(|| format!("cannot write {}", self.store.locate(key)))
     }
 
     fn delete(&self, key: &str) -> Result<()> {
@@ -290,17 +264,6 @@ impl Segment {
 
     pub fn locate(&self, store: &dyn Store) -> String {
         store.locate(&segment_key(&self.name))
-    }
-}
-
-/// A put that timed out or was repeated may have succeeded.
-fn confirm(put: io::Result<bool>, is_there: impl Fn() -> io::Result<bool>) -> io::Result<bool> {
-    match put {
-        Ok(false) => is_there(),
-        Err(error) if error.kind() == io::ErrorKind::TimedOut => {
-            is_there().and_then(|there| if there { Ok(true) } else { Err(error) })
-        }
-        other => other,
     }
 }
 

@@ -3,12 +3,13 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use skippr_error::{Context, Error, Result};
+use skippr_error::{Error, Result};
 
 use super::{Log, taken_over};
 use crate::change::Change;
+use crate::commit::Commit;
 use crate::queue::QueueId;
-use crate::record::{Commit, Record, damaged};
+use crate::record::{Record, damaged};
 use crate::replay::{latest_snapshot, replay};
 use crate::state::{State, Worker};
 use crate::store::Store;
@@ -76,7 +77,8 @@ impl Log {
             let mut trial = self.without_checkpoints();
             let is_sound = |change: &Change| {
                 still_holds(change, &before, self.state())
-                    && (matches!(change, Change::Checkpoint(_) | Change::MessageIds(_))
+                    && (change.is_of_checkpoints()
+                        || matches!(change, Change::MessageIds(_))
                         || trial.apply(change.clone()).is_ok())
             };
             // A queue's id may stand for another sink once the sinks have been listed anew.
@@ -117,16 +119,17 @@ impl Log {
         let (number, start) = (self.replayed.number + 1, Instant::now());
         let leaves = matches!(changes[..], [Change::Leave { .. }]);
         let commit = Commit { number, writer: self.writer.clone(), changes };
-        let bytes = Record::Commit.encode(&commit)?;
+        let record = Record::Commit.encode(number, &commit, &*self.store)?;
+        let bytes = record.size;
         self.in_doubt = true;
-        let mut has_won = self.put(&Record::Commit.key(number), &bytes)?;
+        let mut has_won = record.put(&*self.store)?;
         if latest_snapshot(&*self.store)? >= number {
             // Either a snapshot had already covered this number, or one has been written since. The
             // snapshot's `last_commit` for this worker shows which.
             (self.replayed, self.may_have_garbage) = (replay(&*self.store)?, true);
             has_won = self.last_own_commit().map_or(leaves, |last| last == number);
         } else if has_won {
-            self.take(commit, bytes.len())?;
+            self.take(commit, bytes)?;
         } else {
             // Jitter, so that the losing writers do not all try again together.
             std::thread::sleep(
@@ -146,14 +149,13 @@ impl Log {
     fn catch_up(&mut self) -> Result<()> {
         let start = self.replayed.number;
         self.in_doubt = true;
-        let mut read = || loop {
-            let key = Record::Commit.key(self.replayed.number + 1);
-            let place = self.store.locate(&key);
-            let Some(bytes) = self.store.get(&key).context(|| format!("cannot read {place}"))?
-            else {
-                return Ok(());
-            };
-            self.take(Record::Commit.decode(&bytes, &place)?, bytes.len())?;
+        let mut read = || {
+            while let Some((commit, bytes)) =
+                Record::Commit.read(self.replayed.number + 1, &*self.store)?
+            {
+                self.take(commit, bytes)?;
+            }
+            Ok(())
         };
         let read: Result<()> = read();
         // Commits below a snapshot are deleted, and a slow writer may reuse their numbers.
@@ -173,6 +175,9 @@ fn still_holds(change: &Change, before: &State, now: &State) -> bool {
         |id: &QueueId| before.queue(id).is_some_and(|earlier| now.continues(id, earlier));
     match change {
         Change::Checkpoint(update) => now.checkpoints.get(&update.key) == update.from,
+        Change::Checkpoints(updates) => {
+            updates.iter().all(|update| now.checkpoints.get(&update.key) == update.from)
+        }
         Change::MessageIds(update) => {
             now.message_ids.contains_key(&update.key) != update.block.is_some()
         }

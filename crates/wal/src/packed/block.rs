@@ -3,7 +3,7 @@
 /// A block that has grown past this size is split, unless it is one entry.
 pub(super) const BLOCK_BYTES: usize = 16 << 10;
 
-const SPAN_BYTES: usize = 16;
+const SPAN_BYTES: usize = 12;
 
 #[derive(Clone, Default)]
 pub(super) struct Block {
@@ -11,8 +11,6 @@ pub(super) struct Block {
     spans: Vec<Span>,
     /// Entries are only appended, so this also has those that were replaced or removed.
     bytes: Vec<u8>,
-    /// As `bytes`, of the entries that must not be written to a file.
-    pub private: Vec<u8>,
 }
 
 /// Where an entry's key and value lie.
@@ -21,14 +19,12 @@ struct Span {
     start: u32,
     key_end: u32,
     end: u32,
-    is_private: bool,
 }
 
 #[derive(Clone, Copy)]
 pub(super) struct Entry<'a> {
     pub key: &'a [u8],
     pub value: &'a [u8],
-    pub is_private: bool,
 }
 
 impl Entry<'_> {
@@ -43,17 +39,16 @@ impl Block {
     }
 
     pub fn size(&self) -> usize {
-        self.bytes.len() + self.private.len() + self.spans.len() * SPAN_BYTES
+        self.bytes.len() + self.spans.len() * SPAN_BYTES
     }
 
     pub fn get(&self, index: usize) -> Option<Entry<'_>> {
         self.spans.get(index).map(|span| self.entry(span))
     }
 
-    fn entry(&self, &Span { start, key_end, end, is_private }: &Span) -> Entry<'_> {
-        let bytes = if is_private { &self.private } else { &self.bytes };
-        let key = &bytes[start as usize..key_end as usize];
-        Entry { key, value: &bytes[key_end as usize..end as usize], is_private }
+    fn entry(&self, &Span { start, key_end, end }: &Span) -> Entry<'_> {
+        let key = &self.bytes[start as usize..key_end as usize];
+        Entry { key, value: &self.bytes[key_end as usize..end as usize] }
     }
 
     /// The index of the key, or else the one that it would get.
@@ -65,13 +60,12 @@ impl Block {
         }
     }
 
-    pub fn insert(&mut self, index: usize, Entry { key, value, is_private }: Entry) {
-        let bytes = if is_private { &mut self.private } else { &mut self.bytes };
-        let start = bytes.len() as u32;
-        bytes.extend_from_slice(key);
-        bytes.extend_from_slice(value);
-        let (key_end, end) = (start + key.len() as u32, bytes.len() as u32);
-        self.spans.insert(index, Span { start, key_end, end, is_private });
+    pub fn insert(&mut self, index: usize, Entry { key, value }: Entry) {
+        let start = self.bytes.len() as u32;
+        self.bytes.extend_from_slice(key);
+        self.bytes.extend_from_slice(value);
+        let (key_end, end) = (start + key.len() as u32, self.bytes.len() as u32);
+        self.spans.insert(index, Span { start, key_end, end });
     }
 
     pub fn remove(&mut self, index: usize) {
@@ -94,26 +88,25 @@ impl Block {
         is_split.then_some(second)
     }
 
-    /// All but [`Block::private`].
     pub fn encode(&self) -> Vec<u8> {
         let mut out = Vec::with_capacity(self.size());
         out.extend_from_slice(&self.bytes);
-        for &Span { start, key_end, end, is_private } in &self.spans {
-            let words = [start, key_end, end, is_private.into()];
+        for &Span { start, key_end, end } in &self.spans {
+            let words = [start, key_end, end];
             out.extend_from_slice(words.map(u32::to_ne_bytes).as_flattened());
         }
         out
     }
 
     /// `bytes` must be what [`Block::encode`] has made of a block with this many entries.
-    pub fn decode(mut bytes: Vec<u8>, entries: usize, private: Vec<u8>) -> Self {
+    pub fn decode(mut bytes: Vec<u8>, entries: usize) -> Self {
         let spans_at = bytes.len() - entries * SPAN_BYTES;
-        let span = |words: &[[u8; 4]; 4]| {
-            let [start, key_end, end, is_private] = words.map(u32::from_ne_bytes);
-            Span { start, key_end, end, is_private: is_private == 1 }
+        let span = |words: &[[u8; 4]; 3]| {
+            let [start, key_end, end] = words.map(u32::from_ne_bytes);
+            Span { start, key_end, end }
         };
         let spans = bytes[spans_at..].as_chunks().0.as_chunks().0.iter().map(span).collect();
         bytes.truncate(spans_at);
-        Self { spans, bytes, private }
+        Self { spans, bytes }
     }
 }

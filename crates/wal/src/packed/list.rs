@@ -39,6 +39,14 @@ impl<V: Pack> PackedList<V> {
     }
 }
 
+impl<V: Pack> FromIterator<V> for PackedList<V> {
+    fn from_iter<I: IntoIterator<Item = V>>(values: I) -> Self {
+        let mut list = Self::default();
+        values.into_iter().for_each(|value| list.push(&value));
+        list
+    }
+}
+
 impl<V> Default for PackedList<V> {
     fn default() -> Self {
         Self(Tree::default(), PhantomData)

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::marker::PhantomData;
 
+use memchr::memmem::Finder;
 use serde::de::{MapAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
@@ -69,6 +70,20 @@ impl<V: Pack> PackedMap<V> {
             let entry =
                 cursor.advance().filter(|entry| entry.key.starts_with(prefix.as_bytes()))?;
             Some((text(entry.key), load(entry.value)?))
+        })
+    }
+
+    /// As [`PackedMap::iter`], of the values that have `text` in their packed bytes. It is fast, since
+    /// it unpacks no others.
+    pub fn mentioning(&self, text: &str) -> impl Iterator<Item = (String, V)> + use<V> {
+        let (mut cursor, finder) = (self.0.cursor_at(&[]), Finder::new(text).into_owned());
+        std::iter::from_fn(move || {
+            loop {
+                let entry = cursor.advance()?;
+                if finder.find(entry.value).is_some() {
+                    return Some((self::text(entry.key), load(entry.value)?));
+                }
+            }
         })
     }
 

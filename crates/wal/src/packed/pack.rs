@@ -15,11 +15,6 @@ pub trait Pack: Sized {
 
     /// Takes what [`Pack::pack`] has written off the front of `bytes`.
     fn unpack(bytes: &mut &[u8]) -> Option<Self>;
-
-    /// Whether the value must stay in memory, since it holds text of an input.
-    fn is_private(&self) -> bool {
-        false
-    }
 }
 
 /// Implements [`Pack`] for a struct, given all of its fields.
@@ -41,7 +36,7 @@ macro_rules! pack_fields {
 pub(super) fn store(tree: &mut Tree, key: &[u8], value: &impl Pack) {
     let mut bytes = Vec::with_capacity(512);
     value.pack(&mut bytes);
-    tree.insert(Entry { key, value: &bytes, is_private: value.is_private() });
+    tree.insert(Entry { key, value: &bytes });
 }
 
 pub(super) fn load<V: Pack>(mut bytes: &[u8]) -> Option<V> {

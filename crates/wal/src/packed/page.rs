@@ -29,7 +29,6 @@ struct Content {
 struct Stored {
     slot: Slot,
     entries: usize,
-    private: Vec<u8>,
 }
 
 impl Page {
@@ -41,12 +40,12 @@ impl Page {
 
     pub fn read(&self) -> Arc<Block> {
         let content = lock(&self.0);
-        let Stored { slot, entries, private } = match (&content.block, &content.stored) {
+        let Stored { slot, entries } = match (&content.block, &content.stored) {
             (None, Some(stored)) => stored,
             (block, _) => return block.clone().unwrap_or_default(),
         };
         let Ok(bytes) = slot.read().map_err(note_loss) else { return Arc::default() };
-        let block = Arc::new(Block::decode(bytes, *entries, private.clone()));
+        let block = Arc::new(Block::decode(bytes, *entries));
         self.hold(content, block.clone());
         block
     }
@@ -95,9 +94,8 @@ impl Content {
     fn leave_memory(&mut self) {
         self.is_pooled = false;
         if let (Some(block), None) = (&self.block, &self.stored) {
-            let (entries, private) = (block.len(), block.private.clone());
             match Slot::write(&block.encode()) {
-                Ok(slot) => self.stored = Some(Stored { slot, entries, private }),
+                Ok(slot) => self.stored = Some(Stored { slot, entries: block.len() }),
                 Err(error) => return log::debug!("a block stays in memory: {error}"),
             }
         }

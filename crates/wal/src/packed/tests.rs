@@ -14,6 +14,7 @@ fn assert_same(map: &PackedMap<String>, model: &BTreeMap<String, String>) {
     assert_eq!(map.len(), model.len());
     assert!(map.iter().eq(model.clone()));
     assert!(map.keys().eq(model.keys().cloned()) && map.values().eq(model.values().cloned()));
+    assert!(map.mentioning("7é").eq(model.clone().into_iter().filter(|it| it.1.contains("7é"))));
 }
 
 #[test]

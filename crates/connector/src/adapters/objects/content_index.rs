@@ -104,6 +104,42 @@ impl NumbersByText {
     }
 }
 
-fn hash(text: &str) -> u64 {
+pub(super) fn hash(text: &str) -> u64 {
     xxh3_64(text.as_bytes())
+}
+
+#[cfg(test)]
+mod tests {
+    use skippr_wal::Checkpoint;
+
+    use super::*;
+
+    fn saved(number: u64) -> (String, Progress) {
+        let mut progress =
+            Progress { landed_as: Some(format!("name {}", number % 5)), ..Progress::default() };
+        let position = &mut progress.position;
+        (position.offset, position.hash) = (number % 11, format!("hash {}", number % 7));
+        position.head = Some(format!("head {}", number % 3));
+        (format!("{number:04}"), progress)
+    }
+
+    #[test]
+    fn index_finds_what_a_search_of_all_checkpoints_does() {
+        let all = Vec::from_iter((0..600).map(saved));
+        let stored = all[..400].iter().map(|(key, it)| (key.clone(), Checkpoint::new(it).unwrap()));
+        let mut index = ContentIndex::of(&stored.collect());
+        all[400..].iter().for_each(|(key, progress)| index.add(key, progress));
+        let keys = |is_it: &dyn Fn(&Progress) -> bool| {
+            Vec::from_iter(all.iter().rev().filter(|(_, it)| is_it(it)).map(|(key, _)| key.clone()))
+        };
+        for number in 0..8 {
+            let [hash, name, head] = ["hash", "name", "head"].map(|it| format!("{it} {number}"));
+            let holders = keys(&|it| it.has_landed() && it.position.hash == hash);
+            assert_eq!(Vec::from_iter(index.holders(&hash)), holders);
+            let moved = keys(&|it| it.landed_as.as_ref() == Some(&name));
+            assert_eq!(Vec::from_iter(index.moved_from(&name)), moved);
+            let offsets = if number < 3 { 1..11 } else { 0..0 };
+            assert_eq!(BTreeSet::from_iter(index.offsets(&head)), offsets.collect());
+        }
+    }
 }

@@ -6,7 +6,6 @@ use base64::prelude::BASE64_STANDARD;
 use serde::{Deserialize, Serialize};
 use skippr_decode::{Chunk, Ending, Reason};
 use skippr_error::Result;
-use skippr_wal::Checkpoint;
 
 use super::landed::LandedObjects;
 use super::progress::{Progress, has_gone};
@@ -40,11 +39,9 @@ impl HeldRecord {
     }
 }
 
-/// A text search that avoids parsing every checkpoint. Each ending that holds text back starts with
+/// A search for it avoids parsing every checkpoint. Each ending that holds text back starts with
 /// `held_`.
-fn may_hold(checkpoint: &Checkpoint) -> bool {
-    checkpoint.as_json().contains("\"ending\":\"held_")
-}
+const HELD_ENDING: &str = "\"ending\":\"held_";
 
 /// The keys whose checkpoints may hold a record back, each with whether its file is gone or empty.
 pub(super) fn holders(
@@ -57,7 +54,7 @@ pub(super) fn holders(
             || objects.get(&key).is_some_and(|object| object.bytes == 0);
         (key, is_lost)
     };
-    checkpoints.iter().filter(|(_, checkpoint)| may_hold(checkpoint)).map(with_loss).collect()
+    checkpoints.mentioning(HELD_ENDING).map(with_loss).collect()
 }
 
 /// Makes dead letters of the held records whose files are gone. Call it once all files have been

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use skippr_wal::packed::{Pack, PackedList, PackedMap};
 
+use super::content_index::hash;
 use super::{Object, Routing, WriterCheck};
 use crate::Opener;
 
@@ -21,8 +22,8 @@ type Attach = dyn Fn(&[u8]) -> Option<ObjectAccess> + Send + Sync;
 pub struct ObjectList {
     /// These are only added, so an index stays valid.
     records: PackedList<Record>,
-    /// The index of each key's record.
-    by_key: PackedMap<u64>,
+    /// The index of each key's record, and the hash of its identity.
+    by_key: PackedMap<(u64, Option<u64>)>,
     order: Arc<Vec<u32>>,
     attach: Option<Arc<Attach>>,
     /// The objects that have no handle.
@@ -46,7 +47,7 @@ impl ObjectList {
 
     fn store(&mut self, record: Record) -> u32 {
         let index = self.records.len() as u32;
-        self.by_key.insert(&record.key, &index.into());
+        self.by_key.insert(&record.key, &(index.into(), record.identity.as_deref().map(hash)));
         self.records.push(&record);
         index
     }
@@ -64,7 +65,17 @@ impl ObjectList {
     }
 
     pub fn get(&self, key: &str) -> Option<Object> {
-        self.load(self.by_key.get(key)? as u32)
+        self.load(self.index_of(key)?)
+    }
+
+    fn index_of(&self, key: &str) -> Option<u32> {
+        self.by_key.get(key).map(|(index, _)| index as u32)
+    }
+
+    /// Whether the object of this key has this identity, as far as a hash can tell. It is much faster
+    /// than [`ObjectList::get`].
+    pub(super) fn has_identity(&self, key: &str, identity: &str) -> bool {
+        self.by_key.get(key).is_some_and(|(_, listed)| listed == Some(hash(identity)))
     }
 
     fn load(&self, index: u32) -> Option<Object> {
@@ -135,7 +146,7 @@ impl ObjectList {
         for (place, object) in self.placed() {
             if stays(place, &object) {
                 places.push(place);
-            } else if self.by_key.get(&object.key) == Some(self.order[place as usize].into()) {
+            } else if self.index_of(&object.key) == Some(self.order[place as usize]) {
                 self.by_key.remove(&object.key);
             }
         }
@@ -279,6 +290,7 @@ mod tests {
         let open = access(format!("handle {number}")).open;
         Object {
             routing: Routing::Ambiguous("a".into(), number.to_string()),
+            identity: Some(format!("identity {number}")),
             modified: Some(-(number as i64)),
             ..Object::new(number.to_string(), "v".into(), number, open)
         }
@@ -308,6 +320,8 @@ mod tests {
         assert!(reversed.iter().map(shown).eq(model.iter().rev().cloned().map(shown)));
         for key in (0..900).map(|number| number.to_string()) {
             let expected = model.iter().find(|object| object.key == key).cloned();
+            assert_eq!(list.has_identity(&key, &format!("identity {key}")), expected.is_some());
+            assert!(!list.has_identity(&key, "another"));
             assert_eq!(list.get(&key).map(shown), expected.map(shown));
         }
     }

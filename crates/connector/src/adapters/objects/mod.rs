@@ -36,8 +36,8 @@ use skippr_wal::{Checkpoints, State, WriteMode};
 use super::refusals;
 use super::window::{Events, ReadInterruption, ReadingThread, Window, WindowEnd};
 use crate::source::{
-    Boundary, Capabilities, Lifetime, LogView, MAX_INPUTS_PER_COMMIT, Notice, ReadContext,
-    ReadMode, SourceEvent, SourceReader, Splitting, Urgency,
+    Boundary, Capabilities, Lifetime, LogView, Notice, ReadContext, ReadMode, SourceEvent,
+    SourceReader, Splitting, Urgency,
 };
 pub use list::{ObjectAccess, ObjectList};
 pub use listing::{IsGone, Listing, Object, WriterCheck, is_by_product, moved};
@@ -48,6 +48,8 @@ pub use workbook::SheetChoice;
 
 /// How often a scan lists its source, if objects keep moving between the listing and their turn.
 const MAX_LISTINGS: usize = 4;
+/// Bounds the memory of a commit that notes which files have gone.
+const MAX_DEPARTURES: usize = 20_000;
 
 pub const CAPABILITIES: Capabilities = Capabilities {
     lifetime: Lifetime::Bounded,
@@ -169,6 +171,16 @@ impl SourceReader for ObjectReader {
         Ok(self.events.pop().unwrap_or(SourceEvent::Idle))
     }
 
+    fn rewind(&mut self) {
+        self.events.push(SourceEvent::Restart);
+        self.phase = Phase::Planning;
+    }
+
+    /// A boundary is the last event of its window, so no data of the dropped rows is left to hand out.
+    fn rewinds_at_boundaries(&self) -> bool {
+        true
+    }
+
     /// A file that was renamed while it was read may have landed under its other name.
     fn is_still_new(&self, state: &State) -> bool {
         let is_ours = |key: &str| {
@@ -242,9 +254,9 @@ impl ObjectReader {
                 (context.clock.utc().timestamp(), state.checkpoints.starting_at(from));
             let departures = progress::departures(objects, &**is_gone, saved, now, seconds);
             let mut checkpoints: Vec<_> =
-                departures.take(MAX_INPUTS_PER_COMMIT + 1).collect::<Result<_>>()?;
-            if let Some(next) =
-                checkpoints.drain(checkpoints.len().min(MAX_INPUTS_PER_COMMIT)..).next()
+                departures.take(MAX_DEPARTURES + 1).collect::<Result<_>>()?;
+            if checkpoints.len() > MAX_DEPARTURES
+                && let Some(next) = checkpoints.pop()
             {
                 self.phase = Phase::Forgetting(next.key);
             }
@@ -309,8 +321,7 @@ impl ObjectReader {
             self.phase = Phase::Finishing;
         } else if end == WindowEnd::Abort {
             // Other objects' rows are dropped along with the failed one's, and are read again.
-            self.events.push(SourceEvent::Restart);
-            self.phase = Phase::Planning;
+            self.rewind();
         }
     }
 

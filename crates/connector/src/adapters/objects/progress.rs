@@ -6,9 +6,9 @@ use serde::{Deserialize, Serialize};
 use skippr_decode::{Ending, Position};
 use skippr_error::Result;
 use skippr_wal::{Checkpoint, CheckpointUpdate, Checkpoints};
-use xxhash_rust::xxh3::xxh3_64;
 
 use super::archive::SEPARATOR;
+use super::content_index::hash;
 use super::held::HeldRecord;
 use super::rotation::{Rotation, is_log};
 use super::workbook::SheetOrigin;
@@ -128,14 +128,17 @@ pub(super) fn has_members(key: &str, checkpoints: &Checkpoints) -> bool {
     members(key, checkpoints).next().is_some()
 }
 
-/// It is much faster than reading all of the checkpoint.
+/// As [`Progress::identity`]. Each scan asks it of every checkpoint, so it parses only those that do
+/// not begin in the usual way, with no escape.
 pub(super) fn identity_in(checkpoint: &Checkpoint) -> Option<String> {
-    #[derive(Deserialize)]
-    struct Identified {
-        identity: Option<String>,
-    }
+    let usual = || {
+        let (version, rest) =
+            checkpoint.as_json().strip_prefix(r#"{"version":""#)?.split_once('"')?;
+        let (identity, _) = rest.strip_prefix(r#","identity":""#)?.split_once('"')?;
+        (!version.contains('\\') && !identity.contains('\\')).then(|| identity.into())
+    };
     // Another kind of source may have written this checkpoint.
-    checkpoint.read::<Identified>().ok()?.identity
+    usual().or_else(|| checkpoint.read::<Progress>().ok()?.identity)
 }
 
 /// The objects that may have come from another key. To keep memory small, identities are compared
@@ -146,16 +149,14 @@ fn rename_candidates(objects: &ObjectList, checkpoints: &Checkpoints) -> Vec<Obj
     }
     let left = checkpoints.iter().filter_map(|(key, checkpoint)| {
         let identity = identity_in(&checkpoint)?;
-        let has_stayed =
-            objects.get(&key).is_some_and(|it| it.identity.as_ref() == Some(&identity));
-        (!has_stayed).then(|| xxh3_64(identity.as_bytes()))
+        (!objects.has_identity(&key, &identity)).then(|| hash(&identity))
     });
     let mut left: Vec<u64> = left.collect();
     if left.is_empty() {
         return Vec::new();
     }
     left.sort_unstable();
-    let has_left = |identity: &String| left.binary_search(&xxh3_64(identity.as_bytes())).is_ok();
+    let has_left = |identity: &String| left.binary_search(&hash(identity)).is_ok();
     objects.iter().filter(|object| object.identity.as_ref().is_some_and(has_left)).collect()
 }
 
@@ -321,6 +322,17 @@ pub(super) fn ending_warning(key: &str, ending: Ending) -> Option<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn identity_is_found_whatever_stands_before_it() {
+        let texts = [None, Some("1:2"), Some(""), Some(r#"a","identity":"b"#), Some("\\")];
+        for (version, identity) in texts.into_iter().flat_map(|one| texts.map(|other| (one, other)))
+        {
+            let [version, identity] = [version, identity].map(|text| text.map(String::from));
+            let saved = Progress { version, identity, ..Progress::default() };
+            assert_eq!(identity_in(&Checkpoint::new(&saved).unwrap()), saved.identity);
+        }
+    }
 
     #[test]
     fn file_is_forgotten_only_after_it_has_been_gone_for_the_whole_time() {

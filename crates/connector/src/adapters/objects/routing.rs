@@ -76,7 +76,7 @@ pub(super) fn misplaced(
     let mut moves = BTreeMap::<_, Vec<String>>::new();
     // Few sources have ever had routes, and this tells so faster than a look at each object.
     if objects.iter().find(|it| it.is_selected).is_some_and(|it| it.routing == Routing::None)
-        && !checkpoints.values().any(|checkpoint| checkpoint.as_json().contains("is_routed"))
+        && checkpoints.mentioning("is_routed").next().is_none()
     {
         return Vec::new();
     }

@@ -28,10 +28,8 @@ fn placed_sheets(
     default: &str,
 ) -> HashMap<Option<String>, BTreeSet<PlacedSheet>> {
     let mut placed: HashMap<_, BTreeSet<_>> = HashMap::new();
-    for (key, checkpoint) in checkpoints.iter() {
-        if checkpoint.as_json().contains("\"sheet\":")
-            && let Ok(Progress { sheet: Some(sheet), namespace, .. }) = checkpoint.read()
-        {
+    for (key, checkpoint) in checkpoints.mentioning("\"sheet\":") {
+        if let Ok(Progress { sheet: Some(sheet), namespace, .. }) = checkpoint.read() {
             placed.entry(sheet.file_namespace).or_default().insert(PlacedSheet {
                 namespace: namespace.unwrap_or_else(|| default.into()),
                 name: sheet_name(&key).into(),

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use skippr_error::Result;
-use skippr_wal::{Checkpoint, Checkpoints};
+use skippr_wal::Checkpoints;
 
 use super::{KeyEncoding, Mark, Marks, Positions};
 

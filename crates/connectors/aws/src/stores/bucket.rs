@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::fs::File;
-use std::io::{self, Read};
+use std::io::{self, Cursor, Read};
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -17,6 +17,8 @@ use crate::s3::spooled;
 
 const RECENT_BYTES: u64 = 512 << 20;
 const RECENT_FILES: usize = 256;
+/// A smaller record is read with one request.
+const START_BYTES: usize = 2 << 20;
 
 pub(super) struct BucketStore {
     bucket: Bucket,
@@ -87,6 +89,12 @@ impl Store for BucketStore {
     }
 
     fn read(&self, key: &str) -> io::Result<Option<Box<dyn Read>>> {
+        let Some(start) = self.bucket.get_start(&self.key(key), START_BYTES)? else {
+            return Ok(None);
+        };
+        if start.len() != START_BYTES {
+            return Ok(Some(Box::new(Cursor::new(start))));
+        }
         let Some(entry) = self.bucket.find(&self.key(key))? else { return Ok(None) };
         Ok(Some(Box::new(self.bucket.download(entry)?)))
     }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use skippr_error::Result;
-use skippr_wal::{Checkpoint, Checkpoints};
+use skippr_wal::Checkpoints;
 
 use super::{Position, TableDefinition};
 use crate::Column;

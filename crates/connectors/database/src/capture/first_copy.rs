@@ -24,8 +24,8 @@ impl Scan<'_> {
         for index in 0..self.tables.len() {
             self.finish_first_copy(index)?;
         }
-        let keys = self.outlet.checkpoints.keys().filter(|key| key.starts_with(RANGE_PREFIX));
-        keys.cloned().collect::<Vec<_>>().iter().for_each(|key| self.outlet.forget(key));
+        let ranges = self.outlet.checkpoints.with_prefix(RANGE_PREFIX);
+        ranges.for_each(|(key, _)| self.outlet.forget(&key));
         Ok(())
     }
 

@@ -126,7 +126,7 @@ impl Upstream for ChangeLog {
         _: &ReadContext,
         log: &dyn LogView,
     ) -> Result<Box<dyn SourceReader>> {
-        let saved = log.state().checkpoints.get(SLOT).cloned();
+        let saved = log.state().checkpoints.get(SLOT);
         let position = saved.as_ref().map_or(Ok(0), Checkpoint::read::<usize>)?;
         assert!(position >= *self.confirmed.lock().unwrap(), "confirmed before its commit");
         let skips = saved.is_some() && self.environment.has(Flaw::ResumesPastItsPosition);
