@@ -64,7 +64,8 @@ fn maps_differ_by_one_value() {
 
 #[test]
 fn map_is_stored_as_a_btree_map_is() {
-    let model: BTreeMap<_, _> = (0..5000).map(|n| (format!("\"{n}"), vec![n, n << 40])).collect();
+    let model: BTreeMap<_, _> =
+        (0..5000_u64).map(|n| (format!("\"{n}"), vec![n, n << 40])).collect();
     let json = serde_json::to_string(&model).unwrap();
     let map: PackedMap<Vec<u64>> = serde_json::from_str(&json).unwrap();
     assert_eq!(serde_json::to_string(&map).unwrap(), json);
