@@ -63,6 +63,7 @@ def test_files_are_recognised_by_checkpoints_that_have_left_memory(project):
     project.append(f"{folder}/2000.jsonl", ids(-1))
     project.write(f"{folder}/new.jsonl", ids(-2))
     shutil.copy(original, files / "copy.jsonl")
-    assert "in/a.jsonl" in project.sync()
+    assert "in/a.jsonl" in project.sync(code=1)
+    (files / "copy.jsonl").unlink()
     project.sync()
     assert sorted(project.ids()) == list(range(-2, count + 100))

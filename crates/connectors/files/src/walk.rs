@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use std::sync::mpsc::{SyncSender, sync_channel};
 use std::{panic, thread};
 
+use skippr_connector::STACK_BYTES;
 use skippr_connector::adapters::objects::is_by_product;
 use skippr_connector::paths::spell;
 use skippr_error::{Context, Error, Result};
@@ -69,8 +70,8 @@ impl<'a> Walk<'a> {
             walk.outcome
         };
         thread::scope(|scope| {
-            let walker = thread::Builder::new().name("walk".into()).spawn_scoped(scope, run);
-            let walker = walker.context(|| "cannot start a thread")?;
+            let walker = thread::Builder::new().name("walk".into()).stack_size(STACK_BYTES);
+            let walker = walker.spawn_scoped(scope, run).context(|| "cannot start a thread")?;
             arrivals.into_iter().flatten().for_each(found);
             Ok(walker.join().unwrap_or_else(|cause| panic::resume_unwind(cause)))
         })
