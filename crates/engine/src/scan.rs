@@ -2,7 +2,7 @@
 //!
 //! `sync` commits each of them, and `discover` looks at the first.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use skippr_connector::{
@@ -10,7 +10,8 @@ use skippr_connector::{
     Urgency,
 };
 use skippr_error::{Error, Result};
-use skippr_wal::{CheckpointUpdate, State};
+use skippr_wal::packed::{self, PackedMap};
+use skippr_wal::{CheckpointUpdate, CheckpointUpdates, State};
 
 use crate::decode::{DecodePurpose, Decoded, PendingCommit};
 use crate::events::{Event, Reporter};
@@ -19,8 +20,11 @@ use crate::tally::IngestCounts;
 
 /// How long the reader may wait for input, before the caller gets to see to other things.
 const TICK: Duration = Duration::from_millis(100);
-/// Bounds the memory of a scan that has no end.
+/// Bounds what is kept by a scan that has no end.
 const MAX_REMEMBERED_WARNINGS: usize = 10_000;
+/// After a scan has gone back this often for a wider type, its journal has no bound. So it ends even
+/// if going back never helps, as when files keep changing.
+const MAX_REREADS: usize = 8;
 
 pub(crate) enum Step {
     /// Nothing for the caller to do, but its chores.
@@ -40,8 +44,9 @@ pub(crate) enum Step {
 
 pub(crate) struct ReadyCommit {
     pub decoded: Decoded,
-    /// All boundaries since the last commit, as one.
+    /// All boundaries since the last commit, as one, but for their checkpoints.
     pub boundary: Boundary,
+    pub checkpoints: CheckpointUpdates,
     /// It has records, and not only positions.
     pub has_data: bool,
 }
@@ -63,7 +68,9 @@ pub(crate) struct SourceScan<'a> {
     uncommitted: Uncommitted,
     /// How much of a commit is kept in case a type widens.
     journal_bytes: u64,
-    warned: HashSet<String>,
+    /// How often the scan may still go back for inputs that the journal has had no room for.
+    rereads_left: usize,
+    warned: PackedMap<()>,
     /// Since the last commit, by kind.
     guesses: BTreeMap<&'static str, u64>,
     ended: Option<bool>,
@@ -76,7 +83,7 @@ pub(crate) struct SourceScan<'a> {
 struct Uncommitted {
     boundary: Boundary,
     /// Only the last position of each key is committed.
-    checkpoints: BTreeMap<String, CheckpointUpdate>,
+    checkpoints: PackedMap<CheckpointUpdate>,
     tombstones: u64,
     has_data: bool,
     /// A boundary has come, and no data since.
@@ -102,19 +109,22 @@ impl<'a> SourceScan<'a> {
         let is_reread =
             pipeline.source.capabilities().can_rewind && purpose != DecodePurpose::Discover;
         let journal_bytes = if is_reread { context.window_bytes / 2 } else { u64::MAX };
+        let reader = pipeline.source.clone().open(context, log)?;
+        let may_reread = reader.rewinds_at_boundaries() && purpose == DecodePurpose::Sync;
         Ok(Self {
             pipeline,
             reporter,
             purpose,
-            reader: pipeline.source.clone().open(context, log)?,
+            reader,
             incomplete: IncompleteNamespaces {
                 all: false,
                 namespaces: context.stopped_namespaces.clone(),
             },
-            pending: PendingCommit::new(pipeline, purpose, journal_bytes),
+            pending: PendingCommit::new(pipeline, purpose, journal_bytes).with_rereads(may_reread),
             uncommitted: Uncommitted::default(),
             journal_bytes,
-            warned: HashSet::new(),
+            rereads_left: if may_reread { MAX_REREADS } else { 0 },
+            warned: PackedMap::new(),
             guesses: BTreeMap::new(),
             ended: None,
             progress: Progress::default(),
@@ -127,7 +137,8 @@ impl<'a> SourceScan<'a> {
         if let Some(is_whole) = self.ended {
             return Ok(Step::Ended { is_whole });
         }
-        match self.reader.next(TICK, log)? {
+        let event = self.reader.next(TICK, log);
+        match packed::check().and(event)? {
             SourceEvent::Data(data) => self.add_data(data, log)?,
             SourceEvent::Boundary(boundary) => {
                 let is_due = boundary.urgency > Urgency::Optional || self.pending.is_full();
@@ -179,7 +190,7 @@ impl<'a> SourceScan<'a> {
 
     fn take_pending(&mut self) -> PendingCommit<'a> {
         let empty = PendingCommit::new(self.pipeline, self.purpose, self.journal_bytes);
-        std::mem::replace(&mut self.pending, empty)
+        std::mem::replace(&mut self.pending, empty.with_rereads(self.rereads_left > 0))
     }
 
     fn drop_uncommitted(&mut self) {
@@ -229,9 +240,9 @@ impl<'a> SourceScan<'a> {
     fn warn(&mut self, warning: String) -> bool {
         let is_bounded = self.pipeline.source.capabilities().lifetime == Lifetime::Bounded;
         if self.warned.len() > MAX_REMEMBERED_WARNINGS && !is_bounded {
-            self.warned.clear();
+            self.warned = PackedMap::new();
         }
-        let is_new = self.warned.insert(warning.clone());
+        let is_new = self.warned.replace(&warning, Some(&())).is_none();
         if is_new {
             self.reporter.warn(warning);
         }
@@ -239,11 +250,14 @@ impl<'a> SourceScan<'a> {
     }
 
     fn cut(&mut self) -> Result<Step> {
+        if self.pending.needs_reread()? {
+            return Ok(self.reread());
+        }
         let decoded = self.take_pending().finish();
         let mut decoded = decoded.inspect_err(|error| self.note_decoding_failure(error))?;
-        let Uncommitted { mut boundary, checkpoints, tombstones, has_data, .. } =
+        let Uncommitted { boundary, checkpoints, tombstones, has_data, .. } =
             std::mem::take(&mut self.uncommitted);
-        boundary.checkpoints = checkpoints.into_values().collect();
+        let checkpoints = checkpoints.values().collect();
         self.committed_progress = self.progress;
         let warnings = std::mem::take(&mut decoded.tally.warnings);
         warnings.into_iter().for_each(|warning| _ = self.warn(warning));
@@ -252,17 +266,32 @@ impl<'a> SourceScan<'a> {
             tombstones,
             ..IngestCounts::default()
         });
-        Ok(Step::Ready(Box::new(ReadyCommit { decoded, boundary, has_data })))
+        Ok(Step::Ready(Box::new(ReadyCommit { decoded, boundary, checkpoints, has_data })))
+    }
+
+    /// Goes back to the last commit, with the types that the dropped rows have shown.
+    fn reread(&mut self) -> Step {
+        log::info!(
+            "{}: a type has widened; reading again from the last commit",
+            self.pipeline.name
+        );
+        self.rereads_left -= 1;
+        let stale = self.take_pending();
+        self.drop_uncommitted();
+        self.pending.take_types_from(stale);
+        self.reader.rewind();
+        self.ended = None;
+        Step::Working
     }
 }
 
 impl Uncommitted {
     fn add(&mut self, later: Boundary) {
-        for update in later.checkpoints {
-            match self.checkpoints.get_mut(&update.key) {
-                Some(earlier) => earlier.to = update.to,
-                None => drop(self.checkpoints.insert(update.key.clone(), update)),
+        for mut update in later.checkpoints {
+            if let Some(earlier) = self.checkpoints.get(&update.key) {
+                update.from = earlier.from;
             }
+            self.checkpoints.insert(&update.key, &update);
         }
         self.boundary.urgency = later.urgency;
         self.boundary.message_ids.extend(later.message_ids);
@@ -294,9 +323,8 @@ impl<'a> DryScan<'a> {
     pub fn step(&mut self) -> Result<Step> {
         let step = self.scan.step(&self.state)?;
         if let Step::Ready(ready) = &step {
-            for CheckpointUpdate { key, to, .. } in &ready.boundary.checkpoints {
-                self.state.checkpoints.remove(key);
-                self.state.checkpoints.extend(to.clone().map(|to| (key.clone(), to)));
+            for CheckpointUpdate { key, to, .. } in ready.checkpoints.iter() {
+                self.state.checkpoints.replace(&key, to.as_ref());
             }
         }
         Ok(step)

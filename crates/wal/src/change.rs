@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use skippr_schema::Schema;
 
-use crate::checkpoint::{CheckpointUpdate, MessageIdsUpdate};
+use crate::checkpoint::{CheckpointUpdate, CheckpointUpdates, MessageIdsUpdate};
 use crate::delivery::{FormerTypes, Lease, LoadStamp, SinkFacts};
 use crate::history::RunNote;
 use crate::inputs::{FORGOTTEN_INPUT, REPLACED_INPUT, Renames};
@@ -43,6 +43,10 @@ pub enum Change {
     },
     #[serde(rename = "move")]
     Checkpoint(CheckpointUpdate),
+    /// Stands for a `Checkpoint` for each update, and is stored as those. Adjacent ones are read
+    /// back as this.
+    #[serde(skip)]
+    Checkpoints(CheckpointUpdates),
     MessageIds(MessageIdsUpdate),
     /// Pairs of an input's old and new name. Its rows go by the new name from now on.
     RenameInputs(Vec<(String, String)>),
@@ -215,6 +219,10 @@ pub enum Change {
 }
 
 impl Change {
+    pub fn is_of_checkpoints(&self) -> bool {
+        matches!(self, Self::Checkpoint(_) | Self::Checkpoints(_))
+    }
+
     pub(crate) fn drops_segments(&self) -> bool {
         use Change::*;
         matches!(
@@ -290,6 +298,9 @@ impl State {
                 self.queues_of(&table)?.into_iter().for_each(|queue| queue.append(segment.clone()));
             }
             Change::Checkpoint(update) => self.update_checkpoint(update)?,
+            Change::Checkpoints(updates) => {
+                updates.iter().try_for_each(|update| self.update_checkpoint(update))?
+            }
             Change::MessageIds(MessageIdsUpdate { key, block }) => {
                 let is_added = block.is_some();
                 let previous = match block {
@@ -431,16 +442,13 @@ impl State {
             return Ok(());
         }
         let CheckpointUpdate { key, from, to } = update;
-        let previous = match to {
-            Some(to) => self.checkpoints.insert(key, to),
-            None => {
-                let renames = Renames::from([(&*key, FORGOTTEN_INPUT)]);
-                for queue in self.namespaces.values_mut().flat_map(Namespace::all_queues_mut) {
-                    queue.delivered_inputs.rename(&renames);
-                }
-                self.checkpoints.remove(&key)
+        if to.is_none() {
+            let renames = Renames::from([(&*key, FORGOTTEN_INPUT)]);
+            for queue in self.namespaces.values_mut().flat_map(Namespace::all_queues_mut) {
+                queue.delivered_inputs.rename(&renames);
             }
-        };
+        }
+        let previous = self.checkpoints.replace(&key, to.as_ref());
         if previous == from { Ok(()) } else { Err("a position moved from where it did not stand") }
     }
 

@@ -5,12 +5,14 @@
 
 mod change;
 mod checkpoint;
+mod commit;
 mod delivery;
 pub mod disk;
 mod history;
 mod inputs;
 mod log;
 mod migrate;
+pub mod packed;
 mod privacy;
 pub mod private;
 mod queue;
@@ -23,7 +25,9 @@ mod store;
 mod work_folder;
 
 pub use change::Change;
-pub use checkpoint::{Checkpoint, CheckpointUpdate, Checkpoints, MessageIds, MessageIdsUpdate};
+pub use checkpoint::{
+    Checkpoint, CheckpointUpdate, CheckpointUpdates, Checkpoints, MessageIds, MessageIdsUpdate,
+};
 pub use delivery::{
     Ancestry, Contents, Deferral, Deletes, FormerTypes, Lease, LoadStamp, SinkFacts, Witness,
     WriteMode,

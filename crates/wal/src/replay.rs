@@ -1,9 +1,12 @@
 //! Reads the state: the latest snapshot, and the commits after it.
 
+use serde::de::DeserializeOwned;
 use skippr_error::{Context, Error, ErrorKind, Result};
 
 use crate::change::Change;
-use crate::record::{Commit, Record, Snapshot, damaged};
+use crate::commit::Commit;
+use crate::packed;
+use crate::record::{Record, Snapshot, damaged};
 use crate::state::State;
 use crate::store::Store;
 
@@ -25,11 +28,20 @@ impl Replayed {
     /// Fetching a commit costs about this many bytes' worth, however small it is.
     const FETCH_BYTES: usize = 4096;
 
-    pub fn apply(&mut self, commit: Commit, bytes: usize) -> Result<(), &'static str> {
+    /// `refusal` makes the error for a rule of the protocol that the commit breaks.
+    pub fn apply(
+        &mut self,
+        commit: Commit,
+        bytes: usize,
+        refusal: impl FnOnce(&str) -> Error,
+    ) -> Result<()> {
         if commit.number != self.number + 1 {
-            return Err("it has the wrong number");
+            return Err(refusal("it has the wrong number"));
         }
-        self.state.apply_commit(commit.changes)?;
+        let applied = self.state.apply_commit(commit.changes);
+        // With checkpoints lost, a sound commit may seem to break a rule.
+        packed::check()?;
+        applied.map_err(refusal)?;
         let mut writers =
             self.state.workers.values_mut().filter(|member| member.writer == commit.writer);
         writers.next().into_iter().for_each(|member| member.last_commit = commit.number);
@@ -62,13 +74,11 @@ impl LogTail {
         let last = numbers(store, Record::Commit)?.last().copied().unwrap_or(0);
         let mut changes = Vec::new();
         for number in self.0.number + 1..=last.max(latest_snapshot(store)?) {
-            let key = Record::Commit.key(number);
-            let place = store.locate(&key);
-            let bytes = store.get(&key).context(|| format!("cannot read {place}"))?;
-            let bytes = bytes.ok_or_else(Error::conflict)?;
-            let commit: Commit = Record::Commit.decode(&bytes, &place)?;
+            let place = store.locate(&Record::Commit.key(number));
+            let (commit, bytes): (Commit, _) =
+                Record::Commit.read(number, store)?.ok_or_else(Error::conflict)?;
             changes.extend(commit.changes.iter().cloned());
-            self.0.apply(commit, bytes.len()).map_err(|rule| damaged(&place, rule))?;
+            self.0.apply(commit, bytes, |rule| damaged(&place, rule))?;
         }
         Ok(changes)
     }
@@ -89,25 +99,32 @@ pub(crate) fn replay(store: &dyn Store) -> Result<Replayed> {
 }
 
 fn replay_from(store: &dyn Store, snapshot: u64) -> Result<Replayed> {
-    let fetch = |kind: Record, number: u64| {
-        let place = store.locate(&kind.key(number));
-        let bytes = store.get(&kind.key(number)).context(|| format!("cannot read {place}"))?;
-        bytes.ok_or_else(|| damaged(&place, "it is missing")).map(|bytes| (bytes, place))
-    };
     let mut replayed = Replayed::default();
     if snapshot > 0 {
-        let (bytes, place) = fetch(Record::Snapshot, snapshot)?;
-        let Snapshot::<State> { number, mut state } = Record::Snapshot.decode(&bytes, &place)?;
+        let (Snapshot::<State> { number, mut state }, bytes, place) =
+            fetch(Record::Snapshot, snapshot, store)?;
         state.migrate().map_err(|rule| damaged(&place, rule))?;
-        replayed = Replayed { state, number, snapshot_bytes: bytes.len(), backlog: 0 };
+        packed::check()?;
+        replayed = Replayed { state, number, snapshot_bytes: bytes, backlog: 0 };
     }
     let last = numbers(store, Record::Commit)?.last().copied().unwrap_or(0);
     for number in snapshot + 1..=last {
-        let (bytes, place) = fetch(Record::Commit, number)?;
-        let commit = Record::Commit.decode(&bytes, &place)?;
-        replayed.apply(commit, bytes.len()).map_err(|rule| damaged(&place, rule))?;
+        let (commit, bytes, place) = fetch(Record::Commit, number, store)?;
+        replayed.apply(commit, bytes, |rule| damaged(&place, rule))?;
     }
     Ok(replayed)
+}
+
+/// A record that must be there, with its size and its place.
+fn fetch<T: DeserializeOwned>(
+    kind: Record,
+    number: u64,
+    store: &dyn Store,
+) -> Result<(T, usize, String)> {
+    let place = store.locate(&kind.key(number));
+    let (body, bytes) =
+        kind.read(number, store)?.ok_or_else(|| damaged(&place, "it is missing"))?;
+    Ok((body, bytes, place))
 }
 
 /// The number of the latest snapshot, or zero if there is none.

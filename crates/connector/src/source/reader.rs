@@ -48,8 +48,15 @@ pub trait SourceReader {
 
     /// The engine has dropped all since the last commit, as after a conflict with another worker.
     /// The reader must go on from the log's positions. This is called only if the source has
-    /// [`can_rewind`](super::Capabilities::can_rewind); any other is opened anew.
+    /// [`can_rewind`](super::Capabilities::can_rewind); any other is opened anew, but for
+    /// [`SourceReader::rewinds_at_boundaries`].
     fn rewind(&mut self) {}
+
+    /// Whether [`SourceReader::rewind`] may be called right after a boundary or the end, whatever the
+    /// source's capabilities. The engine then need not remember every input of a commit.
+    fn rewinds_at_boundaries(&self) -> bool {
+        false
+    }
 
     /// Whether the data that awaits its commit has not landed by another way, which its checkpoints
     /// would not show. Workers ask it at the moment of committing, and `false` is a conflict.

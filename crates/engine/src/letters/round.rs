@@ -25,7 +25,7 @@ use crate::dead_letters::{
     Attempt, Context, Edits, Failure, NO_RECORD, POSSIBLY_SUPERSEDED, REFUSED, SUPERSEDED,
     UNREADABLE_MESSAGE, row_digest,
 };
-use crate::decode::{DecodePurpose, Decoded, PendingCommit};
+use crate::decode::{Contents, DecodePurpose, Decoded, PendingCommit};
 use crate::delivery::flush;
 use crate::events::Reporter;
 use crate::options::SyncOptions;
@@ -225,9 +225,10 @@ impl Round<'_> {
         let recorded: BTreeSet<&str> =
             letters.filter(is_recorded).filter_map(Letter::input).collect();
         for (_, part) in &mut decoded.files {
-            let known = |(name, rows)| (if recorded.contains(name) { name } else { "" }, rows);
-            part.contents.inputs =
-                part.contents.inputs.covering(part.contents.rows).map(known).collect();
+            let known =
+                |(name, rows): (String, _)| (recorded.get(&*name).copied().unwrap_or(""), rows);
+            let Contents { inputs, rows, .. } = &mut part.contents;
+            *inputs = inputs.covering(*rows).map(known).collect();
         }
         Ok(decoded)
     }

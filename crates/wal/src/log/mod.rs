@@ -12,7 +12,9 @@ use skippr_error::{Context, Error, Result};
 use tempfile::NamedTempFile;
 
 use crate::change::Change;
-use crate::record::{Commit, Record, Snapshot, damaged};
+use crate::commit::Commit;
+use crate::packed;
+use crate::record::{Record, Snapshot, damaged};
 use crate::replay::{Replayed, latest_snapshot, numbers, replay};
 
 use crate::queue::Segment;
@@ -152,22 +154,21 @@ impl Log {
         }
         let number = self.replayed.number + 1;
         let commit = Commit { number, writer: self.writer.clone(), changes };
-        let bytes = Record::Commit.encode(&commit)?;
+        let record = Record::Commit.encode(number, &commit, &*self.store)?;
+        let bytes = record.size;
 
         self.in_doubt = true;
         self.may_have_garbage |= commit.changes.iter().any(Change::drops_segments);
-        self.replayed.apply(commit, bytes.len()).map_err(|rule| {
+        self.replayed.apply(commit, bytes, |rule| {
             Error::state("a commit was refused before it was written").cause(rule)
         })?;
         // A commit number at or below a snapshot looks free once its record is deleted, but no
         // replay would read it.
-        if !self.put(&Record::Commit.key(number), &bytes)?
-            || latest_snapshot(&*self.store)? >= number
-        {
+        if !record.put(&*self.store)? || latest_snapshot(&*self.store)? >= number {
             return Err(taken_over(number));
         }
         self.in_doubt = false;
-        log::debug!("commit {number} is durable ({} bytes)", bytes.len());
+        log::debug!("commit {number} is durable ({bytes} bytes)");
         Ok(Durable(()))
     }
 
@@ -189,9 +190,11 @@ impl Log {
     fn write_snapshot(&mut self, keeps_commits: bool) -> Result<()> {
         self.require_certainty()?;
         let number = self.replayed.number;
-        let bytes = Record::Snapshot.encode(&Snapshot { number, state: self.state() })?;
-        self.put(&Record::Snapshot.key(number), &bytes)?;
-        (self.replayed.snapshot_bytes, self.replayed.backlog) = (bytes.len(), 0);
+        let snapshot = Snapshot { number, state: self.state() };
+        let record = Record::Snapshot.encode(number, &snapshot, &*self.store)?;
+        let bytes = record.size;
+        record.put(&*self.store)?;
+        (self.replayed.snapshot_bytes, self.replayed.backlog) = (bytes, 0);
         let first_commit = if keeps_commits { 0 } else { number + 1 };
         for (kind, keep_from) in [(Record::Commit, first_commit), (Record::Snapshot, number)] {
             for old in numbers(&*self.store, kind)?.into_iter().filter(|&old| old < keep_from) {
@@ -229,19 +232,6 @@ impl Log {
         Ok(())
     }
 
-    /// Whether `key` now holds `bytes`. A put that timed out or was repeated may have succeeded.
-    fn put(&self, key: &str, bytes: &[u8]) -> Result<bool> {
-        let is_there = || Ok(self.store.get(key)?.is_some_and(|found| found == bytes));
-        match self.store.put_if_absent(key, bytes) {
-            Ok(false) => is_there(),
-            Err(error) if error.kind() == io::ErrorKind::TimedOut => {
-                is_there().and_then(|there| if there { Ok(true) } else { Err(error) })
-            }
-            other => other,
-        }
-        .context(|| format!("cannot write {}", self.store.locate(key)))
-    }
-
     fn delete(&self, key: &str) -> Result<()> {
         self.store.delete(key).context(|| format!("cannot delete {}", self.store.locate(key)))
     }
@@ -249,7 +239,7 @@ impl Log {
     fn require_certainty(&self) -> Result<()> {
         match self.in_doubt {
             true => Err(Error::state("the last commit is in doubt").fix("run the command again")),
-            false => Ok(()),
+            false => packed::check(),
         }
     }
 }

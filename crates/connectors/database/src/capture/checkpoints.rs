@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use skippr_error::Result;
-use skippr_wal::{Checkpoint, Checkpoints};
+use skippr_wal::Checkpoints;
 
 use super::{Position, TableDefinition};
 use crate::Column;
@@ -33,7 +33,7 @@ pub(super) struct LogProgress {
 
 impl LogProgress {
     pub fn among(checkpoints: &Checkpoints) -> Result<Option<Self>> {
-        checkpoints.get(LOG_KEY).map(Checkpoint::read).transpose()
+        checkpoints.read(LOG_KEY)
     }
 }
 
