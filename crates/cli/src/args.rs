@@ -14,7 +14,7 @@ use skippr_error::{Error, Result};
 use skippr_project::{Overrides, Project, WalStorage};
 use skippr_wal::Worker;
 
-/// Loads files and queues into Parquet or a warehouse: infers the schema, commits to a write-ahead log, lands each row once.
+/// Loads files, databases, APIs and queues into a lake or a warehouse: infers the schema, commits to a write-ahead log, lands each row once.
 #[derive(Parser)]
 #[command(name = "skipprd", version, max_term_width = 100)]
 pub struct Args {

@@ -225,7 +225,7 @@ fn summary_lines(pipeline: &str, summary: &SyncSummary) -> Vec<String> {
         let kinds = by_kind(&summary.dead_letters_by_code);
         lines.push(format!("  rejected: {kinds}; see `skipprd df -p {pipeline} --deadletters`"));
         lines.push(format!(
-            "            once the cause is mended, `skipprd deadletters retry -p {pipeline}`"
+            "            once the cause is fixed, `skipprd deadletters retry -p {pipeline}`"
         ));
     }
     if summary.tombstones > 0 {

@@ -23,6 +23,21 @@ pub fn set_budget(bytes: usize) {
     BUDGET.store(bytes.max(LEAST_BYTES), Ordering::Relaxed);
 }
 
+/// Returns to the system what the allocator keeps for reuse, which it would else do after a second.
+pub fn give_back() {
+    mimalloc::collect(true);
+}
+
+/// As [`give_back`], if the process is near its budget. Pages that come back must be zeroed again.
+pub fn give_back_if_tight() {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let resident = status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.strip_suffix("kB"));
+    let kibibytes = resident.and_then(|count| count.trim().parse::<usize>().ok()).unwrap_or(0);
+    if kibibytes << 10 > BUDGET.load(Ordering::Relaxed) / 5 * 4 {
+        give_back();
+    }
+}
+
 /// Counts a load among those that divide the budget, for as long as it lives.
 pub struct RunningLoad {
     reserved: usize,

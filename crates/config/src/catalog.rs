@@ -109,6 +109,23 @@ impl Role {
     }
 }
 
+/// A list may be written as text with commas between its items, which an editor must not flag.
+fn allow_text_for_lists(schema: &mut Value) {
+    if schema.get("type").is_some_and(|ty| ty == "array") {
+        schema["type"] = json!(["array"]);
+    }
+    for (key, member) in schema.as_object_mut().into_iter().flatten() {
+        match member {
+            Value::Array(types) if key == "type" => {
+                let is_list = types[0] == "array" && !types.contains(&json!("string"));
+                types.extend(is_list.then(|| json!("string")));
+            }
+            Value::Array(options) => options.iter_mut().for_each(allow_text_for_lists),
+            other => allow_text_for_lists(other),
+        }
+    }
+}
+
 /// What a key takes.
 #[derive(Clone, Debug, PartialEq)]
 pub enum ValueKind {
@@ -287,6 +304,7 @@ impl Catalog {
             root.insert(role.section(), map_of(object(entry)));
         }
         let mut schema = object(root);
+        allow_text_for_lists(&mut schema);
         schema["$schema"] = "http://json-schema.org/draft-07/schema#".into();
         schema["title"] = "skippr.yml".into();
         schema

@@ -34,7 +34,7 @@ pub fn reset(
         (Some((server, checkpoints)), Some(open)) => open()
             .and_then(|pipeline| release(&pipeline, &server, &checkpoints))
             .map_err(|error| {
-                let mend = error.fix.as_deref().unwrap_or("mend that");
+                let mend = error.fix.as_deref().unwrap_or("fix that");
                 Error::new(error.kind, format!("\"{name}\" was not reset"))
                     .cause(format!("{server} may keep its log for it: {}", error.summary()))
                     .fix(format!(

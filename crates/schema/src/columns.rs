@@ -9,7 +9,8 @@ use crate::types::{Field, Key, Type};
 /// The members of `seen` that no field lists, in the order in which they appeared.
 pub(crate) fn unlisted<'a>(fields: &[Field], seen: &'a Profile) -> Vec<(&'a Key, &'a Profile)> {
     let listed: HashSet<&Key> = fields.iter().flat_map(|field| &field.keys).collect();
-    let mut members: Vec<_> = seen.members.iter().filter(|(k, _)| !listed.contains(k)).collect();
+    let members = seen.members.iter().map(|(key, member)| (key, &**member));
+    let mut members: Vec<_> = members.filter(|(key, _)| !listed.contains(key)).collect();
     members.sort_by_key(|(_, member)| (member.first_seen, member.place));
     members
 }

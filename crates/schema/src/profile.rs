@@ -48,8 +48,8 @@ pub struct Profile {
     pub maps: u64,
     /// It was seen in XML, where an element that stands once may be an array of one.
     pub is_xml: bool,
-    /// The fields of its objects.
-    pub members: BTreeMap<Key, Profile>,
+    /// The fields of its objects. In boxes, since the map makes room for eleven at a time.
+    pub members: BTreeMap<Key, Box<Profile>>,
     /// Pairs of members that give one name and stood in one object.
     pub clashes: BTreeSet<(Key, Key)>,
     /// Its objects have more keys than `members` lists.
@@ -71,7 +71,7 @@ impl Profile {
 
     /// The profile of the members with these spellings, taken as one field.
     pub(crate) fn member(&self, keys: &[Key]) -> Option<Cow<'_, Profile>> {
-        let mut found = keys.iter().filter_map(|key| self.members.get(key));
+        let mut found = keys.iter().filter_map(|key| self.members.get(key).map(Box::as_ref));
         let mut merged = Cow::Borrowed(found.next()?);
         found.for_each(|other| merged.to_mut().merge(other));
         Some(merged)
@@ -99,7 +99,7 @@ impl Profile {
     }
 
     fn any_doubt(&self, test: &impl Fn(&Doubt) -> bool) -> bool {
-        let mut inner = self.members.values().chain(self.items.as_deref());
+        let mut inner = self.members.values().chain(&self.items);
         self.doubts.iter().any(test) || inner.any(|nested| nested.any_doubt(test))
     }
 
@@ -114,7 +114,7 @@ impl Profile {
             for doubt in std::mem::take(&mut profile.doubts) {
                 profile.add(doubt.shape, doubt.spelling_by(precedents));
             }
-            let inner = profile.members.values_mut().chain(profile.items.as_deref_mut());
+            let inner = profile.members.values_mut().chain(&mut profile.items);
             inner.for_each(|nested| settle(nested, precedents));
         }
         let mut settled = Cow::Borrowed(self);
@@ -172,8 +172,8 @@ impl Profile {
     /// Makes the votes of all its fields small, for a load that has thousands of fields.
     pub fn shrink(&mut self) {
         self.votes.join_runs();
-        let inner = self.items.iter_mut().chain(&mut self.map_keys).map(Box::as_mut);
-        self.members.values_mut().chain(inner).for_each(Profile::shrink);
+        let inner = self.items.iter_mut().chain(&mut self.map_keys);
+        self.members.values_mut().chain(inner).for_each(|nested| nested.shrink());
     }
 
     fn merge(&mut self, other: &Profile) {

@@ -22,7 +22,8 @@ use super::page::OpenPage;
 use super::values::PhysicalType;
 use super::{levels, to_io};
 
-const FULL_ROWS: usize = 256 << 10;
+/// Just two of DuckDB's own row groups. It loads those in half the time of any that it must cut and join.
+const FULL_ROWS: usize = 2 * 122_880;
 const FULL_BYTES: usize = 32 << 20;
 /// Fewer rows than this are not worth handing a column to another core.
 const PARALLEL_ROWS: usize = 256;
@@ -63,9 +64,21 @@ impl RowGroup {
         Self { schema: schema.clone(), encodings, encoders, rows, bytes, memory }
     }
 
-    /// Takes several batches at once, so that each core gets enough to do.
-    pub fn write(&mut self, batches: &[RecordBatch]) -> io::Result<()> {
-        let batches: Vec<_> = batches.iter().filter(|batch| batch.num_rows() > 0).collect();
+    /// Takes several batches at once, so that each core gets enough to do. Returns the rows that it
+    /// has no room for, once it is full.
+    pub fn write(&mut self, all: &[RecordBatch]) -> io::Result<Vec<RecordBatch>> {
+        let (mut batches, mut rest, mut room) = (Vec::new(), Vec::new(), FULL_ROWS - self.rows);
+        for batch in all.iter().filter(|batch| batch.num_rows() > 0) {
+            match (room, batch.num_rows()) {
+                (0, _) => rest.push(batch.clone()),
+                (_, rows) if rows <= room => batches.push(batch.clone()),
+                (_, rows) => {
+                    batches.push(batch.slice(0, room));
+                    rest.push(batch.slice(room, rows - room));
+                }
+            }
+            room = room.saturating_sub(batch.num_rows());
+        }
         let rows: usize = batches.iter().map(|batch| batch.num_rows()).sum();
         if self.rows == 0 && rows > 0 {
             let encoders =
@@ -82,7 +95,7 @@ impl RowGroup {
         self.rows += rows;
         self.bytes = self.encoders.iter().map(Encoder::bytes).sum();
         self.memory = self.encoders.iter().map(Encoder::memory).sum();
-        Ok(())
+        Ok(rest)
     }
 
     /// Whether it is as large as readers like it.

@@ -37,9 +37,13 @@ impl<W: Write + Send> Writer<W> {
         Ok(Self { file, group: RowGroup::new(schema, encodings) })
     }
 
-    /// As [`RowGroup::write`].
+    /// Takes several batches at once, so that each core gets enough to do.
     pub fn write(&mut self, batches: &[RecordBatch]) -> io::Result<()> {
-        self.group.write(batches)?;
+        let mut rest = self.group.write(batches)?;
+        while !rest.is_empty() {
+            self.group.move_to(&mut self.file).map_err(to_io)?;
+            rest = self.group.write(&rest)?;
+        }
         if self.group.is_full() || self.group.memory() >= Buffer::Sink.bytes() {
             self.group.move_to(&mut self.file).map_err(to_io)?;
         }

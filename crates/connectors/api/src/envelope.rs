@@ -36,7 +36,7 @@ impl<'a> Envelope<'a> {
         let is_envelope = path.is_some_and(|path| !path.is_empty()) || !is_record(&members);
         if is_envelope && (reports_failure(&members) || is_list_of_errors(root)) {
             return Err(Error::data("its reply reports an error")
-                .fix("mend what the server says, and sync again"));
+                .fix("fix what the server says, and sync again"));
         }
         let is_found = path.is_none();
         let path = path.map_or_else(

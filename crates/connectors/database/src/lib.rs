@@ -188,6 +188,13 @@ pub trait Reader: Send {
         Ok(true)
     }
 
+    /// Conditions that part `table` by where its rows are stored, into pieces of roughly `rows` rows
+    /// that are cheap to read alone. Within one snapshot, each row meets just one. Empty if the
+    /// server has no such conditions.
+    fn storage_ranges(&mut self, _table: &str, _rows: u64) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+
     /// Begins a snapshot in which to read `table`, unless one has begun, and returns a name by which
     /// other sessions can join it. `None` if the server cannot share one; nothing has changed then.
     fn export_snapshot(&mut self, _table: &str) -> Result<Option<String>> {

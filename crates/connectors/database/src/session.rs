@@ -54,7 +54,7 @@ impl Session {
                     ErrorKind::Retry,
                     "the snapshot ended with an earlier failure",
                 )
-                .fix("mend that, and run the command again"));
+                .fix("fix that, and run the command again"));
             }
             self.reader = self.server.log_in()?;
         }

@@ -10,7 +10,7 @@ use crate::census::SeenKeys;
 use crate::filter::CursorFilter;
 use crate::parallel::read_side_by_side;
 use crate::progress::Progress;
-use crate::ranges::KeyRange;
+use crate::ranges::{KeyRange, range_rows};
 use crate::scan::{TableQuery, same_columns};
 use crate::selection::Selection;
 use crate::session::{CheckpointedTable, Session};
@@ -125,6 +125,7 @@ pub(crate) fn sync(
             let plan = if earlier.is_none() { table.plan_alone(session)? } else { None };
             next = Some(match plan {
                 Some(plan) => table.copy_alone(session, &plan, None)?,
+                None if earlier.is_none() => table.read_whole(session)?,
                 None => table.read_spans(session, vec![(KeyRange::default(), earlier)])?,
             });
         }
@@ -145,6 +146,30 @@ impl TableSync<'_, '_> {
     /// `None` if a merge has to read all rows again.
     pub fn unless_outdated<'p>(&mut self, saved: Option<&'p Progress>) -> Option<&'p Progress> {
         saved.filter(|saved| self.query.can_go_on(saved, &self.next, self.mode, &mut self.warnings))
+    }
+
+    /// Reads all rows for one commit, in several sessions if the server can part the table.
+    fn read_whole(&mut self, session: &mut Session) -> Result<Progress> {
+        // Of two rows that share the key of a merge, the one that is stored later must win.
+        let table =
+            self.query.table.clone().filter(|_| !matches!(self.mode, WriteMode::Merge { .. }));
+        let mut ranges = Vec::new();
+        if let Some(table) = &table {
+            ranges = session.reader()?.storage_ranges(table, range_rows())?;
+        }
+        let mut filter = self.query.filter(&self.survey, &[], self.next.clone(), self.mode)?;
+        session.with_readers(table.as_deref(), ranges.len(), |readers| {
+            let whole = &self.query.sql;
+            // Only several sessions are known to share a snapshot, without which a row could move.
+            let texts = match readers.len() {
+                1 => vec![whole.clone()],
+                _ => ranges.iter().map(|range| format!("{whole} WHERE {range}")).collect(),
+            };
+            let queries =
+                Vec::from_iter(texts.into_iter().map(|sql| RowQuery { sql, earlier: None }));
+            self.read_rows(readers, &queries, &mut filter)
+        })?;
+        filter.finish(&mut self.warnings)
     }
 
     /// Reads the new rows of spans that together are the whole table, each by its own checkpoint.

@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use skippr_columnar::arrow;
 use skippr_columnar::parquet::{Encodings, Footer};
+use skippr_columnar::{arrow, memory};
 use skippr_connector::{Batches, Load};
 use skippr_decode::read_back;
 use skippr_drivers::{Connection, Failure, literal, quote};
@@ -114,6 +114,9 @@ impl DuckDbSession {
     ) -> Result<u64> {
         // Each file may have the path of an earlier one.
         self.run("SET enable_external_file_cache = false", &[])?;
+        // DuckDB has an allocator of its own, and by default holds five row groups for each core.
+        self.run("SET write_buffer_row_group_count = 1", &[])?;
+        memory::give_back();
         let (names, paths) =
             (list(columns, MappedColumn::quoted), list(&files, |file| literal(&file.path())));
         self.run(

@@ -18,7 +18,7 @@ impl<T> OrInvalid<T> for iceberg::Result<T> {
             Error::state(format!("{what} is not valid"))
                 .cause(cause)
                 .quoting_input("Iceberg's rules refuse it")
-                .fix("mend the table with another engine, or give the pipeline another table")
+                .fix("repair the table with another engine, or give the pipeline another table")
         })
     }
 }

@@ -27,6 +27,8 @@ const OUR_STATEMENTS: &str = "SELECT 'DEALLOCATE ' || name FROM pg_prepared_stat
 /// A pooler takes its session back only between two messages, and each of these is one.
 const REPEATABLE_READ: &str = "ROLLBACK; BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY";
 const READ_COMMITTED: &str = "ROLLBACK; BEGIN ISOLATION LEVEL READ COMMITTED READ ONLY";
+const USUAL_ROWS_PER_PAGE: u64 = 60;
+const MAX_PAGE_RANGES: u64 = 1024;
 const MAY_EXPORT: &str =
     "SELECT 'yes' WHERE has_function_privilege('pg_export_snapshot()', 'EXECUTE')";
 
@@ -265,6 +267,27 @@ impl Reader for Session {
              HAVING sum(coalesce(likeness, 1) * weight) < 0.7 * sum(weight)"
         );
         Ok(self.value_if_allowed(&scattered)?.is_none())
+    }
+
+    /// Before version 14, each range of pages would cost a pass over the table.
+    fn storage_ranges(&mut self, table: &str, rows: u64) -> Result<Vec<String>> {
+        let pages = format!(
+            "SELECT (pg_relation_size(oid) / current_setting('block_size')::bigint)::text FROM pg_class \
+             WHERE oid = '{}'::regclass AND relkind = 'r' AND NOT relhassubclass \
+                AND relam = (SELECT oid FROM pg_am WHERE amname = 'heap') AND has_table_privilege(oid, 'SELECT') \
+                AND current_setting('enable_tidscan')::bool AND current_setting('server_version_num')::int >= 140000",
+            table.replace('\'', "''")
+        );
+        let pages: u64 =
+            self.value_if_allowed(&pages)?.and_then(|count| count.parse().ok()).unwrap_or(0);
+        let count = (pages * USUAL_ROWS_PER_PAGE / rows).min(pages).min(MAX_PAGE_RANGES);
+        let start = |index: u64| format!("'({},0)'::tid", pages * index / count);
+        // The table may grow until the snapshot begins, so the last range has no end.
+        let condition = |index: u64| match index + 1 < count {
+            true => format!("ctid >= {} AND ctid < {}", start(index), start(index + 1)),
+            false => format!("ctid >= {}", start(index)),
+        };
+        Ok((0..count).map(condition).collect())
     }
 
     fn export_snapshot(&mut self, table: &str) -> Result<Option<String>> {

@@ -76,7 +76,7 @@ pub(crate) fn rows(
         arrow::conform(&rows?, &target).map_err(|cause| {
             Error::data(&failure)
                 .cause(cause)
-                .fix("run `skipprd sync --once`, which says how to mend it")
+                .fix("run `skipprd sync --once`, which says how to fix it")
         })
     })))
 }

@@ -22,7 +22,7 @@ mod wrapper;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use skippr_columnar::memory::RunningLoad;
+use skippr_columnar::memory::{self, RunningLoad};
 use skippr_connector::{Data, LogView};
 use skippr_error::{Error, Result};
 use skippr_schema::Schema;
@@ -37,6 +37,9 @@ use parsing::Parsed;
 pub(crate) use parts::{Contents, Part};
 use reread::Reread;
 pub(crate) use window::{DecodedRows, decode_window};
+
+/// A smaller commit frees too little memory to be worth a look at how much is in use.
+const LARGE_COMMIT_BYTES: u64 = 1 << 20;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum DecodePurpose {
@@ -138,6 +141,9 @@ impl<'a> PendingCommit<'a> {
             );
             let window = pieces.drain(..encoded.and(parsed)?).collect();
             records += self.add_parsed(window, may_settle, log)?;
+            if self.bytes > LARGE_COMMIT_BYTES {
+                memory::give_back_if_tight();
+            }
         }
         Ok(records)
     }

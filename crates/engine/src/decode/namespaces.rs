@@ -21,7 +21,7 @@ use crate::pipeline::Pipeline;
 /// Beyond this many in all namespaces, the profiles are kept small.
 const MANY_FIELDS: usize = 1000;
 /// What a field takes in its profile, and in the forms of its schema.
-const FIELD_BYTES: usize = 2500;
+const FIELD_BYTES: usize = 3000;
 const SCHEMAS_PER_STEP: usize = 128;
 
 /// One namespace's schema as it grows.
@@ -150,8 +150,8 @@ impl<'a> Namespaces<'a> {
     pub fn unknown_merge_column(&self) -> Option<Error> {
         let mut with_records = self.growing.iter().filter(|(_, growing)| growing.seen.count > 0);
         with_records.find_map(|(namespace, growing)| {
-            if matches!(self.pipeline.modes.of(namespace), WriteMode::Merge { primary_key, .. } if primary_key.is_empty()) {
-                return Some(Error::config(format!("{namespace} has no key to merge by")).fix("set primary_key"));
+            if let Some(error) = self.pipeline.missing_merge_key(namespace) {
+                return Some(error);
             }
             let names = || growing.schema.fields.iter().map(|field| &field.name);
             let unknown =

@@ -1,6 +1,5 @@
 //! One table's rows in scratch files: a new one when the columns change or the last is large.
 
-use std::cell::LazyCell;
 use std::fs::File;
 use std::sync::Arc;
 
@@ -50,20 +49,21 @@ pub(super) struct Parts {
     open: Option<OpenPart>,
     /// Rows that are not encoded yet, with their table's columns.
     waiting: Option<(Vec<Rows>, Arc<Columns>)>,
+    /// The columns of the last rows, whether those were changes, and the schema of a file for them.
+    /// It is costly to make and to keep, so parts share it.
+    last: Option<(Arc<Columns>, bool, SchemaRef)>,
 }
 
 /// It gets its file only with its first row group, so thousands of small tables hold none open.
 struct OpenPart {
     contents: Contents,
-    /// The table's columns as of the last rows. They tell cheaply that the part's still hold.
-    columns: Arc<Columns>,
+    width: usize,
     group: RowGroup,
     file: Option<(Box<Writer<EagerFile>>, TempPath)>,
 }
 
 impl OpenPart {
-    fn new(segment: SegmentColumns, columns: &Arc<Columns>) -> Self {
-        let SegmentColumns { parquet: schema, has_changes, .. } = segment;
+    fn new(schema: SchemaRef, has_changes: bool, width: usize) -> Self {
         let (rows, bookkeeping, inputs, bytes, row_groups) = Default::default();
         Self {
             group: RowGroup::new(&schema, Encodings::Basic),
@@ -76,14 +76,18 @@ impl OpenPart {
                 row_groups,
                 schema,
             },
-            columns: columns.clone(),
+            width,
             file: None,
         }
     }
 
     fn write(&mut self, all: &[Rows], scratch: &ScratchFolder) -> Result<()> {
         let batches: Vec<RecordBatch> = all.iter().map(|rows| rows.batch.clone()).collect();
-        self.group.write(&batches).context(|| scratch.write_failure())?;
+        let mut rest = self.group.write(&batches).context(|| scratch.write_failure())?;
+        while !rest.is_empty() {
+            self.end_row_group(scratch)?;
+            rest = self.group.write(&rest).context(|| scratch.write_failure())?;
+        }
         let Contents { rows, has_changes, bookkeeping, inputs, .. } = &mut self.contents;
         for Rows { batch, input } in all {
             *rows += batch.num_rows() as u64;
@@ -118,7 +122,7 @@ impl OpenPart {
     /// Whether it could not take another row group.
     fn is_full(&self) -> bool {
         self.contents.bytes >= FILE_BYTES
-            || (self.contents.row_groups + 1) * self.columns.width > column_chunks_per_file()
+            || (self.contents.row_groups + 1) * self.width > column_chunks_per_file()
     }
 
     fn close(mut self, scratch: &ScratchFolder) -> Result<Part> {
@@ -157,17 +161,20 @@ impl Parts {
         has_changes: bool,
         scratch: &ScratchFolder,
     ) -> Result<&mut OpenPart> {
-        let segment = LazyCell::new(|| SegmentColumns::of(&columns.stored, has_changes));
-        let fits = |open: &OpenPart| {
-            open.contents.has_changes == has_changes
-                && (Arc::ptr_eq(&open.columns, columns) || open.contents.schema == segment.parquet)
+        let is_current = |(known, had_changes, _): &(Arc<Columns>, bool, SchemaRef)| {
+            Arc::ptr_eq(known, columns) && *had_changes == has_changes
         };
-        if !self.open.as_ref().is_some_and(fits) {
+        let schema = match self.last.take().filter(is_current) {
+            Some((.., schema)) => schema,
+            None => SegmentColumns::of(&columns.stored, has_changes).parquet,
+        };
+        self.last = Some((columns.clone(), has_changes, schema.clone()));
+        if self.open.as_ref().is_some_and(|open| {
+            (&open.contents.schema, open.contents.has_changes) != (&schema, has_changes)
+        }) {
             self.close(scratch)?;
         }
-        let open = self.open.get_or_insert_with(|| OpenPart::new(segment.clone(), columns));
-        open.columns = columns.clone();
-        Ok(open)
+        Ok(self.open.get_or_insert_with(|| OpenPart::new(schema, has_changes, columns.width)))
     }
 
     /// What [`Parts::free_memory`] can free, in one call or in two.

@@ -146,6 +146,16 @@ fn name_of(mode: &WriteMode) -> WriteModeName {
 }
 
 impl Pipeline {
+    /// The error for a namespace that is to be merged, and has no key from the config or its source.
+    pub(crate) fn missing_merge_key(&self, namespace: &str) -> Option<Error> {
+        let mode = self.modes.of(namespace);
+        let has_none =
+            matches!(mode, WriteMode::Merge { primary_key, .. } if primary_key.is_empty());
+        has_none.then(|| {
+            Error::config(format!("{namespace} has no key to merge by")).fix("set primary_key")
+        })
+    }
+
     /// Call it once the sinks are set, since they decide what becomes of changes by default.
     /// `place` is as for [`Pipeline::new`].
     pub fn choose_modes(&mut self, place: impl Fn(&[&str]) -> String) -> Result<()> {

@@ -195,7 +195,7 @@ impl Run<'_, '_> {
                 let problem = "reading has paused: the sink is failing and the disk is nearly full";
                 if self.options.once && !self.is_only_scan() {
                     return Err(
-                        Error::new(ErrorKind::Retry, problem).fix("mend the sink and run again")
+                        Error::new(ErrorKind::Retry, problem).fix("repair the sink and run again")
                     );
                 }
                 if !std::mem::replace(&mut has_warned, true) {

@@ -104,7 +104,7 @@ impl Run<'_, '_> {
         let name = &self.pipeline.name;
         if self.options.fail_on_dead_letters && self.summary().dead_letters > 0 {
             let fix = format!(
-                "see them with `skipprd df -p {name} --deadletters`, and once their cause is mended \
+                "see them with `skipprd df -p {name} --deadletters`, and once their cause is fixed \
                  run `skipprd deadletters retry -p {name}`"
             );
             self.fail(Error::data("there were dead letters, and --fail-on names them").fix(fix));

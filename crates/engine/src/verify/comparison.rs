@@ -1,6 +1,6 @@
 //! One comparison: sums of buckets first, and then the keys of those buckets that differ.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::io::Cursor;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -67,6 +67,8 @@ pub(super) struct Comparison<'a> {
     sides: &'a Sides<'a>,
     subjects: Vec<Subject<'a>>,
     failures: BTreeMap<String, Error>,
+    /// No one namespace was asked for.
+    is_of_all: bool,
     numbers: InputNumbers,
     report: VerifyReport,
 }
@@ -78,7 +80,8 @@ impl<'a> Comparison<'a> {
     pub fn new(sides: &'a Sides<'a>, only: Option<&str>) -> Self {
         let (pipeline, state) = (sides.pipeline, &sides.dataset.state);
         let (subjects, failures, numbers, report) = Default::default();
-        let mut this = Self { sides, subjects, failures, numbers, report };
+        let mut this =
+            Self { sides, subjects, failures, is_of_all: only.is_none(), numbers, report };
         for (name, saved) in &state.namespaces {
             if only.is_some_and(|only| only != name) {
                 continue;
@@ -171,17 +174,20 @@ impl<'a> Comparison<'a> {
                 patients.push((subject.table, verdict.mending));
             }
         }
+        let seen = sides.source_columns.keys().chain(previewed.columns.keys());
+        let unloaded = seen.filter(|name| !sides.dataset.state.namespaces.contains_key(*name));
+        for name in BTreeSet::from_iter(unloaded) {
+            match sides.pipeline.missing_merge_key(name).filter(|_| self.is_of_all) {
+                Some(error) => drop(self.failures.insert(name.clone(), error)),
+                None => report.unloaded_namespaces.push(name.clone()),
+            }
+        }
         report.namespaces.extend(self.failures.into_iter().map(|(namespace, error)| {
             let error = sides.pipeline.redact(error);
             let (error, fix) = (Some(error.summary()), error.fix);
             NamespaceReport { namespace, error, fix, ..NamespaceReport::default() }
         }));
         report.namespaces.sort_by(|one, other| one.namespace.cmp(&other.namespace));
-        let seen = sides.source_columns.keys().chain(previewed.columns.keys());
-        let unloaded = seen.filter(|name| !sides.dataset.state.namespaces.contains_key(*name));
-        report.unloaded_namespaces = unloaded.cloned().collect();
-        report.unloaded_namespaces.sort();
-        report.unloaded_namespaces.dedup();
         report.pipeline.clone_from(&sides.pipeline.name);
         report.lost_dead_letters = totals.lost;
         report.ok = totals.lost == 0 && report.namespaces.iter().all(|namespace| namespace.ok);

@@ -129,7 +129,7 @@ fn advise(verdict: &mut Verdict, Subject { table, .. }: &Subject, pipeline: &Pip
         ));
     }
     report.fix = Some(if !table.has_key() {
-        format!("rows that have no key cannot be mended one by one; run {reload}")
+        format!("rows that have no key cannot be repaired one by one; run {reload}")
     } else if report.failures() > MAX_KEYS {
         verdict.mending = Default::default();
         format!("too many keys differ for a repair; run {reload}")

@@ -175,7 +175,7 @@ impl Scan {
                 let error =
                     Error::new(ErrorKind::Retry, format!("{left} more objects were not tried"))
                         .cause(format!("the {MAX_FAULTS_IN_A_ROW} before them all failed"))
-                        .fix("mend that and run again, or leave those out with `exclude`");
+                        .fix("fix that and run again, or leave those out with `exclude`");
                 filler.window.fail(&object.key, error);
                 return Ok(false);
             }
