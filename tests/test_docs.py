@@ -25,6 +25,8 @@ def test_config_schema_takes_the_example_and_no_unknown_key(project):
     schema = json.loads(project.run("config-schema").stdout)
     text = (ROOT / "examples/rides/skippr.yml").read_text()
     jsonschema.validate(yaml.safe_load(text), schema)
+    text_for_list = {"pipelines": {"p": {"data_source": "data_sources.s", "primary_key": "a, b"}}}
+    jsonschema.validate(text_for_list, schema)
     with pytest.raises(jsonschema.ValidationError):
         jsonschema.validate(yaml.safe_load(text + "      colour: red\n"), schema)
 

@@ -99,6 +99,25 @@ def test_ranges_are_of_one_moment_and_keep_a_rewrite_waiting(project, table):
     assert (sync.wait(60), table.landed()) == (0, before)
 
 
+@pytest.mark.parametrize("mode", ["append", "replace"])
+def test_table_with_no_key_is_read_by_pages_as_of_one_moment(project, table, mode):
+    table.sql("ALTER TABLE t DROP CONSTRAINT t_pkey")
+    table.sql(GATE.replace('"id" >= ', "ctid >= ").replace("1700", "2"))
+    table.read({"write_mode": mode}, allow_row_security=True)
+    before = table.sql("SELECT id, v FROM t ORDER BY id")
+    with table.database.server.connect(table.database.name) as other:
+        other.execute("SELECT pg_advisory_lock(1)")
+        sync = project.start("sync", "--once")
+        wait_for(lambda: table.sql(WAITERS) == [(1,)])
+        # Each row moves to a later page.
+        table.sql("UPDATE t SET v = 'moved'")
+    assert (sync.wait(60), table.landed()) == (0, before)
+    pages = re.findall(
+        r'\[(\d+)\] LOG: .*COPY .*\n\s*SELECT \* FROM "t" WHERE ctid', table.log.read()
+    )
+    assert len(set(pages)) > 1
+
+
 def test_append_stops_if_the_key_changes_within_the_copy_until_a_reload(project, table):
     with table.stalled_sync() as sync:
         sync.kill()

@@ -68,6 +68,16 @@ def test_edited_keys_are_named_and_mended(source, project):
     )
 
 
+def test_new_table_fails_if_it_has_no_key_for_its_merge(source, project):
+    source.read({"write_mode": "merge", **into_postgres(source)}, tables="public.*")
+    project.sync()
+    source.sql("CREATE TABLE keyed (id int PRIMARY KEY); INSERT INTO keyed VALUES (1)")
+    assert "keyed: not loaded yet" in project.run("verify").stdout
+    source.sql("CREATE TABLE notes (id int); INSERT INTO notes VALUES (1)")
+    assert "notes has no key to merge by" in project.run("verify", code=1).stdout
+    project.run("verify", "--namespace", "t")
+
+
 def edit_and_mend(source, project, sink, sql):
     """`sql` runs a statement in the sink, whose table is `{}`."""
     source.read({"write_mode": "merge", "deletes": "apply", **sink}, cursor="at")

@@ -57,6 +57,8 @@ pub fn skipprd(words: Vec<OsString>) -> u8 {
     let args = Args::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     logging::start(args.global.log);
     args.global.set_memory_budget();
+    // Huge pages that are partly used would add about 40 MB, and each is zeroed whole.
+    let _ = rustix::thread::disable_transparent_huge_pages(true);
     restart::without_snowflakes_probes(
         &args.global.config_path(),
         matches!(args.verb, Verb::Ui(_)),

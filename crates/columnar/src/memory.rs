@@ -13,14 +13,25 @@ const LEAST_BYTES_OF_LOAD: usize = 30_000_000;
 /// What no buffer can have: the program's code, its stacks, and the allocator's spare pages.
 const FIXED_BYTES: usize = 40_000_000;
 /// More for each core would only take the work out of the processor's caches.
-const INPUT_BYTES_PER_CORE: usize = 8 << 20;
+const INPUT_BYTES_PER_CORE: usize = 4 << 20;
 
 static BUDGET: AtomicUsize = AtomicUsize::new(DEFAULT_BYTES);
+/// What a host such as Python had taken when the budget was set.
+static RESIDENT_BEFORE: AtomicUsize = AtomicUsize::new(0);
 static RESERVED: AtomicUsize = AtomicUsize::new(0);
 static LOADS: AtomicUsize = AtomicUsize::new(0);
 
 pub fn set_budget(bytes: usize) {
     BUDGET.store(bytes.max(LEAST_BYTES), Ordering::Relaxed);
+    if LOADS.load(Ordering::Relaxed) == 0 {
+        RESIDENT_BEFORE.store(resident_bytes(), Ordering::Relaxed);
+    }
+}
+
+fn resident_bytes() -> usize {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let resident = status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.strip_suffix("kB"));
+    resident.and_then(|count| count.trim().parse::<usize>().ok()).unwrap_or(0) << 10
 }
 
 /// Returns to the system what the allocator keeps for reuse, which it would else do after a second.
@@ -30,11 +41,11 @@ pub fn give_back() {
 
 /// As [`give_back`], if the process is near its budget. Pages that come back must be zeroed again.
 pub fn give_back_if_tight() {
-    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let resident = status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.strip_suffix("kB"));
-    let kibibytes = resident.and_then(|count| count.trim().parse::<usize>().ok()).unwrap_or(0);
-    if kibibytes << 10 > BUDGET.load(Ordering::Relaxed) / 5 * 4 {
+    let taken = resident_bytes().saturating_sub(RESIDENT_BEFORE.load(Ordering::Relaxed));
+    if taken > BUDGET.load(Ordering::Relaxed) / 4 * 3 {
         give_back();
+        // Each thread has pages of its own, which only it can let go.
+        rayon::broadcast(|_| give_back());
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::ops::Range;
+use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
@@ -21,7 +22,7 @@ use parquet::arrow::arrow_reader::{
 use parquet::basic::Encoding;
 use parquet::file::metadata::PageIndexPolicy;
 use parquet::file::statistics::Statistics;
-use skippr_columnar::parquet::{Encodings, write};
+use skippr_columnar::parquet::{Encodings, read, write};
 
 /// Its values start few or many, in any width, and may change to the other halfway.
 fn numbers(random: &mut Rng, count: usize) -> Vec<Option<i64>> {
@@ -151,14 +152,14 @@ fn round_trips(choice: Encodings, seeds: Range<u64>) -> BTreeSet<Encoding> {
                 check_bounds(chunk.statistics().unwrap(), rows.column(0));
             }
             let wanted = vec![RowSelector::skip(skipped), RowSelector::select(count - skipped)];
-            let read: Vec<_> = reader
+            let batches: Vec<_> = reader
                 .with_row_selection(wanted.into())
                 .build()
                 .unwrap()
                 .map(Result::unwrap)
                 .collect();
             assert!(
-                concat_batches(&rows.schema(), &read).unwrap()
+                concat_batches(&rows.schema(), &batches).unwrap()
                     == rows.slice(skipped, count - skipped),
                 "seed {seed}"
             );
@@ -181,4 +182,26 @@ fn compact_columns_read_back_too() {
         round_trips(Encodings::Compact, 150..400),
         BASIC.into_iter().chain(deltas).collect()
     );
+}
+
+#[test]
+fn large_file_is_cut_into_even_row_groups_and_read_by_several_threads() {
+    let (random, count) = (&mut Rng::with_seed(1), 250_000);
+    let noise = Int64Array::from_iter_values((0..count).map(|_| random.i64(..)));
+    let mut columns = vec![("noise".to_owned(), Arc::new(noise) as ArrayRef, true)];
+    columns.extend((0..3).map(|at| (format!("c{at}"), column(random, count, 2), true)));
+    let rows = RecordBatch::try_from_iter_with_nullable(columns).unwrap();
+    let file = tempfile::tempfile().unwrap();
+    let batches = (0..count).step_by(10_000).map(|at| Ok(rows.slice(at, 10_000)));
+    write(&rows.schema(), batches, Encodings::Basic, &file).unwrap();
+
+    let reader = ParquetRecordBatchReaderBuilder::try_new(file.try_clone().unwrap()).unwrap();
+    let groups = reader.metadata().row_groups();
+    assert_eq!(Vec::from_iter(groups.iter().map(|group| group.num_rows())), [245_760, 4240]);
+    let read_all =
+        || read(file.try_clone().unwrap(), rows.schema()).unwrap().collect::<Result<Vec<_>, _>>();
+    assert!(concat_batches(&rows.schema(), &read_all().unwrap()).unwrap() == rows);
+
+    file.write_all_at(&[0xFF; 64], groups[1].column(0).data_page_offset() as u64).unwrap();
+    assert!(read_all().is_err(), "a damaged column must not end the rows early");
 }

@@ -3,8 +3,10 @@
 use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io;
+use std::panic::resume_unwind;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::mpsc::sync_channel;
 
 use arrow_schema::FieldRef;
 use schemars::JsonSchema;
@@ -23,6 +25,9 @@ use skippr_wal::{FormerTypes, disk};
 use walkdir::WalkDir;
 
 use crate::rewrite;
+
+/// Each of them is open.
+const UNSYNCED_FILES: usize = 16;
 
 /// Files on this machine, in a folder per namespace.
 #[derive(Deserialize, JsonSchema)]
@@ -69,8 +74,28 @@ impl FileSink {
         format!("cannot write to the sink's folder {}", self.name)
     }
 
-    /// Writes the file, unless an earlier try has.
-    fn put(&self, folder: &Path, name: &str, contents: Contents) -> Result<()> {
+    /// Writes the load's files, and returns their count. Another thread waits for the disk to have
+    /// each of them, since a load may have thousands of partitions.
+    fn put_all(&self, folder: &Path, load: &Load) -> Result<u64> {
+        let (sender, written) = sync_channel::<Written>(UNSYNCED_FILES);
+        std::thread::scope(|scope| {
+            let publish_all = move || written.into_iter().try_for_each(Written::publish);
+            let publisher = std::thread::Builder::new().spawn_scoped(scope, publish_all);
+            let publisher = publisher.context(|| self.failure())?;
+            let files = self.layout.each_file(load, move |partition, name, contents| {
+                let Some(file) = self.put(&folder.join(partition), name, contents)? else {
+                    return Ok(());
+                };
+                // The publisher has failed, and says why below.
+                sender.send(file).map_err(|_| Error::state(self.failure()))
+            });
+            let published = publisher.join().unwrap_or_else(|panic| resume_unwind(panic));
+            published.context(|| self.failure()).and(files)
+        })
+    }
+
+    /// Writes the file. `None` if it has its name already, as from an earlier try.
+    fn put(&self, folder: &Path, name: &str, contents: Contents) -> Result<Option<Written>> {
         // Hidden from readers, and named so that the next try writes over what a crash left.
         let (aside, path) = (folder.join(format!(".{name}.partial")), folder.join(name));
         let put = || {
@@ -78,7 +103,7 @@ impl FileSink {
             if path.exists() {
                 // Its name may not be durable yet, and a kill may have come just after a link.
                 let _ = fs::remove_file(&aside);
-                return disk::sync_folder(folder);
+                return disk::sync_folder(folder).map(|()| None);
             }
             // Two workers may be at one load.
             let open = || File::options().write(true).create(true).truncate(false).open(&aside);
@@ -91,10 +116,11 @@ impl FileSink {
                     .is_some_and(|original| disk::link_in_place_of(&file, &original, &path))
             {
                 let _ = fs::remove_file(&aside);
-                return disk::sync_folder(folder);
+                return disk::sync_folder(folder).map(|()| None);
             }
             file.set_len(0)?;
-            (contents.write)(&file).and_then(|()| disk::publish(&file, &aside, &path))
+            (contents.write)(&file)?;
+            Ok(Some(Written { file, aside: Some(aside.clone()), path }))
         };
         put().map_err(|error| {
             let _ = fs::remove_file(&aside);
@@ -138,6 +164,27 @@ impl FileSink {
     }
 }
 
+/// A whole file under its hidden name, and still locked. It is removed unless it is published.
+struct Written {
+    file: File,
+    aside: Option<PathBuf>,
+    path: PathBuf,
+}
+
+impl Written {
+    fn publish(mut self) -> io::Result<()> {
+        self.aside.iter().try_for_each(|aside| disk::publish(&self.file, aside, &self.path))?;
+        self.aside = None;
+        Ok(())
+    }
+}
+
+impl Drop for Written {
+    fn drop(&mut self) {
+        self.aside.iter().for_each(|aside| drop(fs::remove_file(aside)));
+    }
+}
+
 /// A namespace's folder, its partitions and the files in them. A folder comes before what it holds.
 fn files_in(folder: &Path) -> impl Iterator<Item = io::Result<PathBuf>> + use<> {
     let may_be_ours = |entry: &walkdir::DirEntry| {
@@ -177,9 +224,7 @@ impl Sink for FileSink {
             let paths = earlier.iter().map(|file| folder.join(&file.path));
             rewrite::rewrite_outdated(paths, &conversion, self.layout.encodings, load)?;
         }
-        let files = self.layout.each_file(load, |partition, name, contents| {
-            self.put(&folder.join(partition), name, contents)
-        })?;
+        let files = self.put_all(&folder, load)?;
         if load.replaces().is_some() {
             self.remove_replaced(load).context(|| self.failure())?;
         }

@@ -5,11 +5,12 @@ use std::borrow::Cow;
 use quick_xml::Reader;
 use quick_xml::errors::{Error, IllFormedError};
 use quick_xml::events::{BytesStart, Event};
+use skippr_columnar::scan::{self, equal};
 use skippr_schema::{Key, Tag};
 
 use super::Records;
 use super::entities::Unescaper;
-use super::markup::{is_name, is_plumbing};
+use super::markup::{is_name, is_plumbing, name_length};
 use crate::input::charset::from_windows_1252;
 use crate::json::write_string;
 use crate::options::Limits;
@@ -102,10 +103,19 @@ fn parse<'a>(
     (reader.config_mut().allow_dangling_amp, reader.config_mut().expand_empty_elements) =
         (true, true);
     let (mut open, mut text_start) = (Vec::<Element>::with_capacity(8), 0);
+    // How much of the text the library has not been shown.
+    let mut passed = 0;
     loop {
-        let start = reader.buffer_position() as usize;
+        let mut start = passed + reader.buffer_position() as usize;
+        // After `<a/>` the library has yet to report the element's end.
+        let has_room = open.len() <= levels && start == text_start && !xml[..start].ends_with("/>");
+        if let Some(parent) = open.last_mut().filter(|_| has_room) {
+            let length = parent.add_plain_children(&xml[start..]);
+            *reader.get_mut() = &xml.as_bytes()[start + length..];
+            (passed, start, text_start) = (passed + length, start + length, start + length);
+        }
         let event = reader.read_event().map_err(problem)?;
-        let end = reader.buffer_position() as usize;
+        let end = passed + reader.buffer_position() as usize;
         let parent = open.last_mut();
         match (&event, parent) {
             (Event::Start(_), None) if start == 0 => {}
@@ -129,10 +139,7 @@ fn parse<'a>(
                 let mut element = open.pop().unwrap_or_default();
                 element.inner = &xml[element.inner_start..start];
                 match open.last_mut() {
-                    Some(parent) => {
-                        parent.children.reserve(if parent.children.is_empty() { 16 } else { 1 });
-                        parent.children.push(element);
-                    }
+                    Some(parent) => parent.add_child(element),
                     None if end == xml.len() => return Ok(element),
                     None => return Err(Reason::Xml("more follows its closing tag")),
                 }
@@ -144,6 +151,17 @@ fn parse<'a>(
             _ => {}
         }
     }
+}
+
+/// The space before the element, its name and its text.
+fn plain_element(xml: &str) -> Option<(&str, &str, &str)> {
+    let (space, rest) = xml.split_at(xml.len() - xml.trim_ascii_start().len());
+    let rest = rest.strip_prefix('<')?;
+    let (name, rest) = rest.split_at(name_length(rest.as_bytes()));
+    let rest = rest.strip_prefix('>').filter(|_| !name.is_empty())?;
+    let (text, rest) = rest
+        .split_at(scan::find(rest.as_bytes(), 0, |block| equal(block, b'<') | equal(block, b'&')));
+    rest.strip_prefix("</")?.strip_prefix(name)?.starts_with('>').then_some((space, name, text))
 }
 
 fn attributes(
@@ -179,14 +197,37 @@ fn problem(error: Error) -> Reason {
 }
 
 impl<'a> Element<'a> {
+    fn add_child(&mut self, child: Self) {
+        self.children.reserve(if self.children.is_empty() { 16 } else { 1 });
+        self.children.push(child);
+    }
+
+    /// Takes the children of the commonest form, `<name>text</name>` with no reference, that `xml`
+    /// starts with. That is several times faster than through events. Returns their length.
+    fn add_plain_children(&mut self, xml: &'a str) -> usize {
+        let mut at = 0;
+        while let Some((space, name, text)) = plain_element(&xml[at..]) {
+            self.add_plain_text(space);
+            self.add_child(Element { name, text: text.into(), inner: text, ..Element::default() });
+            at += space.len() + text.len() + 2 * name.len() + "<></>".len();
+        }
+        at
+    }
+
+    fn add_plain_text(&mut self, text: &'a str) {
+        if self.text.is_empty() {
+            self.text = text.into();
+        } else if !text.is_empty() {
+            self.text.to_mut().push_str(text);
+        }
+    }
+
     /// Most elements have one piece of text with no reference in it, which needs no copy.
     fn add_text(&mut self, raw: &'a str, unescaper: &mut Unescaper) -> Result<(), Reason> {
-        match raw.bytes().fold(false, |any, byte| any | (byte == b'&')) {
-            false if self.text.is_empty() => self.text = raw.into(),
-            false if raw.is_empty() => {}
-            false => self.text.to_mut().push_str(raw),
-            true => unescaper.append(raw, self.text.to_mut())?,
+        if raw.contains('&') {
+            return unescaper.append(raw, self.text.to_mut());
         }
+        self.add_plain_text(raw);
         Ok(())
     }
 

@@ -1,6 +1,7 @@
 //! Finds tags, and where an element ends, in text that may be broken.
 
 use memchr::{memchr, memmem};
+use skippr_columnar::scan::{self, equal};
 
 use crate::json::indent_at;
 
@@ -53,17 +54,32 @@ pub(super) fn is_plumbing(attribute: &[u8]) -> bool {
     attribute.starts_with(b"xmlns:") || NAMES.contains(&attribute)
 }
 
-fn starts_name(byte: u8) -> bool {
+const fn starts_name(byte: u8) -> bool {
     byte.is_ascii_alphabetic() || matches!(byte, b'_' | b':' | 0x80..)
 }
 
+#[inline(always)]
 fn is_in_name(byte: u8) -> bool {
-    starts_name(byte) || matches!(byte, b'0'..=b'9' | b'-' | b'.')
+    const IS_IN_NAME: [bool; 256] = {
+        let (mut table, mut at) = ([false; 256], 0);
+        while at < table.len() {
+            table[at] = starts_name(at as u8) || matches!(at as u8, b'0'..=b'9' | b'-' | b'.');
+            at += 1;
+        }
+        table
+    };
+    IS_IN_NAME[usize::from(byte)]
+}
+
+/// Of the name that `text` starts with. 0 if it starts with none.
+#[inline]
+pub(super) fn name_length(text: &[u8]) -> usize {
+    let length = text.iter().take_while(|&&byte| is_in_name(byte)).count();
+    if length > 0 && starts_name(text[0]) { length } else { 0 }
 }
 
 pub(super) fn is_name(text: &[u8]) -> bool {
-    text.first().is_some_and(|&first| starts_name(first))
-        && text.iter().all(|&byte| is_in_name(byte))
+    !text.is_empty() && name_length(text) == text.len()
 }
 
 /// What ends the markup that `text` starts with.
@@ -80,7 +96,10 @@ pub(super) fn terminator(text: &[u8]) -> &'static [u8] {
 #[inline]
 pub(super) fn next(text: &[u8], mut at: usize) -> Result<Markup<'_>, usize> {
     loop {
-        let start = at + memchr(b'<', &text[at..]).ok_or(text.len())?;
+        let start = scan::find(text, at, |block| equal(block, b'<'));
+        if start == text.len() {
+            return Err(start);
+        }
         let nameless = |kind, end: Option<usize>| {
             Ok(Markup { kind, start, end: end.ok_or(start)?, name: &[] })
         };

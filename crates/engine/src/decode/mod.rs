@@ -22,6 +22,7 @@ mod wrapper;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use rayon::prelude::*;
 use skippr_columnar::memory::{self, RunningLoad};
 use skippr_connector::{Data, LogView};
 use skippr_error::{Error, Result};
@@ -195,6 +196,8 @@ impl<'a> PendingCommit<'a> {
                     .then(|| self.output.write(&pieces, &mut forms, &self.namespaces))
             },
         );
+        // The shreds of many namespaces are many small blocks, which take a while to free.
+        window.into_par_iter().for_each(drop);
         recorded.transpose().and(written.transpose()).map(drop)
     }
 

@@ -15,8 +15,6 @@ use super::{KeyEncoding, Polled, Topic};
 use crate::adapters::window::{Events, WindowEnd, thread_failure};
 use crate::{LogView, Notice, ReadContext, STACK_BYTES, SourceEvent, SourceReader, Urgency};
 
-/// One thread gathers a window, so a larger one feeds the cores no faster and takes more fresh pages.
-const WINDOW_BYTES: u64 = 8 << 20;
 /// Rows are committed once no message has come for the first time, or the oldest has waited the second.
 const QUIET: Duration = Duration::from_millis(500);
 const LINGER: Duration = Duration::from_secs(5);
@@ -28,13 +26,11 @@ pub fn reader(topic: Box<dyn Topic>, context: &ReadContext) -> Box<dyn SourceRea
         topic.key().into(),
         WindowBuilder::new(&*topic, context.unpacker_for(topic.namespace()).into_owned()),
     );
-    let context =
-        ReadContext { window_bytes: context.window_bytes.min(WINDOW_BYTES), ..context.clone() };
     let poller =
         Poller { topic, gatherer, context: context.clone(), gathered: None, failure: None };
     Box::new(LogReader {
         key,
-        context,
+        context: context.clone(),
         poller: Some(poller),
         ahead: None,
         handed: None,
