@@ -35,8 +35,8 @@ def rows(parent: Schema, prefix: str = "") -> Iterator[str]:
         if isinstance(each := schema.get("additionalProperties"), dict) and "properties" in each:
             # The keys that an entry shares with its parent have their rows already.
             shared = parent["properties"]
-            own = {name: it for name, it in each["properties"].items() if name not in shared}
-            yield from rows({"properties": own}, f"{prefix}{key}.NAME.")
+            unshared = {name: it for name, it in each["properties"].items() if name not in shared}
+            yield from rows({"properties": unshared}, f"{prefix}{key}.NAME.")
 
 
 def section(title: str, schema: Schema, shared: Collection[str] = ()) -> str:
@@ -44,7 +44,7 @@ def section(title: str, schema: Schema, shared: Collection[str] = ()) -> str:
     about = " ".join(schema.get("description", "").split())
     keys = schema["properties"]
     if shared and all(key in keys for key in shared):
-        keys = {key: own for key, own in keys.items() if key not in shared}
+        keys = {key: field for key, field in keys.items() if key not in shared}
         about += " It takes the [reading options](#reading-options)."
     table = ["| Key | Takes | Meaning |", "|---|---|---|", *rows({**schema, "properties": keys})]
     return (

@@ -33,9 +33,8 @@ def annotation(key: str, field: Schema) -> str:
     if "properties" in field:
         return f"{catalog.class_name(key)} | Mapping[str, object]"
     if choices := field.get("enum"):
-        return (
-            f"Literal[{', '.join(json.dumps(own) for own in choices if own is not None)}] | EnvRef"
-        )
+        literals = ", ".join(json.dumps(choice) for choice in choices if choice is not None)
+        return f"Literal[{literals}] | EnvRef"
     if "object" in kinds and "array" in kinds:
         return "str | Mapping[str, object] | Sequence[object] | EnvRef"
     if "object" in kinds:
@@ -48,7 +47,9 @@ def annotation(key: str, field: Schema) -> str:
 
 def stub(name: str, kind: type[Options]) -> str:
     paragraphs = (kind.__doc__ or "").replace("\\", "\\\\").split("\n")
-    doc = "\n".join(textwrap.fill(own, 88, subsequent_indent="    ") for own in paragraphs)
+    doc = "\n".join(
+        textwrap.fill(paragraph, 88, subsequent_indent="    ") for paragraph in paragraphs
+    )
     parameters = "".join(
         f"{key}: {annotation(key, without_null(field))}"
         + ("," if key in kind._schema.get("required", []) else " | None = None,")

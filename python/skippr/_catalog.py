@@ -18,7 +18,7 @@ def block_of(field: Schema) -> Schema | None:
     """The options that a field takes, as a whole or for each of its keys."""
     field = without_null(field)
     candidates = (field, field.get("additionalProperties") or {})
-    return next((own for own in candidates if "properties" in own), None)
+    return next((candidate for candidate in candidates if "properties" in candidate), None)
 
 
 def _add(name: str, base: type[Options], schema: Schema, tag: str = "") -> None:

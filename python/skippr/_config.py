@@ -96,7 +96,7 @@ class Config:
         _require(storage, "storage", LocalStorage, S3Storage)
         mode = "s3" if isinstance(storage, S3Storage) else "local"
         bucket = [
-            _set("skippr", "skippr_s3_bucket", value=str(own)) for own in vars(storage).values()
+            _set("skippr", "skippr_s3_bucket", value=str(name)) for name in vars(storage).values()
         ]
         return self._edit(_set("skippr", "skipprd_el_storage_mode", value=mode), *bucket)
 
@@ -104,7 +104,7 @@ class Config:
         """Chooses where commits are kept."""
         kinds = {SledStore: "sled", DynamoDbStore: "dynamodb", CloudTablesStore: "cloud-tables"}
         _require(store, "store", *kinds)
-        name = dict(("name", str(own)) for own in vars(store).values())
+        name = dict(("name", str(table)) for table in vars(store).values())
         return self._edit(_set("skippr", "store", value={"type": kinds[type(store)], **name}))
 
     def data_source(self, name: str, source: DataSource) -> DataSourceRef:
@@ -143,7 +143,10 @@ class Config:
         for reference in pipeline._references():
             self._own(reference)
         self._edit(
-            *(_set("pipelines", name, key, value=own) for key, own in pipeline._values.items())
+            *(
+                _set("pipelines", name, key, value=setting)
+                for key, setting in pipeline._values.items()
+            )
         )
         return PipelineRef(name, self)
 

@@ -43,4 +43,4 @@ class ArgumentError(ConfigError, TypeError):
 
 def printable(text: str) -> str:
     """Spells out the characters that a terminal would act on."""
-    return "".join(own if own.isprintable() else ascii(own)[1:-1] for own in text)
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)

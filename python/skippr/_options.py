@@ -103,8 +103,8 @@ def _plain(value: object, schema: Schema, owner: str, key: str) -> object:
         case Mapping():
             each = schema.get("additionalProperties", {})
             return {
-                name: _plain(own, each, f"{owner}.{key}", f"[{name!r}]")
-                for name, own in value.items()
+                name: _plain(member, each, f"{owner}.{key}", f"[{name!r}]")
+                for name, member in value.items()
             }
         case list() | tuple():
             return [_plain(item, {}, owner, key) for item in value]

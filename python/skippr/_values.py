@@ -56,7 +56,9 @@ def simplify(value: Any) -> tuple[str | None, object]:
         case Set():
             return None, sorted(value, key=repr)
         case _ if dataclasses.is_dataclass(value):
-            return None, {own.name: getattr(value, own.name) for own in dataclasses.fields(value)}
+            return None, {
+                field.name: getattr(value, field.name) for field in dataclasses.fields(value)
+            }
         case _ if hasattr(value, "model_dump"):
             return None, value.model_dump()
         case _ if type(value).__module__ == "numpy":

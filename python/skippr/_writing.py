@@ -82,13 +82,13 @@ def _of_pandas(frame: Any) -> tuple[Iterator[object], bool]:
 
     levels = list(_levels_with_data(frame))
     frame = frame.reset_index(levels) if levels else frame
-    names, columns = [str(name) for name in frame.columns], [own for _, own in frame.items()]
+    names, columns = [str(name) for name in frame.columns], [column for _, column in frame.items()]
     if all(map(_has_one_type, columns)):
-        arrays = [pa.array(own, from_pandas=True) for own in columns]
+        arrays = [pa.array(column, from_pandas=True) for column in columns]
         return iter(pa.Table.from_arrays(arrays, names).to_batches()), True
     if len(set(names)) < len(names):
         raise DataError("two columns of the frame have one name", fix="rename one")
-    values = (own.astype(object).where(own.notna(), None) for own in columns)
+    values = (column.astype(object).where(column.notna(), None) for column in columns)
     return (dict(zip(names, row, strict=True)) for row in zip(*values, strict=True)), False
 
 

@@ -70,8 +70,8 @@ pub fn sync(global: &Global, args: &args::Sync) -> Result<bool> {
                 Event::Warning { message }
                     if names.len() > 1 && args.output != EventStyle::Json =>
                 {
-                    let own = message.strip_prefix(&format!("{name}: ")).unwrap_or(message);
-                    Event::Warning { message: format!("{name}: {own}") }
+                    let unprefixed = message.strip_prefix(&format!("{name}: ")).unwrap_or(message);
+                    Event::Warning { message: format!("{name}: {unprefixed}") }
                 }
                 _ => event.clone(),
             });

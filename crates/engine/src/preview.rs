@@ -130,8 +130,8 @@ fn first_rows(
     mut left: u64,
 ) -> Result<Vec<RecordBatch>> {
     let (failure, mut batches) = (|| format!("cannot read the rows of {name} back"), Vec::new());
-    let own = decoded.files.iter().filter(|(table, _)| *table == TableId::Rows(name.into()));
-    for (_, part) in own {
+    let files = decoded.files.iter().filter(|(table, _)| *table == TableId::Rows(name.into()));
+    for (_, part) in files {
         let rows =
             File::open(&part.path).and_then(|file| parquet::read(file, arrow::schema(schema)));
         for batch in rows.context(failure)? {

@@ -63,8 +63,8 @@ impl Error {
     /// An operating system failure, with the fix that its kind calls for.
     pub fn io(what: impl Into<String>, cause: &io::Error) -> Self {
         use io::ErrorKind::*;
-        if let Some(own) = Self::within(cause) {
-            return own.clone();
+        if let Some(wrapped) = Self::within(cause) {
+            return wrapped.clone();
         }
         let fix = match cause.kind() {
             StorageFull | QuotaExceeded => "free some disk space and run the command again",

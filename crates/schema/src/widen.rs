@@ -115,9 +115,9 @@ impl Type {
     /// Whether `wider` is a type that this one may widen to, if its values allow.
     pub fn widens_to(&self, wider: &Type) -> bool {
         match (self, wider) {
-            (Type::Array(own), Type::Array(wider)) => own.widens_to(wider),
-            (Type::Map(own_key, own), Type::Map(wider_key, wider)) => {
-                wider_key.includes(own_key) && own.widens_to(wider)
+            (Type::Array(narrower), Type::Array(wider)) => narrower.widens_to(wider),
+            (Type::Map(own_key, narrower), Type::Map(wider_key, wider)) => {
+                wider_key.includes(own_key) && narrower.widens_to(wider)
             }
             _ => Extent::default().survives(self, wider),
         }
@@ -135,9 +135,9 @@ impl Type {
 impl Field {
     /// Whether the column's extent alone shows that `ty` holds all of its values.
     pub fn surely_fits(&self, ty: &Type) -> bool {
-        let (own, wider) = (self.ty.innermost(), ty.innermost());
-        let extent = self.extent.or(Extent::of_type(own)).unwrap_or_default();
-        self.ty == *ty || (self.ty.widens_to(ty) && extent.survives(own, wider))
+        let (narrower, wider) = (self.ty.innermost(), ty.innermost());
+        let extent = self.extent.or(Extent::of_type(narrower)).unwrap_or_default();
+        self.ty == *ty || (self.ty.widens_to(ty) && extent.survives(narrower, wider))
     }
 }
 
@@ -223,8 +223,9 @@ impl Widening {
         let is_float = |ty: &Type| matches!(ty, Type::Float | Type::Double);
         let numbers = || misfits.iter().filter(|shape| shape.own_type().is_number());
         let own_types: Vec<Type> = numbers().map(|shape| shape.own_type()).collect();
-        let widest = own_types.iter().filter(|own| own.integer_bits().is_some());
-        let mut candidates = Vec::from_iter(widest.max_by_key(|own| own.integer_bits()).cloned());
+        let widest = own_types.iter().filter(|integer| integer.integer_bits().is_some());
+        let mut candidates =
+            Vec::from_iter(widest.max_by_key(|integer| integer.integer_bits()).cloned());
 
         let used = numbers().map(|&shape| Extent::of_shape(shape).scale);
         let stated = own_types.iter().filter_map(|ty| match *ty {

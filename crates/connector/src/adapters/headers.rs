@@ -37,8 +37,8 @@ impl Headers {
             let suffix = namespace.strip_prefix(base)?;
             let name = if suffix.is_empty() { suffix } else { suffix.strip_prefix('_')? };
             let names = names.to_vec();
-            let own = names.iter().map(String::as_str).filter(|name| *name != "sheet");
-            let header = SheetHeader::new(own);
+            let columns = names.iter().map(String::as_str).filter(|name| *name != "sheet");
+            let header = SheetHeader::new(columns);
             Some(PlacedSheet { namespace: namespace.clone(), name: name.into(), header })
         };
         self.0.iter().filter_map(placed).collect()

@@ -123,14 +123,14 @@ pub type IsChosen = dyn Fn(&str, &str) -> bool + Send + Sync;
 impl ReadContext {
     pub fn unpacker_for(&self, namespace: &str) -> Cow<'_, Unpacker> {
         let mut unpacker = Cow::Borrowed(&self.unpacker);
-        if let Some(own) = self.readings.get(namespace) {
-            unpacker.to_mut().options.private_fields.clone_from(&own.private_fields);
+        if let Some(reading) = self.readings.get(namespace) {
+            unpacker.to_mut().options.private_fields.clone_from(&reading.private_fields);
         }
         unpacker
     }
 
     pub fn record_hasher_for(&self, namespace: &str) -> &RecordHasher {
-        self.readings.get(namespace).map_or(&self.record_hasher, |own| &own.record_hasher)
+        self.readings.get(namespace).map_or(&self.record_hasher, |reading| &reading.record_hasher)
     }
 
     /// Whether the input of this key is this worker's to read. That only spares work: positions in

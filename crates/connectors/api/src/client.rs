@@ -262,7 +262,7 @@ impl Session {
             .into_parts();
         client.has_had_reply.store(true, Ordering::Relaxed);
         let body = Body::receive(body, self).map_err(|cause| match Error::within(&cause) {
-            Some(own) => own.clone(),
+            Some(wrapped) => wrapped.clone(),
             None => self.unreachable(cause.into()),
         })?;
         Ok(Reply {

@@ -96,7 +96,7 @@ impl EndpointConfig {
     pub fn or(self, mut usual: Self) -> Self {
         usual
             .headers
-            .retain(|name, _| !self.headers.keys().any(|own| own.eq_ignore_ascii_case(name)));
+            .retain(|name, _| !self.headers.keys().any(|header| header.eq_ignore_ascii_case(name)));
         usual.headers.extend(self.headers);
         usual.params.extend(self.params);
         Self {

@@ -105,12 +105,13 @@ fn add_fields<'a>(
     fields: &mut Vec<(String, Json<'a>)>,
 ) {
     let paths = members.iter().map(|(name, value)| (format!("{prefix}{name}"), *value));
-    let own: Vec<_> = paths.filter(|(path, _)| folded(path) != folded(records)).collect();
+    let candidates: Vec<_> = paths.filter(|(path, _)| folded(path) != folded(records)).collect();
     // Any other object may be data, whose `count` or `next` says nothing of pages.
     let is_about_pages = folded(records).starts_with(&folded(prefix))
         || is_about_the_reply(word_of(prefix.trim_end_matches('.')));
     fields.extend(
-        own.iter()
+        candidates
+            .iter()
             .filter(|(path, _)| is_about_pages || is_plainly_of_paging(word_of(path)))
             .cloned(),
     );
@@ -123,7 +124,7 @@ fn add_fields<'a>(
                 || folded(records).starts_with(&folded(path))
                 || is_about_the_reply(word_of(path)))
     };
-    for (path, value) in own.iter().filter(is_open) {
+    for (path, value) in candidates.iter().filter(is_open) {
         add_fields(&value.members(), &format!("{path}."), records, fields);
     }
 }

@@ -86,7 +86,7 @@ impl<'a> Fetcher<'a> {
         let one = self.probe(&Position::Number(1))?;
         let ones = one.iter().flat_map(|page| &page.records);
         let identity = |record: &crate::page::Record| record.key.unwrap_or(record.hash);
-        let is_same = ones.map(identity).any(|own| own == identity(&zero.records[0]));
+        let is_same = ones.map(identity).any(|record| record == identity(&zero.records[0]));
         Ok(*self.job.resource.first_page.get_or_init(|| is_same.into()))
     }
 

@@ -193,7 +193,7 @@ impl PageReader<'_> {
         let value =
             cursor.zip(field).map(|(cursor, field)| cursor.value(field, &mut self.spelling));
         page.lines.extend_from_slice(&object[..object.len() - 1]);
-        let lacks = |(name, _): &&(String, String)| members.iter().all(|(own, _)| own != name);
+        let lacks = |(name, _): &&(String, String)| members.iter().all(|(key, _)| key != name);
         for (at, (_, member)) in self.parent_columns.iter().filter(lacks).enumerate() {
             page.lines.extend((at > 0 || !members.is_empty()).then_some(b','));
             page.lines.extend_from_slice(member.as_bytes());

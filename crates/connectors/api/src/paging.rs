@@ -142,7 +142,7 @@ impl Position {
                 let mut url = Url::parse(url).ok()?;
                 let is_added_again = |name: &str| {
                     is_secret_name(name)
-                        || matches!(&job.session.client.auth, Auth::Param(own, _) if own == name)
+                        || matches!(&job.session.client.auth, Auth::Param(param, _) if param == name)
                 };
                 remove_params(&mut url, |pair| {
                     secrets.is_in(pair)
@@ -182,7 +182,7 @@ fn with_filters(mut next: Url, first: &Url) -> Url {
         && (next.origin(), next.path()) == (first.origin(), first.path())
     {
         let is_left_out =
-            |(name, _): &(String, String)| next.query_pairs().all(|(own, _)| own != **name);
+            |(name, _): &(String, String)| next.query_pairs().all(|(param, _)| param != **name);
         let left_out: Vec<_> = first.query_pairs().into_owned().filter(is_left_out).collect();
         next.query_pairs_mut().extend_pairs(left_out);
     }

@@ -76,7 +76,7 @@ impl Progress {
         let path = self.path.clone().filter(|_| !is_moved);
         let Some(cursor) = &self.cursor else { return Ok(Self { place, filters, path, ..self }) };
         let is_same_cursor =
-            job.resource.cursor.as_ref().is_some_and(|own| own.path == cursor.path);
+            job.resource.cursor.as_ref().is_some_and(|configured| configured.path == cursor.path);
         let (code, reload) = (format!("moved-{place:08x}"), job.reload());
         let unknown = |cause: &str| {
             Error::config("it is not known which of its records have landed").cause(cause)

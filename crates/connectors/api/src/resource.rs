@@ -194,8 +194,9 @@ impl Resource {
         params.extend(since.map(|(name, value)| (name, text_of(value))));
         params.extend(self.paging.param.clone().zip(page.as_ref().map(text_of)));
         for (name, value) in params {
-            let is_same =
-                |pair: &str| form_urlencoded::parse(pair.as_bytes()).any(|(own, _)| own == name);
+            let is_same = |pair: &str| {
+                form_urlencoded::parse(pair.as_bytes()).any(|(param, _)| param == name)
+            };
             remove_params(&mut url, is_same);
             url.query_pairs_mut().append_pair(&name, &value);
         }
@@ -221,7 +222,7 @@ impl Resource {
                 .into_iter()
                 .chain(kind)
         {
-            if !headers.iter().any(|(own, _)| own.eq_ignore_ascii_case(name)) {
+            if !headers.iter().any(|(header, _)| header.eq_ignore_ascii_case(name)) {
                 headers.push((name.into(), value.into()));
             }
         }

@@ -79,8 +79,9 @@ impl Signs {
             .filter_map(|it| it.to_str().ok())
             .flat_map(links)
             .collect();
-        let link =
-            |rel: &str| links.iter().find(|(own, _)| own == rel).map(|(_, url)| url.to_string());
+        let link = |rel: &str| {
+            links.iter().find(|(relation, _)| relation == rel).map(|(_, url)| url.to_string())
+        };
         let on_this_page = envelope.map_or(0, |it| it.records.len() as u64);
         Self {
             next_link: link("next"),

@@ -60,7 +60,7 @@ impl Values {
         match placeholder {
             Placeholder::Since => self.since.as_ref(),
             Placeholder::Parent { path, .. } => {
-                self.parent.iter().find(|(own, _)| own == path).map(|(_, value)| value)
+                self.parent.iter().find(|(field, _)| field == path).map(|(_, value)| value)
             }
         }
     }

@@ -34,13 +34,13 @@ pub(crate) fn statements(
     };
     let columns: Vec<[String; 4]> =
         columns.into_iter().filter_map(|row| row.try_into().ok()).collect();
-    let at = columns.iter().position(|[own, ..]| own.eq_ignore_ascii_case(name));
+    let at = columns.iter().position(|[column, ..]| column.eq_ignore_ascii_case(name));
     let parts = at.and_then(|at| redefined(create, at, &columns[at][1], ty));
     let parts = parts.ok_or_else(|| unreadable(table))?;
     let stored = columns.iter().filter(|[.., is_generated]| is_generated != "true");
-    let values = list(stored, |[own, ..]| match own.eq_ignore_ascii_case(name) {
-        true => format!("{value} AS {}", quote(own)),
-        false => quote(own),
+    let values = list(stored, |[column, ..]| match column.eq_ignore_ascii_case(name) {
+        true => format!("{value} AS {}", quote(column)),
+        false => quote(column),
     });
     let mut statements = vec![
         format!("CREATE TEMPORARY TABLE {COPY} AS SELECT {values} FROM {quoted} ORDER BY rowid"),
@@ -51,7 +51,7 @@ pub(crate) fn statements(
     ];
     let comments = columns
         .iter()
-        .map(|[own, _, comment, _]| (format!("COLUMN {quoted}.{}", quote(own)), comment));
+        .map(|[column, _, comment, _]| (format!("COLUMN {quoted}.{}", quote(column)), comment));
     let comments = comments.chain([(format!("TABLE {quoted}"), comment)]);
     for (object, comment) in comments.filter(|(_, comment)| !comment.is_empty()) {
         statements.push(format!("COMMENT ON {object} IS {}", literal(comment)));

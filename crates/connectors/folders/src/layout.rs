@@ -66,8 +66,9 @@ impl<'a> LoadFile<'a> {
         let (end, load) = (parts.next()?, parts.next()?.parse().ok()?);
         let (position, sequence, part) = match end.split_once('_') {
             None => (None, load, end.parse().ok()?),
-            Some((index, own)) => {
-                let (sequence, part) = own.split_once('_').filter(|own| own.0.len() >= 8)?;
+            Some((index, numbers)) => {
+                let (sequence, part) =
+                    numbers.split_once('_').filter(|(sequence, _)| sequence.len() >= 8)?;
                 (Some((load, index.parse().ok()?)), sequence.parse().ok()?, part.parse().ok()?)
             }
         };
@@ -225,7 +226,7 @@ impl Layout {
         last: &LoadId,
         all: impl Iterator<Item = (String, u64, String)>,
     ) -> Vec<PartFile> {
-        let own = all.filter_map(|(path, bytes, version)| {
+        let part_files = all.filter_map(|(path, bytes, version)| {
             let file = self.parse(&path)?;
             let load = file.sequence_in(last).filter(|&load| load <= last.sequence)?;
             Some(PartFile {
@@ -236,7 +237,7 @@ impl Layout {
                 version,
             })
         });
-        let mut files: Vec<PartFile> = own.collect();
+        let mut files: Vec<PartFile> = part_files.collect();
         files.sort_by(|a, b| (a.rank(), &a.path).cmp(&(b.rank(), &b.path)));
         files
     }

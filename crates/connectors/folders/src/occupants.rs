@@ -41,8 +41,8 @@ impl Occupants {
     pub fn columns(&self, footer: &ReadFooter) -> Result<Vec<FieldRef>> {
         let mut columns: Vec<FieldRef> = Vec::new();
         for path in self.parquet_files().take(FILES_FOR_COLUMNS) {
-            let own = footer(path)?.columns();
-            let new = own.fields().iter().filter(|column| !columns.contains(column));
+            let file_schema = footer(path)?.columns();
+            let new = file_schema.fields().iter().filter(|column| !columns.contains(column));
             columns.extend(Vec::from_iter(new.cloned()));
         }
         Ok(columns)

@@ -122,16 +122,19 @@ impl Selection {
             let matching = self.routes.iter().filter(|(_, glob)| matches(glob, path));
             matching.map(|(namespace, _)| namespace).collect()
         };
-        let own = of(path);
-        if !own.is_empty() || self.routes.is_empty() {
-            return own;
+        let by_path = of(path);
+        if !by_path.is_empty() || self.routes.is_empty() {
+            return by_path;
         }
         let name = path.to_string_lossy();
         let unpacked = name.rsplit_once('.').filter(|(_, ending)| is_packing(ending));
         let live = Rotation::of(&name).filter(|it| !it.is_infix && it.age != Age::Unknown);
         let earlier =
             unpacked.map(|(stem, _)| stem.into()).into_iter().chain(live.map(|it| it.live));
-        earlier.map(|name: String| of(Path::new(&name))).find(|all| !all.is_empty()).unwrap_or(own)
+        earlier
+            .map(|name: String| of(Path::new(&name)))
+            .find(|all| !all.is_empty())
+            .unwrap_or(by_path)
     }
 
     pub fn routing(&self, path: &Path) -> Routing {

@@ -120,9 +120,12 @@ impl<'a> Delivery<'a> {
             self.require_columns_of_rows(&transaction.metadata, entries.get(&own_property))?;
         }
         let load_without_rows = Load { segments: &[], ..load.clone() };
-        let own = entries.get(&own_property);
-        let layout =
-            Layout::set(&mut transaction, if is_taken { &load_without_rows } else { load }, own)?;
+        let our_entry = entries.get(&own_property);
+        let layout = Layout::set(
+            &mut transaction,
+            if is_taken { &load_without_rows } else { load },
+            our_entry,
+        )?;
         if is_taken && Arc::ptr_eq(&transaction.metadata, &transaction.contents.table.metadata) {
             return Ok(None);
         }
@@ -140,7 +143,7 @@ impl<'a> Delivery<'a> {
             self.write_rows(
                 &mut transaction,
                 &layout,
-                had_rows && !own.is_some_and(|own| own.keeps_history),
+                had_rows && !our_entry.is_some_and(|entry| entry.keeps_history),
             )?;
         }
         let sharer = self.sharer(entries).filter(|_| has_rows);
@@ -197,10 +200,10 @@ impl<'a> Delivery<'a> {
     fn require_columns_of_rows(
         &self,
         table: &TableMetadata,
-        own: Option<&LedgerEntry>,
+        our_entry: Option<&LedgerEntry>,
     ) -> Result<()> {
-        let is_rolled_back = own.is_some_and(|own| {
-            ledger::position(table, &self.load.id).is_ok_and(|(last, _)| last < own.last_load)
+        let is_rolled_back = our_entry.is_some_and(|entry| {
+            ledger::position(table, &self.load.id).is_ok_and(|(last, _)| last < entry.last_load)
         });
         let then = table.current_snapshot().and_then(|it| table.schema_by_id(it.schema_id()?));
         let now = table.current_schema();

@@ -65,9 +65,9 @@ pub(crate) struct Connection {
 
 impl Connection {
     pub fn open(server: &MysqlServer) -> Result<Self> {
-        let (name, own) = (server.errors.server(), server.clone());
+        let (name, target) = (server.errors.server(), server.clone());
         let conn =
-            server.watchdog.watch_blocking(&name, Liveness::Silent, move || own.connect())?;
+            server.watchdog.watch_blocking(&name, Liveness::Silent, move || target.connect())?;
         let conn = conn.map_err(|error| server.errors.of_login(&error))?;
         // SAFETY: `conn` owns the descriptor, and outlives this borrow.
         #[expect(unsafe_code, reason = "the library gives its socket only as a raw descriptor")]
@@ -92,7 +92,7 @@ impl Connection {
         let [version, folding, now, soon] = self.row(&format!("{GREETING} LIMIT 1"))?;
         (self.is_mariadb, self.folds_names) = (version.contains("MariaDB"), folding != "0");
         self.zone_offsets = [now, soon].map(|seconds| seconds.parse().unwrap_or(0));
-        let own = match self.is_mariadb {
+        let flavor_settings = match self.is_mariadb {
             true => {
                 "max_statement_time = 0, idle_transaction_timeout = 0, idle_readonly_transaction_timeout = 0"
             }
@@ -102,7 +102,7 @@ impl Connection {
             "SET NAMES utf8mb4, time_zone = '+00:00', sql_mode = {SQL_MODE}, autocommit = 1, \
                 sql_select_limit = {}, sql_big_selects = 1, sql_auto_is_null = 0, sql_quote_show_create = 1, \
                 net_write_timeout = {PATIENCE_SECONDS}, wait_timeout = {PATIENCE_SECONDS}, \
-                lock_wait_timeout = {}, {own}",
+                lock_wait_timeout = {}, {flavor_settings}",
             u64::MAX,
             server_timeout().as_secs()
         ))?;

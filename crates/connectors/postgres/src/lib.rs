@@ -102,7 +102,7 @@ impl Warehouse for Postgres {
     }
 
     fn is_database(&self, name: &str) -> Result<bool> {
-        Ok(self.server.running_database()?.is_some_and(|own| own == name))
+        Ok(self.server.running_database()?.is_some_and(|running| running == name))
     }
 }
 

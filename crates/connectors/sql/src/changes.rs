@@ -187,9 +187,10 @@ impl ChangeWriter<'_> {
         more: &[(&str, ArrayRef)],
     ) -> Result<u64> {
         let names = rows.schema_ref().fields().iter().map(|field| field.name().as_str());
-        let own = names.zip(rows.columns().iter().cloned());
-        let own = own.filter(|(name, _)| more.iter().all(|(other, _)| other != name));
-        let rows = RecordBatch::try_from_iter(own.chain(more.iter().cloned()))
+        let named_columns = names.zip(rows.columns().iter().cloned());
+        let named_columns =
+            named_columns.filter(|(name, _)| more.iter().all(|(other, _)| other != name));
+        let rows = RecordBatch::try_from_iter(named_columns.chain(more.iter().cloned()))
             .map_err(|cause| Error::state("cannot arrange the rows").cause(cause))?;
         let lost_nuls = self.writer.stage(session, in_slices(rows))?;
         session.analyze_temporary(STAGE, &self.key).map(|()| lost_nuls)

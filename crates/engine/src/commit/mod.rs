@@ -52,7 +52,9 @@ pub(crate) fn commit(
     let empty =
         committer.read(|state| EmptyTables::find(&without_records, &schemas, state, pipeline))?;
     let has_file = |name: &String| {
-        files.iter().any(|(table, _)| matches!(table, TableId::Rows(own) if own == name))
+        files
+            .iter()
+            .any(|(table, _)| matches!(table, TableId::Rows(namespace) if namespace == name))
     };
     schemas.retain(|name, _| has_file(name) || empty.to_save.contains(name));
     for (name, schema) in &mut schemas {

@@ -129,8 +129,8 @@ impl<'scope, 'a> Delivery<'scope, 'a> {
         if !schedule.begin_inspection(&sink) {
             return Ok(());
         }
-        let own = sink.clone();
-        let started = self.start_thread(move || workers.inspect_sink(own));
+        let inspected = sink.clone();
+        let started = self.start_thread(move || workers.inspect_sink(inspected));
         started.inspect_err(|_| schedule.abandon_inspection(&sink))
     }
 

@@ -209,15 +209,15 @@ fn count(runs: impl Iterator<Item = (impl Into<String>, u64)>) -> Counts {
 fn cut_into_files(runs: &[(&str, u64)], files: &[(InputRuns, u64)]) -> Vec<Vec<(String, u64)>> {
     let mut left = Vec::from_iter(runs.iter().rev().copied());
     let take = |&(_, mut wanted): &(InputRuns, u64)| {
-        let mut own = Vec::new();
+        let mut taken = Vec::new();
         while wanted > 0
             && let Some((input, rows)) = left.pop()
         {
-            own.push((input.to_owned(), rows.min(wanted)));
+            taken.push((input.to_owned(), rows.min(wanted)));
             left.extend((rows > wanted).then(|| (input, rows - wanted)));
             wanted = wanted.saturating_sub(rows);
         }
-        own
+        taken
     };
     files.iter().map(take).collect()
 }

@@ -167,8 +167,8 @@ fn next_round(
         {
             return Ok(());
         }
-        let own = rereader.refused_by(&letter)?;
-        if *refused_by.get_or_insert_with(|| own.clone()) == own {
+        let refuser = rereader.refused_by(&letter)?;
+        if *refused_by.get_or_insert_with(|| refuser.clone()) == refuser {
             waiting.remove(&letter.id);
             let correction = request.corrections.as_ref().map(|all| all.record_of(&letter));
             bytes += letter.record.len();
@@ -181,8 +181,8 @@ fn next_round(
         let origin = letter.origin.as_ref();
         (origin.and_then(|one| one.row.read_at).unwrap_or(letter.time), origin.map(|one| one.rank))
     });
-    let mut own: Vec<_> = round.iter_mut().map(|candidate| &mut candidate.letter).collect();
-    presume_origins(&mut own, letters.pipeline, &options.stop)?;
+    let mut in_round: Vec<_> = round.iter_mut().map(|candidate| &mut candidate.letter).collect();
+    presume_origins(&mut in_round, letters.pipeline, &options.stop)?;
     for candidate in &mut round {
         let transform = letters.pipeline.transforms.of(&candidate.letter.namespace);
         let rules = transform.edit_rules();

@@ -242,9 +242,11 @@ impl Round<'_> {
     ) -> Result<()> {
         let mut by_letter: Vec<Vec<&Attempt>> = vec![Vec::new(); candidates.len()];
         attempts.iter().for_each(|attempt| by_letter[attempt.letter].push(attempt));
-        for ((own, verdict), candidate) in by_letter.iter().zip(&mut *verdicts).zip(candidates) {
+        for ((of_letter, verdict), candidate) in
+            by_letter.iter().zip(&mut *verdicts).zip(candidates)
+        {
             if verdict.is_none() {
-                *verdict = self.verdict(own, &candidate.letter);
+                *verdict = self.verdict(of_letter, &candidate.letter);
             }
         }
         if !self.request.allow_stale {

@@ -32,7 +32,7 @@ pub(super) fn may_be_deleted(
     let offset = letter.line.filter(|_| letter.position.unwrap_or(0) == 0);
     let may_be_later = |(input, line): &(String, i64)| match letter.source_uri.as_ref().zip(offset)
     {
-        Some((own, offset)) if own == input => *line > offset,
+        Some((source_uri, offset)) if source_uri == input => *line > offset,
         Some(_) => may_have_strayed,
         None => true,
     };

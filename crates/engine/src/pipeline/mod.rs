@@ -98,8 +98,8 @@ impl Pipeline {
         };
         let mut pins = BTreeMap::from([(None, pins_of(&options.defaults, &[])?)]);
         for (namespace, entry) in &options.namespaces {
-            let own = pins_of(&entry.settings, &["namespaces", namespace])?;
-            pins.insert(Some(namespace.clone()), own);
+            let namespace_pins = pins_of(&entry.settings, &["namespaces", namespace])?;
+            pins.insert(Some(namespace.clone()), namespace_pins);
         }
         let (name, label) = (name.to_owned(), name.to_owned());
         let transforms = Transforms::new(&options, &place)?;
@@ -207,9 +207,11 @@ impl Pipeline {
             self.transforms.all().flat_map(|NamespaceTransform { options, .. }| {
                 options.drop_fields.iter().chain(options.rename_fields.keys())
             });
-        let (usual, own) =
+        let (usual, by_namespace) =
             (self.transforms.usual.reading(self.limits()), &self.transforms.by_namespace);
-        let readings = own.iter().map(|(name, own)| (name.clone(), own.reading(self.limits())));
+        let readings = by_namespace
+            .iter()
+            .map(|(name, transform)| (name.clone(), transform.reading(self.limits())));
         let mut unpacker = self.unpacker(self.default_namespace());
         unpacker.options.private_fields.clone_from(&usual.private_fields);
         let forget_after_days = self.options.forget_deleted_after_days.filter(|&days| days > 0);

@@ -52,21 +52,21 @@ fn has_landed(namespace: &Namespace) -> bool {
 impl Pipeline {
     pub(crate) fn table_of<'a>(&'a self, namespace: &'a str) -> &'a str {
         let entry = self.options.namespaces.get(namespace);
-        let own = entry.and_then(|entry| entry.settings.table.as_ref());
-        own.or(self.options.defaults.table.as_ref()).map_or(namespace, String::as_str)
+        let named = entry.and_then(|entry| entry.settings.table.as_ref());
+        named.or(self.options.defaults.table.as_ref()).map_or(namespace, String::as_str)
     }
 
     /// Where the config puts a namespace, if that is not where the log has it.
     pub(crate) fn new_location(&self, namespace: &str, state: &State) -> Option<Location> {
         let has_partitions =
             self.sinks_for_rows().any(|(_, sink)| sink.capabilities().has_partitions);
-        let [own, usual] = [self.transforms.of(namespace), &self.transforms.usual]
+        let [specific, usual] = [self.transforms.of(namespace), &self.transforms.usual]
             .map(|transform| transform.partitioning.describe());
         let location = Location {
             table: Some(self.table_of(namespace))
                 .filter(|table| *table != namespace)
                 .map(Into::into),
-            partitions: if has_partitions && own != usual { own } else { None },
+            partitions: if has_partitions && specific != usual { specific } else { None },
         };
         (state.namespaces.get(namespace)?.location != location).then_some(location)
     }

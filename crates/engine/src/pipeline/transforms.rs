@@ -43,11 +43,13 @@ impl Transforms {
             entries.filter_map(|(name, entry)| Some((name, entry.transform.as_ref()?)))
         };
         let mut usual = options.transform.clone();
-        usual.hash_key = usual.hash_key.or(entries().find_map(|(_, own)| own.hash_key.clone()));
+        usual.hash_key =
+            usual.hash_key.or(entries().find_map(|(_, options)| options.hash_key.clone()));
         let usual = NamespaceTransform::new(usual).map_err(|error| refusal(&[], error))?;
         let mut by_namespace = BTreeMap::new();
-        for (name, own) in entries() {
-            let added = usual.with(own).map_err(|error| refusal(&["namespaces", name], error))?;
+        for (name, options) in entries() {
+            let added =
+                usual.with(options).map_err(|error| refusal(&["namespaces", name], error))?;
             by_namespace.insert(name.clone(), added);
         }
         Ok(Self { usual, by_namespace })
@@ -63,10 +65,13 @@ impl Transforms {
 
     pub fn fates(&self) -> Arc<FateOf> {
         let usual = self.usual.rules.clone();
-        let own: BTreeMap<_, _> =
-            self.by_namespace.iter().map(|(name, own)| (name.clone(), own.rules.clone())).collect();
+        let by_namespace: BTreeMap<_, _> = self
+            .by_namespace
+            .iter()
+            .map(|(name, transform)| (name.clone(), transform.rules.clone()))
+            .collect();
         Arc::new(move |namespace, field| {
-            let rules = own.get(namespace).unwrap_or(&usual);
+            let rules = by_namespace.get(namespace).unwrap_or(&usual);
             FieldFate {
                 column: (!rules.drops(field)).then(|| normalize(rules.renamed(field))),
                 is_private: rules.drops(field) || rules.hashes(field),
@@ -99,8 +104,8 @@ impl Transforms {
         let mut warnings: Vec<String> =
             self.all().flat_map(|transform| transform.rules.warnings(is_excused)).collect();
         for (name, transform) in &self.by_namespace {
-            let own = transform.rules.warnings(is_inherited);
-            warnings.extend(own.into_iter().map(|warning| format!("{name}: {warning}")));
+            let of_rules = transform.rules.warnings(is_inherited);
+            warnings.extend(of_rules.into_iter().map(|warning| format!("{name}: {warning}")));
         }
         warnings
     }
@@ -138,10 +143,10 @@ impl NamespaceTransform {
     }
 
     /// The pipeline's transform with a namespace's `own` options.
-    fn with(&self, own: &TransformOptions) -> Result<Self, RuleError> {
+    fn with(&self, specific: &TransformOptions) -> Result<Self, RuleError> {
         let refuse =
             |option, problem: &str, fix| Err(RuleError { option, problem: problem.into(), fix });
-        if !own.namespace_fields.is_empty() {
+        if !specific.namespace_fields.is_empty() {
             let fix = "move it to the pipeline's own transform";
             return refuse(
                 "namespace_fields",
@@ -149,13 +154,13 @@ impl NamespaceTransform {
                 fix,
             );
         }
-        let keys = own.hash_key.as_ref().zip(self.options.hash_key.as_ref());
-        if keys.is_some_and(|(own, usual)| own.expose() != usual.expose()) {
+        let keys = specific.hash_key.as_ref().zip(self.options.hash_key.as_ref());
+        if keys.is_some_and(|(specific, usual)| specific.expose() != usual.expose()) {
             let fix = "use one key, so that hashes join across tables; or split the pipeline";
             return refuse("hash_key", "differs from another of this pipeline", fix);
         }
-        let merged = Self::new(merged(&self.options, own))?;
-        if merged.edit_rules() == self.edit_rules() && own.optional_fields.is_empty() {
+        let merged = Self::new(merged(&self.options, specific))?;
+        if merged.edit_rules() == self.edit_rules() && specific.optional_fields.is_empty() {
             return Ok(Self { rules: self.rules.clone(), ..merged });
         }
         if !self.options.namespace_fields.is_empty() {
@@ -231,33 +236,38 @@ fn record_field_path(options: &TransformOptions) -> Option<&str> {
     options.record_field_path.as_deref().filter(|path| !path.trim().is_empty())
 }
 
-fn merged(usual: &TransformOptions, own: &TransformOptions) -> TransformOptions {
-    let both = |usual: &[String], own: &[String]| -> Vec<String> {
-        usual.iter().chain(own.iter().filter(|path| !usual.contains(path))).cloned().collect()
+fn merged(usual: &TransformOptions, specific: &TransformOptions) -> TransformOptions {
+    let both = |usual: &[String], specific: &[String]| -> Vec<String> {
+        usual.iter().chain(specific.iter().filter(|path| !usual.contains(path))).cloned().collect()
     };
-    let either =
-        |usual: &[String], own: &[String]| if own.is_empty() { usual } else { own }.to_vec();
-    let is_overridden =
-        |name: &str| own.inject_fields.iter().any(|(own, _)| normalize(own) == normalize(name));
+    let either = |usual: &[String], specific: &[String]| {
+        if specific.is_empty() { usual } else { specific }.to_vec()
+    };
+    let is_overridden = |name: &str| {
+        specific.inject_fields.iter().any(|(field, _)| normalize(field) == normalize(name))
+    };
     let injected = usual.inject_fields.iter().filter(|(name, _)| !is_overridden(name));
     let is_renamed =
-        |old: &str| own.rename_fields.keys().any(|own| normalize(own) == normalize(old));
+        |old: &str| specific.rename_fields.keys().any(|field| normalize(field) == normalize(old));
     let renamed = usual.rename_fields.iter().filter(|(old, _)| !is_renamed(old));
     TransformOptions {
-        record_field_path: own.record_field_path.clone().or(usual.record_field_path.clone()),
-        drop_fields: both(&usual.drop_fields, &own.drop_fields),
-        hash_fields: both(&usual.hash_fields, &own.hash_fields),
-        optional_fields: both(&usual.optional_fields, &own.optional_fields),
+        record_field_path: specific.record_field_path.clone().or(usual.record_field_path.clone()),
+        drop_fields: both(&usual.drop_fields, &specific.drop_fields),
+        hash_fields: both(&usual.hash_fields, &specific.hash_fields),
+        optional_fields: both(&usual.optional_fields, &specific.optional_fields),
         hash_key: usual.hash_key.clone(),
         rename_fields: renamed
-            .chain(&own.rename_fields)
+            .chain(&specific.rename_fields)
             .map(|(old, new)| (old.clone(), new.clone()))
             .collect(),
-        inject_fields: injected.chain(&own.inject_fields).cloned().collect(),
-        flatten_events: own.flatten_events.or(usual.flatten_events),
+        inject_fields: injected.chain(&specific.inject_fields).cloned().collect(),
+        flatten_events: specific.flatten_events.or(usual.flatten_events),
         namespace_fields: usual.namespace_fields.clone(),
-        batch_partition_fields: either(&usual.batch_partition_fields, &own.batch_partition_fields),
-        batch_time_fields: either(&usual.batch_time_fields, &own.batch_time_fields),
-        batch_time_unit: own.batch_time_unit.or(usual.batch_time_unit),
+        batch_partition_fields: either(
+            &usual.batch_partition_fields,
+            &specific.batch_partition_fields,
+        ),
+        batch_time_fields: either(&usual.batch_time_fields, &specific.batch_time_fields),
+        batch_time_unit: specific.batch_time_unit.or(usual.batch_time_unit),
     }
 }

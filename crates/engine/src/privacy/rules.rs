@@ -16,11 +16,11 @@ pub(super) struct PrivateRule<'a> {
 pub(super) fn all(pipeline: &Pipeline) -> impl Iterator<Item = PrivateRule<'_>> {
     let transforms = &pipeline.transforms;
     let usual = transforms.usual.rules.private_paths().map(|path| (None, path));
-    let own = transforms.by_namespace.iter().flat_map(move |(name, transform)| {
+    let specific = transforms.by_namespace.iter().flat_map(move |(name, transform)| {
         let paths = transform.rules.private_paths().filter(|path| !transforms.is_inherited(path));
         paths.map(|path| (Some(name.as_str()), path))
     });
-    usual.chain(own).map(move |(namespace, path)| PrivateRule { pipeline, namespace, path })
+    usual.chain(specific).map(move |(namespace, path)| PrivateRule { pipeline, namespace, path })
 }
 
 /// What the state calls a path of a namespace's transform. Part of the state format.
@@ -38,8 +38,8 @@ impl PrivateRule<'_> {
 
     /// Its counterparts in the namespaces that have a transform of their own.
     fn copies(&self) -> impl Iterator<Item = PrivatePath<'_>> {
-        let own = self.pipeline.transforms.by_namespace.values();
-        let paths = own.flat_map(|transform| transform.rules.private_paths());
+        let transforms = self.pipeline.transforms.by_namespace.values();
+        let paths = transforms.flat_map(|transform| transform.rules.private_paths());
         paths.filter(|path| self.namespace.is_none() && path.name() == self.path.name())
     }
 
@@ -64,7 +64,7 @@ impl PrivateRule<'_> {
     pub fn is_loaded_column(&self, state: &State) -> bool {
         let (mut is_found, namespaces) = (false, state.namespaces.iter());
         for (_, saved) in
-            namespaces.filter(|(name, _)| self.namespace.is_none_or(|own| own == *name))
+            namespaces.filter(|(name, _)| self.namespace.is_none_or(|namespace| namespace == *name))
         {
             saved.schema.visit(|column, field| {
                 is_found |= field.loaded && self.path.matches_column(column)

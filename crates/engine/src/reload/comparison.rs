@@ -48,11 +48,11 @@ impl Reload<'_> {
             all.map(|sibling| sibling.name.clone()).collect()
         };
         let is_comparable = |field: &&Field| {
-            let own = field.sibling_of.as_ref().unwrap_or(&field.name);
+            let primary = field.sibling_of.as_ref().unwrap_or(&field.name);
             field.ty != Type::Null
-                && siblings(old, own) == siblings(new, own)
-                && !lineage::is_lineage(own)
-                && !self.pipeline.transforms.of(namespace).sets_values_within(own)
+                && siblings(old, primary) == siblings(new, primary)
+                && !lineage::is_lineage(primary)
+                && !self.pipeline.transforms.of(namespace).sets_values_within(primary)
         };
         let in_common_type = |field: &Field| {
             let was = old.fields.iter().find(|was| was.name == field.name)?;

@@ -114,7 +114,7 @@ pub(super) fn reopened(schema: &Schema) -> Schema {
         (field.declared && !field.pinned) || field.ty.fields().iter().any(is_chosen)
     }
     fn reopen(fields: &[Field]) -> Vec<Field> {
-        let own = fields
+        let primaries = fields
             .iter()
             .filter(|field| field.sibling_of.is_none() && field.displaced_by.is_empty());
         let open = |field: &Field| {
@@ -126,7 +126,7 @@ pub(super) fn reopened(schema: &Schema) -> Schema {
             let (declared, keys) = (field.declared && !field.pinned, field.keys.clone());
             Field { id: field.id, declared, keys, ..Field::new(&field.name, ty) }
         };
-        own.map(open).collect()
+        primaries.map(open).collect()
     }
     Schema { last_id: schema.last_id, ..Schema::new(reopen(&schema.fields)) }
 }

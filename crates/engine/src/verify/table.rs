@@ -64,16 +64,19 @@ impl<'a> Table<'a> {
         pipeline.open_gap(&id, queue).map_or(Ok(()), Err)?;
         let is_lost = |field: &&Field| {
             let name = field.sibling_of.as_ref().unwrap_or(&field.name);
-            let own = saved.schema.fields.iter().find(|other| other.name == *name).unwrap_or(field);
+            let saved_field =
+                saved.schema.fields.iter().find(|other| other.name == *name).unwrap_or(field);
             // Two fields may have asked for one name, so only their keys tell which has gone.
-            let feeds_it = |column: &Field| match own.keys.is_empty() || column.keys.is_empty() {
-                true => column.name == *name,
-                false => {
-                    own.keys.iter().any(|key| column.keys.iter().any(|it| it.text == key.text))
-                }
-            };
+            let feeds_it =
+                |column: &Field| match saved_field.keys.is_empty() || column.keys.is_empty() {
+                    true => column.name == *name,
+                    false => saved_field
+                        .keys
+                        .iter()
+                        .any(|key| column.keys.iter().any(|it| it.text == key.text)),
+                };
             // Only rows show the columns that a JSON column is flattened into.
-            let is_flattened = own.keys.iter().any(|key| key.text.contains('.'));
+            let is_flattened = saved_field.keys.iter().any(|key| key.text.contains('.'));
             source_columns.is_some_and(|columns| !columns.iter().any(feeds_it)) && !is_flattened
         };
         let is_data =

@@ -37,7 +37,9 @@ impl Replication {
             let (version, note) = (row["version"].as_i64(), row["note"].as_str());
             (id_of(row), (version.unwrap_or(-1), note.unwrap_or("null").to_owned()))
         };
-        for (replica, name) in self.replicas.iter().flat_map(|own| TABLES.map(|name| (own, name))) {
+        for (replica, name) in
+            self.replicas.iter().flat_map(|replica| TABLES.map(|name| (replica, name)))
+        {
             let mut found: Vec<_> = replica.table(name).rows.iter().map(values).collect();
             found.sort();
             let expected = Vec::from_iter(self.source().table(name));

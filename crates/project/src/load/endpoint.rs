@@ -145,9 +145,9 @@ impl Folders {
                 }
                 if !text.contains(GLOB_MARKS) && !path.exists() {
                     let beside = disk::names_in(path.parent().unwrap_or(&path)).unwrap_or_default();
-                    let own = path.file_name().unwrap_or_default().to_string_lossy();
-                    let is_slip = beside.iter().any(|name| is_misspelling(&own, name));
-                    let fix = is_slip.then(|| suggest(&own, &beside));
+                    let file_name = path.file_name().unwrap_or_default().to_string_lossy();
+                    let is_slip = beside.iter().any(|name| is_misspelling(&file_name, name));
+                    let fix = is_slip.then(|| suggest(&file_name, &beside));
                     let error = Error::config(format!("there is no file or folder {text}"));
                     return Err(error.fix(fix.unwrap_or("check the path".into())));
                 }

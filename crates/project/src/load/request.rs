@@ -284,21 +284,21 @@ impl Plan {
     /// A second load of a folder must not read what the first has written into it.
     fn leave_own_files_out(&mut self) {
         let Some(root) = self.source.path.as_ref().filter(|path| !path.is_file()) else { return };
-        let mut own = vec![format!("*{REJECTED_ENDING}")];
+        let mut outputs = vec![format!("*{REJECTED_ENDING}")];
         if let Some(Destination::File(path, _)) = &self.destination {
             let root = root.ancestors().find(|folder| folder.is_dir()).unwrap_or(root);
             let below = path.strip_prefix(root).ok();
-            own.extend(
+            outputs.extend(
                 below.map(|below| format!("./{}", globset::escape(&below.to_string_lossy()))),
             );
         }
         let patterns = match self.source.keys.remove("exclude") {
-            None => own.into(),
+            None => outputs.into(),
             Some(Value::Array(given)) => {
-                given.into_iter().chain(own.into_iter().map(Value::from)).collect()
+                given.into_iter().chain(outputs.into_iter().map(Value::from)).collect()
             }
             Some(given) => {
-                format!("{}, {}", given.as_str().unwrap_or_default(), own.join(", ")).into()
+                format!("{}, {}", given.as_str().unwrap_or_default(), outputs.join(", ")).into()
             }
         };
         self.source.keys.insert("exclude".into(), patterns);

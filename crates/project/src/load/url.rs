@@ -82,7 +82,7 @@ impl DatabaseUrl {
         given.retain(|(_, value)| !value.is_empty());
 
         let mut url = Self::default();
-        for (_, key, variable) in VARIABLES.iter().filter(|(own, ..)| *own == tag) {
+        for (_, key, variable) in VARIABLES.iter().filter(|(connector, ..)| *connector == tag) {
             let value = std::env::var(variable).ok().filter(|value| !value.is_empty());
             if let Some(value) = value.filter(|_| given.iter().all(|(other, _)| other != key)) {
                 let value = if *key == "password" { format!("${{{variable}}}") } else { value };

@@ -131,18 +131,18 @@ impl Restorer<'_> {
         is_column: bool,
         taken: &mut Vec<String>,
     ) -> Option<String> {
-        let (renames, own) = (&self.former.renames, joined(parent, &name.stem));
+        let (renames, current_path) = (&self.former.renames, joined(parent, &name.stem));
         let sources = renames.iter().filter(|(_, to)| to.name.text == name.text);
         let sources = sources.filter_map(|(from, to)| {
             let path = from.readings.last()?;
             let is_here = path.rsplit_once('.').map_or("", |split| split.0) == parent;
             (is_here || (is_column && to.is_whole)).then_some(path)
         });
-        let may_be_own = renames.iter().all(|(from, _)| !from.readings.contains(&own));
+        let may_be_own = renames.iter().all(|(from, _)| !from.readings.contains(&current_path));
         let was_dropped =
             |path: &str| self.former.drops.iter().any(|drop| drop.covers(&Path::new("", path)));
         let candidates: Vec<&String> = sources
-            .chain(may_be_own.then_some(&own))
+            .chain(may_be_own.then_some(&current_path))
             .filter(|path| !taken.contains(path) && !was_dropped(path))
             .collect();
         let is_private = |transform: &Transform, path: &str| {
@@ -157,7 +157,7 @@ impl Restorer<'_> {
         let is_newly_private =
             |path: &&&String| is_private(self.today, path) && !is_private(self.former, path);
         let source = (*candidates.iter().find(is_newly_private).or(candidates.first())?).clone();
-        (source != own).then(|| {
+        (source != current_path).then(|| {
             taken.push(source.clone());
             source
         })

@@ -79,7 +79,8 @@ impl OpenChunk {
         let is_alike = match content {
             Content::JsonLines => chunk.is_json() && missing <= MAX_PADDING,
             Content::Avro(schema) => {
-                missing == 0 && self.schema.as_ref().is_some_and(|own| Arc::ptr_eq(own, schema))
+                missing == 0
+                    && self.schema.as_ref().is_some_and(|gathered| Arc::ptr_eq(gathered, schema))
             }
             Content::Tagged(records) => {
                 (missing == 0 && !chunk.is_json() && self.schema.is_none())

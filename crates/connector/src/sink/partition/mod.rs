@@ -176,7 +176,7 @@ impl Partitioning {
         [false, true].into_iter().any(|is_catalogued| {
             let (cut_keys, mut is_same) = (RefCell::default(), true);
             let spelling = Spelling::new(is_catalogued, true, &cut_keys);
-            let compare = |own: &[u8]| is_same &= own == path.as_bytes();
+            let compare = |spelled: &[u8]| is_same &= spelled == path.as_bytes();
             self.each_path(schema, rows, &spelling, compare).is_ok() && is_same
         })
     }

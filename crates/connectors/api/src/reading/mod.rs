@@ -186,8 +186,12 @@ impl<'a, 'o> Reading<'a, 'o> {
         loop {
             let is_first_page = self.pass.pages == 0;
             let at = if is_first_page { self.fetcher.start()? } else { self.pass.next.clone() };
-            let etag =
-                self.progress.etag.take().filter(|(own, _)| *own == digest).map(|(_, etag)| etag);
+            let etag = self
+                .progress
+                .etag
+                .take()
+                .filter(|(saved_digest, _)| *saved_digest == digest)
+                .map(|(_, etag)| etag);
             let is_conditional = etag.is_some();
             let reply = first.take().map_or_else(|| self.fetcher.reply(at.as_ref(), etag), Ok)?;
             let is_by_count = at.as_ref().is_some_and(|at| at.is_by_count(&job.resource.paging));

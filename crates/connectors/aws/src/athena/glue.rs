@@ -65,7 +65,7 @@ impl Glue {
             load.former_types().keys().any(|path| path.split('.').next() == Some(name))
         };
         let retyped: Vec<String> = (load.columns().fields.iter().zip(&fields))
-            .filter(|(own, _)| has_former_type(&own.name))
+            .filter(|(column, _)| has_former_type(&column.name))
             .map(|(_, stored)| stored.name.clone())
             .collect();
         // Hive refuses a column that is a partition key too.

@@ -141,9 +141,9 @@ impl Scan<'_> {
             for index in 0..self.tables.len() {
                 let index = if is_own { index } else { self.tables.len() - 1 - index };
                 loop {
-                    let (own, mut others) = self.unread_ranges(index)?;
+                    let (ours, mut others) = self.unread_ranges(index)?;
                     others.reverse();
-                    let unread = if is_own { own } else { others };
+                    let unread = if is_own { ours } else { others };
                     if unread.is_empty() {
                         break;
                     }

@@ -208,8 +208,8 @@ impl<'a> Scan<'a> {
         let known = saved.as_ref().and_then(|saved| saved.capture.as_ref());
         if let (Some(known), WriteMode::Merge { .. }, None) = (known, &mode, &self.context.reread) {
             // A process goes by the key that it has first learned, so the table's own counts too.
-            let own = Some(&definition.key).filter(|own| **own != known.own_key);
-            let new = own.into_iter().chain(&merge_key).find(|new| **new != known.key);
+            let changed_key = Some(&definition.key).filter(|key| **key != known.own_key);
+            let new = changed_key.into_iter().chain(&merge_key).find(|new| **new != known.key);
             if let Some(new) = new {
                 return Err(self.new_key(namespace, &known.key, new));
             }

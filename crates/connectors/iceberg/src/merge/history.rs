@@ -183,13 +183,13 @@ impl<'t, 'a> Merge<'t, 'a> {
         let marks = self.load.mode.deletes() == Deletes::Mark;
         let (mut versions, mut stored, mut events) = (Vec::new(), 0.., 0..);
         for (same, standing) in keys.iter().zip(standings) {
-            let own = standing.current.and_then(|_| stored.next());
+            let current_row = standing.current.and_then(|_| stored.next());
             let begin = |source, from| Version { source, from, to: None, deleted_at: None };
             let (mut current, mut floor, first) =
-                (own.map(|at| begin((0, at), starts[at])), standing.floor, versions.len());
+                (current_row.map(|at| begin((0, at), starts[at])), standing.floor, versions.len());
             for at in events.by_ref().take(same.len()) {
                 let is_older =
-                    own.is_some_and(|own| orders[1].compare(at, &orders[0], own).is_lt());
+                    current_row.is_some_and(|row| orders[1].compare(at, &orders[0], row).is_lt());
                 let is_news = match (&current, endings[at]) {
                     (Some(Version { source, .. }), None) => {
                         digests[source.0][source.1] != digests[1][at]

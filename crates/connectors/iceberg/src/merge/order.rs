@@ -36,8 +36,8 @@ impl OrderKeys {
             if let Some(numbers) = numbers(array) {
                 return Ok(ColumnKeys { numbers, ..ColumnKeys::default() });
             }
-            let own = load.schema.fields.iter().find(|it| it.name == *name).map(|it| &it.ty);
-            let parse: Option<Parse> = match (load.text_orders.get(name), own) {
+            let field_type = load.schema.fields.iter().find(|it| it.name == *name).map(|it| &it.ty);
+            let parse: Option<Parse> = match (load.text_orders.get(name), field_type) {
                 (Some(TextOrder::Times), _)
                 | (_, Some(Type::TimestampNs | Type::TimestampNtzNs)) => {
                     Some(|text| Some(calendar::parse(text)?.nanos))
@@ -64,14 +64,14 @@ impl OrderKeys {
 
     /// Compares its row `at` with the row `other_at` of `other`.
     pub fn compare(&self, at: usize, other: &Self, other_at: usize) -> Ordering {
-        let each = self.0.iter().zip(&other.0).map(|(own, other)| {
+        let each = self.0.iter().zip(&other.0).map(|(column, other)| {
             let (number, other_number) = (
-                own.numbers.get(at).copied().flatten(),
+                column.numbers.get(at).copied().flatten(),
                 other.numbers.get(other_at).copied().flatten(),
             );
-            match own.texts.is_empty() || (number.is_some() && other_number.is_some()) {
+            match column.texts.is_empty() || (number.is_some() && other_number.is_some()) {
                 true => number.cmp(&other_number),
-                false => own.texts[at].cmp(&other.texts[other_at]),
+                false => column.texts[at].cmp(&other.texts[other_at]),
             }
         });
         each.fold(Ordering::Equal, Ordering::then)

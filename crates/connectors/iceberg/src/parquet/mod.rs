@@ -64,11 +64,13 @@ impl ParquetFile {
                 skippr_columnar::damaged("it has fewer rows than its manifest says"),
             ));
         }
-        let own = matching.numbered(footer.schema().fields(), &location)?;
-        let wanted =
-            |at: &usize| columns.numbered.fields().iter().any(|it| matching.is_same(&own[*at], it));
-        let roots: Vec<usize> = (0..own.len()).filter(wanted).collect();
-        let own: arrow_schema::Fields = roots.iter().map(|&at| own[at].clone()).collect();
+        let file_fields = matching.numbered(footer.schema().fields(), &location)?;
+        let wanted = |at: &usize| {
+            columns.numbered.fields().iter().any(|it| matching.is_same(&file_fields[*at], it))
+        };
+        let roots: Vec<usize> = (0..file_fields.len()).filter(wanted).collect();
+        let file_fields: arrow_schema::Fields =
+            roots.iter().map(|&at| file_fields[at].clone()).collect();
         let (mask, rows) =
             (ProjectionMask::roots(footer.parquet_schema(), roots), batch_rows(file));
         let batches = ParquetRecordBatchReaderBuilder::new_with_metadata(source, footer)
@@ -82,8 +84,12 @@ impl ParquetFile {
             let batch = batch.map_err(|cause| unreadable(&location, cause))?;
             let targets = columns.numbered.fields().iter().zip(columns.arrow.fields());
             let arrays = targets.map(|(numbered, plain)| {
-                let array =
-                    matching.member(&own, batch.columns(), (numbered, plain), batch.num_rows());
+                let array = matching.member(
+                    &file_fields,
+                    batch.columns(),
+                    (numbered, plain),
+                    batch.num_rows(),
+                );
                 array.map_err(|cause| converting(plain.name(), cause))
             });
             let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));

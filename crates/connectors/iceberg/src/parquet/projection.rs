@@ -41,10 +41,10 @@ impl Matching {
         }
     }
 
-    pub(super) fn is_same(&self, own: &Field, target: &Field) -> bool {
+    pub(super) fn is_same(&self, in_file: &Field, target: &Field) -> bool {
         match self {
-            Self::ByName => own.name() == target.name(),
-            Self::ById(_) => id_of(own) == id_of(target),
+            Self::ByName => in_file.name() == target.name(),
+            Self::ById(_) => id_of(in_file) == id_of(target),
         }
     }
 
@@ -64,16 +64,16 @@ impl Matching {
 
     fn project(
         &self,
-        own: &Field,
+        in_file: &Field,
         array: &ArrayRef,
         (numbered, plain): Target,
     ) -> Result<ArrayRef, ArrowError> {
         use DataType::{List, Map, Struct};
-        Ok(match (own.data_type(), numbered.data_type(), plain.data_type()) {
-            (Struct(own), Struct(numbered), Struct(plain)) => {
+        Ok(match (in_file.data_type(), numbered.data_type(), plain.data_type()) {
+            (Struct(in_file), Struct(numbered), Struct(plain)) => {
                 let members = numbered.iter().zip(plain);
                 let members = members.map(|target| {
-                    self.member(own, array.as_struct().columns(), target, array.len())
+                    self.member(in_file, array.as_struct().columns(), target, array.len())
                 });
                 let (members, nulls) = (members.collect::<Result<_, _>>()?, array.nulls().cloned());
                 Arc::new(StructArray::try_new_with_length(
@@ -83,15 +83,15 @@ impl Matching {
                     array.len(),
                 )?)
             }
-            (List(own), List(numbered), List(plain)) => {
+            (List(in_file), List(numbered), List(plain)) => {
                 let (_, offsets, values, nulls) = array.as_list::<i32>().clone().into_parts();
-                let values = self.project(own, &values, (numbered, plain))?;
+                let values = self.project(in_file, &values, (numbered, plain))?;
                 Arc::new(ListArray::try_new(plain.clone(), offsets, values, nulls)?)
             }
-            (Map(own, _), Map(numbered, _), Map(plain, _)) => {
+            (Map(in_file, _), Map(numbered, _), Map(plain, _)) => {
                 let (_, offsets, entries, nulls, _) = array.as_map().clone().into_parts();
                 let entries =
-                    self.project(own, &(Arc::new(entries) as ArrayRef), (numbered, plain))?;
+                    self.project(in_file, &(Arc::new(entries) as ArrayRef), (numbered, plain))?;
                 Arc::new(MapArray::try_new(
                     plain.clone(),
                     offsets,

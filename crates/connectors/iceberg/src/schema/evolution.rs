@@ -169,7 +169,7 @@ impl<'a> Evolution<'a> {
             .cause("most readers cannot tell such columns apart")
             .fix(format!("rename the column to \"{name}\"; the rows wait in the WAL")));
         }
-        let is_filled_by_sink = columns_of_mode(&self.load.mode).any(|own| own == path);
+        let is_filled_by_sink = columns_of_mode(&self.load.mode).any(|column| column == path);
         if is_filled_by_sink || (former.is_none() && !self.dropped.contains(path)) {
             return Ok(true);
         }

@@ -61,12 +61,12 @@ impl Transaction<'_> {
                 if !is_small && !removed.iter().any(|file| Contents::may_apply(&entry, file)) {
                     continue;
                 }
-                let own = contents.positions_in(&entry)?;
-                if !is_small && own.keys().all(|location| earlier.contains(location)) {
+                let by_location = contents.positions_in(&entry)?;
+                if !is_small && by_location.keys().all(|location| earlier.contains(location)) {
                     continue;
                 }
                 for (location, rows) in
-                    own.iter().filter(|(location, _)| earlier.contains(location))
+                    by_location.iter().filter(|(location, _)| earlier.contains(location))
                 {
                     *positions.entry(location.clone()).or_default() |= rows;
                     count += rows.len();

@@ -177,10 +177,10 @@ fn merge_group(
             && count < MANIFEST_ENTRIES
             && count <= (2 * entries.len()).max(FEW_ENTRIES);
         if is_small || !removed.is_empty() {
-            let own = parent.cache.entries(&parent.table, &manifest)?;
+            let in_manifest = parent.cache.entries(&parent.table, &manifest)?;
             let is_removed = |entry: &Entry| removed.contains(entry.file.file_path());
-            if is_small || own.iter().any(is_removed) {
-                entries.extend(own.iter().map(|entry| (entry.clone(), is_removed(entry))));
+            if is_small || in_manifest.iter().any(is_removed) {
+                entries.extend(in_manifest.iter().map(|entry| (entry.clone(), is_removed(entry))));
                 continue;
             }
         }

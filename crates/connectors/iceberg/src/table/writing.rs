@@ -85,12 +85,12 @@ impl<'a> Transaction<'a> {
         if !Footer::of(&file).context(failure)?.is_basic() {
             return Ok(false);
         }
-        let own = self.open_local(&location, &file)?.schema().clone();
-        let wanted = self.columns.select(own.fields().iter().map(|field| field.name()));
+        let file_schema = self.open_local(&location, &file)?.schema().clone();
+        let wanted = self.columns.select(file_schema.fields().iter().map(|field| field.name()));
         if wanted.is_empty() {
             return Ok(false);
         }
-        if wanted.numbered.fields() != own.fields() {
+        if wanted.numbered.fields() != file_schema.fields() {
             let stitched = self.scratch.file()?.into_file();
             match stitch(&[file], &wanted.numbered, &stitched) {
                 // Decoding the rows will name the column whose value does not fit.

@@ -29,8 +29,8 @@ pub(super) struct Retention<'t> {
 
 impl<'t> Retention<'t> {
     pub fn of(table: &'t Table, configured: Option<Duration>) -> Self {
-        let own = number(&table.metadata, "history.expire.max-snapshot-age-ms");
-        Self { table, chosen: configured.or(own.map(Duration::from_millis)) }
+        let property = number(&table.metadata, "history.expire.max-snapshot-age-ms");
+        Self { table, chosen: configured.or(property.map(Duration::from_millis)) }
     }
 
     pub fn due(&self) -> Vec<Expired> {
@@ -95,14 +95,14 @@ fn kept_by_refs(table: &Table, usual: Duration, now: i64, coming: i32) -> HashSe
         };
         let age = max_snapshot_age_ms
             .or((name != MAIN_BRANCH).then(|| usual.as_millis().try_into().unwrap_or(i64::MAX)));
-        let own = ancestors(metadata, Some(reference.snapshot_id)).zip(later..).filter(
+        let retained = ancestors(metadata, Some(reference.snapshot_id)).zip(later..).filter(
             |(snapshot, count)| {
                 *count < min_snapshots_to_keep.unwrap_or(fewest)
                     || age.is_some_and(|age| now.saturating_sub(snapshot.timestamp_ms()) < age)
                     || !on_main.contains(&snapshot.snapshot_id())
             },
         );
-        kept.extend(own.map(|(snapshot, _)| snapshot.snapshot_id()));
+        kept.extend(retained.map(|(snapshot, _)| snapshot.snapshot_id()));
     }
     kept
 }

@@ -206,7 +206,7 @@ pub(crate) fn foreign_keys(tokens: &[Token], database: &str) -> Vec<ForeignKey> 
     }
     let parse = |clause: Words| {
         let mut words = clause.after("FOREIGN KEY")?;
-        let own = columns(&mut words)?;
+        let referencing = columns(&mut words)?;
         let parent = words.eat("REFERENCES").then(|| words.table(database))??;
         let referenced = columns(&mut words)?;
         let [on_delete, on_update] = ["ON DELETE", "ON UPDATE"].map(|event| {
@@ -215,7 +215,7 @@ pub(crate) fn foreign_keys(tokens: &[Token], database: &str) -> Vec<ForeignKey> 
             sets_null.or(action.eat("CASCADE").then_some(Action::Cascade))
         });
         on_delete.or(on_update)?;
-        Some(ForeignKey { columns: own, parent, referenced, on_delete, on_update })
+        Some(ForeignKey { columns: referencing, parent, referenced, on_delete, on_update })
     };
     let start = tokens.iter().position(|token| *token == Token::Mark('(')).map_or(0, |at| at + 1);
     Words(&tokens[start..]).clauses().filter_map(parse).collect()

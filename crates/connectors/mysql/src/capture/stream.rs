@@ -172,13 +172,13 @@ fn charsets(connection: &mut Connection) -> Result<Charsets> {
     };
     let names = rows.into_iter().map(first);
     let names = names.filter_map(|[id, name]| Some((id.parse().ok()?, name))).collect();
-    let (server, mut own) = (connection.server.clone(), None);
+    let (server, mut second_connection) = (connection.server.clone(), None);
     let convert = move |charset: &str, characters: &[&[u8]]| {
         let converted = characters.iter().map(|bytes| {
             let hex: String = bytes.iter().map(|byte| format!("{byte:02X}")).collect();
             format!("CONVERT(CONVERT(X'{hex}' USING {}) USING utf8mb4)", quote(charset))
         });
-        let connection = match &mut own {
+        let connection = match &mut second_connection {
             Some(connection) => connection,
             none => none.insert(Connection::open(&server)?),
         };

@@ -121,16 +121,16 @@ impl Watched {
                 self.lost(None, "a session has logged a write as a statement, and not as rows")
             }
             Statement::Alter(name, alterations) => {
-                let own = self.index(name);
+                let table_index = self.index(name);
                 let findings = |alteration: &Alteration| match alteration {
                     Alteration::Rows(effect, reason) => {
-                        Vec::from_iter(own.map(|at| (at, *effect, (*reason).into())))
+                        Vec::from_iter(table_index.map(|at| (at, *effect, (*reason).into())))
                     }
                     Alteration::Column(column) => {
                         let reason =
                             format!("the column \"{column}\" was dropped, renamed or retyped");
                         Vec::from_iter(
-                            own.map(|at| (at, effect_on(&self.tables[at], column), reason)),
+                            table_index.map(|at| (at, effect_on(&self.tables[at], column), reason)),
                         )
                     }
                     Alteration::Swap(other) => [replaced(name), replaced(other)].concat(),

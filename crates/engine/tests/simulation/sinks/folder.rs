@@ -31,8 +31,9 @@ impl Folder {
 
     fn batches(&self, table: &str, last_load: u64) -> Vec<RecordBatch> {
         let files = self.files.lock().unwrap();
-        let own = files.iter().filter(|(id, ..)| id.namespace == table && id.sequence <= last_load);
-        own.flat_map(|(.., batches)| batches.clone()).collect()
+        let of_table =
+            files.iter().filter(|(id, ..)| id.namespace == table && id.sequence <= last_load);
+        of_table.flat_map(|(.., batches)| batches.clone()).collect()
     }
 
     fn loads(&self) -> Result<Vec<LoadId>> {
@@ -86,8 +87,9 @@ impl Sink for Folder {
         let files = self.loads()?;
         let inspect = |history: &History| {
             let LoadId { state, namespace, .. } = &history.last;
-            let own = files.iter().filter(|id| (&id.state, &id.namespace) == (state, namespace));
-            Ok(history.inspect_files(own.map(|id| id.sequence)))
+            let of_table =
+                files.iter().filter(|id| (&id.state, &id.namespace) == (state, namespace));
+            Ok(history.inspect_files(of_table.map(|id| id.sequence)))
         };
         Ok(tables.iter().map(inspect).collect())
     }
@@ -109,7 +111,7 @@ impl Sink for Folder {
 impl Lake for Folder {
     fn list(&self, last: &LoadId) -> Result<Vec<PartFile>> {
         let files = self.files.lock().unwrap();
-        let own = files
+        let of_table = files
             .iter()
             .filter(|(id, ..)| id.namespace == last.namespace && id.sequence <= last.sequence);
         let file = |part| PartFile {
@@ -119,7 +121,7 @@ impl Lake for Folder {
             bytes: 0,
             version: String::new(),
         };
-        Ok(own.map(|(id, place, _)| file((id.sequence, *place))).collect())
+        Ok(of_table.map(|(id, place, _)| file((id.sequence, *place))).collect())
     }
 
     fn read_files<'a>(

@@ -85,7 +85,8 @@ fn batch(edit: Edit, version: i64) -> ChangeBatch {
     let (operations, ids): (Vec<_>, Vec<_>) = rows.into_iter().unzip();
     let is_written = |operation| matches!(operation, Operation::Insert | Operation::Update);
     let versions = operations.iter().map(|&operation| is_written(operation).then_some(version));
-    let notes = operations.iter().map(|&own| (own == Operation::Insert).then(|| note(version)));
+    let notes =
+        operations.iter().map(|&operation| (operation == Operation::Insert).then(|| note(version)));
     let columns: [(_, ArrayRef, _); 3] = [
         ("id", Arc::new(Int64Array::from(ids)), true),
         ("version", Arc::new(Int64Array::from_iter(versions)), true),

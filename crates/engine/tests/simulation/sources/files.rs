@@ -116,8 +116,8 @@ impl Lines for Files {
         let checkpoints = observed.committed.iter().filter_map(|update| update.to.as_ref());
         let checkpoints: Vec<Value> = checkpoints.map(|saved| saved.read().unwrap()).collect();
         let lines = |file: &File| {
-            let own = checkpoints.iter().filter(|saved| saved["identity"] == *file.identity);
-            let offset = own.filter_map(|saved| saved["position"]["offset"].as_u64()).max();
+            let of_file = checkpoints.iter().filter(|saved| saved["identity"] == *file.identity);
+            let offset = of_file.filter_map(|saved| saved["position"]["offset"].as_u64()).max();
             Vec::from_iter(file.text[..offset.unwrap_or(0) as usize].lines().map(String::from))
         };
         self.files.lock().unwrap().values().flat_map(lines).collect()
