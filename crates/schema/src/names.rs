@@ -52,15 +52,19 @@ pub fn stem(spelling: &str) -> String {
     Some(normalize(spelling)).filter(|name| !name.is_empty()).unwrap_or_else(|| spelling.into())
 }
 
-/// Takes `wanted`, or else the first free one of `wanted_2`, `wanted_3`, and so on.
-pub(crate) fn claim(wanted: &str, taken: &mut HashSet<String>) -> String {
-    let mut name = wanted.to_owned();
-    let mut suffix = 1;
-    while !taken.insert(name.clone()) {
+/// The first of `wanted`, `wanted_2`, `wanted_3` and so on that `is_free` accepts.
+pub fn first_free(wanted: &str, mut is_free: impl FnMut(&str) -> bool) -> String {
+    let (mut name, mut suffix) = (wanted.to_owned(), 1);
+    while !is_free(&name) {
         suffix += 1;
         name = format!("{wanted}_{suffix}");
     }
     name
+}
+
+/// Adds the [`first_free`] name to `taken`, and returns it.
+pub(crate) fn claim(wanted: &str, taken: &mut HashSet<String>) -> String {
+    first_free(wanted, |name| taken.insert(name.into()))
 }
 
 /// `name` in at most `bytes` bytes. One that is cut ends in a hash of the whole, and so stays distinct.

@@ -18,6 +18,7 @@ use skippr_config::TimeUnit;
 use skippr_connector::{Batches, Load, ScratchFolder, SinkNotice, split_by_partition};
 use skippr_error::{Error, Result};
 use skippr_schema::Field;
+use skippr_schema::names::first_free;
 
 use crate::errors::{OrInvalid, arranging};
 use crate::schema::Columns;
@@ -135,9 +136,9 @@ pub(crate) fn spec_for(
             stem =
                 format!("{stem}_{}", transform.to_string().split('[').next().unwrap_or_default());
         }
-        let is_free = |name: &String| {
+        let is_free = |name: &str| {
             let is_own = *transform == Transform::Identity && name == path;
-            !names.contains(name)
+            names.iter().all(|taken| taken != name)
                 && known().all(|it| {
                     it.name != *name || (it.source_id, it.transform) == (source.id, *transform)
                 })
@@ -148,8 +149,7 @@ pub(crate) fn spec_for(
                         .chain([schema])
                         .all(|it| it.field_by_name(name).is_none()))
         };
-        let numbered = (2..).map(|number| format!("{stem}_{number}"));
-        let name = [stem.clone()].into_iter().chain(numbered).find(is_free).unwrap_or_default();
+        let name = first_free(&stem, is_free);
         spec = spec
             .add_partition_field(source.id, &name, *transform)
             .or_invalid("the partitioning")?;

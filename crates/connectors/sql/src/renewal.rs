@@ -2,6 +2,7 @@
 
 use skippr_connector::{Load, SinkNotice};
 use skippr_error::Result;
+use skippr_schema::names::first_free;
 use skippr_schema::{Field, Type};
 use skippr_wal::Replaced;
 
@@ -116,12 +117,7 @@ pub(crate) fn spare_name(
         find(existing, name).is_some() || load.schema.fields.iter().any(is_named)
     };
     let stem = format!("{}_{}", field.name, former.label());
-    let (mut name, mut number) = (warehouse.identifier(&stem), 1);
-    while is_taken(&name) {
-        number += 1;
-        name = warehouse.identifier(&format!("{stem}_{number}"));
-    }
-    name
+    warehouse.identifier(&first_free(&stem, |name| !is_taken(&warehouse.identifier(name))))
 }
 
 pub(crate) fn warn_of_kept_values(load: &Load, name: &str, spare: &str) {

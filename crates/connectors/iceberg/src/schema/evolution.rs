@@ -11,6 +11,7 @@ use iceberg::spec::{self, ListType, MapType, NestedField, NestedFieldRef, Struct
 use skippr_connector::lineage::columns_of_mode;
 use skippr_connector::{Load, read_segments};
 use skippr_error::{Error, Result};
+use skippr_schema::names::first_free;
 use skippr_schema::{Field, Schema, Type};
 use skippr_wal::Replaced;
 
@@ -105,14 +106,11 @@ impl<'a> Evolution<'a> {
         for field in ours.fields.iter().filter(|field| names.contains(&field.name)) {
             let Some(at) = stored.iter().position(|it| it.name == field.name) else { continue };
             let label = scalar_of(&stored[at], &self.ids.refined).map_or("old", |ty| ty.label());
-            let is_free = |name: &String| {
+            let is_free = |name: &str| {
                 stored.iter().all(|it| it.name != *name)
                     && self.load.schema.fields.iter().all(|it| it.name != *name)
             };
-            let stem = format!("{}_{label}", field.name);
-            let numbered = (2..).map(|number| format!("{stem}_{number}"));
-            let spare =
-                [stem.clone()].into_iter().chain(numbered).find(is_free).unwrap_or_default();
+            let spare = first_free(&format!("{}_{label}", field.name), is_free);
             let old = NestedField { name: spare.clone(), required: false, ..(*stored[at]).clone() };
             if self.partition_columns.contains(&*field.name) {
                 let copy = self.ids.renumbered(&old);
