@@ -42,11 +42,8 @@ impl TableQuery {
         if context.modes.of(namespace) == WriteMode::Replace || context.reread.is_some() {
             return Ok(None);
         }
-        let column = self.columns.iter().find(|column| primary_key.first() == Some(&column.name));
-        // The bounds would put values of a dropped or hashed column into the state.
-        let column = column.filter(|column| !(context.fate_of)(namespace, &column.name).is_private);
-        let Some((table, column)) = self.table.as_ref().zip(column) else { return Ok(None) };
-        Ok(Some(KeyRanges::split(reader, table, column)?).filter(|ranges| ranges.len() > 1))
+        let Some(table) = &self.table else { return Ok(None) };
+        KeyRanges::for_first_copy(reader, table, &self.columns, primary_key, namespace, context)
     }
 }
 

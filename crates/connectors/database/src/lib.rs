@@ -14,6 +14,7 @@ mod filter;
 mod first_copy;
 mod floor;
 mod horizon;
+mod key_mapping;
 mod landed;
 mod listing;
 mod parallel;

@@ -8,6 +8,7 @@ use std::sync::LazyLock;
 
 use arrow_array::Array;
 use serde::{Deserialize, Serialize};
+use skippr_connector::ReadContext;
 use skippr_error::Result;
 
 use crate::bound::Bound;
@@ -44,11 +45,26 @@ pub(crate) struct KeyRanges {
 }
 
 impl KeyRanges {
+    /// The ranges for the first copy of `table`, whose primary key is `key`. `None` if it is to be
+    /// read with one query.
+    pub fn for_first_copy(
+        reader: &mut dyn Reader,
+        table: &str,
+        columns: &[Column],
+        key: &[String],
+        namespace: &str,
+        context: &ReadContext,
+    ) -> Result<Option<Self>> {
+        let column = columns.iter().find(|column| key.first() == Some(&column.name));
+        // The bounds would put values of a dropped or hashed column into the state.
+        let column = column.filter(|column| !(context.fate_of)(namespace, &column.name).is_private);
+        let Some(column) = column else { return Ok(None) };
+        Ok(Some(Self::split(reader, table, column)?).filter(|ranges| ranges.len() > 1))
+    }
+
     /// `table` is from [`Reader::table`], and `column` must lead an index and have no nulls. A
     /// small table takes one cheap query. A key that cannot be split gives one range.
-    ///
-    /// The bounds are values of the column, so a caller must not store those of a private one.
-    pub fn split(reader: &mut dyn Reader, table: &str, column: &Column) -> Result<Self> {
+    fn split(reader: &mut dyn Reader, table: &str, column: &Column) -> Result<Self> {
         let mut ranges = Self {
             column: column.name.clone(),
             ty: Bound::kind(column).unwrap_or_default(),

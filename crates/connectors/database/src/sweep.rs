@@ -16,6 +16,7 @@ use skippr_wal::Checkpoint;
 use crate::census::{Buckets, Census, KeyCount, SeenKeys, key_hashes};
 use crate::cursor::Cursor;
 use crate::filter::incomparable;
+use crate::key_mapping::source_column;
 use crate::progress::{CursorValue, Hashes, Progress};
 use crate::scan::{TableQuery, same_columns};
 use crate::table_sync::TableSync;
@@ -37,16 +38,12 @@ pub(crate) fn merge_key(
     if !is_swept(mode) || context.reread.is_some() {
         return Ok(None);
     }
-    let fates: Vec<_> =
-        query.columns.iter().map(|column| (context.fate_of)(namespace, &column.name)).collect();
     let place = |name: &String| {
-        let feeds_it = |at: &usize| fates[*at].column.as_ref() == Some(name);
-        match (0..fates.len()).filter(feeds_it).collect::<Vec<_>>()[..] {
-            [only] => Ok(only),
-            _ => Err(Error::config("its deleted rows cannot be found")
+        source_column(name, &query.columns, namespace, context).ok_or_else(|| {
+            Error::config("its deleted rows cannot be found")
                 .cause(format!("the key column \"{name}\" does not come from exactly one of its columns"))
-                .fix("name its own columns in primary_key, or select the key in one of `queries`; or set `deletes: ignore`")),
-        }
+                .fix("name its own columns in primary_key, or select the key in one of `queries`; or set `deletes: ignore`")
+        })
     };
     primary_key.iter().map(place).collect::<Result<_>>().map(Some)
 }

@@ -9,7 +9,7 @@ use skippr_error::Result;
 use super::checkpoints::{LogProgress, RANGE_PREFIX, range_key};
 use super::recopy::{Form, read_ranges};
 use super::scan::Scan;
-use super::{Captured, Position, Snapshot};
+use super::{Captured, Position, Snapshot, TableDefinition};
 use crate::Reader;
 use crate::ranges::{KeyRange, KeyRanges};
 
@@ -89,15 +89,13 @@ impl Scan<'_> {
     /// `None` for a table that is read in one go.
     fn split(&self, index: usize, reader: &mut dyn Reader) -> Result<Option<KeyRanges>> {
         let table = &self.tables[index];
-        let (name, definition) = (table.quoted(reader), &table.definition);
-        let is_private = |name| (self.context.fate_of)(table.namespace(), name).is_private;
+        let TableDefinition { columns, key, .. } = &table.definition;
         // A key that the config names may have nulls, and no index.
-        let first = definition.key.first().filter(|_| table.own_key == definition.key);
-        let column = definition.columns.iter().find(|column| Some(&column.name) == first);
-        let Some(column) = column.filter(|column| !is_private(&column.name)) else {
+        if table.own_key != *key {
             return Ok(None);
-        };
-        Ok(Some(KeyRanges::split(reader, &name, column)?).filter(|ranges| ranges.len() > 1))
+        }
+        let name = table.quoted(reader);
+        KeyRanges::for_first_copy(reader, &name, columns, key, table.namespace(), self.context)
     }
 
     /// For each range of a first copy that is under way: the position that it was copied at.

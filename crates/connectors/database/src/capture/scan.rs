@@ -203,8 +203,7 @@ impl<'a> Scan<'a> {
         let (mode, key) = (self.context.modes.of(namespace), self.source.tables.key(namespace));
         let saved: Option<Progress> =
             self.outlet.checkpoints.get(&key).map(|it| it.read()).transpose()?;
-        let column_of = |field: &str| (self.context.fate_of)(namespace, field).column;
-        let merge_key = merge_key(&definition, namespace, &mode, &column_of);
+        let merge_key = merge_key(&definition, namespace, &mode, self.context);
         let known = saved.as_ref().and_then(|saved| saved.capture.as_ref());
         if let (Some(known), WriteMode::Merge { .. }, None) = (known, &mode, &self.context.reread) {
             // A process goes by the key that it has first learned, so the table's own counts too.

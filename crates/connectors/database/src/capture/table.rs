@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
-use skippr_connector::{Deletes, Input, WriteMode};
+use skippr_connector::{Deletes, Input, ReadContext, WriteMode};
 use skippr_error::{Error, Result};
 
 use super::checkpoints::type_of;
 use super::{Captured, Effect, LogSession, TableDefinition, Unlogged};
+use crate::key_mapping::source_column;
 use crate::selection::{Relation, Selection};
 use crate::{Column, Reader};
 
@@ -115,25 +116,26 @@ pub(super) fn define(
     Ok(definitions.map(|(found, table)| table.clash.clone().map_or(found, Err)).collect())
 }
 
-/// The table's columns by which the sink tells its rows apart. `column_of` gives the sink's column for
-/// one of them.
+/// The table's columns by which the sink tells its rows apart.
 pub(super) fn merge_key(
     definition: &TableDefinition,
     namespace: &str,
     mode: &WriteMode,
-    column_of: &dyn Fn(&str) -> Option<String>,
+    context: &ReadContext,
 ) -> Result<Vec<String>> {
     let WriteMode::Merge { primary_key, .. } = mode else { return Ok(definition.key.clone()) };
     if primary_key.is_empty() {
         return Err(no_key(namespace));
     }
-    let feeding = |name: &String| {
-        let fields = definition.columns.iter().map(|column| &column.name);
-        match fields.filter(|field| column_of(field).as_ref() == Some(name)).collect::<Vec<_>>()[..] {
-            [only] => Ok(only.clone()),
-            _ => Err(Error::config(format!("the key \"{name}\" does not come from exactly one of its columns"))
-                .fix("name its own columns in primary_key, or tell two like ones apart with rename_fields")),
-        }
+    let feeding = |name: &String| match source_column(name, &definition.columns, namespace, context)
+    {
+        Some(at) => Ok(definition.columns[at].name.clone()),
+        None => Err(Error::config(format!(
+            "the key \"{name}\" does not come from exactly one of its columns"
+        ))
+        .fix(
+            "name its own columns in primary_key, or tell two like ones apart with rename_fields",
+        )),
     };
     let key: Vec<String> = primary_key.iter().map(feeding).collect::<Result<_>>()?;
     match key.iter().find(|column| !definition.identity.contains(column)) {
