@@ -74,7 +74,8 @@ pub struct ReadContext {
     pub conceals: bool,
     /// A record's fields name its namespace, and its input does not.
     pub sorts_records: bool,
-    /// `record_field_path` finds the rows within each record, and the rest of it does not land.
+    /// In some namespace, `record_field_path` finds the rows within each record, and the rest of it
+    /// does not land. [`ReadContext::record_hasher_for`] tells whether that holds for a given one.
     pub has_record_field_path: bool,
     /// The source's fields that the transform takes away, or gives another name.
     pub fields_not_in_schema: Vec<String>,

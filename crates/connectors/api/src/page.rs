@@ -157,7 +157,7 @@ impl PageReader<'_> {
         let has_path_twice = self
             .job
             .context
-            .is_some_and(|it| it.record_hasher_for(self.job.namespace).has_records_field());
+            .is_some_and(|it| it.record_hasher_for(self.job.namespace).has_record_field_path());
         if has_path_twice && chosen.is_none() && !envelope.path.is_empty() {
             return Err(Error::config("transform.record_field_path is set, and `records` is not")
                 .cause(format!(

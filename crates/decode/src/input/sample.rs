@@ -237,8 +237,8 @@ impl RecordHasher {
         Self { limits, records_field: last_step.map(normalize) }
     }
 
-    /// Whether the pipeline has a `record_field_path`.
-    pub fn has_records_field(&self) -> bool {
+    /// Whether the namespace that this hasher is for has a `record_field_path`.
+    pub fn has_record_field_path(&self) -> bool {
         self.records_field.is_some()
     }
 
