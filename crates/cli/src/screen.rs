@@ -182,7 +182,8 @@ fn lines(pipeline: &str, event: &Event) -> Vec<String> {
         )],
         Event::SyncComplete(summary) => summary_lines(pipeline, summary),
         Event::NamespaceDiscovered { namespace, field_count } => {
-            vec![format!("Namespace discovered: {namespace} ({field_count} fields)")]
+            let noun = if *field_count == 1 { "field" } else { "fields" };
+            vec![format!("Namespace discovered: {namespace} ({field_count} {noun})")]
         }
         Event::SchemaEvolved { namespace, details, .. } => {
             let mut lines = vec![format!("Schema evolved: {namespace}")];
