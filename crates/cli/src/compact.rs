@@ -5,9 +5,9 @@ use skippr_connector::Compaction;
 use skippr_engine::{CompactOptions, CompactReport};
 use skippr_error::{Error, Result};
 
-use crate::args::{Choice, EventStyle, Global, ReportStyle};
+use crate::args::{Choice, EventStyle, ReportStyle};
+use crate::global::Global;
 use crate::logging;
-use crate::run::stop_on_signals;
 use crate::screen::Screen;
 use crate::terminal::{self, count};
 use crate::verify::in_sink;
@@ -25,9 +25,7 @@ pub struct Args {
 }
 
 pub fn run(global: &Global, args: &Args) -> Result<bool> {
-    let stop = stop_on_signals()?;
-    let project = global.project()?.stopped_by(&stop);
-    let pipeline = project.pipeline(args.choice.one(&project)?)?;
+    let (project, pipeline, stop) = global.stoppable_pipeline(&args.choice)?;
     logging::also_to(project.log_folder());
     let options = CompactOptions { namespace: args.namespace.clone(), stop };
     let screen = Screen::new(EventStyle::Progress, global.log.is_some());

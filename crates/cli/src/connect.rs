@@ -8,7 +8,7 @@ use skippr_config::{Catalog, Config, ConnectorSpec, Edit, FieldSpec, Role, Value
 use skippr_error::{Error, Result};
 use skippr_project::catalog;
 
-use crate::args::Global;
+use crate::global::Global;
 use crate::terminal;
 
 const REMOVE: &str = "remove";

@@ -8,10 +8,11 @@ use serde_json::json;
 use skippr_engine::{Corrections, LetterChoice, RetryRequest, RetrySummary, SyncOptions};
 use skippr_error::{Context, Result};
 
-use crate::args::{self, DeadLetters, EventStyle, Global, ReportStyle};
+use crate::args::{self, DeadLetters, EventStyle, ReportStyle};
+use crate::global::Global;
 use crate::screen::Screen;
 use crate::terminal::{self, count};
-use crate::{logging, rows, run};
+use crate::{logging, rows};
 
 /// `Ok(false)` if a person has said no.
 pub fn run(global: &Global, verb: &DeadLetters) -> Result<bool> {
@@ -42,9 +43,7 @@ fn retry(global: &Global, args: &args::Retry) -> Result<()> {
         corrections: args.from.as_deref().map(corrections).transpose()?,
         allow_stale: args.allow_stale,
     };
-    let stop = run::stop_on_signals()?;
-    let project = global.project()?.stopped_by(&stop);
-    let pipeline = project.pipeline(args.letters.choice.one(&project)?)?;
+    let (project, pipeline, stop) = global.stoppable_pipeline(&args.letters.choice)?;
     logging::also_to(project.log_folder());
     let (name, screen) = (&pipeline.name, Screen::new(EventStyle::Text, global.log.is_some()));
     let reporter = screen.reporter_for(name, args.letters.output);

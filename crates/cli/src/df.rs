@@ -6,7 +6,8 @@ use skippr_error::{Error, Result};
 use skippr_schema::Schema;
 use skippr_wal::TableId;
 
-use crate::args::{self, Global, RowOptions, RowStyle};
+use crate::args::{self, RowOptions, RowStyle};
+use crate::global::Global;
 use crate::rows::{self, Printable, unprintable};
 use crate::terminal;
 

@@ -4,7 +4,8 @@ use serde_json::json;
 use skippr_engine::{Check, Severity};
 use skippr_error::Result;
 
-use crate::args::{self, Global, ReportStyle};
+use crate::args::{self, ReportStyle};
+use crate::global::Global;
 use crate::terminal;
 
 pub fn run(global: &Global, args: &args::Doctor) -> Result<bool> {

@@ -7,6 +7,7 @@ mod connect;
 mod dead_letters;
 mod df;
 mod doctor;
+mod global;
 mod grid;
 mod http;
 mod load;
@@ -20,6 +21,7 @@ mod rows;
 mod run;
 mod runs;
 mod screen;
+mod signals;
 #[cfg(feature = "skiff")]
 mod skiff;
 mod state;
@@ -35,8 +37,8 @@ use std::ffi::OsString;
 use clap::{CommandFactory, FromArgMatches};
 use skippr_error::Result;
 
-pub use args::overrides;
 use args::{Args, Verb};
+pub use global::overrides;
 pub use load::preview_as_json;
 pub use runs::runs_report;
 #[cfg(feature = "skiff")]

@@ -10,11 +10,12 @@ use skippr_error::{Error, Result};
 use skippr_project::{Load, LoadMode, LoadReport, LoadRequest, load_options};
 use skippr_schema::Declaration;
 
-use crate::args::{EventStyle, Global, ReportStyle};
+use crate::args::{EventStyle, ReportStyle};
+use crate::global::Global;
 use crate::screen::{Screen, by_kind};
 use crate::table::{self, Heading};
 use crate::terminal::{self, count};
-use crate::{connect, rows, run, state};
+use crate::{connect, rows, signals, state};
 
 const EXAMPLES: &str = "Examples:
   skipprd load ledger.xlsx                                    # look first
@@ -79,7 +80,7 @@ pub fn with_options(load: Command) -> Command {
 pub fn run(global: &Global, args: Args, matches: &ArgMatches) -> Result<()> {
     let Args { source, destination, table, key, save, schema, query, limit, output, .. } = args;
     let options = matches.subcommand().map(|(_, load)| connect::values(&load_options(), "", load));
-    let (is_preview, stop) = (destination.is_none(), run::stop_on_signals()?);
+    let (is_preview, stop) = (destination.is_none(), signals::stop_on_signals()?);
     let request = LoadRequest {
         source,
         destination,

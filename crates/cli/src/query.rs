@@ -8,7 +8,8 @@ use rustyline::{Behavior, Config, DefaultEditor};
 use skippr_error::{Context, Error, Result};
 use skippr_project::{Answer, Queries};
 
-use crate::args::{self, Global};
+use crate::args;
+use crate::global::Global;
 use crate::rows::{self, Printable};
 use crate::terminal;
 

@@ -4,9 +4,9 @@ use serde_json::json;
 use skippr_engine::{ReloadOptions, ReloadScope, ReloadSummary, SyncOptions};
 use skippr_error::Result;
 
-use crate::args::{Choice, EventStyle, Global, ReportStyle};
+use crate::args::{Choice, EventStyle, ReportStyle};
+use crate::global::Global;
 use crate::logging;
-use crate::run::stop_on_signals;
 use crate::screen::Screen;
 use crate::terminal::{self, count};
 
@@ -36,9 +36,7 @@ pub struct Args {
 }
 
 pub fn run(global: &Global, args: &Args) -> Result<bool> {
-    let stop = stop_on_signals()?;
-    let project = global.project()?.stopped_by(&stop);
-    let pipeline = project.pipeline(args.choice.one(&project)?)?;
+    let (project, pipeline, stop) = global.stoppable_pipeline(&args.choice)?;
     logging::also_to(project.log_folder());
     let options = ReloadOptions {
         scope: ReloadScope::new(args.namespace.as_deref(), args.input.as_deref())?,

@@ -4,7 +4,8 @@ use serde_json::json;
 use skippr_error::Result;
 use skippr_project::RenameRequest;
 
-use crate::args::{self, Global, ReportStyle};
+use crate::args::{self, ReportStyle};
+use crate::global::Global;
 use crate::terminal::{self, printable};
 
 pub fn run(global: &Global, args: &args::Rename) -> Result<()> {

@@ -1,19 +1,17 @@
 //! `discover` and `sync`.
 
-use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::time::Instant;
 
-use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
-use signal_hook::flag;
 use skippr_connector::Stop;
 use skippr_engine::{Event, Reporter, SyncOptions, SyncSummary};
 use skippr_error::{Context, Result};
 use skippr_project::Project;
 
-use crate::args::{self, EventStyle, FailOn, Global};
+use crate::args::{self, EventStyle, FailOn};
+use crate::global::Global;
 use crate::metrics::Monitor;
 use crate::screen::Screen;
+use crate::signals::stop_on_signals;
 use crate::{logging, terminal};
 
 pub fn discover(global: &Global, args: &args::Discover) -> Result<bool> {
@@ -97,17 +95,4 @@ pub fn sync(global: &Global, args: &args::Sync) -> Result<bool> {
         let outcomes: Vec<bool> = runs.into_iter().map(|run| run.join().unwrap_or(false)).collect();
         Ok(outcomes.into_iter().all(|ok| ok))
     })
-}
-
-/// The first signal asks for a clean stop. A second Ctrl-C ends the process, which is as safe.
-pub fn stop_on_signals() -> Result<Stop> {
-    let (stop, interrupted) = (Stop::default(), Arc::new(AtomicBool::new(false)));
-    flag::register_conditional_shutdown(SIGINT, 130, interrupted.clone())
-        .and_then(|_| flag::register(SIGINT, interrupted))
-        .and_then(|_| flag::register(SIGINT, stop.flag.clone()))
-        .and_then(|_| flag::register(SIGTERM, stop.flag.clone()))
-        // Handled, a file size limit is an error with a message and not a core dump.
-        .and_then(|_| flag::register(SIGXFSZ, Arc::default()))
-        .context(|| "cannot listen for signals")?;
-    Ok(stop)
 }

@@ -9,7 +9,8 @@ use skippr_wal::{
     Ending, FieldChange, Message, RunCounts, RunHistory, RunRecord, RunVerb, SchemaChange, Severity,
 };
 
-use crate::args::{Choice, Global, ReportStyle};
+use crate::args::{Choice, ReportStyle};
+use crate::global::Global;
 use crate::grid::{self, number, time};
 use crate::terminal::{self, count};
 

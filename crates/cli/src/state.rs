@@ -9,7 +9,8 @@ use skippr_error::{Context, Error, Result};
 use skippr_schema::{Declaration, Field, Type};
 use skippr_wal::{State, TableQueue};
 
-use crate::args::{self, Choice, Global};
+use crate::args::{self, Choice};
+use crate::global::Global;
 use crate::screen;
 use crate::terminal::{self, count, printable};
 

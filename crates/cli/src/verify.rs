@@ -7,9 +7,9 @@ use skippr_engine::{
 };
 use skippr_error::Result;
 
-use crate::args::{Choice, EventStyle, Global, ReportStyle};
+use crate::args::{Choice, EventStyle, ReportStyle};
+use crate::global::Global;
 use crate::logging;
-use crate::run::stop_on_signals;
 use crate::screen::Screen;
 use crate::terminal::{self, count};
 
@@ -32,9 +32,7 @@ pub struct Args {
 }
 
 pub fn run(global: &Global, args: &Args) -> Result<bool> {
-    let stop = stop_on_signals()?;
-    let project = global.project()?.stopped_by(&stop);
-    let pipeline = project.pipeline(args.choice.one(&project)?)?;
+    let (project, pipeline, stop) = global.stoppable_pipeline(&args.choice)?;
     if args.repair {
         logging::also_to(project.log_folder());
     }

@@ -13,7 +13,8 @@ use skippr_error::Result;
 use skippr_project::Project;
 use skippr_wal::{Pulse, State, TableQueue};
 
-use crate::args::{self, Global, ReportStyle};
+use crate::args::{self, ReportStyle};
+use crate::global::Global;
 use crate::state::sum;
 use crate::terminal;
 pub(crate) use findings::{SinkFindings, SourceFindings};

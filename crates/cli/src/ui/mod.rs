@@ -14,9 +14,10 @@ use serde_json::json;
 use skippr_connector::Stop;
 use skippr_error::{Error, Result};
 
-use crate::args::{Global, ReportStyle};
+use crate::args::ReportStyle;
+use crate::global::Global;
 use crate::http::{Server, response};
-use crate::{run, terminal};
+use crate::{signals, terminal};
 pub use config::PageConfig;
 use guard::Guard;
 use views::Views;
@@ -42,7 +43,7 @@ pub struct Args {
 }
 
 pub fn run(global: &Global, args: &Args) -> Result<()> {
-    let stop = run::stop_on_signals()?;
+    let stop = signals::stop_on_signals()?;
     let config = PageConfig::of_file(global.config_path(), global.overrides())?;
     let page = Page::serve(args.addr.as_deref(), config)?;
     match args.output {
