@@ -9,6 +9,7 @@ mod drift;
 mod enrolment;
 mod flush;
 mod guards;
+mod job;
 mod lakes;
 mod leases;
 mod order;

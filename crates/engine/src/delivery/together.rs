@@ -4,7 +4,7 @@ use skippr_connector::{Load, Receipt, Sink};
 use skippr_error::{Error, Result};
 use skippr_wal::{QueueId, TableQueue};
 
-use super::schedule::{Job, Outcome};
+use super::job::{Job, Outcome};
 use super::{Workers, order};
 
 impl Workers<'_> {

@@ -9,9 +9,9 @@ use skippr_wal::{
     Change, LoadStamp, QueueId, RunCounts, Segment, State, TableId, TableQueue, random_id,
 };
 
+use super::job::{Job, Outcome};
 use super::overtake::{can_be_overtaken, overtake};
 use super::quarantine::{defer, quarantine};
-use super::schedule::{Job, Outcome};
 use super::{Workers, order};
 use crate::dead_letters;
 use crate::fold;

@@ -11,8 +11,9 @@ use skippr_error::{Error, ErrorKind, Result};
 use skippr_wal::{QueueId, SinkId};
 
 use super::busy::wait_while_busy;
+use super::job::{Job, Outcome};
 use super::leases::Leases;
-use super::schedule::{Job, Outcome, Schedule};
+use super::schedule::Schedule;
 use crate::committer::Committer;
 use crate::events::Reporter;
 use crate::options::SyncOptions;
