@@ -3,6 +3,7 @@
 mod advice;
 mod endpoint;
 mod outputs;
+mod plan;
 mod request;
 mod saving;
 mod url;
@@ -23,7 +24,7 @@ use crate::project::{Overrides, Project};
 use crate::registry::catalog;
 use endpoint::{Destination, Folders};
 use outputs::{RejectedFile, SingleFile};
-use request::Plan;
+use plan::Plan;
 pub use request::{LoadMode, LoadRequest, load_options};
 use saving::Saving;
 pub use url::without_passwords;

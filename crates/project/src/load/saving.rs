@@ -6,7 +6,7 @@ use skippr_config::{Config, Edit, Role, merge, save, text_at};
 use skippr_engine::{Pipeline, Rename};
 use skippr_error::{Error, Result};
 
-use super::request::{OPENING_VARIABLE, Plan};
+use super::plan::{OPENING_VARIABLE, Plan};
 use crate::project::{Overrides, Project};
 use crate::registry::catalog;
 
