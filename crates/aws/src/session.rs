@@ -151,7 +151,7 @@ impl Session {
         &self.settings
     }
 
-    pub fn place(&self) -> &str {
+    pub(crate) fn place(&self) -> &str {
         &self.settings.place
     }
 

@@ -76,7 +76,7 @@ impl FileFormat {
     }
 
     /// The rows of a file that [`FileFormat::write`] made, under a schema that may have grown since.
-    pub fn read(self, file: File, schema: &Schema) -> io::Result<Batches<'static>> {
+    pub(crate) fn read(self, file: File, schema: &Schema) -> io::Result<Batches<'static>> {
         let columns = arrow::schema(schema);
         Ok(match self {
             FileFormat::Parquet => Box::new(parquet::read(file, columns)?),

@@ -30,13 +30,13 @@ impl From<Option<String>> for Currency {
 }
 
 impl Currency {
-    pub const NONE: Currency = Currency(0);
+    pub(crate) const NONE: Currency = Currency(0);
 
     pub fn named(sign: Option<&str>) -> Self {
         Self(CURRENCIES.iter().position(|known| Some(*known) == sign).map_or(0, |at| at as u8 + 1))
     }
 
-    pub fn sign(self) -> Option<&'static str> {
+    pub(crate) fn sign(self) -> Option<&'static str> {
         CURRENCIES.get(usize::from(self.0).checked_sub(1)?).copied()
     }
 

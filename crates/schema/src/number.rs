@@ -71,7 +71,7 @@ impl Digits {
         }
     }
 
-    pub fn fits_decimal(self, precision: u8, scale: u8) -> bool {
+    pub(crate) fn fits_decimal(self, precision: u8, scale: u8) -> bool {
         self.scale <= scale && self.integer <= precision - scale
     }
 }

@@ -250,7 +250,7 @@ impl Shape {
         if is_midnight { Self { tag: Tag::MIDNIGHT, ..read } } else { read }
     }
 
-    pub fn currency(self) -> Currency {
+    pub(crate) fn currency(self) -> Currency {
         if let Form::Number(digits) = self.form { digits.currency } else { Currency::NONE }
     }
 

@@ -22,7 +22,7 @@ pub enum Temporal {
 impl Temporal {
     /// Whether 64 bits of nanoseconds reach it: from 1677 to 2262.
     #[inline(always)]
-    pub fn is_near(self) -> bool {
+    pub(crate) fn is_near(self) -> bool {
         self.micros().unsigned_abs() <= i64::MAX as u64 / 1000
     }
 

@@ -45,7 +45,7 @@ impl Bucket {
     }
 
     /// For messages about output. The folders of its partitions hold values of the rows.
-    pub fn uri_without_values(&self, key: &str) -> String {
+    pub(crate) fn uri_without_values(&self, key: &str) -> String {
         let hide =
             |part: &str| part.split_once('=').map_or(part.into(), |(name, _)| format!("{name}=…"));
         self.uri(&key.split('/').map(hide).collect::<Vec<_>>().join("/"))

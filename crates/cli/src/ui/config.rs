@@ -33,7 +33,7 @@ impl PageConfig {
     }
 
     /// Follows the file as it is edited.
-    pub fn of_file(path: PathBuf, overrides: Overrides) -> Result<Self> {
+    pub(crate) fn of_file(path: PathBuf, overrides: Overrides) -> Result<Self> {
         // A config in a pipe can be read only once, and one that is missing has its own advice.
         if !path.is_file() {
             return Project::open(&path, &overrides).map(Self::of);

@@ -24,7 +24,7 @@ pub use step::ChangeStep;
 /// The name of the [`Operation`].
 pub const OPERATION: &str = "_skippr_operation";
 /// [`RowChange::order`].
-pub const ORDER: &str = "_skippr_order";
+pub(crate) const ORDER: &str = "_skippr_order";
 /// The columns that keep their values, each between commas, as in `,body,notes,`. Null if none do.
 pub const UNSENT: &str = "_skippr_unsent";
 /// [`RowChange::changed_at`].
@@ -65,7 +65,7 @@ impl Operation {
         (Self::Sweep, "sweep"),
     ];
 
-    pub fn name(self) -> &'static str {
+    pub(crate) fn name(self) -> &'static str {
         Self::NAMES[self as usize].1
     }
 

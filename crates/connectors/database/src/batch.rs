@@ -72,7 +72,7 @@ impl Batch {
 
     /// The rows with their misfits put back, so that the usual schema rules can find a column for
     /// those values.
-    pub fn whole(&self) -> Result<RecordBatch> {
+    pub(crate) fn whole(&self) -> Result<RecordBatch> {
         let (mut fields, mut arrays) =
             (self.rows.schema_ref().fields().to_vec(), self.rows.columns().to_vec());
         for (at, texts) in

@@ -65,7 +65,7 @@ pub struct MappedColumn {
 }
 
 impl MappedColumn {
-    pub fn new(field: &Field, warehouse: &dyn Warehouse) -> Self {
+    pub(crate) fn new(field: &Field, warehouse: &dyn Warehouse) -> Self {
         let (name, ty) = (warehouse.identifier(&field.name), warehouse.column_type(&field.ty));
         let (foreign_type, conversion, filling, read_as) = Default::default();
         Self { field: field.clone(), name, ty, foreign_type, conversion, filling, read_as }
@@ -77,7 +77,7 @@ impl MappedColumn {
 
     /// Finds this column among `existing`, and adopts the table's spelling of its name, such as
     /// `Full Name`.
-    pub fn find_in<'a>(&mut self, existing: &'a [Column]) -> Option<&'a Column> {
+    pub(crate) fn find_in<'a>(&mut self, existing: &'a [Column]) -> Option<&'a Column> {
         let exact = existing.iter().find(|column| column.name == self.name);
         let found = exact.or_else(|| {
             existing.iter().find(|column| normalize(&column.name) == self.field.name)
@@ -86,7 +86,7 @@ impl MappedColumn {
         Some(found)
     }
 
-    pub fn definition(&self) -> String {
+    pub(crate) fn definition(&self) -> String {
         format!("{} {}", self.quoted(), self.ty)
     }
 }

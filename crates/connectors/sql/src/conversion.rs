@@ -20,7 +20,7 @@ pub struct Conversion {
 }
 
 impl Conversion {
-    pub fn cast(&self, value: &str, ty: &str) -> String {
+    pub(crate) fn cast(&self, value: &str, ty: &str) -> String {
         match self.through {
             Some(through) => format!("CAST(CAST({value} AS {through}) AS {ty})"),
             None => format!("CAST({value} AS {ty})"),
@@ -31,12 +31,12 @@ impl Conversion {
 impl MappedColumn {
     /// Whether `theirs` is a text column, in which the warehouse would reformat this field's
     /// values.
-    pub fn is_respelled_in(&self, theirs: &Column) -> bool {
+    pub(crate) fn is_respelled_in(&self, theirs: &Column) -> bool {
         theirs.is_text && !is_text_type(&self.ty)
     }
 
     /// SQL for a staged value in the table's type.
-    pub fn converted(&self) -> String {
+    pub(crate) fn converted(&self) -> String {
         let Some(ty) = &self.foreign_type else { return self.quoted() };
         let value = self.conversion.cast(&self.quoted(), ty);
         match &self.conversion.fallback {
@@ -46,7 +46,7 @@ impl MappedColumn {
     }
 
     /// SQL for whether conversion would change a staged value. `None` if no value can change.
-    pub fn is_changed(&self) -> Option<String> {
+    pub(crate) fn is_changed(&self) -> Option<String> {
         let (ours, conversion) = (self.quoted(), &self.conversion);
         let theirs = conversion.cast(&ours, self.foreign_type.as_ref()?);
         let differs = format!("{} IS DISTINCT FROM {ours}", conversion.cast(&theirs, &self.ty));
@@ -63,7 +63,7 @@ impl MappedColumn {
     }
 
     /// Whether the load has a text in this column that passes `test`.
-    pub fn has_text(&self, load: &Load, test: impl Fn(&str) -> bool) -> Result<bool> {
+    pub(crate) fn has_text(&self, load: &Load, test: impl Fn(&str) -> bool) -> Result<bool> {
         for batch in load.all_batches() {
             let texts = batch?.column_by_name(&self.field.name).cloned();
             let texts = texts.as_ref().and_then(|array| array.as_string_opt::<i32>());

@@ -100,7 +100,7 @@ impl ForeignKey {
         rows.chunk_by(|a, b| a.first() == b.first()).filter_map(key).collect()
     }
 
-    pub fn refers_to(&self, table: &Table) -> bool {
+    pub(crate) fn refers_to(&self, table: &Table) -> bool {
         (&self.parent.schema, &self.parent.name) == (&table.schema, &table.name)
     }
 }

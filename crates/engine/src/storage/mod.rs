@@ -88,7 +88,7 @@ impl PipelineStorage {
         )
     }
 
-    pub fn folder(&self) -> &Path {
+    pub(crate) fn folder(&self) -> &Path {
         &self.folder
     }
 

@@ -182,7 +182,7 @@ impl Spelling {
     }
 
     /// What to tell a person of how a cell of this shape is read.
-    pub fn reading(self, shape: Shape) -> Reading {
+    pub(crate) fn reading(self, shape: Shape) -> Reading {
         let is_first = |verdict: Verdict| verdict.side() == Side::First;
         match (shape.form, self.read(shape.form)) {
             _ if shape.origin != Origin::Cell => Reading::Plain,

@@ -131,7 +131,7 @@ impl Precedents {
         self.0.values().any(|precedent| matches!(precedent.numbers, Shown::Second | Shown::Both))
     }
 
-    pub fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 

@@ -69,7 +69,7 @@ impl Partitioning {
         self.fields.is_empty() && self.time_fields.is_empty()
     }
 
-    pub fn keys(&self) -> Vec<&str> {
+    pub(crate) fn keys(&self) -> Vec<&str> {
         self.fields.iter().map(|(_, key)| key).chain(&self.time_keys).map(String::as_str).collect()
     }
 

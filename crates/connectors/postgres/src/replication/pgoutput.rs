@@ -107,7 +107,7 @@ impl<'a> Frame<'a> {
         (field(b'C'), field(b'M'))
     }
 
-    pub fn is_keepalive(&self) -> bool {
+    pub(crate) fn is_keepalive(&self) -> bool {
         self.tag == b'd' && self.body.first() == Some(&b'k')
     }
 
@@ -130,7 +130,7 @@ impl<'a> Frame<'a> {
 }
 
 impl<'a> Tuple<'a> {
-    pub const EMPTY: Self = Self { count: 0, bytes: &[] };
+    pub(crate) const EMPTY: Self = Self { count: 0, bytes: &[] };
 
     #[inline]
     pub fn values(self) -> impl Iterator<Item = Value<'a>> {
@@ -237,18 +237,22 @@ impl<'a> Bytes<'a> {
 }
 
 /// Reads a position as the server spells it, such as `16/B374D848`.
-pub fn parse_position(text: &str) -> Option<Position> {
+pub(crate) fn parse_position(text: &str) -> Option<Position> {
     let half = |digits| u32::from_str_radix(digits, 16).ok().map(u64::from);
     let (high, low) = text.split_once('/')?;
     Some(half(high)? << 32 | half(low)?)
 }
 
-pub fn spell_position(position: Position) -> String {
+pub(crate) fn spell_position(position: Position) -> String {
     format!("{:X}/{:X}", position >> 32, position as u32)
 }
 
 /// A frame that tells the server how far the log has been received, and how far it may be dropped.
-pub fn status_update(received: Position, durable: Option<Position>, wants_reply: bool) -> Vec<u8> {
+pub(crate) fn status_update(
+    received: Position,
+    durable: Option<Position>,
+    wants_reply: bool,
+) -> Vec<u8> {
     let durable = durable.unwrap_or(0);
     let numbers = [received, durable, durable, 0].map(u64::to_be_bytes);
     [b"d", &38_u32.to_be_bytes()[..], b"r", numbers.as_flattened(), &[wants_reply.into()]].concat()
