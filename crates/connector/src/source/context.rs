@@ -74,7 +74,8 @@ pub struct ReadContext {
     pub conceals: bool,
     /// A record's fields name its namespace, and its input does not.
     pub sorts_records: bool,
-    /// `record_field_path` finds the rows within each record, and the rest of it does not land.
+    /// In some namespace, `record_field_path` finds the rows within each record, and the rest of it
+    /// does not land. [`ReadContext::record_hasher_for`] tells whether that holds for a given one.
     pub has_record_field_path: bool,
     /// The source's fields that the transform takes away, or gives another name.
     pub fields_not_in_schema: Vec<String>,
@@ -123,14 +124,14 @@ pub type IsChosen = dyn Fn(&str, &str) -> bool + Send + Sync;
 impl ReadContext {
     pub fn unpacker_for(&self, namespace: &str) -> Cow<'_, Unpacker> {
         let mut unpacker = Cow::Borrowed(&self.unpacker);
-        if let Some(own) = self.readings.get(namespace) {
-            unpacker.to_mut().options.private_fields.clone_from(&own.private_fields);
+        if let Some(reading) = self.readings.get(namespace) {
+            unpacker.to_mut().options.private_fields.clone_from(&reading.private_fields);
         }
         unpacker
     }
 
     pub fn record_hasher_for(&self, namespace: &str) -> &RecordHasher {
-        self.readings.get(namespace).map_or(&self.record_hasher, |own| &own.record_hasher)
+        self.readings.get(namespace).map_or(&self.record_hasher, |reading| &reading.record_hasher)
     }
 
     /// Whether the input of this key is this worker's to read. That only spares work: positions in
