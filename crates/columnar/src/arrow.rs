@@ -180,14 +180,14 @@ fn retyped(field: &FieldRef, target: &FieldRef) -> FieldRef {
     let mut new = field.as_ref().clone();
     let ty = match (field.data_type(), target.data_type()) {
         (DataType::Null, _) | (_, DataType::Null) => return field.clone(),
-        (DataType::Struct(own), DataType::Struct(targets)) => {
-            DataType::Struct(retyped_members(own, targets))
+        (DataType::Struct(found), DataType::Struct(targets)) => {
+            DataType::Struct(retyped_members(found, targets))
         }
-        (DataType::List(own), DataType::List(target)) => DataType::List(retyped(own, target)),
-        (DataType::Map(own, is_sorted), DataType::Map(target, _)) => {
-            DataType::Map(retyped(own, target), *is_sorted)
+        (DataType::List(found), DataType::List(target)) => DataType::List(retyped(found, target)),
+        (DataType::Map(found, is_sorted), DataType::Map(target, _)) => {
+            DataType::Map(retyped(found, target), *is_sorted)
         }
-        (own, wanted) if own == wanted => return field.clone(),
+        (found, wanted) if found == wanted => return field.clone(),
         (_, wanted) => {
             let mut metadata = target.metadata().clone();
             metadata.extend(new.metadata_mut().remove_entry(PARQUET_FIELD_ID_META_KEY));

@@ -16,6 +16,7 @@ mod rules;
 
 use std::collections::BTreeSet;
 
+use rayon::prelude::*;
 use skippr_decode::shred::{NodeId, ROOT, ShredSize, parse_into};
 use skippr_decode::typed::TypedColumns;
 use skippr_decode::{Chunk, Limits, Reason, Shred};
@@ -28,6 +29,8 @@ pub use header::PrivateFields;
 pub use private::PrivatePath;
 pub use rules::{RuleError, Transform, TransformRules};
 
+/// Only a chunk of many namespaces has enough shreds to share with other cores.
+const SHREDS_PER_TASK: usize = 32;
 const MAX_SEEN_FIELDS: usize = 5000;
 const LONGEST_NAMESPACE: usize = 60;
 
@@ -101,10 +104,10 @@ impl Transform {
             }
             Outcome::ByRecord(rewritten) => rewritten.into_shreds(limits, refusal),
         };
-        for shred in &mut shreds {
+        shreds.par_iter_mut().with_min_len(SHREDS_PER_TASK).for_each(|shred| {
             self.note_fields_if_wanted(shred);
             shred.summarize(&chunk.text, false);
-        }
+        });
         shreds
     }
 

@@ -45,7 +45,7 @@ impl TableQueue {
     /// its own, if it has been there before.
     fn joining(earlier: Option<Self>, donor: &Self) -> Self {
         let (start, gap) = match (&earlier, donor.last_fresh_start()) {
-            (Some(own), _) if own.gap != Some(Gap::Open) => return own.clone(),
+            (Some(queue), _) if queue.gap != Some(Gap::Open) => return queue.clone(),
             (_, Some(start)) => (start, None),
             // It may have had any of the rows that still wait for the donor.
             (Some(_), None) => (donor.sealed_segments().len(), Some(Gap::Open)),

@@ -68,8 +68,8 @@ impl Footer {
         let length = FooterTail::try_new(&tail).map_err(to_io)?.metadata_length() as u64;
         let start = end.checked_sub(length).ok_or_else(|| damaged("it is cut off"))?;
         let metadata = ParquetMetaDataReader::decode_metadata(&read(start..end)?).map_err(to_io)?;
-        let own = ArrowReaderMetadata::try_new(metadata.into(), ArrowReaderOptions::new());
-        own.map(Self).map_err(to_io)
+        let footer = ArrowReaderMetadata::try_new(metadata.into(), ArrowReaderOptions::new());
+        footer.map(Self).map_err(to_io)
     }
 
     pub fn rows(&self) -> u64 {

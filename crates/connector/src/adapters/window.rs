@@ -7,7 +7,6 @@ use std::sync::atomic::Ordering;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel};
 use std::time::Duration;
 
-use skippr_columnar::cores;
 use skippr_columnar::memory::Buffer;
 use skippr_decode::{Chunk, ChunkReader, Content, Guess, ReadError, Step};
 use skippr_error::{Context, Error, Result, is_outside_fault};
@@ -209,9 +208,10 @@ impl WindowFiller {
 
     /// The next step, with a chunk that has a good many records for each namespace.
     pub fn step(&self, reader: &mut ChunkReader) -> Result<Step, ReadError> {
+        // The largest is a little over a window, so that it fills one even once it is cut at a record.
         let namespaces = self.context.namespaces_per_chunk.load(Ordering::Relaxed);
         reader.widen_chunks(
-            (namespaces * BYTES_PER_NAMESPACE).min(self.window_bytes() as usize / cores()),
+            (namespaces * BYTES_PER_NAMESPACE).min(self.window_bytes() as usize / 16 * 17),
         );
         reader.step()
     }

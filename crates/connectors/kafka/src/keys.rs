@@ -188,7 +188,7 @@ impl PrimaryKey {
             self.places.clear();
         }
         let column = self.fate(&tagged::name(name)).column;
-        let place = self.columns.iter().position(|own| Some(own) == column.as_ref());
+        let place = self.columns.iter().position(|known| Some(known) == column.as_ref());
         self.places.insert(name.into(), place);
         place
     }

@@ -133,13 +133,14 @@ impl Metadata {
 
 /// Appends `record`, which is a tagged object, with `fields` added.
 pub(crate) fn write_with_fields(record: &[u8], fields: &[FolderKey], out: &mut Vec<u8>) {
-    let own = record[1..record.len() - 1].trim_ascii();
+    let members = record[1..record.len() - 1].trim_ascii();
     let write_own = |out: &mut Vec<u8>| {
-        out.extend_from_slice(own);
-        out.extend((!own.is_empty()).then_some(b','));
+        out.extend_from_slice(members);
+        out.extend((!members.is_empty()).then_some(b','));
     };
     // Of two fields with one name, the first keeps it, and that must not be the producer's.
-    let has_namesake = !fields.is_empty() && memchr::memmem::find(own, PREFIX.as_bytes()).is_some();
+    let has_namesake =
+        !fields.is_empty() && memchr::memmem::find(members, PREFIX.as_bytes()).is_some();
     out.push(b'{');
     if !has_namesake {
         write_own(out);

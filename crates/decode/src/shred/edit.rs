@@ -118,6 +118,11 @@ impl Shred {
         let mut ids = ahash::AHashMap::new();
         // For each part, the last node that it had cells of, and its own id for that.
         let mut last = vec![(ROOT, ROOT); parts.len()];
+        // Thousands of small parts must not each have room to spare.
+        let nodes_of_record = self.cells() / records.len().max(1) + 1;
+        parts.iter_mut().for_each(|(_, part)| {
+            part.nodes.reserve_exact(self.nodes.len().min(2 * nodes_of_record))
+        });
         for (record, &part) in records.iter().zip(&part_of) {
             parts[part].1.nodes[ROOT].cells.push(*record);
         }

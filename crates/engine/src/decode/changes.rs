@@ -28,7 +28,8 @@ pub(super) fn holds_only_keys(piece: &Piece, pipeline: &Pipeline) -> bool {
 /// Adds the four columns to those that inference has set aside, if the table keeps changes as rows.
 /// `discover` may have saved them under another write mode, so they go again until rows have them.
 pub(super) fn choose_columns(set_aside: &mut Vec<Field>, are_wanted: bool) {
-    let is_of_changes = |field: &Field| changes::COLUMNS.iter().any(|own| own.0 == field.name);
+    let is_of_changes =
+        |field: &Field| changes::COLUMNS.iter().any(|column| column.0 == field.name);
     set_aside.retain(|field| are_wanted || field.loaded || !is_of_changes(field));
     if are_wanted && !set_aside.iter().any(is_of_changes) {
         set_aside.extend(changes::COLUMNS.map(|(name, ty)| Field::new(name, ty)));
@@ -55,8 +56,8 @@ pub(super) fn of_built_rows(
         let is_misfit = matches!(reject.reason, Reason::PinnedType { .. } | Reason::KeyType { .. });
         !(is_misfit && all.get(row).is_some_and(|change| change.operation == Operation::Present))
     });
-    let own = all.iter().enumerate().skip(first_row).take(records);
-    let kept = own.filter(|(row, _)| rejected.binary_search(row).is_err());
+    let of_shred = all.iter().enumerate().skip(first_row).take(records);
+    let kept = of_shred.filter(|(row, _)| rejected.binary_search(row).is_err());
     kept.map(|(_, change)| change.clone()).collect()
 }
 

@@ -92,17 +92,17 @@ impl Coverage {
             !is_lineage(&field.name)
                 && !pipeline.transforms.of(namespace).sets_values_of(&field.name)
         };
-        let own: HashMap<&str, &str> = (schema.fields.iter().filter(is_own))
+        let origins: HashMap<&str, &str> = (schema.fields.iter().filter(is_own))
             .map(|field| (&*field.name, field.sibling_of.as_deref().unwrap_or(&field.name)))
             .collect();
         let loaded = base.iter().flat_map(|base| &base.fields).filter(|field| field.loaded);
         let columns: HashSet<&str> =
-            loaded.filter_map(|field| own.get(&*field.name).copied()).collect();
+            loaded.filter_map(|field| origins.get(&*field.name).copied()).collect();
         let earlier = (!columns.is_empty()).then_some(Shape { file: None, columns });
         let files =
             self.files.get(namespace)?.iter().filter(|file| file.is_new).map(|file| Shape {
                 file: Some(&file.name),
-                columns: file.names().filter_map(|name| own.get(name).copied()).collect(),
+                columns: file.names().filter_map(|name| origins.get(name).copied()).collect(),
             });
         strangers::review(
             namespace,
@@ -130,13 +130,13 @@ impl Coverage {
             let with_values = schema.fields.iter().filter(|field| names.contains(&*field.name));
             let fed: HashSet<&String> =
                 with_values.map(|field| field.sibling_of.as_ref().unwrap_or(&field.name)).collect();
-            let own = schema.fields.iter().filter(|field| {
+            let untold = schema.fields.iter().filter(|field| {
                 field.sibling_of.is_none()
                     && !is_lineage(&field.name)
                     && !told.contains(&field.name)
             });
             let (old, new): (Vec<&Field>, Vec<&Field>) =
-                own.partition(|field| loaded.contains(&*field.name));
+                untold.partition(|field| loaded.contains(&*field.name));
             let is_left_out = |field: &&Field| {
                 !fed.contains(&field.name)
                     && !field.is_sporadic

@@ -291,7 +291,8 @@ impl EvolvingSchema {
                 && !self.seen.is_read_alike(&self.schema.precedents, &schema.precedents);
             has_widened = is_respelled || !only_adds(&self.schema, &schema);
             self.edition += u64::from(has_widened || self.edition == 0);
-            (self.columns, self.schema) = (Columns::of(&schema).into(), schema);
+            // A copy has no room to spare, which counts where there are thousands.
+            (self.columns, self.schema) = (Columns::of(&schema).into(), schema.clone());
         }
         let (required, unsplit) = pipeline.merge_columns(name);
         if (&required, &unsplit) != (&self.columns.required, &self.columns.unsplit) {

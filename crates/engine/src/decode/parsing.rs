@@ -143,12 +143,21 @@ impl Namespaces<'_> {
         }
         // Which namespaces are one too many depends on the order of the records.
         let mut window: Vec<_> = window.iter_mut().map(|parsed| (parsed, None)).collect();
-        let count = each_that_fits(&mut window, limit, |(parsed, records)| {
-            Ok(records.insert(self.transform(parsed)?).memory_when_parted())
+        each_that_fits(&mut window, limit, |(parsed, records)| {
+            let transformed = self.transform(parsed)?;
+            let memory = transformed.memory_when_parted();
+            *records = Some((transformed, memory));
+            Ok(memory)
         })?;
-        let transformed =
-            window.into_iter().filter_map(|(parsed, records)| Some((parsed, records?)));
-        let transformed: Vec<(&mut Parsed, Transformed)> = transformed.collect();
+        // Parting is what takes the memory, so a piece that has no room for that is parsed again later.
+        let mut taken = 0;
+        let fitting = window.into_iter().map_while(|(parsed, records)| {
+            let ((records, memory), is_first) = (records?, taken == 0);
+            taken += memory;
+            (is_first || taken <= limit).then_some((parsed, records))
+        });
+        let transformed: Vec<(&mut Parsed, Transformed)> = fitting.collect();
+        let count = transformed.len();
         for (parsed, records) in &transformed {
             for name in records.namespaces() {
                 self.admit(name.unwrap_or(&parsed.piece.input.namespace), log);

@@ -83,8 +83,8 @@ impl Job<'_> {
                 output.add_findings(piece, shred, &built, pipeline);
                 rejects = built.rejects;
                 if piece.changes.is_some() && !rejects.is_empty() {
-                    let own = (first_row, shred.records());
-                    built_changes = Some(changes::of_built_rows(piece, own, &mut rejects));
+                    let records = (first_row, shred.records());
+                    built_changes = Some(changes::of_built_rows(piece, records, &mut rejects));
                 }
                 built.rows
             }

@@ -20,10 +20,10 @@ impl Shape<'_, '_> {
     /// A file with a few of a wide table's columns is no stranger to it.
     fn is_stranger_to(&self, other: &Self) -> bool {
         let shared = self.columns.intersection(&other.columns).count();
-        let (own, others) = (self.columns.len(), other.columns.len());
-        own.min(others) > 1
-            && shared * SHARE <= own + others - shared
-            && shared * 2 < own.min(others)
+        let (count, others) = (self.columns.len(), other.columns.len());
+        count.min(others) > 1
+            && shared * SHARE <= count + others - shared
+            && shared * 2 < count.min(others)
     }
 }
 

@@ -216,9 +216,9 @@ impl RunRecord {
         }
         // An earlier run may have committed the rows, and it keeps its count.
         for (name, &rows) in refused {
-            let own = self.tables.get_mut(name).map(|table| &mut table.rows);
-            let rows = own.as_ref().map_or(rows, |own| rows.min(**own));
-            own.into_iter().for_each(|own| *own -= rows);
+            let counted = self.tables.get_mut(name).map(|table| &mut table.rows);
+            let rows = counted.as_ref().map_or(rows, |counted| rows.min(**counted));
+            counted.into_iter().for_each(|counted| *counted -= rows);
             self.total.rows = self.total.rows.saturating_sub(rows);
         }
         for message in note.messages {

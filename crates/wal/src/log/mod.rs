@@ -95,10 +95,6 @@ impl Log {
         &self.replayed.state
     }
 
-    pub fn store(&self) -> &dyn Store {
-        &*self.store
-    }
-
     /// Whether [`Log::state`] may be ahead of the store. The log must then be claimed again.
     pub fn is_in_doubt(&self) -> bool {
         self.in_doubt

@@ -62,15 +62,20 @@ impl ObjectRead<'_> {
     }
 
     fn place_sheets(&mut self, sheets: &mut [Object]) {
-        let (own, default) = (&self.object.namespace, &self.filler.context.default_namespace);
+        let (namespace, default) = (&self.object.namespace, &self.filler.context.default_namespace);
         let landed_in = |sheet: &Object| {
             let saved = self.scan.landed.progress(&sheet.key).ok()??;
             // The config may have given the file another namespace since.
-            let is_current = saved.sheet?.file_namespace == *own;
+            let is_current = saved.sheet?.file_namespace == *namespace;
             is_current.then(|| saved.namespace.unwrap_or_else(|| default.clone()))
         };
         let earlier = self.scan.workbooks.placed.get_or_insert_default();
-        place(&self.input.namespace, sheets, landed_in, earlier.entry(own.clone()).or_default());
+        place(
+            &self.input.namespace,
+            sheets,
+            landed_in,
+            earlier.entry(namespace.clone()).or_default(),
+        );
     }
 
     /// Sees to the sheets that have landed, and have been renamed or deleted since.

@@ -58,7 +58,7 @@ impl SheetOrigin {
     pub fn check_privacy(&self, namespace: &str, context: &ReadContext) -> Result<(), ReadError> {
         let of_file = self.file_namespace.as_ref().unwrap_or(&context.default_namespace);
         let is_private =
-            context.readings.get(of_file).is_some_and(|own| own.private_fields.is_some());
+            context.readings.get(of_file).is_some_and(|reading| reading.private_fields.is_some());
         if !is_private || context.readings.contains_key(namespace) {
             return Ok(());
         }

@@ -1,7 +1,9 @@
 //! Sorts a segment's rows by partition in bounded memory, so that one file is open at a time.
 
 use std::collections::BTreeMap;
+use std::fs::File;
 use std::io::{self, BufWriter};
+use std::sync::mpsc::{SyncSender, sync_channel};
 
 use ahash::AHashMap;
 use arrow_array::RecordBatch;
@@ -14,6 +16,7 @@ use skippr_columnar::memory::Buffer;
 use skippr_columnar::to_io;
 use skippr_error::{Context, Result};
 
+use crate::STACK_BYTES;
 use crate::scratch::ScratchFolder;
 use crate::sink::Batches;
 
@@ -27,10 +30,23 @@ pub type NamePartitions<'a> = &'a mut dyn FnMut(&RecordBatch, &mut dyn FnMut(&[u
 struct PartitionedRows {
     batches: Vec<RecordBatch>,
     bytes: usize,
+    is_full: bool,
     places: AHashMap<Vec<u8>, Vec<(usize, usize)>>,
 }
 
 impl PartitionedRows {
+    /// Takes half of a sink's memory, since the round before may still be on its way to the disk.
+    fn fill(batches: &mut Batches, name_partitions: NamePartitions) -> Result<Self> {
+        let (mut round, limit) = (Self::default(), Buffer::Sink.bytes() / 2);
+        while !round.is_full
+            && let Some(batch) = batches.next()
+        {
+            round.add(batch?, name_partitions)?;
+            round.is_full = round.bytes >= limit;
+        }
+        Ok(round)
+    }
+
     fn add(&mut self, rows: RecordBatch, name_partitions: NamePartitions) -> Result<()> {
         let mut place = (self.batches.len(), 0);
         name_partitions(&rows, &mut |path| {
@@ -70,10 +86,31 @@ impl PartitionedRows {
     }
 }
 
+/// The rounds that did not fit in memory.
+struct Spill<'f> {
+    file: FileWriter<BufWriter<&'f File>>,
+    batches: usize,
+    /// For each partition, the numbers of its batches in the file.
+    numbers: BTreeMap<Vec<u8>, Vec<usize>>,
+}
+
+impl Spill<'_> {
+    fn add(&mut self, round: PartitionedRows) -> io::Result<()> {
+        for (path, places) in &round.places {
+            for rows in round.rows_of(places) {
+                self.file.write(&rows?).map_err(to_io)?;
+                self.numbers.entry(path.clone()).or_default().push(self.batches);
+                self.batches += 1;
+            }
+        }
+        Ok(())
+    }
+}
+
 /// Calls `write` once for each partition, in the order of their names. Rows keep their order. What
 /// does not fit in memory goes through a scratch file.
 pub fn split_by_partition(
-    batches: Batches,
+    mut batches: Batches,
     schema: &SchemaRef,
     name_partitions: NamePartitions,
     folder: &ScratchFolder,
@@ -81,38 +118,56 @@ pub fn split_by_partition(
 ) -> Result<()> {
     let failure = || folder.write_failure();
     let scratch = folder.file()?;
-    let mut spill = FileWriter::try_new(BufWriter::new(scratch.as_file()), schema)
-        .map_err(to_io)
-        .context(failure)?;
-    // For each partition, the numbers of its batches in the scratch file.
-    let (mut spilled, mut count) = (BTreeMap::<Vec<u8>, Vec<usize>>::new(), 0);
-    let mut round = PartitionedRows::default();
-    for batch in batches {
-        if round.bytes >= Buffer::Sink.bytes() {
-            let full = std::mem::take(&mut round);
-            for (path, places) in &full.places {
-                for rows in full.rows_of(places) {
-                    rows.and_then(|rows| spill.write(&rows).map_err(to_io)).context(failure)?;
-                    spilled.entry(path.clone()).or_default().push(count);
-                    count += 1;
-                }
-            }
+    let file = FileWriter::try_new(BufWriter::new(scratch.as_file()), schema);
+    let mut spill =
+        Spill { file: file.map_err(to_io).context(failure)?, batches: 0, numbers: BTreeMap::new() };
+    let mut last = PartitionedRows::fill(&mut batches, name_partitions)?;
+    while last.is_full {
+        let mut spilled = Ok(());
+        last = rayon::in_place_scope(|scope| {
+            scope.spawn(|_| spilled = spill.add(last));
+            PartitionedRows::fill(&mut batches, name_partitions)
+        })?;
+        spilled.context(failure)?;
+    }
+    spill.file.finish().map_err(to_io).context(failure)?;
+    let mut numbers = spill.numbers;
+    last.places.keys().for_each(|path| _ = numbers.entry(path.clone()).or_default());
+    std::thread::scope(|scope| {
+        let (sender, read) = sync_channel(1);
+        let (file, wanted) = (scratch.as_file(), numbers.values().flatten());
+        let read_ahead =
+            move || read_batches(file, wanted, &sender).or_else(|error| sender.send(Err(error)));
+        let thread = std::thread::Builder::new().stack_size(STACK_BYTES);
+        thread.spawn_scoped(scope, read_ahead).context(|| "cannot start a thread")?;
+        for (path, numbers) in &numbers {
+            let ended = || io::Error::from(io::ErrorKind::UnexpectedEof);
+            let mut earlier = numbers
+                .iter()
+                .map(|_| read.recv().map_or_else(|_| Err(ended()), |rows| rows.map_err(to_io)));
+            let latest = last.rows_of(last.places.get(path).map_or(&[], Vec::as_slice));
+            write(
+                path,
+                Box::new(earlier.by_ref().chain(latest).map(|rows| rows.context(failure))),
+            )?;
+            // A sink that has this file already does not ask for its rows.
+            earlier.try_for_each(|rows| rows.map(drop)).context(failure)?;
         }
-        round.add(batch?, name_partitions)?;
-    }
-    spill.finish().map_err(to_io).context(failure)?;
-    let mut spill = FileReader::try_new(scratch.as_file(), None).map_err(to_io).context(failure)?;
-    for path in round.places.keys() {
-        spilled.entry(path.clone()).or_default();
-    }
-    for (path, numbers) in &spilled {
-        let earlier = numbers.iter().filter_map(|&number| match spill.set_index(number) {
-            Ok(()) => spill.next(),
-            Err(error) => Some(Err(error)),
-        });
-        let latest = round.rows_of(round.places.get(path).map_or(&[], Vec::as_slice));
-        let rows = earlier.map(|rows| rows.map_err(to_io)).chain(latest);
-        write(path, Box::new(rows.map(|rows| rows.context(failure))))?;
+        Ok(())
+    })
+}
+
+fn read_batches<'n>(
+    file: &File,
+    numbers: impl Iterator<Item = &'n usize>,
+    sender: &SyncSender<Result<RecordBatch, ArrowError>>,
+) -> Result<(), ArrowError> {
+    let mut reader = FileReader::try_new(file, None)?;
+    for &number in numbers {
+        reader.set_index(number)?;
+        if reader.next().is_none_or(|rows| sender.send(rows).is_err()) {
+            break;
+        }
     }
     Ok(())
 }
