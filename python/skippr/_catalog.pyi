@@ -50,8 +50,8 @@ class Pipeline(Options):
         WAL keeps them.
     sync_frequency_seconds: The time between two looks at the source, without `--once`.
         Default: 900.
-    buffer_threshold_bytes: After the first load, commit at this much input; deliver at this
-        much backlog. Default: 128 MiB.
+    buffer_threshold_bytes: After the first load, commit at this much input or about 16,000
+        files; deliver at this much backlog. Default: 128 MiB.
     buffer_threshold_seconds: Commit a stream's rows, and deliver any rows, when they have
         waited this long. Default: 60.
     forget_deleted_after_days: Drops the progress of a file that has been gone this long; if

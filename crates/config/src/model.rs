@@ -79,7 +79,7 @@ pub struct PipelineOptions {
     /// The time between two looks at the source, without `--once`. Default: 900.
     #[schemars(range(min = 1, max = 31_536_000))]
     pub sync_frequency_seconds: Option<u64>,
-    /// After the first load, commit at this much input; deliver at this much backlog. Default: 128 MiB.
+    /// After the first load, commit at this much input or about 16,000 files; deliver at this much backlog. Default: 128 MiB.
     #[schemars(range(min = 1))]
     pub buffer_threshold_bytes: Option<u64>,
     /// Commit a stream's rows, and deliver any rows, when they have waited this long. Default: 60.

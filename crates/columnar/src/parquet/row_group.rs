@@ -251,7 +251,7 @@ impl Encoder {
     pub fn close(self, leaves: &[ColumnDescPtr]) -> Result<Encoded> {
         match self {
             Encoder::Own(columns) => {
-                let columns = columns.into_iter().zip(leaves);
+                let columns = Vec::from(columns).into_par_iter().zip(leaves);
                 let closed = columns.map(|(column, leaf)| column.close(leaf.clone()));
                 closed.collect::<Result<_>>().map(Encoded::Own)
             }

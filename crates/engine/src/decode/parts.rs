@@ -1,7 +1,7 @@
 //! One table's rows in scratch files: a new one when the columns change or the last is large.
 
 use std::fs::File;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use arrow_array::RecordBatch;
 use arrow_schema::SchemaRef;
@@ -40,7 +40,8 @@ pub(crate) struct Contents {
     pub inputs: InputRuns,
     bytes: u64,
     row_groups: usize,
-    schema: SchemaRef,
+    /// Only the table's latest is kept, since thousands of tables may each have had several.
+    schema: Weak<arrow_schema::Schema>,
 }
 
 #[derive(Default)]
@@ -57,6 +58,7 @@ pub(super) struct Parts {
 /// It gets its file only with its first row group, so thousands of small tables hold none open.
 struct OpenPart {
     contents: Contents,
+    schema: SchemaRef,
     width: usize,
     group: RowGroup,
     file: Option<(Box<Writer<EagerFile>>, TempPath)>,
@@ -74,8 +76,9 @@ impl OpenPart {
                 inputs,
                 bytes,
                 row_groups,
-                schema,
+                schema: Arc::downgrade(&schema),
             },
+            schema,
             width,
             file: None,
         }
@@ -110,7 +113,7 @@ impl OpenPart {
             Some(file) => file,
             None => {
                 let (file, path) = scratch.file()?.into_parts();
-                let writer = Writer::new(EagerFile::new(file), &self.contents.schema);
+                let writer = Writer::new(EagerFile::new(file), &self.schema);
                 (Box::new(writer.context(|| scratch.write_failure())?), path)
             }
         };
@@ -168,13 +171,17 @@ impl Parts {
             Some((.., schema)) => schema,
             None => SegmentColumns::of(&columns.stored, has_changes).parquet,
         };
-        self.last = Some((columns.clone(), has_changes, schema.clone()));
-        if self.open.as_ref().is_some_and(|open| {
-            (&open.contents.schema, open.contents.has_changes) != (&schema, has_changes)
-        }) {
+        if self
+            .open
+            .as_ref()
+            .is_some_and(|open| open.contents.has_changes != has_changes || open.schema != schema)
+        {
             self.close(scratch)?;
         }
-        Ok(self.open.get_or_insert_with(|| OpenPart::new(schema, has_changes, columns.width)))
+        let open =
+            self.open.get_or_insert_with(|| OpenPart::new(schema, has_changes, columns.width));
+        self.last = Some((columns.clone(), has_changes, open.schema.clone()));
+        Ok(open)
     }
 
     /// What [`Parts::free_memory`] can free, in one call or in two.
@@ -203,7 +210,7 @@ impl Parts {
     pub fn append(&mut self, later: Parts, scratch: &ScratchFolder) -> Result<()> {
         self.close(scratch)?;
         self.closed.extend(later.closed);
-        self.open = later.open;
+        (self.open, self.last) = (later.open, later.last.or(self.last.take()));
         Ok(())
     }
 
@@ -232,7 +239,7 @@ impl Parts {
 fn join(mut parts: Vec<Part>, table: &Schema, scratch: &ScratchFolder) -> Result<Part> {
     let SegmentColumns { parquet: schema, has_changes, .. } =
         SegmentColumns::of(table, parts[0].contents.has_changes);
-    if parts.len() == 1 && parts[0].contents.schema == schema {
+    if parts.len() == 1 && parts[0].contents.schema.upgrade().is_some_and(|had| had == schema) {
         return Ok(parts.remove(0));
     }
     let (file, path) = scratch.file()?.into_parts();
@@ -249,7 +256,7 @@ fn join(mut parts: Vec<Part>, table: &Schema, scratch: &ScratchFolder) -> Result
         inputs: all().flat_map(|part| part.inputs.covering(part.rows)).collect(),
         bytes: all().map(|part| part.bytes).sum(),
         row_groups: all().map(|part| part.row_groups).sum(),
-        schema,
+        schema: Weak::new(),
     };
     Ok(Part { path, contents })
 }

@@ -134,7 +134,7 @@ pub fn split_by_partition(
     let mut numbers = spill.numbers;
     last.places.keys().for_each(|path| _ = numbers.entry(path.clone()).or_default());
     std::thread::scope(|scope| {
-        let (sender, read) = sync_channel(1);
+        let (sender, read) = sync_channel(2);
         let (file, wanted) = (scratch.as_file(), numbers.values().flatten());
         let read_ahead =
             move || read_batches(file, wanted, &sender).or_else(|error| sender.send(Err(error)));
