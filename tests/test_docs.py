@@ -51,6 +51,7 @@ def test_readme_shows_a_real_run(project):
     assert "0042" in shell(project, *blocks("docs/commands.md", "sh"))
 
 
+@pytest.mark.slow
 def test_commands_for_aws_and_for_workers_run_as_written(project, lake, queue):
     (project.root / "skippr.yml").unlink()
     source, sink, state = blocks("docs/aws.md", "sh")

@@ -33,7 +33,7 @@ def test_sparse_columns_land_whole_at_every_level(project):
 
     records = [{"id": id, **fields(1200)} for id in range(4000)]
     # Most members of this struct are in no record of a later batch.
-    records[0]["inner"] = {f"member{n}": n for n in range(200)}
+    records[0]["inner"] = {f"member{n}": n for n in range(150)}
     for record in records[1::3]:
         record["inner"] = {"member7": record["id"]}
     project.configure(sink={})

@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 import skippr
-from conftest import ROOT, ids, wait_for
+from conftest import ROOT, ids, lines, wait_for
 
 
 @pytest.fixture(autouse=True)
@@ -77,7 +77,9 @@ def test_released_state_and_logs_become_private_and_other_logs_stay(project):
 def test_scratch_files_are_private(project):
     project.configure({}, connector="Stdin", buffer_threshold_bytes=10)
     process = project.start("sync", "--once", stdin=subprocess.PIPE)
-    process.stdin.write(ids(*range(99)).encode())
+    # Rows stay in memory until their columns change.
+    for number in range(3):
+        process.stdin.write(lines(*[{"id": id, f"new{number}": 1} for id in range(99)]).encode())
     process.stdin.flush()
     wait_for(lambda: list(project.root.glob(".skippr/default/p/scratch/.tmp*")))
     assert shared(project.root / ".skippr") == []

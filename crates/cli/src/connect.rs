@@ -14,7 +14,7 @@ use crate::terminal;
 const REMOVE: &str = "remove";
 
 pub fn with_connectors(connect: Command) -> Command {
-    add_roles(connect, &catalog())
+    add_roles(connect, catalog())
 }
 
 fn add_roles(connect: Command, catalog: &Catalog) -> Command {
@@ -178,9 +178,9 @@ fn remove_sink(global: &Global, matches: &ArgMatches) -> Result<()> {
     let [pipeline, name] =
         ["pipeline", "name"].map(|id| matches.get_one::<String>(id).cloned().unwrap_or_default());
     let edit = Edit::RemoveSink { pipeline: pipeline.clone(), name: name.clone() };
-    Config::load(&path, &catalog).and_then(|_| skippr_config::save(&path, &catalog, &[edit]))?;
+    Config::load(&path, catalog).and_then(|_| skippr_config::save(&path, catalog, &[edit]))?;
     terminal::text(format!("Took {name} out of pipeline \"{pipeline}\" in {}", path.display()))?;
-    tell_sinks(&pipeline, &Config::load(&path, &catalog)?.entries_of(&pipeline, Role::DataSink))
+    tell_sinks(&pipeline, &Config::load(&path, catalog)?.entries_of(&pipeline, Role::DataSink))
 }
 
 fn tell_sinks(pipeline: &str, sinks: &[String]) -> Result<()> {
@@ -198,7 +198,7 @@ pub fn run(global: &Global, matches: &ArgMatches) -> Result<()> {
     {
         return remove_sink(global, removal.1);
     }
-    let connection = connect.and_then(|connect| connection(&catalog, connect));
+    let connection = connect.and_then(|connect| connection(catalog, connect));
     let Connection { role, tag, name, pipeline, fields, is_added, tables } =
         connection.ok_or_else(|| Error::config("connect needs a connector"))?;
     let done = format!(
@@ -220,9 +220,9 @@ pub fn run(global: &Global, matches: &ArgMatches) -> Result<()> {
     edits.extend(tables.iter().map(|flag| set_table(&pipeline, flag)));
     let changes_entry = !fields.is_empty();
     edits.push(Edit::Entry { role, tag, name: name.clone(), fields });
-    let before = Config::parse(&text_at(&path)?, &path, &catalog)?.entries_of(&pipeline, role);
-    skippr_config::save(&path, &catalog, &edits)?;
-    let config = Config::load(&path, &catalog)?;
+    let before = Config::parse(&text_at(&path)?, &path, catalog)?.entries_of(&pipeline, role);
+    skippr_config::save(&path, catalog, &edits)?;
+    let config = Config::load(&path, catalog)?;
     let now = config.entries_of(&pipeline, role);
     for former in before.iter().filter(|former| !now.contains(former)) {
         let way_back = match role {

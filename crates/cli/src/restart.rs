@@ -18,7 +18,7 @@ pub fn without_snowflakes_probes(config: &Path, follows_edits: bool) {
     let needs_driver = || {
         config.is_file()
             && (follows_edits
-                || Config::load(config, &skippr_project::catalog())
+                || Config::load(config, skippr_project::catalog())
                     .is_ok_and(|config| config.has_sink_of_kind("Snowflake")))
     };
     if env::var_os(SNOWFLAKE_PROBES_OFF).is_some() || !needs_driver() {

@@ -22,7 +22,8 @@ use parquet::arrow::arrow_reader::{
 use parquet::basic::Encoding;
 use parquet::file::metadata::PageIndexPolicy;
 use parquet::file::statistics::Statistics;
-use skippr_columnar::parquet::{Encodings, read, write};
+use skippr_columnar::memory::Buffer;
+use skippr_columnar::parquet::{Encodings, read, stitch, write};
 
 /// Its values start few or many, in any width, and may change to the other halfway.
 fn numbers(random: &mut Rng, count: usize) -> Vec<Option<i64>> {
@@ -204,4 +205,17 @@ fn large_file_is_cut_into_even_row_groups_and_read_by_several_threads() {
 
     file.write_all_at(&[0xFF; 64], groups[1].column(0).data_page_offset() as u64).unwrap();
     assert!(read_all().is_err(), "a damaged column must not end the rows early");
+}
+
+#[test]
+fn long_text_that_repeats_is_read_back_in_small_batches() {
+    let texts = Arc::new(StringArray::new_repeated("x".repeat(50_000), 1000)) as ArrayRef;
+    let rows = RecordBatch::try_from_iter_with_nullable([("text", texts, true)]).unwrap();
+    let (part, joined) = (tempfile::tempfile().unwrap(), tempfile::tempfile().unwrap());
+    write(&rows.schema(), [Ok(rows.clone())].into_iter(), Encodings::Basic, &part).unwrap();
+    stitch(&[part], &rows.schema(), &joined).unwrap();
+    let sizes: Vec<usize> =
+        read(joined, rows.schema()).unwrap().map(|batch| batch.unwrap().num_rows()).collect();
+    assert_eq!(sizes.iter().sum::<usize>(), 1000);
+    assert!(sizes[0] * 50_000 <= Buffer::Rows.bytes(), "{sizes:?}");
 }

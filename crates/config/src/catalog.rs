@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::fmt;
+use std::sync::Arc;
 
 use schemars::generate::SchemaSettings;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
@@ -269,11 +270,14 @@ pub(crate) type LeftOut = Vec<(&'static str, &'static str)>;
 pub struct Catalog {
     connectors: Vec<ConnectorSpec>,
     pub(crate) left_out: LeftOut,
+    /// What the whole file takes. Working that out is most of a short command's time.
+    pub(crate) root: Arc<ValueKind>,
 }
 
 impl Catalog {
     pub fn new(connectors: Vec<ConnectorSpec>) -> Self {
-        Self { connectors, left_out: Vec::new() }
+        let catalog = Self { connectors, left_out: Vec::new(), root: Arc::new(ValueKind::Text) };
+        Self { root: Arc::new(ValueKind::of(&catalog.strict_schema())), ..catalog }
     }
 
     #[must_use]
@@ -288,6 +292,12 @@ impl Catalog {
 
     /// The JSON Schema of the whole file.
     pub fn json_schema(&self) -> Value {
+        let mut schema = self.strict_schema();
+        allow_text_for_lists(&mut schema);
+        schema
+    }
+
+    fn strict_schema(&self) -> Value {
         let map_of =
             |value: Value| json!({"type": ["object", "null"], "additionalProperties": value});
         let object =
@@ -304,14 +314,13 @@ impl Catalog {
             root.insert(role.section(), map_of(object(entry)));
         }
         let mut schema = object(root);
-        allow_text_for_lists(&mut schema);
         schema["$schema"] = "http://json-schema.org/draft-07/schema#".into();
         schema["title"] = "skippr.yml".into();
         schema
     }
 
     /// What the whole file takes.
-    pub fn root(&self) -> ValueKind {
-        ValueKind::of(&self.json_schema())
+    pub fn root(&self) -> &ValueKind {
+        &self.root
     }
 }

@@ -71,7 +71,7 @@ pub fn merge(text: &str, path: &Path, catalog: &Catalog, edits: &[Edit]) -> Resu
                     Error::config("a name is empty").fix("give the pipeline and the entry a name")
                 );
             }
-            text = edit::set(&text, &root, &keys, value).ok_or_else(|| {
+            text = edit::set(&text, root, &keys, value).ok_or_else(|| {
                 Error::config(format!("cannot set {} in {}", keys.join("."), path.display()))
                     .cause("the change would alter other entries, as it does through a YAML anchor")
                     .fix("edit that entry by hand")
@@ -87,8 +87,7 @@ fn settings(edit: &Edit, config: &Config, catalog: &Catalog) -> Result<Vec<(Vec<
     let at = |keys: &[&str], value: Node| (keys.iter().map(|&key| key.to_owned()).collect(), value);
     Ok(match edit {
         Edit::Set(keys, value) => {
-            if let Some(kind) = keys.iter().try_fold(&catalog.root(), |kind, key| kind.member(key))
-            {
+            if let Some(kind) = keys.iter().try_fold(catalog.root(), |kind, key| kind.member(key)) {
                 config.checker(None).value(
                     &node_of(value),
                     kind,

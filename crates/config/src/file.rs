@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -24,7 +25,7 @@ pub struct Config {
     path: PathBuf,
     name: String,
     pub(crate) root: Node,
-    kind: ValueKind,
+    kind: Arc<ValueKind>,
     left_out: LeftOut,
     /// Set if it stands for a command's arguments: the variables that hold their secrets.
     given: Option<HashMap<String, String>>,
@@ -104,7 +105,7 @@ impl Config {
             path: path.into(),
             name,
             root,
-            kind: catalog.root(),
+            kind: catalog.root.clone(),
             left_out: catalog.left_out.clone(),
             given: None,
         })
@@ -236,7 +237,7 @@ impl Config {
     }
 
     fn resolve(&self, path: &[&str], env: &Env) -> Result<Option<Value>> {
-        let kind = path.iter().try_fold(&self.kind, |kind, key| kind.member(key));
+        let kind = path.iter().try_fold(&*self.kind, |kind, key| kind.member(key));
         let Some((entry, kind)) = self.root.find(path).zip(kind) else { return Ok(None) };
         let place = Place { path: &path.join("."), line: entry.line };
         self.checker(Some(env)).value(&entry.value, kind, place).map(Some)

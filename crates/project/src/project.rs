@@ -81,7 +81,7 @@ pub struct Project {
 
 impl Project {
     pub fn open(config_path: &Path, overrides: &Overrides) -> Result<Self> {
-        Self::new(Config::load(config_path, &catalog())?, overrides)
+        Self::new(Config::load(config_path, catalog())?, overrides)
     }
 
     pub fn new(config: Config, overrides: &Overrides) -> Result<Self> {

@@ -1,6 +1,6 @@
 //! Every connector. A new one is a crate under `connectors/`, a feature, and a line here.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use skippr_config::{Catalog, Connector, ConnectorSpec, Role};
 use skippr_connector::{Connect, ConnectorContext, Sink, Source};
@@ -32,6 +32,9 @@ const FAMILIES: [(&str, bool, &[&str]); 10] = [
     ("snowflake", cfg!(feature = "snowflake"), &["Snowflake"]),
     ("webhook", cfg!(feature = "webhook"), &["HttpServer"]),
 ];
+
+static SOURCES: LazyLock<Vec<Entry<dyn Source>>> = LazyLock::new(sources);
+static SINKS: LazyLock<Vec<Entry<dyn Sink>>> = LazyLock::new(sinks);
 
 fn sources() -> Vec<Entry<dyn Source>> {
     vec![
@@ -108,17 +111,22 @@ impl<T: ?Sized> Entry<T> {
         }
     }
 
-    fn find(entries: Vec<Self>, connector: &Connector) -> Result<Self> {
+    fn find<'e>(entries: &'e [Self], connector: &Connector) -> Result<&'e Self> {
         let Connector { tag, place, .. } = connector;
-        let found = entries.into_iter().find(|entry| entry.spec.tag == tag);
+        let found = entries.iter().find(|entry| entry.spec.tag == tag);
         found.ok_or_else(|| Error::config(format!("{place}: there is no connector \"{tag}\"")))
     }
 }
 
-pub fn catalog() -> Catalog {
+pub fn catalog() -> &'static Catalog {
+    static CATALOG: LazyLock<Catalog> = LazyLock::new(new_catalog);
+    &CATALOG
+}
+
+fn new_catalog() -> Catalog {
     let (sources, sinks) = (
-        sources().into_iter().map(|entry| entry.spec),
-        sinks().into_iter().map(|entry| entry.spec),
+        SOURCES.iter().map(|entry| entry.spec.clone()),
+        SINKS.iter().map(|entry| entry.spec.clone()),
     );
     let schema_sinks = [
         #[cfg(feature = "aws")]
@@ -131,15 +139,15 @@ pub fn catalog() -> Catalog {
 }
 
 pub(crate) fn source(connector: &Connector, context: &ConnectorContext) -> Result<Arc<dyn Source>> {
-    (Entry::find(sources(), connector)?.connect)(connector, context)
+    (Entry::find(&SOURCES, connector)?.connect)(connector, context)
 }
 
 pub(crate) fn sink(connector: &Connector, context: &ConnectorContext) -> Result<Arc<dyn Sink>> {
-    (Entry::find(sinks(), connector)?.connect)(connector, context)
+    (Entry::find(&SINKS, connector)?.connect)(connector, context)
 }
 
 pub(crate) fn outputs(sink: &Connector) -> Vec<String> {
-    Entry::find(sinks(), sink).map(|entry| (entry.outputs)(sink)).unwrap_or_default()
+    Entry::find(&SINKS, sink).map(|entry| (entry.outputs)(sink)).unwrap_or_default()
 }
 
 #[cfg(not(feature = "aws"))]

@@ -42,7 +42,7 @@ impl Project {
         let edits = Vec::from_iter((*saves_config && configured != new_name).then_some(edit));
         // Better to find a file that cannot be edited before the state has moved.
         if !edits.is_empty() {
-            merge(&text_at(path)?, path, &catalog, &edits)?;
+            merge(&text_at(path)?, path, catalog, &edits)?;
         }
 
         let (old_storage, new_storage) = (self.states.storage(&old)?, self.states.storage(&new)?);
@@ -51,7 +51,7 @@ impl Project {
             || old_state.has_progress()
             || old_state.successor.is_some();
         let is_entry_only = configured != new_name && old.workspace == new.workspace;
-        let save_config = || if edits.is_empty() { Ok(()) } else { save(path, &catalog, &edits) };
+        let save_config = || if edits.is_empty() { Ok(()) } else { save(path, catalog, &edits) };
         if has_state || is_entry_only {
             let (old_label, old_storage, new_storage) = (&old_label, &old_storage, &new_storage);
             Rename {

@@ -29,14 +29,14 @@ pub fn locate(given: Option<PathBuf>) -> PathBuf {
 pub fn merged(path: PathBuf, is_read: bool, edits: &str) -> PyResult<String> {
     guarded(|| {
         let text = if is_read { text_at(&path)? } else { String::new() };
-        skippr_config::merge(&text, &path, &catalog(), &from_json::<Vec<Edit>>(edits)?)
+        skippr_config::merge(&text, &path, catalog(), &from_json::<Vec<Edit>>(edits)?)
     })
 }
 
 #[pyfunction]
 pub fn names_in(text: &str, path: PathBuf, section: &str) -> PyResult<Vec<String>> {
     guarded(|| {
-        Ok(Config::parse(text, &path, &catalog())?
+        Ok(Config::parse(text, &path, catalog())?
             .names_in(section)
             .into_iter()
             .map(Into::into)
@@ -51,7 +51,5 @@ pub fn variables(path: PathBuf, names: Vec<String>) -> PyResult<HashMap<String, 
 
 #[pyfunction]
 pub fn save(py: Python, path: PathBuf, edits: &str) -> PyResult<()> {
-    py.detach(|| {
-        guarded(|| skippr_config::save(&path, &catalog(), &from_json::<Vec<Edit>>(edits)?))
-    })
+    py.detach(|| guarded(|| skippr_config::save(&path, catalog(), &from_json::<Vec<Edit>>(edits)?)))
 }

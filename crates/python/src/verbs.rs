@@ -157,7 +157,7 @@ impl Worker {
             } else {
                 Config::parse
             };
-            Project::new(parse(&text, &path, &catalog())?, &overrides)
+            Project::new(parse(&text, &path, catalog())?, &overrides)
                 .map(|project| project.stopped_by(&self.stop))
         });
         let reporter = Reporter::new(&name, |reporter, event| {

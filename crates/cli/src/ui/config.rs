@@ -62,6 +62,6 @@ fn open(
     (path, overrides): &(PathBuf, Overrides),
 ) -> Result<(Arc<Project>, Option<Error>)> {
     let (text, catalog) = (text.clone()?, catalog());
-    let project = Project::new(Config::parse_unchecked(&text, path, &catalog)?, overrides)?;
-    Ok((project.into(), Config::parse(&text, path, &catalog).err()))
+    let project = Project::new(Config::parse_unchecked(&text, path, catalog)?, overrides)?;
+    Ok((project.into(), Config::parse(&text, path, catalog).err()))
 }

@@ -34,6 +34,8 @@ struct EncodedPages {
     pages: Vec<(CompressedPage, usize)>,
     bytes: usize,
     nulls: u64,
+    /// Of the values, by which a reader can size its batches.
+    text_bytes: Option<i64>,
 }
 
 /// Its bytes, and what the file's footer says of it.
@@ -85,7 +87,8 @@ impl Column {
     fn take_encoded(&mut self) -> Box<EncodedPages> {
         self.encoded.take().unwrap_or_else(|| {
             let values = Values::new(self.page.kind, self.encodings);
-            Box::new(EncodedPages { values, pages: Vec::new(), bytes: 0, nulls: 0 })
+            let text_bytes = (self.page.kind == PhysicalType::Text).then_some(0);
+            Box::new(EncodedPages { values, pages: Vec::new(), bytes: 0, nulls: 0, text_bytes })
         })
     }
 
@@ -110,6 +113,7 @@ impl EncodedPages {
             None => compress(&page)?,
         };
         self.bytes += buf.len();
+        self.text_bytes = self.text_bytes.map(|bytes| bytes + open.text.len() as i64);
         self.nulls += (open.slots - open.values()) as u64;
         let data = Page::DataPage {
             buf,
@@ -160,6 +164,7 @@ impl EncodedPages {
             .set_total_compressed_size(bytes.len() as i64)
             .set_total_uncompressed_size(unpacked as i64)
             .set_num_values(slots)
+            .set_unencoded_byte_array_data_bytes(self.text_bytes)
             .set_dictionary_page_offset((start > 0).then_some(0))
             .set_data_page_offset(start as i64)
             .set_statistics(self.values.statistics(self.nulls))

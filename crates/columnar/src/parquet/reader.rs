@@ -13,15 +13,17 @@ use bytes::Bytes;
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ParquetRecordBatchReaderBuilder};
 use parquet::errors::{ParquetError, Result};
-use parquet::file::metadata::ParquetMetaData;
+use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData, RowGroupMetaData};
 use parquet::file::reader::{ChunkReader, Length};
 
 use super::to_io;
 use crate::damaged;
 use crate::guard::guard;
+use crate::memory::Buffer;
 
 pub(super) const BATCH_ROWS: usize = 4096;
-const BATCH_BYTES: i64 = 8 << 20;
+/// One is in use, one waits, and one is being read.
+const BATCHES_IN_FLIGHT: usize = 3;
 /// A smaller file is not worth handing to other cores.
 const PARALLEL_BYTES: u64 = 1 << 20;
 
@@ -33,11 +35,19 @@ const STACK_BYTES: usize = 32 << 20;
 type Lane = Box<dyn Iterator<Item = io::Result<RecordBatch>> + Send>;
 
 pub fn batch_rows(file: &ParquetMetaData) -> usize {
-    let groups = file.row_groups().iter();
-    let row_bytes = groups.map(|group| group.total_byte_size() / group.num_rows().max(1)).max();
-    // A null takes next to nothing in the file, but a whole slot in memory.
-    let slot_bytes = 8 * file.file_metadata().schema_descr().num_columns() as i64;
-    ((BATCH_BYTES / row_bytes.unwrap_or(0).max(slot_bytes).max(1)) as usize).clamp(1, BATCH_ROWS)
+    let decoded_bytes = |chunk: &ColumnChunkMetaData| {
+        // A null takes next to nothing in the file, and so does a text that repeats.
+        let slots =
+            chunk.num_values().saturating_mul(i64::from(chunk.column_descr().type_length().max(8)));
+        let text = chunk.unencoded_byte_array_data_bytes().unwrap_or(0);
+        slots.saturating_add(text).max(chunk.uncompressed_size())
+    };
+    let row_bytes = |group: &RowGroupMetaData| {
+        group.columns().iter().map(decoded_bytes).fold(0, i64::saturating_add)
+            / group.num_rows().max(1)
+    };
+    let row_bytes = file.row_groups().iter().map(row_bytes).fold(1, i64::max);
+    (Buffer::Rows.bytes() / BATCHES_IN_FLIGHT / row_bytes as usize).clamp(1, BATCH_ROWS)
 }
 
 /// Larger files are read by threads of their own, a batch ahead. Those of the pool would not do,
@@ -52,13 +62,14 @@ impl Reader {
     pub fn new(file: File, metadata: ArrowReaderMetadata) -> io::Result<Self> {
         let file = SharedFile { bytes: file.metadata()?.len(), file: Arc::new(file), at: 0 };
         let count = if file.bytes < PARALLEL_BYTES { 1 } else { crate::cores().min(MAX_LANES) };
-        let mut lanes = Vec::new();
+        // The share of memory may change at any time, and all lanes must cut alike.
+        let (mut lanes, rows) = (Vec::new(), batch_rows(metadata.metadata()));
         for roots in share_out(&metadata, count) {
             let mask = ProjectionMask::roots(metadata.parquet_schema(), roots.iter().copied());
             let mut reader =
                 ParquetRecordBatchReaderBuilder::new_with_metadata(file.clone(), metadata.clone())
                     .with_projection(mask)
-                    .with_batch_size(batch_rows(metadata.metadata()))
+                    .with_batch_size(rows)
                     .build()
                     .map_err(to_io)?;
             let next = move || guard(|| reader.next().transpose().map_err(damaged)).transpose();

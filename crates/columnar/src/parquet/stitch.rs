@@ -109,6 +109,7 @@ impl Part<'_> {
             .set_total_compressed_size(column.compressed_size())
             .set_total_uncompressed_size(column.uncompressed_size())
             .set_num_values(column.num_values())
+            .set_unencoded_byte_array_data_bytes(column.unencoded_byte_array_data_bytes())
             .set_dictionary_page_offset(column.dictionary_page_offset())
             .set_data_page_offset(column.data_page_offset());
         if let Some(statistics) = column.statistics() {

@@ -3,7 +3,8 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow_array::{ArrayRef, Int64Array, RecordBatch, new_null_array};
+use arrow_array::{ArrayRef, Int64Array, RecordBatch};
+use skippr_columnar::arrow::NullArrays;
 use skippr_connector::changes::UNSENT;
 use skippr_connector::{Batches, Load, WriteMode, lineage};
 use skippr_error::{Error, ErrorKind, Result};
@@ -328,12 +329,13 @@ pub fn arranged<'a>(rows: Batches<'a>, columns: &'a [MappedColumn]) -> Batches<'
         let batch = batch?;
         let places = place..place + batch.num_rows() as i64;
         place = places.end;
+        let mut nulls = NullArrays::new(batch.num_rows());
         let arrays = schema.fields().iter().map(|field| match batch.column_by_name(field.name()) {
             Some(array) if array.data_type() == field.data_type() => array.clone(),
             _ if field.name() == PLACE => {
                 Arc::new(Int64Array::from_iter_values(places.clone())) as ArrayRef
             }
-            _ => new_null_array(field.data_type(), batch.num_rows()),
+            _ => nulls.of(field.data_type()),
         });
         RecordBatch::try_new(schema.clone(), arrays.collect())
             .map_err(|cause| Error::state("cannot arrange the rows").cause(cause))

@@ -12,7 +12,7 @@ use crate::cell::{Cell, Detail, Token};
 use crate::options::Limits;
 use crate::reject::Reason;
 use crate::repair::Patched;
-use crate::shred::{MAX_RECORDS, MAX_SLOTS, Node, NodeId, ROOT, Shred, ShredSize, Vetting};
+use crate::shred::{MAX_RECORDS, Node, NodeId, ROOT, Shred, ShredSize, Vetting, most_slots};
 use crate::tagged::{self, tag_at};
 use skippr_columnar::scan::{Block, line_end, padded};
 
@@ -144,6 +144,7 @@ struct Shredder<'a> {
     limits: &'a Limits,
     shred: Shred,
     guides: Vec<Guide>,
+    most_slots: usize,
     keys_in_record: usize,
     /// How far the cells of `text` lie from where they will stand in the patched text.
     shift: usize,
@@ -160,6 +161,7 @@ impl<'a> Shredder<'a> {
             limits,
             shred: Shred::default(),
             guides,
+            most_slots: most_slots(),
             keys_in_record: 0,
             shift: 0,
             is_own_text: false,
@@ -170,7 +172,7 @@ impl<'a> Shredder<'a> {
     fn is_full(&self, size: ShredSize) -> bool {
         let objects = self.guides[ROOT].used_in;
         let is_large =
-            self.shred.records() >= MAX_RECORDS || objects * self.guides.len() > MAX_SLOTS;
+            self.shred.records() >= MAX_RECORDS || objects * self.guides.len() > self.most_slots;
         (is_large && size == ShredSize::Buildable)
             || self.shred.nodes[ROOT].members.len() > self.limits.columns
     }

@@ -21,12 +21,10 @@ use crate::repair::{Patched, Repair, Repairs};
 use crate::summary::Summary;
 use crate::{delimited, json, xml};
 pub(crate) use render::Renderer;
+use skippr_columnar::memory::Buffer;
 use skippr_columnar::scan::line_end;
 
 pub const MAX_RECORDS: usize = 4096;
-/// In Arrow, a field that one record has takes a slot in every record. This bounds the slots of a
-/// shred, however sparse and wide its records are.
-pub(crate) const MAX_SLOTS: usize = 1 << 20;
 /// What an Arrow array takes beside its slots.
 const ARRAY_BYTES: usize = 256;
 
@@ -36,9 +34,16 @@ pub const NODE_BYTES: usize = size_of::<Node>() + 96;
 const DEAD_LETTER_BYTES: usize = 400;
 const QUOTED_LETTERS: usize = 200;
 
+/// In Arrow, a field that one record has takes a slot in every record. This bounds the slots of a
+/// shred, however sparse and wide its records are.
+pub(crate) fn most_slots() -> usize {
+    const SLOT_BYTES: usize = 8;
+    Buffer::Rows.bytes() / 2 / SLOT_BYTES
+}
+
 /// How many records a shred may have to be built, if they have so many fields between them.
 pub(crate) fn most_records(fields: usize) -> usize {
-    (MAX_SLOTS / fields.max(1)).clamp(1, MAX_RECORDS)
+    (most_slots() / fields.max(1)).clamp(1, MAX_RECORDS)
 }
 
 pub type NodeId = usize;

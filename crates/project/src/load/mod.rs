@@ -76,7 +76,7 @@ impl Load {
         };
         let folders = Folders { project: path.parent().unwrap_or(&path).into(), current };
         let catalog = catalog();
-        let mut plan = Plan::new(&request, &folders, &catalog)?;
+        let mut plan = Plan::new(&request, &folders, catalog)?;
         let saving =
             request.save.as_deref().map(|name| Saving::prepare(name, &plan, config, overrides));
         let saving = saving.transpose()?;
@@ -90,8 +90,8 @@ impl Load {
         let (edits, secrets) = plan.edits(&plan.table, request.save.as_deref().unwrap_or("load"));
         let mut variables = Vec::from_iter(secrets.keys().filter(|_| saving.is_some()).cloned());
         variables.sort();
-        let text = merge("", &path, &catalog, &edits).map_err(advice::of_error)?;
-        let config = Config::parse(&text, &path, &catalog)?.of_command(secrets);
+        let text = merge("", &path, catalog, &edits).map_err(advice::of_error)?;
+        let config = Config::parse(&text, &path, catalog)?.of_command(secrets);
         let temporary = std::env::temp_dir();
         let work = WorkFolder::new_in(&temporary)
             .context(|| format!("cannot write to {}", temporary.display()));

@@ -48,7 +48,7 @@ pub enum LoadMode {
 /// The keys of the config that `load` takes as options.
 pub fn load_options() -> Vec<FieldSpec> {
     let (catalog, mut options) = (catalog(), Vec::new());
-    options.extend(keys_of(&catalog, Role::DataSource, "File").filter(|key| key.name != "path"));
+    options.extend(keys_of(catalog, Role::DataSource, "File").filter(|key| key.name != "path"));
     let root = catalog.root();
     let pipeline = root.member("pipelines").and_then(|all| all.member(""));
     let transform = pipeline.and_then(|keys| keys.member("transform"));
@@ -57,13 +57,13 @@ pub fn load_options() -> Vec<FieldSpec> {
         options.extend(keys.filter(|key| names.contains(&&*key.name)).cloned());
     }
     options.extend(
-        keys_of(&catalog, Role::DataSource, "S3").filter(|key| BUCKET_KEYS.contains(&&*key.name)),
+        keys_of(catalog, Role::DataSource, "S3").filter(|key| BUCKET_KEYS.contains(&&*key.name)),
     );
     options.extend(
-        keys_of(&catalog, Role::DataSource, "Postgres").filter(|key| key.name == "exclude_tables"),
+        keys_of(catalog, Role::DataSource, "Postgres").filter(|key| key.name == "exclude_tables"),
     );
     options.extend(
-        keys_of(&catalog, Role::DataSource, "HttpClient")
+        keys_of(catalog, Role::DataSource, "HttpClient")
             .filter(|key| API_KEYS.contains(&&*key.name)),
     );
     options

@@ -21,7 +21,7 @@ impl Saving {
     /// Fails before anything is loaded if the pipeline could not be saved.
     pub fn prepare(name: &str, plan: &Plan, path: &Path, overrides: &Overrides) -> Result<Self> {
         let (catalog, text) = (catalog(), text_at(path)?);
-        let present = Config::parse(&text, path, &catalog)?;
+        let present = Config::parse(&text, path, catalog)?;
         let sections = ["pipelines".into(), Role::DataSource.section(), Role::DataSink.section()];
         if let Some(section) =
             sections.iter().find(|section| present.names_in(section).contains(&name))
@@ -38,7 +38,7 @@ impl Saving {
             )
             .fix("write it without that, or leave --save out"));
         }
-        let config = Config::parse(&merge(&text, path, &catalog, &edits)?, path, &catalog)?;
+        let config = Config::parse(&merge(&text, path, catalog, &edits)?, path, catalog)?;
         overrides.refuse_clustered("load")?;
         let project = Project::new(config, overrides)?;
         let storage = project.storage(name)?;
@@ -68,7 +68,7 @@ impl Saving {
             new_name: name,
             new_storage: &self.project.storage(name)?,
         }
-        .run(|| save(path, &catalog(), &self.edits))
+        .run(|| save(path, catalog(), &self.edits))
         .map_err(|error| Error {
             what: format!("the rows are loaded, but the pipeline was not saved: {}", error.what),
             ..error
