@@ -15,6 +15,9 @@ use std::sync::LazyLock;
 
 use arrow_schema::ArrowError;
 
+/// For a thread that reads or writes records. It is enough to follow the deepest that they may nest.
+pub const STACK_BYTES: usize = 32 << 20;
+
 /// How many cores the process may use. Unlike the thread pool, it can be asked on any thread.
 pub fn cores() -> usize {
     static CORES: LazyLock<usize> =

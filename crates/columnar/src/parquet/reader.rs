@@ -17,9 +17,9 @@ use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData, RowGroupMeta
 use parquet::file::reader::{ChunkReader, Length};
 
 use super::to_io;
-use crate::damaged;
 use crate::guard::guard;
 use crate::memory::Buffer;
+use crate::{STACK_BYTES, damaged};
 
 pub(super) const BATCH_ROWS: usize = 4096;
 /// One is in use, one waits, and one is being read.
@@ -29,8 +29,6 @@ const PARALLEL_BYTES: u64 = 1 << 20;
 
 /// Beyond this many, the largest column is what a reader waits for.
 const MAX_LANES: usize = 8;
-/// The library follows columns as deep as they nest.
-const STACK_BYTES: usize = 32 << 20;
 
 type Lane = Box<dyn Iterator<Item = io::Result<RecordBatch>> + Send>;
 
@@ -91,10 +89,12 @@ impl Reader {
             );
         }
         columns.sort_by_key(|&(root, _)| root);
-        let arrays = Vec::from_iter(columns.into_iter().map(|(_, array)| array));
+        if columns.is_empty() {
+            return Ok(None);
+        }
+        let arrays = columns.into_iter().map(|(_, array)| array).collect();
         // This fails if the columns of a damaged file have different lengths.
-        let join = || RecordBatch::try_new(self.schema.clone(), arrays.clone()).map_err(damaged);
-        (!arrays.is_empty()).then(join).transpose()
+        RecordBatch::try_new(self.schema.clone(), arrays).map(Some).map_err(damaged)
     }
 }
 

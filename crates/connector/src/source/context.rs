@@ -15,8 +15,7 @@ use crate::clock::Clock;
 use crate::modes::WriteModes;
 use crate::stop::Stop;
 
-/// For a thread that reads or writes records. It is enough to follow the deepest that they may nest.
-pub const STACK_BYTES: usize = 32 << 20;
+pub use skippr_columnar::STACK_BYTES;
 
 /// How long a scan may last.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
