@@ -10,6 +10,7 @@ use parquet::errors::Result;
 use parquet::file::metadata::{ColumnChunkMetaData, OffsetIndexBuilder};
 use parquet::file::writer::{SerializedPageWriter, TrackedWrite};
 use parquet::schema::types::ColumnDescPtr;
+use zstd::zstd_safe::CParameter;
 
 use super::levels::Leaf;
 use super::page::OpenPage;
@@ -18,6 +19,9 @@ use super::values::{PhysicalType, Values};
 use super::zstd_integers;
 
 pub(super) const ZSTD_LEVEL: i32 = 1;
+/// What zstd takes for large inputs. With the 6 that it takes for a page, each text's length and first
+/// two letters make a match, which doubles the time and saves next to nothing.
+const SHORTEST_MATCH: u32 = 7;
 /// With its working copies, a page of this size fits a processor's cache.
 const PAGE_BYTES: usize = 192 << 10;
 
@@ -44,7 +48,9 @@ pub(super) type ClosedColumn = (Bytes, ColumnCloseResult);
 fn compress(bytes: &[u8]) -> Result<Bytes> {
     thread_local!(static ZSTD: RefCell<zstd::bulk::Compressor<'static>> = RefCell::default());
     let mut packed = ZSTD.with_borrow_mut(|compressor| {
-        compressor.set_compression_level(ZSTD_LEVEL).and_then(|()| compressor.compress(bytes))
+        compressor.set_compression_level(ZSTD_LEVEL)?;
+        compressor.set_parameter(CParameter::MinMatch(SHORTEST_MATCH))?;
+        compressor.compress(bytes)
     })?;
     packed.shrink_to_fit();
     Ok(packed.into())

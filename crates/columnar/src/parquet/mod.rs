@@ -5,6 +5,7 @@ mod dictionary;
 mod levels;
 mod packing;
 mod page;
+mod page_source;
 mod reader;
 mod row_group;
 mod stitch;

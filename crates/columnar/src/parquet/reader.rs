@@ -2,20 +2,16 @@
 
 use std::cmp::Reverse;
 use std::fs::File;
-use std::io::{self, BufReader, Read};
-use std::os::unix::fs::FileExt;
-use std::sync::Arc;
+use std::io;
 use std::sync::mpsc::sync_channel;
 
 use arrow_array::{ArrayRef, RecordBatch};
 use arrow_schema::SchemaRef;
-use bytes::Bytes;
-use parquet::arrow::ProjectionMask;
-use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ParquetRecordBatchReaderBuilder};
-use parquet::errors::{ParquetError, Result};
+use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ParquetRecordBatchReader};
+use parquet::arrow::{ProjectionMask, parquet_to_arrow_field_levels};
 use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData, RowGroupMetaData};
-use parquet::file::reader::{ChunkReader, Length};
 
+use super::page_source::PageSource;
 use super::to_io;
 use crate::guard::guard;
 use crate::memory::Buffer;
@@ -58,18 +54,19 @@ pub struct Reader {
 
 impl Reader {
     pub fn new(file: File, metadata: ArrowReaderMetadata) -> io::Result<Self> {
-        let file = SharedFile { bytes: file.metadata()?.len(), file: Arc::new(file), at: 0 };
-        let count = if file.bytes < PARALLEL_BYTES { 1 } else { crate::cores().min(MAX_LANES) };
+        let pages = PageSource::new(file, metadata.metadata().clone())?;
+        let is_small = pages.file_bytes() < PARALLEL_BYTES;
+        let count = if is_small { 1 } else { crate::cores().min(MAX_LANES) };
         // The share of memory may change at any time, and all lanes must cut alike.
         let (mut lanes, rows) = (Vec::new(), batch_rows(metadata.metadata()));
         for roots in share_out(&metadata, count) {
-            let mask = ProjectionMask::roots(metadata.parquet_schema(), roots.iter().copied());
-            let mut reader =
-                ParquetRecordBatchReaderBuilder::new_with_metadata(file.clone(), metadata.clone())
-                    .with_projection(mask)
-                    .with_batch_size(rows)
-                    .build()
-                    .map_err(to_io)?;
+            let (columns, types) = (metadata.parquet_schema(), metadata.schema().fields());
+            let mask = ProjectionMask::roots(columns, roots.iter().copied());
+            let mut reader = parquet_to_arrow_field_levels(columns, mask, Some(types))
+                .and_then(|levels| {
+                    ParquetRecordBatchReader::try_new_with_row_groups(&levels, &pages, rows, None)
+                })
+                .map_err(to_io)?;
             let next = move || guard(|| reader.next().transpose().map_err(damaged)).transpose();
             let batches = std::iter::from_fn(next);
             lanes.push((if count > 1 { ahead(batches)? } else { Box::new(batches) }, roots));
@@ -150,41 +147,4 @@ fn share_out(metadata: &ArrowReaderMetadata, count: usize) -> Vec<Vec<usize>> {
     }
     lanes.iter_mut().for_each(|(_, roots)| roots.sort_unstable());
     lanes.into_iter().map(|(_, roots)| roots).collect()
-}
-
-/// The library's readers of one `File` share its position, so they cannot run side by side.
-#[derive(Clone)]
-struct SharedFile {
-    file: Arc<File>,
-    bytes: u64,
-    at: u64,
-}
-
-impl Read for SharedFile {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.file.read_at(buffer, self.at).inspect(|&count| self.at += count as u64)
-    }
-}
-
-impl Length for SharedFile {
-    fn len(&self) -> u64 {
-        self.bytes
-    }
-}
-
-impl ChunkReader for SharedFile {
-    type T = BufReader<Self>;
-
-    fn get_read(&self, at: u64) -> Result<Self::T> {
-        Ok(BufReader::with_capacity(1 << 10, Self { at, ..self.clone() }))
-    }
-
-    fn get_bytes(&self, at: u64, length: usize) -> Result<Bytes> {
-        if at.saturating_add(length as u64) > self.bytes {
-            return Err(ParquetError::EOF("a page lies beyond the end of the file".into()));
-        }
-        let mut bytes = vec![0; length];
-        self.file.read_exact_at(&mut bytes, at)?;
-        Ok(bytes.into())
-    }
 }
