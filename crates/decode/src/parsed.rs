@@ -73,6 +73,54 @@ fn number(cell: Cell, text: &[u8]) -> Option<(f64, (u8, u64))> {
     let bytes: &[u8; 40] =
         rest.first_chunk().unwrap_or_else(|| padded.insert(skippr_columnar::scan::padded(rest)));
     let (length, sign) = (cell.span().len(), usize::from(bytes[0] == b'-'));
+    let digits = match length.wrapping_sub(sign) {
+        length @ 1..=8 => short_digits(bytes, sign, length)?,
+        _ => long_digits(bytes, sign, length)?,
+    };
+    let starts_with_zero = bytes[sign] == b'0';
+    // With needless zeros in front, the count of digits does not tell the shape.
+    (!(starts_with_zero & (digits.whole > 1))).then_some(())?;
+    let size = digits.value as i64 as f64 / POWERS[digits.fraction % 16] as i64 as f64;
+    let outline = (
+        (digits.whole * 16 + digits.fraction) as u8,
+        1 << (digits.last_zeros % 16 + 16 * u32::from(starts_with_zero) + 32 * sign as u32),
+    );
+    Some((f64::from_bits(size.to_bits() | (sign as u64) << 63), outline))
+}
+
+/// A number without its sign and its point.
+struct Digits {
+    value: u64,
+    /// How many stand before the point, and after it. There is at least one before it.
+    whole: usize,
+    fraction: usize,
+    /// At the end of the fraction.
+    last_zeros: u32,
+}
+
+/// Takes the point out of one word, and so converts once.
+#[inline(always)]
+fn short_digits(bytes: &[u8; 40], at: usize, length: usize) -> Option<Digits> {
+    let spare_bits = 64 - 8 * length as u32;
+    // The number ends in the word's last byte, with zeros before it.
+    let word = digit_word(bytes, at) << spare_bits;
+    let others = no_digits(word);
+    if others == 0 {
+        return Some(Digits { value: value_of(word), whole: length, fraction: 0, last_zeros: 0 });
+    }
+    let point_bits = others.trailing_zeros() - 7;
+    let fraction = 7 - point_bits as usize / 8;
+    let is_point = (word >> point_bits) as u8 == b'.' ^ b'0';
+    (is_point & others.is_power_of_two() & (fraction > 0) & (point_bits > spare_bits))
+        .then_some(())?;
+    let before = (1 << point_bits) - 1;
+    let digits = (word & before) << 8 | word & !before << 8;
+    let last_zeros = (digits.leading_zeros() / 8).min(fraction as u32);
+    Some(Digits { value: value_of(digits), whole: length - 1 - fraction, fraction, last_zeros })
+}
+
+#[inline(always)]
+fn long_digits(bytes: &[u8; 40], sign: usize, length: usize) -> Option<Digits> {
     let whole = run(bytes, sign);
     let (mut digits, mut fraction) = (whole.value, Run::default());
     if sign + whole.length != length {
@@ -82,15 +130,8 @@ fn number(cell: Cell, text: &[u8]) -> Option<(f64, (u8, u64))> {
         digits = digits.wrapping_mul(POWERS[fraction.length % 16]).wrapping_add(fraction.value);
     }
     (whole.length > 0 && whole.length + fraction.length <= MAX_DIGITS).then_some(())?;
-    let starts_with_zero = bytes[sign] == b'0';
-    // With needless zeros in front, the count of digits does not tell the shape.
-    (!(starts_with_zero & (whole.length > 1))).then_some(())?;
-    let size = digits as i64 as f64 / POWERS[fraction.length % 16] as i64 as f64;
-    let outline = (
-        (whole.length * 16 + fraction.length) as u8,
-        1 << (fraction.last_zeros % 16 + 16 * u32::from(starts_with_zero) + 32 * sign as u32),
-    );
-    Some((f64::from_bits(size.to_bits() | (sign as u64) << 63), outline))
+    let last_zeros = fraction.last_zeros;
+    Some(Digits { value: digits, whole: whole.length, fraction: fraction.length, last_zeros })
 }
 
 /// Up to 16 digits.
@@ -119,15 +160,31 @@ fn run(bytes: &[u8; 40], at: usize) -> Run {
 /// No branch here depends on the count of digits, which is what a processor cannot guess.
 #[inline(always)]
 fn eight(bytes: &[u8; 40], at: usize) -> Run {
-    let word = bytes[at % 32..].first_chunk().map_or(0, |&word| u64::from_le_bytes(word))
-        ^ (ONES * u64::from(b'0'));
-    let length =
-        ((word.wrapping_add(ONES * (0x80 - 10)) | word) & (ONES << 7)).trailing_zeros() / 8;
+    let word = digit_word(bytes, at);
+    let length = no_digits(word).trailing_zeros() / 8;
     let digits = word.unbounded_shl(64 - 8 * length);
+    let last_zeros = (digits.leading_zeros() / 8).min(length);
+    Run { value: value_of(digits), length: length as usize, last_zeros }
+}
+
+/// Eight bytes, in which a digit has become its value.
+#[inline(always)]
+fn digit_word(bytes: &[u8; 40], at: usize) -> u64 {
+    bytes[at % 32..].first_chunk().map_or(0, |&word| u64::from_le_bytes(word))
+        ^ (ONES * u64::from(b'0'))
+}
+
+/// The top bit of each byte that is no digit. One that is not ASCII may mark the next one too.
+#[inline(always)]
+fn no_digits(word: u64) -> u64 {
+    (word.wrapping_add(ONES * (0x80 - 10)) | word) & (ONES << 7)
+}
+
+#[inline(always)]
+fn value_of(digits: u64) -> u64 {
     let pairs = (digits.wrapping_mul(10 << 8 | 1) >> 8) & 0x00FF_00FF_00FF_00FF;
     let fours = (pairs.wrapping_mul(100 << 16 | 1) >> 16) & 0x0000_FFFF_0000_FFFF;
-    let value = fours.wrapping_mul(10_000 << 32 | 1) >> 32;
-    Run { value, length: length as usize, last_zeros: (digits.leading_zeros() / 8).min(length) }
+    fours.wrapping_mul(10_000 << 32 | 1) >> 32
 }
 
 /// As [`numbers`].

@@ -330,7 +330,11 @@ impl<'a> Builder<'a> {
         let is_own_item = |cell: &Cell| repeats && cell.token != Token::Array && !cell.is_null();
         let mut next = 0;
         // Most hold only a few, which are counted with no branch to guess.
-        let mut pass = |position: u32| {
+        let mut pass = |position: u32, is_start: bool| {
+            // As a rule no item stands between two containers.
+            if is_start && all.get(next).is_none_or(|item| item.start >= position) {
+                return next;
+            }
             while let Some(few) = all[next..].first_chunk::<4>() {
                 let count = few.iter().filter(|item| item.start < position).count();
                 next += count;
@@ -341,8 +345,8 @@ impl<'a> Builder<'a> {
             next += all[next..].iter().take_while(|item| item.start < position).count();
             next
         };
-        let spans: Vec<Range<usize>> =
-            containers.iter().map(|container| pass(container.start)..pass(container.end)).collect();
+        let span = |container: &Cell| pass(container.start, true)..pass(container.end, false);
+        let spans: Vec<Range<usize>> = containers.iter().map(span).collect();
         let held = |at: usize| {
             if is_own_item(&containers[at]) {
                 &containers[at..=at]

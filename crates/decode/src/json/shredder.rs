@@ -12,9 +12,14 @@ use crate::cell::{Cell, Detail, Token};
 use crate::options::Limits;
 use crate::reject::Reason;
 use crate::repair::Patched;
-use crate::shred::{MAX_RECORDS, Node, NodeId, ROOT, Shred, ShredSize, Vetting, most_slots};
+use crate::shred::{
+    MAX_RECORDS, Node, NodeId, ROOT, Shred, ShredSize, Vetting, most_records, most_slots,
+};
 use crate::tagged::{self, tag_at};
 use skippr_columnar::scan::{Block, line_end, padded};
+
+/// After so many records, the lists of cells get the room that the rest is likely to need.
+const SAMPLE_RECORDS: usize = 64;
 
 /// With `patched`, broken records are repaired into it.
 pub(crate) fn shred(
@@ -35,6 +40,9 @@ pub(crate) fn shred(
         }
         let (record, reason) = match records.next(|at| shredder.object(ROOT, at, 0)) {
             Found::Record(record) => {
+                if shredder.shred.nodes[ROOT].cells.len() == SAMPLE_RECORDS {
+                    shredder.reserve(text.len() - record.end, size);
+                }
                 let too_wide =
                     shredder.is_too_wide().then_some(Reason::TooManyColumns(limits.columns));
                 let Some(reason) = vetting.objection(record.clone()).or(too_wide) else { continue };
@@ -175,6 +183,23 @@ impl<'a> Shredder<'a> {
             self.shred.records() >= MAX_RECORDS || objects * self.guides.len() > self.most_slots;
         (is_large && size == ShredSize::Buildable)
             || self.shred.nodes[ROOT].members.len() > self.limits.columns
+    }
+
+    /// Lists that grow by doubling are copied each time, and leave their old pages behind.
+    #[cold]
+    fn reserve(&mut self, bytes_left: usize, size: ShredSize) {
+        let records = &self.shred.nodes[ROOT].cells;
+        let sample_bytes: usize = records.iter().map(|record| record.span().len()).sum();
+        let mut more_records = bytes_left * SAMPLE_RECORDS / sample_bytes.max(1);
+        if size == ShredSize::Buildable {
+            more_records = more_records.min(most_records(self.guides.len()));
+        }
+        // A field that is rare in the sample says little about the rest.
+        let is_common = |node: &&mut Node| node.cells.len() >= SAMPLE_RECORDS / 8;
+        for node in self.shred.nodes.iter_mut().filter(is_common) {
+            let likely = node.cells.len() * more_records / SAMPLE_RECORDS;
+            node.cells.reserve_exact(likely + likely / 6);
+        }
     }
 
     fn is_too_wide(&self) -> bool {
