@@ -19,6 +19,22 @@ def test_all_members_are_read_and_a_cut_off_file_is_named(project, pack):
     assert project.ids() == [1, 2]
 
 
+def test_many_small_compressed_files_land_in_order_around_damaged_ones(project):
+    contents = {n: gzip.compress(ids(n).encode()) for n in range(80)}
+    contents[10] = ids(10)
+    contents[20] = gzip.compress(contents[20])
+    contents[30] = gzip.compress(parquet({"id": [30]}))
+    # These unpack to more than is held ahead, and the second is cut off only after that.
+    contents[40] = gzip.compress(b"\n" * 3_000_000 + ids(40).encode())
+    contents[41] = gzip.compress(ids(41).encode() + b"\n" * 3_000_000)[:-6]
+    contents[50] = contents[50][:-6]
+    for n, content in contents.items():
+        project.write(f"part-{n:02}-x.gz", content)
+    errors = project.sync(code=1)
+    assert "cannot read in/part-41-x.gz" in errors and "cannot read in/part-50-x.gz" in errors
+    assert project.ids() == [n for n in range(80) if n not in (41, 50)]
+
+
 FILES = {
     "a.csv": "id\n1\n",
     "deep/b.jsonl.gz": gzip.compress(ids(2).encode()),

@@ -8,7 +8,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use skippr_connector::adapters::objects::moved;
 use skippr_connector::adapters::objects::rotation::Rotation;
-use skippr_decode::Raw;
+use skippr_decode::{Raw, Text};
 
 /// How much of a file's start, and of what was read last, is compared once the file has changed.
 const WITNESS_BYTES: usize = 1024;
@@ -75,7 +75,7 @@ impl ListedFile {
             first: Vec::new(),
             last: Vec::new(),
         };
-        Ok(Raw { bytes: Box::new(bytes), file: Some(file), is_sheet: false })
+        Ok(Raw { file: Some(file), ..(Box::new(bytes) as Text).into() })
     }
 
     /// A log that was copied and emptied may have outgrown its old size, and only the copy shows it.

@@ -24,11 +24,32 @@ pub struct Raw {
     pub file: Option<File>,
     /// They are the text that was made of a workbook's sheet.
     pub is_sheet: bool,
+    /// One layer of compression has been taken off them.
+    pub was_packed: bool,
+}
+
+impl Raw {
+    /// Takes off one layer of compression, if there is one, and does that now for the first `most`
+    /// bytes.
+    pub fn unpacked(mut self, most: usize) -> io::Result<Self> {
+        let head = take_head(&mut self.bytes)?;
+        let (codec, bytes) = (Codec::of(&head), Cursor::new(head).chain(self.bytes));
+        let Some(codec) = codec else { return Ok(Self { bytes: Box::new(bytes), ..self }) };
+        let mut rest = codec.unpack(BufReader::with_capacity(BUFFER_BYTES, bytes))?;
+        let mut start = Vec::new();
+        if rest.by_ref().take(most as u64).read_to_end(&mut start)? < most {
+            rest = Box::new(io::empty());
+        }
+        Ok(Self {
+            was_packed: true,
+            ..Self::from(Box::new(Cursor::new(start).chain(rest)) as Text)
+        })
+    }
 }
 
 impl From<Text> for Raw {
     fn from(bytes: Text) -> Self {
-        Self { bytes, file: None, is_sheet: false }
+        Self { bytes, file: None, is_sheet: false, was_packed: false }
     }
 }
 
@@ -115,13 +136,13 @@ impl Unpacker {
         raw: Raw,
         filter: &dyn Fn(Text) -> Text,
     ) -> Result<Opened, ReadError> {
-        let Raw { mut bytes, mut file, is_sheet } = raw;
+        let Raw { mut bytes, mut file, is_sheet, was_packed } = raw;
         if is_sheet {
             return Ok(Opened::Content(Content { body: Body::Sheet(bytes), is_packed: false }));
         }
         let mut head = take_head(&mut bytes)?;
-        let is_packed = Codec::of(&head).is_some();
-        for _ in 0..MAX_LAYERS {
+        let is_packed = was_packed || Codec::of(&head).is_some();
+        for _ in usize::from(was_packed)..MAX_LAYERS {
             let Some(codec) = Codec::of(&head) else { break };
             let packed = BufReader::with_capacity(BUFFER_BYTES, Cursor::new(head).chain(bytes));
             bytes = filter(codec.unpack(packed)?);

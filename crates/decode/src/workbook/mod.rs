@@ -24,7 +24,7 @@ use std::sync::Arc;
 use skippr_schema::Key;
 
 use crate::input::zip::Part;
-use crate::input::{Raw, ReadError, Unpacker};
+use crate::input::{Raw, ReadError, Text, Unpacker};
 use skippr_columnar::guard::guard_as;
 use writer::Spool;
 
@@ -100,7 +100,8 @@ impl Sheets {
         let table = table.and_then(|sheet| sheet.table.as_ref());
         let place = &table.ok_or_else(|| crate::typed::damaged("a sheet has gone"))?.place;
         let part = Part { archive: self.text.clone(), at: place.start };
-        Ok(Raw { bytes: Box::new(part.take(place.end - place.start)), file: None, is_sheet: true })
+        let text: Text = Box::new(part.take(place.end - place.start));
+        Ok(Raw { is_sheet: true, ..text.into() })
     }
 }
 

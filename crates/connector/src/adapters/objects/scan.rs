@@ -9,12 +9,13 @@ use skippr_decode::{Opened, Position, Raw};
 use skippr_error::{Error, ErrorKind, Result};
 use skippr_wal::{Namespace, State};
 
+use super::ahead::Ahead;
 use super::landed::LandedObjects;
 use super::progress::{is_replaced, pending};
 use super::reading::{Interrupted, ObjectRead};
 use super::sheet_history::Workbooks;
 use super::xml_records::KnownRecords;
-use super::{Listing, Object, ObjectList, ObjectSource, ahead, archive, held, reread, routing};
+use super::{Listing, Object, ObjectList, ObjectSource, archive, held, reread, routing};
 use crate::adapters::headers::Headers;
 use crate::adapters::window::{Abandoned, WindowFiller};
 use crate::{ReadContext, lineage};
@@ -170,7 +171,7 @@ impl Scan {
         routing::screen(&mut objects, &self.landed.checkpoints, filler);
         let (mut is_whole, mut left, mut faults_in_a_row) =
             (objects.len() == count, objects.len(), 0);
-        for (object, raw) in ahead::opened(objects.iter()) {
+        for (object, raw) in Ahead::new(objects.iter()) {
             if faults_in_a_row == MAX_FAULTS_IN_A_ROW {
                 let error =
                     Error::new(ErrorKind::Retry, format!("{left} more objects were not tried"))

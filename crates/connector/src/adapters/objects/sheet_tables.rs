@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
-use skippr_schema::names::{normalize, stem};
+use skippr_schema::names::{first_free, normalize, stem};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::Object;
@@ -115,8 +115,7 @@ fn choose(
         }
         let name = Some(normalize(sheet.name)).filter(|name| !name.is_empty());
         let wanted = format!("{base}_{}", name.as_deref().unwrap_or("sheet"));
-        let numbered = (2..).map(|number| format!("{wanted}_{number}"));
-        [wanted.clone()].into_iter().chain(numbered).find(|name| !is_taken(name, all))
+        Some(first_free(&wanted, |name| !is_taken(name, all)))
     });
     let placed = |SheetToPlace { name, header, namespace }| PlacedSheet {
         namespace: namespace.unwrap_or_else(|| base.into()),
