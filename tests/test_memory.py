@@ -1,9 +1,11 @@
 """The memory budget changes how input is cut up, and never what lands."""
 
+import io
 import json
 import random
 
 import duckdb
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from conftest import lines, without_nulls
@@ -40,6 +42,22 @@ def test_sparse_columns_land_whole_at_every_level(project):
     project.write("a.jsonl", lines(*records))
     project.sync(env=LEAST)
     assert landed(project) == records
+
+
+def test_parquet_with_small_and_large_column_chunks_lands_whole(project):
+    rng = random.Random(1)
+    records = [
+        {"id": id, "texts": [rng.randbytes(20).hex() for _ in range(id % 4)], "few": [id % 2]}
+        for id in range(6000)
+    ]
+    project.configure(sink={})
+    for version in ("1.0", "2.0"):
+        out, table = io.BytesIO(), pa.Table.from_pylist(records[int(version[0]) - 1 :: 2])
+        pages = {"data_page_version": version, "data_page_size": 2000, "write_batch_size": 50}
+        pq.write_table(table, out, row_group_size=2500, use_dictionary=["few"], **pages)
+        project.write(f"v{version[0]}-x.parquet", out.getvalue())
+    project.sync()
+    assert landed(project) == records[::2] + records[1::2]
 
 
 def test_type_widens_after_parts_of_one_window_were_written(project):

@@ -48,6 +48,8 @@ pub use ui::{Page, PageConfig};
 
 /// Runs the command with these words, of which the first is its name. Returns the exit code.
 pub fn skipprd(words: Vec<OsString>) -> u8 {
+    // Huge pages that are partly used would add about 40 MB, and each is zeroed whole.
+    let _ = rustix::thread::disable_transparent_huge_pages(true);
     let command = Args::command()
         .mut_subcommand("connect", connect::with_connectors)
         .mut_subcommand("load", load::with_options);
@@ -59,8 +61,6 @@ pub fn skipprd(words: Vec<OsString>) -> u8 {
     let args = Args::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     logging::start(args.global.log);
     args.global.set_memory_budget();
-    // Huge pages that are partly used would add about 40 MB, and each is zeroed whole.
-    let _ = rustix::thread::disable_transparent_huge_pages(true);
     restart::without_snowflakes_probes(
         &args.global.config_path(),
         matches!(args.verb, Verb::Ui(_)),

@@ -86,7 +86,10 @@ impl<'a> Queries<'a> {
                     .cause("files that a table had when it was first named have been removed since")
                     .fix("run the command again");
             }
-            let error = Error::data("the statement failed").cause(failure.cause());
+            // DuckDB knows only the tables that were named, so it would suggest one of its catalog's.
+            let cause = failure.cause();
+            let (cause, _) = cause.split_once(" Did you mean \"pg_").unwrap_or((&cause, ""));
+            let error = Error::data("the statement failed").cause(cause);
             if failure.message.starts_with("Catalog") { error.fix(&fix) } else { error }
         };
         // With a second statement after it, `DESCRIBE` would run that.

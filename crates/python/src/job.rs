@@ -11,6 +11,7 @@ use arrow_array::RecordBatch;
 use arrow_pyarrow::{PyArrowType, ToPyArrow};
 use pyo3::prelude::*;
 use pyo3::types::PyIterator;
+use skippr_columnar::STACK_BYTES;
 use skippr_connector::Stop;
 use skippr_connector::adapters::table_scans::ScanOutput;
 use skippr_error::{Error, ErrorKind};
@@ -20,7 +21,6 @@ use crate::handed::Portion;
 use crate::verbs::{Message, Request, Worker};
 use crate::{logs, records};
 
-const STACK_BYTES: usize = 32 << 20;
 const BATCHES_AHEAD: usize = 2;
 const PORTIONS_AHEAD: usize = 16;
 

@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use skippr_columnar::STACK_BYTES;
 use skippr_connector_mssql::SqlServer;
 use skippr_connector_postgres::PostgresServer;
 use skippr_database::{Batch, Reader, Server, SslMode};
@@ -12,7 +13,6 @@ use crate::manifest::{DatabaseKind, Manifest, Source, Table};
 use crate::report::{Report, about};
 use crate::staged::{Stage, Staged};
 
-const STACK_BYTES: usize = 32 << 20;
 /// A shorter one would be found in ordinary words.
 const SHORTEST_HIDDEN: usize = 4;
 

@@ -21,7 +21,7 @@ use crate::pipeline::Pipeline;
 /// Beyond this many in all namespaces, the profiles are kept small.
 const MANY_FIELDS: usize = 1000;
 /// What a field takes in its profile, and in the forms of its schema.
-const FIELD_BYTES: usize = 3500;
+const FIELD_BYTES: usize = 4200;
 const SCHEMAS_PER_STEP: usize = 128;
 
 /// One namespace's schema as it grows.
