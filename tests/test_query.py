@@ -99,7 +99,7 @@ def test_statements_from_standard_input_share_a_session(project):
     ("sql", "message"),
     [
         ("FROM nothing", "pipelines: p"),
-        ("FROM depends", "does not exist!\n"),
+        ("FROM sales", "does not exist!\n"),
         ("SELECT idd FROM p", '"idd"'),
         ("SELECT error('late') FROM range(1000000) WHERE range = 999999", "late"),
     ],

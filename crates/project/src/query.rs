@@ -88,7 +88,9 @@ impl<'a> Queries<'a> {
             }
             // DuckDB knows only the tables that were named, so it would suggest one of its catalog's.
             let cause = failure.cause();
-            let (cause, _) = cause.split_once(" Did you mean \"pg_").unwrap_or((&cause, ""));
+            let is_of_table = cause.contains("Table with name");
+            let unhinted = cause.split_once(" Did you mean").filter(|_| is_of_table);
+            let cause = unhinted.map_or(&*cause, |(cause, _)| cause);
             let error = Error::data("the statement failed").cause(cause);
             if failure.message.starts_with("Catalog") { error.fix(&fix) } else { error }
         };

@@ -1,9 +1,8 @@
 //! Gives the library's Arrow reader the pages of a file.
 //!
 //! Its own source keeps a decompressor of about 100 kB for each column, which in a table of thousands
-//! is many times the size of their pages. Here a small column chunk is unpacked at once, and keeps none.
+//! is many times the size of their pages. Here it goes as soon as a column chunk's last page is unpacked.
 
-use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{self, BufReader, Read};
 use std::ops::Range;
@@ -17,8 +16,6 @@ use parquet::errors::{ParquetError, Result};
 use parquet::file::metadata::{ParquetMetaData, RowGroupMetaData};
 use parquet::file::reader::{ChunkReader, Length};
 use parquet::file::serialized_reader::SerializedPageReader;
-
-const SMALL_CHUNK_BYTES: usize = 64 << 10;
 
 #[derive(Clone)]
 pub(super) struct PageSource {
@@ -39,16 +36,8 @@ impl PageSource {
     fn pages(&self, group: usize, leaf: usize) -> Result<Box<dyn PageReader>> {
         let group = self.metadata.row_group(group);
         let (chunk, rows) = (group.column(leaf), group.num_rows() as usize);
-        let mut rest = SerializedPageReader::new(self.file.clone(), chunk, rows, None)?;
-        let (mut unpacked, mut bytes) = (VecDeque::new(), 0);
-        while bytes < SMALL_CHUNK_BYTES
-            && let Some(page) = rest.get_next_page()?
-        {
-            bytes += page.buffer().len() + size_of::<Page>();
-            unpacked.push_back(page);
-        }
-        let rest = rest.peek_next_page()?.map(|_| Box::new(rest));
-        Ok(Box::new(ChunkPages { unpacked, rest }))
+        let reader = SerializedPageReader::new(self.file.clone(), chunk, rows, None)?;
+        Ok(Box::new(ChunkPages(Some(Box::new(reader)))))
     }
 }
 
@@ -87,35 +76,29 @@ impl Iterator for ColumnChunks {
 
 impl PageIterator for ColumnChunks {}
 
-struct ChunkPages {
-    unpacked: VecDeque<Page>,
-    rest: Option<Box<SerializedPageReader<SharedFile>>>,
-}
+/// `None` once no page is left.
+struct ChunkPages(Option<Box<SerializedPageReader<SharedFile>>>);
 
 impl Iterator for ChunkPages {
     type Item = Result<Page>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        self.unpacked.pop_front().map(Ok).or_else(|| self.rest.as_mut()?.next())
+        self.get_next_page().transpose()
     }
 }
 
 impl PageReader for ChunkPages {
     fn get_next_page(&mut self) -> Result<Option<Page>> {
-        self.next().transpose()
+        let Some(reader) = &mut self.0 else { return Ok(None) };
+        let page = reader.get_next_page()?;
+        if reader.peek_next_page()?.is_none() {
+            self.0 = None;
+        }
+        Ok(page)
     }
 
     fn peek_next_page(&mut self) -> Result<Option<PageMetadata>> {
-        let Some(page) = self.unpacked.front() else {
-            return self.rest.as_mut().map_or(Ok(None), |rest| rest.peek_next_page());
-        };
-        let num_rows = match page {
-            Page::DataPageV2 { num_rows, .. } => Some(*num_rows as usize),
-            _ => None,
-        };
-        let is_dict = page.is_dictionary_page();
-        let num_levels = (!is_dict).then_some(page.num_values() as usize);
-        Ok(Some(PageMetadata { num_rows, num_levels, is_dict }))
+        self.0.as_mut().map_or(Ok(None), |reader| reader.peek_next_page())
     }
 
     fn skip_next_page(&mut self) -> Result<()> {

@@ -78,7 +78,7 @@ impl<I: Iterator<Item = Object>> Ahead<I> {
 
 /// More than there are cores, so that one slow object leaves none idle.
 fn most_unpacking() -> usize {
-    (4 * cores()).min(OBJECTS)
+    (2 * cores()).min(OBJECTS)
 }
 
 impl<I: Iterator<Item = Object>> Iterator for Ahead<I> {
@@ -95,9 +95,44 @@ impl<I: Iterator<Item = Object>> Iterator for Ahead<I> {
         let raw = match started {
             Started::No => None,
             Started::Open(raw) => Some(raw),
-            // One that has failed is opened anew, since it may have been half written then.
-            Started::Unpacking(receiver) => receiver.recv().ok().filter(Result::is_ok),
+            // A file that has changed since, or was half written then, is opened anew.
+            Started::Unpacking(receiver) => {
+                receiver.recv().ok().filter(|raw| raw.is_ok() && !object.is_being_written(false))
+            }
         };
         Some((object, raw))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::{Cursor, Read};
+    use std::sync::Arc;
+    use std::sync::atomic::{AtomicBool, Ordering};
+
+    use skippr_decode::Text;
+
+    use super::*;
+
+    /// `a`, as gzip packs it.
+    const PACKED: &[u8] = b"\x1F\x8B\x08\0\0\0\0\0\0\x03\x4B\x04\0\x43\xBE\xB7\xE8\x01\0\0\0";
+
+    #[test]
+    fn file_that_changes_before_its_turn_is_opened_anew() {
+        let has_changed = Arc::new(AtomicBool::new(false));
+        let file = |key: &str| {
+            let open = Arc::new(|| Ok((Box::new(Cursor::new(PACKED)) as Text).into()));
+            let has_changed = has_changed.clone();
+            Object {
+                writers: Some(Arc::new(move |_| has_changed.load(Ordering::Relaxed))),
+                ..Object::new(key.into(), String::new(), PACKED.len() as u64, open)
+            }
+        };
+        let mut ahead = Ahead::new([file("first.gz"), file("second.gz")].into_iter());
+        let mut text = String::new();
+        ahead.next().unwrap().1.unwrap().unwrap().bytes.read_to_string(&mut text).unwrap();
+        assert_eq!(text, "a");
+        has_changed.store(true, Ordering::Relaxed);
+        assert!(ahead.next().unwrap().1.is_none());
     }
 }
