@@ -1,6 +1,7 @@
 //! Starts on objects before their turn: remote ones so that their waits overlap, and small
 //! compressed ones so that every core helps to unpack them.
 
+use std::cell::OnceCell;
 use std::collections::VecDeque;
 use std::io;
 use std::sync::mpsc::{Receiver, channel};
@@ -29,68 +30,64 @@ pub(super) struct Ahead<I> {
     later: std::iter::Fuse<I>,
     started: VecDeque<(Object, Started)>,
     /// Not the pool that decodes, since these threads may wait for a download.
-    unpackers: Option<ThreadPool>,
+    unpackers: OnceCell<Option<ThreadPool>>,
 }
 
 impl<I: Iterator<Item = Object>> Ahead<I> {
     pub fn new(objects: I) -> Self {
-        Self { later: objects.fuse(), started: VecDeque::new(), unpackers: None }
+        Self { later: objects.fuse(), started: VecDeque::new(), unpackers: OnceCell::new() }
     }
 
-    fn has_room(&self) -> bool {
-        let (mut bytes, mut unpacking) = (0, 0);
-        for (object, started) in &self.started {
-            bytes += object.bytes.min(START_BYTES);
-            unpacking += usize::from(matches!(started, Started::Unpacking(_)));
-        }
-        self.started.len() < OBJECTS && bytes < BYTES && unpacking < most_unpacking()
-    }
-
-    fn start(&mut self, object: &Object) -> Started {
-        let most_text = Buffer::Input.bytes() / most_unpacking();
-        // The name is only a hint of what is worth a thread. The content decides how it is read.
-        let is_packed = object.key.rsplit_once('.').is_some_and(|(_, ending)| is_packing(ending));
-        if object.bytes == 0 {
-            Started::No
-        } else if is_packed
-            && object.bytes <= most_text as u64 / 2
-            && let Some(unpackers) = self.unpackers()
+    fn open_more(&mut self) {
+        let weight = |object: &Object| object.bytes.min(START_BYTES);
+        let mut bytes: u64 = self.started.iter().map(|(object, _)| weight(object)).sum();
+        while self.started.len() < OBJECTS
+            && bytes < BYTES
+            && let Some(object) = self.later.next()
         {
-            let (raw, (sender, receiver)) = ((object.open)(), channel());
-            unpackers.spawn(move || _ = sender.send(raw.and_then(|raw| raw.unpacked(most_text))));
-            Started::Unpacking(receiver)
-        } else if object.is_remote {
-            Started::Open((object.open)())
-        } else {
-            Started::No
+            bytes += weight(&object);
+            let raw = (object.is_remote && object.bytes > 0).then(|| (object.open)());
+            self.started.push_back((object, raw.map_or(Started::No, Started::Open)));
         }
     }
 
-    fn unpackers(&mut self) -> Option<&ThreadPool> {
-        if self.unpackers.is_none() {
-            // With no handler a panic would end the process. With one, the object is opened in its turn.
-            let builder = ThreadPoolBuilder::new().panic_handler(drop);
-            self.unpackers = builder.num_threads(cores().min(OBJECTS)).build().ok();
+    /// Takes more objects than there are cores, so that a slow one leaves none idle.
+    fn unpack_more(&mut self) {
+        let count = (2 * cores()).min(OBJECTS);
+        let most_text = Buffer::Input.bytes() / count;
+        // The name is only a hint of what is worth a thread. The content decides how it is read.
+        let is_worth_it = |object: &Object| {
+            (1..=most_text as u64 / 2).contains(&object.bytes)
+                && object.key.rsplit_once('.').is_some_and(|(_, ending)| is_packing(ending))
+        };
+        for (object, started) in self.started.iter_mut().take(count) {
+            if matches!(started, Started::Unpacking(_) | Started::Open(Err(_)))
+                || !is_worth_it(object)
+            {
+                continue;
+            }
+            let Some(unpackers) = self.unpackers.get_or_init(new_pool) else { return };
+            let (sender, receiver) = channel();
+            let raw = match std::mem::replace(started, Started::Unpacking(receiver)) {
+                Started::Open(raw) => raw,
+                _ => (object.open)(),
+            };
+            unpackers.spawn(move || _ = sender.send(raw.and_then(|raw| raw.unpacked(most_text))));
         }
-        self.unpackers.as_ref()
     }
 }
 
-/// More than there are cores, so that one slow object leaves none idle.
-fn most_unpacking() -> usize {
-    (2 * cores()).min(OBJECTS)
+fn new_pool() -> Option<ThreadPool> {
+    // With no handler a panic would end the process. With one, the object is opened in its turn.
+    ThreadPoolBuilder::new().panic_handler(drop).num_threads(cores().min(OBJECTS)).build().ok()
 }
 
 impl<I: Iterator<Item = Object>> Iterator for Ahead<I> {
     type Item = (Object, Option<io::Result<Raw>>);
 
     fn next(&mut self) -> Option<Self::Item> {
-        while self.has_room()
-            && let Some(object) = self.later.next()
-        {
-            let started = self.start(&object);
-            self.started.push_back((object, started));
-        }
+        self.open_more();
+        self.unpack_more();
         let (object, started) = self.started.pop_front()?;
         let raw = match started {
             Started::No => None,
@@ -108,7 +105,7 @@ impl<I: Iterator<Item = Object>> Iterator for Ahead<I> {
 mod tests {
     use std::io::{Cursor, Read};
     use std::sync::Arc;
-    use std::sync::atomic::{AtomicBool, Ordering};
+    use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
     use skippr_decode::Text;
 
@@ -116,6 +113,28 @@ mod tests {
 
     /// `a`, as gzip packs it.
     const PACKED: &[u8] = b"\x1F\x8B\x08\0\0\0\0\0\0\x03\x4B\x04\0\x43\xBE\xB7\xE8\x01\0\0\0";
+
+    #[test]
+    fn compressed_objects_are_downloaded_as_far_ahead_as_any() {
+        let opened = Arc::new(AtomicUsize::new(0));
+        let object = |number: usize| {
+            let opened = opened.clone();
+            let open = Arc::new(move || {
+                opened.fetch_add(1, Ordering::Relaxed);
+                Ok((Box::new(Cursor::new(PACKED)) as Text).into())
+            });
+            let bytes = PACKED.len() as u64;
+            Object {
+                is_remote: true,
+                ..Object::new(format!("{number}.gz"), String::new(), bytes, open)
+            }
+        };
+        let mut ahead = Ahead::new((0..100).map(object));
+        ahead.next();
+        assert_eq!(opened.load(Ordering::Relaxed), OBJECTS);
+        assert_eq!(ahead.filter(|(_, raw)| raw.is_some()).count(), 99);
+        assert_eq!(opened.load(Ordering::Relaxed), 100);
+    }
 
     #[test]
     fn file_that_changes_before_its_turn_is_opened_anew() {
