@@ -60,6 +60,15 @@ def test_parquet_with_small_and_large_column_chunks_lands_whole(project):
     assert landed(project) == records[::2] + records[1::2]
 
 
+def test_short_rows_under_a_wide_header_land_with_their_columns(project):
+    header = [f"c{n}" for n in range(300)]
+    rows = [[f"t{id}"] * (300 if id % 5000 == 0 else 1 + id % 2) for id in range(12_000)]
+    project.configure({"header": True}, sink={}, transform={"drop_fields": ["c299"]})
+    project.write("a.csv", "".join(",".join(row) + "\n" for row in [header, *rows]))
+    project.sync(env=LEAST)
+    assert landed(project) == [dict(zip(header[:299], row, strict=False)) for row in rows]
+
+
 def test_type_widens_after_parts_of_one_window_were_written(project):
     header = ",".join(f"c{n}" for n in range(100))
     project.configure(sink={})

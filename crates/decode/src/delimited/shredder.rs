@@ -121,9 +121,26 @@ fn try_to_shred(
         if is_sheet {
             sheet::restore_types(text, &mut shred);
         }
+        if shreds.iter().any(|earlier: &Shred| !earlier.nodes[ROOT].cells.is_empty()) {
+            drop_unreached_columns(&mut shred);
+        }
         shreds.push(shred);
     }
     Some(shreds)
+}
+
+/// Short rows under a wide header make many shreds of little text, and one is enough to show the
+/// columns that no row reaches.
+fn drop_unreached_columns(shred: &mut Shred) {
+    if !shred.repairs.contains_key(&Repair::ShortRow) {
+        return;
+    }
+    let is_padding = |node: &Node| matches!(node.cells[..], [only] if only.is_null());
+    let unreached = shred.nodes[ROOT + 2..].iter().rev().take_while(|node| is_padding(node));
+    let nodes = shred.nodes.len() - unreached.count();
+    shred.nodes.truncate(nodes);
+    shred.nodes.shrink_to_fit();
+    shred.nodes[ROOT].members = (ROOT + 1..nodes).collect();
 }
 
 fn with_columns(table: &Table, rows: usize) -> Shred {
@@ -272,5 +289,9 @@ mod tests {
         let nodes = shreds.iter().flat_map(|shred| &shred.nodes);
         let room: usize = nodes.map(|node| node.cells.capacity()).sum();
         assert!(room < 4 * text.len(), "room for {room} cells in {} bytes", text.len());
+        let widths = Vec::from_iter(shreds.iter().map(|shred| shred.nodes[ROOT].members.len()));
+        assert!(
+            widths.len() > 20 && widths[0] == 500 && widths[1..].iter().all(|&width| width == 1)
+        );
     }
 }
