@@ -138,3 +138,21 @@ def test_message_that_sqs_does_not_list_as_deleted_is_deleted_again(project, que
 def test_empty_reply_to_a_receive_is_an_idle_queue(project, queue):
     queue.proxy.fault = lambda request: 200 if request.action == "ReceiveMessage" else None
     assert project.sync(env={"AWS_MAX_ATTEMPTS": "1"}) == ""
+
+
+def test_worker_that_lost_a_race_goes_on_though_the_winners_commit_is_not_there_yet(
+    project, bucket
+):
+    """MinIO may refuse a put before it shows the other object, and then drops the connection."""
+    project.env |= {"WAL_STORAGE": "clustered", "SKIPPR_S3_BUCKET": bucket.name}
+    faults = [("PUT", s3_refusal("PreconditionFailed", 412)), ("HEAD", 503)]
+
+    def lose_once(request):
+        if faults and "/commits/" in request.path and request.command == faults[0][0]:
+            return faults.pop(0)[1]
+
+    bucket.proxy.fault = lose_once
+    project.write("a.jsonl", ids(1))
+    project.run("sync", "--once", "--worker", "0/1")
+    assert faults == []
+    assert [row["id"] for row in project.rows()] == [1]

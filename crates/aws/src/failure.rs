@@ -216,23 +216,7 @@ fn code_and_message(reply: &Reply) -> (String, String) {
     let code = (json["__type"].as_str().and_then(|name| name.rsplit('#').next()))
         .or(header(reply, "x-amzn-errortype").and_then(|name| name.split(':').next()))
         .or(xml.code.as_deref())
-        // MinIO sends no body if a read meets a write of the same key.
-        .or(header(reply, "x-minio-error-code"))
         .or(reply.status().canonical_reason());
     let message = json["message"].as_str().or(json["Message"].as_str()).or(xml.message.as_deref());
     (code.unwrap_or(reply.status().as_str()).into(), message.unwrap_or_default().into())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn reply_without_a_body_has_the_code_of_its_header() {
-        let mut reply = Reply::default();
-        *reply.status_mut() = 404.try_into().unwrap();
-        assert_eq!(code_and_message(&reply).0, "Not Found");
-        reply.headers_mut().insert("x-minio-error-code", "NoSuchKey".parse().unwrap());
-        assert_eq!(code_and_message(&reply).0, "NoSuchKey");
-    }
 }

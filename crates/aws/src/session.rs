@@ -205,8 +205,8 @@ impl Session {
                 || start.elapsed() > PATIENCE + request.wait
                 || !retries.pause()
             {
-                // A refusal says nothing of an earlier attempt that got no answer.
-                if may_yet_apply && request.method != "GET" {
+                // A refusal says nothing of an earlier attempt at a write that got no answer.
+                if may_yet_apply && !matches!(request.method, "GET" | "HEAD") {
                     failure.error.kind = ErrorKind::Retry;
                 }
                 return Err(failure);
